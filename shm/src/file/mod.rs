@@ -1,0 +1,8 @@
+//! The zone as a file: its layout and locks, and opening, checking and resizing it.
+
+pub(crate) mod layout;
+pub(crate) mod locks;
+pub(crate) mod mapping;
+pub(crate) mod open;
+mod resize;
+pub(crate) mod verify;

@@ -1,0 +1,45 @@
+//! Carrying the contents of a stopped zone into a new one of another size.
+
+use rustc_hash::FxHashMap;
+
+use crate::raw::Memory;
+use crate::raw::catalogue::Descriptor;
+use crate::raw::heap::Priority;
+use crate::raw::index::Blueprint;
+use crate::raw::record::{Record, TableId};
+use crate::sync::Ordering::Relaxed;
+
+/// Copies every live record of every live table. `None` if they do not fit.
+///
+/// No one else has either zone open. Holds stay behind, since their owners are dead, and the time
+/// for which a record has been idle starts again.
+pub(super) fn carry_over(old: &Memory<'_>, new: &Memory<'_>) -> Option<()> {
+    new.control.declarations.store(old.control.declarations.load(Relaxed), Relaxed);
+
+    let mut tables: FxHashMap<TableId, TableId> = FxHashMap::default();
+    for record in old.living(old.sections.catalogue()) {
+        let copy = copy(new, TableId::CATALOGUE, record, Priority::Essential)?;
+        let descriptor = Descriptor::of(copy)?;
+        descriptor.tally.store(0, Relaxed);
+        descriptor.declarer.store(0, Relaxed);
+        tables.insert(TableId(record.at), TableId(copy.at));
+    }
+
+    // In order of priority, so that the reserves go to what was in them before.
+    for priority in Priority::ALL {
+        for record in
+            old.living(old.sections.records()).filter(|record| old.priority_of(record.at) == priority)
+        {
+            if let Some(&table) = tables.get(&record.table()) {
+                copy(new, table, record, priority)?;
+            }
+        }
+    }
+    Some(())
+}
+
+fn copy<'a>(new: &Memory<'a>, table: TableId, record: Record<'_>, priority: Priority) -> Option<Record<'a>> {
+    let initial: Vec<u64> = record.value.iter().map(|word| word.load(Relaxed)).collect();
+    let blueprint = Blueprint { words: initial.len(), initial: &initial, limit: u32::MAX, priority };
+    new.upsert(table, record.key, blueprint).ok().map(|(copy, _)| copy)
+}

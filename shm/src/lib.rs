@@ -1,0 +1,60 @@
+//! A lock-free dictionary in a memory-mapped file, shared by any number of processes.
+//!
+//! Keys are byte strings and values are atomic words. Killing or stopping a process at any
+//! instruction leaves the others running and the file usable, because no lock lives in it.
+//!
+//! ```
+//! use shmeter_shm::{Dict, Zone};
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("app.zone");
+//!
+//! let zone = Zone::open(&path, 1 << 20)?;
+//! let visits = Dict::open(&zone, "visits", None)?;
+//! visits.incr("home", 1)?;
+//! assert_eq!(visits.get("home"), Some(1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - A [`Zone`] is the file. It holds any number of [`Table`]s, and [`Dict`] is the simplest kind.
+//! - Writers never free anything. Some process must run a [`Reclaimer`] for records to expire and
+//!   for the space of deleted ones to return.
+//! - A [`View`] walks a zone, and can do so without write access.
+//!
+//! # Caveats
+//!
+//! - Linux only, on 64-bit machines, with `/proc` mounted.
+//! - A process that is stopped in the middle of a write delays reclaim until it goes on or dies.
+//! - Nothing is synced to disk, so a power cut can damage a zone. The next open sets it aside.
+//! - Whoever truncates a zone in use ends its users with `SIGBUS`.
+//! - A forked child may use its parent's [`Zone`], but do not fork from inside a callback.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("shmeter-shm needs 64-bit Linux");
+
+#[cfg(test)]
+mod crash_tests;
+mod dict;
+mod error;
+mod file;
+mod pin;
+mod raw;
+mod reclaimer;
+mod sync;
+mod table;
+mod view;
+mod zone;
+
+pub use dict::Dict;
+pub use error::Error;
+pub use file::layout::{MAX_SIZE, MIN_SIZE};
+pub use file::open::{OpenOptions, Origin};
+pub use file::verify::{Report, verify};
+pub use raw::heap::Priority;
+pub use raw::index::Refusal;
+pub use raw::key::{KeyPart, KeyParts};
+pub use raw::record::TableId;
+pub use raw::sweep::Progress;
+pub use reclaimer::Reclaimer;
+pub use table::{Create, Hold, Kept, Table, TableOptions};
+pub use view::{Entry, Holds, TableInfo, Usage, View};
+pub use zone::Zone;

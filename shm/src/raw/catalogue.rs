@@ -1,0 +1,109 @@
+//! Tables. Each is described by a record of the catalogue, whose place is the table's id.
+//!
+//! Declaring a table is creating that record, so racing declarers agree on one. Retiring it is
+//! deleting that record, which the reclaimer frees only when the table is empty and everyone who
+//! could know its id has gone.
+
+use super::Memory;
+use super::heap::{BLOCK, Priority};
+use super::index::{Blueprint, Refusal};
+use super::key::{KeyParts, Parts};
+use super::record::{Record, Ref, TableId};
+use crate::sync::{AtomicU64, Ordering::*};
+
+const DESCRIPTOR_WORDS: usize = 6;
+/// What a creator adds to the tally: one to the count, and one to the number of attempts above it.
+const ATTEMPT: u64 = 1 << 32 | 1;
+
+/// The value of a catalogue record. Its key is the table's name, then its value's length in words.
+#[derive(Clone, Copy)]
+pub(crate) struct Descriptor<'a> {
+    /// Attempts to create in the upper half, and records that count toward the limit in the lower.
+    pub(crate) tally: &'a AtomicU64,
+    /// Milliseconds without a write after which a record expires, or 0.
+    pub(crate) ttl: &'a AtomicU64,
+    /// Nonzero if changes are marked.
+    pub(crate) tracked: &'a AtomicU64,
+    /// The zone's number of declarations when this table was last declared.
+    pub(crate) declared: &'a AtomicU64,
+    /// The newest owner that has declared it.
+    pub(crate) declarer: &'a AtomicU64,
+    /// The newest owner that there was when it was seen retired, or 0.
+    pub(crate) retired: &'a AtomicU64,
+}
+
+impl<'a> Descriptor<'a> {
+    pub(crate) fn of(record: Record<'a>) -> Option<Self> {
+        let [tally, ttl, tracked, declared, declarer, retired]: &[_; DESCRIPTOR_WORDS] =
+            record.value.first_chunk()?;
+        Some(Descriptor { tally, ttl, tracked, declared, declarer, retired })
+    }
+}
+
+/// The name and value length in the key of a catalogue record.
+pub(crate) fn identity(record: Record<'_>) -> Option<(Vec<u8>, usize)> {
+    let mut parts = KeyParts(record.key);
+    let name = parts.next()?.to_vec();
+    let words = u32::from_le_bytes(parts.next()?.to_vec().try_into().ok()?);
+    Some((name, words as usize))
+}
+
+impl<'a> Memory<'a> {
+    /// Finds or creates a table. The caller is pinned.
+    pub(crate) fn declare(&self, name: &[u8], words: u32) -> Result<(TableId, Descriptor<'a>), Refusal> {
+        let blueprint = Blueprint {
+            words: DESCRIPTOR_WORDS,
+            initial: &[],
+            limit: u32::MAX,
+            priority: Priority::Essential,
+        };
+        let (record, _) =
+            self.upsert(TableId::CATALOGUE, &Parts(&[name, &words.to_le_bytes()]), blueprint)?;
+        Ok((TableId(record.at), Descriptor::of(record).ok_or(Refusal::Full)?))
+    }
+
+    /// The catalogue record of a live table. The caller is pinned.
+    pub(crate) fn find_table(&self, name: &[u8], words: u32) -> Option<Record<'a>> {
+        self.find(TableId::CATALOGUE, &Parts(&[name, &words.to_le_bytes()]))
+    }
+
+    /// `None` for the built-in tables.
+    pub(crate) fn descriptor(&self, table: TableId) -> Option<Descriptor<'a>> {
+        Descriptor::of(self.record(table.0)?)
+    }
+
+    /// Counts a record that is about to be created.
+    pub(crate) fn count(&self, table: TableId, limit: u32) -> Result<(), Refusal> {
+        let Some(table) = self.descriptor(table) else { return Ok(()) };
+        let admit = |tally: u64| ((tally as u32) < limit).then(|| tally.wrapping_add(ATTEMPT));
+        table.tally.fetch_update(Relaxed, Relaxed, admit).map(drop).map_err(|_| Refusal::Limit)
+    }
+
+    pub(crate) fn uncount(&self, table: TableId) {
+        if let Some(table) = self.descriptor(table) {
+            let _ = table.tally.fetch_update(Relaxed, Relaxed, |tally| (tally as u32 > 0).then(|| tally - 1));
+        }
+    }
+
+    /// Notes in the map of changes that the record at `at` is being written, if `table` is tracked.
+    #[cold]
+    pub(crate) fn mark_changed(&self, table: TableId, at: Ref) {
+        let tracked = self.descriptor(table).is_some_and(|table| table.tracked.load(Relaxed) != 0);
+        if let (true, Some(block)) = (tracked, self.changed.get(at.granule() / BLOCK)) {
+            // Release pairs with the Acquire in `take_changed`, which reaches the record this way.
+            block.fetch_or(1 << (at.granule() % BLOCK), Release);
+        }
+    }
+
+    /// Clears the map of changes, and visits the records that it named. For the reclaimer alone.
+    pub(crate) fn take_changed(&self, mut visit: impl FnMut(Record<'a>)) {
+        for (index, block) in self.changed.iter().enumerate().filter(|(_, block)| block.load(Relaxed) != 0) {
+            let mut marks = block.swap(0, Acquire);
+            while marks != 0 {
+                let at = Ref::of_granule(index * BLOCK + marks.trailing_zeros() as usize);
+                self.record(at).into_iter().for_each(&mut visit);
+                marks &= marks - 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use shmeter_shm::{Create, Dict, Table, TableOptions, Zone};
+
+use crate::{new_zone, passes};
+
+const BRIEF: Option<Duration> = Some(Duration::from_millis(1));
+
+fn holds(zone: &Zone, table: &Table) -> Vec<u64> {
+    let (holds, mut counts) = (zone.view().holds().unwrap(), Vec::new());
+    table.for_each(|entry| counts.push(holds.on(entry)));
+    counts
+}
+
+#[test]
+fn only_idle_keys_of_an_expiring_table_go() {
+    let (_folder, zone) = new_zone();
+    let (brief, lasting) =
+        (Dict::open(&zone, "brief", BRIEF).unwrap(), Dict::open(&zone, "lasting", None).unwrap());
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    brief.set("idle", 0).unwrap();
+    lasting.set("idle", 0).unwrap();
+    for _ in 0..4 {
+        brief.incr("busy", 1).unwrap();
+        passes(&mut reclaimer, 1);
+    }
+    assert_eq!((brief.entries(), lasting.get("idle")), (vec![(b"busy".to_vec(), 4)], Some(0)));
+}
+
+#[test]
+fn a_zone_has_one_reclaimer_at_a_time() {
+    let (_folder, zone) = new_zone();
+    let first = zone.reclaimer().unwrap();
+    assert!(first.is_some() && zone.reclaimer().unwrap().is_none());
+    drop(first);
+    assert!(zone.reclaimer().unwrap().is_some());
+}
+
+#[test]
+fn a_stalled_writer_delays_reuse_and_is_reported() {
+    let (_folder, zone) = new_zone();
+    let dict = Dict::open(&zone, "d", None).unwrap();
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    let empty = zone.usage().used;
+    dict.set("k", 1).unwrap();
+    passes(&mut reclaimer, 1);
+    zone.batch(|| {
+        dict.delete("k");
+        assert!(!reclaimer.pass(Duration::from_millis(1100), |_| panic!("freed under a pin")));
+        reclaimer.slice(Duration::ZERO, |_| ());
+        assert_eq!((reclaimer.stalled(), zone.usage().stalled), (vec![std::process::id()], 1));
+    });
+    passes(&mut reclaimer, 1);
+    assert_eq!((zone.usage().used, zone.usage().stalled), (empty, 0));
+}
+
+#[test]
+fn a_kept_handle_follows_its_key_and_not_its_place() {
+    let (_folder, zone) = new_zone();
+    let table = zone.table("t", 1, TableOptions::default().expire(BRIEF)).unwrap();
+    let kept = table.keep(&["a"]);
+    let add = || kept.update(|value| value[0].fetch_add(1, Relaxed));
+    let create = |key, value| table.upsert(&[key], Create::default().initial(&[value]), |_, _| ()).unwrap();
+    assert_eq!(add(), None);
+    create("a", 10);
+    assert_eq!([add(), add()], [Some(10), Some(11)]);
+    passes(&mut zone.reclaimer().unwrap().unwrap(), 2);
+    create("b", 20);
+    assert_eq!(add(), None);
+    create("a", 30);
+    assert_eq!(add(), Some(30));
+}
+
+#[test]
+fn holds_add_up_over_owners_and_keep_a_record_from_expiring() {
+    let (_folder, zone) = new_zone();
+    let open = |zone: &Zone| zone.table("t", 0, TableOptions::default().expire(BRIEF)).unwrap();
+    let (ours, theirs) = (open(&zone), open(&zone.renew().unwrap()));
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    let empty = zone.usage().used;
+    let mut taken =
+        Vec::from([&ours, &ours, &theirs].map(|table| table.hold(&["k"], Create::default()).unwrap()));
+    passes(&mut reclaimer, 4);
+    assert_eq!(holds(&zone, &ours), [3]);
+    taken.truncate(1);
+    assert_eq!(holds(&zone, &ours), [1]);
+    taken.clear();
+    passes(&mut reclaimer, 3);
+    assert_eq!((holds(&zone, &ours), zone.usage().used), (vec![], empty));
+}
+
+#[test]
+fn a_retired_table_keeps_its_id_until_its_users_have_gone() {
+    let (_folder, old) = new_zone();
+    let dict = Dict::open(&old, "d", None).unwrap();
+    dict.set("k", 1).unwrap();
+    let zone = old.renew().unwrap();
+    zone.retire(&zone.view().tables().unwrap()[0]);
+    assert_eq!(Dict::open(&zone, "d", None).unwrap().get("k"), None);
+
+    let listing = |zone: &Zone| {
+        Vec::from_iter(zone.view().tables().unwrap().iter().map(|table| (table.retired, table.records)))
+    };
+    passes(&mut zone.reclaimer().unwrap().unwrap(), 4);
+    assert_eq!(listing(&zone), [(true, 0), (false, 0)]);
+
+    dict.set("late", 1).unwrap();
+    let renewed = zone.renew().unwrap();
+    drop((old, dict, zone));
+    passes(&mut renewed.reclaimer().unwrap().unwrap(), 3);
+    assert_eq!(listing(&renewed), [(false, 0)]);
+}
+
+#[test]
+fn the_map_of_changes_names_what_was_written_since_a_pass() {
+    let (_folder, zone) = new_zone();
+    let tracked = zone.table("tracked", 1, TableOptions::default().track_changes(true)).unwrap();
+    let write = |key| tracked.upsert(&[key], Create::default(), |_, _| ()).unwrap();
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    let mut changed = || {
+        let mut keys = Vec::new();
+        reclaimer.take_changed(|entry| keys.extend(entry.key().flat_map(|part| part.to_vec())));
+        passes(&mut reclaimer, 1);
+        String::from_utf8(keys).unwrap()
+    };
+    Dict::open(&zone, "untracked", BRIEF).unwrap().set("x", 1).unwrap();
+    write("a");
+    write("b");
+    assert_eq!([changed(), changed()], ["ab", ""]);
+    write("b");
+    assert_eq!(changed(), "b");
+}
