@@ -1,1 +1,53 @@
-//! x
+//! Counters, gauges and histograms that many processes share through one memory-mapped file.
+//!
+//! Any process may write, and none ever waits for another. Values outlive the processes that wrote
+//! them, whether those exit or are killed.
+//!
+//! ```
+//! use shmeter::{Metrics, Reclaim, Scrape, Spec};
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("app.zone");
+//!
+//! // In every process.
+//! let metrics = Metrics::open(&path, 32 << 20)?;
+//! let jobs = metrics.counter(Spec::new("jobs_total").help("Jobs done.").labels(["queue"]))?;
+//! jobs.inc(["mail"]);
+//!
+//! // In one or more of them, the readers.
+//! let _reclaiming = Reclaim::new(&metrics).spawn()?;
+//! let mut text = Vec::new();
+//! metrics.scraper().write(&Scrape::default(), &mut text)?;
+//! assert!(String::from_utf8(text)?.contains("jobs_total{queue=\"mail\"} 1\n"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - [`Metrics`] declares a [`Counter`], [`Gauge`], [`InFlight`] or [`Histogram`] from a [`Spec`].
+//! - A write returns no error. One that cannot be made as asked is counted in
+//!   `shmeter_metric_errors_total`, and the reader logs it.
+//! - [`Reclaim`] frees expired and deleted series. Writers never do.
+//! - A [`Scraper`] renders the zone for Prometheus.
+
+#![forbid(unsafe_code)]
+
+mod catalogue;
+mod error;
+mod metrics;
+mod reader;
+mod scrape;
+mod value;
+
+pub use error::Error;
+pub use metrics::counter::{Counter, CounterSeries};
+pub use metrics::gauge::{Gauge, GaugeSeries};
+pub use metrics::histogram::{Histogram, HistogramSeries};
+pub use metrics::in_flight::{Flight, InFlight};
+pub use metrics::labels::Labels;
+pub use metrics::schema::Schema;
+pub use metrics::spec::{Kind, Spec};
+pub use metrics::{MetricInfo, Metrics};
+pub use reader::reclaim::{Reclaim, Reclaiming};
+pub use reader::removed::Removed;
+pub use scrape::{Scrape, Scraper};
+/// The dictionary that the metrics live in.
+pub use shmeter_shm as shm;
+pub use value::Value;

@@ -8,7 +8,7 @@ use crate::raw::index::Blueprint;
 use crate::raw::key::{Key, Parts};
 use crate::raw::record::{MAX_WORDS, Record, Ref};
 use crate::sync::{AtomicU64, Ordering::Relaxed, pause};
-use crate::{Entry, Priority, Refusal, TableId, Zone};
+use crate::{Entry, Priority, Refusal, TableId, TableInfo, Zone};
 
 /// How the reclaimer treats a table. Declaring the table again replaces these.
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +106,13 @@ impl Zone {
             .declared
             .fetch_max(memory.control.declarations.fetch_add(1, Relaxed).wrapping_add(1), Relaxed);
         Ok(Table { zone: self.clone(), id, words })
+    }
+
+    /// Opens a table that someone else has declared, as it is, unless it has been retired since.
+    pub fn open_table(&self, table: &TableInfo) -> Option<Table> {
+        let _pin = self.pin();
+        let record = self.memory().find_table(&table.name, table.words as u32)?;
+        Some(Table { zone: self.clone(), id: TableId(record.at), words: table.words })
     }
 }
 
@@ -205,12 +212,24 @@ impl Table {
     /// it. A hold ends when it is dropped or when its process dies.
     pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, Refusal> {
         let _pin = self.zone.pin();
-        let memory = self.zone.memory();
         // The record comes first: once touched, it outlasts the sweep that might miss the cell.
         self.find_or_create(key, create)?;
+        self.hold_touched(key, create.priority)
+    }
+
+    /// Like [`Table::hold`], but only if there is such a record, and room to note the hold.
+    #[inline]
+    pub fn hold_existing(&self, key: &[impl AsRef<[u8]>]) -> Option<Hold> {
+        self.update(key, |_| self.hold_touched(key, Priority::Normal).ok())?
+    }
+
+    /// The caller is pinned, and has touched the record.
+    #[inline]
+    fn hold_touched(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, Refusal> {
+        let memory = self.zone.memory();
         let held = memory.seed.hash(self.id, &Parts(key));
         // A record that has found room should not go without its cell.
-        let priority = create.priority.max(Priority::Spill);
+        let priority = priority.max(Priority::Spill);
         let cell = memory.hold(self.zone.0.threads.owner_id(), self.id, held, priority)?;
         Ok(Hold { zone: self.zone.clone(), cell, generation: Generation::current() })
     }

@@ -1,0 +1,23 @@
+//! Speed and memory, beside the `prometheus` and `prometheus-client` crates.
+//!
+//! `cargo bench --bench peers [-- WORD]` runs the rows whose names have `WORD` in them.
+
+mod memory;
+mod reading;
+mod report;
+mod subjects;
+mod writing;
+
+fn main() {
+    if memory::run_if_child() {
+        return;
+    }
+    let report = report::Report::new(std::env::args().skip(1).find(|word| !word.starts_with('-')));
+    writing::counters(&report);
+    writing::histograms(&report);
+    writing::kept_handle(&report);
+    reading::scrape(&report);
+    memory::bytes_per_series(&report);
+    memory::writer_memory(&report);
+    reading::reclaim(&report);
+}

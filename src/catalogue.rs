@@ -1,0 +1,195 @@
+//! Which metrics a zone holds, as told by the names of its tables.
+//!
+//! A table's name is a [`Role`] in JSON, so a process that has declared nothing can still scrape.
+//! A metric of another shape has other tables, and the newest declaration of a name hides the rest.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use shmeter_shm::{TableId, TableInfo, View};
+
+use crate::metrics::schema::DEFAULT_PREFIX;
+use crate::{Error, Kind, value};
+
+/// What must stay the same for a metric to keep its values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) labels: Vec<String>,
+    /// A histogram's bounds, as its `le` label spells them.
+    pub(crate) bounds: Vec<String>,
+}
+
+impl Shape {
+    pub(crate) fn words(&self) -> usize {
+        value::word_count(self.kind, self.bounds.len())
+    }
+
+    /// The metric's name, then those of its samples if they differ.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        let suffixes: &[&str] =
+            if self.kind == Kind::Histogram { &["", "_bucket", "_sum", "_count"] } else { &[""] };
+        suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))
+    }
+}
+
+/// What a table is for. This is part of the zone's format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    /// A metric's series, keyed by their label values.
+    Series(Shape),
+    /// The series that take a metric's overflow. Labels that are not kept are empty in the key.
+    Overflow(Shape),
+    /// An empty table that carries a help line.
+    Help { name: String, text: String },
+    /// An empty table that carries the start of the built-in names.
+    Prefix(String),
+}
+
+impl Role {
+    pub(crate) fn table_name(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    /// `None` for a table that someone else keeps in the same zone.
+    pub(crate) fn of(table: &TableInfo) -> Option<Role> {
+        serde_json::from_slice(&table.name).ok().filter(|role: &Role| role.words() == table.words)
+    }
+
+    pub(crate) fn words(&self) -> usize {
+        match self {
+            Role::Series(shape) | Role::Overflow(shape) => shape.words(),
+            Role::Help { .. } | Role::Prefix(_) => 0,
+        }
+    }
+}
+
+/// What a table stands for. Of the tables with one subject, only the newest counts.
+#[derive(PartialEq, Eq, Hash)]
+enum Subject {
+    Series(String),
+    Overflow(String),
+    Help(String),
+    Prefix,
+}
+
+/// A metric that scrapes show.
+pub(crate) struct Listed {
+    pub(crate) shape: Shape,
+    pub(crate) help: String,
+    pub(crate) series: TableInfo,
+    pub(crate) overflow: Option<TableInfo>,
+}
+
+/// Which of the listed metrics a table belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) metric: usize,
+    pub(crate) overflow: bool,
+}
+
+/// A table that a later declaration hides.
+pub(crate) struct Hidden {
+    pub(crate) table: TableInfo,
+    pub(crate) by: TableInfo,
+}
+
+/// The metrics of a zone at one time.
+#[derive(Default)]
+pub(crate) struct Catalogue {
+    pub(crate) prefix: String,
+    /// In order of name.
+    pub(crate) metrics: Vec<Listed>,
+    pub(crate) hidden: Vec<Hidden>,
+    /// Has every table, with `None` for those that scrapes do not show.
+    places: FxHashMap<TableId, Option<Place>>,
+    source: Option<Vec<TableInfo>>,
+}
+
+impl Catalogue {
+    pub(crate) fn read(view: &View) -> Result<Catalogue, Error> {
+        let mut catalogue = Catalogue::default();
+        catalogue.refresh(view)?;
+        Ok(catalogue)
+    }
+
+    /// Catches up with the zone, and says whether there was any change.
+    pub(crate) fn refresh(&mut self, view: &View) -> Result<bool, Error> {
+        let tables = view.tables()?;
+        let same = |old: &[TableInfo]| {
+            let alike =
+                |(a, b): (&TableInfo, &TableInfo)| (a.id, a.retired, &a.name) == (b.id, b.retired, &b.name);
+            old.len() == tables.len() && old.iter().zip(&tables).all(alike)
+        };
+        if self.source.as_deref().is_some_and(same) {
+            return Ok(false);
+        }
+        *self = Catalogue::of(tables);
+        Ok(true)
+    }
+
+    fn of(tables: Vec<TableInfo>) -> Catalogue {
+        let mut newest: FxHashMap<Subject, (Role, &TableInfo)> = FxHashMap::default();
+        let mut hidden = Vec::new();
+        let live = tables.iter().filter(|table| !table.retired);
+        for (role, table) in live.rev().filter_map(|table| Some((Role::of(table)?, table))) {
+            let subject = match &role {
+                Role::Series(shape) => Subject::Series(shape.name.clone()),
+                Role::Overflow(shape) => Subject::Overflow(shape.name.clone()),
+                Role::Help { name, .. } => Subject::Help(name.clone()),
+                Role::Prefix(_) => Subject::Prefix,
+            };
+            let (_, by) = newest.entry(subject).or_insert((role, table));
+            if by.id != table.id {
+                hidden.push(Hidden { table: table.clone(), by: by.clone() });
+            }
+        }
+
+        let (mut prefix, mut metrics) = (DEFAULT_PREFIX.to_owned(), Vec::new());
+        for (role, table) in newest.values() {
+            match role {
+                Role::Series(shape) => metrics.push(Listed {
+                    shape: shape.clone(),
+                    series: (*table).clone(),
+                    overflow: match newest.get(&Subject::Overflow(shape.name.clone())) {
+                        Some((Role::Overflow(own), table)) if own == shape => Some((*table).clone()),
+                        _ => None,
+                    },
+                    help: match newest.get(&Subject::Help(shape.name.clone())) {
+                        Some((Role::Help { text, .. }, _)) => text.clone(),
+                        // Prometheus's linter wants a help line on every metric.
+                        _ => shape.name.replace('_', " "),
+                    },
+                }),
+                Role::Prefix(text) => prefix.clone_from(text),
+                Role::Overflow(_) | Role::Help { .. } => {}
+            }
+        }
+        metrics.sort_unstable_by(|a, b| a.shape.name.cmp(&b.shape.name));
+
+        let mut places: FxHashMap<TableId, Option<Place>> =
+            tables.iter().map(|table| (table.id, None)).collect();
+        for (metric, listed) in metrics.iter().enumerate() {
+            places.insert(listed.series.id, Some(Place { metric, overflow: false }));
+            places.extend(
+                listed.overflow.iter().map(|table| (table.id, Some(Place { metric, overflow: true }))),
+            );
+        }
+        Catalogue { prefix, metrics, hidden, places, source: Some(tables) }
+    }
+
+    #[inline]
+    pub(crate) fn place(&self, table: TableId) -> Option<Place> {
+        *self.places.get(&table)?
+    }
+
+    pub(crate) fn has_seen(&self, table: TableId) -> bool {
+        self.places.contains_key(&table)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Listed> {
+        let index = self.metrics.binary_search_by(|listed| listed.shape.name.as_str().cmp(name)).ok()?;
+        self.metrics.get(index)
+    }
+}

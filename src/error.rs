@@ -1,0 +1,31 @@
+//! Why a metric could not be declared, found or read.
+
+use std::io;
+
+/// Why a metric could not be declared, found or read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    #[error(transparent)]
+    Zone(#[from] shmeter_shm::Error),
+
+    #[error(transparent)]
+    Io(#[from] io::Error),
+
+    #[error("metric {metric:?}: {cause}")]
+    #[non_exhaustive]
+    Invalid { metric: String, cause: String },
+
+    #[error("the zone has no room to declare the metric {metric:?}; raise its size")]
+    #[non_exhaustive]
+    NoRoom { metric: String },
+
+    #[error("there is no metric {metric:?}")]
+    #[non_exhaustive]
+    UnknownMetric { metric: String },
+
+    #[error("the metric {metric:?} has no label {label:?}")]
+    #[non_exhaustive]
+    UnknownLabel { metric: String, label: String },
+}

@@ -1,0 +1,173 @@
+//! What all kinds of metric share: finding a series, creating it, and overflowing.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use shmeter_shm::{Create, Kept, Priority, Refusal, Table};
+use smallvec::SmallVec;
+
+use super::labels::{Labels, with_clean};
+use super::own::Reason;
+use super::spec::MAX_LABELS;
+use crate::value::Total;
+
+/// How many overflow series of one metric may have labels.
+const LABELLED_OVERFLOWS: u32 = 100;
+
+/// One metric's series.
+#[derive(Clone, Debug)]
+pub(crate) struct Family {
+    pub(crate) series: Table,
+    pub(crate) terms: Arc<Terms>,
+}
+
+/// What only a write that misses needs to know.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub(crate) name: String,
+    /// For each label, whether overflow series keep it.
+    pub(crate) kept: Vec<bool>,
+    pub(crate) create: Create<'static>,
+    /// A metric without labels has none.
+    pub(crate) overflow: Option<Table>,
+    /// The table that counts errors, which has none itself.
+    pub(crate) errors: Option<Table>,
+}
+
+impl Family {
+    /// Adds to a series, or else to its overflow series.
+    #[inline(always)]
+    pub(crate) fn add(&self, labels: impl Labels, add: impl Fn(&[AtomicU64]) + Copy) {
+        // Only clean values are stored, so values that are found need no cleaning.
+        if self.series.update(labels.values(), add).is_none() {
+            self.add_anew(labels.values(), add);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_anew(&self, values: &[impl AsRef<[u8]>], add: impl Fn(&[AtomicU64])) {
+        self.place(values, |table, key, create| table.upsert(key, create, |words, _| add(words)));
+    }
+
+    /// Runs `write` on the table and key that take a write to `values`: the series' own, or else
+    /// its overflow series', or else those of the overflow series that always has room.
+    pub(crate) fn place<R>(
+        &self,
+        values: &[impl AsRef<[u8]>],
+        write: impl Fn(&Table, &[&[u8]], Create<'static>) -> Result<R, Refusal>,
+    ) -> Option<R> {
+        self.with_key(values, |key| {
+            self.counted(write(&self.series, key, self.terms.create)).or_else(|| {
+                let overflow = self.terms.overflow.as_ref()?;
+                let kept = key.iter().zip(&self.terms.kept);
+                let mut key: SmallVec<[&[u8]; MAX_LABELS]> =
+                    kept.map(|(&value, &kept)| if kept { value } else { b"" }).collect();
+                if key.iter().any(|value| !value.is_empty()) {
+                    let create = Create::default().limit(LABELLED_OVERFLOWS).priority(Priority::Spill);
+                    if let Ok(written) = write(overflow, &key, create) {
+                        return Some(written);
+                    }
+                    key.fill(b"");
+                }
+                write(overflow, &key, Create::default().priority(Priority::LastResort)).ok()
+            })
+        })
+    }
+
+    /// Lends `then` the key for `values`, unless their number is wrong.
+    pub(crate) fn with_key<R>(
+        &self,
+        values: &[impl AsRef<[u8]>],
+        then: impl FnOnce(&[&[u8]]) -> Option<R>,
+    ) -> Option<R> {
+        if values.len() != self.terms.kept.len() {
+            self.count_error(Reason::LabelCount, 1);
+            return None;
+        }
+        with_clean(values, then)
+    }
+
+    /// Counts a refusal as an error.
+    pub(crate) fn counted<R>(&self, written: Result<R, Refusal>) -> Option<R> {
+        let reason = |refusal| if refusal == Refusal::Limit { Reason::SeriesLimit } else { Reason::ZoneFull };
+        written.map_err(|refusal| self.count_error(reason(refusal), 1)).ok()
+    }
+
+    #[cold]
+    pub(crate) fn count_error(&self, reason: Reason, times: u64) {
+        if let Some(errors) = &self.terms.errors {
+            let key = [self.terms.name.as_str(), reason.label()];
+            let create = Create::default().priority(Priority::Essential);
+            // With the reserve full too, there is nowhere left to say so.
+            let _ = errors.upsert(&key, create, |words, _| Total::of_whole(times).add_to(words));
+        }
+    }
+
+    pub(crate) fn read<R>(&self, labels: impl Labels, read: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
+        with_clean(labels.values(), |key| self.series.read(key, read))
+    }
+
+    pub(crate) fn delete(&self, labels: impl Labels) -> bool {
+        let deleted = with_clean(labels.values(), |key| self.series.delete(key));
+        let _ = restore_sole_series(&self.series, self.terms.kept.len());
+        deleted
+    }
+
+    pub(crate) fn reset(&self) -> usize {
+        let tables = self.terms.overflow.iter().chain([&self.series]);
+        let deleted = tables.map(|table| table.delete_where(|_| true)).sum();
+        let _ = restore_sole_series(&self.series, self.terms.kept.len());
+        deleted
+    }
+
+    pub(crate) fn keep(&self, labels: impl Labels) -> KeptSeries {
+        with_clean(labels.values(), |key| KeptSeries {
+            kept: self.series.keep(key),
+            values: key.iter().map(|value| value.to_vec()).collect(),
+            family: self.clone(),
+        })
+    }
+}
+
+/// A metric without labels shows its one series even before any write, at 0.
+pub(crate) fn restore_sole_series(series: &Table, labels: usize) -> Result<(), Refusal> {
+    if labels > 0 {
+        return Ok(());
+    }
+    series.upsert(&[] as &[&[u8]], Create::default().priority(Priority::Essential), |_, _| ())
+}
+
+/// One series of a family, with a shortcut to its record.
+pub(crate) struct KeptSeries {
+    pub(crate) kept: Kept,
+    pub(crate) values: Vec<Vec<u8>>,
+    pub(crate) family: Family,
+}
+
+impl KeptSeries {
+    #[inline(always)]
+    pub(crate) fn add(&self, add: impl Fn(&[AtomicU64]) + Copy) {
+        if self.kept.update(add).is_none() {
+            self.family.add_anew(&self.values, add);
+        }
+    }
+}
+
+/// Gives a metric's type the methods that remove series.
+macro_rules! removal {
+    ($metric:ty) => {
+        impl $metric {
+            /// Removes a series, and says whether there was one. The next write starts it afresh.
+            pub fn delete(&self, labels: impl Labels) -> bool {
+                self.family.delete(labels)
+            }
+
+            /// Removes every series, and counts them. This walks the whole zone.
+            pub fn reset(&self) -> usize {
+                self.family.reset()
+            }
+        }
+    };
+}
+pub(crate) use removal;

@@ -1,0 +1,91 @@
+//! Gauges.
+
+use super::family::{Family, KeptSeries, removal};
+use super::own::Reason;
+use crate::Labels;
+use crate::value::{add_level, first_float, set_level};
+
+/// A level that all processes share. [`Metrics::gauge`](crate::Metrics::gauge) declares one.
+///
+/// It outlives the process that set it. To count what is open now, use [`InFlight`](crate::InFlight).
+/// A number that is not finite is not written, and counts as a `bad_value` error.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    pub(crate) family: Family,
+}
+
+impl Gauge {
+    /// Sets the level. If a new series has no room this is dropped, as levels do not add up.
+    #[inline]
+    pub fn set(&self, labels: impl Labels, level: f64) {
+        if accepts(&self.family, level)
+            && self.family.series.update(labels.values(), |words| set_level(words, level)).is_none()
+        {
+            set_anew(&self.family, labels.values(), level);
+        }
+    }
+
+    /// Raises the level, or lowers it if `change` is negative.
+    #[inline]
+    pub fn add(&self, labels: impl Labels, change: f64) {
+        if accepts(&self.family, change) {
+            self.family.add(labels, move |words| add_level(words, change));
+        }
+    }
+
+    /// A series' level, if it exists.
+    pub fn get(&self, labels: impl Labels) -> Option<f64> {
+        self.family.read(labels, first_float)
+    }
+
+    /// A handle that writes to one series without looking it up each time.
+    pub fn series(&self, labels: impl Labels) -> GaugeSeries {
+        GaugeSeries(self.family.keep(labels))
+    }
+}
+
+removal!(Gauge);
+
+/// One series of a [`Gauge`]. A write creates it, at first and after it expires or is deleted.
+pub struct GaugeSeries(KeptSeries);
+
+impl GaugeSeries {
+    /// See [`Gauge::set`].
+    #[inline]
+    pub fn set(&self, level: f64) {
+        let KeptSeries { kept, values, family } = &self.0;
+        if accepts(family, level) && kept.update(|words| set_level(words, level)).is_none() {
+            set_anew(family, values, level);
+        }
+    }
+
+    /// See [`Gauge::add`].
+    #[inline]
+    pub fn add(&self, change: f64) {
+        if accepts(&self.0.family, change) {
+            self.0.add(move |words| add_level(words, change));
+        }
+    }
+}
+
+#[inline(always)]
+fn accepts(family: &Family, number: f64) -> bool {
+    if !number.is_finite() {
+        family.count_error(Reason::BadValue, 1);
+    }
+    number.is_finite()
+}
+
+#[cold]
+fn set_anew(family: &Family, values: &[impl AsRef<[u8]>], level: f64) {
+    // The series is born with its level, so that no scrape sees a 0 that nobody set.
+    let initial = [level.to_bits()];
+    let create = family.terms.create.initial(&initial);
+    family.with_key(values, |key| {
+        family.counted(family.series.upsert(key, create, |words, created| {
+            if !created {
+                set_level(words, level);
+            }
+        }))
+    });
+}

@@ -1,0 +1,35 @@
+//! Gauges of what is open now.
+
+use shmeter_shm::Hold;
+
+use super::family::{Family, removal};
+use crate::Labels;
+
+/// A gauge of the things that living processes have open, such as requests or connections.
+/// [`Metrics::in_flight`](crate::Metrics::in_flight) declares one.
+///
+/// A series does not expire while it is above zero.
+#[derive(Clone, Debug)]
+pub struct InFlight {
+    pub(crate) family: Family,
+}
+
+impl InFlight {
+    /// Raises a series by 1, until the result is dropped or this process dies.
+    #[inline]
+    pub fn enter(&self, labels: impl Labels) -> Flight {
+        let values = labels.values();
+        let hold = self.family.series.hold_existing(values);
+        Flight {
+            _hold: hold.or_else(|| self.family.place(values, |table, key, create| table.hold(key, create))),
+        }
+    }
+}
+
+removal!(InFlight);
+
+/// One open thing. See [`InFlight::enter`].
+#[must_use = "the gauge goes down again when this is dropped"]
+pub struct Flight {
+    _hold: Option<Hold>,
+}

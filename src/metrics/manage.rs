@@ -1,0 +1,97 @@
+//! Listing and removing metrics by name, whoever declared them.
+
+use shmeter_shm::Entry;
+
+use super::family::restore_sole_series;
+use super::labels::with_clean;
+use crate::catalogue::{Catalogue, Role};
+use crate::{Error, Kind, Metrics};
+
+/// A metric in a zone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MetricInfo {
+    /// Its name.
+    pub name: String,
+    /// Its kind.
+    pub kind: Kind,
+    /// The names of its labels, in the order of their values.
+    pub labels: Vec<String>,
+}
+
+impl Metrics {
+    /// The metrics that a scrape would show, in order of name, less those that it works out itself.
+    pub fn list(&self) -> Result<Vec<MetricInfo>, Error> {
+        Ok(describe(Catalogue::read(&self.zone.view())?).collect())
+    }
+
+    /// Like [`Metrics::list`], with the number of live series of each. This walks the whole zone.
+    pub fn count_series(&self) -> Result<Vec<(MetricInfo, u64)>, Error> {
+        let view = self.zone.view();
+        let catalogue = Catalogue::read(&view)?;
+        let mut counts = vec![0; catalogue.metrics.len()];
+        view.for_each(|entry| {
+            if let Some(place) = catalogue.place(entry.table()) {
+                counts[place.metric] += 1;
+            }
+        })?;
+        Ok(describe(catalogue).zip(counts).collect())
+    }
+
+    /// Removes the series of `metric` that have all the given label values, and counts them.
+    ///
+    /// With no labels given, this resets the metric. It walks the whole zone.
+    pub fn delete(&self, metric: &str, labels: &[(&str, &str)]) -> Result<usize, Error> {
+        let catalogue = Catalogue::read(&self.zone.view())?;
+        let listed = catalogue.find(metric).ok_or_else(|| Error::UnknownMetric { metric: metric.into() })?;
+        let mut wanted: Vec<(usize, Vec<u8>)> = Vec::new();
+        let (mut series, mut overflow) = (Some(&listed.series), listed.overflow.as_ref());
+        for &(label, value) in labels {
+            match listed.shape.labels.iter().position(|own| own == label) {
+                Some(index) => wanted.push((index, with_clean(&[value], |key| key.concat()))),
+                None if label == "overflow" => {
+                    series = series.filter(|_| value.is_empty());
+                    overflow = overflow.filter(|_| value == "true");
+                }
+                None => return Err(Error::UnknownLabel { metric: metric.into(), label: label.into() }),
+            }
+        }
+        let matches = |entry: Entry<'_>| {
+            wanted
+                .iter()
+                .all(|(index, value)| entry.key().nth(*index).is_some_and(|own| own.to_vec() == *value))
+        };
+        let tables = series.into_iter().chain(overflow).filter_map(|table| self.zone.open_table(table));
+        Ok(tables
+            .map(|table| {
+                let deleted = table.delete_where(matches);
+                let _ = restore_sole_series(&table, listed.shape.labels.len());
+                deleted
+            })
+            .sum())
+    }
+
+    /// Removes every metric that has not been declared through this value or its clones.
+    ///
+    /// They leave the scrape at once. Processes that still write to them do so to no effect.
+    pub fn retain_declared(&self) -> Result<(), Error> {
+        let declared = self.declared.lock();
+        for table in self.zone.view().tables()? {
+            if !table.retired && !declared.tables.contains(&table.id) && Role::of(&table).is_some() {
+                self.zone.retire(&table);
+            }
+        }
+        for counter in [&self.errors, &self.reclaimed] {
+            counter.family.series.delete_where(|entry| {
+                let metric = entry.key().next().map(|metric| metric.to_vec()).unwrap_or_default();
+                !declared.schema.has(&String::from_utf8_lossy(&metric))
+            });
+        }
+        Ok(())
+    }
+}
+
+fn describe(catalogue: Catalogue) -> impl Iterator<Item = MetricInfo> {
+    let shapes = catalogue.metrics.into_iter().map(|listed| listed.shape);
+    shapes.map(|shape| MetricInfo { name: shape.name, kind: shape.kind, labels: shape.labels })
+}

@@ -1,0 +1,63 @@
+//! Logging what goes wrong for writers, who only count it.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use crate::Counter;
+use crate::catalogue::Catalogue;
+use crate::metrics::own::Reason;
+
+/// The least time between two lines about one thing.
+const QUIET: Duration = Duration::from_secs(10);
+
+type Counts = [u64; Reason::ALL.len()];
+
+pub(super) struct Complaints {
+    errors: Counter,
+    /// Each metric's errors as of its last line, and when that was.
+    told: FxHashMap<String, (Counts, Option<Instant>)>,
+    told_of_stall: Option<Instant>,
+}
+
+impl Complaints {
+    /// Errors that have been counted so far are not logged.
+    pub(super) fn new(errors: &Counter, catalogue: &Catalogue) -> Complaints {
+        let names = catalogue.metrics.iter().map(|listed| &listed.shape.name);
+        let told = names.map(|name| (name.clone(), (counts(errors, name), None))).collect();
+        Complaints { errors: errors.clone(), told, told_of_stall: None }
+    }
+
+    pub(super) fn log_errors(&mut self, catalogue: &Catalogue) {
+        self.told.retain(|name, _| catalogue.find(name).is_some());
+        for name in catalogue.metrics.iter().map(|listed| &listed.shape.name) {
+            let now = counts(&self.errors, name);
+            let (before, told_at) = self.told.entry(name.clone()).or_default();
+            if now == *before || told_at.is_some_and(|at| at.elapsed() < QUIET) {
+                continue;
+            }
+            let news: Vec<String> = (Reason::ALL.iter().zip(now).zip(*before))
+                .filter(|&((_, now), before)| now > before)
+                .map(|((reason, now), before)| {
+                    format!("{}: {} writes {}", reason.label(), now - before, reason.advice())
+                })
+                .collect();
+            if !news.is_empty() {
+                log::warn!("metric {name}: {}", news.join(". "));
+                *told_at = Some(Instant::now());
+            }
+            *before = now;
+        }
+    }
+
+    pub(super) fn log_stall(&mut self, pids: &[u32]) {
+        if !pids.is_empty() && self.told_of_stall.is_none_or(|at| at.elapsed() >= QUIET) {
+            log::warn!("reclaim waits for the processes {pids:?}, stopped in a write; continue or kill them");
+            self.told_of_stall = Some(Instant::now());
+        }
+    }
+}
+
+fn counts(errors: &Counter, metric: &str) -> Counts {
+    Reason::ALL.map(|reason| errors.get([metric, reason.label()]).unwrap_or(0.0) as u64)
+}

@@ -1,0 +1,185 @@
+//! The Prometheus text format, version 0.0.4.
+
+use std::sync::atomic::AtomicU64;
+
+use shmeter_shm::{KeyPart, KeyParts};
+
+use crate::Kind;
+use crate::catalogue::Shape;
+use crate::value::{Total, counts, first_float};
+
+/// Writes the `HELP` and `TYPE` lines.
+pub(super) fn header(out: &mut Vec<u8>, name: &str, kind: Kind, help: &str) {
+    let help = help.replace('\\', r"\\").replace('\n', r"\n");
+    out.extend_from_slice(format!("# HELP {name} {help}\n# TYPE {name} {}\n", kind.as_str()).as_bytes());
+}
+
+/// The parts of a metric's lines that all its series share, rendered once.
+pub(super) struct Lines {
+    name: Vec<u8>,
+    /// What goes before each label's value: `name{first="`, then `",second="`.
+    leads: Vec<Vec<u8>>,
+    labels: Vec<String>,
+    /// What follows the labels in each bucket's line: `le="0.5"} `.
+    bounds: Vec<Vec<u8>>,
+}
+
+impl Lines {
+    pub(super) fn new(shape: &Shape) -> Lines {
+        let lead = |(index, label): (usize, &String)| match index {
+            0 => format!("{}{{{label}=\"", shape.name).into_bytes(),
+            _ => format!("\",{label}=\"").into_bytes(),
+        };
+        let bounds = shape.bounds.iter().map(String::as_str).chain(["+Inf"]);
+        Lines {
+            name: shape.name.clone().into_bytes(),
+            leads: shape.labels.iter().enumerate().map(lead).collect(),
+            labels: shape.labels.clone(),
+            bounds: bounds.map(|bound| format!("le=\"{bound}\"}} ").into_bytes()).collect(),
+        }
+    }
+
+    /// Writes a series' name and labels, and the space after them.
+    #[inline]
+    pub(super) fn series(&self, out: &mut Vec<u8>, key: KeyParts<'_>, overflow: bool) {
+        if overflow {
+            return self.overflow_series(out, key);
+        }
+        if self.leads.is_empty() {
+            out.extend_from_slice(&self.name);
+            return out.push(b' ');
+        }
+        for (lead, value) in self.leads.iter().zip(key) {
+            out.extend_from_slice(lead);
+            label_value(out, value);
+        }
+        out.extend_from_slice(b"\"} ");
+    }
+
+    #[cold]
+    fn overflow_series(&self, out: &mut Vec<u8>, key: KeyParts<'_>) {
+        out.extend_from_slice(&self.name);
+        out.push(b'{');
+        for (label, value) in self.labels.iter().zip(key).filter(|(_, value)| !value.is_empty()) {
+            out.extend_from_slice(label.as_bytes());
+            out.extend_from_slice(b"=\"");
+            label_value(out, value);
+            out.extend_from_slice(b"\",");
+        }
+        out.extend_from_slice(b"overflow=\"true\"} ");
+    }
+
+    /// Writes a histogram's lines. `series` is what [`Lines::series`] wrote for it.
+    pub(super) fn histogram(&self, out: &mut Vec<u8>, series: &[u8], words: &[AtomicU64]) {
+        let after_name = series.get(self.name.len()..).unwrap_or_default();
+        let start = out.len();
+        out.extend_from_slice(&self.name);
+        out.extend_from_slice(b"_bucket");
+        match after_name.strip_suffix(b"} ") {
+            Some(labels) => {
+                out.extend_from_slice(labels);
+                out.push(b',');
+            }
+            None => out.push(b'{'),
+        }
+        let stem = start..out.len();
+        let mut total: u64 = 0;
+        for (index, (bound, count)) in self.bounds.iter().zip(counts(words)).enumerate() {
+            if index > 0 {
+                out.extend_from_within(stem.clone());
+            }
+            total = total.saturating_add(count);
+            out.extend_from_slice(bound);
+            whole_line(out, total);
+        }
+        for part in [&self.name, &b"_sum"[..], after_name] {
+            out.extend_from_slice(part);
+        }
+        float_line(out, first_float(words));
+        for part in [&self.name, &b"_count"[..], after_name] {
+            out.extend_from_slice(part);
+        }
+        whole_line(out, total);
+    }
+}
+
+#[inline]
+fn label_value(out: &mut Vec<u8>, value: KeyPart<'_>) {
+    let start = out.len();
+    value.append_to(out);
+    if !out[start..].iter().all(|&byte| PLAIN[usize::from(byte)]) {
+        escape_from(out, start);
+    }
+}
+
+/// The bytes that need neither escaping nor a check that they are UTF-8.
+const PLAIN: [bool; 256] = {
+    let mut plain = [false; 256];
+    let mut byte: u8 = 0;
+    while byte.is_ascii() {
+        plain[byte as usize] = !matches!(byte, b'"' | b'\\' | b'\n');
+        byte += 1;
+    }
+    plain
+};
+
+#[cold]
+fn escape_from(out: &mut Vec<u8>, start: usize) {
+    let raw = out.split_off(start);
+    // Writers store only UTF-8, but one stray byte in the zone must not fail the whole scrape.
+    for byte in String::from_utf8_lossy(&raw).bytes() {
+        match byte {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            _ => out.push(byte),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn total_line(out: &mut Vec<u8>, total: Total) {
+    if total.rest == 0.0 { whole_line(out, total.whole) } else { float_line(out, total.to_f64()) }
+}
+
+#[inline]
+pub(super) fn whole_line(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.push(b'\n');
+}
+
+#[inline]
+pub(super) fn float_line(out: &mut Vec<u8>, number: f64) {
+    float(out, number);
+    out.push(b'\n');
+}
+
+/// Writes the shortest text that reads back as `number`, and `1` rather than `1.0`.
+fn float(out: &mut Vec<u8>, number: f64) {
+    let mut buffer = zmij::Buffer::new();
+    let text = match number {
+        f64::INFINITY => "+Inf",
+        f64::NEG_INFINITY => "-Inf",
+        _ => buffer.format(number),
+    };
+    out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
+}
+
+pub(crate) fn float_to_string(number: f64) -> String {
+    let mut text = Vec::new();
+    float(&mut text, number);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    /// A bound's spelling is part of its metric's identity, in the zone and in Prometheus.
+    #[test]
+    fn floats_keep_their_spelling() {
+        let numbers =
+            [1.0, 0.005, -2.5, 0.00001, 1e-7, 1e15, 1e21, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+        assert_eq!(
+            numbers.map(super::float_to_string),
+            ["1", "0.005", "-2.5", "0.00001", "1e-7", "1000000000000000", "1e+21", "+Inf", "-Inf", "NaN"]
+        );
+    }
+}
