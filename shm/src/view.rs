@@ -103,6 +103,13 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// How much of `size` is spoken for, counting records with their share of the index and the
+    /// reserves. It runs from 0 in a new zone to `size` in a full one.
+    pub fn taken(&self) -> u64 {
+        let taken = u128::from(self.capacity - self.free) * u128::from(self.size);
+        (taken / u128::from(self.capacity.max(1))) as u64
+    }
+
     pub(crate) fn of(mapping: &Mapping) -> Usage {
         let memory = mapping.memory();
         let (normal, reserves) = memory.used.split_at(memory.area_ends[0] as usize);

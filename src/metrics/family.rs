@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use shmeter_shm::{Create, Kept, Priority, Refusal, Table};
+use shmeter_shm::{Create, Entry, Kept, Priority, Refusal, Table};
 use smallvec::SmallVec;
 
 use super::labels::{Labels, with_clean};
@@ -114,9 +114,9 @@ impl Family {
         deleted
     }
 
-    pub(crate) fn reset(&self) -> usize {
+    pub(crate) fn delete_where(&self, mut doomed: impl FnMut(Entry<'_>) -> bool) -> usize {
         let tables = self.terms.overflow.iter().chain([&self.series]);
-        let deleted = tables.map(|table| table.delete_where(|_| true)).sum();
+        let deleted = tables.map(|table| table.delete_where(&mut doomed)).sum();
         let _ = restore_sole_series(&self.series, self.terms.kept.len());
         deleted
     }
@@ -165,7 +165,12 @@ macro_rules! removal {
 
             /// Removes every series, and counts them. This walks the whole zone.
             pub fn reset(&self) -> usize {
-                self.family.reset()
+                self.family.delete_where(|_| true)
+            }
+
+            /// Like [`reset`](Self::reset), but spares the series whose label values `stays` picks.
+            pub fn retain(&self, mut stays: impl FnMut(&[String]) -> bool) -> usize {
+                self.family.delete_where(|entry| !stays(&super::labels::values_of(entry).collect::<Vec<_>>()))
             }
         }
     };

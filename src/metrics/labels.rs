@@ -1,5 +1,6 @@
 //! Label values, and the one form in which they are stored.
 
+use shmeter_shm::Entry;
 use smallvec::SmallVec;
 
 use super::spec::MAX_LABELS;
@@ -54,6 +55,11 @@ pub(crate) mod sealed {
             (**self).values()
         }
     }
+}
+
+/// The label values of a stored series.
+pub(crate) fn values_of(entry: Entry<'_>) -> impl Iterator<Item = String> {
+    entry.key().map(|value| String::from_utf8_lossy(&value.to_vec()).into_owned())
 }
 
 /// Lends `values` to `then` as they are stored. Up to the limit of labels, this does not allocate.

@@ -82,10 +82,7 @@ impl Metrics {
             }
         }
         for counter in [&self.errors, &self.reclaimed] {
-            counter.family.series.delete_where(|entry| {
-                let metric = entry.key().next().map(|metric| metric.to_vec()).unwrap_or_default();
-                !declared.schema.has(&String::from_utf8_lossy(&metric))
-            });
+            counter.retain(|labels| labels.first().is_some_and(|metric| declared.schema.has(metric)));
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub(crate) const ZONE_USED: Own = Own {
     name: "zone_used_bytes",
     kind: Kind::Gauge,
     labels: &[],
-    help: "The part of the zone that is not free for new series.",
+    help: "What series take, with their share of the index. The zone is full at its size.",
 };
 pub(crate) const ZONE_STALLED: Own = Own {
     name: "zone_stalled_writers",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::catalogue::Shape;
 use crate::scrape::text;
 
@@ -135,6 +136,11 @@ impl Spec {
     pub fn essential(mut self) -> Spec {
         self.essential = true;
         self.max_series(None)
+    }
+
+    /// Checks a metric of `kind` by itself. [`Schema`](crate::Schema) checks it against others.
+    pub fn check(&self, kind: Kind) -> Result<(), Error> {
+        self.shape(kind).map(drop).map_err(|cause| Error::Invalid { metric: self.name.clone(), cause })
     }
 
     pub(crate) fn bounds(&self, kind: Kind) -> &[f64] {

@@ -3,6 +3,7 @@
 use shmeter_shm::Entry;
 
 use crate::catalogue::{Catalogue, Place, Shape};
+use crate::metrics::labels::values_of;
 use crate::{Metrics, Value};
 
 pub(super) type Callback = Box<dyn FnMut(Removed<'_>) + Send>;
@@ -23,8 +24,7 @@ impl Removed<'_> {
 
     /// Its labels' names and values. Those of an overflow series end with `overflow="true"`.
     pub fn labels(&self) -> impl Iterator<Item = (&str, String)> {
-        let values = self.entry.key().map(|value| String::from_utf8_lossy(&value.to_vec()).into_owned());
-        let own = self.shape.labels.iter().map(String::as_str).zip(values);
+        let own = self.shape.labels.iter().map(String::as_str).zip(values_of(self.entry));
         own.chain(self.overflow.then(|| ("overflow", "true".into())))
     }
 

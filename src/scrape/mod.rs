@@ -126,7 +126,7 @@ impl Scraper {
         for (gauge, level) in [
             (own::ZONE_SIZE, usage.size),
             (own::ZONE_STALLED, usage.stalled),
-            (own::ZONE_USED, usage.size - usage.free),
+            (own::ZONE_USED, usage.taken()),
         ] {
             if let Some(name) = begin(&mut out, &gauge) {
                 out.extend(format!("{name} {level}\n").bytes());

@@ -139,7 +139,7 @@ impl KeyPart<'_> {
     }
 
     /// The part's bytes.
-    pub fn to_vec(&self) -> Vec<u8> {
+    pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.append_to(&mut bytes);
         bytes

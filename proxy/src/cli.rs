@@ -1,0 +1,130 @@
+//! The command line.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use rustix::process::Signal;
+use shmeter::{Scrape, Scraper};
+
+use crate::process::pid_file::Running;
+use crate::process::{Role, logger, master, worker};
+use crate::{Conf, Failure};
+
+const DEFAULT_CONFS: [&str; 2] = ["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
+
+/// A reverse proxy with Prometheus metrics in shared memory. With no command, it runs in the foreground.
+#[derive(Parser)]
+#[command(name = "shmeter", version)]
+struct Cli {
+    /// The conf file [default: conf/shmeter.conf, then /etc/shmeter/shmeter.conf]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    conf: Option<PathBuf>,
+
+    /// Check the conf, and touch nothing
+    #[arg(short, long, conflicts_with = "signal")]
+    test: bool,
+
+    /// Signal the running master, and wait for the outcome
+    #[arg(short, long)]
+    signal: Option<Request>,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Request {
+    /// Take up the conf as it is now
+    Reload,
+    /// Exit once the open requests are done
+    Quit,
+    /// Exit now
+    Stop,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the zone as Prometheus text, whether or not anything is running
+    Dump,
+    /// Check every structure in a stopped zone, and report leaked space
+    Verify,
+    #[command(hide = true)]
+    Worker { role: Role },
+}
+
+/// Runs the `shmeter` program with this process's arguments.
+///
+/// Workers are started by running the same executable again, so call this first thing in `main`.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.command.is_some() && (cli.test || cli.signal.is_some()) {
+        Cli::command().error(clap::error::ErrorKind::ArgumentConflict, "-t and -s take no command").exit();
+    }
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            logger::fatal(&failure);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<(), Failure> {
+    let conf = || {
+        let found = || DEFAULT_CONFS.iter().map(PathBuf::from).find(|path| path.exists());
+        cli.conf
+            .clone()
+            .or_else(found)
+            .ok_or_else(|| format!("there is no {}; name a conf with -c", DEFAULT_CONFS.join(" or ")))
+    };
+    match (&cli.command, cli.signal) {
+        (Some(Command::Worker { role }), _) => worker::run(*role),
+        (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
+        (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
+        (None, Some(request)) => signal(&conf()?, request),
+        (None, None) if cli.test => {
+            say(&format!("{}: the conf is ok", Conf::load(conf()?)?.inputs.path.display()))
+        }
+        (None, None) => master::run(&conf()?),
+    }
+}
+
+fn say(line: &str) -> Result<(), Failure> {
+    let _ = writeln!(io::stdout(), "{line}");
+    Ok(())
+}
+
+fn zone_of(conf: &Path) -> Result<PathBuf, Failure> {
+    let (paths, mistake) = Conf::paths_of(conf)?;
+    mistake.map_or(Ok(paths.zone), |mistake| Err(mistake.into()))
+}
+
+fn signal(conf: &Path, request: Request) -> Result<(), Failure> {
+    let (paths, mistake) = Conf::paths_of(conf)?;
+    // The mistake may come before the `pid` directive, in which case it is why there is no master.
+    let master = Running::find(&paths.pid).map_err(|failure| mistake.map_or(failure, Failure::from))?;
+    match request {
+        Request::Reload => master.reload(),
+        Request::Quit => master.end(Signal::QUIT),
+        Request::Stop => master.end(Signal::INT),
+    }
+}
+
+fn dump(zone: &Path) -> Result<(), Failure> {
+    match Scraper::open(zone)?.write(&Scrape::default(), io::stdout().lock()) {
+        Err(shmeter::Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+fn verify(zone: &Path) -> Result<(), Failure> {
+    let report = shmeter::shm::verify(zone)?;
+    let (tables, records, leaked) = (report.tables, report.records, report.leaked);
+    let note = if leaked > 0 { ", which the next start frees" } else { "" };
+    say(&format!(
+        "{}: ok, with {tables} tables, {records} records and {leaked} bytes leaked{note}",
+        zone.display()
+    ))
+}

@@ -1,0 +1,129 @@
+//! Which directives go in which block, and picking them out.
+
+use super::error::{Fault, Result, hint};
+use super::lexer::Word;
+use super::tree::Directive;
+
+/// A kind of block.
+pub(super) struct Context {
+    /// Completes "is not allowed ...".
+    place: &'static str,
+    /// Lists of names, each separated by spaces.
+    names: &'static [&'static str],
+}
+
+const INHERITED: &str = "route record add_header allow deny client_max_body_size keepalive_timeout \
+    proxy_set_header proxy_hide_header proxy_connect_timeout proxy_read_timeout proxy_send_timeout \
+    proxy_next_upstream_tries";
+const METRIC: &str = "help label value when expire max_series";
+
+pub(super) const TOP: Context = Context {
+    place: "at the top level",
+    names: &["worker_processes reader_processes worker_threads pid shm_zone shutdown_delay \
+        shutdown_timeout error_log metrics http"],
+};
+pub(super) const METRICS: Context = Context {
+    place: "in \"metrics\"",
+    names: &["listen allow deny admin prefix builtin reclaim_interval counter gauge histogram"],
+};
+pub(super) const COUNTER: Context = Context { place: "in \"counter\"", names: &[METRIC] };
+pub(super) const GAUGE: Context = Context { place: "in \"gauge\"", names: &[METRIC, "in_flight"] };
+pub(super) const HISTOGRAM: Context = Context { place: "in \"histogram\"", names: &[METRIC, "buckets"] };
+pub(super) const HTTP: Context =
+    Context { place: "in \"http\"", names: &[INHERITED, "server upstream map client_header_timeout"] };
+pub(super) const UPSTREAM: Context = Context { place: "in \"upstream\"", names: &["server"] };
+pub(super) const SERVER: Context = Context {
+    place: "in \"server\"",
+    names: &[INHERITED, "listen server_name location return client_header_timeout"],
+};
+pub(super) const LOCATION: Context =
+    Context { place: "in \"location\"", names: &[INHERITED, "location return proxy_pass"] };
+
+const ALL: [Context; 9] = [TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, HTTP, UPSTREAM, SERVER, LOCATION];
+
+/// Directives that this version lacks.
+const UNSUPPORTED: &str = "store usage summary event flush native exemplar auth_token_file \
+    auth_basic_user_file api_token_file ssl_certificate ssl_certificate_key access_log log_format \
+    set_real_ip_from real_ip_header real_ip_recursive grpc_pass proxy_http_version proxy_ssl_name \
+    proxy_ssl_verify proxy_ssl_trusted_certificate hash keepalive health_check";
+
+/// Directives of nginx and its common modules. One that ends in `*` stands for all that start so.
+const NGINX: &str = "accept_mutex aio alias auth_basic auth_request autoindex break charset \
+    chunked_transfer_encoding client_body_* client_header_buffer_size daemon default_type env error_page \
+    etag events expires fastcgi_* geo gzip* http2* if index internal ip_hash keepalive_requests \
+    large_client_header_buffers least_conn limit_* load_module log_not_found lua_* mail master_process \
+    merge_slashes mirror multi_accept open_file_cache* proxy_buffer* proxy_busy_buffers_size proxy_cache* \
+    proxy_cookie_* proxy_ignore_* proxy_intercept_errors proxy_next_upstream proxy_pass_header \
+    proxy_redirect proxy_request_buffering resolver* rewrite root scgi_* send_timeout sendfile* \
+    server_names_hash_* server_tokens set split_clients ssl_* stream stub_status sub_filter* tcp_nodelay \
+    tcp_nopush try_files types* underscores_in_headers use user uwsgi_* worker_connections \
+    worker_cpu_affinity worker_priority worker_rlimit_* worker_shutdown_timeout zone";
+
+impl Context {
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.names.iter().flat_map(|list| list.split_ascii_whitespace())
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
+    fn refuse(&self, word: &Word) -> Fault {
+        let name = &*word.text;
+        let among = |list: &str| {
+            let fits = |own: &str| own.strip_suffix('*').map_or(own == name, |start| name.starts_with(start));
+            list.split_ascii_whitespace().any(fits)
+        };
+        let homes: Vec<&str> = ALL.iter().filter(|other| other.has(name)).map(|other| other.place).collect();
+        word.fault(if !homes.is_empty() {
+            format!("{word} is not allowed {}; it goes {}", self.place, homes.join(" or "))
+        } else if among(UNSUPPORTED) {
+            format!("{word} is not supported by this version")
+        } else if among(NGINX) || name.contains("_by_lua") {
+            format!("{word} is an nginx directive that has no meaning here; remove it")
+        } else {
+            format!("unknown directive {word}{}", hint(name, self.names().chain(["include"])))
+        })
+    }
+}
+
+/// Directives that all belong where they are.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a>(&'a [Directive]);
+
+impl<'a> Block<'a> {
+    pub(super) fn new(directives: &'a [Directive], context: &Context) -> Result<Block<'a>> {
+        match directives.iter().find(|directive| !context.has(&directive.name.text)) {
+            Some(stranger) => Err(context.refuse(&stranger.name)),
+            None => Ok(Block(directives)),
+        }
+    }
+
+    /// The directives that have any of `names`, in order.
+    pub(super) fn any_of<const N: usize>(self, names: [&str; N]) -> impl Iterator<Item = &'a Directive> {
+        self.0.iter().filter(move |directive| names.contains(&&*directive.name.text))
+    }
+
+    pub(super) fn all(self, name: &str) -> impl Iterator<Item = &'a Directive> {
+        self.any_of([name])
+    }
+
+    /// A directive that may be given once.
+    pub(super) fn one(self, name: &str) -> Result<Option<&'a Directive>> {
+        let mut all = self.all(name);
+        match (all.next(), all.next()) {
+            (_, Some(again)) => Err(again.fault(format!("\"{name}\" is given twice"))),
+            (first, None) => Ok(first),
+        }
+    }
+
+    /// The argument of a directive that may be given once.
+    pub(super) fn word(self, name: &str) -> Result<Option<&'a Word>> {
+        self.one(name)?.map(|directive| directive.args().map(|[word]| word)).transpose()
+    }
+
+    /// Like [`Block::word`], parsed.
+    pub(super) fn value<T>(self, name: &str, parse: impl FnOnce(&Word) -> Result<T>) -> Result<Option<T>> {
+        self.word(name)?.map(parse).transpose()
+    }
+}

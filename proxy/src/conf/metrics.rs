@@ -1,0 +1,270 @@
+//! The `metrics` block.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use http::HeaderName;
+use shmeter::{Kind, Schema, Spec};
+
+use super::access::Access;
+use super::block::{self, Block};
+use super::error::{Place, Result};
+use super::http::Http;
+use super::inputs::Inputs;
+use super::lexer::Word;
+use super::tree::Directive;
+use super::values;
+use crate::builtin;
+use crate::vars::{Condition, Names, Phase, Template};
+
+const DEFAULT_PORT: u16 = 9145;
+
+pub(crate) struct MetricsConf {
+    pub(crate) listen: Vec<SocketAddr>,
+    pub(crate) access: Access,
+    pub(crate) admin: bool,
+    pub(crate) prefix: String,
+    pub(crate) builtin: bool,
+    pub(crate) reclaim_interval: Duration,
+    pub(crate) declared: Vec<Declared>,
+    /// Those that any `$upstream_http_NAME` in the whole conf reads.
+    pub(crate) upstream_headers: Vec<HeaderName>,
+}
+
+/// A metric, and the blocks that feed it.
+pub(crate) struct Declared {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    /// In the order of the first block.
+    pub(crate) labels: Vec<String>,
+    kept: Vec<String>,
+    buckets: Option<Vec<f64>>,
+    help: Option<String>,
+    expire: Option<Duration>,
+    max_series: Option<Option<u32>>,
+    pub(crate) feeds: Vec<Feed>,
+}
+
+/// What one block writes.
+pub(crate) struct Feed {
+    pub(crate) when: Vec<Condition>,
+    pub(crate) labels: HashMap<String, Template>,
+    /// With its scale. `None` is the number 1.
+    pub(crate) value: Option<(Template, f64)>,
+}
+
+impl MetricsConf {
+    pub(super) fn read(
+        directive: Option<&Directive>,
+        http: Option<&Http>,
+        mut names: Names<'_>,
+        inputs: &mut Inputs,
+    ) -> Result<MetricsConf> {
+        let body = directive.map(Directive::block::<0>).transpose()?.map_or(&[][..], |(_, body)| body);
+        let block = Block::new(body, &block::METRICS)?;
+        let builtin = block.value("builtin", values::switch)?.unwrap_or(true);
+        let word = block.word("prefix")?;
+        let prefix = word.map_or("shmeter_", |word| &word.text);
+        let schema = builtin::schema(prefix, builtin);
+        let schema = schema.map_err(|error| {
+            word.map_or_else(Place::default, |word| word.place)
+                .fault(format!("the prefix is invalid: {error}"))
+        })?;
+        Ok(MetricsConf {
+            listen: read_listen(block, http, inputs)?,
+            access: Access::read(block)?.unwrap_or_default(),
+            admin: block.value("admin", values::switch)?.unwrap_or(false),
+            prefix: prefix.into(),
+            builtin,
+            reclaim_interval: block
+                .value("reclaim_interval", values::positive_time)?
+                .unwrap_or(Duration::from_secs(1)),
+            declared: read_declared(block, schema, &mut names)?,
+            upstream_headers: names.into_upstream_headers(),
+        })
+    }
+}
+
+fn read_listen(block: Block<'_>, http: Option<&Http>, inputs: &mut Inputs) -> Result<Vec<SocketAddr>> {
+    let clash = |address| http.and_then(|http| http.ports.iter().find(|port| overlap(port.address, address)));
+    let mut all: Vec<SocketAddr> = Vec::new();
+    for directive in block.all("listen") {
+        let (word, options) = directive.first_and_rest(2)?;
+        if let [option] = options {
+            return Err(option.fault(format!("the parameter {option} is not supported")));
+        }
+        for address in values::listen_addresses(word, DEFAULT_PORT, inputs)? {
+            if clash(address).is_some() || all.iter().any(|&other| overlap(other, address)) {
+                return Err(word.fault(format!("another \"listen\" already takes {address}")));
+            }
+            all.push(address);
+        }
+    }
+    if all.is_empty() {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT));
+        if let Some(port) = clash(address) {
+            return Err(port
+                .place
+                .fault(format!("metrics are served on {address}; give \"metrics\" another \"listen\"")));
+        }
+        all.push(address);
+    }
+    Ok(all)
+}
+
+/// Whether one socket would keep the other from being bound.
+pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let wildcard = a.ip().is_unspecified() || b.ip().is_unspecified();
+    a == b || wildcard && a.port() == b.port() && a.is_ipv4() == b.is_ipv4()
+}
+
+fn read_declared(block: Block<'_>, mut schema: Schema, names: &mut Names<'_>) -> Result<Vec<Declared>> {
+    let (mut all, mut places): (Vec<Declared>, HashMap<String, usize>) = Default::default();
+    for directive in block.any_of(["counter", "gauge", "histogram"]) {
+        let ([name], body) = directive.block()?;
+        let mut metric = Declared::read(directive, name, body, names)?;
+        let place = *places.entry(metric.name.clone()).or_insert(all.len());
+        if let Some(first) = all.get(place).filter(|first| same_names(&first.labels, &metric.labels)) {
+            metric.labels.clone_from(&first.labels);
+        }
+        schema.add(metric.kind, &metric.spec()).map_err(|error| name.fault(error))?;
+        match all.get_mut(place) {
+            Some(first) => first.absorb(metric, name)?,
+            None => all.push(metric),
+        }
+    }
+    Ok(all)
+}
+
+/// Whether two lists of distinct label names differ at most in their order.
+pub(crate) fn same_names(a: &[String], b: &[String]) -> bool {
+    a.len() == b.len() && a.iter().all(|name| b.contains(name))
+}
+
+impl Declared {
+    fn read(
+        directive: &Directive,
+        name: &Word,
+        body: &[Directive],
+        names: &mut Names<'_>,
+    ) -> Result<Declared> {
+        let (mut kind, context) = match &*directive.name.text {
+            "counter" => (Kind::Counter, &block::COUNTER),
+            "gauge" => (Kind::Gauge, &block::GAUGE),
+            _ => (Kind::Histogram, &block::HISTOGRAM),
+        };
+        let block = Block::new(body, context)?;
+        let mut phase = Phase::End;
+        if let Some(in_flight) = block.one("in_flight")? {
+            let [] = in_flight.args()?;
+            (kind, phase) = (Kind::InFlight, Phase::Start);
+        }
+        let mut metric = Declared {
+            name: name.text.to_string(),
+            kind,
+            labels: Vec::new(),
+            kept: Vec::new(),
+            buckets: None,
+            help: None,
+            expire: block.value("expire", values::positive_time)?,
+            max_series: block.value("max_series", |word| match &*word.text {
+                "off" => Ok(None),
+                _ => values::whole(word, 1..=u32::MAX).map(Some),
+            })?,
+            feeds: Vec::new(),
+        };
+        // Checking after each step puts a fault on the line that brought it.
+        metric.check(name)?;
+        if let Some(help) = block.word("help")? {
+            metric.help = Some(help.text.to_string());
+            metric.check(help)?;
+        }
+        if let Some(buckets) = block.one("buckets")? {
+            metric.buckets =
+                Some(buckets.args_between(1, usize::MAX)?.iter().map(values::number).collect::<Result<_>>()?);
+            metric.check(&buckets.name)?;
+        }
+        let mut labels = HashMap::new();
+        for label in block.all("label") {
+            let [name, template, flag @ ..] = label.args_between(2, 3)? else { continue };
+            match flag.first() {
+                Some(flag) if &*flag.text == "keep" => metric.kept.push(name.text.to_string()),
+                Some(flag) => return Err(flag.is_not("\"keep\"; quote a value that has spaces")),
+                None => {}
+            }
+            metric.labels.push(name.text.to_string());
+            metric.check(name)?;
+            labels.insert(name.text.to_string(), names.template(template, phase)?);
+        }
+        let when =
+            block.all("when").map(|when| Condition::read(when, names, phase)).collect::<Result<_>>()?;
+        let value = match (block.one("value")?, kind) {
+            (Some(value), Kind::InFlight) => {
+                return Err(value.fault("an \"in_flight\" gauge takes no \"value\""));
+            }
+            (Some(value), _) => Some(read_value(value, kind, names)?),
+            (None, Kind::Gauge) => return Err(name.fault("a gauge needs \"value\" or \"in_flight\"")),
+            (None, Kind::Histogram) => return Err(name.fault("a histogram needs \"value\"")),
+            (None, _) => None,
+        };
+        metric.feeds.push(Feed { when, labels, value });
+        Ok(metric)
+    }
+
+    fn check(&self, word: &Word) -> Result<()> {
+        self.spec().check(self.kind).map_err(|error| word.fault(error))
+    }
+
+    /// Takes in a later block of the same shape.
+    fn absorb(&mut self, later: Declared, name: &Word) -> Result<()> {
+        fn agree<T: PartialEq>(
+            first: &mut Option<T>,
+            later: Option<T>,
+            what: &str,
+            name: &Word,
+        ) -> Result<()> {
+            match later {
+                Some(later) if first.as_ref().is_some_and(|first| *first != later) => {
+                    Err(name
+                        .fault(format!("an earlier block of {name} has another \"{what}\"; give it once")))
+                }
+                later => {
+                    *first = first.take().or(later);
+                    Ok(())
+                }
+            }
+        }
+        agree(&mut self.expire, later.expire, "expire", name)?;
+        agree(&mut self.max_series, later.max_series, "max_series", name)?;
+        self.help = self.help.take().or(later.help);
+        self.kept.extend(later.kept);
+        self.feeds.extend(later.feeds);
+        Ok(())
+    }
+
+    pub(crate) fn spec(&self) -> Spec {
+        let mut spec = Spec::new(&self.name).labels(&self.labels).keep(&self.kept);
+        spec = self.help.iter().fold(spec, Spec::help);
+        spec = self.buckets.iter().cloned().fold(spec, Spec::buckets);
+        spec = self.expire.into_iter().fold(spec, Spec::expire);
+        self.max_series.into_iter().fold(spec, Spec::max_series)
+    }
+}
+
+fn read_value(directive: &Directive, kind: Kind, names: &mut Names<'_>) -> Result<(Template, f64)> {
+    let (word, options) = directive.first_and_rest(2)?;
+    let scale = match options.first() {
+        Some(option) => values::number(&option.parameter("scale").ok_or_else(|| option.is_not("scale=N"))?)?,
+        None => 1.0,
+    };
+    let template = names.template(word, Phase::End)?;
+    if template.is_literal()
+        && !word.text.is_empty()
+        && values::number(word)? * scale < 0.0
+        && kind == Kind::Counter
+    {
+        return Err(word.fault("a counter cannot add a negative number"));
+    }
+    Ok((template, scale))
+}

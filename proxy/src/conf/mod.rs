@@ -1,0 +1,86 @@
+//! The conf file: nginx's syntax, checked whole before anything is started.
+
+pub(crate) mod access;
+mod block;
+pub(crate) mod error;
+pub(crate) mod http;
+pub(crate) mod inputs;
+pub(crate) mod lexer;
+pub(crate) mod location;
+pub(crate) mod metrics;
+pub(crate) mod process;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tree;
+pub(crate) mod upstream;
+pub(crate) mod values;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use self::block::{Block, TOP};
+pub use self::error::ConfError;
+use self::error::{File, Place, Result};
+use self::http::Http;
+use self::inputs::Inputs;
+use self::metrics::MetricsConf;
+use self::process::{Paths, Processes};
+use self::tree::{Directive, Parser};
+use crate::vars::Names;
+
+/// A conf file, read and checked.
+pub struct Conf {
+    pub(crate) inputs: Arc<Inputs>,
+    pub(crate) paths: Paths,
+    pub(crate) processes: Processes,
+    pub(crate) metrics: Arc<MetricsConf>,
+    pub(crate) http: Http,
+}
+
+impl Conf {
+    /// Reads the file at `path` and those that it includes, and resolves its host names.
+    pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
+        Conf::from_inputs(live_inputs(path.as_ref())?)
+    }
+
+    pub(crate) fn from_inputs(mut inputs: Inputs) -> Result<Conf, ConfError> {
+        let (top, files, parsed) = parse(&mut inputs);
+        parsed.and_then(|()| Conf::build(&top, inputs)).map_err(|fault| ConfError::new(&fault, &files))
+    }
+
+    fn build(top: &[Directive], mut inputs: Inputs) -> Result<Conf> {
+        let block = Block::new(top, &TOP)?;
+        let paths = Paths::read(block, &inputs)?;
+        let processes = Processes::read(block, &paths, &inputs)?;
+        let http = block.one("http")?;
+        let mut names = Names::new(http.and_then(|http| http.body.as_deref()).unwrap_or_default())?;
+        let built = http.map(|http| Http::read(http, &mut names, &mut inputs)).transpose()?;
+        let metrics = MetricsConf::read(block.one("metrics")?, built.as_ref(), names, &mut inputs)?;
+        let http = built.ok_or_else(|| Place::default().fault("there is no \"http\" block"))?;
+        Ok(Conf { inputs: Arc::new(inputs), paths, processes, metrics: Arc::new(metrics), http })
+    }
+
+    /// Where the instance of the conf at `path` keeps its files, and the conf's syntax error if it
+    /// has one. A mistake elsewhere in the conf must not keep anyone from a running instance.
+    pub(crate) fn paths_of(path: &Path) -> Result<(Paths, Option<ConfError>), ConfError> {
+        let mut inputs = live_inputs(path)?;
+        let (mut top, files, parsed) = parse(&mut inputs);
+        top.retain(|directive| matches!(&*directive.name.text, "pid" | "shm_zone"));
+        let paths = Block::new(&top, &TOP).and_then(|block| Paths::read(block, &inputs));
+        let placed = |fault| ConfError::new(&fault, &files);
+        Ok((paths.map_err(placed)?, parsed.err().map(placed)))
+    }
+}
+
+fn live_inputs(path: &Path) -> Result<Inputs, ConfError> {
+    Inputs::live(path)
+        .map_err(|error| ConfError::unplaced(format!("cannot read {}: {error}", path.display())))
+}
+
+/// The top-level directives as far as they could be read, and the files that they came from.
+fn parse(inputs: &mut Inputs) -> (Vec<Directive>, Vec<File>, Result<()>) {
+    let (path, mut top) = (inputs.path.clone(), Vec::new());
+    let mut parser = Parser::new(inputs);
+    let parsed = parser.file(&path, Place::default(), 0, &mut top);
+    (top, parser.files, parsed)
+}

@@ -1,0 +1,378 @@
+//! The wrapper around a `ProxyHttp`. It notes what it needs, and forwards every hook.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::HeaderMap;
+use pingora::cache::key::HashBinary;
+use pingora::cache::{CacheKey, CacheMeta, ForcedFreshness, HitHandler, PurgeAction, RespCacheable};
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::modules::http::HttpModules;
+use pingora::protocols::Digest;
+use pingora::proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, PurgeStatus, RangeType, Session};
+use pingora::upstreams::peer::{HttpPeer, Peer};
+use pingora::{Error, Result};
+use tokio::sync::mpsc::Sender;
+
+use super::{Plugin, Trace};
+
+/// A proxy with metrics. [`Plugin::wrap`] makes one.
+///
+/// In-flight gauges go up after the wrapped proxy's `early_request_filter`, and the other metrics
+/// are written after its `logging`.
+pub struct Metered<P: ProxyHttp> {
+    plugin: Plugin,
+    inner: P,
+    trace_in: Option<TraceIn<P::CTX>>,
+}
+
+type TraceIn<C> = fn(&mut C) -> &mut Trace;
+
+/// The per-request context of a [`Metered`] proxy.
+pub struct MeteredCtx<C> {
+    inner: C,
+    /// Unless `inner` has it.
+    trace: Option<Trace>,
+}
+
+impl<P: ProxyHttp> Metered<P> {
+    pub(super) fn new(plugin: Plugin, inner: P) -> Self {
+        Metered { plugin, inner, trace_in: None }
+    }
+
+    /// Uses a [`Trace`] that the wrapped proxy keeps in its own context, through which it can name
+    /// a request's route and upstream.
+    #[must_use]
+    pub fn traced_in(mut self, trace: fn(&mut P::CTX) -> &mut Trace) -> Self {
+        self.trace_in = Some(trace);
+        self
+    }
+
+    fn trace<'a>(&self, ctx: &'a mut MeteredCtx<P::CTX>) -> &'a mut Trace {
+        match self.trace_in {
+            Some(trace_in) => trace_in(&mut ctx.inner),
+            None => ctx.trace.get_or_insert_default(),
+        }
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods, reason = "a hook that is not forwarded would never run")]
+impl<P> ProxyHttp for Metered<P>
+where
+    P: ProxyHttp + Send + Sync,
+    P::CTX: Send + Sync,
+{
+    type CTX = MeteredCtx<P::CTX>;
+
+    fn new_ctx(&self) -> Self::CTX {
+        MeteredCtx { trace: self.trace_in.is_none().then(Trace::default), inner: self.inner.new_ctx() }
+    }
+
+    async fn early_request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {
+        self.inner.early_request_filter(session, &mut ctx.inner).await?;
+        self.plugin.start(session, self.trace(ctx));
+        Ok(())
+    }
+
+    async fn upstream_peer(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<Box<HttpPeer>> {
+        let peer = self.inner.upstream_peer(session, &mut ctx.inner).await?;
+        self.trace(ctx).begin_try(peer.address().clone());
+        Ok(peer)
+    }
+
+    fn fail_to_connect(
+        &self,
+        session: &mut Session,
+        peer: &HttpPeer,
+        ctx: &mut Self::CTX,
+        error: Box<Error>,
+    ) -> Box<Error> {
+        self.trace(ctx).end_try(Some(&error));
+        self.inner.fail_to_connect(session, peer, &mut ctx.inner, error)
+    }
+
+    async fn connected_to_upstream(
+        &self,
+        session: &mut Session,
+        reused: bool,
+        peer: &HttpPeer,
+        fd: RawFd,
+        digest: Option<&Digest>,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.trace(ctx).note_connected();
+        self.inner.connected_to_upstream(session, reused, peer, fd, digest, &mut ctx.inner).await
+    }
+
+    async fn upstream_response_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.trace(ctx).note_answer(response, &self.plugin.0.upstream_headers);
+        self.inner.upstream_response_filter(session, response, &mut ctx.inner).await
+    }
+
+    fn upstream_response_body_filter(
+        &self,
+        session: &mut Session,
+        body: &mut Option<Bytes>,
+        end: bool,
+        ctx: &mut Self::CTX,
+    ) -> Result<Option<Duration>> {
+        if end {
+            self.trace(ctx).end_try(None);
+        }
+        self.inner.upstream_response_body_filter(session, body, end, &mut ctx.inner)
+    }
+
+    fn upstream_response_trailer_filter(
+        &self,
+        session: &mut Session,
+        trailers: &mut HeaderMap,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.trace(ctx).note_grpc_status(trailers);
+        self.inner.upstream_response_trailer_filter(session, trailers, &mut ctx.inner)
+    }
+
+    fn error_while_proxy(
+        &self,
+        peer: &HttpPeer,
+        session: &mut Session,
+        error: Box<Error>,
+        ctx: &mut Self::CTX,
+        reused: bool,
+    ) -> Box<Error> {
+        self.trace(ctx).end_try(Some(&error));
+        self.inner.error_while_proxy(peer, session, error, &mut ctx.inner, reused)
+    }
+
+    async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Self::CTX) -> FailToProxy {
+        let failure = self.inner.fail_to_proxy(session, error, &mut ctx.inner).await;
+        self.trace(ctx).failed_with = Some(failure.error_code).filter(|&status| status != 0);
+        failure
+    }
+
+    async fn logging(&self, session: &mut Session, error: Option<&Error>, ctx: &mut Self::CTX) {
+        self.inner.logging(session, error, &mut ctx.inner).await;
+        self.plugin.end(session, self.trace(ctx));
+    }
+
+    // The rest only forward.
+
+    fn init_downstream_modules(&self, modules: &mut HttpModules) {
+        self.inner.init_downstream_modules(modules);
+    }
+
+    async fn request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<bool> {
+        self.inner.request_filter(session, &mut ctx.inner).await
+    }
+
+    fn allow_spawning_subrequest(&self, session: &Session, ctx: &Self::CTX) -> bool {
+        self.inner.allow_spawning_subrequest(session, &ctx.inner)
+    }
+
+    async fn request_body_filter(
+        &self,
+        session: &mut Session,
+        body: &mut Option<Bytes>,
+        end: bool,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.inner.request_body_filter(session, body, end, &mut ctx.inner).await
+    }
+
+    fn request_cache_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {
+        self.inner.request_cache_filter(session, &mut ctx.inner)
+    }
+
+    fn cache_key_callback(&self, session: &Session, ctx: &mut Self::CTX) -> Result<CacheKey> {
+        self.inner.cache_key_callback(session, &mut ctx.inner)
+    }
+
+    fn cache_miss(&self, session: &mut Session, ctx: &mut Self::CTX) {
+        self.inner.cache_miss(session, &mut ctx.inner);
+    }
+
+    async fn cache_hit_filter(
+        &self,
+        session: &mut Session,
+        meta: &CacheMeta,
+        hit: &mut HitHandler,
+        is_fresh: bool,
+        ctx: &mut Self::CTX,
+    ) -> Result<Option<ForcedFreshness>> {
+        self.inner.cache_hit_filter(session, meta, hit, is_fresh, &mut ctx.inner).await
+    }
+
+    async fn proxy_upstream_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<bool> {
+        self.inner.proxy_upstream_filter(session, &mut ctx.inner).await
+    }
+
+    fn response_cache_filter(
+        &self,
+        session: &Session,
+        response: &ResponseHeader,
+        ctx: &mut Self::CTX,
+    ) -> Result<RespCacheable> {
+        self.inner.response_cache_filter(session, response, &mut ctx.inner)
+    }
+
+    fn cache_vary_filter(
+        &self,
+        meta: &CacheMeta,
+        ctx: &mut Self::CTX,
+        request: &RequestHeader,
+    ) -> Option<HashBinary> {
+        self.inner.cache_vary_filter(meta, &mut ctx.inner, request)
+    }
+
+    fn cache_not_modified_filter(
+        &self,
+        session: &Session,
+        response: &ResponseHeader,
+        ctx: &mut Self::CTX,
+    ) -> Result<bool> {
+        self.inner.cache_not_modified_filter(session, response, &mut ctx.inner)
+    }
+
+    fn range_header_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        ctx: &mut Self::CTX,
+    ) -> RangeType {
+        self.inner.range_header_filter(session, response, &mut ctx.inner)
+    }
+
+    async fn upstream_request_filter(
+        &self,
+        session: &mut Session,
+        request: &mut RequestHeader,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.inner.upstream_request_filter(session, request, &mut ctx.inner).await
+    }
+
+    async fn response_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        ctx: &mut Self::CTX,
+    ) -> Result<()> {
+        self.inner.response_filter(session, response, &mut ctx.inner).await
+    }
+
+    async fn custom_forwarding(
+        &self,
+        session: &mut Session,
+        ctx: &mut Self::CTX,
+        to_upstream: Option<Sender<Bytes>>,
+        to_downstream: Sender<Bytes>,
+    ) -> Result<()> {
+        self.inner.custom_forwarding(session, &mut ctx.inner, to_upstream, to_downstream).await
+    }
+
+    async fn downstream_custom_message_proxy_filter(
+        &self,
+        session: &mut Session,
+        message: Bytes,
+        ctx: &mut Self::CTX,
+        final_hop: bool,
+    ) -> Result<Option<Bytes>> {
+        self.inner.downstream_custom_message_proxy_filter(session, message, &mut ctx.inner, final_hop).await
+    }
+
+    async fn upstream_custom_message_proxy_filter(
+        &self,
+        session: &mut Session,
+        message: Bytes,
+        ctx: &mut Self::CTX,
+        final_hop: bool,
+    ) -> Result<Option<Bytes>> {
+        self.inner.upstream_custom_message_proxy_filter(session, message, &mut ctx.inner, final_hop).await
+    }
+
+    fn response_body_filter(
+        &self,
+        session: &mut Session,
+        body: &mut Option<Bytes>,
+        end: bool,
+        ctx: &mut Self::CTX,
+    ) -> Result<Option<Duration>> {
+        self.inner.response_body_filter(session, body, end, &mut ctx.inner)
+    }
+
+    async fn response_trailer_filter(
+        &self,
+        session: &mut Session,
+        trailers: &mut HeaderMap,
+        ctx: &mut Self::CTX,
+    ) -> Result<Option<Bytes>> {
+        self.inner.response_trailer_filter(session, trailers, &mut ctx.inner).await
+    }
+
+    fn persist_connection_context(
+        &self,
+        session: &Session,
+        ctx: &Self::CTX,
+    ) -> Option<Box<dyn Any + Send + Sync>> {
+        self.inner.persist_connection_context(session, &ctx.inner)
+    }
+
+    fn on_connection_reuse(
+        &self,
+        session: &mut Session,
+        ctx: &mut Self::CTX,
+        previous: Box<dyn Any + Send + Sync>,
+    ) {
+        self.inner.on_connection_reuse(session, &mut ctx.inner, previous);
+    }
+
+    fn suppress_error_log(&self, session: &Session, ctx: &Self::CTX, error: &Error) -> bool {
+        self.inner.suppress_error_log(session, &ctx.inner, error)
+    }
+
+    fn suppress_proxy_warn_log(
+        &self,
+        session: &Session,
+        ctx: &Self::CTX,
+        error: &Error,
+        context: ProxyWarnLogContext,
+    ) -> bool {
+        self.inner.suppress_proxy_warn_log(session, &ctx.inner, error, context)
+    }
+
+    fn should_serve_stale(&self, session: &mut Session, ctx: &mut Self::CTX, error: Option<&Error>) -> bool {
+        self.inner.should_serve_stale(session, &mut ctx.inner, error)
+    }
+
+    fn request_summary(&self, session: &Session, ctx: &Self::CTX) -> String {
+        self.inner.request_summary(session, &ctx.inner)
+    }
+
+    fn is_purge(&self, session: &Session, ctx: &Self::CTX) -> bool {
+        self.inner.is_purge(session, &ctx.inner)
+    }
+
+    fn purge_action(&self, session: &Session, ctx: &Self::CTX) -> PurgeAction {
+        self.inner.purge_action(session, &ctx.inner)
+    }
+
+    fn purge_response_filter(
+        &self,
+        session: &Session,
+        ctx: &mut Self::CTX,
+        status: PurgeStatus,
+        response: &mut Cow<'static, ResponseHeader>,
+    ) -> Result<()> {
+        self.inner.purge_response_filter(session, &mut ctx.inner, status, response)
+    }
+}

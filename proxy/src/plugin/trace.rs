@@ -1,0 +1,166 @@
+//! What is known of a request beyond its session.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use pingora::http::ResponseHeader;
+use pingora::protocols::l4::socket::SocketAddr;
+use pingora::{Error, ErrorSource, ErrorType};
+use shmeter::Flight;
+use smallvec::SmallVec;
+
+/// One request's timings, and the names that its proxy gives it.
+///
+/// The request's time starts when this is made. See [`Metered::traced_in`](crate::Metered::traced_in).
+pub struct Trace {
+    pub(crate) began: Instant,
+    pub(crate) ended: Option<Instant>,
+    server_name: Option<Arc<str>>,
+    route: Option<Arc<str>>,
+    upstream: Option<Arc<str>>,
+    pub(super) record: bool,
+    variables: Vec<(String, Vec<u8>)>,
+    pub(crate) tries: SmallVec<[Try; 1]>,
+    /// Of the last try.
+    pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) grpc_status: Option<HeaderValue>,
+    /// The status that the proxy gave up with, whether or not it could be sent.
+    pub(crate) failed_with: Option<u16>,
+    pub(super) flights: SmallVec<[Flight; 2]>,
+}
+
+/// One try at an upstream server.
+pub(crate) struct Try {
+    pub(crate) server: SocketAddr,
+    pub(crate) began: Instant,
+    pub(crate) connected: Option<Instant>,
+    pub(crate) answered: Option<Instant>,
+    ended: Option<Instant>,
+    pub(crate) status: Option<u16>,
+    /// What nginx reports for a try that fails: 502 or 504.
+    pub(crate) failed_with: Option<u16>,
+}
+
+impl Try {
+    pub(crate) fn length(&self, now: Instant) -> Duration {
+        self.ended.unwrap_or(now) - self.began
+    }
+}
+
+impl Default for Trace {
+    fn default() -> Trace {
+        Trace {
+            began: Instant::now(),
+            ended: None,
+            server_name: None,
+            route: None,
+            upstream: None,
+            record: true,
+            variables: Vec::new(),
+            tries: SmallVec::new(),
+            upstream_headers: Vec::new(),
+            grpc_status: None,
+            failed_with: None,
+            flights: SmallVec::new(),
+        }
+    }
+}
+
+/// The first three of these become labels of built-in metrics, so never let a client choose them.
+impl Trace {
+    /// Sets `$server_name`, which is the built-in metrics' `host`.
+    pub fn set_server_name(&mut self, name: impl Into<Arc<str>>) {
+        self.server_name = Some(name.into());
+    }
+
+    /// Sets `$route`.
+    pub fn set_route(&mut self, route: impl Into<Arc<str>>) {
+        self.route = Some(route.into());
+    }
+
+    /// Sets `$upstream_name`.
+    pub fn set_upstream(&mut self, name: impl Into<Arc<str>>) {
+        self.upstream = Some(name.into());
+    }
+
+    /// With `false`, the request writes no metric.
+    pub fn set_record(&mut self, record: bool) {
+        self.record = record;
+    }
+
+    /// Sets a variable that the conf defines as a group of a regular expression.
+    pub fn set_variable(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
+        self.variables.push((name.into(), value.into()));
+    }
+
+    pub(crate) fn server_name(&self) -> &str {
+        self.server_name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn route(&self) -> &str {
+        self.route.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn upstream(&self) -> &str {
+        self.upstream.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&[u8]> {
+        self.variables.iter().rfind(|(own, _)| own == name).map(|(_, value)| &value[..])
+    }
+
+    pub(super) fn begin_try(&mut self, server: SocketAddr) {
+        self.upstream_headers.clear();
+        self.grpc_status = None;
+        let began = Instant::now();
+        self.tries.push(Try {
+            server,
+            began,
+            connected: None,
+            answered: None,
+            ended: None,
+            status: None,
+            failed_with: None,
+        });
+    }
+
+    pub(super) fn note_connected(&mut self) {
+        if let Some(last) = self.tries.last_mut() {
+            last.connected = Some(Instant::now());
+        }
+    }
+
+    pub(super) fn note_answer(&mut self, response: &ResponseHeader, wanted: &[HeaderName]) {
+        let is_interim = response.status.is_informational() && response.status != 101;
+        let Some(last) = self.tries.last_mut().filter(|_| !is_interim) else { return };
+        (last.answered, last.status) = (Some(Instant::now()), Some(response.status.as_u16()));
+        for name in wanted {
+            self.upstream_headers
+                .extend(response.headers.get_all(name).iter().map(|value| (name.clone(), value.clone())));
+        }
+        self.note_grpc_status(&response.headers);
+    }
+
+    pub(super) fn note_grpc_status(&mut self, fields: &HeaderMap) {
+        const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+        if let Some(status) = fields.get(GRPC_STATUS) {
+            self.grpc_status = Some(status.clone());
+        }
+    }
+
+    pub(super) fn end_try(&mut self, error: Option<&Error>) {
+        if let Some(last) = self.tries.last_mut() {
+            last.ended.get_or_insert_with(Instant::now);
+            last.failed_with = error.and_then(gateway_status);
+        }
+    }
+}
+
+/// 504 for an upstream that was too slow, 502 for one that failed, and `None` if it is not at fault.
+pub(crate) fn gateway_status(error: &Error) -> Option<u16> {
+    use ErrorType::{ConnectTimedout, ReadTimedout, TLSHandshakeTimedout, WriteTimedout};
+    let timed_out =
+        matches!(error.etype, ConnectTimedout | TLSHandshakeTimedout | ReadTimedout | WriteTimedout);
+    (error.esource == ErrorSource::Upstream).then_some(if timed_out { 504 } else { 502 })
+}

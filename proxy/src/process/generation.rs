@@ -1,0 +1,107 @@
+//! One conf, and what the master opens for it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use shmeter::shm::Zone;
+use shmeter::{Counter, Gauge, Metrics};
+
+use super::Role;
+use super::child::Kit;
+use crate::reverse::tidy_upstream_series;
+use crate::{Conf, Failure, Plugin, builtin, net};
+
+/// Counts the confs that the master has tried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct GenerationId(pub(super) u64);
+
+pub(super) type Sockets = BTreeMap<SocketAddr, Arc<OwnedFd>>;
+
+pub(super) struct Generation {
+    pub(super) id: GenerationId,
+    pub(super) conf: Conf,
+    pub(super) sockets: Sockets,
+    pub(super) metrics: Metrics,
+    pub(super) restarts: Counter,
+    pub(super) reload_successful: Gauge,
+    build_info: Gauge,
+    shared_zone: Arc<OwnedFd>,
+}
+
+fn addresses(conf: &Conf, role: Role) -> Vec<SocketAddr> {
+    match role {
+        Role::Writer => conf.http.sockets(),
+        Role::Reader => conf.metrics.listen.clone(),
+    }
+}
+
+/// The sockets for `conf`. Those in `open` are taken over, so that no connection is refused.
+pub(super) fn bind(conf: &Conf, open: &Sockets) -> Result<Sockets, Failure> {
+    let all = [Role::Writer, Role::Reader].into_iter().flat_map(|role| addresses(conf, role));
+    all.map(|address| {
+        let fresh = || net::listen(address).map(|socket| Arc::new(socket.into()));
+        let socket = open.get(&address).cloned().map_or_else(fresh, Ok);
+        Ok((address, socket.map_err(|error| format!("cannot listen on {address}: {error}"))?))
+    })
+    .collect()
+}
+
+impl Generation {
+    /// Declares the conf's metrics. Those of another shape in the zone are hidden, but not yet lost.
+    pub(super) fn new(
+        id: GenerationId,
+        conf: Conf,
+        sockets: Sockets,
+        zone: Zone,
+    ) -> Result<Generation, Failure> {
+        let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
+        Plugin::from_conf(&metrics, &conf)?;
+        Ok(Generation {
+            restarts: metrics.counter(builtin::RESTARTS.spec(&metrics))?,
+            reload_successful: metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?,
+            build_info: metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?,
+            shared_zone: Arc::new(metrics.zone().share()?),
+            id,
+            conf,
+            sockets,
+            metrics,
+        })
+    }
+
+    /// Leaves the zone with this conf's metrics and upstream servers, and no others.
+    pub(super) fn establish(&self) {
+        self.build_info.retain(|labels| labels == [crate::VERSION]);
+        self.build_info.set([crate::VERSION], 1.0);
+        [Role::Writer, Role::Reader].into_iter().for_each(|role| self.restarts.inc_by([role.as_str()], 0));
+        let tidied = tidy_upstream_series(&self.conf, &self.metrics)
+            .and_then(|()| self.metrics.retain_declared())
+            // A conf that failed has left its own expiry on the metrics that both have.
+            .and_then(|()| Plugin::from_conf(&self.metrics, &self.conf));
+        if let Err(error) = tidied {
+            log::error!("{error}");
+        }
+    }
+
+    pub(super) fn headcount(&self, role: Role) -> u32 {
+        match role {
+            Role::Writer => self.conf.processes.writers,
+            Role::Reader => self.conf.processes.readers,
+        }
+    }
+
+    /// Closes the master's own copies of the sockets that `role` serves.
+    pub(super) fn close_sockets(&mut self, role: Role) {
+        for address in addresses(&self.conf, role) {
+            self.sockets.remove(&address);
+        }
+    }
+
+    pub(super) fn kit(&self, role: Role) -> Kit {
+        let sockets =
+            addresses(&self.conf, role).into_iter().filter_map(|address| self.sockets.get(&address));
+        let descriptors = [&self.shared_zone].into_iter().chain(sockets).cloned().collect();
+        Kit { descriptors, inputs: self.conf.inputs.clone() }
+    }
+}

@@ -1,0 +1,340 @@
+//! The master: starting, reloading and shutting down.
+//!
+//! ```text
+//!               +-- Handover <-- Reloading
+//!               v                  ^  | on failure
+//! Starting --> Serving ------------+<-+
+//!               |
+//!               +--> Delaying --> Draining(writers) --> Draining(readers) --> exit
+//! ```
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit};
+use sd_notify::NotifyState;
+use shmeter::shm::{OpenOptions, Origin, Zone};
+use tokio::sync::mpsc;
+
+use super::child::Event;
+use super::control::{Order, Role};
+use super::crew::{Crew, Loss, State, TICK, Worker};
+use super::generation::{Generation, GenerationId, Sockets, bind};
+use super::logger::{self, Destination};
+use super::pid_file::{Moment, PidFile};
+use super::signals::{Signal, Signals};
+use crate::conf::process::Paths;
+use crate::{Conf, Failure};
+
+/// How long a worker has to obey what needs no waiting.
+const PROMPT: Duration = Duration::from_secs(2);
+/// How long readers have to leave at a shutdown. With `shutdown_timeout`, it is inside 30 seconds.
+const READER_PATIENCE: Duration = Duration::from_secs(4);
+
+enum Phase {
+    Starting,
+    Serving,
+    /// The new workers are starting, while the old ones serve.
+    Reloading {
+        began: Moment,
+        next: Box<Generation>,
+        log: Destination,
+    },
+    /// The old workers have been told to accept no more.
+    Handover {
+        began: Moment,
+        until: Instant,
+    },
+    /// No longer ready, but still accepting, so that a load balancer has time to notice.
+    Delaying {
+        until: Instant,
+    },
+    Draining(Role),
+}
+
+struct Master {
+    current: Generation,
+    newest: GenerationId,
+    phase: Phase,
+    crew: Crew,
+    pid_file: PidFile,
+    reload_wanted: bool,
+    /// Whether workers of another generation may still add series that `current` does not want.
+    untidy: bool,
+    failure: Option<String>,
+}
+
+/// Runs an instance until it is told to end.
+pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
+    let runtime = super::runtime()?;
+    let mut signals = runtime.block_on(async { Signals::new() })?;
+    let conf = Conf::load(conf)?;
+    logger::install("master");
+    Destination::open(&conf.processes.log)?.adopt();
+    // Each connection takes a descriptor or two, and the usual soft limit is only 1,024.
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let zone = open_zone(&conf.paths)?;
+    let pid_file = PidFile::create(&conf.paths.pid)?;
+    let sockets = bind(&conf, &Sockets::new())?;
+    let current = Generation::new(GenerationId::default(), conf, sockets, zone)?;
+    let (sender, events) = mpsc::unbounded_channel();
+    let mut master = Master {
+        newest: current.id,
+        current,
+        phase: Phase::Starting,
+        crew: Crew::new(sender),
+        pid_file,
+        reload_wanted: false,
+        untidy: false,
+        failure: None,
+    };
+    runtime.block_on(master.supervise(&mut signals, events));
+
+    let Master { current, failure, pid_file, .. } = master;
+    let zone = current.metrics.zone().clone();
+    drop((runtime, current));
+    zone.close()?;
+    drop(pid_file);
+    log::info!("stopped");
+    failure.map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+fn open_zone(paths: &Paths) -> Result<Zone, Failure> {
+    let (zone, origin) = OpenOptions::new(paths.zone_size).instance(true).open(&paths.zone)?;
+    let (path, size) = (paths.zone.display(), paths.zone_size);
+    match origin {
+        Origin::Created => log::info!("created the zone {path}"),
+        Origin::Resized { from, .. } => {
+            log::info!("resized the zone {path} from {from} to {size} bytes, with its values")
+        }
+        Origin::Replaced { damage, set_aside, .. } => {
+            log::error!(
+                "the zone {path} was damaged: {damage}; it is set aside as {}, and a new one started",
+                set_aside.display()
+            );
+        }
+        _ => log::info!("going on with the zone {path}"),
+    }
+    Ok(zone)
+}
+
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::warn!("cannot notify systemd: {error}");
+    }
+}
+
+impl Master {
+    async fn supervise(&mut self, signals: &mut Signals, mut events: mpsc::UnboundedReceiver<Event>) {
+        self.current.reload_successful.set((), 1.0);
+        self.current.establish();
+        if let Err(cause) = self.crew.hire(&self.current) {
+            self.fail_to_start(cause);
+        }
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while self.advance() {
+            tokio::select! {
+                biased;
+                signal = signals.next() => self.on_signal(signal),
+                Some(event) = events.recv() => self.on_event(event),
+                _ = ticks.tick() => self.crew.tick(),
+            }
+        }
+    }
+
+    fn is_ending(&self) -> bool {
+        matches!(self.phase, Phase::Delaying { .. } | Phase::Draining(_))
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Reload => self.reload_wanted = true,
+            Signal::ReopenLog => {
+                logger::reopen(&self.current.conf.processes.log);
+                self.crew.order_all(|| Order::ReopenLog);
+            }
+            Signal::Quit if self.is_ending() => {}
+            Signal::Quit => {
+                self.begin_ending("shutting down once the open requests are done");
+                self.phase =
+                    Phase::Delaying { until: Instant::now() + self.current.conf.processes.shutdown_delay };
+            }
+            Signal::Stop => {
+                self.begin_ending("stopping");
+                self.stop();
+            }
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
+        let patience = Some(self.current.conf.processes.shutdown_timeout).filter(|_| !self.is_ending());
+        let Some(Loss { generation, cause }) = self.crew.hear(event, patience) else { return };
+        match &self.phase {
+            Phase::Starting => self.fail_to_start(cause),
+            Phase::Reloading { next, .. } if next.id == generation => self.abandon_reload(cause),
+            _ => log::error!("{cause}"),
+        }
+    }
+
+    /// Takes whatever step is due. Returns `false` when the last worker has left for good.
+    fn advance(&mut self) -> bool {
+        let now = Instant::now();
+        let any = |crew: &Crew, test: &dyn Fn(&Worker) -> bool| crew.workers.iter().any(test);
+        let is_closing = |worker: &Worker| matches!(worker.state, State::Leaving { accepting: true, .. });
+        loop {
+            match &self.phase {
+                Phase::Starting if self.crew.is_ready(&self.current) => self.begin_serving(),
+                Phase::Serving if self.reload_wanted => self.begin_reload(),
+                Phase::Reloading { next, .. } if self.crew.is_ready(next) => self.hand_over(),
+                &Phase::Handover { began, until } if until <= now || !any(&self.crew, &is_closing) => {
+                    log::info!("reloaded");
+                    self.end_reload(began, Ok(()));
+                }
+                Phase::Delaying { until } if *until <= Instant::now() => {
+                    self.dismiss(Role::Writer, || Order::Drain, self.current.conf.processes.shutdown_timeout);
+                }
+                Phase::Draining(Role::Writer) if !any(&self.crew, &|worker| worker.role == Role::Writer) => {
+                    self.dismiss(Role::Reader, || Order::Drain, READER_PATIENCE);
+                }
+                _ => break,
+            }
+        }
+        // During a reload, a worker of the old conf would declare its metrics over the new ones.
+        if !matches!(self.phase, Phase::Reloading { .. } | Phase::Draining(_)) {
+            self.crew.fill_vacancies(&self.current);
+            if self.untidy && !any(&self.crew, &|worker| worker.generation != self.current.id) {
+                self.untidy = false;
+                self.current.establish();
+            }
+        }
+        if self.is_ending() && std::mem::take(&mut self.reload_wanted) {
+            self.pid_file.announce(Moment::now(), Err("the instance is shutting down".into()));
+        }
+        self.crew.publish_roster(!self.is_ending() && !matches!(self.phase, Phase::Starting));
+        !(matches!(self.phase, Phase::Draining(_)) && self.crew.workers.is_empty())
+    }
+
+    fn begin_serving(&mut self) {
+        let conf = &self.current.conf;
+        let list = |addresses: &[std::net::SocketAddr], path: &str| {
+            addresses
+                .iter()
+                .map(|address| format!("http://{address}{path}"))
+                .collect::<Vec<String>>()
+                .join(" ")
+        };
+        let (proxy, metrics) = (list(&conf.http.sockets(), "/"), list(&conf.metrics.listen, "/metrics"));
+        log::info!("ready: proxying on {proxy} with metrics at {metrics}");
+        notify(&[NotifyState::Ready]);
+        self.phase = Phase::Serving;
+    }
+
+    fn fail_to_start(&mut self, cause: String) {
+        self.failure = Some(cause);
+        self.stop();
+    }
+
+    fn begin_reload(&mut self) {
+        self.reload_wanted = false;
+        let began = Moment::now();
+        notify(
+            &[NotifyState::Reloading]
+                .into_iter()
+                .chain(NotifyState::monotonic_usec_now())
+                .collect::<Vec<_>>(),
+        );
+        match self.prepare_next() {
+            Ok((next, log)) => {
+                let hired = self.crew.hire(&next);
+                self.phase = Phase::Reloading { began, next: Box::new(next), log };
+                hired.unwrap_or_else(|cause| self.abandon_reload(cause));
+            }
+            Err(cause) => {
+                self.current.establish();
+                self.end_reload(began, Err(cause.to_string()));
+            }
+        }
+    }
+
+    fn prepare_next(&mut self) -> Result<(Generation, Destination), Failure> {
+        let conf = Conf::load(&self.current.conf.inputs.path)?;
+        let (old, new) = (&self.current.conf.paths, &conf.paths);
+        let changes = [
+            ("the shm_zone size", old.zone_size != new.zone_size),
+            ("the shm_zone path", old.zone != new.zone),
+            ("the pid file", old.pid != new.pid),
+        ];
+        if let Some((what, _)) = changes.iter().find(|(_, changed)| *changed) {
+            return Err(format!("changing {what} takes a restart").into());
+        }
+        let log = Destination::open(&conf.processes.log)?;
+        let sockets = bind(&conf, &self.current.sockets)?;
+        self.newest.0 += 1;
+        // The room of a removed metric returns only when every older attachment has gone.
+        let zone = self.current.metrics.zone().renew()?;
+        Ok((Generation::new(self.newest, conf, sockets, zone)?, log))
+    }
+
+    fn hand_over(&mut self) {
+        let Phase::Reloading { began, next, log } = std::mem::replace(&mut self.phase, Phase::Serving) else {
+            return;
+        };
+        log.adopt();
+        self.current = *next;
+        self.current.establish();
+        self.drain_other_generations();
+        self.phase = Phase::Handover { began, until: Instant::now() + PROMPT };
+    }
+
+    fn abandon_reload(&mut self, cause: String) {
+        let Phase::Reloading { began, .. } = self.phase else { return };
+        self.current.establish();
+        self.drain_other_generations();
+        self.end_reload(began, Err(cause));
+    }
+
+    fn drain_other_generations(&mut self) {
+        for worker in self.crew.workers.iter_mut().filter(|worker| worker.generation != self.current.id) {
+            worker.dismiss(Order::Drain, self.current.conf.processes.shutdown_timeout);
+        }
+        self.untidy = true;
+    }
+
+    fn end_reload(&mut self, began: Moment, result: Result<(), String>) {
+        if let Err(cause) = &result {
+            log::error!(
+                "the reload failed, and the old conf goes on: {}",
+                cause.lines().next().unwrap_or_default()
+            );
+        }
+        self.phase = Phase::Serving;
+        self.current.reload_successful.set((), f64::from(result.is_ok()));
+        self.pid_file.announce(began, result);
+        notify(&[NotifyState::Ready]);
+    }
+
+    fn begin_ending(&mut self, message: &str) {
+        match self.phase {
+            Phase::Handover { began, .. } => self.end_reload(began, Ok(())),
+            _ => self.abandon_reload("the instance is shutting down".into()),
+        }
+        log::info!("{message}");
+        notify(&[NotifyState::Stopping]);
+    }
+
+    fn stop(&mut self) {
+        self.dismiss(Role::Writer, || Order::Stop, PROMPT);
+        self.dismiss(Role::Reader, || Order::Stop, PROMPT);
+    }
+
+    fn dismiss(&mut self, role: Role, order: fn() -> Order, patience: Duration) {
+        self.current.close_sockets(role);
+        for worker in self.crew.workers.iter_mut().filter(|worker| worker.role == role) {
+            worker.dismiss(order(), patience);
+        }
+        self.phase = Phase::Draining(role);
+    }
+}

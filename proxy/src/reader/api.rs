@@ -1,0 +1,72 @@
+//! The routes under `/api/v1`.
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::{Reader, Reply};
+
+pub(super) fn unavailable() -> Reply {
+    Reply::error(StatusCode::SERVICE_UNAVAILABLE, "the zone cannot be read")
+}
+
+fn bad_request(cause: impl ToString) -> Reply {
+    Reply::error(StatusCode::BAD_REQUEST, cause)
+}
+
+impl Reader {
+    pub(super) async fn status(&self) -> Result<Reply, Reply> {
+        let counted = self.desk.run(|metrics| {
+            let (zone, usage) = (metrics.zone(), metrics.zone().usage());
+            let zone = json!({
+                "path": zone.path().to_string_lossy(),
+                "size_bytes": usage.size,
+                "used_bytes": usage.taken(),
+            });
+            Some((zone, metrics.count_series().ok()?))
+        });
+        let (zone, counts) = counted.await.flatten().ok_or_else(unavailable)?;
+        let metrics: Vec<Value> = (counts.iter())
+            .map(|(metric, series)| json!({ "name": metric.name, "kind": metric.kind.as_str(), "series": series }))
+            .collect();
+        let roster = self.roster.borrow().clone();
+        let status = json!({
+            "version": crate::VERSION,
+            "workers": roster.workers,
+            "draining": roster.draining,
+            "zone": zone,
+            "metrics": metrics,
+            "store": {},
+        });
+        Ok(Reply::json(StatusCode::OK, &status))
+    }
+
+    pub(super) async fn delete(&self, parameters: Vec<(String, String)>) -> Result<Reply, Reply> {
+        if !self.conf.admin {
+            return Err(Reply::error(
+                StatusCode::FORBIDDEN,
+                "deleting needs \"admin on\" in the metrics block",
+            ));
+        }
+        let (mut metric, mut labels) = (None, Vec::new());
+        for (key, value) in parameters {
+            match key.strip_prefix("label.") {
+                Some(label) => labels.push((label.to_owned(), value)),
+                None if key == "metric" && metric.is_none() => metric = Some(value),
+                // Passing over a misspelt label would reset the whole metric.
+                None => {
+                    return Err(bad_request(format!(
+                        "unexpected parameter {key:?}; give one metric and any label.NAME"
+                    )));
+                }
+            }
+        }
+        let metric = metric.ok_or_else(|| bad_request("the parameter \"metric\" is missing"))?;
+        let deleted = self.desk.run(move |metrics| {
+            let labels: Vec<(&str, &str)> =
+                labels.iter().map(|(label, value)| (&**label, &**value)).collect();
+            metrics.delete(&metric, &labels)
+        });
+        let deleted = deleted.await.ok_or_else(unavailable)?.map_err(bad_request)?;
+        Ok(Reply::json(StatusCode::OK, &json!({ "deleted": deleted })))
+    }
+}

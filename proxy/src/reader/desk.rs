@@ -1,0 +1,114 @@
+//! The thread that walks the zone, so that the one that serves HTTP never waits for a walk.
+//!
+//! Scrapes that arrive during one render share the next. The replies that are still being sent
+//! have a budget, past which the oldest are called off, so slow scrapers cannot pile up memory.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak, mpsc};
+
+use bytes::Bytes;
+use shmeter::{Metrics, Scrape, Scraper};
+use tokio::sync::{oneshot, watch};
+
+/// Replies in progress may take this much, or room for a few of the largest if that is more.
+const BUDGET_BYTES: usize = 32 << 20;
+const BUDGET_REPLIES: usize = 4;
+
+pub(super) struct Desk(mpsc::Sender<Job>);
+
+enum Job {
+    Render(Scrape, Asker),
+    Run(Box<dyn FnOnce(&Metrics) + Send>),
+}
+
+type Asker = oneshot::Sender<Arc<Rendered>>;
+
+pub(super) struct Rendered {
+    pub(super) body: Bytes,
+    called_off: watch::Sender<bool>,
+}
+
+impl Rendered {
+    /// Returns when this must no longer be sent.
+    pub(super) async fn called_off(&self) {
+        let _ = self.called_off.subscribe().wait_for(|&called_off| called_off).await;
+    }
+}
+
+impl Desk {
+    pub(super) fn open(metrics: Metrics) -> std::io::Result<Desk> {
+        let (sender, jobs) = mpsc::channel();
+        let clerk = Clerk { scraper: metrics.scraper(), metrics, sending: VecDeque::new() };
+        std::thread::Builder::new().name("scrape".into()).spawn(move || clerk.work(&jobs))?;
+        Ok(Desk(sender))
+    }
+
+    pub(super) async fn render(&self, scrape: Scrape) -> Option<Arc<Rendered>> {
+        let (asker, answer) = oneshot::channel();
+        self.0.send(Job::Render(scrape, asker)).ok()?;
+        answer.await.ok()
+    }
+
+    pub(super) async fn run<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Metrics) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (asker, answer) = oneshot::channel();
+        self.0.send(Job::Run(Box::new(|metrics| drop(asker.send(work(metrics)))))).ok()?;
+        answer.await.ok()
+    }
+}
+
+struct Clerk {
+    metrics: Metrics,
+    scraper: Scraper,
+    /// The oldest first.
+    sending: VecDeque<Weak<Rendered>>,
+}
+
+impl Clerk {
+    fn work(mut self, jobs: &mpsc::Receiver<Job>) {
+        while let Ok(first) = jobs.recv() {
+            let mut renders: Vec<(Scrape, Vec<Asker>)> = Vec::new();
+            for job in [first].into_iter().chain(jobs.try_iter()).collect::<Vec<Job>>() {
+                match job {
+                    Job::Run(work) => work(&self.metrics),
+                    Job::Render(scrape, asker) => {
+                        match renders.iter_mut().find(|(same, _)| *same == scrape) {
+                            Some((_, askers)) => askers.push(asker),
+                            None => renders.push((scrape, vec![asker])),
+                        }
+                    }
+                }
+            }
+            for (scrape, askers) in renders {
+                let mut body = Vec::new();
+                if askers.iter().all(Asker::is_closed) || self.scraper.write(&scrape, &mut body).is_err() {
+                    continue;
+                }
+                body.shrink_to_fit();
+                let rendered =
+                    Arc::new(Rendered { body: body.into(), called_off: watch::Sender::new(false) });
+                self.admit(&rendered);
+                askers.into_iter().for_each(|asker| drop(asker.send(rendered.clone())));
+            }
+        }
+    }
+
+    fn admit(&mut self, rendered: &Arc<Rendered>) {
+        self.sending.push_back(Arc::downgrade(rendered));
+        let live: Vec<Arc<Rendered>> =
+            self.sending.drain(..).filter_map(|sending| sending.upgrade()).collect();
+        let sizes = || live.iter().map(|rendered| rendered.body.len());
+        let (mut total, budget) =
+            (sizes().sum::<usize>(), BUDGET_BYTES.max(BUDGET_REPLIES * sizes().max().unwrap_or(0)));
+        for rendered in &live {
+            if total > budget {
+                total -= rendered.body.len();
+                rendered.called_off.send_replace(true);
+            } else {
+                self.sending.push_back(Arc::downgrade(rendered));
+            }
+        }
+    }
+}

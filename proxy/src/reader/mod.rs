@@ -1,0 +1,199 @@
+//! The reader's HTTP: scrapes, health and the API.
+
+mod api;
+mod desk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header::{
+    ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, VARY,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderName, Method, StatusCode};
+use pingora::apps::{HttpServerApp, ReusedHttpStream};
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::protocols::http::ServerSession;
+use pingora::server::ShutdownWatch;
+use shmeter::{Metrics, Scrape};
+use tokio::sync::watch;
+
+use self::desk::{Desk, Rendered};
+use crate::conf::metrics::MetricsConf;
+use crate::net::target::{self, Target};
+use crate::process::Roster;
+
+/// How long a client may take to read a whole reply.
+const SEND_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) struct Reader {
+    conf: Arc<MetricsConf>,
+    roster: watch::Receiver<Roster>,
+    desk: Desk,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Metrics,
+    Healthy,
+    Ready,
+    Status,
+    Series,
+}
+
+struct Reply {
+    status: StatusCode,
+    headers: Vec<(HeaderName, &'static str)>,
+    body: Bytes,
+    /// The scrape that `body` is, which the desk may call off.
+    rendered: Option<Arc<Rendered>>,
+}
+
+impl Reply {
+    fn new(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+        let headers = vec![
+            (CONTENT_TYPE, content_type),
+            (CACHE_CONTROL, "no-store"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        Reply { status, headers, body: body.into(), rendered: None }
+    }
+
+    fn text(status: StatusCode, text: &'static str) -> Reply {
+        Reply::new(status, "text/plain; charset=utf-8", text)
+    }
+
+    fn json(status: StatusCode, body: &serde_json::Value) -> Reply {
+        Reply::new(status, "application/json", format!("{body}\n"))
+    }
+
+    fn error(status: StatusCode, cause: impl ToString) -> Reply {
+        Reply::json(status, &serde_json::json!({ "error": cause.to_string() }))
+    }
+
+    fn with(mut self, name: HeaderName, value: &'static str) -> Reply {
+        self.headers.push((name, value));
+        self
+    }
+}
+
+impl Reader {
+    pub(crate) fn new(
+        conf: Arc<MetricsConf>,
+        metrics: Metrics,
+        roster: watch::Receiver<Roster>,
+    ) -> std::io::Result<Reader> {
+        Ok(Reader { conf, roster, desk: Desk::open(metrics)? })
+    }
+
+    async fn answer(&self, session: &ServerSession) -> Result<Reply, Reply> {
+        let request = session.req_header();
+        let Target { path, query, .. } = Target::of(request);
+        let route = match path {
+            b"/metrics" => Some(Route::Metrics),
+            b"/-/healthy" => Some(Route::Healthy),
+            b"/-/ready" => Some(Route::Ready),
+            b"/api/v1/status" => Some(Route::Status),
+            b"/api/v1/series" => Some(Route::Series),
+            _ => None,
+        };
+        if !matches!(route, Some(Route::Healthy | Route::Ready))
+            && !self.conf.access.admits(target::client(session))
+        {
+            return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
+        }
+        let route = route
+            .ok_or_else(|| Reply::error(StatusCode::NOT_FOUND, "there is no such route; try /metrics"))?;
+        let methods = if route == Route::Series { "DELETE" } else { "GET, HEAD" };
+        if !methods.split(", ").any(|method| request.method == method) {
+            let cause = format!("this route takes {methods}");
+            return Err(Reply::error(StatusCode::METHOD_NOT_ALLOWED, cause).with(ALLOW, methods));
+        }
+        let parameters = form_urlencoded::parse(query.unwrap_or_default()).into_owned().collect();
+        match route {
+            Route::Metrics => self.scrape(request, parameters).await,
+            Route::Healthy => Ok(Reply::text(StatusCode::OK, "healthy\n")),
+            Route::Ready if self.roster.borrow().ready => Ok(Reply::text(StatusCode::OK, "ready\n")),
+            Route::Ready => Err(Reply::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")),
+            Route::Status => self.status().await,
+            Route::Series => self.delete(parameters).await,
+        }
+    }
+
+    async fn scrape(
+        &self,
+        request: &RequestHeader,
+        parameters: Vec<(String, String)>,
+    ) -> Result<Reply, Reply> {
+        let names = parameters.into_iter().filter(|(key, _)| key == "name[]").map(|(_, name)| name);
+        let gzip = accepts_gzip(request);
+        let scrape = Scrape::default().only(names).gzip(gzip);
+        let content_type = scrape.content_type();
+        let rendered = self.desk.render(scrape).await.ok_or_else(api::unavailable)?;
+        let reply =
+            Reply::new(StatusCode::OK, content_type, rendered.body.clone()).with(VARY, "Accept-Encoding");
+        let reply = if gzip { reply.with(CONTENT_ENCODING, "gzip") } else { reply };
+        Ok(Reply { rendered: Some(rendered), ..reply })
+    }
+}
+
+#[async_trait]
+impl HttpServerApp for Reader {
+    async fn process_new_http(
+        self: &Arc<Self>,
+        mut session: ServerSession,
+        draining: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        if !session.read_request().await.unwrap_or(false) {
+            let _ = session.respond_error(400).await;
+            return None;
+        }
+        let (Ok(reply) | Err(reply)) = self.answer(&session).await;
+        // No route reads a body, and waiting for one to end would let a client stall a drain.
+        if *draining.borrow() || !session.is_body_empty() {
+            session.set_keepalive(None);
+        }
+        let called_off = async {
+            match &reply.rendered {
+                Some(rendered) => rendered.called_off().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            sent = tokio::time::timeout(SEND_TIMEOUT, send(session, &reply)) => sent.ok()?.ok()?,
+            () = called_off => None,
+        }
+    }
+}
+
+async fn send(mut session: ServerSession, reply: &Reply) -> pingora::Result<Option<ReusedHttpStream>> {
+    let mut head = Box::new(ResponseHeader::build(reply.status, None)?);
+    for (name, value) in &reply.headers {
+        head.insert_header(name, *value)?;
+    }
+    head.insert_header(CONTENT_LENGTH, reply.body.len())?;
+    session.write_response_header(head).await?;
+    if session.req_header().method != Method::HEAD {
+        session.write_response_body(reply.body.clone(), true).await?;
+    }
+    Ok(session.finish().await?.map(|reusable| ReusedHttpStream::new(reusable.into_parts().0, None)))
+}
+
+fn accepts_gzip(request: &RequestHeader) -> bool {
+    let lines = request.headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|line| line.to_str().ok());
+    let offers: Vec<String> = lines.flat_map(|line| line.split(',')).map(str::to_ascii_lowercase).collect();
+    let wants = |coding: &str| {
+        let mut parts = offers
+            .iter()
+            .map(|offer| offer.split(';').map(str::trim))
+            .find(|parts| parts.clone().next() == Some(coding))?;
+        Some(
+            parts
+                .find_map(|part| part.strip_prefix("q="))
+                .is_none_or(|weight| weight.parse().is_ok_and(|q: f32| q > 0.0)),
+        )
+    };
+    wants("gzip").or_else(|| wants("*")).unwrap_or(false)
+}

@@ -1,0 +1,128 @@
+//! What changes in a head on its way through.
+
+use bytes::Bytes;
+use http::header::{HOST, LOCATION};
+use http::{HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use pingora::Result;
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::protocols::http::ServerSession;
+
+use crate::Trace;
+use crate::conf::location::{Action, Header, Location};
+use crate::net::target::{self, Target};
+use crate::vars::{Scope, Text};
+
+/// What is escaped when a decoded path goes back into a URI.
+pub(super) const IN_PATH: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
+
+/// `text` as a header's value. A decoded path can hold a line break, which goes back to its escape.
+pub(super) fn value(text: &[u8]) -> HeaderValue {
+    HeaderValue::from_bytes(text).unwrap_or_else(|_| {
+        HeaderValue::try_from(percent_encode(text, CONTROLS).to_string())
+            .unwrap_or(HeaderValue::from_static(""))
+    })
+}
+
+/// The headers whose values are not empty.
+fn render<'a>(headers: impl Iterator<Item = &'a Header>, scope: &Scope<'_>) -> Vec<(Bytes, HeaderValue)> {
+    let rendered = headers.map(|header| (header, header.value.render(scope)));
+    rendered
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(header, text)| (header.spelling.clone(), value(&text)))
+        .collect()
+}
+
+pub(super) fn prepare_request(
+    request: &mut RequestHeader,
+    location: &Location,
+    scope: &Scope<'_>,
+) -> Result<()> {
+    let original = scope.session.req_header();
+    let Target { whole, path, query } = Target::of(original);
+    if let Action::Proxy(_, Some(uri)) = &location.action {
+        let path = target::normalize(path).unwrap_or_default();
+        let mut rewritten = Text::from_slice(uri.as_bytes());
+        let rest = path.get(location.pattern.len()..).unwrap_or_default();
+        percent_encode(rest, IN_PATH).for_each(|piece| rewritten.extend_from_slice(piece.as_bytes()));
+        append_query(&mut rewritten, query);
+        request.set_raw_path(&rewritten)?;
+    } else if whole.len() != original.raw_path().len() {
+        request.set_raw_path(&[if whole.starts_with(b"/") { &b""[..] } else { b"/" }, whole].concat())?;
+    }
+
+    // Many servers would take `X_User` for the `X-User` that a proxy in front vouches for.
+    let doubtful: Vec<&HeaderName> =
+        original.headers.keys().filter(|name| name.as_str().contains('_')).collect();
+    request.insert_header(HOST, value(scope.trace.upstream().as_bytes()))?;
+    let set = &location.settings.set_headers;
+    for name in doubtful.into_iter().chain(set.iter().map(|header| &header.name)) {
+        request.remove_header(name);
+    }
+    render(set.iter(), scope)
+        .into_iter()
+        .try_for_each(|(name, value)| request.append_header(name, value).map(drop))
+}
+
+pub(super) fn append_query(uri: &mut Text, query: Option<&[u8]>) {
+    if let Some(query) = query.filter(|query| !query.is_empty()) {
+        uri.push(b'?');
+        uri.extend_from_slice(query);
+    }
+}
+
+pub(super) fn prepare_response(
+    response: &mut ResponseHeader,
+    location: &Location,
+    session: &ServerSession,
+    trace: &Trace,
+) -> Result<()> {
+    for name in location.settings.hide_headers.iter() {
+        response.remove_header(name);
+    }
+    if let Some(target) =
+        response.headers.get(LOCATION).and_then(|target| own_redirect(target, location, trace))
+    {
+        response.insert_header(LOCATION, target)?;
+    }
+    add(response, location, session, trace)
+}
+
+/// A redirect to the upstream by its own name, which clients cannot reach, as one to this location.
+fn own_redirect(target: &HeaderValue, location: &Location, trace: &Trace) -> Option<HeaderValue> {
+    let (theirs, ours) = match &location.action {
+        Action::Proxy(_, Some(uri)) => (&**uri, &*location.pattern),
+        _ => ("/", "/"),
+    };
+    let strip = |text, start: &str| <[u8]>::strip_prefix(text, start.as_bytes());
+    let rest = ["http://", trace.upstream(), theirs].into_iter().try_fold(target.as_bytes(), strip)?;
+    let path = [ours.as_bytes(), rest].concat();
+    // A browser would read what follows two slashes as another host.
+    (!matches!(path[..], [b'/', b'/' | b'\\', ..])).then(|| value(&path))
+}
+
+/// Applies `add_header`.
+pub(super) fn add(
+    response: &mut ResponseHeader,
+    location: &Location,
+    session: &ServerSession,
+    trace: &Trace,
+) -> Result<()> {
+    let is_success = matches!(response.status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308);
+    let wanted = location.settings.add_headers.iter().filter(|header| is_success || header.always);
+    let added = render(wanted, &Scope::new(session, trace).sending(response));
+    added.into_iter().try_for_each(|(name, value)| response.append_header(name, value).map(drop))
+}

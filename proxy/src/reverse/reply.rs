@@ -1,0 +1,114 @@
+//! Responses that the proxy makes itself.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, LOCATION};
+use http::{Method, StatusCode};
+use percent_encoding::percent_encode;
+use pingora::Result;
+use pingora::http::ResponseHeader;
+use pingora::proxy::Session;
+
+use super::{Ctx, check_body_size, headers, status_error};
+use crate::net::target::Target;
+use crate::vars::{Scope, Template, Text};
+
+/// How long a client may leave a response unread.
+pub(super) const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// nginx's status for closing the connection without a word.
+const HANG_UP: u16 = 444;
+
+/// Carries out `return`.
+pub(super) async fn as_written(
+    session: &mut Session,
+    ctx: &Ctx,
+    status: StatusCode,
+    text: Option<&Template>,
+) -> Result<()> {
+    let text = text.map(|text| text.render(&Scope::new(session, &ctx.trace)));
+    match (status.as_u16(), text) {
+        (HANG_UP, None) => Err(status_error(HANG_UP)),
+        (301..=303 | 307 | 308, Some(target)) => {
+            answer(session, ctx, status, Some(&target), Bytes::new()).await
+        }
+        (_, Some(body)) => answer(session, ctx, status, None, Bytes::copy_from_slice(&body)).await,
+        (_, None) => answer(session, ctx, status, None, explanation(status)).await,
+    }
+}
+
+/// Redirects to the location's `pattern`, which is the request's path and a slash.
+pub(super) async fn add_slash(session: &mut Session, ctx: &Ctx, pattern: &str) -> Result<()> {
+    let mut target: Text =
+        percent_encode(pattern.as_bytes(), headers::IN_PATH).flat_map(str::bytes).collect();
+    headers::append_query(&mut target, Target::of(session.req_header()).query);
+    answer(session, ctx, StatusCode::MOVED_PERMANENTLY, Some(&target), Bytes::new()).await
+}
+
+pub(super) async fn status(session: &mut Session, ctx: &Ctx, status: StatusCode) -> Result<()> {
+    answer(session, ctx, status, None, explanation(status)).await
+}
+
+/// Tells the client of a failure if it still can. The connection closes after it.
+pub(super) async fn failure(session: &mut Session, ctx: &Ctx, status: u16) {
+    session.set_keepalive(None);
+    let is_unanswered =
+        session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101);
+    if let Ok(status) = StatusCode::from_u16(status)
+        && status != HANG_UP
+        && is_unanswered
+    {
+        let _ = send(session, ctx, status, None, explanation(status)).await;
+    }
+}
+
+fn explanation(status: StatusCode) -> Bytes {
+    if status.as_u16() < 400 { Bytes::new() } else { format!("{status}\n").into() }
+}
+
+/// Reads the request's body, so that it is counted and the connection can go on, and then replies.
+async fn answer(
+    session: &mut Session,
+    ctx: &Ctx,
+    status: StatusCode,
+    target: Option<&[u8]>,
+    body: Bytes,
+) -> Result<()> {
+    if session.req_header().headers.contains_key(EXPECT) {
+        session.set_keepalive(None);
+    } else {
+        while !session.is_body_done()
+            && session.read_request_body().await.map_err(|error| error.into_down())?.is_some()
+        {
+            check_body_size(session.body_bytes_read() as u64, &ctx.location()?.settings)?;
+        }
+    }
+    send(session, ctx, status, target, body).await.map_err(|error| error.into_down())
+}
+
+async fn send(
+    session: &mut Session,
+    ctx: &Ctx,
+    status: StatusCode,
+    target: Option<&[u8]>,
+    body: Bytes,
+) -> Result<()> {
+    let mut response = Box::new(ResponseHeader::build(status, None)?);
+    let may_have_body = !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    if may_have_body {
+        response.insert_header(CONTENT_LENGTH, body.len())?;
+    }
+    if let Some(target) = target {
+        response.insert_header(LOCATION, headers::value(target))?;
+    }
+    if let Some(location) = ctx.location {
+        headers::add(&mut response, location, session, &ctx.trace)?;
+    }
+    if may_have_body && !response.headers.contains_key(CONTENT_TYPE) {
+        response.insert_header(CONTENT_TYPE, "text/plain")?;
+    }
+    let body = Some(body).filter(|_| may_have_body && session.req_header().method != Method::HEAD);
+    session.write_response_header(response, false).await?;
+    session.write_response_body(body, true).await?;
+    session.finish_body().await
+}

@@ -1,0 +1,129 @@
+//! Variables: naming them in the conf, and reading them from a request.
+
+mod condition;
+mod map;
+mod matcher;
+mod names;
+mod scope;
+mod template;
+
+use std::sync::Arc;
+
+use http::HeaderName;
+
+pub(crate) use self::condition::Condition;
+use self::map::Map;
+pub(crate) use self::matcher::Matcher;
+pub(crate) use self::names::Names;
+pub(crate) use self::scope::{Scope, seconds};
+pub(crate) use self::template::Template;
+
+/// A buffer for text that is usually short.
+pub(crate) type Text = smallvec::SmallVec<[u8; 256]>;
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    /// Its head has been read and its location chosen.
+    #[default]
+    Start,
+    /// Its response's head is about to be sent.
+    Response,
+    End,
+}
+
+#[derive(Clone)]
+enum Var {
+    Textual(Textual),
+    Numeric(Numeric),
+    Http(HeaderName),
+    SentHttp(HeaderName),
+    UpstreamHttp(HeaderName),
+    Arg(Box<str>),
+    Cookie(Box<str>),
+    Map(Arc<Map>),
+    /// A group of the regular expression that chose this value of a map.
+    MapGroup(usize),
+    /// A group of the regular expression of a location or a server name.
+    Capture(Box<str>),
+}
+
+/// Variables that are text.
+#[derive(Clone, Copy)]
+enum Textual {
+    Args,
+    ForwardedFor,
+    GrpcStatus,
+    Host,
+    IsArgs,
+    Method,
+    Protocol,
+    RemoteAddr,
+    RequestUri,
+    Route,
+    Scheme,
+    ServerName,
+    StatusClass,
+    TraceId,
+    UpstreamAddr,
+    UpstreamName,
+    Uri,
+}
+
+/// Variables that a metric can take as its value without going through text.
+#[derive(Clone, Copy)]
+enum Numeric {
+    BodyBytesReceived,
+    BodyBytesSent,
+    BytesSent,
+    Pid,
+    ProxyTime,
+    RequestLength,
+    RequestTime,
+    ServerPort,
+    Status,
+    UpstreamConnectTime,
+    UpstreamHeaderTime,
+    UpstreamResponseTime,
+    UpstreamStatus,
+    UpstreamTries,
+}
+
+/// The variables with fixed names, and when each is first known.
+const FIXED: [(&str, Var, Phase); 32] = {
+    use Phase::*;
+    [
+        ("args", Var::Textual(Textual::Args), Start),
+        ("body_bytes_received", Var::Numeric(Numeric::BodyBytesReceived), End),
+        ("body_bytes_sent", Var::Numeric(Numeric::BodyBytesSent), End),
+        ("bytes_sent", Var::Numeric(Numeric::BytesSent), End),
+        ("grpc_status", Var::Textual(Textual::GrpcStatus), End),
+        ("host", Var::Textual(Textual::Host), Start),
+        ("is_args", Var::Textual(Textual::IsArgs), Start),
+        ("pid", Var::Numeric(Numeric::Pid), Start),
+        ("proxy_add_x_forwarded_for", Var::Textual(Textual::ForwardedFor), Start),
+        ("proxy_host", Var::Textual(Textual::UpstreamName), Start),
+        ("proxy_time", Var::Numeric(Numeric::ProxyTime), Response),
+        ("remote_addr", Var::Textual(Textual::RemoteAddr), Start),
+        ("request_length", Var::Numeric(Numeric::RequestLength), End),
+        ("request_method", Var::Textual(Textual::Method), Start),
+        ("request_time", Var::Numeric(Numeric::RequestTime), Response),
+        ("request_uri", Var::Textual(Textual::RequestUri), Start),
+        ("route", Var::Textual(Textual::Route), Start),
+        ("scheme", Var::Textual(Textual::Scheme), Start),
+        ("server_name", Var::Textual(Textual::ServerName), Start),
+        ("server_port", Var::Numeric(Numeric::ServerPort), Start),
+        ("server_protocol", Var::Textual(Textual::Protocol), Start),
+        ("status", Var::Numeric(Numeric::Status), Response),
+        ("status_class", Var::Textual(Textual::StatusClass), Response),
+        ("trace_id", Var::Textual(Textual::TraceId), Start),
+        ("upstream_addr", Var::Textual(Textual::UpstreamAddr), Response),
+        ("upstream_connect_time", Var::Numeric(Numeric::UpstreamConnectTime), Response),
+        ("upstream_header_time", Var::Numeric(Numeric::UpstreamHeaderTime), Response),
+        ("upstream_name", Var::Textual(Textual::UpstreamName), Start),
+        ("upstream_response_time", Var::Numeric(Numeric::UpstreamResponseTime), Response),
+        ("upstream_status", Var::Numeric(Numeric::UpstreamStatus), Response),
+        ("upstream_tries", Var::Numeric(Numeric::UpstreamTries), Response),
+        ("uri", Var::Textual(Textual::Uri), Start),
+    ]
+};
