@@ -123,6 +123,11 @@ impl Catalogue {
             old.len() == tables.len() && old.iter().zip(&tables).all(alike)
         };
         if self.source.as_deref().is_some_and(same) {
+            // Only a table as it was last declared can be retired.
+            for hidden in &mut self.hidden {
+                hidden.table =
+                    tables.iter().find(|table| table.id == hidden.table.id).unwrap_or(&hidden.table).clone();
+            }
             return Ok(false);
         }
         *self = Catalogue::of(tables);

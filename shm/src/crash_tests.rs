@@ -19,6 +19,8 @@ use crate::{Create, Dict, Reclaimer, Table, TableOptions, Zone, verify};
 const SIZE: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
+const BRIEF: Option<Duration> = Some(Duration::from_nanos(1));
+
 static PLAN: OnceLock<(usize, Signal)> = OnceLock::new();
 static PAUSES: AtomicUsize = AtomicUsize::new(0);
 
@@ -48,14 +50,18 @@ struct Tables {
     counts: Dict,
     brief: Dict,
     held: Table,
+    tracked: Table,
 }
 
 impl Tables {
     fn open(zone: &Zone) -> Tables {
         Tables {
             counts: Dict::open(zone, "counts", Some(Duration::from_secs(3600))).unwrap(),
-            brief: Dict::open(zone, "brief", Some(Duration::from_nanos(1))).unwrap(),
+            brief: Dict::open(zone, "brief", BRIEF).unwrap(),
             held: zone.table("held", 0, TableOptions::default()).unwrap(),
+            tracked: zone
+                .table("tracked", 1, TableOptions::default().expire(BRIEF).track_changes(true))
+                .unwrap(),
         }
     }
 }
@@ -65,12 +71,16 @@ fn pass(reclaimer: &mut Reclaimer) {
     assert!(reclaimer.pass(PATIENCE, |_| ()));
 }
 
+fn add_one(table: &Table) -> u64 {
+    table.upsert(&["key"], Create::default(), |value, _| value[0].fetch_add(1, Relaxed) + 1).unwrap()
+}
+
 fn play_victim(signal: Signal) -> bool {
     let (Some(path), Ok(nth)) = (std::env::var_os("VICTIM_ZONE"), std::env::var("VICTIM_PAUSE")) else {
         return false;
     };
     let zone = Zone::open(path, SIZE).unwrap();
-    let Tables { counts, brief, held } = Tables::open(&zone);
+    let Tables { counts, brief, held, tracked } = Tables::open(&zone);
     let count = |counts: &Dict, key: &[u8]| {
         counts.incr(key, 1).unwrap();
         say("counted");
@@ -88,9 +98,13 @@ fn play_victim(signal: Signal) -> bool {
     brief.delete("deleted");
     let _hold = held.hold(&["open"], Create::default()).unwrap();
 
+    add_one(&tracked);
+
     drop(zone.renew().unwrap());
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
     pass(&mut reclaimer);
+    reclaimer.take_changed(|_| true);
+    add_one(&tracked);
     count(&counts, b"shared");
     pass(&mut reclaimer);
     say("finished");
@@ -125,7 +139,13 @@ fn total(counts: &Dict) -> i64 {
 /// Reclaims what is left, and checks that the zone is whole and holds nothing but the counts.
 fn assert_clean(zone: Zone, tables: Tables, point: &str) {
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    let (written, mut offered) = (add_one(&tables.tracked), Vec::new());
     (0..3).for_each(|_| pass(&mut reclaimer));
+    reclaimer.take_changed(|entry| {
+        offered.push(entry.value()[0].load(Relaxed));
+        true
+    });
+    assert_eq!(offered, [written], "a change went untold after {point}");
     let holds = zone.view().holds().unwrap();
     tables.held.for_each(|entry| assert_eq!(holds.on(entry), 0, "a hold outlived {point}"));
     assert_eq!(tables.brief.entries(), [], "after {point}");

@@ -26,7 +26,10 @@
 //! - A process that is stopped in the middle of a write delays reclaim until it goes on or dies.
 //! - Nothing is synced to disk, so a power cut can damage a zone. The next open sets it aside.
 //! - Whoever truncates a zone in use ends its users with `SIGBUS`.
-//! - A forked child may use its parent's [`Zone`], but do not fork from inside a callback.
+//! - A process that is stopped while it checks a zone, on opening it, holds up others who open it.
+//! - A forked child may use its parent's [`Zone`] if no thread was using it at the fork, and waits
+//!   if no slot is free. Until the child first uses it, or runs another program, the parent counts
+//!   as alive. Fork before making a [`Reclaimer`], whose lock the child would keep.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("shmeter-shm needs 64-bit Linux");

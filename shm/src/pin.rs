@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::file::locks::{self, Prober};
 use crate::raw::Memory;
-use crate::raw::epoch::{OwnerId, Slot};
+use crate::raw::epoch::{Epoch, OwnerId, Slot};
 use crate::sync::{AtomicU64, Ordering::*};
 use crate::zone::Attachment;
 use crate::{Error, Zone};
@@ -62,9 +62,10 @@ struct Owner {
     /// Open for as long as the owner counts as alive.
     _lock: File,
     generation: Generation,
-    /// The slot of the threads that have none of their own, and how many of them are pinned.
+    /// The slot of the threads that have none of their own.
     spare: usize,
-    spare_pins: usize,
+    /// How many of them are pinned in each epoch, the oldest first.
+    spare_pins: Vec<(Epoch, usize)>,
 }
 
 impl Threads {
@@ -75,7 +76,8 @@ impl Threads {
         locks::mark_birth(file, id).map_err(Error::io(path))?;
         let spare = claim(memory, file, id)
             .ok_or_else(|| Error::NoSlot { path: path.into(), slots: memory.slots.len() })?;
-        let owner = Owner { id, _lock: lock, generation: Generation::current(), spare, spare_pins: 0 };
+        let owner =
+            Owner { id, _lock: lock, generation: Generation::current(), spare, spare_pins: Vec::new() };
         Ok(Threads { serial: SERIALS.fetch_add(1, Relaxed), owner_id: id.0.into(), owner: Mutex::new(owner) })
     }
 
@@ -115,26 +117,37 @@ impl Attachment {
                     None => std::thread::sleep(Duration::from_millis(10)),
                 }
             };
-            (owner.generation, owner.spare_pins) = (Generation::current(), 0);
+            (owner.generation, owner.spare_pins) = (Generation::current(), Vec::new());
         }
         owner
     }
 
     #[cold]
-    fn pin_spare(&self) {
-        let mut owner = self.owner();
-        owner.spare_pins += 1;
-        if owner.spare_pins == 1 {
-            self.mapping.memory().slots[owner.spare].pin(self.mapping.memory());
+    fn pin_spare(&self) -> Epoch {
+        let (mut owner, memory) = (self.owner(), self.mapping.memory());
+        if owner.spare_pins.is_empty() {
+            memory.slots[owner.spare].pin(memory);
         }
+        let epoch = memory.epoch();
+        match owner.spare_pins.last_mut() {
+            Some((newest, pins)) if *newest == epoch => *pins += 1,
+            _ => owner.spare_pins.push((epoch, 1)),
+        }
+        epoch
     }
 
+    /// The slot follows the oldest pin, or threads that kept overlapping would stop reclaim for good.
     #[cold]
-    fn unpin_spare(&self) {
+    fn unpin_spare(&self, epoch: Epoch) {
         let mut owner = self.owner();
-        owner.spare_pins = owner.spare_pins.saturating_sub(1);
-        if owner.spare_pins == 0 {
-            self.mapping.memory().slots[owner.spare].unpin();
+        owner.spare_pins.retain_mut(|(own, pins)| {
+            *pins -= usize::from(*own == epoch);
+            *pins > 0
+        });
+        let slot = &self.mapping.memory().slots[owner.spare];
+        match owner.spare_pins.first() {
+            Some(&(oldest, _)) => slot.catch_up(oldest),
+            None => slot.unpin(),
         }
     }
 }
@@ -169,7 +182,7 @@ impl Drop for Lease {
 pub(crate) enum Pin<'a> {
     Own(&'a Slot),
     Nested,
-    Spare(&'a Attachment),
+    Spare(&'a Attachment, Epoch),
 }
 
 impl Drop for Pin<'_> {
@@ -178,7 +191,7 @@ impl Drop for Pin<'_> {
         match *self {
             Pin::Own(slot) => slot.unpin(),
             Pin::Nested => {}
-            Pin::Spare(attachment) => attachment.unpin_spare(),
+            Pin::Spare(attachment, epoch) => attachment.unpin_spare(epoch),
         }
     }
 }
@@ -195,10 +208,7 @@ impl Zone {
                 slot.pin(memory);
                 Pin::Own(slot)
             }
-            None => {
-                self.0.pin_spare();
-                Pin::Spare(&self.0)
-            }
+            None => Pin::Spare(&self.0, self.0.pin_spare()),
         }
     }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use crate::file::locks::{self, Prober};
+use crate::pin::Generation;
 use crate::raw::epoch::{Liveness, OwnerId};
 use crate::raw::record::Millis;
 use crate::raw::sweep::Sweeper;
@@ -26,6 +27,8 @@ pub struct Reclaimer {
     /// When this reclaimer began, and what the zone's clock read then.
     began: (Instant, u64),
     waiting_since: Option<Instant>,
+    /// The copy that a forked child has does nothing, or both would free the same space.
+    generation: Generation,
 }
 
 impl Zone {
@@ -37,7 +40,14 @@ impl Zone {
         }
         let sweeper = Sweeper::new(self.memory(), self.batch(|| self.0.threads.owner_id()));
         let began = (Instant::now(), self.memory().control.clock.load(Relaxed));
-        Ok(Some(Reclaimer { zone: self.clone(), file, sweeper, began, waiting_since: None }))
+        Ok(Some(Reclaimer {
+            zone: self.clone(),
+            file,
+            sweeper,
+            began,
+            waiting_since: None,
+            generation: Generation::current(),
+        }))
     }
 }
 
@@ -45,6 +55,9 @@ impl Reclaimer {
     /// Works on the current pass for about `budget`. `removed` is given each expired or deleted
     /// entry once, after the last write to it and before its space is reused.
     pub fn slice(&mut self, budget: Duration, mut removed: impl FnMut(Entry<'_>)) -> Progress {
+        if self.generation != Generation::current() {
+            return Progress::Done;
+        }
         let memory = self.zone.memory();
         let start = Instant::now();
         let mut now = start;
@@ -84,9 +97,11 @@ impl Reclaimer {
     ///
     /// Dropping a reclaimer loses no space either, but `removed` would not see those entries.
     pub fn finish(mut self, patience: Duration, removed: impl FnMut(Entry<'_>)) {
-        self.sweeper.wind_up(self.zone.memory());
-        self.waiting_since = None;
-        self.pass(patience, removed);
+        if self.generation == Generation::current() {
+            self.sweeper.wind_up(self.zone.memory());
+            self.waiting_since = None;
+            self.pass(patience, removed);
+        }
     }
 
     /// The process ids of threads that have kept this pass waiting for over a second.
@@ -100,10 +115,16 @@ impl Reclaimer {
             .collect()
     }
 
-    /// Visits the entries of tracked tables that were created, or were written for the first time
-    /// since a pass, and forgets them. A write may still be under way until the next pass is done.
-    pub fn take_changed(&mut self, mut changed: impl FnMut(Entry<'_>)) {
-        self.zone.memory().take_changed(|record| changed(Entry(record)));
+    /// Offers the entries of tracked tables that have changed, deleted ones included.
+    ///
+    /// An entry is offered until `take` returns `true` for it between two passes with no write to
+    /// come, and until then it neither expires nor is freed. So the value that was taken last is
+    /// always an entry's final one, whichever process is killed. One may be offered twice unchanged.
+    pub fn take_changed(&mut self, mut take: impl FnMut(Entry<'_>) -> bool) {
+        let is_final = self.sweeper.is_between_passes();
+        if self.generation == Generation::current() {
+            self.zone.memory().take_changed(|record| take(Entry(record)) && is_final);
+        }
     }
 
     /// Whether all who attached before the last declarer of `table` have gone.

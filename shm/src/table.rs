@@ -29,6 +29,7 @@ impl TableOptions {
     }
 
     /// Notes which records change, for [`Reclaimer::take_changed`](crate::Reclaimer::take_changed).
+    /// A record then stays until its changes have been taken.
     #[must_use]
     pub fn track_changes(mut self, tracked: bool) -> Self {
         self.tracked = tracked;
@@ -58,7 +59,10 @@ impl<'a> Create<'a> {
         self
     }
 
-    /// Refuses if the table has this many records. Deleted ones count until they are reclaimed.
+    /// Refuses if the table has this many records, so that it never has more.
+    ///
+    /// Deleted records count until they are reclaimed, and so does each that is being created. Near
+    /// the limit, a creator can therefore be refused because of a rival, even one with its own key.
     #[must_use]
     pub fn limit(mut self, records: u32) -> Self {
         self.limit = records;

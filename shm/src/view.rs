@@ -66,7 +66,7 @@ pub struct TableInfo {
     pub records: u32,
     /// Whether it has been retired, and waits to be reclaimed.
     pub retired: bool,
-    declared: u64,
+    pub(crate) declared: u64,
     pub(crate) declarer: OwnerId,
 }
 

@@ -13,6 +13,7 @@ use crate::file::mapping::Mapping;
 use crate::file::{locks, verify};
 use crate::pin::Threads;
 use crate::raw::Memory;
+use crate::raw::catalogue::Descriptor;
 use crate::raw::heap::granules;
 use crate::raw::key::{Key, Parts};
 use crate::raw::record::HEADER_WORDS;
@@ -125,13 +126,15 @@ impl Zone {
         writes()
     }
 
-    /// Removes a table. It leaves every [`View`](crate::View) at once, and the reclaimer frees its
-    /// records. Those who still have it open may go on writing, to no effect.
+    /// Removes a table, unless it has been declared again since `table` was listed.
+    ///
+    /// It leaves every [`View`](crate::View) at once, and the reclaimer frees its records. Those
+    /// who still have it open may go on writing, to no effect.
     pub fn retire(&self, table: &TableInfo) {
         let _pin = self.pin();
-        let record = self.memory().find_table(&table.name, table.words as u32);
-        // A table of the same name that was declared since is another table.
-        if let Some(record) = record.filter(|record| record.at == table.id.0) {
+        if let Some(record) = self.memory().find_table(&table.name, table.words as u32)
+            && Descriptor::of(record).is_some_and(|now| now.declared.load(Relaxed) == table.declared)
+        {
             record.kill();
         }
     }

@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | `ATTACHED` | shared | the zone is in use |
 //! | | exclusive | it is being checked, resized or sealed |
+//! | `GATE` | exclusive | someone is finding out whether it is in use, and acting on that |
 //! | `RECLAIMER` | exclusive | this is the one reclaimer |
 //! | `INSTANCE`, for pid bytes | exclusive | this is the one instance that runs on the zone |
 //! | `OWNERS` + id | exclusive | this owner lives |
@@ -26,6 +27,7 @@ pub(crate) const MAX_OWNERS: u64 = 1 << 48;
 
 const ATTACHED: u64 = 0;
 const RECLAIMER: u64 = 2;
+const GATE: u64 = 4;
 const INSTANCE: u64 = 1 << 32;
 const OWNERS: u64 = 2 * MAX_OWNERS;
 const BIRTHS: u64 = 4 * MAX_OWNERS;
@@ -35,13 +37,16 @@ pub(crate) fn reopen(file: impl AsFd) -> io::Result<File> {
     File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()))
 }
 
-/// Joins the zone's users, waiting for a check to finish.
+/// Joins the zone's users, and lets the next opener through the gate.
 pub(crate) fn attach(file: &File) -> io::Result<()> {
-    fcntl(file, F_OFD_SETLKW, F_RDLCK, ATTACHED, 1).map(drop)
+    fcntl(file, F_OFD_SETLKW, F_RDLCK, ATTACHED, 1)?;
+    fcntl(file, F_OFD_SETLK, F_UNLCK, GATE, 1).map(drop)
 }
 
-/// Becomes the zone's only user, if it has none.
+/// Becomes the zone's only user, if it has none. Other callers wait until `file` is attached or
+/// closed, since they would take a mere check for a user, and join the zone unchecked.
 pub(crate) fn try_attach_alone(file: &File) -> io::Result<bool> {
+    fcntl(file, F_OFD_SETLKW, F_WRLCK, GATE, 1)?;
     try_lock(file, F_WRLCK, ATTACHED, 1)
 }
 

@@ -5,4 +5,5 @@ pub(crate) mod locks;
 pub(crate) mod mapping;
 pub(crate) mod open;
 mod resize;
+mod resume;
 pub(crate) mod verify;

@@ -8,14 +8,13 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, Mode, OFlags};
+use rustix::fs::{FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::layout::{Layout, Preamble};
 use super::mapping::Mapping;
-use super::{locks, resize, verify};
-use crate::raw::epoch::Slot;
+use super::{locks, resize, resume, verify};
 use crate::sync::Ordering::Relaxed;
 use crate::{Error, Zone};
 
@@ -93,8 +92,7 @@ impl OpenOptions {
 
     fn build(&self, path: &Path, preamble: Preamble) -> Result<(NamedTempFile, Zone), Error> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let temporary =
-            tempfile::Builder::new().prefix(".shmeter-").tempfile_in(folder).map_err(Error::io(path))?;
+        let temporary = temporary_in(folder).map_err(Error::io(path))?;
         let file = temporary.as_file();
         reserve(file, path, self.size)?;
         preamble.write(file).map_err(Error::io(path))?;
@@ -151,8 +149,7 @@ impl OpenOptions {
         if actual == self.size {
             file.set_permissions(Permissions::from_mode(0o600)).map_err(Error::io(path))?;
             if alone {
-                mapping.memory().control.seal.store(0, Relaxed);
-                mapping.memory().slots.iter().for_each(Slot::vacate);
+                resume::resume(mapping.memory());
             }
             *origin = Origin::Existing;
             return Zone::attach_to(file, path, instance).map(Some);
@@ -170,6 +167,28 @@ impl OpenOptions {
         temporary.persist(path).map_err(|failure| Error::io(path)(failure.error))?;
         *origin = Origin::Resized { from: actual };
         Ok(Some(zone))
+    }
+}
+
+/// A file to build a zone in. It is locked, so those that killed builders left can be removed first.
+fn temporary_in(folder: &Path) -> std::io::Result<NamedTempFile> {
+    const PREFIX: &str = ".shmeter-unfinished-";
+    let lock = |file: &File| rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive).is_ok();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && let Ok(file) = open_file(&entry.path(), OFlags::RDWR)
+            && lock(&file)
+        {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+    loop {
+        let temporary = tempfile::Builder::new().prefix(PREFIX).tempfile_in(folder)?;
+        rustix::fs::flock(temporary.as_file(), FlockOperation::LockExclusive)?;
+        // A rival may have removed it in the moment before it was locked.
+        if temporary.as_file().metadata()?.nlink() > 0 {
+            return Ok(temporary);
+        }
     }
 }
 

@@ -25,6 +25,16 @@ pub(super) fn carry_over(old: &Memory<'_>, new: &Memory<'_>) -> Option<()> {
         tables.insert(TableId(record.at), TableId(copy.at));
     }
 
+    // Deleted records whose changes have yet to be taken go first, as the older of their keys.
+    for record in old.records(old.sections.records()) {
+        if record.state().is_dead()
+            && old.is_marked(record.at)
+            && let Some(&table) = tables.get(&record.table())
+        {
+            copy(new, table, record, old.priority_of(record.at))?.kill();
+        }
+    }
+
     // In order of priority, so that the reserves go to what was in them before.
     for priority in Priority::ALL {
         for record in

@@ -5,10 +5,10 @@
 //! could know its id has gone.
 
 use super::Memory;
-use super::heap::{BLOCK, Priority};
+use super::heap::Priority;
 use super::index::{Blueprint, Refusal};
 use super::key::{KeyParts, Parts};
-use super::record::{Record, Ref, TableId};
+use super::record::{Record, TableId};
 use crate::sync::{AtomicU64, Ordering::*};
 
 const DESCRIPTOR_WORDS: usize = 6;
@@ -82,28 +82,6 @@ impl<'a> Memory<'a> {
     pub(crate) fn uncount(&self, table: TableId) {
         if let Some(table) = self.descriptor(table) {
             let _ = table.tally.fetch_update(Relaxed, Relaxed, |tally| (tally as u32 > 0).then(|| tally - 1));
-        }
-    }
-
-    /// Notes in the map of changes that the record at `at` is being written, if `table` is tracked.
-    #[cold]
-    pub(crate) fn mark_changed(&self, table: TableId, at: Ref) {
-        let tracked = self.descriptor(table).is_some_and(|table| table.tracked.load(Relaxed) != 0);
-        if let (true, Some(block)) = (tracked, self.changed.get(at.granule() / BLOCK)) {
-            // Release pairs with the Acquire in `take_changed`, which reaches the record this way.
-            block.fetch_or(1 << (at.granule() % BLOCK), Release);
-        }
-    }
-
-    /// Clears the map of changes, and visits the records that it named. For the reclaimer alone.
-    pub(crate) fn take_changed(&self, mut visit: impl FnMut(Record<'a>)) {
-        for (index, block) in self.changed.iter().enumerate().filter(|(_, block)| block.load(Relaxed) != 0) {
-            let mut marks = block.swap(0, Acquire);
-            while marks != 0 {
-                let at = Ref::of_granule(index * BLOCK + marks.trailing_zeros() as usize);
-                self.record(at).into_iter().for_each(&mut visit);
-                marks &= marks - 1;
-            }
         }
     }
 }

@@ -55,6 +55,12 @@ impl Slot {
         pause("write.pinned");
     }
 
+    /// Moves a pin on to an epoch that every thread behind it has seen.
+    pub(crate) fn catch_up(&self, epoch: Epoch) {
+        // Release, as in `unpin`, for the threads that have left.
+        self.pinned.store(epoch.0, Release);
+    }
+
     #[inline(always)]
     pub(crate) fn unpin(&self) {
         pause("write.done");

@@ -14,9 +14,6 @@ use super::key::{Key, KeyHash};
 use super::record::{GRANULE_WORDS, HEADER_WORDS, MAX_WORDS, Record, Ref, TableId, Touch};
 use crate::sync::{AtomicU32, Ordering::*, pause, prefetch};
 
-/// A chain longer than this is a cycle in a damaged zone.
-pub(crate) const MAX_CHAIN: usize = 1 << 16;
-
 /// Why a record could not be created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -88,6 +85,12 @@ impl<'a> Memory<'a> {
         Record::parse(at, self.heap.get(at.granule() * GRANULE_WORDS..)?)
     }
 
+    /// No chain of a sound zone is longer, so stopping here ends a cycle in a damaged one.
+    #[inline(always)]
+    fn most_records(&self) -> usize {
+        self.heap.len() / GRANULE_WORDS
+    }
+
     #[inline(always)]
     pub(crate) fn prefetch(&self, at: Ref) {
         if let Some(word) = self.heap.get(at.granule() * GRANULE_WORDS) {
@@ -109,10 +112,11 @@ impl<'a> Memory<'a> {
 
     #[inline(always)]
     fn search<K: Key + ?Sized>(&self, mut at: Ref, table: TableId, key: &K) -> Option<Record<'a>> {
-        for _ in 0..MAX_CHAIN {
+        for _ in 0..self.most_records() {
             let record = self.record(at)?;
-            if record.table() == table && key.matches(record.key) && !record.state().is_dead() {
-                return Some(record);
+            if record.table() == table && key.matches(record.key) {
+                // A key is created anew only once it is dead, so any older match is dead too.
+                return (!record.state().is_dead()).then_some(record);
             }
             at = record.next();
         }
@@ -133,7 +137,7 @@ impl<'a> Memory<'a> {
             Touch::Again => {}
             Touch::Woke => {
                 pause("write.woken");
-                self.mark_changed(record.table(), record.at);
+                self.mark_if_tracked(record.table(), record.at);
             }
             Touch::Dead => return None,
         }
@@ -177,7 +181,7 @@ impl<'a> Memory<'a> {
             }
         }
         pause("create.published");
-        self.mark_changed(table, draft.at);
+        self.mark_if_tracked(table, draft.at);
         Ok((draft, true))
     }
 
@@ -230,16 +234,19 @@ impl<'a> Memory<'a> {
 
     /// The records from `first` on, dead ones included.
     pub(crate) fn chain(&self, first: Ref) -> impl Iterator<Item = Record<'a>> {
-        std::iter::successors(self.record(first), |record| self.record(record.next())).take(MAX_CHAIN)
+        std::iter::successors(self.record(first), |record| self.record(record.next()))
+            .take(self.most_records())
     }
 
-    /// The live records under `heads`, a chain at a time.
-    pub(crate) fn living(&self, heads: Range<usize>) -> impl Iterator<Item = Record<'a>> {
+    /// The records under `heads`, dead ones included, a chain at a time.
+    pub(crate) fn records(&self, heads: Range<usize>) -> impl Iterator<Item = Record<'a>> {
         let heads = self.heads.get(heads).unwrap_or_default();
-        heads
-            .iter()
-            .flat_map(|head| self.chain(Ref(head.load(Acquire))))
-            .filter(|record| !record.state().is_dead())
+        heads.iter().flat_map(|head| self.chain(Ref(head.load(Acquire))))
+    }
+
+    /// Those of them that are alive.
+    pub(crate) fn living(&self, heads: Range<usize>) -> impl Iterator<Item = Record<'a>> {
+        self.records(heads).filter(|record| !record.state().is_dead())
     }
 
     /// Visits every record under `heads`, dead ones included, with its head.
@@ -270,8 +277,6 @@ impl<'a> Memory<'a> {
         for &(_, at) in frontier.iter().take(LOOKAHEAD) {
             self.prefetch(at);
         }
-        // No more can be in the heap, so a cycle in a damaged zone ends.
-        let most_records = self.heap.len() / GRANULE_WORDS;
         let mut index = 0;
         while let Some(&(head, at)) = frontier.get(index) {
             if let Some(&(_, ahead)) = frontier.get(index + LOOKAHEAD) {
@@ -280,7 +285,7 @@ impl<'a> Memory<'a> {
             index += 1;
             let Some(record) = self.record(at) else { continue };
             let next = record.next();
-            if next != Ref::NULL && frontier.len() < most_records {
+            if next != Ref::NULL && frontier.len() < self.most_records() {
                 self.prefetch(next);
                 frontier.push((head, next));
             }

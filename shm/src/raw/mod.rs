@@ -11,12 +11,14 @@
 //! | [`heap`] | Where does its space come from? |
 //! | [`epoch`] | When may that space be used again? |
 //! | [`catalogue`] | Which tables are there? |
+//! | [`changes`] | Which records have been written since they were last taken? |
 //! | [`hold`] | How does a count die with its process? |
 //! | [`sweep`] | What does the reclaimer do, step by step? |
 //! | [`audit`] | How does it find space that a dead process took? |
 
 pub(crate) mod audit;
 pub(crate) mod catalogue;
+pub(crate) mod changes;
 pub(crate) mod epoch;
 pub(crate) mod heap;
 pub(crate) mod hold;

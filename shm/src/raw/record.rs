@@ -74,6 +74,15 @@ impl TableId {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Millis(pub(crate) u64);
 
+/// What the reclaimer has done with a dead record, kept where an idle one has its time.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(crate) enum Rite {
+    /// Its last writes have been put in the map of changes.
+    Marked = (1 << (64 - STAMP_SHIFT)) - 1,
+    Unlinked = (1 << (64 - STAMP_SHIFT)) - 2,
+}
+
 /// A reading of a record's state word.
 #[derive(Clone, Copy)]
 pub(crate) struct State(u64);
@@ -93,10 +102,17 @@ impl State {
         self.0 & TAG == DEAD
     }
 
+    pub(crate) fn has_had(self, rite: Rite) -> bool {
+        self.is_dead() && self.0 >> STAMP_SHIFT == rite as u64
+    }
+
+    pub(crate) fn idle_since(self) -> Option<Millis> {
+        (self.0 & TAG == IDLE).then_some(Millis(self.0 >> STAMP_SHIFT))
+    }
+
     /// For how many milliseconds the record has been idle, if it is.
     pub(crate) fn idle_for(self, now: Millis) -> Option<u64> {
-        let since = self.0 >> STAMP_SHIFT;
-        (self.0 & TAG == IDLE).then(|| now.0.wrapping_sub(since) & (u64::MAX >> STAMP_SHIFT))
+        Some(now.0.wrapping_sub(self.idle_since()?.0) & (u64::MAX >> STAMP_SHIFT))
     }
 
     #[inline(always)]
@@ -213,6 +229,11 @@ impl<'a> Record<'a> {
     /// Turns the record dead, unless a writer has woken it since it was `seen`.
     pub(crate) fn expire(self, seen: State) -> bool {
         self.header[1].compare_exchange(seen.0, seen.0 | DEAD, Relaxed, Relaxed).is_ok()
+    }
+
+    /// For a dead record, whose state no one but the reclaimer changes.
+    pub(crate) fn note(self, rite: Rite) {
+        self.header[1].store(self.state().with(DEAD, Millis(rite as u64)), Relaxed);
     }
 
     /// Turns the record dead. Returns whether it was alive.

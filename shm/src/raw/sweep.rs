@@ -21,7 +21,7 @@ use super::heap::{BLOCK, footprint};
 use super::hold::Cell;
 use super::index::Frontier;
 use super::key::KeyHash;
-use super::record::{Millis, Record, Ref, TableId};
+use super::record::{Millis, Record, Ref, Rite, TableId};
 use crate::sync::{Ordering::*, pause};
 
 /// Heads, records or slots that one step handles.
@@ -91,7 +91,7 @@ pub(crate) struct Sweeper {
     frontier: Frontier,
     /// Unlinked, and waiting to be freed.
     limbo: Vec<Ref>,
-    /// The lowest block freed in this pass.
+    /// The lowest block freed since the last settling.
     lowest: Option<usize>,
 }
 
@@ -122,6 +122,11 @@ impl Sweeper {
         }
     }
 
+    /// Whether every write to a record that a sweep has marked is done.
+    pub(crate) fn is_between_passes(&self) -> bool {
+        matches!(self.phase, Phase::Reap(_))
+    }
+
     /// Cuts the pass short, so that it only goes on to free what it has unlinked.
     pub(crate) fn wind_up(&mut self, memory: &Memory<'_>) {
         (self.audit, self.inherited) = (Audit::Off, false);
@@ -149,8 +154,6 @@ impl Sweeper {
 
     fn reap(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, from: usize) {
         if from == 0 {
-            // A creator that was searching during the last frees may have moved a cursor past them.
-            self.lowest.take().into_iter().for_each(|block| memory.rewind(block));
             self.living.clear();
             self.held.clear();
         }
@@ -173,6 +176,8 @@ impl Sweeper {
                 unclaimed.claim(record);
             }
             let goes = match record.table() {
+                // Only a cycle in a damaged zone leads to such a record. It must not be freed twice.
+                _ if record.state().has_had(Rite::Unlinked) => false,
                 TableId::HOLDS => self.judge_cell(liveness, record, now),
                 TableId::CATALOGUE => self.judge_table(memory, liveness, record),
                 _ => self.judge_record(memory, record, now),
@@ -181,6 +186,7 @@ impl Sweeper {
                 pause("reclaim.condemned");
                 if memory.unlink(head, record).is_some() {
                     pause("reclaim.unlinked");
+                    record.note(Rite::Unlinked);
                     memory.uncount(record.table());
                     self.limbo.push(record.at);
                 }
@@ -230,18 +236,26 @@ impl Sweeper {
         }
         ledger.met += 1;
         let state = record.state();
-        let goes = if state.is_dead() {
-            true
-        } else if ledger.retired {
+        let mark = || ledger.tracked.then(|| memory.mark(record.at));
+        let is_owed = || ledger.tracked && memory.is_marked(record.at);
+        let goes = if ledger.retired {
             record.kill();
             true
+        } else if state.is_dead() && ledger.tracked && !state.has_had(Rite::Marked) {
+            mark();
+            record.note(Rite::Marked);
+            false
+        } else if state.is_dead() {
+            !is_owed()
         } else if ledger.held && self.held.contains(&memory.seed.hash(table, record.key)) {
+            mark();
             memory.touch(record);
             false
         } else if let Some(idle) = state.idle_for(now) {
-            ledger.ttl != 0 && idle >= ledger.ttl && record.expire(state)
+            ledger.ttl != 0 && idle >= ledger.ttl && !is_owed() && record.expire(state)
         } else {
             if ledger.ttl != 0 || ledger.tracked {
+                mark();
                 record.rest(state, now);
                 pause("reclaim.rested");
             }
@@ -292,6 +306,8 @@ impl Sweeper {
             }
             slot.vacate();
         }
+        // A creator that was searching during the last frees may have moved a cursor past them.
+        self.lowest.take().into_iter().for_each(|block| memory.rewind(block));
         self.phase = Phase::Free;
         Progress::More
     }

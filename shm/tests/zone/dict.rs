@@ -116,3 +116,18 @@ fn more_threads_than_slots_lose_no_write() {
     assert_eq!(dict.get("k"), Some(2 * threads as i64));
     passes(&mut zone.reclaimer().unwrap().unwrap(), 1);
 }
+
+#[test]
+fn a_key_is_found_behind_any_number_of_deleted_ones() {
+    // Each zone hashes in its own way. In about one of three, a key shares the chain that churns.
+    for _ in 0..15 {
+        let (_folder, path) = crate::scratch();
+        let dict = Dict::open(&shmeter_shm::Zone::open(path, 4 << 20).unwrap(), "d", None).unwrap();
+        (0..25_000).for_each(|key: i64| dict.set(key.to_string(), key).unwrap());
+        for _ in 0..66_000 {
+            dict.set("churn", 1).unwrap();
+            dict.delete("churn");
+        }
+        assert!((0..25_000).all(|key: i64| dict.get(key.to_string()) == Some(key)));
+    }
+}

@@ -186,3 +186,28 @@ fn an_outside_view_follows_a_zone_in_use_and_leaves_no_trace() {
     assert_eq!((count(), view.tables().unwrap().len()), (11, 1));
     assert!(fs::read(&path).unwrap() == before);
 }
+
+#[test]
+fn what_a_killed_builder_left_is_removed() {
+    let (folder, path) = scratch();
+    fs::write(folder.path().join(".shmeter-unfinished-abc123"), "").unwrap();
+    Zone::open(&path, MIB).unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_damaged_zone_is_never_joined_because_it_is_being_verified() {
+    for _ in 0..20 {
+        let (_folder, path) = scratch();
+        fill(&path, MIB, 5000).close().unwrap();
+        let mut bytes = fs::read(&path).unwrap();
+        let key = bytes.windows(6).position(|window| window == b"key-77").unwrap();
+        bytes[key + 6] ^= 1;
+        fs::write(&path, bytes).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..3).for_each(|_| drop(verify(&path))));
+            std::thread::yield_now();
+            assert!(matches!(OpenOptions::new(MIB).open(&path).unwrap().1, Origin::Replaced { .. }));
+        });
+    }
+}

@@ -1,7 +1,8 @@
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::time::Duration;
 
-use shmeter_shm::{Create, Dict, Table, TableOptions, Zone};
+use shmeter_shm::{Create, Dict, Reclaimer, Table, TableOptions, Zone};
 
 use crate::{new_zone, passes};
 
@@ -112,22 +113,94 @@ fn a_retired_table_keeps_its_id_until_its_users_have_gone() {
     assert_eq!(listing(&renewed), [(false, 0)]);
 }
 
+fn tracked(zone: &Zone) -> Table {
+    zone.table("tracked", 1, TableOptions::default().expire(BRIEF).track_changes(true)).unwrap()
+}
+
+fn add(table: &Table, key: &str, amount: u64) {
+    table.upsert(&[key], Create::default(), |value, _| value[0].fetch_add(amount, Relaxed)).unwrap();
+}
+
+/// The values that are offered, in order of size. They are taken if `take`.
+fn offered(reclaimer: &mut Reclaimer, take: bool) -> Vec<u64> {
+    let mut values = Vec::new();
+    reclaimer.take_changed(|entry| {
+        values.push(entry.value()[0].load(Relaxed));
+        take
+    });
+    values.sort();
+    values
+}
+
 #[test]
-fn the_map_of_changes_names_what_was_written_since_a_pass() {
+fn a_changed_record_stays_until_its_change_is_taken() {
     let (_folder, zone) = new_zone();
-    let tracked = zone.table("tracked", 1, TableOptions::default().track_changes(true)).unwrap();
-    let write = |key| tracked.upsert(&[key], Create::default(), |_, _| ()).unwrap();
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    let mut changed = || {
-        let mut keys = Vec::new();
-        reclaimer.take_changed(|entry| keys.extend(entry.key().flat_map(|part| part.to_vec())));
+    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
+    Dict::open(&zone, "untracked", None).unwrap().set("x", 9).unwrap();
+    let empty = zone.usage().used;
+    add(&table, "expired", 1);
+    add(&table, "deleted", 2);
+    table.delete(&["deleted"]);
+    for take in [false, true] {
+        passes(&mut reclaimer, 4);
+        assert_eq!(offered(&mut reclaimer, take), [1, 2]);
+    }
+    passes(&mut reclaimer, 1);
+    assert_eq!((offered(&mut reclaimer, true), zone.usage().used), (vec![], empty));
+}
+
+#[test]
+fn writes_to_a_held_record_are_offered() {
+    let (_folder, zone) = new_zone();
+    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
+    let _hold = table.hold(&["k"], Create::default()).unwrap();
+    for total in 1..4 {
+        add(&table, "k", 1);
         passes(&mut reclaimer, 1);
-        String::from_utf8(keys).unwrap()
+        assert_eq!(offered(&mut reclaimer, true), [total]);
+    }
+}
+
+#[test]
+fn a_resize_keeps_the_changes_of_a_deleted_record() {
+    let (_folder, zone) = new_zone();
+    let (table, path) = (tracked(&zone), zone.path().to_owned());
+    add(&table, "k", 1);
+    table.delete(&["k"]);
+    add(&table, "k", 2);
+    drop((table, zone));
+    let zone = Zone::open(path, 2 << 20).unwrap();
+    assert_eq!(offered(&mut zone.reclaimer().unwrap().unwrap(), true), [1, 2]);
+    assert_eq!(tracked(&zone).read(&["k"], |value| value[0].load(Relaxed)), Some(2));
+}
+
+#[test]
+fn a_table_that_was_declared_again_is_not_retired_by_an_old_listing() {
+    let (_folder, zone) = new_zone();
+    tracked(&zone);
+    let listing = zone.view().tables().unwrap();
+    tracked(&zone);
+    zone.retire(&listing[0]);
+    assert!(!zone.view().tables().unwrap()[0].retired);
+}
+
+#[test]
+fn threads_without_a_slot_that_keep_overlapping_do_not_stop_reclaim() {
+    let (_folder, zone) = new_zone();
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    let _slots: Vec<Zone> = std::iter::from_fn(|| zone.renew().ok()).collect();
+    let enter = || {
+        let ((entered, inside), (leave, left), zone) = (mpsc::channel(), mpsc::channel::<()>(), zone.clone());
+        let thread = std::thread::spawn(move || zone.batch(|| (entered.send(()), left.recv())));
+        inside.recv().unwrap();
+        move || drop((drop(leave), thread.join()))
     };
-    Dict::open(&zone, "untracked", BRIEF).unwrap().set("x", 1).unwrap();
-    write("a");
-    write("b");
-    assert_eq!([changed(), changed()], ["ab", ""]);
-    write("b");
-    assert_eq!(changed(), "b");
+    let mut leave = enter();
+    let passed = (0..10).any(|_| {
+        let passed = reclaimer.pass(Duration::ZERO, |_| ());
+        std::mem::replace(&mut leave, enter())();
+        passed
+    });
+    leave();
+    assert!(passed);
 }
