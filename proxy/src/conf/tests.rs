@@ -1,1 +1,211 @@
+use std::time::Duration;
 
+use super::Conf;
+use super::inputs::Inputs;
+
+fn load(text: impl AsRef<[u8]>) -> Result<Conf, String> {
+    Conf::from_inputs(Inputs::of_bytes(text.as_ref())).map_err(|error| error.to_string())
+}
+
+/// Each line is a mistake and its cause, which must be found on the line that `place` puts it on.
+fn assert_refused(place: &str, cases: &str) {
+    for (mistake, cause) in cases.trim().lines().map(|case| case.trim().rsplit_once(" => ").unwrap()) {
+        let error = load(place.replace('_', "\n_\n").replacen('_', mistake, 1))
+            .err()
+            .unwrap_or_else(|| panic!("{mistake} is accepted"));
+        let head = error.lines().next().unwrap();
+        assert!(head.starts_with("/conf/test.conf:2: ") && head.contains(cause), "{mistake} gave {error}");
+    }
+}
+
+#[test]
+fn mistakes_of_syntax() {
+    assert_refused(
+        "http { } _",
+        r#"
+        pid "open => never closed
+        pid "a"b; => must follow the closing quote
+        pid a => not ended with ";"
+        } => closes no block
+        ; => a directive's name must come first
+        metrics { => never closed
+        metrics; => needs a block
+        metrics x { } => takes no arguments, but has 1
+        pid a { } => takes no block
+        pid ${env:} ; => ${env:NAME}
+        pid ${env:SHMETER_UNSET}; => SHMETER_UNSET is not set
+        include other.conf; => cannot read /conf/other.conf
+        "#,
+    );
+    let run_on = load("worker_processes 2\npid a;").err().unwrap();
+    assert!(run_on.contains(":1: ") && run_on.contains("is a \";\" missing?"), "{run_on}");
+    assert!(load(b"pid \xe9;").err().unwrap().contains("not UTF-8"));
+    assert!(load(b"pid \0;").err().unwrap().contains("NUL"));
+    assert!(load(b"# caf\xe9\nhttp { }").is_ok());
+    assert!(load("").err().unwrap().contains(":1: there is no \"http\" block"));
+}
+
+#[test]
+fn mistakes_at_the_top_level() {
+    assert_refused(
+        "http { } _",
+        r#"
+        worker_procesess 2; => did you mean "worker_processes"?
+        events { } => nginx directive that has no meaning here
+        listen 80; => not allowed at the top level
+        http { } => given twice
+        worker_processes 0; => from 1 to
+        worker_processes 200; shm_zone size=1m; => too few slots
+        shm_zone 32m; => size=SIZE
+        shm_zone size=32mb; => not a size
+        shm_zone size=99999999999g; => not a size
+        shm_zone path=a; pid a; => different files
+        shutdown_delay 1s1m; => not a time
+        shutdown_delay -1; => not a time
+        shutdown_timeout 9999999999999y; => not a time
+        error_log stderr loud; => not a level
+        error_log test.conf; => another file
+        "#,
+    );
+}
+
+#[test]
+fn mistakes_in_metrics() {
+    assert_refused(
+        "http { server { listen 8080; } } metrics { _ }",
+        r#"
+        listen 127.0.0.1:8080; => already takes
+        listen 127.0.0.1:99999; => from 1 to 65535
+        listen ::1:80; => not an address
+        allow 10.0.0.0/33; => not an address
+        admin yes; => "on" or "off"
+        prefix 9-; => prefix is invalid
+        reclaim_interval 0; => above zero
+        counter 9a { } => must match
+        counter shmeter_http_requests_total { } => built-in
+        counter shmeter_http_request_duration_seconds_sum { } => built-in
+        builtin off; counter shmeter_http_connections { } => built-in
+        counter a { } gauge a { value 1; } => another type
+        counter a { label x 1; } counter a { label y 1; } => other labels
+        counter a { expire 1s; } counter a { expire 2s; } => another "expire"
+        counter a_count { } histogram a { value 1; } => also one of the metric "a_count"
+        counter a { label overflow 1; } => reserved
+        counter a { label x 1; label x 2; } => given twice
+        counter a { label x two words; } => "keep"
+        counter a { label x $statsu; } => did you mean "$status"?
+        counter a { label x "${status"; } => "}" after it
+        counter a { label x $1; } => unknown variable
+        counter a { value one; } => not a finite number
+        counter a { value -1; } => negative
+        counter a { value 1 times=2; } => scale=N
+        counter a { buckets 1; } => it goes in "histogram"
+        counter a { max_series 0; } => from 1 to
+        counter a { when status; } => not a variable
+        counter a { when $status >500; } => with spaces
+        counter a { when $status == 500; } => not one of
+        counter a { when $status < many; } => not a finite number
+        counter a { when $uri ~ (; } => not a valid regular expression: unclosed group
+        gauge a { } => needs "value" or "in_flight"
+        gauge a { in_flight; value 1; } => takes no "value"
+        gauge a { in_flight; label s $status; } => "$status" is not known
+        gauge a { in_flight; when $upstream_http_x; } => is not known
+        histogram a { } => needs "value"
+        histogram a { value 1; label le 1; } => reserved
+        histogram a { value 1; buckets 1 1; } => must ascend
+        histogram a { value 1; buckets 1 inf; } => not a finite number
+        "#,
+    );
+}
+
+#[test]
+fn mistakes_in_http() {
+    assert_refused(
+        "http { upstream app { server 127.0.0.1:1; } _ }",
+        r#"
+        gzip on; => no meaning here
+        proxy_pass http://app; => it goes in "location"
+        upstream app { server 127.0.0.1; } => given twice
+        upstream none { } => has no "server"
+        upstream b { server nowhere.test; } => cannot resolve
+        upstream b { server unix:/run/a; } => Unix sockets
+        server { listen 9145; } => another "listen"
+        server { listen 1; listen *:1; } => twice
+        server { listen 1 fast; } => "fast" is not supported
+        server { listen 1 default_server; } server { listen 1 default_server; } => already has a default_server
+        server { server_name a; } server { server_name A; } => given twice
+        server { server_name a.*.b; } => not a wildcard
+        server { location { } } => takes 1 to 2 arguments
+        server { location ! /a { } } => not a location's modifier
+        server { location a { } } => starts with "/"
+        server { location /a { } location ^~ /a { } } => given twice
+        server { location /a { location /b { } } } => outside
+        server { location = /a { location /a { } } } => inside an exact one
+        server { location ~ (?<host>.) { } } => already defined
+        server { location / { proxy_pass app; } } => starts with http://
+        server { location / { proxy_pass http://ap; } } => did you mean "app"?
+        server { location / { proxy_pass http://$host; } } => no variables
+        server { location ~ a { proxy_pass http://app/; } } => cannot have a URI
+        server { return 99; } => not a status
+        server { return 200 $status; } => is not known
+        route $uri; => literal
+        add_header "a b" c; => not a header's name
+        add_header a $bytes_sent; => is not known
+        add_header Content-Length 1; => cannot be set
+        proxy_read_timeout 0; => above zero
+        map $uri a { } => not a variable's name
+        map $uri $host { } => already defined
+        map $uri $a { x 1; X 2; } => given twice
+        map $uri $a { x; } => takes 1 argument
+        map $b $a { } map $a $b { } => depends on itself
+        map $uri $a { x $status; } proxy_set_header A $a; => "$a" is not known
+        "#,
+    );
+}
+
+#[test]
+fn times_and_sizes_read_as_in_nginx() {
+    for (text, millis) in
+        [("250ms", 250), ("90", 90_000), ("1h30m", 5_400_000), ("'1m 1s'", 61_000), ("1d1", 86_401_000)]
+    {
+        let conf = load(format!("shutdown_delay {text}; http {{ }}")).unwrap();
+        assert_eq!(conf.processes.shutdown_delay, Duration::from_millis(millis));
+    }
+    for (text, bytes) in [("1048576", 1 << 20), ("2048K", 2 << 20), ("1g", 1 << 30)] {
+        assert_eq!(load(format!("shm_zone size={text}; http {{ }}")).unwrap().paths.zone_size, bytes);
+    }
+}
+
+/// If this changed, an upgrade would lose every zone that has the default name.
+#[test]
+fn the_default_zone_keeps_its_name() {
+    assert_eq!(load("http { }").unwrap().paths.zone.to_str(), Some("/dev/shm/shmeter-45126333c34c9cde.zone"));
+}
+
+#[test]
+fn a_wildcard_socket_serves_the_addresses_under_it() {
+    let conf = load("http { server { listen 81; server_name all; } server { listen 10.0.0.1:81; listen [::1]:81; server_name one; } }").unwrap();
+    assert_eq!(conf.http.sockets(), ["0.0.0.0:81".parse().unwrap(), "[::1]:81".parse().unwrap()]);
+    let server = |local: &str| conf.http.port(local.parse().unwrap()).unwrap().default.name.to_string();
+    assert_eq!([server("10.0.0.1:81"), server("10.0.0.2:81")], ["one", "all"]);
+}
+
+#[test]
+fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
+    let example = include_bytes!("../../../conf/shmeter.conf");
+    let mut random = fastrand::Rng::with_seed(9);
+    for _ in 0..5000 {
+        let mut text = example.to_vec();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..text.len());
+            let insert: &[&[u8]] =
+                &[b"", b"{", b"}", b";", b"\"", b"\\", b"$", b"${", b"~", b" ", "é".as_bytes(), b"\xff"];
+            text.splice(
+                at..(at + random.usize(..8)).min(text.len()),
+                random.choice(insert).unwrap().iter().copied(),
+            );
+        }
+        if let Err(error) = load(&text) {
+            assert!(error.starts_with("/conf/test.conf:") && error.lines().count() == 3, "{error}");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The `shmeter` program, run as real processes on real sockets.
+
+mod cli;
+mod counting;
+mod harness;
+mod limits;
+mod plugin;
+mod proxying;
+mod reader;
+mod reload;
+mod restart;
+mod soak;
+mod supervision;
+mod variables;
