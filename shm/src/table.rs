@@ -144,9 +144,11 @@ impl Table {
     /// thread has used the zone before.
     #[inline(always)]
     pub fn update<R>(&self, key: &[impl AsRef<[u8]>], write: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
-        let _pin = self.zone.pin();
         let memory = self.zone.memory();
-        let record = memory.touch(memory.find(self.id, &Parts(key))?)?;
+        // Hashing comes first, so that it overlaps with the pin's fence.
+        let head = memory.head(self.id, &Parts(key))?;
+        let _pin = self.zone.pin();
+        let record = memory.touch(memory.find_under(head, self.id, &Parts(key))?)?;
         Some(write(record.value))
     }
 

@@ -105,29 +105,46 @@ impl<'a> Memory<'a> {
         section.start + ((u128::from(hash.0) * width) >> 64) as usize
     }
 
+    /// The head of the chain that `key` belongs in. This needs no pin.
     #[inline(always)]
-    fn head<K: Key + ?Sized>(&self, table: TableId, key: &K) -> Option<&'a AtomicU32> {
+    pub(crate) fn head<K: Key + ?Sized>(&self, table: TableId, key: &K) -> Option<&'a AtomicU32> {
         self.heads.get(self.head_index(table, self.seed.hash(table, key)))
     }
 
+    /// Most searches end at the first record. With the loop out of line, they do not pay for
+    /// setting it up.
     #[inline(always)]
-    fn search<K: Key + ?Sized>(&self, mut at: Ref, table: TableId, key: &K) -> Option<Record<'a>> {
-        for _ in 0..self.most_records() {
-            let record = self.record(at)?;
-            if record.table() == table && key.matches(record.key) {
-                // A key is created anew only once it is dead, so any older match is dead too.
-                return (!record.state().is_dead()).then_some(record);
-            }
-            at = record.next();
+    fn search<K: Key + ?Sized>(&self, first: Ref, table: TableId, key: &K) -> Option<Record<'a>> {
+        let mut record = self.record(first)?;
+        if !(record.table() == table && key.matches(record.key)) {
+            record = self.record(self.search_on(record.next(), table, key))?;
         }
-        None
+        // A key is created anew only once it is dead, so any older match is dead too.
+        (!record.state().is_dead()).then_some(record)
+    }
+
+    #[inline(never)]
+    fn search_on<K: Key + ?Sized>(&self, from: Ref, table: TableId, key: &K) -> Ref {
+        let found = self.chain(from).find(|record| record.table() == table && key.matches(record.key));
+        found.map_or(Ref::NULL, |record| record.at)
     }
 
     /// Finds a live record, for reading.
     #[inline(always)]
     pub(crate) fn find<K: Key + ?Sized>(&self, table: TableId, key: &K) -> Option<Record<'a>> {
+        self.find_under(self.head(table, key)?, table, key)
+    }
+
+    /// Like [`Memory::find`], given the key's [`head`](Memory::head).
+    #[inline(always)]
+    pub(crate) fn find_under<K: Key + ?Sized>(
+        &self,
+        head: &AtomicU32,
+        table: TableId,
+        key: &K,
+    ) -> Option<Record<'a>> {
         // Acquire pairs with the Release of whichever compare-and-swap last changed the head.
-        self.search(Ref(self.head(table, key)?.load(Acquire)), table, key)
+        self.search(Ref(head.load(Acquire)), table, key)
     }
 
     /// Claims the right to write to `record`. `None` if it is dead.
