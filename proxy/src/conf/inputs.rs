@@ -55,7 +55,7 @@ impl Inputs {
         self.path.parent().unwrap_or(&self.path).join(path)
     }
 
-    /// A file's text, of which more than the limit means that there was more still.
+    /// A file's text.
     pub(crate) fn file(&mut self, path: &Path) -> io::Result<String> {
         remember(&mut self.files, path.into(), self.live, || {
             let mut bytes = Vec::new();
@@ -111,13 +111,6 @@ fn remember<K: Ord, V: Clone>(
 
 /// Undoes what editors on Windows do: a byte order mark, UTF-16 and CRLF.
 fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<u16>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }

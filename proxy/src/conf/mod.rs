@@ -48,6 +48,12 @@ impl Conf {
         parsed.and_then(|()| Conf::build(&top, inputs)).map_err(|fault| ConfError::new(&fault, &files))
     }
 
+    /// Builds a conf from these bytes alone, reading no file and resolving no name.
+    #[cfg(any(test, fuzzing))]
+    pub fn from_bytes(bytes: &[u8]) -> Result<Conf, ConfError> {
+        Conf::from_inputs(Inputs::of_bytes(bytes))
+    }
+
     fn build(top: &[Directive], mut inputs: Inputs) -> Result<Conf> {
         let block = Block::new(top, &TOP)?;
         let paths = Paths::read(block, &inputs)?;

@@ -1,10 +1,9 @@
 use std::time::Duration;
 
 use super::Conf;
-use super::inputs::Inputs;
 
 fn load(text: impl AsRef<[u8]>) -> Result<Conf, String> {
-    Conf::from_inputs(Inputs::of_bytes(text.as_ref())).map_err(|error| error.to_string())
+    Conf::from_bytes(text.as_ref()).map_err(|error| error.to_string())
 }
 
 /// Each line is a mistake and its cause, which must be found on the line that `place` puts it on.

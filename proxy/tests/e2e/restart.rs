@@ -128,3 +128,25 @@ fn a_zone_larger_than_its_file_system_names_both_sizes() {
     assert_has(&refusal, "needs 68719476736 bytes, but its file system has ");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
+
+/// The zone was left by a run of this conf, and every later version must open it whole.
+#[test]
+fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
+    let expected = Scrape::parse(include_str!("fixtures/zone-v1.prom"));
+    for size in ["size=1m", "size=4m"] {
+        let site = Site::new();
+        let mut zone = flate2::read::GzDecoder::new(&include_bytes!("fixtures/zone-v1.gz")[..]);
+        std::io::copy(&mut zone, &mut fs::File::create(site.path("test.zone")).unwrap()).unwrap();
+        site.write("test.conf", &include_str!("fixtures/zone-v1.conf").replace("size=1m", size));
+        let dumped = site.dump();
+        let _instance = Instance::start(&site, site.command(&[]));
+        for scrape in [dumped, site.scrape()] {
+            expected
+                .samples
+                .iter()
+                .for_each(|(series, value)| assert_eq!(scrape.get(series), *value, "{series}"));
+        }
+        site.get("/?tenant=acme&cost=1");
+        site.expect("spent_total{tenant=\"acme\"", 4.5);
+    }
+}
