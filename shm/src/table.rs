@@ -100,15 +100,18 @@ impl Zone {
         }
         let _pin = self.pin();
         let memory = self.memory();
-        let (id, descriptor) = memory.declare(name.as_ref(), words as u32)?;
+        let (id, descriptor) = loop {
+            let (id, descriptor) = memory.declare(name.as_ref(), words as u32)?;
+            if descriptor.confirm(memory.control.declarations.fetch_add(1, Relaxed).wrapping_add(1)) {
+                break (id, descriptor);
+            }
+            memory.record(id.0).map(Record::kill);
+        };
         descriptor
             .ttl
             .store(options.ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000).max(1) as u64), Relaxed);
         descriptor.tracked.store(options.tracked.into(), Relaxed);
         descriptor.declarer.fetch_max(self.0.threads.owner_id().0, Relaxed);
-        descriptor
-            .declared
-            .fetch_max(memory.control.declarations.fetch_add(1, Relaxed).wrapping_add(1), Relaxed);
         Ok(Table { zone: self.clone(), id, words })
     }
 

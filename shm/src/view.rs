@@ -79,7 +79,7 @@ impl TableInfo {
             words,
             expire: Some(Duration::from_millis(descriptor.ttl.load(Relaxed))).filter(|ttl| !ttl.is_zero()),
             records: descriptor.tally.load(Relaxed) as u32,
-            retired: record.state().is_dead(),
+            retired: record.state().is_dead() || descriptor.is_condemned(),
             declared: descriptor.declared.load(Relaxed),
             declarer: OwnerId(descriptor.declarer.load(Relaxed)),
         })
@@ -213,13 +213,13 @@ impl View {
         Usage::of(self.parts().0)
     }
 
-    /// The tables, retired ones included, with the one that was declared most recently last.
+    /// The tables: the retired ones, and then the others in the order of their latest declarations.
     pub fn tables(&self) -> Result<Vec<TableInfo>, Error> {
         let mut tables = Vec::new();
         self.walk(self.parts().0.memory().sections.catalogue(), |record| {
             tables.extend(TableInfo::read(record))
         })?;
-        tables.sort_unstable_by_key(|table| table.declared);
+        tables.sort_unstable_by_key(|table| (!table.retired, table.declared));
         Ok(tables)
     }
 

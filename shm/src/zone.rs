@@ -133,7 +133,7 @@ impl Zone {
     pub fn retire(&self, table: &TableInfo) {
         let _pin = self.pin();
         if let Some(record) = self.memory().find_table(&table.name, table.words as u32)
-            && Descriptor::of(record).is_some_and(|now| now.declared.load(Relaxed) == table.declared)
+            && Descriptor::of(record).is_some_and(|now| now.condemn(table.declared))
         {
             record.kill();
         }

@@ -6,7 +6,7 @@ use crate::raw::Memory;
 use crate::raw::catalogue::Descriptor;
 use crate::raw::heap::Priority;
 use crate::raw::index::Blueprint;
-use crate::raw::record::{Record, TableId};
+use crate::raw::record::{Record, Rite, TableId};
 use crate::sync::Ordering::Relaxed;
 
 /// Copies every live record of every live table. `None` if they do not fit.
@@ -27,8 +27,10 @@ pub(super) fn carry_over(old: &Memory<'_>, new: &Memory<'_>) -> Option<()> {
 
     // Deleted records whose changes have yet to be taken go first, as the older of their keys.
     for record in old.records(old.sections.records()) {
+        let is_tracked =
+            || old.descriptor(record.table()).is_some_and(|table| table.tracked.load(Relaxed) != 0);
         if record.state().is_dead()
-            && old.is_marked(record.at)
+            && (old.is_marked(record.at) || is_tracked() && !record.state().has_had(Rite::Marked))
             && let Some(&table) = tables.get(&record.table())
         {
             copy(new, table, record, old.priority_of(record.at))?.kill();

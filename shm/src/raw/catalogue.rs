@@ -15,6 +15,9 @@ const DESCRIPTOR_WORDS: usize = 6;
 /// What a creator adds to the tally: one to the count, and one to the number of attempts above it.
 const ATTEMPT: u64 = 1 << 32 | 1;
 
+/// In place of a table's `declared`, once its retirement is decided.
+const RETIRING: u64 = u64::MAX;
+
 /// The value of a catalogue record. Its key is the table's name, then its value's length in words.
 #[derive(Clone, Copy)]
 pub(crate) struct Descriptor<'a> {
@@ -37,6 +40,23 @@ impl<'a> Descriptor<'a> {
         let [tally, ttl, tracked, declared, declarer, retired]: &[_; DESCRIPTOR_WORDS] =
             record.value.first_chunk()?;
         Some(Descriptor { tally, ttl, tracked, declared, declarer, retired })
+    }
+
+    /// Notes a declaration, unless the table is being retired.
+    ///
+    /// This and [`Descriptor::condemn`] change the same word, so a table is never retired under
+    /// someone who has just declared it. Whoever finds a table condemned may finish killing it.
+    pub(crate) fn confirm(self, declaration: u64) -> bool {
+        self.declared.fetch_max(declaration.min(RETIRING - 1), Relaxed) != RETIRING
+    }
+
+    /// Decides to retire the table, if `declaration` is still its latest.
+    pub(crate) fn condemn(self, declaration: u64) -> bool {
+        declaration != 0 && self.declared.compare_exchange(declaration, RETIRING, Relaxed, Relaxed).is_ok()
+    }
+
+    pub(crate) fn is_condemned(self) -> bool {
+        self.declared.load(Relaxed) == RETIRING
     }
 }
 

@@ -268,6 +268,9 @@ impl Sweeper {
     /// Closes a table's ledger for this pass.
     fn judge_table(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, record: Record<'_>) -> bool {
         let Some(table) = Descriptor::of(record) else { return false };
+        if table.is_condemned() {
+            record.kill();
+        }
         let ledger = self.ledgers.remove(&TableId(record.at)).unwrap_or_default();
         if ledger.forgotten && ledger.met == 0 {
             return true;

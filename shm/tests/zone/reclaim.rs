@@ -165,10 +165,14 @@ fn writes_to_a_held_record_are_offered() {
 fn a_resize_keeps_the_changes_of_a_deleted_record() {
     let (_folder, zone) = new_zone();
     let (table, path) = (tracked(&zone), zone.path().to_owned());
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    passes(&mut reclaimer, 1);
+    add(&table, "k", 0);
+    assert_eq!(offered(&mut reclaimer, true), [0]);
     add(&table, "k", 1);
     table.delete(&["k"]);
     add(&table, "k", 2);
-    drop((table, zone));
+    drop((table, zone, reclaimer));
     let zone = Zone::open(path, 2 << 20).unwrap();
     assert_eq!(offered(&mut zone.reclaimer().unwrap().unwrap(), true), [1, 2]);
     assert_eq!(tracked(&zone).read(&["k"], |value| value[0].load(Relaxed)), Some(2));
