@@ -3,18 +3,21 @@
 //! Reading the head here gives it one deadline however slowly it comes, tells `reading` from
 //! `waiting`, and lets a drain close idle connections without cutting a request.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use pingora::apps::HttpServerApp;
-use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
+use pingora::protocols::{GetSocketDigest, Stream};
 use shmeter::Flight;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Server;
+use super::wire::Wire;
 use crate::ConnectionState;
 
 const READ_BYTES: usize = 4096;
@@ -24,6 +27,10 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// was just active is likely to be sending one, which a close would cut; its reply says `close`.
 const FIRST_GRACE: Duration = Duration::from_secs(3);
 const NEXT_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a client that has been answered may go on sending, and may pause in that.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
 /// How long a connection may be idle. An app leaves one as its connection context to set it.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,48 +46,72 @@ enum Unread {
 }
 
 impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
-    pub(super) async fn converse(self: Arc<Self>, mut stream: Stream) {
-        let local = stream.get_socket_digest().and_then(|digest| digest.local_addr()?.as_inet().copied());
+    pub(super) async fn converse(self: Arc<Self>, stream: Stream) {
+        let (cut, mut stopping) = (Arc::new(AtomicBool::new(false)), self.stopping.clone());
+        let (wire, mut unread) = Wire::new(stream, cut.clone());
+        let mut serve = std::pin::pin!(async {
+            self.serve_requests(wire).await;
+            if let Ok(stream) = unread.try_recv() {
+                linger(stream).await;
+            }
+        });
+        // Failing an open request's reads and writes lets it end as others do, and be counted.
+        if tokio::select! { biased; () = &mut serve => false, _ = stopping.wait_for(|&stopping| stopping) => true }
+        {
+            cut.store(true, Relaxed);
+            serve.await;
+        }
+    }
+
+    /// Returns when the connection is to be closed.
+    async fn serve_requests(&self, mut wire: Box<Wire>) -> Option<Infallible> {
+        let local = wire.get_socket_digest().and_then(|digest| digest.local_addr()?.as_inet().copied());
         let header_timeout = (self.header_timeout)(local);
-        let (mut idle_timeout, mut grace) = (header_timeout, FIRST_GRACE);
-        let (mut buffer, mut draining) = (BytesMut::new(), self.draining.clone());
+        let (mut idle_timeout, mut grace, mut draining) =
+            (header_timeout, FIRST_GRACE, self.draining.clone());
         loop {
             let mut state = self.count(ConnectionState::Waiting);
-            if buffer.is_empty() {
-                buffer = BytesMut::with_capacity(READ_BYTES);
-                let since = Instant::now();
+            let since = Instant::now();
+            let (stream, buffer) = wire.parts().ok()?;
+            let mut end = head_end(buffer, 0);
+            while buffer.is_empty() {
+                *buffer = BytesMut::with_capacity(READ_BYTES);
                 let dismissed = async {
                     if timeout_at(since + idle_timeout, draining.wait_for(|&draining| draining)).await.is_ok()
                     {
+                        let grace = if *self.stopping.borrow() { Duration::ZERO } else { grace };
                         sleep_until(since + grace.min(idle_timeout)).await;
                     }
                 };
                 tokio::select! {
                     biased;
-                    read = stream.read_buf(&mut buffer) => if !matches!(read, Ok(1..)) { return },
-                    () = dismissed => return,
-                }
+                    read = stream.read_buf(buffer) => read.ok().filter(|&bytes| bytes > 0)?,
+                    () = dismissed => return None,
+                };
+                end = head_end(buffer, 0);
             }
 
-            let mut end = head_end(&mut buffer, 0);
             if end.is_none() {
                 state = self.count(ConnectionState::Reading);
-                let read = timeout(header_timeout, read_head(&mut stream, &mut buffer)).await;
+                let read = timeout(header_timeout, read_head(stream, buffer)).await;
                 match read.unwrap_or(Err(Unread::Refused("408 Request Timeout"))) {
                     Ok(found) => end = Some(found),
                     Err(Unread::Refused(status)) => return refuse(stream, status).await,
-                    Err(Unread::Closed) => return,
+                    Err(Unread::Closed) => return None,
                 }
             }
-            let request = take_request(&mut buffer, end.unwrap_or_default());
+            let request;
+            (request, wire.allowance) = take_request(buffer, end?);
 
             drop(state);
             let _writing = self.count(ConnectionState::Writing);
-            let mut session = ServerSession::new_http1(stream);
+            let mut session = ServerSession::new_http1(wire);
             session.set_pipelined_prefix(request);
-            let Some(reused) = self.app.process_new_http(session, &self.draining).await else { return };
-            let settings;
-            (stream, settings) = reused.consume();
+            let (stream, settings) = self.app.process_new_http(session, &self.draining).await?.consume();
+            // Had Pingora seen a shorter body than was announced, the rest would pass for a request.
+            wire =
+                stream.into_any().downcast::<Wire>().ok().filter(|wire| wire.allowance.unwrap_or(0) == 0)?;
+            wire.allowance = Some(0);
             let chosen = settings.and_then(|mut settings| settings.take_user_context()?.downcast().ok());
             (KeepAlive(idle_timeout), grace) =
                 (chosen.map_or(KeepAlive::DEFAULT, |chosen| *chosen), NEXT_GRACE);
@@ -122,28 +153,41 @@ fn head_end(buffer: &mut BytesMut, from: usize) -> Option<usize> {
     })
 }
 
-/// Takes the first request. What follows its head stays if it can only be a pipelined request.
-fn take_request(buffer: &mut BytesMut, head: usize) -> BytesMut {
-    let mentions = |word: &[u8]| buffer[..head].windows(word.len()).any(|own| own.eq_ignore_ascii_case(word));
-    if head == buffer.len()
-        || mentions(b"content-length")
-        || mentions(b"transfer-encoding")
-        || mentions(b"upgrade")
-    {
-        std::mem::take(buffer)
-    } else {
-        buffer.split_to(head)
-    }
+/// Takes what has arrived of the first request, and says how much more of it there is.
+fn take_request(buffer: &mut BytesMut, head: usize) -> (BytesMut, Option<u64>) {
+    let Some(length) = body_length(&buffer[..head]) else { return (std::mem::take(buffer), None) };
+    let arrived = length.min((buffer.len() - head) as u64);
+    (buffer.split_to(head + arrived as usize), Some(length - arrived))
 }
 
-async fn refuse(mut stream: Stream, status: &str) {
+/// `None` unless a head plainly says how long its body is, and that nothing else follows it.
+fn body_length(head: &[u8]) -> Option<u64> {
+    let mut length = None;
+    for line in memchr::memchr_iter(b'\n', head).map(|end| &head[end + 1..]) {
+        let after =
+            |name: &[u8]| line.split_at_checked(name.len()).filter(|(own, _)| own.eq_ignore_ascii_case(name));
+        if let Some((_, rest)) = after(b"content-length:") {
+            let value = std::str::from_utf8(rest[..memchr::memchr(b'\n', rest)?].trim_ascii()).ok()?;
+            length = Some(value.parse().ok().filter(|_| length.is_none())?);
+        } else if after(b"transfer-encoding:").or(after(b"upgrade:")).is_some() {
+            return None;
+        }
+    }
+    length.or(Some(0))
+}
+
+async fn refuse(stream: &mut Stream, status: &str) -> Option<Infallible> {
     let reply = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-    let linger = async {
-        stream.write_all(reply.as_bytes()).await?;
-        stream.flush().await?;
-        AsyncWriteExt::shutdown(&mut stream).await?;
-        // Closing with input unread would reset the connection, and the reply with it.
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    let _ = timeout(LINGER_PAUSE, stream.write_all(reply.as_bytes())).await;
+    None
+}
+
+/// Reads what a client is still sending. Closing now would reset the connection, and the reply with it.
+async fn linger(mut stream: Stream) {
+    let discard = async {
+        let _ = timeout(LINGER_PAUSE, AsyncWriteExt::shutdown(&mut stream)).await;
+        let mut space = vec![0; READ_BYTES];
+        while let Ok(Ok(1..)) = timeout(LINGER_PAUSE, stream.read(&mut space)).await {}
     };
-    let _ = timeout(NEXT_GRACE, linger).await;
+    let _ = timeout(LINGER, discard).await;
 }

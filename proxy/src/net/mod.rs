@@ -3,6 +3,7 @@
 mod connection;
 mod server;
 pub(crate) mod target;
+mod wire;
 
 pub(crate) use self::connection::KeepAlive;
 pub(crate) use self::server::{Server, listen};

@@ -20,6 +20,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::Plugin;
 
 const BACKLOG: i32 = 4096;
+/// How long the requests that a stop cuts off have to be counted.
+const LAST_WORDS: Duration = Duration::from_millis(250);
 
 /// Binds a socket for workers to share.
 pub(crate) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
@@ -46,6 +48,8 @@ pub(crate) struct Server<A> {
     /// With this many connections on a socket, a new one pushes the oldest out.
     pub(crate) most_connections: Option<usize>,
     pub(crate) draining: watch::Receiver<bool>,
+    /// Cuts a drain short.
+    pub(crate) stopping: watch::Receiver<bool>,
 }
 
 impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
@@ -61,7 +65,14 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
         }
         drop(accepting);
         let _ = server.draining.clone().wait_for(|&draining| draining).await;
-        while listeners.join_next().await.is_some() {}
+        let overdue = async {
+            let _ = server.stopping.clone().wait_for(|&stopping| stopping).await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        tokio::select! {
+            _ = listeners.join_all() => {}
+            () = overdue => {}
+        }
         Ok(())
     }
 

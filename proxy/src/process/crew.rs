@@ -10,6 +10,7 @@ use super::control::{Member, Order, Report, Role, Roster};
 use super::generation::{Generation, GenerationId};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
+pub(super) const STOP_PATIENCE: Duration = Duration::from_secs(1);
 /// A reader that misses this many ticks is hung. Ticks, unlike time, stand still with the master.
 const SILENT_TICKS: u32 = 50;
 const STARTING_TICKS: u32 = 300;
@@ -21,7 +22,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 pub(super) enum State {
     Starting,
     Ready,
-    /// Told to leave, and killed if it is still there at the deadline.
+    /// Told to leave. At the deadline a drain becomes a stop, and a stop a kill.
     Leaving {
         accepting: bool,
         deadline: Instant,
@@ -39,6 +40,7 @@ pub(super) struct Worker {
     /// How many of its predecessors in a row failed early.
     failures: u32,
     last_words: Option<String>,
+    is_stopping: bool,
     /// The roster that it has been sent.
     told: Option<Roster>,
 }
@@ -57,6 +59,7 @@ impl Worker {
             }
             _ => State::Leaving { accepting: true, deadline },
         };
+        self.is_stopping |= matches!(order, Order::Stop);
         self.child.order(order);
     }
 
@@ -122,14 +125,15 @@ impl Crew {
             ticks: 0,
             failures,
             last_words: None,
+            is_stopping: false,
             told: None,
         });
         Ok(())
     }
 
-    /// Replaces the workers of `current` whose back-off is over.
-    pub(super) fn fill_vacancies(&mut self, current: &Generation) {
-        self.vacancies.retain(|vacancy| vacancy.generation == current.id);
+    /// Replaces the workers of `current` whose back-off is over, if their role is still needed.
+    pub(super) fn fill_vacancies(&mut self, current: &Generation, roles: &[Role]) {
+        self.vacancies.retain(|vacancy| vacancy.generation == current.id && roles.contains(&vacancy.role));
         let due: Vec<Vacancy> =
             self.vacancies.extract_if(.., |vacancy| vacancy.due <= Instant::now()).collect();
         for Vacancy { role, failures, .. } in due {
@@ -180,7 +184,19 @@ impl Crew {
             let fault = match worker.state {
                 _ if worker.last_words.is_some() && worker.ticks < SILENT_TICKS => continue,
                 State::Starting if worker.ticks > STARTING_TICKS => "has not started in time",
-                State::Leaving { deadline, .. } if deadline <= Instant::now() => "has not drained in time",
+                State::Leaving { deadline, accepting }
+                    if deadline <= Instant::now() && !worker.is_stopping =>
+                {
+                    log::warn!(
+                        "the {} {} has not drained in time, and is stopped",
+                        worker.role,
+                        worker.child.pid
+                    );
+                    worker.state = State::Leaving { deadline: Instant::now() + STOP_PATIENCE, accepting };
+                    worker.dismiss(Order::Stop, STOP_PATIENCE);
+                    continue;
+                }
+                State::Leaving { deadline, .. } if deadline <= Instant::now() => "has not stopped in time",
                 State::Ready | State::Leaving { .. }
                     if worker.role == Role::Reader && worker.ticks > SILENT_TICKS =>
                 {

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::child::Event;
 use super::control::{Order, Role};
-use super::crew::{Crew, Loss, State, TICK, Worker};
+use super::crew::{Crew, Loss, STOP_PATIENCE, State, TICK, Worker};
 use super::generation::{Generation, GenerationId, Sockets, bind};
 use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
@@ -26,10 +26,10 @@ use super::signals::{Signal, Signals};
 use crate::conf::process::Paths;
 use crate::{Conf, Failure};
 
-/// How long a worker has to obey what needs no waiting.
-const PROMPT: Duration = Duration::from_secs(2);
-/// How long readers have to leave at a shutdown. With `shutdown_timeout`, it is inside 30 seconds.
-const READER_PATIENCE: Duration = Duration::from_secs(4);
+/// How long a reload waits for the old workers to stop accepting.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+/// How long readers drain at a shutdown. With the default `shutdown_timeout`, all is over in 30 seconds.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 enum Phase {
     Starting,
@@ -189,6 +189,11 @@ impl Master {
                 Phase::Starting if self.crew.is_ready(&self.current) => self.begin_serving(),
                 Phase::Serving if self.reload_wanted => self.begin_reload(),
                 Phase::Reloading { next, .. } if self.crew.is_ready(next) => self.hand_over(),
+                Phase::Reloading { next, .. }
+                    if any(&self.crew, &|new| new.generation == next.id && new.is_leaving()) =>
+                {
+                    self.abandon_reload("a new worker was signalled to end".into());
+                }
                 &Phase::Handover { began, until } if until <= now || !any(&self.crew, &is_closing) => {
                     log::info!("reloaded");
                     self.end_reload(began, Ok(()));
@@ -204,11 +209,13 @@ impl Master {
         }
         // During a reload, a worker of the old conf would declare its metrics over the new ones.
         if !matches!(self.phase, Phase::Reloading { .. } | Phase::Draining(_)) {
-            self.crew.fill_vacancies(&self.current);
+            self.crew.fill_vacancies(&self.current, &[Role::Writer, Role::Reader]);
             if self.untidy && !any(&self.crew, &|worker| worker.generation != self.current.id) {
                 self.untidy = false;
                 self.current.establish();
             }
+        } else if matches!(self.phase, Phase::Draining(Role::Writer)) {
+            self.crew.fill_vacancies(&self.current, &[Role::Reader]);
         }
         if self.is_ending() && std::mem::take(&mut self.reload_wanted) {
             self.pid_file.announce(Moment::now(), Err("the instance is shutting down".into()));
@@ -286,7 +293,7 @@ impl Master {
         self.current = *next;
         self.current.establish();
         self.drain_other_generations();
-        self.phase = Phase::Handover { began, until: Instant::now() + PROMPT };
+        self.phase = Phase::Handover { began, until: Instant::now() + HANDOVER_PATIENCE };
     }
 
     fn abandon_reload(&mut self, cause: String) {
@@ -326,8 +333,8 @@ impl Master {
     }
 
     fn stop(&mut self) {
-        self.dismiss(Role::Writer, || Order::Stop, PROMPT);
-        self.dismiss(Role::Reader, || Order::Stop, PROMPT);
+        self.dismiss(Role::Writer, || Order::Stop, STOP_PATIENCE);
+        self.dismiss(Role::Reader, || Order::Stop, STOP_PATIENCE);
     }
 
     fn dismiss(&mut self, role: Role, order: fn() -> Order, patience: Duration) {

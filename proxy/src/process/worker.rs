@@ -111,7 +111,7 @@ async fn work(
                 Some(Order::Roster(new)) => drop(roster.send_replace(new)),
                 Some(Order::ReopenLog) => logger::reopen(&conf.processes.log),
                 Some(Order::Drain) => drop(draining.send_replace(true)),
-                Some(Order::Stop) | None => drop(stopping.send_replace(true)),
+                Some(Order::Stop) | None => drop((stopping.send_replace(true), draining.send_replace(true))),
             },
             () = ending(&mut signals) => drop(reports.send(Report::Signalled)),
             None = closed.recv(), if is_accepting => {
@@ -125,16 +125,6 @@ async fn work(
 /// The next signal to end. The others are the master's business, and reach a worker by `pkill`.
 async fn ending(signals: &mut Signals) {
     while !matches!(signals.next().await, Signal::Quit | Signal::Stop) {}
-}
-
-async fn unless_stopped(
-    mut stopping: watch::Receiver<bool>,
-    serve: impl Future<Output = io::Result<()>>,
-) -> io::Result<()> {
-    tokio::select! {
-        served = serve => served,
-        _ = stopping.wait_for(|&stopping| stopping) => Ok(()),
-    }
 }
 
 impl Duty {
@@ -163,8 +153,9 @@ impl Duty {
                 header_timeout: Box::new(header_timeout),
                 most_connections: None,
                 draining: draining.clone(),
+                stopping: stopping.clone(),
             };
-            Ok(unless_stopped(stopping.clone(), server.run(sockets, accepting.clone())))
+            Ok(server.run(sockets, accepting.clone()))
         };
         let mut others = Vec::new();
         for _ in 1..conf.processes.threads {
@@ -193,6 +184,7 @@ impl Duty {
             header_timeout: Box::new(|_| READER_HEADER_TIMEOUT),
             most_connections: Some(READER_CONNECTIONS),
             draining,
+            stopping,
         };
         let serve = async {
             // Answering before the first roster would say that a running instance is not ready.
@@ -210,7 +202,7 @@ impl Duty {
             }
         };
         tokio::select! {
-            served = unless_stopped(stopping, serve) => Ok(served?),
+            served = serve => Ok(served?),
             () = beat => Ok(()),
         }
     }

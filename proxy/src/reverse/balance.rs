@@ -13,8 +13,6 @@ use crate::{Conf, builtin};
 
 /// How long a connection to a server is kept for the next request.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How many kept connections one request may find closed before that counts as a failure.
-const REPEATS: u8 = 3;
 
 pub(super) struct Pool {
     pub(super) name: Arc<str>,
@@ -28,17 +26,15 @@ pub(super) struct Pool {
 pub(super) struct Turn {
     first: Option<usize>,
     tried: usize,
-    repeats: u8,
+    has_repeated: bool,
 }
 
 impl Turn {
-    /// Makes the next try go to the same server, unless that has been done too often.
+    /// Makes the next try go to the same server, unless that has been done before.
     pub(super) fn repeat(&mut self) -> bool {
-        if self.repeats == REPEATS {
-            return false;
-        }
-        (self.repeats, self.tried) = (self.repeats + 1, self.tried.saturating_sub(1));
-        true
+        let may = !std::mem::replace(&mut self.has_repeated, true);
+        self.tried = self.tried.saturating_sub(may.into());
+        may
     }
 }
 

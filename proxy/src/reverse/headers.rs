@@ -1,7 +1,7 @@
 //! What changes in a head on its way through.
 
 use bytes::Bytes;
-use http::header::{HOST, LOCATION};
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, LOCATION, TRANSFER_ENCODING};
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use pingora::Result;
@@ -68,6 +68,7 @@ pub(super) fn prepare_request(
     let doubtful: Vec<&HeaderName> =
         original.headers.keys().filter(|name| name.as_str().contains('_')).collect();
     request.insert_header(HOST, value(scope.trace.upstream().as_bytes()))?;
+    request.remove_header(&EXPECT);
     let set = &location.settings.set_headers;
     for name in doubtful.into_iter().chain(set.iter().map(|header| &header.name)) {
         request.remove_header(name);
@@ -90,6 +91,13 @@ pub(super) fn prepare_response(
     session: &ServerSession,
     trace: &Trace,
 ) -> Result<()> {
+    if response.status != 101 {
+        remove_hop_by_hop(response);
+    }
+    // Without it, the body ends where the connection does.
+    if session.req_header().version == http::Version::HTTP_10 {
+        response.remove_header(&TRANSFER_ENCODING);
+    }
     for name in location.settings.hide_headers.iter() {
         response.remove_header(name);
     }
@@ -99,6 +107,19 @@ pub(super) fn prepare_response(
         response.insert_header(LOCATION, target)?;
     }
     add(response, location, session, trace)
+}
+
+/// Removes what an upstream says of its own connection.
+fn remove_hop_by_hop(response: &mut ResponseHeader) {
+    response.remove_header("keep-alive");
+    let Some(named) = response.headers.get(CONNECTION).cloned() else { return };
+    let names = named
+        .as_bytes()
+        .split(|&byte| byte == b',')
+        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+    for name in names.filter(|name| name != CONTENT_LENGTH && name != TRANSFER_ENCODING) {
+        response.remove_header(&name);
+    }
 }
 
 /// A redirect to the upstream by its own name, which clients cannot reach, as one to this location.

@@ -135,7 +135,7 @@ impl ProxyHttp for Reverse {
                 reply::status(session, ctx, StatusCode::FORBIDDEN).await?
             }
             Action::Proxy(..) if ctx.needs_slash => reply::add_slash(session, ctx, pattern).await?,
-            Action::Proxy(..) => return Ok(false),
+            Action::Proxy(..) => return reply::invite_body(session).await.map(|()| false),
             Action::Return(status, text) => reply::as_written(session, ctx, *status, text.as_ref()).await?,
             Action::NotFound => reply::status(session, ctx, StatusCode::NOT_FOUND).await?,
         }
@@ -181,6 +181,10 @@ impl ProxyHttp for Reverse {
         ctx: &mut Ctx,
     ) -> Result<()> {
         self.pool(ctx)?.0.succeed(&ctx.turn);
+        if response.status == StatusCode::SWITCHING_PROTOCOLS {
+            // A WebSocket's client may be silent for as long as its server is not.
+            session.set_read_timeout(None);
+        }
         headers::prepare_response(response, ctx.location()?, session, &ctx.trace)
     }
 
@@ -204,7 +208,8 @@ impl ProxyHttp for Reverse {
     ) -> Box<Error> {
         let repeatable = session.req_header().method.is_idempotent()
             && !session.retry_buffer_truncated()
-            && session.response_written().is_none();
+            && reply::is_unanswered(session)
+            && error.etype != ErrorType::InvalidHTTPHeader;
         // A server may close an idle connection just as it is reused, which is no fault of its own.
         if repeatable && reused && gateway_status(&error) == Some(502) && ctx.turn.repeat() {
             error.set_retry(true);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, LOCATION};
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Version};
 use percent_encoding::percent_encode;
 use pingora::Result;
 use pingora::http::ResponseHeader;
@@ -49,14 +49,31 @@ pub(super) async fn status(session: &mut Session, ctx: &Ctx, status: StatusCode)
     answer(session, ctx, status, None, explanation(status)).await
 }
 
+/// Answers `Expect: 100-continue`, which an upstream might never do.
+pub(super) async fn invite_body(session: &mut Session) -> Result<()> {
+    let request = session.req_header();
+    let expects = request
+        .headers
+        .get(EXPECT)
+        .is_some_and(|expect| expect.as_bytes().eq_ignore_ascii_case(b"100-continue"));
+    if expects && request.version == Version::HTTP_11 {
+        session.set_close_on_response_before_downstream_finish(false);
+        session.write_continue_response().await.map_err(|error| error.into_down())?;
+        session.set_close_on_response_before_downstream_finish(true);
+    }
+    Ok(())
+}
+
+pub(super) fn is_unanswered(session: &Session) -> bool {
+    session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101)
+}
+
 /// Tells the client of a failure if it still can. The connection closes after it.
 pub(super) async fn failure(session: &mut Session, ctx: &Ctx, status: u16) {
     session.set_keepalive(None);
-    let is_unanswered =
-        session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101);
     if let Ok(status) = StatusCode::from_u16(status)
         && status != HANG_UP
-        && is_unanswered
+        && is_unanswered(session)
     {
         let _ = send(session, ctx, status, None, explanation(status)).await;
     }

@@ -169,6 +169,7 @@ fn a_body_past_the_limit_is_refused() {
     let _instance = site.start(Parts { server: "client_max_body_size 10;", ..PLAIN });
     assert_eq!(site.client().request("POST", "/", &[], &[b'x'; 10]).status, 200);
     assert_eq!(site.client().request("POST", "/", &[], &[b'x'; 11]).status, 413);
+    assert_eq!(site.client().request("POST", "/", &[], &vec![b'x'; 20 << 20]).status, 413);
     let chunked = "POST /hang HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\nb\r\nxxxxxxxxxxx\r\n0\r\n\r\n";
     assert_eq!(site.client().send(chunked).receive().status, 413);
 }
@@ -192,16 +193,45 @@ fn slow_idle_oversized_and_garbled_clients_are_let_go() {
 }
 
 #[test]
-fn pipelined_requests_are_answered_in_order() {
+fn pipelined_requests_are_answered_in_order_whenever_they_arrive() {
+    let site = Site::new();
+    let _instance = site.start(PLAIN);
+    let post = |status: u16| {
+        format!("POST /status/{status} HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\nhi\r\n")
+    };
+    let mut client = site.client().begin("/gate");
+    site.expect("shmeter_http_requests_in_flight", 1);
+    let all = [201, 202, 203].map(post).concat();
+    let (most, rest) = all.split_at(all.len() - 3);
+    client.send(most);
+    site.get("/open");
+    assert_eq!([(); 3].map(|()| client.receive().status), [200, 201, 202]);
+    assert_eq!(client.send(rest).send(post(206)).receive().status, 203);
+    assert_eq!(client.receive().status, 206);
+}
+
+#[test]
+fn a_client_that_expects_to_be_invited_is_and_keeps_its_connection() {
     let site = Site::new();
     let _instance = site.start(PLAIN);
     let mut client = site.client();
-    client.send(
-        [201, 202, 203]
-            .map(|status| format!("\r\nGET /status/{status} HTTP/1.1\r\nHost: test\r\n\r\n"))
-            .concat(),
-    );
-    assert_eq!([(); 3].map(|()| client.receive().status), [201, 202, 203]);
+    client.send("POST /echo HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n");
+    assert_eq!(client.receive().status, 100);
+    let response = client.send("hi").receive();
+    assert!(response.text().ends_with("hi") && !response.text().contains("Expect"));
+    assert_eq!(response.header("connection"), Some("keep-alive"));
+}
+
+#[test]
+fn an_upstreams_framing_and_connection_headers_stay_with_it() {
+    let site = Site::new();
+    let _instance = site.start(PLAIN);
+    let old = String::from_utf8(site.client().send("GET /chunked HTTP/1.0\r\n\r\n").rest()).unwrap();
+    assert!(old.ends_with("\r\n\r\nhello") && !old.contains("chunked"), "{old}");
+    let headers: [(&str, &[u8]); 3] =
+        [("Reply-Connection", b"x-hop"), ("Reply-X-Hop", b"1"), ("Reply-Keep-Alive", b"timeout=2")];
+    let response = site.client().request("GET", "/", &headers, b"");
+    assert_eq!((response.header("x-hop"), response.header("keep-alive")), (None, None));
 }
 
 #[test]

@@ -154,6 +154,9 @@ fn on_sigterm_it_turns_unready_accepts_for_the_delay_and_drains() {
     assert_eq!(site.get("/").status, 200);
 
     wait_until("the listener closes", || TcpStream::connect(site.address(PROXY)).is_err());
+    let reader = site.workers("reader")[0];
+    send(reader, Signal::KILL);
+    wait_until("the reader dies", || !is_alive(reader));
     assert_eq!(site.ask("GET", "/-/healthy").status, 200);
     assert_has(&site.refusal(&["-s", "reload"]), "shutting down");
     Client::new(site.address(UPSTREAM)).get("/open");
@@ -165,6 +168,7 @@ fn on_sigterm_it_turns_unready_accepts_for_the_delay_and_drains() {
 #[test]
 fn a_drain_ends_at_its_timeout_and_a_stop_does_not_wait() {
     let site = Site::new();
+    let cut_off = format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"GET\",status=\"499\"}}");
     for (top, request) in
         [("shutdown_timeout 200ms;", "quit"), ("shutdown_delay 1h; shutdown_timeout 1h;", "stop")]
     {
@@ -175,6 +179,7 @@ fn a_drain_ends_at_its_timeout_and_a_stop_does_not_wait() {
         assert!(instance.wait().success());
         assert_eq!(hanging.rest(), b"");
     }
+    assert_eq!(site.dump().get(&cut_off), 2.0);
 }
 
 #[test]
@@ -204,4 +209,21 @@ fn systemd_is_told_of_readiness_reloads_and_the_end() {
         let length = systemd.recv(&mut message).unwrap();
         assert_has(std::str::from_utf8(&message[..length]).unwrap(), expected);
     }
+}
+
+#[test]
+fn a_reload_ends_even_if_a_new_worker_is_dismissed_during_it() {
+    let site = Site::new();
+    let instance = site.start(Parts { writers: 1, ..PLAIN });
+    let old = instance.children();
+    site.configure(Parts { writers: 8, ..PLAIN });
+    let mut reload =
+        Process(site.command(&["-s", "reload"]).stderr(std::process::Stdio::null()).spawn().unwrap());
+    let new = || instance.children().into_iter().filter(|pid| !old.contains(pid));
+    wait_until("the reload ends, one way or the other", || {
+        new().take(1).for_each(|pid| send(pid, Signal::TERM));
+        reload.0.try_wait().unwrap().is_some()
+    });
+    site.run(&["-s", "reload"]);
+    assert_eq!((site.get("/").status, site.workers("writer").len()), (200, 8));
 }

@@ -2,7 +2,7 @@
 //!
 //! - `/echo` replies with the request; `/status/N` with that status; `/slow/N` after N milliseconds.
 //! - `/hang` never replies; `/drop` closes the connection; `/upgrade` switches to echoing bytes.
-//! - `/gate` replies once a request for `/open` has come.
+//! - `/gate` replies once a request for `/open` has come; `/chunked` replies in chunks.
 //!
 //! A request header `Reply-NAME` comes back as the response header `NAME`.
 
@@ -63,6 +63,12 @@ fn serve(mut stream: BufReader<TcpStream>, gate: &OnceLock<()>) -> io::Result<()
             [millis, "slow", ..] => std::thread::sleep(Duration::from_millis(millis.parse().unwrap())),
             ["gate", ..] => drop(gate.wait()),
             ["open", ..] => drop(gate.set(())),
+            ["chunked", ..] => {
+                stream.get_mut().write_all(
+                    b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n",
+                )?;
+                continue;
+            }
             ["drop", ..] => return Ok(()),
             ["hang", ..] => return io::copy(&mut stream, &mut io::sink()).map(drop),
             ["upgrade", ..] => {

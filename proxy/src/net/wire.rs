@@ -1,0 +1,168 @@
+//! A client's connection as Pingora sees it, which is one request at a time.
+//!
+//! Pingora fails a request if more bytes arrive while it is proxied, and drops a connection with its
+//! input unread, which resets it and loses the reply. So what follows a request is held back here,
+//! and the connection is handed back when Pingora lets go of it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use async_trait::async_trait;
+use bytes::BytesMut;
+use pingora::protocols::raw_connect::ProxyDigest;
+use pingora::protocols::{
+    GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
+    TimingDigest, UniqueID, UniqueIDType,
+};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::sync::oneshot;
+
+/// How much of the next request is read ahead, in order to notice a client that leaves.
+const READ_AHEAD: usize = 4096;
+
+#[derive(Debug)]
+pub(super) struct Wire {
+    /// Until it is dropped, with where it goes then if some of a request is unread.
+    lent: Option<(Stream, oneshot::Sender<Stream>)>,
+    /// What has been read beyond the current request.
+    pub(super) ahead: BytesMut,
+    /// How much more Pingora may read. `None` if only Pingora can tell where the request ends.
+    pub(super) allowance: Option<u64>,
+    /// Makes all reads and writes fail.
+    cut: Arc<AtomicBool>,
+}
+
+impl Wire {
+    pub(super) fn new(stream: Stream, cut: Arc<AtomicBool>) -> (Box<Wire>, oneshot::Receiver<Stream>) {
+        let (sender, unread) = oneshot::channel();
+        (
+            Box::new(Wire { lent: Some((stream, sender)), ahead: BytesMut::new(), allowance: Some(0), cut }),
+            unread,
+        )
+    }
+
+    /// The connection itself, and what has been read from it.
+    pub(super) fn parts(&mut self) -> io::Result<(&mut Stream, &mut BytesMut)> {
+        match &mut self.lent {
+            Some((stream, _)) if !self.cut.load(Relaxed) => Ok((stream, &mut self.ahead)),
+            _ => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
+    }
+
+    fn stream(&mut self) -> io::Result<Pin<&mut Stream>> {
+        Ok(Pin::new(self.parts()?.0))
+    }
+
+    /// Is ready only once the client has left.
+    fn poll_ahead(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (stream, ahead) = self.parts()?;
+        while ahead.len() < READ_AHEAD {
+            let mut space = [0; 256];
+            let mut read = ReadBuf::new(&mut space);
+            ready!(Pin::new(&mut *stream).poll_read(context, &mut read))?;
+            if read.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            ahead.extend_from_slice(read.filled());
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        let has_unread = self.allowance != Some(0) || !self.ahead.is_empty();
+        if let Some((stream, owner)) = self.lent.take().filter(|_| has_unread && !self.cut.load(Relaxed)) {
+            let _ = owner.send(stream);
+        }
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (start, allowance) = (out.filled().len(), self.allowance);
+        if allowance == Some(0) {
+            return self.poll_ahead(context);
+        }
+        ready!(self.stream()?.poll_read(context, out))?;
+        if let Some(allowance) = allowance {
+            let own = ((out.filled().len() - start) as u64).min(allowance);
+            self.ahead.extend_from_slice(&out.filled()[start + own as usize..]);
+            out.set_filled(start + own as usize);
+            self.allowance = Some(allowance - own);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.stream()?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.stream()?.poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.lent.as_ref().is_some_and(|(stream, _)| stream.is_write_vectored())
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_shutdown(context)
+    }
+}
+
+#[async_trait]
+impl Shutdown for Wire {
+    async fn shutdown(&mut self) {
+        let _ = AsyncWriteExt::shutdown(self).await;
+    }
+}
+
+impl UniqueID for Wire {
+    fn id(&self) -> UniqueIDType {
+        self.lent.as_ref().map_or(-1, |(stream, _)| stream.id())
+    }
+}
+
+impl GetSocketDigest for Wire {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        self.lent.as_ref()?.0.get_socket_digest()
+    }
+}
+
+impl GetTimingDigest for Wire {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl GetProxyDigest for Wire {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl Ssl for Wire {}
+
+impl Peek for Wire {}
