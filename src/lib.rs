@@ -26,6 +26,7 @@
 //!   `shmeter_metric_errors_total`, and the reader logs it.
 //! - [`Reclaim`] frees expired and deleted series. Writers never do.
 //! - A [`Scraper`] renders the zone for Prometheus.
+//! - The [`store`] is where the numbers of many hosts add up, in windows of time.
 
 #![forbid(unsafe_code)]
 
@@ -34,6 +35,7 @@ mod error;
 mod metrics;
 mod reader;
 mod scrape;
+pub mod store;
 mod value;
 
 pub use error::Error;

@@ -1,0 +1,203 @@
+//! The store that lives in one process.
+
+mod cells;
+mod claims;
+mod levels;
+mod metric;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use self::metric::{Draft, Metric};
+use super::batch::{self, Operation, span};
+use super::data::exact_sum;
+use super::{
+    Append, BatchId, Capabilities, Claim, Cut, Increment, LevelSeries, LevelWrite, Levels, Millis,
+    Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store, Ticket, Turn, TurnAnswer,
+};
+
+/// A [`Store`] in this process's memory, which is neither durable nor shared.
+#[derive(Default)]
+pub struct MemoryStore {
+    metrics: Mutex<HashMap<String, Metric>>,
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> MemoryStore {
+        MemoryStore::default()
+    }
+
+    /// Puts a cell in place whatever the watermark, for [`contract`](super::contract).
+    #[cfg(feature = "contract")]
+    pub fn plant(&self, metric: &str, row: &Row) {
+        self.change(metric, |metric| {
+            metric.windows.entry(row.window).or_default().insert(row.key.clone(), row.cell)
+        });
+    }
+
+    /// Reading leaves no trace of a metric that was never written.
+    fn read<R>(&self, metric: &str, read: impl FnOnce(&Metric) -> R) -> Result<R> {
+        Ok(read(self.metrics.lock().get(metric).unwrap_or(&Metric::default())))
+    }
+
+    fn change<R>(&self, metric: &str, change: impl FnOnce(&mut Metric) -> R) -> R {
+        change(self.metrics.lock().entry(metric.into()).or_default())
+    }
+
+    fn write<T: Operation>(
+        &self,
+        batch: &[T],
+        id: Option<BatchId>,
+        apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
+    ) -> Result<Receipt> {
+        let mut metrics = self.metrics.lock();
+        batch::apply_in_parts(batch, id.is_some(), |part, groups| {
+            let each = groups.iter().map(|group| {
+                metrics.entry(group.metric.into()).or_default().write(&group.operations, id, part, &apply)
+            });
+            Ok(each.flatten().collect())
+        })
+    }
+}
+
+fn claimed(ticket: Ticket, rows: Vec<Row>, records: Vec<Record>) -> Claim {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Claim::new(ticket, Millis(span(now)), rows, records)
+}
+
+impl Store for MemoryStore {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::new(false, false, true)
+    }
+
+    fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt> {
+        self.write(batch, id, cells::increment)
+    }
+
+    fn observe(&self, batch: &[Observation<'_>], id: Option<BatchId>) -> Result<Receipt> {
+        self.write(batch, id, cells::observe)
+    }
+
+    fn set_level(&self, batch: &[LevelWrite<'_>], id: Option<BatchId>) -> Result<Receipt> {
+        self.write(batch, id, levels::apply)
+    }
+
+    fn append(&self, batch: &[Append<'_>], id: Option<BatchId>) -> Result<Receipt> {
+        self.write(batch, id, |draft, append| {
+            draft.append(append.record.clone());
+            Ok(())
+        })
+    }
+
+    fn read_windows(&self, metric: &str, windows: Range<Millis>, key: Option<&str>) -> Result<Vec<Row>> {
+        self.read(metric, |metric| match key {
+            None => metric::rows(metric.windows_in(windows)),
+            Some(key) => (metric.windows_in(windows))
+                .filter_map(|(&window, cells)| Some(Row { window, cell: *cells.get(key)?, key: key.into() }))
+                .collect(),
+        })
+    }
+
+    fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>> {
+        self.read(metric, |metric| {
+            let matching = metric.queue.values().filter(|record| times.contains(&record.ts));
+            matching.take(limit.unwrap_or(usize::MAX)).cloned().collect()
+        })
+    }
+
+    fn count_pending(&self, metric: &str) -> Result<u64> {
+        self.read(metric, |metric| {
+            (metric.queue.len() + metric.claims.values().map(|taken| taken.records.len()).sum::<usize>())
+                as u64
+        })
+    }
+
+    fn read_levels(&self, metric: &str) -> Result<Levels> {
+        self.read(metric, |metric| Levels {
+            series: metric.levels.values().cloned().collect(),
+            version: metric.levels_version,
+        })
+    }
+
+    fn claim(&self, metric: &str, cut: Cut) -> Result<Claim> {
+        let ticket = Ticket::new(metric);
+        let rows = self.change(metric, |metric| metric.claim_windows(&ticket, cut))?;
+        Ok(claimed(ticket, rows, Vec::new()))
+    }
+
+    fn claim_records(&self, metric: &str, limit: Option<usize>) -> Result<Claim> {
+        let ticket = Ticket::new(metric);
+        let records = self.change(metric, |metric| metric.claim_records(&ticket, limit));
+        Ok(claimed(ticket, Vec::new(), records))
+    }
+
+    fn ack(&self, ticket: &Ticket) -> Result<()> {
+        self.change(&ticket.metric, |metric| metric.settle(ticket)).map(drop)
+    }
+
+    fn release(&self, ticket: &Ticket) -> Result<()> {
+        self.change(&ticket.metric, |metric| metric.release(ticket))
+    }
+
+    /// Whoever took a claim is in this process, and is alive.
+    fn recover(&self, _: &str, _: Duration) -> Result<Recovery> {
+        Ok(Recovery::default())
+    }
+
+    fn drop_levels(&self, metric: &str, keys: &[&str], written_before: Option<Millis>) -> Result<()> {
+        self.change(metric, |metric| {
+            for &key in keys {
+                if metric
+                    .levels
+                    .get(key)
+                    .is_some_and(|series| series.written_at < written_before.unwrap_or(Millis::MAX))
+                {
+                    metric.levels.remove(key);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    fn take_turn(&self, metric: &str, now: Millis, gap: Duration) -> Result<TurnAnswer> {
+        batch::check_time(metric, now, None)?;
+        let stamp = Stamp { at: now, token: Uuid::now_v7() };
+        Ok(self.change(metric, |state| match state.turn {
+            Some(last) if last.at.0.abs_diff(now.0) < span(gap) as u64 => TurnAnswer::Refused(last.at),
+            _ => TurnAnswer::Granted(Turn {
+                metric: metric.into(),
+                stamp,
+                replaced: state.turn.replace(stamp),
+            }),
+        }))
+    }
+
+    fn return_turn(&self, turn: &Turn) -> Result<()> {
+        self.change(&turn.metric, |metric| {
+            if metric.turn == Some(turn.stamp) {
+                metric.turn = turn.replaced;
+            }
+        });
+        Ok(())
+    }
+
+    fn read_level(&self, metric: &str, key: &str) -> Result<Option<LevelSeries>> {
+        self.read(metric, |metric| metric.levels.get(key).cloned())
+    }
+
+    fn sum_windows(&self, metric: &str, windows: Range<Millis>) -> Result<Option<f64>> {
+        self.read(metric, |metric| {
+            exact_sum(metric.windows_in(windows).flat_map(|(_, cells)| cells.values().copied()))
+        })
+    }
+
+    fn landing(&self, metric: &str, window: Millis, resolution: Duration) -> Result<Millis> {
+        batch::check_time(metric, window, Some(resolution))?;
+        self.read(metric, |metric| metric.landing(window, resolution))
+    }
+}

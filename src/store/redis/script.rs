@@ -1,0 +1,77 @@
+//! The Lua scripts, each put together from its common parts.
+
+use std::sync::LazyLock;
+
+pub(super) struct Script {
+    pub(super) source: &'static str,
+    pub(super) sha: LazyLock<String>,
+}
+
+macro_rules! scripts {
+    ($($(#[$attribute:meta])* $name:ident: $flags:literal, $($part:literal)+;)+) => {$(
+        $(#[$attribute])*
+        pub(super) static $name: Script = Script {
+            source: concat!("#!lua", $flags, "\n", $(include_str!(concat!("scripts/", $part, ".lua"))),+),
+            sha: LazyLock::new(|| redis::Script::new($name.source).get_hash().into()),
+        };
+    )+};
+}
+
+// A full Redis refuses a script without flags before it starts, so none is left half done. Those
+// that ship may still run, since they are what makes room.
+scripts! {
+    INCREMENT: "", "common" "once" "cells" "draft" "increment";
+    OBSERVE: "", "common" "once" "cells" "draft" "observe";
+    SET_LEVEL: "", "common" "once" "cells" "draft" "set_level";
+    APPEND: "", "common" "once" "append";
+
+    HOLD_LEVEL: " flags=allow-oom", "common" "once" "cells" "draft" "set_level";
+    DROP_LEVELS: " flags=allow-oom", "common" "once" "drop_levels";
+    CLAIM: " flags=allow-oom", "common" "once" "claims" "claim";
+    CLAIM_RECORDS: " flags=allow-oom", "common" "once" "claims" "claim_records";
+    SETTLE: " flags=allow-oom", "common" "once" "cells" "claims" "settling" "settle";
+    RECOVER: " flags=allow-oom", "common" "once" "cells" "claims" "settling" "recover";
+    TAKE_TURN: " flags=allow-oom", "common" "once" "take_turn";
+    RETURN_TURN: " flags=allow-oom", "common" "once" "return_turn";
+    FORMAT: " flags=allow-oom", "format";
+
+    READ_WINDOWS: " flags=no-writes", "common" "cells" "claims" "read_windows";
+    READ_RECORDS: " flags=no-writes", "common" "claims" "read_records";
+    READ_LEVELS: " flags=no-writes", "common" "read_levels";
+    READ_LEVEL: " flags=no-writes", "common" "read_level";
+    COUNT_PENDING: " flags=no-writes", "common" "count_pending";
+    LANDING: " flags=no-writes", "common" "landing";
+
+    #[cfg(feature = "contract")]
+    PLANT: "", "common" "plant";
+}
+
+/// One run of a script, on the keys that start with `key`.
+pub(super) struct Call {
+    pub(super) script: &'static Script,
+    pub(super) key: String,
+    args: redis::Cmd,
+}
+
+impl Call {
+    pub(super) fn new(script: &'static Script, key: String) -> Call {
+        Call { script, key, args: redis::Cmd::new() }
+    }
+
+    pub(super) fn arg(mut self, arg: impl redis::ToRedisArgs) -> Call {
+        self.args.arg(arg);
+        self
+    }
+
+    /// Appends the command to `out`. `with_source` is for a server that lacks the script.
+    pub(super) fn pack(&self, with_source: bool, out: &mut Vec<u8>) {
+        let mut command = redis::cmd(if with_source { "EVAL" } else { "EVALSHA" });
+        command.arg(if with_source { self.script.source } else { &self.script.sha }).arg(1).arg(&self.key);
+        for arg in self.args.args_iter() {
+            if let redis::Arg::Simple(bytes) = arg {
+                command.arg(bytes);
+            }
+        }
+        command.write_packed_command(out);
+    }
+}

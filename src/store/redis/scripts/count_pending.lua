@@ -1,0 +1,1 @@
+return call('ZCARD', RECORDS) + (state_number('claimed_records') or 0)

@@ -1,0 +1,126 @@
+//! One handle's conversation with Redis: naming keys, numbering calls, and checking the format.
+
+use std::time::{Duration, Instant};
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use redis::FromRedisValue;
+use uuid::Uuid;
+
+use super::codec::{self, garbled};
+use super::link::Link;
+use super::script::{self, Call, Script};
+use crate::store::batch::{self, Group, Operation, Refusals, WRITER_MEMORY};
+use crate::store::{BatchId, Receipt, Result, StoreError};
+
+const FORMAT: u32 = 1;
+/// How often the format is looked at again, in case a newer host has migrated the namespace.
+const FORMAT_CHECK: Duration = Duration::from_secs(10);
+/// How long Redis remembers an idle handle. It need only outlast a call that is delayed on its way.
+const HANDLE_MEMORY: Duration = Duration::from_secs(3600);
+/// Braces would end the hash tag that keeps a metric's keys together.
+const IN_TAG: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}');
+
+/// The first word of the answer of a script that works in steps. See `claims.lua`.
+pub(super) mod status {
+    pub(in super::super) const DONE: i64 = 0;
+    pub(in super::super) const MORE: i64 = 1;
+    pub(in super::super) const SETTLED: i64 = 2;
+    pub(in super::super) const LEVELS_CHANGED: i64 = 3;
+    pub(in super::super) const REFUSED: i64 = 4;
+}
+
+pub(super) struct Session {
+    link: Link,
+    namespace: String,
+    /// This handle's latest call.
+    latest: BatchId,
+    /// When the format was last found right, and how many connections had been made by then.
+    checked: Option<(Instant, u64)>,
+}
+
+impl Session {
+    pub(super) fn new(link: Link, namespace: String) -> Session {
+        Session { link, namespace, latest: BatchId { writer: Uuid::now_v7(), sequence: 0 }, checked: None }
+    }
+
+    /// Starts a call that only reads.
+    pub(super) fn reading(&self, script: &'static Script, metric: &str) -> Call {
+        Call::new(script, format!("{}:{{m:{}}}:", self.namespace, utf8_percent_encode(metric, IN_TAG)))
+    }
+
+    /// Starts a call that changes something, after all that this handle has started before.
+    pub(super) fn changing(&mut self, script: &'static Script, metric: &str) -> Call {
+        self.latest.sequence += 1;
+        self.identified(script, metric, self.latest, 0, HANDLE_MEMORY)
+    }
+
+    fn identified(
+        &self,
+        script: &'static Script,
+        metric: &str,
+        id: BatchId,
+        part: usize,
+        memory: Duration,
+    ) -> Call {
+        let call = self.reading(script, metric).arg(id.writer.to_string());
+        call.arg(format!("{:016x}", id.sequence)).arg(part).arg(memory.as_secs())
+    }
+
+    pub(super) fn run<T: FromRedisValue>(&mut self, call: Call) -> Result<T> {
+        self.run_all(&[call])?.pop().ok_or_else(garbled)
+    }
+
+    fn run_all<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
+        if self
+            .checked
+            .is_none_or(|(at, connects)| at.elapsed() > FORMAT_CHECK || connects != self.link.connects)
+        {
+            self.check_format()?;
+        }
+        self.link
+            .run(calls)?
+            .into_iter()
+            .map(|answer| T::from_redis_value(answer).map_err(|_| garbled()))
+            .collect()
+    }
+
+    fn check_format(&mut self) -> Result<()> {
+        let call = Call::new(&script::FORMAT, format!("{}:format", self.namespace)).arg(FORMAT);
+        let found = self.link.run(&[call])?.pop().and_then(|answer| u32::from_redis_value(answer).ok());
+        match found.ok_or_else(garbled)? {
+            FORMAT => self.checked = Some((Instant::now(), self.link.connects)),
+            other => {
+                let namespace = &self.namespace;
+                let cause = format!(
+                    "the namespace {namespace:?} has format version {other}, and this program reads version {FORMAT}"
+                );
+                return Err(StoreError::Rejected(cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a batch. `finish` adds a group's own arguments to its call.
+    pub(super) fn write<T: Operation>(
+        &mut self,
+        script: &'static Script,
+        batch: &[T],
+        id: Option<BatchId>,
+        finish: impl Fn(Call, &Group<'_, T>) -> Call,
+    ) -> Result<Receipt> {
+        batch::apply_in_parts(batch, id.is_some(), |part, groups| {
+            let mut start = |metric: &str| match id {
+                Some(id) => self.identified(script, metric, id, part, WRITER_MEMORY),
+                None => self.changing(script, metric),
+            };
+            let calls: Vec<Call> = groups.iter().map(|group| finish(start(group.metric), group)).collect();
+            let answers: Vec<Vec<(usize, i64)>> = self.run_all(&calls)?;
+            let refused = groups.iter().zip(answers).flat_map(|(group, answer)| {
+                answer
+                    .into_iter()
+                    .map(|(place, code)| Some((group.operations.get(place)?.0, codec::refusal(code)?)))
+            });
+            refused.collect::<Option<Refusals>>().ok_or_else(garbled)
+        })
+    }
+}
