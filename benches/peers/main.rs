@@ -20,4 +20,5 @@ fn main() {
     memory::bytes_per_series(&report);
     memory::writer_memory(&report);
     reading::reclaim(&report);
+    memory::churn(&report);
 }
