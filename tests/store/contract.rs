@@ -76,7 +76,7 @@ fn a_cluster_keeps_the_contract_and_spreads_the_metrics() {
 
 #[test]
 fn a_primary_behind_sentinels_keeps_the_contract() {
-    let watched = Watched::start();
+    let watched = Watched::start(60_000);
     check(&OnRedis::at(watched.url()));
 }
 

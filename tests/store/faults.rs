@@ -166,7 +166,7 @@ fn nothing_is_lost_when_a_slot_migrates_key_by_key() {
 
 #[test]
 fn the_store_follows_a_sentinel_failover() {
-    let mut watched = Watched::start();
+    let mut watched = Watched::start(2000);
     assert_agrees(&patient(&watched.url()), 1, 600, |step| {
         if step == 300 {
             // Replication is asynchronous, so what the replica lacked would be lost.
@@ -193,7 +193,7 @@ fn the_store_follows_a_sentinel_failover() {
 
 #[test]
 fn a_failover_in_the_middle_of_writes_repeats_and_reorders_none() {
-    let mut watched = Watched::start();
+    let mut watched = Watched::start(2000);
     let (store, killed) = (patient(&watched.url()), AtomicBool::new(false));
     let sent = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {

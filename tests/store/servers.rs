@@ -141,7 +141,8 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn start() -> Watched {
+    /// The sentinels replace a primary that has been silent for `millis`.
+    pub fn start(millis: u32) -> Watched {
         let primary = Redis::start("repl-diskless-sync-delay 0");
         let replica =
             Redis::start(&format!("repl-diskless-sync-delay 0\nreplicaof 127.0.0.1 {}", primary.port));
@@ -149,7 +150,7 @@ impl Watched {
             replica.ask::<String>("INFO replication").contains("master_link_status:up")
         });
         let watch = format!(
-            "sentinel monitor main 127.0.0.1 {} 2\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000",
+            "sentinel monitor main 127.0.0.1 {} 2\nsentinel down-after-milliseconds main {millis}\nsentinel failover-timeout main 3000",
             primary.port
         );
         let sentinels = [(); 3].map(|()| Redis::launch(&watch, &["--sentinel"]));

@@ -66,9 +66,8 @@ impl Link {
             let Err(failure) = self.round(&mut pending, &mut answers) else { break };
             // A redirection and a missing script take a round each, and are no reason to wait.
             let pause = (Duration::from_millis(5) * round.saturating_sub(2)).min(LONGEST_PAUSE);
-            let is_spent = round >= 2 && began.elapsed() + pause >= self.patience
-                || began.elapsed() >= self.patience.max(LONGEST_PAUSE);
-            if is_spent || !matches!(failure, StoreError::Unavailable(_)) {
+            let patience = if round < 2 { self.patience.max(LONGEST_PAUSE) } else { self.patience };
+            if began.elapsed() + pause >= patience || !matches!(failure, StoreError::Unavailable(_)) {
                 return Err(failure);
             }
             std::thread::sleep(pause);
