@@ -63,27 +63,54 @@ pub(super) fn apply_in_parts<T: Operation>(
         batch.iter().enumerate().partition(|(_, each)| each.is_in_range());
     note(invalid.into_iter().map(|(index, _)| (index, Refusal::OutOfRange)).collect())?;
 
-    let most = if skips { T::NAMED_PART } else { PART };
-    let runs = valid.chunk_by(|(_, a), (_, b)| a.window() == b.window() && a.metric() == b.metric());
-    let mut runs = runs.flat_map(|run| run.chunks(most)).peekable();
-    for part in 0.. {
-        let (mut groups, mut places, mut size) = (Vec::new(), FxHashMap::default(), 0);
-        while let Some(run) = runs.next_if(|run| size + run.len() <= most) {
-            let metric = run[0].1.metric();
-            let place = *places.entry(metric).or_insert_with(|| {
-                groups.push(Group { metric, operations: Vec::new() });
-                groups.len() - 1
-            });
-            groups[place].operations.extend(run);
-            size += run.len();
-        }
-        if groups.is_empty() {
-            break;
-        }
-        note(apply(part, &groups)?)?;
+    let parts = if skips { parts_by_metric(&valid) } else { parts_in_order(&valid) };
+    for (number, groups) in parts.iter().enumerate() {
+        note(apply(number, groups)?)?;
     }
     receipt.skipped.sort_by_key(|&(index, _)| index);
     Ok(receipt)
+}
+
+/// Gathers runs that are each of one metric.
+fn grouped<'a, 'run, T: Operation>(runs: impl Iterator<Item = &'run [(usize, &'a T)]>) -> Vec<Group<'a, T>>
+where
+    'a: 'run,
+{
+    let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
+    for run in runs {
+        let metric = run[0].1.metric();
+        let place = *places.entry(metric).or_insert_with(|| {
+            groups.push(Group { metric, operations: Vec::new() });
+            groups.len() - 1
+        });
+        groups[place].operations.extend(run);
+    }
+    groups
+}
+
+/// Parts that follow the batch's order, and keep neighbours in one window together.
+fn parts_in_order<'a, T: Operation>(batch: &[(usize, &'a T)]) -> Vec<Vec<Group<'a, T>>> {
+    let runs = batch.chunk_by(|(_, a), (_, b)| a.window() == b.window() && a.metric() == b.metric());
+    let mut runs = runs.flat_map(|run| run.chunks(PART)).peekable();
+    let next_part = || {
+        let mut room = PART;
+        let fitting =
+            std::iter::from_fn(|| runs.next_if(|run| run.len() <= room).inspect(|run| room -= run.len()));
+        Some(grouped(fitting)).filter(|groups| !groups.is_empty())
+    };
+    std::iter::from_fn(next_part).collect()
+}
+
+/// Parts that have the same of a metric whichever other metrics are sent with it.
+fn parts_by_metric<'a, T: Operation>(batch: &[(usize, &'a T)]) -> Vec<Vec<Group<'a, T>>> {
+    let mut parts: Vec<Vec<Group<'a, T>>> = Vec::new();
+    for Group { metric, operations } in grouped(batch.chunk_by(|(_, a), (_, b)| a.metric() == b.metric())) {
+        parts.resize_with(parts.len().max(operations.len().div_ceil(T::NAMED_PART)), Vec::new);
+        for (part, chunk) in parts.iter_mut().zip(operations.chunks(T::NAMED_PART)) {
+            part.push(Group { metric, operations: chunk.into() });
+        }
+    }
+    parts
 }
 
 /// A length of time in milliseconds. One past the limit is longer than any two times are apart.

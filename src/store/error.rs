@@ -34,11 +34,12 @@ pub enum StoreError {
     #[error("a level series of the metric {metric:?} has started since the levels were read")]
     LevelsChanged { metric: String },
 
-    /// The call may have taken effect, or part of it. Trying again later can help.
+    /// Trying again later can help. The call may have taken effect, or part of it.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
 
-    /// Trying again helps only once someone has changed the store or its settings.
+    /// Trying again helps only once someone has changed the store or its settings. Part of a long
+    /// call, or an earlier sending whose reply was lost, may have taken effect.
     #[error("the store rejects the call: {0}")]
     Rejected(String),
 

@@ -135,7 +135,7 @@ impl<'a> Append<'a> {
 /// Names a batch, so that any process can send it again and have it take effect once.
 ///
 /// For each metric, a writer's sequence numbers must go up. A batch at or below the highest so far
-/// is taken for a repeat.
+/// is taken for a repeat, which must have the same operations on that metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchId {
     /// Whose batch it is.

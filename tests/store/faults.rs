@@ -1,7 +1,10 @@
 //! Lost replies, restarts, failovers and migrations. Throughout, every answer must be the one that a
 //! store with no faults gives, so nothing can have been applied twice or out of order.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use crate::agreement::assert_agrees;
 use crate::relay::{Fate, Relay};
@@ -34,7 +37,10 @@ fn a_call_that_was_given_up_on_cannot_land_after_a_later_one() {
     let redis = Redis::start("");
     let relay = Relay::start(redis.port);
     let store = RedisOptions::new(&relay.url).patience(Duration::ZERO).open().unwrap();
-    let set = |value| store.set_level(&[LevelWrite::new(at(10, "k"), LevelMode::Set, value)], None);
+    let set = |value| {
+        let id = (value == 3.0).then_some(BatchId { writer: Uuid::nil(), sequence: 0 });
+        store.set_level(&[LevelWrite::new(at(10, "k"), LevelMode::Set, value)], id)
+    };
     wait_until("it is connected", || set(1.0).and(set(1.0)).is_ok());
     relay.decide(|| Fate::Delayed);
     assert!(matches!(set(2.0), Err(StoreError::Unavailable(_))));
@@ -213,4 +219,45 @@ fn a_failover_in_the_middle_of_writes_repeats_and_reorders_none() {
     let kept: Vec<i64> =
         store.read_pending(M, Millis::ALL, None).unwrap().iter().map(|record| record.ts.0).collect();
     assert!(kept.is_sorted_by(|a, b| a < b) && kept.ends_with(&(sent - 198..=sent).collect::<Vec<_>>()));
+}
+
+#[test]
+fn a_scan_that_a_restart_interrupts_misses_nothing() {
+    let redis = Arc::new(Mutex::new(Redis::start("appendonly yes\nappendfsync always")));
+    let relay = Relay::start(redis.lock().port);
+    let store = patient(&relay.url);
+    let keys: Vec<String> = (0..5000).map(|key| key.to_string()).collect();
+    store
+        .set_level(
+            &keys.iter().map(|key| LevelWrite::new(at(10, key), LevelMode::Set, 1.0)).collect::<Vec<_>>(),
+            None,
+        )
+        .unwrap();
+    // Each Redis process hashes in its own way, so a cursor from the one before leads elsewhere.
+    let restart_midway = || {
+        let (redis, mut requests) = (Arc::downgrade(&redis), 0..);
+        relay.decide(move || {
+            if requests.next() != Some(12) {
+                return Fate::Passed;
+            }
+            redis.upgrade().unwrap().lock().restart();
+            Fate::Cut
+        });
+    };
+    restart_midway();
+    assert_eq!(store.read_levels(M).unwrap().series.len(), 5000);
+    restart_midway();
+    assert_eq!((store.claim(M, Cut::up_to(Millis::MAX)).unwrap().rows.len(), relay.faults()), (5000, 2));
+}
+
+#[test]
+fn a_window_that_redis_evicted_does_not_stop_the_others() {
+    let redis = Redis::start("");
+    let store = patient(&redis.url());
+    store.increment(&[10, 20, 30].map(|window| Increment::new(at(window, "k"), 1.0)), None).unwrap();
+    redis.tell("DEL shmeter:{m:m}:window:10");
+    let claim = store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+    redis.tell(&format!("DEL shmeter:{{m:m}}:claim:{}:window:20", claim.ticket.id));
+    assert_eq!((claim.rows.len(), store.recover(M, Duration::ZERO).unwrap().claims), (2, 1));
+    assert_eq!(store.sum_windows(M, Millis::ALL).unwrap(), Some(1.0));
 }

@@ -126,7 +126,11 @@ super::rules! {
         }
         assert_eq!(p.cells(), "10:2499");
 
-        // Each metric has its own sequence.
+        // Each metric has its own sequence, and may be sent again without the others.
+        let last = Increment::new(Address::new("last", Millis(10), ms(10), K), 1.0);
+        p.increment(&[&batch[..], &[last]].concat(), batch_id(3, 0)).unwrap();
+        p.increment(&[last], batch_id(3, 0)).unwrap();
+        assert_eq!(p.sum_windows("last", Millis::ALL).unwrap(), Some(1.0));
         let elsewhere = |window| Address::new("other", Millis(window), ms(10), K);
         for store in [p.store, p.other] {
             store.observe(&[Observation::new(elsewhere(10), 1.0)], batch_id(1, 0)).unwrap();

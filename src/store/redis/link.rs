@@ -32,6 +32,8 @@ pub(super) struct Link {
     primary: Option<(Node, Instant)>,
     /// Goes up with each new connection, which may be to a server with other contents.
     pub(super) connects: u64,
+    /// Goes up whenever a call may go to another server than the one before did.
+    pub(super) upsets: u64,
 }
 
 /// A call that has yet to be answered.
@@ -50,11 +52,16 @@ impl Link {
             homes: HashMap::new(),
             primary: None,
             connects: 0,
+            upsets: 0,
         }
     }
 
     /// Runs calls that are each on other keys, pipelined, and gives their answers in order.
     pub(super) fn run(&mut self, calls: &[Call]) -> Result<Vec<Value>> {
+        self.run_within(calls, self.patience)
+    }
+
+    pub(super) fn run_within(&mut self, calls: &[Call], patience: Duration) -> Result<Vec<Value>> {
         let mut answers = vec![Value::Nil; calls.len()];
         let mut pending: Vec<Pending<'_>> = calls
             .iter()
@@ -64,9 +71,10 @@ impl Link {
         let began = Instant::now();
         for round in 0_u32.. {
             let Err(failure) = self.round(&mut pending, &mut answers) else { break };
+            self.upsets += 1;
             // A redirection and a missing script take a round each, and are no reason to wait.
             let pause = (Duration::from_millis(5) * round.saturating_sub(2)).min(LONGEST_PAUSE);
-            let patience = if round < 2 { self.patience.max(LONGEST_PAUSE) } else { self.patience };
+            let patience = if round < 2 { patience.max(LONGEST_PAUSE) } else { patience };
             if began.elapsed() + pause >= patience || !matches!(failure, StoreError::Unavailable(_)) {
                 return Err(failure);
             }
@@ -140,7 +148,7 @@ impl Link {
         let connection = match self.connections.entry(node.clone()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(closed) => {
-                self.connects += 1;
+                (self.connects, self.upsets) = (self.connects + 1, self.upsets + 1);
                 closed.insert(self.dialer.connect(node)?)
             }
         };
@@ -200,7 +208,9 @@ impl Link {
         self.connections.remove(node);
         self.homes.retain(|_, home| home != node);
         if let Some((_, until)) = &mut self.primary {
+            // The sentinel that named it may be one that is cut off from the others.
             *until = Instant::now();
+            self.dialer.url.nodes.rotate_left(1);
         } else if self.dialer.url.topology == Topology::Cluster && self.dialer.url.nodes[0] == *node {
             self.dialer.url.nodes.rotate_left(1);
         }

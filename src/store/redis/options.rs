@@ -9,7 +9,8 @@ use super::session::Session;
 use super::url::Url;
 use crate::store::{Result, StoreError};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+/// A call that went on for much longer could outlast what Redis remembers of its handle.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// How to open a [`RedisStore`].
 ///
@@ -48,7 +49,8 @@ impl RedisOptions {
         RedisOptions { timeout: timeout.clamp(Duration::from_millis(1), LONGEST_WAIT), ..self }
     }
 
-    /// How long to go on trying a round trip before the call fails. The default is 5 seconds.
+    /// How long to go on trying a round trip before the call fails. The default is 5 seconds,
+    /// and the most is 10 minutes.
     #[must_use]
     pub fn patience(self, patience: Duration) -> RedisOptions {
         RedisOptions { patience: patience.min(LONGEST_WAIT), ..self }

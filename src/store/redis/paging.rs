@@ -45,6 +45,23 @@ pub(super) enum Pick<'a> {
     Sums,
 }
 
+/// How often one scan has had to start over.
+#[derive(Default)]
+struct Restarts(u32);
+
+impl Restarts {
+    /// The cursor that starts a scan.
+    fn start_over(&mut self) -> Result<String> {
+        self.0 += 1;
+        match self.0 {
+            ..=8 => Ok("0".into()),
+            _ => Err(StoreError::Unavailable(
+                "a long read keeps being disturbed by claims or lost connections".into(),
+            )),
+        }
+    }
+}
+
 impl Session {
     pub(super) fn windows(
         &mut self,
@@ -55,7 +72,7 @@ impl Session {
         let (metric, claim) = source.parts();
         let (mut from, mut cursor, mut moves) =
             (bound(windows.start).to_string(), "0".to_owned(), String::new());
-        let (mut rows, mut resumed): (Vec<Row>, Option<Millis>) = (Vec::new(), None);
+        let (mut rows, mut restarts): (Vec<Row>, Restarts) = Default::default();
         while !from.is_empty() {
             let call =
                 self.reading(&script::READ_WINDOWS, metric).arg(&claim).arg(&from).arg(bound(windows.end));
@@ -64,13 +81,18 @@ impl Session {
                 (call, Pick::Key(key)) => call.arg("key").arg(key),
                 (call, Pick::Sums) => call.arg("sum"),
             };
-            let (starts_over, found);
-            (moves, starts_over, from, cursor, found) =
-                self.run::<Option<WindowPage>>(call)?.ok_or_else(|| source.gone())?;
-            if starts_over {
-                rows.truncate(rows.partition_point(|row| Some(row.window) < resumed));
+            let page = self.run_scan::<Option<WindowPage>>(call, &cursor)?;
+            let page = page.map(|page| page.ok_or_else(|| source.gone())).transpose()?;
+            let Some((now, false, next, next_cursor, found)) = page else {
+                let window = from.parse().map(Millis).map_err(|_| garbled())?;
+                rows.truncate(rows.partition_point(|row| row.window < window));
+                cursor = restarts.start_over()?;
+                continue;
+            };
+            if next != from {
+                restarts = Restarts::default();
             }
-            resumed = from.parse().ok().map(Millis);
+            (moves, from, cursor) = (now, next, next_cursor);
             for (window, cells) in found {
                 for (key, cell) in cells {
                     rows.push(Row {
@@ -117,9 +139,14 @@ impl Session {
 
     pub(super) fn levels(&mut self, metric: &str) -> Result<Levels> {
         let (mut cursor, mut first_version, mut series) = ("0".to_owned(), None, Vec::new());
+        let mut restarts = Restarts::default();
         let version = loop {
-            let (version, page): (u64, Fields);
-            (version, cursor, page) = self.run(self.reading(&script::READ_LEVELS, metric).arg(&cursor))?;
+            let call = self.reading(&script::READ_LEVELS, metric).arg(&cursor);
+            let Some((version, next, page)) = self.run_scan::<(u64, String, Fields)>(call, &cursor)? else {
+                (cursor, series) = (restarts.start_over()?, Vec::new());
+                continue;
+            };
+            cursor = next;
             // A series that starts during the scan may be missed, so the version is that of its start.
             let version = *first_version.get_or_insert(LevelsVersion(version));
             for (key, bytes) in page {

@@ -15,7 +15,7 @@ use crate::store::{BatchId, Receipt, Result, StoreError};
 const FORMAT: u32 = 1;
 /// How often the format is looked at again, in case a newer host has migrated the namespace.
 const FORMAT_CHECK: Duration = Duration::from_secs(10);
-/// How long Redis remembers an idle handle. It need only outlast a call that is delayed on its way.
+/// How long Redis remembers an idle handle. It outlasts the longest patience, and any delay on the way.
 const HANDLE_MEMORY: Duration = Duration::from_secs(3600);
 /// Braces would end the hash tag that keeps a metric's keys together.
 const IN_TAG: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}');
@@ -50,20 +50,32 @@ impl Session {
 
     /// Starts a call that changes something, after all that this handle has started before.
     pub(super) fn changing(&mut self, script: &'static Script, metric: &str) -> Call {
-        self.latest.sequence += 1;
-        self.identified(script, metric, self.latest, 0, HANDLE_MEMORY)
+        self.changing_as(script, metric, None)
     }
 
-    fn identified(
-        &self,
+    /// The same, for a part of a named batch if there is one.
+    fn changing_as(
+        &mut self,
         script: &'static Script,
         metric: &str,
-        id: BatchId,
-        part: usize,
-        memory: Duration,
+        named: Option<(BatchId, usize)>,
     ) -> Call {
-        let call = self.reading(script, metric).arg(id.writer.to_string());
-        call.arg(format!("{:016x}", id.sequence)).arg(part).arg(memory.as_secs())
+        let identify = |call: Call, id: BatchId, memory: Duration| {
+            call.arg(id.writer.to_string()).arg(format!("{:016x}", id.sequence)).arg(memory.as_secs())
+        };
+        self.latest.sequence += 1;
+        let call = identify(self.reading(script, metric), self.latest, HANDLE_MEMORY);
+        match named {
+            Some((id, part)) => identify(call, id, WRITER_MEMORY).arg(part),
+            None => call.arg(&[""; 4]),
+        }
+    }
+
+    /// Runs a call that goes on from a scan's `cursor`. `None` if it may have reached another server
+    /// than the one that gave the cursor, where that would mean another place.
+    pub(super) fn run_scan<T: FromRedisValue>(&mut self, call: Call, cursor: &str) -> Result<Option<T>> {
+        let before = self.link.upsets;
+        Ok(Some(self.run(call)?).filter(|_| cursor == "0" || self.link.upsets == before))
     }
 
     pub(super) fn run<T: FromRedisValue>(&mut self, call: Call) -> Result<T> {
@@ -86,10 +98,19 @@ impl Session {
 
     fn check_format(&mut self) -> Result<()> {
         let call = Call::new(&script::FORMAT, format!("{}:format", self.namespace)).arg(FORMAT);
-        let found = self.link.run(&[call])?.pop().and_then(|answer| u32::from_redis_value(answer).ok());
+        // In a cluster this key has a slot of its own, whose trouble must not stop every metric.
+        let answers = match self.checked {
+            None => self.link.run(&[call]),
+            Some(_) => self.link.run_within(&[call], Duration::ZERO),
+        };
+        let found = match answers {
+            Err(StoreError::Unavailable(_)) if self.checked.is_some() => Some(FORMAT),
+            answers => answers?.pop().and_then(|answer| u32::from_redis_value(answer).ok()),
+        };
         match found.ok_or_else(garbled)? {
             FORMAT => self.checked = Some((Instant::now(), self.link.connects)),
             other => {
+                self.checked = None;
                 let namespace = &self.namespace;
                 let cause = format!(
                     "the namespace {namespace:?} has format version {other}, and this program reads version {FORMAT}"
@@ -109,11 +130,11 @@ impl Session {
         finish: impl Fn(Call, &Group<'_, T>) -> Call,
     ) -> Result<Receipt> {
         batch::apply_in_parts(batch, id.is_some(), |part, groups| {
-            let mut start = |metric: &str| match id {
-                Some(id) => self.identified(script, metric, id, part, WRITER_MEMORY),
-                None => self.changing(script, metric),
-            };
-            let calls: Vec<Call> = groups.iter().map(|group| finish(start(group.metric), group)).collect();
+            let named = id.map(|id| (id, part));
+            let calls: Vec<Call> = groups
+                .iter()
+                .map(|group| finish(self.changing_as(script, group.metric, named), group))
+                .collect();
             let answers: Vec<Vec<(usize, i64)>> = self.run_all(&calls)?;
             let refused = groups.iter().zip(answers).flat_map(|(group, answer)| {
                 answer

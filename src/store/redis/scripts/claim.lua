@@ -31,8 +31,11 @@ return once(function()
   local reach, room = call('HGET', claim.state, 'reach'), PAGE
   for _, range in ipairs({ { '-inf', whole(math.min(tonumber(up_to), tonumber(reach))) }, { ahead_from, reach } }) do
     for _, window in ipairs(call('ZRANGE', WINDOWS, range[1], '(' .. range[2], 'BYSCORE', 'LIMIT', 0, room)) do
-      call('RENAME', window_key(window), claim.window .. window)
-      call('ZADD', claim.windows, window, window)
+      -- If Redis has evicted it, that must not stop all later windows too.
+      if call('EXISTS', window_key(window)) == 1 then
+        call('RENAME', window_key(window), claim.window .. window)
+        call('ZADD', claim.windows, window, window)
+      end
       call('ZREM', WINDOWS, window)
       room = room - 1
     end

@@ -1,13 +1,14 @@
 -- Makes a script that changes something take effect once, and in its writer's order.
 --
--- ARGV[1] to ARGV[4] are the writer, its sequence number in 16 hex digits, the part of that call, and
--- for how many seconds to remember the writer. The script's own arguments follow.
-local ARGS = 4
+-- ARGV[1] to ARGV[3] are the handle that sent it, its sequence number in 16 hex digits, and for how many
+-- seconds to remember that. ARGV[4] to ARGV[7] are the same of a named batch, and the number of this
+-- part of it, or else empty. The script's own arguments follow.
+local ARGS = 7
 
--- Gives what `work` returns, or returned the first time. A call that the writer has since gone past
+-- Gives what `work` returns, or returned the first time. A call that its writer has since gone past
 -- does nothing, and gives an empty list.
-local function once(work)
-  local key, sequence, part = PREFIX .. 'writer:' .. ARGV[1], ARGV[2], ARGV[3]
+local function numbered(writer, sequence, memory, part, work)
+  local key = PREFIX .. 'writer:' .. writer
   local latest, answer = unpack(call('HMGET', key, 'sequence', part))
   if latest == sequence then
     if answer then
@@ -27,6 +28,12 @@ local function once(work)
     call('UNLINK', key)
   end
   call('HSET', key, 'sequence', sequence, part, cmsgpack.pack(answer))
-  call('EXPIRE', key, ARGV[4])
+  call('EXPIRE', key, memory)
   return answer
+end
+
+local function once(work)
+  return numbered(ARGV[1], ARGV[2], ARGV[3], '0', function()
+    return ARGV[4] == '' and work() or numbered(ARGV[4], ARGV[5], ARGV[6], ARGV[7], work)
+  end)
 end

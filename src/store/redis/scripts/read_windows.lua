@@ -4,7 +4,7 @@
 -- first; `moves` as of the page before; and `all`, `sum`, or `key` and a key.
 --
 -- The answer is nil if the claim is no longer open. Otherwise it has `moves`; whether the first window
--- starts over; the next page's first window and cursor, which are empty at the end; and a list of
+-- must start over; the next page's first window and cursor, which are empty at the end; and a list of
 -- windows, each with its keys and cells.
 local claim, from, to, cursor, mode = ARGV[1] ~= '' and claim_keys(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[6]
 if claim and fate_of(claim) ~= 'open' then
@@ -13,9 +13,8 @@ end
 
 -- A live window that was claimed between two pages would show in part.
 local moves = call('HGET', STATE, 'moves') or '0'
-local starts_over = not claim and cursor ~= '0' and moves ~= ARGV[5]
-if starts_over then
-  cursor = '0'
+if not claim and cursor ~= '0' and moves ~= ARGV[5] and tonumber(from) < (state_number('watermark') or -HUGE) then
+  return { moves, 1, from, '0', {} }
 end
 
 -- In place of a window's cells, one total for those above 0 and one for the rest. A cell that cannot
@@ -37,7 +36,7 @@ end
 
 local found, room = {}, PAGE
 local function answer(next_window, next_cursor)
-  return { moves, starts_over and 1 or 0, next_window, next_cursor, found }
+  return { moves, 0, next_window, next_cursor, found }
 end
 
 local index = claim and claim.windows or WINDOWS

@@ -35,7 +35,9 @@ end
 local function restore_window(claim, window)
   call('HINCRBY', STATE, 'moves', 1)
   local from, to = claim.window .. window, window_key(window)
-  if call('RENAMENX', from, to) == 1 then
+  if call('EXISTS', from) == 0 then
+    room = room - 1
+  elseif call('RENAMENX', from, to) == 1 then
     call('ZADD', WINDOWS, window, window)
     room = room - 1
   else
