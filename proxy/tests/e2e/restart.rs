@@ -4,7 +4,8 @@ use std::fs;
 
 use crate::harness::*;
 
-const COUNTING: Parts = Parts { metrics: "counter ids_total { label id $arg_id; }", ..PLAIN };
+/// A request that is open when the master dies may or may not be counted, so it is given no id.
+const COUNTING: Parts = Parts { metrics: "counter ids_total { label id $arg_id; when $arg_id; }", ..PLAIN };
 
 fn count(site: &Site, ids: std::ops::Range<u32>) {
     let (before, mut client) = (site.scrape().sum("ids_total"), site.client());
