@@ -7,3 +7,8 @@ mod wire;
 
 pub(crate) use self::connection::KeepAlive;
 pub(crate) use self::server::{Server, listen};
+
+/// Whether another response is still to follow `response`. None follows a switch of protocols.
+pub(crate) fn is_interim(response: &pingora::http::ResponseHeader) -> bool {
+    response.status.is_informational() && response.status != http::StatusCode::SWITCHING_PROTOCOLS
+}

@@ -10,6 +10,8 @@ use pingora::{Error, ErrorSource, ErrorType};
 use shmeter::Flight;
 use smallvec::SmallVec;
 
+use crate::net::is_interim;
+
 /// One request's timings, and the names that its proxy gives it.
 ///
 /// The request's time starts when this is made. See [`Metered::traced_in`](crate::Metered::traced_in).
@@ -132,8 +134,7 @@ impl Trace {
     }
 
     pub(super) fn note_answer(&mut self, response: &ResponseHeader, wanted: &[HeaderName]) {
-        let is_interim = response.status.is_informational() && response.status != 101;
-        let Some(last) = self.tries.last_mut().filter(|_| !is_interim) else { return };
+        let Some(last) = self.tries.last_mut().filter(|_| !is_interim(response)) else { return };
         (last.answered, last.status) = (Some(Instant::now()), Some(response.status.as_u16()));
         for name in wanted {
             self.upstream_headers

@@ -11,6 +11,7 @@ use pingora::http::ResponseHeader;
 use pingora::proxy::Session;
 
 use super::{Ctx, check_body_size, headers, status_error};
+use crate::net::is_interim;
 use crate::net::target::Target;
 use crate::vars::{Scope, Template, Text};
 
@@ -65,7 +66,7 @@ pub(super) async fn invite_body(session: &mut Session) -> Result<()> {
 }
 
 pub(super) fn is_unanswered(session: &Session) -> bool {
-    session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101)
+    session.response_written().is_none_or(is_interim)
 }
 
 /// Tells the client of a failure if it still can. The connection closes after it.

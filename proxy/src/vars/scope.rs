@@ -10,6 +10,7 @@ use regex::bytes::Captures;
 
 use super::{Numeric, Text, Textual, Var};
 use crate::Trace;
+use crate::net::is_interim;
 use crate::net::target::{self, Target};
 
 /// The status of a request whose client left before any response.
@@ -45,9 +46,7 @@ pub(crate) fn seconds(time: Duration) -> f64 {
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(session: &'a ServerSession, trace: &'a Trace) -> Self {
-        let is_final =
-            |response: &&ResponseHeader| !response.status.is_informational() || response.status == 101;
-        Scope { session, trace, response: session.response_written().filter(is_final) }
+        Scope { session, trace, response: session.response_written().filter(|sent| !is_interim(sent)) }
     }
 
     /// The request as it will be once `response` has been sent.
