@@ -8,7 +8,6 @@ mod servers;
 
 use std::time::{Duration, Instant};
 
-use redis::from_redis_value_ref;
 use servers::Redis;
 use shmeter::store::*;
 
@@ -33,13 +32,10 @@ impl Bench {
         let began = Instant::now();
         let outcome = work(&self.store).unwrap();
         let seconds = began.elapsed().as_secs_f64();
-        let log: Vec<Vec<redis::Value>> = self.redis.ask("SLOWLOG GET -1");
-        // Clearing a long log is slow itself, and is logged.
-        let scripts = log
-            .iter()
-            .filter(|entry| from_redis_value_ref::<Vec<Vec<u8>>>(&entry[3]).unwrap()[0].starts_with(b"EVAL"));
-        let micros = scripts.map(|entry| from_redis_value_ref::<u64>(&entry[2]).unwrap());
-        let longest = micros.max().map_or("under 0.5".into(), |micros| format!("{:.1}", micros as f64 / 1e3));
+        let longest = match self.redis.longest_script() {
+            Duration::ZERO => "under 0.5".into(),
+            longest => format!("{:.1}", longest.as_secs_f64() * 1e3),
+        };
         println!("  {what:<14}{seconds:>6.2} s in all, longest call {longest} ms");
         outcome
     }

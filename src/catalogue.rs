@@ -7,8 +7,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use shmeter_shm::{TableId, TableInfo, View};
 
+use crate::flush::journal;
+use crate::flush::stored::Stored;
 use crate::metrics::schema::DEFAULT_PREFIX;
-use crate::{Error, Kind, value};
+use crate::{Error, Kind};
 
 /// What must stay the same for a metric to keep its values.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,14 +23,13 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(crate) fn words(&self) -> usize {
-        value::word_count(self.kind, self.bounds.len())
-    }
-
     /// The metric's name, then those of its samples if they differ.
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
-        let suffixes: &[&str] =
-            if self.kind == Kind::Histogram { &["", "_bucket", "_sum", "_count"] } else { &[""] };
+        let suffixes: &[&str] = match self.kind {
+            Kind::Histogram => &["", "_bucket", "_sum", "_count"],
+            Kind::Summary => &["", "_sum", "_count"],
+            _ => &[""],
+        };
         suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))
     }
 }
@@ -45,6 +46,17 @@ pub(crate) enum Role {
     Help { name: String, text: String },
     /// An empty table that carries the start of the built-in names.
     Prefix(String),
+    /// Series that are only flushed. Each repeats the writes to one that is older than its metric's
+    /// `flush`, and so has no room to note what has been flushed.
+    Shadow(Shape),
+    /// The overflow of those.
+    ShadowOverflow(Shape),
+    /// One record, which says how the journal stands.
+    Journal,
+    /// The journal's contents.
+    JournalPages,
+    /// An empty table that describes a metric which the journal speaks of.
+    Stored(Stored),
 }
 
 impl Role {
@@ -59,8 +71,20 @@ impl Role {
 
     pub(crate) fn words(&self) -> usize {
         match self {
-            Role::Series(shape) | Role::Overflow(shape) => shape.words(),
-            Role::Help { .. } | Role::Prefix(_) => 0,
+            Role::Journal => journal::HEADER_WORDS,
+            Role::JournalPages => journal::PAGE_WORDS,
+            _ => self.shape().map_or(0, Shape::words),
+        }
+    }
+
+    /// That of the metric whose series the table has, if it has any.
+    pub(crate) fn shape(&self) -> Option<&Shape> {
+        match self {
+            Role::Series(shape)
+            | Role::Overflow(shape)
+            | Role::Shadow(shape)
+            | Role::ShadowOverflow(shape) => Some(shape),
+            _ => None,
         }
     }
 }
@@ -144,6 +168,7 @@ impl Catalogue {
                 Role::Overflow(shape) => Subject::Overflow(shape.name.clone()),
                 Role::Help { name, .. } => Subject::Help(name.clone()),
                 Role::Prefix(_) => Subject::Prefix,
+                _ => continue,
             };
             let (_, by) = newest.entry(subject).or_insert((role, table));
             if by.id != table.id {
@@ -168,7 +193,7 @@ impl Catalogue {
                     },
                 }),
                 Role::Prefix(text) => prefix.clone_from(text),
-                Role::Overflow(_) | Role::Help { .. } => {}
+                _ => {}
             }
         }
         metrics.sort_unstable_by(|a, b| a.shape.name.cmp(&b.shape.name));

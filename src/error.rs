@@ -1,8 +1,10 @@
-//! Why a metric could not be declared, found or read.
+//! Why a metric could not be declared, found, read or shipped.
 
 use std::io;
 
-/// Why a metric could not be declared, found or read.
+use crate::store::StoreError;
+
+/// Why a metric could not be declared, found, read or shipped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message says what its fields are")]
@@ -28,4 +30,13 @@ pub enum Error {
     #[error("the metric {metric:?} has no label {label:?}")]
     #[non_exhaustive]
     UnknownLabel { metric: String, label: String },
+
+    #[error(transparent)]
+    Store(#[from] StoreError),
+
+    #[error("the sink is invalid: {0}")]
+    Sink(String),
+
+    #[error("the memory store's last rows are lost: {0}")]
+    Unshipped(String),
 }

@@ -21,31 +21,41 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! - [`Metrics`] declares a [`Counter`], [`Gauge`], [`InFlight`] or [`Histogram`] from a [`Spec`].
+//! - [`Metrics`] declares a [`Counter`], [`Gauge`], [`InFlight`], [`Histogram`], [`Summary`] or
+//!   [`Events`] from a [`Spec`].
 //! - A write returns no error. One that cannot be made as asked is counted in
 //!   `shmeter_metric_errors_total`, and the reader logs it.
 //! - [`Reclaim`] frees expired and deleted series. Writers never do.
 //! - A [`Scraper`] renders the zone for Prometheus.
-//! - The [`store`] is where the numbers of many hosts add up, in windows of time.
+//! - A [`Flush`] takes changes to the [`store`], where the numbers of many hosts add up in windows of
+//!   time. There they answer a [`query`], until they [`ship`].
 
 #![forbid(unsafe_code)]
 
 mod catalogue;
+mod crash;
 mod error;
+mod flush;
 mod metrics;
+pub mod query;
 mod reader;
 mod scrape;
+pub mod ship;
 pub mod store;
 mod value;
 
 pub use error::Error;
+pub use flush::handle::{FlushStatus, Flushing};
+pub use flush::{Flush, Readings};
 pub use metrics::counter::{Counter, CounterSeries};
+pub use metrics::events::Events;
 pub use metrics::gauge::{Gauge, GaugeSeries};
 pub use metrics::histogram::{Histogram, HistogramSeries};
 pub use metrics::in_flight::{Flight, InFlight};
 pub use metrics::labels::Labels;
 pub use metrics::schema::Schema;
 pub use metrics::spec::{Kind, Spec};
+pub use metrics::summary::{Summary, SummarySeries};
 pub use metrics::{MetricInfo, Metrics};
 pub use reader::reclaim::{Reclaim, Reclaiming};
 pub use reader::removed::Removed;

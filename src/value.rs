@@ -1,17 +1,23 @@
 //! How each kind of metric lays its value out in a record's words.
 //!
 //! ```text
-//! counter     | whole (u64) | rest (f64) |
+//!             always                        and if the series was created to be flushed
+//! counter     | whole (u64) | rest (f64) |  | rest flushed | whole flushed |
+//! histogram   | sum (f64) | counts |        | sum flushed | counts flushed |
+//! summary     | sum (f64) | count |         | last | least | greatest | sum flushed | count flushed |
 //! gauge       | value (f64) |
 //! in flight   no words: the value is the number of holds on the record
-//! histogram   | sum (f64) | one count per bound, not cumulative | count above the last bound |
+//! event                                     | 1 once flushed |
 //! ```
 //!
-//! Every access is `Relaxed`: a word means something by itself, and publishes no other.
+//! A histogram has a count per bound, not cumulative, and one above the last. Writers never touch
+//! what has been flushed. Unless it says otherwise an access is `Relaxed`, as a word means something
+//! by itself.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use crate::Kind;
+use crate::catalogue::Shape;
 
 /// A series' value.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,24 +35,47 @@ pub enum Value {
         /// How many fell in each bucket, not cumulative. The last bucket has no upper bound.
         counts: Vec<u64>,
     },
+    /// A summary's observations.
+    #[non_exhaustive]
+    Summary {
+        /// Their sum.
+        sum: f64,
+        /// How many there were.
+        count: u64,
+    },
 }
 
 impl Value {
-    pub(crate) fn read(kind: Kind, words: &[AtomicU64]) -> Value {
+    pub(crate) fn read(kind: Kind, bounds: usize, words: &[AtomicU64]) -> Value {
+        let sum = first_float(words);
         match kind {
             Kind::Counter => Value::Counter(Total::read(words).to_f64()),
-            Kind::Gauge | Kind::InFlight => Value::Gauge(first_float(words)),
-            Kind::Histogram => Value::Histogram { sum: first_float(words), counts: counts(words).collect() },
+            Kind::Gauge | Kind::InFlight | Kind::Event => Value::Gauge(sum),
+            Kind::Histogram => Value::Histogram { sum, counts: counts(words).take(bounds + 1).collect() },
+            Kind::Summary => Value::Summary { sum, count: counts(words).next().unwrap_or(0) },
         }
     }
 }
 
-pub(crate) fn word_count(kind: Kind, bounds: usize) -> usize {
-    match kind {
-        Kind::Counter => 2,
-        Kind::Gauge => 1,
-        Kind::InFlight => 0,
-        Kind::Histogram => bounds + 2,
+impl Shape {
+    /// How many words every series has.
+    pub(crate) fn words(&self) -> usize {
+        match self.kind {
+            Kind::Counter | Kind::Summary => 2,
+            Kind::Gauge => 1,
+            Kind::InFlight | Kind::Event => 0,
+            Kind::Histogram => self.bounds.len() + 2,
+        }
+    }
+
+    /// How many more it needs to be flushed.
+    pub(crate) fn flush_words(&self) -> usize {
+        match self.kind {
+            Kind::Counter | Kind::Histogram => self.words(),
+            Kind::Summary => 5,
+            Kind::Gauge | Kind::InFlight => 0,
+            Kind::Event => 1,
+        }
     }
 }
 
@@ -79,7 +108,7 @@ impl Total {
 
     #[inline]
     pub(crate) fn read(words: &[AtomicU64]) -> Total {
-        let [whole, rest] = words else { return Total::of_whole(0) };
+        let [whole, rest, ..] = words else { return Total::of_whole(0) };
         Total { whole: whole.load(Relaxed), rest: f64::from_bits(rest.load(Relaxed)) }
     }
 
@@ -87,7 +116,7 @@ impl Total {
     pub(crate) fn add_to(self, words: &[AtomicU64]) {
         match words {
             [whole, ..] if self.rest == 0.0 => drop(whole.fetch_add(self.whole, Relaxed)),
-            [_, rest] => add_float(rest, self.rest),
+            [_, rest, ..] => add_float(rest, self.rest),
             _ => {}
         }
     }
@@ -97,7 +126,7 @@ impl Total {
     }
 }
 
-/// A gauge's level, or a histogram's sum.
+/// A gauge's level, or the sum of a histogram or summary.
 #[inline]
 pub(crate) fn first_float(words: &[AtomicU64]) -> f64 {
     words.first().map_or(0.0, |word| f64::from_bits(word.load(Relaxed)))
@@ -125,7 +154,47 @@ pub(crate) fn observe(words: &[AtomicU64], bucket: usize, value: f64) {
     }
 }
 
-/// A histogram's counts, each read once.
+#[inline(always)]
+pub(crate) fn summarise(words: &[AtomicU64], value: f64) {
+    if let [_, _, last, least, greatest, ..] = words {
+        last.store(value.to_bits(), Relaxed);
+        for (word, rank) in [(least, Rank::of(-value)), (greatest, Rank::of(value))] {
+            if word.load(Relaxed) < rank.0 {
+                word.fetch_max(rank.0, Relaxed);
+            }
+        }
+    }
+    if let [sum, count, ..] = words {
+        add_float(sum, value);
+        // Release pairs with the Acquire in `Delta::of`: an observation that is counted is in the rest.
+        count.fetch_add(1, Release);
+    }
+}
+
+/// A finite number as a word that is ordered as the number is, and is above 0.
+#[derive(Clone, Copy)]
+pub(crate) struct Rank(pub(crate) u64);
+
+impl Rank {
+    const SIGN: u64 = 1 << 63;
+
+    #[inline(always)]
+    fn of(number: f64) -> Rank {
+        let bits = number.to_bits();
+        Rank(if bits & Rank::SIGN == 0 { bits | Rank::SIGN } else { !bits })
+    }
+
+    /// Minus infinity for a word that is still 0.
+    pub(crate) fn number(self) -> f64 {
+        match self.0 {
+            0 => f64::NEG_INFINITY,
+            Rank::SIGN.. => f64::from_bits(self.0 & !Rank::SIGN),
+            _ => f64::from_bits(!self.0),
+        }
+    }
+}
+
+/// The words after the sum, each read once. The counts come first.
 #[inline]
 pub(crate) fn counts(words: &[AtomicU64]) -> impl Iterator<Item = u64> {
     words.iter().skip(1).map(|count| count.load(Relaxed))

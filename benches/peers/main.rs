@@ -2,9 +2,13 @@
 //!
 //! `cargo bench --bench peers [-- WORD]` runs the rows whose names have `WORD` in them.
 
+mod flushing;
 mod memory;
 mod reading;
 mod report;
+#[allow(dead_code)]
+#[path = "../../tests/store/servers.rs"]
+mod servers;
 mod subjects;
 mod writing;
 
@@ -20,5 +24,7 @@ fn main() {
     memory::bytes_per_series(&report);
     memory::writer_memory(&report);
     reading::reclaim(&report);
+    flushing::rate(&report);
+    flushing::cost_to_writers(&report);
     memory::churn(&report);
 }

@@ -16,7 +16,7 @@ const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5
 
 /// Nanoseconds per write, going through `inputs` as often as it takes.
 #[inline(always)]
-fn time<T>(inputs: &[T], mut write: impl FnMut(&T)) -> f64 {
+pub fn time<T>(inputs: &[T], mut write: impl FnMut(&T)) -> f64 {
     let laps = WRITES.div_ceil(inputs.len());
     let began = Instant::now();
     for _ in 0..laps {

@@ -55,13 +55,13 @@ struct Tables {
 
 impl Tables {
     fn open(zone: &Zone) -> Tables {
+        let tracked = zone.table("tracked", 1, TableOptions::default().expire(BRIEF)).unwrap();
+        tracked.track(|_| Some(1));
         Tables {
             counts: Dict::open(zone, "counts", Some(Duration::from_secs(3600))).unwrap(),
             brief: Dict::open(zone, "brief", BRIEF).unwrap(),
             held: zone.table("held", 0, TableOptions::default()).unwrap(),
-            tracked: zone
-                .table("tracked", 1, TableOptions::default().expire(BRIEF).track_changes(true))
-                .unwrap(),
+            tracked,
         }
     }
 }
@@ -176,23 +176,28 @@ fn points_in_source(folder: &Path, points: &mut BTreeSet<String>) {
 
 /// Runs `survive` once for each pause of the script, with the victim killed or stopped there.
 fn at_every_pause(test: &str, survive: impl Fn(&Zone, &Tables, &mut Child, &str, i64)) {
-    let mut reached = BTreeSet::new();
-    for nth in 0.. {
-        let folder = tempfile::tempdir().unwrap();
-        let zone = Zone::open(folder.path().join("zone"), SIZE).unwrap();
-        let tables = Tables::open(&zone);
-        tables.counts.set("shared", 100).unwrap();
-        let (mut victim, point, counted) = start_victim(test, zone.path(), nth);
-        let Some(point) = point else {
-            assert!(victim.wait().unwrap().success());
-            break;
-        };
-        survive(&zone, &tables, &mut victim, &point, 100 + counted);
-        assert_clean(zone, tables, &point);
-        reached.insert(point);
-    }
-    let mut all = BTreeSet::new();
+    let (mut reached, mut all) = (BTreeSet::new(), BTreeSet::new());
     points_in_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut all);
+    // Each zone has its own seed and so its own order of pauses, and one round can miss a point.
+    for _round in 0..20 {
+        for nth in 0.. {
+            let folder = tempfile::tempdir().unwrap();
+            let zone = Zone::open(folder.path().join("zone"), SIZE).unwrap();
+            let tables = Tables::open(&zone);
+            tables.counts.set("shared", 100).unwrap();
+            let (mut victim, point, counted) = start_victim(test, zone.path(), nth);
+            let Some(point) = point else {
+                assert!(victim.wait().unwrap().success());
+                break;
+            };
+            survive(&zone, &tables, &mut victim, &point, 100 + counted);
+            assert_clean(zone, tables, &point);
+            reached.insert(point);
+        }
+        if reached == all {
+            break;
+        }
+    }
     assert_eq!(reached, all);
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::file::locks::{self, Prober};
 use crate::pin::Generation;
 use crate::raw::epoch::{Liveness, OwnerId};
+use crate::raw::heap::BLOCK;
 use crate::raw::record::Millis;
 use crate::raw::sweep::Sweeper;
 use crate::sync::Ordering::Relaxed;
@@ -27,6 +28,8 @@ pub struct Reclaimer {
     /// When this reclaimer began, and what the zone's clock read then.
     began: (Instant, u64),
     waiting_since: Option<Instant>,
+    /// The block of the heap at which the next offer of changes starts.
+    resume_at: usize,
     /// The copy that a forked child has does nothing, or both would free the same space.
     generation: Generation,
 }
@@ -46,6 +49,7 @@ impl Zone {
             sweeper,
             began,
             waiting_since: None,
+            resume_at: 0,
             generation: Generation::current(),
         }))
     }
@@ -120,11 +124,26 @@ impl Reclaimer {
     /// An entry is offered until `take` returns `true` for it between two passes with no write to
     /// come, and until then it neither expires nor is freed. So the value that was taken last is
     /// always an entry's final one, whichever process is killed. One may be offered twice unchanged.
+    /// The next call starts near the first that `take` declined, so a taker short of room starves none.
     pub fn take_changed(&mut self, mut take: impl FnMut(Entry<'_>) -> bool) {
         let is_final = self.sweeper.is_between_passes();
-        if self.generation == Generation::current() {
-            self.zone.memory().take_changed(|record| take(Entry(record)) && is_final);
+        if self.generation != Generation::current() {
+            return;
         }
+        let mut declined = None;
+        self.zone.memory().take_changed(self.resume_at, |record| {
+            let taken = take(Entry(record));
+            if !taken {
+                declined.get_or_insert(record.at.granule() / BLOCK);
+            }
+            taken && is_final
+        });
+        self.resume_at = declined.unwrap_or(0);
+    }
+
+    /// Whether no pass is under way, so that what is taken now is not offered again unchanged.
+    pub fn is_between_passes(&self) -> bool {
+        self.sweeper.is_between_passes()
     }
 
     /// Whether all who attached before the last declarer of `table` have gone.

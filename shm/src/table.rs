@@ -14,7 +14,6 @@ use crate::{Entry, Priority, Refusal, TableId, TableInfo, Zone};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TableOptions {
     ttl: Option<Duration>,
-    tracked: bool,
 }
 
 impl TableOptions {
@@ -27,27 +26,20 @@ impl TableOptions {
         self.ttl = after.filter(|&after| after <= Self::MAX_EXPIRE);
         self
     }
-
-    /// Notes which records change, for [`Reclaimer::take_changed`](crate::Reclaimer::take_changed).
-    /// A record then stays until its changes have been taken.
-    #[must_use]
-    pub fn track_changes(mut self, tracked: bool) -> Self {
-        self.tracked = tracked;
-        self
-    }
 }
 
 /// The terms on which [`Table::upsert`] creates a record.
 #[derive(Clone, Copy, Debug)]
 pub struct Create<'a> {
     initial: &'a [u64],
+    extra: usize,
     limit: u32,
     priority: Priority,
 }
 
 impl Default for Create<'_> {
     fn default() -> Self {
-        Create { initial: &[], limit: u32::MAX, priority: Priority::Normal }
+        Create { initial: &[], extra: 0, limit: u32::MAX, priority: Priority::Normal }
     }
 }
 
@@ -56,6 +48,13 @@ impl<'a> Create<'a> {
     #[must_use]
     pub fn initial(mut self, words: &'a [u64]) -> Self {
         self.initial = words;
+        self
+    }
+
+    /// Makes the value this many words longer than the table's.
+    #[must_use]
+    pub fn extra(mut self, words: usize) -> Self {
+        self.extra = words;
         self
     }
 
@@ -77,7 +76,7 @@ impl<'a> Create<'a> {
     }
 }
 
-/// Records with values of one length, under keys that are lists of byte strings.
+/// Records with values of at least one length, under keys that are lists of byte strings.
 ///
 /// A value is lent to a closure, during which its record cannot be freed. Do not block in one.
 #[derive(Clone, Debug)]
@@ -110,7 +109,6 @@ impl Zone {
         descriptor
             .ttl
             .store(options.ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000).max(1) as u64), Relaxed);
-        descriptor.tracked.store(options.tracked.into(), Relaxed);
         descriptor.declarer.fetch_max(self.0.threads.owner_id().0, Relaxed);
         Ok(Table { zone: self.clone(), id, words })
     }
@@ -133,6 +131,18 @@ impl Table {
     #[inline]
     pub fn zone(&self) -> &Zone {
         &self.zone
+    }
+
+    /// Changes the table's tracking word atomically, unless `change` gives `None`. It starts at 0,
+    /// and stays as it is when the table is declared again.
+    ///
+    /// While it is not 0, the zone notes which records change, and keeps each until
+    /// [`Reclaimer::take_changed`](crate::Reclaimer::take_changed) has taken it, even if the table is
+    /// retired. What else the word means is up to the caller.
+    pub fn track(&self, change: impl FnMut(u64) -> Option<u64>) {
+        if let Some(table) = self.zone.memory().descriptor(self.id) {
+            let _ = table.tracked.fetch_update(Relaxed, Relaxed, change);
+        }
     }
 
     /// Reads the value at `key`, if there is one, without putting off its expiry.
@@ -173,11 +183,11 @@ impl Table {
         key: &[impl AsRef<[u8]>],
         create: Create<'_>,
     ) -> Result<(Record<'_>, bool), Refusal> {
-        let Create { initial, limit, priority } = create;
+        let Create { initial, extra, limit, priority } = create;
         self.zone.memory().upsert(
             self.id,
             &Parts(key),
-            Blueprint { words: self.words, initial, limit, priority },
+            Blueprint { words: self.words.saturating_add(extra), initial, limit, priority },
         )
     }
 

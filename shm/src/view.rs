@@ -43,7 +43,13 @@ impl<'a> Entry<'a> {
         KeyParts(self.0.key)
     }
 
-    /// Its value, for reading.
+    /// Whether it has been deleted, or its table retired and swept.
+    #[inline]
+    pub fn is_deleted(&self) -> bool {
+        self.0.state().is_dead()
+    }
+
+    /// Its value. A write through this does not put off its expiry, or count as a change.
     #[inline]
     pub fn value(&self) -> &'a [AtomicU64] {
         self.0.value
@@ -64,6 +70,8 @@ pub struct TableInfo {
     pub expire: Option<Duration>,
     /// How many records it has, counting deleted ones that wait to be reclaimed.
     pub records: u32,
+    /// See [`Table::track`](crate::Table::track).
+    pub tracking: u64,
     /// Whether it has been retired, and waits to be reclaimed.
     pub retired: bool,
     pub(crate) declared: u64,
@@ -79,6 +87,7 @@ impl TableInfo {
             words,
             expire: Some(Duration::from_millis(descriptor.ttl.load(Relaxed))).filter(|ttl| !ttl.is_zero()),
             records: descriptor.tally.load(Relaxed) as u32,
+            tracking: descriptor.tracked.load(Relaxed),
             retired: record.state().is_dead() || descriptor.is_condemned(),
             declared: descriptor.declared.load(Relaxed),
             declarer: OwnerId(descriptor.declarer.load(Relaxed)),

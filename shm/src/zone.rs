@@ -129,7 +129,7 @@ impl Zone {
     /// Removes a table, unless it has been declared again since `table` was listed.
     ///
     /// It leaves every [`View`](crate::View) at once, and the reclaimer frees its records. Those
-    /// who still have it open may go on writing, to no effect.
+    /// who still have it open may go on writing, to no effect unless it is [tracked](crate::Table::track).
     pub fn retire(&self, table: &TableInfo) {
         let _pin = self.pin();
         if let Some(record) = self.memory().find_table(&table.name, table.words as u32)

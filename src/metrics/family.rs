@@ -18,6 +18,8 @@ const LABELLED_OVERFLOWS: u32 = 100;
 #[derive(Clone, Debug)]
 pub(crate) struct Family {
     pub(crate) series: Table,
+    /// A series with fewer words than this cannot be flushed.
+    pub(crate) words: usize,
     pub(crate) terms: Arc<Terms>,
 }
 
@@ -28,6 +30,10 @@ pub(crate) struct Terms {
     /// For each label, whether overflow series keep it.
     pub(crate) kept: Vec<bool>,
     pub(crate) create: Create<'static>,
+    /// The words that new series have for the flush.
+    pub(crate) flush_words: usize,
+    /// Takes the writes to series that lack those words a second time.
+    pub(crate) shadow: Option<Family>,
     /// A metric without labels has none.
     pub(crate) overflow: Option<Table>,
     /// The table that counts errors, which has none itself.
@@ -39,15 +45,31 @@ impl Family {
     #[inline(always)]
     pub(crate) fn add(&self, labels: impl Labels, add: impl Fn(&[AtomicU64]) + Copy) {
         // Only clean values are stored, so values that are found need no cleaning.
-        if self.series.update(labels.values(), add).is_none() {
-            self.add_anew(labels.values(), add);
+        let words = self.series.update(labels.values(), measured(add));
+        if words.is_none_or(|words| words < self.words) {
+            self.finish_add(words, labels.values(), add);
         }
     }
 
+    /// Does what is left after a lookup that found no series, or one with too few `words`.
     #[cold]
     #[inline(never)]
-    fn add_anew(&self, values: &[impl AsRef<[u8]>], add: impl Fn(&[AtomicU64])) {
-        self.place(values, |table, key, create| table.upsert(key, create, |words, _| add(words)));
+    fn finish_add(
+        &self,
+        words: Option<usize>,
+        values: &[impl AsRef<[u8]>],
+        add: impl Fn(&[AtomicU64]) + Copy,
+    ) {
+        let words = words.or_else(|| {
+            self.place(values, |table, key, create| {
+                table.upsert(key, create, |words, _| measured(add)(words))
+            })
+        });
+        if let Some(shadow) =
+            self.terms.shadow.as_ref().filter(|_| words.is_some_and(|words| words < self.words))
+        {
+            shadow.finish_add(None, values, add);
+        }
     }
 
     /// Runs `write` on the table and key that take a write to `values`: the series' own, or else
@@ -60,17 +82,18 @@ impl Family {
         self.with_key(values, |key| {
             self.counted(write(&self.series, key, self.terms.create)).or_else(|| {
                 let overflow = self.terms.overflow.as_ref()?;
+                let create = Create::default().extra(self.terms.flush_words);
                 let kept = key.iter().zip(&self.terms.kept);
                 let mut key: SmallVec<[&[u8]; MAX_LABELS]> =
                     kept.map(|(&value, &kept)| if kept { value } else { b"" }).collect();
                 if key.iter().any(|value| !value.is_empty()) {
-                    let create = Create::default().limit(LABELLED_OVERFLOWS).priority(Priority::Spill);
+                    let create = create.limit(LABELLED_OVERFLOWS).priority(Priority::Spill);
                     if let Ok(written) = write(overflow, &key, create) {
                         return Some(written);
                     }
                     key.fill(b"");
                 }
-                write(overflow, &key, Create::default().priority(Priority::LastResort)).ok()
+                write(overflow, &key, create.priority(Priority::LastResort)).ok()
             })
         })
     }
@@ -86,6 +109,15 @@ impl Family {
             return None;
         }
         with_clean(values, then)
+    }
+
+    /// Counts a number that is not finite as an error.
+    #[inline(always)]
+    pub(crate) fn accepts(&self, number: f64) -> bool {
+        if !number.is_finite() {
+            self.count_error(Reason::BadValue, 1);
+        }
+        number.is_finite()
     }
 
     /// Counts a refusal as an error.
@@ -110,15 +142,19 @@ impl Family {
 
     pub(crate) fn delete(&self, labels: impl Labels) -> bool {
         let deleted = with_clean(labels.values(), |key| self.series.delete(key));
-        let _ = restore_sole_series(&self.series, self.terms.kept.len());
+        let _ = self.restore_sole_series();
         deleted
     }
 
     pub(crate) fn delete_where(&self, mut doomed: impl FnMut(Entry<'_>) -> bool) -> usize {
         let tables = self.terms.overflow.iter().chain([&self.series]);
         let deleted = tables.map(|table| table.delete_where(&mut doomed)).sum();
-        let _ = restore_sole_series(&self.series, self.terms.kept.len());
+        let _ = self.restore_sole_series();
         deleted
+    }
+
+    pub(crate) fn restore_sole_series(&self) -> Result<(), Refusal> {
+        restore_sole_series(&self.series, self.terms.kept.len(), self.terms.flush_words)
     }
 
     pub(crate) fn keep(&self, labels: impl Labels) -> KeptSeries {
@@ -130,12 +166,26 @@ impl Family {
     }
 }
 
+/// Makes `add` say how many words it was given.
+#[inline(always)]
+fn measured(add: impl Fn(&[AtomicU64])) -> impl Fn(&[AtomicU64]) -> usize {
+    #[inline(always)]
+    move |words| {
+        add(words);
+        words.len()
+    }
+}
+
 /// A metric without labels shows its one series even before any write, at 0.
-pub(crate) fn restore_sole_series(series: &Table, labels: usize) -> Result<(), Refusal> {
+pub(crate) fn restore_sole_series(series: &Table, labels: usize, flush_words: usize) -> Result<(), Refusal> {
     if labels > 0 {
         return Ok(());
     }
-    series.upsert(&[] as &[&[u8]], Create::default().priority(Priority::Essential), |_, _| ())
+    series.upsert(
+        &[] as &[&[u8]],
+        Create::default().priority(Priority::Essential).extra(flush_words),
+        |_, _| (),
+    )
 }
 
 /// One series of a family, with a shortcut to its record.
@@ -148,8 +198,9 @@ pub(crate) struct KeptSeries {
 impl KeptSeries {
     #[inline(always)]
     pub(crate) fn add(&self, add: impl Fn(&[AtomicU64]) + Copy) {
-        if self.kept.update(add).is_none() {
-            self.family.add_anew(&self.values, add);
+        let words = self.kept.update(measured(add));
+        if words.is_none_or(|words| words < self.family.words) {
+            self.family.finish_add(words, &self.values, add);
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Gauges.
 
 use super::family::{Family, KeptSeries, removal};
-use super::own::Reason;
 use crate::Labels;
 use crate::value::{add_level, first_float, set_level};
 
@@ -18,7 +17,7 @@ impl Gauge {
     /// Sets the level. If a new series has no room this is dropped, as levels do not add up.
     #[inline]
     pub fn set(&self, labels: impl Labels, level: f64) {
-        if accepts(&self.family, level)
+        if self.family.accepts(level)
             && self.family.series.update(labels.values(), |words| set_level(words, level)).is_none()
         {
             set_anew(&self.family, labels.values(), level);
@@ -28,7 +27,7 @@ impl Gauge {
     /// Raises the level, or lowers it if `change` is negative.
     #[inline]
     pub fn add(&self, labels: impl Labels, change: f64) {
-        if accepts(&self.family, change) {
+        if self.family.accepts(change) {
             self.family.add(labels, move |words| add_level(words, change));
         }
     }
@@ -54,7 +53,7 @@ impl GaugeSeries {
     #[inline]
     pub fn set(&self, level: f64) {
         let KeptSeries { kept, values, family } = &self.0;
-        if accepts(family, level) && kept.update(|words| set_level(words, level)).is_none() {
+        if family.accepts(level) && kept.update(|words| set_level(words, level)).is_none() {
             set_anew(family, values, level);
         }
     }
@@ -62,18 +61,10 @@ impl GaugeSeries {
     /// See [`Gauge::add`].
     #[inline]
     pub fn add(&self, change: f64) {
-        if accepts(&self.0.family, change) {
+        if self.0.family.accepts(change) {
             self.0.add(move |words| add_level(words, change));
         }
     }
-}
-
-#[inline(always)]
-fn accepts(family: &Family, number: f64) -> bool {
-    if !number.is_finite() {
-        family.count_error(Reason::BadValue, 1);
-    }
-    number.is_finite()
 }
 
 #[cold]

@@ -52,7 +52,7 @@ impl Histogram {
 
     /// A series' observations, if it exists.
     pub fn get(&self, labels: impl Labels) -> Option<Value> {
-        self.family.read(labels, |words| Value::read(Kind::Histogram, words))
+        self.family.read(labels, |words| Value::read(Kind::Histogram, self.buckets.bounds.len(), words))
     }
 
     /// A handle that writes to one series without looking it up each time.

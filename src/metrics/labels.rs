@@ -64,11 +64,20 @@ pub(crate) fn values_of(entry: Entry<'_>) -> impl Iterator<Item = String> {
 
 /// Lends `values` to `then` as they are stored. Up to the limit of labels, this does not allocate.
 pub(crate) fn with_clean<R>(values: &[impl AsRef<[u8]>], then: impl FnOnce(&[&[u8]]) -> R) -> R {
+    with_cut_to(MAX_VALUE_BYTES, values, then)
+}
+
+/// The same, with another limit on each value's bytes.
+pub(crate) fn with_cut_to<R>(
+    limit: usize,
+    values: &[impl AsRef<[u8]>],
+    then: impl FnOnce(&[&[u8]]) -> R,
+) -> R {
     let mut bytes: SmallVec<[u8; MAX_LABELS * MAX_VALUE_BYTES]> = SmallVec::new();
     let mut lengths: SmallVec<[usize; MAX_LABELS]> = SmallVec::new();
     for value in values {
         let start = bytes.len();
-        clean(value.as_ref(), |piece| bytes.extend_from_slice(piece.as_bytes()));
+        clean(value.as_ref(), limit, |piece| bytes.extend_from_slice(piece.as_bytes()));
         lengths.push(bytes.len() - start);
     }
     let mut rest = bytes.as_slice();
@@ -78,10 +87,10 @@ pub(crate) fn with_clean<R>(values: &[impl AsRef<[u8]>], then: impl FnOnce(&[&[u
 }
 
 /// Passes `value` to `push` in pieces, as valid UTF-8 within the limit.
-fn clean(value: &[u8], mut push: impl FnMut(&str)) {
+fn clean(value: &[u8], limit: usize, mut push: impl FnMut(&str)) {
     // Cleaning never shortens, so nothing matters beyond the character that straddles the limit.
-    let value = &value[..value.len().min(MAX_VALUE_BYTES + 4)];
-    let mut room = MAX_VALUE_BYTES;
+    let value = &value[..value.len().min(limit + 4)];
+    let mut room = limit;
     for chunk in value.utf8_chunks() {
         for piece in [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\u{fffd}" }] {
             let fits = (0..=room.min(piece.len())).rfind(|&end| piece.is_char_boundary(end)).unwrap_or(0);

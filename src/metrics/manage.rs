@@ -4,7 +4,9 @@ use shmeter_shm::Entry;
 
 use super::family::restore_sole_series;
 use super::labels::with_clean;
-use crate::catalogue::{Catalogue, Role};
+use super::own;
+use crate::catalogue::{Catalogue, Role, Shape};
+use crate::flush::tracking::Tracking;
 use crate::{Error, Kind, Metrics};
 
 /// A metric in a zone.
@@ -44,6 +46,12 @@ impl Metrics {
     pub fn delete(&self, metric: &str, labels: &[(&str, &str)]) -> Result<usize, Error> {
         let catalogue = Catalogue::read(&self.zone.view())?;
         let listed = catalogue.find(metric).ok_or_else(|| Error::UnknownMetric { metric: metric.into() })?;
+        if listed.shape.kind == Kind::Event {
+            return Err(Error::Invalid {
+                metric: metric.into(),
+                cause: "an event has no series to delete".into(),
+            });
+        }
         let mut wanted: Vec<(usize, Vec<u8>)> = Vec::new();
         let (mut series, mut overflow) = (Some(&listed.series), listed.overflow.as_ref());
         for &(label, value) in labels {
@@ -61,11 +69,12 @@ impl Metrics {
                 .iter()
                 .all(|(index, value)| entry.key().nth(*index).is_some_and(|own| own.to_vec() == *value))
         };
+        let flush_words = Tracking::of(&listed.series).map_or(0, |_| listed.shape.flush_words());
         let tables = series.into_iter().chain(overflow).filter_map(|table| self.zone.open_table(table));
         Ok(tables
             .map(|table| {
                 let deleted = table.delete_where(matches);
-                let _ = restore_sole_series(&table, listed.shape.labels.len());
+                let _ = restore_sole_series(&table, listed.shape.labels.len(), flush_words);
                 deleted
             })
             .sum())
@@ -73,12 +82,22 @@ impl Metrics {
 
     /// Removes every metric that has not been declared through this value or its clones.
     ///
-    /// They leave the scrape at once. Processes that still write to them do so to no effect.
+    /// They leave the scrape at once, and what is still written to them only reaches the store, if
+    /// they were flushed. A metric that has been declared without its `flush` is flushed no more.
     pub fn retain_declared(&self) -> Result<(), Error> {
         let declared = self.declared.lock();
-        for table in self.zone.view().tables()? {
-            if !table.retired && !declared.tables.contains(&table.id) && Role::of(&table).is_some() {
-                self.zone.retire(&table);
+        let of_the_flush = own::OF_THE_FLUSH.map(|own| own.name(&self.prefix));
+        for table in self.zone.view().tables()?.iter().filter(|table| !table.retired) {
+            match Role::of(table) {
+                None | Some(Role::Journal | Role::JournalPages | Role::Stored(_)) => {}
+                Some(
+                    Role::Series(Shape { name, .. })
+                    | Role::Overflow(Shape { name, .. })
+                    | Role::Help { name, .. },
+                ) if of_the_flush.contains(&name) => {}
+                Some(_) if !declared.tables.contains(&table.id) => self.zone.retire(table),
+                Some(_) if !declared.flushed.contains(&table.id) => Tracking::end(&self.zone, table),
+                Some(_) => {}
             }
         }
         for counter in [&self.errors, &self.reclaimed] {

@@ -1,7 +1,9 @@
 //! Declaring metrics in a zone, and writing to them.
 
 pub(crate) mod counter;
-mod family;
+mod declared;
+pub(crate) mod events;
+pub(crate) mod family;
 pub(crate) mod gauge;
 pub(crate) mod histogram;
 pub(crate) mod in_flight;
@@ -10,20 +12,19 @@ mod manage;
 pub(crate) mod own;
 pub(crate) mod schema;
 pub(crate) mod spec;
+pub(crate) mod summary;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
-use shmeter_shm::{Create, Priority, Refusal, Table, TableId, TableOptions, Zone};
+use shmeter_shm::Zone;
 
-use self::family::{Family, Terms, restore_sole_series};
+use self::declared::Declared;
+use self::family::Family;
 pub use self::manage::MetricInfo;
-use self::own::Reason;
 use crate::catalogue::Role;
-use crate::{Counter, Error, Gauge, Histogram, InFlight, Kind, Schema, Scraper, Spec};
+use crate::{Counter, Error, Events, Gauge, Histogram, InFlight, Kind, Schema, Scraper, Spec, Summary};
 
 /// The metrics in a zone. Clones are cheap, and share their declarations.
 ///
@@ -51,12 +52,7 @@ impl Metrics {
 
     /// Like [`Metrics::new`], with built-in names that start with `prefix` in place of `shmeter_`.
     pub fn with_prefix(zone: Zone, prefix: &str) -> Result<Metrics, Error> {
-        let mut declared = Declared {
-            zone: zone.clone(),
-            schema: Schema::new(prefix)?,
-            tables: FxHashSet::default(),
-            promised: 0,
-        };
+        let mut declared = Declared::new(zone.clone(), Schema::new(prefix)?);
         let errors = Counter { family: declared.family(Kind::Counter, &own::ERRORS.spec(prefix), None)? };
         let reclaimed =
             Counter { family: declared.family(Kind::Counter, &own::RECLAIMED.spec(prefix), None)? };
@@ -102,6 +98,16 @@ impl Metrics {
         Ok(Histogram::new(self.family(Kind::Histogram, &spec)?, spec.bounds(Kind::Histogram)))
     }
 
+    /// Declares a summary.
+    pub fn summary(&self, spec: Spec) -> Result<Summary, Error> {
+        Ok(Summary { family: self.family(Kind::Summary, &spec)? })
+    }
+
+    /// Declares a kind of event, whose fields are the spec's labels.
+    pub fn events(&self, spec: Spec) -> Result<Events, Error> {
+        Ok(Events::new(self.family(Kind::Event, &spec)?))
+    }
+
     fn family(&self, kind: Kind, spec: &Spec) -> Result<Family, Error> {
         self.declared.lock().family(kind, spec, Some(&self.errors))
     }
@@ -115,65 +121,5 @@ impl Metrics {
     /// A scraper of the zone. Keep it between scrapes, as it reuses its buffers.
     pub fn scraper(&self) -> Scraper {
         Scraper::new(self.zone.view())
-    }
-}
-
-/// What one [`Metrics`] and its clones have declared.
-#[derive(Debug)]
-struct Declared {
-    zone: Zone,
-    schema: Schema,
-    tables: FxHashSet<TableId>,
-    /// The bytes of the zone's last reserve that overflow series may come to need.
-    promised: u64,
-}
-
-impl Declared {
-    fn family(&mut self, kind: Kind, spec: &Spec, errors: Option<&Counter>) -> Result<Family, Error> {
-        let no_room = |_: Refusal| Error::NoRoom { metric: spec.name.clone() };
-        let (shape, is_new) = self.schema.admit(kind, spec)?;
-        let labelled = !shape.labels.is_empty();
-        if is_new && labelled {
-            self.promised += Zone::record_size(&vec![""; shape.labels.len()], shape.words());
-        }
-        if labelled && self.promised > self.zone.room_for(Priority::LastResort) {
-            return Err(no_room(Refusal::Full));
-        }
-
-        if let Some(text) = spec.help.clone().filter(|text| !text.is_empty()) {
-            self.table(&Role::Help { name: spec.name.clone(), text }, None).map_err(no_room)?;
-        }
-        let overflow = labelled.then(|| self.table(&Role::Overflow(shape.clone()), spec.expire));
-        let overflow = overflow.transpose().map_err(no_room)?;
-        let series = self.table(&Role::Series(shape), spec.expire).map_err(no_room)?;
-        restore_sole_series(&series, spec.labels.len()).map_err(no_room)?;
-
-        let priority = if spec.essential || !labelled { Priority::Essential } else { Priority::Normal };
-        let limit = spec.max_series.filter(|_| labelled).unwrap_or(u32::MAX);
-        let terms = Terms {
-            name: spec.name.clone(),
-            kept: spec.labels.iter().map(|label| spec.kept.contains(label)).collect(),
-            create: Create::default().limit(limit).priority(priority),
-            overflow,
-            errors: errors.map(|errors| errors.family.series.clone()),
-        };
-        let family = Family { series, terms: Arc::new(terms) };
-        // An alert on `increase()` would miss the first errors of a series that began above 0.
-        let foreseen = [
-            (Reason::BadValue, !spec.essential && kind != Kind::InFlight),
-            (Reason::SeriesLimit, limit != u32::MAX),
-            (Reason::ZoneFull, priority == Priority::Normal),
-        ];
-        for (reason, _) in foreseen.into_iter().filter(|&(_, possible)| possible) {
-            family.count_error(reason, 0);
-        }
-        Ok(family)
-    }
-
-    fn table(&mut self, role: &Role, expire: Option<Duration>) -> Result<Table, Refusal> {
-        let table =
-            self.zone.table(role.table_name(), role.words(), TableOptions::default().expire(expire))?;
-        self.tables.insert(table.id());
-        Ok(table)
     }
 }

@@ -1,8 +1,8 @@
-//! The metrics that this crate keeps about the zone and the metrics in it.
+//! The metrics that this crate keeps about the zone, the metrics in it, and the flush.
 
 use crate::{Kind, Spec};
 
-/// One of them. The counters are stored, and the gauges are worked out by each scrape.
+/// One of them. The gauges of the zone are worked out by each scrape, and the rest are stored.
 pub(crate) struct Own {
     name: &'static str,
     pub(crate) kind: Kind,
@@ -49,7 +49,40 @@ pub(crate) const ZONE_STALLED: Own = Own {
     help: "Threads that are stopped in the middle of a write, and so delay reclaim.",
 };
 
-pub(crate) const ALL: [Own; 6] = [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
+pub(crate) const STORE_UP: Own = Own {
+    name: "store_up",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "0 if the last flush failed, and otherwise 1.",
+};
+pub(crate) const BACKLOG: Own = Own {
+    name: "flush_backlog_bytes",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "What waits in the journal for the store.",
+};
+pub(crate) const LAST_FLUSH: Own = Own {
+    name: "flush_last_success_timestamp_seconds",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "All that was written before this time is in the store.",
+};
+pub(crate) const SHIPPED: Own = Own {
+    name: "shipped_rows_total",
+    kind: Kind::Counter,
+    labels: &["metric"],
+    help: "Rows that the sink has taken from this host.",
+};
+pub(crate) const SINK_ERRORS: Own = Own {
+    name: "sink_errors_total",
+    kind: Kind::Counter,
+    labels: &["metric"],
+    help: "Shipments that the sink did not take.",
+};
+
+pub(crate) const OF_THE_ZONE: [Own; 6] = [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
+/// Only a reader that flushes declares these.
+pub(crate) const OF_THE_FLUSH: [Own; 5] = [STORE_UP, BACKLOG, LAST_FLUSH, SHIPPED, SINK_ERRORS];
 
 /// The `reason` label of [`ERRORS`].
 #[derive(Clone, Copy)]
@@ -58,11 +91,19 @@ pub(crate) enum Reason {
     SeriesLimit,
     ZoneFull,
     LabelCount,
+    EventsWaiting,
+    StoreRefused,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Reason; 4] =
-        [Reason::BadValue, Reason::SeriesLimit, Reason::ZoneFull, Reason::LabelCount];
+    pub(crate) const ALL: [Reason; 6] = [
+        Reason::BadValue,
+        Reason::SeriesLimit,
+        Reason::ZoneFull,
+        Reason::LabelCount,
+        Reason::EventsWaiting,
+        Reason::StoreRefused,
+    ];
 
     pub(crate) fn label(self) -> &'static str {
         match self {
@@ -70,6 +111,8 @@ impl Reason {
             Reason::SeriesLimit => "series_limit",
             Reason::ZoneFull => "zone_full",
             Reason::LabelCount => "label_count",
+            Reason::EventsWaiting => "event_limit",
+            Reason::StoreRefused => "store_refused",
         }
     }
 
@@ -80,6 +123,12 @@ impl Reason {
             Reason::SeriesLimit => "met max_series; raise it, set expire, or drop a label",
             Reason::ZoneFull => "found the zone full; raise the shm_zone size, set expire, or drop a label",
             Reason::LabelCount => "had the wrong number of label values; fix the call",
+            Reason::EventsWaiting => {
+                "were dropped, as too many events wait to be flushed; check the store, or raise the shm_zone size"
+            }
+            Reason::StoreRefused => {
+                "were refused by the store and are not in its rows; check the metric's value"
+            }
         }
     }
 }

@@ -28,7 +28,7 @@ impl Schema {
     /// A schema with only this crate's own metrics, whose names start with `prefix`.
     pub fn new(prefix: &str) -> Result<Schema, Error> {
         let mut schema = Schema { names: FxHashMap::default(), count: 0 };
-        for metric in own::ALL {
+        for metric in own::OF_THE_ZONE.iter().chain(&own::OF_THE_FLUSH) {
             schema.add(metric.kind, &metric.spec(prefix))?;
         }
         Ok(schema)

@@ -9,9 +9,10 @@ use crate::catalogue::Shape;
 use crate::scrape::text;
 
 pub(crate) const MAX_LABELS: usize = 32;
-const MAX_BUCKETS: usize = 128;
+pub(crate) const MAX_BUCKETS: usize = 128;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_HELP_BYTES: usize = 4096;
+const MAX_RESOLUTION: Duration = Duration::from_secs(366 * 86_400);
 const DEFAULT_MAX_SERIES: u32 = 100_000;
 /// The bounds that nginx-lua-prometheus uses, so that its users' dashboards carry over.
 const DEFAULT_BUCKETS: [f64; 19] =
@@ -30,15 +31,21 @@ pub enum Kind {
     InFlight,
     /// See [`Histogram`](crate::Histogram).
     Histogram,
+    /// See [`Summary`](crate::Summary).
+    Summary,
+    /// See [`Events`](crate::Events).
+    Event,
 }
 
 impl Kind {
-    /// What Prometheus calls it. An in-flight metric is a `gauge`.
+    /// What scrapes and rows call it. An in-flight metric is a `gauge`.
     pub fn as_str(self) -> &'static str {
         match self {
             Kind::Counter => "counter",
             Kind::Gauge | Kind::InFlight => "gauge",
             Kind::Histogram => "histogram",
+            Kind::Summary => "summary",
+            Kind::Event => "event",
         }
     }
 }
@@ -65,6 +72,7 @@ pub struct Spec {
     pub(crate) expire: Option<Duration>,
     pub(crate) max_series: Option<u32>,
     pub(crate) essential: bool,
+    pub(crate) flush: Option<Duration>,
 }
 
 impl Spec {
@@ -79,6 +87,7 @@ impl Spec {
             expire: None,
             max_series: Some(DEFAULT_MAX_SERIES),
             essential: false,
+            flush: None,
         }
     }
 
@@ -89,7 +98,7 @@ impl Spec {
         self
     }
 
-    /// The names of up to 32 labels, in the order in which writes give their values.
+    /// The names of up to 32 labels, or an event's fields, in the order in which writes give their values.
     #[must_use]
     pub fn labels(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Spec {
         self.labels = names.into_iter().map(Into::into).collect();
@@ -138,6 +147,14 @@ impl Spec {
         self.max_series(None)
     }
 
+    /// Has a reader's [`Flush`](crate::Flush) write the metric to the store too, in windows of this
+    /// length, which is whole milliseconds. Adding or changing this keeps the metric's values.
+    #[must_use]
+    pub fn flush(mut self, resolution: Duration) -> Spec {
+        self.flush = Some(resolution);
+        self
+    }
+
     /// Checks a metric of `kind` by itself. [`Schema`](crate::Schema) checks it against others.
     pub fn check(&self, kind: Kind) -> Result<(), Error> {
         self.shape(kind).map(drop).map_err(|cause| Error::Invalid { metric: self.name.clone(), cause })
@@ -158,6 +175,12 @@ impl Spec {
         if self.expire.is_some_and(|after| after.is_zero()) {
             return Err("expire must be above zero".into());
         }
+        if self.flush.is_some_and(|length| {
+            !(Duration::from_millis(1)..=MAX_RESOLUTION).contains(&length)
+                || !length.subsec_nanos().is_multiple_of(1_000_000)
+        }) {
+            return Err("flush must be whole milliseconds, from 1 to the limit of 366 days".into());
+        }
         if self.max_series == Some(0) {
             return Err("max_series must be above zero".into());
         }
@@ -172,8 +195,12 @@ impl Spec {
         for (index, label) in self.labels.iter().enumerate() {
             check_name(label, &format!("the label name {label:?}"), "_")?;
             let fault = match label.as_str() {
-                "overflow" => "is reserved for the overflow series",
+                "overflow" if kind != Kind::Event => "is reserved for the overflow series",
                 "le" if kind == Kind::Histogram => "is reserved for a histogram's buckets",
+                "quantile" if kind == Kind::Summary => "is reserved in a summary",
+                "instance" if self.flush.is_some() && matches!(kind, Kind::Gauge | Kind::InFlight) => {
+                    "is reserved in a flushed gauge, whose rows name their host with it"
+                }
                 _ if label.starts_with("__") => "starts with \"__\", which Prometheus reserves",
                 _ if self.labels[..index].contains(label) => "is given twice",
                 _ => continue,

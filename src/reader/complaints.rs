@@ -11,29 +11,44 @@ use crate::metrics::own::Reason;
 /// The least time between two lines about one thing.
 const QUIET: Duration = Duration::from_secs(10);
 
+/// Keeps the log from flooding with lines about one thing.
+#[derive(Default)]
+pub(crate) struct Throttle(Option<Instant>);
+
+impl Throttle {
+    /// Whether a line may be written now.
+    pub(crate) fn admits(&mut self) -> bool {
+        let admitted = self.0.is_none_or(|at| at.elapsed() >= QUIET);
+        if admitted {
+            self.0 = Some(Instant::now());
+        }
+        admitted
+    }
+}
+
 type Counts = [u64; Reason::ALL.len()];
 
 pub(super) struct Complaints {
     errors: Counter,
-    /// Each metric's errors as of its last line, and when that was.
-    told: FxHashMap<String, (Counts, Option<Instant>)>,
-    told_of_stall: Option<Instant>,
+    /// Each metric's errors as of its last line.
+    told: FxHashMap<String, (Counts, Throttle)>,
+    told_of_stall: Throttle,
 }
 
 impl Complaints {
     /// Errors that have been counted so far are not logged.
     pub(super) fn new(errors: &Counter, catalogue: &Catalogue) -> Complaints {
         let names = catalogue.metrics.iter().map(|listed| &listed.shape.name);
-        let told = names.map(|name| (name.clone(), (counts(errors, name), None))).collect();
-        Complaints { errors: errors.clone(), told, told_of_stall: None }
+        let told = names.map(|name| (name.clone(), (counts(errors, name), Throttle::default()))).collect();
+        Complaints { errors: errors.clone(), told, told_of_stall: Throttle::default() }
     }
 
     pub(super) fn log_errors(&mut self, catalogue: &Catalogue) {
         self.told.retain(|name, _| catalogue.find(name).is_some());
         for name in catalogue.metrics.iter().map(|listed| &listed.shape.name) {
             let now = counts(&self.errors, name);
-            let (before, told_at) = self.told.entry(name.clone()).or_default();
-            if now == *before || told_at.is_some_and(|at| at.elapsed() < QUIET) {
+            let (before, throttle) = self.told.entry(name.clone()).or_default();
+            if now == *before || !throttle.admits() {
                 continue;
             }
             let news: Vec<String> = (Reason::ALL.iter().zip(now).zip(*before))
@@ -44,16 +59,14 @@ impl Complaints {
                 .collect();
             if !news.is_empty() {
                 log::warn!("metric {name}: {}", news.join(". "));
-                *told_at = Some(Instant::now());
             }
             *before = now;
         }
     }
 
     pub(super) fn log_stall(&mut self, pids: &[u32]) {
-        if !pids.is_empty() && self.told_of_stall.is_none_or(|at| at.elapsed() >= QUIET) {
+        if !pids.is_empty() && self.told_of_stall.admits() {
             log::warn!("reclaim waits for the processes {pids:?}, stopped in a write; continue or kill them");
-            self.told_of_stall = Some(Instant::now());
         }
     }
 }

@@ -1,5 +1,5 @@
 //! What a reader does besides scraping.
 
-mod complaints;
+pub(crate) mod complaints;
 pub(crate) mod reclaim;
 pub(crate) mod removed;

@@ -1,7 +1,7 @@
-//! The loop that frees expired and deleted series.
+//! The loop that frees expired and deleted series, and makes the flush's cuts in between.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,8 @@ use shmeter_shm::{Progress, Reclaimer};
 use super::complaints::Complaints;
 use super::removed::{Callback, Removals};
 use crate::catalogue::Catalogue;
-use crate::{Error, Metrics, Removed};
+use crate::flush::duty::{Duty, Ending};
+use crate::{Error, Flush, Flushing, Metrics, Removed};
 
 /// The work between two rests. A slice may run a little over, and stays within a millisecond.
 const SLICE: Duration = Duration::from_micros(500);
@@ -27,12 +28,13 @@ pub struct Reclaim {
     metrics: Metrics,
     interval: Duration,
     on_removed: Option<Callback>,
+    flush: Option<Flush>,
 }
 
 impl Reclaim {
     /// A loop for the zone of `metrics`.
     pub fn new(metrics: &Metrics) -> Reclaim {
-        Reclaim { metrics: metrics.clone(), interval: Duration::from_secs(1), on_removed: None }
+        Reclaim { metrics: metrics.clone(), interval: Duration::from_secs(1), on_removed: None, flush: None }
     }
 
     /// An idle series goes within its `expire` plus twice this. The default is a second.
@@ -52,27 +54,39 @@ impl Reclaim {
         self
     }
 
+    /// Also flushes, whenever this loop is the one that works. Without a flush, the series of
+    /// flushed metrics never expire, as their changes wait in them.
+    #[must_use]
+    pub fn flush(mut self, flush: Flush) -> Reclaim {
+        self.flush = Some(flush);
+        self
+    }
+
     /// Starts the loop on a thread of its own.
     pub fn spawn(self) -> Result<Reclaiming, Error> {
         let signals = Arc::new(Signals::default());
+        let duty = self.flush.map(|flush| Duty::new(flush, &self.metrics)).transpose()?;
+        let flushing = duty.as_ref().map(Duty::handle);
         let catalogue = Catalogue::read(&self.metrics.zone().view())?;
         let work = Loop {
             complaints: Complaints::new(&self.metrics.errors, &catalogue),
             removals: Removals::new(self.metrics, catalogue, self.on_removed),
+            duty,
             // The tenth that is taken off leaves time for the passes themselves.
             period: self.interval - self.interval / 10,
             signals: signals.clone(),
         };
         let thread = thread::Builder::new().name("reclaim".into()).spawn(move || work.run())?;
-        Ok(Reclaiming { signals, thread: Some(thread) })
+        Ok(Reclaiming { signals, flushing, thread: Some(thread) })
     }
 }
 
-/// A running [`Reclaim`] loop. Dropping this stops it, and waits for that.
+/// A running [`Reclaim`] loop. Dropping this does as [`Reclaiming::finish`] does, and logs any error.
 #[must_use = "the loop stops when this is dropped"]
 pub struct Reclaiming {
     signals: Arc<Signals>,
-    thread: Option<JoinHandle<()>>,
+    flushing: Option<Flushing>,
+    thread: Option<JoinHandle<Result<(), Error>>>,
 }
 
 impl Reclaiming {
@@ -80,57 +94,99 @@ impl Reclaiming {
     pub fn beats(&self) -> u64 {
         self.signals.beats.load(Relaxed)
     }
+
+    /// A handle on its flush, if it has one.
+    pub fn flushing(&self) -> Option<&Flushing> {
+        self.flushing.as_ref()
+    }
+
+    /// Stops the loop after a last flush, and ships all that is in a store that is not durable.
+    ///
+    /// This gives up after some 4 seconds, or once the store fails. What has not been flushed waits
+    /// in the zone: see [`Metrics::has_unflushed_changes`]. An error means that rows are lost.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.stop(Ending::Finish)
+    }
+
+    /// Stops the loop so that another can go on. See [`Flush::hand_over_through`].
+    pub fn hand_over(mut self) -> Result<(), Error> {
+        self.stop(Ending::HandOver)
+    }
+
+    fn stop(&mut self, ending: Ending) -> Result<(), Error> {
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        self.signals.ending.get_or_init(|| ending);
+        thread.thread().unpark();
+        thread.join().unwrap_or(Ok(()))
+    }
 }
 
 impl Drop for Reclaiming {
     fn drop(&mut self) {
-        self.signals.stop.store(true, Relaxed);
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            let _ = thread.join();
+        if let Err(error) = self.stop(Ending::Finish) {
+            log::error!("{error}");
         }
     }
 }
 
 #[derive(Default)]
 struct Signals {
-    stop: AtomicBool,
+    ending: OnceLock<Ending>,
     beats: AtomicU64,
 }
 
 struct Loop {
     removals: Removals,
     complaints: Complaints,
+    duty: Option<Duty>,
     period: Duration,
     signals: Arc<Signals>,
 }
 
 impl Loop {
-    fn run(mut self) {
-        let Some(mut reclaimer) = self.await_turn() else { return };
+    fn run(mut self) -> Result<(), Error> {
+        let Some(mut reclaimer) = self.await_turn() else { return Ok(()) };
+        self.duty.iter_mut().for_each(Duty::begin);
         loop {
             let began = Instant::now();
             if !self.pass(&mut reclaimer)
-                || !self.rest(self.period.saturating_sub(began.elapsed()).max(SLICE))
+                || !self.rest(&mut reclaimer, self.period.saturating_sub(began.elapsed()).max(SLICE))
             {
                 break;
             }
         }
-        reclaimer.finish(PATIENCE, |entry| self.removals.note(entry));
-        self.removals.publish();
+        let Loop { duty, mut removals, signals, .. } = self;
+        let ended = duty.zip(signals.ending.get()).map_or(Ok(()), |(duty, &ending)| {
+            duty.end(ending, &mut reclaimer, |reclaimer| {
+                removals.refresh();
+                reclaimer.pass(PATIENCE, |entry| removals.note(entry));
+            })
+        });
+        reclaimer.finish(PATIENCE, |entry| removals.note(entry));
+        removals.publish();
+        ended
     }
 
     fn await_turn(&mut self) -> Option<Reclaimer> {
-        let mut logged = false;
+        let (mut logged, mut told_to_stop) = (false, None);
         loop {
+            let ending = self.signals.ending.get();
+            let patience = ending.map(|&ending| self.duty.as_ref()?.patience_for_turn(ending));
+            if patience == Some(None) {
+                return None;
+            }
             match self.removals.metrics.zone().reclaimer() {
                 Ok(Some(reclaimer)) => return Some(reclaimer),
                 Err(error) if !std::mem::replace(&mut logged, true) => log::error!("cannot reclaim: {error}"),
                 Ok(None) | Err(_) => {}
             }
-            if !self.rest(DOZE) {
+            if patience
+                .flatten()
+                .is_some_and(|most| told_to_stop.get_or_insert_with(Instant::now).elapsed() >= most)
+            {
                 return None;
             }
+            self.doze(if ending.is_some() { SLICE * 10 } else { DOZE });
             // Whoever has the turn logs the errors meanwhile.
             self.removals.refresh();
             self.complaints = Complaints::new(&self.removals.metrics.errors, &self.removals.catalogue);
@@ -159,22 +215,39 @@ impl Loop {
                 self.complaints.log_stall(&reclaimer.stalled());
                 self.complaints.log_errors(&self.removals.catalogue);
             }
-            if !self.rest(nap) {
+            if !self.rest(reclaimer, nap) {
                 return false;
             }
         }
     }
 
-    /// Returns `false` as soon as it is told to stop.
-    fn rest(&self, length: Duration) -> bool {
+    /// Makes the cuts that fall due meanwhile. Returns `false` as soon as it is told to stop.
+    fn rest(&mut self, reclaimer: &mut Reclaimer, length: Duration) -> bool {
         let began = Instant::now();
-        while !self.signals.stop.load(Relaxed) {
-            self.signals.beats.fetch_add(1, Relaxed);
-            match length.checked_sub(began.elapsed()) {
-                Some(left) => thread::park_timeout(left.min(DOZE)),
-                None => return true,
+        while self.signals.ending.get().is_none() {
+            let (next_cut, longest) = self
+                .duty
+                .as_mut()
+                .map_or((DOZE, length), |duty| (duty.cut_if_due(reclaimer), duty.longest_rest()));
+            match length.min(longest).checked_sub(began.elapsed()) {
+                Some(left) => self.doze(left.min(next_cut)),
+                None => {
+                    self.beat();
+                    return true;
+                }
             }
         }
         false
+    }
+
+    fn doze(&self, length: Duration) {
+        self.beat();
+        thread::park_timeout(length.min(DOZE));
+    }
+
+    fn beat(&self) {
+        if self.duty.as_ref().is_none_or(Duty::is_well) {
+            self.signals.beats.fetch_add(1, Relaxed);
+        }
     }
 }

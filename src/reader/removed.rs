@@ -4,7 +4,7 @@ use shmeter_shm::Entry;
 
 use crate::catalogue::{Catalogue, Place, Shape};
 use crate::metrics::labels::values_of;
-use crate::{Metrics, Value};
+use crate::{Kind, Metrics, Value};
 
 pub(super) type Callback = Box<dyn FnMut(Removed<'_>) + Send>;
 
@@ -30,7 +30,7 @@ impl Removed<'_> {
 
     /// Its final value.
     pub fn value(&self) -> Value {
-        Value::read(self.shape.kind, self.entry.value())
+        Value::read(self.shape.kind, self.shape.bounds.len(), self.entry.value())
     }
 }
 
@@ -60,13 +60,13 @@ impl Removals {
         let Some(place) = self.catalogue.place(entry.table()).or_else(|| self.place_anew(entry)) else {
             return;
         };
+        let shape = &self.catalogue.metrics[place.metric].shape;
+        if shape.kind == Kind::Event {
+            return;
+        }
         self.counts[place.metric] += 1;
         if let Some(callback) = &mut self.callback {
-            callback(Removed {
-                shape: &self.catalogue.metrics[place.metric].shape,
-                entry,
-                overflow: place.overflow,
-            });
+            callback(Removed { shape, entry, overflow: place.overflow });
         }
     }
 

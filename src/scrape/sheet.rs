@@ -49,7 +49,7 @@ impl Sheet {
         }
         self.text.clear();
         self.spans.clear();
-        (self.picked, self.series) = (picked, 0);
+        (self.picked, self.series) = (picked && self.kind != Kind::Event, 0);
     }
 
     #[inline]
@@ -60,13 +60,16 @@ impl Sheet {
         }
         let (out, start) = (&mut self.text, self.spans.last().map_or(0, |span| span.end));
         self.scratch.clear();
-        let name_to = if self.kind == Kind::Histogram { &mut self.scratch } else { &mut *out };
+        let has_lines = matches!(self.kind, Kind::Histogram | Kind::Summary);
+        let name_to = if has_lines { &mut self.scratch } else { &mut *out };
         self.lines.series(name_to, entry.key(), overflow);
         match self.kind {
             Kind::Counter => text::total_line(out, Total::read(entry.value())),
             Kind::Gauge => text::float_line(out, first_float(entry.value())),
             Kind::InFlight => text::whole_line(out, holds.on(entry)),
             Kind::Histogram => self.lines.histogram(out, &self.scratch, entry.value()),
+            Kind::Summary => self.lines.summary(out, &self.scratch, entry.value()),
+            Kind::Event => {}
         }
         if self.series <= SORTED {
             self.spans.push(start..out.len());

@@ -92,6 +92,16 @@ impl Lines {
             out.extend_from_slice(bound);
             whole_line(out, total);
         }
+        self.sum_and_count(out, after_name, words, total);
+    }
+
+    /// Writes a summary's lines, likewise. It has no quantiles.
+    pub(super) fn summary(&self, out: &mut Vec<u8>, series: &[u8], words: &[AtomicU64]) {
+        let after_name = series.get(self.name.len()..).unwrap_or_default();
+        self.sum_and_count(out, after_name, words, counts(words).next().unwrap_or(0));
+    }
+
+    fn sum_and_count(&self, out: &mut Vec<u8>, after_name: &[u8], words: &[AtomicU64], total: u64) {
         for part in [&self.name, &b"_sum"[..], after_name] {
             out.extend_from_slice(part);
         }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use super::batch::span;
 
 /// The largest whole number below which an f64 has every whole number.
 pub(super) const MAX_WHOLE: f64 = ((1_u64 << 53) - 1) as f64;
@@ -22,10 +25,28 @@ impl Millis {
     pub const MAX: Millis = Millis(i64::MAX);
     /// Every window.
     pub const ALL: Range<Millis> = Millis::MIN..Millis::MAX;
+
+    pub(crate) fn plus(self, length: Duration) -> Millis {
+        Millis(self.0.saturating_add(span(length)))
+    }
+
+    pub(crate) fn minus(self, length: Duration) -> Millis {
+        Millis(self.0.saturating_sub(span(length)))
+    }
+
+    /// How long after `earlier` this is, or zero.
+    pub(crate) fn since(self, earlier: Millis) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+
+    /// The start of the window of this `length` that it lies in.
+    pub(crate) fn floor(self, length: Duration) -> Millis {
+        Millis(self.0.saturating_sub(self.0.rem_euclid(span(length).max(1))))
+    }
 }
 
 /// What one series has in one window.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cell {
     /// A sum of increments.
@@ -37,7 +58,7 @@ pub enum Cell {
 }
 
 /// A summary of one or more observations.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
     /// The latest.
     pub last: f64,
@@ -58,7 +79,7 @@ impl From<f64> for Fold {
 }
 
 /// How a level's cell came to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     /// By a write that was aimed at its window.
     Written,
@@ -80,7 +101,7 @@ pub struct Row {
 }
 
 /// A value that holds until it is changed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LevelSeries {
     /// Its key.
     pub key: String,
@@ -106,7 +127,7 @@ pub struct Levels {
 }
 
 /// Goes up whenever a level series starts, or its pointer goes back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LevelsVersion(pub u64);
 
 /// One event.
@@ -135,7 +156,7 @@ pub enum Field {
     Map(BTreeMap<String, Field>),
 }
 
-pub(super) fn is_exact_whole(number: f64) -> bool {
+pub(crate) fn is_exact_whole(number: f64) -> bool {
     number.fract() == 0.0 && number.abs() <= MAX_WHOLE
 }
 

@@ -1,9 +1,11 @@
 //! Why a store call failed.
 
+use serde::{Deserialize, Serialize};
+
 use super::Ticket;
 
 /// Why a write, or the return of a cell, cannot be applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     /// A number would stop being finite.

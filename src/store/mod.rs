@@ -18,6 +18,7 @@
 //! ```
 
 mod batch;
+mod clock;
 #[cfg(feature = "contract")]
 pub mod contract;
 mod data;
@@ -28,17 +29,20 @@ mod redis;
 mod shipping;
 mod writes;
 
+use std::any::Any;
 use std::ops::Range;
 use std::time::Duration;
 
 pub use uuid::Uuid;
 
+pub use self::clock::Clock;
+pub(crate) use self::data::is_exact_whole;
 pub use self::data::{Cell, Field, Fold, LevelSeries, Levels, LevelsVersion, Millis, Origin, Record, Row};
 pub use self::error::{Refusal, StoreError};
 pub use self::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisOptions, RedisStore};
-pub use self::shipping::{Claim, Cut, Recovery, Stamp, Ticket, Turn, TurnAnswer};
+pub use self::shipping::{Announcement, Claim, Cut, Recovery, Stamp, Ticket, Turn, TurnAnswer};
 pub use self::writes::{Address, Append, BatchId, Increment, LevelMode, LevelWrite, Observation, Receipt};
 
 /// What a store call gives.
@@ -68,9 +72,18 @@ impl Capabilities {
 /// Calls block, and those on one handle take effect in the order in which they were made. A write
 /// with a [`BatchId`] takes effect once however often it is sent, and skips what it must refuse. One
 /// without stops at the first refusal, which undoes its neighbours in the same window.
-pub trait Store: Send + Sync {
+pub trait Store: Any + Send + Sync {
     /// What it can be relied on for.
     fn capabilities(&self) -> Capabilities;
+
+    /// Another handle on the same contents, whose calls need not wait for this one's.
+    fn handle(&self) -> Box<dyn Store>;
+
+    /// Tells these contents from any others whose rows may reach the same sink. Rows' ids cover it.
+    fn identity(&self) -> String;
+
+    /// The time by the store's own clock.
+    fn now(&self) -> Result<Millis>;
 
     /// Adds to totals.
     fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt>;
@@ -86,6 +99,12 @@ pub trait Store: Send + Sync {
 
     /// The unclaimed cells in `windows`, of one series or of all, by window and then by key.
     fn read_windows(&self, metric: &str, windows: Range<Millis>, key: Option<&str>) -> Result<Vec<Row>>;
+
+    /// The first `limit` windows in `windows` that have unclaimed cells, and at most 1,000.
+    fn list_windows(&self, metric: &str, windows: Range<Millis>, limit: usize) -> Result<Vec<Millis>>;
+
+    /// Whether the metric has no window, record, level series or unsettled claim.
+    fn is_empty(&self, metric: &str) -> Result<bool>;
 
     /// Up to `limit` unclaimed records whose times are in `times`, in queue order.
     fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>>;
@@ -120,6 +139,15 @@ pub trait Store: Send + Sync {
 
     /// Undoes a turn, unless another has been taken since.
     fn return_turn(&self, turn: &Turn) -> Result<()>;
+
+    /// Lists a metric as of now, so that any host can ship it. `description` is the caller's own.
+    fn announce(&self, metric: &str, description: &str) -> Result<()>;
+
+    /// The latest announcement of each metric, by name.
+    fn announcements(&self) -> Result<Vec<Announcement>>;
+
+    /// Takes a metric off the list, unless it has been announced again since.
+    fn withdraw(&self, announcement: &Announcement) -> Result<()>;
 
     /// One level series.
     fn read_level(&self, metric: &str, key: &str) -> Result<Option<LevelSeries>> {

@@ -1,5 +1,6 @@
-//! Claims and turns.
+//! Claims, turns and announcements.
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{LevelsVersion, Millis, Record, Row};
@@ -89,7 +90,7 @@ pub struct Recovery {
 }
 
 /// What a store keeps of a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// When it was taken, by its taker's clock.
     pub at: Millis,
@@ -115,4 +116,15 @@ pub enum TurnAnswer {
     Granted(Turn),
     /// The turn taken at this time is in the way.
     Refused(Millis),
+}
+
+/// An entry in a store's list of metrics.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Announcement {
+    /// The metric.
+    pub metric: String,
+    /// What its announcer said of it.
+    pub description: String,
+    /// When, by the store's clock.
+    pub at: Millis,
 }

@@ -102,6 +102,17 @@ impl Redis {
     pub fn tell(&self, command: &str) {
         self.ask(command)
     }
+
+    /// By the slow log, or zero. Clearing a long log is slow itself, so only scripts count.
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn longest_script(&self) -> Duration {
+        let log: Vec<Vec<redis::Value>> = self.ask("SLOWLOG GET -1");
+        let words = |entry: &[redis::Value]| Vec::<Vec<u8>>::from_redis_value_ref(&entry[3]).unwrap();
+        let scripts = log.iter().filter(|entry| words(entry)[0].starts_with(b"EVAL"));
+        Duration::from_micros(
+            scripts.map(|entry| u64::from_redis_value_ref(&entry[2]).unwrap()).max().unwrap_or(0),
+        )
+    }
 }
 
 impl Drop for Redis {

@@ -15,20 +15,26 @@ pub(super) struct Context {
 const INHERITED: &str = "route record add_header allow deny client_max_body_size keepalive_timeout \
     proxy_set_header proxy_hide_header proxy_connect_timeout proxy_read_timeout proxy_send_timeout \
     proxy_next_upstream_tries";
-const METRIC: &str = "help label value when expire max_series";
+const METRIC: &str = "help label value when expire max_series flush";
 
 pub(super) const TOP: Context = Context {
     place: "at the top level",
     names: &["worker_processes reader_processes worker_threads pid shm_zone shutdown_delay \
-        shutdown_timeout error_log metrics http"],
+        shutdown_timeout error_log metrics store http"],
 };
 pub(super) const METRICS: Context = Context {
     place: "in \"metrics\"",
-    names: &["listen allow deny admin prefix builtin reclaim_interval counter gauge histogram"],
+    names: &["listen allow deny admin prefix builtin reclaim_interval counter gauge histogram summary event"],
 };
 pub(super) const COUNTER: Context = Context { place: "in \"counter\"", names: &[METRIC] };
 pub(super) const GAUGE: Context = Context { place: "in \"gauge\"", names: &[METRIC, "in_flight"] };
 pub(super) const HISTOGRAM: Context = Context { place: "in \"histogram\"", names: &[METRIC, "buckets"] };
+pub(super) const SUMMARY: Context = Context { place: "in \"summary\"", names: &[METRIC] };
+pub(super) const EVENT: Context = Context { place: "in \"event\"", names: &["help field when flush"] };
+pub(super) const STORE: Context = Context {
+    place: "in \"store\"",
+    names: &["url namespace instance interval grace recover_after keep sink"],
+};
 pub(super) const HTTP: Context =
     Context { place: "in \"http\"", names: &[INHERITED, "server upstream map client_header_timeout"] };
 pub(super) const UPSTREAM: Context = Context { place: "in \"upstream\"", names: &["server"] };
@@ -39,10 +45,11 @@ pub(super) const SERVER: Context = Context {
 pub(super) const LOCATION: Context =
     Context { place: "in \"location\"", names: &[INHERITED, "location return proxy_pass"] };
 
-const ALL: [Context; 9] = [TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, HTTP, UPSTREAM, SERVER, LOCATION];
+const ALL: [Context; 12] =
+    [TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, SUMMARY, EVENT, STORE, HTTP, UPSTREAM, SERVER, LOCATION];
 
 /// Directives that this version lacks.
-const UNSUPPORTED: &str = "store usage summary event flush native exemplar auth_token_file \
+const UNSUPPORTED: &str = "usage native exemplar auth_token_file \
     auth_basic_user_file api_token_file ssl_certificate ssl_certificate_key access_log log_format \
     set_real_ip_from real_ip_header real_ip_recursive grpc_pass proxy_http_version proxy_ssl_name \
     proxy_ssl_verify proxy_ssl_trusted_certificate hash keepalive health_check";

@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// Characters of a long source line that are shown on each side of the fault.
 const CONTEXT: usize = 100;
@@ -54,15 +57,36 @@ impl ConfError {
         };
         let line = 1 + before.matches('\n').count();
         let left = before.rsplit('\n').next().unwrap_or_default();
+        let whole_line = discreet(&format!("{left}{}", after.split('\n').next().unwrap_or_default()));
+        let before_fault = left.chars().count();
         let left = &left[left.char_indices().rev().nth(CONTEXT).map_or(0, |(at, _)| at)..];
         let right: String = after.chars().take_while(|&c| c != '\n').take(CONTEXT).collect();
         let indent: String = left.chars().map(|c| if c == '\t' { c } else { ' ' }).collect();
         let marked = right.char_indices().take_while(|&(at, _)| at < end.saturating_sub(start) as usize);
         let marks = "^".repeat(marked.count().max(1));
-        let head = printable(&format!("{}:{line}: {}", path.display(), fault.cause));
-        let (source, margin) = (printable(&format!("{left}{right}")), " ".repeat(line.to_string().len()));
+        let shown = whole_line.chars().skip(before_fault - left.chars().count());
+        let shown: String = shown.take(left.chars().count() + right.chars().count()).collect();
+        let head = printable(&format!("{}:{line}: {}", path.display(), discreet(&fault.cause)));
+        let (source, margin) = (printable(&shown), " ".repeat(line.to_string().len()));
         ConfError(format!("{head}\n  {line} | {source}\n  {margin} | {indent}{marks}"))
     }
+}
+
+/// Puts a star for each character that may be part of a password or a token.
+fn discreet(text: &str) -> String {
+    static SECRETS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let in_urls = r#"://([^ "']*@[^ "';?]*\?[^ "';]*)|://([^ "']*)@|://[^ "';?]*\?([^ "';]*)"#;
+        // The causes that show how a header is written spell it in capitals.
+        Regex::new(&format!("{in_urls}|header=NAME: VALUE|header=(.*)")).ok()
+    });
+    let found = SECRETS.iter().flat_map(|secrets| secrets.captures_iter(text));
+    let mut spans =
+        found.filter_map(|groups| Some(groups.iter().skip(1).flatten().next()?.range())).peekable();
+    let mask = |(at, c)| {
+        while spans.next_if(|span| span.end <= at).is_some() {}
+        if spans.peek().is_some_and(|span| span.start <= at) { '*' } else { c }
+    };
+    text.char_indices().map(mask).collect()
 }
 
 /// Keeps a conf's control characters away from terminals and logs.

@@ -22,7 +22,7 @@ pub(crate) struct Inputs {
     hosts: BTreeMap<String, Vec<SocketAddr>>,
     /// Whether what has not been read yet may be.
     #[serde(skip)]
-    live: bool,
+    pub(super) live: bool,
 }
 
 impl Inputs {

@@ -43,6 +43,7 @@ pub(crate) struct Declared {
     help: Option<String>,
     expire: Option<Duration>,
     max_series: Option<Option<u32>>,
+    flush: Option<Duration>,
     pub(crate) feeds: Vec<Feed>,
 }
 
@@ -121,7 +122,7 @@ pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
 
 fn read_declared(block: Block<'_>, mut schema: Schema, names: &mut Names<'_>) -> Result<Vec<Declared>> {
     let (mut all, mut places): (Vec<Declared>, HashMap<String, usize>) = Default::default();
-    for directive in block.any_of(["counter", "gauge", "histogram"]) {
+    for directive in block.any_of(["counter", "gauge", "histogram", "summary", "event"]) {
         let ([name], body) = directive.block()?;
         let mut metric = Declared::read(directive, name, body, names)?;
         let place = *places.entry(metric.name.clone()).or_insert(all.len());
@@ -152,6 +153,8 @@ impl Declared {
         let (mut kind, context) = match &*directive.name.text {
             "counter" => (Kind::Counter, &block::COUNTER),
             "gauge" => (Kind::Gauge, &block::GAUGE),
+            "summary" => (Kind::Summary, &block::SUMMARY),
+            "event" => (Kind::Event, &block::EVENT),
             _ => (Kind::Histogram, &block::HISTOGRAM),
         };
         let block = Block::new(body, context)?;
@@ -172,6 +175,7 @@ impl Declared {
                 "off" => Ok(None),
                 _ => values::whole(word, 1..=u32::MAX).map(Some),
             })?,
+            flush: None,
             feeds: Vec::new(),
         };
         // Checking after each step puts a fault on the line that brought it.
@@ -180,14 +184,22 @@ impl Declared {
             metric.help = Some(help.text.to_string());
             metric.check(help)?;
         }
+        if let Some(flush) = block.word("flush")? {
+            metric.flush = Some(values::positive_time(flush)?);
+            metric.check(flush)?;
+        }
         if let Some(buckets) = block.one("buckets")? {
             metric.buckets =
                 Some(buckets.args_between(1, usize::MAX)?.iter().map(values::number).collect::<Result<_>>()?);
             metric.check(&buckets.name)?;
         }
         let mut labels = HashMap::new();
-        for label in block.all("label") {
-            let [name, template, flag @ ..] = label.args_between(2, 3)? else { continue };
+        for label in block.any_of(["label", "field"]) {
+            let [name, template, flag @ ..] =
+                label.args_between(2, if kind == Kind::Event { 2 } else { 3 })?
+            else {
+                continue;
+            };
             match flag.first() {
                 Some(flag) if &*flag.text == "keep" => metric.kept.push(name.text.to_string()),
                 Some(flag) => return Err(flag.is_not("\"keep\"; quote a value that has spaces")),
@@ -205,7 +217,9 @@ impl Declared {
             }
             (Some(value), _) => Some(read_value(value, kind, names)?),
             (None, Kind::Gauge) => return Err(name.fault("a gauge needs \"value\" or \"in_flight\"")),
-            (None, Kind::Histogram) => return Err(name.fault("a histogram needs \"value\"")),
+            (None, Kind::Histogram | Kind::Summary) => {
+                return Err(name.fault(format!("a {} needs \"value\"", kind.as_str())));
+            }
             (None, _) => None,
         };
         metric.feeds.push(Feed { when, labels, value });
@@ -237,10 +251,11 @@ impl Declared {
         }
         agree(&mut self.expire, later.expire, "expire", name)?;
         agree(&mut self.max_series, later.max_series, "max_series", name)?;
+        agree(&mut self.flush, later.flush, "flush", name)?;
         self.help = self.help.take().or(later.help);
         self.kept.extend(later.kept);
         self.feeds.extend(later.feeds);
-        Ok(())
+        self.check(name)
     }
 
     pub(crate) fn spec(&self) -> Spec {
@@ -248,7 +263,12 @@ impl Declared {
         spec = self.help.iter().fold(spec, Spec::help);
         spec = self.buckets.iter().cloned().fold(spec, Spec::buckets);
         spec = self.expire.into_iter().fold(spec, Spec::expire);
+        spec = self.flush.into_iter().fold(spec, Spec::flush);
         self.max_series.into_iter().fold(spec, Spec::max_series)
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.flush.is_some() || self.kind == Kind::Event
     }
 }
 

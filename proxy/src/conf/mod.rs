@@ -9,6 +9,7 @@ pub(crate) mod lexer;
 pub(crate) mod location;
 pub(crate) mod metrics;
 pub(crate) mod process;
+pub(crate) mod store;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tree;
@@ -25,6 +26,7 @@ use self::http::Http;
 use self::inputs::Inputs;
 use self::metrics::MetricsConf;
 use self::process::{Paths, Processes};
+use self::store::StoreConf;
 use self::tree::{Directive, Parser};
 use crate::vars::Names;
 
@@ -34,6 +36,7 @@ pub struct Conf {
     pub(crate) paths: Paths,
     pub(crate) processes: Processes,
     pub(crate) metrics: Arc<MetricsConf>,
+    pub(crate) store: StoreConf,
     pub(crate) http: Http,
 }
 
@@ -63,7 +66,20 @@ impl Conf {
         let built = http.map(|http| Http::read(http, &mut names, &mut inputs)).transpose()?;
         let metrics = MetricsConf::read(block.one("metrics")?, built.as_ref(), names, &mut inputs)?;
         let http = built.ok_or_else(|| Place::default().fault("there is no \"http\" block"))?;
-        Ok(Conf { inputs: Arc::new(inputs), paths, processes, metrics: Arc::new(metrics), http })
+        let own = [&paths.pid, &paths.zone, &inputs.path].into_iter().chain(&processes.log.file);
+        let store = StoreConf::read(block.one("store")?, &own.collect::<Vec<_>>(), &inputs)?;
+        let conf =
+            Conf { inputs: Arc::new(inputs), paths, processes, metrics: Arc::new(metrics), store, http };
+        match block.one("reader_processes")? {
+            Some(readers) if conf.processes.readers > 1 && conf.flushes_to_memory() => Err(readers.fault(
+                "several readers cannot share the memory store; give \"store\" a Redis \"url\", or have one reader",
+            )),
+            _ => Ok(conf),
+        }
+    }
+
+    pub(crate) fn flushes_to_memory(&self) -> bool {
+        self.store.is_in_memory() && self.metrics.declared.iter().any(metrics::Declared::is_flushed)
     }
 
     /// Where the instance of the conf at `path` keeps its files, and the conf's syntax error if it

@@ -14,7 +14,7 @@ use super::values;
 
 const MAX_THREADS: u32 = 1024;
 /// The zone's slots that a reader takes: one for itself, and one for each of its threads.
-const READER_SLOTS: u32 = 4;
+const READER_SLOTS: u32 = 7;
 
 /// What a reload cannot change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Paths {
     }
 }
 
-fn file(word: &Word, inputs: &Inputs) -> Result<PathBuf> {
+pub(super) fn file(word: &Word, inputs: &Inputs) -> Result<PathBuf> {
     if word.text.is_empty() || word.text.ends_with('/') {
         return Err(word.is_not("the path of a file"));
     }

@@ -64,6 +64,17 @@ fn mistakes_at_the_top_level() {
         shutdown_timeout 9999999999999y; => not a time
         error_log stderr loud; => not a level
         error_log test.conf; => another file
+        store { urls memory; } => did you mean "url"?
+        store { namespace "a{b"; } => braces
+        store { instance ""; } => not a name
+        store { interval 0; } => above zero
+        store { sink file; } => "sink file PATH" or "sink http URL"
+        store { sink kafka a; } => "file" or "http"
+        store { sink file test.conf; } => another file
+        store { sink file a every=1s every=2s; } => every=TIME once
+        store { sink file a header=a:b; } => is unexpected
+        store { sink http http://a "header=a b: c"; } => HTTP does not allow
+        reader_processes 2; metrics { event e { } } => several readers cannot share the memory store
         "#,
     );
 }
@@ -108,6 +119,15 @@ fn mistakes_in_metrics() {
         gauge a { in_flight; value 1; } => takes no "value"
         gauge a { in_flight; label s $status; } => "$status" is not known
         gauge a { in_flight; when $upstream_http_x; } => is not known
+        summary a { } => a summary needs "value"
+        summary a { value 1; label quantile 1; } => reserved
+        event a { label x 1; } => it goes in "counter"
+        event a { field x 1 keep; } => takes 2 arguments
+        counter a { flush 0; } => above zero
+        counter a { flush 2y; } => limit of 366 days
+        counter a { flush 1s; } counter a { flush 2s; } => another "flush"
+        gauge a { value 1; label instance 1; flush 1s; } => reserved in a flushed gauge
+        counter shmeter_store_up { } => built-in
         histogram a { } => needs "value"
         histogram a { value 1; label le 1; } => reserved
         histogram a { value 1; buckets 1 1; } => must ascend

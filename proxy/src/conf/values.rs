@@ -61,22 +61,22 @@ pub(super) fn size(word: &Word) -> Result<u64> {
 }
 
 pub(super) fn time(word: &Word) -> Result<Duration> {
-    let millis = || {
-        // Units go from large to small, so each search goes on from the last.
-        let (mut rest, mut total, mut units) = (&*word.text, 0_u64, TIME_UNITS.iter());
-        loop {
-            let (count, after) = split_digits(rest)?;
-            rest = after.trim_start_matches(|c: char| c.is_ascii_alphabetic());
-            let unit =
-                Some(&after[..after.len() - rest.len()]).filter(|unit| !unit.is_empty()).unwrap_or("s");
-            total = total.checked_add(count.checked_mul(units.find(|(own, _)| *own == unit)?.1)?)?;
-            rest = rest.trim_start();
-            if rest.is_empty() {
-                return Some(total).filter(|&total| total <= MAX_MILLIS);
-            }
+    parse_time(&word.text).ok_or_else(|| word.is_not("a time, such as 250ms, 10s or 1h30m"))
+}
+
+pub(crate) fn parse_time(mut rest: &str) -> Option<Duration> {
+    // Units go from large to small, so each search goes on from the last.
+    let (mut total, mut units) = (0_u64, TIME_UNITS.iter());
+    loop {
+        let (count, after) = split_digits(rest)?;
+        rest = after.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+        let unit = Some(&after[..after.len() - rest.len()]).filter(|unit| !unit.is_empty()).unwrap_or("s");
+        total = total.checked_add(count.checked_mul(units.find(|(own, _)| *own == unit)?.1)?)?;
+        rest = rest.trim_start();
+        if rest.is_empty() {
+            return (total <= MAX_MILLIS).then(|| Duration::from_millis(total));
         }
-    };
-    millis().map(Duration::from_millis).ok_or_else(|| word.is_not("a time, such as 250ms, 10s or 1h30m"))
+    }
 }
 
 pub(super) fn positive_time(word: &Word) -> Result<Duration> {

@@ -1,6 +1,6 @@
 //! The metrics that a conf declares.
 
-use shmeter::{Counter, Error, Flight, Gauge, Histogram, InFlight, Kind, Metrics};
+use shmeter::{Counter, Error, Events, Flight, Gauge, Histogram, InFlight, Kind, Metrics, Summary};
 use smallvec::SmallVec;
 
 use crate::conf::metrics::{self as conf, same_names};
@@ -17,6 +17,8 @@ enum Metric {
     Counter(Counter),
     Gauge(Gauge),
     Histogram(Histogram),
+    Summary(Summary),
+    Events(Events),
 }
 
 struct Feed {
@@ -47,6 +49,8 @@ impl Declared {
                 Kind::Counter => Metric::Counter(metrics.counter(spec)?),
                 Kind::Gauge => Metric::Gauge(metrics.gauge(spec)?),
                 Kind::Histogram => Metric::Histogram(metrics.histogram(spec)?),
+                Kind::Summary => Metric::Summary(metrics.summary(spec)?),
+                Kind::Event => Metric::Events(metrics.events(spec)?),
                 _ => {
                     declared.at_start.extend(std::iter::repeat(metrics.in_flight(spec)?).zip(feeds));
                     continue;
@@ -71,6 +75,8 @@ impl Declared {
                 Metric::Counter(counter) => counter.add(labels, value),
                 Metric::Gauge(gauge) => gauge.set(labels, value),
                 Metric::Histogram(histogram) => histogram.observe(labels, value),
+                Metric::Summary(summary) => summary.observe(labels, value),
+                Metric::Events(events) => events.record(labels),
             });
         }
     }

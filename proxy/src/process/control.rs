@@ -1,7 +1,8 @@
 //! What the master and a worker say to each other, over a socket that is the worker's stdin.
 //!
-//! The master first sends descriptors: the zone, then the listening sockets. After that each side
-//! sends lines of JSON, the master's first being the conf's [`Inputs`](crate::conf::inputs::Inputs).
+//! The master first sends descriptors: the zone, the file through which readers hand the memory store
+//! over, and the listening sockets. After that each side sends
+//! lines of JSON, the master's first being the conf's [`Inputs`](crate::conf::inputs::Inputs).
 //! Both ends are always the same program, so none of this is a format.
 
 use std::fmt;
@@ -60,6 +61,8 @@ pub(crate) struct Member {
 pub(super) enum Order {
     Roster(Roster),
     ReopenLog,
+    /// For a reader: no other will follow, so flush for the last time on leaving.
+    Conclude,
     /// Accept no more, and exit when the open requests are done.
     Drain,
     /// Exit now.

@@ -10,7 +10,6 @@ use super::control::{Member, Order, Report, Role, Roster};
 use super::generation::{Generation, GenerationId};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
-pub(super) const STOP_PATIENCE: Duration = Duration::from_secs(1);
 /// A reader that misses this many ticks is hung. Ticks, unlike time, stand still with the master.
 const SILENT_TICKS: u32 = 50;
 const STARTING_TICKS: u32 = 300;
@@ -40,9 +39,17 @@ pub(super) struct Worker {
     /// How many of its predecessors in a row failed early.
     failures: u32,
     last_words: Option<String>,
+    has_failed: bool,
     is_stopping: bool,
     /// The roster that it has been sent.
     told: Option<Roster>,
+}
+
+impl Role {
+    /// How long a stop may take. A reader has the last flush to make.
+    pub(super) fn stop_patience(self) -> Duration {
+        Duration::from_secs(if self == Role::Reader { 3 } else { 1 })
+    }
 }
 
 impl Worker {
@@ -97,12 +104,14 @@ pub(super) struct Loss {
 pub(super) struct Crew {
     pub(super) workers: Vec<Worker>,
     vacancies: Vec<Vacancy>,
+    /// What a worker that was leaving last reported as its failure.
+    pub(super) parting_failure: Option<String>,
     events: mpsc::UnboundedSender<Event>,
 }
 
 impl Crew {
     pub(super) fn new(events: mpsc::UnboundedSender<Event>) -> Crew {
-        Crew { workers: Vec::new(), vacancies: Vec::new(), events }
+        Crew { workers: Vec::new(), vacancies: Vec::new(), parting_failure: None, events }
     }
 
     /// Starts all the workers of a generation.
@@ -125,6 +134,7 @@ impl Crew {
             ticks: 0,
             failures,
             last_words: None,
+            has_failed: false,
             is_stopping: false,
             told: None,
         });
@@ -155,13 +165,19 @@ impl Crew {
         match (news, &mut worker.state) {
             (News::Said(Report::Ready), state @ State::Starting) => *state = State::Ready,
             (News::Said(Report::Closed), State::Leaving { accepting, .. }) => *accepting = false,
-            (News::Said(Report::Failed(cause)), _) => worker.last_words = Some(cause),
+            (News::Said(Report::Failed(cause)), _) => {
+                (worker.last_words, worker.has_failed) = (Some(cause), true)
+            }
             (News::Said(Report::Signalled), State::Ready) => {
                 worker.dismiss(Order::Drain, patience?);
                 self.vacancies.push(Vacancy { due: Instant::now() + TICK, ..worker.vacancy() });
             }
             (News::Said(_), _) => {}
-            (News::Exited(_), State::Leaving { .. }) => drop(self.workers.remove(index)),
+            (News::Exited(_), State::Leaving { .. }) => {
+                let worker = self.workers.remove(index);
+                self.parting_failure =
+                    worker.last_words.filter(|_| worker.has_failed).or(self.parting_failure.take());
+            }
             (News::Exited(status), _) => {
                 let worker = self.workers.remove(index);
                 self.vacancies.push(worker.vacancy());
@@ -192,8 +208,9 @@ impl Crew {
                         worker.role,
                         worker.child.pid
                     );
-                    worker.state = State::Leaving { deadline: Instant::now() + STOP_PATIENCE, accepting };
-                    worker.dismiss(Order::Stop, STOP_PATIENCE);
+                    let patience = worker.role.stop_patience();
+                    worker.state = State::Leaving { deadline: Instant::now() + patience, accepting };
+                    worker.dismiss(Order::Stop, patience);
                     continue;
                 }
                 State::Leaving { deadline, .. } if deadline <= Instant::now() => "has not stopped in time",

@@ -28,6 +28,8 @@ pub(super) struct Generation {
     pub(super) reload_successful: Gauge,
     build_info: Gauge,
     shared_zone: Arc<OwnedFd>,
+    /// The same file in every generation.
+    pub(super) handover: Arc<OwnedFd>,
 }
 
 fn addresses(conf: &Conf, role: Role) -> Vec<SocketAddr> {
@@ -55,14 +57,21 @@ impl Generation {
         conf: Conf,
         sockets: Sockets,
         zone: Zone,
+        handover: Arc<OwnedFd>,
     ) -> Result<Generation, Failure> {
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         Plugin::from_conf(&metrics, &conf)?;
+        if conf.flushes_to_memory() {
+            log::warn!(
+                "the store is in memory, which is not durable: what has not shipped is lost if the reader crashes"
+            );
+        }
         Ok(Generation {
             restarts: metrics.counter(builtin::RESTARTS.spec(&metrics))?,
             reload_successful: metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?,
             build_info: metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?,
             shared_zone: Arc::new(metrics.zone().share()?),
+            handover,
             id,
             conf,
             sockets,
@@ -101,7 +110,7 @@ impl Generation {
     pub(super) fn kit(&self, role: Role) -> Kit {
         let sockets =
             addresses(&self.conf, role).into_iter().filter_map(|address| self.sockets.get(&address));
-        let descriptors = [&self.shared_zone].into_iter().chain(sockets).cloned().collect();
+        let descriptors = [&self.shared_zone, &self.handover].into_iter().chain(sockets).cloned().collect();
         Kit { descriptors, inputs: self.conf.inputs.clone() }
     }
 }

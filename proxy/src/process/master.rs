@@ -11,6 +11,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustix::fs::MemfdFlags;
 use rustix::process::{Resource, Rlimit};
 use sd_notify::NotifyState;
 use shmeter::shm::{OpenOptions, Origin, Zone};
@@ -18,7 +19,7 @@ use tokio::sync::mpsc;
 
 use super::child::Event;
 use super::control::{Order, Role};
-use super::crew::{Crew, Loss, STOP_PATIENCE, State, TICK, Worker};
+use super::crew::{Crew, Loss, State, TICK, Worker};
 use super::generation::{Generation, GenerationId, Sockets, bind};
 use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
@@ -61,6 +62,8 @@ struct Master {
     reload_wanted: bool,
     /// Whether workers of another generation may still add series that `current` does not want.
     untidy: bool,
+    /// Whether the instance is to end without waiting for open requests.
+    is_hasty: bool,
     failure: Option<String>,
 }
 
@@ -78,7 +81,8 @@ pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
     let zone = open_zone(&conf.paths)?;
     let pid_file = PidFile::create(&conf.paths.pid)?;
     let sockets = bind(&conf, &Sockets::new())?;
-    let current = Generation::new(GenerationId::default(), conf, sockets, zone)?;
+    let handover = rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC)?;
+    let current = Generation::new(GenerationId::default(), conf, sockets, zone, handover.into())?;
     let (sender, events) = mpsc::unbounded_channel();
     let mut master = Master {
         newest: current.id,
@@ -88,15 +92,19 @@ pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
         pid_file,
         reload_wanted: false,
         untidy: false,
+        is_hasty: false,
         failure: None,
     };
     runtime.block_on(master.supervise(&mut signals, events));
 
-    let Master { current, failure, pid_file, .. } = master;
+    let Master { current, failure, pid_file, crew, .. } = master;
+    let unflushed = current.metrics.has_unflushed_changes()?;
+    let unflushed = unflushed.then(|| "some changes have not reached the store, and wait in the zone".into());
+    let failure = failure.or(crew.parting_failure).or(unflushed);
     let zone = current.metrics.zone().clone();
     drop((runtime, current));
     zone.close()?;
-    drop(pid_file);
+    pid_file.close(failure.as_deref());
     log::info!("stopped");
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
@@ -202,7 +210,8 @@ impl Master {
                     self.dismiss(Role::Writer, || Order::Drain, self.current.conf.processes.shutdown_timeout);
                 }
                 Phase::Draining(Role::Writer) if !any(&self.crew, &|worker| worker.role == Role::Writer) => {
-                    self.dismiss(Role::Reader, || Order::Drain, READER_PATIENCE);
+                    self.crew.order_all(|| Order::Conclude);
+                    self.dismiss_readers();
                 }
                 _ => break,
             }
@@ -282,7 +291,7 @@ impl Master {
         self.newest.0 += 1;
         // The room of a removed metric returns only when every older attachment has gone.
         let zone = self.current.metrics.zone().renew()?;
-        Ok((Generation::new(self.newest, conf, sockets, zone)?, log))
+        Ok((Generation::new(self.newest, conf, sockets, zone, self.current.handover.clone())?, log))
     }
 
     fn hand_over(&mut self) {
@@ -328,13 +337,25 @@ impl Master {
             Phase::Handover { began, .. } => self.end_reload(began, Ok(())),
             _ => self.abandon_reload("the instance is shutting down".into()),
         }
+        if !self.is_ending() {
+            self.crew.parting_failure = None;
+        }
         log::info!("{message}");
         notify(&[NotifyState::Stopping]);
     }
 
     fn stop(&mut self) {
-        self.dismiss(Role::Writer, || Order::Stop, STOP_PATIENCE);
-        self.dismiss(Role::Reader, || Order::Stop, STOP_PATIENCE);
+        self.is_hasty = true;
+        self.dismiss(Role::Writer, || Order::Stop, Role::Writer.stop_patience());
+    }
+
+    fn dismiss_readers(&mut self) {
+        match self.is_hasty {
+            true => {
+                self.dismiss(Role::Reader, || Order::Stop, READER_PATIENCE + Role::Reader.stop_patience())
+            }
+            false => self.dismiss(Role::Reader, || Order::Drain, READER_PATIENCE),
+        }
     }
 
     fn dismiss(&mut self, role: Role, order: fn() -> Order, patience: Duration) {

@@ -68,7 +68,8 @@ fn is_locked(file: &File) -> bool {
 /// The master's side. Dropping it removes the files.
 pub(super) struct PidFile {
     path: PathBuf,
-    _locked: File,
+    locked: File,
+    failure: String,
 }
 
 impl PidFile {
@@ -90,7 +91,12 @@ impl PidFile {
         let file =
             create().map_err(|error| format!("cannot use the pid file {}: {error}", path.display()))?;
         let _ = std::fs::remove_file(outcome_path(path));
-        Ok(PidFile { path: path.into(), _locked: file })
+        Ok(PidFile { path: path.into(), locked: file, failure: String::new() })
+    }
+
+    /// Whoever waits for the exit still has the file open, and reads `failure` after the pid.
+    pub(super) fn close(mut self, failure: Option<&str>) {
+        self.failure = failure.unwrap_or_default().into();
     }
 
     /// Tells whoever asked for a reload before `began` how it went.
@@ -109,7 +115,9 @@ impl PidFile {
 impl Drop for PidFile {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(outcome_path(&self.path));
-        let _ = std::fs::remove_file(&self.path);
+        if std::fs::remove_file(&self.path).is_ok() {
+            let _ = self.locked.write_all(self.failure.as_bytes());
+        }
     }
 }
 
@@ -142,7 +150,8 @@ impl Running {
         while is_locked(&self.file) {
             std::thread::sleep(POLL);
         }
-        Ok(())
+        let failure = io::read_to_string(&self.file)?;
+        if failure.is_empty() { Ok(()) } else { Err(format!("it has ended, but {failure}").into()) }
     }
 
     pub(crate) fn reload(&self) -> Result<(), Failure> {

@@ -1,5 +1,7 @@
 //! A worker's life: taking what the master hands it, serving, and obeying.
 
+use std::cell::Cell;
+use std::fs::File;
 use std::io;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
@@ -8,7 +10,7 @@ use std::time::Duration;
 
 use pingora::server::configuration::ServerConf;
 use shmeter::shm::Zone;
-use shmeter::{Metrics, Reclaim};
+use shmeter::{Metrics, Reclaim, Reclaiming};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
@@ -53,7 +55,7 @@ pub(crate) fn run(role: Role) -> Result<(), Failure> {
     let descriptors = control::receive_descriptors(&socket)
         .map_err(|error| format!("only a master can start a worker: {error}"))?;
     socket.set_nonblocking(true)?;
-    runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         let (from_master, mut to_master) = UnixStream::from_std(socket)?.into_split();
         let (reports, mut queue) = mpsc::unbounded_channel();
         let work = async move {
@@ -67,7 +69,10 @@ pub(crate) fn run(role: Role) -> Result<(), Failure> {
             }
         };
         tokio::join!(work, report).0
-    })
+    });
+    // A query that waits for the store must not keep the process.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn work(
@@ -83,6 +88,8 @@ async fn work(
     logger::reopen(&conf.processes.log);
     let mut descriptors = descriptors.into_iter();
     let zone = Zone::join(descriptors.next().ok_or("the master sent no zone")?, &conf.paths.zone)?;
+    let (handover, is_last) =
+        (File::from(descriptors.next().ok_or("the master sent too little")?), Cell::new(false));
 
     let (draining, stopping, roster) =
         (watch::Sender::new(false), watch::Sender::new(false), watch::Sender::default());
@@ -99,7 +106,7 @@ async fn work(
     let serve = async {
         match role {
             Role::Writer => duty.write().await,
-            Role::Reader => duty.read(roster.subscribe()).await,
+            Role::Reader => duty.read(roster.subscribe(), handover, &is_last).await,
         }
     };
     let mut serve = std::pin::pin!(serve);
@@ -110,6 +117,7 @@ async fn work(
             order = control::receive(&mut orders), if !*stopping.borrow() => match order {
                 Some(Order::Roster(new)) => drop(roster.send_replace(new)),
                 Some(Order::ReopenLog) => logger::reopen(&conf.processes.log),
+                Some(Order::Conclude) => is_last.set(true),
                 Some(Order::Drain) => drop(draining.send_replace(true)),
                 Some(Order::Stop) | None => drop((stopping.send_replace(true), draining.send_replace(true))),
             },
@@ -175,11 +183,21 @@ impl Duty {
         Ok(())
     }
 
-    async fn read(self, mut roster: watch::Receiver<Roster>) -> Result<(), Failure> {
+    async fn read(
+        self,
+        mut roster: watch::Receiver<Roster>,
+        handover: File,
+        is_last: &Cell<bool>,
+    ) -> Result<(), Failure> {
         let Duty { conf, metrics, sockets, reports, draining, stopping, accepting } = self;
-        let reclaiming = Reclaim::new(&metrics).interval(conf.metrics.reclaim_interval).spawn()?;
+        let flush = conf.store.flush()?.hand_over_through(handover);
+        let reclaiming =
+            Reclaim::new(&metrics).interval(conf.metrics.reclaim_interval).flush(flush).spawn()?;
+        let (flushing, mut leaving) =
+            (reclaiming.flushing().cloned().ok_or("there is no flush")?, draining.clone());
+        let mut has_left = draining.clone();
         let server = Server {
-            app: Arc::new(Reader::new(conf.metrics.clone(), metrics, roster.clone())?),
+            app: Arc::new(Reader::new(conf, metrics, flushing, roster.clone())?),
             plugin: None,
             header_timeout: Box::new(|_| READER_HEADER_TIMEOUT),
             most_connections: Some(READER_CONNECTIONS),
@@ -192,18 +210,27 @@ impl Duty {
             let _ = reports.send(Report::Ready);
             server.run(sockets, accepting).await
         };
-        let beat = async {
+        let reclaim = async {
             let mut seen = 0;
-            loop {
-                tokio::time::sleep(BEAT).await;
+            while tokio::time::timeout(BEAT, leaving.wait_for(|&leaving| leaving)).await.is_err() {
                 if std::mem::replace(&mut seen, reclaiming.beats()) != seen {
                     let _ = reports.send(Report::Beat);
                 }
             }
+            // The turn passes on now, however long the open scrapes take.
+            let stop = if is_last.get() { Reclaiming::finish } else { Reclaiming::hand_over };
+            tokio::task::spawn_blocking(move || stop(reclaiming)).await
+        };
+        // From then on the master's deadline is what bounds it.
+        let beat_while_leaving = async {
+            let _ = has_left.wait_for(|&leaving| leaving).await;
+            while reports.send(Report::Beat).is_ok() {
+                tokio::time::sleep(BEAT).await;
+            }
         };
         tokio::select! {
-            served = serve => Ok(served?),
-            () = beat => Ok(()),
+            outcome = async { tokio::try_join!(serve, async { Ok(reclaim.await) }) } => Ok(outcome?.1??),
+            () = beat_while_leaving => Ok(()),
         }
     }
 }

@@ -1,15 +1,15 @@
-//! The routes under `/api/v1`.
+//! The routes under `/api/v1` that are about the zone.
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Reader, Reply};
+use super::{Parameters, Reader, Reply};
 
 pub(super) fn unavailable() -> Reply {
     Reply::error(StatusCode::SERVICE_UNAVAILABLE, "the zone cannot be read")
 }
 
-fn bad_request(cause: impl ToString) -> Reply {
+pub(super) fn bad_request(cause: impl ToString) -> Reply {
     Reply::error(StatusCode::BAD_REQUEST, cause)
 }
 
@@ -35,32 +35,21 @@ impl Reader {
             "draining": roster.draining,
             "zone": zone,
             "metrics": metrics,
-            "store": {},
+            "store": self.store_status(),
         });
         Ok(Reply::json(StatusCode::OK, &status))
     }
 
-    pub(super) async fn delete(&self, parameters: Vec<(String, String)>) -> Result<Reply, Reply> {
-        if !self.conf.admin {
+    pub(super) async fn delete(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
+        if !self.conf.metrics.admin {
             return Err(Reply::error(
                 StatusCode::FORBIDDEN,
                 "deleting needs \"admin on\" in the metrics block",
             ));
         }
-        let (mut metric, mut labels) = (None, Vec::new());
-        for (key, value) in parameters {
-            match key.strip_prefix("label.") {
-                Some(label) => labels.push((label.to_owned(), value)),
-                None if key == "metric" && metric.is_none() => metric = Some(value),
-                // Passing over a misspelt label would reset the whole metric.
-                None => {
-                    return Err(bad_request(format!(
-                        "unexpected parameter {key:?}; give one metric and any label.NAME"
-                    )));
-                }
-            }
-        }
-        let metric = metric.ok_or_else(|| bad_request("the parameter \"metric\" is missing"))?;
+        let (metric, labels) = (parameters.required("metric")?, parameters.labels());
+        // Passing over a misspelt label would reset the whole metric.
+        parameters.finish("one metric and any label.NAME")?;
         let deleted = self.desk.run(move |metrics| {
             let labels: Vec<(&str, &str)> =
                 labels.iter().map(|(label, value)| (&**label, &**value)).collect();

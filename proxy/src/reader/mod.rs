@@ -2,6 +2,8 @@
 
 mod api;
 mod desk;
+mod parameters;
+mod stored;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +19,12 @@ use pingora::apps::{HttpServerApp, ReusedHttpStream};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
-use shmeter::{Metrics, Scrape};
-use tokio::sync::watch;
+use shmeter::{Flushing, Metrics, Scrape};
+use tokio::sync::{Semaphore, watch};
 
 use self::desk::{Desk, Rendered};
-use crate::conf::metrics::MetricsConf;
+use self::parameters::Parameters;
+use crate::Conf;
 use crate::net::target::{self, Target};
 use crate::process::Roster;
 
@@ -29,9 +32,12 @@ use crate::process::Roster;
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Reader {
-    conf: Arc<MetricsConf>,
+    conf: &'static Conf,
     roster: watch::Receiver<Roster>,
     desk: Desk,
+    flushing: Flushing,
+    /// The reads of the store that may run at once.
+    reads: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +47,8 @@ enum Route {
     Ready,
     Status,
     Series,
+    Query,
+    Events,
 }
 
 struct Reply {
@@ -65,8 +73,8 @@ impl Reply {
         Reply::new(status, "text/plain; charset=utf-8", text)
     }
 
-    fn json(status: StatusCode, body: &serde_json::Value) -> Reply {
-        Reply::new(status, "application/json", format!("{body}\n"))
+    fn json(status: StatusCode, body: &impl serde::Serialize) -> Reply {
+        Reply::new(status, "application/json", serde_json::to_string(body).unwrap_or_default() + "\n")
     }
 
     fn error(status: StatusCode, cause: impl ToString) -> Reply {
@@ -81,11 +89,18 @@ impl Reply {
 
 impl Reader {
     pub(crate) fn new(
-        conf: Arc<MetricsConf>,
+        conf: &'static Conf,
         metrics: Metrics,
+        flushing: Flushing,
         roster: watch::Receiver<Roster>,
     ) -> std::io::Result<Reader> {
-        Ok(Reader { conf, roster, desk: Desk::open(metrics)? })
+        Ok(Reader {
+            conf,
+            roster,
+            desk: Desk::open(metrics)?,
+            flushing,
+            reads: Arc::new(Semaphore::new(stored::READS)),
+        })
     }
 
     async fn answer(&self, session: &ServerSession) -> Result<Reply, Reply> {
@@ -97,10 +112,12 @@ impl Reader {
             b"/-/ready" => Some(Route::Ready),
             b"/api/v1/status" => Some(Route::Status),
             b"/api/v1/series" => Some(Route::Series),
+            b"/api/v1/query" => Some(Route::Query),
+            b"/api/v1/events" => Some(Route::Events),
             _ => None,
         };
         if !matches!(route, Some(Route::Healthy | Route::Ready))
-            && !self.conf.access.admits(target::client(session))
+            && !self.conf.metrics.access.admits(target::client(session))
         {
             return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
         }
@@ -111,7 +128,7 @@ impl Reader {
             let cause = format!("this route takes {methods}");
             return Err(Reply::error(StatusCode::METHOD_NOT_ALLOWED, cause).with(ALLOW, methods));
         }
-        let parameters = form_urlencoded::parse(query.unwrap_or_default()).into_owned().collect();
+        let parameters = Parameters::of(query.unwrap_or_default());
         match route {
             Route::Metrics => self.scrape(request, parameters).await,
             Route::Healthy => Ok(Reply::text(StatusCode::OK, "healthy\n")),
@@ -119,15 +136,13 @@ impl Reader {
             Route::Ready => Err(Reply::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")),
             Route::Status => self.status().await,
             Route::Series => self.delete(parameters).await,
+            Route::Query => self.query(parameters).await,
+            Route::Events => self.events(parameters).await,
         }
     }
 
-    async fn scrape(
-        &self,
-        request: &RequestHeader,
-        parameters: Vec<(String, String)>,
-    ) -> Result<Reply, Reply> {
-        let names = parameters.into_iter().filter(|(key, _)| key == "name[]").map(|(_, name)| name);
+    async fn scrape(&self, request: &RequestHeader, mut parameters: Parameters) -> Result<Reply, Reply> {
+        let names = parameters.all("name[]");
         let gzip = accepts_gzip(request);
         let scrape = Scrape::default().only(names).gzip(gzip);
         let content_type = scrape.content_type();

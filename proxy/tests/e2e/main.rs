@@ -2,6 +2,8 @@
 
 mod cli;
 mod counting;
+mod fleet;
+mod flushing;
 mod harness;
 mod limits;
 mod plugin;

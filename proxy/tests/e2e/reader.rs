@@ -84,7 +84,10 @@ fn status_lists_workers_the_zone_and_metrics() {
     site.get("/?id=2");
     site.expect("sizes_count", 2);
     let status = site.ask("GET", "/api/v1/status").json();
-    assert_eq!((&status["version"], &status["store"]), (&json!(env!("CARGO_PKG_VERSION")), &json!({})));
+    assert_eq!(
+        (&status["version"], &status["store"]["up"]),
+        (&json!(env!("CARGO_PKG_VERSION")), &json!(true))
+    );
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
     assert!(status["zone"]["path"].as_str().unwrap().ends_with("/test.zone"));
     assert!((1..100_000).contains(&status["zone"]["used_bytes"].as_u64().unwrap()));

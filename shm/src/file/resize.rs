@@ -9,28 +9,35 @@ use crate::raw::index::Blueprint;
 use crate::raw::record::{Record, Rite, TableId};
 use crate::sync::Ordering::Relaxed;
 
-/// Copies every live record of every live table. `None` if they do not fit.
+/// Copies every live record of every live table, and whatever has changes yet to be taken. `None`
+/// if they do not fit.
 ///
 /// No one else has either zone open. Holds stay behind, since their owners are dead, and the time
 /// for which a record has been idle starts again.
 pub(super) fn carry_over(old: &Memory<'_>, new: &Memory<'_>) -> Option<()> {
     new.control.declarations.store(old.control.declarations.load(Relaxed), Relaxed);
 
+    // Of a table's incarnations the live one goes last, and the same for the records of a key.
+    let catalogue = || old.records(old.sections.catalogue());
+    let is_tracked = |table| old.descriptor(table).is_some_and(|table| table.tracked.load(Relaxed) != 0);
+    let owing = catalogue().filter(|table| table.state().is_dead() && is_tracked(TableId(table.at)));
     let mut tables: FxHashMap<TableId, TableId> = FxHashMap::default();
-    for record in old.living(old.sections.catalogue()) {
+    for record in owing.chain(old.living(old.sections.catalogue())) {
         let copy = copy(new, TableId::CATALOGUE, record, Priority::Essential)?;
         let descriptor = Descriptor::of(copy)?;
         descriptor.tally.store(0, Relaxed);
         descriptor.declarer.store(0, Relaxed);
+        descriptor.retired.store(0, Relaxed);
+        if record.state().is_dead() {
+            copy.kill();
+        }
         tables.insert(TableId(record.at), TableId(copy.at));
     }
 
-    // Deleted records whose changes have yet to be taken go first, as the older of their keys.
     for record in old.records(old.sections.records()) {
-        let is_tracked =
-            || old.descriptor(record.table()).is_some_and(|table| table.tracked.load(Relaxed) != 0);
         if record.state().is_dead()
-            && (old.is_marked(record.at) || is_tracked() && !record.state().has_had(Rite::Marked))
+            && (old.is_marked(record.at)
+                || is_tracked(record.table()) && !record.state().has_had(Rite::Marked))
             && let Some(&table) = tables.get(&record.table())
         {
             copy(new, table, record, old.priority_of(record.at))?.kill();

@@ -33,15 +33,24 @@ impl<'a> Memory<'a> {
         self.mark_of(at).is_some_and(|(block, bit)| block.load(Relaxed) & bit != 0)
     }
 
-    /// Offers each marked record, and clears the marks of those taken. For the reclaimer alone.
-    pub(crate) fn take_changed(&self, mut take: impl FnMut(Record<'a>) -> bool) {
-        for (index, block) in self.changed.iter().enumerate() {
+    /// Offers each marked record, starting at the block `from` and wrapping round. Clears the mark of
+    /// one that is taken, unless it is touched, since its writers would not mark it again.
+    /// For the reclaimer alone.
+    pub(crate) fn take_changed(&self, from: usize, mut take: impl FnMut(Record<'a>) -> bool) {
+        let blocks = || self.changed.iter().enumerate();
+        for (index, block) in blocks().skip(from).chain(blocks().take(from)) {
             let mut marks = block.load(Acquire);
             while marks != 0 {
                 let bit = marks.trailing_zeros() as usize;
-                if self.record(Ref::of_granule(index * BLOCK + bit)).is_none_or(&mut take) {
+                let record = self.record(Ref::of_granule(index * BLOCK + bit));
+                let is_touched = || record.is_some_and(|record| record.state().is_touched());
+                if record.is_none_or(&mut take) && !is_touched() {
                     pause("reclaim.change_taken");
-                    block.fetch_and(!(1 << bit), Relaxed);
+                    // Acquire pairs with the Release in `mark`: a writer whose mark this clears is seen.
+                    block.fetch_and(!(1 << bit), Acquire);
+                    if is_touched() {
+                        block.fetch_or(1 << bit, Relaxed);
+                    }
                 }
                 marks &= marks - 1;
             }

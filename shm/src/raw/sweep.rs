@@ -235,13 +235,13 @@ impl Sweeper {
             ledger.read(memory, table);
         }
         ledger.met += 1;
+        if ledger.retired {
+            record.kill();
+        }
         let state = record.state();
         let mark = || ledger.tracked.then(|| memory.mark(record.at));
         let is_owed = || ledger.tracked && memory.is_marked(record.at);
-        let goes = if ledger.retired {
-            record.kill();
-            true
-        } else if state.is_dead() && ledger.tracked && !state.has_had(Rite::Marked) {
+        let goes = if state.is_dead() && ledger.tracked && !state.has_had(Rite::Marked) {
             mark();
             record.note(Rite::Marked);
             false

@@ -114,7 +114,9 @@ fn a_retired_table_keeps_its_id_until_its_users_have_gone() {
 }
 
 fn tracked(zone: &Zone) -> Table {
-    zone.table("tracked", 1, TableOptions::default().expire(BRIEF).track_changes(true)).unwrap()
+    let table = zone.table("tracked", 1, TableOptions::default().expire(BRIEF)).unwrap();
+    table.track(|_| Some(1));
+    table
 }
 
 fn add(table: &Table, key: &str, amount: u64) {
@@ -176,6 +178,35 @@ fn a_resize_keeps_the_changes_of_a_deleted_record() {
     let zone = Zone::open(path, 2 << 20).unwrap();
     assert_eq!(offered(&mut zone.reclaimer().unwrap().unwrap(), true), [1, 2]);
     assert_eq!(tracked(&zone).read(&["k"], |value| value[0].load(Relaxed)), Some(2));
+}
+
+#[test]
+fn writes_between_two_passes_are_offered_each_time() {
+    let (_folder, zone) = new_zone();
+    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
+    passes(&mut reclaimer, 1);
+    for total in 1..4 {
+        add(&table, "k", 1);
+        assert_eq!(offered(&mut reclaimer, true), [total]);
+    }
+}
+
+#[test]
+fn a_retired_table_keeps_its_changes_until_they_are_taken_and_through_a_resize() {
+    let (_folder, zone) = new_zone();
+    let (table, path) = (tracked(&zone), zone.path().to_owned());
+    add(&table, "swept", 1);
+    zone.retire(&zone.view().tables().unwrap()[0]);
+    passes(&mut zone.reclaimer().unwrap().unwrap(), 4);
+    add(&table, "late", 2);
+    add(&tracked(&zone), "swept", 3);
+    drop((table, zone));
+    let zone = Zone::open(path, 2 << 20).unwrap();
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    passes(&mut reclaimer, 2);
+    assert_eq!(offered(&mut reclaimer, true), [1, 2, 3]);
+    passes(&mut reclaimer, 2);
+    assert!(zone.view().tables().unwrap().iter().all(|table| table.records == 0));
 }
 
 #[test]

@@ -158,4 +158,29 @@ super::rules! {
         let after_returning = |returned: &Turn| p.return_turn(returned).map(|()| turn(p.store, 0, 1000).map(drop)).unwrap();
         assert_eq!([&second, &third, &second, &first].map(after_returning), [Err(20), Err(20), Err(10), Ok(())]);
     }
+
+    fn a1_metrics_are_listed_until_their_latest_announcement_is_withdrawn(p) {
+        let names: Vec<String> = (0..600).map(|index| format!("{{m}} {index:03}")).collect();
+        let before = p.now().unwrap();
+        names.iter().rev().for_each(|name| p.announce(name, "first\n 1").unwrap());
+        let listed = p.other.announcements().unwrap();
+        assert!(listed.iter().map(|each| &each.metric).eq(&names));
+        assert!(listed.iter().all(|each| each.description == "first\n 1" && each.at >= before));
+        p.announce(&names[0], "second").unwrap();
+        let handle = p.handle();
+        listed.iter().for_each(|each| handle.withdraw(each).unwrap());
+        let left: Vec<String> = p.announcements().unwrap().into_iter().map(|each| each.description).collect();
+        assert_eq!((left, p.identity()), (vec!["second".to_owned()], p.other.identity()));
+    }
+
+    fn a2_a_metric_is_empty_only_once_its_claims_are_acked(p) {
+        assert!(p.is_empty(M).unwrap());
+        p.increment(&[10, 20, 30].map(|window| Increment::new(at(window), 1.0)), None).unwrap();
+        let listed = |windows, limit| p.list_windows(M, windows, limit).unwrap();
+        assert_eq!((listed(Millis::ALL, 2), listed(Millis(20)..Millis(30), 9)), (vec![Millis(10), Millis(20)], vec![Millis(20)]));
+        let claim = p.store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+        assert_eq!((listed(Millis::ALL, 9), p.is_empty(M).unwrap()), (vec![], false));
+        p.ack(&claim.ticket).unwrap();
+        assert!(p.is_empty(M).unwrap());
+    }
 }

@@ -17,8 +17,8 @@ pub(super) struct Probe<'a> {
     pub(super) plant: &'a dyn Fn(&str, &Row),
 }
 
-impl<'a> Deref for Probe<'a> {
-    type Target = dyn Store + 'a;
+impl Deref for Probe<'_> {
+    type Target = dyn Store;
 
     fn deref(&self) -> &Self::Target {
         self.store

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::store::batch::{Refusals, WRITER_MEMORY, span};
@@ -15,7 +16,7 @@ pub(super) type Windows = BTreeMap<Millis, Cells>;
 /// By the order in which they were appended.
 pub(super) type Queue = BTreeMap<u64, Record>;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Metric {
     pub(super) windows: Windows,
     pub(super) watermark: Option<Millis>,
@@ -31,17 +32,19 @@ pub(super) struct Metric {
     writers: HashMap<Uuid, Latest>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Taken {
     pub(super) windows: Windows,
     pub(super) records: Queue,
 }
 
 /// A writer's latest batch.
+#[derive(Serialize, Deserialize)]
 struct Latest {
     sequence: u64,
     /// What each of its parts was answered.
     answers: HashMap<usize, Refusals>,
+    #[serde(skip, default = "Instant::now")]
     seen: Instant,
 }
 

@@ -5,31 +5,72 @@ mod claims;
 mod levels;
 mod metric;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::metric::{Draft, Metric};
-use super::batch::{self, Operation, span};
+use super::batch::{self, Operation, PART, span};
 use super::data::exact_sum;
 use super::{
-    Append, BatchId, Capabilities, Claim, Cut, Increment, LevelSeries, LevelWrite, Levels, Millis,
-    Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store, Ticket, Turn, TurnAnswer,
+    Announcement, Append, BatchId, Capabilities, Claim, Clock, Cut, Increment, LevelSeries, LevelWrite,
+    Levels, Millis, Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store, Ticket, Turn,
+    TurnAnswer,
 };
 
-/// A [`Store`] in this process's memory, which is neither durable nor shared.
-#[derive(Default)]
+/// A [`Store`] in this process's memory, which is neither durable nor shared with other processes.
+/// Clones have the same contents.
+#[derive(Clone, Default)]
 pub struct MemoryStore {
-    metrics: Mutex<HashMap<String, Metric>>,
+    contents: Arc<Mutex<Contents>>,
+    clock: Clock,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    epoch: Uuid,
+    metrics: HashMap<String, Metric>,
+    announcements: BTreeMap<String, Announcement>,
+}
+
+impl Default for Contents {
+    fn default() -> Contents {
+        Contents { epoch: Uuid::now_v7(), metrics: HashMap::new(), announcements: BTreeMap::new() }
+    }
 }
 
 impl MemoryStore {
     /// An empty store.
     pub fn new() -> MemoryStore {
         MemoryStore::default()
+    }
+
+    /// An empty store that tells the time by `clock`.
+    pub fn with_clock(clock: Clock) -> MemoryStore {
+        MemoryStore { clock, ..MemoryStore::default() }
+    }
+
+    /// Writes the contents for the same program to [`load`](Self::load), with every claim released.
+    pub(crate) fn save(&self, out: impl io::Write) -> io::Result<()> {
+        let mut contents = self.contents.lock();
+        for (name, metric) in &mut contents.metrics {
+            for id in metric.claims.keys().copied().collect::<Vec<Uuid>>() {
+                metric.release(&Ticket { metric: name.clone(), id }).map_err(io::Error::other)?;
+            }
+        }
+        postcard::to_io(&*contents, out).map_err(io::Error::other)?.flush()
+    }
+
+    /// Replaces the contents.
+    pub(crate) fn load(&self, saved: &[u8]) -> io::Result<()> {
+        *self.contents.lock() = postcard::from_bytes(saved).map_err(io::Error::other)?;
+        Ok(())
     }
 
     /// Puts a cell in place whatever the watermark, for [`contract`](super::contract).
@@ -42,11 +83,11 @@ impl MemoryStore {
 
     /// Reading leaves no trace of a metric that was never written.
     fn read<R>(&self, metric: &str, read: impl FnOnce(&Metric) -> R) -> Result<R> {
-        Ok(read(self.metrics.lock().get(metric).unwrap_or(&Metric::default())))
+        Ok(read(self.contents.lock().metrics.get(metric).unwrap_or(&Metric::default())))
     }
 
     fn change<R>(&self, metric: &str, change: impl FnOnce(&mut Metric) -> R) -> R {
-        change(self.metrics.lock().entry(metric.into()).or_default())
+        change(self.contents.lock().metrics.entry(metric.into()).or_default())
     }
 
     fn write<T: Operation>(
@@ -55,7 +96,7 @@ impl MemoryStore {
         id: Option<BatchId>,
         apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
     ) -> Result<Receipt> {
-        let mut metrics = self.metrics.lock();
+        let metrics = &mut self.contents.lock().metrics;
         batch::apply_in_parts(batch, id.is_some(), |part, groups| {
             let each = groups.iter().map(|group| {
                 metrics.entry(group.metric.into()).or_default().write(&group.operations, id, part, &apply)
@@ -65,14 +106,22 @@ impl MemoryStore {
     }
 }
 
-fn claimed(ticket: Ticket, rows: Vec<Row>, records: Vec<Record>) -> Claim {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Claim::new(ticket, Millis(span(now)), rows, records)
-}
-
 impl Store for MemoryStore {
     fn capabilities(&self) -> Capabilities {
         Capabilities::new(false, false, true)
+    }
+
+    fn handle(&self) -> Box<dyn Store> {
+        Box::new(self.clone())
+    }
+
+    /// Each store has an epoch of its own, or two hosts or two runs would give one id two values.
+    fn identity(&self) -> String {
+        format!("{{memory:{}}}", self.contents.lock().epoch)
+    }
+
+    fn now(&self) -> Result<Millis> {
+        Ok(self.clock.now())
     }
 
     fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt> {
@@ -103,6 +152,18 @@ impl Store for MemoryStore {
         })
     }
 
+    fn list_windows(&self, metric: &str, windows: Range<Millis>, limit: usize) -> Result<Vec<Millis>> {
+        self.read(metric, |metric| {
+            metric.windows_in(windows).map(|(&window, _)| window).take(limit.min(PART)).collect()
+        })
+    }
+
+    fn is_empty(&self, metric: &str) -> Result<bool> {
+        self.read(metric, |Metric { windows, queue, levels, claims, .. }| {
+            windows.is_empty() && queue.is_empty() && levels.is_empty() && claims.is_empty()
+        })
+    }
+
     fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>> {
         self.read(metric, |metric| {
             let matching = metric.queue.values().filter(|record| times.contains(&record.ts));
@@ -127,13 +188,13 @@ impl Store for MemoryStore {
     fn claim(&self, metric: &str, cut: Cut) -> Result<Claim> {
         let ticket = Ticket::new(metric);
         let rows = self.change(metric, |metric| metric.claim_windows(&ticket, cut))?;
-        Ok(claimed(ticket, rows, Vec::new()))
+        Ok(Claim::new(ticket, self.clock.now(), rows, Vec::new()))
     }
 
     fn claim_records(&self, metric: &str, limit: Option<usize>) -> Result<Claim> {
         let ticket = Ticket::new(metric);
         let records = self.change(metric, |metric| metric.claim_records(&ticket, limit));
-        Ok(claimed(ticket, Vec::new(), records))
+        Ok(Claim::new(ticket, self.clock.now(), Vec::new(), records))
     }
 
     fn ack(&self, ticket: &Ticket) -> Result<()> {
@@ -183,6 +244,25 @@ impl Store for MemoryStore {
                 metric.turn = turn.replaced;
             }
         });
+        Ok(())
+    }
+
+    fn announce(&self, metric: &str, description: &str) -> Result<()> {
+        let announcement =
+            Announcement { metric: metric.into(), description: description.into(), at: self.clock.now() };
+        self.contents.lock().announcements.insert(metric.into(), announcement);
+        Ok(())
+    }
+
+    fn announcements(&self) -> Result<Vec<Announcement>> {
+        Ok(self.contents.lock().announcements.values().cloned().collect())
+    }
+
+    fn withdraw(&self, announcement: &Announcement) -> Result<()> {
+        let all = &mut self.contents.lock().announcements;
+        if all.get(&announcement.metric) == Some(announcement) {
+            all.remove(&announcement.metric);
+        }
         Ok(())
     }
 

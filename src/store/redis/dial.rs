@@ -11,6 +11,7 @@ use redis::{
 use super::url::{Login, Node, Topology, Url};
 use crate::store::{Result, StoreError};
 
+#[derive(Clone)]
 pub(super) struct Dialer {
     pub(super) url: Url,
     /// The contents of the URL's `ca`.

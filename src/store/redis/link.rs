@@ -56,6 +56,10 @@ impl Link {
         }
     }
 
+    pub(super) fn another(&self) -> Link {
+        Link::new(self.dialer.clone(), self.patience)
+    }
+
     /// Runs calls that are each on other keys, pipelined, and gives their answers in order.
     pub(super) fn run(&mut self, calls: &[Call]) -> Result<Vec<Value>> {
         self.run_within(calls, self.patience)

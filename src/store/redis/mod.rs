@@ -23,8 +23,9 @@ use self::session::{Session, status};
 use super::batch::{self, PART, span};
 use super::data::exact_sum;
 use super::{
-    Append, BatchId, Capabilities, Claim, Cut, Increment, LevelMode, LevelSeries, LevelWrite, Levels, Millis,
-    Observation, Receipt, Record, Recovery, Result, Row, Stamp, Store, StoreError, Ticket, Turn, TurnAnswer,
+    Announcement, Append, BatchId, Capabilities, Claim, Cut, Increment, LevelMode, LevelSeries, LevelWrite,
+    Levels, Millis, Observation, Receipt, Record, Recovery, Result, Row, Stamp, Store, StoreError, Ticket,
+    Turn, TurnAnswer,
 };
 
 /// A [`Store`] in Redis 7 or Valkey: one server, a primary behind sentinels, or a cluster.
@@ -57,6 +58,17 @@ impl RedisStore {
     ) -> Result<T> {
         let mut session = self.0.lock();
         let call = args(session.reading(script, metric));
+        session.run(call)
+    }
+
+    /// Runs a script on the list of metrics. Each of these is safe to repeat.
+    fn on_list<T: redis::FromRedisValue>(
+        &self,
+        script: &'static Script,
+        args: impl FnOnce(Call) -> Call,
+    ) -> Result<T> {
+        let mut session = self.0.lock();
+        let call = args(Call::new(script, format!("{}:{{metrics}}:", session.namespace)));
         session.run(call)
     }
 
@@ -125,6 +137,18 @@ impl Store for RedisStore {
         Capabilities::new(true, true, true)
     }
 
+    fn handle(&self) -> Box<dyn Store> {
+        Box::new(RedisStore(self.0.lock().another().into()))
+    }
+
+    fn identity(&self) -> String {
+        self.0.lock().namespace.clone()
+    }
+
+    fn now(&self) -> Result<Millis> {
+        self.on_list(&script::NOW, |call| call).map(Millis)
+    }
+
     fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt> {
         self.write_cells(&script::INCREMENT, batch, id)
     }
@@ -149,6 +173,17 @@ impl Store for RedisStore {
 
     fn read_windows(&self, metric: &str, windows: Range<Millis>, key: Option<&str>) -> Result<Vec<Row>> {
         self.0.lock().windows(Source::Live(metric), windows, key.map_or(Pick::All, Pick::Key))
+    }
+
+    fn list_windows(&self, metric: &str, windows: Range<Millis>, limit: usize) -> Result<Vec<Millis>> {
+        let starts: Vec<i64> = self.read(&script::LIST_WINDOWS, metric, |call| {
+            call.arg(bound(windows.start)).arg(bound(windows.end)).arg(limit.min(PART))
+        })?;
+        Ok(starts.into_iter().map(Millis).collect())
+    }
+
+    fn is_empty(&self, metric: &str) -> Result<bool> {
+        self.read(&script::IS_EMPTY, metric, |call| call)
     }
 
     fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>> {
@@ -233,6 +268,32 @@ impl Store for RedisStore {
         let args =
             |call| stamps.fold(call, |call: Call, stamp| call.arg(stamp.at.0).arg(stamp.token.to_string()));
         self.0.lock().change(&script::RETURN_TURN, &turn.metric, args)
+    }
+
+    fn announce(&self, metric: &str, description: &str) -> Result<()> {
+        self.on_list(&script::ANNOUNCE, |call| call.arg(metric).arg(description))
+    }
+
+    fn announcements(&self) -> Result<Vec<Announcement>> {
+        let (mut all, mut after): (Vec<Announcement>, String) = (Vec::new(), "-".into());
+        loop {
+            let page: Vec<(String, String, i64)> =
+                self.on_list(&script::READ_ANNOUNCEMENTS, |call| call.arg(&after).arg(PART / 4))?;
+            let is_last = page.len() < PART / 4;
+            all.extend(page.into_iter().map(|(metric, description, at)| Announcement {
+                metric,
+                description,
+                at: Millis(at),
+            }));
+            match all.last() {
+                Some(last) if !is_last => after = format!("({}", last.metric),
+                _ => return Ok(all),
+            }
+        }
+    }
+
+    fn withdraw(&self, Announcement { metric, description, at }: &Announcement) -> Result<()> {
+        self.on_list(&script::WITHDRAW, |call| call.arg(metric).arg(format!("{} {description}", at.0)))
     }
 
     fn read_level(&self, metric: &str, key: &str) -> Result<Option<LevelSeries>> {

@@ -33,6 +33,8 @@ scripts! {
     RECOVER: " flags=allow-oom", "common" "once" "cells" "claims" "settling" "recover";
     TAKE_TURN: " flags=allow-oom", "common" "once" "take_turn";
     RETURN_TURN: " flags=allow-oom", "common" "once" "return_turn";
+    ANNOUNCE: " flags=allow-oom", "common" "announce";
+    WITHDRAW: " flags=allow-oom", "common" "withdraw";
     FORMAT: " flags=allow-oom", "format";
 
     READ_WINDOWS: " flags=no-writes", "common" "cells" "claims" "read_windows";
@@ -40,6 +42,10 @@ scripts! {
     READ_LEVELS: " flags=no-writes", "common" "read_levels";
     READ_LEVEL: " flags=no-writes", "common" "read_level";
     COUNT_PENDING: " flags=no-writes", "common" "count_pending";
+    LIST_WINDOWS: " flags=no-writes", "common" "list_windows";
+    IS_EMPTY: " flags=no-writes", "common" "is_empty";
+    READ_ANNOUNCEMENTS: " flags=no-writes", "common" "read_announcements";
+    NOW: " flags=no-writes", "common" "now";
     LANDING: " flags=no-writes", "common" "landing";
 
     #[cfg(feature = "contract")]

@@ -31,7 +31,7 @@ pub(super) mod status {
 
 pub(super) struct Session {
     link: Link,
-    namespace: String,
+    pub(super) namespace: String,
     /// This handle's latest call.
     latest: BatchId,
     /// When the format was last found right, and how many connections had been made by then.
@@ -41,6 +41,11 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(link: Link, namespace: String) -> Session {
         Session { link, namespace, latest: BatchId { writer: Uuid::now_v7(), sequence: 0 }, checked: None }
+    }
+
+    /// A session with the same Redis, and connections of its own.
+    pub(super) fn another(&self) -> Session {
+        Session::new(self.link.another(), self.namespace.clone())
     }
 
     /// Starts a call that only reads.

@@ -2,7 +2,14 @@
 
 mod client;
 mod instance;
+#[allow(dead_code)]
+#[path = "../../../../tests/store/relay.rs"]
+pub mod relay;
+mod rows;
 mod scrape;
+#[allow(dead_code)]
+#[path = "../../../../tests/store/servers.rs"]
+pub mod servers;
 mod upstream;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,6 +20,7 @@ pub use std::time::{Duration, Instant};
 
 pub use client::{Client, Load, Response};
 pub use instance::{Instance, Process, is_alive, memory_of, send};
+pub use rows::Sink;
 pub use rustix::process::Signal;
 pub use scrape::Scrape;
 use tempfile::TempDir;
@@ -21,7 +29,7 @@ pub const PROXY: u16 = 18080;
 pub const METRICS: u16 = 19145;
 pub const UPSTREAM: u16 = 18081;
 
-/// A test's folder and address. In a conf, `@` stands for the address.
+/// A test's folder and address. In a conf, `@` stands for the address, and `(at)` for `@`.
 pub struct Site {
     pub ip: Ipv4Addr,
     folder: TempDir,
@@ -77,7 +85,8 @@ impl Site {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.path(name), text.replace('@', &self.ip.to_string())).unwrap();
+        std::fs::write(self.path(name), text.replace('@', &self.ip.to_string()).replace("(at)", "@"))
+            .unwrap();
     }
 
     pub fn configure(&self, parts: Parts) {
@@ -87,6 +96,7 @@ impl Site {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_shmeter"));
         command.arg("-c").arg(self.path("test.conf")).args(args).env_remove("NOTIFY_SOCKET");
+        command.env("SHMETER_CRASH_POINTS", self.folder.path());
         command
     }
 

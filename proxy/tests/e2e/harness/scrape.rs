@@ -14,9 +14,10 @@ impl Scrape {
         let mut samples = BTreeMap::new();
         // The last bucket line's value, and whether it was `+Inf`.
         let (mut family, mut bucket): (&str, Option<(f64, bool)>) = ("", None);
+        let mut kind = "";
         for line in text.lines().filter(|line| !line.starts_with("# HELP ")) {
             if let Some(typed) = line.strip_prefix("# TYPE ") {
-                family = typed.split(' ').next().unwrap();
+                (family, kind) = typed.split_once(' ').unwrap();
                 continue;
             }
             let (series, value) = line.rsplit_once(' ').unwrap();
@@ -27,6 +28,7 @@ impl Scrape {
                     assert!(bucket.is_none_or(|(below, last)| below <= value && !last), "{line}");
                     bucket = Some((value, series.ends_with("le=\"+Inf\"}")));
                 }
+                "_count" if kind == "summary" => {}
                 "_count" => assert_eq!(bucket.take(), Some((value, true)), "{line}"),
                 suffix => assert!(matches!(suffix, "" | "_sum"), "{line}"),
             }

@@ -6,11 +6,6 @@ local function claim_keys(id)
   return { id = id, state = key, windows = key .. ':windows', records = key .. ':records', window = key .. ':window:' }
 end
 
-local function now()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
 -- `open` until it is being settled, then `ack` or `release`. `false` once it is gone.
 local function fate_of(claim)
   return call('HGET', claim.state, 'fate')

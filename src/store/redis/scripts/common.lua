@@ -22,6 +22,11 @@ local function whole(number)
   return string.format('%d', number)
 end
 
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
 local function window_key(window)
   return PREFIX .. 'window:' .. window
 end

@@ -1,5 +1,9 @@
 //! The command line.
 
+mod ask;
+mod query;
+mod table;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -50,6 +54,8 @@ enum Command {
     Dump,
     /// Check every structure in a stopped zone, and report leaked space
     Verify,
+    /// Show what the store holds of a metric and has not shipped
+    Query(query::Args),
     #[command(hide = true)]
     Worker { role: Role },
 }
@@ -83,6 +89,7 @@ fn run(cli: Cli) -> Result<(), Failure> {
         (Some(Command::Worker { role }), _) => worker::run(*role),
         (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
+        (Some(Command::Query(args)), _) => say(&args.run(&Conf::load(conf()?)?)?),
         (None, Some(request)) => signal(&conf()?, request),
         (None, None) if cli.test => {
             say(&format!("{}: the conf is ok", Conf::load(conf()?)?.inputs.path.display()))

@@ -1,0 +1,253 @@
+//! A flush as the reclaim loop runs it: starting its threads, cutting on time, and stopping.
+
+use std::any::Any;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use shmeter_shm::Reclaimer;
+
+use super::collect::{self, Collected};
+use super::cut::{Cutter, Outcome};
+use super::journal::Field;
+use super::send::Sender;
+use super::shared::{Shared, Stage};
+use crate::ship::shipper::{Desk, Shipper};
+use crate::store::{MemoryStore, Millis, Store};
+use crate::{Error, Events, Flush, Flushing, Metrics};
+
+/// How long the last flush may take, and then the last shipment.
+const LAST_FLUSH: Duration = Duration::from_secs(2);
+const LAST_SHIPMENT: Duration = Duration::from_secs(2);
+/// How long a reader that has a successor waits for each of those.
+const HANDOVER: Duration = Duration::from_millis(500);
+/// The time between cuts, and between passes, while the journal or the events are short of room.
+const HURRY: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Finish,
+    HandOver,
+}
+
+pub(crate) struct Duty {
+    shared: Arc<Shared>,
+    store: Box<dyn Store>,
+    cutter: Cutter,
+    sender: Option<JoinHandle<()>>,
+    shipper: Option<JoinHandle<Result<(), String>>>,
+    desk: Arc<Desk>,
+    handover: Option<File>,
+    last: Option<Cut>,
+}
+
+/// The latest cut.
+struct Cut {
+    began: Instant,
+    time: Millis,
+    window_end: Millis,
+    heard: u64,
+    /// Whether it came between passes, and so let the series that it took expire.
+    is_final: bool,
+    is_hurried: bool,
+}
+
+fn spawn<R: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<JoinHandle<R>> {
+    thread::Builder::new().name(name.into()).spawn(work)
+}
+
+impl Duty {
+    /// Starts the threads, which wait for [`Duty::begin`].
+    pub(crate) fn new(flush: Flush, metrics: &Metrics) -> Result<Duty, Error> {
+        let Flush { store, sink, collected, handover, settings } = flush;
+        let collected: Vec<Collected> =
+            collected.into_iter().map(Collected::new).collect::<Result<_, _>>()?;
+        let stored = collected.iter().map(|each| each.stored.clone()).collect();
+        let (shared, desk) = (Arc::new(Shared::new(metrics, settings, stored)?), Arc::new(Desk::default()));
+        if !store.capabilities().shared {
+            shared.up.set((), 1.0);
+        }
+        let sender = Sender::new(shared.clone(), store.handle());
+        let shipper = Shipper::new(shared.clone(), desk.clone(), store.handle(), sink);
+        let cutter = Cutter::new(shared.clone());
+        let mut duty =
+            Duty { shared, store, cutter, sender: None, shipper: None, desk, handover, last: None };
+        duty.sender = Some(spawn("flush", move || sender.run())?);
+        duty.shipper = Some(spawn("ship", move || shipper.run())?);
+        if !collected.is_empty() {
+            let (shared, store) = (duty.shared.clone(), duty.store.handle());
+            spawn("collect", move || collect::run(&shared, &*store, collected))?;
+        }
+        Ok(duty)
+    }
+
+    pub(crate) fn handle(&self) -> Flushing {
+        Flushing::new(self.shared.clone(), self.store.handle())
+    }
+
+    /// How long a reader that is told to stop goes on asking for the turn, if it asks at all.
+    pub(crate) fn patience_for_turn(&self, ending: Ending) -> Option<Duration> {
+        // A predecessor may be in the middle of handing over.
+        let patience = if self.handover.is_some() { 3 * HANDOVER } else { Duration::ZERO };
+        (ending == Ending::Finish).then_some(patience)
+    }
+
+    /// For the thread that has just become the reclaimer.
+    pub(crate) fn begin(&mut self) {
+        if let Err(error) = self.inherit() {
+            log::error!("the memory store of the last reader is lost: {error}");
+        }
+        self.shared.cutter.get_or_init(thread::current);
+        self.shared.tell(|progress| progress.stage = Stage::Working);
+    }
+
+    fn memory_store(&self) -> Option<&MemoryStore> {
+        (&*self.store as &dyn Any).downcast_ref()
+    }
+
+    fn inherit(&self) -> io::Result<()> {
+        let (Some(mut file), mut saved) = (self.handover.as_ref(), Vec::new()) else { return Ok(()) };
+        file.rewind()?;
+        file.read_to_end(&mut saved)?;
+        file.set_len(0)?;
+        match self.memory_store() {
+            _ if saved.is_empty() => Ok(()),
+            Some(own) => own.load(&saved),
+            None => self.desk.leftover.lock().insert(MemoryStore::new()).load(&saved),
+        }
+    }
+
+    fn bequeath(&self) -> io::Result<()> {
+        let leftover = self.desk.leftover.lock().take();
+        let Some((mut file, store)) = self.handover.as_ref().zip(self.memory_store().or(leftover.as_ref()))
+        else {
+            return Ok(());
+        };
+        file.rewind()?;
+        store.save(BufWriter::new(file))
+    }
+
+    /// Whether no thread has died.
+    pub(crate) fn is_well(&self) -> bool {
+        !self.sender.iter().any(JoinHandle::is_finished) && !self.shipper.iter().any(JoinHandle::is_finished)
+    }
+
+    /// Only a pass makes room.
+    pub(crate) fn longest_rest(&self) -> Duration {
+        if self.last.as_ref().is_some_and(|last| last.is_hurried) { HURRY } else { Duration::MAX }
+    }
+
+    /// Gives the time until the next cut is due.
+    pub(crate) fn cut_if_due(&mut self, reclaimer: &mut Reclaimer) -> Duration {
+        if self.time_to_cut(reclaimer).is_zero() {
+            self.cut(reclaimer);
+        }
+        self.time_to_cut(reclaimer)
+    }
+
+    fn time_to_cut(&self, reclaimer: &Reclaimer) -> Duration {
+        let Shared { settings, journal, .. } = &*self.shared;
+        let now = settings.clock.now();
+        let is_current = |last: &&Cut| {
+            now >= last.time
+                && journal.get(Field::Asked) == last.heard
+                && (last.is_final || !reclaimer.is_between_passes())
+        };
+        self.last.as_ref().filter(is_current).map_or(Duration::ZERO, |last| {
+            let interval = settings.interval.min(self.longest_rest());
+            interval.saturating_sub(last.began.elapsed()).min(last.window_end.since(now))
+        })
+    }
+
+    fn cut(&mut self, reclaimer: &mut Reclaimer) -> Outcome {
+        let (began, time) = (Instant::now(), self.shared.settings.clock.now());
+        // The view of an attached zone cannot fail.
+        let outcome = self.cutter.cut(reclaimer, time).unwrap_or_default();
+        let (heard, is_up) = self.shared.progress(|progress| (progress.heard, progress.error.is_none()));
+        // An event takes some 128 bytes for some 3 seconds.
+        let seconds = self.last.as_ref().map_or(1.0, |last| (began - last.began).as_secs_f64());
+        let is_crowded = outcome.events as f64 * 128.0 * 3.0 / seconds
+            > Events::room_in(self.shared.metrics.zone()) as f64 / 4.0;
+        self.last = Some(Cut {
+            began,
+            time,
+            window_end: self.cutter.next_window_end(time),
+            heard,
+            is_final: reclaimer.is_between_passes(),
+            is_hurried: is_up && outcome.is_partial || is_crowded,
+        });
+        outcome
+    }
+
+    /// Flushes once more, and stops. `pass` runs the reclaimer to the end of a pass.
+    pub(crate) fn end(
+        mut self,
+        ending: Ending,
+        reclaimer: &mut Reclaimer,
+        pass: impl FnMut(&mut Reclaimer),
+    ) -> Result<(), Error> {
+        let is_finish = ending == Ending::Finish;
+        self.flush_all(reclaimer, pass, if is_finish { LAST_FLUSH } else { HANDOVER }, is_finish);
+        self.shared
+            .tell(|progress| progress.stage = if is_finish { Stage::LastShipment } else { Stage::Over });
+        // The next reader must not meet this one's sender. The store's own timeouts bound the wait.
+        let _ = self.sender.take().map(JoinHandle::join);
+
+        let (began, patience) = (Instant::now(), if is_finish { LAST_SHIPMENT } else { HANDOVER });
+        while !self.shipper.iter().all(JoinHandle::is_finished) && began.elapsed() < patience {
+            thread::sleep(POLL);
+        }
+        self.shared.tell(|progress| progress.stage = Stage::Over);
+        let shipped =
+            self.shipper.take_if(|shipper| shipper.is_finished()).and_then(|shipper| shipper.join().ok());
+        if self.shared.progress(|progress| progress.error.is_none()) {
+            // Or else the claim of a sink that hangs would wait for `recover_after`.
+            let _ = self.desk.settle(&*self.store);
+        }
+        if !is_finish {
+            return self.bequeath().map_err(|error| Error::Unshipped(error.to_string()));
+        }
+        let is_safe = self.store.capabilities().durable && self.desk.leftover.lock().is_none();
+        match shipped {
+            None if !is_safe => Err(Error::Unshipped("the sink has not answered in time".into())),
+            shipped => shipped.unwrap_or(Ok(())).map_err(Error::Unshipped),
+        }
+    }
+
+    fn flush_all(
+        &mut self,
+        reclaimer: &mut Reclaimer,
+        mut pass: impl FnMut(&mut Reclaimer),
+        patience: Duration,
+        is_last: bool,
+    ) {
+        let (shared, began) = (self.shared.clone(), Instant::now());
+        let is_open = |asked| shared.answer(asked).is_none() && began.elapsed() < patience;
+        let asked = shared.journal.ask();
+        // The pass marks a series whose writer was killed before it could.
+        pass(reclaimer);
+        let mut outcome = self.cut(reclaimer);
+        while is_open(asked) {
+            thread::sleep(POLL);
+            if outcome.is_partial && shared.journal.backlog() == 0 {
+                pass(reclaimer);
+                outcome = self.cut(reclaimer);
+            }
+        }
+        if is_last && !outcome.is_partial {
+            shared.journal.set_cut_at(None);
+        }
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        self.shared.tell(|progress| progress.stage = Stage::Over);
+    }
+}

@@ -1,0 +1,139 @@
+//! What the threads of one flush tell each other, and the metrics in which they tell the world.
+
+use std::sync::OnceLock;
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::Settings;
+use super::journal::{Field, Journal, Offset};
+use super::stored::Stored;
+use crate::metrics::own::{self, Own};
+use crate::store::Millis;
+use crate::{Counter, Error, Gauge, Metrics};
+
+pub(crate) struct Shared {
+    pub(crate) metrics: Metrics,
+    pub(crate) settings: Settings,
+    pub(crate) journal: Journal,
+    pub(crate) collected: Vec<Stored>,
+    pub(crate) up: Gauge,
+    pub(crate) backlog: Gauge,
+    pub(crate) last_flush: Gauge,
+    pub(crate) shipped: Counter,
+    pub(crate) sink_errors: Counter,
+    /// The thread that cuts, once this reader has the turn.
+    pub(crate) cutter: OnceLock<Thread>,
+    progress: Mutex<Progress>,
+    news: Condvar,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Another reader has the turn.
+    #[default]
+    Waiting,
+    Working,
+    /// Nothing more is flushed, and a store that is not durable is to be emptied.
+    LastShipment,
+    Over,
+}
+
+/// A cut that left nothing behind. Once the head reaches `tail`, all before `time` is in the store.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal {
+    pub(crate) time: Millis,
+    pub(crate) tail: Offset,
+    /// The requests for a flush that came before it.
+    pub(crate) asked: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(crate) stage: Stage,
+    pub(crate) cuts: u64,
+    /// The requests for a flush that came before the latest cut.
+    pub(crate) heard: u64,
+    /// The latest, until the sender takes it.
+    pub(crate) goal: Option<Goal>,
+    /// The time of the latest goal that has been reached.
+    pub(crate) flushed_through: Option<Millis>,
+    /// Why the store is down.
+    pub(crate) error: Option<String>,
+    /// How often it has come back.
+    pub(crate) outages: u64,
+    /// Shipping waits for this after an outage, while the other hosts catch up.
+    pub(crate) calm_at: Option<Instant>,
+    /// Goes up when this host lists a metric in the store.
+    pub(crate) announced: u64,
+}
+
+impl Shared {
+    pub(super) fn new(
+        metrics: &Metrics,
+        settings: Settings,
+        collected: Vec<Stored>,
+    ) -> Result<Shared, Error> {
+        let spec = |own: Own| own.spec(metrics.prefix());
+        Ok(Shared {
+            up: metrics.gauge(spec(own::STORE_UP))?,
+            backlog: metrics.gauge(spec(own::BACKLOG))?,
+            last_flush: metrics.gauge(spec(own::LAST_FLUSH))?,
+            shipped: metrics.counter(spec(own::SHIPPED))?,
+            sink_errors: metrics.counter(spec(own::SINK_ERRORS))?,
+            journal: Journal::open(metrics.zone())
+                .map_err(|_| Error::NoRoom { metric: own::BACKLOG.name(metrics.prefix()) })?,
+            metrics: metrics.clone(),
+            settings,
+            collected,
+            cutter: OnceLock::new(),
+            progress: Mutex::default(),
+            news: Condvar::new(),
+        })
+    }
+
+    pub(crate) fn progress<R>(&self, read: impl FnOnce(&mut Progress) -> R) -> R {
+        read(&mut self.progress.lock())
+    }
+
+    /// Changes the progress, and wakes whoever waits.
+    pub(crate) fn tell<R>(&self, change: impl FnOnce(&mut Progress) -> R) -> R {
+        let outcome = self.progress(change);
+        self.news.notify_all();
+        outcome
+    }
+
+    pub(super) fn note_cut(&self, heard: u64, goal: Option<Goal>) {
+        self.backlog.set((), self.journal.backlog() as f64);
+        self.tell(|progress| {
+            (progress.cuts, progress.heard, progress.goal) =
+                (progress.cuts + 1, heard, goal.or(progress.goal));
+        });
+    }
+
+    /// Waits for this reader's turn. Returns `false` if it stops without one.
+    pub(crate) fn await_turn(&self) -> bool {
+        let mut progress = self.progress.lock();
+        self.news.wait_while(&mut progress, |progress| progress.stage == Stage::Waiting);
+        progress.stage == Stage::Working
+    }
+
+    /// Waits at most `length` for `wakes` to hold. Returns `false` as soon as the work is over.
+    pub(crate) fn rest(&self, length: Duration, wakes: impl Fn(&Progress) -> bool) -> bool {
+        self.wait(length, |progress| progress.stage != Stage::Working || wakes(progress)) == Stage::Working
+    }
+
+    /// Waits at most `length` for `wakes` to hold, and gives the stage then.
+    pub(crate) fn wait(&self, length: Duration, wakes: impl Fn(&Progress) -> bool) -> Stage {
+        let mut progress = self.progress.lock();
+        self.news.wait_while_for(&mut progress, |progress| !wakes(progress), length);
+        progress.stage
+    }
+
+    /// Whether the request for a flush that has the number `asked` has been met, if that is known.
+    pub(super) fn answer(&self, asked: u64) -> Option<bool> {
+        let is_served = self.journal.get(Field::Served) >= asked;
+        (is_served || self.journal.get(Field::Failed) >= asked).then_some(is_served)
+    }
+}

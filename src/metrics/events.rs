@@ -1,0 +1,58 @@
+//! Events. Each is a record of its own, keyed by its fields and then its id, until it is flushed.
+
+use shmeter_shm::{Create, Priority, Refusal, Zone};
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use super::family::Family;
+use super::labels::with_cut_to;
+use super::own::Reason;
+use super::spec::MAX_LABELS;
+use crate::Labels;
+
+/// So that the most fields fit in one key.
+const MAX_FIELD_BYTES: usize = 1000;
+
+/// Things that happened, each kept as a record in the store and never added up.
+/// [`Metrics::events`](crate::Metrics::events) declares a kind of them.
+///
+/// They are not in a scrape. Those that wait for a [`Flush`](crate::Flush) may take a quarter of the
+/// zone. Past that, new ones are dropped and count as `event_limit` errors.
+#[derive(Clone, Debug)]
+pub struct Events {
+    family: Family,
+    room: u64,
+}
+
+impl Events {
+    pub(super) fn new(family: Family) -> Events {
+        Events { room: Events::room_in(family.series.zone()), family }
+    }
+
+    /// The bytes that the events of one metric may take.
+    pub(crate) fn room_in(zone: &Zone) -> u64 {
+        zone.room_for(Priority::Normal) / 4
+    }
+
+    /// Records an event as of now, with a UUIDv7. Each field is text, and is cut to 1,000 bytes.
+    pub fn record(&self, fields: impl Labels) {
+        let Family { series, terms, .. } = &self.family;
+        if fields.values().len() != terms.kept.len() {
+            return self.family.count_error(Reason::LabelCount, 1);
+        }
+        let id = Uuid::now_v7();
+        let recorded = with_cut_to(MAX_FIELD_BYTES, fields.values(), |fields| {
+            let key: SmallVec<[&[u8]; MAX_LABELS + 1]> =
+                fields.iter().copied().chain([&id.as_bytes()[..]]).collect();
+            let limit = self.room / Zone::record_size(&key, terms.flush_words);
+            let create =
+                Create::default().extra(terms.flush_words).limit(limit.try_into().unwrap_or(u32::MAX));
+            series.upsert(&key, create, |_, _| ())
+        });
+        match recorded {
+            Ok(()) => {}
+            Err(Refusal::Limit) => self.family.count_error(Reason::EventsWaiting, 1),
+            Err(_) => self.family.count_error(Reason::ZoneFull, 1),
+        }
+    }
+}
