@@ -10,6 +10,7 @@ use shmeter_shm::{TableId, TableInfo, View};
 use crate::flush::journal;
 use crate::flush::stored::Stored;
 use crate::metrics::schema::DEFAULT_PREFIX;
+use crate::usage::meters::Meter;
 use crate::{Error, Kind};
 
 /// What must stay the same for a metric to keep its values.
@@ -57,6 +58,8 @@ pub(crate) enum Role {
     JournalPages,
     /// An empty table that describes a metric which the journal speaks of.
     Stored(Stored),
+    /// Usage that has yet to reach the ledger.
+    Meter(Meter),
 }
 
 impl Role {
@@ -72,6 +75,7 @@ impl Role {
     pub(crate) fn words(&self) -> usize {
         match self {
             Role::Journal => journal::HEADER_WORDS,
+            Role::Meter(meter) => meter.words(),
             Role::JournalPages => journal::PAGE_WORDS,
             _ => self.shape().map_or(0, Shape::words),
         }

@@ -34,6 +34,10 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
 
+    #[error("cannot measure the resource {resource:?} of the tenant {tenant:?}: {cause}")]
+    #[non_exhaustive]
+    Unmeasured { tenant: String, resource: String, cause: String },
+
     #[error("the sink is invalid: {0}")]
     Sink(String),
 

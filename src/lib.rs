@@ -29,6 +29,7 @@
 //! - A [`Scraper`] renders the zone for Prometheus.
 //! - A [`Flush`] takes changes to the [`store`], where the numbers of many hosts add up in windows of
 //!   time. There they answer a [`query`], until they [`ship`].
+//! - The [`usage`] ledger keeps what each tenant has used, for billing.
 
 #![forbid(unsafe_code)]
 
@@ -42,6 +43,7 @@ mod reader;
 mod scrape;
 pub mod ship;
 pub mod store;
+pub mod usage;
 mod value;
 
 pub use error::Error;

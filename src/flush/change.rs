@@ -35,6 +35,17 @@ pub(crate) enum Delta {
     /// A gauge's series has been deleted.
     Ended,
     Event(Uuid),
+    /// These two are for the ledger, and their key is a tenant.
+    Flow {
+        resource: String,
+        meter: String,
+        amount: u64,
+    },
+    Stock {
+        resource: String,
+        meter: String,
+        amount: u64,
+    },
 }
 
 /// What the last words of a record become once its gain is in the journal.
@@ -87,7 +98,7 @@ impl Delta {
     }
 }
 
-fn counted(count: u64, flushed: &AtomicU64) -> u64 {
+pub(crate) fn counted(count: u64, flushed: &AtomicU64) -> u64 {
     count.wrapping_sub(flushed.load(Relaxed)) & !ADVANCING
 }
 

@@ -9,104 +9,35 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use shmeter_shm::{Entry, Holds, Reclaimer, TableId, TableInfo, TableOptions, Zone};
-use smallvec::SmallVec;
-use uuid::Uuid;
 
-use super::change::{Change, Delta, Flushed};
+use super::change::{Change, Flushed};
 use super::journal::{ADVANCING, Field};
 use super::shared::{Goal, Shared};
-use super::stored::{Fingerprint, Stored, series_key};
+use super::source::Source;
+use super::stored::{Fingerprint, Stored};
 use super::tracking::{Phase, Tracking};
-use crate::catalogue::{Role, Shape};
+use crate::catalogue::Role;
+use crate::metrics::labels::values_of;
 use crate::store::Millis;
-use crate::value::first_float;
+use crate::store::ledger::DAY;
+use crate::usage::meters::Meter;
+use crate::usage::{Day, Marks};
 use crate::{Error, Kind, Metrics};
-
-/// A table whose changes are flushed.
-struct Source {
-    table: TableInfo,
-    shape: Shape,
-    phase: Phase,
-    overflow: bool,
-    stored: Stored,
-    fingerprint: Fingerprint,
-    /// Where each label of `stored` is in the table's keys.
-    places: Vec<usize>,
-    /// Whether the zone has `stored` for the sender to find.
-    is_described: bool,
-    /// Whether all its series have been flushed since the store may have lost them. For gauges.
-    is_introduced: bool,
-}
-
-impl Source {
-    fn of(table: &TableInfo) -> Option<Source> {
-        let (tracking, role) = (Tracking::of(table)?, Role::of(table)?);
-        let shape = role.shape()?.clone();
-        let stored = Stored::of_table(table, &shape, tracking);
-        Some(Source {
-            table: table.clone(),
-            phase: tracking.phase,
-            overflow: matches!(role, Role::Overflow(_) | Role::ShadowOverflow(_)),
-            fingerprint: stored.fingerprint(),
-            places: stored.places_in(&shape),
-            is_described: false,
-            is_introduced: stored.shape.kind != Kind::Gauge,
-            stored,
-            shape,
-        })
-    }
-
-    fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
-        entry.value().len() > self.shape.words() && self.stored.shape.kind != Kind::Gauge
-    }
-
-    /// What a series has gained, or an event that has not been flushed.
-    fn gain(&self, entry: Entry<'_>) -> Option<(Delta, Flushed)> {
-        if self.shape.kind != Kind::Event {
-            return Delta::of(&self.shape, entry.value());
-        }
-        entry.value().first().filter(|flushed| flushed.load(Relaxed) == 0)?;
-        Some((Delta::Event(Uuid::from_slice(&entry.key().last()?.to_vec()).ok()?), [1][..].into()))
-    }
-
-    /// Where a gauge stands. A deleted series that has a successor has nothing to say.
-    fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
-        if entry.is_deleted() {
-            let key: Vec<Vec<u8>> = entry.key().map(|value| value.to_vec()).collect();
-            let successor = zone.open_table(&self.table).and_then(|table| table.read(&key, |_| ()));
-            return successor.is_none().then_some(Delta::Ended);
-        }
-        let is_held = self.shape.kind == Kind::InFlight;
-        Some(Delta::Level(if is_held { holds.on(entry) as f64 } else { first_float(entry.value()) }))
-    }
-
-    fn key(&self, entry: Entry<'_>, instance: &str, buffer: &mut Vec<u8>) -> String {
-        buffer.clear();
-        let append = |value: shmeter_shm::KeyPart<'_>| {
-            let start = buffer.len();
-            value.append_to(buffer);
-            start..buffer.len()
-        };
-        let spans: SmallVec<[_; 8]> = entry.key().map(append).collect();
-        let values =
-            self.places.iter().map(|&place| spans.get(place).map_or(&[][..], |span| &buffer[span.clone()]));
-        let instance = (self.stored.shape.kind == Kind::Gauge).then_some(instance.as_bytes());
-        series_key(values.chain(instance), self.overflow)
-    }
-}
 
 /// How a cut went.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outcome {
     /// Some changes still wait in their series.
     pub(super) is_partial: bool,
-    pub(super) events: u64,
+    /// How many of those that were taken only pass through the zone: events and usage.
+    pub(super) fleeting: u64,
 }
 
-pub(super) struct Cutter {
+pub(crate) struct Cutter {
     shared: Arc<Shared>,
     /// Every table, with `None` for those that are not flushed.
     sources: FxHashMap<TableId, Option<Source>>,
+    meters: FxHashMap<TableId, Meter>,
     is_recovered: bool,
     /// How many outages of the store the gauges have been introduced after.
     outages: u64,
@@ -124,12 +55,19 @@ struct Occasion {
 
 impl Cutter {
     pub(super) fn new(shared: Arc<Shared>) -> Cutter {
-        Cutter { shared, sources: FxHashMap::default(), is_recovered: false, outages: 0, buffer: Vec::new() }
+        Cutter {
+            shared,
+            sources: FxHashMap::default(),
+            meters: FxHashMap::default(),
+            is_recovered: false,
+            outages: 0,
+            buffer: Vec::new(),
+        }
     }
 
     /// The first end of any metric's window after `time`.
     pub(super) fn next_window_end(&self, time: Millis) -> Millis {
-        let lengths = self.sources.values().flatten().map(|source| source.stored.resolution());
+        let lengths = self.sources.values().flatten().map(|source| source.stored.resolution()).chain([DAY]);
         let ends = lengths.filter(|length| !length.is_zero()).map(|length| time.floor(length).plus(length));
         ends.min().unwrap_or(Millis::MAX)
     }
@@ -145,7 +83,7 @@ impl Cutter {
         }
 
         let mut outcome = Outcome::default();
-        if self.sources.values().any(Option::is_some) {
+        if !self.meters.is_empty() || self.sources.values().any(Option::is_some) {
             let since = journal.cut_at().unwrap_or(now);
             let is_thrifty = is_down && journal.backlog() > journal.capacity / 4;
             let occasion = Occasion { since, now, holds: view.holds()?, is_thrifty };
@@ -165,6 +103,7 @@ impl Cutter {
     fn refresh(&mut self, tables: Vec<TableInfo>, outages: u64) {
         let may_have_lost = std::mem::replace(&mut self.outages, outages) != outages;
         let mut old = std::mem::take(&mut self.sources);
+        self.meters = tables.iter().filter_map(|table| Some((table.id, Meter::of(table)?))).collect();
         for table in &tables {
             let is_same = |source: &Source| {
                 let old = &source.table;
@@ -192,7 +131,9 @@ impl Cutter {
     /// The series that a killed reader was at is still marked as changed.
     fn recover(&mut self, reclaimer: &mut Reclaimer) {
         reclaimer.take_changed(|entry| {
-            if self.source(entry).is_some_and(|source| source.has_flushed_words(entry)) {
+            if self.meters.contains_key(&entry.table())
+                || self.source(entry).is_some_and(|source| source.has_flushed_words(entry))
+            {
                 self.shared.journal.recover(entry.value());
             }
             false
@@ -222,6 +163,9 @@ impl Cutter {
 
     /// Says whether the entry has no change left.
     fn take(&mut self, entry: Entry<'_>, occasion: &Occasion, outcome: &mut Outcome) -> bool {
+        if self.meters.contains_key(&entry.table()) {
+            return self.take_usage(entry, occasion, outcome);
+        }
         let Shared { metrics, journal, settings, .. } = &*self.shared;
         // Any other is a table that was declared since the cut began, or is somebody else's.
         let Some(Some(source)) = self.sources.get_mut(&entry.table()) else { return false };
@@ -254,8 +198,51 @@ impl Cutter {
             appended.inspect(|()| change.delta.clear_extremes(words)).is_ok()
         };
         outcome.is_partial |= !is_taken;
-        outcome.events += u64::from(is_event && is_taken);
+        outcome.fleeting += u64::from(is_event && is_taken);
         is_taken
+    }
+
+    fn take_usage(&mut self, entry: Entry<'_>, occasion: &Occasion, outcome: &mut Outcome) -> bool {
+        let Occasion { since, now, is_thrifty, .. } = *occasion;
+        if self.meters.get(&entry.table()) == Some(&Meter::Marks) {
+            let is_wanted = self.shared.usage.as_ref().is_some_and(|usage| usage.measure.is_some());
+            let waits = is_wanted && Marks::pending_in(entry.value()).is_some();
+            self.shared.progress(|progress| progress.stale.extend(waits.then(|| values_of(entry).collect())));
+            return !waits;
+        }
+        let can_wait = is_thrifty && Day::from(since) == Day::from(now);
+        let Some(is_taken) = self.post(entry, since, now, can_wait) else { return true };
+        outcome.is_partial |= !is_taken;
+        outcome.fleeting += u64::from(is_taken);
+        is_taken
+    }
+
+    /// Says whether a series of usage has given the journal its change, if it has one.
+    fn post(&mut self, entry: Entry<'_>, since: Millis, now: Millis, can_wait: bool) -> Option<bool> {
+        let meter = self.meters.get(&entry.table())?;
+        let (key, delta, flushed) = meter.gain(entry)?;
+        // Of two hosts' reports of a stock, the one that was cut later stands.
+        let at = if matches!(meter, Meter::Stock(_)) { now } else { since };
+        let change = Change { metric: Fingerprint::LEDGER, at, key, delta };
+        Some(
+            !can_wait
+                && self.shared.journal.append(&change, entry.value(), &flushed, &mut self.buffer).is_ok(),
+        )
+    }
+
+    /// Takes the change of a series of usage that is about to be freed, which only a lost mark leaves.
+    /// Every such series ends here, after its last write, so none in progress is mistaken for drift.
+    #[inline]
+    pub(crate) fn rescue(&mut self, entry: Entry<'_>) {
+        if self.meters.get(&entry.table()).is_some_and(|meter| meter.gain(entry).is_some()) {
+            let now = self.shared.settings.clock.now();
+            match self.post(entry, self.shared.journal.cut_at().unwrap_or(now), now, false) {
+                Some(true) => self.shared.note_drift(1, "a change in the zone had lost its mark"),
+                _ => {
+                    log::error!("usage: a change that had lost its mark found the journal full, and is lost")
+                }
+            }
+        }
     }
 }
 
@@ -272,9 +259,12 @@ impl Metrics {
             .filter(|source| source.phase != Phase::Off)
             .map(|source| (source.table.id, source))
             .collect();
+        let meters: FxHashMap<TableId, Meter> =
+            tables.iter().filter_map(|table| Some((table.id, Meter::of(table)?))).collect();
         let journal = tables.iter().find(|table| matches!(Role::of(table), Some(Role::Journal)));
         view.for_each(|entry| {
             let field = |field: Field| entry.value().get(field as usize).map(|word| word.load(Relaxed));
+            found |= meters.get(&entry.table()).is_some_and(|meter| meter.gain(entry).is_some());
             found |= match sources.get(&entry.table()) {
                 Some(source) => source.gain(entry).is_some(),
                 None => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use shmeter_shm::Reclaimer;
+use shmeter_shm::{Entry, Reclaimer};
 
 use super::collect::{self, Collected};
 use super::cut::{Cutter, Outcome};
@@ -15,7 +15,10 @@ use super::journal::Field;
 use super::send::Sender;
 use super::shared::{Shared, Stage};
 use crate::ship::shipper::{Desk, Shipper};
+use crate::store::ledger::ledger_of;
 use crate::store::{MemoryStore, Millis, Store};
+use crate::usage::keeper::Keeper;
+use crate::usage::reconcile;
 use crate::{Error, Events, Flush, Flushing, Metrics};
 
 /// How long the last flush may take, and then the last shipment.
@@ -65,11 +68,13 @@ fn spawn<R: Send + 'static>(
 impl Duty {
     /// Starts the threads, which wait for [`Duty::begin`].
     pub(crate) fn new(flush: Flush, metrics: &Metrics) -> Result<Duty, Error> {
-        let Flush { store, sink, collected, handover, settings } = flush;
+        let Flush { store, sink, collected, usage, handover, settings } = flush;
+        let usage = usage.map(|ledger| Keeper::new(ledger, metrics, &*store)).transpose()?;
         let collected: Vec<Collected> =
             collected.into_iter().map(Collected::new).collect::<Result<_, _>>()?;
         let stored = collected.iter().map(|each| each.stored.clone()).collect();
-        let (shared, desk) = (Arc::new(Shared::new(metrics, settings, stored)?), Arc::new(Desk::default()));
+        let (shared, desk) =
+            (Arc::new(Shared::new(metrics, settings, stored, usage)?), Arc::new(Desk::default()));
         if !store.capabilities().shared {
             shared.up.set((), 1.0);
         }
@@ -83,6 +88,10 @@ impl Duty {
         if !collected.is_empty() {
             let (shared, store) = (duty.shared.clone(), duty.store.handle());
             spawn("collect", move || collect::run(&shared, &*store, collected))?;
+        }
+        if duty.shared.usage.is_some() {
+            let (shared, store) = (duty.shared.clone(), duty.store.handle());
+            spawn("usage", move || reconcile::run(&shared, &*store))?;
         }
         Ok(duty)
     }
@@ -138,6 +147,12 @@ impl Duty {
         !self.sender.iter().any(JoinHandle::is_finished) && !self.shipper.iter().any(JoinHandle::is_finished)
     }
 
+    /// For each entry that is about to be freed.
+    #[inline]
+    pub(crate) fn note_removed(&mut self, entry: Entry<'_>) {
+        self.cutter.rescue(entry);
+    }
+
     /// Only a pass makes room.
     pub(crate) fn longest_rest(&self) -> Duration {
         if self.last.as_ref().is_some_and(|last| last.is_hurried) { HURRY } else { Duration::MAX }
@@ -170,9 +185,9 @@ impl Duty {
         // The view of an attached zone cannot fail.
         let outcome = self.cutter.cut(reclaimer, time).unwrap_or_default();
         let (heard, is_up) = self.shared.progress(|progress| (progress.heard, progress.error.is_none()));
-        // An event takes some 128 bytes for some 3 seconds.
+        // An event or a series of usage takes some 128 bytes for some 3 seconds.
         let seconds = self.last.as_ref().map_or(1.0, |last| (began - last.began).as_secs_f64());
-        let is_crowded = outcome.events as f64 * 128.0 * 3.0 / seconds
+        let is_crowded = outcome.fleeting as f64 * 128.0 * 3.0 / seconds
             > Events::room_in(self.shared.metrics.zone()) as f64 / 4.0;
         self.last = Some(Cut {
             began,
@@ -193,11 +208,17 @@ impl Duty {
         pass: impl FnMut(&mut Reclaimer),
     ) -> Result<(), Error> {
         let is_finish = ending == Ending::Finish;
-        self.flush_all(reclaimer, pass, if is_finish { LAST_FLUSH } else { HANDOVER }, is_finish);
+        let is_flushed =
+            self.flush_all(reclaimer, pass, if is_finish { LAST_FLUSH } else { HANDOVER }, is_finish);
         self.shared
             .tell(|progress| progress.stage = if is_finish { Stage::LastShipment } else { Stage::Over });
         // The next reader must not meet this one's sender. The store's own timeouts bound the wait.
         let _ = self.sender.take().map(JoinHandle::join);
+        if is_finish && is_flushed && self.shared.usage.is_some() {
+            // A host that owes nothing must not keep a day from being invoiced.
+            let _ = ledger_of(&*self.store)
+                .map(|ledger| ledger.note_instance(&self.shared.settings.instance, None));
+        }
 
         let (began, patience) = (Instant::now(), if is_finish { LAST_SHIPMENT } else { HANDOVER });
         while !self.shipper.iter().all(JoinHandle::is_finished) && began.elapsed() < patience {
@@ -220,13 +241,14 @@ impl Duty {
         }
     }
 
+    /// Says whether all has reached the store.
     fn flush_all(
         &mut self,
         reclaimer: &mut Reclaimer,
         mut pass: impl FnMut(&mut Reclaimer),
         patience: Duration,
         is_last: bool,
-    ) {
+    ) -> bool {
         let (shared, began) = (self.shared.clone(), Instant::now());
         let is_open = |asked| shared.answer(asked).is_none() && began.elapsed() < patience;
         let asked = shared.journal.ask();
@@ -243,6 +265,7 @@ impl Duty {
         if is_last && !outcome.is_partial {
             shared.journal.set_cut_at(None);
         }
+        shared.answer(asked) == Some(true)
     }
 }
 

@@ -1,8 +1,7 @@
 //! What a program can ask of a running flush.
 
 use std::sync::Arc;
-use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::shared::{Shared, Stage};
 use crate::Error;
@@ -59,16 +58,7 @@ impl Flushing {
     /// Has the reader with the turn flush at once, and says whether all that was written before this
     /// call is in the store. It returns `false` once the store fails, or `patience` runs out.
     pub fn flush_now(&self, patience: Duration) -> bool {
-        let (asked, began) = (self.shared.journal.ask(), Instant::now());
-        self.shared.cutter.get().into_iter().for_each(Thread::unpark);
-        loop {
-            match self.shared.answer(asked) {
-                None if began.elapsed() < patience => {}
-                answer => return answer == Some(true),
-            }
-            // The answer of another process wakes nobody.
-            self.shared.wait(Duration::from_millis(5), |_| self.shared.answer(asked).is_some());
-        }
+        self.shared.flush_now(patience)
     }
 
     /// The store, for reading. One that is not shared is empty until this reader has the turn.

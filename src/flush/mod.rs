@@ -11,7 +11,7 @@
 //! | [`stored`] | What is a metric called in the store, and what are its keys? |
 //! | [`change`] | What has a series gained since it was last flushed? |
 //! | [`journal`] | How does that leave the series once, whenever the reader is killed? |
-//! | [`cut`] | Which series have changed, and in which window? |
+//! | [`cut`], [`source`] | Which series have changed, and in which window? |
 //! | [`send`], [`writes`] | How does the journal reach the store once? |
 //! | [`collect`] | How does one host of a fleet read a shared gauge? |
 //! | [`duty`] | When does each of these start and stop? |
@@ -20,12 +20,13 @@
 
 pub(crate) mod change;
 mod collect;
-mod cut;
+pub(crate) mod cut;
 pub(crate) mod duty;
 pub(crate) mod handle;
 pub(crate) mod journal;
 mod send;
 pub(crate) mod shared;
+mod source;
 pub(crate) mod stored;
 pub(crate) mod tracking;
 mod writes;
@@ -38,6 +39,7 @@ pub use self::collect::Readings;
 use crate::Spec;
 use crate::ship::Sink;
 use crate::store::{Clock, RECOVER_AFTER, Store};
+use crate::usage::Ledger;
 
 /// How a reader writes changes to a store, and ships what is finished there.
 ///
@@ -64,6 +66,7 @@ pub struct Flush {
     store: Box<dyn Store>,
     sink: Option<(Box<dyn Sink>, Duration)>,
     collected: Vec<(Spec, Callback)>,
+    usage: Option<Ledger>,
     handover: Option<File>,
     settings: Settings,
 }
@@ -89,7 +92,7 @@ impl Flush {
             keep: Duration::from_secs(86_400),
             clock: Clock::default(),
         };
-        Flush { store, sink: None, collected: Vec::new(), handover: None, settings }
+        Flush { store, sink: None, collected: Vec::new(), usage: None, handover: None, settings }
     }
 
     /// This host's name in the rows of gauges, which no other may have. The default is the host name.
@@ -134,6 +137,12 @@ impl Flush {
     /// store alone, and its rows have no `instance`.
     pub fn collect(mut self, gauge: Spec, read: impl FnMut(&mut Readings) + Send + 'static) -> Flush {
         self.collected.push((gauge, Box::new(read)));
+        self
+    }
+
+    /// Keeps the [usage ledger](crate::usage), in the memory store or in Redis.
+    pub fn usage(mut self, ledger: Ledger) -> Flush {
+        self.usage = Some(ledger);
         self
     }
 

@@ -12,12 +12,14 @@ use super::change::Change;
 use super::journal::{Batch, Field};
 use super::shared::{Goal, Shared};
 use super::stored::{Fingerprint, Stored};
-use super::writes::{Target, Writes, weight_of};
+use super::writes::{Target, Writes, posting, weight_of};
 use crate::catalogue::Role;
 use crate::crash;
 use crate::metrics::own::Reason;
 use crate::reader::complaints::Throttle;
-use crate::store::{BatchId, Clock, Result, Store};
+use crate::store::ledger::{Limits, Posting, Remark, ledger_of};
+use crate::store::{BatchId, Clock, Result, Store, StoreError};
+use crate::usage::ERROR_NAME;
 
 /// What one metric may have in a batch. It is one atomic step in the store, so a histogram's cells
 /// land in the same window, and it holds Redis for a few milliseconds at most.
@@ -92,6 +94,10 @@ impl Sender {
             }
             None => drop(self.store.now()?),
         }
+        let reached = self.goal.filter(|goal| goal.tail <= shared.journal.head());
+        if let (Some(goal), Some(_), Some(ledger)) = (reached, &shared.usage, ledger_of(&*self.store)) {
+            ledger.note_instance(&shared.settings.instance, Some(goal.time))?;
+        }
         shared.up.set((), 1.0);
         shared.backlog.set((), shared.journal.backlog() as f64);
         if shared.progress(|progress| progress.error.take()).is_some() {
@@ -101,7 +107,7 @@ impl Sender {
                 log::info!("the store is back");
             }
         }
-        if let Some(goal) = self.goal.take_if(|goal| goal.tail <= shared.journal.head()) {
+        if let Some(goal) = self.goal.take_if(|_| reached.is_some()) {
             self.reach(goal);
         }
         Ok(shared.journal.backlog() > 0)
@@ -181,18 +187,40 @@ impl Sender {
         (end > head).then(|| (open.unwrap_or_else(|| journal.begin_batch(end, floor)), changes))
     }
 
-    fn send(&mut self, batch: Batch, changes: FxHashMap<Fingerprint, Vec<Change>>) -> Result<()> {
+    fn send(&mut self, batch: Batch, mut changes: FxHashMap<Fingerprint, Vec<Change>>) -> Result<()> {
         crash::point("send.begun");
+        let id = BatchId { writer: self.shared.metrics.zone().uuid(), sequence: batch.sequence };
+        changes.remove(&Fingerprint::LEDGER).map_or(Ok(()), |usage| self.post(&usage, id))?;
         self.announce(changes.keys())?;
         let known = changes.iter().filter_map(|(metric, changes)| Some((self.targets.get(metric)?, changes)));
         let mut writes = Writes::default();
         known.for_each(|(target, changes)| changes.iter().for_each(|change| writes.add(target, change)));
-        let id = BatchId { writer: self.shared.metrics.zone().uuid(), sequence: batch.sequence };
         for (target, key, refusal) in writes.apply(&*self.store, id)? {
             let name = &target.stored.shape.name;
             self.shared.metrics.errors.inc([name, Reason::StoreRefused.label()]);
             if self.told_of_loss.admits() {
                 log::warn!("metric {name}: the store refuses a change to {key}, which is lost: {refusal}");
+            }
+        }
+        Ok(())
+    }
+
+    fn post(&self, changes: &[Change], id: BatchId) -> Result<()> {
+        let Shared { metrics, usage, .. } = &*self.shared;
+        let ledger =
+            ledger_of(&*self.store).ok_or_else(|| StoreError::Rejected("it keeps no usage ledger".into()))?;
+        // What an earlier conf has left in the journal was metered under limits that are gone.
+        let limits =
+            usage.as_ref().map_or(Limits { tenants: u32::MAX, resources: u32::MAX }, |usage| usage.limits);
+        let batch: Vec<Posting<'_>> = changes.iter().filter_map(posting).collect();
+        for (place, remark) in ledger.post(&batch, limits, id)? {
+            match (remark, usage.as_ref().and_then(|usage| usage.measure.as_ref()).zip(batch.get(place))) {
+                (Remark::OverLimit, _) => metrics.errors.inc([ERROR_NAME, Reason::SeriesLimit.label()]),
+                (Remark::TooLarge, _) => metrics.errors.inc([ERROR_NAME, Reason::StoreRefused.label()]),
+                (Remark::NewResource, Some((measure, new))) => {
+                    measure.marks.resource(new.tenant, new.resource)
+                }
+                (Remark::NewResource, None) => {}
             }
         }
         Ok(())

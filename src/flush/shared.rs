@@ -1,5 +1,6 @@
 //! What the threads of one flush tell each other, and the metrics in which they tell the world.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -10,7 +11,9 @@ use super::Settings;
 use super::journal::{Field, Journal, Offset};
 use super::stored::Stored;
 use crate::metrics::own::{self, Own};
+use crate::reader::complaints::Throttle;
 use crate::store::Millis;
+use crate::usage::keeper::Keeper;
 use crate::{Counter, Error, Gauge, Metrics};
 
 pub(crate) struct Shared {
@@ -18,11 +21,14 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) journal: Journal,
     pub(crate) collected: Vec<Stored>,
+    pub(crate) usage: Option<Keeper>,
     pub(crate) up: Gauge,
     pub(crate) backlog: Gauge,
     pub(crate) last_flush: Gauge,
     pub(crate) shipped: Counter,
     pub(crate) sink_errors: Counter,
+    pub(crate) missed: Counter,
+    drift: Counter,
     /// The thread that cuts, once this reader has the turn.
     pub(crate) cutter: OnceLock<Thread>,
     progress: Mutex<Progress>,
@@ -67,6 +73,12 @@ pub(crate) struct Progress {
     pub(crate) calm_at: Option<Instant>,
     /// Goes up when this host lists a metric in the store.
     pub(crate) announced: u64,
+    /// The keys of the marks that wait for the application's measure.
+    pub(crate) stale: BTreeSet<Vec<String>>,
+    pub(crate) is_measuring: bool,
+    /// How many rounds of measuring have ended.
+    pub(crate) measures: u64,
+    told_of_drift: Throttle,
 }
 
 impl Shared {
@@ -74,6 +86,7 @@ impl Shared {
         metrics: &Metrics,
         settings: Settings,
         collected: Vec<Stored>,
+        usage: Option<Keeper>,
     ) -> Result<Shared, Error> {
         let spec = |own: Own| own.spec(metrics.prefix());
         Ok(Shared {
@@ -82,11 +95,14 @@ impl Shared {
             last_flush: metrics.gauge(spec(own::LAST_FLUSH))?,
             shipped: metrics.counter(spec(own::SHIPPED))?,
             sink_errors: metrics.counter(spec(own::SINK_ERRORS))?,
+            missed: metrics.counter(spec(own::MISSED))?,
+            drift: metrics.counter(spec(own::DRIFT))?,
             journal: Journal::open(metrics.zone())
                 .map_err(|_| Error::NoRoom { metric: own::BACKLOG.name(metrics.prefix()) })?,
             metrics: metrics.clone(),
             settings,
             collected,
+            usage,
             cutter: OnceLock::new(),
             progress: Mutex::default(),
             news: Condvar::new(),
@@ -112,6 +128,13 @@ impl Shared {
         });
     }
 
+    pub(crate) fn note_drift(&self, corrections: u64, what: &str) {
+        self.drift.inc_by((), corrections);
+        if corrections > 0 && self.progress(|progress| progress.told_of_drift.admits()) {
+            log::warn!("usage: {what}, which has been put right");
+        }
+    }
+
     /// Waits for this reader's turn. Returns `false` if it stops without one.
     pub(crate) fn await_turn(&self) -> bool {
         let mut progress = self.progress.lock();
@@ -129,6 +152,20 @@ impl Shared {
         let mut progress = self.progress.lock();
         self.news.wait_while_for(&mut progress, |progress| !wakes(progress), length);
         progress.stage
+    }
+
+    /// See [`Flushing::flush_now`](crate::Flushing::flush_now).
+    pub(crate) fn flush_now(&self, patience: Duration) -> bool {
+        let (asked, began) = (self.journal.ask(), Instant::now());
+        self.cutter.get().into_iter().for_each(Thread::unpark);
+        loop {
+            match self.answer(asked) {
+                None if began.elapsed() < patience => {}
+                answer => return answer == Some(true),
+            }
+            // The answer of another process wakes nobody.
+            self.wait(Duration::from_millis(5), |_| self.answer(asked).is_some());
+        }
     }
 
     /// Whether the request for a flush that has the number `asked` has been met, if that is known.

@@ -22,6 +22,11 @@ const OVERFLOW: char = '!';
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Fingerprint([u8; 8]);
 
+impl Fingerprint {
+    /// In place of a metric's, for usage.
+    pub(crate) const LEDGER: Fingerprint = Fingerprint([0; 8]);
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stored {
     /// With the labels in order of name, and then a gauge's `instance`.

@@ -8,6 +8,7 @@ use super::change::{Change, Delta};
 use super::stored::{SUM, Stored};
 use crate::crash;
 use crate::ship::levels;
+use crate::store::ledger::Posting;
 use crate::store::{
     self, Address, Append, BatchId, Increment, LevelMode, LevelWrite, Millis, Observation, Receipt, Record,
     Result, Store,
@@ -26,6 +27,7 @@ pub(super) fn weight_of(delta: &Delta) -> usize {
     match delta {
         Delta::Total(_, None) => 1,
         Delta::Buckets(_, counts) => 1 + counts.iter().filter(|&&count| count > 0).count(),
+        Delta::Flow { .. } | Delta::Stock { .. } => 5,
         _ => 2,
     }
 }
@@ -82,6 +84,7 @@ impl<'a> Writes<'a> {
                 self.ended.retain(|ended| ended.target.name != target.name || ended.key != change.key);
                 self.levels.push(write(target, change, "", level));
             }
+            Delta::Flow { .. } | Delta::Stock { .. } => {}
             Delta::Ended => self.ended.push(write(target, change, "", ())),
             &Delta::Event(id) => {
                 let fields =
@@ -119,6 +122,16 @@ impl<'a> Writes<'a> {
         }
         Ok(all)
     }
+}
+
+/// A change that is for the ledger.
+pub(super) fn posting(change: &Change) -> Option<Posting<'_>> {
+    let (Delta::Flow { resource, meter, amount } | Delta::Stock { resource, meter, amount }) = &change.delta
+    else {
+        return None;
+    };
+    let is_stock = matches!(change.delta, Delta::Stock { .. });
+    Some(Posting { tenant: &change.key, resource, meter, is_stock, amount: *amount, at: change.at })
 }
 
 fn time_of(id: Uuid) -> Millis {

@@ -13,7 +13,7 @@ use crate::flush::tracking::Tracking;
 use crate::{Counter, Error, Kind, Schema, Spec};
 
 /// For what only passes through the zone: it goes once it is flushed.
-pub(super) const FLEETING: Option<Duration> = Some(Duration::from_millis(1));
+const FLEETING: Option<Duration> = Some(Duration::from_millis(1));
 const SHADOW_EXPIRY: Option<Duration> = Some(Duration::from_secs(60));
 
 /// What one [`Metrics`](crate::Metrics) and its clones have declared.

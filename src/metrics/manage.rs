@@ -7,6 +7,7 @@ use super::labels::with_clean;
 use super::own;
 use crate::catalogue::{Catalogue, Role, Shape};
 use crate::flush::tracking::Tracking;
+use crate::usage::{self, meters::Meter};
 use crate::{Error, Kind, Metrics};
 
 /// A metric in a zone.
@@ -89,7 +90,8 @@ impl Metrics {
         let of_the_flush = own::OF_THE_FLUSH.map(|own| own.name(&self.prefix));
         for table in self.zone.view().tables()?.iter().filter(|table| !table.retired) {
             match Role::of(table) {
-                None | Some(Role::Journal | Role::JournalPages | Role::Stored(_)) => {}
+                None
+                | Some(Role::Journal | Role::JournalPages | Role::Stored(_) | Role::Meter(Meter::Marks)) => {}
                 Some(
                     Role::Series(Shape { name, .. })
                     | Role::Overflow(Shape { name, .. })
@@ -100,8 +102,11 @@ impl Metrics {
                 Some(_) => {}
             }
         }
+        let tables = self.zone.view().tables()?;
+        let has_usage = tables.iter().any(|table| !table.retired && Meter::of(table).is_some());
+        let stays = |metric: &String| declared.schema.has(metric) || has_usage && metric == usage::ERROR_NAME;
         for counter in [&self.errors, &self.reclaimed] {
-            counter.retain(|labels| labels.first().is_some_and(|metric| declared.schema.has(metric)));
+            counter.retain(|labels| labels.first().is_some_and(stays));
         }
         Ok(())
     }

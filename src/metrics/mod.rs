@@ -16,9 +16,10 @@ pub(crate) mod summary;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use shmeter_shm::Zone;
+use shmeter_shm::{Refusal, Table, Zone};
 
 use self::declared::Declared;
 use self::family::Family;
@@ -106,6 +107,16 @@ impl Metrics {
     /// Declares a kind of event, whose fields are the spec's labels.
     pub fn events(&self, spec: Spec) -> Result<Events, Error> {
         Ok(Events::new(self.family(Kind::Event, &spec)?))
+    }
+
+    pub(crate) fn tracked_table(
+        &self,
+        role: &Role,
+        expire: Duration,
+        resolution: Duration,
+    ) -> Result<Table, Refusal> {
+        let mut declared = self.declared.lock();
+        declared.table(role, Some(expire)).inspect(|table| declared.track(table, resolution))
     }
 
     fn family(&self, kind: Kind, spec: &Spec) -> Result<Family, Error> {

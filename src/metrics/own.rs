@@ -80,9 +80,23 @@ pub(crate) const SINK_ERRORS: Own = Own {
     help: "Shipments that the sink did not take.",
 };
 
+pub(crate) const DRIFT: Own = Own {
+    name: "usage_drift_corrections_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Figures of the usage ledger that were found wrong, and put right.",
+};
+pub(crate) const MISSED: Own = Own {
+    name: "usage_reconcile_missed_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Reconcile passes that could not run.",
+};
+
 pub(crate) const OF_THE_ZONE: [Own; 6] = [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
 /// Only a reader that flushes declares these.
-pub(crate) const OF_THE_FLUSH: [Own; 5] = [STORE_UP, BACKLOG, LAST_FLUSH, SHIPPED, SINK_ERRORS];
+pub(crate) const OF_THE_FLUSH: [Own; 7] =
+    [STORE_UP, BACKLOG, LAST_FLUSH, SHIPPED, SINK_ERRORS, DRIFT, MISSED];
 
 /// The `reason` label of [`ERRORS`].
 #[derive(Clone, Copy)]
@@ -117,8 +131,13 @@ impl Reason {
     }
 
     /// What happened to such writes, and what to change.
-    pub(crate) fn advice(self) -> &'static str {
+    pub(crate) fn advice(self, is_usage: bool) -> &'static str {
         match self {
+            Reason::BadValue if is_usage => "had no whole number, or a name that cannot be kept",
+            Reason::SeriesLimit if is_usage => "met max_tenants or max_resources, and went to _overflow",
+            Reason::ZoneFull if is_usage => {
+                "found the zone full, and went to _overflow; raise the shm_zone size"
+            }
             Reason::BadValue => "had no usable number; check the metric's value",
             Reason::SeriesLimit => "met max_series; raise it, set expire, or drop a label",
             Reason::ZoneFull => "found the zone full; raise the shm_zone size, set expire, or drop a label",

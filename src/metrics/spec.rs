@@ -230,7 +230,7 @@ impl Spec {
     }
 }
 
-fn check_name(name: &str, what: &str, marks: &str) -> Result<(), String> {
+pub(crate) fn check_name(name: &str, what: &str, marks: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || marks.contains(c);
     if !name.chars().all(allowed) || !name.starts_with(|c: char| !c.is_ascii_digit()) {
         return Err(format!("{what} must match [a-zA-Z{marks}][a-zA-Z0-9{marks}]*"));

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::Counter;
 use crate::catalogue::Catalogue;
 use crate::metrics::own::Reason;
+use crate::usage::ERROR_NAME;
 
 /// The least time between two lines about one thing.
 const QUIET: Duration = Duration::from_secs(10);
@@ -38,23 +39,28 @@ pub(super) struct Complaints {
 impl Complaints {
     /// Errors that have been counted so far are not logged.
     pub(super) fn new(errors: &Counter, catalogue: &Catalogue) -> Complaints {
-        let names = catalogue.metrics.iter().map(|listed| &listed.shape.name);
-        let told = names.map(|name| (name.clone(), (counts(errors, name), Throttle::default()))).collect();
+        let told =
+            names(catalogue).map(|name| (name.into(), (counts(errors, name), Throttle::default()))).collect();
         Complaints { errors: errors.clone(), told, told_of_stall: Throttle::default() }
     }
 
     pub(super) fn log_errors(&mut self, catalogue: &Catalogue) {
-        self.told.retain(|name, _| catalogue.find(name).is_some());
-        for name in catalogue.metrics.iter().map(|listed| &listed.shape.name) {
+        self.told.retain(|name, _| name == ERROR_NAME || catalogue.find(name).is_some());
+        for name in names(catalogue) {
             let now = counts(&self.errors, name);
-            let (before, throttle) = self.told.entry(name.clone()).or_default();
+            let (before, throttle) = self.told.entry(name.into()).or_default();
             if now == *before || !throttle.admits() {
                 continue;
             }
             let news: Vec<String> = (Reason::ALL.iter().zip(now).zip(*before))
                 .filter(|&((_, now), before)| now > before)
                 .map(|((reason, now), before)| {
-                    format!("{}: {} writes {}", reason.label(), now - before, reason.advice())
+                    format!(
+                        "{}: {} writes {}",
+                        reason.label(),
+                        now - before,
+                        reason.advice(name == ERROR_NAME)
+                    )
                 })
                 .collect();
             if !news.is_empty() {
@@ -69,6 +75,10 @@ impl Complaints {
             log::warn!("reclaim waits for the processes {pids:?}, stopped in a write; continue or kill them");
         }
     }
+}
+
+fn names(catalogue: &Catalogue) -> impl Iterator<Item = &str> {
+    catalogue.metrics.iter().map(|listed| listed.shape.name.as_str()).chain([ERROR_NAME])
 }
 
 fn counts(errors: &Counter, metric: &str) -> Counts {

@@ -204,7 +204,10 @@ impl Loop {
         self.complaints.log_errors(catalogue);
         let mut nap = SLICE;
         loop {
-            let progress = reclaimer.slice(SLICE, |entry| self.removals.note(entry));
+            let progress = reclaimer.slice(SLICE, |entry| {
+                self.duty.iter_mut().for_each(|duty| duty.note_removed(entry));
+                self.removals.note(entry);
+            });
             self.removals.publish();
             nap = match progress {
                 Progress::Done => return true,

@@ -23,6 +23,7 @@ mod clock;
 pub mod contract;
 mod data;
 mod error;
+pub(crate) mod ledger;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;

@@ -3,6 +3,7 @@
 mod ask;
 mod query;
 mod table;
+mod usage;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -56,6 +57,8 @@ enum Command {
     Verify,
     /// Show what the store holds of a metric and has not shipped
     Query(query::Args),
+    /// Show what each tenant has used
+    Usage(usage::Args),
     #[command(hide = true)]
     Worker { role: Role },
 }
@@ -90,6 +93,7 @@ fn run(cli: Cli) -> Result<(), Failure> {
         (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
         (Some(Command::Query(args)), _) => say(&args.run(&Conf::load(conf()?)?)?),
+        (Some(Command::Usage(args)), _) => say(&args.run(&Conf::load(conf()?)?)?),
         (None, Some(request)) => signal(&conf()?, request),
         (None, None) if cli.test => {
             say(&format!("{}: the conf is ok", Conf::load(conf()?)?.inputs.path.display()))

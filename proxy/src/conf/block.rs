@@ -20,7 +20,7 @@ const METRIC: &str = "help label value when expire max_series flush";
 pub(super) const TOP: Context = Context {
     place: "at the top level",
     names: &["worker_processes reader_processes worker_threads pid shm_zone shutdown_delay \
-        shutdown_timeout error_log metrics store http"],
+        shutdown_timeout error_log metrics store usage http"],
 };
 pub(super) const METRICS: Context = Context {
     place: "in \"metrics\"",
@@ -35,6 +35,11 @@ pub(super) const STORE: Context = Context {
     place: "in \"store\"",
     names: &["url namespace instance interval grace recover_after keep sink"],
 };
+pub(super) const USAGE: Context = Context {
+    place: "in \"usage\"",
+    names: &["tenant resource flow stock max_tenants max_resources reconcile keep"],
+};
+pub(super) const METER: Context = Context { place: "in \"flow\" or \"stock\"", names: &["value when"] };
 pub(super) const HTTP: Context =
     Context { place: "in \"http\"", names: &[INHERITED, "server upstream map client_header_timeout"] };
 pub(super) const UPSTREAM: Context = Context { place: "in \"upstream\"", names: &["server"] };
@@ -45,11 +50,13 @@ pub(super) const SERVER: Context = Context {
 pub(super) const LOCATION: Context =
     Context { place: "in \"location\"", names: &[INHERITED, "location return proxy_pass"] };
 
-const ALL: [Context; 12] =
-    [TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, SUMMARY, EVENT, STORE, HTTP, UPSTREAM, SERVER, LOCATION];
+const ALL: [Context; 14] = [
+    TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, SUMMARY, EVENT, STORE, USAGE, METER, HTTP, UPSTREAM, SERVER,
+    LOCATION,
+];
 
 /// Directives that this version lacks.
-const UNSUPPORTED: &str = "usage native exemplar auth_token_file \
+const UNSUPPORTED: &str = "native exemplar auth_token_file \
     auth_basic_user_file api_token_file ssl_certificate ssl_certificate_key access_log log_format \
     set_real_ip_from real_ip_header real_ip_recursive grpc_pass proxy_http_version proxy_ssl_name \
     proxy_ssl_verify proxy_ssl_trusted_certificate hash keepalive health_check";

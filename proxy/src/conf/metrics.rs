@@ -272,7 +272,11 @@ impl Declared {
     }
 }
 
-fn read_value(directive: &Directive, kind: Kind, names: &mut Names<'_>) -> Result<(Template, f64)> {
+pub(super) fn read_value(
+    directive: &Directive,
+    kind: Kind,
+    names: &mut Names<'_>,
+) -> Result<(Template, f64)> {
     let (word, options) = directive.first_and_rest(2)?;
     let scale = match options.first() {
         Some(option) => values::number(&option.parameter("scale").ok_or_else(|| option.is_not("scale=N"))?)?,

@@ -14,6 +14,7 @@ pub(crate) mod store;
 mod tests;
 pub(crate) mod tree;
 pub(crate) mod upstream;
+pub(crate) mod usage;
 pub(crate) mod values;
 
 use std::path::Path;
@@ -28,6 +29,7 @@ use self::metrics::MetricsConf;
 use self::process::{Paths, Processes};
 use self::store::StoreConf;
 use self::tree::{Directive, Parser};
+use self::usage::UsageConf;
 use crate::vars::Names;
 
 /// A conf file, read and checked.
@@ -37,6 +39,7 @@ pub struct Conf {
     pub(crate) processes: Processes,
     pub(crate) metrics: Arc<MetricsConf>,
     pub(crate) store: StoreConf,
+    pub(crate) usage: Option<UsageConf>,
     pub(crate) http: Http,
 }
 
@@ -64,12 +67,20 @@ impl Conf {
         let http = block.one("http")?;
         let mut names = Names::new(http.and_then(|http| http.body.as_deref()).unwrap_or_default())?;
         let built = http.map(|http| Http::read(http, &mut names, &mut inputs)).transpose()?;
+        let usage = block.one("usage")?.map(|usage| UsageConf::read(usage, &mut names)).transpose()?;
         let metrics = MetricsConf::read(block.one("metrics")?, built.as_ref(), names, &mut inputs)?;
         let http = built.ok_or_else(|| Place::default().fault("there is no \"http\" block"))?;
         let own = [&paths.pid, &paths.zone, &inputs.path].into_iter().chain(&processes.log.file);
         let store = StoreConf::read(block.one("store")?, &own.collect::<Vec<_>>(), &inputs)?;
-        let conf =
-            Conf { inputs: Arc::new(inputs), paths, processes, metrics: Arc::new(metrics), store, http };
+        let conf = Conf {
+            inputs: Arc::new(inputs),
+            paths,
+            processes,
+            metrics: Arc::new(metrics),
+            store,
+            usage,
+            http,
+        };
         match block.one("reader_processes")? {
             Some(readers) if conf.processes.readers > 1 && conf.flushes_to_memory() => Err(readers.fault(
                 "several readers cannot share the memory store; give \"store\" a Redis \"url\", or have one reader",
@@ -79,7 +90,8 @@ impl Conf {
     }
 
     pub(crate) fn flushes_to_memory(&self) -> bool {
-        self.store.is_in_memory() && self.metrics.declared.iter().any(metrics::Declared::is_flushed)
+        self.store.is_in_memory()
+            && (self.usage.is_some() || self.metrics.declared.iter().any(metrics::Declared::is_flushed))
     }
 
     /// Where the instance of the conf at `path` keeps its files, and the conf's syntax error if it

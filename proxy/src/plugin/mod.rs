@@ -4,6 +4,7 @@ mod declared;
 mod metered;
 mod trace;
 mod traffic;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,6 +19,7 @@ pub use self::metered::{Metered, MeteredCtx};
 pub use self::trace::Trace;
 pub(crate) use self::trace::gateway_status;
 use self::traffic::Traffic;
+use self::usage::Usage;
 use crate::vars::Scope;
 use crate::{Conf, builtin};
 
@@ -30,6 +32,7 @@ struct Shared {
     connections: InFlight,
     traffic: Option<Traffic>,
     declared: Declared,
+    usage: Option<Usage>,
     /// The headers of an upstream's response that some variable reads.
     upstream_headers: Vec<HeaderName>,
 }
@@ -52,16 +55,18 @@ impl Plugin {
     /// Their labels include the address of each upstream peer, and they have no cap on their series.
     /// If clients can choose the peer, use [`Plugin::from_conf`] with `builtin off`.
     pub fn new(metrics: &Metrics) -> Result<Plugin, Error> {
-        Plugin::with(metrics, true, Declared::default(), Vec::new())
+        Plugin::with(metrics, true, Declared::default(), None, Vec::new())
     }
 
-    /// Declares the metrics that the `metrics` block of `conf` asks for.
+    /// Declares the metrics that the `metrics` and `usage` blocks of `conf` ask for.
     pub fn from_conf(metrics: &Metrics, conf: &Conf) -> Result<Plugin, Error> {
+        let usage = conf.usage.as_ref().map(|usage| Usage::new(metrics, usage)).transpose()?;
         let conf = &conf.metrics;
         Plugin::with(
             metrics,
             conf.builtin,
             Declared::new(metrics, &conf.declared)?,
+            usage,
             conf.upstream_headers.clone(),
         )
     }
@@ -70,6 +75,7 @@ impl Plugin {
         metrics: &Metrics,
         traffic: bool,
         declared: Declared,
+        usage: Option<Usage>,
         upstream_headers: Vec<HeaderName>,
     ) -> Result<Plugin, Error> {
         let plugin = Plugin(Arc::new(Shared {
@@ -77,6 +83,7 @@ impl Plugin {
             connections: metrics.in_flight(builtin::CONNECTIONS.spec(metrics))?,
             traffic: traffic.then(|| Traffic::new(metrics)).transpose()?,
             declared,
+            usage,
             upstream_headers,
         }));
         // All three series are there from the start.
@@ -113,13 +120,14 @@ impl Plugin {
     }
 
     fn end(&self, session: &ServerSession, trace: &mut Trace) {
-        let Shared { metrics, traffic, declared, .. } = &*self.0;
+        let Shared { metrics, traffic, declared, usage, .. } = &*self.0;
         if trace.record {
             let now = *trace.ended.insert(Instant::now());
             metrics.batch(|| {
                 let scope = Scope::new(session, trace);
                 traffic.iter().for_each(|traffic| traffic.end(&scope, now));
                 declared.end(&scope);
+                usage.iter().for_each(|usage| usage.end(&scope));
             });
         }
         trace.flights.clear();

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use pingora::server::configuration::ServerConf;
 use shmeter::shm::Zone;
-use shmeter::{Metrics, Reclaim, Reclaiming};
+use shmeter::{Flush, Metrics, Reclaim, Reclaiming};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
@@ -19,6 +19,7 @@ use tokio::sync::{mpsc, watch};
 use super::control::{self, Order, Report, Role, Roster};
 use super::logger;
 use super::signals::{Signal, Signals};
+use crate::conf::usage::UsageConf;
 use crate::net::Server;
 use crate::reader::Reader;
 use crate::reverse::Reverse;
@@ -191,6 +192,7 @@ impl Duty {
     ) -> Result<(), Failure> {
         let Duty { conf, metrics, sockets, reports, draining, stopping, accepting } = self;
         let flush = conf.store.flush()?.hand_over_through(handover);
+        let flush = conf.usage.iter().map(UsageConf::ledger).fold(flush, Flush::usage);
         let reclaiming =
             Reclaim::new(&metrics).interval(conf.metrics.reclaim_interval).flush(flush).spawn()?;
         let (flushing, mut leaving) =

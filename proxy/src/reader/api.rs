@@ -41,12 +41,6 @@ impl Reader {
     }
 
     pub(super) async fn delete(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
-        if !self.conf.metrics.admin {
-            return Err(Reply::error(
-                StatusCode::FORBIDDEN,
-                "deleting needs \"admin on\" in the metrics block",
-            ));
-        }
         let (metric, labels) = (parameters.required("metric")?, parameters.labels());
         // Passing over a misspelt label would reset the whole metric.
         parameters.finish("one metric and any label.NAME")?;

@@ -4,6 +4,7 @@ mod api;
 mod desk;
 mod parameters;
 mod stored;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,8 @@ use crate::process::Roster;
 /// How long a client may take to read a whole reply.
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
+const TENANTS: &[u8] = b"/api/v1/usage/";
+
 pub(crate) struct Reader {
     conf: &'static Conf,
     roster: watch::Receiver<Roster>,
@@ -49,11 +52,13 @@ enum Route {
     Series,
     Query,
     Events,
+    Usage,
+    Tenant,
 }
 
 struct Reply {
     status: StatusCode,
-    headers: Vec<(HeaderName, &'static str)>,
+    headers: Vec<(HeaderName, String)>,
     body: Bytes,
     /// The scrape that `body` is, which the desk may call off.
     rendered: Option<Arc<Rendered>>,
@@ -61,11 +66,9 @@ struct Reply {
 
 impl Reply {
     fn new(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-        let headers = vec![
-            (CONTENT_TYPE, content_type),
-            (CACHE_CONTROL, "no-store"),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ];
+        let headers =
+            [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        let headers = headers.map(|(name, value)| (name, value.into())).into();
         Reply { status, headers, body: body.into(), rendered: None }
     }
 
@@ -81,8 +84,8 @@ impl Reply {
         Reply::json(status, &serde_json::json!({ "error": cause.to_string() }))
     }
 
-    fn with(mut self, name: HeaderName, value: &'static str) -> Reply {
-        self.headers.push((name, value));
+    fn with(mut self, name: HeaderName, value: impl ToString) -> Reply {
+        self.headers.push((name, value.to_string()));
         self
     }
 }
@@ -114,6 +117,8 @@ impl Reader {
             b"/api/v1/series" => Some(Route::Series),
             b"/api/v1/query" => Some(Route::Query),
             b"/api/v1/events" => Some(Route::Events),
+            b"/api/v1/usage" => Some(Route::Usage),
+            _ if path.starts_with(TENANTS) => Some(Route::Tenant),
             _ => None,
         };
         if !matches!(route, Some(Route::Healthy | Route::Ready))
@@ -123,10 +128,20 @@ impl Reader {
         }
         let route = route
             .ok_or_else(|| Reply::error(StatusCode::NOT_FOUND, "there is no such route; try /metrics"))?;
-        let methods = if route == Route::Series { "DELETE" } else { "GET, HEAD" };
+        let methods = match route {
+            Route::Series => "DELETE",
+            Route::Tenant => "GET, HEAD, DELETE",
+            _ => "GET, HEAD",
+        };
         if !methods.split(", ").any(|method| request.method == method) {
             let cause = format!("this route takes {methods}");
             return Err(Reply::error(StatusCode::METHOD_NOT_ALLOWED, cause).with(ALLOW, methods));
+        }
+        if request.method == Method::DELETE && !self.conf.metrics.admin {
+            return Err(Reply::error(
+                StatusCode::FORBIDDEN,
+                "deleting needs \"admin on\" in the metrics block",
+            ));
         }
         let parameters = Parameters::of(query.unwrap_or_default());
         match route {
@@ -138,6 +153,11 @@ impl Reader {
             Route::Series => self.delete(parameters).await,
             Route::Query => self.query(parameters).await,
             Route::Events => self.events(parameters).await,
+            Route::Usage => self.usage(parameters).await,
+            Route::Tenant if request.method == Method::DELETE => {
+                self.remove_tenant(&path[TENANTS.len()..], parameters).await
+            }
+            Route::Tenant => self.tenant(&path[TENANTS.len()..], parameters).await,
         }
     }
 
@@ -186,7 +206,7 @@ impl HttpServerApp for Reader {
 async fn send(mut session: ServerSession, reply: &Reply) -> pingora::Result<Option<ReusedHttpStream>> {
     let mut head = Box::new(ResponseHeader::build(reply.status, None)?);
     for (name, value) in &reply.headers {
-        head.insert_header(name, *value)?;
+        head.insert_header(name, value)?;
     }
     head.insert_header(CONTENT_LENGTH, reply.body.len())?;
     session.write_response_header(head).await?;

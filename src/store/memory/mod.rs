@@ -2,6 +2,7 @@
 
 mod cells;
 mod claims;
+mod ledger;
 mod levels;
 mod metric;
 
@@ -37,11 +38,13 @@ struct Contents {
     epoch: Uuid,
     metrics: HashMap<String, Metric>,
     announcements: BTreeMap<String, Announcement>,
+    books: ledger::Books,
 }
 
 impl Default for Contents {
     fn default() -> Contents {
-        Contents { epoch: Uuid::now_v7(), metrics: HashMap::new(), announcements: BTreeMap::new() }
+        let (metrics, announcements, books) = Default::default();
+        Contents { epoch: Uuid::now_v7(), metrics, announcements, books }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod codec;
 mod dial;
+mod ledger;
 mod link;
 mod options;
 mod paging;

@@ -48,6 +48,18 @@ scripts! {
     NOW: " flags=no-writes", "common" "now";
     LANDING: " flags=no-writes", "common" "landing";
 
+    POST: "", "common" "once" "ledger/keys" "ledger/post";
+    NOTE_INSTANCE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/note_instance";
+    AUDIT: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/audit";
+    SET_PLACE: " flags=allow-oom", "common" "ledger/keys" "ledger/set_place";
+    REMOVE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/remove";
+    LEASE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/lease";
+    HEAD: " flags=no-writes", "common" "ledger/keys" "ledger/head";
+    NAMES: " flags=no-writes", "common" "ledger/keys" "ledger/names";
+    CHANGED: " flags=no-writes", "common" "ledger/keys" "ledger/changed";
+    TOTALS: " flags=no-writes", "common" "ledger/keys" "ledger/totals";
+    BREAKDOWN: " flags=no-writes", "common" "ledger/keys" "ledger/breakdown";
+
     #[cfg(feature = "contract")]
     PLANT: "", "common" "plant";
 }

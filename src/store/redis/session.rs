@@ -55,21 +55,20 @@ impl Session {
 
     /// Starts a call that changes something, after all that this handle has started before.
     pub(super) fn changing(&mut self, script: &'static Script, metric: &str) -> Call {
-        self.changing_as(script, metric, None)
+        self.numbered(self.reading(script, metric), None)
     }
 
-    /// The same, for a part of a named batch if there is one.
-    fn changing_as(
-        &mut self,
-        script: &'static Script,
-        metric: &str,
-        named: Option<(BatchId, usize)>,
-    ) -> Call {
+    pub(super) fn ledger_key(&self) -> String {
+        format!("{}:{{usage}}:", self.namespace)
+    }
+
+    /// Makes a call take effect once, and also once as a part of a named batch if it is one.
+    pub(super) fn numbered(&mut self, call: Call, named: Option<(BatchId, usize)>) -> Call {
         let identify = |call: Call, id: BatchId, memory: Duration| {
             call.arg(id.writer.to_string()).arg(format!("{:016x}", id.sequence)).arg(memory.as_secs())
         };
         self.latest.sequence += 1;
-        let call = identify(self.reading(script, metric), self.latest, HANDLE_MEMORY);
+        let call = identify(call, self.latest, HANDLE_MEMORY);
         match named {
             Some((id, part)) => identify(call, id, WRITER_MEMORY).arg(part),
             None => call.arg(&[""; 4]),
@@ -138,7 +137,7 @@ impl Session {
             let named = id.map(|id| (id, part));
             let calls: Vec<Call> = groups
                 .iter()
-                .map(|group| finish(self.changing_as(script, group.metric, named), group))
+                .map(|group| finish(self.numbered(self.reading(script, group.metric), named), group))
                 .collect();
             let answers: Vec<Vec<(usize, i64)>> = self.run_all(&calls)?;
             let refused = groups.iter().zip(answers).flat_map(|(group, answer)| {

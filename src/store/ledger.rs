@@ -1,0 +1,124 @@
+//! What the usage ledger needs of a store. `docs/usage.md` says what it is for.
+//!
+//! A tenant has a row for each resource, and a row of totals that is kept equal to their sum. Each
+//! change to a tenant takes the next number of one sequence.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{BatchId, MemoryStore, Millis, Result, Store};
+
+/// The tenant, or the resource, under which those that cannot have their own name are metered.
+pub const OVERFLOW: &str = "_overflow";
+/// The most that a meter can read, which JSON and Lua can still hold exactly.
+pub(crate) const MAX_AMOUNT: u64 = (1 << 53) - 1;
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);
+
+/// A UTC day, counted from 1970-01-01.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Day(pub i64);
+
+impl From<Millis> for Day {
+    fn from(time: Millis) -> Day {
+        Day(time.0.div_euclid(DAY.as_millis() as i64))
+    }
+}
+
+/// Amounts by meter.
+pub(crate) type Amounts = BTreeMap<String, u64>;
+
+/// What a flow has gained, or where a stock stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Posting<'a> {
+    pub(crate) tenant: &'a str,
+    pub(crate) resource: &'a str,
+    pub(crate) meter: &'a str,
+    pub(crate) is_stock: bool,
+    pub(crate) amount: u64,
+    pub(crate) at: Millis,
+}
+
+/// Neither counts [`OVERFLOW`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) tenants: u32,
+    pub(crate) resources: u32,
+}
+
+/// What there is to say of a posting. The order is that of the codes in `post.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Remark {
+    /// It went to [`OVERFLOW`].
+    OverLimit,
+    /// It was left out, as a total would pass [`MAX_AMOUNT`].
+    TooLarge,
+    /// It is a flow, and the first that is heard of its resource.
+    NewResource,
+}
+
+pub(crate) struct Head {
+    /// Changes whenever the ledger may have lost history.
+    pub(crate) epoch: u32,
+    pub(crate) sequence: u64,
+    pub(crate) tenants: u64,
+    /// The last tenant that was reconciled.
+    pub(crate) place: String,
+    pub(crate) instances: BTreeMap<String, Millis>,
+}
+
+/// A tenant's totals or a resource's row, with one day's flows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Figures {
+    /// For a resource, 0 if it has been removed and only its flows are left.
+    pub(crate) resources: u64,
+    pub(crate) flows: Amounts,
+    pub(crate) stocks: Amounts,
+}
+
+pub(crate) trait Ledger {
+    /// Applies a batch once. The remarks are by place in the batch.
+    fn post(&self, batch: &[Posting<'_>], limits: Limits, id: BatchId) -> Result<Vec<(usize, Remark)>>;
+
+    /// Notes how far a host has flushed, or with `None` forgets it.
+    fn note_instance(&self, name: &str, flushed_through: Option<Millis>) -> Result<()>;
+
+    fn head(&self) -> Result<Head>;
+
+    /// The first `limit` tenants after `after`, in byte order.
+    fn names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
+
+    /// Some of the tenants whose last changes came first after `sequence`, each with that number.
+    fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
+
+    /// Each tenant's totals, of at least `meters`. `None` for an unknown one.
+    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Figures>>>;
+
+    /// A tenant's rows by resource, as of one moment. `None` for an unknown tenant.
+    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Figures>>>;
+
+    /// Makes these tenants' totals the sums of their rows, and counts those that were not. Forgets
+    /// the days that ended before `oldest`, and whatever holds no stock and has been idle since then.
+    fn audit(&self, tenants: &[String], today: Day, oldest: Millis) -> Result<u64>;
+
+    fn set_place(&self, tenant: &str) -> Result<()>;
+
+    /// Removes a tenant, or a resource with its stocks but not its flows. Says whether there was one.
+    fn remove(&self, tenant: &str, resource: Option<&str>) -> Result<bool>;
+
+    /// Takes the sole right to measure `subject` for `length`, or gives it up if that is zero.
+    fn lease(&self, subject: &str, holder: Uuid, length: Duration) -> Result<bool>;
+}
+
+/// `None` for a store that is not this crate's.
+pub(crate) fn ledger_of(store: &dyn Store) -> Option<&dyn Ledger> {
+    let store: &dyn Any = store;
+    #[cfg(feature = "redis")]
+    if let Some(redis) = store.downcast_ref::<super::RedisStore>() {
+        return Some(redis);
+    }
+    store.downcast_ref::<MemoryStore>().map(|memory| memory as &dyn Ledger)
+}

@@ -1,0 +1,1 @@
+return call('ZRANGE', CHANGED, '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2], 'WITHSCORES')

@@ -1,0 +1,1 @@
+call('HSET', STATE, 'place', ARGV[1])
