@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use shmeter_shm::{TableId, TableInfo, View};
 
+use crate::flush::descriptions::Description;
 use crate::flush::journal;
-use crate::flush::stored::Stored;
 use crate::metrics::schema::DEFAULT_PREFIX;
 use crate::usage::meters::Meter;
 use crate::{Error, Kind};
@@ -57,7 +57,7 @@ pub(crate) enum Role {
     /// The journal's contents.
     JournalPages,
     /// An empty table that describes a metric which the journal speaks of.
-    Stored(Stored),
+    Stored(Description),
     /// Usage that has yet to reach the ledger.
     Meter(Meter),
 }

@@ -10,6 +10,7 @@ mod report;
 #[path = "../../tests/store/servers.rs"]
 mod servers;
 mod subjects;
+mod usage;
 mod writing;
 
 fn main() {
@@ -26,5 +27,6 @@ fn main() {
     reading::reclaim(&report);
     flushing::rate(&report);
     flushing::cost_to_writers(&report);
+    usage::polls(&report);
     memory::churn(&report);
 }

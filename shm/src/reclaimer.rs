@@ -141,6 +141,11 @@ impl Reclaimer {
         self.resume_at = declined.unwrap_or(0);
     }
 
+    /// Has an entry of a tracked table offered again, as if it had changed.
+    pub fn offer_again(&mut self, entry: Entry<'_>) {
+        self.zone.memory().mark_if_tracked(entry.table(), entry.0.at);
+    }
+
     /// Whether no pass is under way, so that what is taken now is not offered again unchanged.
     pub fn is_between_passes(&self) -> bool {
         self.sweeper.is_between_passes()

@@ -34,6 +34,8 @@ pub(crate) enum Delta {
     Level(f64),
     /// A gauge's series has been deleted.
     Ended,
+    /// A gauge is flushed no more, under the instance that is the key.
+    AllEnded,
     Event(Uuid),
     /// These two are for the ledger, and their key is a tenant.
     Flow {

@@ -5,24 +5,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use shmeter_shm::{Entry, Holds, Reclaimer, TableId, TableInfo, TableOptions, Zone};
+use rustc_hash::FxHashMap;
+use shmeter_shm::{Entry, Holds, Reclaimer, TableId, TableInfo};
 
 use super::change::{Change, Flushed};
+use super::descriptions::{Description, Descriptions};
 use super::journal::{ADVANCING, Field};
 use super::shared::{Goal, Shared};
 use super::source::Source;
-use super::stored::{Fingerprint, Stored};
-use super::tracking::{Phase, Tracking};
+use super::stored::Fingerprint;
+use super::tracking::Phase;
 use crate::catalogue::Role;
 use crate::metrics::labels::values_of;
+use crate::reader::complaints::Throttle;
 use crate::store::Millis;
 use crate::store::ledger::DAY;
 use crate::usage::meters::Meter;
 use crate::usage::{Day, Marks};
 use crate::{Error, Kind, Metrics};
+
+const OVERLOAD: Duration = Duration::from_secs(30);
 
 /// How a cut went.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +42,11 @@ pub(crate) struct Cutter {
     /// Every table, with `None` for those that are not flushed.
     sources: FxHashMap<TableId, Option<Source>>,
     meters: FxHashMap<TableId, Meter>,
+    descriptions: Descriptions,
+    /// Whether the store is one that has never heard from this zone.
+    pub(super) is_store_new: bool,
+    short_since: Option<Instant>,
+    told_of_overload: Throttle,
     is_recovered: bool,
     /// How many outages of the store the gauges have been introduced after.
     outages: u64,
@@ -59,6 +68,10 @@ impl Cutter {
             shared,
             sources: FxHashMap::default(),
             meters: FxHashMap::default(),
+            descriptions: Descriptions::default(),
+            is_store_new: false,
+            short_since: None,
+            told_of_overload: Throttle::default(),
             is_recovered: false,
             outages: 0,
             buffer: Vec::new(),
@@ -75,12 +88,13 @@ impl Cutter {
     pub(super) fn cut(&mut self, reclaimer: &mut Reclaimer, now: Millis) -> Result<Outcome, Error> {
         let shared = self.shared.clone();
         let (journal, view) = (&shared.journal, shared.metrics.zone().view());
-        let asked = journal.get(Field::Asked);
+        let (asked, tables) = (journal.get(Field::Asked), view.tables()?);
         let (outages, is_down) = shared.progress(|progress| (progress.outages, progress.error.is_some()));
-        self.refresh(view.tables()?, outages);
+        self.refresh(&tables, outages);
         if !std::mem::replace(&mut self.is_recovered, true) {
             self.recover(reclaimer);
         }
+        self.introduce_gauges(reclaimer)?;
 
         let mut outcome = Outcome::default();
         if !self.meters.is_empty() || self.sources.values().any(Option::is_some) {
@@ -88,44 +102,67 @@ impl Cutter {
             let is_thrifty = is_down && journal.backlog() > journal.capacity / 4;
             let occasion = Occasion { since, now, holds: view.holds()?, is_thrifty };
             reclaimer.take_changed(|entry| self.take(entry, &occasion, &mut outcome));
-            self.introduce_gauges(&occasion, &mut outcome)?;
         }
         journal.set_cut_at(Some(now));
         if !outcome.is_partial {
-            let ending = self.sources.values().flatten().filter(|source| source.phase == Phase::Ending);
-            ending.for_each(|source| Tracking::turn_off(shared.metrics.zone(), &source.table));
+            self.sources
+                .values_mut()
+                .flatten()
+                .for_each(|source| source.note_whole_cut(shared.metrics.zone()));
         }
-        shared
-            .note_cut(asked, (!outcome.is_partial).then(|| Goal { time: now, tail: journal.tail(), asked }));
+        let used =
+            self.sources.values().flatten().filter(|source| !source.is_over).map(|source| source.fingerprint);
+        self.descriptions.tidy(&shared, &tables, &used.collect(), now);
+
+        let is_whole = !outcome.is_partial;
+        let has_goal = self.is_overloaded(!is_whole && !is_down) || is_whole;
+        shared.note_cut(asked, has_goal.then(|| Goal { time: now, tail: journal.tail(), asked, is_whole }));
         Ok(outcome)
     }
 
-    fn refresh(&mut self, tables: Vec<TableInfo>, outages: u64) {
-        let may_have_lost = std::mem::replace(&mut self.outages, outages) != outages;
+    /// Whether cuts have long been short of room, though the store is up. Shipping then goes on regardless.
+    fn is_overloaded(&mut self, is_short: bool) -> bool {
+        self.short_since = is_short.then(|| self.short_since.unwrap_or_else(Instant::now));
+        let is_overloaded = self.short_since.is_some_and(|since| since.elapsed() > OVERLOAD);
+        if is_overloaded && self.told_of_overload.admits() {
+            log::warn!(
+                "changes come faster than the journal takes them, so they are late; raise the shm_zone size"
+            );
+        }
+        is_overloaded
+    }
+
+    fn refresh(&mut self, tables: &[TableInfo], outages: u64) {
+        let has_come_back = std::mem::replace(&mut self.outages, outages) != outages;
         let mut old = std::mem::take(&mut self.sources);
         self.meters = tables.iter().filter_map(|table| Some((table.id, Meter::of(table)?))).collect();
-        for table in &tables {
-            let is_same = |source: &Source| {
-                let old = &source.table;
-                (&old.name, old.tracking, old.expire) == (&table.name, table.tracking, table.expire)
+        for table in tables {
+            let is_same = |Source { table: old, .. }: &Source| {
+                (&old.name, old.tracking, old.expire, old.retired)
+                    == (&table.name, table.tracking, table.expire, table.retired)
             };
-            let known = old.remove(&table.id).flatten().filter(|source| is_same(source) && !may_have_lost);
-            self.sources.insert(table.id, known.or_else(|| Source::of(table)));
-        }
-
-        // A description goes when nothing speaks of it any more.
-        if self.shared.journal.backlog() == 0 {
-            let used: FxHashSet<Fingerprint> =
-                self.sources.values().flatten().map(|source| source.fingerprint).collect();
-            for table in
-                tables.iter().filter(|table| !table.retired && table.name.starts_with(b"{\"stored\""))
+            let mut source =
+                old.remove(&table.id).flatten().filter(is_same).or_else(|| self.meet(table, tables));
+            // The store may have come back empty.
+            if let Some(source) =
+                source.as_mut().filter(|source| has_come_back && source.stored.shape.kind == Kind::Gauge)
             {
-                if matches!(Role::of(table), Some(Role::Stored(stored)) if !used.contains(&stored.fingerprint()))
-                {
-                    self.shared.metrics.zone().retire(table);
-                }
+                source.is_introduced &= table.expire.is_some();
             }
+            self.sources.insert(table.id, source);
         }
+        self.is_store_new = false;
+    }
+
+    /// Flushing a level again puts off its expiry, so that is done only if the store cannot have it.
+    fn meet(&self, table: &TableInfo, tables: &[TableInfo]) -> Option<Source> {
+        let mut source = Source::of(table)?;
+        let is_known = || {
+            self.descriptions.has(tables, &Description::new(&source.stored, &self.shared.settings.instance))
+        };
+        source.is_introduced =
+            source.is_introduced || table.expire.is_some() && !self.is_store_new && is_known();
+        Some(source)
     }
 
     /// The series that a killed reader was at is still marked as changed.
@@ -145,18 +182,15 @@ impl Cutter {
     }
 
     /// A level that never changes must reach the store too.
-    fn introduce_gauges(&mut self, occasion: &Occasion, outcome: &mut Outcome) -> Result<(), Error> {
+    fn introduce_gauges(&mut self, reclaimer: &mut Reclaimer) -> Result<(), Error> {
         let is_new = |source: &Source| !source.is_introduced;
-        if !outcome.is_partial && self.sources.values().flatten().any(is_new) {
+        if self.sources.values().flatten().any(is_new) {
             self.shared.metrics.zone().view().for_each(|entry| {
                 if self.source(entry).is_some_and(is_new) {
-                    self.take(entry, occasion, outcome);
+                    reclaimer.offer_again(entry);
                 }
             })?;
-            self.sources
-                .values_mut()
-                .flatten()
-                .for_each(|source| source.is_introduced |= !outcome.is_partial);
+            self.sources.values_mut().flatten().for_each(|source| source.is_introduced = true);
         }
         Ok(())
     }
@@ -186,7 +220,8 @@ impl Cutter {
         let Occasion { since, now, is_thrifty, .. } = *occasion;
         let is_event = source.shape.kind == Kind::Event;
         let can_wait = is_thrifty && !is_event && source.stored.window(since) == source.stored.window(now);
-        source.is_described = source.is_described || describe(metrics.zone(), &source.stored);
+        source.is_described =
+            source.is_described || Description::new(&source.stored, &settings.instance).write(&self.shared);
         // After downtime, a level is no evidence of where it stood back then.
         let is_stale =
             is_gauge && now.since(since) > settings.interval.saturating_add(Duration::from_secs(10));
@@ -244,10 +279,6 @@ impl Cutter {
             }
         }
     }
-}
-
-fn describe(zone: &Zone, stored: &Stored) -> bool {
-    zone.table(Role::Stored(stored.clone()).table_name(), 0, TableOptions::default()).is_ok()
 }
 
 impl Metrics {

@@ -21,9 +21,9 @@ use crate::usage::keeper::Keeper;
 use crate::usage::reconcile;
 use crate::{Error, Events, Flush, Flushing, Metrics};
 
-/// How long the last flush may take, and then the last shipment.
-const LAST_FLUSH: Duration = Duration::from_secs(2);
-const LAST_SHIPMENT: Duration = Duration::from_secs(2);
+/// How long the last flush may get no further, and the last shipment of a store that is not durable.
+const STALLED_FLUSH: Duration = Duration::from_secs(2);
+const STALLED_SHIPMENT: Duration = Duration::from_secs(10);
 /// How long a reader that has a successor waits for each of those.
 const HANDOVER: Duration = Duration::from_millis(500);
 /// The time between cuts, and between passes, while the journal or the events are short of room.
@@ -56,6 +56,26 @@ struct Cut {
     /// Whether it came between passes, and so let the series that it took expire.
     is_final: bool,
     is_hurried: bool,
+}
+
+/// A wait that ends after some time, or if it is `renewed`, after some time without progress.
+struct Patience {
+    length: Duration,
+    is_renewed: bool,
+    since: (Instant, u64),
+}
+
+impl Patience {
+    fn new(length: Duration, is_renewed: bool) -> Patience {
+        Patience { length, is_renewed, since: (Instant::now(), 0) }
+    }
+
+    fn lasts(&mut self, progress: u64) -> bool {
+        if self.is_renewed && progress != self.since.1 {
+            self.since = (Instant::now(), progress);
+        }
+        self.since.0.elapsed() < self.length
+    }
 }
 
 fn spawn<R: Send + 'static>(
@@ -103,15 +123,23 @@ impl Duty {
     /// How long a reader that is told to stop goes on asking for the turn, if it asks at all.
     pub(crate) fn patience_for_turn(&self, ending: Ending) -> Option<Duration> {
         // A predecessor may be in the middle of handing over.
-        let patience = if self.handover.is_some() { 3 * HANDOVER } else { Duration::ZERO };
+        let patience = if self.handover.is_some() { STALLED_SHIPMENT } else { Duration::ZERO };
         (ending == Ending::Finish).then_some(patience)
     }
 
-    /// For the thread that has just become the reclaimer.
-    pub(crate) fn begin(&mut self) {
-        if let Err(error) = self.inherit() {
-            log::error!("the memory store of the last reader is lost: {error}");
-        }
+    /// For the thread that has just become the reclaimer. `beat` is called while that takes long.
+    pub(crate) fn begin(&mut self, beat: impl Fn()) {
+        let inherited = thread::scope(|scope| {
+            let loading = thread::Builder::new().spawn_scoped(scope, || self.inherit())?;
+            while !loading.is_finished() {
+                beat();
+                thread::sleep(POLL);
+            }
+            loading.join().unwrap_or(Ok(false))
+        });
+        let inherited = inherited
+            .inspect_err(|error| log::error!("the memory store of the last reader is lost: {error}"));
+        self.cutter.is_store_new = !inherited.unwrap_or(false) && !self.store.capabilities().durable;
         self.shared.cutter.get_or_init(thread::current);
         self.shared.tell(|progress| progress.stage = Stage::Working);
     }
@@ -120,16 +148,17 @@ impl Duty {
         (&*self.store as &dyn Any).downcast_ref()
     }
 
-    fn inherit(&self) -> io::Result<()> {
-        let (Some(mut file), mut saved) = (self.handover.as_ref(), Vec::new()) else { return Ok(()) };
+    /// Says whether there was a store to go on with.
+    fn inherit(&self) -> io::Result<bool> {
+        let (Some(mut file), mut saved) = (self.handover.as_ref(), Vec::new()) else { return Ok(false) };
         file.rewind()?;
         file.read_to_end(&mut saved)?;
-        file.set_len(0)?;
-        match self.memory_store() {
+        let loaded = match self.memory_store() {
             _ if saved.is_empty() => Ok(()),
             Some(own) => own.load(&saved),
             None => self.desk.leftover.lock().insert(MemoryStore::new()).load(&saved),
-        }
+        };
+        file.set_len(0).and(loaded).map(|()| !saved.is_empty())
     }
 
     fn bequeath(&self) -> io::Result<()> {
@@ -208,8 +237,7 @@ impl Duty {
         pass: impl FnMut(&mut Reclaimer),
     ) -> Result<(), Error> {
         let is_finish = ending == Ending::Finish;
-        let is_flushed =
-            self.flush_all(reclaimer, pass, if is_finish { LAST_FLUSH } else { HANDOVER }, is_finish);
+        let is_flushed = self.flush_all(reclaimer, pass, is_finish);
         self.shared
             .tell(|progress| progress.stage = if is_finish { Stage::LastShipment } else { Stage::Over });
         // The next reader must not meet this one's sender. The store's own timeouts bound the wait.
@@ -220,8 +248,13 @@ impl Duty {
                 .map(|ledger| ledger.note_instance(&self.shared.settings.instance, None));
         }
 
-        let (began, patience) = (Instant::now(), if is_finish { LAST_SHIPMENT } else { HANDOVER });
-        while !self.shipper.iter().all(JoinHandle::is_finished) && began.elapsed() < patience {
+        let is_safe = self.store.capabilities().durable && self.desk.leftover.lock().is_none();
+        let is_last_chance = is_finish && !is_safe;
+        let mut patience =
+            Patience::new(if is_last_chance { STALLED_SHIPMENT } else { HANDOVER }, is_last_chance);
+        while !self.shipper.iter().all(JoinHandle::is_finished)
+            && patience.lasts(self.shared.progress(|progress| progress.deliveries))
+        {
             thread::sleep(POLL);
         }
         self.shared.tell(|progress| progress.stage = Stage::Over);
@@ -234,7 +267,6 @@ impl Duty {
         if !is_finish {
             return self.bequeath().map_err(|error| Error::Unshipped(error.to_string()));
         }
-        let is_safe = self.store.capabilities().durable && self.desk.leftover.lock().is_none();
         match shipped {
             None if !is_safe => Err(Error::Unshipped("the sink has not answered in time".into())),
             shipped => shipped.unwrap_or(Ok(())).map_err(Error::Unshipped),
@@ -246,16 +278,15 @@ impl Duty {
         &mut self,
         reclaimer: &mut Reclaimer,
         mut pass: impl FnMut(&mut Reclaimer),
-        patience: Duration,
         is_last: bool,
     ) -> bool {
-        let (shared, began) = (self.shared.clone(), Instant::now());
-        let is_open = |asked| shared.answer(asked).is_none() && began.elapsed() < patience;
+        let shared = self.shared.clone();
         let asked = shared.journal.ask();
         // The pass marks a series whose writer was killed before it could.
         pass(reclaimer);
         let mut outcome = self.cut(reclaimer);
-        while is_open(asked) {
+        let mut patience = Patience::new(if is_last { STALLED_FLUSH } else { HANDOVER }, is_last);
+        while shared.answer(asked).is_none() && patience.lasts(shared.journal.get(Field::Head)) {
             thread::sleep(POLL);
             if outcome.is_partial && shared.journal.backlog() == 0 {
                 pass(reclaimer);

@@ -12,6 +12,7 @@
 //! | [`change`] | What has a series gained since it was last flushed? |
 //! | [`journal`] | How does that leave the series once, whenever the reader is killed? |
 //! | [`cut`], [`source`] | Which series have changed, and in which window? |
+//! | [`descriptions`] | Which metrics does the journal speak of? |
 //! | [`send`], [`writes`] | How does the journal reach the store once? |
 //! | [`collect`] | How does one host of a fleet read a shared gauge? |
 //! | [`duty`] | When does each of these start and stop? |
@@ -21,6 +22,7 @@
 pub(crate) mod change;
 mod collect;
 pub(crate) mod cut;
+pub(crate) mod descriptions;
 pub(crate) mod duty;
 pub(crate) mod handle;
 pub(crate) mod journal;

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::change::Change;
+use super::descriptions::Description;
 use super::journal::{Batch, Field};
 use super::shared::{Goal, Shared};
 use super::stored::{Fingerprint, Stored};
-use super::writes::{Target, Writes, posting, weight_of};
-use crate::catalogue::Role;
+use super::writes::{Target, WEIGHT, Writes, posting, weight_of};
 use crate::crash;
 use crate::metrics::own::Reason;
 use crate::reader::complaints::Throttle;
@@ -21,9 +21,6 @@ use crate::store::ledger::{Limits, Posting, Remark, ledger_of};
 use crate::store::{BatchId, Clock, Result, Store, StoreError};
 use crate::usage::ERROR_NAME;
 
-/// What one metric may have in a batch. It is one atomic step in the store, so a histogram's cells
-/// land in the same window, and it holds Redis for a few milliseconds at most.
-const WEIGHT: usize = 500;
 const BATCH_BYTES: u64 = 256 << 10;
 const RETRY: Duration = Duration::from_secs(1);
 const RENEWAL: Duration = Duration::from_secs(60);
@@ -95,7 +92,9 @@ impl Sender {
             None => drop(self.store.now()?),
         }
         let reached = self.goal.filter(|goal| goal.tail <= shared.journal.head());
-        if let (Some(goal), Some(_), Some(ledger)) = (reached, &shared.usage, ledger_of(&*self.store)) {
+        if let (Some(goal), Some(_), Some(ledger)) =
+            (reached.filter(|goal| goal.is_whole), &shared.usage, ledger_of(&*self.store))
+        {
             ledger.note_instance(&shared.settings.instance, Some(goal.time))?;
         }
         shared.up.set((), 1.0);
@@ -115,8 +114,10 @@ impl Sender {
 
     fn reach(&mut self, goal: Goal) {
         let Shared { journal, settings, last_flush, .. } = &*self.shared;
-        last_flush.set((), goal.time.0 as f64 / 1000.0);
-        journal.set(Field::Served, goal.asked);
+        if goal.is_whole {
+            last_flush.set((), goal.time.0 as f64 / 1000.0);
+            journal.set(Field::Served, goal.asked);
+        }
         // The others notice within a retry that the store is back, and have as much to send.
         let pause = self.back_since.take().map(|since| since.elapsed() + RETRY.min(settings.interval));
         let calm_at =
@@ -250,7 +251,7 @@ impl Sender {
     fn read_targets(&mut self) {
         // The newest come last, and so win.
         for table in self.shared.metrics.zone().view().tables().unwrap_or_default() {
-            if let Some(Role::Stored(stored)) = Role::of(&table)
+            if let Some(Description { stored, .. }) = Description::of(&table)
                 && self.targets.get(&stored.fingerprint()).is_none_or(|known| !known.is_announced)
             {
                 self.targets.insert(

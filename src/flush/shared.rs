@@ -46,13 +46,15 @@ pub(crate) enum Stage {
     Over,
 }
 
-/// A cut that left nothing behind. Once the head reaches `tail`, all before `time` is in the store.
+/// A cut. Once the head reaches `tail`, the windows before `time` may ship.
 #[derive(Clone, Copy)]
 pub(crate) struct Goal {
     pub(crate) time: Millis,
     pub(crate) tail: Offset,
     /// The requests for a flush that came before it.
     pub(crate) asked: u64,
+    /// Whether it left nothing behind, so that all before `time` is then in the store.
+    pub(crate) is_whole: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +75,8 @@ pub(crate) struct Progress {
     pub(crate) calm_at: Option<Instant>,
     /// Goes up when this host lists a metric in the store.
     pub(crate) announced: u64,
+    /// Goes up whenever the sink takes rows.
+    pub(crate) deliveries: u64,
     /// The keys of the marks that wait for the application's measure.
     pub(crate) stale: BTreeSet<Vec<String>>,
     pub(crate) is_measuring: bool,

@@ -27,6 +27,8 @@ pub(super) struct Source {
     pub(super) is_described: bool,
     /// Whether all its series have been flushed since the store may have lost them. For gauges.
     pub(super) is_introduced: bool,
+    /// Whether it is a gauge that has been flushed for the last time.
+    pub(super) is_over: bool,
 }
 
 impl Source {
@@ -41,10 +43,18 @@ impl Source {
             fingerprint: stored.fingerprint(),
             places: stored.places_in(&shape),
             is_described: false,
+            is_over: stored.shape.kind == Kind::Gauge && tracking.phase == Phase::Off,
             is_introduced: stored.shape.kind != Kind::Gauge,
             stored,
             shape,
         })
+    }
+
+    /// For after a cut that has left nothing behind.
+    pub(super) fn note_whole_cut(&mut self, zone: &Zone) {
+        self.is_over |=
+            self.stored.shape.kind == Kind::Gauge && (self.table.retired || self.phase != Phase::On);
+        Tracking::turn_off(zone, &self.table);
     }
 
     pub(super) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
@@ -62,7 +72,9 @@ impl Source {
 
     /// Where a gauge stands. A deleted series that has a successor has nothing to say.
     pub(super) fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
-        if entry.is_deleted() {
+        if self.is_over {
+            return None;
+        } else if entry.is_deleted() && !self.table.retired {
             let key: Vec<Vec<u8>> = entry.key().map(|value| value.to_vec()).collect();
             let successor = zone.open_table(&self.table).and_then(|table| table.read(&key, |_| ()));
             return successor.is_none().then_some(Delta::Ended);

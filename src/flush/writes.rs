@@ -14,6 +14,10 @@ use crate::store::{
     Result, Store,
 };
 
+/// What one metric may have in a batch. It is one atomic step in the store, so a histogram's cells
+/// land in the same window, and it holds Redis for a few milliseconds at most.
+pub(super) const WEIGHT: usize = 500;
+
 /// A metric that the journal speaks of.
 pub(super) struct Target {
     pub(super) stored: Stored,
@@ -28,6 +32,8 @@ pub(super) fn weight_of(delta: &Delta) -> usize {
         Delta::Total(_, None) => 1,
         Delta::Buckets(_, counts) => 1 + counts.iter().filter(|&&count| count > 0).count(),
         Delta::Flow { .. } | Delta::Stock { .. } => 5,
+        // Alone, so that it keeps its place among the writes to its levels.
+        Delta::AllEnded => WEIGHT,
         _ => 2,
     }
 }
@@ -52,7 +58,8 @@ pub(super) struct Writes<'a> {
     totals: Vec<Write<'a, f64>>,
     folds: Vec<Write<'a, store::Fold>>,
     levels: Vec<Write<'a, f64>>,
-    ended: Vec<Write<'a, ()>>,
+    /// Each says whether its key is an instance, all of whose series end.
+    ended: Vec<Write<'a, bool>>,
     records: Vec<Write<'a, Record>>,
 }
 
@@ -85,7 +92,8 @@ impl<'a> Writes<'a> {
                 self.levels.push(write(target, change, "", level));
             }
             Delta::Flow { .. } | Delta::Stock { .. } => {}
-            Delta::Ended => self.ended.push(write(target, change, "", ())),
+            Delta::Ended => self.ended.push(write(target, change, "", false)),
+            Delta::AllEnded => self.ended.push(write(target, change, "", true)),
             &Delta::Event(id) => {
                 let fields =
                     target.stored.named(&change.key).map(|(name, text)| (name, store::Field::Text(text)));
@@ -118,7 +126,8 @@ impl<'a> Writes<'a> {
             records.iter().map(|write| Append::new(&write.target.name, &write.value)).collect();
         all.extend(refused(records, store.append(&batch, Some(id))?));
         for write in ended {
-            levels::end(store, &write.target.stored, &write.key, write.window)?;
+            let end = if write.value { levels::end_instance } else { levels::end };
+            end(store, &write.target.stored, &write.key, write.window)?;
         }
         Ok(all)
     }

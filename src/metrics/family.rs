@@ -178,7 +178,8 @@ fn measured(add: impl Fn(&[AtomicU64])) -> impl Fn(&[AtomicU64]) -> usize {
 
 /// A metric without labels shows its one series even before any write, at 0.
 pub(crate) fn restore_sole_series(series: &Table, labels: usize, flush_words: usize) -> Result<(), Refusal> {
-    if labels > 0 {
+    // Writing to one that is there would put off its expiry.
+    if labels > 0 || series.read(&[] as &[&[u8]], |_| ()).is_some() {
         return Ok(());
     }
     series.upsert(

@@ -143,7 +143,7 @@ impl Reason {
             Reason::ZoneFull => "found the zone full; raise the shm_zone size, set expire, or drop a label",
             Reason::LabelCount => "had the wrong number of label values; fix the call",
             Reason::EventsWaiting => {
-                "were dropped, as too many events wait to be flushed; check the store, or raise the shm_zone size"
+                "were dropped, as too many events wait; check the store, give it a sink, or raise the shm_zone size"
             }
             Reason::StoreRefused => {
                 "were refused by the store and are not in its rows; check the metric's value"

@@ -102,8 +102,9 @@ impl Reclaiming {
 
     /// Stops the loop after a last flush, and ships all that is in a store that is not durable.
     ///
-    /// This gives up after some 4 seconds, or once the store fails. What has not been flushed waits
-    /// in the zone: see [`Metrics::has_unflushed_changes`]. An error means that rows are lost.
+    /// This gives up once the store fails, or it or the sink stalls for some seconds. What has not been
+    /// flushed waits in the zone: see [`Metrics::has_unflushed_changes`].
+    /// An error means that rows are lost.
     pub fn finish(mut self) -> Result<(), Error> {
         self.stop(Ending::Finish)
     }
@@ -146,7 +147,8 @@ struct Loop {
 impl Loop {
     fn run(mut self) -> Result<(), Error> {
         let Some(mut reclaimer) = self.await_turn() else { return Ok(()) };
-        self.duty.iter_mut().for_each(Duty::begin);
+        let beats = &self.signals.beats;
+        self.duty.iter_mut().for_each(|duty| duty.begin(|| _ = beats.fetch_add(1, Relaxed)));
         loop {
             let began = Instant::now();
             if !self.pass(&mut reclaimer)

@@ -46,6 +46,22 @@ pub(crate) fn end(store: &dyn Store, stored: &Stored, key: &str, window: Millis)
     Ok(())
 }
 
+/// The same, for every series of one host.
+pub(crate) fn end_instance(store: &dyn Store, stored: &Stored, instance: &str, window: Millis) -> Result<()> {
+    let (metric, up_to) = (stored.metric(), window.plus(stored.resolution()));
+    loop {
+        let mut own = store.read_levels(&metric)?.series;
+        own.retain(|series| stored.named(&series.key).last().is_some_and(|(_, name)| name == instance));
+        if hold_series(store, stored, &own, None, up_to)? == up_to {
+            return store.drop_levels(
+                &metric,
+                &own.iter().map(|series| &*series.key).collect::<Vec<&str>>(),
+                None,
+            );
+        }
+    }
+}
+
 /// Gives the window before which all of `series` are held. `only` is the key of the only one.
 fn hold_series(
     store: &dyn Store,

@@ -6,12 +6,15 @@ use super::row::Rows;
 use super::shipper::{Desk, Fate};
 use super::{Row, Sink, levels};
 use crate::flush::shared::{Shared, Stage};
+use crate::metrics::own::Reason;
 use crate::store::{Claim, Cut, Millis, Store, StoreError};
 use crate::{Kind, crash};
 
 /// About how many cells or events one claim takes, so that a long backlog ships in bounded memory.
 const CELLS: usize = 50_000;
 const EVENTS: usize = 5_000;
+/// The most events of one metric that the memory store keeps with no sink.
+const KEPT_EVENTS: u64 = 1_000_000;
 /// How often the levels are read again before a shipment gives way to their writers.
 const ATTEMPTS: u32 = 5;
 
@@ -21,6 +24,8 @@ pub(super) enum Failure {
     Store(#[from] StoreError),
     #[error("{0}")]
     Sink(String),
+    #[error("the reader has stopped")]
+    CutShort,
 }
 
 /// How far a shipment goes.
@@ -48,19 +53,24 @@ impl Shipment<'_> {
     pub(super) fn run(&mut self, reach: Reach) -> Result<(), Failure> {
         self.store.recover(&self.rows.metric, self.shared.settings.recover_after)?;
         match self.rows.stored.shape.kind {
-            Kind::Event => self.events(reach.leaving),
+            Kind::Event => self.events(reach.leaving).and_then(|()| self.shed_events()),
             Kind::Gauge => self.levels(reach),
             _ => self.windows(Cut::up_to(reach.leaving)),
         }
     }
 
-    fn is_cut_short(&self) -> bool {
-        self.shared.progress(|progress| progress.stage == Stage::Over)
+    fn go_on(&self) -> Result<(), Failure> {
+        if self.shared.progress(|progress| progress.stage == Stage::Over) {
+            Err(Failure::CutShort)
+        } else {
+            Ok(())
+        }
     }
 
     fn levels(&mut self, reach: Reach) -> Result<(), Failure> {
         let mut attempts = 0;
-        while attempts < ATTEMPTS && !self.is_cut_short() {
+        while attempts < ATTEMPTS {
+            self.go_on()?;
             let held = levels::hold(self.store, self.rows.stored, reach.finished, reach.is_abandoned)?;
             crash::point("ship.held");
             let is_whole = held.up_to == reach.finished;
@@ -76,20 +86,21 @@ impl Shipment<'_> {
 
     fn windows(&mut self, cut: Cut) -> Result<(), Failure> {
         let mut at_once = 2;
-        while !self.is_cut_short() {
+        loop {
+            self.go_on()?;
             let windows = self.store.list_windows(&self.rows.metric, Millis::MIN..cut.up_to, at_once)?;
-            let Some(last) = windows.last() else { break };
+            let Some(last) = windows.last() else { return Ok(()) };
             let claim = self.store.claim(&self.rows.metric, Cut { up_to: Millis(last.0 + 1), ..cut })?;
             at_once = (windows.len() * CELLS / claim.rows.len().max(1)).clamp(1, 8 * windows.len());
             self.deliver(claim)?;
         }
-        Ok(())
     }
 
     fn events(&mut self, before: Millis) -> Result<(), Failure> {
         // Those that come meanwhile wait for the next turn, or a busy metric would keep this one.
         let mut left = usize::try_from(self.store.count_pending(&self.rows.metric)?).unwrap_or(usize::MAX);
-        while left > 0 && !self.is_cut_short() {
+        while left > 0 {
+            self.go_on()?;
             let mut wanted = left.min(EVENTS);
             if before < Millis::MAX {
                 let oldest = self.store.read_pending(&self.rows.metric, Millis::ALL, Some(wanted))?;
@@ -105,6 +116,20 @@ impl Shipment<'_> {
             }
             left = if claim.records.len() < EVENTS { 0 } else { left - EVENTS };
             self.deliver(claim)?;
+        }
+        Ok(())
+    }
+
+    /// With no sink, `keep` alone would let a busy metric's events take all of this process's memory.
+    fn shed_events(&mut self) -> Result<(), Failure> {
+        let Shipment { shared, store, rows, .. } = &*self;
+        while self.sink.is_none() && !store.capabilities().shared {
+            let surplus = store.count_pending(&rows.metric)?.saturating_sub(KEPT_EVENTS).min(EVENTS as u64);
+            if surplus == 0 {
+                break;
+            }
+            store.ack(&store.claim_records(&rows.metric, Some(surplus as usize))?.ticket)?;
+            shared.metrics.errors.inc_by([&rows.stored.shape.name, Reason::EventsWaiting.label()], surplus);
         }
         Ok(())
     }
@@ -127,6 +152,7 @@ impl Shipment<'_> {
         if written.is_ok() {
             self.desk.decide(Fate::Ack);
             self.has_shipped |= !is_empty;
+            self.shared.progress(|progress| progress.deliveries += 1);
         }
         let settled = self.desk.settle(self.store);
         crash::point("ship.settled");

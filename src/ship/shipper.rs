@@ -134,11 +134,11 @@ impl Shipper {
         }
         let own = (!self.store.capabilities().durable).then(|| self.store.handle());
         let emptied = own.map_or(Ok(()), |own| self.empty(&*own));
-        emptied.and_then(|()| self.empty_leftover()).map_err(|failure| failure.to_string())
+        emptied.and(self.empty_leftover()).map_err(|failure| failure.to_string())
     }
 
     fn complain(&mut self, what: &str, failure: &Failure) {
-        if self.throttle.admits() {
+        if !matches!(failure, Failure::CutShort) && self.throttle.admits() {
             log::error!("cannot ship {what}, which wait in the store: {failure}");
         }
     }
@@ -240,17 +240,24 @@ impl Shipper {
         Ok(())
     }
 
-    /// Ships all that a store holds, finished or not.
+    /// Ships all that a store holds, finished or not. A metric that fails keeps no other from the sink.
     fn empty(&mut self, store: &dyn Store) -> Result<(), Failure> {
         let (shared, desk, Some(sink)) = (&*self.shared, &Desk::default(), self.sink.as_deref_mut()) else {
             return Ok(());
         };
         let now = shared.settings.clock.now();
-        store.announcements()?.iter().filter_map(Stored::announced).try_for_each(|stored| {
-            let finished = stored.window(now).plus(stored.resolution());
-            let rows = Rows::new(&stored, store.identity());
-            let mut shipment = Shipment { shared, desk, store, sink: Some(sink), rows, has_shipped: false };
-            shipment.run(Reach { finished, leaving: Millis::MAX, is_abandoned: false })
-        })
+        store
+            .announcements()?
+            .iter()
+            .filter_map(Stored::announced)
+            .map(|stored| {
+                let finished = stored.window(now).plus(stored.resolution());
+                let rows = Rows::new(&stored, store.identity());
+                let mut shipment =
+                    Shipment { shared, desk, store, sink: Some(sink), rows, has_shipped: false };
+                shipment.run(Reach { finished, leaving: Millis::MAX, is_abandoned: false })
+            })
+            .reduce(Result::and)
+            .unwrap_or(Ok(()))
     }
 }

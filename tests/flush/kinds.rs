@@ -116,23 +116,17 @@ fn a_gauge_has_a_row_in_every_window_while_it_holds() {
         [&steady, &brief, &deleted].iter().for_each(|gauge| gauge.set(["x"], 1.0));
         let flight = open.enter(());
         host.read(world.shipping(store));
-        // A series is offered again until a pass has found it at rest.
-        let settle = || {
-            let beats = host.reclaiming.as_ref().unwrap().beats();
-            wait_until("passes have run", || host.reclaiming.as_ref().unwrap().beats() > beats + 200);
-            host.flush();
-        };
-        settle();
+        host.settle();
         world.go_to(60, &host);
         steady.add(["x"], 1.0);
         drop(flight);
-        settle();
+        host.settle();
         world.go_to(180, &host);
         deleted.delete(["x"]);
-        settle();
+        host.settle();
         world.go_to(300, &host);
         brief.set(["x"], 7.0);
-        settle();
+        host.settle();
         world.go_to(360, &host);
 
         world.expect("steady", "value", 11.0);

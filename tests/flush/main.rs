@@ -9,6 +9,8 @@ mod queries;
 mod servers;
 mod shapes;
 mod sinks;
+mod usage;
+mod usage_upkeep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -140,6 +142,14 @@ impl Host {
     #[track_caller]
     fn flush(&self) {
         wait_until("a flush succeeds", || self.flushing().flush_now(MINUTE));
+    }
+
+    /// A series is offered again until a pass has found it at rest.
+    fn settle(&self) {
+        let beats = || self.reclaiming.as_ref().unwrap().beats();
+        let before = beats();
+        wait_until("passes have run", || beats() > before + 200);
+        self.flush();
     }
 
     fn finish(&mut self) {

@@ -70,6 +70,55 @@ fn a_retired_shape_is_still_flushed_and_shipped_and_then_forgotten() {
 }
 
 #[test]
+fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_not_prolong_it() {
+    let (world, redis, mut host) = (World::default(), Redis::start(""), Host::new(8 * MB));
+    for spec in
+        [flushed("unflushed"), flushed("coarser"), flushed("renamed"), flushed("brief").expire(2 * MINUTE)]
+    {
+        host.metrics.gauge(spec).unwrap().set((), 1.0);
+    }
+    host.read(world.shipping(open(&redis)));
+    host.settle();
+    world.go_to(60, &host);
+    let next = host.reopen();
+    next.gauge(Spec::new("unflushed")).unwrap();
+    next.gauge(Spec::new("coarser").flush(2 * MINUTE)).unwrap();
+    next.gauge(flushed("renamed")).unwrap();
+    next.gauge(flushed("brief").expire(2 * MINUTE)).unwrap();
+    next.retain_declared().unwrap();
+    host.reclaiming.take().unwrap().hand_over().unwrap();
+    host.read(world.shipping(open(&redis)));
+    host.settle();
+    world.go_to(180, &host);
+    host.reclaiming.take().unwrap().hand_over().unwrap();
+    host.read(world.shipping(open(&redis)).instance("other"));
+    host.settle();
+    world.go_to(360, &host);
+    world.expect("renamed", "value", 7.0);
+    world.expect("unflushed", "value", 2.0);
+    world.expect("coarser", "value", 6.0);
+    world.expect("brief", "value", 6.0);
+    let minutes = |metric, instance: &str| {
+        let rows = world.rows(metric).into_iter().filter(|row| row["labels"]["instance"] == instance);
+        rows.map(|row| (row["window"].as_i64().unwrap() - START) / 60_000).collect::<Vec<_>>()
+    };
+    assert_eq!((minutes("renamed", "host"), minutes("renamed", "other")), (vec![0, 1, 2, 3], vec![3, 4, 5]));
+    assert_eq!(minutes("brief", "host"), [0, 1, 2]);
+}
+
+#[test]
+fn more_levels_than_the_journal_holds_all_reach_the_store() {
+    let (world, mut host) = (World::default(), Host::new(MB));
+    let gauge = host.metrics.gauge(flushed("g").labels(["l"])).unwrap();
+    (0..8000).for_each(|index| gauge.set([index.to_string()], 1.0));
+    for run in 1..=2 {
+        host.read(world.shipping(world.memory()).instance("a host with quite a long name"));
+        host.finish();
+        assert_eq!(world.total("g", "value"), f64::from(8000 * run));
+    }
+}
+
+#[test]
 fn any_host_ships_what_a_vanished_one_flushed() {
     let (world, redis) = (World::default(), Redis::start(""));
     let mut gone = Host::start(world.keeping(open(&redis)));

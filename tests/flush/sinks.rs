@@ -45,6 +45,26 @@ fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back
 }
 
 #[test]
+fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
+    let (world, redis, file) = (World::default(), Redis::start(""), tempfile::tempfile().unwrap());
+    let mut host = Host::new(MB);
+    let read = |host: &mut Host, store| {
+        let mut seen = world.clone();
+        let slow = move |rows: &[Row]| (std::thread::sleep(Duration::from_millis(300)), seen.write(rows)).1;
+        host.read(world.keeping(store).sink(slow, BRIEF).hand_over_through(file.try_clone().unwrap()));
+    };
+    let names: Vec<String> = (0..12).map(|index| format!("c{index}")).collect();
+    names.iter().for_each(|name| host.metrics.counter(flushed(name)).unwrap().inc(()));
+    for store in [world.memory(), open(&redis)] {
+        read(&mut host, store);
+        host.reclaiming.take().unwrap().hand_over().unwrap();
+    }
+    read(&mut host, open(&redis));
+    host.finish();
+    assert_eq!(names.iter().map(|name| world.total(name, "value")).sum::<f64>(), 12.0);
+}
+
+#[test]
 fn a_last_shipment_that_fails_is_an_error() {
     let world = World::default();
     let mut host =

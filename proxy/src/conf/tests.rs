@@ -74,6 +74,19 @@ fn mistakes_at_the_top_level() {
         store { sink file a every=1s every=2s; } => every=TIME once
         store { sink file a header=a:b; } => is unexpected
         store { sink http http://a "header=a b: c"; } => HTTP does not allow
+        usage { flow a; } => needs a "tenant"
+        usage { tenant $host; } => needs a "flow" or a "stock"
+        usage { tenant $hots; flow a; } => did you mean "$host"?
+        usage { tenant a; flow a-b; } => must match
+        usage { tenant a; flow tenant; } => taken by a column
+        usage { tenant a; flow a; stock a { value 1; } } => both a flow and a stock
+        usage { tenant a; stock a; } => a stock needs "value"
+        usage { tenant a; flow a { value 0.5; } } => whole numbers
+        usage { tenant a; flow a { label b c; } } => not allowed in "flow" or "stock"
+        usage { tenant a; flow a; reconcile tick=2m cycle=1m; } => at least one tick
+        usage { tenant a; flow a; reconcile 1m; } => tick=TIME
+        usage { tenant a; flow a; max_tenants 0; } => from 1 to
+        reader_processes 2; usage { tenant a; flow a; } => several readers cannot share the memory store
         reader_processes 2; metrics { event e { } } => several readers cannot share the memory store
         "#,
     );

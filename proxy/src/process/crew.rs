@@ -10,6 +10,9 @@ use super::control::{Member, Order, Report, Role, Roster};
 use super::generation::{Generation, GenerationId};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
+pub(super) const STOP_PATIENCE: Duration = Duration::from_secs(1);
+/// The least that a reader has for its last flush, once it has been told to stop.
+pub(super) const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
 /// A reader that misses this many ticks is hung. Ticks, unlike time, stand still with the master.
 const SILENT_TICKS: u32 = 50;
 const STARTING_TICKS: u32 = 300;
@@ -43,13 +46,6 @@ pub(super) struct Worker {
     is_stopping: bool,
     /// The roster that it has been sent.
     told: Option<Roster>,
-}
-
-impl Role {
-    /// How long a stop may take. A reader has the last flush to make.
-    pub(super) fn stop_patience(self) -> Duration {
-        Duration::from_secs(if self == Role::Reader { 3 } else { 1 })
-    }
 }
 
 impl Worker {
@@ -104,6 +100,8 @@ pub(super) struct Loss {
 pub(super) struct Crew {
     pub(super) workers: Vec<Worker>,
     vacancies: Vec<Vacancy>,
+    /// How long a reader may take to stop.
+    pub(super) flush_patience: Duration,
     /// What a worker that was leaving last reported as its failure.
     pub(super) parting_failure: Option<String>,
     events: mpsc::UnboundedSender<Event>,
@@ -111,7 +109,13 @@ pub(super) struct Crew {
 
 impl Crew {
     pub(super) fn new(events: mpsc::UnboundedSender<Event>) -> Crew {
-        Crew { workers: Vec::new(), vacancies: Vec::new(), parting_failure: None, events }
+        Crew {
+            workers: Vec::new(),
+            vacancies: Vec::new(),
+            flush_patience: FLUSH_PATIENCE,
+            parting_failure: None,
+            events,
+        }
     }
 
     /// Starts all the workers of a generation.
@@ -139,6 +143,16 @@ impl Crew {
             told: None,
         });
         Ok(())
+    }
+
+    /// Has a reader flush for the last time, which takes one that is not already handing over.
+    pub(super) fn conclude(&mut self, current: &Generation) {
+        if !self.workers.iter().any(|worker| worker.role == Role::Reader && !worker.is_leaving())
+            && let Err(error) = self.start(current, Role::Reader, 0)
+        {
+            log::error!("cannot start a reader: {error}");
+        }
+        self.order_all(|| Order::Conclude);
     }
 
     /// Replaces the workers of `current` whose back-off is over, if their role is still needed.
@@ -203,12 +217,14 @@ impl Crew {
                 State::Leaving { deadline, accepting }
                     if deadline <= Instant::now() && !worker.is_stopping =>
                 {
-                    log::warn!(
+                    log::log!(
+                        if worker.role == Role::Reader { log::Level::Info } else { log::Level::Warn },
                         "the {} {} has not drained in time, and is stopped",
                         worker.role,
                         worker.child.pid
                     );
-                    let patience = worker.role.stop_patience();
+                    let patience =
+                        if worker.role == Role::Reader { self.flush_patience } else { STOP_PATIENCE };
                     worker.state = State::Leaving { deadline: Instant::now() + patience, accepting };
                     worker.dismiss(Order::Stop, patience);
                     continue;
@@ -222,7 +238,9 @@ impl Crew {
                 _ => continue,
             };
             log::warn!("the {} {} {fault}, and is killed", worker.role, worker.child.pid);
-            (worker.last_words, worker.ticks) = (Some(format!("it {fault}")), 0);
+            worker.has_failed = worker.role == Role::Reader && worker.is_leaving();
+            (worker.last_words, worker.ticks) =
+                (Some(format!("{} {fault}", if worker.has_failed { "a reader" } else { "it" })), 0);
             worker.child.kill();
         }
     }

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 use super::child::Event;
 use super::control::{Order, Role};
-use super::crew::{Crew, Loss, State, TICK, Worker};
+use super::crew::{Crew, FLUSH_PATIENCE, Loss, STOP_PATIENCE, State, TICK, Worker};
 use super::generation::{Generation, GenerationId, Sockets, bind};
 use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
@@ -64,6 +64,7 @@ struct Master {
     untidy: bool,
     /// Whether the instance is to end without waiting for open requests.
     is_hasty: bool,
+    draining_since: Instant,
     failure: Option<String>,
 }
 
@@ -93,6 +94,7 @@ pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
         reload_wanted: false,
         untidy: false,
         is_hasty: false,
+        draining_since: Instant::now(),
         failure: None,
     };
     runtime.block_on(master.supervise(&mut signals, events));
@@ -100,7 +102,11 @@ pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
     let Master { current, failure, pid_file, crew, .. } = master;
     let unflushed = current.metrics.has_unflushed_changes()?;
     let unflushed = unflushed.then(|| "some changes have not reached the store, and wait in the zone".into());
-    let failure = failure.or(crew.parting_failure).or(unflushed);
+    let is_orphaned =
+        current.conf.store.sink_kind().is_some() && rustix::fs::fstat(&current.handover)?.st_size > 0;
+    let orphaned =
+        is_orphaned.then(|| "no reader took the memory store over, so its last rows are lost".into());
+    let failure = failure.or(crew.parting_failure).or(orphaned).or(unflushed);
     let zone = current.metrics.zone().clone();
     drop((runtime, current));
     zone.close()?;
@@ -210,7 +216,6 @@ impl Master {
                     self.dismiss(Role::Writer, || Order::Drain, self.current.conf.processes.shutdown_timeout);
                 }
                 Phase::Draining(Role::Writer) if !any(&self.crew, &|worker| worker.role == Role::Writer) => {
-                    self.crew.order_all(|| Order::Conclude);
                     self.dismiss_readers();
                 }
                 _ => break,
@@ -345,15 +350,22 @@ impl Master {
     }
 
     fn stop(&mut self) {
+        if matches!(self.phase, Phase::Draining(Role::Reader)) {
+            return self.dismiss(Role::Reader, || Order::Stop, FLUSH_PATIENCE);
+        }
         self.is_hasty = true;
-        self.dismiss(Role::Writer, || Order::Stop, Role::Writer.stop_patience());
+        self.dismiss(Role::Writer, || Order::Stop, STOP_PATIENCE);
     }
 
+    /// A slow sink may have what the writers have left of `shutdown_timeout`.
     fn dismiss_readers(&mut self) {
+        if self.failure.is_none() {
+            self.crew.conclude(&self.current);
+        }
+        let left = self.current.conf.processes.shutdown_timeout.saturating_sub(self.draining_since.elapsed());
+        self.crew.flush_patience = left.max(FLUSH_PATIENCE);
         match self.is_hasty {
-            true => {
-                self.dismiss(Role::Reader, || Order::Stop, READER_PATIENCE + Role::Reader.stop_patience())
-            }
+            true => self.dismiss(Role::Reader, || Order::Stop, self.crew.flush_patience),
             false => self.dismiss(Role::Reader, || Order::Drain, READER_PATIENCE),
         }
     }
@@ -362,6 +374,9 @@ impl Master {
         self.current.close_sockets(role);
         for worker in self.crew.workers.iter_mut().filter(|worker| worker.role == role) {
             worker.dismiss(order(), patience);
+        }
+        if !matches!(self.phase, Phase::Draining(_)) {
+            self.draining_since = Instant::now();
         }
         self.phase = Phase::Draining(role);
     }

@@ -104,7 +104,7 @@ fn they_add_up_on_a_cluster_too() {
     adds_up_on(&Cluster::start().url());
 }
 
-fn crash_points() -> BTreeSet<String> {
+pub fn crash_points() -> BTreeSet<String> {
     let files = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/../src/**/*.rs")).unwrap();
     let sources: Vec<String> = files.map(|path| std::fs::read_to_string(path.unwrap()).unwrap()).collect();
     let calls = sources.iter().flat_map(|source| source.split("crash::point(\"").skip(1));

@@ -46,6 +46,20 @@ fn the_memory_store_outlives_reloads_and_ships_everything_at_the_end() {
 }
 
 #[test]
+fn the_memory_store_ships_even_if_its_reader_was_told_to_leave_first() {
+    let site = Site::new();
+    let mut instance = site.start(Parts { metrics: COUNTER, top: "store { sink file rows; }", ..PLAIN });
+    send_requests(&site, 10);
+    site.expect("c{", 10);
+    let reader = site.workers("reader")[0];
+    send(reader, Signal::TERM);
+    wait_until("it has left", || !is_alive(reader));
+    instance.signal(Signal::TERM);
+    assert!(instance.wait().success());
+    assert_eq!(Sink::of_file(&site.path("rows")).total("c", "value"), 10.0);
+}
+
+#[test]
 fn the_api_and_the_command_answer_from_the_store() {
     let site = Site::new();
     let metrics = &format!(

@@ -13,4 +13,5 @@ mod reload;
 mod restart;
 mod soak;
 mod supervision;
+mod usage;
 mod variables;

@@ -106,7 +106,8 @@ fn a_removed_metric_leaves_the_scrape_at_once_and_its_room_returns() {
 
     reload(&site, plain);
     assert!(!site.scrape().text.contains("sizes"));
-    wait_until("the room returns", || site.scrape().get("shmeter_zone_used_bytes") <= empty + 100.0);
+    // Its tables' descriptions stay until the next reload.
+    wait_until("the room returns", || site.scrape().get("shmeter_zone_used_bytes") <= empty + 2000.0);
 }
 
 #[test]

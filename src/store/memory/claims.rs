@@ -1,7 +1,7 @@
 //! Taking windows and records, and putting them back.
 
 use super::cells::merge;
-use super::metric::{Metric, Queue, Taken, rows};
+use super::metric::{Metric, Queue, Queued, Taken, rows};
 use crate::store::{Cut, Millis, Record, Result, Row, StoreError, Ticket};
 
 impl Metric {
@@ -30,7 +30,7 @@ impl Metric {
     pub(super) fn claim_records(&mut self, ticket: &Ticket, limit: Option<usize>) -> Vec<Record> {
         let records: Queue =
             std::iter::from_fn(|| self.queue.pop_first()).take(limit.unwrap_or(usize::MAX)).collect();
-        let copies = records.values().cloned().collect();
+        let copies = records.values().map(Queued::record).collect();
         self.claims.insert(ticket.id, Taken { records, ..Taken::default() });
         copies
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use self::metric::{Draft, Metric};
+use self::metric::{Draft, Metric, Queued};
 use super::batch::{self, Operation, PART, span};
 use super::data::exact_sum;
 use super::{
@@ -141,7 +141,7 @@ impl Store for MemoryStore {
 
     fn append(&self, batch: &[Append<'_>], id: Option<BatchId>) -> Result<Receipt> {
         self.write(batch, id, |draft, append| {
-            draft.append(append.record.clone());
+            draft.append(append.record);
             Ok(())
         })
     }
@@ -170,7 +170,7 @@ impl Store for MemoryStore {
     fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>> {
         self.read(metric, |metric| {
             let matching = metric.queue.values().filter(|record| times.contains(&record.ts));
-            matching.take(limit.unwrap_or(usize::MAX)).cloned().collect()
+            matching.take(limit.unwrap_or(usize::MAX)).map(Queued::record).collect()
         })
     }
 
