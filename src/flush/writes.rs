@@ -31,7 +31,7 @@ pub(super) fn weight_of(delta: &Delta) -> usize {
     match delta {
         Delta::Total(_, None) => 1,
         Delta::Buckets(_, counts) => 1 + counts.iter().filter(|&&count| count > 0).count(),
-        Delta::Flow { .. } | Delta::Stock { .. } => 5,
+        Delta::Flow { .. } | Delta::Stock { .. } => 8,
         // Alone, so that it keeps its place among the writes to its levels.
         Delta::AllEnded => WEIGHT,
         _ => 2,
