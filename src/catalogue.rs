@@ -9,6 +9,8 @@ use shmeter_shm::{TableId, TableInfo, View};
 
 use crate::flush::descriptions::Description;
 use crate::flush::journal;
+use crate::metrics::exemplar;
+use crate::metrics::native::NativeSchema;
 use crate::metrics::schema::DEFAULT_PREFIX;
 use crate::usage::meters::Meter;
 use crate::{Error, Kind};
@@ -21,6 +23,8 @@ pub(crate) struct Shape {
     pub(crate) labels: Vec<String>,
     /// A histogram's bounds, as its `le` label spells them.
     pub(crate) bounds: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) native: Option<NativeSchema>,
 }
 
 impl Shape {
@@ -47,6 +51,8 @@ pub(crate) enum Role {
     Help { name: String, text: String },
     /// An empty table that carries the start of the built-in names.
     Prefix(String),
+    /// The latest exemplars of a metric's series, and the name of their label.
+    Exemplars { shape: Shape, label: String },
     /// Series that are only flushed. Each repeats the writes to one that is older than its metric's
     /// `flush`, and so has no room to note what has been flushed.
     Shadow(Shape),
@@ -76,6 +82,7 @@ impl Role {
         match self {
             Role::Journal => journal::HEADER_WORDS,
             Role::Meter(meter) => meter.words(),
+            Role::Exemplars { .. } => exemplar::WORDS,
             Role::JournalPages => journal::PAGE_WORDS,
             _ => self.shape().map_or(0, Shape::words),
         }
@@ -99,6 +106,7 @@ enum Subject {
     Series(String),
     Overflow(String),
     Help(String),
+    Exemplars(String),
     Prefix,
 }
 
@@ -108,6 +116,8 @@ pub(crate) struct Listed {
     pub(crate) help: String,
     pub(crate) series: TableInfo,
     pub(crate) overflow: Option<TableInfo>,
+    /// With the name of their label.
+    pub(crate) exemplars: Option<(TableInfo, String)>,
 }
 
 /// Which of the listed metrics a table belongs to.
@@ -171,6 +181,7 @@ impl Catalogue {
                 Role::Series(shape) => Subject::Series(shape.name.clone()),
                 Role::Overflow(shape) => Subject::Overflow(shape.name.clone()),
                 Role::Help { name, .. } => Subject::Help(name.clone()),
+                Role::Exemplars { shape, .. } => Subject::Exemplars(shape.name.clone()),
                 Role::Prefix(_) => Subject::Prefix,
                 _ => continue,
             };
@@ -188,6 +199,12 @@ impl Catalogue {
                     series: (*table).clone(),
                     overflow: match newest.get(&Subject::Overflow(shape.name.clone())) {
                         Some((Role::Overflow(own), table)) if own == shape => Some((*table).clone()),
+                        _ => None,
+                    },
+                    exemplars: match newest.get(&Subject::Exemplars(shape.name.clone())) {
+                        Some((Role::Exemplars { shape: own, label }, table)) if own == shape => {
+                            Some(((*table).clone(), label.clone()))
+                        }
                         _ => None,
                     },
                     help: match newest.get(&Subject::Help(shape.name.clone())) {

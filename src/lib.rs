@@ -61,7 +61,7 @@ pub use metrics::summary::{Summary, SummarySeries};
 pub use metrics::{MetricInfo, Metrics};
 pub use reader::reclaim::{Reclaim, Reclaiming};
 pub use reader::removed::Removed;
-pub use scrape::{Scrape, Scraper};
+pub use scrape::{Format, Scrape, Scraper};
 /// The dictionary that the metrics live in.
 pub use shmeter_shm as shm;
 pub use value::Value;

@@ -10,7 +10,8 @@
 //! event                                     | 1 once flushed |
 //! ```
 //!
-//! A histogram has a count per bound, not cumulative, and one above the last. Writers never touch
+//! A histogram has a count per bound, not cumulative, and one above the last, and then any
+//! [native buckets](crate::metrics::native). Writers never touch
 //! what has been flushed. Unless it says otherwise an access is `Relaxed`, as a word means something
 //! by itself.
 
@@ -18,6 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use crate::Kind;
 use crate::catalogue::Shape;
+use crate::metrics::native::NativeSchema;
 
 /// A series' value.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,14 +66,20 @@ impl Shape {
             Kind::Counter | Kind::Summary => 2,
             Kind::Gauge => 1,
             Kind::InFlight | Kind::Event => 0,
-            Kind::Histogram => self.bounds.len() + 2,
+            Kind::Histogram => self.classic_words() + self.native.map_or(0, NativeSchema::words),
         }
+    }
+
+    /// How many of a histogram's come before its native buckets.
+    pub(crate) fn classic_words(&self) -> usize {
+        self.bounds.len() + 2
     }
 
     /// How many more it needs to be flushed.
     pub(crate) fn flush_words(&self) -> usize {
         match self.kind {
-            Kind::Counter | Kind::Histogram => self.words(),
+            Kind::Counter => self.words(),
+            Kind::Histogram => self.classic_words(),
             Kind::Summary => 5,
             Kind::Gauge | Kind::InFlight => 0,
             Kind::Event => 1,

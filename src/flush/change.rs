@@ -68,7 +68,7 @@ impl Delta {
                 (gain > 0 || more.is_some()).then(|| (Delta::Total(gain, more), [rest, whole][..].into()))
             }
             (Kind::Histogram, _, [old_sum, old_counts @ ..]) => {
-                let now: Flushed = live.iter().map(load).collect();
+                let now: Flushed = live.iter().take(tail.len()).map(load).collect();
                 let (&sum, counts) = now.split_first()?;
                 let gains = || counts.iter().zip(old_counts).map(|(&count, old)| counted(count, old));
                 let sum = summed(sum, old_sum).or_else(|| gains().any(|gain| gain > 0).then_some(0.0))?;

@@ -95,7 +95,8 @@ impl Sender {
         if let (Some(goal), Some(_), Some(ledger)) =
             (reached.filter(|goal| goal.is_whole), &shared.usage, ledger_of(&*self.store))
         {
-            ledger.note_instance(&shared.settings.instance, Some(goal.time))?;
+            ledger
+                .note_instance(&shared.settings.instance, Some((shared.metrics.zone().uuid(), goal.time)))?;
         }
         shared.up.set((), 1.0);
         shared.backlog.set((), shared.journal.backlog() as f64);
@@ -217,7 +218,7 @@ impl Sender {
         for (place, remark) in ledger.post(&batch, limits, id)? {
             match (remark, usage.as_ref().and_then(|usage| usage.measure.as_ref()).zip(batch.get(place))) {
                 (Remark::OverLimit, _) => metrics.errors.inc([ERROR_NAME, Reason::SeriesLimit.label()]),
-                (Remark::TooLarge, _) => metrics.errors.inc([ERROR_NAME, Reason::StoreRefused.label()]),
+                (Remark::Refused, _) => metrics.errors.inc([ERROR_NAME, Reason::StoreRefused.label()]),
                 (Remark::NewResource, Some((measure, new))) => {
                     measure.marks.resource(new.tenant, new.resource)
                 }

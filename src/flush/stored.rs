@@ -40,6 +40,7 @@ impl Stored {
     /// As a collected gauge is stored. A host's own gauge also needs [`Stored::of_table`]'s label.
     pub(crate) fn new(mut shape: Shape, resolution: Duration, expire: Option<Duration>) -> Stored {
         shape.labels.sort_unstable();
+        shape.native = None;
         if shape.kind == Kind::InFlight {
             shape.kind = Kind::Gauge;
         }
@@ -84,7 +85,7 @@ impl Stored {
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let Shape { name, kind, labels, bounds } = &self.shape;
+        let Shape { name, kind, labels, bounds, .. } = &self.shape;
         let text = serde_json::to_vec(&(name, kind, labels, bounds, self.resolution_ms)).unwrap_or_default();
         Fingerprint(xxhash_rust::xxh3::xxh3_64(&text).to_be_bytes())
     }

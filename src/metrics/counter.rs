@@ -6,6 +6,16 @@ use crate::Labels;
 use crate::value::Total;
 
 /// A total that only goes up. [`Metrics::counter`](crate::Metrics::counter) declares one.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+/// let jobs = metrics.counter(shmeter::Spec::new("jobs_total").labels(["queue"]))?;
+/// jobs.inc(["mail"]);
+/// jobs.add(["mail"], 0.5);
+/// assert_eq!(jobs.get(["mail"]), Some(1.5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Counter {
     pub(crate) family: Family,
@@ -31,6 +41,15 @@ impl Counter {
         match Total::of_float(amount) {
             Some(amount) => self.family.add(labels, move |words| amount.add_to(words)),
             None => self.family.count_error(Reason::BadValue, 1),
+        }
+    }
+
+    /// Like [`Counter::add`], and keeps `exemplar` as the series' latest, unless that is empty. It is
+    /// cut to 96 bytes. The spec needs [`exemplar`](crate::Spec::exemplar).
+    pub fn add_with_exemplar(&self, labels: impl Labels, amount: f64, exemplar: impl AsRef<[u8]>) {
+        self.add(&labels, amount);
+        if Total::of_float(amount).is_some() {
+            self.family.keep_exemplar(labels, 0, amount, exemplar.as_ref());
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use shmeter_shm::{Create, Priority, Refusal, Table, TableId, TableOptions, Zone};
 
+use super::exemplar::Exemplars;
 use super::family::{Family, Terms};
 use super::own::Reason;
 use crate::catalogue::{Role, Shape};
@@ -14,6 +15,8 @@ use crate::{Counter, Error, Kind, Schema, Spec};
 
 /// For what only passes through the zone: it goes once it is flushed.
 const FLEETING: Option<Duration> = Some(Duration::from_millis(1));
+/// Prometheus has long had an exemplar by then, and that of a deleted series must go some time.
+const EXEMPLAR_EXPIRY: Duration = Duration::from_secs(3600);
 const SHADOW_EXPIRY: Option<Duration> = Some(Duration::from_secs(60));
 
 /// What one [`Metrics`](crate::Metrics) and its clones have declared.
@@ -84,7 +87,20 @@ impl Declared {
             let roles: Roles = [Role::Shadow, Role::ShadowOverflow];
             self.tables(roles, &shape, spec, SHADOW_EXPIRY, terms(spec, flush_words))
         });
-        let terms = Terms { errors, shadow: shadow.transpose()?, ..terms(spec, flush_words) };
+        let exemplars = spec.exemplar.clone().map(|label| {
+            let expire = spec.expire.unwrap_or(EXEMPLAR_EXPIRY).min(EXEMPLAR_EXPIRY);
+            let limit = spec.max_series.unwrap_or(u32::MAX).saturating_mul(shape.bounds.len() as u32 + 1);
+            Ok(Exemplars {
+                table: self.table(&Role::Exemplars { shape: shape.clone(), label }, Some(expire))?,
+                limit,
+            })
+        });
+        let terms = Terms {
+            errors,
+            exemplars: exemplars.transpose()?,
+            shadow: shadow.transpose()?,
+            ..terms(spec, flush_words)
+        };
         let family = self.tables([Role::Series, Role::Overflow], &shape, spec, spec.expire, terms)?;
         family.restore_sole_series()?;
 
@@ -146,6 +162,7 @@ fn terms(spec: &Spec, flush_words: usize) -> Terms {
         create: Create::default().limit(limit).priority(priority).extra(flush_words),
         flush_words,
         shadow: None,
+        exemplars: None,
         overflow: None,
         errors: None,
     }

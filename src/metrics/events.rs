@@ -18,6 +18,14 @@ const MAX_FIELD_BYTES: usize = 1000;
 ///
 /// They are not in a scrape. Those that wait for a [`Flush`](crate::Flush) may take a quarter of the
 /// zone. Past that, new ones are dropped and count as `event_limit` errors.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+/// let log = metrics.events(shmeter::Spec::new("job_log").labels(["level", "message"]))?;
+/// log.record(["error", "the mail server is down"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Events {
     family: Family,

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use shmeter_shm::{Create, Entry, Kept, Priority, Refusal, Table};
 use smallvec::SmallVec;
 
+use super::exemplar::Exemplars;
 use super::labels::{Labels, with_clean};
 use super::own::Reason;
 use super::spec::MAX_LABELS;
@@ -34,6 +35,7 @@ pub(crate) struct Terms {
     pub(crate) flush_words: usize,
     /// Takes the writes to series that lack those words a second time.
     pub(crate) shadow: Option<Family>,
+    pub(crate) exemplars: Option<Exemplars>,
     /// A metric without labels has none.
     pub(crate) overflow: Option<Table>,
     /// The table that counts errors, which has none itself.
@@ -109,6 +111,12 @@ impl Family {
             return None;
         }
         with_clean(values, then)
+    }
+
+    pub(crate) fn keep_exemplar(&self, labels: impl Labels, bucket: usize, value: f64, text: &[u8]) {
+        if let Some(exemplars) = &self.terms.exemplars {
+            exemplars.keep(&self.series, labels.values(), bucket, value, text);
+        }
     }
 
     /// Counts a number that is not finite as an error.

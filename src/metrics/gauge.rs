@@ -8,6 +8,16 @@ use crate::value::{add_level, first_float, set_level};
 ///
 /// It outlives the process that set it. To count what is open now, use [`InFlight`](crate::InFlight).
 /// A number that is not finite is not written, and counts as a `bad_value` error.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+/// let depth = metrics.gauge(shmeter::Spec::new("queue_depth"))?;
+/// depth.set((), 5.0);
+/// depth.add((), -2.0);
+/// assert_eq!(depth.get(()), Some(3.0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Gauge {
     pub(crate) family: Family,

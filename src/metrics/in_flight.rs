@@ -9,6 +9,14 @@ use crate::Labels;
 /// [`Metrics::in_flight`](crate::Metrics::in_flight) declares one.
 ///
 /// A series does not expire while it is above zero.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+/// let running = metrics.in_flight(shmeter::Spec::new("jobs_running").labels(["queue"]))?;
+/// let _until_the_job_ends = running.enter(["mail"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct InFlight {
     pub(crate) family: Family,

@@ -3,12 +3,14 @@
 pub(crate) mod counter;
 mod declared;
 pub(crate) mod events;
+pub(crate) mod exemplar;
 pub(crate) mod family;
 pub(crate) mod gauge;
 pub(crate) mod histogram;
 pub(crate) mod in_flight;
 pub(crate) mod labels;
 mod manage;
+pub(crate) mod native;
 pub(crate) mod own;
 pub(crate) mod schema;
 pub(crate) mod spec;
@@ -96,7 +98,7 @@ impl Metrics {
 
     /// Declares a histogram.
     pub fn histogram(&self, spec: Spec) -> Result<Histogram, Error> {
-        Ok(Histogram::new(self.family(Kind::Histogram, &spec)?, spec.bounds(Kind::Histogram)))
+        Ok(Histogram::new(self.family(Kind::Histogram, &spec)?, &spec))
     }
 
     /// Declares a summary.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::exemplar;
+use super::native::NativeSchema;
 use crate::Error;
 use crate::catalogue::Shape;
 use crate::scrape::text;
@@ -73,6 +75,8 @@ pub struct Spec {
     pub(crate) max_series: Option<u32>,
     pub(crate) essential: bool,
     pub(crate) flush: Option<Duration>,
+    native: Option<f64>,
+    pub(crate) exemplar: Option<String>,
 }
 
 impl Spec {
@@ -88,6 +92,8 @@ impl Spec {
             max_series: Some(DEFAULT_MAX_SERIES),
             essential: false,
             flush: None,
+            native: None,
+            exemplar: None,
         }
     }
 
@@ -117,6 +123,24 @@ impl Spec {
     pub fn buckets(mut self, bounds: impl IntoIterator<Item = f64>) -> Spec {
         // Adding zero turns -0 into 0, which is the same bound.
         self.buckets = Some(bounds.into_iter().map(|bound| bound + 0.0).collect());
+        self
+    }
+
+    /// Gives a histogram Prometheus's native buckets too, each at most `factor` times as high as the
+    /// one before. The usual is 1.1, at which a series takes 1.5 KB more. Only protobuf carries them.
+    ///
+    /// A series has room for the buckets of seven powers of ten, wherever those lie. Once that is
+    /// taken, a value that needs another bucket counts in the nearest one that there is.
+    #[must_use]
+    pub fn native(mut self, factor: f64) -> Spec {
+        self.native = Some(factor);
+        self
+    }
+
+    /// Lets a counter or a histogram keep exemplars, with one label of this name, such as `trace_id`.
+    #[must_use]
+    pub fn exemplar(mut self, label: impl Into<String>) -> Spec {
+        self.exemplar = Some(label.into());
         self
     }
 
@@ -169,6 +193,7 @@ impl Spec {
         check_name(&self.name, "a metric's name", "_:")?;
         self.check_labels(kind)?;
         self.check_buckets(kind)?;
+        self.check_extras(kind)?;
         if self.help.as_ref().is_some_and(|help| help.len() > MAX_HELP_BYTES) {
             return Err(format!("the help text is over the limit of {MAX_HELP_BYTES} bytes"));
         }
@@ -185,7 +210,35 @@ impl Spec {
             return Err("max_series must be above zero".into());
         }
         let bounds = self.bounds(kind).iter().map(|&bound| text::float_to_string(bound)).collect();
-        Ok(Shape { name: self.name.clone(), kind, labels: self.labels.clone(), bounds })
+        Ok(Shape {
+            name: self.name.clone(),
+            kind,
+            labels: self.labels.clone(),
+            bounds,
+            native: self.native_schema(),
+        })
+    }
+
+    pub(crate) fn native_schema(&self) -> Option<NativeSchema> {
+        self.native.map(NativeSchema::of)
+    }
+
+    fn check_extras(&self, kind: Kind) -> Result<(), String> {
+        Err(match (self.native, &self.exemplar) {
+            (Some(_), _) if kind != Kind::Histogram => "only a histogram has native buckets".into(),
+            (Some(factor), _) if !(factor > 1.0 && factor.is_finite()) => {
+                "the native factor must be above 1".into()
+            }
+            (_, Some(_)) if !matches!(kind, Kind::Counter | Kind::Histogram) => {
+                "only a counter or a histogram has exemplars".into()
+            }
+            (_, Some(label)) if label.len() > exemplar::MAX_NAME_BYTES => {
+                format!("an exemplar's label name is over the limit of {} bytes", exemplar::MAX_NAME_BYTES)
+            }
+            (_, label) => {
+                return label.iter().try_for_each(|label| check_name(label, "an exemplar's label name", "_"));
+            }
+        })
     }
 
     fn check_labels(&self, kind: Kind) -> Result<(), String> {

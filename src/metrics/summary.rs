@@ -8,6 +8,15 @@ use crate::{Kind, Labels, Value};
 ///
 /// A scrape has their sum and count. If it is [flushed](crate::Spec::flush), each window also has the
 /// last, the least and the greatest. A number that is not finite counts as a `bad_value` error.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+/// let sizes = metrics.summary(shmeter::Spec::new("mail_bytes"))?;
+/// sizes.observe((), 1200.0);
+/// assert!(matches!(sizes.get(()), Some(shmeter::Value::Summary { count: 1, .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub(crate) family: Family,

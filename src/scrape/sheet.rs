@@ -5,6 +5,11 @@ use std::ops::Range;
 
 use shmeter_shm::{Entry, Holds};
 
+use super::Format;
+use super::exemplars::Gathered;
+use super::family::{self, Names};
+use super::model::{Family, METRICS_TAG, Type};
+use super::protobuf::Messages;
 use super::text::{self, Lines};
 use crate::Kind;
 use crate::catalogue::Listed;
@@ -15,7 +20,11 @@ const SORTED: u64 = 1000;
 
 pub(super) struct Sheet {
     kind: Kind,
-    header: Vec<u8>,
+    /// With no metrics, unless one stands in for the series that it lacks.
+    pub(super) family: Family,
+    format: Format,
+    messages: Messages,
+    exemplars: Gathered,
     lines: Lines,
     picked: bool,
     pub(super) series: u64,
@@ -27,11 +36,12 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn new(metric: &Listed) -> Sheet {
-        let mut header = Vec::new();
-        text::header(&mut header, &metric.shape.name, metric.shape.kind, &metric.help);
         Sheet {
             kind: metric.shape.kind,
-            header,
+            family: Family::new(&metric.shape.name, &metric.help, metric.shape.kind.into(), Vec::new()),
+            format: Format::Text,
+            messages: Messages::new(&metric.shape),
+            exemplars: Gathered::default(),
             lines: Lines::new(&metric.shape),
             picked: false,
             series: 0,
@@ -42,7 +52,11 @@ impl Sheet {
     }
 
     /// Starts a scrape. A sheet that is not picked only counts its series.
-    pub(super) fn clear(&mut self, picked: bool) {
+    pub(super) fn clear(&mut self, picked: bool, format: Format, exemplars: Gathered, names: &Names) {
+        let has_none =
+            format == Format::OpenMetrics && family::in_open_metrics(&self.family, names).1 == Type::Untyped;
+        (self.format, self.exemplars) = (format, if has_none { Gathered::default() } else { exemplars });
+        self.family.metrics.clear();
         // Memory that a burst of series needed goes back once they have expired.
         if self.picked && self.text.capacity() > 4 * self.text.len() {
             self.text.shrink_to(2 * self.text.len());
@@ -58,16 +72,24 @@ impl Sheet {
         if !self.picked {
             return;
         }
+        if self.format == Format::Protobuf {
+            let metric = self.messages.metric(entry, overflow, holds, self.exemplars.of(entry, overflow));
+            return prost::encoding::message::encode(METRICS_TAG, &metric, &mut self.text);
+        }
         let (out, start) = (&mut self.text, self.spans.last().map_or(0, |span| span.end));
+        let exemplars = self.exemplars.of(entry, overflow);
         self.scratch.clear();
         let has_lines = matches!(self.kind, Kind::Histogram | Kind::Summary);
         let name_to = if has_lines { &mut self.scratch } else { &mut *out };
         self.lines.series(name_to, entry.key(), overflow);
         match self.kind {
-            Kind::Counter => text::total_line(out, Total::read(entry.value())),
+            Kind::Counter => {
+                text::total_line(out, Total::read(entry.value()));
+                exemplars.get(0).into_iter().for_each(|found| text::exemplar(out, found));
+            }
             Kind::Gauge => text::float_line(out, first_float(entry.value())),
             Kind::InFlight => text::whole_line(out, holds.on(entry)),
-            Kind::Histogram => self.lines.histogram(out, &self.scratch, entry.value()),
+            Kind::Histogram => self.lines.histogram(out, &self.scratch, entry.value(), exemplars),
             Kind::Summary => self.lines.summary(out, &self.scratch, entry.value()),
             Kind::Event => {}
         }
@@ -76,22 +98,21 @@ impl Sheet {
         }
     }
 
-    /// Writes the metric if it was picked, and says whether it was.
-    pub(super) fn write(&mut self, out: &mut dyn Write) -> io::Result<bool> {
+    /// Writes the metric if it was picked.
+    pub(super) fn write(&mut self, out: &mut dyn Write, names: &Names) -> io::Result<()> {
         if !self.picked {
-            return Ok(false);
+            return Ok(());
         }
-        out.write_all(&self.header)?;
-        if self.series > SORTED {
-            out.write_all(&self.text)?;
-            return Ok(true);
+        self.scratch.clear();
+        family::write(&mut self.scratch, &self.family, self.text.len(), self.format, names);
+        if self.series > SORTED || self.format == Format::Protobuf {
+            out.write_all(&self.scratch)?;
+            return out.write_all(&self.text);
         }
         self.spans.sort_unstable_by_key(|span| &self.text[span.clone()]);
-        self.scratch.clear();
         for span in &self.spans {
             self.scratch.extend_from_slice(&self.text[span.clone()]);
         }
-        out.write_all(&self.scratch)?;
-        Ok(true)
+        out.write_all(&self.scratch)
     }
 }

@@ -1,18 +1,13 @@
-//! The Prometheus text format, version 0.0.4.
+//! The lines of samples, which Prometheus text and OpenMetrics share but for the latter's exemplars.
 
 use std::sync::atomic::AtomicU64;
 
 use shmeter_shm::{KeyPart, KeyParts};
 
-use crate::Kind;
+use super::exemplars::OfSeries;
+use super::model::{Exemplar, Label};
 use crate::catalogue::Shape;
 use crate::value::{Total, counts, first_float};
-
-/// Writes the `HELP` and `TYPE` lines.
-pub(super) fn header(out: &mut Vec<u8>, name: &str, kind: Kind, help: &str) {
-    let help = help.replace('\\', r"\\").replace('\n', r"\n");
-    out.extend_from_slice(format!("# HELP {name} {help}\n# TYPE {name} {}\n", kind.as_str()).as_bytes());
-}
 
 /// The parts of a metric's lines that all its series share, rendered once.
 pub(super) struct Lines {
@@ -70,7 +65,13 @@ impl Lines {
     }
 
     /// Writes a histogram's lines. `series` is what [`Lines::series`] wrote for it.
-    pub(super) fn histogram(&self, out: &mut Vec<u8>, series: &[u8], words: &[AtomicU64]) {
+    pub(super) fn histogram(
+        &self,
+        out: &mut Vec<u8>,
+        series: &[u8],
+        words: &[AtomicU64],
+        exemplars: OfSeries<'_>,
+    ) {
         let after_name = series.get(self.name.len()..).unwrap_or_default();
         let start = out.len();
         out.extend_from_slice(&self.name);
@@ -91,6 +92,7 @@ impl Lines {
             total = total.saturating_add(count);
             out.extend_from_slice(bound);
             whole_line(out, total);
+            exemplars.get(index).into_iter().for_each(|found| exemplar(out, found));
         }
         self.sum_and_count(out, after_name, words, total);
     }
@@ -111,6 +113,25 @@ impl Lines {
         }
         whole_line(out, total);
     }
+}
+
+/// Adds an exemplar to the last line.
+#[cold]
+pub(super) fn exemplar(out: &mut Vec<u8>, Exemplar { label, value, time }: &Exemplar) {
+    out.pop();
+    out.extend_from_slice(b" # {");
+    quoted(out, label);
+    out.extend_from_slice(b"} ");
+    float(out, *value);
+    out.extend(format!(" {}.{:03}\n", time.seconds, time.nanos / 1_000_000).bytes());
+}
+
+pub(super) fn quoted(out: &mut Vec<u8>, Label { name, value }: &Label) {
+    out.extend(name.bytes().chain(*b"=\""));
+    let start = out.len();
+    out.extend_from_slice(value.as_bytes());
+    escape_from(out, start);
+    out.push(b'"');
 }
 
 #[inline]

@@ -16,6 +16,7 @@ use super::{BatchId, MemoryStore, Millis, Result, Store};
 pub const OVERFLOW: &str = "_overflow";
 /// The most that a meter can read, which JSON and Lua can still hold exactly.
 pub(crate) const MAX_AMOUNT: u64 = (1 << 53) - 1;
+pub(crate) const CHANGES_AT_ONCE: usize = 1000;
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 
 /// A UTC day, counted from 1970-01-01.
@@ -54,8 +55,8 @@ pub(crate) struct Limits {
 pub(crate) enum Remark {
     /// It went to [`OVERFLOW`].
     OverLimit,
-    /// It was left out, as a total would pass [`MAX_AMOUNT`].
-    TooLarge,
+    /// It was left out, as a total would pass [`MAX_AMOUNT`], or its tenant's keys are damaged.
+    Refused,
     /// It is a flow, and the first that is heard of its resource.
     NewResource,
 }
@@ -83,15 +84,16 @@ pub(crate) trait Ledger {
     /// Applies a batch once. The remarks are by place in the batch.
     fn post(&self, batch: &[Posting<'_>], limits: Limits, id: BatchId) -> Result<Vec<(usize, Remark)>>;
 
-    /// Notes how far a host has flushed, or with `None` forgets it.
-    fn note_instance(&self, name: &str, flushed_through: Option<Millis>) -> Result<()>;
+    /// Notes how far a host has flushed its zone, and forgets any other name that the zone had.
+    /// With `None`, forgets the host.
+    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
 
     fn head(&self) -> Result<Head>;
 
     /// The first `limit` tenants after `after`, in byte order.
     fn names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
 
-    /// Some of the tenants whose last changes came first after `sequence`, each with that number.
+    /// Up to [`CHANGES_AT_ONCE`] tenants whose last changes came next after `sequence`, each with its number.
     fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
 
     /// Each tenant's totals, of at least `meters`. `None` for an unknown one.

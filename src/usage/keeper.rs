@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::measure::Measure;
 use super::{ERROR_NAME, Ledger as Settings};
-use crate::store::ledger::{Head, Ledger, Limits, ledger_of};
+use crate::store::ledger::{CHANGES_AT_ONCE, Head, Ledger, Limits, ledger_of};
 use crate::store::{self, Store};
 use crate::{Error, Metrics};
 
@@ -66,8 +66,11 @@ impl Keeper {
         };
         let mut list =
             known.unwrap_or(Changes { epoch: head.epoch, since, through: since, tenants: BTreeSet::new() });
-        while list.through < head.sequence {
+        // A tenant that changes again meanwhile moves to the end, so only the very end will do.
+        let mut is_behind = list.through < head.sequence;
+        while is_behind {
             let page = ledger.changed(list.through)?;
+            is_behind = page.len() == CHANGES_AT_ONCE;
             list.through = page.last().map_or(head.sequence, |&(_, sequence)| sequence.max(list.through + 1));
             list.tenants.extend(page.into_iter().map(|(tenant, _)| tenant));
         }

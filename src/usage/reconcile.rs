@@ -11,7 +11,7 @@ use super::{Day, ERROR_NAME};
 use crate::Error;
 use crate::flush::shared::Shared;
 use crate::reader::complaints::Throttle;
-use crate::store::ledger::{Ledger, ledger_of};
+use crate::store::ledger::{DAY, Ledger, ledger_of};
 use crate::store::{Store, TurnAnswer};
 
 /// Tenants that are listed at a time.
@@ -78,6 +78,8 @@ impl Reconciler<'_> {
         let (head, now) = (ledger.head()?, shared.settings.clock.now());
         // A host whose clock is fast must not delete what the others still keep.
         let oldest = now.min(store.now()?).minus(keeper.keep);
+        // The oldest day that can be asked for must still have all its tenants.
+        let oldest = if keeper.keep < DAY { oldest } else { oldest.floor(DAY) };
         for (name, _) in head.instances.iter().filter(|&(_, &through)| through < oldest) {
             ledger.note_instance(name, None)?;
         }

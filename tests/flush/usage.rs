@@ -189,6 +189,41 @@ fn u8_a_change_behind_the_pages_of_one_poll_is_in_the_next() {
 }
 
 #[test]
+fn u8_a_tenant_that_keeps_changing_is_in_every_poll() {
+    on_both(|world, store| {
+        let meters = Meters::start(world.keeping(store), Ledger::new());
+        let cursor = meters.page(Poll::new()).cursor;
+        let write =
+            || (0..3000).for_each(|index| meters.requests.add((index * 7 % 3000).to_string(), "", 1.0));
+        write();
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| (0..10).for_each(|_| (write(), meters.host.flush()).1));
+            meters.host.flush();
+            while !writer.is_finished() {
+                assert_eq!(
+                    meters.page(Poll::new().changed_since(&cursor).after(" ").page_size(5000)).tenants.len(),
+                    3000
+                );
+            }
+        });
+    });
+}
+
+#[test]
+fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
+    let (world, redis) = (World::default(), Redis::start(""));
+    let mut meters = Meters::start(world.keeping(open(&redis)), Ledger::new());
+    meters.host.reclaiming.take().unwrap().hand_over().unwrap();
+    redis.tell("SET shmeter:{usage}:totals:b 5");
+    ["a", "b", "c"].iter().for_each(|name| meters.requests.add(name, "", 1.0));
+    meters.host.read(world.keeping(open(&redis)).instance("renamed").usage(Ledger::new()));
+    redis.tell("DEL shmeter:{usage}:totals:b");
+    let page = meters.page(Poll::new());
+    assert_eq!((brief(&page), meters.errors("store_refused")), ("a:1/0 b:0/0 c:1/0".into(), 1.0));
+    assert!(page.instances.iter().map(|instance| &instance.name).eq(["renamed"]));
+}
+
+#[test]
 fn u9_only_a_cursor_of_this_epoch_and_day_is_honoured() {
     on_both(|world, store| {
         let meters = Meters::start(world.keeping(store), Ledger::new());

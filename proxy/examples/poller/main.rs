@@ -5,12 +5,14 @@
 //! ```
 //!
 //! It prints a line for each tenant that has changed. The last line for a day and a tenant stands. It
-//! stays with a day until every host has flushed past its end, says so, and goes on to the next.
+//! goes on polling a day until every host has flushed past its end, and then says that it is final.
 
 mod poll;
 
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 
+use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use poll::{Failure, poll};
@@ -18,28 +20,50 @@ use serde_json::json;
 
 fn main() -> Result<(), Failure> {
     let [_, reader, state] = &std::env::args().collect::<Vec<String>>()[..] else {
-        return Err("give the reader's URL, and a file to keep the cursor in".into());
+        return Err("give the reader's URL, and a file to keep the cursors in".into());
     };
-    let saved = match std::fs::read_to_string(state) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        saved => saved?,
+    // A cursor for each day that is not final.
+    let mut open: BTreeMap<String, String> = match std::fs::read(state) {
+        Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
+        saved => serde_json::from_slice(&saved?)?,
     };
-    let (day, cursor) = saved.split_once(' ').unwrap_or_default();
-    let (mut polled, mut out) = (poll(reader, day, cursor, 500)?, std::io::stdout().lock());
-    loop {
+    let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
+    let newest: Date = open.keys().next_back().map_or(Ok(today), |day| day.parse())?;
+    let mut day = newest.min(today);
+    while day <= today {
+        open.entry(day.to_string()).or_default();
+        day = day.tomorrow()?;
+    }
+
+    let mut out = std::io::stdout().lock();
+    for (day, cursor) in open.clone() {
+        let polled = match poll(reader, &day, &cursor, 500) {
+            Ok(polled) => polled,
+            Err(failure) => {
+                eprintln!("cannot poll {day}, which stays open: {failure}");
+                continue;
+            }
+        };
         for tenant in &polled.tenants {
             writeln!(out, "{}", json!({ "day": polled.day, "usage": tenant }))?;
         }
-        let next = polled.day.parse::<Date>()?.tomorrow()?;
-        if polled.flushed_through < next.to_zoned(TimeZone::UTC)?.timestamp().as_millisecond() {
-            break;
+        let end = day.parse::<Date>()?.tomorrow()?.to_zoned(TimeZone::UTC)?.timestamp();
+        match polled.slowest {
+            Some((_, flushed_through)) if flushed_through >= end.as_millisecond() => {
+                writeln!(out, "{}", json!({ "day": day, "final": true }))?;
+                open.remove(&day);
+            }
+            slowest => {
+                slowest
+                    .filter(|_| end < Timestamp::now())
+                    .inspect(|(host, _)| eprintln!("{day} waits for {host:?}"));
+                open.insert(day, polled.cursor);
+            }
         }
-        writeln!(out, "{}", json!({ "day": polled.day, "final": true }))?;
-        polled = poll(reader, &next.to_string(), "", 500)?;
     }
     out.flush()?;
     // If this is cut short, the next run prints the same tenants again, which does no harm.
     let draft = format!("{state}.new");
-    std::fs::write(&draft, format!("{} {}", polled.day, polled.cursor))?;
+    std::fs::write(&draft, serde_json::to_vec(&open)?)?;
     Ok(std::fs::rename(draft, state)?)
 }

@@ -12,8 +12,9 @@ pub struct Polled {
     pub cursor: String,
     /// Each replaces what is known of that tenant on that day. None is a difference to add.
     pub tenants: Vec<Value>,
-    /// In Unix milliseconds. Once this is past the end of `day`, its flows are final.
-    pub flushed_through: i64,
+    /// The host that has flushed least far, and how far in Unix milliseconds. Once that is past the end
+    /// of `day`, its flows are final.
+    pub slowest: Option<(String, i64)>,
 }
 
 /// `day` is today if it is empty, and `cursor` is empty the first time.
@@ -29,14 +30,13 @@ pub fn poll(reader: &str, day: &str, cursor: &str, page_size: u32) -> Result<Pol
     // Only the first page's cursor is kept: a later one would skip what changed behind the pages.
     let mut page = get(day, "")?;
     let instances = page["instances"].as_array().into_iter().flatten();
+    let hosts =
+        instances.filter_map(|host| Some((text(&host["name"]).ok()?, host["flushed_through"].as_i64()?)));
     let mut polled = Polled {
         day: text(&page["day"])?,
         cursor: text(&page["cursor"])?,
         tenants: Vec::new(),
-        flushed_through: instances
-            .filter_map(|instance| instance["flushed_through"].as_i64())
-            .min()
-            .unwrap_or(0),
+        slowest: hosts.min_by_key(|&(_, flushed_through)| flushed_through),
     };
     loop {
         polled.tenants.extend(page["tenants"].as_array().into_iter().flatten().cloned());

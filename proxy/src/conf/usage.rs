@@ -94,7 +94,7 @@ impl Meter {
         match (&value, block.one("value")?.and_then(|value| value.words.first())) {
             (None, _) if is_stock => return Err(name.fault("a stock needs \"value\"")),
             (Some((template, scale)), Some(word)) if template.is_literal() && !word.text.is_empty() => {
-                let amount = values::number(word)? * scale;
+                let amount = scaled(values::number(word)?, *scale);
                 if amount < 0.0 || amount.fract() != 0.0 {
                     return Err(word.fault("usage is counted in whole numbers, from 0"));
                 }
@@ -105,6 +105,13 @@ impl Meter {
             block.all("when").map(|when| Condition::read(when, names, Phase::End)).collect::<Result<_>>()?;
         Ok(Meter { name: name.text.to_string(), is_stock, when, value })
     }
+}
+
+/// The product, as the whole number that it is but for rounding: 0.000123 times a million is 123.
+pub(crate) fn scaled(value: f64, scale: f64) -> f64 {
+    let product = value * scale;
+    let is_whole = scale != 1.0 && (product - product.round()).abs() <= 4.0 * f64::EPSILON * product.abs();
+    if is_whole { product.round() } else { product }
 }
 
 fn read_reconcile(directive: &Directive) -> Result<(Duration, Duration)> {

@@ -36,8 +36,10 @@ impl Usage {
         for (meter, feed) in
             self.meters.iter().filter(|(_, feed)| feed.when.iter().all(|when| when.holds(scope)))
         {
-            let amount =
-                feed.value.as_ref().map_or(Some(1.0), |(value, scale)| Some(value.number(scope)? * scale));
+            let amount = feed
+                .value
+                .as_ref()
+                .map_or(Some(1.0), |(value, scale)| Some(conf::scaled(value.number(scope)?, *scale)));
             match (meter, amount) {
                 (Meter::Flow(flow), Some(amount)) => flow.add(&tenant, &resource, amount),
                 (Meter::Stock(stock), Some(amount)) => stock.report(&tenant, &resource, amount),

@@ -16,7 +16,7 @@ const USAGE: &str = "usage {
     tenant $upstream_http_x_tenant; resource $arg_r;
     flow requests;
     flow refused { when $status ~ ^(401|403|429)$; }
-    flow units { value $arg_u; }
+    flow units { value $arg_u scale=1000000; }
     stock stored { value $arg_s; }";
 
 fn send_as(client: &mut Client, tenant: &str, target: &str) {
@@ -52,13 +52,15 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         };
         let _instance = site.start(parts);
         let mut client = site.client();
-        for target in ["/off", "/?r=x&u=5&s=100", "/status/429?r=x&s=70", "/?r=y&u=1.5&s=2", "/?r=y"] {
+        for target in
+            ["/off", "/?r=x&u=0.000123&s=100", "/status/429?r=x&s=70", "/?r=y&u=0.0000015&s=2", "/?r=y"]
+        {
             send_as(&mut client, "acme", target);
         }
         client.get("/");
         site.expect("shmeter_http_requests_total", 5).get("shmeter_usage_reconcile_missed_total");
         site.expect("shmeter_metric_errors_total{metric=\"usage\",reason=\"bad_value\"}", 1);
-        let acme = json!({ "tenant": "acme", "resources": 2, "stocks": { "stored": 72 }, "flows": { "requests": 4, "refused": 1, "units": 5 } });
+        let acme = json!({ "tenant": "acme", "resources": 2, "stocks": { "stored": 72 }, "flows": { "requests": 4, "refused": 1, "units": 123 } });
         let page = site.ask("GET", "/api/v1/usage").json();
         let (day, cursor) =
             (jiff::Timestamp::now().to_string()[..10].to_owned(), page["cursor"].as_str().unwrap());
@@ -78,10 +80,10 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         assert_eq!(
             words(site.run(&["usage"])),
             format!(
-                "TENANT RESOURCES STORED REFUSED REQUESTS UNITS acme 2 72 1 4 5 day {day}, cursor {cursor}"
+                "TENANT RESOURCES STORED REFUSED REQUESTS UNITS acme 2 72 1 4 123 day {day}, cursor {cursor}"
             )
         );
-        assert_has(&words(site.run(&["usage", "acme", "--day", &day])), "x 70 1 2 5 y 2 0 2 0");
+        assert_has(&words(site.run(&["usage", "acme", "--day", &day])), "x 70 1 2 123 y 2 0 2 0");
         assert_has(&site.refusal(&["usage", "nobody"]), "no such tenant");
 
         for (method, target, status) in [

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::MemoryStore;
-use crate::store::batch::PART;
 use crate::store::ledger::*;
 use crate::store::{BatchId, Millis, Result};
 
@@ -112,7 +111,7 @@ impl Books {
             self.note_change(tenant);
         }
         match applied {
-            None => Some(Remark::TooLarge),
+            None => Some(Remark::Refused),
             _ if (tenant, resource) != (posting.tenant, posting.resource) => Some(Remark::OverLimit),
             _ => (is_new && !posting.is_stock).then_some(Remark::NewResource),
         }
@@ -163,10 +162,10 @@ impl Ledger for MemoryStore {
         })
     }
 
-    fn note_instance(&self, name: &str, flushed_through: Option<Millis>) -> Result<()> {
-        self.books(|books| match flushed_through {
+    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
+        self.books(|books| match flushed {
             // No other host can see this store, so any other name is an old one of this host's.
-            Some(time) => books.instances = [(name.into(), time)].into(),
+            Some((_, time)) => books.instances = [(name.into(), time)].into(),
             None => drop(books.instances.remove(name)),
         })
     }
@@ -192,7 +191,7 @@ impl Ledger for MemoryStore {
     fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
         self.books(|books| {
             let later = books.changed.range((Excluded(sequence), Unbounded));
-            later.take(PART).map(|(&sequence, name)| (name.clone(), sequence)).collect()
+            later.take(CHANGES_AT_ONCE).map(|(&sequence, name)| (name.clone(), sequence)).collect()
         })
     }
 

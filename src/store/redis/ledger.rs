@@ -65,13 +65,14 @@ impl Ledger for RedisStore {
         let answer: Vec<(usize, usize)> = self.change_ledger(&script::POST, Some(id), |call| {
             batch.iter().fold(call.arg(limits.tenants).arg(limits.resources), add)
         })?;
-        let remarks = [Remark::OverLimit, Remark::TooLarge, Remark::NewResource];
+        let remarks = [Remark::OverLimit, Remark::Refused, Remark::NewResource];
         answer.into_iter().map(|(place, code)| Ok((place, *remarks.get(code).ok_or_else(garbled)?))).collect()
     }
 
-    fn note_instance(&self, name: &str, flushed_through: Option<Millis>) -> Result<()> {
+    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
         self.change_ledger(&script::NOTE_INSTANCE, None, |call| {
-            call.arg(Uuid::now_v7().to_string()).arg(name).arg(flushed_through.map(bound))
+            let call = call.arg(Uuid::now_v7().to_string()).arg(name);
+            flushed.into_iter().fold(call, |call, (zone, time)| call.arg(bound(time)).arg(zone.to_string()))
         })
     }
 
@@ -103,7 +104,7 @@ impl Ledger for RedisStore {
 
     fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
         let page: Vec<(String, f64)> =
-            self.on_ledger(&script::CHANGED, |call| call.arg(sequence).arg(PART))?;
+            self.on_ledger(&script::CHANGED, |call| call.arg(sequence).arg(CHANGES_AT_ONCE))?;
         Ok(page.into_iter().map(|(name, sequence)| (name, sequence as u64)).collect())
     }
 

@@ -26,7 +26,9 @@ local function amount(value)
 end
 
 local function note_change(tenant)
-  call('ZADD', CHANGED, whole(call('HINCRBY', STATE, 'sequence', 1)), tenant)
+  local sequence = whole(amount(call('HGET', STATE, 'sequence')) + 1)
+  call('HSET', STATE, 'sequence', sequence)
+  call('ZADD', CHANGED, sequence, tenant)
 end
 
 -- `fields` are those of the tenant's totals, which name the days that it has flows in.

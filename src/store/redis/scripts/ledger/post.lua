@@ -1,6 +1,6 @@
 -- The arguments are the limits on tenants and on resources, and then for each posting its tenant,
 -- resource, meter, whether that is a stock, amount and time. The answer lists places and remarks.
-local OVER_LIMIT, TOO_LARGE, NEW_RESOURCE = 0, 1, 2
+local OVER_LIMIT, REFUSED, NEW_RESOURCE = 0, 1, 2
 
 -- The name under which `name` is metered in the collection at `key`, and whether it is new there.
 local function admit(key, name, limit, find, count)
@@ -47,27 +47,33 @@ local function set_stock(tenant, row, meter, level, time)
   end
 end
 
+-- Applies the posting whose arguments start at `at`, and gives any remark.
+local function post(at)
+  local meter, is_stock, time = ARGV[at + 2], ARGV[at + 3] == '1', tonumber(ARGV[at + 5])
+  local tenant, is_new_tenant = admit(NAMES, ARGV[at], tonumber(ARGV[ARGS + 1]), 'ZSCORE', 'ZCARD')
+  if is_new_tenant then
+    call('ZADD', NAMES, 0, tenant)
+  end
+  local resource, is_new = admit(resources_key(tenant), ARGV[at + 1], tonumber(ARGV[ARGS + 2]), 'HGET', 'HLEN')
+  note_seen(totals_key(tenant), 'seen', time)
+  note_seen(resources_key(tenant), resource, time)
+  local apply = is_stock and set_stock or add_flow
+  local applied = apply(tenant, meter .. ':' .. resource, meter, tonumber(ARGV[at + 4]), time)
+  if applied or is_new then
+    note_change(tenant)
+  end
+  return applied == nil and REFUSED
+    or (tenant ~= ARGV[at] or resource ~= ARGV[at + 1]) and OVER_LIMIT
+    or is_new and not is_stock and NEW_RESOURCE
+end
+
 return once(function()
-  local most_tenants, most_resources, answer = tonumber(ARGV[ARGS + 1]), tonumber(ARGV[ARGS + 2]), {}
+  local answer = {}
   for at = ARGS + 3, #ARGV, 6 do
-    local meter, is_stock, time = ARGV[at + 2], ARGV[at + 3] == '1', tonumber(ARGV[at + 5])
-    local tenant, is_new_tenant = admit(NAMES, ARGV[at], most_tenants, 'ZSCORE', 'ZCARD')
-    if is_new_tenant then
-      call('ZADD', NAMES, 0, tenant)
-    end
-    local resource, is_new = admit(resources_key(tenant), ARGV[at + 1], most_resources, 'HGET', 'HLEN')
-    note_seen(totals_key(tenant), 'seen', time)
-    note_seen(resources_key(tenant), resource, time)
-    local apply = is_stock and set_stock or add_flow
-    local applied = apply(tenant, meter .. ':' .. resource, meter, tonumber(ARGV[at + 4]), time)
-    if applied or is_new then
-      note_change(tenant)
-    end
-    local remark = applied == nil and TOO_LARGE
-      or (tenant ~= ARGV[at] or resource ~= ARGV[at + 1]) and OVER_LIMIT
-      or is_new and not is_stock and NEW_RESOURCE
+    -- An error would keep the postings before it, and have them all sent again.
+    local has_run, remark = pcall(post, at)
     if remark then
-      answer[#answer + 1], answer[#answer + 2] = (at - ARGS - 3) / 6, remark
+      answer[#answer + 1], answer[#answer + 2] = (at - ARGS - 3) / 6, has_run and remark or REFUSED
     end
   end
   return answer
