@@ -25,24 +25,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Plugin::from_conf`] adds the metrics that a [`Conf`] declares, and [`main`] is the whole
-//! `shmeter` program.
+//! [`Embedded`] adds what a [`Conf`] declares, and a reader to serve it. [`Program`] runs a proxy in
+//! several processes under shmeter's master, and [`main`] is the `shmeter` program itself.
 
 #![forbid(unsafe_code)]
 
 mod builtin;
 mod cli;
 mod conf;
+mod embedded;
 mod net;
 mod plugin;
 mod process;
+mod program;
 mod reader;
 mod reverse;
 mod vars;
 
-pub use cli::main;
 pub use conf::{Conf, ConfError};
+pub use embedded::Embedded;
 pub use plugin::{ConnectionState, Metered, MeteredCtx, Plugin, Trace};
+pub use program::{Program, main};
 
 /// What stops a command, worded for the person who ran it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

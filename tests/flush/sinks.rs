@@ -31,7 +31,10 @@ fn rows_that_a_sink_fails_or_panics_on_come_again_the_same() {
 fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back() {
     let (world, redis) = (World::default(), Redis::start(""));
     let ((entered, inside), (_keep, never)) = (mpsc::channel(), mpsc::channel::<()>());
-    let sink = move |_: &[Row]| -> Result<(), SinkError> { Ok((entered.send(())?, never.recv()?).1) };
+    let sink = move |_: &[Row]| -> Result<(), SinkError> {
+        entered.send(())?;
+        Ok(never.recv()?)
+    };
     let mut host = Host::start(world.keeping(open(&redis)).sink(sink, BRIEF));
     let counter = host.metrics.counter(flushed("c")).unwrap();
     counter.inc(());

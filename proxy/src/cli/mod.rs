@@ -15,7 +15,7 @@ use shmeter::{Scrape, Scraper};
 
 use crate::process::pid_file::Running;
 use crate::process::{Role, logger, master, worker};
-use crate::{Conf, Failure};
+use crate::{Conf, Failure, Program};
 
 const DEFAULT_CONFS: [&str; 2] = ["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
 
@@ -63,15 +63,12 @@ enum Command {
     Worker { role: Role },
 }
 
-/// Runs the `shmeter` program with this process's arguments.
-///
-/// Workers are started by running the same executable again, so call this first thing in `main`.
-pub fn main() -> ExitCode {
+pub(crate) fn main(program: &Program) -> ExitCode {
     let cli = Cli::parse();
     if cli.command.is_some() && (cli.test || cli.signal.is_some()) {
         Cli::command().error(clap::error::ErrorKind::ArgumentConflict, "-t and -s take no command").exit();
     }
-    match run(cli) {
+    match run(cli, program) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             logger::fatal(&failure);
@@ -80,7 +77,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli) -> Result<(), Failure> {
+fn run(cli: Cli, program: &Program) -> Result<(), Failure> {
     let conf = || {
         let found = || DEFAULT_CONFS.iter().map(PathBuf::from).find(|path| path.exists());
         cli.conf
@@ -88,17 +85,16 @@ fn run(cli: Cli) -> Result<(), Failure> {
             .or_else(found)
             .ok_or_else(|| format!("there is no {}; name a conf with -c", DEFAULT_CONFS.join(" or ")))
     };
+    let load = || Ok::<_, Failure>(Conf::load_for(&conf()?, program)?);
     match (&cli.command, cli.signal) {
-        (Some(Command::Worker { role }), _) => worker::run(*role),
+        (Some(Command::Worker { role }), _) => worker::run(*role, program),
         (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
-        (Some(Command::Query(args)), _) => say(&args.run(&Conf::load(conf()?)?)?),
-        (Some(Command::Usage(args)), _) => say(&args.run(&Conf::load(conf()?)?)?),
+        (Some(Command::Query(args)), _) => say(&args.run(&load()?)?),
+        (Some(Command::Usage(args)), _) => say(&args.run(&load()?)?),
         (None, Some(request)) => signal(&conf()?, request),
-        (None, None) if cli.test => {
-            say(&format!("{}: the conf is ok", Conf::load(conf()?)?.inputs.path.display()))
-        }
-        (None, None) => master::run(&conf()?),
+        (None, None) if cli.test => say(&format!("{}: the conf is ok", load()?.inputs.path.display())),
+        (None, None) => master::run(&conf()?, program),
     }
 }
 

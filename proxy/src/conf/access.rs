@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::block::Block;
 use super::error::Result;
+use super::values;
 
 /// Rules in order, of which the first that matches decides. A network of `None` is `all`.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +19,7 @@ impl Access {
         let mut rules = Vec::new();
         for directive in block.any_of(["allow", "deny"]) {
             let [word] = directive.args()?;
-            let network = word.text.parse().or_else(|_| word.text.parse::<IpAddr>().map(IpNet::from)).ok();
+            let network = values::network(word);
             if network.is_none() && &*word.text != "all" {
                 return Err(word.is_not("an address, a network such as 10.0.0.0/8, or \"all\""));
             }

@@ -14,7 +14,9 @@ pub(super) struct Context {
 
 const INHERITED: &str = "route record add_header allow deny client_max_body_size keepalive_timeout \
     proxy_set_header proxy_hide_header proxy_connect_timeout proxy_read_timeout proxy_send_timeout \
-    proxy_next_upstream_tries";
+    proxy_next_upstream_tries proxy_http_version proxy_ssl_name proxy_ssl_verify \
+    proxy_ssl_trusted_certificate access_log set_real_ip_from real_ip_header real_ip_recursive";
+const CERTIFICATE: &str = "ssl_certificate ssl_certificate_key";
 const METRIC: &str = "help label value when expire max_series flush";
 
 pub(super) const TOP: Context = Context {
@@ -24,11 +26,16 @@ pub(super) const TOP: Context = Context {
 };
 pub(super) const METRICS: Context = Context {
     place: "in \"metrics\"",
-    names: &["listen allow deny admin prefix builtin reclaim_interval counter gauge histogram summary event"],
+    names: &[
+        "listen allow deny admin prefix builtin reclaim_interval counter gauge histogram summary event",
+        "auth_token_file auth_basic_user_file api_token_file",
+        CERTIFICATE,
+    ],
 };
-pub(super) const COUNTER: Context = Context { place: "in \"counter\"", names: &[METRIC] };
+pub(super) const COUNTER: Context = Context { place: "in \"counter\"", names: &[METRIC, "exemplar"] };
 pub(super) const GAUGE: Context = Context { place: "in \"gauge\"", names: &[METRIC, "in_flight"] };
-pub(super) const HISTOGRAM: Context = Context { place: "in \"histogram\"", names: &[METRIC, "buckets"] };
+pub(super) const HISTOGRAM: Context =
+    Context { place: "in \"histogram\"", names: &[METRIC, "buckets native exemplar"] };
 pub(super) const SUMMARY: Context = Context { place: "in \"summary\"", names: &[METRIC] };
 pub(super) const EVENT: Context = Context { place: "in \"event\"", names: &["help field when flush"] };
 pub(super) const STORE: Context = Context {
@@ -40,35 +47,34 @@ pub(super) const USAGE: Context = Context {
     names: &["tenant resource flow stock max_tenants max_resources reconcile keep"],
 };
 pub(super) const METER: Context = Context { place: "in \"flow\" or \"stock\"", names: &["value when"] };
-pub(super) const HTTP: Context =
-    Context { place: "in \"http\"", names: &[INHERITED, "server upstream map client_header_timeout"] };
-pub(super) const UPSTREAM: Context = Context { place: "in \"upstream\"", names: &["server"] };
+pub(super) const HTTP: Context = Context {
+    place: "in \"http\"",
+    names: &[INHERITED, CERTIFICATE, "server upstream map log_format client_header_timeout"],
+};
+pub(super) const UPSTREAM: Context =
+    Context { place: "in \"upstream\"", names: &["server hash keepalive health_check"] };
 pub(super) const SERVER: Context = Context {
     place: "in \"server\"",
-    names: &[INHERITED, "listen server_name location return client_header_timeout"],
+    names: &[INHERITED, CERTIFICATE, "listen server_name location return client_header_timeout"],
 };
-pub(super) const LOCATION: Context =
-    Context { place: "in \"location\"", names: &[INHERITED, "location return proxy_pass"] };
+pub(super) const LOCATION: Context = Context {
+    place: "in \"location\"",
+    names: &[INHERITED, "location return proxy_pass grpc_pass health_check"],
+};
 
 const ALL: [Context; 14] = [
     TOP, METRICS, COUNTER, GAUGE, HISTOGRAM, SUMMARY, EVENT, STORE, USAGE, METER, HTTP, UPSTREAM, SERVER,
     LOCATION,
 ];
 
-/// Directives that this version lacks.
-const UNSUPPORTED: &str = "native exemplar auth_token_file \
-    auth_basic_user_file api_token_file ssl_certificate ssl_certificate_key access_log log_format \
-    set_real_ip_from real_ip_header real_ip_recursive grpc_pass proxy_http_version proxy_ssl_name \
-    proxy_ssl_verify proxy_ssl_trusted_certificate hash keepalive health_check";
-
 /// Directives of nginx and its common modules. One that ends in `*` stands for all that start so.
 const NGINX: &str = "accept_mutex aio alias auth_basic auth_request autoindex break charset \
     chunked_transfer_encoding client_body_* client_header_buffer_size daemon default_type env error_page \
-    etag events expires fastcgi_* geo gzip* http2* if index internal ip_hash keepalive_requests \
+    etag events expires fastcgi_* geo grpc_* gzip* http2* if index internal ip_hash keepalive_requests \
     large_client_header_buffers least_conn limit_* load_module log_not_found lua_* mail master_process \
     merge_slashes mirror multi_accept open_file_cache* proxy_buffer* proxy_busy_buffers_size proxy_cache* \
     proxy_cookie_* proxy_ignore_* proxy_intercept_errors proxy_next_upstream proxy_pass_header \
-    proxy_redirect proxy_request_buffering resolver* rewrite root scgi_* send_timeout sendfile* \
+    proxy_redirect proxy_request_buffering proxy_ssl_* resolver* rewrite root scgi_* send_timeout sendfile* \
     server_names_hash_* server_tokens set split_clients ssl_* stream stub_status sub_filter* tcp_nodelay \
     tcp_nopush try_files types* underscores_in_headers use user uwsgi_* worker_connections \
     worker_cpu_affinity worker_priority worker_rlimit_* worker_shutdown_timeout zone";
@@ -91,8 +97,6 @@ impl Context {
         let homes: Vec<&str> = ALL.iter().filter(|other| other.has(name)).map(|other| other.place).collect();
         word.fault(if !homes.is_empty() {
             format!("{word} is not allowed {}; it goes {}", self.place, homes.join(" or "))
-        } else if among(UNSUPPORTED) {
-            format!("{word} is not supported by this version")
         } else if among(NGINX) || name.contains("_by_lua") {
             format!("{word} is an nginx directive that has no meaning here; remove it")
         } else {

@@ -12,11 +12,16 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const MAX_CONF_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// It holds private keys and tokens, so it has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Inputs {
     /// The main file. Its folder is canonical, but it may be a link itself, as in a ConfigMap.
     pub(crate) path: PathBuf,
     pub(crate) cpus: usize,
+    /// The variables that the program defines.
+    pub(super) variables: Vec<String>,
+    /// Whether the conf is to be served by a master, and so needs an `http` block.
+    pub(super) needs_http: bool,
     files: BTreeMap<PathBuf, String>,
     globs: BTreeMap<String, Vec<PathBuf>>,
     hosts: BTreeMap<String, Vec<SocketAddr>>,
@@ -47,7 +52,16 @@ impl Inputs {
 
     fn none() -> Inputs {
         let (files, globs, hosts) = Default::default();
-        Inputs { path: PathBuf::new(), cpus: 1, files, globs, hosts, live: false }
+        Inputs {
+            path: PathBuf::new(),
+            cpus: 1,
+            variables: Vec::new(),
+            needs_http: true,
+            files,
+            globs,
+            hosts,
+            live: false,
+        }
     }
 
     /// Relative paths start at the main file's folder.
@@ -83,13 +97,16 @@ impl Inputs {
         if let Ok(literal) = address.parse() {
             return Ok(vec![literal]);
         }
-        remember(&mut self.hosts, address.into(), self.live, || {
-            let mut found: Vec<SocketAddr> = address.to_socket_addrs()?.collect();
-            found.sort_unstable();
-            found.dedup();
-            if found.is_empty() { Err(io::Error::other("it has no address")) } else { Ok(found) }
-        })
+        remember(&mut self.hosts, address.into(), self.live, || look_up(address))
     }
+}
+
+/// Asks the system for the addresses of `host:port`. They are in order, and there is at least one.
+pub(crate) fn look_up(address: &str) -> io::Result<Vec<SocketAddr>> {
+    let mut found: Vec<SocketAddr> = address.to_socket_addrs()?.collect();
+    found.sort_unstable();
+    found.dedup();
+    if found.is_empty() { Err(io::Error::other("it has no address")) } else { Ok(found) }
 }
 
 pub(crate) fn over_the_limit() -> String {

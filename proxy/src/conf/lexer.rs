@@ -34,6 +34,12 @@ impl Word {
         self.fault(format!("{self} is not {what}"))
     }
 
+    /// The fault of being a parameter that its directive does not take.
+    pub(crate) fn unsupported(&self) -> Fault {
+        let hint = if self.leads { "; is a \";\" missing?" } else { "" };
+        self.fault(format!("the parameter {self} is not supported{hint}"))
+    }
+
     /// The value of a `name=value` argument, as a word of its own.
     pub(crate) fn parameter(&self, name: &str) -> Option<Word> {
         Some(self.after(self.text.len() - self.text.strip_prefix(name)?.strip_prefix('=')?.len()))

@@ -9,19 +9,26 @@ use shmeter::{Kind, Schema, Spec};
 
 use super::access::Access;
 use super::block::{self, Block};
+use super::credentials::Credentials;
 use super::error::{Place, Result};
 use super::http::Http;
 use super::inputs::Inputs;
 use super::lexer::Word;
+use super::tls::{self, Identity};
 use super::tree::Directive;
 use super::values;
 use crate::builtin;
 use crate::vars::{Condition, Names, Phase, Template};
 
 const DEFAULT_PORT: u16 = 9145;
+const DEFAULT_FACTOR: f64 = 1.1;
 
 pub(crate) struct MetricsConf {
     pub(crate) listen: Vec<SocketAddr>,
+    /// Those of them that take TLS.
+    pub(crate) secure: Vec<SocketAddr>,
+    pub(crate) identity: Option<Identity>,
+    pub(crate) credentials: Credentials,
     pub(crate) access: Access,
     pub(crate) admin: bool,
     pub(crate) prefix: String,
@@ -44,6 +51,9 @@ pub(crate) struct Declared {
     expire: Option<Duration>,
     max_series: Option<Option<u32>>,
     flush: Option<Duration>,
+    native: Option<f64>,
+    /// The name of their label.
+    exemplar: Option<String>,
     pub(crate) feeds: Vec<Feed>,
 }
 
@@ -53,6 +63,7 @@ pub(crate) struct Feed {
     pub(crate) labels: HashMap<String, Template>,
     /// With its scale. `None` is the number 1.
     pub(crate) value: Option<(Template, f64)>,
+    pub(crate) exemplar: Option<Template>,
 }
 
 impl MetricsConf {
@@ -72,8 +83,13 @@ impl MetricsConf {
             word.map_or_else(Place::default, |word| word.place)
                 .fault(format!("the prefix is invalid: {error}"))
         })?;
+        let identity = tls::identity(block, inputs)?;
+        let (listen, secure) = read_listen(block, http, identity.is_some(), inputs)?;
         Ok(MetricsConf {
-            listen: read_listen(block, http, inputs)?,
+            listen,
+            secure,
+            identity,
+            credentials: Credentials::read(block, inputs)?,
             access: Access::read(block)?.unwrap_or_default(),
             admin: block.value("admin", values::switch)?.unwrap_or(false),
             prefix: prefix.into(),
@@ -87,19 +103,28 @@ impl MetricsConf {
     }
 }
 
-fn read_listen(block: Block<'_>, http: Option<&Http>, inputs: &mut Inputs) -> Result<Vec<SocketAddr>> {
+/// All the addresses, and those that take TLS.
+fn read_listen(
+    block: Block<'_>,
+    http: Option<&Http>,
+    has_identity: bool,
+    inputs: &mut Inputs,
+) -> Result<(Vec<SocketAddr>, Vec<SocketAddr>)> {
     let clash = |address| http.and_then(|http| http.ports.iter().find(|port| overlap(port.address, address)));
-    let mut all: Vec<SocketAddr> = Vec::new();
+    let (mut all, mut secure): (Vec<SocketAddr>, Vec<SocketAddr>) = Default::default();
     for directive in block.all("listen") {
         let (word, options) = directive.first_and_rest(2)?;
-        if let [option] = options {
-            return Err(option.fault(format!("the parameter {option} is not supported")));
+        match options {
+            [option] if &*option.text != "ssl" => return Err(option.unsupported()),
+            [ssl] if !has_identity => return Err(ssl.fault("this needs \"ssl_certificate\" in \"metrics\"")),
+            _ => {}
         }
         for address in values::listen_addresses(word, DEFAULT_PORT, inputs)? {
             if clash(address).is_some() || all.iter().any(|&other| overlap(other, address)) {
                 return Err(word.fault(format!("another \"listen\" already takes {address}")));
             }
             all.push(address);
+            secure.extend(options.first().map(|_| address));
         }
     }
     if all.is_empty() {
@@ -111,7 +136,7 @@ fn read_listen(block: Block<'_>, http: Option<&Http>, inputs: &mut Inputs) -> Re
         }
         all.push(address);
     }
-    Ok(all)
+    Ok((all, secure))
 }
 
 /// Whether one socket would keep the other from being bound.
@@ -176,6 +201,8 @@ impl Declared {
                 _ => values::whole(word, 1..=u32::MAX).map(Some),
             })?,
             flush: None,
+            native: None,
+            exemplar: None,
             feeds: Vec::new(),
         };
         // Checking after each step puts a fault on the line that brought it.
@@ -192,6 +219,19 @@ impl Declared {
             metric.buckets =
                 Some(buckets.args_between(1, usize::MAX)?.iter().map(values::number).collect::<Result<_>>()?);
             metric.check(&buckets.name)?;
+        }
+        if let Some(native) = block.one("native")? {
+            let factor = |word: &Word| {
+                values::number(&word.parameter("factor").ok_or_else(|| word.is_not("factor=N"))?)
+            };
+            metric.native = Some(native.args_between(0, 1)?.first().map_or(Ok(DEFAULT_FACTOR), factor)?);
+            metric.check(&native.name)?;
+        }
+        let mut exemplar = None;
+        if let Some([name, template]) = block.one("exemplar")?.map(Directive::args).transpose()? {
+            (metric.exemplar, exemplar) =
+                (Some(name.text.to_string()), Some(names.template(template, phase)?));
+            metric.check(name)?;
         }
         let mut labels = HashMap::new();
         for label in block.any_of(["label", "field"]) {
@@ -222,7 +262,7 @@ impl Declared {
             }
             (None, _) => None,
         };
-        metric.feeds.push(Feed { when, labels, value });
+        metric.feeds.push(Feed { when, labels, value, exemplar });
         Ok(metric)
     }
 
@@ -252,6 +292,7 @@ impl Declared {
         agree(&mut self.expire, later.expire, "expire", name)?;
         agree(&mut self.max_series, later.max_series, "max_series", name)?;
         agree(&mut self.flush, later.flush, "flush", name)?;
+        agree(&mut self.exemplar, later.exemplar, "exemplar", name)?;
         self.help = self.help.take().or(later.help);
         self.kept.extend(later.kept);
         self.feeds.extend(later.feeds);
@@ -263,6 +304,8 @@ impl Declared {
         spec = self.help.iter().fold(spec, Spec::help);
         spec = self.buckets.iter().cloned().fold(spec, Spec::buckets);
         spec = self.expire.into_iter().fold(spec, Spec::expire);
+        spec = self.native.into_iter().fold(spec, Spec::native);
+        spec = self.exemplar.iter().fold(spec, Spec::exemplar);
         spec = self.flush.into_iter().fold(spec, Spec::flush);
         self.max_series.into_iter().fold(spec, Spec::max_series)
     }

@@ -1,24 +1,33 @@
 //! The conf file: nginx's syntax, checked whole before anything is started.
 
 pub(crate) mod access;
+pub(crate) mod access_log;
 mod block;
+pub(crate) mod credentials;
 pub(crate) mod error;
 pub(crate) mod http;
 pub(crate) mod inputs;
 pub(crate) mod lexer;
 pub(crate) mod location;
 pub(crate) mod metrics;
+pub(crate) mod pass;
 pub(crate) mod process;
+mod real_ip;
+pub(crate) mod settings;
 pub(crate) mod store;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tls;
 pub(crate) mod tree;
 pub(crate) mod upstream;
 pub(crate) mod usage;
 pub(crate) mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use shmeter::store::StoreError;
+use shmeter::{Flush, Metrics, Reclaim};
 
 use self::block::{Block, TOP};
 pub use self::error::ConfError;
@@ -30,6 +39,7 @@ use self::process::{Paths, Processes};
 use self::store::StoreConf;
 use self::tree::{Directive, Parser};
 use self::usage::UsageConf;
+use crate::Program;
 use crate::vars::Names;
 
 /// A conf file, read and checked.
@@ -44,9 +54,38 @@ pub struct Conf {
 }
 
 impl Conf {
-    /// Reads the file at `path` and those that it includes, and resolves its host names.
+    /// Reads the file at `path` and those that it includes, and resolves its host names. For a proxy
+    /// of your own, it needs no `http` block.
     pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
-        Conf::from_inputs(live_inputs(path.as_ref())?)
+        Conf::load_with_variables(path, [""; 0])
+    }
+
+    /// The same, for a conf that may use `$NAME` for each of `variables`. A proxy sets those with
+    /// [`Trace::set_variable`](crate::Trace::set_variable).
+    pub fn load_with_variables(
+        path: impl AsRef<Path>,
+        variables: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Conf, ConfError> {
+        let mut inputs = live_inputs(path.as_ref())?;
+        (inputs.variables, inputs.needs_http) = (variables.into_iter().map(Into::into).collect(), false);
+        Conf::from_inputs(inputs)
+    }
+
+    pub(crate) fn load_for(path: &Path, program: &Program) -> Result<Conf, ConfError> {
+        let mut inputs = live_inputs(path)?;
+        inputs.variables.clone_from(&program.variables);
+        Conf::from_inputs(inputs)
+    }
+
+    /// The reader's loop. `handover` is where a memory store passes from one reader to the next.
+    pub(crate) fn reclaim(
+        &self,
+        metrics: &Metrics,
+        handover: Option<std::fs::File>,
+    ) -> Result<Reclaim, StoreError> {
+        let flush = handover.into_iter().fold(self.store.flush()?, Flush::hand_over_through);
+        let flush = self.usage.iter().map(UsageConf::ledger).fold(flush, Flush::usage);
+        Ok(Reclaim::new(metrics).interval(self.metrics.reclaim_interval).flush(flush))
     }
 
     pub(crate) fn from_inputs(mut inputs: Inputs) -> Result<Conf, ConfError> {
@@ -65,13 +104,21 @@ impl Conf {
         let paths = Paths::read(block, &inputs)?;
         let processes = Processes::read(block, &paths, &inputs)?;
         let http = block.one("http")?;
-        let mut names = Names::new(http.and_then(|http| http.body.as_deref()).unwrap_or_default())?;
+        let mut names =
+            Names::new(http.and_then(|http| http.body.as_deref()).unwrap_or_default(), &inputs.variables)?;
         let built = http.map(|http| Http::read(http, &mut names, &mut inputs)).transpose()?;
         let usage = block.one("usage")?.map(|usage| UsageConf::read(usage, &mut names)).transpose()?;
         let metrics = MetricsConf::read(block.one("metrics")?, built.as_ref(), names, &mut inputs)?;
+        let built = built.or_else(|| (!inputs.needs_http).then(Http::default));
         let http = built.ok_or_else(|| Place::default().fault("there is no \"http\" block"))?;
         let own = [&paths.pid, &paths.zone, &inputs.path].into_iter().chain(&processes.log.file);
-        let store = StoreConf::read(block.one("store")?, &own.collect::<Vec<_>>(), &inputs)?;
+        let mut own: Vec<&PathBuf> = own.collect();
+        // Two logs can share a file.
+        if let Some((_, place)) = http.log_files.iter().find(|(log, _)| own[..3].contains(&log)) {
+            return Err(place.fault("the log must be another file than the conf, the zone and the pid file"));
+        }
+        own.extend(http.log_files.iter().map(|(log, _)| log).filter(|log| !log.starts_with("/dev")));
+        let store = StoreConf::read(block.one("store")?, &own, &inputs)?;
         let conf = Conf {
             inputs: Arc::new(inputs),
             paths,

@@ -1,9 +1,11 @@
 //! Arguments that are numbers, sizes, times, switches, patterns and addresses.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use http::HeaderName;
+use ipnet::IpNet;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::error::Result;
@@ -93,6 +95,22 @@ pub(crate) fn regex(word: &Word, ignore_case: bool) -> Result<Regex> {
     })
 }
 
+pub(super) fn header_name(word: &Word) -> Result<HeaderName> {
+    HeaderName::from_bytes(word.text.as_bytes()).map_err(|_| word.is_not("a header's name"))
+}
+
+/// A network, or one address as such.
+pub(super) fn network(word: &Word) -> Option<IpNet> {
+    word.text.parse().or_else(|_| word.text.parse::<IpAddr>().map(IpNet::from)).ok()
+}
+
+/// What the file that `word` names holds.
+pub(super) fn file_text(word: &Word, inputs: &mut Inputs) -> Result<String> {
+    inputs
+        .file(&inputs.locate(&word.text))
+        .map_err(|error| word.fault(format!("cannot read {word}: {error}")))
+}
+
 /// What `listen` takes: `PORT`, `*:PORT`, `HOST:PORT` or `HOST`.
 pub(super) fn listen_addresses(
     word: &Word,
@@ -103,16 +121,11 @@ pub(super) fn listen_addresses(
     if port.bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(vec![(Ipv4Addr::UNSPECIFIED, parse_port(word, port)?).into()]);
     }
-    addresses(word, &word.text, default_port, inputs)
+    resolve(word, &host_and_port(word, &word.text, default_port)?, inputs)
 }
 
-/// The addresses of `text`, which is `HOST[:PORT]` and part of `word`.
-pub(super) fn addresses(
-    word: &Word,
-    text: &str,
-    default_port: u16,
-    inputs: &mut Inputs,
-) -> Result<Vec<SocketAddr>> {
+/// `text`, which is `HOST[:PORT]` and part of `word`, as `HOST:PORT`.
+pub(super) fn host_and_port(word: &Word, text: &str, default_port: u16) -> Result<String> {
     let (host, port) = match text.rsplit_once(':') {
         _ if text.starts_with("unix:") => return Err(word.fault("Unix sockets are not supported")),
         Some((host, port)) if !port.ends_with(']') => (host, parse_port(word, port)?),
@@ -124,8 +137,12 @@ pub(super) fn addresses(
     {
         return Err(word.is_not("an address, such as 127.0.0.1:8080, [::1]:8080 or app.example:8080"));
     }
+    Ok(format!("{host}:{port}"))
+}
+
+pub(super) fn resolve(word: &Word, host_and_port: &str, inputs: &mut Inputs) -> Result<Vec<SocketAddr>> {
     inputs
-        .resolve(&format!("{host}:{port}"))
+        .resolve(host_and_port)
         .map_err(|error| word.fault(format!("cannot resolve the host in {word}: {error}")))
 }
 

@@ -10,14 +10,16 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use pingora::apps::HttpServerApp;
+use pingora::listeners::tls::Acceptor;
 use pingora::protocols::http::ServerSession;
-use pingora::protocols::{GetSocketDigest, Stream};
+use pingora::protocols::{GetSocketDigest, Stream, l4};
 use shmeter::Flight;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::Server;
+use super::http2::PREFACE;
 use super::wire::Wire;
+use super::{Door, Server};
 use crate::ConnectionState;
 
 const READ_BYTES: usize = 4096;
@@ -46,11 +48,20 @@ enum Unread {
 }
 
 impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
-    pub(super) async fn converse(self: Arc<Self>, stream: Stream) {
+    pub(super) async fn converse(self: Arc<Self>, stream: l4::stream::Stream) {
+        let local = stream.get_socket_digest().and_then(|digest| digest.local_addr()?.as_inet().copied());
+        let Some(door) = local.and_then(&*self.doors) else { return };
+        let stream: Stream = match &door.tls {
+            Some(tls) => {
+                let Some(stream) = self.shake_hands(tls, stream, door.header_timeout).await else { return };
+                stream
+            }
+            None => Box::new(stream),
+        };
         let (cut, mut stopping) = (Arc::new(AtomicBool::new(false)), self.stopping.clone());
         let (wire, mut unread) = Wire::new(stream, cut.clone());
         let mut serve = std::pin::pin!(async {
-            self.serve_requests(wire).await;
+            self.serve_requests(wire, &door).await;
             if let Ok(stream) = unread.try_recv() {
                 linger(stream).await;
             }
@@ -63,10 +74,27 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
         }
     }
 
+    async fn shake_hands(
+        &self,
+        tls: &Acceptor,
+        stream: l4::stream::Stream,
+        patience: Duration,
+    ) -> Option<Stream> {
+        let (_reading, mut draining) = (self.count(ConnectionState::Reading), self.draining.clone());
+        let dismissed = async {
+            let _ = draining.wait_for(|&draining| draining).await;
+            tokio::time::sleep(FIRST_GRACE).await;
+        };
+        tokio::select! {
+            // A handshake's state is large, and would otherwise be part of every connection's.
+            shaken = timeout(patience, Box::pin(tls.tls_handshake(stream))) => Some(Box::new(shaken.ok()?.ok()?)),
+            () = dismissed => None,
+        }
+    }
+
     /// Returns when the connection is to be closed.
-    async fn serve_requests(&self, mut wire: Box<Wire>) -> Option<Infallible> {
-        let local = wire.get_socket_digest().and_then(|digest| digest.local_addr()?.as_inet().copied());
-        let header_timeout = (self.header_timeout)(local);
+    async fn serve_requests(&self, mut wire: Box<Wire>, door: &Door) -> Option<Infallible> {
+        let header_timeout = door.header_timeout;
         let (mut idle_timeout, mut grace, mut draining) =
             (header_timeout, FIRST_GRACE, self.draining.clone());
         loop {
@@ -100,6 +128,12 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
                     Err(Unread::Closed) => return None,
                 }
             }
+            if door.has_http2 && buffer.starts_with(PREFACE) {
+                drop(state);
+                wire.allowance = None;
+                Box::pin(self.serve_http2(wire, door)).await;
+                return None;
+            }
             let request;
             (request, wire.allowance) = take_request(buffer, end?);
 
@@ -118,7 +152,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
         }
     }
 
-    fn count(&self, state: ConnectionState) -> Option<Flight> {
+    pub(super) fn count(&self, state: ConnectionState) -> Option<Flight> {
         self.plugin.as_ref().map(|plugin| plugin.connection(state))
     }
 }

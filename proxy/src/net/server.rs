@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
+use pingora::listeners::tls::Acceptor;
 use pingora::protocols::{GetSocketDigest, SocketDigest, l4};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
@@ -38,13 +39,24 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
+/// How the connections to one address are served.
+#[derive(Clone)]
+pub(crate) struct Door {
+    /// How long a handshake, or a request's head, may take to arrive.
+    pub(crate) header_timeout: Duration,
+    /// How long a connection of HTTP/2 may be idle.
+    pub(crate) idle_timeout: Duration,
+    pub(crate) tls: Option<Arc<Acceptor>>,
+    pub(crate) has_http2: bool,
+}
+
 /// One thread's HTTP server.
 pub(crate) struct Server<A> {
     pub(crate) app: Arc<A>,
     /// What counts its connections.
     pub(crate) plugin: Option<Plugin>,
-    /// How long a request's head may take to arrive, by the local address.
-    pub(crate) header_timeout: Box<dyn Fn(Option<SocketAddr>) -> Duration + Send + Sync>,
+    /// By the local address.
+    pub(crate) doors: Arc<dyn Fn(SocketAddr) -> Option<Door> + Send + Sync>,
     /// With this many connections on a socket, a new one pushes the oldest out.
     pub(crate) most_connections: Option<usize>,
     pub(crate) draining: watch::Receiver<bool>,
@@ -126,7 +138,7 @@ impl Connections {
         let _ = digest.peer_addr.set(Some(client.into()));
         let mut stream = l4::stream::Stream::from(stream);
         stream.set_socket_digest(digest);
-        let task = self.tasks.spawn(server.clone().converse(Box::new(stream)));
+        let task = self.tasks.spawn(server.clone().converse(stream));
         if let Some(most) = server.most_connections {
             self.by_age.retain(|task| !task.is_finished());
             self.by_age.push_back(task);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use pingora::http::RequestHeader;
 use pingora::protocols::http::ServerSession;
 
@@ -49,6 +50,18 @@ pub(crate) fn host(request: &RequestHeader) -> Option<&[u8]> {
 
 pub(crate) fn client(session: &ServerSession) -> Option<IpAddr> {
     Some(session.client_addr()?.as_inet()?.ip().to_canonical())
+}
+
+/// What follows `scheme` in the `Authorization` header.
+pub(crate) fn credentials<'a>(request: &'a RequestHeader, scheme: &str) -> Option<&'a [u8]> {
+    let (own, rest) =
+        request.headers.get(http::header::AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
+    rest.strip_prefix(b" ").filter(|_| own.eq_ignore_ascii_case(scheme.as_bytes())).map(<[u8]>::trim_ascii)
+}
+
+/// The `NAME:PASSWORD` of basic authentication.
+pub(crate) fn login(request: &RequestHeader) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(credentials(request, "Basic")?).ok()
 }
 
 /// A path as locations see it: decoded, with doubled slashes merged and dot segments resolved.

@@ -13,6 +13,7 @@ use std::task::{Context, Poll, ready};
 use async_trait::async_trait;
 use bytes::BytesMut;
 use pingora::protocols::raw_connect::ProxyDigest;
+use pingora::protocols::tls::{SslDigest, TlsRef};
 use pingora::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
     TimingDigest, UniqueID, UniqueIDType,
@@ -91,6 +92,11 @@ impl AsyncRead for Wire {
         if allowance == Some(0) {
             return self.poll_ahead(context);
         }
+        if allowance.is_none() && !self.ahead.is_empty() {
+            let length = self.ahead.len().min(out.remaining());
+            out.put_slice(&self.ahead.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
         ready!(self.stream()?.poll_read(context, out))?;
         if let Some(allowance) = allowance {
             let own = ((out.filled().len() - start) as u64).min(allowance);
@@ -163,6 +169,14 @@ impl GetProxyDigest for Wire {
     }
 }
 
-impl Ssl for Wire {}
+impl Ssl for Wire {
+    fn get_ssl(&self) -> Option<&TlsRef> {
+        self.lent.as_ref()?.0.get_ssl()
+    }
+
+    fn get_ssl_digest(&self) -> Option<Arc<SslDigest>> {
+        self.lent.as_ref()?.0.get_ssl_digest()
+    }
+}
 
 impl Peek for Wire {}

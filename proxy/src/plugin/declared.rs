@@ -26,6 +26,7 @@ struct Feed {
     /// In the metric's order.
     labels: Vec<Template>,
     value: Option<(Template, f64)>,
+    exemplar: Option<Template>,
 }
 
 impl Declared {
@@ -43,6 +44,7 @@ impl Declared {
                     .map(|name| feed.labels.get(name).cloned().unwrap_or_default())
                     .collect(),
                 value: feed.value.clone(),
+                exemplar: feed.exemplar.clone(),
             });
             let spec = one.spec().labels(labels);
             let metric = match one.kind {
@@ -71,12 +73,18 @@ impl Declared {
             let value =
                 feed.value.as_ref().map_or(Some(1.0), |(value, scale)| Some(value.number(scope)? * scale));
             let Some(value) = value else { continue };
-            feed.with_labels(scope, |labels| match metric {
-                Metric::Counter(counter) => counter.add(labels, value),
-                Metric::Gauge(gauge) => gauge.set(labels, value),
-                Metric::Histogram(histogram) => histogram.observe(labels, value),
-                Metric::Summary(summary) => summary.observe(labels, value),
-                Metric::Events(events) => events.record(labels),
+            feed.with_labels(scope, |labels| match (metric, &feed.exemplar) {
+                (Metric::Counter(counter), Some(exemplar)) => {
+                    counter.add_with_exemplar(labels, value, exemplar.render(scope))
+                }
+                (Metric::Histogram(histogram), Some(exemplar)) => {
+                    histogram.observe_with_exemplar(labels, value, exemplar.render(scope))
+                }
+                (Metric::Counter(counter), _) => counter.add(labels, value),
+                (Metric::Gauge(gauge), _) => gauge.set(labels, value),
+                (Metric::Histogram(histogram), _) => histogram.observe(labels, value),
+                (Metric::Summary(summary), _) => summary.observe(labels, value),
+                (Metric::Events(events), _) => events.record(labels),
             });
         }
     }

@@ -18,14 +18,14 @@ use pingora::upstreams::peer::{HttpPeer, Peer};
 use pingora::{Error, Result};
 use tokio::sync::mpsc::Sender;
 
-use super::{Plugin, Trace};
+use super::{ConnectionState, Plugin, Trace};
 
 /// A proxy with metrics. [`Plugin::wrap`] makes one.
 ///
 /// In-flight gauges go up after the wrapped proxy's `early_request_filter`, and the other metrics
 /// are written after its `logging`.
 pub struct Metered<P: ProxyHttp> {
-    plugin: Plugin,
+    pub(super) plugin: Plugin,
     inner: P,
     trace_in: Option<TraceIn<P::CTX>>,
 }
@@ -74,6 +74,7 @@ where
     }
 
     async fn early_request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {
+        self.plugin.note_state(ConnectionState::Writing);
         self.inner.early_request_filter(session, &mut ctx.inner).await?;
         self.plugin.start(session, self.trace(ctx));
         Ok(())
@@ -139,6 +140,7 @@ where
         ctx: &mut Self::CTX,
     ) -> Result<()> {
         self.trace(ctx).note_grpc_status(trailers);
+        self.trace(ctx).end_try(None);
         self.inner.upstream_response_trailer_filter(session, trailers, &mut ctx.inner)
     }
 
@@ -163,6 +165,7 @@ where
     async fn logging(&self, session: &mut Session, error: Option<&Error>, ctx: &mut Self::CTX) {
         self.inner.logging(session, error, &mut ctx.inner).await;
         self.plugin.end(session, self.trace(ctx));
+        self.plugin.note_state(ConnectionState::Waiting);
     }
 
     // The rest only forward.

@@ -2,6 +2,7 @@
 
 mod declared;
 mod metered;
+mod service;
 mod trace;
 mod traffic;
 mod usage;

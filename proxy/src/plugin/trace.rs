@@ -1,5 +1,6 @@
 //! What is known of a request beyond its session.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use crate::net::is_interim;
 pub struct Trace {
     pub(crate) began: Instant,
     pub(crate) ended: Option<Instant>,
+    pub(crate) client: Option<IpAddr>,
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
     upstream: Option<Arc<str>>,
@@ -55,6 +57,7 @@ impl Default for Trace {
         Trace {
             began: Instant::now(),
             ended: None,
+            client: None,
             server_name: None,
             route: None,
             upstream: None,
@@ -91,7 +94,12 @@ impl Trace {
         self.record = record;
     }
 
-    /// Sets a variable that the conf defines as a group of a regular expression.
+    /// Sets `$remote_addr`, for a client behind a load balancer.
+    pub fn set_client(&mut self, address: IpAddr) {
+        self.client = Some(address);
+    }
+
+    /// Sets one of the variables that the conf was [loaded with](crate::Conf::load_with_variables).
     pub fn set_variable(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
         self.variables.push((name.into(), value.into()));
     }

@@ -10,8 +10,9 @@ use shmeter::{Counter, Gauge, Metrics};
 
 use super::Role;
 use super::child::Kit;
+use crate::reverse::access_log::AccessLogs;
 use crate::reverse::tidy_upstream_series;
-use crate::{Conf, Failure, Plugin, builtin, net};
+use crate::{Conf, Failure, Plugin, Program, builtin, net};
 
 /// Counts the confs that the master has tried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(super) struct Generation {
     pub(super) restarts: Counter,
     pub(super) reload_successful: Gauge,
     build_info: Gauge,
+    /// Another proxy's upstreams are not those of the conf.
+    is_reverse: bool,
     shared_zone: Arc<OwnedFd>,
     /// The same file in every generation.
     pub(super) handover: Arc<OwnedFd>,
@@ -58,9 +61,12 @@ impl Generation {
         sockets: Sockets,
         zone: Zone,
         handover: Arc<OwnedFd>,
+        program: &Program,
     ) -> Result<Generation, Failure> {
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
-        Plugin::from_conf(&metrics, &conf)?;
+        AccessLogs::of(&conf).open()?;
+        let plugin = Plugin::from_conf(&metrics, &conf)?;
+        program.make.iter().try_for_each(|make| make(&metrics, &plugin).map(drop))?;
         if conf.flushes_to_memory() {
             log::warn!(
                 "the store is in memory, which is not durable: what has not shipped is lost if the reader crashes"
@@ -71,6 +77,7 @@ impl Generation {
             reload_successful: metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?,
             build_info: metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?,
             shared_zone: Arc::new(metrics.zone().share()?),
+            is_reverse: program.make.is_none(),
             handover,
             id,
             conf,
@@ -84,7 +91,8 @@ impl Generation {
         self.build_info.retain(|labels| labels == [crate::VERSION]);
         self.build_info.set([crate::VERSION], 1.0);
         [Role::Writer, Role::Reader].into_iter().for_each(|role| self.restarts.inc_by([role.as_str()], 0));
-        let tidied = tidy_upstream_series(&self.conf, &self.metrics)
+        let tidied = if self.is_reverse { tidy_upstream_series(&self.conf, &self.metrics) } else { Ok(()) };
+        let tidied = tidied
             .and_then(|()| self.metrics.retain_declared())
             // A conf that failed has left its own expiry on the metrics that both have.
             .and_then(|()| Plugin::from_conf(&self.metrics, &self.conf));

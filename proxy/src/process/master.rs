@@ -25,7 +25,7 @@ use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
 use super::signals::{Signal, Signals};
 use crate::conf::process::Paths;
-use crate::{Conf, Failure};
+use crate::{Conf, Failure, Program};
 
 /// How long a reload waits for the old workers to stop accepting.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
@@ -53,7 +53,8 @@ enum Phase {
     Draining(Role),
 }
 
-struct Master {
+struct Master<'a> {
+    program: &'a Program,
     current: Generation,
     newest: GenerationId,
     phase: Phase,
@@ -69,10 +70,10 @@ struct Master {
 }
 
 /// Runs an instance until it is told to end.
-pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
+pub(crate) fn run(conf: &Path, program: &Program) -> Result<(), Failure> {
     let runtime = super::runtime()?;
     let mut signals = runtime.block_on(async { Signals::new() })?;
-    let conf = Conf::load(conf)?;
+    let conf = Conf::load_for(conf, program)?;
     logger::install("master");
     Destination::open(&conf.processes.log)?.adopt();
     // Each connection takes a descriptor or two, and the usual soft limit is only 1,024.
@@ -83,9 +84,10 @@ pub(crate) fn run(conf: &Path) -> Result<(), Failure> {
     let pid_file = PidFile::create(&conf.paths.pid)?;
     let sockets = bind(&conf, &Sockets::new())?;
     let handover = rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC)?;
-    let current = Generation::new(GenerationId::default(), conf, sockets, zone, handover.into())?;
+    let current = Generation::new(GenerationId::default(), conf, sockets, zone, handover.into(), program)?;
     let (sender, events) = mpsc::unbounded_channel();
     let mut master = Master {
+        program,
         newest: current.id,
         current,
         phase: Phase::Starting,
@@ -140,7 +142,7 @@ fn notify(states: &[NotifyState<'_>]) {
     }
 }
 
-impl Master {
+impl Master<'_> {
     async fn supervise(&mut self, signals: &mut Signals, mut events: mpsc::UnboundedReceiver<Event>) {
         self.current.reload_successful.set((), 1.0);
         self.current.establish();
@@ -281,7 +283,7 @@ impl Master {
     }
 
     fn prepare_next(&mut self) -> Result<(Generation, Destination), Failure> {
-        let conf = Conf::load(&self.current.conf.inputs.path)?;
+        let conf = Conf::load_for(&self.current.conf.inputs.path, self.program)?;
         let (old, new) = (&self.current.conf.paths, &conf.paths);
         let changes = [
             ("the shm_zone size", old.zone_size != new.zone_size),
@@ -296,7 +298,10 @@ impl Master {
         self.newest.0 += 1;
         // The room of a removed metric returns only when every older attachment has gone.
         let zone = self.current.metrics.zone().renew()?;
-        Ok((Generation::new(self.newest, conf, sockets, zone, self.current.handover.clone())?, log))
+        Ok((
+            Generation::new(self.newest, conf, sockets, zone, self.current.handover.clone(), self.program)?,
+            log,
+        ))
     }
 
     fn hand_over(&mut self) {

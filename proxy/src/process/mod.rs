@@ -12,8 +12,9 @@ pub(crate) mod master;
 pub(crate) mod pid_file;
 mod signals;
 pub(crate) mod worker;
+mod writer;
 
-pub(crate) use self::control::{Role, Roster};
+pub(crate) use self::control::{Member, Role, Roster};
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()

@@ -8,43 +8,39 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pingora::server::configuration::ServerConf;
 use shmeter::shm::Zone;
-use shmeter::{Flush, Metrics, Reclaim, Reclaiming};
+use shmeter::{Metrics, Reclaiming};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::control::{self, Order, Report, Role, Roster};
 use super::logger;
 use super::signals::{Signal, Signals};
-use crate::conf::usage::UsageConf;
-use crate::net::Server;
+use crate::conf::metrics::overlap;
+use crate::net::{Door, Server, tls};
 use crate::reader::Reader;
-use crate::reverse::Reverse;
-use crate::{Conf, Failure, Plugin};
+use crate::{Conf, Failure, Program};
 
 const BEAT: Duration = Duration::from_millis(500);
 const READER_HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const READER_CONNECTIONS: usize = 512;
-/// Idle connections to upstreams that each thread keeps.
-const UPSTREAM_POOL: usize = 1024;
 
 /// What a worker serves with.
-struct Duty {
-    conf: &'static Conf,
-    metrics: Metrics,
-    sockets: Vec<TcpListener>,
-    reports: mpsc::UnboundedSender<Report>,
-    draining: watch::Receiver<bool>,
-    stopping: watch::Receiver<bool>,
+pub(super) struct Duty {
+    pub(super) conf: &'static Conf,
+    pub(super) metrics: Metrics,
+    pub(super) sockets: Vec<TcpListener>,
+    pub(super) reports: mpsc::UnboundedSender<Report>,
+    pub(super) draining: watch::Receiver<bool>,
+    pub(super) stopping: watch::Receiver<bool>,
     /// Held by whatever still accepts connections.
-    accepting: mpsc::Sender<()>,
+    pub(super) accepting: mpsc::Sender<()>,
 }
 
 /// Runs this process as a worker of the master that started it.
-pub(crate) fn run(role: Role) -> Result<(), Failure> {
+pub(crate) fn run(role: Role, program: &Program) -> Result<(), Failure> {
     let runtime = super::runtime()?;
     let signals = runtime.block_on(async { Signals::new() })?;
     // The end of the master's socket would not reach a worker that is stopped or stuck.
@@ -61,7 +57,8 @@ pub(crate) fn run(role: Role) -> Result<(), Failure> {
         let (reports, mut queue) = mpsc::unbounded_channel();
         let work = async move {
             let worked =
-                work(role, descriptors, BufReader::new(from_master).lines(), signals, &reports).await;
+                work(role, program, descriptors, BufReader::new(from_master).lines(), signals, &reports)
+                    .await;
             worked.inspect_err(|failure| drop(reports.send(Report::Failed(failure.to_string()))))
         };
         let report = async {
@@ -78,6 +75,7 @@ pub(crate) fn run(role: Role) -> Result<(), Failure> {
 
 async fn work(
     role: Role,
+    program: &Program,
     descriptors: Vec<std::os::fd::OwnedFd>,
     mut orders: Lines<BufReader<OwnedReadHalf>>,
     mut signals: Signals,
@@ -94,7 +92,7 @@ async fn work(
 
     let (draining, stopping, roster) =
         (watch::Sender::new(false), watch::Sender::new(false), watch::Sender::default());
-    let (accepting, mut closed) = mpsc::channel(1);
+    let ((accepting, mut closed), rotated) = (mpsc::channel(1), Notify::new());
     let duty = Duty {
         conf,
         metrics: Metrics::with_prefix(zone, &conf.metrics.prefix)?,
@@ -106,7 +104,7 @@ async fn work(
     };
     let serve = async {
         match role {
-            Role::Writer => duty.write().await,
+            Role::Writer => duty.write(program, &rotated).await,
             Role::Reader => duty.read(roster.subscribe(), handover, &is_last).await,
         }
     };
@@ -117,7 +115,10 @@ async fn work(
             served = &mut serve => return served,
             order = control::receive(&mut orders), if !*stopping.borrow() => match order {
                 Some(Order::Roster(new)) => drop(roster.send_replace(new)),
-                Some(Order::ReopenLog) => logger::reopen(&conf.processes.log),
+                Some(Order::ReopenLog) => {
+                    logger::reopen(&conf.processes.log);
+                    rotated.notify_one();
+                }
                 Some(Order::Conclude) => is_last.set(true),
                 Some(Order::Drain) => drop(draining.send_replace(true)),
                 Some(Order::Stop) | None => drop((stopping.send_replace(true), draining.send_replace(true))),
@@ -137,53 +138,6 @@ async fn ending(signals: &mut Signals) {
 }
 
 impl Duty {
-    /// Each thread has a runtime and upstream connections of its own, and shares only the zone.
-    async fn write(self) -> Result<(), Failure> {
-        let Duty { conf, metrics, sockets, reports, draining, stopping, accepting } = self;
-        let plugin = Plugin::from_conf(&metrics, conf)?;
-        let settings = Arc::new(ServerConf {
-            upstream_keepalive_pool_size: UPSTREAM_POOL,
-            // The proxy itself decides when to give up.
-            max_retries: usize::MAX,
-            ..ServerConf::default()
-        });
-        let header_timeout = |local: Option<_>| {
-            local
-                .and_then(|local| conf.http.port(local))
-                .map_or(READER_HEADER_TIMEOUT, |port| port.default.header_timeout)
-        };
-        let serve = |sockets: Vec<TcpListener>| -> Result<_, Failure> {
-            let server = Server {
-                app: Arc::new(pingora::proxy::http_proxy(
-                    &settings,
-                    Reverse::metered(conf, &metrics, &plugin)?,
-                )),
-                plugin: Some(plugin.clone()),
-                header_timeout: Box::new(header_timeout),
-                most_connections: None,
-                draining: draining.clone(),
-                stopping: stopping.clone(),
-            };
-            Ok(server.run(sockets, accepting.clone()))
-        };
-        let mut others = Vec::new();
-        for _ in 1..conf.processes.threads {
-            let (runtime, serve) = (
-                super::runtime()?,
-                serve(sockets.iter().map(TcpListener::try_clone).collect::<Result<_, _>>()?)?,
-            );
-            others.push(std::thread::Builder::new().spawn(move || runtime.block_on(serve))?);
-        }
-        let own = serve(sockets)?;
-        drop(accepting);
-        let _ = reports.send(Report::Ready);
-        own.await?;
-        while !others.iter().all(std::thread::JoinHandle::is_finished) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        Ok(())
-    }
-
     async fn read(
         self,
         mut roster: watch::Receiver<Roster>,
@@ -191,17 +145,22 @@ impl Duty {
         is_last: &Cell<bool>,
     ) -> Result<(), Failure> {
         let Duty { conf, metrics, sockets, reports, draining, stopping, accepting } = self;
-        let flush = conf.store.flush()?.hand_over_through(handover);
-        let flush = conf.usage.iter().map(UsageConf::ledger).fold(flush, Flush::usage);
-        let reclaiming =
-            Reclaim::new(&metrics).interval(conf.metrics.reclaim_interval).flush(flush).spawn()?;
-        let (flushing, mut leaving) =
-            (reclaiming.flushing().cloned().ok_or("there is no flush")?, draining.clone());
-        let mut has_left = draining.clone();
+        let reclaiming = conf.reclaim(&metrics, Some(handover))?.spawn()?;
+        let (mut leaving, mut has_left) = (draining.clone(), draining.clone());
+        let (tls, scraper) = (tls::acceptor(|_| conf.metrics.identity.clone(), false)?, metrics.scraper());
+        let door = move |local| {
+            let tls = conf.metrics.secure.iter().any(|&secure| overlap(secure, local)).then(|| tls.clone());
+            Some(Door {
+                header_timeout: READER_HEADER_TIMEOUT,
+                idle_timeout: Duration::ZERO,
+                tls,
+                has_http2: false,
+            })
+        };
         let server = Server {
-            app: Arc::new(Reader::new(conf, metrics, flushing, roster.clone())?),
+            app: Arc::new(Reader::new(conf, metrics, scraper, &reclaiming, roster.clone())?),
             plugin: None,
-            header_timeout: Box::new(|_| READER_HEADER_TIMEOUT),
+            doors: Arc::new(door),
             most_connections: Some(READER_CONNECTIONS),
             draining,
             stopping,

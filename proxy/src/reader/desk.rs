@@ -36,9 +36,9 @@ impl Rendered {
 }
 
 impl Desk {
-    pub(super) fn open(metrics: Metrics) -> std::io::Result<Desk> {
+    pub(super) fn open(metrics: Metrics, scraper: Scraper) -> std::io::Result<Desk> {
         let (sender, jobs) = mpsc::channel();
-        let clerk = Clerk { scraper: metrics.scraper(), metrics, sending: VecDeque::new() };
+        let clerk = Clerk { scraper, metrics, sending: VecDeque::new() };
         std::thread::Builder::new().name("scrape".into()).spawn(move || clerk.work(&jobs))?;
         Ok(Desk(sender))
     }

@@ -2,6 +2,7 @@
 
 mod api;
 mod desk;
+mod guard;
 mod parameters;
 mod stored;
 mod usage;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{
-    ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, VARY,
+    ACCEPT, ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, VARY,
     X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderName, Method, StatusCode};
@@ -20,14 +21,15 @@ use pingora::apps::{HttpServerApp, ReusedHttpStream};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
-use shmeter::{Flushing, Metrics, Scrape};
+use shmeter::{Flushing, Format, Metrics, Reclaiming, Scrape, Scraper};
 use tokio::sync::{Semaphore, watch};
 
 use self::desk::{Desk, Rendered};
+use self::guard::Guard;
 use self::parameters::Parameters;
-use crate::Conf;
 use crate::net::target::{self, Target};
 use crate::process::Roster;
+use crate::{Conf, Failure};
 
 /// How long a client may take to read a whole reply.
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -37,6 +39,7 @@ const TENANTS: &[u8] = b"/api/v1/usage/";
 pub(crate) struct Reader {
     conf: &'static Conf,
     roster: watch::Receiver<Roster>,
+    guard: Guard,
     desk: Desk,
     flushing: Flushing,
     /// The reads of the store that may run at once.
@@ -94,13 +97,19 @@ impl Reader {
     pub(crate) fn new(
         conf: &'static Conf,
         metrics: Metrics,
-        flushing: Flushing,
+        scraper: Scraper,
+        reclaiming: &Reclaiming,
         roster: watch::Receiver<Roster>,
-    ) -> std::io::Result<Reader> {
+    ) -> Result<Reader, Failure> {
+        let (guard, flushing) = (
+            Guard::new(&conf.metrics.credentials),
+            reclaiming.flushing().cloned().ok_or("there is no flush")?,
+        );
         Ok(Reader {
             conf,
             roster,
-            desk: Desk::open(metrics)?,
+            guard,
+            desk: Desk::open(metrics, scraper)?,
             flushing,
             reads: Arc::new(Semaphore::new(stored::READS)),
         })
@@ -121,10 +130,11 @@ impl Reader {
             _ if path.starts_with(TENANTS) => Some(Route::Tenant),
             _ => None,
         };
-        if !matches!(route, Some(Route::Healthy | Route::Ready))
-            && !self.conf.metrics.access.admits(target::client(session))
-        {
-            return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
+        if !matches!(route, Some(Route::Healthy | Route::Ready)) {
+            if !self.conf.metrics.access.admits(target::client(session)) {
+                return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
+            }
+            self.guard.check(request, route == Some(Route::Metrics)).await?;
         }
         let route = route
             .ok_or_else(|| Reply::error(StatusCode::NOT_FOUND, "there is no such route; try /metrics"))?;
@@ -164,11 +174,12 @@ impl Reader {
     async fn scrape(&self, request: &RequestHeader, mut parameters: Parameters) -> Result<Reply, Reply> {
         let names = parameters.all("name[]");
         let gzip = accepts_gzip(request);
-        let scrape = Scrape::default().only(names).gzip(gzip);
+        let format = Format::accepted(&lines(request, ACCEPT).collect::<Vec<&str>>().join(","));
+        let scrape = Scrape::default().format(format).only(names).gzip(gzip);
         let content_type = scrape.content_type();
         let rendered = self.desk.render(scrape).await.ok_or_else(api::unavailable)?;
-        let reply =
-            Reply::new(StatusCode::OK, content_type, rendered.body.clone()).with(VARY, "Accept-Encoding");
+        let reply = Reply::new(StatusCode::OK, content_type, rendered.body.clone())
+            .with(VARY, "Accept, Accept-Encoding");
         let reply = if gzip { reply.with(CONTENT_ENCODING, "gzip") } else { reply };
         Ok(Reply { rendered: Some(rendered), ..reply })
     }
@@ -216,8 +227,12 @@ async fn send(mut session: ServerSession, reply: &Reply) -> pingora::Result<Opti
     Ok(session.finish().await?.map(|reusable| ReusedHttpStream::new(reusable.into_parts().0, None)))
 }
 
+fn lines(request: &RequestHeader, name: HeaderName) -> impl Iterator<Item = &str> {
+    request.headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok())
+}
+
 fn accepts_gzip(request: &RequestHeader) -> bool {
-    let lines = request.headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|line| line.to_str().ok());
+    let lines = lines(request, ACCEPT_ENCODING);
     let offers: Vec<String> = lines.flat_map(|line| line.split(',')).map(str::to_ascii_lowercase).collect();
     let wants = |coding: &str| {
         let mut parts = offers

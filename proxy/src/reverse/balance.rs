@@ -1,97 +1,215 @@
-//! Taking an upstream's servers in turn.
+//! Choosing among an upstream's servers. The order is Pingora's, and which are available is as in nginx.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
-use shmeter::{Error, GaugeSeries, Metrics};
+use parking_lot::{Mutex, RwLock};
+use pingora::lb::Backend;
+use pingora::lb::selection::{BackendIter, BackendSelection, Consistent, FNVHash, RoundRobin};
+use shmeter::{Gauge, GaugeSeries};
+use smallvec::SmallVec;
 
-use crate::conf::upstream::Upstream;
-use crate::{Conf, builtin};
+use crate::conf::upstream::{MAX_SERVERS, Server, Upstream};
+use crate::vars::Scope;
 
-/// How long a connection to a server is kept for the next request.
-pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many of Pingora's choices are looked at for each server, before any that is available will do.
+const STEPS: usize = 20;
 
+/// An upstream, as all the threads of one writer see it.
 pub(super) struct Pool {
-    pub(super) name: Arc<str>,
-    /// Each with its series of `upstream_server_up`.
-    servers: Vec<(SocketAddr, Option<GaugeSeries>)>,
-    requests: AtomicUsize,
+    pub(super) conf: &'static Upstream,
+    up: Option<Gauge>,
+    /// The others, and then the backups.
+    groups: RwLock<[Group; 2]>,
+}
+
+#[derive(Default)]
+struct Group {
+    members: BTreeMap<SocketAddr, Arc<Member>>,
+    order: Option<Order>,
+}
+
+enum Order {
+    InTurn(Arc<RoundRobin>),
+    Hashed(Arc<FNVHash>),
+    Consistent(Arc<Consistent>),
+}
+
+pub(super) struct Member {
+    pub(super) address: SocketAddr,
+    conf: &'static Server,
+    /// Its series of `upstream_server_up`.
+    up: Option<GaugeSeries>,
+    fails: AtomicU32,
+    /// When it last failed, or was last given a try in spite of that.
+    doubted: Mutex<Instant>,
+    /// By its last health check.
+    is_healthy: AtomicBool,
 }
 
 /// Where one request stands among a pool's servers.
 #[derive(Default)]
 pub(super) struct Turn {
-    first: Option<usize>,
-    tried: usize,
+    pub(super) current: Option<Arc<Member>>,
+    tried: SmallVec<[SocketAddr; 2]>,
     has_repeated: bool,
 }
 
 impl Turn {
     /// Makes the next try go to the same server, unless that has been done before.
     pub(super) fn repeat(&mut self) -> bool {
-        let may = !std::mem::replace(&mut self.has_repeated, true);
-        self.tried = self.tried.saturating_sub(may.into());
-        may
+        !std::mem::replace(&mut self.has_repeated, true)
+    }
+
+    pub(super) fn tries(&self) -> usize {
+        self.tried.len()
+    }
+}
+
+impl Member {
+    /// One that has failed too often gets one try each `fail_timeout`, and taking that is part of this.
+    fn admits(&self, is_alone: bool) -> bool {
+        let &Server { max_fails, fail_timeout, is_down, .. } = self.conf;
+        if is_down || !self.is_healthy.load(Relaxed) {
+            return false;
+        } else if is_alone || max_fails == 0 || self.fails.load(Relaxed) < max_fails {
+            return true;
+        }
+        let mut doubted = self.doubted.lock();
+        let has_rested = doubted.elapsed() >= fail_timeout;
+        *doubted = if has_rested { Instant::now() } else { *doubted };
+        has_rested
+    }
+
+    fn show(&self) {
+        let is_up = !self.conf.is_down && self.is_healthy.load(Relaxed) && self.fails.load(Relaxed) == 0;
+        self.up.iter().for_each(|up| up.set(is_up.into()));
+    }
+
+    /// Fails add up within `fail_timeout` whatever succeeds between them, so it takes a later one to clear them.
+    pub(super) fn succeed(&self) {
+        let fails = self.fails.load(Relaxed);
+        if fails > 0
+            && (fails >= self.conf.max_fails || self.doubted.lock().elapsed() >= self.conf.fail_timeout)
+        {
+            self.fails.store(0, Relaxed);
+        }
+        self.up.iter().for_each(|up| up.set(self.is_healthy.load(Relaxed).into()));
+    }
+
+    pub(super) fn fail(&self) {
+        let mut doubted = self.doubted.lock();
+        let fails = self.fails.load(Relaxed);
+        let are_old = fails < self.conf.max_fails && doubted.elapsed() >= self.conf.fail_timeout;
+        self.fails.store(if are_old { 1 } else { fails.saturating_add(1) }, Relaxed);
+        *doubted = Instant::now();
+        self.show();
+    }
+
+    /// Takes in a health check, and says whether that is news.
+    pub(super) fn note_health(&self, is_healthy: bool) -> bool {
+        let is_news = self.is_healthy.swap(is_healthy, Relaxed) != is_healthy;
+        if is_news && is_healthy {
+            self.fails.store(0, Relaxed);
+        }
+        self.show();
+        is_news
+    }
+}
+
+impl Group {
+    fn new(members: BTreeMap<SocketAddr, Arc<Member>>, conf: &Upstream) -> Group {
+        let backend = |member: &Arc<Member>| Backend {
+            addr: member.address.into(),
+            weight: member.conf.weight as usize,
+            ext: Default::default(),
+        };
+        let backends: BTreeSet<Backend> = members.values().map(backend).collect();
+        let order = (members.len() > 1).then(|| match conf.hash {
+            None => Order::InTurn(RoundRobin::build(&backends).into()),
+            Some((_, false)) => Order::Hashed(FNVHash::build(&backends).into()),
+            Some((_, true)) => Order::Consistent(Consistent::build(&backends).into()),
+        });
+        Group { members, order }
+    }
+
+    fn choose(&self, key: &[u8], admits: impl Fn(&&Arc<Member>) -> bool) -> Option<&Arc<Member>> {
+        let first = |order: &mut dyn BackendIter| {
+            let addresses = std::iter::from_fn(|| order.next()?.addr.as_inet().copied());
+            addresses
+                .take(STEPS * self.members.len())
+                .find_map(|address| self.members.get(&address).filter(&admits))
+        };
+        let chosen = self.order.as_ref().and_then(|order| match order {
+            Order::InTurn(order) => first(&mut order.iter(key)),
+            Order::Hashed(order) => first(&mut order.iter(key)),
+            Order::Consistent(order) => first(&mut order.iter(key)),
+        });
+        chosen.or_else(|| self.members.values().find(&admits))
     }
 }
 
 impl Pool {
-    pub(super) fn all(conf: &Conf, metrics: &Metrics) -> Result<Vec<Pool>, Error> {
-        let up =
-            conf.metrics.builtin.then(|| metrics.gauge(builtin::UPSTREAM_UP.spec(metrics))).transpose()?;
-        let pool = |Upstream { name, servers }: &Upstream| {
-            let series = |server: SocketAddr| up.as_ref().map(|up| up.series([&**name, &server.to_string()]));
-            let servers = servers.iter().map(|&server| (server, series(server))).collect();
-            Pool { name: name.clone(), servers, requests: AtomicUsize::new(0) }
-        };
-        Ok(conf.http.upstreams.iter().map(pool).collect())
+    pub(super) fn new(conf: &'static Upstream, up: Option<Gauge>) -> Pool {
+        let pool = Pool { conf, up, groups: RwLock::default() };
+        pool.set_addresses(&conf.servers.iter().map(|server| server.addresses.clone()).collect::<Vec<_>>());
+        pool
     }
 
-    pub(super) fn next(&self, turn: &mut Turn) -> SocketAddr {
-        turn.first.get_or_insert_with(|| self.requests.fetch_add(1, Relaxed) % self.servers.len());
-        turn.tried += 1;
-        self.current(turn).0
+    /// Takes the addresses of each of the conf's servers. One that stays keeps what is known of it.
+    pub(super) fn set_addresses(&self, addresses: &[Vec<SocketAddr>]) {
+        let known: BTreeMap<SocketAddr, Arc<Member>> =
+            self.members().into_iter().map(|member| (member.address, member)).collect();
+        let mut groups: [BTreeMap<SocketAddr, Arc<Member>>; 2] = Default::default();
+        let all = self
+            .conf
+            .servers
+            .iter()
+            .zip(addresses)
+            .flat_map(|(conf, own)| own.iter().map(move |&address| (conf, address)));
+        for (conf, address) in all.take(MAX_SERVERS) {
+            let kept = known.get(&address).filter(|member| std::ptr::eq(member.conf, conf)).cloned();
+            groups[usize::from(conf.is_backup)]
+                .entry(address)
+                .or_insert_with(|| kept.unwrap_or_else(|| self.member(conf, address)));
+        }
+        *self.groups.write() = groups.map(|members| Group::new(members, self.conf));
     }
 
-    /// Whether a server is left to try, within `limit` tries or with 0 for no limit.
-    pub(super) fn has_next(&self, turn: &Turn, limit: u32) -> bool {
-        turn.tried < self.servers.len() && (limit == 0 || turn.tried < limit as usize)
+    fn member(&self, conf: &'static Server, address: SocketAddr) -> Arc<Member> {
+        let labels = [&*self.conf.name, &address.to_string()];
+        let up = self.up.as_ref().map(|up| {
+            if conf.is_down || up.get(labels).is_none() {
+                up.set(labels, f64::from(!conf.is_down));
+            }
+            up.series(labels)
+        });
+        Arc::new(Member {
+            address,
+            conf,
+            up,
+            fails: 0.into(),
+            doubted: Instant::now().into(),
+            is_healthy: true.into(),
+        })
     }
 
-    pub(super) fn succeed(&self, turn: &Turn) {
-        self.current(turn).1.iter().for_each(|up| up.set(1.0));
+    pub(super) fn members(&self) -> Vec<Arc<Member>> {
+        self.groups.read().iter().flat_map(|group| group.members.values()).cloned().collect()
     }
 
-    pub(super) fn fail(&self, turn: &Turn) -> SocketAddr {
-        let (server, up) = self.current(turn);
-        up.iter().for_each(|up| up.set(0.0));
-        *server
+    /// Moves `turn` on to a server that it has not tried, and says whether there was one.
+    pub(super) fn advance(&self, turn: &mut Turn, scope: &Scope<'_>) -> bool {
+        let key = self.conf.hash.as_ref().map(|(key, _)| key.render(scope)).unwrap_or_default();
+        let groups = self.groups.read();
+        let is_alone = groups.iter().map(|group| group.members.len()).sum::<usize>() == 1;
+        let admits = |member: &&Arc<Member>| !turn.tried.contains(&member.address) && member.admits(is_alone);
+        let Some(member) = groups.iter().find_map(|group| group.choose(&key, admits)) else { return false };
+        turn.tried.push(member.address);
+        turn.current = Some(member.clone());
+        true
     }
-
-    fn current(&self, turn: &Turn) -> &(SocketAddr, Option<GaugeSeries>) {
-        &self.servers[(turn.first.unwrap_or(0) + turn.tried.saturating_sub(1)) % self.servers.len()]
-    }
-}
-
-/// Gives each server of `conf` its series of `upstream_server_up`, and removes those of any other.
-pub(crate) fn tidy_upstream_series(conf: &Conf, metrics: &Metrics) -> Result<(), Error> {
-    if !conf.metrics.builtin {
-        return Ok(());
-    }
-    let upstreams = &conf.http.upstreams;
-    let labels = |upstream: &'_ Upstream| -> Vec<[String; 2]> {
-        upstream.servers.iter().map(|server| [upstream.name.to_string(), server.to_string()]).collect()
-    };
-    let servers: HashSet<[String; 2]> = upstreams.iter().flat_map(labels).collect();
-    let stays = |labels: &[String]| labels.first_chunk::<2>().is_some_and(|server| servers.contains(server));
-    let up = metrics.gauge(builtin::UPSTREAM_UP.spec(metrics))?;
-    up.retain(stays);
-    servers.iter().filter(|server| up.get(server).is_none()).for_each(|server| up.set(server, 1.0));
-    metrics.counter(builtin::UPSTREAM_REQUESTS.spec(metrics))?.retain(stays);
-    let durations = metrics.histogram(builtin::UPSTREAM_DURATION.spec(metrics))?;
-    durations.retain(|labels| upstreams.iter().any(|upstream| labels == [&*upstream.name]));
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! What changes in a head on its way through.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, LOCATION, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TRANSFER_ENCODING};
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use pingora::Result;
@@ -9,7 +9,9 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 
 use crate::Trace;
-use crate::conf::location::{Action, Header, Location};
+use crate::conf::location::{Action, Location};
+use crate::conf::pass::Pass;
+use crate::conf::settings::{Header, UpstreamVersion};
 use crate::net::target::{self, Target};
 use crate::vars::{Scope, Text};
 
@@ -53,7 +55,8 @@ pub(super) fn prepare_request(
 ) -> Result<()> {
     let original = scope.session.req_header();
     let Target { whole, path, query } = Target::of(original);
-    if let Action::Proxy(_, Some(uri)) = &location.action {
+    let Action::Proxy(Pass { uri, dial, .. }) = &location.action else { return Ok(()) };
+    if let Some(uri) = uri {
         let path = target::normalize(path).unwrap_or_default();
         let mut rewritten = Text::from_slice(uri.as_bytes());
         let rest = path.get(location.pattern.len()..).unwrap_or_default();
@@ -69,6 +72,9 @@ pub(super) fn prepare_request(
         original.headers.keys().filter(|name| name.as_str().contains('_')).collect();
     request.insert_header(HOST, value(scope.trace.upstream().as_bytes()))?;
     request.remove_header(&EXPECT);
+    if dial.version != UpstreamVersion::Http2 {
+        adapt_to_http1(request, dial.version, scope.session)?;
+    }
     let set = &location.settings.set_headers;
     for name in doubtful.into_iter().chain(set.iter().map(|header| &header.name)) {
         request.remove_header(name);
@@ -76,6 +82,28 @@ pub(super) fn prepare_request(
     render(set.iter(), scope)
         .into_iter()
         .try_for_each(|(name, value)| request.append_header(name, value).map(drop))
+}
+
+fn adapt_to_http1(
+    request: &mut RequestHeader,
+    version: UpstreamVersion,
+    session: &ServerSession,
+) -> Result<()> {
+    // HTTP/2 sends each cookie by itself, and HTTP/1 has room for only one such header.
+    if session.is_http2() && request.headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let cookies: Vec<&[u8]> =
+            session.req_header().headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        request.insert_header(COOKIE, value(&cookies.join(&b"; "[..])))?;
+    }
+    // HTTP/1.0 has neither upgrades nor bodies of unknown length.
+    let sent = &session.req_header().headers;
+    let has_length = sent.contains_key(CONTENT_LENGTH)
+        || !sent.contains_key(TRANSFER_ENCODING) && (!session.is_http2() || request.method.is_safe());
+    if version == UpstreamVersion::Http10 && has_length && !session.is_upgrade_req() {
+        request.set_version(http::Version::HTTP_10);
+        request.insert_header(CONNECTION, "close")?;
+    }
+    Ok(())
 }
 
 pub(super) fn append_query(uri: &mut Text, query: Option<&[u8]>) {
@@ -124,12 +152,12 @@ fn remove_hop_by_hop(response: &mut ResponseHeader) {
 
 /// A redirect to the upstream by its own name, which clients cannot reach, as one to this location.
 fn own_redirect(target: &HeaderValue, location: &Location, trace: &Trace) -> Option<HeaderValue> {
-    let (theirs, ours) = match &location.action {
-        Action::Proxy(_, Some(uri)) => (&**uri, &*location.pattern),
-        _ => ("/", "/"),
-    };
+    let Action::Proxy(Pass { uri, dial, .. }) = &location.action else { return None };
+    let (theirs, ours) = uri.as_deref().map_or(("/", "/"), |uri| (uri, &location.pattern));
     let strip = |text, start: &str| <[u8]>::strip_prefix(text, start.as_bytes());
-    let rest = ["http://", trace.upstream(), theirs].into_iter().try_fold(target.as_bytes(), strip)?;
+    let rest = [if dial.is_tls { "https://" } else { "http://" }, trace.upstream(), theirs]
+        .into_iter()
+        .try_fold(target.as_bytes(), strip)?;
     let path = [ours.as_bytes(), rest].concat();
     // A browser would read what follows two slashes as another host.
     (!matches!(path[..], [b'/', b'/' | b'\\', ..])).then(|| value(&path))

@@ -1,9 +1,11 @@
 //! The reverse proxy that the `http` block describes.
 
+pub(crate) mod access_log;
 mod balance;
 mod headers;
 mod reply;
 mod route;
+mod upstreams;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,25 +17,29 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::modules::http::HttpModules;
 use pingora::proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use pingora::upstreams::peer::HttpPeer;
-use pingora::{Error, ErrorSource, ErrorType, Result};
+use pingora::{Error, ErrorSource, ErrorType, Result, RetryType};
 use shmeter::Metrics;
 
-pub(crate) use self::balance::tidy_upstream_series;
+use self::access_log::AccessLogs;
 use self::balance::{Pool, Turn};
+use self::upstreams::Upstreams;
+pub(crate) use self::upstreams::tidy_upstream_series;
 use crate::conf::http::Http;
-use crate::conf::location::{Action, Location, Settings};
-use crate::conf::upstream::UpstreamId;
+use crate::conf::location::{Action, Location};
+use crate::conf::pass::Pass;
+use crate::conf::settings::Settings;
 use crate::net::KeepAlive;
 use crate::net::target::{self, Target};
 use crate::plugin::gateway_status;
 use crate::vars::Scope;
 use crate::{Conf, Metered, Plugin, Trace};
 
+#[derive(Clone)]
 pub(crate) struct Reverse {
     /// A worker's conf lasts for as long as the worker, so requests need not count references to it.
     http: &'static Http,
-    /// One for each of the conf's upstreams.
-    pools: Vec<Pool>,
+    upstreams: Arc<Upstreams>,
+    logs: Arc<AccessLogs>,
 }
 
 #[derive(Default)]
@@ -57,19 +63,35 @@ fn status_error(status: u16) -> Box<Error> {
 }
 
 impl Reverse {
-    pub(crate) fn metered(
-        conf: &'static Conf,
-        metrics: &Metrics,
-        plugin: &Plugin,
-    ) -> Result<Metered<Reverse>, shmeter::Error> {
-        let reverse = Reverse { http: &conf.http, pools: Pool::all(conf, metrics)? };
-        Ok(plugin.wrap(reverse).traced_in(|ctx| &mut ctx.trace))
+    /// One for all the threads of a writer, which each wrap a clone.
+    pub(crate) fn new(conf: &'static Conf, metrics: &Metrics) -> Result<Reverse, shmeter::Error> {
+        let reverse = Reverse {
+            http: &conf.http,
+            upstreams: Upstreams::new(conf, metrics)?.into(),
+            logs: AccessLogs::of(conf).into(),
+        };
+        reverse.open_logs();
+        Ok(reverse)
     }
 
-    fn pool(&self, ctx: &Ctx) -> Result<(&Pool, &'static Settings)> {
+    pub(crate) fn metered(&self, plugin: &Plugin) -> Metered<Reverse> {
+        plugin.wrap(self.clone()).traced_in(|ctx| &mut ctx.trace)
+    }
+
+    /// A log that cannot be opened any more is no reason to serve nothing.
+    pub(crate) fn open_logs(&self) {
+        self.logs.open().unwrap_or_else(|failure| log::error!("{failure}"));
+    }
+
+    /// Checks health and resolves names, until it is dropped.
+    pub(crate) fn watch_upstreams(&self) -> impl Future<Output = ()> + use<> {
+        self.upstreams.clone().watch()
+    }
+
+    fn pool(&self, ctx: &Ctx) -> Result<(&Pool, &'static Pass, &'static Settings)> {
         match ctx.location()? {
-            Location { action: Action::Proxy(UpstreamId(index), _), settings, .. } => {
-                Ok((&self.pools[*index], settings))
+            Location { action: Action::Proxy(pass), settings, .. } => {
+                Ok((&self.upstreams.pools[pass.upstream.0], pass, settings))
             }
             _ => Err(status_error(500)),
         }
@@ -84,20 +106,42 @@ impl Reverse {
         may_retry: bool,
     ) -> Box<Error> {
         error.set_retry(false);
-        if let (Ok((pool, settings)), Some(_)) = (self.pool(ctx), gateway_status(&error)) {
-            // The error's own text may quote headers, and a query may hold a secret.
-            let (request, what) = (session.req_header(), error.etype.as_str());
-            let path = String::from_utf8_lossy(Target::of(request).path);
+        if let (Ok((pool, _, settings)), Some(_), Some(server)) =
+            (self.pool(ctx), gateway_status(&error), &ctx.turn.current)
+        {
             log::error!(
-                "upstream {} at {}: {what}, for {} {path}",
-                pool.name,
-                pool.fail(&ctx.turn),
-                request.method
+                "upstream {} at {}: {}, for {}",
+                pool.conf.name,
+                server.address,
+                cause(&error),
+                summary(session)
             );
-            error.set_retry(may_retry && pool.has_next(&ctx.turn, settings.tries));
+            if reply::is_unanswered(session) {
+                server.fail();
+            }
+            let has_tries = settings.tries == 0 || ctx.turn.tries() < settings.tries as usize;
+            error.set_retry(
+                may_retry && has_tries && pool.advance(&mut ctx.turn, &Scope::new(session, &ctx.trace)),
+            );
         }
         error
     }
+}
+
+/// An error's own text may quote headers, except that of a handshake.
+fn cause(error: &Error) -> String {
+    match error.etype {
+        ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => {
+            format!("TLS fails: {}", error.root_cause().to_string().trim())
+        }
+        ref other => other.as_str().into(),
+    }
+}
+
+/// It leaves out the query, which may hold a secret.
+fn summary(session: &Session) -> String {
+    let request = session.req_header();
+    format!("{} {}", request.method, String::from_utf8_lossy(Target::of(request).path))
 }
 
 #[async_trait]
@@ -116,8 +160,10 @@ impl ProxyHttp for Reverse {
         let location = ctx.location()?;
         ctx.trace.set_route(location.route.clone());
         ctx.trace.set_record(location.settings.record);
-        if let Action::Proxy(UpstreamId(index), _) = location.action {
-            ctx.trace.set_upstream(Arc::clone(&self.pools[index].name));
+        ctx.trace.client =
+            location.settings.real_ip.client(|| target::client(session), &session.req_header().headers);
+        if let Action::Proxy(pass) = &location.action {
+            ctx.trace.set_upstream(Arc::clone(&self.http.upstreams[pass.upstream.0].name));
         }
         if location.settings.keepalive.is_zero() {
             session.set_keepalive(None);
@@ -131,7 +177,7 @@ impl ProxyHttp for Reverse {
         let length = session.req_header().headers.get(http::header::CONTENT_LENGTH);
         check_body_size(length.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0), settings)?;
         match action {
-            _ if !settings.access.admits(target::client(session)) => {
+            _ if !settings.access.admits(Scope::new(session, &ctx.trace).client()) => {
                 reply::status(session, ctx, StatusCode::FORBIDDEN).await?
             }
             Action::Proxy(..) if ctx.needs_slash => reply::add_slash(session, ctx, pattern).await?,
@@ -142,13 +188,21 @@ impl ProxyHttp for Reverse {
         Ok(true)
     }
 
-    async fn upstream_peer(&self, _: &mut Session, ctx: &mut Ctx) -> Result<Box<HttpPeer>> {
-        let (pool, settings) = self.pool(ctx)?;
-        let mut peer = Box::new(HttpPeer::new(pool.next(&mut ctx.turn), false, String::new()));
+    async fn upstream_peer(&self, session: &mut Session, ctx: &mut Ctx) -> Result<Box<HttpPeer>> {
+        let ((pool, Pass { dial, .. }, settings), scope) = (self.pool(ctx)?, Scope::new(session, &ctx.trace));
+        if ctx.turn.current.is_none() {
+            pool.advance(&mut ctx.turn, &scope);
+        }
+        let Some(server) = &ctx.turn.current else {
+            log::error!("upstream {} has no server that is up, for {}", pool.conf.name, summary(session));
+            return Err(status_error(502));
+        };
+        let name =
+            dial.name.as_ref().filter(|_| dial.is_tls).map(|name| name.render(&scope)).unwrap_or_default();
+        let mut peer = Box::new(dial.peer(server.address, &pool.conf.name, &name));
         peer.options.connection_timeout = Some(settings.connect_timeout);
         peer.options.read_timeout = Some(settings.read_timeout);
         peer.options.write_timeout = Some(settings.send_timeout);
-        peer.options.idle_timeout = Some(balance::IDLE_TIMEOUT);
         Ok(peer)
     }
 
@@ -180,7 +234,7 @@ impl ProxyHttp for Reverse {
         response: &mut ResponseHeader,
         ctx: &mut Ctx,
     ) -> Result<()> {
-        self.pool(ctx)?.0.succeed(&ctx.turn);
+        ctx.turn.current.iter().for_each(|server| server.succeed());
         if response.status == StatusCode::SWITCHING_PROTOCOLS {
             // A WebSocket's client may be silent for as long as its server is not.
             session.set_read_timeout(None);
@@ -206,12 +260,15 @@ impl ProxyHttp for Reverse {
         ctx: &mut Ctx,
         reused: bool,
     ) -> Box<Error> {
-        let repeatable = session.req_header().method.is_idempotent()
+        // This is how HTTP/2 says that the server has not begun on a request.
+        let was_refused =
+            error.etype == ErrorType::H2Error && matches!(error.retry, RetryType::Decided(true));
+        let repeatable = (session.req_header().method.is_idempotent() || was_refused)
             && !session.retry_buffer_truncated()
             && reply::is_unanswered(session)
             && error.etype != ErrorType::InvalidHTTPHeader;
         // A server may close an idle connection just as it is reused, which is no fault of its own.
-        if repeatable && reused && gateway_status(&error) == Some(502) && ctx.turn.repeat() {
+        if repeatable && (reused || was_refused) && gateway_status(&error) == Some(502) && ctx.turn.repeat() {
             error.set_retry(true);
             return error;
         }
@@ -232,6 +289,12 @@ impl ProxyHttp for Reverse {
         });
         reply::failure(session, ctx, status).await;
         FailToProxy { error_code: status, can_reuse_downstream: false }
+    }
+
+    async fn logging(&self, session: &mut Session, _: Option<&Error>, ctx: &mut Ctx) {
+        for log in ctx.location.iter().flat_map(|location| location.settings.logs.iter()) {
+            self.logs.write(log, &Scope::new(session, &ctx.trace));
+        }
     }
 
     fn persist_connection_context(&self, _: &Session, ctx: &Ctx) -> Option<Box<dyn Any + Send + Sync>> {

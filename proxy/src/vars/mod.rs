@@ -1,6 +1,7 @@
 //! Variables: naming them in the conf, and reading them from a request.
 
 mod condition;
+mod escape;
 mod map;
 mod matcher;
 mod names;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use http::HeaderName;
 
 pub(crate) use self::condition::Condition;
+pub(crate) use self::escape::Escape;
 use self::map::Map;
 pub(crate) use self::matcher::Matcher;
 pub(crate) use self::names::Names;
@@ -44,7 +46,7 @@ enum Var {
     Map(Arc<Map>),
     /// A group of the regular expression that chose this value of a map.
     MapGroup(usize),
-    /// A group of the regular expression of a location or a server name.
+    /// A group of the regular expression of a location or a server name, or a variable of the program's.
     Capture(Box<str>),
 }
 
@@ -57,13 +59,20 @@ enum Textual {
     Host,
     IsArgs,
     Method,
+    Msec,
+    PeerAddr,
     Protocol,
     RemoteAddr,
+    RemoteUser,
+    Request,
     RequestUri,
     Route,
     Scheme,
     ServerName,
+    SslProtocol,
     StatusClass,
+    TimeIso,
+    TimeLocal,
     TraceId,
     UpstreamAddr,
     UpstreamName,
@@ -90,7 +99,7 @@ enum Numeric {
 }
 
 /// The variables with fixed names, and when each is first known.
-const FIXED: [(&str, Var, Phase); 32] = {
+const FIXED: [(&str, Var, Phase); 39] = {
     use Phase::*;
     [
         ("args", Var::Textual(Textual::Args), Start),
@@ -100,11 +109,15 @@ const FIXED: [(&str, Var, Phase); 32] = {
         ("grpc_status", Var::Textual(Textual::GrpcStatus), End),
         ("host", Var::Textual(Textual::Host), Start),
         ("is_args", Var::Textual(Textual::IsArgs), Start),
+        ("msec", Var::Textual(Textual::Msec), Start),
         ("pid", Var::Numeric(Numeric::Pid), Start),
         ("proxy_add_x_forwarded_for", Var::Textual(Textual::ForwardedFor), Start),
         ("proxy_host", Var::Textual(Textual::UpstreamName), Start),
         ("proxy_time", Var::Numeric(Numeric::ProxyTime), Response),
+        ("realip_remote_addr", Var::Textual(Textual::PeerAddr), Start),
         ("remote_addr", Var::Textual(Textual::RemoteAddr), Start),
+        ("remote_user", Var::Textual(Textual::RemoteUser), Start),
+        ("request", Var::Textual(Textual::Request), Start),
         ("request_length", Var::Numeric(Numeric::RequestLength), End),
         ("request_method", Var::Textual(Textual::Method), Start),
         ("request_time", Var::Numeric(Numeric::RequestTime), Response),
@@ -114,8 +127,11 @@ const FIXED: [(&str, Var, Phase); 32] = {
         ("server_name", Var::Textual(Textual::ServerName), Start),
         ("server_port", Var::Numeric(Numeric::ServerPort), Start),
         ("server_protocol", Var::Textual(Textual::Protocol), Start),
+        ("ssl_protocol", Var::Textual(Textual::SslProtocol), Start),
         ("status", Var::Numeric(Numeric::Status), Response),
         ("status_class", Var::Textual(Textual::StatusClass), Response),
+        ("time_iso8601", Var::Textual(Textual::TimeIso), Start),
+        ("time_local", Var::Textual(Textual::TimeLocal), Start),
         ("trace_id", Var::Textual(Textual::TraceId), Start),
         ("upstream_addr", Var::Textual(Textual::UpstreamAddr), Response),
         ("upstream_connect_time", Var::Numeric(Numeric::UpstreamConnectTime), Response),

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 use super::template::{Piece, Template};
 use super::{FIXED, Map, Phase, Var};
-use crate::conf::error::{Result, hint};
+use crate::conf::error::{Place, Result, hint};
 use crate::conf::lexer::Word;
 use crate::conf::location::modifier_and_pattern;
 use crate::conf::tree::Directive;
@@ -35,9 +35,16 @@ enum MapState<'conf> {
 }
 
 impl<'conf> Names<'conf> {
-    /// Finds what the contents of the `http` block define.
-    pub(crate) fn new(http: &'conf [Directive]) -> Result<Names<'conf>> {
-        let mut names = Names::default();
+    /// Finds what the contents of the `http` block define, besides the variables `of_program`.
+    pub(crate) fn new(http: &'conf [Directive], of_program: &[String]) -> Result<Names<'conf>> {
+        if let Some(name) = of_program
+            .iter()
+            .find(|name| is_fixed(name) || name.is_empty() || !name.chars().all(is_name_char))
+        {
+            return Err(Place::default()
+                .fault(format!("the program's variable {name:?} is invalid or already defined")));
+        }
+        let mut names = Names { captures: of_program.iter().cloned().collect(), ..Names::default() };
         names.find_captures(http)?;
         let mut defined = Vec::new();
         for map in http.iter().filter(|directive| &*directive.name.text == "map") {

@@ -1,9 +1,12 @@
 //! Reading variables from a request.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use http::header::HOST;
 use http::{HeaderValue, Version};
+use jiff::Timestamp;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use regex::bytes::Captures;
@@ -58,6 +61,11 @@ impl<'a> Scope<'a> {
         self.session.req_header()
     }
 
+    /// The client, or the peer if no load balancer has named another.
+    pub(crate) fn client(&self) -> Option<IpAddr> {
+        self.trace.client.or_else(|| target::client(self.session))
+    }
+
     pub(crate) fn status(&self) -> u16 {
         self.response
             .map(|response| response.status.as_u16())
@@ -68,6 +76,9 @@ impl<'a> Scope<'a> {
     pub(crate) fn request_length(&self) -> u64 {
         let request = self.request();
         let line = request.method.as_str().len() + request.raw_path().len() + "  HTTP/1.1\r\n".len();
+        // HTTP/2 has this in place of a `Host`.
+        let authority = request.uri.authority().filter(|_| !request.headers.contains_key(HOST));
+        let line = line + authority.map_or(0, |authority| "Host: \r\n".len() + authority.as_str().len());
         (line + fields_length(&request.headers) + self.session.body_bytes_read()) as u64
     }
 
@@ -85,6 +96,9 @@ impl<'a> Scope<'a> {
             Var::Textual(textual) => return self.append_textual(*textual, out),
             Var::Numeric(numeric) => return self.append_numeric(*numeric, out),
             Var::Map(map) => return map.append(self, out),
+            Var::Http(name) if name == HOST && !self.request().headers.contains_key(name) => {
+                self.request().uri.authority().map(|authority| authority.as_str().as_bytes())
+            }
             Var::Http(name) => return join(self.request().headers.get_all(name), out),
             Var::SentHttp(name) => {
                 return join(self.response.iter().flat_map(|sent| sent.headers.get_all(name)), out);
@@ -150,7 +164,33 @@ impl<'a> Scope<'a> {
                     host.unwrap_or(trace.server_name().as_bytes()).iter().map(u8::to_ascii_lowercase),
                 );
             }
-            Textual::RemoteAddr => return display(target::client(self.session), out),
+            Textual::RemoteAddr => return display(self.client(), out),
+            Textual::PeerAddr => return display(target::client(self.session), out),
+            Textual::RemoteUser => {
+                let login = target::login(request).unwrap_or_default();
+                // Without a colon, it might be a password.
+                return out.extend_from_slice(&login[..memchr::memchr(b':', &login).unwrap_or(0)]);
+            }
+            Textual::Request => {
+                out.extend(
+                    [request.method.as_str().as_bytes(), b" ", request.raw_path(), b" "]
+                        .into_iter()
+                        .flatten()
+                        .copied(),
+                );
+                return self.append_textual(Textual::Protocol, out);
+            }
+            Textual::SslProtocol => match self.session.digest().and_then(|digest| digest.ssl_digest.as_ref())
+            {
+                Some(tls) => {
+                    return out
+                        .extend(tls.version.bytes().map(|byte| if byte == b'_' { b'.' } else { byte }));
+                }
+                None => b"",
+            },
+            Textual::Msec => return display(Some(Timestamp::now().strftime("%s.%3f")), out),
+            Textual::TimeIso => return display(Some(Timestamp::now().strftime("%FT%T+00:00")), out),
+            Textual::TimeLocal => return display(Some(Timestamp::now().strftime("%d/%b/%Y:%T +0000")), out),
             Textual::UpstreamAddr => return display(trace.tries.last().map(|last| &last.server), out),
             Textual::ForwardedFor => {
                 let start = out.len();

@@ -2,7 +2,7 @@
 
 use regex::bytes::Captures;
 
-use super::{Phase, Scope, Text, Var};
+use super::{Escape, Phase, Scope, Text, Var};
 
 #[derive(Clone)]
 pub(super) enum Piece {
@@ -32,6 +32,11 @@ impl Template {
         self.cost == 0
     }
 
+    /// Its text, if it has no variable.
+    pub(crate) fn literal(&self) -> Option<&str> {
+        if let [Piece::Literal(text)] = &self.pieces[..] { Some(text) } else { None }
+    }
+
     /// How many maps deep it goes.
     pub(super) fn depth(&self) -> usize {
         let depth = |piece: &Piece| if let Piece::Var(Var::Map(map)) = piece { map.depth } else { 0 };
@@ -47,6 +52,20 @@ impl Template {
     #[inline]
     pub(crate) fn append(&self, scope: &Scope<'_>, out: &mut Text) {
         self.append_with_groups(scope, None, out);
+    }
+
+    /// Only the variables are escaped.
+    pub(crate) fn append_escaped(&self, scope: &Scope<'_>, escape: Escape, out: &mut Text) {
+        for piece in &self.pieces {
+            match piece {
+                Piece::Literal(text) => out.extend_from_slice(text.as_bytes()),
+                Piece::Var(var) => {
+                    let mut text = Text::new();
+                    scope.append(var, None, &mut text);
+                    escape.append(&text, out);
+                }
+            }
+        }
     }
 
     pub(super) fn append_with_groups(
