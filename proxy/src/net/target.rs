@@ -16,12 +16,14 @@ pub(crate) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub(crate) fn of(request: &'a RequestHeader) -> Self {
-        let whole = split_authority(request.raw_path()).1;
+        let (authority, whole) = split_authority(request.raw_path());
         let end = memchr::memchr2(b'?', b'#', whole).unwrap_or(whole.len());
         let query =
             whole[end..].strip_prefix(b"?").and_then(|query| query.split(|&byte| byte == b'#').next());
         let or_root = |text: &'a [u8]| if text.is_empty() { b"/" } else { text };
-        Target { whole: or_root(whole), path: or_root(&whole[..end]), query }
+        // Only an absolute target may leave its path out.
+        let path = if authority.is_some() { or_root(&whole[..end]) } else { &whole[..end] };
+        Target { whole: or_root(whole), path, query }
     }
 }
 
@@ -43,8 +45,8 @@ pub(crate) fn host(request: &RequestHeader) -> Option<&[u8]> {
         _ => memchr::memchr(b':', authority).unwrap_or(authority.len()),
     };
     let host = &authority[..end];
-    let malformed =
-        host.iter().any(|&byte| byte <= b' ' || byte == b'/') || host.windows(2).any(|pair| pair == b"..");
+    let malformed = authority.iter().any(|&byte| byte <= b' ' || byte == b'/')
+        || authority.windows(2).any(|pair| pair == b"..");
     (!malformed).then(|| host.strip_suffix(b".").unwrap_or(host))
 }
 
