@@ -6,6 +6,7 @@ mod fleet;
 mod flushing;
 mod harness;
 mod limits;
+mod nginx;
 mod plugin;
 mod proxying;
 mod reader;
