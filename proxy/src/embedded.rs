@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::net::tls::ByName;
 use crate::process::{Member, Role, Roster};
 use crate::reader::Reader;
-use crate::{Conf, Failure, Plugin};
+use crate::{Conf, Failure, Plugin, builtin};
 
 /// A conf's metrics, store and usage, for a Pingora server of your own.
 ///
@@ -53,6 +53,9 @@ impl Embedded {
         let zone = shmeter::shm::Zone::open(&conf.paths.zone, conf.paths.zone_size)?;
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let plugin = Plugin::from_conf(&metrics, &conf)?;
+        let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
+        build_info.retain(|labels| labels == [crate::VERSION]);
+        build_info.set([crate::VERSION], 1.0);
         Ok(Embedded { conf: Box::leak(Box::new(conf)), metrics, plugin })
     }
 

@@ -129,7 +129,7 @@ impl Spec {
     /// Gives a histogram Prometheus's native buckets too, each at most `factor` times as high as the
     /// one before. The usual is 1.1, at which a series takes 1.5 KB more. Only protobuf carries them.
     ///
-    /// A series has room for the buckets of seven powers of ten, wherever those lie. Once that is
+    /// At that factor a series has room for seven powers of ten, wherever those lie. Once that is
     /// taken, a value that needs another bucket counts in the nearest one that there is.
     #[must_use]
     pub fn native(mut self, factor: f64) -> Spec {

@@ -42,7 +42,7 @@ fn entries<T>(
     let Some(word) = word else { return Ok(Vec::new()) };
     let text = values::file_text(word, inputs)?;
     let lines =
-        text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with("# "));
+        text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let parse = |(line, number): (&str, u32)| {
         parse(line).ok_or_else(|| word.fault(format!("line {number} of {word} is not {what}")))
     };

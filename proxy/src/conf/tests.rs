@@ -45,6 +45,27 @@ fn mistakes_of_syntax() {
 }
 
 #[test]
+fn mistakes_of_tls_balancing_and_logs() {
+    assert_refused(
+        "http { _ }",
+        r#"
+        server { listen 443 ssl; } => ssl_certificate
+        server { listen 443 ssl; ssl_certificate a.pem; ssl_certificate_key a.key; } => cannot read
+        server { location / { grpc_pass http://127.0.0.1:1; } } => grpc://
+        server { location / { grpc_pass grpc://127.0.0.1:1/a; } } => cannot have a URI
+        server { location / { health_check; } } => no upstream to check
+        upstream a { server 127.0.0.1:1 weight=0; } => the limit of 1000
+        upstream a { server 127.0.0.1:1; health_check uri=a; } => not a path
+        upstream a { server 127.0.0.1:1; hash $nonesuch; } => nonesuch
+        set_real_ip_from all; => a network such as
+        real_ip_header proxy_protocol; => name a header
+        access_log a.log combned; => did you mean "combined"?
+        access_log syslog:server=a; => the path of a file
+        "#,
+    );
+}
+
+#[test]
 fn mistakes_at_the_top_level() {
     assert_refused(
         "http { } _",

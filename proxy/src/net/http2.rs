@@ -23,6 +23,8 @@ const CONNECTION_WINDOW: u32 = 2 << 20;
 const MAX_MALFORMED: u32 = 32;
 /// How long an idle client has to answer when it is told to go.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a response that has ended may still be on its way to a slow client.
+const DELIVERY: Duration = Duration::from_secs(30);
 
 impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
     pub(super) async fn serve_http2(&self, wire: Box<Wire>, door: &Door) {
@@ -42,6 +44,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
         let (mut requests, mut draining) = (JoinSet::new(), self.draining.clone());
         let (mut idle_until, mut is_closing, mut malformed) =
             (Instant::now() + door.header_timeout, false, 0);
+        let mut delivered = Instant::now();
         while malformed < MAX_MALFORMED {
             let (was_idle, was_closing) = (requests.is_empty(), is_closing);
             tokio::select! {
@@ -69,10 +72,13 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
                     self.count(if was_idle { ConnectionState::Writing } else { ConnectionState::Waiting });
             }
             if (requests.is_empty(), is_closing) != (was_idle, was_closing) {
-                // A response that has ended may still be on its way to a slow client.
-                let patience =
-                    if is_closing && was_idle { FAREWELL } else { door.idle_timeout.max(FAREWELL) };
-                idle_until = Instant::now() + patience;
+                let now = Instant::now();
+                delivered = if was_idle { delivered } else { now + DELIVERY };
+                idle_until = if is_closing {
+                    delivered.max(now + FAREWELL)
+                } else {
+                    now + door.idle_timeout.max(FAREWELL)
+                };
             }
         }
         // Open requests then fail, and so are counted.

@@ -242,10 +242,15 @@ impl Master<'_> {
 
     fn begin_serving(&mut self) {
         let conf = &self.current.conf;
+        let scheme = |address: &std::net::SocketAddr| {
+            let is_tls = conf.metrics.secure.contains(address)
+                || conf.http.port(*address).is_some_and(|port| port.is_tls);
+            if is_tls { "https" } else { "http" }
+        };
         let list = |addresses: &[std::net::SocketAddr], path: &str| {
             addresses
                 .iter()
-                .map(|address| format!("http://{address}{path}"))
+                .map(|address| format!("{}://{address}{path}", scheme(address)))
                 .collect::<Vec<String>>()
                 .join(" ")
         };

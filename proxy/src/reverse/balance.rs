@@ -44,6 +44,7 @@ pub(super) struct Member {
     /// Its series of `upstream_server_up`.
     up: Option<GaugeSeries>,
     fails: AtomicU32,
+    has_just_failed: AtomicBool,
     /// When it last failed, or was last given a try in spite of that.
     doubted: Mutex<Instant>,
     /// By its last health check.
@@ -85,7 +86,8 @@ impl Member {
     }
 
     fn show(&self) {
-        let is_up = !self.conf.is_down && self.is_healthy.load(Relaxed) && self.fails.load(Relaxed) == 0;
+        let is_up =
+            !self.conf.is_down && self.is_healthy.load(Relaxed) && !self.has_just_failed.load(Relaxed);
         self.up.iter().for_each(|up| up.set(is_up.into()));
     }
 
@@ -97,7 +99,8 @@ impl Member {
         {
             self.fails.store(0, Relaxed);
         }
-        self.up.iter().for_each(|up| up.set(self.is_healthy.load(Relaxed).into()));
+        self.has_just_failed.store(false, Relaxed);
+        self.show();
     }
 
     pub(super) fn fail(&self) {
@@ -106,6 +109,7 @@ impl Member {
         let are_old = fails < self.conf.max_fails && doubted.elapsed() >= self.conf.fail_timeout;
         self.fails.store(if are_old { 1 } else { fails.saturating_add(1) }, Relaxed);
         *doubted = Instant::now();
+        self.has_just_failed.store(true, Relaxed);
         self.show();
     }
 
@@ -114,6 +118,7 @@ impl Member {
         let is_news = self.is_healthy.swap(is_healthy, Relaxed) != is_healthy;
         if is_news && is_healthy {
             self.fails.store(0, Relaxed);
+            self.has_just_failed.store(false, Relaxed);
         }
         self.show();
         is_news
@@ -144,7 +149,9 @@ impl Group {
                 .find_map(|address| self.members.get(&address).filter(&admits))
         };
         let chosen = self.order.as_ref().and_then(|order| match order {
-            Order::InTurn(order) => first(&mut order.iter(key)),
+            // Only the first choice of each turn goes by weight.
+            Order::InTurn(order) => (0..self.members.values().map(|member| member.conf.weight).sum())
+                .find_map(|_: u32| self.members.get(order.iter(key).next()?.addr.as_inet()?).filter(&admits)),
             Order::Hashed(order) => first(&mut order.iter(key)),
             Order::Consistent(order) => first(&mut order.iter(key)),
         });
@@ -192,6 +199,7 @@ impl Pool {
             conf,
             up,
             fails: 0.into(),
+            has_just_failed: false.into(),
             doubted: Instant::now().into(),
             is_healthy: true.into(),
         })

@@ -50,6 +50,7 @@ fn render<'a>(headers: impl Iterator<Item = &'a Header>, scope: &Scope<'_>) -> V
 
 pub(super) fn prepare_request(
     request: &mut RequestHeader,
+    has_body: bool,
     location: &Location,
     scope: &Scope<'_>,
 ) -> Result<()> {
@@ -67,25 +68,37 @@ pub(super) fn prepare_request(
         request.set_raw_path(&[if whole.starts_with(b"/") { &b""[..] } else { b"/" }, whole].concat())?;
     }
 
-    // Many servers would take `X_User` for the `X-User` that a proxy in front vouches for.
+    // Many servers would take `X_User` or `X.User` for the `X-User` that a proxy in front vouches for.
     let doubtful: Vec<&HeaderName> =
-        original.headers.keys().filter(|name| name.as_str().contains('_')).collect();
+        original.headers.keys().filter(|name| name.as_str().contains(['_', '.'])).collect();
     request.insert_header(HOST, value(scope.trace.upstream().as_bytes()))?;
     request.remove_header(&EXPECT);
+    // Pingora lets a length through twice, if both agree.
+    if let Some(length) = original.headers.get_all(CONTENT_LENGTH).iter().nth(1) {
+        request.insert_header(CONTENT_LENGTH, length)?;
+    }
     if dial.version != UpstreamVersion::Http2 {
-        adapt_to_http1(request, dial.version, scope.session)?;
+        adapt_to_http1(request, has_body, dial.version, scope.session)?;
     }
     let set = &location.settings.set_headers;
     for name in doubtful.into_iter().chain(set.iter().map(|header| &header.name)) {
         request.remove_header(name);
     }
-    render(set.iter(), scope)
-        .into_iter()
-        .try_for_each(|(name, value)| request.append_header(name, value).map(drop))
+    for (name, value) in render(set.iter(), scope) {
+        request.append_header(name, value)?;
+    }
+    if dial.version == UpstreamVersion::Http2 {
+        // A conf may set these for its other locations, and HTTP/2 forbids them.
+        for name in ["connection", "upgrade", "keep-alive", "proxy-connection"] {
+            request.remove_header(name);
+        }
+    }
+    Ok(())
 }
 
 fn adapt_to_http1(
     request: &mut RequestHeader,
+    has_body: bool,
     version: UpstreamVersion,
     session: &ServerSession,
 ) -> Result<()> {
@@ -96,9 +109,7 @@ fn adapt_to_http1(
         request.insert_header(COOKIE, value(&cookies.join(&b"; "[..])))?;
     }
     // HTTP/1.0 has neither upgrades nor bodies of unknown length.
-    let sent = &session.req_header().headers;
-    let has_length = sent.contains_key(CONTENT_LENGTH)
-        || !sent.contains_key(TRANSFER_ENCODING) && (!session.is_http2() || request.method.is_safe());
+    let has_length = !has_body || request.headers.contains_key(CONTENT_LENGTH);
     if version == UpstreamVersion::Http10 && has_length && !session.is_upgrade_req() {
         request.set_version(http::Version::HTTP_10);
         request.insert_header(CONNECTION, "close")?;

@@ -168,7 +168,7 @@ impl ProxyHttp for Reverse {
         if location.settings.keepalive.is_zero() {
             session.set_keepalive(None);
         }
-        session.set_write_timeout(Some(reply::SEND_TIMEOUT));
+        session.set_write_timeout(Some(reply::CLIENT_TIMEOUT));
         if is_valid { Ok(()) } else { Err(status_error(400)) }
     }
 
@@ -212,16 +212,19 @@ impl ProxyHttp for Reverse {
         request: &mut RequestHeader,
         ctx: &mut Ctx,
     ) -> Result<()> {
-        headers::prepare_request(request, ctx.location()?, &Scope::new(session, &ctx.trace))
+        let has_body = !session.is_body_empty();
+        headers::prepare_request(request, has_body, ctx.location()?, &Scope::new(session, &ctx.trace))
     }
 
     async fn request_body_filter(
         &self,
         session: &mut Session,
-        _: &mut Option<Bytes>,
-        _: bool,
+        body: &mut Option<Bytes>,
+        is_end: bool,
         ctx: &mut Ctx,
     ) -> Result<()> {
+        // Pingora would send HTTP/2's empty last frame as an empty chunk, and then end the body again.
+        body.take_if(|body| is_end && body.is_empty());
         if session.was_upgraded() {
             return Ok(());
         }
@@ -260,6 +263,11 @@ impl ProxyHttp for Reverse {
         ctx: &mut Ctx,
         reused: bool,
     ) -> Box<Error> {
+        // A server that waits for the rest of a body is not at fault, or one client could take them all out.
+        if error.etype == ErrorType::ReadTimedout && reply::is_unanswered(session) && !session.is_body_done()
+        {
+            error.as_down();
+        }
         // This is how HTTP/2 says that the server has not begun on a request.
         let was_refused =
             error.etype == ErrorType::H2Error && matches!(error.retry, RetryType::Decided(true));

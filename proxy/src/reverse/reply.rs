@@ -9,14 +9,15 @@ use percent_encoding::percent_encode;
 use pingora::Result;
 use pingora::http::ResponseHeader;
 use pingora::proxy::Session;
+use tokio::time::timeout;
 
 use super::{Ctx, check_body_size, headers, status_error};
 use crate::net::is_interim;
 use crate::net::target::Target;
 use crate::vars::{Scope, Template, Text};
 
-/// How long a client may leave a response unread.
-pub(super) const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a client may leave a response unread, or a body unsent.
+pub(super) const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// nginx's status for closing the connection without a word.
 const HANG_UP: u16 = 444;
 
@@ -95,9 +96,13 @@ async fn answer(
     if session.req_header().headers.contains_key(EXPECT) {
         session.set_keepalive(None);
     } else {
-        while !session.is_body_done()
-            && session.read_request_body().await.map_err(|error| error.into_down())?.is_some()
-        {
+        while !session.is_body_done() {
+            // Pingora's own read timeout is for HTTP/1 alone.
+            let read =
+                timeout(CLIENT_TIMEOUT, session.read_request_body()).await.or(Err(status_error(408)))?;
+            if read.map_err(|error| error.into_down())?.is_none() {
+                break;
+            }
             check_body_size(session.body_bytes_read() as u64, &ctx.location()?.settings)?;
         }
     }

@@ -1,7 +1,5 @@
 //! What requests add up to.
 
-use std::process::Stdio;
-
 use crate::harness::*;
 
 const REQUESTS: &str = "shmeter_http_requests_total";
@@ -79,26 +77,8 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
 fn prometheus_scrapes_it_and_answers_a_rate_query() {
     let site = Site::new();
     let _instance = site.start(PLAIN);
-    let job = format!(
-        "{{job_name: shmeter, scrape_interval: 500ms, static_configs: [{{targets: ['@:{METRICS}']}}]}}"
-    );
-    site.write("prometheus.yml", &format!("scrape_configs: [{job}]\n"));
-    let mut prometheus = tool("prometheus", "prometheus");
-    prometheus
-        .arg("--config.file")
-        .arg(site.path("prometheus.yml"))
-        .arg("--storage.tsdb.path")
-        .arg(site.path("data"));
-    prometheus.arg(format!("--web.listen-address={}", site.address(19090))).stderr(Stdio::null());
-    let _prometheus = Process(prometheus.spawn().unwrap());
-    let query = |expression: &str| -> Option<f64> {
-        let target = format!("/api/v1/query?query={expression}");
-        let response = Client::new(site.address(19090)).try_request("GET", &target, &[], b"").ok()?;
-        serde_json::from_slice::<serde_json::Value>(&response.body).ok()?["data"]["result"][0]["value"][1]
-            .as_str()?
-            .parse()
-            .ok()
-    };
+    let prometheus = Prometheus::start(&site, &[("shmeter", METRICS)], &[]);
+    let query = |expression: &str| prometheus.value(expression);
     let mut sent = 0.0;
     wait_until("there is a rate", || {
         sent += 1.0;

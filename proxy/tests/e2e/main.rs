@@ -1,13 +1,18 @@
 //! The `shmeter` program, run as real processes on real sockets.
 
+mod balancing;
 mod cli;
+mod clients;
 mod counting;
+mod examples;
 mod fleet;
 mod flushing;
+mod formats;
 mod harness;
 mod limits;
 mod nginx;
 mod plugin;
+mod protocols;
 mod proxying;
 mod reader;
 mod reload;

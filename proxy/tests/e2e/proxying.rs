@@ -128,8 +128,8 @@ fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
         writers: 1,
         metrics: "counter tries_total { label route $route; label status $status; value $upstream_tries; }",
         http: "upstream half { server @:1; server @:18081; }
-            upstream dead { server @:1; server @:2; server @:3; }
-            upstream rude { server @:18083; server @:18084; }
+            upstream dead { server @:1 max_fails=0; server @:2 max_fails=0; server @:3 max_fails=0; }
+            upstream rude { server @:18083 max_fails=0; server @:18084 max_fails=0; }
             server { listen @:18083; listen @:18084; record off; location / { return 444; } location ~ 500 { return 500; } }",
         server: "location /half { proxy_pass http://half; }
             location /dead { proxy_pass http://dead; }

@@ -136,7 +136,7 @@ impl Client {
     }
 }
 
-pub(super) fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
+pub fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if stream.read_until(b'\n', &mut head)? == 0 {

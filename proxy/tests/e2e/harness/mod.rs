@@ -2,6 +2,7 @@
 
 mod client;
 mod instance;
+mod outside;
 #[allow(dead_code)]
 #[path = "../../../../tests/store/relay.rs"]
 pub mod relay;
@@ -18,12 +19,14 @@ use std::process::{Command, Output};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 pub use std::time::{Duration, Instant};
 
-pub use client::{Client, Load, Response};
+pub use client::{Client, Load, Response, read_head};
 pub use instance::{Instance, Process, is_alive, memory_of, send};
+pub use outside::{Prometheus, output_of};
 pub use rows::Sink;
 pub use rustix::process::Signal;
 pub use scrape::Scrape;
 use tempfile::TempDir;
+pub use upstream::Upstream;
 
 pub const PROXY: u16 = 18080;
 pub const METRICS: u16 = 19145;
@@ -33,7 +36,7 @@ pub const UPSTREAM: u16 = 18081;
 pub struct Site {
     pub ip: Ipv4Addr,
     folder: TempDir,
-    _upstream: upstream::Upstream,
+    _upstream: Upstream,
 }
 
 /// The parts of a conf. By default it proxies everything to the test's upstream.
@@ -69,11 +72,7 @@ impl Site {
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = Ipv4Addr::new(127, high | 0x80, low, NEXT.fetch_add(1, Relaxed));
-        Site {
-            ip,
-            folder: tempfile::tempdir().unwrap(),
-            _upstream: upstream::Upstream::start((ip, UPSTREAM).into()),
-        }
+        Site { ip, folder: tempfile::tempdir().unwrap(), _upstream: Upstream::start((ip, UPSTREAM).into()) }
     }
 
     pub fn address(&self, port: u16) -> SocketAddr {
@@ -103,9 +102,7 @@ impl Site {
     /// Runs a command that must succeed, and gives its output.
     #[track_caller]
     pub fn run(&self, args: &[&str]) -> String {
-        let Output { status, stdout, stderr } = self.command(args).output().unwrap();
-        assert!(status.success(), "{args:?}: {}", String::from_utf8_lossy(&stderr));
-        String::from_utf8(stdout).unwrap()
+        output_of(&mut self.command(args))
     }
 
     /// Runs a command that must exit 1, and gives its complaint.
