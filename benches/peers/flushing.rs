@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use shmeter::{Flush, Metrics, Reclaim, Reclaiming, store};
 
-use crate::report::Report;
+use crate::report::{Figures, Report, Target};
 use crate::servers::Redis;
 use crate::subjects::*;
 use crate::writing::time;
@@ -36,7 +36,10 @@ fn thousands_a_second(work: impl FnOnce()) -> f64 {
 }
 
 pub fn rate(report: &Report) {
-    for (peer, script) in [("a script per write", ONE_WRITE), ("a bare script per write", BARE_WRITE)] {
+    for (peer, script, target) in [
+        ("a script per write", ONE_WRITE, Target::RatioAtLeast(3.0)),
+        ("a bare script per write", BARE_WRITE, Target::None),
+    ] {
         let row = format!("flush {MANY} changed counters, against {peer}");
         if !report.wants(&row) {
             continue;
@@ -68,8 +71,11 @@ pub fn rate(report: &Report) {
                 }
             })
         };
-        report.compare(&row, "k/s", &mut [("shmeter", &mut flush), (peer, &mut one_by_one)]);
-        println!("  longest call {:.1} ms", ours.longest_script().as_secs_f64() * 1e3);
+        report.compare(&row, "k/s", target, &mut [("shmeter", &mut flush), (peer, &mut one_by_one)]);
+        if script == ONE_WRITE {
+            let figures = vec![Figures::new("shmeter", vec![ours.longest_script().as_secs_f64() * 1e3])];
+            report.record("longest Redis call of a flush", "ms", Target::AtMost(10.0), figures);
+        }
     }
 }
 
@@ -86,9 +92,10 @@ pub fn cost_to_writers(report: &Report) {
         report.compare(
             &row,
             "ns",
+            Target::None,
             &mut [
                 ("shmeter, flush on", &mut || time(&work, |values| flushed.inc(values))),
-                ("shmeter, flush off", &mut || time(&work, |values| plain.inc(values))),
+                ("flush off", &mut || time(&work, |values| plain.inc(values))),
             ],
         );
     }

@@ -1,10 +1,11 @@
 //! Speed and memory, beside the `prometheus` and `prometheus-client` crates.
 //!
-//! `cargo bench --bench peers [-- WORD]` runs the rows whose names have `WORD` in them.
+//! `scripts/bench` runs it.
 
 mod flushing;
 mod memory;
 mod reading;
+#[path = "../report/mod.rs"]
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/store/servers.rs"]
@@ -17,14 +18,17 @@ fn main() {
     if memory::run_if_child() {
         return;
     }
-    let report = report::Report::new(std::env::args().skip(1).find(|word| !word.starts_with('-')));
+    let report = report::Report::new();
     writing::counters(&report);
     writing::histograms(&report);
     writing::kept_handle(&report);
+    writing::hot_series(&report);
     reading::scrape(&report);
     memory::bytes_per_series(&report);
     memory::writer_memory(&report);
     reading::reclaim(&report);
+    reading::at_scale(&report);
+    memory::at_scale(&report);
     flushing::rate(&report);
     flushing::cost_to_writers(&report);
     usage::polls(&report);

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use prometheus::Encoder;
-use shmeter::Scrape;
-use shmeter::shm::Progress;
+use shmeter::shm::{Progress, Reclaimer};
+use shmeter::{Counter, Scrape};
 
-use crate::report::{Report, print_line};
+use crate::report::{Figures, Report, Target};
 use crate::subjects::*;
 
 fn millis(work: impl FnOnce()) -> f64 {
@@ -40,6 +40,7 @@ pub fn scrape(report: &Report) {
     report.compare(
         &row,
         "ms",
+        Target::RatioAtMost(0.25),
         &mut [
             ("shmeter", &mut || {
                 texts.0.clear();
@@ -63,31 +64,75 @@ pub fn scrape(report: &Report) {
     }
 }
 
-pub fn reclaim(report: &Report) {
-    let row = format!("reclaim, {MANY} series");
-    if !report.wants(&row) {
-        return;
+/// A zone whose series all expire in each round.
+struct Expiring {
+    series: usize,
+    counter: Counter,
+    reclaimer: Reclaimer,
+    longest_slices: Vec<f64>,
+}
+
+impl Expiring {
+    fn new(series: usize) -> Expiring {
+        let metrics = zone_for(series);
+        let counter = metrics.counter(spec(Some(Duration::from_millis(1)))).unwrap();
+        Expiring {
+            series,
+            counter,
+            reclaimer: metrics.zone().reclaimer().unwrap().unwrap(),
+            longest_slices: Vec::new(),
+        }
     }
-    let (metrics, work) = (zone(32), workload(MANY, MANY));
-    let counter = metrics.counter(spec(Some(Duration::from_millis(1)))).unwrap();
-    let mut reclaimer = metrics.zone().reclaimer().unwrap().unwrap();
-    let mut longest_slices = Vec::new();
-    // Two passes: one finds the series written, and the next finds them expired and frees them.
-    let mut round = || {
-        work.iter().for_each(|values| counter.inc(values));
+
+    /// Two passes: one finds the series written, and the next finds them expired and frees them.
+    fn round(&mut self) -> f64 {
+        fill(&self.counter, self.series);
         let (mut total, mut longest, mut removed) = (0.0, 0.0_f64, 0);
-        while removed < MANY {
+        while removed < self.series {
             let mut progress = Progress::More;
-            let slice = millis(|| progress = reclaimer.slice(Duration::from_micros(500), |_| removed += 1));
+            let slice =
+                millis(|| progress = self.reclaimer.slice(Duration::from_micros(500), |_| removed += 1));
             (total, longest) = (total + slice, longest.max(slice));
             if progress == Progress::Done {
                 std::thread::sleep(Duration::from_millis(2));
             }
         }
-        reclaimer.pass(Duration::ZERO, |_| ());
-        longest_slices.push(longest);
+        self.reclaimer.pass(Duration::ZERO, |_| ());
+        self.longest_slices.push(longest);
         total
-    };
-    report.compare(&row, "ms", &mut [("shmeter", &mut round)]);
-    print_line("its longest slice", "ms", longest_slices);
+    }
+}
+
+pub fn reclaim(report: &Report) {
+    let row = format!("reclaim, {MANY} series");
+    if report.wants(&row) {
+        let mut expiring = Expiring::new(MANY);
+        report.compare(&row, "ms", Target::AtMost(25.0), &mut [("shmeter", &mut || expiring.round())]);
+        let slices = vec![Figures::new("shmeter", expiring.longest_slices)];
+        report.record("longest slice of that reclaim", "ms", Target::AtMost(1.0), slices);
+    }
+}
+
+pub fn at_scale(report: &Report) {
+    let (row, target, fewer) =
+        (format!("text scrape, {MOST} series"), Target::RatioAtMost(12.0), format!("with {MANY}"));
+    if report.wants(&row) {
+        let [mut most, mut many] = [MOST, MANY].map(|series| {
+            let metrics = zone_for(series);
+            fill(&metrics.counter(spec(None)).unwrap(), series);
+            let mut scraper = metrics.scraper();
+            move || millis(|| scraper.write(&Scrape::default(), std::io::sink()).unwrap())
+        });
+        report.compare(&row, "ms", target, &mut [("shmeter", &mut most), (&fewer, &mut many)]);
+    }
+    let row = format!("reclaim, {MOST} series");
+    if report.wants(&row) {
+        let [mut most, mut many] = [MOST, MANY].map(Expiring::new);
+        report.compare(
+            &row,
+            "ms",
+            target,
+            &mut [("shmeter", &mut || most.round()), (&fewer, &mut || many.round())],
+        );
+    }
 }

@@ -9,6 +9,7 @@ use shmeter::{Metrics, Spec};
 
 pub const FEW: usize = 100;
 pub const MANY: usize = 200_000;
+pub const MOST: usize = 2_000_000;
 pub const LABELS: [&str; 2] = ["tenant", "status"];
 
 pub type Values = [&'static str; 2];
@@ -36,6 +37,15 @@ pub fn workload(series: usize, writes: usize) -> Vec<Values> {
 pub fn zone(megabytes: u64) -> Metrics {
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     Metrics::open(folder.path().join("bench.zone"), megabytes << 20).unwrap()
+}
+
+/// A zone that `series` fill by about half.
+pub fn zone_for(series: usize) -> Metrics {
+    zone(32 * series.div_ceil(MANY) as u64)
+}
+
+pub fn fill(counter: &shmeter::Counter, series: usize) {
+    (0..series).map(values_of).for_each(|(tenant, status)| counter.inc([&*tenant, status]));
 }
 
 pub fn spec(expire: Option<Duration>) -> Spec {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use shmeter::usage::{Flow, Ledger, Poll};
 use shmeter::{Flush, Reclaim, Reclaiming, store};
 
-use crate::report::Report;
+use crate::report::{Figures, Report, Target};
 use crate::servers::Redis;
 use crate::subjects::zone;
 
@@ -82,6 +82,7 @@ pub fn polls(report: &Report) {
         report.compare(
             &row,
             "ms",
+            Target::RatioAtMost(2.0),
             &mut [
                 ("among 100000", &mut || many.list_changes(&mut one)),
                 ("among 1000", &mut || few.list_changes(&mut other)),
@@ -89,11 +90,20 @@ pub fn polls(report: &Report) {
         );
         report.compare(
             &format!("usage listing, per tenant, {kind}"),
-            "us",
+            "µs",
+            Target::None,
             &mut [("of 100000", &mut || many.list_all()), ("of 1000", &mut || few.list_all())],
         );
         if kind == "Redis" {
-            println!("  longest call {:.1?}, and {filling:.1?} while filling", redis.longest_script());
+            for (doing, longest) in [("polls", redis.longest_script()), ("for 100000 new tenants", filling)] {
+                let figures = vec![Figures::new("shmeter", vec![longest.as_secs_f64() * 1e3])];
+                report.record(
+                    &format!("longest Redis call of usage {doing}"),
+                    "ms",
+                    Target::AtMost(10.0),
+                    figures,
+                );
+            }
         }
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
-use shmeter::Reclaim;
+use shmeter::{Reclaim, Scrape};
 
-use crate::report::Report;
+use crate::report::{ROUNDS, Report, Target};
 use crate::subjects::*;
 
 const WRITES: usize = 1_000_000;
@@ -25,6 +25,17 @@ pub fn time<T>(inputs: &[T], mut write: impl FnMut(&T)) -> f64 {
     began.elapsed().as_nanos() as f64 / (laps * inputs.len()) as f64
 }
 
+/// Checks that the series of `work` add up to all that the rounds wrote.
+fn assert_counted(series: usize, count: impl Fn(Values) -> u64) {
+    assert_eq!(workload(series, 0).into_iter().map(count).sum::<u64>(), ((ROUNDS + 1) * WRITES) as u64);
+}
+
+/// The sum of the lines of a scrape that start with `start`.
+fn sum(text: &[u8], start: &str) -> u64 {
+    let lines = std::str::from_utf8(text).unwrap().lines().filter(|line| line.starts_with(start));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
 pub fn counters(report: &Report) {
     for series in [FEW, MANY] {
         let (plain, expiring) =
@@ -39,6 +50,7 @@ pub fn counters(report: &Report) {
             report.compare(
                 &plain,
                 "ns",
+                Target::RatioAtMost(if series == FEW { 0.9 } else { 0.75 }),
                 &mut [
                     ("shmeter", &mut || time(&work, |values| ours.inc(values))),
                     ("prometheus", &mut || time(&work, |values| prometheus.with_label_values(values).inc())),
@@ -49,6 +61,11 @@ pub fn counters(report: &Report) {
                     }),
                 ],
             );
+            assert_counted(series, |values| ours.get(values).unwrap() as u64);
+            assert_counted(series, |values| prometheus.with_label_values(&values).get());
+            assert_counted(series, |[tenant, status]| {
+                client.get_or_create(&ClientLabels { tenant, status }).get()
+            });
         }
         if report.wants(&expiring) {
             let metrics = zone(32);
@@ -57,11 +74,13 @@ pub fn counters(report: &Report) {
             report.compare(
                 &expiring,
                 "ns",
+                Target::RatioAtMost(1.05),
                 &mut [
                     ("shmeter, expiry on", &mut || time(&work, |values| with_expiry.inc(values))),
-                    ("shmeter, expiry off", &mut || time(&work, |values| ours.inc(values))),
+                    ("expiry off", &mut || time(&work, |values| ours.inc(values))),
                 ],
             );
+            assert_counted(series, |values| with_expiry.get(values).unwrap() as u64);
         }
     }
 }
@@ -75,13 +94,15 @@ pub fn histograms(report: &Report) {
         let mut random = fastrand::Rng::with_seed(11);
         let latency = |values: Values| (values, 0.002 * 2000_f64.powf(random.f64()));
         let work: Vec<(Values, f64)> = workload(series, 10_000).into_iter().map(latency).collect();
-        let ours = zone(48).histogram(spec(None).buckets(BUCKETS)).unwrap();
+        let metrics = zone(48);
+        let ours = metrics.histogram(spec(None).buckets(BUCKETS)).unwrap();
         let options = prometheus::histogram_opts!("latency", "Latency.", BUCKETS.to_vec());
         let prometheus = prometheus::HistogramVec::new(options, &LABELS).unwrap();
         let client = Family::<ClientLabels, Histogram>::new_with_constructor(|| Histogram::new(BUCKETS));
         report.compare(
             &row,
             "ns",
+            Target::RatioAtMost(0.9),
             &mut [
                 ("shmeter", &mut || time(&work, |(values, latency)| ours.observe(values, *latency))),
                 ("prometheus", &mut || {
@@ -94,6 +115,15 @@ pub fn histograms(report: &Report) {
                 }),
             ],
         );
+        assert_counted(series, |values| prometheus.with_label_values(&values).get_sample_count());
+        let (mut registry, mut texts) =
+            (prometheus_client::registry::Registry::default(), (Vec::new(), String::new()));
+        registry.register("requests_total", "Latency", client);
+        metrics.scraper().write(&Scrape::default(), &mut texts.0).unwrap();
+        prometheus_client::encoding::text::encode(&mut texts.1, &registry).unwrap();
+        for text in [&texts.0, texts.1.as_bytes()] {
+            assert_eq!(sum(text, "requests_total_count"), ((ROUNDS + 1) * WRITES) as u64);
+        }
     }
 }
 
@@ -102,11 +132,13 @@ pub fn kept_handle(report: &Report) {
     if !report.wants(row) {
         return;
     }
-    let kept = zone(32).counter(spec(None)).unwrap().series(["tenant-1", "200"]);
+    let counter = zone(32).counter(spec(None)).unwrap();
+    let kept = counter.series(["tenant-0", "200"]);
     let bare = AtomicU64::new(0);
     report.compare(
         row,
         "ns",
+        Target::RatioAtMost(3.0),
         &mut [
             ("shmeter", &mut || time(&[&kept; 1000], |kept| kept.inc())),
             ("a bare fetch_add", &mut || {
@@ -116,4 +148,34 @@ pub fn kept_handle(report: &Report) {
             }),
         ],
     );
+    assert_counted(1, |values| counter.get(values).unwrap() as u64);
+}
+
+pub fn hot_series(report: &Report) {
+    let row = "two writers on one series";
+    if !report.wants(row) {
+        return;
+    }
+    fn in_two_threads(write: impl Fn(&Values) + Sync) -> f64 {
+        let (work, start) = (workload(1, 1000), std::sync::Barrier::new(2));
+        let run = || {
+            start.wait();
+            time(&work, &write)
+        };
+        std::thread::scope(|scope| {
+            [scope.spawn(run), scope.spawn(run)].map(|each| each.join().unwrap()).iter().sum::<f64>() / 2.0
+        })
+    }
+    let (ours, prometheus) = (zone(32).counter(spec(None)).unwrap(), prometheus_counter());
+    report.compare(
+        row,
+        "ns",
+        Target::RatioAtMost(1.0),
+        &mut [
+            ("shmeter", &mut || in_two_threads(|values| ours.inc(values))),
+            ("prometheus", &mut || in_two_threads(|values| prometheus.with_label_values(values).inc())),
+        ],
+    );
+    assert_counted(1, |values| ours.get(values).unwrap() as u64 / 2);
+    assert_counted(1, |values| prometheus.with_label_values(&values).get() / 2);
 }

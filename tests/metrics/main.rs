@@ -1,5 +1,6 @@
 //! The metrics library, through its public API.
 
+mod allocations;
 mod declare;
 mod limits;
 mod processes;

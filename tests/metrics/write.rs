@@ -1,8 +1,6 @@
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use shmeter::{Spec, Value};
 
+use crate::allocations::ALLOCATIONS;
 use crate::*;
 
 #[test]
@@ -117,27 +115,6 @@ fn a_gauge_that_keeps_returning_to_zero_stays_one_series() {
     let of_gauge = tables.iter().filter(|table| String::from_utf8_lossy(&table.name).contains("\"g\""));
     assert_eq!(of_gauge.map(|table| table.records).sum::<u32>(), 1);
     assert_eq!(sum(metrics, "shmeter_series_reclaimed_total"), 0.0);
-}
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the ones that this needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
 }
 
 #[test]

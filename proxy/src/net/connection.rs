@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
+use futures_util::future::{FusedFuture, FutureExt};
 use pingora::apps::HttpServerApp;
 use pingora::listeners::tls::Acceptor;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::{GetSocketDigest, Stream, l4};
 use shmeter::Flight;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::http2::PREFACE;
 use super::wire::Wire;
@@ -95,26 +96,31 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
     /// Returns when the connection is to be closed.
     async fn serve_requests(&self, mut wire: Box<Wire>, door: &Door) -> Option<Infallible> {
         let header_timeout = door.header_timeout;
-        let (mut idle_timeout, mut grace, mut draining) =
-            (header_timeout, FIRST_GRACE, self.draining.clone());
+        let (mut idle_timeout, mut grace) = (header_timeout, FIRST_GRACE);
+        let mut draining = self.draining.clone();
+        let mut drained = std::pin::pin!(draining.wait_for(|&draining| draining).map(drop).fuse());
+        // Setting a timer for each request costs more than one that now and then rings too early.
+        let mut alarm = std::pin::pin!(sleep(idle_timeout));
         loop {
             let mut state = self.count(ConnectionState::Waiting);
             let since = Instant::now();
             let (stream, buffer) = wire.parts().ok()?;
             let mut end = head_end(buffer, 0);
             while buffer.is_empty() {
-                *buffer = BytesMut::with_capacity(READ_BYTES);
-                let dismissed = async {
-                    if timeout_at(since + idle_timeout, draining.wait_for(|&draining| draining)).await.is_ok()
-                    {
-                        let grace = if *self.stopping.borrow() { Duration::ZERO } else { grace };
-                        sleep_until(since + grace.min(idle_timeout)).await;
-                    }
+                let patience = match drained.is_terminated() {
+                    false => idle_timeout,
+                    true if *self.stopping.borrow() => Duration::ZERO,
+                    true => grace.min(idle_timeout),
                 };
+                if alarm.is_elapsed() || since + patience < alarm.deadline() {
+                    alarm.as_mut().reset(since + patience);
+                }
+                buffer.reserve(READ_BYTES);
                 tokio::select! {
                     biased;
-                    read = stream.read_buf(buffer) => read.ok().filter(|&bytes| bytes > 0)?,
-                    () = dismissed => return None,
+                    read = stream.read_buf(buffer) => if !matches!(read, Ok(1..)) { return None },
+                    () = &mut drained => {}
+                    () = &mut alarm => if alarm.deadline() >= since + patience { return None },
                 };
                 end = head_end(buffer, 0);
             }
@@ -136,6 +142,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
             }
             let request;
             (request, wire.allowance) = take_request(buffer, end?);
+            wire.expects_head = true;
 
             drop(state);
             let _writing = self.count(ConnectionState::Writing);

@@ -3,15 +3,18 @@
 //! Pingora fails a request if more bytes arrive while it is proxied, and drops a connection with its
 //! input unread, which resets it and loses the reply. So what follows a request is held back here,
 //! and the connection is handed back when Pingora lets go of it.
+//!
+//! Pingora also writes a response's head and its body one after the other. The head waits here for the
+//! body, if that is at hand, which saves a system call and a packet with no buffer on idle connections.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use async_trait::async_trait;
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::tls::{SslDigest, TlsRef};
 use pingora::protocols::{
@@ -23,6 +26,8 @@ use tokio::sync::oneshot;
 
 /// How much of the next request is read ahead, in order to notice a client that leaves.
 const READ_AHEAD: usize = 4096;
+/// The most of a body that is copied in order to go with its head.
+const WITH_HEAD: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(super) struct Wire {
@@ -32,6 +37,10 @@ pub(super) struct Wire {
     pub(super) ahead: BytesMut,
     /// How much more Pingora may read. `None` if only Pingora can tell where the request ends.
     pub(super) allowance: Option<u64>,
+    /// Whether the next write is a head.
+    pub(super) expects_head: bool,
+    /// What has been taken for writing, and not written yet.
+    unsent: BytesMut,
     /// Makes all reads and writes fail.
     cut: Arc<AtomicBool>,
 }
@@ -40,7 +49,14 @@ impl Wire {
     pub(super) fn new(stream: Stream, cut: Arc<AtomicBool>) -> (Box<Wire>, oneshot::Receiver<Stream>) {
         let (sender, unread) = oneshot::channel();
         (
-            Box::new(Wire { lent: Some((stream, sender)), ahead: BytesMut::new(), allowance: Some(0), cut }),
+            Box::new(Wire {
+                lent: Some((stream, sender)),
+                ahead: BytesMut::new(),
+                allowance: Some(0),
+                expects_head: false,
+                unsent: BytesMut::new(),
+                cut,
+            }),
             unread,
         )
     }
@@ -55,6 +71,25 @@ impl Wire {
 
     fn stream(&mut self) -> io::Result<Pin<&mut Stream>> {
         Ok(Pin::new(self.parts()?.0))
+    }
+
+    fn poll_unsent(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            let mut unsent = std::mem::take(&mut self.unsent);
+            match self.stream()?.poll_write(context, &unsent)? {
+                Poll::Ready(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                Poll::Ready(written) if written == unsent.len() => break,
+                Poll::Ready(written) => {
+                    unsent.advance(written);
+                    self.unsent = unsent;
+                }
+                Poll::Pending => {
+                    self.unsent = unsent;
+                    return Poll::Pending;
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Is ready only once the client has left.
@@ -75,6 +110,7 @@ impl Wire {
 
 impl Drop for Wire {
     fn drop(&mut self) {
+        let _ = self.poll_unsent(&mut Context::from_waker(Waker::noop()));
         let has_unread = self.allowance != Some(0) || !self.ahead.is_empty();
         if let Some((stream, owner)) = self.lent.take().filter(|_| has_unread && !self.cut.load(Relaxed)) {
             let _ = owner.send(stream);
@@ -88,6 +124,8 @@ impl AsyncRead for Wire {
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // Pingora watches the client whenever it waits for the upstream, so no head is kept waiting.
+        let _ = self.poll_unsent(context)?;
         let (start, allowance) = (out.filled().len(), self.allowance);
         if allowance == Some(0) {
             return self.poll_ahead(context);
@@ -114,6 +152,16 @@ impl AsyncWrite for Wire {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if std::mem::take(&mut self.expects_head) {
+            self.unsent.reserve(bytes.len() + 1024);
+            self.unsent.extend_from_slice(bytes);
+            return Poll::Ready(Ok(bytes.len()));
+        } else if !self.unsent.is_empty() && self.unsent.len() + bytes.len() <= WITH_HEAD {
+            self.unsent.extend_from_slice(bytes);
+            let _ = self.poll_unsent(context)?;
+            return Poll::Ready(Ok(bytes.len()));
+        }
+        ready!(self.poll_unsent(context))?;
         self.stream()?.poll_write(context, bytes)
     }
 
@@ -122,6 +170,7 @@ impl AsyncWrite for Wire {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_unsent(context))?;
         self.stream()?.poll_write_vectored(context, slices)
     }
 
@@ -130,10 +179,12 @@ impl AsyncWrite for Wire {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_unsent(context))?;
         self.stream()?.poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_unsent(context))?;
         self.stream()?.poll_shutdown(context)
     }
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::os::fd::RawFd;
+use std::pin::Pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -60,6 +61,21 @@ impl<P: ProxyHttp> Metered<P> {
     }
 }
 
+/// A hook that returns the wrapped proxy's own future, where `async fn` would box that in a second.
+macro_rules! tail_call {
+    (fn $name:ident<$($life:lifetime),+>($this:ident, $($arg:ident: $kind:ty),+ $(,)?) -> $output:ty $body:block) => {
+        fn $name<'own, $($life,)+ 'call>(
+            &'own $this,
+            $($arg: $kind),+
+        ) -> Pin<Box<dyn Future<Output = $output> + Send + 'call>>
+        where
+            'own: 'call,
+            $($life: 'call,)+
+            Self: 'call,
+        $body
+    };
+}
+
 #[async_trait]
 #[deny(clippy::missing_trait_methods, reason = "a hook that is not forwarded would never run")]
 impl<P> ProxyHttp for Metered<P>
@@ -97,27 +113,31 @@ where
         self.inner.fail_to_connect(session, peer, &mut ctx.inner, error)
     }
 
-    async fn connected_to_upstream(
-        &self,
-        session: &mut Session,
-        reused: bool,
-        peer: &HttpPeer,
-        fd: RawFd,
-        digest: Option<&Digest>,
-        ctx: &mut Self::CTX,
-    ) -> Result<()> {
-        self.trace(ctx).note_connected();
-        self.inner.connected_to_upstream(session, reused, peer, fd, digest, &mut ctx.inner).await
+    tail_call! {
+        fn connected_to_upstream<'a, 'b, 'c, 'd>(
+            self,
+            session: &'a mut Session,
+            reused: bool,
+            peer: &'b HttpPeer,
+            fd: RawFd,
+            digest: Option<&'c Digest>,
+            ctx: &'d mut Self::CTX,
+        ) -> Result<()> {
+            self.trace(ctx).note_connected();
+            self.inner.connected_to_upstream(session, reused, peer, fd, digest, &mut ctx.inner)
+        }
     }
 
-    async fn upstream_response_filter(
-        &self,
-        session: &mut Session,
-        response: &mut ResponseHeader,
-        ctx: &mut Self::CTX,
-    ) -> Result<()> {
-        self.trace(ctx).note_answer(response, &self.plugin.0.upstream_headers);
-        self.inner.upstream_response_filter(session, response, &mut ctx.inner).await
+    tail_call! {
+        fn upstream_response_filter<'a, 'b, 'c>(
+            self,
+            session: &'a mut Session,
+            response: &'b mut ResponseHeader,
+            ctx: &'c mut Self::CTX,
+        ) -> Result<()> {
+            self.trace(ctx).note_answer(response, &self.plugin.0.upstream_headers);
+            self.inner.upstream_response_filter(session, response, &mut ctx.inner)
+        }
     }
 
     fn upstream_response_body_filter(
@@ -174,22 +194,26 @@ where
         self.inner.init_downstream_modules(modules);
     }
 
-    async fn request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<bool> {
-        self.inner.request_filter(session, &mut ctx.inner).await
+    tail_call! {
+        fn request_filter<'a, 'b>(self, session: &'a mut Session, ctx: &'b mut Self::CTX) -> Result<bool> {
+            self.inner.request_filter(session, &mut ctx.inner)
+        }
     }
 
     fn allow_spawning_subrequest(&self, session: &Session, ctx: &Self::CTX) -> bool {
         self.inner.allow_spawning_subrequest(session, &ctx.inner)
     }
 
-    async fn request_body_filter(
-        &self,
-        session: &mut Session,
-        body: &mut Option<Bytes>,
-        end: bool,
-        ctx: &mut Self::CTX,
-    ) -> Result<()> {
-        self.inner.request_body_filter(session, body, end, &mut ctx.inner).await
+    tail_call! {
+        fn request_body_filter<'a, 'b, 'c>(
+            self,
+            session: &'a mut Session,
+            body: &'b mut Option<Bytes>,
+            end: bool,
+            ctx: &'c mut Self::CTX,
+        ) -> Result<()> {
+            self.inner.request_body_filter(session, body, end, &mut ctx.inner)
+        }
     }
 
     fn request_cache_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {
@@ -215,8 +239,14 @@ where
         self.inner.cache_hit_filter(session, meta, hit, is_fresh, &mut ctx.inner).await
     }
 
-    async fn proxy_upstream_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<bool> {
-        self.inner.proxy_upstream_filter(session, &mut ctx.inner).await
+    tail_call! {
+        fn proxy_upstream_filter<'a, 'b>(
+            self,
+            session: &'a mut Session,
+            ctx: &'b mut Self::CTX,
+        ) -> Result<bool> {
+            self.inner.proxy_upstream_filter(session, &mut ctx.inner)
+        }
     }
 
     fn response_cache_filter(
@@ -255,22 +285,26 @@ where
         self.inner.range_header_filter(session, response, &mut ctx.inner)
     }
 
-    async fn upstream_request_filter(
-        &self,
-        session: &mut Session,
-        request: &mut RequestHeader,
-        ctx: &mut Self::CTX,
-    ) -> Result<()> {
-        self.inner.upstream_request_filter(session, request, &mut ctx.inner).await
+    tail_call! {
+        fn upstream_request_filter<'a, 'b, 'c>(
+            self,
+            session: &'a mut Session,
+            request: &'b mut RequestHeader,
+            ctx: &'c mut Self::CTX,
+        ) -> Result<()> {
+            self.inner.upstream_request_filter(session, request, &mut ctx.inner)
+        }
     }
 
-    async fn response_filter(
-        &self,
-        session: &mut Session,
-        response: &mut ResponseHeader,
-        ctx: &mut Self::CTX,
-    ) -> Result<()> {
-        self.inner.response_filter(session, response, &mut ctx.inner).await
+    tail_call! {
+        fn response_filter<'a, 'b, 'c>(
+            self,
+            session: &'a mut Session,
+            response: &'b mut ResponseHeader,
+            ctx: &'c mut Self::CTX,
+        ) -> Result<()> {
+            self.inner.response_filter(session, response, &mut ctx.inner)
+        }
     }
 
     async fn custom_forwarding(

@@ -69,10 +69,15 @@ pub(super) fn prepare_request(
     }
 
     // Many servers would take `X_User` or `X.User` for the `X-User` that a proxy in front vouches for.
-    let doubtful: Vec<&HeaderName> =
-        original.headers.keys().filter(|name| name.as_str().contains(['_', '.'])).collect();
+    let doubtful: Vec<&HeaderName> = original
+        .headers
+        .keys()
+        .filter(|name| name.as_str().bytes().any(|byte| matches!(byte, b'_' | b'.')))
+        .collect();
     request.insert_header(HOST, value(scope.trace.upstream().as_bytes()))?;
-    request.remove_header(&EXPECT);
+    if original.headers.contains_key(EXPECT) {
+        request.remove_header(&EXPECT);
+    }
     // Pingora lets a length through twice, if both agree.
     if let Some(length) = original.headers.get_all(CONTENT_LENGTH).iter().nth(1) {
         request.insert_header(CONTENT_LENGTH, length)?;
@@ -150,8 +155,12 @@ pub(super) fn prepare_response(
 
 /// Removes what an upstream says of its own connection.
 fn remove_hop_by_hop(response: &mut ResponseHeader) {
-    response.remove_header("keep-alive");
-    let Some(named) = response.headers.get(CONNECTION).cloned() else { return };
+    const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+    if response.headers.contains_key(KEEP_ALIVE) {
+        response.remove_header(&KEEP_ALIVE);
+    }
+    let named = response.headers.get(CONNECTION).filter(|named| *named != "keep-alive");
+    let Some(named) = named.cloned() else { return };
     let names = named
         .as_bytes()
         .split(|&byte| byte == b',')

@@ -8,6 +8,7 @@ use crate::Trace;
 use crate::conf::http::Http;
 use crate::conf::location::{Action, Location, Locations};
 use crate::net::target::{self, Target};
+use crate::vars::Text;
 
 /// Sets the location, and says whether the request's host and path are valid.
 pub(super) fn choose(http: &'static Http, session: &ServerSession, ctx: &mut Ctx) -> bool {
@@ -15,8 +16,9 @@ pub(super) fn choose(http: &'static Http, session: &ServerSession, ctx: &mut Ctx
     let Some(port) = local.and_then(|&local| http.port(local)) else { return false };
     let request = session.req_header();
     let needs_host = request.version == http::Version::HTTP_11;
-    let host =
-        target::host(request).filter(|host| !(needs_host && host.is_empty())).map(<[u8]>::to_ascii_lowercase);
+    let host = target::host(request)
+        .filter(|host| !(needs_host && host.is_empty()))
+        .map(|host| host.iter().map(u8::to_ascii_lowercase).collect::<Text>());
     let named = host.as_ref().and_then(|host| {
         let (server, pattern) = port.by_name.find(host)?;
         pattern.into_iter().for_each(|pattern| capture(pattern, host, &mut ctx.trace));

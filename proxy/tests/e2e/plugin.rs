@@ -74,3 +74,47 @@ fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_may_panic() {
     assert_eq!(scrape().get("answers_total{ctx=\"42\"}"), 1.0);
     assert_eq!(scrape().sum("shmeter_upstream_requests_total"), 1.0);
 }
+
+/// How often the hooks of one proxied request allocate.
+async fn allocations_of<P: ProxyHttp<CTX: Send + Sync> + Send + Sync>(proxy: &P) -> u64 {
+    let request = b"GET /a/b?n=2 HTTP/1.1\r\nHost: test\r\nX-Tenant: acme\r\n\r\n".to_vec();
+    let mut session = Session::new_h1(Box::new(std::io::Cursor::new(request)));
+    assert!(session.read_request().await.unwrap());
+    let (mut request, mut response) =
+        (session.req_header().clone(), ResponseHeader::build(200, None).unwrap());
+    session.write_response_header(Box::new(response.clone()), true).await.unwrap();
+
+    let (before, session) = (allocations::ALLOCATIONS.get(), &mut session);
+    let ctx = &mut proxy.new_ctx();
+    proxy.early_request_filter(session, ctx).await.unwrap();
+    proxy.request_filter(session, ctx).await.unwrap();
+    proxy.proxy_upstream_filter(session, ctx).await.unwrap();
+    let peer = proxy.upstream_peer(session, ctx).await.unwrap();
+    proxy.connected_to_upstream(session, true, &peer, 0, None, ctx).await.unwrap();
+    proxy.upstream_request_filter(session, &mut request, ctx).await.unwrap();
+    proxy.request_body_filter(session, &mut None, true, ctx).await.unwrap();
+    proxy.upstream_response_filter(session, &mut response, ctx).await.unwrap();
+    proxy.response_filter(session, &mut response, ctx).await.unwrap();
+    proxy.logging(session, None, ctx).await;
+    allocations::ALLOCATIONS.get() - before
+}
+
+#[tokio::test]
+async fn recording_a_request_allocates_nothing_but_the_futures_of_three_hooks() {
+    let site = Site::new();
+    let declared =
+        "counter hits_total { label tenant $http_x_tenant; label at $host$uri; label status $status; }
+        histogram times { label method $request_method; value $request_time; when $status < 500; }
+        gauge last { value $arg_n; } gauge open { in_flight; label tenant $http_x_tenant; }";
+    site.configure(Parts { metrics: declared, ..PLAIN });
+    let metrics = Metrics::open(site.path("test.zone"), 1 << 20).unwrap();
+    let plugin = Plugin::from_conf(&metrics, &Conf::load(site.path("test.conf")).unwrap()).unwrap();
+    let (bare, wrapped) = (Theirs(site.address(UPSTREAM)), plugin.wrap(Theirs(site.address(UPSTREAM))));
+    allocations_of(&wrapped).await;
+    assert_eq!(allocations_of(&wrapped).await, allocations_of(&bare).await + 3);
+    let scrape = site.dump();
+    assert_eq!(
+        ["hits_total", "times_count", "last", "shmeter_upstream_requests_total"].map(|name| scrape.sum(name)),
+        [2.0; 4]
+    );
+}

@@ -244,3 +244,18 @@ fn several_threads_in_a_writer_share_its_sockets() {
     instance.quit();
     assert_eq!((site.dump().sum("shmeter_http_requests_total"), failed), (answered.into(), 0));
 }
+
+#[test]
+fn a_head_does_not_wait_for_a_body_that_is_late() {
+    let site = Site::new();
+    let listener = std::net::TcpListener::bind(site.address(18082)).unwrap();
+    let _instance = site.start(Parts { server: "location /late { proxy_pass http://@:18082; }", ..PLAIN });
+    let mut client = site.client().begin("/late");
+    let mut upstream = std::io::BufReader::new(listener.accept().unwrap().0);
+    read_head(&mut upstream).unwrap();
+    std::io::Write::write_all(upstream.get_mut(), b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n").unwrap();
+    assert_eq!(client.try_receive(true).unwrap().status, 200);
+    std::io::Write::write_all(upstream.get_mut(), b"o").unwrap();
+    drop(upstream);
+    assert_eq!(client.rest(), b"o");
+}

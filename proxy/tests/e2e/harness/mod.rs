@@ -1,5 +1,7 @@
 //! What the tests share. Each has a folder and a loopback address of its own, so no ports clash.
 
+#[path = "../../../../tests/metrics/allocations.rs"]
+pub mod allocations;
 mod client;
 mod instance;
 mod outside;
