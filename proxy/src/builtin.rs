@@ -1,6 +1,6 @@
 //! The names, labels and help lines of the built-in metrics.
 
-use shmeter::{Error, Kind, Metrics, Schema, Spec};
+use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 
 pub(crate) struct Builtin {
     name: &'static str,
@@ -90,6 +90,12 @@ pub(crate) const RELOAD_SUCCESSFUL: Builtin = Builtin {
 };
 pub(crate) const BUILD_INFO: Builtin =
     Builtin { name: "build_info", kind: Kind::Gauge, labels: &["version"], help: "Always 1." };
+
+/// Leaves `build_info` with this program's version alone.
+pub(crate) fn show_version(build_info: &Gauge) {
+    build_info.retain(|labels| labels == [crate::VERSION]);
+    build_info.set([crate::VERSION], 1.0);
+}
 
 const ALWAYS: [Builtin; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 /// What `builtin off` drops.

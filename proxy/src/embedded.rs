@@ -53,9 +53,7 @@ impl Embedded {
         let zone = shmeter::shm::Zone::open(&conf.paths.zone, conf.paths.zone_size)?;
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let plugin = Plugin::from_conf(&metrics, &conf)?;
-        let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
-        build_info.retain(|labels| labels == [crate::VERSION]);
-        build_info.set([crate::VERSION], 1.0);
+        builtin::show_version(&metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?);
         Ok(Embedded { conf: Box::leak(Box::new(conf)), metrics, plugin })
     }
 

@@ -88,8 +88,7 @@ impl Generation {
 
     /// Leaves the zone with this conf's metrics and upstream servers, and no others.
     pub(super) fn establish(&self) {
-        self.build_info.retain(|labels| labels == [crate::VERSION]);
-        self.build_info.set([crate::VERSION], 1.0);
+        builtin::show_version(&self.build_info);
         [Role::Writer, Role::Reader].into_iter().for_each(|role| self.restarts.inc_by([role.as_str()], 0));
         let tidied = if self.is_reverse { tidy_upstream_series(&self.conf, &self.metrics) } else { Ok(()) };
         let tidied = tidied
