@@ -1,0 +1,1 @@
+//! The confs, dashboard, alerts and manual that ship with the program.

@@ -1,0 +1,1 @@
+//! The commands that show an instance in a terminal.
