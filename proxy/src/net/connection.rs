@@ -140,14 +140,15 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
                 Box::pin(self.serve_http2(wire, door)).await;
                 return None;
             }
-            let request;
-            (request, wire.allowance) = take_request(buffer, end?);
-            wire.expects_head = true;
+            // A copy leaves the buffer free for the next request, while this one's headers refer to it.
+            let head = BytesMut::from(&buffer[..end?]);
+            buffer.advance(head.len());
+            (wire.allowance, wire.expects_head) = (body_length(&head), true);
 
             drop(state);
             let _writing = self.count(ConnectionState::Writing);
             let mut session = ServerSession::new_http1(wire);
-            session.set_pipelined_prefix(request);
+            session.set_pipelined_prefix(head);
             let (stream, settings) = self.app.process_new_http(session, &self.draining).await?.consume();
             // Had Pingora seen a shorter body than was announced, the rest would pass for a request.
             wire =
@@ -192,13 +193,6 @@ fn head_end(buffer: &mut BytesMut, from: usize) -> Option<usize> {
             _ => None,
         }
     })
-}
-
-/// Takes what has arrived of the first request, and says how much more of it there is.
-fn take_request(buffer: &mut BytesMut, head: usize) -> (BytesMut, Option<u64>) {
-    let Some(length) = body_length(&buffer[..head]) else { return (std::mem::take(buffer), None) };
-    let arrived = length.min((buffer.len() - head) as u64);
-    (buffer.split_to(head + arrived as usize), Some(length - arrived))
 }
 
 /// `None` unless a head plainly says how long its body is, and that nothing else follows it.

@@ -33,7 +33,7 @@ const WITH_HEAD: usize = 16 << 10;
 pub(super) struct Wire {
     /// Until it is dropped, with where it goes then if some of a request is unread.
     lent: Option<(Stream, oneshot::Sender<Stream>)>,
-    /// What has been read beyond the current request.
+    /// What has been read, and not given to Pingora.
     pub(super) ahead: BytesMut,
     /// How much more Pingora may read. `None` if only Pingora can tell where the request ends.
     pub(super) allowance: Option<u64>,
@@ -75,18 +75,14 @@ impl Wire {
 
     fn poll_unsent(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
-            let mut unsent = std::mem::take(&mut self.unsent);
-            match self.stream()?.poll_write(context, &unsent)? {
-                Poll::Ready(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                Poll::Ready(written) if written == unsent.len() => break,
-                Poll::Ready(written) => {
-                    unsent.advance(written);
-                    self.unsent = unsent;
-                }
-                Poll::Pending => {
-                    self.unsent = unsent;
-                    return Poll::Pending;
-                }
+            let Some((stream, _)) = self.lent.as_mut().filter(|_| !self.cut.load(Relaxed)) else {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            };
+            match ready!(Pin::new(stream).poll_write(context, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                // An idle connection keeps no buffer.
+                written if written == self.unsent.len() => self.unsent = BytesMut::new(),
+                written => self.unsent.advance(written),
             }
         }
         Poll::Ready(Ok(()))
@@ -130,9 +126,11 @@ impl AsyncRead for Wire {
         if allowance == Some(0) {
             return self.poll_ahead(context);
         }
-        if allowance.is_none() && !self.ahead.is_empty() {
-            let length = self.ahead.len().min(out.remaining());
-            out.put_slice(&self.ahead.split_to(length));
+        if !self.ahead.is_empty() {
+            let length = allowance.unwrap_or(u64::MAX).min(self.ahead.len().min(out.remaining()) as u64);
+            out.put_slice(&self.ahead[..length as usize]);
+            self.ahead.advance(length as usize);
+            self.allowance = allowance.map(|allowance| allowance - length);
             return Poll::Ready(Ok(()));
         }
         ready!(self.stream()?.poll_read(context, out))?;

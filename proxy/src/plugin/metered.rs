@@ -4,7 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::os::fd::RawFd;
 use std::pin::Pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -98,7 +98,7 @@ where
 
     async fn upstream_peer(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<Box<HttpPeer>> {
         let peer = self.inner.upstream_peer(session, &mut ctx.inner).await?;
-        self.trace(ctx).begin_try(peer.address().clone());
+        self.trace(ctx).begin_try(peer.address().clone(), Instant::now());
         Ok(peer)
     }
 
@@ -109,7 +109,7 @@ where
         ctx: &mut Self::CTX,
         error: Box<Error>,
     ) -> Box<Error> {
-        self.trace(ctx).end_try(Some(&error));
+        self.trace(ctx).end_try(Some(&error), Instant::now());
         self.inner.fail_to_connect(session, peer, &mut ctx.inner, error)
     }
 
@@ -123,7 +123,7 @@ where
             digest: Option<&'c Digest>,
             ctx: &'d mut Self::CTX,
         ) -> Result<()> {
-            self.trace(ctx).note_connected();
+            self.trace(ctx).note_connected(Instant::now());
             self.inner.connected_to_upstream(session, reused, peer, fd, digest, &mut ctx.inner)
         }
     }
@@ -135,7 +135,7 @@ where
             response: &'b mut ResponseHeader,
             ctx: &'c mut Self::CTX,
         ) -> Result<()> {
-            self.trace(ctx).note_answer(response, &self.plugin.0.upstream_headers);
+            self.trace(ctx).note_answer(response, &self.plugin, Instant::now());
             self.inner.upstream_response_filter(session, response, &mut ctx.inner)
         }
     }
@@ -148,7 +148,7 @@ where
         ctx: &mut Self::CTX,
     ) -> Result<Option<Duration>> {
         if end {
-            self.trace(ctx).end_try(None);
+            self.trace(ctx).end_try(None, Instant::now());
         }
         self.inner.upstream_response_body_filter(session, body, end, &mut ctx.inner)
     }
@@ -160,7 +160,7 @@ where
         ctx: &mut Self::CTX,
     ) -> Result<()> {
         self.trace(ctx).note_grpc_status(trailers);
-        self.trace(ctx).end_try(None);
+        self.trace(ctx).end_try(None, Instant::now());
         self.inner.upstream_response_trailer_filter(session, trailers, &mut ctx.inner)
     }
 
@@ -172,7 +172,7 @@ where
         ctx: &mut Self::CTX,
         reused: bool,
     ) -> Box<Error> {
-        self.trace(ctx).end_try(Some(&error));
+        self.trace(ctx).end_try(Some(&error), Instant::now());
         self.inner.error_while_proxy(peer, session, error, &mut ctx.inner, reused)
     }
 

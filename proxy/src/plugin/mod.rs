@@ -110,7 +110,7 @@ impl Plugin {
     }
 
     /// Raises the in-flight gauges, which stay up for as long as `trace` lives.
-    fn start(&self, session: &ServerSession, trace: &mut Trace) {
+    pub(crate) fn start(&self, session: &ServerSession, trace: &mut Trace) {
         let Shared { metrics, traffic, declared, .. } = &*self.0;
         if trace.record {
             trace.flights = metrics.batch(|| {
@@ -120,7 +120,8 @@ impl Plugin {
         }
     }
 
-    fn end(&self, session: &ServerSession, trace: &mut Trace) {
+    /// Writes the metrics of a request that has ended.
+    pub(crate) fn end(&self, session: &ServerSession, trace: &mut Trace) {
         let Shared { metrics, traffic, declared, usage, .. } = &*self.0;
         if trace.record {
             let now = *trace.ended.insert(Instant::now());

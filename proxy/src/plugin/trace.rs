@@ -11,6 +11,7 @@ use pingora::{Error, ErrorSource, ErrorType};
 use shmeter::Flight;
 use smallvec::SmallVec;
 
+use super::Plugin;
 use crate::net::is_interim;
 
 /// One request's timings, and the names that its proxy gives it.
@@ -120,10 +121,14 @@ impl Trace {
         self.variables.iter().rfind(|(own, _)| own == name).map(|(_, value)| &value[..])
     }
 
-    pub(super) fn begin_try(&mut self, server: SocketAddr) {
+    /// When the last try ended.
+    pub(crate) fn last_heard(&self) -> Instant {
+        self.tries.last().and_then(|last| last.ended).unwrap_or(self.began)
+    }
+
+    pub(crate) fn begin_try(&mut self, server: SocketAddr, began: Instant) {
         self.upstream_headers.clear();
         self.grpc_status = None;
-        let began = Instant::now();
         self.tries.push(Try {
             server,
             began,
@@ -135,16 +140,16 @@ impl Trace {
         });
     }
 
-    pub(super) fn note_connected(&mut self) {
+    pub(crate) fn note_connected(&mut self, now: Instant) {
         if let Some(last) = self.tries.last_mut() {
-            last.connected = Some(Instant::now());
+            last.connected = Some(now);
         }
     }
 
-    pub(super) fn note_answer(&mut self, response: &ResponseHeader, wanted: &[HeaderName]) {
+    pub(crate) fn note_answer(&mut self, response: &ResponseHeader, plugin: &Plugin, now: Instant) {
         let Some(last) = self.tries.last_mut().filter(|_| !is_interim(response)) else { return };
-        (last.answered, last.status) = (Some(Instant::now()), Some(response.status.as_u16()));
-        for name in wanted {
+        (last.answered, last.status) = (Some(now), Some(response.status.as_u16()));
+        for name in &plugin.0.upstream_headers {
             self.upstream_headers
                 .extend(response.headers.get_all(name).iter().map(|value| (name.clone(), value.clone())));
         }
@@ -158,9 +163,9 @@ impl Trace {
         }
     }
 
-    pub(super) fn end_try(&mut self, error: Option<&Error>) {
+    pub(crate) fn end_try(&mut self, error: Option<&Error>, now: Instant) {
         if let Some(last) = self.tries.last_mut() {
-            last.ended.get_or_insert_with(Instant::now);
+            last.ended.get_or_insert(now);
             last.failed_with = error.and_then(gateway_status);
         }
     }

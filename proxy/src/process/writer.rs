@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::server::configuration::ServerConf;
 use tokio::sync::Notify;
 
 use super::control::Report;
 use super::worker::Duty;
 use crate::conf::http::Port;
 use crate::net::{Door, Server, tls};
-use crate::reverse::Reverse;
+use crate::reverse::{Relay, Reverse};
 use crate::{Failure, Plugin, Program};
 
 /// The idle connections that each thread keeps, for all the upstreams that have no `keepalive`.
@@ -39,12 +38,7 @@ impl Duty {
         let asked: usize =
             upstreams.iter().filter_map(|upstream| upstream.keepalive).map(|count| count as usize).sum();
         let has_others = asked == 0 || upstreams.iter().any(|upstream| upstream.keepalive.is_none());
-        let settings = Arc::new(ServerConf {
-            upstream_keepalive_pool_size: asked + if has_others { IDLE_CONNECTIONS } else { 0 },
-            // The proxy itself decides when to give up.
-            max_retries: usize::MAX,
-            ..ServerConf::default()
-        });
+        let most_idle = asked + if has_others { IDLE_CONNECTIONS } else { 0 };
         let (watching, mut draining) = (reverse.watch_upstreams(), self.draining.clone());
         // A writer of an old conf must not remove the series of the new one's servers.
         tokio::spawn(async move {
@@ -53,9 +47,7 @@ impl Duty {
                 _ = draining.wait_for(|&draining| draining) => {}
             }
         });
-        let mut serve = std::pin::pin!(
-            self.serve(&plugin, || Ok(pingora::proxy::http_proxy(&settings, reverse.metered(&plugin))))
-        );
+        let mut serve = std::pin::pin!(self.serve(&plugin, || Ok(Relay::new(&reverse, &plugin, most_idle))));
         loop {
             tokio::select! {
                 served = &mut serve => return served,

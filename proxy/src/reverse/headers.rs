@@ -1,12 +1,13 @@
 //! What changes in a head on its way through.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TRANSFER_ENCODING};
-use http::{HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TE, TRANSFER_ENCODING};
+use http::{HeaderName, HeaderValue, Method};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
+use pingora::protocols::http::authority::validate_request_authority;
 
 use crate::Trace;
 use crate::conf::location::{Action, Location};
@@ -46,6 +47,44 @@ fn render<'a>(headers: impl Iterator<Item = &'a Header>, scope: &Scope<'_>) -> V
         .filter(|(_, text)| !text.is_empty())
         .map(|(header, text)| (header.spelling.clone(), value(&text)))
         .collect()
+}
+
+/// Whether all that a request says of its own connection is whether to keep it.
+pub(super) fn is_plain(request: &RequestHeader) -> bool {
+    let is_plain = |(name, value): (&HeaderName, &HeaderValue)| match name.as_str() {
+        "connection" => {
+            [&b"keep-alive"[..], b"close"].iter().any(|word| value.as_bytes().eq_ignore_ascii_case(word))
+        }
+        "expect" | "upgrade" | "transfer-encoding" | "trailer" | "keep-alive" | "http2-settings" => false,
+        "proxy-connection" | "proxy-authenticate" | "proxy-authorization" => false,
+        _ => true,
+    };
+    request.method != Method::CONNECT
+        && request.raw_path().starts_with(b"/")
+        && request.headers.iter().all(is_plain)
+}
+
+/// The head that goes to a server of HTTP/1 for a request that [`is_plain`].
+pub(super) fn plain_request(location: &Location, scope: &Scope<'_>) -> Result<Box<RequestHeader>> {
+    let original = scope.session.req_header();
+    let mut request = Box::new(original.clone());
+    request.set_version(http::Version::HTTP_11);
+    if scope.session.is_http2() {
+        // This drops the authority, for which there is a `Host`.
+        request.set_raw_path(original.raw_path())?;
+    }
+    for name in [CONNECTION, TE].iter().filter(|&name| original.headers.contains_key(name)) {
+        request.remove_header(name);
+    }
+    prepare_request(&mut request, false, location, scope)?;
+    if !location.settings.set_headers.is_empty() {
+        // HTTP/1.1 needs one, if only an empty one.
+        if !request.headers.contains_key(HOST) {
+            request.insert_header(HOST, "")?;
+        }
+        validate_request_authority(&request).map_err(|error| error.into_in())?;
+    }
+    Ok(request)
 }
 
 pub(super) fn prepare_request(

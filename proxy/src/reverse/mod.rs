@@ -1,27 +1,32 @@
 //! The reverse proxy that the `http` block describes.
+//!
+//! This file has the steps of a request. Two drivers take them: `relay` for the common requests, which
+//! it can pass with less work, and Pingora's own proxy, through `hooks`, for all the rest.
 
 pub(crate) mod access_log;
 mod balance;
 mod headers;
+mod hooks;
+mod idle;
+mod relay;
 mod reply;
 mod route;
 mod upstreams;
 
 use std::any::Any;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use bytes::Bytes;
 use http::StatusCode;
-use pingora::http::{RequestHeader, ResponseHeader};
-use pingora::modules::http::HttpModules;
-use pingora::proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
+use pingora::http::ResponseHeader;
+use pingora::protocols::http::ServerSession;
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, Result, RetryType};
 use shmeter::Metrics;
 
 use self::access_log::AccessLogs;
 use self::balance::{Pool, Turn};
+pub(crate) use self::relay::Relay;
 use self::upstreams::Upstreams;
 pub(crate) use self::upstreams::tidy_upstream_series;
 use crate::conf::http::Http;
@@ -32,7 +37,7 @@ use crate::net::KeepAlive;
 use crate::net::target::{self, Target};
 use crate::plugin::gateway_status;
 use crate::vars::Scope;
-use crate::{Conf, Metered, Plugin, Trace};
+use crate::{Conf, Trace};
 
 #[derive(Clone)]
 pub(crate) struct Reverse {
@@ -45,7 +50,7 @@ pub(crate) struct Reverse {
 #[derive(Default)]
 pub(crate) struct Ctx {
     trace: Trace,
-    /// Known from `early_request_filter` on.
+    /// Known once the request is routed.
     location: Option<&'static Location>,
     /// Whether the path lacks only the final slash of the location's pattern.
     needs_slash: bool,
@@ -55,6 +60,17 @@ pub(crate) struct Ctx {
 impl Ctx {
     fn location(&self) -> Result<&'static Location> {
         self.location.ok_or_else(|| status_error(500))
+    }
+
+    fn pass(&self) -> Option<(&'static Pass, &'static Settings)> {
+        let Location { action: Action::Proxy(pass), settings, .. } = self.location? else { return None };
+        Some((pass, settings))
+    }
+
+    /// What the connection keeps for the wait for its next request.
+    fn keep_alive(&self) -> Option<Box<dyn Any + Send + Sync>> {
+        let chosen = KeepAlive(self.location?.settings.keepalive);
+        (chosen != KeepAlive::DEFAULT).then(|| Box::new(chosen) as _)
     }
 }
 
@@ -74,10 +90,6 @@ impl Reverse {
         Ok(reverse)
     }
 
-    pub(crate) fn metered(&self, plugin: &Plugin) -> Metered<Reverse> {
-        plugin.wrap(self.clone()).traced_in(|ctx| &mut ctx.trace)
-    }
-
     /// A log that cannot be opened any more is no reason to serve nothing.
     pub(crate) fn open_logs(&self) {
         self.logs.open().unwrap_or_else(|failure| log::error!("{failure}"));
@@ -89,31 +101,21 @@ impl Reverse {
     }
 
     fn pool(&self, ctx: &Ctx) -> Result<(&Pool, &'static Pass, &'static Settings)> {
-        match ctx.location()? {
-            Location { action: Action::Proxy(pass), settings, .. } => {
-                Ok((&self.upstreams.pools[pass.upstream.0], pass, settings))
-            }
-            _ => Err(status_error(500)),
-        }
+        let (pass, settings) = ctx.pass().ok_or_else(|| status_error(500))?;
+        Ok((&self.upstreams.pools[pass.upstream.0], pass, settings))
     }
 
-    /// Logs a failed try, and lets Pingora make another if `may_retry` and a server is left.
-    fn after_failure(
-        &self,
-        session: &Session,
-        ctx: &mut Ctx,
-        mut error: Box<Error>,
-        may_retry: bool,
-    ) -> Box<Error> {
+    /// Logs a failed try, and asks for another if `may_retry` and a server is left.
+    fn after_failure(&self, session: &ServerSession, ctx: &mut Ctx, error: &mut Error, may_retry: bool) {
         error.set_retry(false);
         if let (Ok((pool, _, settings)), Some(_), Some(server)) =
-            (self.pool(ctx), gateway_status(&error), &ctx.turn.current)
+            (self.pool(ctx), gateway_status(error), &ctx.turn.current)
         {
             log::error!(
                 "upstream {} at {}: {}, for {}",
                 pool.conf.name,
                 server.address,
-                cause(&error),
+                cause(error),
                 summary(session)
             );
             if reply::is_unanswered(session) {
@@ -124,7 +126,6 @@ impl Reverse {
                 may_retry && has_tries && pool.advance(&mut ctx.turn, &Scope::new(session, &ctx.trace)),
             );
         }
-        error
     }
 }
 
@@ -139,23 +140,14 @@ fn cause(error: &Error) -> String {
 }
 
 /// It leaves out the query, which may hold a secret.
-fn summary(session: &Session) -> String {
+fn summary(session: &ServerSession) -> String {
     let request = session.req_header();
     format!("{} {}", request.method, String::from_utf8_lossy(Target::of(request).path))
 }
 
-#[async_trait]
-impl ProxyHttp for Reverse {
-    type CTX = Ctx;
-
-    fn new_ctx(&self) -> Ctx {
-        Ctx::default()
-    }
-
-    /// Leaves out the compression module that Pingora would install.
-    fn init_downstream_modules(&self, _: &mut HttpModules) {}
-
-    async fn early_request_filter(&self, session: &mut Session, ctx: &mut Ctx) -> Result<()> {
+/// The steps of a request, in their order.
+impl Reverse {
+    fn route(&self, session: &mut ServerSession, ctx: &mut Ctx) -> Result<()> {
         let is_valid = route::choose(self.http, session, ctx);
         let location = ctx.location()?;
         ctx.trace.set_route(location.route.clone());
@@ -172,70 +164,50 @@ impl ProxyHttp for Reverse {
         if is_valid { Ok(()) } else { Err(status_error(400)) }
     }
 
-    async fn request_filter(&self, session: &mut Session, ctx: &mut Ctx) -> Result<bool> {
+    /// Answers a request that is for no upstream, and says whether it did.
+    async fn answer(&self, session: &mut ServerSession, ctx: &Ctx) -> Result<bool> {
         let Location { settings, action, pattern, .. } = ctx.location()?;
-        let length = session.req_header().headers.get(http::header::CONTENT_LENGTH);
-        check_body_size(length.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0), settings)?;
+        check_body_size(announced_length(session).unwrap_or(0), settings)?;
         match action {
             _ if !settings.access.admits(Scope::new(session, &ctx.trace).client()) => {
                 reply::status(session, ctx, StatusCode::FORBIDDEN).await?
             }
             Action::Proxy(..) if ctx.needs_slash => reply::add_slash(session, ctx, pattern).await?,
-            Action::Proxy(..) => return reply::invite_body(session).await.map(|()| false),
+            Action::Proxy(..) => return Ok(false),
             Action::Return(status, text) => reply::as_written(session, ctx, *status, text.as_ref()).await?,
             Action::NotFound => reply::status(session, ctx, StatusCode::NOT_FOUND).await?,
         }
         Ok(true)
     }
 
-    async fn upstream_peer(&self, session: &mut Session, ctx: &mut Ctx) -> Result<Box<HttpPeer>> {
-        let ((pool, Pass { dial, .. }, settings), scope) = (self.pool(ctx)?, Scope::new(session, &ctx.trace));
+    /// The server of the next try.
+    fn server(&self, session: &ServerSession, ctx: &mut Ctx) -> Result<SocketAddr> {
+        let pool = self.pool(ctx)?.0;
         if ctx.turn.current.is_none() {
-            pool.advance(&mut ctx.turn, &scope);
+            pool.advance(&mut ctx.turn, &Scope::new(session, &ctx.trace));
         }
-        let Some(server) = &ctx.turn.current else {
+        ctx.turn.current.as_ref().map(|server| server.address).ok_or_else(|| {
             log::error!("upstream {} has no server that is up, for {}", pool.conf.name, summary(session));
-            return Err(status_error(502));
-        };
+            status_error(502)
+        })
+    }
+
+    fn peer(&self, server: SocketAddr, session: &ServerSession, ctx: &Ctx) -> Result<Box<HttpPeer>> {
+        let ((pool, Pass { dial, .. }, settings), scope) = (self.pool(ctx)?, Scope::new(session, &ctx.trace));
         let name =
             dial.name.as_ref().filter(|_| dial.is_tls).map(|name| name.render(&scope)).unwrap_or_default();
-        let mut peer = Box::new(dial.peer(server.address, &pool.conf.name, &name));
+        let mut peer = Box::new(dial.peer(server, &pool.conf.name, &name));
         peer.options.connection_timeout = Some(settings.connect_timeout);
         peer.options.read_timeout = Some(settings.read_timeout);
         peer.options.write_timeout = Some(settings.send_timeout);
         Ok(peer)
     }
 
-    async fn upstream_request_filter(
+    fn on_response(
         &self,
-        session: &mut Session,
-        request: &mut RequestHeader,
-        ctx: &mut Ctx,
-    ) -> Result<()> {
-        let has_body = !session.is_body_empty();
-        headers::prepare_request(request, has_body, ctx.location()?, &Scope::new(session, &ctx.trace))
-    }
-
-    async fn request_body_filter(
-        &self,
-        session: &mut Session,
-        body: &mut Option<Bytes>,
-        is_end: bool,
-        ctx: &mut Ctx,
-    ) -> Result<()> {
-        // Pingora would send HTTP/2's empty last frame as an empty chunk, and then end the body again.
-        body.take_if(|body| is_end && body.is_empty());
-        if session.was_upgraded() {
-            return Ok(());
-        }
-        check_body_size(session.body_bytes_read() as u64, &ctx.location()?.settings)
-    }
-
-    async fn response_filter(
-        &self,
-        session: &mut Session,
+        session: &mut ServerSession,
         response: &mut ResponseHeader,
-        ctx: &mut Ctx,
+        ctx: &Ctx,
     ) -> Result<()> {
         ctx.turn.current.iter().for_each(|server| server.succeed());
         if response.status == StatusCode::SWITCHING_PROTOCOLS {
@@ -245,24 +217,8 @@ impl ProxyHttp for Reverse {
         headers::prepare_response(response, ctx.location()?, session, &ctx.trace)
     }
 
-    fn fail_to_connect(
-        &self,
-        session: &mut Session,
-        _: &HttpPeer,
-        ctx: &mut Ctx,
-        error: Box<Error>,
-    ) -> Box<Error> {
-        self.after_failure(session, ctx, error, true)
-    }
-
-    fn error_while_proxy(
-        &self,
-        _: &HttpPeer,
-        session: &mut Session,
-        mut error: Box<Error>,
-        ctx: &mut Ctx,
-        reused: bool,
-    ) -> Box<Error> {
+    /// Takes in a try that failed after it had connected. The error then says whether to make another.
+    fn after_exchange(&self, session: &mut ServerSession, ctx: &mut Ctx, error: &mut Error, reused: bool) {
         // A server that waits for the rest of a body is not at fault, or one client could take them all out.
         if error.etype == ErrorType::ReadTimedout && reply::is_unanswered(session) && !session.is_body_done()
         {
@@ -276,14 +232,14 @@ impl ProxyHttp for Reverse {
             && reply::is_unanswered(session)
             && error.etype != ErrorType::InvalidHTTPHeader;
         // A server may close an idle connection just as it is reused, which is no fault of its own.
-        if repeatable && (reused || was_refused) && gateway_status(&error) == Some(502) && ctx.turn.repeat() {
-            error.set_retry(true);
-            return error;
+        if repeatable && (reused || was_refused) && gateway_status(error) == Some(502) && ctx.turn.repeat() {
+            return error.set_retry(true);
         }
-        self.after_failure(session, ctx, error, repeatable)
+        self.after_failure(session, ctx, error, repeatable);
     }
 
-    async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Ctx) -> FailToProxy {
+    /// Tells the client, and gives the status, which is 0 if the client has left.
+    async fn give_up(&self, session: &mut ServerSession, ctx: &Ctx, error: &Error) -> u16 {
         use ErrorType::{ConnectionClosed, HTTPStatus, ReadError, ReadTimedout, WriteError, WriteTimedout};
         let status = gateway_status(error).unwrap_or_else(|| match (&error.etype, &error.esource) {
             (HTTPStatus(status), _) => *status,
@@ -296,27 +252,18 @@ impl ProxyHttp for Reverse {
             }
         });
         reply::failure(session, ctx, status).await;
-        FailToProxy { error_code: status, can_reuse_downstream: false }
+        status
     }
 
-    async fn logging(&self, session: &mut Session, _: Option<&Error>, ctx: &mut Ctx) {
+    fn log(&self, session: &ServerSession, ctx: &Ctx) {
         for log in ctx.location.iter().flat_map(|location| location.settings.logs.iter()) {
             self.logs.write(log, &Scope::new(session, &ctx.trace));
         }
     }
+}
 
-    fn persist_connection_context(&self, _: &Session, ctx: &Ctx) -> Option<Box<dyn Any + Send + Sync>> {
-        let chosen = KeepAlive(ctx.location?.settings.keepalive);
-        (chosen != KeepAlive::DEFAULT).then(|| Box::new(chosen) as _)
-    }
-
-    fn suppress_error_log(&self, _: &Session, _: &Ctx, _: &Error) -> bool {
-        true
-    }
-
-    fn suppress_proxy_warn_log(&self, _: &Session, _: &Ctx, _: &Error, _: ProxyWarnLogContext) -> bool {
-        true
-    }
+fn announced_length(session: &ServerSession) -> Option<u64> {
+    session.req_header().headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 fn check_body_size(bytes: u64, settings: &Settings) -> Result<()> {

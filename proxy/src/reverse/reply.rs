@@ -8,7 +8,7 @@ use http::{Method, StatusCode, Version};
 use percent_encoding::percent_encode;
 use pingora::Result;
 use pingora::http::ResponseHeader;
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 use tokio::time::timeout;
 
 use super::{Ctx, check_body_size, headers, status_error};
@@ -23,7 +23,7 @@ const HANG_UP: u16 = 444;
 
 /// Carries out `return`.
 pub(super) async fn as_written(
-    session: &mut Session,
+    session: &mut ServerSession,
     ctx: &Ctx,
     status: StatusCode,
     text: Option<&Template>,
@@ -40,19 +40,19 @@ pub(super) async fn as_written(
 }
 
 /// Redirects to the location's `pattern`, which is the request's path and a slash.
-pub(super) async fn add_slash(session: &mut Session, ctx: &Ctx, pattern: &str) -> Result<()> {
+pub(super) async fn add_slash(session: &mut ServerSession, ctx: &Ctx, pattern: &str) -> Result<()> {
     let mut target: Text =
         percent_encode(pattern.as_bytes(), headers::IN_PATH).flat_map(str::bytes).collect();
     headers::append_query(&mut target, Target::of(session.req_header()).query);
     answer(session, ctx, StatusCode::MOVED_PERMANENTLY, Some(&target), Bytes::new()).await
 }
 
-pub(super) async fn status(session: &mut Session, ctx: &Ctx, status: StatusCode) -> Result<()> {
+pub(super) async fn status(session: &mut ServerSession, ctx: &Ctx, status: StatusCode) -> Result<()> {
     answer(session, ctx, status, None, explanation(status)).await
 }
 
 /// Answers `Expect: 100-continue`, which an upstream might never do.
-pub(super) async fn invite_body(session: &mut Session) -> Result<()> {
+pub(super) async fn invite_body(session: &mut ServerSession) -> Result<()> {
     let request = session.req_header();
     let expects = request
         .headers
@@ -66,12 +66,12 @@ pub(super) async fn invite_body(session: &mut Session) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn is_unanswered(session: &Session) -> bool {
+pub(super) fn is_unanswered(session: &ServerSession) -> bool {
     session.response_written().is_none_or(is_interim)
 }
 
 /// Tells the client of a failure if it still can. The connection closes after it.
-pub(super) async fn failure(session: &mut Session, ctx: &Ctx, status: u16) {
+pub(super) async fn failure(session: &mut ServerSession, ctx: &Ctx, status: u16) {
     session.set_keepalive(None);
     if let Ok(status) = StatusCode::from_u16(status)
         && status != HANG_UP
@@ -85,9 +85,25 @@ fn explanation(status: StatusCode) -> Bytes {
     if status.as_u16() < 400 { Bytes::new() } else { format!("{status}\n").into() }
 }
 
+/// Gives `take` each piece of the request's body.
+pub(super) async fn read_body(
+    session: &mut ServerSession,
+    ctx: &Ctx,
+    mut take: impl FnMut(Bytes),
+) -> Result<()> {
+    while !session.is_body_done() {
+        // Pingora's own read timeout is for HTTP/1 alone.
+        let read = timeout(CLIENT_TIMEOUT, session.read_request_body()).await.or(Err(status_error(408)))?;
+        let Some(piece) = read.map_err(|error| error.into_down())? else { break };
+        check_body_size(session.body_bytes_read() as u64, &ctx.location()?.settings)?;
+        take(piece);
+    }
+    Ok(())
+}
+
 /// Reads the request's body, so that it is counted and the connection can go on, and then replies.
 async fn answer(
-    session: &mut Session,
+    session: &mut ServerSession,
     ctx: &Ctx,
     status: StatusCode,
     target: Option<&[u8]>,
@@ -96,21 +112,13 @@ async fn answer(
     if session.req_header().headers.contains_key(EXPECT) {
         session.set_keepalive(None);
     } else {
-        while !session.is_body_done() {
-            // Pingora's own read timeout is for HTTP/1 alone.
-            let read =
-                timeout(CLIENT_TIMEOUT, session.read_request_body()).await.or(Err(status_error(408)))?;
-            if read.map_err(|error| error.into_down())?.is_none() {
-                break;
-            }
-            check_body_size(session.body_bytes_read() as u64, &ctx.location()?.settings)?;
-        }
+        read_body(session, ctx, drop).await?;
     }
     send(session, ctx, status, target, body).await.map_err(|error| error.into_down())
 }
 
 async fn send(
-    session: &mut Session,
+    session: &mut ServerSession,
     ctx: &Ctx,
     status: StatusCode,
     target: Option<&[u8]>,
@@ -130,8 +138,7 @@ async fn send(
     if may_have_body && !response.headers.contains_key(CONTENT_TYPE) {
         response.insert_header(CONTENT_TYPE, "text/plain")?;
     }
-    let body = Some(body).filter(|_| may_have_body && session.req_header().method != Method::HEAD);
-    session.write_response_header(response, false).await?;
-    session.write_response_body(body, true).await?;
-    session.finish_body().await
+    let has_body = may_have_body && session.req_header().method != Method::HEAD;
+    session.write_response_header(response).await?;
+    session.write_response_body(if has_body { body } else { Bytes::new() }, true).await
 }

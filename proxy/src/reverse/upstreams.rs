@@ -23,7 +23,7 @@ use crate::{Conf, builtin};
 /// The system's resolver does not say how long an answer holds.
 const RESOLVE_EVERY: Duration = Duration::from_secs(5);
 /// How long a connection to a server is kept for the next request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const STREAMS_PER_CONNECTION: usize = 100;
 /// How much of a response over HTTP/2 may be on its way.
 const STREAM_WINDOW: u32 = 1 << 20;

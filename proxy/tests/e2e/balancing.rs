@@ -121,7 +121,7 @@ fn a_client_that_stalls_its_body_takes_no_server_out() {
     let _second = Upstream::start(site.address(18082));
     let http = "upstream pool { server @:18081; server @:18082; } proxy_read_timeout 2s;";
     let _instance = site.start(Parts { writers: 1, http, server: SHOW, ..PLAIN });
-    let stalled = "PUT /pool/ HTTP/1.1\r\nHost: test\r\nContent-Length: 10\r\n\r\nab";
+    let stalled = "PUT /pool/ HTTP/1.1\r\nHost: test\r\nContent-Length: 100000\r\n\r\nab";
     assert_eq!(site.client().send(stalled).receive().status, 408);
     assert_ne!(chosen(&site, "/pool/"), chosen(&site, "/pool/"));
 }
