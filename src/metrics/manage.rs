@@ -22,23 +22,22 @@ pub struct MetricInfo {
     pub labels: Vec<String>,
 }
 
+impl MetricInfo {
+    pub(super) fn of(shape: &Shape) -> MetricInfo {
+        MetricInfo { name: shape.name.clone(), kind: shape.kind, labels: shape.labels.clone() }
+    }
+}
+
 impl Metrics {
     /// The metrics that a scrape would show, in order of name, less those that it works out itself.
     pub fn list(&self) -> Result<Vec<MetricInfo>, Error> {
-        Ok(describe(Catalogue::read(&self.zone.view())?).collect())
+        let listed = Catalogue::read(&self.zone.view())?.metrics;
+        Ok(listed.iter().map(|listed| MetricInfo::of(&listed.shape)).collect())
     }
 
     /// Like [`Metrics::list`], with the number of live series of each. This walks the whole zone.
     pub fn count_series(&self) -> Result<Vec<(MetricInfo, u64)>, Error> {
-        let view = self.zone.view();
-        let catalogue = Catalogue::read(&view)?;
-        let mut counts = vec![0; catalogue.metrics.len()];
-        view.for_each(|entry| {
-            if let Some(place) = catalogue.place(entry.table()) {
-                counts[place.metric] += 1;
-            }
-        })?;
-        Ok(describe(catalogue).zip(counts).collect())
+        Ok(self.survey(&[])?.into_iter().map(|found| (found.metric, found.count)).collect())
     }
 
     /// Removes the series of `metric` that have all the given label values, and counts them.
@@ -110,9 +109,4 @@ impl Metrics {
         }
         Ok(())
     }
-}
-
-fn describe(catalogue: Catalogue) -> impl Iterator<Item = MetricInfo> {
-    let shapes = catalogue.metrics.into_iter().map(|listed| listed.shape);
-    shapes.map(|shape| MetricInfo { name: shape.name, kind: shape.kind, labels: shape.labels })
 }

@@ -1,5 +1,6 @@
 //! Declaring metrics in a zone, and writing to them.
 
+pub(crate) mod cardinality;
 pub(crate) mod counter;
 mod declared;
 pub(crate) mod events;
@@ -15,6 +16,7 @@ pub(crate) mod own;
 pub(crate) mod schema;
 pub(crate) mod spec;
 pub(crate) mod summary;
+pub(crate) mod survey;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -2,8 +2,13 @@
 
 use http::StatusCode;
 use serde_json::{Value, json};
+use shmeter::Surveyed;
 
 use super::{Parameters, Reader, Reply};
+
+/// How long a list of the greatest is by default, and at most.
+pub(super) const DEFAULT_TOP: usize = 10;
+pub(super) const MAX_TOP: usize = 100;
 
 pub(super) fn unavailable() -> Reply {
     Reply::error(StatusCode::SERVICE_UNAVAILABLE, "the zone cannot be read")
@@ -14,30 +19,35 @@ pub(super) fn bad_request(cause: impl ToString) -> Reply {
 }
 
 impl Reader {
-    pub(super) async fn status(&self) -> Result<Reply, Reply> {
-        let counted = self.desk.run(|metrics| {
-            let (zone, usage) = (metrics.zone(), metrics.zone().usage());
-            let zone = json!({
-                "path": zone.path().to_string_lossy(),
-                "size_bytes": usage.size,
-                "used_bytes": usage.taken(),
-            });
-            Some((zone, metrics.count_series().ok()?))
-        });
-        let (zone, counts) = counted.await.flatten().ok_or_else(unavailable)?;
-        let metrics: Vec<Value> = (counts.iter())
-            .map(|(metric, series)| json!({ "name": metric.name, "kind": metric.kind.as_str(), "series": series }))
+    pub(super) async fn status(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
+        let may_be_recent = parameters.parsed("recent", "\"true\" or \"false\"", |text| text.parse().ok())?;
+        let survey = self.survey(may_be_recent.unwrap_or(false)).await?;
+        let metrics: Vec<Value> = (survey.metrics.iter())
+            .map(|Surveyed { metric, count, .. }| {
+                json!({ "name": metric.name, "kind": metric.kind.as_str(), "series": count })
+            })
             .collect();
+        let zone = json!({ "path": survey.path, "size_bytes": survey.usage.size, "used_bytes": survey.usage.taken() });
+        let reload_failed = survey.numbers("config_last_reload_successful", []).any(|(_, level)| level == 0);
         let roster = self.roster.borrow().clone();
         let status = json!({
             "version": crate::VERSION,
             "workers": roster.workers,
             "draining": roster.draining,
+            "restarts": survey.total("worker_restarts_total"),
+            "last_reload_successful": !reload_failed,
             "zone": zone,
             "metrics": metrics,
             "store": self.store_status(),
         });
         Ok(Reply::json(StatusCode::OK, &status))
+    }
+
+    pub(super) async fn labels(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
+        let (metric, top) = (parameters.required("metric")?, parameters.count("top", 1..=MAX_TOP)?);
+        parameters.finish("metric or top")?;
+        let found = self.desk.run(move |metrics| metrics.cardinality(&metric, top.unwrap_or(DEFAULT_TOP)));
+        Ok(Reply::json(StatusCode::OK, &found.await.ok_or_else(unavailable)?.map_err(bad_request)?))
     }
 
     pub(super) async fn delete(&self, mut parameters: Parameters) -> Result<Reply, Reply> {

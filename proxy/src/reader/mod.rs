@@ -3,8 +3,12 @@
 mod api;
 mod desk;
 mod guard;
+mod overview;
 mod parameters;
+mod recent;
+mod routes;
 mod stored;
+mod survey;
 mod usage;
 
 use std::sync::Arc;
@@ -27,6 +31,9 @@ use tokio::sync::{Semaphore, watch};
 use self::desk::{Desk, Rendered};
 use self::guard::Guard;
 use self::parameters::Parameters;
+use self::recent::Recent;
+use self::routes::Route;
+use self::survey::Survey;
 use crate::net::target::{self, Target};
 use crate::process::Roster;
 use crate::{Conf, Failure};
@@ -34,29 +41,15 @@ use crate::{Conf, Failure};
 /// How long a client may take to read a whole reply.
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
-const TENANTS: &[u8] = b"/api/v1/usage/";
-
 pub(crate) struct Reader {
     conf: &'static Conf,
     roster: watch::Receiver<Roster>,
     guard: Guard,
     desk: Desk,
+    surveys: Arc<Recent<Survey>>,
     flushing: Flushing,
     /// The reads of the store that may run at once.
     reads: Arc<Semaphore>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Route {
-    Metrics,
-    Healthy,
-    Ready,
-    Status,
-    Series,
-    Query,
-    Events,
-    Usage,
-    Tenant,
 }
 
 struct Reply {
@@ -110,6 +103,7 @@ impl Reader {
             roster,
             guard,
             desk: Desk::open(metrics, scraper)?,
+            surveys: Recent::new(survey::LONGEST_AGE),
             flushing,
             reads: Arc::new(Semaphore::new(stored::READS)),
         })
@@ -118,31 +112,16 @@ impl Reader {
     async fn answer(&self, session: &ServerSession) -> Result<Reply, Reply> {
         let request = session.req_header();
         let Target { path, query, .. } = Target::of(request);
-        let route = match path {
-            b"/metrics" => Some(Route::Metrics),
-            b"/-/healthy" => Some(Route::Healthy),
-            b"/-/ready" => Some(Route::Ready),
-            b"/api/v1/status" => Some(Route::Status),
-            b"/api/v1/series" => Some(Route::Series),
-            b"/api/v1/query" => Some(Route::Query),
-            b"/api/v1/events" => Some(Route::Events),
-            b"/api/v1/usage" => Some(Route::Usage),
-            _ if path.starts_with(TENANTS) => Some(Route::Tenant),
-            _ => None,
-        };
+        let found = routes::find(path);
+        let route = found.map(|(route, ..)| route);
         if !matches!(route, Some(Route::Healthy | Route::Ready)) {
             if !self.conf.metrics.access.admits(target::client(session)) {
                 return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
             }
             self.guard.check(request, route == Some(Route::Metrics)).await?;
         }
-        let route = route
+        let (route, methods, rest) = found
             .ok_or_else(|| Reply::error(StatusCode::NOT_FOUND, "there is no such route; try /metrics"))?;
-        let methods = match route {
-            Route::Series => "DELETE",
-            Route::Tenant => "GET, HEAD, DELETE",
-            _ => "GET, HEAD",
-        };
         if !methods.split(", ").any(|method| request.method == method) {
             let cause = format!("this route takes {methods}");
             return Err(Reply::error(StatusCode::METHOD_NOT_ALLOWED, cause).with(ALLOW, methods));
@@ -159,15 +138,15 @@ impl Reader {
             Route::Healthy => Ok(Reply::text(StatusCode::OK, "healthy\n")),
             Route::Ready if self.roster.borrow().ready => Ok(Reply::text(StatusCode::OK, "ready\n")),
             Route::Ready => Err(Reply::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")),
-            Route::Status => self.status().await,
+            Route::Status => self.status(parameters).await,
+            Route::Overview => self.overview(parameters).await,
+            Route::Labels => self.labels(parameters).await,
             Route::Series => self.delete(parameters).await,
             Route::Query => self.query(parameters).await,
             Route::Events => self.events(parameters).await,
             Route::Usage => self.usage(parameters).await,
-            Route::Tenant if request.method == Method::DELETE => {
-                self.remove_tenant(&path[TENANTS.len()..], parameters).await
-            }
-            Route::Tenant => self.tenant(&path[TENANTS.len()..], parameters).await,
+            Route::Tenant if request.method == Method::DELETE => self.remove_tenant(rest, parameters).await,
+            Route::Tenant => self.tenant(rest, parameters).await,
         }
     }
 

@@ -4,12 +4,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::harness::*;
 
-const GUARDED: [(&str, &str); 11] = [
+const GUARDED: [(&str, &str); 13] = [
     ("GET", "/metrics"),
     ("HEAD", "/metrics"),
     ("GET", "/"),
     ("GET", "/-/healthy/../../metrics"),
     ("GET", "/api/v1/status"),
+    ("GET", "/api/v1/overview"),
+    ("GET", "/api/v1/labels?metric=none"),
     ("DELETE", "/api/v1/series?name=none"),
     ("GET", "/api/v1/query?name=none"),
     ("GET", "/api/v1/events?name=none"),

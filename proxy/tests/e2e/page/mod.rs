@@ -1,1 +1,3 @@
 //! The status page and the routes behind it.
+
+mod routes;

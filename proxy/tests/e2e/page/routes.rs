@@ -1,0 +1,133 @@
+//! The routes that the page is drawn from.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Waits until what `target` gives `holds`, and gives that.
+#[track_caller]
+fn answer(site: &Site, target: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let mut answer = Value::Null;
+    wait_until("the answer is as expected", || {
+        answer = site.ask("GET", target).json();
+        holds(&answer)
+    });
+    answer
+}
+
+/// One that was read after this call began.
+fn fresh_overview(site: &Site) -> Value {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    answer(site, "/api/v1/overview", |overview| overview["time_ms"].as_u64().unwrap() > now)
+}
+
+#[track_caller]
+fn assert_refused(site: &Site, target: &str, cause: &str) {
+    let refusal = site.ask("GET", target);
+    assert_eq!(refusal.status, 400, "{target}");
+    assert_has(refusal.json()["error"].as_str().unwrap(), cause);
+}
+
+#[test]
+fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
+    let site = Site::new();
+    let _instance = site.start(Parts {
+        metrics: "prefix edge_; counter sized_total { value $arg_size; }",
+        http: "upstream gone { server @:1 fail_timeout=1h; server @:2 fail_timeout=1h; } upstream idle { server @:3; }",
+        server: "server_name shop; location /gone { proxy_pass http://gone; } location /idle { proxy_pass http://idle; }",
+        writers: 1,
+        ..PLAIN
+    });
+    for target in ["/?size=big", "/slow/30", "/status/404", "/status/503", "/gone"] {
+        site.get(target);
+    }
+    site.expect("edge_http_connections", 0);
+    let _open = site.client().begin("/hang");
+    site.expect("edge_upstream_duration_seconds_count", 6);
+    site.expect("edge_upstream_server_up", 2);
+    site.expect("edge_metric_errors_total", 1);
+    site.expect("edge_http_connections{state=\"writing\"}", 1);
+    let scrape = site.expect("edge_http_requests_in_flight", 1);
+
+    let overview = fresh_overview(&site);
+    assert_eq!(overview["connections"], json!({"reading": 0, "writing": 1, "waiting": 0}));
+    assert_eq!(overview["errors"], json!([{"metric": "sized_total", "reason": "bad_value", "count": 1}]));
+    let traffic = &overview["traffic"];
+    assert_eq!((&traffic["in_flight"], &traffic["bounds"][0]), (&json!(1), &json!(0.005)));
+    let columns = |list: &str, fields: &[&str]| -> Value {
+        let rows = traffic[list].as_array().unwrap().iter();
+        rows.map(|row| fields.iter().map(|&field| row[field].clone()).collect::<Value>()).collect()
+    };
+    assert_eq!(
+        columns("routes", &["host", "route", "requests", "client_errors", "server_errors"]),
+        json!([["shop", "/", 4, 1, 1], ["shop", "/gone", 1, 0, 1]])
+    );
+    let root = &traffic["routes"][0];
+    for (field, metric) in [("received_bytes", "request_bytes_total"), ("sent_bytes", "response_bytes_total")]
+    {
+        assert_eq!(root[field], scrape.sum(&format!("edge_http_{metric}{{host=\"shop\",route=\"/\"}}")));
+    }
+    let buckets = scrape.all("edge_http_request_duration_seconds_bucket{host=\"shop\",route=\"/\",");
+    let mut buckets: Vec<u64> = buckets.iter().map(|&(_, count)| count as u64).collect();
+    buckets.sort_unstable();
+    assert_eq!(root["buckets"], json!(buckets));
+    assert_eq!(buckets.len(), traffic["bounds"].as_array().unwrap().len() + 1);
+    assert!(root["seconds"].as_f64().unwrap() >= 0.03);
+
+    assert_eq!(
+        columns("upstreams", &["upstream", "requests", "errors"]),
+        json!([["app", 4, 1], ["gone", 2, 2], ["idle", 0, 0]])
+    );
+    assert_eq!(
+        traffic["upstreams"][1]["servers"][0],
+        json!({"server": site.address(1), "up": false, "requests": 1, "errors": 1})
+    );
+    assert_eq!(traffic["upstreams"][2]["buckets"], json!(vec![0; buckets.len()]));
+    assert_refused(&site, "/api/v1/overview?route=x", "route");
+}
+
+#[test]
+fn with_builtin_off_the_overview_takes_no_declared_metric_for_traffic() {
+    let site = Site::new();
+    let metrics = "builtin off; counter shmeter_http_requests_total { label host $host; }";
+    let _instance = site.start(Parts { metrics, ..PLAIN });
+    let mut client = site.client();
+    client.get("/");
+    let overview = answer(&site, "/api/v1/overview", |overview| overview["connections"]["waiting"] == 1);
+    assert_eq!(overview.get("traffic"), Some(&Value::Null));
+}
+
+#[test]
+fn labels_come_with_the_most_values_first_and_name_their_commonest() {
+    let site = Site::new();
+    let metrics = "counter ids_total { label kind $arg_kind keep; label id $arg_id; max_series 7; }
+        counter bare_total { } event seen { field uri $uri; }";
+    let _instance = site.start(Parts { metrics, writers: 1, ..PLAIN });
+    let mut client = site.client();
+    for (kind, id) in [("a", 1), ("a", 2), ("a", 3), ("a", 4), ("", 1), ("", 2), ("b", 1), ("late", 9)] {
+        client.get(&format!("/?kind={kind}&id={id}"));
+    }
+    site.expect("ids_total", 8);
+    let top = |value: &str, series: u32| json!({"value": value, "series": series});
+    assert_eq!(
+        site.ask("GET", "/api/v1/labels?metric=ids_total&top=2").json(),
+        json!({"metric": "ids_total", "series": 8, "labels": [
+            {"name": "id", "values": 4, "exact": true, "top": [top("1", 3), top("2", 2)]},
+            {"name": "kind", "values": 3, "exact": true, "top": [top("a", 4), top("", 2)]},
+        ]})
+    );
+    assert_eq!(
+        site.ask("GET", "/api/v1/labels?metric=bare_total").json(),
+        json!({"metric": "bare_total", "series": 1, "labels": []})
+    );
+    for (query, cause) in [
+        ("", "missing"),
+        ("metric=nope", "nope"),
+        ("metric=seen", "event"),
+        ("metric=ids_total&top=0", "top"),
+        ("metric=ids_total&top=101", "100"),
+        ("metric=ids_total&lable=id", "lable"),
+    ] {
+        assert_refused(&site, &format!("/api/v1/labels?{query}"), cause);
+    }
+}
