@@ -1,6 +1,8 @@
 //! The command line.
 
 mod ask;
+mod examples;
+mod manual;
 mod query;
 mod table;
 mod usage;
@@ -9,7 +11,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use rustix::process::Signal;
 use shmeter::{Scrape, Scraper};
 
@@ -24,7 +27,7 @@ const DEFAULT_CONFS: [&str; 2] = ["conf/shmeter.conf", "/etc/shmeter/shmeter.con
 #[command(name = "shmeter", version)]
 struct Cli {
     /// The conf file [default: conf/shmeter.conf, then /etc/shmeter/shmeter.conf]
-    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(short, long, global = true, value_name = "FILE", display_order = 100)]
     conf: Option<PathBuf>,
 
     /// Check the conf, and touch nothing
@@ -51,20 +54,28 @@ enum Request {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print the zone as Prometheus text, whether or not anything is running
-    Dump,
-    /// Check every structure in a stopped zone, and report leaked space
-    Verify,
     /// Show what the store holds of a metric and has not shipped
     Query(query::Args),
     /// Show what each tenant has used
     Usage(usage::Args),
+    /// Print the zone as Prometheus text, whether or not anything is running
+    Dump,
+    /// Check every structure in a stopped zone, and report leaked space
+    Verify,
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell that it is for
+        shell: Shell,
+    },
+    /// Print the manual page, as roff
+    Man,
     #[command(hide = true)]
     Worker { role: Role },
 }
 
 pub(crate) fn main(program: &Program) -> ExitCode {
-    let cli = Cli::parse();
+    let matches = examples::add_to(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if cli.command.is_some() && (cli.test || cli.signal.is_some()) {
         Cli::command().error(clap::error::ErrorKind::ArgumentConflict, "-t and -s take no command").exit();
     }
@@ -92,15 +103,33 @@ fn run(cli: Cli, program: &Program) -> Result<(), Failure> {
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
         (Some(Command::Query(args)), _) => say(&args.run(&load()?)?),
         (Some(Command::Usage(args)), _) => say(&args.run(&load()?)?),
+        (Some(Command::Completions { shell }), _) => say(&completions(*shell)),
+        (Some(Command::Man), _) => say(&manual::page(public())?),
         (None, Some(request)) => signal(&conf()?, request),
         (None, None) if cli.test => say(&format!("{}: the conf is ok", load()?.inputs.path.display())),
         (None, None) => master::run(&conf()?, program),
     }
 }
 
-fn say(line: &str) -> Result<(), Failure> {
-    let _ = writeln!(io::stdout(), "{line}");
-    Ok(())
+fn say(text: &str) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{}", text.trim_end_matches('\n')) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// The command line without its hidden commands, which `clap_complete` would offer.
+fn public() -> clap::Command {
+    let whole = Cli::command();
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set());
+    clap::Command::new("shmeter").version(crate::VERSION).args(whole.get_arguments()).subcommands(shown)
+}
+
+fn completions(shell: Shell) -> String {
+    // It panics if a write fails, so it is not given standard output.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut public(), "shmeter", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 fn zone_of(conf: &Path) -> Result<PathBuf, Failure> {

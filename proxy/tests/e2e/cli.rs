@@ -119,3 +119,44 @@ fn the_log_is_opened_again_on_sigusr1() {
     });
     assert_eq!(site.log(), "");
 }
+
+const COMMANDS: [&str; 6] = ["query", "usage", "dump", "verify", "completions", "man"];
+
+#[test]
+fn the_help_of_every_command_ends_in_examples() {
+    let site = Site::new();
+    assert_has(&site.run(&["--help"]), "Examples:\n  # Run in the foreground\n  shmeter -c ");
+    for command in COMMANDS {
+        let help = site.run(&[command, "--help"]);
+        assert_has(help.split_once("Examples:").unwrap().1, &format!("\n  shmeter {command}"));
+    }
+}
+
+#[test]
+fn completions_offer_every_command_but_the_hidden_one() {
+    let site = Site::new();
+    for shell in ["bash", "zsh", "fish"] {
+        let script = site.run(&["completions", shell]);
+        COMMANDS.iter().for_each(|command| assert_has(&script, command));
+        assert!(!script.replace("workers", "").contains("worker"), "{script}");
+    }
+    let ask = "COMP_WORDS=(shmeter query --ev) COMP_CWORD=2; _shmeter shmeter --ev query; echo $COMPREPLY";
+    let script = site.run(&["completions", "bash"]) + ask;
+    assert_eq!(output_of(tool("bash", "bash").args(["-c", &script])), "--events\n");
+}
+
+#[test]
+fn the_manual_is_one_page_with_every_command_but_the_hidden_one() {
+    let page = Site::new().run(&["man"]);
+    let sections: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix(".SH ")).collect();
+    assert_eq!(
+        sections.join(", "),
+        "NAME, SYNOPSIS, DESCRIPTION, OPTIONS, COMMANDS, SIGNALS, EXIT STATUS, ENVIRONMENT, FILES, \
+        EXAMPLES, SEE ALSO"
+    );
+    let commands =
+        page.lines().filter_map(|line| line.strip_prefix(".SS \"shmeter ")?.split([' ', '"']).next());
+    assert_eq!(commands.collect::<Vec<_>>(), COMMANDS);
+    assert_has(&page, r"\-\-changed\-since");
+    assert!(!page.contains('@'), "{page}");
+}
