@@ -1,0 +1,129 @@
+# Alerts for the default prefix. docs/operations.md says more about each, and alerts.test.yml tests them.
+#
+# increase() misses a counter that is already above 0 at its first scrape, as a new host's can be. So
+# the alerts on rare events ask whether a counter is above 0, and is not what it was 10 minutes ago.
+
+groups:
+  - name: shmeter-traffic
+    rules:
+      - alert: ShmeterDown
+        expr: up{job="shmeter"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot be scraped.
+            Check that it runs, and read its log.
+
+      - alert: ShmeterServerErrors
+        expr: |
+          sum by (job, host, route) (rate(shmeter_http_requests_total{status=~"5.."}[5m]))
+          / sum by (job, host, route) (rate(shmeter_http_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Over 5% of the requests to {{ $labels.host }} {{ $labels.route }} fail.
+            Check its upstream.
+
+      - alert: ShmeterUpstreamServerDown
+        expr: shmeter_upstream_server_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot use {{ $labels.server }} of {{ $labels.upstream }}.
+            Mend that server, or take it out of the conf.
+
+  - name: shmeter-processes
+    rules:
+      - alert: ShmeterReloadFailed
+        expr: shmeter_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} refused a reload, and runs its old conf.
+            Mend what its log names, and reload before it restarts.
+
+      - alert: ShmeterWorkerRestarted
+        expr: |
+          shmeter_worker_restarts_total > 0
+          unless shmeter_worker_restarts_total == last_over_time(shmeter_worker_restarts_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A {{ $labels.role }} of {{ $labels.instance }} died and was replaced.
+            Look in its log, and in the kernel's for a lack of memory.
+
+      - alert: ShmeterWriterStalled
+        expr: shmeter_zone_stalled_writers > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A stopped writer keeps {{ $labels.instance }} from reusing space.
+            Continue or kill the pid that its log names.
+
+  - name: shmeter-zone
+    rules:
+      - alert: ShmeterZoneFilling
+        expr: shmeter_zone_used_bytes / shmeter_zone_size_bytes > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The zone of {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
+            Give its largest metric an expire, or raise the shm_zone size and restart.
+
+      - alert: ShmeterOverflow
+        expr: |
+          shmeter_metric_errors_total{reason=~"series_limit|zone_full"} > 0
+          unless shmeter_metric_errors_total == last_over_time(shmeter_metric_errors_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.metric }} on {{ $labels.instance }} has no room for new series ({{ $labels.reason }}).
+            Drop a label, set expire, or raise the limit.
+
+      - alert: ShmeterWritesDropped
+        expr: |
+          shmeter_metric_errors_total{reason!~"series_limit|zone_full"} > 0
+          unless shmeter_metric_errors_total == last_over_time(shmeter_metric_errors_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.metric }} on {{ $labels.instance }} drops writes ({{ $labels.reason }}).
+            Change what its log says.
+
+  - name: shmeter-store
+    rules:
+      - alert: ShmeterFlushStalled
+        expr: time() - shmeter_flush_last_success_timestamp_seconds > 120
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot flush.
+            Bring Redis back, and keep the zone, where the changes wait.
+
+      - alert: ShmeterSinkFailing
+        expr: |
+          sum by (job, metric) (increase(shmeter_sink_errors_total[15m])) > 0
+          unless sum by (job, metric) (increase(shmeter_shipped_rows_total[15m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The sink takes no rows of {{ $labels.metric }}.
+            Mend it before they fill the store.
+
+      - alert: ShmeterUsageDrift
+        expr: |
+          shmeter_usage_drift_corrections_total > 0
+          unless shmeter_usage_drift_corrections_total == last_over_time(shmeter_usage_drift_corrections_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} corrected the usage ledger.
+            Poll again before you invoice, and check whether Redis has lost or evicted keys.
