@@ -1,0 +1,28 @@
+# docker build -t shmeter .
+# docker run -e UPSTREAM=10.0.0.7:8000 -p 8080:8080 -p 127.0.0.1:9145:9145 shmeter
+
+# Both stages are of one Debian release, as the program is linked with its C library.
+FROM rust:1.95-bookworm AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo build --release --locked --bin shmeter \
+    && install -s target/release/shmeter /usr/local/bin/shmeter
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 10001 shmeter \
+    && useradd --uid 10001 --gid 10001 --no-create-home --shell /usr/sbin/nologin shmeter \
+    && install -d -o shmeter -g shmeter /var/lib/shmeter
+COPY --from=build /usr/local/bin/shmeter /usr/local/bin/shmeter
+COPY packaging/container.conf /etc/shmeter/shmeter.conf
+# A number, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+EXPOSE 8080 9145
+ENTRYPOINT ["shmeter"]
