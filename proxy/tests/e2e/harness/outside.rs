@@ -67,10 +67,12 @@ impl<'a> Prometheus<'a> {
                 "{{job_name: {name}, scrape_interval: 500ms, static_configs: [{{targets: ['@:{port}']}}]}},"
             )
         };
-        site.write(
-            "prometheus.yml",
-            &format!("scrape_configs: [{}]\n", jobs.iter().map(job).collect::<String>()),
-        );
+        let settings = format!("scrape_configs: [{}]\n", jobs.iter().map(job).collect::<String>());
+        Prometheus::with_settings(site, &settings, flags)
+    }
+
+    pub fn with_settings(site: &'a Site, settings: &str, flags: &[&str]) -> Prometheus<'a> {
+        site.write("prometheus.yml", settings);
         let mut prometheus = tool("prometheus", "prometheus");
         prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).args(flags);
         prometheus.arg(format!("--web.listen-address={}", site.address(19090)));

@@ -1,1 +1,0 @@
-//! The confs, dashboard, alerts and manual that ship with the program.
