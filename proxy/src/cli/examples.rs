@@ -7,9 +7,15 @@ const GENERAL: &[Example] = &[
     ("-c shop.conf", "Run in the foreground"),
     ("-t", "Check the conf"),
     ("-s reload", "Take up a changed conf, and drop no request"),
+    ("status", "See how full the zone is, and which metrics fill it"),
+    ("top", "Watch the traffic"),
 ];
 
 const OF_COMMANDS: &[Example] = &[
+    ("status api_requests_total", "Which label gives a metric its series"),
+    ("status --json | jq .zone", "The zone's size and use, for a script"),
+    ("top --sort latency --interval 5s", "The slowest routes, over five seconds at a time"),
+    ("top --once --interval 1m", "One minute's traffic, as plain text"),
     ("query api_requests_total --by tenant --step all --top 5", "The five busiest tenants"),
     ("query api_requests_total --label status=500 --step 5m", "Failures, five minutes to a row"),
     ("query logins --events --limit 20", "Events that wait to be shipped"),

@@ -1,10 +1,16 @@
 //! The command line.
 
-mod ask;
+mod answers;
+mod api;
 mod examples;
+mod harmless;
 mod manual;
 mod query;
+mod rows;
+mod status;
 mod table;
+mod top;
+mod units;
 mod usage;
 
 use std::io::{self, Write};
@@ -16,6 +22,7 @@ use clap_complete::Shell;
 use rustix::process::Signal;
 use shmeter::{Scrape, Scraper};
 
+use self::api::Api;
 use crate::process::pid_file::Running;
 use crate::process::{Role, logger, master, worker};
 use crate::{Conf, Failure, Program};
@@ -54,6 +61,12 @@ enum Request {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the workers, how full the zone is, the store's health and each metric's series
+    Status(status::Args),
+    /// Show live rates, errors and latency, by route and by upstream
+    ///
+    /// The keys r, e, l and n sort by rate, errors, latency and name. q, Esc and Ctrl-C quit.
+    Top(top::Args),
     /// Show what the store holds of a metric and has not shipped
     Query(query::Args),
     /// Show what each tenant has used
@@ -96,17 +109,21 @@ fn run(cli: Cli, program: &Program) -> Result<(), Failure> {
             .or_else(found)
             .ok_or_else(|| format!("there is no {}; name a conf with -c", DEFAULT_CONFS.join(" or ")))
     };
-    let load = || Ok::<_, Failure>(Conf::load_for(&conf()?, program)?);
+    let api = || Api::of(&conf()?);
     match (&cli.command, cli.signal) {
         (Some(Command::Worker { role }), _) => worker::run(*role, program),
         (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
-        (Some(Command::Query(args)), _) => say(&args.run(&load()?)?),
-        (Some(Command::Usage(args)), _) => say(&args.run(&load()?)?),
+        (Some(Command::Status(args)), _) => say(&args.run(&api()?)?),
+        (Some(Command::Top(args)), _) => args.run(api()?),
+        (Some(Command::Query(args)), _) => say(&args.run(&api()?)?),
+        (Some(Command::Usage(args)), _) => say(&args.run(&api()?)?),
         (Some(Command::Completions { shell }), _) => say(&completions(*shell)),
         (Some(Command::Man), _) => say(&manual::page(public())?),
         (None, Some(request)) => signal(&conf()?, request),
-        (None, None) if cli.test => say(&format!("{}: the conf is ok", load()?.inputs.path.display())),
+        (None, None) if cli.test => {
+            say(&format!("{}: the conf is ok", Conf::load_for(&conf()?, program)?.inputs.path.display()))
+        }
         (None, None) => master::run(&conf()?, program),
     }
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{ask, table};
-use crate::{Conf, Failure};
+use super::api::Api;
+use super::rows;
+use crate::Failure;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -48,7 +49,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) fn run(&self, conf: &Conf) -> Result<String, Failure> {
+    pub(super) fn run(&self, api: &Api) -> Result<String, Failure> {
         let label = |label: &String| {
             let (name, value) =
                 label.split_once('=').ok_or(format!("the label {label:?} is not NAME=VALUE"))?;
@@ -61,23 +62,27 @@ impl Args {
         parameters.extend(named.map(|(name, value)| (name, value.clone())));
         parameters.extend(labels.iter().map(|(name, value)| (&**name, Some(value.clone()))));
 
-        let body = ask::get(conf, if self.events { "events" } else { "query" }, &parameters)?;
+        let path = if self.events { "events" } else { "query" };
         if self.json {
-            return Ok(body);
+            return api.json(path, &parameters);
         }
-        let answer: Value = serde_json::from_str(&body)?;
+        let answer: Value = api.get(path, &parameters)?;
         let rows = answer[if self.events { "events" } else { "rows" }].as_array().into_iter().flatten();
         let rows: Vec<_> = rows.map(|row| self.cells(row)).collect();
-        let shown = if rows.is_empty() { "no rows".into() } else { table::render(&rows) };
-        Ok(if self.events { format!("{shown}\n{} pending", answer["pending"]) } else { shown })
+        let shown = if rows.is_empty() { "no rows".into() } else { rows::render(&rows) };
+        Ok(if self.events {
+            format!("{shown}\n{} pending", answer["pending"].as_u64().unwrap_or(0))
+        } else {
+            shown
+        })
     }
 
     fn cells(&self, row: &Value) -> [Vec<(String, Value)>; 3] {
         let (time, names) = if self.events { ("ts", "fields") } else { ("window", "labels") };
         let numbers = ["value", "count", "sum", "min", "max", "last"].into_iter();
         [
-            vec![(time.into(), table::time(&row[time]))],
-            table::cells(&row[names]).collect(),
+            vec![(time.into(), rows::time(&row[time]))],
+            rows::cells(&row[names]).collect(),
             numbers.filter_map(|name| Some((name.into(), row.get(name)?.clone()))).collect(),
         ]
     }

@@ -3,8 +3,9 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{ask, table};
-use crate::{Conf, Failure};
+use super::api::Api;
+use super::{harmless, rows};
+use crate::Failure;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,21 +35,21 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) fn run(&self, conf: &Conf) -> Result<String, Failure> {
+    pub(super) fn run(&self, api: &Api) -> Result<String, Failure> {
         let path = match &self.tenant {
             Some(tenant) => format!("usage/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC)),
             None => "usage".into(),
         };
-        let get = |day: Option<&str>, after: Option<&str>| {
+        let parameters = |day: Option<&str>, after: Option<&str>| {
             let (page_size, since) = (self.page_size.as_deref(), self.changed_since.as_deref());
             let all = [("day", day), ("after", after), ("page_size", page_size), ("changed_since", since)];
-            ask::get(conf, &path, &all.map(|(name, value)| (name, value.map(String::from))))
+            all.map(|(name, value)| (name, value.map(String::from)))
         };
-        let body = get(self.day.as_deref(), self.after.as_deref())?;
+        let asked = parameters(self.day.as_deref(), self.after.as_deref());
         if self.json {
-            return Ok(body);
+            return api.json(&path, &asked);
         }
-        let first: Value = serde_json::from_str(&body)?;
+        let first: Value = api.get(&path, &asked)?;
         let day = first["day"].as_str().unwrap_or_default();
         let (list, names) = match self.tenant {
             Some(_) => ("breakdown", &["resource"][..]),
@@ -60,19 +61,19 @@ impl Args {
             rows.extend(listed.iter().map(|row| cells(row, names)));
             match listed.last().and_then(|last| last["tenant"].as_str()) {
                 Some(last) if page["more"] == true && self.page_size.is_none() => {
-                    page = serde_json::from_str(&get(Some(day), Some(last))?)?;
+                    page = api.get(&path, &parameters(Some(day), Some(last)))?;
                 }
                 _ => break,
             }
         }
-        let shown = if rows.is_empty() { "no tenants".into() } else { table::render(&rows) };
+        let shown = if rows.is_empty() { "no tenants".into() } else { rows::render(&rows) };
         let cursor = first["cursor"].as_str().map(|cursor| format!(", cursor {cursor}")).unwrap_or_default();
         let more = if page["more"] == true { ", and more follow" } else { "" };
-        Ok(format!("{shown}\n{}", table::harmless(&format!("day {day}{cursor}{more}"))))
+        Ok(format!("{shown}\n{}", harmless::text(&format!("day {day}{cursor}{more}"))))
     }
 }
 
 fn cells(row: &Value, names: &[&str]) -> [Vec<(String, Value)>; 3] {
     let names = names.iter().map(|&name| (name.into(), row[name].clone())).collect();
-    [names, table::cells(&row["stocks"]).collect(), table::cells(&row["flows"]).collect()]
+    [names, rows::cells(&row["stocks"]).collect(), rows::cells(&row["flows"]).collect()]
 }

@@ -151,6 +151,27 @@ impl Conf {
         let placed = |fault| ConfError::new(&fault, &files);
         Ok((paths.map_err(placed)?, parsed.err().map(placed)))
     }
+
+    /// The `metrics` block of the conf at `path`, with only what it takes to ask the reader. The rest
+    /// may be for somebody else's proxy, with variables of its own, or be in the middle of an edit.
+    pub(crate) fn listener_of(path: &Path) -> Result<MetricsConf, ConfError> {
+        const NEEDED: [&str; 5] =
+            ["listen", "ssl_certificate", "ssl_certificate_key", "auth_token_file", "api_token_file"];
+        let mut inputs = live_inputs(path)?;
+        let (mut top, files, parsed) = parse(&mut inputs);
+        top.retain(|directive| &*directive.name.text == "metrics");
+        for body in top.iter_mut().filter_map(|metrics| metrics.body.as_mut()) {
+            let all = std::mem::take(body).into_iter();
+            *body = all.filter(|directive| NEEDED.contains(&&*directive.name.text)).collect();
+        }
+        // The block may be in what could not be read.
+        let found = if top.is_empty() { parsed } else { Ok(()) };
+        let listener = found.and_then(|()| {
+            let metrics = Block::new(&top, &TOP)?.one("metrics")?;
+            MetricsConf::read(metrics, None, Names::new(&[], &[])?, &mut inputs)
+        });
+        listener.map_err(|fault| ConfError::new(&fault, &files))
+    }
 }
 
 fn live_inputs(path: &Path) -> Result<Inputs, ConfError> {

@@ -120,7 +120,7 @@ fn the_log_is_opened_again_on_sigusr1() {
     assert_eq!(site.log(), "");
 }
 
-const COMMANDS: [&str; 6] = ["query", "usage", "dump", "verify", "completions", "man"];
+const COMMANDS: [&str; 8] = ["status", "top", "query", "usage", "dump", "verify", "completions", "man"];
 
 #[test]
 fn the_help_of_every_command_ends_in_examples() {
