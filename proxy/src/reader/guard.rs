@@ -7,7 +7,7 @@ use pingora::http::RequestHeader;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
-use super::Reply;
+use super::{Reply, Route};
 use crate::conf::credentials::Credentials;
 use crate::net::target;
 
@@ -26,13 +26,19 @@ fn is_among(given: &[u8], known: &[impl AsRef<[u8]>]) -> bool {
     known.iter().fold(false, |found, each| found | bool::from(each.as_ref().ct_eq(given)))
 }
 
+/// Empty if there is none, which no token is.
+fn password(login: &[u8]) -> &[u8] {
+    login.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default()
+}
+
 impl Guard {
     pub(super) fn new(credentials: &'static Credentials) -> Guard {
         Guard { credentials, proven: Mutex::default(), hashing: Semaphore::new(1) }
     }
 
-    /// `is_scrape` is for the one route that the API's own token does not take over.
-    pub(super) async fn check(&self, request: &RequestHeader, is_scrape: bool) -> Result<(), Reply> {
+    pub(super) async fn check(&self, request: &RequestHeader, route: Option<Route>) -> Result<(), Reply> {
+        // The API's own token takes over every route but this one.
+        let is_scrape = route == Some(Route::Metrics);
         let (tokens, users) = match self.credentials {
             Credentials { api_tokens, .. } if !is_scrape && !api_tokens.is_empty() => (api_tokens, &[][..]),
             Credentials { tokens, users, .. } => (tokens, &users[..]),
@@ -42,10 +48,14 @@ impl Guard {
         {
             return Ok(());
         }
+        // A browser cannot navigate with a bearer token, so it gives one as a password. It then sends that
+        // unasked, even when another site makes the request, so this must be good for reading only.
+        let may_be_a_browser = !is_scrape && request.method.is_safe();
         match target::login(request) {
+            Some(login) if may_be_a_browser && is_among(password(&login), tokens) => Ok(()),
             Some(login) if self.knows(login.clone(), users).await => Ok(()),
             _ => {
-                let scheme = if users.is_empty() { "Bearer" } else { "Basic" };
+                let scheme = if users.is_empty() && route != Some(Route::Page) { "Bearer" } else { "Basic" };
                 let refusal = Reply::error(StatusCode::UNAUTHORIZED, "the credentials are missing or wrong");
                 Err(refusal.with(WWW_AUTHENTICATE, format!("{scheme} realm=\"shmeter\"")))
             }

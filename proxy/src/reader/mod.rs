@@ -1,14 +1,16 @@
-//! The reader's HTTP: scrapes, health and the API.
+//! The reader's HTTP: scrapes, health, the API and the status page.
 
 mod api;
 mod desk;
 mod guard;
 mod overview;
+mod page;
 mod parameters;
 mod recent;
 mod routes;
 mod stored;
 mod survey;
+mod tenants;
 mod usage;
 
 use std::sync::Arc;
@@ -34,6 +36,7 @@ use self::parameters::Parameters;
 use self::recent::Recent;
 use self::routes::Route;
 use self::survey::Survey;
+use self::tenants::Ranking;
 use crate::net::target::{self, Target};
 use crate::process::Roster;
 use crate::{Conf, Failure};
@@ -48,6 +51,7 @@ pub(crate) struct Reader {
     desk: Desk,
     surveys: Arc<Recent<Survey>>,
     flushing: Flushing,
+    rankings: Arc<Recent<Ranking>>,
     /// The reads of the store that may run at once.
     reads: Arc<Semaphore>,
 }
@@ -105,6 +109,7 @@ impl Reader {
             desk: Desk::open(metrics, scraper)?,
             surveys: Recent::new(survey::LONGEST_AGE),
             flushing,
+            rankings: Recent::new(tenants::LONGEST_AGE),
             reads: Arc::new(Semaphore::new(stored::READS)),
         })
     }
@@ -118,7 +123,7 @@ impl Reader {
             if !self.conf.metrics.access.admits(target::client(session)) {
                 return Err(Reply::error(StatusCode::FORBIDDEN, "this address is denied"));
             }
-            self.guard.check(request, route == Some(Route::Metrics)).await?;
+            self.guard.check(request, route).await?;
         }
         let (route, methods, rest) = found
             .ok_or_else(|| Reply::error(StatusCode::NOT_FOUND, "there is no such route; try /metrics"))?;
@@ -134,6 +139,8 @@ impl Reader {
         }
         let parameters = Parameters::of(query.unwrap_or_default());
         match route {
+            Route::Page => Ok(page::reply()),
+            Route::Description => Ok(Reply::new(StatusCode::OK, "application/json", routes::DESCRIPTION)),
             Route::Metrics => self.scrape(request, parameters).await,
             Route::Healthy => Ok(Reply::text(StatusCode::OK, "healthy\n")),
             Route::Ready if self.roster.borrow().ready => Ok(Reply::text(StatusCode::OK, "ready\n")),
@@ -144,6 +151,7 @@ impl Reader {
             Route::Series => self.delete(parameters).await,
             Route::Query => self.query(parameters).await,
             Route::Events => self.events(parameters).await,
+            Route::TopTenants => self.top_tenants(parameters).await,
             Route::Usage => self.usage(parameters).await,
             Route::Tenant if request.method == Method::DELETE => self.remove_tenant(rest, parameters).await,
             Route::Tenant => self.tenant(rest, parameters).await,

@@ -2,6 +2,7 @@
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
+    Page,
     Metrics,
     Healthy,
     Ready,
@@ -13,12 +14,17 @@ pub(super) enum Route {
     Events,
     Usage,
     Tenant,
+    TopTenants,
+    Description,
 }
+
+pub(super) const DESCRIPTION: &str = include_str!("openapi.json");
 
 const READ: &str = "GET, HEAD";
 
 /// A path that ends in `{...}` takes anything there.
 const ROUTES: &[(&str, &str, Route)] = &[
+    ("/", READ, Route::Page),
     ("/metrics", READ, Route::Metrics),
     ("/-/healthy", READ, Route::Healthy),
     ("/-/ready", READ, Route::Ready),
@@ -30,6 +36,8 @@ const ROUTES: &[(&str, &str, Route)] = &[
     ("/api/v1/events", READ, Route::Events),
     ("/api/v1/usage", READ, Route::Usage),
     ("/api/v1/usage/{tenant}", "GET, HEAD, DELETE", Route::Tenant),
+    ("/api/v1/tenants", READ, Route::TopTenants),
+    ("/api/v1/openapi.json", READ, Route::Description),
 ];
 
 /// The route, its methods as `Allow` lists them, and what stands for its `{...}`.
@@ -41,4 +49,27 @@ pub(super) fn find(path: &[u8]) -> Option<(Route, &'static str, &[u8])> {
         };
         Some((route, methods, rest))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_description_has_every_route_and_method_and_no_other() {
+        let description: serde_json::Value = serde_json::from_str(super::DESCRIPTION).unwrap();
+        assert_eq!(description["info"]["version"], crate::VERSION);
+        let paths = description["paths"].as_object().unwrap().iter();
+        let described = paths.flat_map(|(path, item)| {
+            let methods = item.as_object().unwrap().keys().filter(|key| *key != "parameters");
+            methods.map(move |method| format!("{} {path}", method.to_uppercase()))
+        });
+        let served = super::ROUTES.iter().flat_map(|(path, methods, _)| {
+            methods
+                .split(", ")
+                .filter(|&method| method != "HEAD")
+                .map(move |method| format!("{method} {path}"))
+        });
+        assert_eq!(described.collect::<BTreeSet<String>>(), served.collect());
+    }
 }

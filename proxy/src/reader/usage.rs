@@ -30,7 +30,7 @@ struct Dated<'a> {
     tenant: &'a Tenant,
 }
 
-fn date(day: Day) -> String {
+pub(super) fn date(day: Day) -> String {
     let date = jiff::Span::new().try_days(day.0).and_then(|days| FIRST_DAY.checked_add(days));
     date.map(|date| date.to_string()).unwrap_or_default()
 }
@@ -55,7 +55,7 @@ fn day_and_format(parameters: &mut Parameters) -> Result<(Option<Day>, bool), Re
 }
 
 impl Reader {
-    fn usage_conf(&self) -> Result<&'static UsageConf, Reply> {
+    pub(super) fn usage_conf(&self) -> Result<&'static UsageConf, Reply> {
         self.conf
             .usage
             .as_ref()

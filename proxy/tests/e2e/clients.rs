@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::harness::*;
 
-const GUARDED: [(&str, &str); 13] = [
+const GUARDED: [(&str, &str); 15] = [
     ("GET", "/metrics"),
     ("HEAD", "/metrics"),
     ("GET", "/"),
@@ -15,6 +15,8 @@ const GUARDED: [(&str, &str); 13] = [
     ("DELETE", "/api/v1/series?name=none"),
     ("GET", "/api/v1/query?name=none"),
     ("GET", "/api/v1/events?name=none"),
+    ("GET", "/api/v1/openapi.json"),
+    ("GET", "/api/v1/tenants"),
     ("GET", "/api/v1/usage"),
     ("GET", "/api/v1/usage/someone"),
     ("DELETE", "/api/v1/usage/someone"),
@@ -97,6 +99,29 @@ fn the_api_has_a_token_of_its_own_and_the_commands_find_it_over_tls() {
     let reply = std::fs::read_to_string(site.path("reply")).unwrap();
     assert!(!reply.contains("scraper") && !reply.contains("biller"), "{reply}");
     site.run(&["query", "hits_total"]);
+}
+
+#[test]
+fn a_token_given_as_a_password_reads_the_page_and_the_api_and_nothing_more() {
+    let site = Site::new();
+    site.write("token", "scraper");
+    site.write("api", "bil:ler");
+    let _instance =
+        site.start(Parts { metrics: "admin on; auth_token_file token; api_token_file api;", ..PLAIN });
+    let challenge = |target| site.ask("GET", target).header("www-authenticate").unwrap().to_owned();
+    assert_eq!(
+        ["/", "/api/v1/status"].map(challenge),
+        ["Basic realm=\"shmeter\"", "Bearer realm=\"shmeter\""]
+    );
+    for route @ (method, target) in GUARDED {
+        let is_open = method == "GET" && target != "/metrics";
+        for login in [":bil:ler", "anyone:bil:ler"] {
+            assert_eq!(status(&site, route, &basic(login)) != 401, is_open, "{route:?} with {login}");
+        }
+        for wrong in [":scraper", "bil:ler", "bil:ler:", ":", ""] {
+            assert_eq!(status(&site, route, &basic(wrong)), 401, "{route:?} with {wrong}");
+        }
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::{USAGE, wait_for_a_long_day};
 use crate::harness::*;
 
 /// Waits until what `target` gives `holds`, and gives that.
@@ -130,4 +131,28 @@ fn labels_come_with_the_most_values_first_and_name_their_commonest() {
     ] {
         assert_refused(&site, &format!("/api/v1/labels?{query}"), cause);
     }
+}
+
+#[test]
+fn tenants_are_ranked_by_any_meter_over_all_the_ledgers_pages() {
+    wait_for_a_long_day();
+    let site = Site::new();
+    let _instance = site.start(Parts { top: USAGE, ..PLAIN });
+    let mut client = site.client();
+    for tenant in 0..2500 {
+        client.get(&format!("/?tenant=t{tenant:04}"));
+    }
+    for query in ["t2499", "t2499", "t1234", "t0007&held=5", "t2400&held=9", "t2400"] {
+        client.get(&format!("/?tenant={query}"));
+    }
+    site.expect("shmeter_upstream_requests_total", 2506);
+    let ranked = |tenant: &str, amount: u32| json!({"tenant": tenant, "amount": amount});
+    let top = answer(&site, "/api/v1/tenants?top=3", |top| top["total"] == 2506);
+    assert_eq!((&top["by"], &top["count"]), (&json!("requests"), &json!(2500)));
+    assert_eq!(top["tenants"], json!([ranked("t2400", 3), ranked("t2499", 3), ranked("t0007", 2)]));
+    assert_eq!(
+        site.ask("GET", "/api/v1/tenants?by=held").json()["tenants"],
+        json!([ranked("t2400", 9), ranked("t0007", 5)])
+    );
+    assert_refused(&site, "/api/v1/tenants?by=nope", "nope");
 }
