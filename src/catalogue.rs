@@ -161,10 +161,12 @@ impl Catalogue {
             old.len() == tables.len() && old.iter().zip(&tables).all(alike)
         };
         if self.source.as_deref().is_some_and(same) {
-            // Only a table as it was last declared can be retired.
-            for hidden in &mut self.hidden {
-                hidden.table =
-                    tables.iter().find(|table| table.id == hidden.table.id).unwrap_or(&hidden.table).clone();
+            // Their counts move on, and only a table as it was last declared can be retired.
+            let latest: FxHashMap<TableId, &TableInfo> =
+                tables.iter().map(|table| (table.id, table)).collect();
+            let series = self.metrics.iter_mut().map(|listed| &mut listed.series);
+            for table in series.chain(self.hidden.iter_mut().map(|hidden| &mut hidden.table)) {
+                latest.get(&table.id).into_iter().for_each(|latest| table.clone_from(latest));
             }
             return Ok(false);
         }

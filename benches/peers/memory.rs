@@ -106,7 +106,12 @@ pub fn at_scale(report: &Report) {
     }
     let row = format!("a reader's private memory, {MOST} series");
     if report.wants(&row) {
-        report.record(&row, "MB", Target::None, both(&|series| figures_of(&format!("reader {series}"))[0]));
+        report.record(
+            &row,
+            "MB",
+            Target::RatioAtMost(2.0),
+            both(&|series| figures_of(&format!("reader {series}"))[0]),
+        );
     }
 }
 

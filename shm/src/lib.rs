@@ -59,5 +59,5 @@ pub use raw::record::TableId;
 pub use raw::sweep::Progress;
 pub use reclaimer::Reclaimer;
 pub use table::{Create, Hold, Kept, Table, TableOptions};
-pub use view::{Entry, Holds, TableInfo, Usage, View};
+pub use view::{Entry, Holds, Stride, TableInfo, Usage, View};
 pub use zone::Zone;

@@ -13,8 +13,8 @@ pub(crate) fn pause(_point: &'static str) {}
 
 /// Starts loading the cache line of `word`.
 #[inline(always)]
-pub(crate) fn prefetch(word: &AtomicU64) {
-    let address = word.as_ptr();
+pub(crate) fn prefetch<T>(word: &T) {
+    let address = std::ptr::from_ref(word);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can observe, and SSE is part of x86-64.
     unsafe {

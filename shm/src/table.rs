@@ -7,7 +7,7 @@ use crate::raw::epoch::Shortcut;
 use crate::raw::index::Blueprint;
 use crate::raw::key::{Key, Parts};
 use crate::raw::record::{MAX_WORDS, Record, Ref};
-use crate::sync::{AtomicU64, Ordering::Relaxed, pause};
+use crate::sync::{AtomicU64, Ordering::Relaxed, pause, prefetch};
 use crate::{Entry, Priority, Refusal, TableId, TableInfo, Zone};
 
 /// How the reclaimer treats a table. Declaring the table again replaces these.
@@ -163,6 +163,12 @@ impl Table {
         let _pin = self.zone.pin();
         let record = memory.touch(memory.find_under(head, self.id, &Parts(key))?)?;
         Some(write(record.value))
+    }
+
+    /// Starts to fetch the first thing that a lookup of `key` reads, so that several can wait at once.
+    #[inline(always)]
+    pub fn prefetch(&self, key: &[impl AsRef<[u8]>]) {
+        self.zone.memory().head(self.id, &Parts(key)).into_iter().for_each(prefetch);
     }
 
     /// Writes to the value at `key`, creating it if there is none. `write` is told whether this

@@ -24,7 +24,7 @@ use crate::sync::{AtomicU64, Ordering::*, fence};
 use crate::{Error, KeyParts, TableId, Zone};
 
 /// Heads that are walked under one pin.
-const STRIDE: usize = 4096;
+const STRIDE: usize = 2048;
 
 /// A record, lent for the length of a callback.
 #[derive(Clone, Copy)]
@@ -237,11 +237,14 @@ impl View {
     /// An entry that is there throughout is visited, and no key is visited twice.
     #[inline]
     pub fn for_each(&self, mut visit: impl FnMut(Entry<'_>)) -> Result<(), Error> {
-        self.walk(self.parts().0.memory().sections.records(), |record| {
-            if !record.state().is_dead() {
-                visit(Entry(record));
-            }
-        })
+        self.strides().try_for_each(|stride| stride.for_each(&mut visit))
+    }
+
+    /// The walk of [`View::for_each`] in short parts, between which the caller may block.
+    pub fn strides(&self) -> impl ExactSizeIterator<Item = Stride<'_>> {
+        let heads = self.parts().0.memory().sections.records();
+        let stride = move |start| Stride { view: self, heads: start..heads.end.min(start + STRIDE) };
+        (heads.start..heads.end).step_by(STRIDE).map(stride)
     }
 
     /// Adds up the holds of the processes that are alive.
@@ -260,6 +263,24 @@ impl View {
             }
         }
         Ok(Holds { seed: mapping.preamble.seed, counts })
+    }
+}
+
+/// A part of a zone, with an even share of each table. See [`View::strides`].
+pub struct Stride<'a> {
+    view: &'a View,
+    heads: Range<usize>,
+}
+
+impl Stride<'_> {
+    /// Visits its live entries.
+    #[inline]
+    pub fn for_each(self, mut visit: impl FnMut(Entry<'_>)) -> Result<(), Error> {
+        self.view.walk(self.heads, |record| {
+            if !record.state().is_dead() {
+                visit(Entry(record));
+            }
+        })
     }
 }
 

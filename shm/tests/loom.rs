@@ -7,7 +7,7 @@ mod raw;
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
     pub fn pause(_: &str) {}
-    pub fn prefetch(_: &AtomicU64) {}
+    pub fn prefetch<T>(_: &T) {}
 }
 
 use loom::thread;

@@ -1,6 +1,6 @@
 //! Counters.
 
-use super::family::{Family, KeptSeries, removal};
+use super::family::{Family, KeptSeries, common_methods};
 use super::own::Reason;
 use crate::Labels;
 use crate::value::Total;
@@ -64,7 +64,7 @@ impl Counter {
     }
 }
 
-removal!(Counter);
+common_methods!(Counter);
 
 /// One series of a [`Counter`]. A write creates it, at first and after it expires or is deleted.
 pub struct CounterSeries(KeptSeries);

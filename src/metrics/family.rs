@@ -214,10 +214,17 @@ impl KeptSeries {
     }
 }
 
-/// Gives a metric's type the methods that remove series.
-macro_rules! removal {
+/// Gives a metric's type the methods that all kinds have.
+macro_rules! common_methods {
     ($metric:ty) => {
         impl $metric {
+            /// Starts to fetch a series from memory, and changes nothing. Several writes in a row are
+            /// quicker if this is first called for each, as they then wait for memory together.
+            #[inline(always)]
+            pub fn prefetch(&self, labels: impl Labels) {
+                self.family.series.prefetch(labels.values());
+            }
+
             /// Removes a series, and says whether there was one. The next write starts it afresh.
             pub fn delete(&self, labels: impl Labels) -> bool {
                 self.family.delete(labels)
@@ -235,4 +242,4 @@ macro_rules! removal {
         }
     };
 }
-pub(crate) use removal;
+pub(crate) use common_methods;

@@ -1,6 +1,6 @@
 //! Gauges.
 
-use super::family::{Family, KeptSeries, removal};
+use super::family::{Family, KeptSeries, common_methods};
 use crate::Labels;
 use crate::value::{add_level, first_float, set_level};
 
@@ -53,7 +53,7 @@ impl Gauge {
     }
 }
 
-removal!(Gauge);
+common_methods!(Gauge);
 
 /// One series of a [`Gauge`]. A write creates it, at first and after it expires or is deleted.
 pub struct GaugeSeries(KeptSeries);

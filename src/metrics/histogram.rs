@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::family::{Family, KeptSeries, removal};
+use super::family::{Family, KeptSeries, common_methods};
 use super::native::Native;
 use super::own::Reason;
 use crate::value::observe;
@@ -93,7 +93,7 @@ impl Histogram {
     }
 }
 
-removal!(Histogram);
+common_methods!(Histogram);
 
 /// One series of a [`Histogram`]. A write creates it, at first and after it expires or is deleted.
 pub struct HistogramSeries {

@@ -2,7 +2,7 @@
 
 use shmeter_shm::Hold;
 
-use super::family::{Family, removal};
+use super::family::{Family, common_methods};
 use crate::Labels;
 
 /// A gauge of the things that living processes have open, such as requests or connections.
@@ -34,7 +34,7 @@ impl InFlight {
     }
 }
 
-removal!(InFlight);
+common_methods!(InFlight);
 
 /// One open thing. See [`InFlight::enter`].
 #[must_use = "the gauge goes down again when this is dropped"]

@@ -1,6 +1,6 @@
 //! Summaries.
 
-use super::family::{Family, KeptSeries, removal};
+use super::family::{Family, KeptSeries, common_methods};
 use crate::value::summarise;
 use crate::{Kind, Labels, Value};
 
@@ -42,7 +42,7 @@ impl Summary {
     }
 }
 
-removal!(Summary);
+common_methods!(Summary);
 
 /// One series of a [`Summary`]. A write creates it, at first and after it expires or is deleted.
 pub struct SummarySeries(KeptSeries);

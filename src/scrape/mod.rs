@@ -1,7 +1,8 @@
 //! Rendering a zone for Prometheus.
 //!
-//! The zone is walked once, in hash order, and each series is written to its metric's sheet. The
-//! sheets go out only when the walk is over, so a slow destination never holds up reclaim.
+//! A scrape lists each metric's series together, and the zone has them in hash order. So a walk streams
+//! the largest metric, and collects the others on a sheet each. Those that would pass the budget wait
+//! for another walk. Nothing is written while a record is in use, so a slow destination never holds up reclaim.
 
 #[cfg(feature = "prometheus")]
 mod bridge;
@@ -18,7 +19,7 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use shmeter_shm::View;
+use shmeter_shm::{Holds, View};
 
 use self::exemplars::Gathered;
 use self::family::Names;
@@ -28,6 +29,11 @@ use self::sheet::Sheet;
 use crate::Error;
 use crate::catalogue::Catalogue;
 use crate::metrics::own;
+
+/// How much text the sheets of one walk may have.
+const BUDGET: usize = 16 << 20;
+/// After this many walks, each has twice the budget of the last.
+const WALKS: u32 = 8;
 
 /// What a scrape asks for. The default is every metric, as plain Prometheus text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,6 +95,7 @@ pub struct Scraper {
     /// One for each metric of the catalogue.
     sheets: Vec<Sheet>,
     names: Names,
+    budget: usize,
     /// What else each scrape has.
     others: Vec<Box<dyn Fn() -> Vec<Family> + Send>>,
 }
@@ -100,6 +107,7 @@ impl Scraper {
             catalogue: Catalogue::default(),
             sheets: Vec::new(),
             names: Names::default(),
+            budget: BUDGET,
             others: Vec::new(),
         }
     }
@@ -110,17 +118,31 @@ impl Scraper {
     }
 
     /// Writes one scrape to `out`. It shows every write that finished before this call.
+    ///
+    /// The text is written as it is made, and about 16 MiB of it is kept at a time. Protobuf needs a
+    /// metric's length first, and so keeps at least one whole metric.
     pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
-        self.fill_sheets(scrape)?;
         if !scrape.gzip {
-            return Ok(self.write_sheets(scrape, &mut out)?);
+            return self.write_plain(scrape, &mut out);
         }
         let mut encoder = GzEncoder::new(out, Compression::fast());
-        self.write_sheets(scrape, &mut encoder)?;
+        self.write_plain(scrape, &mut encoder)?;
         Ok(encoder.try_finish()?)
     }
 
-    fn fill_sheets(&mut self, scrape: &Scrape) -> Result<(), Error> {
+    fn write_plain(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
+        self.start_sheets(scrape)?;
+        let holds = self.view.holds()?;
+        for walks in 0_u32.. {
+            self.walk(self.budget << walks.saturating_sub(WALKS), &holds, out)?;
+            if !self.sheets.iter_mut().fold(false, |any, sheet| sheet.resume() | any) {
+                break;
+            }
+        }
+        Ok(self.write_rest(scrape, out)?)
+    }
+
+    fn start_sheets(&mut self, scrape: &Scrape) -> Result<(), Error> {
         let Scraper { view, catalogue, sheets, names, .. } = self;
         if catalogue.refresh(view)? {
             *sheets = catalogue.metrics.iter().map(Sheet::new).collect();
@@ -130,30 +152,58 @@ impl Scraper {
         let mut exemplars =
             if scrape.format == Format::Text { Default::default() } else { Gathered::all(view, catalogue)? };
         for (index, (sheet, listed)) in sheets.iter_mut().zip(&catalogue.metrics).enumerate() {
-            sheet.clear(
-                scrape.picks(listed.shape.names()),
-                scrape.format,
-                exemplars.remove(&index).unwrap_or_default(),
-                names,
-            );
+            let exemplars = exemplars.remove(&index).unwrap_or_default();
+            sheet.start(scrape.picks(listed.shape.names()), scrape.format, exemplars, names);
         }
-        let holds = view.holds()?;
-        Ok(view.for_each(|entry| {
-            if let Some(place) = catalogue.place(entry.table()) {
-                sheets[place.metric].add(entry, place.overflow, &holds);
-            }
-        })?)
+        Ok(())
     }
 
-    fn write_sheets(&mut self, scrape: &Scrape, out: &mut dyn Write) -> io::Result<()> {
-        let errors = own::ERRORS.name(&self.catalogue.prefix);
-        for sheet in &mut self.sheets {
+    /// Writes at least one of the metrics that are left, if there is one.
+    fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
+        let Scraper { view, catalogue, sheets, names, .. } = self;
+        let records = |index: usize| catalogue.metrics[index].series.records;
+        let mut filling: Vec<usize> = (0..sheets.len()).filter(|&index| sheets[index].is_filling()).collect();
+        let streamed = filling.iter().copied().max_by_key(|&index| records(index));
+        let streamed = streamed.filter(|&index| sheets[index].can_stream(records(index)));
+        if let Some(index) = streamed {
+            filling.retain(|&other| other != index);
+            sheets[index].write_head(out, names)?;
+        }
+
+        let strides = view.strides();
+        let count = strides.len();
+        for (done, stride) in (1..).zip(strides) {
+            stride.for_each(|entry| {
+                if let Some(place) = catalogue.place(entry.table()) {
+                    sheets[place.metric].add(entry, place.overflow, holds);
+                }
+            })?;
+            streamed.map_or(Ok(()), |index| sheets[index].drain(out))?;
+            // Sheets grow evenly, so it soon shows which will not fit.
+            let share = (budget / count * done).max(budget / 16);
+            while filling.len() > usize::from(streamed.is_none())
+                && filling.iter().map(|&index| sheets[index].len()).sum::<usize>() > share
+            {
+                filling.sort_by_key(|&index| sheets[index].len());
+                filling.pop().into_iter().for_each(|index| sheets[index].put_off());
+            }
+        }
+
+        filling.sort_unstable();
+        let errors = own::ERRORS.name(&catalogue.prefix);
+        for index in filling {
+            let sheet = &mut sheets[index];
             // An alert can then tell "no errors" from "no such metric".
             if sheet.series == 0 && sheet.family.name == errors {
                 sheet.family.metrics.push(Metric { counter: Some(0.0.into()), ..Metric::default() });
             }
-            sheet.write(out, &self.names)?;
+            sheet.write(out, names)?;
         }
+        Ok(())
+    }
+
+    /// Writes the metrics that are not in the zone.
+    fn write_rest(&self, scrape: &Scrape, out: &mut dyn Write) -> io::Result<()> {
         let others =
             self.others.iter().flat_map(|gather| gather()).filter(|other| !self.names.contains(&other.name));
         let mut rest = Vec::new();
@@ -183,5 +233,38 @@ impl Scraper {
             (own::ZONE_USED, vec![level(Vec::new(), usage.taken())]),
         ]
         .map(|(own, metrics)| Family::new(own.name(&self.catalogue.prefix), own.help, Type::Gauge, metrics))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Metrics, Spec};
+
+    #[test]
+    fn a_scrape_over_its_budget_has_the_same_metrics_each_in_one_piece() {
+        let folder = tempfile::tempdir().unwrap();
+        let metrics = Metrics::open(folder.path().join("zone"), 8 << 20).unwrap();
+        for (number, series) in [3000, 2000, 1500, 900, 900, 10, 0].into_iter().enumerate() {
+            let counter = metrics.counter(Spec::new(format!("c{number}_total")).labels(["n"])).unwrap();
+            (0..series).for_each(|n: u64| counter.inc_by([n.to_string()], n));
+        }
+        for format in [Format::Text, Format::OpenMetrics, Format::Protobuf] {
+            let [whole, cramped] = [BUDGET, 1000].map(|budget| {
+                let mut out = Vec::new();
+                Scraper { budget, ..metrics.scraper() }
+                    .write(&Scrape::default().format(format), &mut out)
+                    .unwrap();
+                out
+            });
+            assert!(whole != cramped && whole.len() == cramped.len());
+            let families = |text: &[u8]| {
+                let mut families: Vec<String> =
+                    String::from_utf8_lossy(text).split("# HELP").map(String::from).collect();
+                families.sort();
+                families
+            };
+            assert!(format == Format::Protobuf || families(&whole) == families(&cramped));
+        }
     }
 }

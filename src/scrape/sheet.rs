@@ -18,6 +18,16 @@ use crate::value::{Total, first_float};
 /// A metric of up to this many series is sorted, for the people who read it. Prometheus does not care.
 const SORTED: u64 = 1000;
 
+/// What a sheet does with the series of the current walk.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// The scrape has not picked it.
+    Counting,
+    Filling,
+    PutOff,
+    Done,
+}
+
 pub(super) struct Sheet {
     kind: Kind,
     /// With no metrics, unless one stands in for the series that it lacks.
@@ -26,7 +36,7 @@ pub(super) struct Sheet {
     messages: Messages,
     exemplars: Gathered,
     lines: Lines,
-    picked: bool,
+    stage: Stage,
     pub(super) series: u64,
     text: Vec<u8>,
     /// Where the first series lie in `text`.
@@ -43,7 +53,7 @@ impl Sheet {
             messages: Messages::new(&metric.shape),
             exemplars: Gathered::default(),
             lines: Lines::new(&metric.shape),
-            picked: false,
+            stage: Stage::Done,
             series: 0,
             text: Vec::new(),
             spans: Vec::new(),
@@ -51,32 +61,58 @@ impl Sheet {
         }
     }
 
-    /// Starts a scrape. A sheet that is not picked only counts its series.
-    pub(super) fn clear(&mut self, picked: bool, format: Format, exemplars: Gathered, names: &Names) {
+    pub(super) fn start(&mut self, picked: bool, format: Format, exemplars: Gathered, names: &Names) {
         let has_none =
             format == Format::OpenMetrics && family::in_open_metrics(&self.family, names).1 == Type::Untyped;
         (self.format, self.exemplars) = (format, if has_none { Gathered::default() } else { exemplars });
         self.family.metrics.clear();
-        // Memory that a burst of series needed goes back once they have expired.
-        if self.picked && self.text.capacity() > 4 * self.text.len() {
-            self.text.shrink_to(2 * self.text.len());
+        self.clear(if picked && self.kind != Kind::Event { Stage::Filling } else { Stage::Counting });
+        self.series = 0;
+    }
+
+    fn clear(&mut self, stage: Stage) {
+        (self.text, self.spans, self.scratch, self.stage) = (Vec::new(), Vec::new(), Vec::new(), stage);
+    }
+
+    pub(super) fn is_filling(&self) -> bool {
+        self.stage == Stage::Filling
+    }
+
+    /// Whether a metric of this many series can be written as they are met.
+    pub(super) fn can_stream(&self, series: u32) -> bool {
+        u64::from(series) > SORTED && self.format != Format::Protobuf
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Drops what it has, and waits for the next walk.
+    pub(super) fn put_off(&mut self) {
+        self.clear(Stage::PutOff);
+        self.series = 0;
+    }
+
+    /// Ends a walk, and says whether it needs another.
+    pub(super) fn resume(&mut self) -> bool {
+        self.clear(if self.stage == Stage::PutOff { Stage::Filling } else { Stage::Done });
+        if !self.is_filling() {
+            self.exemplars = Gathered::default();
         }
-        self.text.clear();
-        self.spans.clear();
-        (self.picked, self.series) = (picked && self.kind != Kind::Event, 0);
+        self.is_filling()
     }
 
     #[inline]
     pub(super) fn add(&mut self, entry: Entry<'_>, overflow: bool, holds: &Holds) {
-        self.series += 1;
-        if !self.picked {
+        self.series += u64::from(matches!(self.stage, Stage::Counting | Stage::Filling));
+        if !self.is_filling() {
             return;
         }
         if self.format == Format::Protobuf {
             let metric = self.messages.metric(entry, overflow, holds, self.exemplars.of(entry, overflow));
             return prost::encoding::message::encode(METRICS_TAG, &metric, &mut self.text);
         }
-        let (out, start) = (&mut self.text, self.spans.last().map_or(0, |span| span.end));
+        let (start, out) = (self.text.len(), &mut self.text);
         let exemplars = self.exemplars.of(entry, overflow);
         self.scratch.clear();
         let has_lines = matches!(self.kind, Kind::Histogram | Kind::Summary);
@@ -98,21 +134,28 @@ impl Sheet {
         }
     }
 
-    /// Writes the metric if it was picked.
-    pub(super) fn write(&mut self, out: &mut dyn Write, names: &Names) -> io::Result<()> {
-        if !self.picked {
-            return Ok(());
-        }
+    pub(super) fn write_head(&mut self, out: &mut dyn Write, names: &Names) -> io::Result<()> {
         self.scratch.clear();
         family::write(&mut self.scratch, &self.family, self.text.len(), self.format, names);
-        if self.series > SORTED || self.format == Format::Protobuf {
-            out.write_all(&self.scratch)?;
-            return out.write_all(&self.text);
-        }
-        self.spans.sort_unstable_by_key(|span| &self.text[span.clone()]);
-        for span in &self.spans {
-            self.scratch.extend_from_slice(&self.text[span.clone()]);
-        }
         out.write_all(&self.scratch)
+    }
+
+    /// Writes the series that it has, as they are, and makes room for more.
+    pub(super) fn drain(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(&self.text)?;
+        self.text.clear();
+        self.spans.clear();
+        Ok(())
+    }
+
+    /// Writes the whole metric.
+    pub(super) fn write(&mut self, out: &mut dyn Write, names: &Names) -> io::Result<()> {
+        self.write_head(out, names)?;
+        if self.series <= SORTED && self.format != Format::Protobuf {
+            self.spans.sort_unstable_by_key(|span| &self.text[span.clone()]);
+            let sorted: Vec<&[u8]> = self.spans.iter().map(|span| &self.text[span.clone()]).collect();
+            self.text = sorted.concat();
+        }
+        self.drain(out)
     }
 }

@@ -13,24 +13,45 @@ use crate::value::{Total, counts, first_float};
 pub(super) struct Lines {
     name: Vec<u8>,
     /// What goes before each label's value: `name{first="`, then `",second="`.
-    leads: Vec<Vec<u8>>,
+    leads: Vec<Piece>,
     labels: Vec<String>,
     /// What follows the labels in each bucket's line: `le="0.5"} `.
-    bounds: Vec<Vec<u8>>,
+    bounds: Vec<Piece>,
+}
+
+/// Short text that is copied in blocks of a fixed size, which is quicker than a call of `memcpy`.
+struct Piece {
+    blocks: Vec<[u8; 32]>,
+    len: usize,
+}
+
+impl Piece {
+    fn new(text: &str) -> Piece {
+        let mut blocks = vec![[0; 32]; text.len().div_ceil(32)];
+        blocks.as_flattened_mut()[..text.len()].copy_from_slice(text.as_bytes());
+        Piece { blocks, len: text.len() }
+    }
+
+    #[inline(always)]
+    fn append_to(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        self.blocks.iter().for_each(|block| out.extend_from_slice(block));
+        out.truncate(end);
+    }
 }
 
 impl Lines {
     pub(super) fn new(shape: &Shape) -> Lines {
         let lead = |(index, label): (usize, &String)| match index {
-            0 => format!("{}{{{label}=\"", shape.name).into_bytes(),
-            _ => format!("\",{label}=\"").into_bytes(),
+            0 => Piece::new(&format!("{}{{{label}=\"", shape.name)),
+            _ => Piece::new(&format!("\",{label}=\"")),
         };
         let bounds = shape.bounds.iter().map(String::as_str).chain(["+Inf"]);
         Lines {
             name: shape.name.clone().into_bytes(),
             leads: shape.labels.iter().enumerate().map(lead).collect(),
             labels: shape.labels.clone(),
-            bounds: bounds.map(|bound| format!("le=\"{bound}\"}} ").into_bytes()).collect(),
+            bounds: bounds.map(|bound| Piece::new(&format!("le=\"{bound}\"}} "))).collect(),
         }
     }
 
@@ -45,7 +66,7 @@ impl Lines {
             return out.push(b' ');
         }
         for (lead, value) in self.leads.iter().zip(key) {
-            out.extend_from_slice(lead);
+            lead.append_to(out);
             label_value(out, value);
         }
         out.extend_from_slice(b"\"} ");
@@ -90,7 +111,7 @@ impl Lines {
                 out.extend_from_within(stem.clone());
             }
             total = total.saturating_add(count);
-            out.extend_from_slice(bound);
+            bound.append_to(out);
             whole_line(out, total);
             exemplars.get(index).into_iter().for_each(|found| exemplar(out, found));
         }
@@ -138,21 +159,19 @@ pub(super) fn quoted(out: &mut Vec<u8>, Label { name, value }: &Label) {
 fn label_value(out: &mut Vec<u8>, value: KeyPart<'_>) {
     let start = out.len();
     value.append_to(out);
-    if !out[start..].iter().all(|&byte| PLAIN[usize::from(byte)]) {
+    if value.words().fold(0, |found, word| found | unusual(word)) != 0 {
         escape_from(out, start);
     }
 }
 
-/// The bytes that need neither escaping nor a check that they are UTF-8.
-const PLAIN: [bool; 256] = {
-    let mut plain = [false; 256];
-    let mut byte: u8 = 0;
-    while byte.is_ascii() {
-        plain[byte as usize] = !matches!(byte, b'"' | b'\\' | b'\n');
-        byte += 1;
-    }
-    plain
-};
+/// Is 0 unless one of a word's bytes needs escaping, or a check that it is UTF-8.
+#[inline(always)]
+fn unusual(word: u64) -> u64 {
+    const EACH: u64 = u64::MAX / 0xff;
+    // Among ASCII bytes, taking 1 from each sets a top bit only if one of them was 0.
+    let equal = |byte: u8| (word ^ (EACH * u64::from(byte))).wrapping_sub(EACH);
+    (word | equal(b'"') | equal(b'\\') | equal(b'\n')) & (EACH << 7)
+}
 
 #[cold]
 fn escape_from(out: &mut Vec<u8>, start: usize) {
@@ -203,6 +222,18 @@ pub(crate) fn float_to_string(number: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_unusual_byte_is_found_at_every_place_in_a_word() {
+        for (byte, place, rest) in
+            (0..=255).flat_map(|byte| (0..16).map(move |n| (byte, n % 8, [0, b'a'][n / 8])))
+        {
+            let mut bytes = [rest; 8];
+            bytes[place] = byte;
+            let is_unusual = matches!(byte, b'"' | b'\\' | b'\n' | 128..);
+            assert_eq!(super::unusual(u64::from_le_bytes(bytes)) != 0, is_unusual, "{bytes:?}");
+        }
+    }
+
     /// A bound's spelling is part of its metric's identity, in the zone and in Prometheus.
     #[test]
     fn floats_keep_their_spelling() {

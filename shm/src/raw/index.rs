@@ -279,6 +279,7 @@ impl<'a> Memory<'a> {
         mut visit: impl FnMut(usize, Record<'a>),
     ) {
         const LOOKAHEAD: usize = 16;
+        const BURST: usize = 24;
         let start = heads.start;
         let heads = self.heads.get(heads).unwrap_or_default();
         frontier.resize(heads.len(), (0, Ref::NULL));
@@ -291,19 +292,18 @@ impl<'a> Memory<'a> {
         }
         frontier.truncate(found);
 
-        for &(_, at) in frontier.iter().take(LOOKAHEAD) {
-            self.prefetch(at);
-        }
-        let mut index = 0;
+        let (mut index, mut fetched) = (0, 0);
         while let Some(&(head, at)) = frontier.get(index) {
-            if let Some(&(_, ahead)) = frontier.get(index + LOOKAHEAD) {
-                self.prefetch(ahead);
+            // A prefetch holds up what follows it until its page is found. In a burst, those waits overlap.
+            if fetched <= index + LOOKAHEAD {
+                let end = frontier.len().min(fetched + BURST);
+                frontier[fetched..end].iter().for_each(|&(_, ahead)| self.prefetch(ahead));
+                fetched = end;
             }
             index += 1;
             let Some(record) = self.record(at) else { continue };
             let next = record.next();
             if next != Ref::NULL && frontier.len() < self.most_records() {
-                self.prefetch(next);
                 frontier.push((head, next));
             }
             visit(head as usize, record);

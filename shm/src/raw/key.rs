@@ -126,6 +126,12 @@ impl KeyPart<'_> {
         self.len == 0
     }
 
+    /// The part's bytes as little-endian words, with zeros among and after them, for a quick search.
+    #[inline]
+    pub fn words(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(self.lead).chain(self.rest.iter().map(|word| word.load(Relaxed)))
+    }
+
     /// Appends the part's bytes to `out`.
     #[inline]
     pub fn append_to(&self, out: &mut Vec<u8>) {

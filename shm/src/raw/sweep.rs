@@ -7,7 +7,8 @@
 //!
 //! The sweep turns touched records idle, and unlinks those that are expired or deleted. Settling
 //! waits out everyone who was pinned meanwhile. Since every pass settles, a record that a sweep
-//! finds idle has no write under way, and one that is freed has had its last.
+//! finds idle has no write under way, and one that is freed has had its last. A sweep that
+//! unlinks many settles and frees them as it goes.
 //!
 //! All of this state is private. A successor settles first and audits, and so needs none of it.
 
@@ -26,6 +27,8 @@ use crate::sync::{Ordering::*, pause};
 
 /// Heads, records or slots that one step handles.
 const STEP: usize = 256;
+/// With this many unlinked, the sweep pauses to free them. That bounds its memory, and finds them in the cache.
+const LIMBO: usize = if cfg!(test) { 2 } else { 8192 };
 
 /// How a pass stands after some work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +94,8 @@ pub(crate) struct Sweeper {
     frontier: Frontier,
     /// Unlinked, and waiting to be freed.
     limbo: Vec<Ref>,
+    /// The head from which a sweep that has paused goes on.
+    paused_at: Option<usize>,
     /// The lowest block freed since the last settling.
     lowest: Option<usize>,
 }
@@ -110,6 +115,7 @@ impl Sweeper {
             held: FxHashSet::default(),
             frontier: Frontier::new(),
             limbo: Vec::new(),
+            paused_at: None,
             lowest: Some(0),
         }
     }
@@ -129,7 +135,7 @@ impl Sweeper {
 
     /// Cuts the pass short, so that it only goes on to free what it has unlinked.
     pub(crate) fn wind_up(&mut self, memory: &Memory<'_>) {
-        (self.audit, self.inherited) = (Audit::Off, false);
+        (self.audit, self.inherited, self.paused_at) = (Audit::Off, false, None);
         memory.control.auditing.store(0, Relaxed);
         self.phase = Phase::Settle(memory.advance());
     }
@@ -194,7 +200,8 @@ impl Sweeper {
         });
         self.frontier = frontier;
         if to < memory.heads.len() {
-            self.phase = Phase::Sweep(to);
+            self.paused_at = (self.limbo.len() >= LIMBO).then_some(to);
+            self.phase = self.paused_at.map_or(Phase::Sweep(to), |_| Phase::Settle(memory.advance()));
             return;
         }
         self.audit = match std::mem::replace(&mut self.audit, Audit::Off) {
@@ -344,8 +351,11 @@ impl Sweeper {
             return Progress::More;
         }
 
-        self.limbo = Vec::new();
         self.lowest.into_iter().for_each(|block| memory.rewind(block));
+        if let Some(from) = self.paused_at.take() {
+            self.phase = Phase::Sweep(from);
+            return Progress::More;
+        }
         match self.audit {
             Audit::Announced => {
                 (self.audit, self.phase) = (Audit::Copying(Unclaimed::default()), Phase::Copy);
