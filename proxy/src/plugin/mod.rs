@@ -112,10 +112,11 @@ impl Plugin {
     /// Raises the in-flight gauges, which stay up for as long as `trace` lives.
     pub(crate) fn start(&self, session: &ServerSession, trace: &mut Trace) {
         let Shared { metrics, traffic, declared, .. } = &*self.0;
-        if trace.record {
+        if trace.record && (traffic.is_some() || declared.has_in_flight()) {
             trace.flights = metrics.batch(|| {
-                let scope = Scope::new(session, trace);
-                traffic.iter().map(Traffic::start).chain(declared.start(&scope)).collect()
+                let mut flights = traffic.iter().map(Traffic::start).collect();
+                declared.start(&Scope::new(session, trace), &mut flights);
+                flights
             });
         }
     }

@@ -55,3 +55,10 @@ impl Map {
         value.append_with_groups(scope, groups.as_ref(), out);
     }
 }
+
+/// A conf has each map once.
+impl PartialEq for Map {
+    fn eq(&self, other: &Map) -> bool {
+        std::ptr::eq(self, other)
+    }
+}

@@ -6,6 +6,7 @@ mod map;
 mod matcher;
 mod names;
 mod scope;
+mod shared;
 mod template;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use self::map::Map;
 pub(crate) use self::matcher::Matcher;
 pub(crate) use self::names::Names;
 pub(crate) use self::scope::{Scope, seconds};
+pub(crate) use self::shared::{Rendered, TemplateId, Templates};
 pub(crate) use self::template::Template;
 
 /// A buffer for text that is usually short.
@@ -34,7 +36,7 @@ pub(crate) enum Phase {
     End,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Var {
     Textual(Textual),
     Numeric(Numeric),
@@ -51,7 +53,7 @@ enum Var {
 }
 
 /// Variables that are text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Textual {
     Args,
     ForwardedFor,
@@ -80,7 +82,7 @@ enum Textual {
 }
 
 /// Variables that a metric can take as its value without going through text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Numeric {
     BodyBytesReceived,
     BodyBytesSent,

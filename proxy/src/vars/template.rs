@@ -4,7 +4,7 @@ use regex::bytes::Captures;
 
 use super::{Escape, Phase, Scope, Text, Var};
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Piece {
     Literal(String),
     Var(Var),
