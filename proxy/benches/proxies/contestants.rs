@@ -16,21 +16,25 @@ pub const THREE_METRICS: &str = "builtin off;
 
 pub struct Running {
     pub address: SocketAddr,
+    /// Where shmeter has `record off`.
+    pub unrecorded: SocketAddr,
     metrics: SocketAddr,
     process: Child,
     folder: TempDir,
 }
 
-fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+fn free_addresses<const N: usize>() -> [SocketAddr; N] {
+    [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|bound| bound.local_addr().unwrap())
 }
 
-/// Runs `command` beside a file `conf`. In both, `LISTEN` and `METRICS` stand for free addresses.
+/// Runs `command` beside a file `conf`. In both, `LISTEN`, `UNRECORDED` and `METRICS` stand for free addresses.
 fn start(command: &[&str], conf: &str) -> Running {
-    let (folder, address, metrics) =
-        (tempfile::tempdir_in("/dev/shm").unwrap(), free_address(), free_address());
-    let fill =
-        |text: &str| text.replace("LISTEN", &address.to_string()).replace("METRICS", &metrics.to_string());
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let addresses @ [address, unrecorded, metrics] = free_addresses();
+    let fill = |text: &str| {
+        let names = ["LISTEN", "UNRECORDED", "METRICS"].into_iter().zip(addresses);
+        names.fold(text.to_owned(), |text, (name, address)| text.replace(name, &address.to_string()))
+    };
     std::fs::write(folder.path().join("conf"), fill(conf)).unwrap();
     let mut process = Command::new("env");
     process.args(command.iter().map(|word| fill(word))).current_dir(&folder).stdout(Stdio::null());
@@ -44,7 +48,7 @@ fn start(command: &[&str], conf: &str) -> Running {
         );
         std::thread::sleep(Duration::from_millis(20));
     }
-    Running { address, metrics, process, folder }
+    Running { address, unrecorded, metrics, process, folder }
 }
 
 fn nginx(top: &str, http: &str) -> Running {
@@ -119,10 +123,14 @@ pub fn pingora(upstream: &Running) -> Running {
     start(&[&addresses, std::env::current_exe().unwrap().to_str().unwrap()], "")
 }
 
-pub fn shmeter(upstream: &Running, writers: u32, metrics: &str, http: &str) -> Running {
+pub fn shmeter(upstream: &Running, writers: u32, metrics: &str) -> Running {
     let conf = format!(
         "pid pid; shm_zone size=64m path=zone; worker_processes {writers}; metrics {{ listen METRICS; {metrics} }}
-        http {{ {http} keepalive_timeout 1h; server {{ listen LISTEN; location / {{ proxy_pass http://{}; }} }} }}",
+        http {{
+            keepalive_timeout 1h;
+            server {{ listen LISTEN; location / {{ proxy_pass http://{0}; }} }}
+            server {{ listen UNRECORDED; record off; location / {{ proxy_pass http://{0}; }} }}
+        }}",
         upstream.address
     );
     let running = start(&[env!("CARGO_BIN_EXE_shmeter"), "-c", "conf"], &conf);

@@ -41,9 +41,8 @@ pub fn per_request(report: &Report, upstream: &Running) {
     }
     // Each with the series that count its requests, if it has any.
     let mut all = vec![
-        (METERED, contestants::shmeter(upstream, 1, THREE_METRICS, ""), Some("requests_total")),
-        (UNRECORDED, contestants::shmeter(upstream, 1, THREE_METRICS, "record off;"), None),
-        (BUILTIN, contestants::shmeter(upstream, 1, "", ""), Some("shmeter_http_requests_total")),
+        (METERED, contestants::shmeter(upstream, 1, THREE_METRICS), Some("requests_total")),
+        (BUILTIN, contestants::shmeter(upstream, 1, ""), Some("shmeter_http_requests_total")),
         ("Pingora, bare", contestants::pingora(upstream), None),
         ("nginx, bare", contestants::nginx_bare(upstream), None),
         (
@@ -58,7 +57,11 @@ pub fn per_request(report: &Report, upstream: &Running) {
         }
         Err(_) => println!("Leaving out nginx with Lua: give scripts/bench --lua PATH."),
     }
+    let mut all: Vec<_> = all.iter().map(|(name, proxy, series)| (*name, proxy, *series)).collect();
     let mut loads: Vec<Load> = all.iter().map(|(_, proxy, _)| Load::connect(proxy.address)).collect();
+    // Two processes of one program can differ by more than the metrics cost, so this is the first again.
+    all.push((UNRECORDED, all[0].1, None));
+    loads.push(Load::connect(all[0].1.unrecorded));
     loads.iter_mut().for_each(|load| drop(load.send(REQUESTS, None)));
 
     let (allowed, helpers) = (sched_getaffinity(None).unwrap(), upstream.threads());
@@ -69,6 +72,8 @@ pub fn per_request(report: &Report, upstream: &Running) {
 
     let rounds = all.iter().zip(&mut loads).map(|((name, proxy, _), load)| {
         (*name, move || {
+            // Whoever went before has left the caches cold.
+            load.send(REQUESTS / 10, None);
             let before = nanoseconds(proxy);
             load.send(REQUESTS, None);
             (nanoseconds(proxy) - before) / 1e3 / REQUESTS as f64

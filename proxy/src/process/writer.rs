@@ -12,7 +12,7 @@ use super::control::Report;
 use super::worker::Duty;
 use crate::conf::http::Port;
 use crate::net::{Door, Server, tls};
-use crate::reverse::{Relay, Reverse};
+use crate::reverse::{Direct, Reverse};
 use crate::{Failure, Plugin, Program};
 
 /// The idle connections that each thread keeps, for all the upstreams that have no `keepalive`.
@@ -47,7 +47,7 @@ impl Duty {
                 _ = draining.wait_for(|&draining| draining) => {}
             }
         });
-        let mut serve = std::pin::pin!(self.serve(&plugin, || Ok(Relay::new(&reverse, &plugin, most_idle))));
+        let mut serve = std::pin::pin!(self.serve(&plugin, || Ok(Direct::new(&reverse, &plugin, most_idle))));
         loop {
             tokio::select! {
                 served = &mut serve => return served,

@@ -78,10 +78,6 @@ pub(super) fn plain_request(location: &Location, scope: &Scope<'_>) -> Result<Bo
     }
     prepare_request(&mut request, false, location, scope)?;
     if !location.settings.set_headers.is_empty() {
-        // HTTP/1.1 needs one, if only an empty one.
-        if !request.headers.contains_key(HOST) {
-            request.insert_header(HOST, "")?;
-        }
         validate_request_authority(&request).map_err(|error| error.into_in())?;
     }
     Ok(request)
@@ -136,6 +132,9 @@ pub(super) fn prepare_request(
         for name in ["connection", "upgrade", "keep-alive", "proxy-connection"] {
             request.remove_header(name);
         }
+    } else if !set.is_empty() && !request.headers.contains_key(HOST) {
+        // HTTP/1.1 needs one, if only an empty one.
+        request.insert_header(HOST, "")?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The connections to servers that wait for the relay's next request.
+//! The connections to servers that wait for the next direct request.
 //!
 //! Pingora's pool starts a task to watch each, and asks the kernel for its address at each reuse. Here one
 //! task looks them all over each second, and a connection is checked as it is taken.

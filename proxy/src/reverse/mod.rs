@@ -1,14 +1,14 @@
 //! The reverse proxy that the `http` block describes.
 //!
-//! This file has the steps of a request. Two drivers take them: `relay` for the common requests, which
+//! This file has the steps of a request. Two drivers take them: `direct` for the common requests, which
 //! it can pass with less work, and Pingora's own proxy, through `hooks`, for all the rest.
 
 pub(crate) mod access_log;
 mod balance;
+mod direct;
 mod headers;
 mod hooks;
 mod idle;
-mod relay;
 mod reply;
 mod route;
 mod upstreams;
@@ -26,7 +26,7 @@ use shmeter::Metrics;
 
 use self::access_log::AccessLogs;
 use self::balance::{Pool, Turn};
-pub(crate) use self::relay::Relay;
+pub(crate) use self::direct::Direct;
 use self::upstreams::Upstreams;
 pub(crate) use self::upstreams::tidy_upstream_series;
 use crate::conf::http::Http;
@@ -209,11 +209,14 @@ impl Reverse {
         response: &mut ResponseHeader,
         ctx: &Ctx,
     ) -> Result<()> {
-        ctx.turn.current.iter().for_each(|server| server.succeed());
         if response.status == StatusCode::SWITCHING_PROTOCOLS {
+            if !session.is_upgrade_req() {
+                return Err(Error::new_up(ErrorType::InvalidHTTPHeader));
+            }
             // A WebSocket's client may be silent for as long as its server is not.
             session.set_read_timeout(None);
         }
+        ctx.turn.current.iter().for_each(|server| server.succeed());
         headers::prepare_response(response, ctx.location()?, session, &ctx.trace)
     }
 

@@ -4,6 +4,7 @@ mod balancing;
 mod cli;
 mod clients;
 mod counting;
+mod direct;
 mod examples;
 mod fleet;
 mod flushing;

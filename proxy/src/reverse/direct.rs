@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use http::header::TRANSFER_ENCODING;
-use http::{StatusCode, Version};
+use http::Version;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::connectors::{ConnectorOptions, TransportConnector};
 use pingora::http::ResponseHeader;
@@ -34,7 +34,7 @@ const SHORT_BODY: u64 = 16 << 10;
 const PIECES: usize = 4;
 
 /// One thread's reverse proxy.
-pub(crate) struct Relay {
+pub(crate) struct Direct {
     reverse: Reverse,
     plugin: Plugin,
     connector: TransportConnector,
@@ -43,7 +43,7 @@ pub(crate) struct Relay {
 }
 
 #[async_trait]
-impl HttpServerApp for Relay {
+impl HttpServerApp for Direct {
     async fn process_new_http(
         self: &Arc<Self>,
         mut session: ServerSession,
@@ -82,9 +82,9 @@ impl HttpServerApp for Relay {
     }
 }
 
-impl Relay {
+impl Direct {
     /// Each of its two ways keeps `most_idle` connections to servers.
-    pub(crate) fn new(reverse: &Reverse, plugin: &Plugin, most_idle: usize) -> Relay {
+    pub(crate) fn new(reverse: &Reverse, plugin: &Plugin, most_idle: usize) -> Direct {
         let settings = Arc::new(ServerConf {
             upstream_keepalive_pool_size: most_idle,
             // The proxy itself decides when to give up.
@@ -92,7 +92,7 @@ impl Relay {
             ..ServerConf::default()
         });
         let metered = plugin.wrap(reverse.clone()).traced_in(|ctx| &mut ctx.trace);
-        Relay {
+        Direct {
             reverse: reverse.clone(),
             plugin: plugin.clone(),
             connector: TransportConnector::new(Some(ConnectorOptions::from_server_conf(&settings))),
@@ -213,12 +213,8 @@ impl Relay {
 
 /// Sends in chunks a body that ends with the server's connection, so that the client's can stay open.
 fn frame(response: &mut ResponseHeader, is_end: bool) -> Result<()> {
-    if response.status == StatusCode::SWITCHING_PROTOCOLS {
-        return Err(Error::explain(ErrorType::InvalidHTTPHeader, "an upgrade was not asked for").into_up());
-    }
-    let is_framed = [http::header::CONTENT_LENGTH, TRANSFER_ENCODING]
-        .iter()
-        .any(|name| response.headers.contains_key(name));
+    let is_framed =
+        [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers.contains_key(name));
     if !is_end && !is_framed && !response.status.is_informational() {
         response.set_version(Version::HTTP_11);
         response.insert_header(TRANSFER_ENCODING, "chunked")?;

@@ -1,0 +1,130 @@
+//! Short requests go directly to a server, and the others through Pingora's proxy. Nobody should be able to tell.
+
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+
+use crate::harness::*;
+
+const SCRIPTED: u16 = 18082;
+/// It is dropped on the way, and only Pingora's proxy deals with it.
+const STREAMED: &str = "Keep-Alive: 1\r\n";
+
+/// Answers each connection's one request with the next of `responses`, and reports what it was sent.
+fn scripted(site: &Site, responses: Vec<String>) -> mpsc::Receiver<String> {
+    let (listener, (report, seen)) = (TcpListener::bind(site.address(SCRIPTED)).unwrap(), mpsc::channel());
+    std::thread::spawn(move || {
+        for (response, stream) in responses.into_iter().zip(listener.incoming().flatten()) {
+            let mut stream = BufReader::new(stream);
+            let mut request = String::from_utf8(read_head(&mut stream).unwrap()).unwrap();
+            let length = if request.contains("Content-Length: 4") { 4 } else { 0 };
+            (&mut stream).take(length).read_to_string(&mut request).unwrap();
+            report.send(request).unwrap();
+            stream.get_mut().write_all(response.as_bytes()).unwrap();
+        }
+    });
+    seen
+}
+
+/// In order of their text, since neither way keeps the order of headers, and without the date.
+fn lines(text: &str) -> Vec<String> {
+    let mut lines: Vec<String> =
+        text.lines().filter(|line| !line.starts_with("Date:")).map(Into::into).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn both_ways_send_the_same_and_count_the_same() {
+    let requests = [
+        "GET /s?a=%20 HTTP/1.1\r\nHost: test\r\nX-Mixed-CASE: 1\r\nx_dropped: 1\r\nTE: trailers\r\nX-Twice: 1\r\nX-Twice: 2\r\n",
+        "HEAD /s HTTP/1.1\r\nHost: test\r\n",
+        "POST /s HTTP/1.1\r\nHost: test\r\nContent-Length: 4\r\n",
+        "GET /s/rewritten/a%20b HTTP/1.0\r\n",
+    ];
+    let responses = [
+        "HTTP/1.1 200 Fine\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nContent-Length: 5\r\n\r\nhello",
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\nX-Trailer: 1\r\n\r\n",
+        "HTTP/1.0 200 OK\r\n\r\nuntil the end",
+        "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 304 Not Modified\r\nConnection: close\r\nContent-Length: 5\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 50\r\n\r\ncut short",
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+        "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
+        "nonsense\r\n\r\n",
+        "",
+    ];
+    let cases: Vec<(&str, &str)> =
+        requests.iter().flat_map(|&request| responses.map(|response| (request, response))).collect();
+    let site = Site::new();
+    let seen =
+        scripted(&site, cases.iter().flat_map(|&(_, response)| [response.into(), response.into()]).collect());
+    let metrics = "counter seen_total { label way $http_keep_alive;
+        label facts \"$status $upstream_status $upstream_tries $body_bytes_sent $body_bytes_received\"; }";
+    let server = "location /s { proxy_pass http://@:18082; add_header X-Added $upstream_status always; }
+        location /s/rewritten/ { proxy_pass http://@:18082/new/; proxy_set_header Host ''; proxy_set_header X-Uri $uri; }";
+    let _instance = site.start(Parts { writers: 1, metrics, server, ..PLAIN });
+
+    for (request, response) in &cases {
+        let body = if request.starts_with("POST") { "body" } else { "" };
+        let [direct, streamed] = ["", STREAMED].map(|way| {
+            let answer = site.client().send(format!("{request}{way}Connection: close\r\n\r\n{body}")).rest();
+            (lines(&seen.recv().unwrap()), lines(&String::from_utf8(answer).unwrap()))
+        });
+        assert_eq!(direct, streamed, "{request}{response}");
+    }
+    site.expect("seen_total", 2.0 * cases.len() as f64);
+    let scrape = site.ask("GET", "/metrics").text();
+    let [direct, streamed] = ["\"", "1\""].map(|way| {
+        let start = format!("seen_total{{way=\"{way}");
+        scrape.lines().filter_map(|line| line.strip_prefix(&start)).collect::<Vec<&str>>()
+    });
+    assert!(direct.len() > 10 && direct == streamed, "{direct:?} {streamed:?}");
+}
+
+/// Has a request passed to `listener`'s next connection, or to `known`, and answers it.
+fn pass(client: &mut Client, listener: &TcpListener, known: Option<TcpStream>) -> TcpStream {
+    client.send("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n");
+    let mut server = known.unwrap_or_else(|| listener.accept().unwrap().0);
+    server.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    read_head(&mut BufReader::new(&server)).unwrap();
+    server.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").unwrap();
+    assert_eq!(client.receive().status, 200);
+    server
+}
+
+#[test]
+fn a_connection_to_a_server_is_used_again_until_the_server_closes_it_or_talks_out_of_turn() {
+    let site = Site::new();
+    let listener = TcpListener::bind(site.address(SCRIPTED)).unwrap();
+    let server = "location = / { proxy_pass http://@:18082; }";
+    let _instance = site.start(Parts { writers: 1, server, ..PLAIN });
+    let mut client = site.client();
+
+    let first = pass(&mut client, &listener, None);
+    let mut first = pass(&mut client, &listener, Some(first));
+    first.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(first.read(&mut [0]).unwrap(), 0, "it is closed with no request to prompt that");
+
+    let mut second = pass(&mut client, &listener, None);
+    second.write_all(b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n").unwrap();
+    // A request elsewhere gives the writer a turn in which to hear of it.
+    assert_eq!(client.get("/other").status, 200);
+    pass(&mut client, &listener, None);
+}
+
+#[test]
+fn the_oldest_idle_connection_makes_way_for_the_newest() {
+    let site = Site::new();
+    let listener = TcpListener::bind(site.address(SCRIPTED)).unwrap();
+    let conf = "pid test.pid; shm_zone size=1m path=test.zone; worker_processes 1; metrics { listen @:19145; }
+        http { upstream one { server @:18082; keepalive 1; } upstream two { server @:18081; keepalive 1; }
+            server { listen @:18080; location / { proxy_pass http://one; } location /two { proxy_pass http://two; } } }";
+    site.write("test.conf", conf);
+    let _instance = Instance::start(&site, site.command(&[]));
+    let mut oldest = pass(&mut site.client(), &listener, None);
+    let mut waiting = site.client().begin("/two/gate");
+    site.expect("shmeter_http_requests_in_flight", 1.0);
+    assert_eq!((site.get("/two/open").status, waiting.receive().status), (200, 200));
+    assert_eq!(oldest.read(&mut [0]).unwrap(), 0);
+}
