@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak, mpsc};
 
-use bytes::Bytes;
 use shmeter::{Metrics, Scrape, Scraper};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
+
+use super::outflow::{Backlog, Intake, Outflow};
 
 /// Replies in progress may take this much, or room for a few of the largest if that is more.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -21,19 +22,7 @@ enum Job {
     Run(Box<dyn FnOnce(&Metrics) + Send>),
 }
 
-type Asker = oneshot::Sender<Arc<Rendered>>;
-
-pub(super) struct Rendered {
-    pub(super) body: Bytes,
-    called_off: watch::Sender<bool>,
-}
-
-impl Rendered {
-    /// Returns when this must no longer be sent.
-    pub(super) async fn called_off(&self) {
-        let _ = self.called_off.subscribe().wait_for(|&called_off| called_off).await;
-    }
-}
+type Asker = oneshot::Sender<Intake>;
 
 impl Desk {
     pub(super) fn open(metrics: Metrics, scraper: Scraper) -> std::io::Result<Desk> {
@@ -43,7 +32,7 @@ impl Desk {
         Ok(Desk(sender))
     }
 
-    pub(super) async fn render(&self, scrape: Scrape) -> Option<Arc<Rendered>> {
+    pub(super) async fn render(&self, scrape: Scrape) -> Option<Intake> {
         let (asker, answer) = oneshot::channel();
         self.0.send(Job::Render(scrape, asker)).ok()?;
         answer.await.ok()
@@ -63,7 +52,7 @@ struct Clerk {
     metrics: Metrics,
     scraper: Scraper,
     /// The oldest first.
-    sending: VecDeque<Weak<Rendered>>,
+    sending: VecDeque<Weak<Backlog>>,
 }
 
 impl Clerk {
@@ -82,32 +71,32 @@ impl Clerk {
                 }
             }
             for (scrape, askers) in renders {
-                let mut body = Vec::new();
-                if askers.iter().all(Asker::is_closed) || self.scraper.write(&scrape, &mut body).is_err() {
-                    continue;
-                }
-                body.shrink_to_fit();
-                let rendered =
-                    Arc::new(Rendered { body: body.into(), called_off: watch::Sender::new(false) });
-                self.admit(&rendered);
-                askers.into_iter().for_each(|asker| drop(asker.send(rendered.clone())));
+                self.render(&scrape, askers);
             }
         }
     }
 
-    fn admit(&mut self, rendered: &Arc<Rendered>) {
-        self.sending.push_back(Arc::downgrade(rendered));
-        let live: Vec<Arc<Rendered>> =
-            self.sending.drain(..).filter_map(|sending| sending.upgrade()).collect();
-        let sizes = || live.iter().map(|rendered| rendered.body.len());
+    fn render(&mut self, scrape: &Scrape, askers: Vec<Asker>) {
+        let mut outflow = Outflow::new();
+        let waiting = askers.into_iter().filter_map(|asker| asker.send(outflow.intake()).ok()).count();
+        if waiting > 0 && self.scraper.write(scrape, &mut outflow).is_ok() {
+            self.admit(&outflow.finish());
+        }
+    }
+
+    fn admit(&mut self, backlog: &Arc<Backlog>) {
+        self.sending.push_back(Arc::downgrade(backlog));
+        let live = self.sending.drain(..).filter_map(|sending| sending.upgrade());
+        let live: Vec<(usize, Arc<Backlog>)> = live.map(|backlog| (backlog.bytes(), backlog)).collect();
+        let sizes = || live.iter().map(|&(bytes, _)| bytes);
         let (mut total, budget) =
             (sizes().sum::<usize>(), BUDGET_BYTES.max(BUDGET_REPLIES * sizes().max().unwrap_or(0)));
-        for rendered in &live {
+        for (bytes, backlog) in &live {
             if total > budget {
-                total -= rendered.body.len();
-                rendered.called_off.send_replace(true);
+                total -= bytes;
+                backlog.call_off();
             } else {
-                self.sending.push_back(Arc::downgrade(rendered));
+                self.sending.push_back(Arc::downgrade(backlog));
             }
         }
     }

@@ -125,6 +125,25 @@ fn slow_scrapers_neither_stop_reclaim_nor_pile_up_memory() {
 }
 
 #[test]
+fn a_long_scrape_is_sent_as_it_is_made_to_any_client() {
+    let site = Site::new();
+    let _instance =
+        site.start(Parts { zone: "64m", metrics: "counter long_total { label id $arg_id; }", ..PLAIN });
+    let metrics = shmeter::Metrics::open(site.path("test.zone"), 64 << 20).unwrap();
+    let long = metrics.counter(shmeter::Spec::new("long_total").labels(["id"])).unwrap();
+    (0..80_000).for_each(|id| long.inc([format!("{id:0250}")]));
+
+    let mut client = Client::new(site.address(METRICS));
+    let (head, get) = (client.request("HEAD", "/metrics", &[], b""), client.get("/metrics"));
+    assert_eq!([&head, &get].map(|reply| reply.header("transfer-encoding")), [Some("chunked"); 2]);
+    let old = client.send("GET /metrics HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").rest();
+    let old = String::from_utf8(old).unwrap();
+    for text in [&get.text(), old.split_once("\r\n\r\n").unwrap().1] {
+        assert_eq!(Scrape::parse(text).sum("long_total"), 80_000.0);
+    }
+}
+
+#[test]
 fn a_hundred_scrapes_at_once_are_all_answered() {
     let site = Site::new();
     let _instance = site.start(PLAIN);

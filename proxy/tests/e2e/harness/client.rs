@@ -120,6 +120,13 @@ impl Client {
         response.body.resize(length, 0);
         stream.read_exact(&mut response.body)?;
         response.size += length;
+        while !head_only && response.header("transfer-encoding") == Some("chunked") {
+            let chunk = read_chunk(stream)?;
+            if chunk.is_empty() {
+                break;
+            }
+            response.body.extend(chunk);
+        }
         if response.header("connection") == Some("close") {
             self.stream = None;
         }
@@ -144,6 +151,14 @@ pub fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
         }
     }
     Ok(head)
+}
+
+fn read_chunk(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut line = String::new();
+    stream.read_line(&mut line)?;
+    let mut chunk = vec![0; usize::from_str_radix(line.trim(), 16).map_err(io::Error::other)?];
+    stream.read_exact(&mut chunk)?;
+    stream.read_exact(&mut [0; 2]).map(|()| chunk)
 }
 
 #[derive(Default)]
