@@ -123,9 +123,10 @@ pub fn pingora(upstream: &Running) -> Running {
     start(&[&addresses, std::env::current_exe().unwrap().to_str().unwrap()], "")
 }
 
-pub fn shmeter(upstream: &Running, writers: u32, metrics: &str) -> Running {
+/// `zone` is its size in MiB.
+pub fn shmeter(upstream: &Running, writers: u32, zone: u64, metrics: &str) -> Running {
     let conf = format!(
-        "pid pid; shm_zone size=64m path=zone; worker_processes {writers}; metrics {{ listen METRICS; {metrics} }}
+        "pid pid; shm_zone size={zone}m path=zone; worker_processes {writers}; metrics {{ listen METRICS; {metrics} }}
         http {{
             keepalive_timeout 1h;
             server {{ listen LISTEN; location / {{ proxy_pass http://{0}; }} }}

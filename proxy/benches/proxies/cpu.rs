@@ -41,8 +41,8 @@ pub fn per_request(report: &Report, upstream: &Running) {
     }
     // Each with the series that count its requests, if it has any.
     let mut all = vec![
-        (METERED, contestants::shmeter(upstream, 1, THREE_METRICS), Some("requests_total")),
-        (BUILTIN, contestants::shmeter(upstream, 1, ""), Some("shmeter_http_requests_total")),
+        (METERED, contestants::shmeter(upstream, 1, 32, THREE_METRICS), Some("requests_total")),
+        (BUILTIN, contestants::shmeter(upstream, 1, 32, ""), Some("shmeter_http_requests_total")),
         ("Pingora, bare", contestants::pingora(upstream), None),
         ("nginx, bare", contestants::nginx_bare(upstream), None),
         (

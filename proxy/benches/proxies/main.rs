@@ -6,6 +6,7 @@ mod bare;
 mod contestants;
 mod cpu;
 mod load;
+mod memory;
 #[allow(dead_code)]
 #[path = "../../../benches/report/mod.rs"]
 mod report;
@@ -20,5 +21,6 @@ fn main() {
     let report = report::Report::new();
     let upstream = contestants::upstream();
     cpu::per_request(&report, &upstream);
+    memory::of_a_scrape(&report, &upstream);
     tail::while_reclaiming(&report, &upstream);
 }

@@ -25,7 +25,7 @@ impl Subject {
         let line = expire.map_or(String::new(), |time| format!("expire {}s;", time.as_secs()));
         let metrics =
             format!("counter tenants_total {{ label tenant $http_x_tenant; max_series off; {line} }}");
-        let proxy = contestants::shmeter(upstream, 10, &metrics);
+        let proxy = contestants::shmeter(upstream, 10, 64, &metrics);
         Subject { load: Load::connect(proxy.address), proxy, expire }
     }
 
