@@ -38,9 +38,11 @@ pub enum Error {
     #[non_exhaustive]
     Unmeasured { tenant: String, resource: String, cause: String },
 
-    #[error("the sink is invalid: {0}")]
-    Sink(String),
+    #[error("the sink is invalid: {cause}")]
+    #[non_exhaustive]
+    InvalidSink { cause: String },
 
-    #[error("the memory store's last rows are lost: {0}")]
-    Unshipped(String),
+    #[error("the memory store's last rows are lost: {cause}")]
+    #[non_exhaustive]
+    Unshipped { cause: String },
 }

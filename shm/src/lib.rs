@@ -49,7 +49,6 @@ mod zone;
 
 pub use dict::Dict;
 pub use error::Error;
-pub use file::layout::{MAX_SIZE, MIN_SIZE};
 pub use file::open::{OpenOptions, Origin};
 pub use file::verify::{Report, verify};
 pub use raw::heap::Priority;

@@ -17,10 +17,10 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
-    /// The longest `expire` that takes effect. A longer one means never.
-    pub const MAX_EXPIRE: Duration = Duration::from_secs(8 * 365 * 86_400);
+    const MAX_EXPIRE: Duration = Duration::from_secs(8 * 365 * 86_400);
 
-    /// Removes records that have not been written for this long. The default is never.
+    /// Removes records that have not been written for this long. The default is never, and so is
+    /// anything over eight years.
     #[must_use]
     pub fn expire(mut self, after: Option<Duration>) -> Self {
         self.ttl = after.filter(|&after| after <= Self::MAX_EXPIRE);

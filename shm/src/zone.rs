@@ -33,7 +33,8 @@ pub(crate) struct Attachment {
 }
 
 impl Zone {
-    /// Opens the zone at `path`, creating it with `size` bytes if there is none.
+    /// Opens the zone at `path`, creating it with `size` bytes if there is none. The size is from
+    /// 1 MiB to 64 GiB.
     ///
     /// A zone that no one has open is checked first. If it is damaged, it is renamed to end in
     /// `.damaged` and a new one is made. If it has another size, its contents are carried over.

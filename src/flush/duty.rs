@@ -265,11 +265,11 @@ impl Duty {
             let _ = self.desk.settle(&*self.store);
         }
         if !is_finish {
-            return self.bequeath().map_err(|error| Error::Unshipped(error.to_string()));
+            return self.bequeath().map_err(|error| Error::Unshipped { cause: error.to_string() });
         }
         match shipped {
-            None if !is_safe => Err(Error::Unshipped("the sink has not answered in time".into())),
-            shipped => shipped.unwrap_or(Ok(())).map_err(Error::Unshipped),
+            None if !is_safe => Err(Error::Unshipped { cause: "the sink has not answered in time".into() }),
+            shipped => shipped.unwrap_or(Ok(())).map_err(|cause| Error::Unshipped { cause }),
         }
     }
 

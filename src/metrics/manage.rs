@@ -35,11 +35,6 @@ impl Metrics {
         Ok(listed.iter().map(|listed| MetricInfo::of(&listed.shape)).collect())
     }
 
-    /// Like [`Metrics::list`], with the number of live series of each. This walks the whole zone.
-    pub fn count_series(&self) -> Result<Vec<(MetricInfo, u64)>, Error> {
-        Ok(self.survey(&[])?.into_iter().map(|found| (found.metric, found.count)).collect())
-    }
-
     /// Removes the series of `metric` that have all the given label values, and counts them.
     ///
     /// With no labels given, this resets the metric. It walks the whole zone.

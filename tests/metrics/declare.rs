@@ -120,7 +120,7 @@ fn series_are_deleted_by_their_labels() {
     assert_eq!(metrics.delete("c", &[("overflow", "true")]).unwrap(), 1);
     assert!(metrics.delete("c", &[("z", "1")]).unwrap_err().to_string().contains("no label \"z\""));
     assert!(metrics.delete("d", &[]).unwrap_err().to_string().contains("no metric \"d\""));
-    assert_eq!(metrics.count_series().unwrap().iter().find(|(info, _)| info.name == "c").unwrap().1, 2);
+    assert_eq!(samples(metrics, "c").len(), 2);
     assert_eq!(counter.reset(), 2);
 
     metrics.counter(Spec::new("plain")).unwrap().inc(());

@@ -22,9 +22,9 @@ use crate::raw::key::{Seed, fold};
 use crate::raw::record::{GRANULE_WORDS, HEADER_WORDS, MAX_WORDS};
 
 /// The smallest zone, in bytes.
-pub const MIN_SIZE: u64 = 1 << 20;
+pub(crate) const MIN_SIZE: u64 = 1 << 20;
 /// The largest zone, in bytes.
-pub const MAX_SIZE: u64 = 64 << 30;
+pub(crate) const MAX_SIZE: u64 = 64 << 30;
 
 pub(crate) const VERSION: u64 = 1;
 pub(crate) const CONTROL_AT: usize = 128;

@@ -25,6 +25,10 @@ pub struct HttpSink {
     agent: OnceLock<Agent>,
 }
 
+fn invalid(cause: &str) -> Error {
+    Error::InvalidSink { cause: cause.into() }
+}
+
 impl HttpSink {
     /// A sink for an `http` or `https` URL, which may have a user and a password.
     pub fn new(url: &str) -> Result<HttpSink, Error> {
@@ -33,8 +37,7 @@ impl HttpSink {
                 && url.host().is_some_and(|host| !host.is_empty())
         };
         let url = url.parse().ok().filter(is_whole);
-        let url =
-            url.ok_or_else(|| Error::Sink("its URL must be like http://HOST[:PORT]/PATH, or https".into()))?;
+        let url = url.ok_or_else(|| invalid("its URL must be like http://HOST[:PORT]/PATH, or https"))?;
         Ok(HttpSink {
             url,
             headers: HeaderMap::new(),
@@ -46,10 +49,10 @@ impl HttpSink {
     /// Adds a header to each request.
     pub fn header(mut self, name: &str, value: &str) -> Result<HttpSink, Error> {
         let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
-            return Err(Error::Sink("a header has a character that HTTP does not allow".into()));
+            return Err(invalid("a header has a character that HTTP does not allow"));
         };
         value.set_sensitive(true);
-        self.headers.try_append(name, value).map_err(|_| Error::Sink("it has too many headers".into()))?;
+        self.headers.try_append(name, value).map_err(|_| invalid("it has too many headers"))?;
         Ok(self)
     }
 
