@@ -37,6 +37,11 @@ impl Shape {
         };
         suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))
     }
+
+    /// A histogram's bounds as numbers, without the infinite one.
+    pub(crate) fn finite_bounds(&self) -> impl Iterator<Item = f64> {
+        self.bounds.iter().filter_map(|bound| bound.parse().ok())
+    }
 }
 
 /// What a table is for. This is part of the zone's format.

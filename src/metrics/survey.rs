@@ -15,7 +15,7 @@ pub struct Surveyed {
     /// How many live series it has.
     pub count: u64,
     /// If it was asked for, the label values and the value of each, in no order. An overflow series
-    /// has empty values for the labels that are not kept.
+    /// has empty values for the labels that are not kept, and then one more: `true`, for `overflow`.
     pub series: Vec<(Vec<String>, Value)>,
 }
 
@@ -40,7 +40,7 @@ impl Metrics {
         let mut survey: Vec<Surveyed> = shapes()
             .map(|shape| Surveyed {
                 metric: MetricInfo::of(shape),
-                bounds: shape.bounds.iter().filter_map(|bound| bound.parse().ok()).collect(),
+                bounds: shape.finite_bounds().collect(),
                 count: 0,
                 series: Vec::new(),
             })
@@ -55,7 +55,8 @@ impl Metrics {
                     Kind::InFlight => Value::Gauge(holds.on(entry) as f64),
                     kind => Value::read(kind, found.bounds.len(), entry.value()),
                 };
-                found.series.push((values_of(entry).collect(), value));
+                let labels = values_of(entry).chain(place.overflow.then(|| "true".into()));
+                found.series.push((labels.collect(), value));
             }
         })?;
         Ok(survey)

@@ -19,7 +19,7 @@ pub(super) struct Messages {
 
 impl Messages {
     pub(super) fn new(shape: &Shape) -> Messages {
-        let bounds = shape.bounds.iter().filter_map(|bound| bound.parse().ok()).chain([f64::INFINITY]);
+        let bounds = shape.finite_bounds().chain([f64::INFINITY]);
         Messages { shape: shape.clone(), bounds: bounds.collect() }
     }
 

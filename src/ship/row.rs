@@ -70,7 +70,7 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub(crate) fn new(stored: &'a Stored, identity: String) -> Rows<'a> {
-        let bounds = stored.shape.bounds.iter().filter_map(|bound| bound.parse().ok()).chain([f64::INFINITY]);
+        let bounds = stored.shape.finite_bounds().chain([f64::INFINITY]);
         Rows { stored, metric: stored.metric(), identity, bounds: bounds.collect() }
     }
 

@@ -6,6 +6,7 @@ mod limits;
 mod processes;
 mod reclaim;
 mod scrape;
+mod survey;
 mod write;
 
 use std::collections::BTreeMap;
