@@ -133,7 +133,7 @@ impl Metrics {
         self.zone.batch(writes)
     }
 
-    /// A scraper of the zone. Keep it between scrapes, as it reuses its buffers.
+    /// A scraper of the zone. Keep it between scrapes, as it remembers how each metric is written.
     pub fn scraper(&self) -> Scraper {
         Scraper::new(self.zone.view())
     }

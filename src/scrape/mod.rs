@@ -120,7 +120,8 @@ impl Scraper {
     /// Writes one scrape to `out`. It shows every write that finished before this call.
     ///
     /// The text is written as it is made, and about 16 MiB of it is kept at a time. Protobuf needs a
-    /// metric's length first, and so keeps at least one whole metric.
+    /// metric's length first, and so keeps at least one whole metric. Exemplars are all read beforehand.
+    /// After an error `out` may have part of a scrape.
     pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
         if !scrape.gzip {
             return self.write_plain(scrape, &mut out);

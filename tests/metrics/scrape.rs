@@ -1,4 +1,5 @@
-use std::io::Read;
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shmeter::{Scraper, Spec};
@@ -92,4 +93,36 @@ fn a_histogram_agrees_with_itself_while_it_is_written() {
             assert!(counts.len() == 21 && counts.is_sorted() && counts[19] == counts[20], "{counts:?}");
         }
     });
+}
+
+#[test]
+fn a_streamed_scrape_lets_reclaim_by_at_each_write_and_prints_no_series_twice() {
+    struct Meddling<F>(Vec<u8>, F);
+    impl<F: FnMut()> Write for Meddling<F> {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            (self.1)();
+            self.0.write(bytes)
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let Fixture { metrics, .. } = &Fixture::new(MB);
+    let counter = metrics.counter(Spec::new("c").labels(["l"])).unwrap();
+    let write_all = || (0..2000).for_each(|index| counter.inc([index.to_string()]));
+    write_all();
+    let (mut reclaimer, mut writes) = (metrics.zone().reclaimer().unwrap().unwrap(), 0);
+    let mut out = Meddling(Vec::new(), || {
+        counter.reset();
+        assert!(reclaimer.pass(Duration::ZERO, |_| ()), "the scrape is pinned while it writes");
+        write_all();
+        writes += 1;
+    });
+    metrics.scraper().write(&Scrape::default().only(["c"]), &mut out).unwrap();
+    let text = String::from_utf8(out.0).unwrap();
+    let series = Vec::from_iter(text.lines().filter(|line| line.starts_with("c{")));
+    assert_eq!((series.len(), BTreeSet::from_iter(&series).len()), (2000, 2000));
+    assert!(writes > 2, "it was not streamed");
 }

@@ -38,7 +38,7 @@ pub(crate) struct Line<T>(pub(crate) T);
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Control {
-    /// Read by every write, and advanced by the reclaimer once a pass.
+    /// Read by every write, and advanced by the reclaimer each time it settles.
     pub(crate) epoch: Line<AtomicU64>,
     /// The last owner id handed out.
     pub(crate) owners: AtomicU64,

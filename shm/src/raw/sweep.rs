@@ -2,13 +2,16 @@
 //!
 //! ```text
 //! sweep --> settle --> free --+------------------------+--> done
-//!                             +--> copy --> settle ----+     (when an audit is wanted)
+//!   ^                   |     +--> copy --> settle ----+     (when an audit is wanted)
+//!   +-------------------+                                    (when it has paused to free)
 //! ```
 //!
 //! The sweep turns touched records idle, and unlinks those that are expired or deleted. Settling
 //! waits out everyone who was pinned meanwhile. Since every pass settles, a record that a sweep
-//! finds idle has no write under way, and one that is freed has had its last. A sweep that
-//! unlinks many settles and frees them as it goes.
+//! finds idle has no write under way, and one that is freed has had its last.
+//!
+//! A sweep that unlinks many pauses to settle and free them. An audit has crossed them off by then,
+//! so it does not take what is created in their space for a leak.
 //!
 //! All of this state is private. A successor settles first and audits, and so needs none of it.
 

@@ -1,10 +1,11 @@
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use shmeter_shm::{Create, Dict, Reclaimer, Table, TableOptions, Zone};
+use shmeter_shm::{Create, Dict, Entry, Reclaimer, Table, TableOptions, Zone, verify};
 
-use crate::{new_zone, passes};
+use crate::{MIB, new_zone, passes, scratch};
 
 const BRIEF: Option<Duration> = Some(Duration::from_millis(1));
 
@@ -238,4 +239,44 @@ fn threads_without_a_slot_that_keep_overlapping_do_not_stop_reclaim() {
     });
     leave();
     assert!(passed);
+}
+
+/// A reclaimer's first pass is also an audit, which must spare what is created in the freed space.
+#[test]
+fn a_sweep_that_frees_as_it_goes_loses_and_leaks_nothing_however_it_ends() {
+    for ending in ["goes on", "finishes", "is dropped"] {
+        let (_folder, path) = scratch();
+        let zone = Zone::open(&path, 4 * MIB).unwrap();
+        let dict = Dict::open(&zone, "d", None).unwrap();
+        let create = |keys: Range<i64>| keys.for_each(|key| dict.set(key.to_string(), key).unwrap());
+        create(0..30_000);
+        (0..20_000).for_each(|key| assert!(dict.delete(key.to_string())));
+
+        let (mut reclaimer, mut removed) = (zone.reclaimer().unwrap().unwrap(), Vec::new());
+        let value = |entry: Entry<'_>| entry.value()[0].load(Relaxed);
+        while removed.len() < 5000 {
+            reclaimer.slice(Duration::ZERO, |entry| removed.push(value(entry)));
+        }
+        assert!(zone.view().tables().unwrap()[0].records > 10_000, "the sweep has not paused");
+        create(30_000..35_000);
+        match ending {
+            "goes on" => {
+                assert!(reclaimer.pass(Duration::ZERO, |entry| removed.push(value(entry))));
+                drop(reclaimer);
+            }
+            "finishes" => reclaimer.finish(Duration::ZERO, |entry| removed.push(value(entry))),
+            _ => drop(reclaimer),
+        }
+        let mut successor = zone.reclaimer().unwrap().unwrap();
+        assert!(successor.pass(Duration::ZERO, |entry| removed.push(value(entry))));
+        create(35_000..60_000);
+
+        removed.sort_unstable();
+        assert!(removed.is_sorted_by(|a, b| a < b), "one was removed twice when it {ending}");
+        assert!(removed.len() == 20_000 || ending == "is dropped", "some went untold when it {ending}");
+        assert!((20_000..60_000).all(|key| dict.get(key.to_string()) == Some(key)), "when it {ending}");
+        drop((zone, dict, successor));
+        let report = verify(&path).unwrap();
+        assert_eq!((report.records, report.leaked), (40_000, 0), "when it {ending}");
+    }
 }
