@@ -178,7 +178,7 @@ where
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Self::CTX) -> FailToProxy {
         let failure = self.inner.fail_to_proxy(session, error, &mut ctx.inner).await;
-        self.trace(ctx).failed_with = Some(failure.error_code).filter(|&status| status != 0);
+        self.trace(ctx).note_failure(error, failure.error_code);
         failure
     }
 

@@ -18,7 +18,7 @@ use shmeter::{Error, Flight, InFlight, Metrics};
 use self::declared::Declared;
 pub use self::metered::{Metered, MeteredCtx};
 pub use self::trace::Trace;
-pub(crate) use self::trace::gateway_status;
+pub(crate) use self::trace::{gateway_status, has_client_left};
 use self::traffic::Traffic;
 use self::usage::Usage;
 use crate::vars::Scope;

@@ -169,6 +169,11 @@ impl Trace {
             last.failed_with = error.and_then(gateway_status);
         }
     }
+
+    /// `status` is what the proxy made of `error`, or 0 for nothing.
+    pub(crate) fn note_failure(&mut self, error: &Error, status: u16) {
+        self.failed_with = (status != 0 && !has_client_left(error)).then_some(status);
+    }
 }
 
 /// 504 for an upstream that was too slow, 502 for one that failed, and `None` if it is not at fault.
@@ -177,4 +182,11 @@ pub(crate) fn gateway_status(error: &Error) -> Option<u16> {
     let timed_out =
         matches!(error.etype, ConnectTimedout | TLSHandshakeTimedout | ReadTimedout | WriteTimedout);
     (error.esource == ErrorSource::Upstream).then_some(if timed_out { 504 } else { 502 })
+}
+
+/// Over HTTP/2 a client leaves by resetting its stream, which Pingora's own proxy takes for a bad request.
+pub(crate) fn has_client_left(error: &Error) -> bool {
+    use ErrorType::{ConnectionClosed, H2Error, ReadError, WriteError, WriteTimedout};
+    error.esource == ErrorSource::Downstream
+        && matches!(error.etype, ConnectionClosed | H2Error | ReadError | WriteError | WriteTimedout)
 }

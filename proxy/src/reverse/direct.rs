@@ -9,7 +9,6 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use http::Version;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::connectors::{ConnectorOptions, TransportConnector};
@@ -70,7 +69,7 @@ impl HttpServerApp for Direct {
         let served = self.serve(&mut session, &mut ctx).await;
         if let Err(error) = &served {
             let status = Box::pin(self.reverse.give_up(&mut session, &ctx, error)).await;
-            ctx.trace.failed_with = Some(status).filter(|&status| status != 0);
+            ctx.trace.note_failure(error, status);
         }
         self.reverse.log(&session, &ctx);
         self.plugin.end(&session, &mut ctx.trace);
@@ -216,7 +215,6 @@ fn frame(response: &mut ResponseHeader, is_end: bool) -> Result<()> {
     let is_framed =
         [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers.contains_key(name));
     if !is_end && !is_framed && !response.status.is_informational() {
-        response.set_version(Version::HTTP_11);
         response.insert_header(TRANSFER_ENCODING, "chunked")?;
     }
     Ok(())

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, LOCATION, TE, TRANSFER_ENCODING};
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::authority::validate_request_authority;
+use smallvec::SmallVec;
 
 use crate::Trace;
 use crate::conf::location::{Action, Location};
@@ -68,11 +69,7 @@ pub(super) fn is_plain(request: &RequestHeader) -> bool {
 pub(super) fn plain_request(location: &Location, scope: &Scope<'_>) -> Result<Box<RequestHeader>> {
     let original = scope.session.req_header();
     let mut request = Box::new(original.clone());
-    request.set_version(http::Version::HTTP_11);
-    if scope.session.is_http2() {
-        // This drops the authority, for which there is a `Host`.
-        request.set_raw_path(original.raw_path())?;
-    }
+    request.set_version(Version::HTTP_11);
     for name in [CONNECTION, TE].iter().filter(|&name| original.headers.contains_key(name)) {
         request.remove_header(name);
     }
@@ -101,6 +98,9 @@ pub(super) fn prepare_request(
         request.set_raw_path(&rewritten)?;
     } else if whole.len() != original.raw_path().len() {
         request.set_raw_path(&[if whole.starts_with(b"/") { &b""[..] } else { b"/" }, whole].concat())?;
+    } else if scope.session.is_http2() && dial.version != UpstreamVersion::Http2 {
+        // This drops the authority, which Pingora would want the `Host` to be fit for.
+        request.set_raw_path(whole)?;
     }
 
     // Many servers would take `X_User` or `X.User` for the `X-User` that a proxy in front vouches for.
@@ -113,8 +113,7 @@ pub(super) fn prepare_request(
     if original.headers.contains_key(EXPECT) {
         request.remove_header(&EXPECT);
     }
-    // Pingora lets a length through twice, if both agree.
-    if let Some(length) = original.headers.get_all(CONTENT_LENGTH).iter().nth(1) {
+    if let Some(length) = repeated_length(&original.headers) {
         request.insert_header(CONTENT_LENGTH, length)?;
     }
     if dial.version != UpstreamVersion::Http2 {
@@ -139,6 +138,18 @@ pub(super) fn prepare_request(
     Ok(())
 }
 
+/// The items of all the headers called `name`, each of which is a list with commas.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lists = headers.get_all(name).into_iter();
+    lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// Pingora lets a length through twice if both agree, and whoever is next might take that for none.
+fn repeated_length(headers: &HeaderMap) -> Option<HeaderValue> {
+    let mut lengths = items(headers, CONTENT_LENGTH);
+    lengths.next().filter(|_| lengths.next().is_some()).map(value)
+}
+
 fn adapt_to_http1(
     request: &mut RequestHeader,
     has_body: bool,
@@ -154,7 +165,7 @@ fn adapt_to_http1(
     // HTTP/1.0 has neither upgrades nor bodies of unknown length.
     let has_length = !has_body || request.headers.contains_key(CONTENT_LENGTH);
     if version == UpstreamVersion::Http10 && has_length && !session.is_upgrade_req() {
-        request.set_version(http::Version::HTTP_10);
+        request.set_version(Version::HTTP_10);
         request.insert_header(CONNECTION, "close")?;
     }
     Ok(())
@@ -175,9 +186,14 @@ pub(super) fn prepare_response(
 ) -> Result<()> {
     if response.status != 101 {
         remove_hop_by_hop(response);
+        // The version is that of one connection too, and under HTTP/1.0 a client would not expect chunks.
+        response.set_version(Version::HTTP_11);
+    }
+    if let Some(length) = repeated_length(&response.headers) {
+        response.insert_header(CONTENT_LENGTH, length)?;
     }
     // Without it, the body ends where the connection does.
-    if session.req_header().version == http::Version::HTTP_10 {
+    if session.req_header().version == Version::HTTP_10 {
         response.remove_header(&TRANSFER_ENCODING);
     }
     for name in location.settings.hide_headers.iter() {
@@ -197,14 +213,12 @@ fn remove_hop_by_hop(response: &mut ResponseHeader) {
     if response.headers.contains_key(KEEP_ALIVE) {
         response.remove_header(&KEEP_ALIVE);
     }
-    let named = response.headers.get(CONNECTION).filter(|named| *named != "keep-alive");
-    let Some(named) = named.cloned() else { return };
-    let names = named
-        .as_bytes()
-        .split(|&byte| byte == b',')
-        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
-    for name in names.filter(|name| name != CONTENT_LENGTH && name != TRANSFER_ENCODING) {
-        response.remove_header(&name);
+    let named: SmallVec<[HeaderName; 2]> = items(&response.headers, CONNECTION)
+        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|name| HeaderName::from_bytes(name).ok())
+        .collect();
+    for name in named.iter().filter(|&name| name != CONTENT_LENGTH && name != TRANSFER_ENCODING) {
+        response.remove_header(name);
     }
 }
 

@@ -17,7 +17,7 @@ use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{StatusCode, Version};
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 use pingora::upstreams::peer::HttpPeer;
@@ -35,7 +35,7 @@ use crate::conf::pass::Pass;
 use crate::conf::settings::Settings;
 use crate::net::KeepAlive;
 use crate::net::target::{self, Target};
-use crate::plugin::gateway_status;
+use crate::plugin::{gateway_status, has_client_left};
 use crate::vars::Scope;
 use crate::{Conf, Trace};
 
@@ -160,6 +160,8 @@ impl Reverse {
         if location.settings.keepalive.is_zero() {
             session.set_keepalive(None);
         }
+        // A client of HTTP/1.0 would take an interim response for the final one.
+        session.set_ignore_info_resp(session.req_header().version == Version::HTTP_10);
         session.set_write_timeout(Some(reply::CLIENT_TIMEOUT));
         if is_valid { Ok(()) } else { Err(status_error(400)) }
     }
@@ -243,10 +245,10 @@ impl Reverse {
 
     /// Tells the client, and gives the status, which is 0 if the client has left.
     async fn give_up(&self, session: &mut ServerSession, ctx: &Ctx, error: &Error) -> u16 {
-        use ErrorType::{ConnectionClosed, HTTPStatus, ReadError, ReadTimedout, WriteError, WriteTimedout};
+        use ErrorType::{HTTPStatus, ReadTimedout};
         let status = gateway_status(error).unwrap_or_else(|| match (&error.etype, &error.esource) {
             (HTTPStatus(status), _) => *status,
-            (ConnectionClosed | ReadError | WriteError | WriteTimedout, ErrorSource::Downstream) => 0,
+            _ if has_client_left(error) => 0,
             (ReadTimedout, ErrorSource::Downstream) => 408,
             (_, ErrorSource::Downstream) => 400,
             (other, _) => {

@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::mpsc;
 
 use crate::harness::*;
@@ -80,6 +81,84 @@ fn both_ways_send_the_same_and_count_the_same() {
         scrape.lines().filter_map(|line| line.strip_prefix(&start)).collect::<Vec<&str>>()
     });
     assert!(direct.len() > 10 && direct == streamed, "{direct:?} {streamed:?}");
+}
+
+/// What the server is sent and what the client gets, which must be the same either way.
+#[track_caller]
+fn exchange(head: &str, body: &str, response: &str) -> (Vec<String>, Vec<String>) {
+    let site = Site::new();
+    let seen = scripted(&site, vec![response.into(); 2]);
+    let server = "location /s { proxy_pass http://@:18082; }";
+    let _instance = site.start(Parts { writers: 1, server, ..PLAIN });
+    let [direct, streamed] = ["", STREAMED].map(|way| {
+        let answer = site.client().send(format!("{head}{way}Connection: close\r\n\r\n{body}")).rest();
+        (lines(&seen.recv().unwrap()), lines(&String::from_utf8(answer).unwrap()))
+    });
+    assert_eq!(direct, streamed);
+    direct
+}
+
+fn starting<'a>(lines: &'a [String], start: &str) -> Vec<&'a str> {
+    lines.iter().map(String::as_str).filter(|line| line.starts_with(start)).collect()
+}
+
+#[test]
+fn a_length_that_is_given_twice_is_passed_on_once() {
+    for length in ["Content-Length: 4, 4\r\n", "Content-Length: 4\r\nContent-Length: 4\r\n"] {
+        let request = format!("POST /s HTTP/1.1\r\nHost: test\r\n{length}");
+        let response = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{length}\r\nback");
+        let (sent, answer) = exchange(&request, "body", &response);
+        assert_eq!([&sent, &answer].map(|lines| starting(lines, "Content-")), [["Content-Length: 4"]; 2]);
+    }
+}
+
+#[test]
+fn a_response_keeps_neither_the_version_nor_the_headers_of_the_servers_connection() {
+    let response = "HTTP/1.0 200 OK\r\nConnection: close\r\nConnection: X-Hop\r\nX-Hop: 1\r\n\
+        Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    let (_, answer) = exchange("GET /s HTTP/1.1\r\nHost: test\r\n", "", response);
+    assert_eq!((starting(&answer, "HTTP/"), starting(&answer, "X-Hop")), (vec!["HTTP/1.1 200 OK"], vec![]));
+}
+
+#[test]
+fn an_interim_response_is_kept_from_a_client_of_http_1_0() {
+    let response = "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n";
+    let [old, new] = ["1.0", "1.1"]
+        .map(|version| exchange(&format!("GET /s HTTP/{version}\r\nHost: test\r\n"), "", response).1);
+    assert_eq!(starting(&old, "HTTP/"), ["HTTP/1.1 204 No Content"]);
+    assert_eq!(starting(&new, "HTTP/"), ["HTTP/1.1 103 Early Hints", "HTTP/1.1 204 No Content"]);
+}
+
+/// A request over HTTP/2 for each way. HTTP/2 forbids the header of [`STREAMED`].
+fn both_ways_over_http2(site: &Site, path: &str) -> [Command; 2] {
+    let url = format!("http://test:18444{path}");
+    ["X-Plain: 1", "Trailer: X-None"].map(|way| site.curl(&["--http2-prior-knowledge", "-H", way, &url]))
+}
+
+#[test]
+fn a_request_over_http2_may_be_given_an_empty_host() {
+    let site = Site::new();
+    let http =
+        "server { listen @:18444 http2; location / { proxy_pass http://app; proxy_set_header Host ''; } }";
+    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
+    for mut curl in both_ways_over_http2(&site, "/echo") {
+        assert_has(&output_of(&mut curl), "\r\nHost: \r\n");
+    }
+}
+
+#[test]
+fn a_client_of_http2_that_leaves_first_is_counted_as_499() {
+    let site = Site::new();
+    let http = "server { listen @:18444 http2; location / { proxy_pass http://app; } }";
+    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
+    let clients = both_ways_over_http2(&site, "/hang").map(|mut curl| Process(curl.spawn().unwrap()));
+    site.expect("shmeter_http_requests_in_flight", 2);
+    drop(clients);
+    let scrape = site.expect("shmeter_http_requests_total", 2);
+    assert_eq!(
+        scrape.sum(r#"shmeter_http_requests_total{host="",route="/",method="GET",status="499"}"#),
+        2.0
+    );
 }
 
 /// Has a request passed to `listener`'s next connection, or to `known`, and answers it.
