@@ -29,12 +29,13 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct Group {
     members: BTreeMap<SocketAddr, Arc<Member>>,
-    order: Option<Order>,
+    /// Neither is there with only one member.
+    in_turn: Option<Arc<RoundRobin>>,
+    by_key: Option<Hashed>,
 }
 
-enum Order {
-    InTurn(Arc<RoundRobin>),
-    Hashed(Arc<FNVHash>),
+enum Hashed {
+    Plain(Arc<FNVHash>),
     Consistent(Arc<Consistent>),
 }
 
@@ -133,14 +134,16 @@ impl Group {
             ext: Default::default(),
         };
         let backends: BTreeSet<Backend> = members.values().map(backend).collect();
-        let order = (members.len() > 1).then(|| match conf.hash {
-            None => Order::InTurn(RoundRobin::build(&backends).into()),
-            Some((_, false)) => Order::Hashed(FNVHash::build(&backends).into()),
-            Some((_, true)) => Order::Consistent(Consistent::build(&backends).into()),
-        });
-        Group { members, order }
+        let has_choice = members.len() > 1;
+        let by_key =
+            conf.hash.as_ref().filter(|_| has_choice).map(|(_, is_consistent)| match is_consistent {
+                false => Hashed::Plain(FNVHash::build(&backends).into()),
+                true => Hashed::Consistent(Consistent::build(&backends).into()),
+            });
+        Group { members, in_turn: has_choice.then(|| RoundRobin::build(&backends).into()), by_key }
     }
 
+    /// Requests with an empty key are taken in turn, as in nginx.
     fn choose(&self, key: &[u8], admits: impl Fn(&&Arc<Member>) -> bool) -> Option<&Arc<Member>> {
         let first = |order: &mut dyn BackendIter| {
             let addresses = std::iter::from_fn(|| order.next()?.addr.as_inet().copied());
@@ -148,13 +151,16 @@ impl Group {
                 .take(STEPS * self.members.len())
                 .find_map(|address| self.members.get(&address).filter(&admits))
         };
-        let chosen = self.order.as_ref().and_then(|order| match order {
+        let chosen = match self.by_key.as_ref().filter(|_| !key.is_empty()) {
+            Some(Hashed::Plain(order)) => first(&mut order.iter(key)),
+            Some(Hashed::Consistent(order)) => first(&mut order.iter(key)),
             // Only the first choice of each turn goes by weight.
-            Order::InTurn(order) => (0..self.members.values().map(|member| member.conf.weight).sum())
-                .find_map(|_: u32| self.members.get(order.iter(key).next()?.addr.as_inet()?).filter(&admits)),
-            Order::Hashed(order) => first(&mut order.iter(key)),
-            Order::Consistent(order) => first(&mut order.iter(key)),
-        });
+            None => self.in_turn.as_ref().and_then(|order| {
+                (0..self.members.values().map(|member| member.conf.weight).sum()).find_map(|_: u32| {
+                    self.members.get(order.iter(key).next()?.addr.as_inet()?).filter(&admits)
+                })
+            }),
+        };
         chosen.or_else(|| self.members.values().find(&admits))
     }
 }

@@ -57,6 +57,15 @@ fn a_consistent_hash_moves_only_the_keys_of_a_server_that_leaves() {
 }
 
 #[test]
+fn requests_with_an_empty_hash_key_are_taken_in_turn() {
+    let site = Site::new();
+    let _second = Upstream::start(site.address(18082));
+    let _instance = start(&site, "hash $arg_key consistent; server @:18081; server @:18082;");
+    assert_ne!(chosen(&site, "/pool/"), chosen(&site, "/pool/"));
+    assert_eq!(chosen(&site, "/pool/?key=a"), chosen(&site, "/pool/?key=a"));
+}
+
+#[test]
 fn a_health_check_takes_a_server_out_before_a_request_fails_and_brings_it_back() {
     let site = Site::new();
     let _instance = start(&site, "server @:18081; server @:18082; health_check uri=/health interval=100ms;");
