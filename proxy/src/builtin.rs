@@ -3,7 +3,8 @@
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 
 pub(crate) struct Builtin {
-    name: &'static str,
+    /// After the prefix.
+    pub(crate) name: &'static str,
     kind: Kind,
     labels: &'static [&'static str],
     help: &'static str,
@@ -110,10 +111,14 @@ const OF_TRAFFIC: [Builtin; 8] = [
     UPSTREAM_UP,
 ];
 
+pub(crate) fn all(traffic: bool) -> impl Iterator<Item = &'static Builtin> {
+    ALWAYS.iter().chain(OF_TRAFFIC.iter().filter(move |_| traffic))
+}
+
 /// The names that a conf's own metrics must keep clear of.
 pub(crate) fn schema(prefix: &str, traffic: bool) -> Result<Schema, Error> {
     let mut schema = Schema::new(prefix)?;
-    for builtin in ALWAYS.iter().chain(OF_TRAFFIC.iter().filter(|_| traffic)) {
+    for builtin in all(traffic) {
         schema.add(builtin.kind, &builtin.prefixed(prefix))?;
     }
     Ok(schema)

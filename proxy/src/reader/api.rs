@@ -2,9 +2,10 @@
 
 use http::StatusCode;
 use serde_json::{Value, json};
-use shmeter::Surveyed;
+use shmeter::{Error, Surveyed};
 
 use super::{Parameters, Reader, Reply};
+use crate::builtin;
 
 /// How long a list of the greatest is by default, and at most.
 pub(super) const DEFAULT_TOP: usize = 10;
@@ -28,13 +29,13 @@ impl Reader {
             })
             .collect();
         let zone = json!({ "path": survey.path, "size_bytes": survey.usage.size, "used_bytes": survey.usage.taken() });
-        let reload_failed = survey.numbers("config_last_reload_successful", []).any(|(_, level)| level == 0);
+        let reload_failed = survey.numbers(builtin::RELOAD_SUCCESSFUL.name, []).any(|(_, level)| level == 0);
         let roster = self.roster.borrow().clone();
         let status = json!({
             "version": crate::VERSION,
             "workers": roster.workers,
             "draining": roster.draining,
-            "restarts": survey.total("worker_restarts_total"),
+            "restarts": survey.total(builtin::RESTARTS.name),
             "last_reload_successful": !reload_failed,
             "zone": zone,
             "metrics": metrics,
@@ -47,7 +48,8 @@ impl Reader {
         let (metric, top) = (parameters.required("metric")?, parameters.count("top", 1..=MAX_TOP)?);
         parameters.finish("metric or top")?;
         let found = self.desk.run(move |metrics| metrics.cardinality(&metric, top.unwrap_or(DEFAULT_TOP)));
-        Ok(Reply::json(StatusCode::OK, &found.await.ok_or_else(unavailable)?.map_err(bad_request)?))
+        let found = found.await.ok_or_else(unavailable)?.map_err(|error| self.refusal(error))?;
+        Ok(Reply::json(StatusCode::OK, &found))
     }
 
     pub(super) async fn delete(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
@@ -59,7 +61,19 @@ impl Reader {
                 labels.iter().map(|(label, value)| (&**label, &**value)).collect();
             metrics.delete(&metric, &labels)
         });
-        let deleted = deleted.await.ok_or_else(unavailable)?.map_err(bad_request)?;
+        let deleted = deleted.await.ok_or_else(unavailable)?.map_err(|error| self.refusal(error))?;
         Ok(Reply::json(StatusCode::OK, &json!({ "deleted": deleted })))
+    }
+
+    /// A scrape shows a few built-in metrics that the zone does not know.
+    fn refusal(&self, error: Error) -> Reply {
+        match error {
+            Error::UnknownMetric { metric, .. } if metric.starts_with(&*self.conf.metrics.prefix) => {
+                bad_request(format!(
+                    "the zone holds no metric {metric:?}; the gauges about the zone itself are worked out by each scrape"
+                ))
+            }
+            other => bad_request(other),
+        }
     }
 }

@@ -6,8 +6,9 @@ use http::StatusCode;
 use serde::Serialize;
 use shmeter::Value;
 
-use super::survey::Survey;
+use super::survey::{ERRORS, Survey};
 use super::{Parameters, Reader, Reply};
+use crate::builtin;
 
 #[derive(Serialize)]
 struct Overview<'a> {
@@ -76,9 +77,10 @@ impl Reader {
         parameters.finish("none")?;
         let survey = self.survey(true).await?;
         let mut connections = BTreeMap::from(["reading", "writing", "waiting"].map(|state| (state, 0)));
-        connections
-            .extend(survey.numbers("http_connections", ["state"]).map(|([state], open)| (state, open)));
-        let mut errors: Vec<Refused> = (survey.numbers("metric_errors_total", ["metric", "reason"]))
+        connections.extend(
+            survey.numbers(builtin::CONNECTIONS.name, ["state"]).map(|([state], open)| (state, open)),
+        );
+        let mut errors: Vec<Refused> = (survey.numbers(ERRORS, ["metric", "reason"]))
             .filter(|&(_, count)| count > 0)
             .map(|([metric, reason], count)| Refused { metric, reason, count })
             .collect();
@@ -90,27 +92,28 @@ impl Reader {
 
 fn traffic(survey: &Survey) -> Traffic<'_> {
     // The two built-in histograms have the same bounds.
-    let bounds = survey.builtin("http_request_duration_seconds").map_or(&[][..], |found| &found.bounds);
+    let bounds = survey.builtin(builtin::REQUEST_DURATION.name).map_or(&[][..], |found| &found.bounds);
     let (routes, upstreams) = (routes(survey, bounds), upstreams(survey, bounds));
-    Traffic { in_flight: survey.total("http_requests_in_flight"), bounds, routes, upstreams }
+    Traffic { in_flight: survey.total(builtin::IN_FLIGHT.name), bounds, routes, upstreams }
 }
 
 fn routes<'a>(survey: &'a Survey, bounds: &[f64]) -> Vec<Route<'a>> {
     const PLACE: [&str; 2] = ["host", "route"];
     let mut routes: BTreeMap<[&str; 2], Route> = BTreeMap::new();
-    for ([host, route, status], count) in survey.numbers("http_requests_total", ["host", "route", "status"]) {
+    for ([host, route, status], count) in survey.numbers(builtin::REQUESTS.name, ["host", "route", "status"])
+    {
         let route = routes.entry([host, route]).or_default();
         add(&mut route.requests, count);
         add(&mut route.client_errors, if status.starts_with('4') { count } else { 0 });
         add(&mut route.server_errors, if status.starts_with('5') { count } else { 0 });
     }
-    for (place, bytes) in survey.numbers("http_request_bytes_total", PLACE) {
+    for (place, bytes) in survey.numbers(builtin::REQUEST_BYTES.name, PLACE) {
         add(&mut routes.entry(place).or_default().received_bytes, bytes);
     }
-    for (place, bytes) in survey.numbers("http_response_bytes_total", PLACE) {
+    for (place, bytes) in survey.numbers(builtin::RESPONSE_BYTES.name, PLACE) {
         add(&mut routes.entry(place).or_default().sent_bytes, bytes);
     }
-    for (place, value) in survey.series("http_request_duration_seconds", PLACE) {
+    for (place, value) in survey.series(builtin::REQUEST_DURATION.name, PLACE) {
         routes.entry(place).or_default().latency = Latency::of(value);
     }
     let finish = |([host, route], found): ([&'a str; 2], Route<'a>)| Route {
@@ -126,10 +129,10 @@ fn upstreams<'a>(survey: &'a Survey, bounds: &[f64]) -> Vec<Upstream<'a>> {
     let mut servers: BTreeMap<[&str; 2], Server> = BTreeMap::new();
     // Nothing watches the servers of somebody else's proxy, so those count as up.
     let new = |server| Server { server, up: true, ..Server::default() };
-    for (place @ [_, server], up) in survey.numbers("upstream_server_up", ["upstream", "server"]) {
+    for (place @ [_, server], up) in survey.numbers(builtin::UPSTREAM_UP.name, ["upstream", "server"]) {
         servers.insert(place, Server { up: up > 0, ..new(server) });
     }
-    let tries = survey.numbers("upstream_requests_total", ["upstream", "server", "status"]);
+    let tries = survey.numbers(builtin::UPSTREAM_REQUESTS.name, ["upstream", "server", "status"]);
     for ([upstream, server, status], count) in tries {
         let server = servers.entry([upstream, server]).or_insert_with(|| new(server));
         add(&mut server.requests, count);
@@ -142,7 +145,7 @@ fn upstreams<'a>(survey: &'a Survey, bounds: &[f64]) -> Vec<Upstream<'a>> {
         add(&mut upstream.errors, server.errors);
         upstream.servers.push(server);
     }
-    for ([upstream], value) in survey.series("upstream_duration_seconds", ["upstream"]) {
+    for ([upstream], value) in survey.series(builtin::UPSTREAM_DURATION.name, ["upstream"]) {
         upstreams.entry(upstream).or_default().latency = Latency::of(value);
     }
     let finish = |(upstream, found): (_, Upstream<'a>)| Upstream {

@@ -9,24 +9,13 @@ use shmeter::{Error, Metrics, Surveyed, Value};
 use super::api::unavailable;
 use super::recent::unix_millis;
 use super::{Reader, Reply};
+use crate::builtin;
 
 /// Under a second, so that a client that polls once a second gets new numbers each time.
 pub(super) const LONGEST_AGE: Duration = Duration::from_millis(900);
 
-/// The built-in metrics that are read, after their prefix.
-const ALWAYS: [&str; 4] =
-    ["http_connections", "metric_errors_total", "worker_restarts_total", "config_last_reload_successful"];
-/// With `builtin off`, a conf may give these names to metrics of any size.
-const OF_TRAFFIC: [&str; 8] = [
-    "http_requests_total",
-    "http_request_duration_seconds",
-    "http_request_bytes_total",
-    "http_response_bytes_total",
-    "http_requests_in_flight",
-    "upstream_requests_total",
-    "upstream_duration_seconds",
-    "upstream_server_up",
-];
+/// The one that is read of the `shmeter` crate's own metrics, after its prefix.
+pub(super) const ERRORS: &str = "metric_errors_total";
 
 pub(super) struct Survey {
     pub(super) time_ms: u64,
@@ -39,7 +28,8 @@ pub(super) struct Survey {
 impl Survey {
     fn take(metrics: &Metrics, has_traffic: bool) -> Result<Survey, Error> {
         let (prefix, time_ms) = (metrics.prefix(), unix_millis());
-        let names = ALWAYS.iter().chain(OF_TRAFFIC.iter().filter(|_| has_traffic));
+        // With `builtin off`, a conf may give the names of those of traffic to metrics of any size.
+        let names = builtin::all(has_traffic).map(|builtin| builtin.name).chain([ERRORS]);
         let names: Vec<String> = names.map(|name| format!("{prefix}{name}")).collect();
         let (path, usage) = (metrics.zone().path().to_string_lossy().into(), metrics.zone().usage());
         let metrics = metrics.survey(&names.iter().map(String::as_str).collect::<Vec<&str>>())?;

@@ -134,6 +134,7 @@ fn status_shows_the_fill_the_largest_metric_and_the_label_behind_it() {
     let status: Value = serde_json::from_str(&site.run(&["status", "--json"])).unwrap();
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
     assert_has(&site.refusal(&["status", "misses_total"]), "misses_total");
+    assert_has(&site.refusal(&["status", "shmeter_zone_size_bytes"]), "worked out by each scrape");
 }
 
 #[test]
