@@ -50,8 +50,7 @@ impl Embedded {
     /// Opens the conf's zone, and declares its metrics. This starts no thread, so the server may still
     /// make itself a daemon. The conf is kept for the life of the process.
     pub fn open(conf: Conf) -> Result<Embedded, Error> {
-        let zone = shmeter::shm::Zone::open(&conf.paths.zone, conf.paths.zone_size)?;
-        let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
+        let metrics = Metrics::with_prefix(conf.paths.open_zone(false)?, &conf.metrics.prefix)?;
         let plugin = Plugin::from_conf(&metrics, &conf)?;
         builtin::show_version(&metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?);
         Ok(Embedded { conf: Box::leak(Box::new(conf)), metrics, plugin })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use log::LevelFilter;
-use shmeter::shm::Zone;
+use shmeter::shm::{self, OpenOptions, Origin, Zone};
 
 use super::block::Block;
 use super::error::Result;
@@ -55,6 +55,26 @@ impl Paths {
             zone: zone.unwrap_or_else(|| default("zone")),
             zone_size: zone_size.unwrap_or(32 << 20),
         })
+    }
+
+    /// Opens the zone, and logs what became of its values. Only one process at a time can be its instance.
+    pub(crate) fn open_zone(&self, is_instance: bool) -> Result<Zone, shm::Error> {
+        let (zone, origin) = OpenOptions::new(self.zone_size).instance(is_instance).open(&self.zone)?;
+        let (path, size) = (self.zone.display(), self.zone_size);
+        match origin {
+            Origin::Created => log::info!("created the zone {path}"),
+            Origin::Resized { from, .. } => {
+                log::info!("resized the zone {path} from {from} to {size} bytes, with its values")
+            }
+            Origin::Replaced { damage, set_aside, .. } => {
+                log::error!(
+                    "the zone {path} was damaged: {damage}; it is set aside as {}, and a new one started",
+                    set_aside.display()
+                );
+            }
+            _ => log::info!("going on with the zone {path}"),
+        }
+        Ok(zone)
     }
 }
 

@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use rustix::fs::MemfdFlags;
 use rustix::process::{Resource, Rlimit};
 use sd_notify::NotifyState;
-use shmeter::shm::{OpenOptions, Origin, Zone};
 use tokio::sync::mpsc;
 
 use super::child::Event;
@@ -24,7 +23,6 @@ use super::generation::{Generation, GenerationId, Sockets, bind};
 use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
 use super::signals::{Signal, Signals};
-use crate::conf::process::Paths;
 use crate::{Conf, Failure, Program};
 
 /// How long a reload waits for the old workers to stop accepting.
@@ -80,7 +78,7 @@ pub(crate) fn run(conf: &Path, program: &Program) -> Result<(), Failure> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let zone = open_zone(&conf.paths)?;
+    let zone = conf.paths.open_zone(true)?;
     let pid_file = PidFile::create(&conf.paths.pid)?;
     let sockets = bind(&conf, &Sockets::new())?;
     let handover = rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC)?;
@@ -115,25 +113,6 @@ pub(crate) fn run(conf: &Path, program: &Program) -> Result<(), Failure> {
     pid_file.close(failure.as_deref());
     log::info!("stopped");
     failure.map_or(Ok(()), |failure| Err(failure.into()))
-}
-
-fn open_zone(paths: &Paths) -> Result<Zone, Failure> {
-    let (zone, origin) = OpenOptions::new(paths.zone_size).instance(true).open(&paths.zone)?;
-    let (path, size) = (paths.zone.display(), paths.zone_size);
-    match origin {
-        Origin::Created => log::info!("created the zone {path}"),
-        Origin::Resized { from, .. } => {
-            log::info!("resized the zone {path} from {from} to {size} bytes, with its values")
-        }
-        Origin::Replaced { damage, set_aside, .. } => {
-            log::error!(
-                "the zone {path} was damaged: {damage}; it is set aside as {}, and a new one started",
-                set_aside.display()
-            );
-        }
-        _ => log::info!("going on with the zone {path}"),
-    }
-    Ok(zone)
 }
 
 fn notify(states: &[NotifyState<'_>]) {
