@@ -28,7 +28,7 @@ pub(super) struct Generation {
     pub(super) restarts: Counter,
     pub(super) reload_successful: Gauge,
     build_info: Gauge,
-    /// Another proxy's upstreams are not those of the conf.
+    /// Another proxy uses neither the conf's upstreams nor its access logs.
     is_reverse: bool,
     shared_zone: Arc<OwnedFd>,
     /// The same file in every generation.
@@ -64,7 +64,10 @@ impl Generation {
         program: &Program,
     ) -> Result<Generation, Failure> {
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
-        AccessLogs::of(&conf).open()?;
+        let is_reverse = program.make.is_none();
+        if is_reverse {
+            AccessLogs::of(&conf).open()?;
+        }
         let plugin = Plugin::from_conf(&metrics, &conf)?;
         program.make.iter().try_for_each(|make| make(&metrics, &plugin).map(drop))?;
         if conf.flushes_to_memory() {
@@ -77,7 +80,7 @@ impl Generation {
             reload_successful: metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?,
             build_info: metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?,
             shared_zone: Arc::new(metrics.zone().share()?),
-            is_reverse: program.make.is_none(),
+            is_reverse,
             handover,
             id,
             conf,
@@ -93,7 +96,7 @@ impl Generation {
         let tidied = if self.is_reverse { tidy_upstream_series(&self.conf, &self.metrics) } else { Ok(()) };
         let tidied = tidied
             .and_then(|()| self.metrics.retain_declared())
-            // A conf that failed has left its own expiry on the metrics that both have.
+            // Another generation, even one that failed, leaves its own expiry on the metrics that both have.
             .and_then(|()| Plugin::from_conf(&self.metrics, &self.conf));
         if let Err(error) = tidied {
             log::error!("{error}");

@@ -63,7 +63,8 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
 #[test]
 fn a_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     let site = Site::new();
-    adopt(&site, include_str!("../../examples/supervised.conf"));
+    let conf = include_str!("../../examples/supervised.conf");
+    adopt(&site, &conf.replace("http {", "http { access_log unused.log;"));
     let command = |args: &[&str]| {
         let mut command = example(&site, "supervised");
         command.env("UPSTREAM", site.address(UPSTREAM).to_string()).args(["-c", "test.conf"]).args(args);
@@ -79,6 +80,7 @@ fn a_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     assert_eq!((writers.len(), failed), (2, 0));
     site.expect("orders_total", answered);
     site.expect("requests_by_plan_total{plan=\"guest\"}", answered);
+    assert!(!site.path("unused.log").exists());
 }
 
 #[test]
