@@ -27,13 +27,6 @@ fn escaped(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
 
-/// These count by the day, so they keep clear of midnight.
-fn wait_for_a_long_day() {
-    while jiff::Timestamp::now().as_second() % 86_400 > 86_400 - 150 {
-        std::thread::sleep(Duration::from_secs(1));
-    }
-}
-
 fn on_both(test: impl Fn(&str)) {
     wait_for_a_long_day();
     test("");

@@ -193,6 +193,13 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Flows count by the day, so a test of them keeps clear of midnight.
+pub fn wait_for_a_long_day() {
+    while jiff::Timestamp::now().as_second() % 86_400 > 86_400 - 150 {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
 /// A program that Debian's `package` installs.
 #[track_caller]
 pub fn tool(program: &str, package: &str) -> Command {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{USAGE, wait_for_a_long_day};
+use super::USAGE;
 use crate::harness::servers::Redis;
 use crate::harness::*;
 

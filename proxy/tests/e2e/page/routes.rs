@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{USAGE, wait_for_a_long_day};
+use super::USAGE;
 use crate::harness::*;
 
 /// Waits until what `target` gives `holds`, and gives that.

@@ -1,7 +1,7 @@
 //! The page in a real browser.
 
+use super::USAGE;
 use super::browser::Browser;
-use super::{USAGE, wait_for_a_long_day};
 use crate::harness::*;
 
 const MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
