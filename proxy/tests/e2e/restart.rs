@@ -138,7 +138,8 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
         let site = Site::new();
         let mut zone = flate2::read::GzDecoder::new(&include_bytes!("fixtures/zone-v1.gz")[..]);
         std::io::copy(&mut zone, &mut fs::File::create(site.path("test.zone")).unwrap()).unwrap();
-        site.write("test.conf", &include_str!("fixtures/zone-v1.conf").replace("size=1m", size));
+        let conf = include_str!("fixtures/zone-v1.conf").replace("url redis://@:1;", "");
+        site.write("test.conf", &conf.replace("size=1m", size));
         let dumped = site.dump();
         let _instance = Instance::start(&site, site.command(&[]));
         for scrape in [dumped, site.scrape()] {
@@ -146,6 +147,16 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
                 .samples
                 .iter()
                 .for_each(|(series, value)| assert_eq!(scrape.get(series), *value, "{series}"));
+        }
+        for (route, pointer, stored) in [
+            ("query?metric=spent_total&by=&step=all", "/rows/0/value", 10_000_000_010.5),
+            ("query?metric=sizes&step=all", "/rows/0/buckets/+Inf", 6.0),
+            ("query?metric=lengths&step=all", "/rows/0/max", 123.0),
+            ("events?metric=purchases", "/pending", 6.0),
+            ("usage", "/tenants/2/stocks/length", 99.0),
+        ] {
+            let answer = || site.ask("GET", &format!("/api/v1/{route}")).json();
+            wait_until(route, || answer().pointer(pointer).and_then(|found| found.as_f64()) == Some(stored));
         }
         site.get("/?tenant=acme&cost=1");
         site.expect("spent_total{tenant=\"acme\"", 4.5);

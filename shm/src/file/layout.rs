@@ -18,8 +18,8 @@ use crate::raw::Control;
 use crate::raw::epoch::Slot;
 use crate::raw::heap::{AREAS, BLOCK};
 use crate::raw::index::Sections;
-use crate::raw::key::{Seed, fold};
-use crate::raw::record::{GRANULE_WORDS, HEADER_WORDS, MAX_WORDS};
+use crate::raw::key::{Parts, Seed, fold};
+use crate::raw::record::{GRANULE_WORDS, HEADER_WORDS, MAX_WORDS, TableId};
 
 /// The smallest zone, in bytes.
 pub(crate) const MIN_SIZE: u64 = 1 << 20;
@@ -44,7 +44,9 @@ fn fingerprint() -> u64 {
     let byte_order = usize::from(cfg!(target_endian = "big"));
     let facts =
         [size_of::<Control>(), size_of::<Slot>(), GRANULE_WORDS, HEADER_WORDS, MAX_WORDS, AREAS, byte_order];
-    checksum(facts.into_iter().map(|fact| fact as u64))
+    let hash =
+        Seed([0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7345]).hash(TableId::HOLDS, &Parts(&["a sample key"]));
+    checksum(facts.into_iter().map(|fact| fact as u64).chain([hash.0]))
 }
 
 /// Notices accidental change. It is no defence against a deliberate one.

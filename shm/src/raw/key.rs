@@ -172,7 +172,8 @@ impl Seed {
             #[inline(always)]
             |word| hash = fold(hash ^ word, multiplier),
         );
-        KeyHash(fold(hash, GOLDEN))
+        // This carries all its bits up to the top ones, which choose the chain.
+        KeyHash(hash.wrapping_mul(GOLDEN))
     }
 }
 

@@ -28,10 +28,11 @@ use super::key::KeyHash;
 use super::record::{Millis, Record, Ref, Rite, TableId};
 use crate::sync::{Ordering::*, pause};
 
-/// Heads, records or slots that one step handles.
+/// Records or slots that one step handles, and heads, most of which are empty.
 const STEP: usize = 256;
+const HEADS: usize = 4 * STEP;
 /// With this many unlinked, the sweep pauses to free them. That bounds its memory, and finds them in the cache.
-const LIMBO: usize = if cfg!(test) { 2 } else { 8192 };
+const LIMBO: usize = if cfg!(test) { 2 } else { 2048 };
 
 /// How a pass stands after some work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,7 +179,7 @@ impl Sweeper {
     fn sweep(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, now: Millis, from: usize) {
         // A step stays within a section, so that the one before is wholly done.
         let ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
-        let to = ends.into_iter().filter(|&end| end > from).fold(from + STEP, usize::min);
+        let to = ends.into_iter().filter(|&end| end > from).fold(from + HEADS, usize::min);
         let mut frontier = std::mem::take(&mut self.frontier);
         memory.walk(from..to, &mut frontier, |head, record| {
             if let Audit::Matching(unclaimed) = &mut self.audit {
