@@ -5,7 +5,7 @@
 //! of that. It goes through Pingora's sessions and connector here, and any other is handed to its proxy.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -13,6 +13,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::connectors::{ConnectorOptions, TransportConnector};
 use pingora::http::ResponseHeader;
+use pingora::protocols::Stream;
 use pingora::protocols::http::v1::client::HttpSession as UpstreamSession;
 use pingora::protocols::http::{HttpTask, ServerSession};
 use pingora::proxy::HttpProxy;
@@ -20,15 +21,20 @@ use pingora::server::ShutdownWatch;
 use pingora::server::configuration::ServerConf;
 use pingora::upstreams::peer::Peer;
 use pingora::{Error, ErrorType, Result};
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 
 use super::idle::{Destination, Idle};
-use super::{Ctx, Reverse, announced_length, headers, reply};
+use super::request::{self, Changes};
+use super::{Ctx, Reverse, announced_length, reply};
 use crate::conf::settings::UpstreamVersion;
 use crate::vars::Scope;
 use crate::{Metered, Plugin};
 
 /// A socket takes this much at once, so sending it cannot wait for a server that answers without reading.
 const SHORT_BODY: u64 = 16 << 10;
+/// Room for most heads.
+const HEAD_BYTES: usize = 1024;
 /// How many pieces of a response go to the client in one write, if they have arrived.
 const PIECES: usize = 4;
 
@@ -102,11 +108,13 @@ impl Direct {
 
     /// Routes the request, if it can go the short way.
     fn takes(&self, session: &mut ServerSession, ctx: &mut Ctx) -> bool {
-        headers::is_plain(session.req_header())
+        request::is_plain(session.req_header())
             && announced_length(session)
                 .map_or_else(|| session.is_body_empty(), |length| length <= SHORT_BODY)
             && self.reverse.route(session, ctx).is_ok()
-            && ctx.pass().is_none_or(|(pass, _)| pass.dial.version != UpstreamVersion::Http2)
+            && ctx.pass().is_none_or(|(pass, settings)| {
+                pass.dial.version != UpstreamVersion::Http2 && request::keeps_framing(&settings.set_headers)
+            })
     }
 
     async fn serve(&self, session: &mut ServerSession, ctx: &mut Ctx) -> Result<()> {
@@ -132,7 +140,7 @@ impl Direct {
 
         let kept = self.idle.take(destination);
         let reused = kept.is_some();
-        let stream = match kept {
+        let mut stream = match kept {
             Some(stream) => stream,
             None => {
                 let peer = peer(ctx)?;
@@ -148,38 +156,34 @@ impl Direct {
         };
         ctx.trace.note_connected(now);
 
-        let mut upstream = UpstreamSession::new(stream);
-        upstream.read_timeout = Some(settings.read_timeout);
-        upstream.write_timeout = Some(settings.send_timeout);
-        match self.exchange(session, ctx, &mut upstream, body).await {
-            Ok(is_sent) => {
-                upstream.respect_keepalive();
-                if is_sent && let Some(stream) = upstream.reuse().await {
-                    self.idle.put(destination, stream, ctx.trace.last_heard());
-                }
-                Ok(())
+        let mut request = Vec::with_capacity(HEAD_BYTES + body.len());
+        let scope = Scope::new(session, &ctx.trace);
+        let stays_open = Changes::new(ctx.location()?, pass, true, &scope).write(&mut request);
+        request.extend_from_slice(body);
+        let exchanged = async {
+            send(&mut stream, &request, settings.send_timeout).await?;
+            let mut upstream = UpstreamSession::new(stream);
+            upstream.read_timeout = Some(settings.read_timeout);
+            self.pass_response(session, ctx, &mut upstream).await?;
+            upstream.respect_keepalive();
+            if stays_open && let Some(stream) = upstream.reuse().await {
+                self.idle.put(destination, stream, ctx.trace.last_heard());
             }
-            Err(mut error) => {
-                ctx.trace.end_try(Some(&error), Instant::now());
-                self.reverse.after_exchange(session, ctx, &mut error, reused);
-                Err(error)
-            }
-        }
+            Ok(())
+        };
+        exchanged.await.map_err(|mut error: Box<Error>| {
+            ctx.trace.end_try(Some(&error), Instant::now());
+            self.reverse.after_exchange(session, ctx, &mut error, reused);
+            error
+        })
     }
 
-    /// Sends the request, passes its response on, and says whether the server took all of the body.
-    async fn exchange(
+    async fn pass_response(
         &self,
         session: &mut ServerSession,
         ctx: &mut Ctx,
         upstream: &mut UpstreamSession,
-        body: &[u8],
-    ) -> Result<bool> {
-        let request = headers::plain_request(ctx.location()?, &Scope::new(session, &ctx.trace))?;
-        upstream.write_request_header(request).await.map_err(|error| error.into_up())?;
-        // A server that hangs up on a body may have answered first.
-        let is_sent = body.is_empty()
-            || upstream.write_body(body).await.is_ok() && upstream.finish_body().await.is_ok();
+    ) -> Result<()> {
         loop {
             let mut next = tokio::select! {
                 biased;
@@ -204,10 +208,23 @@ impl Direct {
                 pieces.push(piece);
             }
             if session.response_duplex_vec(pieces).await? {
-                return Ok(is_sent);
+                return Ok(());
             }
         }
     }
+}
+
+async fn send(stream: &mut Stream, request: &[u8], patience: Duration) -> Result<()> {
+    let mut sending = std::pin::pin!(async {
+        stream.write_all(request).await?;
+        stream.flush().await
+    });
+    // It seldom has to wait, and a timer costs a reading of the clock.
+    let sent = match sending.as_mut().now_or_never() {
+        Some(sent) => sent,
+        None => timeout(patience, sending).await.map_err(|_| Error::new_up(ErrorType::WriteTimedout))?,
+    };
+    sent.map_err(|_| Error::new_up(ErrorType::WriteError))
 }
 
 /// Sends in chunks a body that ends with the server's connection, so that the client's can stay open.

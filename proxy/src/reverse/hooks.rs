@@ -4,13 +4,15 @@ use std::any::Any;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::modules::http::HttpModules;
 use pingora::proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, Result};
 
-use super::{Ctx, Reverse, check_body_size, headers, reply};
+use super::request::Changes;
+use super::{Ctx, Reverse, check_body_size, reply};
 use crate::vars::Scope;
 
 #[async_trait]
@@ -45,8 +47,9 @@ impl ProxyHttp for Reverse {
         request: &mut RequestHeader,
         ctx: &mut Ctx,
     ) -> Result<()> {
-        let has_body = !session.is_body_empty();
-        headers::prepare_request(request, has_body, ctx.location()?, &Scope::new(session, &ctx.trace))
+        let has_length = session.is_body_empty() || request.headers.contains_key(CONTENT_LENGTH);
+        let (pass, scope) = (self.pool(ctx)?.1, Scope::new(session, &ctx.trace));
+        Changes::new(ctx.location()?, pass, has_length, &scope).apply(request)
     }
 
     async fn request_body_filter(

@@ -10,6 +10,8 @@ mod headers;
 mod hooks;
 mod idle;
 mod reply;
+mod request;
+mod response;
 mod route;
 mod upstreams;
 
@@ -219,7 +221,7 @@ impl Reverse {
             session.set_read_timeout(None);
         }
         ctx.turn.current.iter().for_each(|server| server.succeed());
-        headers::prepare_response(response, ctx.location()?, session, &ctx.trace)
+        response::prepare(response, ctx.location()?, session, &ctx.trace)
     }
 
     /// Takes in a try that failed after it had connected. The error then says whether to make another.

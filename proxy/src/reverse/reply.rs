@@ -11,7 +11,7 @@ use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 use tokio::time::timeout;
 
-use super::{Ctx, check_body_size, headers, status_error};
+use super::{Ctx, check_body_size, headers, response, status_error};
 use crate::net::is_interim;
 use crate::net::target::Target;
 use crate::vars::{Scope, Template, Text};
@@ -133,7 +133,7 @@ async fn send(
         response.insert_header(LOCATION, headers::value(target))?;
     }
     if let Some(location) = ctx.location {
-        headers::add(&mut response, location, session, &ctx.trace)?;
+        response::add_headers(&mut response, location, session, &ctx.trace)?;
     }
     if may_have_body && !response.headers.contains_key(CONTENT_TYPE) {
         response.insert_header(CONTENT_TYPE, "text/plain")?;

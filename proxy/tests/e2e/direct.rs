@@ -39,7 +39,7 @@ fn lines(text: &str) -> Vec<String> {
 fn both_ways_send_the_same_and_count_the_same() {
     let requests = [
         "GET /s?a=%20 HTTP/1.1\r\nHost: test\r\nX-Mixed-CASE: 1\r\nx_dropped: 1\r\nTE: trailers\r\nX-Twice: 1\r\nX-Twice: 2\r\n",
-        "HEAD /s HTTP/1.1\r\nHost: test\r\n",
+        "DELETE /s/old HTTP/1.1\r\nHost: test\r\nCookie: a=1\r\nX-Uri: theirs\r\n",
         "POST /s HTTP/1.1\r\nHost: test\r\nContent-Length: 4\r\n",
         "GET /s/rewritten/a%20b HTTP/1.0\r\n",
     ];
@@ -63,6 +63,7 @@ fn both_ways_send_the_same_and_count_the_same() {
     let metrics = "counter seen_total { label way $http_keep_alive;
         label facts \"$status $upstream_status $upstream_tries $body_bytes_sent $body_bytes_received\"; }";
     let server = "location /s { proxy_pass http://@:18082; add_header X-Added $upstream_status always; }
+        location /s/old { proxy_pass http://@:18082; proxy_http_version 1.0; proxy_set_header X-Uri $uri; }
         location /s/rewritten/ { proxy_pass http://@:18082/new/; proxy_set_header Host ''; proxy_set_header X-Uri $uri; }";
     let _instance = site.start(Parts { writers: 1, metrics, server, ..PLAIN });
 

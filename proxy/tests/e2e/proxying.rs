@@ -228,10 +228,14 @@ fn an_upstreams_framing_and_connection_headers_stay_with_it() {
     let _instance = site.start(PLAIN);
     let old = String::from_utf8(site.client().send("GET /chunked HTTP/1.0\r\n\r\n").rest()).unwrap();
     assert!(old.ends_with("\r\n\r\nhello") && !old.contains("chunked"), "{old}");
-    let headers: [(&str, &[u8]); 3] =
-        [("Reply-Connection", b"x-hop"), ("Reply-X-Hop", b"1"), ("Reply-Keep-Alive", b"timeout=2")];
+    let headers: [(&str, &[u8]); 4] = [
+        ("Reply-X-Accel-Redirect", b"/internal"),
+        ("Reply-Connection", b"x-hop"),
+        ("Reply-X-Hop", b"1"),
+        ("Reply-Keep-Alive", b"timeout=2"),
+    ];
     let response = site.client().request("GET", "/", &headers, b"");
-    assert_eq!((response.header("x-hop"), response.header("keep-alive")), (None, None));
+    assert_eq!(["x-hop", "keep-alive", "x-accel-redirect"].map(|name| response.header(name)), [None; 3]);
 }
 
 #[test]
