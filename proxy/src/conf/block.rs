@@ -2,6 +2,7 @@
 
 use super::error::{Fault, Result, hint};
 use super::lexer::Word;
+use super::nginx;
 use super::tree::Directive;
 
 /// A kind of block.
@@ -67,18 +68,6 @@ const ALL: [Context; 14] = [
     LOCATION,
 ];
 
-/// Directives of nginx and its common modules. One that ends in `*` stands for all that start so.
-const NGINX: &str = "accept_mutex aio alias auth_basic auth_request autoindex break charset \
-    chunked_transfer_encoding client_body_* client_header_buffer_size daemon default_type env error_page \
-    etag events expires fastcgi_* geo grpc_* gzip* http2* if index internal ip_hash keepalive_requests \
-    large_client_header_buffers least_conn limit_* load_module log_not_found lua_* mail master_process \
-    merge_slashes mirror multi_accept open_file_cache* proxy_buffer* proxy_busy_buffers_size proxy_cache* \
-    proxy_cookie_* proxy_ignore_* proxy_intercept_errors proxy_next_upstream proxy_pass_header \
-    proxy_redirect proxy_request_buffering proxy_ssl_* resolver* rewrite root scgi_* send_timeout sendfile* \
-    server_names_hash_* server_tokens set split_clients ssl_* stream stub_status sub_filter* tcp_nodelay \
-    tcp_nopush try_files types* underscores_in_headers use user uwsgi_* worker_connections \
-    worker_cpu_affinity worker_priority worker_rlimit_* worker_shutdown_timeout zone";
-
 impl Context {
     fn names(&self) -> impl Iterator<Item = &'static str> {
         self.names.iter().flat_map(|list| list.split_ascii_whitespace())
@@ -90,17 +79,18 @@ impl Context {
 
     fn refuse(&self, word: &Word) -> Fault {
         let name = &*word.text;
-        let among = |list: &str| {
-            let fits = |own: &str| own.strip_suffix('*').map_or(own == name, |start| name.starts_with(start));
-            list.split_ascii_whitespace().any(fits)
-        };
         let homes: Vec<&str> = ALL.iter().filter(|other| other.has(name)).map(|other| other.place).collect();
-        word.fault(if !homes.is_empty() {
-            format!("{word} is not allowed {}; it goes {}", self.place, homes.join(" or "))
-        } else if among(NGINX) || name.contains("_by_lua") {
-            format!("{word} is an nginx directive that has no meaning here; remove it")
-        } else {
-            format!("unknown directive {word}{}", hint(name, self.names().chain(["include"])))
+        // Moved to "metrics", it would guard that listener and leave the site open.
+        let guards_a_site = name == "auth_basic_user_file" && self.names.contains(&INHERITED);
+        if !homes.is_empty() && !guards_a_site {
+            return word.fault(format!(
+                "{word} is not allowed {}; it goes {}",
+                self.place,
+                homes.join(" or ")
+            ));
+        }
+        nginx::directive(word).unwrap_or_else(|| {
+            word.fault(format!("unknown directive {word}{}", hint(name, self.names().chain(["include"]))))
         })
     }
 }

@@ -216,6 +216,42 @@ fn mistakes_in_http() {
 }
 
 #[test]
+fn only_harmless_directives_of_nginx_are_simply_to_be_removed() {
+    assert_refused(
+        "http { server { _ } }",
+        r#"
+        sendfile on; => has no meaning here; remove it
+        ssl_session_cache off; => has no meaning here; remove it
+        auth_basic "Staff"; => has no meaning here; shmeter does not have this, so the protection has to
+        auth_basic_user_file users; => the protection has to come from elsewhere
+        auth_request /check; => the protection has to come from elsewhere
+        ssl_verify_client on; => the protection has to come from elsewhere
+        limit_req zone=one; => the protection has to come from elsewhere
+        location / { limit_except GET { deny all; } } => the protection has to come from elsewhere
+        location / { internal; } => the protection has to come from elsewhere
+        rewrite ^ /a; => has no meaning here; shmeter does not have this, so the behaviour
+        if ($arg_a) { return 403; } => has to come from elsewhere
+        ssl_protocols TLSv1.3; => a stricter rule has to come from elsewhere
+        "#,
+    );
+    assert_refused("http { } _", r#"auth_basic_user_file users; => it goes in "metrics""#);
+}
+
+#[test]
+fn a_directive_of_nginx_is_refused_with_its_replacement() {
+    assert_refused(
+        "http { _ }",
+        r#"
+        server { http2 on; } => has no meaning here; add "http2" to "listen"
+        upstream a { ip_hash; } => has no meaning here; use "hash $remote_addr"
+        lua_shared_dict metrics 10M; => "shm_zone size=SIZE"
+        server { location / { stub_status; } } => the "metrics" block
+        grpc_read_timeout 1h; => "proxy_" in place of "grpc_"
+        "#,
+    );
+}
+
+#[test]
 fn times_and_sizes_read_as_in_nginx() {
     for (text, millis) in
         [("250ms", 250), ("90", 90_000), ("1h30m", 5_400_000), ("'1m 1s'", 61_000), ("1d1", 86_401_000)]
