@@ -7,6 +7,8 @@ const GUARD: &str = "shmeter does not have this, so the protection has to come f
     such as the upstream or a proxy in front";
 const BEHAVIOUR: &str = "shmeter does not have this, so the behaviour, and any protection that it gives, \
     has to come from elsewhere";
+const LUA: &str = "shmeter runs no Lua, so declare metrics in the \"metrics\" block; \
+    any other behaviour or protection has to come from elsewhere";
 /// Only for what neither guards nor changes what is served.
 const TUNING: &str = "remove it";
 
@@ -64,8 +66,16 @@ const DIRECTIVES: &[(&str, &str)] = &[
 
 /// The fault of `name`, if it is a directive of nginx's.
 pub(super) fn directive(name: &Word) -> Option<Fault> {
-    let advice = if name.text.contains("_by_lua") { BEHAVIOUR } else { advice(DIRECTIVES, &name.text)? };
-    Some(name.fault(format!("{name} is an nginx directive that has no meaning here; {advice}")))
+    lua(name).or_else(|| Some(meaningless(name, advice(DIRECTIVES, &name.text)?)))
+}
+
+/// The same, if it is one that runs Lua.
+pub(super) fn lua(name: &Word) -> Option<Fault> {
+    name.text.contains("_by_lua").then(|| meaningless(name, LUA))
+}
+
+fn meaningless(name: &Word, advice: &str) -> Fault {
+    name.fault(format!("{name} is an nginx directive that has no meaning here; {advice}"))
 }
 
 /// Names are separated by spaces, and one that ends in `*` stands for all that start so.

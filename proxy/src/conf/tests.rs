@@ -252,6 +252,23 @@ fn a_directive_of_nginx_is_refused_with_its_replacement() {
 }
 
 #[test]
+fn lua_is_refused_at_its_directive_whatever_it_holds() {
+    for lua in [
+        "content_by_lua_block { prometheus:collect() }",
+        "init_worker_by_lua_block {\n  requests = prometheus:counter(\"a\", \"b\")\n}",
+        "set_by_lua_block $a{\n  -- it's {\n}",
+        "log_by_lua '\n  requests:inc(1)\n';",
+        "access_by_lua_file check.lua;",
+    ] {
+        let error = load(format!("http {{\n{lua}\n}}")).err().unwrap();
+        let name = lua.split(' ').next().unwrap();
+        assert!(error.starts_with(&format!("/conf/test.conf:2: \"{name}\" is an nginx")), "{error}");
+        assert!(error.contains("has no meaning here") && error.contains("the \"metrics\" block"), "{error}");
+    }
+    assert!(load("http { map $uri $a { /made_by_lua 1; } }").is_ok());
+}
+
+#[test]
 fn times_and_sizes_read_as_in_nginx() {
     for (text, millis) in
         [("250ms", 250), ("90", 90_000), ("1h30m", 5_400_000), ("'1m 1s'", 61_000), ("1d1", 86_401_000)]

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::error::{Fault, File, Place, Result};
 use super::inputs::{Inputs, MAX_CONF_BYTES, over_the_limit};
 use super::lexer::{Lexer, Token, Word};
+use super::nginx;
 
 const MAX_DEPTH: usize = 16;
 
@@ -141,6 +142,10 @@ impl<'a> Parser<'a> {
                     return Err(name.fault(format!("blocks are nested past the limit of {MAX_DEPTH}")));
                 }
                 Token::Open => {
+                    // Read as directives, Lua would fail somewhere inside, for a cause that misleads.
+                    if let Some(fault) = nginx::lua(&name) {
+                        return Err(fault);
+                    }
                     let mut body = Vec::new();
                     self.block(lexer, Some(&name), depth + 1, &mut body)?;
                     break Some(body.into());
