@@ -123,3 +123,9 @@ pub(crate) fn schema(prefix: &str, traffic: bool) -> Result<Schema, Error> {
     }
     Ok(schema)
 }
+
+/// Whether a metric clashes with one that `builtin off` drops, and with no other built-in one.
+pub(crate) fn clashes_only_with_traffic(prefix: &str, kind: Kind, spec: &Spec) -> bool {
+    let fits = |traffic| schema(prefix, traffic).and_then(|mut schema| schema.add(kind, spec)).is_ok();
+    fits(false) && !fits(true)
+}

@@ -97,7 +97,7 @@ impl MetricsConf {
             reclaim_interval: block
                 .value("reclaim_interval", values::positive_time)?
                 .unwrap_or(Duration::from_secs(1)),
-            declared: read_declared(block, schema, &mut names)?,
+            declared: read_declared(block, schema, builtin.then_some(prefix), &mut names)?,
             upstream_headers: names.into_upstream_headers(),
         })
     }
@@ -145,7 +145,13 @@ pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     a == b || wildcard && a.port() == b.port() && a.is_ipv4() == b.is_ipv4()
 }
 
-fn read_declared(block: Block<'_>, mut schema: Schema, names: &mut Names<'_>) -> Result<Vec<Declared>> {
+/// There is a `traffic_prefix` if `schema` has the built-in metrics of traffic.
+fn read_declared(
+    block: Block<'_>,
+    mut schema: Schema,
+    traffic_prefix: Option<&str>,
+    names: &mut Names<'_>,
+) -> Result<Vec<Declared>> {
     let (mut all, mut places): (Vec<Declared>, HashMap<String, usize>) = Default::default();
     for directive in block.any_of(["counter", "gauge", "histogram", "summary", "event"]) {
         let ([name], body) = directive.block()?;
@@ -154,7 +160,13 @@ fn read_declared(block: Block<'_>, mut schema: Schema, names: &mut Names<'_>) ->
         if let Some(first) = all.get(place).filter(|first| same_names(&first.labels, &metric.labels)) {
             metric.labels.clone_from(&first.labels);
         }
-        schema.add(metric.kind, &metric.spec()).map_err(|error| name.fault(error))?;
+        let spec = metric.spec();
+        schema.add(metric.kind, &spec).map_err(|error| match traffic_prefix {
+            Some(prefix) if builtin::clashes_only_with_traffic(prefix, metric.kind, &spec) => {
+                name.fault(format!("{error}; free the name with \"builtin off\", or another \"prefix\""))
+            }
+            _ => name.fault(error),
+        })?;
         match all.get_mut(place) {
             Some(first) => first.absorb(metric, name)?,
             None => all.push(metric),

@@ -10,7 +10,7 @@ pub(crate) mod inputs;
 pub(crate) mod lexer;
 pub(crate) mod location;
 pub(crate) mod metrics;
-mod nginx;
+pub(crate) mod nginx;
 pub(crate) mod pass;
 pub(crate) mod process;
 mod real_ip;

@@ -64,6 +64,33 @@ const DIRECTIVES: &[(&str, &str)] = &[
     ),
 ];
 
+/// Likewise for variables. Many are spelt nearly as an unrelated one of shmeter's is.
+const VARIABLES: &[(&str, &str)] = &[
+    ("binary_remote_addr", "use \"$remote_addr\" instead"),
+    ("connections_*", "the built-in metric \"http_connections\" has those numbers"),
+    ("content_length", "use \"$http_content_length\" instead"),
+    ("content_type", "use \"$http_content_type\" instead"),
+    ("document_uri", "use \"$uri\" instead"),
+    ("https", "use a \"map\" of \"$scheme\" instead"),
+    ("query_string", "use \"$args\" instead"),
+    ("request_id", "an id has to come with the request, as in \"$http_x_request_id\" or \"$trace_id\""),
+    (
+        "connection connection_requests connection_time date_gmt date_local document_root fastcgi_* geoip_* \
+        gzip_ratio hostname http2 http3 invalid_referer limit_* nginx_version pipe proxy_port \
+        proxy_protocol_* realip_remote_port realpath_root remote_port request_body* request_completion \
+        request_filename sent_trailer_* server_addr ssl_alpn_protocol ssl_cipher* ssl_client_* ssl_curve* \
+        ssl_early_data ssl_server_name ssl_session_* tcpinfo_* upstream_bytes_* upstream_cache_status \
+        upstream_cookie_* upstream_queue_time upstream_response_length upstream_trailer_*",
+        "leave it out, or have the value sent in a header",
+    ),
+];
+
+/// The cause of refusing `$name`, if it is a variable of nginx's.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let advice = advice(VARIABLES, &name.to_ascii_lowercase())?;
+    Some(format!("\"${name}\" is an nginx variable that shmeter does not have; {advice}"))
+}
+
 /// The fault of `name`, if it is a directive of nginx's.
 pub(super) fn directive(name: &Word) -> Option<Fault> {
     lua(name).or_else(|| Some(meaningless(name, advice(DIRECTIVES, &name.text)?)))

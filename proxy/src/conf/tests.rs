@@ -101,6 +101,8 @@ fn mistakes_at_the_top_level() {
         usage { tenant a; flow a-b; } => must match
         usage { tenant a; flow tenant; } => taken by a column
         usage { tenant a; flow a; stock a { value 1; } } => both a flow and a stock
+        usage { tenant a; flow bytes $bytes_sent; } => "flow NAME { value AMOUNT; }"
+        usage { tenant a; stock held 1; } => "stock NAME { value AMOUNT; }"
         usage { tenant a; stock a; } => a stock needs "value"
         usage { tenant a; flow a { value 0.5; } } => whole numbers
         usage { tenant a; flow a { label b c; } } => not allowed in "flow" or "stock"
@@ -266,6 +268,32 @@ fn lua_is_refused_at_its_directive_whatever_it_holds() {
         assert!(error.contains("has no meaning here") && error.contains("the \"metrics\" block"), "{error}");
     }
     assert!(load("http { map $uri $a { /made_by_lua 1; } }").is_ok());
+}
+
+#[test]
+fn a_variable_of_nginx_is_not_taken_for_a_misspelling() {
+    for name in ["request_id", "remote_port", "server_addr", "upstream_cache_status", "query_string"] {
+        let error = load(format!("http {{ add_header A ${name}; }}")).err().unwrap();
+        assert!(error.contains("an nginx variable") && !error.contains("did you mean"), "{error}");
+    }
+    assert_refused("http { _ }", r#"add_header A $query_string; => use "$args""#);
+    assert!(load("http { map $http_x_id $request_id { } add_header A $request_id; }").is_ok());
+}
+
+#[test]
+fn builtin_off_is_suggested_only_where_it_frees_the_name() {
+    let suggests = |metrics: &str| {
+        let error = load(format!("http {{ }} metrics {{ prefix nginx_; {metrics} }}")).err().unwrap();
+        error.contains("\"builtin off\"")
+    };
+    assert!(suggests("counter nginx_http_requests_total { }"));
+    assert!(suggests("counter nginx_http_request_duration_seconds_sum { }"));
+    assert!(!suggests("counter nginx_http_connections { }"));
+    assert!(!suggests("counter nginx_metric_errors_total { }"));
+    assert!(!suggests("counter a { } summary a { value 1; }"));
+    assert!(!suggests(
+        "builtin off; counter nginx_http_requests_total { } event nginx_http_requests_total { }"
+    ));
 }
 
 #[test]

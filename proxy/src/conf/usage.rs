@@ -81,6 +81,10 @@ impl UsageConf {
 
 impl Meter {
     fn read(directive: &Directive, earlier: &[Meter], names: &mut Names<'_>) -> Result<Meter> {
+        if directive.words.get(1).is_some_and(|amount| !amount.leads) {
+            let form = format!("{} NAME {{ value AMOUNT; }}", directive.name.text);
+            return Err(directive.fault(format!("an amount goes in a block; write this as \"{form}\"")));
+        }
         let ([name], body) =
             if directive.body.is_some() { directive.block()? } else { (directive.args()?, &[][..]) };
         let (block, is_stock) = (Block::new(body, &block::METER)?, &*directive.name.text == "stock");

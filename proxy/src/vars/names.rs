@@ -12,7 +12,7 @@ use crate::conf::error::{Place, Result, hint};
 use crate::conf::lexer::Word;
 use crate::conf::location::modifier_and_pattern;
 use crate::conf::tree::Directive;
-use crate::conf::values;
+use crate::conf::{nginx, values};
 
 const MAX_MAP_DEPTH: usize = 16;
 /// Maps that each use the next one twice would make a single variable take for ever.
@@ -171,11 +171,13 @@ impl<'conf> Names<'conf> {
             .or_else(|| Some((Var::SentHttp(header("sent_http_")?), Phase::Response)))
             .or_else(|| Some((Var::Arg(after("arg_")?.into()), Phase::Start)))
             .or_else(|| Some((Var::Cookie(after("cookie_")?.into()), Phase::Start)))
-            .ok_or_else(|| {
-                let defined = self.maps.keys().copied().chain(self.captures.iter().map(String::as_str));
-                let hint = hint(name, FIXED.map(|(own, ..)| own).into_iter().chain(defined));
-                word.fault(format!("unknown variable \"${name}\"{}", hint.replacen('"', "\"$", 1)))
-            })
+            .ok_or_else(|| word.fault(nginx::variable(name).unwrap_or_else(|| self.unknown(name))))
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let defined = self.maps.keys().copied().chain(self.captures.iter().map(String::as_str));
+        let hint = hint(name, FIXED.map(|(own, ..)| own).into_iter().chain(defined));
+        format!("unknown variable \"${name}\"{}", hint.replacen('"', "\"$", 1))
     }
 
     /// The map called `name`, which `user` needs.
