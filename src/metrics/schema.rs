@@ -66,7 +66,8 @@ impl Schema {
         Ok((shape, true))
     }
 
-    pub(crate) fn has(&self, metric: &str) -> bool {
+    /// Whether it has a metric of this name.
+    pub fn has(&self, metric: &str) -> bool {
         self.names.get(metric).is_some_and(|claim| claim.shape.name == metric)
     }
 }

@@ -25,7 +25,12 @@ impl Reader {
         let survey = self.survey(may_be_recent.unwrap_or(false)).await?;
         let metrics: Vec<Value> = (survey.metrics.iter())
             .map(|Surveyed { metric, count, .. }| {
-                json!({ "name": metric.name, "kind": metric.kind.as_str(), "series": count })
+                json!({
+                    "name": metric.name,
+                    "kind": metric.kind.as_str(),
+                    "series": count,
+                    "bookkeeping": survey.bookkeeping.has(&metric.name),
+                })
             })
             .collect();
         let zone = json!({ "path": survey.path, "size_bytes": survey.usage.size, "used_bytes": survey.usage.taken() });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter::shm::Usage;
-use shmeter::{Error, Metrics, Surveyed, Value};
+use shmeter::{Error, Metrics, Schema, Surveyed, Value};
 
 use super::api::unavailable;
 use super::recent::unix_millis;
@@ -22,6 +22,8 @@ pub(super) struct Survey {
     pub(super) metrics: Vec<Surveyed>,
     pub(super) path: String,
     pub(super) usage: Usage,
+    /// The built-in metrics that `builtin off` leaves.
+    pub(super) bookkeeping: Schema,
     prefix: String,
 }
 
@@ -33,7 +35,8 @@ impl Survey {
         let names: Vec<String> = names.map(|name| format!("{prefix}{name}")).collect();
         let (path, usage) = (metrics.zone().path().to_string_lossy().into(), metrics.zone().usage());
         let metrics = metrics.survey(&names.iter().map(String::as_str).collect::<Vec<&str>>())?;
-        Ok(Survey { time_ms, metrics, path, usage, prefix: prefix.into() })
+        let bookkeeping = builtin::schema(prefix, false)?;
+        Ok(Survey { time_ms, metrics, path, usage, bookkeeping, prefix: prefix.into() })
     }
 
     pub(super) fn builtin(&self, name: &str) -> Option<&Surveyed> {

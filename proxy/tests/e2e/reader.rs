@@ -95,7 +95,7 @@ fn status_lists_workers_the_zone_and_metrics() {
         status["metrics"]
             .as_array()
             .unwrap()
-            .contains(&json!({"name": "sizes", "kind": "histogram", "series": 2}))
+            .contains(&json!({"name": "sizes", "kind": "histogram", "series": 2, "bookkeeping": false}))
     );
     let (writers, readers) = (site.workers("writer"), site.workers("reader"));
     assert_eq!((writers.len(), readers.len()), (2, 1));

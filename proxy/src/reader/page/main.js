@@ -51,7 +51,7 @@ async function poll() {
   const isFirst = !state.status;
   Object.assign(state, { overview, status });
   if (isFirst) {
-    askLabels(largestMetrics(status)[0]?.name);
+    askLabels(firstMetric(status)?.name);
     repeat(askTenants, TENANTS_MS);
   }
 }

@@ -5,6 +5,12 @@ function largestMetrics({ metrics }) {
   return metrics.filter(({ kind }) => kind !== "event").sort((a, b) => b.series - a.series);
 }
 
+/** The largest is often `metric_errors_total`, whose series are there at 0 and would read as errors. */
+function firstMetric(status) {
+  const metrics = largestMetrics(status);
+  return metrics.find(({ bookkeeping }) => !bookkeeping) ?? metrics[0];
+}
+
 function showMetrics({ status, metric, unfolded }) {
   const metrics = largestMetrics(status);
   const columns = ["Metric", ["Share", "drawn"], "Series"];

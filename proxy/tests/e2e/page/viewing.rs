@@ -68,6 +68,29 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
 }
 
 #[test]
+fn the_page_opens_on_bookkeeping_only_if_there_is_nothing_else() {
+    let site = Site::new();
+    let browser = Browser::start(&site);
+    let metrics = "prefix edge_; builtin off; counter edge_few_total { label id $arg_id; }";
+    let instance = site.start(Parts { metrics, ..PLAIN });
+    site.client().get("/?id=1");
+    site.expect("edge_few_total", 1);
+    browser.open(&page_of(&site));
+    browser.expect("#metrics tbody tr:first-child", "edge_http_connections");
+    browser.expect("#labels", "edge_few_total Count again");
+    let errors = "return fetch('api/v1/status').then((response) => response.json())
+        .then(({metrics}) => metrics.find(({name}) => name === 'edge_metric_errors_total'))";
+    assert_eq!(browser.run(errors)["bookkeeping"], true);
+
+    instance.crash();
+    std::fs::remove_file(site.path("test.zone")).unwrap();
+    let _instance = site.start(Parts { metrics: "builtin off;", ..PLAIN });
+    browser.open(&page_of(&site));
+    browser.expect("#labels h3", "shmeter_");
+    browser.assert_no_complaints();
+}
+
+#[test]
 fn rates_and_quantiles_are_exact_and_a_counter_that_falls_gains_nothing() {
     let site = Site::new();
     let browser = Browser::start(&site);
