@@ -59,7 +59,7 @@ pub use metrics::labels::Labels;
 pub use metrics::schema::Schema;
 pub use metrics::spec::{Kind, Spec};
 pub use metrics::summary::{Summary, SummarySeries};
-pub use metrics::survey::Surveyed;
+pub use metrics::survey::{Surveyed, SurveyedSeries};
 pub use metrics::{MetricInfo, Metrics};
 pub use reader::reclaim::{Reclaim, Reclaiming};
 pub use reader::removed::Removed;

@@ -14,9 +14,19 @@ pub struct Surveyed {
     pub bounds: Vec<f64>,
     /// How many live series it has.
     pub count: u64,
-    /// If it was asked for, the label values and the value of each, in no order. An overflow series
-    /// has empty values for the labels that are not kept, and then one more: `true`, for `overflow`.
-    pub series: Vec<(Vec<String>, Value)>,
+    /// Those series, in no order, if it was asked for.
+    pub series: Vec<SurveyedSeries>,
+}
+
+/// One series of a [`Surveyed`] metric.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SurveyedSeries {
+    /// Its label values, in the order of [`MetricInfo::labels`]. An overflow series has empty values
+    /// for the labels that are not kept, and then one more: `true`, for `overflow`.
+    pub labels: Vec<String>,
+    /// Its value.
+    pub value: Value,
 }
 
 impl Metrics {
@@ -28,7 +38,8 @@ impl Metrics {
     /// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
     /// metrics.counter(shmeter::Spec::new("jobs_total").labels(["queue"]))?.inc(["mail"]);
     /// let survey = metrics.survey(&["jobs_total"])?;
-    /// assert_eq!(survey[0].series, [(vec!["mail".into()], shmeter::Value::Counter(1.0))]);
+    /// assert_eq!(survey[0].series[0].labels, ["mail"]);
+    /// assert_eq!(survey[0].series[0].value, shmeter::Value::Counter(1.0));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn survey(&self, names: &[&str]) -> Result<Vec<Surveyed>, Error> {
@@ -56,7 +67,7 @@ impl Metrics {
                     kind => Value::read(kind, found.bounds.len(), entry.value()),
                 };
                 let labels = values_of(entry).chain(place.overflow.then(|| "true".into()));
-                found.series.push((labels.collect(), value));
+                found.series.push(SurveyedSeries { labels: labels.collect(), value });
             }
         })?;
         Ok(survey)

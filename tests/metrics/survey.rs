@@ -6,16 +6,20 @@ fn surveyed(metrics: &Metrics, name: &str, read: &[&str]) -> Surveyed {
     metrics.survey(read).unwrap().into_iter().find(|found| found.metric.name == name).unwrap()
 }
 
+fn series_of(metrics: &Metrics, name: &str) -> BTreeMap<Vec<String>, Value> {
+    let found = surveyed(metrics, name, &[name]);
+    found.series.into_iter().map(|series| (series.labels, series.value)).collect()
+}
+
 #[test]
 fn a_survey_tells_an_overflow_series_from_one_with_empty_labels() {
     let Fixture { metrics, .. } = &Fixture::new(MB);
     let counter = metrics.counter(Spec::new("c").labels(["user"]).max_series(1)).unwrap();
     counter.inc([""]);
     counter.inc_by(["late"], 2);
-    let series = BTreeMap::from_iter(surveyed(metrics, "c", &["c"]).series);
     let expected =
         [(vec!["".into()], Value::Counter(1.0)), (vec!["".into(), "true".into()], Value::Counter(2.0))];
-    assert_eq!(series, expected.into());
+    assert_eq!(series_of(metrics, "c"), expected.into());
 }
 
 #[test]
@@ -25,7 +29,7 @@ fn a_survey_counts_every_metric_and_reads_only_those_that_it_is_asked_for() {
     let _flight = metrics.in_flight(Spec::new("open")).unwrap().enter(());
     let unread = surveyed(metrics, "h", &["open"]);
     assert_eq!((unread.count, unread.bounds, unread.series), (1, vec![0.5, 2.0], vec![]));
-    assert_eq!(surveyed(metrics, "open", &["open"]).series, [(vec![], Value::Gauge(1.0))]);
+    assert_eq!(series_of(metrics, "open"), [(vec![], Value::Gauge(1.0))].into());
 }
 
 #[test]

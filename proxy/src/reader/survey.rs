@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter::shm::Usage;
-use shmeter::{Error, Metrics, Schema, Surveyed, Value};
+use shmeter::{Error, Metrics, Schema, Surveyed, SurveyedSeries, Value};
 
 use super::api::unavailable;
 use super::recent::unix_millis;
@@ -51,7 +51,7 @@ impl Survey {
     ) -> impl Iterator<Item = ([&str; N], &Value)> {
         self.builtin(name).into_iter().flat_map(move |found| {
             let places = labels.map(|label| found.metric.labels.iter().position(|own| own == label));
-            found.series.iter().map(move |(values, value)| {
+            found.series.iter().map(move |SurveyedSeries { labels: values, value, .. }| {
                 (places.map(|place| place.and_then(|place| values.get(place)).map_or("", |own| own)), value)
             })
         })
