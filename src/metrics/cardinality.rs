@@ -4,7 +4,7 @@
 //! commonest, and counts those exactly.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
@@ -41,7 +41,7 @@ pub struct LabelCardinality {
     pub values: u64,
     /// If not, `values` is an estimate, typically within 1%, and `top` may lack values that are rare.
     pub exact: bool,
-    /// The values that the most series have, the most first.
+    /// The values that the most series have, the most first. Of those that tie, the first in byte order.
     pub top: Vec<ValueCardinality>,
 }
 
@@ -91,23 +91,16 @@ impl Metrics {
         let mut tallies: Vec<Tally> = names.iter().map(|_| Tally::new(room)).collect();
         let series = each_value(&mut |label, hash, _| tallies[label].add(hash))?;
 
-        let mut commonest: Vec<FxHashMap<u64, ValueCardinality>> = (tallies.iter())
-            .map(|tally| tally.commonest(top).map(|hash| (hash, ValueCardinality::default())).collect())
-            .collect();
+        let mut commonest: Vec<Commonest> = names.iter().map(|_| Commonest::new(top)).collect();
         each_value(&mut |label, hash, value| {
-            if let Some(found) = commonest[label].get_mut(&hash) {
-                if found.series == 0 {
-                    found.value = String::from_utf8_lossy(value).into_owned();
-                }
-                found.series += 1;
+            if let Some(&tallied) = tallies[label].counts.get(&hash) {
+                commonest[label].add(tallied, value);
             }
         })?;
 
         let mut labels = Vec::new();
         for ((name, tally), commonest) in names.iter().zip(tallies).zip(commonest) {
-            let mut top: Vec<ValueCardinality> =
-                commonest.into_values().filter(|found| found.series > 0).collect();
-            top.sort_unstable_by(|a, b| b.series.cmp(&a.series).then_with(|| a.value.cmp(&b.value)));
+            let top = commonest.into_ranked();
             let values = tally.values().min(series);
             labels.push(LabelCardinality { name: name.clone(), values, exact: tally.sample.is_empty(), top });
         }
@@ -157,18 +150,41 @@ impl Tally {
         let estimate = (self.sample.len() - 1) as f64 * (u64::MAX as f64 / last as f64);
         (estimate as u64).max(self.room as u64 + 1)
     }
+}
 
-    fn commonest(&self, top: usize) -> impl Iterator<Item = u64> {
-        let mut best = BTreeSet::new();
-        for (&hash, &count) in &self.counts {
-            if best.len() < top || best.first().is_some_and(|&(least, _)| count > least) {
-                best.insert((count, hash));
-            }
-            if best.len() > top {
-                best.pop_first();
-            }
+/// Counts the series of the `top` values that were tallied most. Ties go by value, since the hashes
+/// differ from call to call.
+///
+/// The bar only rises, so a value that is here at the end has been since its first series.
+struct Commonest {
+    top: usize,
+    series: BTreeMap<(Reverse<u32>, Vec<u8>), u64>,
+}
+
+impl Commonest {
+    fn new(top: usize) -> Commonest {
+        Commonest { top, series: BTreeMap::new() }
+    }
+
+    fn add(&mut self, tallied: u32, value: &[u8]) {
+        let bar = self.series.last_key_value().map(|((tallied, value), _)| (*tallied, &value[..]));
+        if self.series.len() < self.top || Some((Reverse(tallied), value)) <= bar {
+            *self.series.entry((Reverse(tallied), value.into())).or_default() += 1;
         }
-        best.into_iter().map(|(_, hash)| hash)
+        if self.series.len() > self.top {
+            self.series.pop_last();
+        }
+    }
+
+    fn into_ranked(self) -> Vec<ValueCardinality> {
+        let mut top: Vec<ValueCardinality> = (self.series.into_iter())
+            .map(|((_, value), series)| ValueCardinality {
+                value: String::from_utf8_lossy(&value).into(),
+                series,
+            })
+            .collect();
+        top.sort_unstable_by(|a, b| b.series.cmp(&a.series).then_with(|| a.value.cmp(&b.value)));
+        top
     }
 }
 
@@ -189,7 +205,7 @@ mod tests {
         let mut tally = Tally::new(100);
         (1..=100).flat_map(|hash| std::iter::repeat_n(hash, hash as usize)).for_each(|hash| tally.add(hash));
         assert_eq!((tally.values(), tally.sample.len()), (100, 0));
-        assert_eq!(tally.commonest(3).collect::<Vec<u64>>(), [98, 99, 100]);
+        assert!(tally.counts.iter().all(|(&hash, &count)| hash == u64::from(count)));
     }
 
     #[test]
@@ -203,6 +219,6 @@ mod tests {
         }
         assert!(tally.counts.capacity() < 30_000 && tally.sample.len() == SAMPLE);
         assert!((1_960_000..2_040_000).contains(&tally.values()), "{}", tally.values());
-        assert_eq!(tally.commonest(1).collect::<Vec<u64>>(), [u64::MAX]);
+        assert_eq!(tally.counts.iter().max_by_key(|&(_, count)| count).unwrap().0, &u64::MAX);
     }
 }

@@ -45,3 +45,19 @@ fn cardinality_ranks_labels_and_values_and_leaves_overflow_out_of_them() {
     let top = Vec::from_iter(found.labels[1].top.iter().map(|top| (&*top.value, top.series)));
     assert_eq!(top, [("200", 2)]);
 }
+
+#[test]
+fn cardinality_lists_the_first_in_byte_order_of_values_that_tie() {
+    let Fixture { metrics, .. } = &Fixture::new(MB);
+    let counter = metrics.counter(Spec::new("c").labels(["user", "status"])).unwrap();
+    for user in (100..200).rev().map(|number| format!("u{number}")) {
+        counter.inc([&*user, "200"]);
+        counter.inc([&*user, "404"]);
+    }
+    counter.inc(["u150", "500"]);
+    let found = metrics.cardinality("c", 3).unwrap();
+    let top = Vec::from_iter(found.labels[0].top.iter().map(|top| (&*top.value, top.series)));
+    assert_eq!(top, [("u150", 3), ("u100", 2), ("u101", 2)]);
+    assert_eq!(metrics.cardinality("c", 3).unwrap(), found);
+    assert_eq!(metrics.cardinality("c", 0).unwrap().labels[0].top, []);
+}
