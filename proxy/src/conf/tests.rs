@@ -325,7 +325,29 @@ fn a_wildcard_socket_serves_the_addresses_under_it() {
 
 #[test]
 fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
-    let example = include_bytes!("../../../conf/shmeter.conf");
+    let example = br#"
+        worker_processes 2;  # a comment
+        shm_zone size=32m;
+        metrics {
+            listen 127.0.0.1:9145;
+            counter a_total { help "A's."; label tier $tier keep; max_series 10; expire 10m; flush 1m; }
+            histogram b_seconds { value $request_time; buckets 0.05 5; when $status < 500; }
+            gauge c { in_flight; label tenant "${http_x_tenant}"; }
+        }
+        store { sink file rows.jsonl every=10m; }
+        usage { tenant $upstream_http_x_tenant; flow requests; flow bytes { value $bytes_sent; } }
+        http {
+            map $uri $tier { default free; ~^/(a|b)/ $1; }
+            upstream app { server 127.0.0.1:8081 weight=2; }
+            server {
+                listen 127.0.0.1:8080;
+                server_name shop.example *.shop.example;
+                proxy_set_header Host $host;
+                location /api/ { route api; proxy_pass http://app; }
+                location = /health { record off; return 200 'ok\n'; }
+            }
+        }"#;
+    assert_eq!(load(example).err(), None);
     let mut random = fastrand::Rng::with_seed(9);
     for _ in 0..5000 {
         let mut text = example.to_vec();
