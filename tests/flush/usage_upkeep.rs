@@ -58,7 +58,9 @@ fn u4_a_pass_takes_the_next_slice_and_the_cycle_covers_all() {
             meters.host.settle();
             meters.host.finish();
         }
-        assert_eq!((seen.lock().concat(), meters.drift()), ("012345678901".into(), 0.0));
+        // The first reader's own pass takes one tenant, if any has been flushed by then.
+        let seen = seen.lock().concat();
+        assert!(["012345678901", "123456789012"].contains(&&*seen) && meters.drift() == 0.0, "{seen}");
     });
 }
 
