@@ -35,6 +35,7 @@ use self::reply::Reply;
 use self::routes::Route;
 use self::survey::Survey;
 use self::tenants::Ranking;
+use crate::net::read_request;
 use crate::net::target::{self, Target};
 use crate::process::Roster;
 use crate::{Conf, Failure};
@@ -127,10 +128,7 @@ impl HttpServerApp for Reader {
         mut session: ServerSession,
         draining: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        if !session.read_request().await.unwrap_or(false) {
-            let _ = session.respond_error(400).await;
-            return None;
-        }
+        read_request(&mut session).await?;
         let (Ok(reply) | Err(reply)) = self.answer(&session).await;
         // No route reads a body, and waiting for one to end would let a client stall a drain.
         if *draining.borrow() || !session.is_body_empty() {

@@ -1,7 +1,7 @@
 //! The short way for a request that can be sent whole before its response is read.
 //!
 //! Pingora's proxy streams both ways at once, through two channels and a dozen boxed hooks, which is a
-//! third of a small request's cost. A request with a short body or none, for a server of HTTP/1, needs none
+//! fifth of a small request's cost. A request with a short body or none, for a server of HTTP/1, needs none
 //! of that. It goes through Pingora's sessions and connector here, and any other is handed to its proxy.
 
 use std::sync::Arc;
@@ -28,6 +28,7 @@ use super::idle::{Destination, Idle};
 use super::request::{self, Changes};
 use super::{Ctx, Reverse, announced_length, reply};
 use crate::conf::settings::UpstreamVersion;
+use crate::net::read_request;
 use crate::vars::Scope;
 use crate::{Metered, Plugin};
 
@@ -54,11 +55,7 @@ impl HttpServerApp for Direct {
         mut session: ServerSession,
         draining: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        if !session.read_request().await.unwrap_or(false) {
-            let _ = Box::pin(session.respond_error(400)).await;
-            session.shutdown().await;
-            return None;
-        }
+        read_request(&mut session).await?;
         let mut ctx = Ctx::default();
         if !self.takes(&mut session, &mut ctx) {
             if !session.is_http2() {
@@ -123,6 +120,10 @@ impl Direct {
         }
         let mut body = Vec::new();
         reply::read_body(session, ctx, |piece| body.extend_from_slice(&piece)).await?;
+        // A stream that was reset counts as done, and the server would wait for the rest of its body.
+        if session.is_http2() && announced_length(session).is_some_and(|length| length != body.len() as u64) {
+            return Err(Error::new_down(ErrorType::ConnectionClosed));
+        }
         loop {
             match self.try_once(session, ctx, &body).await {
                 Err(error) if error.retry() => {}

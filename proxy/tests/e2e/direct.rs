@@ -162,6 +162,27 @@ fn a_client_of_http2_that_leaves_first_is_counted_as_499() {
     );
 }
 
+#[test]
+fn a_short_body_that_a_reset_cuts_off_reaches_no_server() {
+    let site = Site::new();
+    let http = "server { listen @:18444 http2; location / { proxy_pass http://app; } }";
+    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    // POST, http, /, an authority, and a length of 4, in HPACK.
+    let head = b"\x83\x86\x84\x01\x04test\x0f\x0d\x014";
+    let mut client = Client::new(site.address(18444));
+    client.send(
+        [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, b"")[..], &frame(1, 4, 1, head)].concat(),
+    );
+    site.expect("shmeter_http_requests_in_flight", 1);
+    client.send([frame(0, 0, 1, b"ab"), frame(3, 0, 1, &[0; 4])].concat());
+    let scrape =
+        site.expect(r#"shmeter_http_requests_total{host="",route="/",method="POST",status="499"}"#, 1);
+    assert_eq!(scrape.sum("shmeter_upstream_requests_total"), 0.0);
+}
+
 /// Has a request passed to `listener`'s next connection, or to `known`, and answers it.
 fn pass(client: &mut Client, listener: &TcpListener, known: Option<TcpStream>) -> TcpStream {
     client.send("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n");
