@@ -109,7 +109,7 @@ pub fn at_scale(report: &Report) {
         report.record(
             &row,
             "MB",
-            Target::RatioAtMost(2.0),
+            Target::AtMost(20.0),
             both(&|series| figures_of(&format!("reader {series}"))[0]),
         );
     }
