@@ -120,10 +120,6 @@ impl Direct {
         }
         let mut body = Vec::new();
         reply::read_body(session, ctx, |piece| body.extend_from_slice(&piece)).await?;
-        // A stream that was reset counts as done, and the server would wait for the rest of its body.
-        if session.is_http2() && announced_length(session).is_some_and(|length| length != body.len() as u64) {
-            return Err(Error::new_down(ErrorType::ConnectionClosed));
-        }
         loop {
             match self.try_once(session, ctx, &body).await {
                 Err(error) if error.retry() => {}
