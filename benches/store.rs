@@ -57,7 +57,7 @@ fn main() {
     let at = |window: usize, key: usize| {
         Address::new(M, Millis(window as i64 * 1000), Duration::from_secs(1), &keys[key])
     };
-    let all_windows = |store: &RedisStore| store.claim(M, Cut::up_to(Millis::MAX));
+    let all_windows = |store: &RedisStore| store.claim(M, ClaimRange::up_to(Millis::MAX));
 
     for per_window in [MILLION, 10] {
         let bench = Bench::start(&format!("a million totals, {per_window} to a window"));

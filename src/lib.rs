@@ -47,23 +47,42 @@ pub mod usage;
 mod value;
 
 pub use error::Error;
-pub use flush::handle::{FlushStatus, Flushing};
-pub use flush::{Flush, Readings};
+pub use flush::handle::{FlushHandle, FlushStatus};
+pub use flush::{Flush, GaugeSamples};
 pub use metrics::cardinality::{Cardinality, LabelCardinality, ValueCardinality};
 pub use metrics::counter::{Counter, CounterSeries};
 pub use metrics::events::Events;
 pub use metrics::gauge::{Gauge, GaugeSeries};
 pub use metrics::histogram::{Histogram, HistogramSeries};
-pub use metrics::in_flight::{Flight, InFlight};
+pub use metrics::in_flight::{InFlight, InFlightGuard};
 pub use metrics::labels::Labels;
 pub use metrics::schema::Schema;
 pub use metrics::spec::{Kind, Spec};
 pub use metrics::summary::{Summary, SummarySeries};
-pub use metrics::survey::{Surveyed, SurveyedSeries};
+pub use metrics::survey::{MetricSnapshot, SeriesSnapshot};
 pub use metrics::{MetricInfo, Metrics};
-pub use reader::reclaim::{Reclaim, Reclaiming};
+pub use reader::reclaim::{Reclaim, ReclaimHandle};
 pub use reader::removed::Removed;
 pub use scrape::{Format, Scrape, Scraper};
 /// The dictionary that the metrics live in.
 pub use shmeter_shm as shm;
 pub use value::Value;
+
+/// The former name of [`InFlightGuard`].
+#[deprecated(note = "renamed to `InFlightGuard`")]
+pub type Flight = InFlightGuard;
+/// The former name of [`FlushHandle`].
+#[deprecated(note = "renamed to `FlushHandle`")]
+pub type Flushing = FlushHandle;
+/// The former name of [`GaugeSamples`].
+#[deprecated(note = "renamed to `GaugeSamples`")]
+pub type Readings = GaugeSamples;
+/// The former name of [`ReclaimHandle`].
+#[deprecated(note = "renamed to `ReclaimHandle`")]
+pub type Reclaiming = ReclaimHandle;
+/// The former name of [`MetricSnapshot`].
+#[deprecated(note = "renamed to `MetricSnapshot`")]
+pub type Surveyed = MetricSnapshot;
+/// The former name of [`SeriesSnapshot`].
+#[deprecated(note = "renamed to `SeriesSnapshot`")]
+pub type SurveyedSeries = SeriesSnapshot;

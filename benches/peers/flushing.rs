@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use shmeter::{Flush, Metrics, Reclaim, Reclaiming, store};
+use shmeter::{Flush, Metrics, Reclaim, ReclaimHandle, store};
 
 use crate::report::{Figures, Report, Target};
 use crate::servers::Redis;
@@ -24,7 +24,7 @@ const ONE_WRITE: &str = "
 /// What a write costs with none of those guarantees.
 const BARE_WRITE: &str = "return redis.call('HINCRBYFLOAT', KEYS[3] .. ARGV[2], ARGV[3], ARGV[4])";
 
-fn flushing(metrics: &Metrics, redis: &Redis, interval: Duration) -> Reclaiming {
+fn flushing(metrics: &Metrics, redis: &Redis, interval: Duration) -> ReclaimHandle {
     let flush = Flush::new(store::open(&redis.url(), "bench").unwrap()).interval(interval);
     Reclaim::new(metrics).flush(flush).spawn().unwrap()
 }

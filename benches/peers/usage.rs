@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use shmeter::usage::{Flow, Ledger, Poll};
-use shmeter::{Flush, Reclaim, Reclaiming, store};
+use shmeter::usage::{Flow, LedgerConfig, UsageQuery};
+use shmeter::{Flush, Reclaim, ReclaimHandle, store};
 
 use crate::report::{Figures, Report, Target};
 use crate::servers::Redis;
@@ -15,7 +15,7 @@ const POLLS: usize = 20;
 struct Books {
     tenants: usize,
     requests: Flow,
-    reclaiming: Reclaiming,
+    reclaiming: ReclaimHandle,
     cursor: String,
 }
 
@@ -23,7 +23,7 @@ impl Books {
     fn of(tenants: usize, url: &str) -> Books {
         let metrics = zone(32);
         let (requests, bytes) = (metrics.flow("requests").unwrap(), metrics.stock("bytes").unwrap());
-        let flush = Flush::new(store::open(url, &format!("n{tenants}")).unwrap()).usage(Ledger::new());
+        let flush = Flush::new(store::open(url, &format!("n{tenants}")).unwrap()).usage(LedgerConfig::new());
         let reclaiming = Reclaim::new(&metrics).flush(flush).spawn().unwrap();
         for index in 0..tenants {
             requests.add(format!("tenant-{index}"), "", 1.0);
@@ -36,7 +36,7 @@ impl Books {
     }
 
     /// Milliseconds for a whole poll, which must list `expected` tenants.
-    fn poll(&mut self, poll: Poll, expected: usize) -> f64 {
+    fn poll(&mut self, poll: UsageQuery, expected: usize) -> f64 {
         let (began, flushing) = (Instant::now(), self.reclaiming.flushing().unwrap());
         let mut page = flushing.usage(&poll).unwrap();
         let mut listed = page.tenants.len();
@@ -51,7 +51,7 @@ impl Books {
 
     /// Microseconds per tenant.
     fn list_all(&mut self) -> f64 {
-        self.poll(Poll::new(), self.tenants) * 1e3 / self.tenants as f64
+        self.poll(UsageQuery::new(), self.tenants) * 1e3 / self.tenants as f64
     }
 
     /// The changes are still pending, so the poll flushes them too.
@@ -61,7 +61,7 @@ impl Books {
             (0..CHANGED).for_each(|index| {
                 self.requests.add(format!("tenant-{}", index * stride + random.usize(..stride)), "", 1.0)
             });
-            self.poll(Poll::new().changed_since(&self.cursor), CHANGED)
+            self.poll(UsageQuery::new().changed_since(&self.cursor), CHANGED)
         };
         (0..POLLS).map(poll).sum::<f64>() / POLLS as f64
     }

@@ -13,7 +13,7 @@ pub struct Scenario {
     store: Box<dyn Store>,
     /// By the numbers that the trace gives them.
     claims: HashMap<i64, Ticket>,
-    turns: HashMap<i64, Turn>,
+    turns: HashMap<i64, Lease>,
 }
 
 /// What a call should answer. A claim's rows may be recorded in any order within a window.
@@ -110,7 +110,8 @@ impl Scenario {
                 let claim = match op {
                     "claim" => store.claim(
                         metric()?,
-                        Cut::up_to(call.time("up_to")?).ahead_from(call.optional("ahead_from", Args::time)?),
+                        ClaimRange::up_to(call.time("up_to")?)
+                            .ahead_from(call.optional("ahead_from", Args::time)?),
                     )?,
                     _ => store.claim_records(metric()?, limit)?,
                 };

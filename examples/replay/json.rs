@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use shmeter::store::{Cell, Field, Fold, LevelSeries, Millis, Record, Row};
+use shmeter::store::{Cell, Field, LevelSeries, Millis, Record, Row, SummaryStats};
 
 use crate::Result;
 
@@ -94,7 +94,7 @@ pub fn record(record: &Record) -> Value {
 pub fn row(Row { window, key, cell }: &Row) -> Value {
     let mut row = match *cell {
         Cell::Total(total) => json!({ "total": total }),
-        Cell::Fold(Fold { last, min, max, sum, count }) => {
+        Cell::Fold(SummaryStats { last, min, max, sum, count }) => {
             json!({ "fold": { "last": last, "min": min, "max": max, "sum": sum, "count": count } })
         }
         Cell::Level(level, origin) => {

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use clap::Parser;
 use pingora::prelude::*;
 use shmeter::{Counter, Spec};
-use shmeter_proxy::{Conf, Embedded, Trace};
+use shmeter_proxy::{Conf, Embedded, RequestInfo};
 
 struct Shop {
     upstream: SocketAddr,
@@ -26,13 +26,13 @@ struct Shop {
 
 #[async_trait]
 impl ProxyHttp for Shop {
-    type CTX = Trace;
+    type CTX = RequestInfo;
 
-    fn new_ctx(&self) -> Trace {
-        Trace::default()
+    fn new_ctx(&self) -> RequestInfo {
+        RequestInfo::default()
     }
 
-    async fn upstream_peer(&self, session: &mut Session, trace: &mut Trace) -> Result<Box<HttpPeer>> {
+    async fn upstream_peer(&self, session: &mut Session, trace: &mut RequestInfo) -> Result<Box<HttpPeer>> {
         let is_order = session.req_header().uri.path() == "/order";
         if is_order {
             self.orders.inc(["web"]);

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use async_trait::async_trait;
 use pingora::prelude::*;
 use shmeter::{Counter, Spec};
-use shmeter_proxy::{Program, Trace};
+use shmeter_proxy::{Program, RequestInfo};
 
 struct Shop {
     upstream: SocketAddr,
@@ -19,13 +19,13 @@ struct Shop {
 
 #[async_trait]
 impl ProxyHttp for Shop {
-    type CTX = Trace;
+    type CTX = RequestInfo;
 
-    fn new_ctx(&self) -> Trace {
-        Trace::default()
+    fn new_ctx(&self) -> RequestInfo {
+        RequestInfo::default()
     }
 
-    async fn upstream_peer(&self, session: &mut Session, trace: &mut Trace) -> Result<Box<HttpPeer>> {
+    async fn upstream_peer(&self, session: &mut Session, trace: &mut RequestInfo) -> Result<Box<HttpPeer>> {
         if session.req_header().uri.path() == "/order" {
             self.orders.inc(["web"]);
         }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use pingora::listeners::tls::TlsSettings;
 use pingora::server::{ListenFds, ShutdownWatch};
 use pingora::services::{Service, listening};
-use shmeter::{Error, Metrics, Reclaiming, Scraper};
+use shmeter::{Error, Metrics, ReclaimHandle, Scraper};
 use tokio::sync::watch;
 
 use crate::net::tls::ByName;
@@ -88,11 +88,11 @@ struct ReaderService {
 }
 
 impl ReaderService {
-    fn reclaim(&self) -> Result<Reclaiming, Error> {
+    fn reclaim(&self) -> Result<ReclaimHandle, Error> {
         self.conf.reclaim(&self.metrics, None).map_err(Error::from)?.spawn()
     }
 
-    fn listen(&self, reclaiming: &Reclaiming) -> Result<listening::Service<Reader>, Failure> {
+    fn listen(&self, reclaiming: &ReclaimHandle) -> Result<listening::Service<Reader>, Failure> {
         let workers =
             [Role::Writer, Role::Reader].map(|role| Member { pid: std::process::id(), role }).into();
         let roster = watch::channel(Roster { ready: true, workers, draining: Vec::new() }).1;

@@ -44,8 +44,12 @@ mod vars;
 
 pub use conf::{Conf, ConfError};
 pub use embedded::Embedded;
-pub use plugin::{ConnectionState, Metered, MeteredCtx, Plugin, Trace};
+pub use plugin::{ConnectionState, Metered, MeteredCtx, Plugin, RequestInfo};
 pub use program::{Program, main};
+
+/// The former name of [`RequestInfo`].
+#[deprecated(note = "renamed to `RequestInfo`")]
+pub type Trace = RequestInfo;
 
 /// What stops a command, worded for the person who ran it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

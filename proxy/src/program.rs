@@ -58,7 +58,7 @@ impl Program {
         Program { variables: Vec::new(), make: Some(Box::new(make)) }
     }
 
-    /// Lets the conf use `$name`, which the proxy sets with [`Trace::set_variable`](crate::Trace::set_variable).
+    /// Lets the conf use `$name`, which the proxy sets with [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
     pub fn variable(mut self, name: impl Into<String>) -> Program {
         self.variables.push(name.into());
         self

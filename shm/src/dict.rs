@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::{Create, Refusal, Table, TableOptions, Zone};
+use crate::{Create, InsertError, Table, TableOptions, Zone};
 
 /// Integers under byte-string keys, much like a shared dict of OpenResty's.
 ///
@@ -18,7 +18,7 @@ fn number(value: &[AtomicU64]) -> i64 {
 
 impl Dict {
     /// Opens the dictionary called `name`, whose keys go when not written for `expire`.
-    pub fn open(zone: &Zone, name: &str, expire: Option<Duration>) -> Result<Dict, Refusal> {
+    pub fn open(zone: &Zone, name: &str, expire: Option<Duration>) -> Result<Dict, InsertError> {
         zone.table(name, 1, TableOptions::default().expire(expire)).map(Dict)
     }
 
@@ -28,7 +28,7 @@ impl Dict {
     }
 
     /// Stores `value` only if `key` has none, and says whether it did.
-    pub fn add(&self, key: impl AsRef<[u8]>, value: i64) -> Result<bool, Refusal> {
+    pub fn add(&self, key: impl AsRef<[u8]>, value: i64) -> Result<bool, InsertError> {
         if self.get(&key).is_some() {
             return Ok(false);
         }
@@ -36,12 +36,12 @@ impl Dict {
     }
 
     /// Stores `value` at `key`.
-    pub fn set(&self, key: impl AsRef<[u8]>, value: i64) -> Result<(), Refusal> {
+    pub fn set(&self, key: impl AsRef<[u8]>, value: i64) -> Result<(), InsertError> {
         self.change(key, value, |word| word.swap(value as u64, Relaxed)).map(drop)
     }
 
     /// Adds `delta` to the value at `key`, which starts at 0 and wraps around. Returns the sum.
-    pub fn incr(&self, key: impl AsRef<[u8]>, delta: i64) -> Result<i64, Refusal> {
+    pub fn incr(&self, key: impl AsRef<[u8]>, delta: i64) -> Result<i64, InsertError> {
         let before = self.change(key, delta, |word| word.fetch_add(delta as u64, Relaxed))?;
         Ok(before.wrapping_add(delta))
     }
@@ -52,7 +52,7 @@ impl Dict {
         key: impl AsRef<[u8]>,
         initial: i64,
         change: impl FnOnce(&AtomicU64) -> u64,
-    ) -> Result<i64, Refusal> {
+    ) -> Result<i64, InsertError> {
         self.0.upsert(&[key], Create::default().initial(&[initial as u64]), |value, created| {
             value.first().filter(|_| !created).map_or(0, change) as i64
         })

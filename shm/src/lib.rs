@@ -52,11 +52,19 @@ pub use error::Error;
 pub use file::open::{OpenOptions, Origin};
 pub use file::verify::{Report, verify};
 pub use raw::heap::Priority;
-pub use raw::index::Refusal;
+pub use raw::index::InsertError;
 pub use raw::key::{KeyPart, KeyParts};
 pub use raw::record::TableId;
 pub use raw::sweep::Progress;
 pub use reclaimer::Reclaimer;
-pub use table::{Create, Hold, Kept, Table, TableOptions};
+pub use table::{Create, Hold, RecordHandle, Table, TableOptions};
 pub use view::{Entry, Holds, Stride, TableInfo, Usage, View};
 pub use zone::Zone;
+
+/// The former name of [`RecordHandle`].
+#[deprecated(note = "renamed to `RecordHandle`")]
+pub type Kept = RecordHandle;
+// This is a re-export, because `use Refusal::Full` would not work through a type alias.
+/// The former name of [`InsertError`].
+#[deprecated(note = "renamed to `InsertError`")]
+pub use raw::index::InsertError as Refusal;

@@ -8,7 +8,7 @@ use crate::raw::index::Blueprint;
 use crate::raw::key::{Key, Parts};
 use crate::raw::record::{MAX_WORDS, Record, Ref};
 use crate::sync::{AtomicU64, Ordering::Relaxed, pause, prefetch};
-use crate::{Entry, Priority, Refusal, TableId, TableInfo, Zone};
+use crate::{Entry, InsertError, Priority, TableId, TableInfo, Zone};
 
 /// How the reclaimer treats a table. Declaring the table again replaces these.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,9 +93,9 @@ impl Zone {
         name: impl AsRef<[u8]>,
         words: usize,
         options: TableOptions,
-    ) -> Result<Table, Refusal> {
+    ) -> Result<Table, InsertError> {
         if words > MAX_WORDS {
-            return Err(Refusal::TooLong);
+            return Err(InsertError::TooLong);
         }
         let _pin = self.pin();
         let memory = self.memory();
@@ -178,7 +178,7 @@ impl Table {
         key: &[impl AsRef<[u8]>],
         create: Create<'_>,
         write: impl FnOnce(&[AtomicU64], bool) -> R,
-    ) -> Result<R, Refusal> {
+    ) -> Result<R, InsertError> {
         let _pin = self.zone.pin();
         let (record, created) = self.find_or_create(key, create)?;
         Ok(write(record.value, created))
@@ -188,7 +188,7 @@ impl Table {
         &self,
         key: &[impl AsRef<[u8]>],
         create: Create<'_>,
-    ) -> Result<(Record<'_>, bool), Refusal> {
+    ) -> Result<(Record<'_>, bool), InsertError> {
         let Create { initial, extra, limit, priority } = create;
         self.zone.memory().upsert(
             self.id,
@@ -225,17 +225,22 @@ impl Table {
     }
 
     /// A handle that writes to `key` without looking it up each time.
-    pub fn keep(&self, key: &[impl AsRef<[u8]>]) -> Kept {
+    pub fn keep(&self, key: &[impl AsRef<[u8]>]) -> RecordHandle {
         let mut words = Vec::new();
         Parts(key).spell(|word| words.push(word));
-        Kept { zone: self.zone.clone(), table: self.id, key: words.into(), shortcut: Shortcut::default() }
+        RecordHandle {
+            zone: self.zone.clone(),
+            table: self.id,
+            key: words.into(),
+            shortcut: Shortcut::default(),
+        }
     }
 
     /// Holds the record at `key`, creating it if there is none.
     ///
     /// A held record does not expire, and [`View::holds`](crate::View::holds) counts the holds on
     /// it. A hold ends when it is dropped or when its process dies.
-    pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, Refusal> {
+    pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, InsertError> {
         let _pin = self.zone.pin();
         // The record comes first: once touched, it outlasts the sweep that might miss the cell.
         self.find_or_create(key, create)?;
@@ -250,7 +255,7 @@ impl Table {
 
     /// The caller is pinned, and has touched the record.
     #[inline]
-    fn hold_touched(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, Refusal> {
+    fn hold_touched(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
         let memory = self.zone.memory();
         let held = memory.seed.hash(self.id, &Parts(key));
         // A record that has found room should not go without its cell.
@@ -261,14 +266,14 @@ impl Table {
 }
 
 /// A key that remembers where its record is. It stays right when the record is reclaimed.
-pub struct Kept {
+pub struct RecordHandle {
     zone: Zone,
     table: TableId,
     key: Box<[u64]>,
     shortcut: Shortcut,
 }
 
-impl Kept {
+impl RecordHandle {
     /// Writes to the value, if there is one, like [`Table::update`].
     #[inline(always)]
     pub fn update<R>(&self, write: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {

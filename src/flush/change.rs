@@ -10,7 +10,7 @@ use super::journal::ADVANCING;
 use super::stored::Fingerprint;
 use crate::Kind;
 use crate::catalogue::Shape;
-use crate::store::{Fold, Millis};
+use crate::store::{Millis, SummaryStats};
 use crate::value::Rank;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub(crate) enum Delta {
     Total(u64, Option<f64>),
     /// A histogram's: the sum, and a count per bucket.
     Buckets(f64, Vec<u64>),
-    Fold(Fold),
+    Fold(SummaryStats),
     Level(f64),
     /// A gauge's series has been deleted.
     Ended,
@@ -82,7 +82,7 @@ impl Delta {
                 // An observation that straddled the last cut may have left its extremes there.
                 let (min, max) =
                     ((-Rank(load(least)).number()).min(last), Rank(load(greatest)).number().max(last));
-                let fold = Fold { last, min, max, sum: summed(sum, old_sum).unwrap_or(0.0), count };
+                let fold = SummaryStats { last, min, max, sum: summed(sum, old_sum).unwrap_or(0.0), count };
                 Some((Delta::Fold(fold), [sum, total][..].into()))
             }
             _ => None,

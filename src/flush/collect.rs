@@ -15,16 +15,16 @@ use crate::{Error, Kind, Labels, Spec};
 /// The longest wait between two looks at the store's clock.
 const DOZE: Duration = Duration::from_secs(1);
 
-pub(super) type Callback = Box<dyn FnMut(&mut Readings) + Send>;
+pub(super) type Callback = Box<dyn FnMut(&mut GaugeSamples) + Send>;
 
 /// The levels that one run of a collected gauge finds. See [`Flush::collect`](crate::Flush::collect).
-pub struct Readings {
+pub struct GaugeSamples {
     places: Vec<usize>,
     levels: Vec<(String, f64)>,
     is_faulty: bool,
 }
 
-impl Readings {
+impl GaugeSamples {
     /// Sets a series. One that is left out holds its last level, until the gauge's `expire`.
     pub fn set(&mut self, labels: impl Labels, level: f64) {
         if labels.values().len() != self.places.len() || !level.is_finite() {
@@ -71,7 +71,7 @@ impl Collected {
             self.asked = Some(window);
             if let TurnAnswer::Granted(_) = answer {
                 let mut readings =
-                    Readings { places: self.places.clone(), levels: Vec::new(), is_faulty: false };
+                    GaugeSamples { places: self.places.clone(), levels: Vec::new(), is_faulty: false };
                 let has_panicked = catch_unwind(AssertUnwindSafe(|| (self.read)(&mut readings))).is_err();
                 if (has_panicked || readings.is_faulty) && self.throttle.admits() {
                     let name = &self.stored.shape.name;

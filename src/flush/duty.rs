@@ -19,7 +19,7 @@ use crate::store::ledger::ledger_of;
 use crate::store::{MemoryStore, Millis, Store};
 use crate::usage::keeper::Keeper;
 use crate::usage::reconcile;
-use crate::{Error, Events, Flush, Flushing, Metrics};
+use crate::{Error, Events, Flush, FlushHandle, Metrics};
 
 /// How long the last flush may get no further, and the last shipment of a store that is not durable.
 const STALLED_FLUSH: Duration = Duration::from_secs(2);
@@ -116,8 +116,8 @@ impl Duty {
         Ok(duty)
     }
 
-    pub(crate) fn handle(&self) -> Flushing {
-        Flushing::new(self.shared.clone(), self.store.handle())
+    pub(crate) fn handle(&self) -> FlushHandle {
+        FlushHandle::new(self.shared.clone(), self.store.handle())
     }
 
     /// How long a reader that is told to stop goes on asking for the turn, if it asks at all.

@@ -10,10 +10,10 @@ use crate::store::{Millis, Store, StoreError};
 /// How long a read waits for the last reader to hand its memory store over.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A handle on a reader's [`Flush`](crate::Flush), which [`Reclaiming::flushing`](crate::Reclaiming::flushing)
+/// A handle on a reader's [`Flush`](crate::Flush), which [`ReclaimHandle::flushing`](crate::ReclaimHandle::flushing)
 /// gives. Its calls block. Clones are cheap, and share one connection to the store.
 #[derive(Clone)]
-pub struct Flushing {
+pub struct FlushHandle {
     pub(crate) shared: Arc<Shared>,
     store: Arc<dyn Store>,
 }
@@ -36,9 +36,9 @@ pub struct FlushStatus {
     pub flushed_through: Option<Millis>,
 }
 
-impl Flushing {
-    pub(super) fn new(shared: Arc<Shared>, store: Box<dyn Store>) -> Flushing {
-        Flushing { shared, store: store.into() }
+impl FlushHandle {
+    pub(super) fn new(shared: Arc<Shared>, store: Box<dyn Store>) -> FlushHandle {
+        FlushHandle { shared, store: store.into() }
     }
 
     /// How the flush stands. This does not call the store.

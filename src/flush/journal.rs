@@ -20,7 +20,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use shmeter_shm::{Create, Priority, Refusal, Table, TableOptions, Zone};
+use shmeter_shm::{Create, InsertError, Priority, Table, TableOptions, Zone};
 
 use super::change::Change;
 use crate::catalogue::Role;
@@ -91,7 +91,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn open(zone: &Zone) -> Result<Journal, Refusal> {
+    pub(crate) fn open(zone: &Zone) -> Result<Journal, InsertError> {
         let table = |role: Role| zone.table(role.table_name(), role.words(), TableOptions::default());
         let (header, pages) = (table(Role::Journal)?, table(Role::JournalPages)?);
         header.upsert(NO_KEY, Create::default().priority(Priority::Essential), |_, _| ())?;
@@ -148,10 +148,10 @@ impl Journal {
         series: &[AtomicU64],
         flushed: &[u64],
         buffer: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), InsertError> {
         buffer.clear();
         buffer.extend([0; LENGTH_BYTES]);
-        postcard::to_io(change, &mut *buffer).map_err(|_| Refusal::TooLong)?;
+        postcard::to_io(change, &mut *buffer).map_err(|_| InsertError::TooLong)?;
         let length = (buffer.len() - LENGTH_BYTES) as u32;
         buffer[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
         buffer.resize(buffer.len().next_multiple_of(8), 0);
@@ -171,7 +171,7 @@ impl Journal {
             advance(header, series);
             Ok(())
         };
-        self.header.read(NO_KEY, append).unwrap_or(Err(Refusal::Full))
+        self.header.read(NO_KEY, append).unwrap_or(Err(InsertError::Full))
     }
 
     /// Finishes what a killed reader was doing to `series`, if anything. It has flushed words.
@@ -181,7 +181,7 @@ impl Journal {
         }
     }
 
-    fn write(&self, mut at: Offset, mut words: &[[u8; 8]]) -> Result<Offset, Refusal> {
+    fn write(&self, mut at: Offset, mut words: &[[u8; 8]]) -> Result<Offset, InsertError> {
         while !words.is_empty() {
             let (page, start) = at.page();
             let (now, later) = words.split_at(words.len().min(PAGE_WORDS - start));

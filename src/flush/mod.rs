@@ -37,11 +37,11 @@ use std::fs::File;
 use std::time::Duration;
 
 use self::collect::Callback;
-pub use self::collect::Readings;
+pub use self::collect::GaugeSamples;
 use crate::Spec;
 use crate::ship::Sink;
 use crate::store::{Clock, RECOVER_AFTER, Store};
-use crate::usage::Ledger;
+use crate::usage::LedgerConfig;
 
 /// How a reader writes changes to a store, and ships what is finished there.
 ///
@@ -68,7 +68,7 @@ pub struct Flush {
     store: Box<dyn Store>,
     sink: Option<(Box<dyn Sink>, Duration)>,
     collected: Vec<(Spec, Callback)>,
-    usage: Option<Ledger>,
+    usage: Option<LedgerConfig>,
     handover: Option<File>,
     settings: Settings,
 }
@@ -137,18 +137,18 @@ impl Flush {
     ///
     /// One host runs `read` in each window of the spec's [`flush`](Spec::flush). The gauge is in the
     /// store alone, and its rows have no `instance`.
-    pub fn collect(mut self, gauge: Spec, read: impl FnMut(&mut Readings) + Send + 'static) -> Flush {
+    pub fn collect(mut self, gauge: Spec, read: impl FnMut(&mut GaugeSamples) + Send + 'static) -> Flush {
         self.collected.push((gauge, Box::new(read)));
         self
     }
 
     /// Keeps the [usage ledger](crate::usage), in the memory store or in Redis.
-    pub fn usage(mut self, ledger: Ledger) -> Flush {
+    pub fn usage(mut self, ledger: LedgerConfig) -> Flush {
         self.usage = Some(ledger);
         self
     }
 
-    /// Where [`Reclaiming::hand_over`](crate::Reclaiming::hand_over) leaves a
+    /// Where [`ReclaimHandle::hand_over`](crate::ReclaimHandle::hand_over) leaves a
     /// [`MemoryStore`](crate::store::MemoryStore)'s contents, and where this flush looks for those of
     /// its predecessor. Both must be the same build of the same program.
     pub fn hand_over_through(mut self, file: File) -> Flush {

@@ -158,7 +158,7 @@ impl Shared {
         progress.stage
     }
 
-    /// See [`Flushing::flush_now`](crate::Flushing::flush_now).
+    /// See [`FlushHandle::flush_now`](crate::FlushHandle::flush_now).
     pub(crate) fn flush_now(&self, patience: Duration) -> bool {
         let (asked, began) = (self.journal.ask(), Instant::now());
         self.cutter.get().into_iter().for_each(Thread::unpark);

@@ -56,7 +56,7 @@ impl<T> Write<'_, T> {
 #[derive(Default)]
 pub(super) struct Writes<'a> {
     totals: Vec<Write<'a, f64>>,
-    folds: Vec<Write<'a, store::Fold>>,
+    folds: Vec<Write<'a, store::SummaryStats>>,
     levels: Vec<Write<'a, f64>>,
     /// Each says whether its key is an instance, all of whose series end.
     ended: Vec<Write<'a, bool>>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use shmeter_shm::{Create, Priority, Refusal, Table, TableId, TableOptions, Zone};
+use shmeter_shm::{Create, InsertError, Priority, Table, TableId, TableOptions, Zone};
 
 use super::exemplar::Exemplars;
 use super::family::{Family, Terms};
@@ -54,7 +54,7 @@ impl Declared {
         family.map_err(|_| Error::NoRoom { metric: spec.name.clone() })
     }
 
-    fn events(&mut self, shape: Shape, spec: &Spec, errors: Option<Table>) -> Result<Family, Refusal> {
+    fn events(&mut self, shape: Shape, spec: &Spec, errors: Option<Table>) -> Result<Family, InsertError> {
         let terms = Terms { errors, ..terms(spec, shape.flush_words()) };
         let series = self.table(&Role::Series(shape), FLEETING)?;
         self.track(&series, spec.flush.unwrap_or_default());
@@ -69,7 +69,7 @@ impl Declared {
         spec: &Spec,
         is_new: bool,
         errors: Option<Table>,
-    ) -> Result<Family, Refusal> {
+    ) -> Result<Family, InsertError> {
         let labelled = !shape.labels.is_empty();
         let flush_words = spec.flush.map_or(0, |_| shape.flush_words());
         if is_new && labelled {
@@ -77,7 +77,7 @@ impl Declared {
             self.promised += if flush_words > 0 { 2 * last_resort } else { last_resort };
         }
         if labelled && self.promised > self.zone.room_for(Priority::LastResort) {
-            return Err(Refusal::Full);
+            return Err(InsertError::Full);
         }
 
         if let Some(text) = spec.help.clone().filter(|text| !text.is_empty()) {
@@ -124,7 +124,7 @@ impl Declared {
         spec: &Spec,
         expire: Option<Duration>,
         terms: Terms,
-    ) -> Result<Family, Refusal> {
+    ) -> Result<Family, InsertError> {
         let overflow = (!shape.labels.is_empty()).then(|| self.table(&overflow(shape.clone()), expire));
         let overflow = overflow.transpose()?;
         let series = self.table(&series(shape.clone()), expire)?;
@@ -138,7 +138,7 @@ impl Declared {
         })
     }
 
-    pub(super) fn table(&mut self, role: &Role, expire: Option<Duration>) -> Result<Table, Refusal> {
+    pub(super) fn table(&mut self, role: &Role, expire: Option<Duration>) -> Result<Table, InsertError> {
         let table =
             self.zone.table(role.table_name(), role.words(), TableOptions::default().expire(expire))?;
         self.tables.insert(table.id());

@@ -1,6 +1,6 @@
 //! Events. Each is a record of its own, keyed by its fields and then its id, until it is flushed.
 
-use shmeter_shm::{Create, Priority, Refusal, Zone};
+use shmeter_shm::{Create, InsertError, Priority, Zone};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
@@ -59,7 +59,7 @@ impl Events {
         });
         match recorded {
             Ok(()) => {}
-            Err(Refusal::Limit) => self.family.count_error(Reason::EventsWaiting, 1),
+            Err(InsertError::Limit) => self.family.count_error(Reason::EventsWaiting, 1),
             Err(_) => self.family.count_error(Reason::ZoneFull, 1),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use shmeter_shm::{Create, Entry, Kept, Priority, Refusal, Table};
+use shmeter_shm::{Create, Entry, InsertError, Priority, RecordHandle, Table};
 use smallvec::SmallVec;
 
 use super::exemplar::Exemplars;
@@ -79,7 +79,7 @@ impl Family {
     pub(crate) fn place<R>(
         &self,
         values: &[impl AsRef<[u8]>],
-        write: impl Fn(&Table, &[&[u8]], Create<'static>) -> Result<R, Refusal>,
+        write: impl Fn(&Table, &[&[u8]], Create<'static>) -> Result<R, InsertError>,
     ) -> Option<R> {
         self.with_key(values, |key| {
             self.counted(write(&self.series, key, self.terms.create)).or_else(|| {
@@ -129,8 +129,9 @@ impl Family {
     }
 
     /// Counts a refusal as an error.
-    pub(crate) fn counted<R>(&self, written: Result<R, Refusal>) -> Option<R> {
-        let reason = |refusal| if refusal == Refusal::Limit { Reason::SeriesLimit } else { Reason::ZoneFull };
+    pub(crate) fn counted<R>(&self, written: Result<R, InsertError>) -> Option<R> {
+        let reason =
+            |refusal| if refusal == InsertError::Limit { Reason::SeriesLimit } else { Reason::ZoneFull };
         written.map_err(|refusal| self.count_error(reason(refusal), 1)).ok()
     }
 
@@ -161,7 +162,7 @@ impl Family {
         deleted
     }
 
-    pub(crate) fn restore_sole_series(&self) -> Result<(), Refusal> {
+    pub(crate) fn restore_sole_series(&self) -> Result<(), InsertError> {
         restore_sole_series(&self.series, self.terms.kept.len(), self.terms.flush_words)
     }
 
@@ -185,7 +186,11 @@ fn measured(add: impl Fn(&[AtomicU64])) -> impl Fn(&[AtomicU64]) -> usize {
 }
 
 /// A metric without labels shows its one series even before any write, at 0.
-pub(crate) fn restore_sole_series(series: &Table, labels: usize, flush_words: usize) -> Result<(), Refusal> {
+pub(crate) fn restore_sole_series(
+    series: &Table,
+    labels: usize,
+    flush_words: usize,
+) -> Result<(), InsertError> {
     // Writing to one that is there would put off its expiry.
     if labels > 0 || series.read(&[] as &[&[u8]], |_| ()).is_some() {
         return Ok(());
@@ -199,7 +204,7 @@ pub(crate) fn restore_sole_series(series: &Table, labels: usize, flush_words: us
 
 /// One series of a family, with a shortcut to its record.
 pub(crate) struct KeptSeries {
-    pub(crate) kept: Kept,
+    pub(crate) kept: RecordHandle,
     pub(crate) values: Vec<Vec<u8>>,
     pub(crate) family: Family,
 }

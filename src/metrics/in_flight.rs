@@ -25,10 +25,10 @@ pub struct InFlight {
 impl InFlight {
     /// Raises a series by 1, until the result is dropped or this process dies.
     #[inline]
-    pub fn enter(&self, labels: impl Labels) -> Flight {
+    pub fn enter(&self, labels: impl Labels) -> InFlightGuard {
         let values = labels.values();
         let hold = self.family.series.hold_existing(values);
-        Flight {
+        InFlightGuard {
             _hold: hold.or_else(|| self.family.place(values, |table, key, create| table.hold(key, create))),
         }
     }
@@ -38,6 +38,6 @@ common_methods!(InFlight);
 
 /// One open thing. See [`InFlight::enter`].
 #[must_use = "the gauge goes down again when this is dropped"]
-pub struct Flight {
+pub struct InFlightGuard {
     _hold: Option<Hold>,
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use shmeter_shm::{Refusal, Table, Zone};
+use shmeter_shm::{InsertError, Table, Zone};
 
 use self::declared::Declared;
 use self::family::Family;
@@ -118,7 +118,7 @@ impl Metrics {
         role: &Role,
         expire: Duration,
         resolution: Duration,
-    ) -> Result<Table, Refusal> {
+    ) -> Result<Table, InsertError> {
         let mut declared = self.declared.lock();
         declared.table(role, Some(expire)).inspect(|table| declared.track(table, resolution))
     }

@@ -7,7 +7,7 @@ use crate::{Error, Kind, MetricInfo, Metrics, Value};
 /// A metric, as [`Metrics::survey`] found it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Surveyed {
+pub struct MetricSnapshot {
     /// Which it is.
     pub metric: MetricInfo,
     /// A histogram's upper bounds, without the infinite one.
@@ -15,13 +15,13 @@ pub struct Surveyed {
     /// How many live series it has.
     pub count: u64,
     /// Those series, in no order, if it was asked for.
-    pub series: Vec<SurveyedSeries>,
+    pub series: Vec<SeriesSnapshot>,
 }
 
-/// One series of a [`Surveyed`] metric.
+/// One series of a [`MetricSnapshot`] metric.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct SurveyedSeries {
+pub struct SeriesSnapshot {
     /// Its label values, in the order of [`MetricInfo::labels`]. An overflow series has empty values
     /// for the labels that are not kept, and then one more: `true`, for `overflow`.
     pub labels: Vec<String>,
@@ -42,14 +42,14 @@ impl Metrics {
     /// assert_eq!(survey[0].series[0].value, shmeter::Value::Counter(1.0));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn survey(&self, names: &[&str]) -> Result<Vec<Surveyed>, Error> {
+    pub fn survey(&self, names: &[&str]) -> Result<Vec<MetricSnapshot>, Error> {
         let view = self.zone.view();
         let catalogue = Catalogue::read(&view)?;
         let shapes = || catalogue.metrics.iter().map(|listed| &listed.shape);
         let is_read: Vec<bool> =
             shapes().map(|shape| shape.kind != Kind::Event && names.contains(&&*shape.name)).collect();
-        let mut survey: Vec<Surveyed> = shapes()
-            .map(|shape| Surveyed {
+        let mut survey: Vec<MetricSnapshot> = shapes()
+            .map(|shape| MetricSnapshot {
                 metric: MetricInfo::of(shape),
                 bounds: shape.finite_bounds().collect(),
                 count: 0,
@@ -67,7 +67,7 @@ impl Metrics {
                     kind => Value::read(kind, found.bounds.len(), entry.value()),
                 };
                 let labels = values_of(entry).chain(place.overflow.then(|| "true".into()));
-                found.series.push(SurveyedSeries { labels: labels.collect(), value });
+                found.series.push(SeriesSnapshot { labels: labels.collect(), value });
             }
         })?;
         Ok(survey)

@@ -1,4 +1,4 @@
-//! Reading what the store holds and has not shipped, through a [`Flushing`].
+//! Reading what the store holds and has not shipped, through a [`FlushHandle`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -32,7 +32,7 @@ use crate::flush::stored::Stored;
 use crate::ship::Row;
 use crate::ship::row::Rows;
 use crate::store::{Millis, Store};
-use crate::{Error, Flushing, Kind};
+use crate::{Error, FlushHandle, Kind};
 
 /// The most rows in an answer.
 pub const MAX_ROWS: usize = 100_000;
@@ -60,7 +60,7 @@ pub enum Step {
     All,
 }
 
-/// The answer of [`Flushing::events`].
+/// The answer of [`FlushHandle::events`].
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct PendingEvents {
@@ -154,7 +154,7 @@ impl Query {
     }
 }
 
-impl Flushing {
+impl FlushHandle {
     /// The shapes of `metric` that are events, or those that are not.
     fn shapes(&self, store: &dyn Store, metric: &str, of_events: bool) -> Result<Vec<Stored>, Error> {
         let announced = store.announcements()?;

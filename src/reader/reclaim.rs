@@ -11,7 +11,7 @@ use super::complaints::Complaints;
 use super::removed::{Callback, Removals};
 use crate::catalogue::Catalogue;
 use crate::flush::duty::{Duty, Ending};
-use crate::{Error, Flush, Flushing, Metrics, Removed};
+use crate::{Error, Flush, FlushHandle, Metrics, Removed};
 
 /// The work between two rests. A slice may run a little over, and stays within a millisecond.
 const SLICE: Duration = Duration::from_micros(500);
@@ -63,7 +63,7 @@ impl Reclaim {
     }
 
     /// Starts the loop on a thread of its own.
-    pub fn spawn(self) -> Result<Reclaiming, Error> {
+    pub fn spawn(self) -> Result<ReclaimHandle, Error> {
         let signals = Arc::new(Signals::default());
         let duty = self.flush.map(|flush| Duty::new(flush, &self.metrics)).transpose()?;
         let flushing = duty.as_ref().map(Duty::handle);
@@ -77,26 +77,26 @@ impl Reclaim {
             signals: signals.clone(),
         };
         let thread = thread::Builder::new().name("reclaim".into()).spawn(move || work.run())?;
-        Ok(Reclaiming { signals, flushing, thread: Some(thread) })
+        Ok(ReclaimHandle { signals, flushing, thread: Some(thread) })
     }
 }
 
-/// A running [`Reclaim`] loop. Dropping this does as [`Reclaiming::finish`] does, and logs any error.
+/// A running [`Reclaim`] loop. Dropping this does as [`ReclaimHandle::finish`] does, and logs any error.
 #[must_use = "the loop stops when this is dropped"]
-pub struct Reclaiming {
+pub struct ReclaimHandle {
     signals: Arc<Signals>,
-    flushing: Option<Flushing>,
+    flushing: Option<FlushHandle>,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
 
-impl Reclaiming {
+impl ReclaimHandle {
     /// A number that goes up several times a second, unless the loop hangs or has panicked.
     pub fn beats(&self) -> u64 {
         self.signals.beats.load(Relaxed)
     }
 
     /// A handle on its flush, if it has one.
-    pub fn flushing(&self) -> Option<&Flushing> {
+    pub fn flushing(&self) -> Option<&FlushHandle> {
         self.flushing.as_ref()
     }
 
@@ -122,7 +122,7 @@ impl Reclaiming {
     }
 }
 
-impl Drop for Reclaiming {
+impl Drop for ReclaimHandle {
     fn drop(&mut self) {
         if let Err(error) = self.stop(Ending::Finish) {
             log::error!("{error}");

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::flush::stored::Stored;
 use crate::store::{
-    Address, Cell, Cut, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Result, Row, Store,
+    Address, Cell, ClaimRange, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Result, Row, Store,
 };
 
 /// The most holds at a time, which bounds the memory that a long gap takes.
@@ -23,7 +23,12 @@ pub(crate) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> 
 
 /// Holds every series toward `up_to`, and drops those that have lapsed, or all if `is_abandoned`.
 /// Gives the cut that takes the windows which are now whole. That may fall short of `up_to`.
-pub(super) fn hold(store: &dyn Store, stored: &Stored, up_to: Millis, is_abandoned: bool) -> Result<Cut> {
+pub(super) fn hold(
+    store: &dyn Store,
+    stored: &Stored,
+    up_to: Millis,
+    is_abandoned: bool,
+) -> Result<ClaimRange> {
     let metric = stored.metric();
     let levels = store.read_levels(&metric)?;
     let reached = hold_series(store, stored, &levels.series, None, up_to)?;
@@ -32,7 +37,7 @@ pub(super) fn hold(store: &dyn Store, stored: &Stored, up_to: Millis, is_abandon
     let has_lapsed = |series: &&LevelSeries| reached == up_to && Some(series.written_at) < written_before;
     let lapsed: Vec<&str> = levels.series.iter().filter(has_lapsed).map(|series| &*series.key).collect();
     store.drop_levels(&metric, &lapsed, written_before)?;
-    Ok(Cut::up_to(reached).levels_as_of(levels.version))
+    Ok(ClaimRange::up_to(reached).levels_as_of(levels.version))
 }
 
 /// Makes `window` a series' last.

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::Kind;
 use crate::flush::stored::{SUM, Stored, split_key};
 use crate::scrape::text::float_to_string;
-use crate::store::{self, Cell, Field, Fold, Millis, Record};
+use crate::store::{self, Cell, Field, Millis, Record, SummaryStats};
 
 /// One series in one window, or one event. It serializes as `docs/flush.md` describes.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +48,7 @@ pub enum Measure {
         count: u64,
     },
     /// A summary's observations.
-    Summary(Fold),
+    Summary(SummaryStats),
     /// An event.
     #[non_exhaustive]
     Event {
@@ -143,7 +143,7 @@ impl Serialize for Row {
                 map.serialize_entry("sum", &Number(*sum))?;
                 map.serialize_entry("count", count)?;
             }
-            &Measure::Summary(Fold { last, min, max, sum, count }) => {
+            &Measure::Summary(SummaryStats { last, min, max, sum, count }) => {
                 for (name, number) in [("last", last), ("min", min), ("max", max), ("sum", sum)] {
                     map.serialize_entry(name, &Number(number))?;
                 }

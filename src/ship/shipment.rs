@@ -7,7 +7,7 @@ use super::shipper::{Desk, Fate};
 use super::{Row, Sink, levels};
 use crate::flush::shared::{Shared, Stage};
 use crate::metrics::own::Reason;
-use crate::store::{Claim, Cut, Millis, Store, StoreError};
+use crate::store::{Claim, ClaimRange, Millis, Store, StoreError};
 use crate::{Kind, crash};
 
 /// About how many cells or events one claim takes, so that a long backlog ships in bounded memory.
@@ -55,7 +55,7 @@ impl Shipment<'_> {
         match self.rows.stored.shape.kind {
             Kind::Event => self.events(reach.leaving).and_then(|()| self.shed_events()),
             Kind::Gauge => self.levels(reach),
-            _ => self.windows(Cut::up_to(reach.leaving)),
+            _ => self.windows(ClaimRange::up_to(reach.leaving)),
         }
     }
 
@@ -75,7 +75,7 @@ impl Shipment<'_> {
             crash::point("ship.held");
             let is_whole = held.up_to == reach.finished;
             let up_to = if is_whole { reach.leaving } else { reach.leaving.min(held.up_to) };
-            match self.windows(Cut { up_to, ..held }) {
+            match self.windows(ClaimRange { up_to, ..held }) {
                 Err(Failure::Store(StoreError::LevelsChanged { .. })) => attempts += 1,
                 Ok(()) if !is_whole => {}
                 outcome => return outcome,
@@ -84,13 +84,14 @@ impl Shipment<'_> {
         Ok(())
     }
 
-    fn windows(&mut self, cut: Cut) -> Result<(), Failure> {
+    fn windows(&mut self, cut: ClaimRange) -> Result<(), Failure> {
         let mut at_once = 2;
         loop {
             self.go_on()?;
             let windows = self.store.list_windows(&self.rows.metric, Millis::MIN..cut.up_to, at_once)?;
             let Some(last) = windows.last() else { return Ok(()) };
-            let claim = self.store.claim(&self.rows.metric, Cut { up_to: Millis(last.0 + 1), ..cut })?;
+            let claim =
+                self.store.claim(&self.rows.metric, ClaimRange { up_to: Millis(last.0 + 1), ..cut })?;
             at_once = (windows.len() * CELLS / claim.rows.len().max(1)).clamp(1, 8 * windows.len());
             self.deliver(claim)?;
         }

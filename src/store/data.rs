@@ -52,14 +52,14 @@ pub enum Cell {
     /// A sum of increments.
     Total(f64),
     /// A summary of observations.
-    Fold(Fold),
+    Fold(SummaryStats),
     /// Where a level stood.
     Level(f64, Origin),
 }
 
 /// A summary of one or more observations.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fold {
+pub struct SummaryStats {
     /// The latest.
     pub last: f64,
     /// The least.
@@ -72,9 +72,9 @@ pub struct Fold {
     pub count: u64,
 }
 
-impl From<f64> for Fold {
-    fn from(value: f64) -> Fold {
-        Fold { last: value, min: value, max: value, sum: value, count: 1 }
+impl From<f64> for SummaryStats {
+    fn from(value: f64) -> SummaryStats {
+        SummaryStats { last: value, min: value, max: value, sum: value, count: 1 }
     }
 }
 
@@ -122,7 +122,7 @@ pub struct LevelSeries {
 pub struct Levels {
     /// In order of key.
     pub series: Vec<LevelSeries>,
-    /// For [`Cut::levels_as_of`](super::Cut::levels_as_of).
+    /// For [`ClaimRange::levels_as_of`](super::ClaimRange::levels_as_of).
     pub version: LevelsVersion,
 }
 

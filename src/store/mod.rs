@@ -5,13 +5,13 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use shmeter::store::{Address, Cell, Cut, Increment, MemoryStore, Millis, Store};
+//! use shmeter::store::{Address, Cell, ClaimRange, Increment, MemoryStore, Millis, Store};
 //!
 //! let store = MemoryStore::new();
 //! let at = Address::new("requests", Millis(60_000), Duration::from_secs(60), "acme");
 //! store.increment(&[Increment::new(at, 2.0), Increment::new(at, 3.0)], None)?;
 //!
-//! let claim = store.claim("requests", Cut::up_to(Millis(120_000)))?;
+//! let claim = store.claim("requests", ClaimRange::up_to(Millis(120_000)))?;
 //! assert_eq!(claim.rows[0].cell, Cell::Total(5.0));
 //! store.ack(&claim.ticket)?;
 //! # Ok::<(), shmeter::store::StoreError>(())
@@ -38,13 +38,25 @@ pub use uuid::Uuid;
 
 pub use self::clock::Clock;
 pub(crate) use self::data::is_exact_whole;
-pub use self::data::{Cell, Field, Fold, LevelSeries, Levels, LevelsVersion, Millis, Origin, Record, Row};
+pub use self::data::{
+    Cell, Field, LevelSeries, Levels, LevelsVersion, Millis, Origin, Record, Row, SummaryStats,
+};
 pub use self::error::{Refusal, StoreError};
 pub use self::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisOptions, RedisStore};
-pub use self::shipping::{Announcement, Claim, Cut, Recovery, Stamp, Ticket, Turn, TurnAnswer};
+pub use self::shipping::{Announcement, Claim, ClaimRange, Lease, Recovery, Stamp, Ticket, TurnAnswer};
 pub use self::writes::{Address, Append, BatchId, Increment, LevelMode, LevelWrite, Observation, Receipt};
+
+/// The former name of [`ClaimRange`].
+#[deprecated(note = "renamed to `ClaimRange`")]
+pub type Cut = ClaimRange;
+/// The former name of [`SummaryStats`].
+#[deprecated(note = "renamed to `SummaryStats`")]
+pub type Fold = SummaryStats;
+/// The former name of [`Lease`].
+#[deprecated(note = "renamed to `Lease`")]
+pub type Turn = Lease;
 
 /// What a store call gives.
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -117,7 +129,7 @@ pub trait Store: Any + Send + Sync {
     fn read_levels(&self, metric: &str) -> Result<Levels>;
 
     /// Takes whole windows for shipping, and raises the watermark so that no write lands in them.
-    fn claim(&self, metric: &str, cut: Cut) -> Result<Claim>;
+    fn claim(&self, metric: &str, cut: ClaimRange) -> Result<Claim>;
 
     /// Takes up to `limit` records from the head of the queue.
     fn claim_records(&self, metric: &str, limit: Option<usize>) -> Result<Claim>;
@@ -139,7 +151,7 @@ pub trait Store: Any + Send + Sync {
     fn take_turn(&self, metric: &str, now: Millis, gap: Duration) -> Result<TurnAnswer>;
 
     /// Undoes a turn, unless another has been taken since.
-    fn return_turn(&self, turn: &Turn) -> Result<()>;
+    fn return_turn(&self, turn: &Lease) -> Result<()>;
 
     /// Lists a metric as of now, so that any host can ship it. `description` is the caller's own.
     fn announce(&self, metric: &str, description: &str) -> Result<()>;

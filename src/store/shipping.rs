@@ -8,7 +8,7 @@ use super::{LevelsVersion, Millis, Record, Row};
 /// Which windows to claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Cut {
+pub struct ClaimRange {
     /// Those that start before this.
     pub up_to: Millis,
     /// And those from this on.
@@ -17,23 +17,23 @@ pub struct Cut {
     pub levels_as_of: Option<LevelsVersion>,
 }
 
-impl Cut {
+impl ClaimRange {
     /// The windows that start before `end`.
-    pub fn up_to(end: Millis) -> Cut {
-        Cut { up_to: end, ahead_from: None, levels_as_of: None }
+    pub fn up_to(end: Millis) -> ClaimRange {
+        ClaimRange { up_to: end, ahead_from: None, levels_as_of: None }
     }
 
     /// Also those from `start` on, for the last shipment of a store that is not durable.
     #[must_use]
-    pub fn ahead_from(self, start: impl Into<Option<Millis>>) -> Cut {
-        Cut { ahead_from: start.into(), ..self }
+    pub fn ahead_from(self, start: impl Into<Option<Millis>>) -> ClaimRange {
+        ClaimRange { ahead_from: start.into(), ..self }
     }
 
     /// Refuses the claim if, since `version` was read, a level series has started before `up_to` or
     /// has had its pointer go back there. It would ship with windows missing, so read and hold again.
     #[must_use]
-    pub fn levels_as_of(self, version: LevelsVersion) -> Cut {
-        Cut { levels_as_of: Some(version), ..self }
+    pub fn levels_as_of(self, version: LevelsVersion) -> ClaimRange {
+        ClaimRange { levels_as_of: Some(version), ..self }
     }
 }
 
@@ -100,7 +100,7 @@ pub struct Stamp {
 
 /// A turn to ship a metric.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Turn {
+pub struct Lease {
     /// The metric.
     pub metric: String,
     /// This turn.
@@ -113,7 +113,7 @@ pub struct Turn {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TurnAnswer {
     /// It is the caller's.
-    Granted(Turn),
+    Granted(Lease),
     /// The turn taken at this time is in the way.
     Refused(Millis),
 }

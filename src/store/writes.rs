@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Fold, Millis, Record, Refusal};
+use super::{Millis, Record, Refusal, SummaryStats};
 
 /// The cell that a write is aimed at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,12 +59,12 @@ pub struct Observation<'a> {
     /// Where they go.
     pub at: Address<'a>,
     /// They, of which there must be at least one.
-    pub fold: Fold,
+    pub fold: SummaryStats,
 }
 
 impl<'a> Observation<'a> {
-    /// Takes one number, or a whole [`Fold`].
-    pub fn new(at: Address<'a>, observed: impl Into<Fold>) -> Self {
+    /// Takes one number, or a whole [`SummaryStats`].
+    pub fn new(at: Address<'a>, observed: impl Into<SummaryStats>) -> Self {
         Observation { at, fold: observed.into() }
     }
 }

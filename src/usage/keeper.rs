@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::measure::Measure;
-use super::{ERROR_NAME, Ledger as Settings};
+use super::{ERROR_NAME, LedgerConfig as Settings};
 use crate::store::ledger::{CHANGES_AT_ONCE, Head, Ledger, Limits, ledger_of};
 use crate::store::{self, Store};
 use crate::{Error, Metrics};

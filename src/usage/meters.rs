@@ -87,7 +87,7 @@ impl Metrics {
         Ok(Stock(self.meter(Meter::Stock(name.into()), name)?))
     }
 
-    /// A handle by which any process can have resources [measured](super::Ledger::measure) again.
+    /// A handle by which any process can have resources [measured](super::LedgerConfig::measure) again.
     pub fn marks(&self) -> Result<Marks, Error> {
         Ok(Marks(self.meter(Meter::Marks, ERROR_NAME)?.table))
     }
@@ -178,7 +178,7 @@ impl Stock {
     }
 }
 
-/// Has resources [measured](super::Ledger::measure) again. [`Metrics::marks`] gives one.
+/// Has resources [measured](super::LedgerConfig::measure) again. [`Metrics::marks`] gives one.
 ///
 /// A mark is a write to the zone, and stays there until a reader has measured what it names.
 #[derive(Clone, Debug)]

@@ -12,52 +12,52 @@ pub const MAX_PAGE_SIZE: usize = 10_000;
 
 /// A request for one page of tenants. The default is the first 500, with today's flows.
 #[derive(Clone, Debug)]
-pub struct Poll {
+pub struct UsageQuery {
     pub(super) after: String,
     pub(super) page_size: usize,
     pub(super) changed_since: Option<String>,
     pub(super) day: Option<Day>,
 }
 
-impl Default for Poll {
-    fn default() -> Poll {
-        Poll { after: String::new(), page_size: 500, changed_since: None, day: None }
+impl Default for UsageQuery {
+    fn default() -> UsageQuery {
+        UsageQuery { after: String::new(), page_size: 500, changed_since: None, day: None }
     }
 }
 
-impl Poll {
+impl UsageQuery {
     /// The defaults.
-    pub fn new() -> Poll {
-        Poll::default()
+    pub fn new() -> UsageQuery {
+        UsageQuery::default()
     }
 
     /// The page that follows this tenant.
     #[must_use]
-    pub fn after(self, tenant: impl Into<String>) -> Poll {
-        Poll { after: tenant.into(), ..self }
+    pub fn after(self, tenant: impl Into<String>) -> UsageQuery {
+        UsageQuery { after: tenant.into(), ..self }
     }
 
     /// From 1 to [`MAX_PAGE_SIZE`].
     #[must_use]
-    pub fn page_size(self, tenants: usize) -> Poll {
-        Poll { page_size: tenants.clamp(1, MAX_PAGE_SIZE), ..self }
+    pub fn page_size(self, tenants: usize) -> UsageQuery {
+        UsageQuery { page_size: tenants.clamp(1, MAX_PAGE_SIZE), ..self }
     }
 
     /// Only the tenants that have changed since the [cursor](Page::cursor) of an earlier poll's first
     /// page. Give the same for every page of one poll.
     #[must_use]
-    pub fn changed_since(self, cursor: impl Into<String>) -> Poll {
-        Poll { changed_since: Some(cursor.into()), ..self }
+    pub fn changed_since(self, cursor: impl Into<String>) -> UsageQuery {
+        UsageQuery { changed_since: Some(cursor.into()), ..self }
     }
 
     /// The flows of another day. Stocks are always as they stand now.
     #[must_use]
-    pub fn day(self, day: Day) -> Poll {
-        Poll { day: Some(day), ..self }
+    pub fn day(self, day: Day) -> UsageQuery {
+        UsageQuery { day: Some(day), ..self }
     }
 }
 
-/// The answer to a [`Poll`].
+/// The answer to a [`UsageQuery`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Page {
@@ -100,7 +100,7 @@ pub struct Tenant {
     pub stocks: BTreeMap<String, u64>,
     /// What they have used together that day.
     pub flows: BTreeMap<String, u64>,
-    /// Each of them, in order of name. Only [`Flushing::tenant`](crate::Flushing::tenant) gives this.
+    /// Each of them, in order of name. Only [`FlushHandle::tenant`](crate::FlushHandle::tenant) gives this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub breakdown: Option<Vec<Resource>>,
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::keeper::{self, Keeper};
 use super::measure::{Finding, Measure};
 use super::meters::Meter;
-use super::{Day, ERROR_NAME, Instance, Page, Poll, Resource, Tenant};
+use super::{Day, ERROR_NAME, Instance, Page, Resource, Tenant, UsageQuery};
 use crate::store::StoreError;
 use crate::store::ledger::{Amounts, Figures, Head, Ledger};
-use crate::{Error, Flushing, Metrics};
+use crate::{Error, FlushHandle, Metrics};
 
 /// How long a read waits for what this host has pending, and for another's measure of a resource.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ fn invalid(cause: &str) -> Error {
     Error::Invalid { metric: ERROR_NAME.into(), cause: cause.into() }
 }
 
-impl Flushing {
+impl FlushHandle {
     fn ledger(&self) -> Result<(&Keeper, &dyn Ledger), Error> {
         let keeper = self.shared.usage.as_ref().ok_or_else(|| invalid("this flush keeps no ledger"))?;
         Ok((keeper, keeper::ledger(self.store()?)?))
@@ -89,7 +89,7 @@ impl Flushing {
     }
 
     /// One page of tenants. A first page begins by flushing what this host has pending.
-    pub fn usage(&self, poll: &Poll) -> Result<Page, Error> {
+    pub fn usage(&self, poll: &UsageQuery) -> Result<Page, Error> {
         let (keeper, ledger) = self.ledger()?;
         let day = self.day(keeper, poll.day)?;
         if poll.after.is_empty() {

@@ -150,8 +150,9 @@ fn one_host_collects_a_gauge_in_each_window() {
     let store = world.memory();
     let hosts = [(); 3].map(|()| {
         let runs = runs.clone();
-        let read =
-            move |readings: &mut Readings| readings.set(["mail"], f64::from(runs.fetch_add(1, Relaxed) + 1));
+        let read = move |readings: &mut GaugeSamples| {
+            readings.set(["mail"], f64::from(runs.fetch_add(1, Relaxed) + 1))
+        };
         Host::start(world.shipping(store.handle()).collect(flushed("depth").labels(["queue"]), read))
     });
     let query = query::Query::new("depth");

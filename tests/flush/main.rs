@@ -108,7 +108,7 @@ impl World {
 }
 
 struct Host {
-    reclaiming: Option<Reclaiming>,
+    reclaiming: Option<ReclaimHandle>,
     metrics: Metrics,
     folder: TempDir,
 }
@@ -135,7 +135,7 @@ impl Host {
         Metrics::new(self.metrics.zone().renew().unwrap()).unwrap()
     }
 
-    fn flushing(&self) -> &Flushing {
+    fn flushing(&self) -> &FlushHandle {
         self.reclaiming.as_ref().unwrap().flushing().unwrap()
     }
 

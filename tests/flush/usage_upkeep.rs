@@ -7,8 +7,8 @@ use shmeter::usage::*;
 use crate::usage::{DAY, Meters, brief};
 use crate::*;
 
-fn eager() -> Ledger {
-    Ledger::new().reconcile(BRIEF, 5 * BRIEF)
+fn eager() -> LedgerConfig {
+    LedgerConfig::new().reconcile(BRIEF, 5 * BRIEF)
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn u4_totals_edited_by_hand_are_corrected_reported_and_counted() {
         (0..900).for_each(|index| meters.requests.add("t49", index.to_string(), 1.0));
     }
     meters.bytes.report("t07", "", 5.0);
-    let cursor = meters.page(Poll::new()).cursor;
+    let cursor = meters.page(UsageQuery::new()).cursor;
     for edit in [
         "HSET @t00 flow:20002:requests 99",
         "HSET @t07 stock:bytes inf",
@@ -31,9 +31,9 @@ fn u4_totals_edited_by_hand_are_corrected_reported_and_counted() {
         redis.tell(&edit.replace('@', "shmeter:{usage}:totals:"));
     }
     wait_until("all are corrected", || meters.drift() >= 4.0);
-    assert_eq!(meters.list(Poll::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
+    assert_eq!(meters.list(UsageQuery::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
     assert_eq!(
-        (meters.list(Poll::new().day(Day(20_001)).after("t48")), meters.drift()),
+        (meters.list(UsageQuery::new().day(Day(20_001)).after("t48")), meters.drift()),
         ("t49:901/0".into(), 4.0)
     );
 }
@@ -42,7 +42,7 @@ fn u4_totals_edited_by_hand_are_corrected_reported_and_counted() {
 fn u4_a_pass_takes_the_next_slice_and_the_cycle_covers_all() {
     on_both(|world, store| {
         let seen = Arc::new(Mutex::new(Vec::new()));
-        let mut meters = Meters::start(world.keeping(store.handle()), Ledger::new());
+        let mut meters = Meters::start(world.keeping(store.handle()), LedgerConfig::new());
         (0..10).for_each(|index| meters.bytes.report(index.to_string(), "", 1.0));
         meters.host.finish();
         for pass in 1..=4 {
@@ -51,10 +51,10 @@ fn u4_a_pass_takes_the_next_slice_and_the_cycle_covers_all() {
                 move |tenant: &str, _: &str| Ok((noted.lock().push(tenant.to_owned()), Some(vec![1])).1);
             // A reader starts with a pass, if it gets the turn.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
-            let ledger = Ledger::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
+            let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
             meters.host.read(world.keeping(store.handle()).usage(ledger));
             wait_until("it has run", || seen.lock().len() >= 3 * pass);
-            meters.page(Poll::new());
+            meters.page(UsageQuery::new());
             meters.host.settle();
             meters.host.finish();
         }
@@ -84,7 +84,7 @@ fn u4_a_change_whose_mark_was_lost_is_flushed_and_counted() {
             });
             meters.drift() > 0.0
         });
-        wait_until("it is all there", || meters.list(Poll::new()) == format!("a:{total}/0"));
+        wait_until("it is all there", || meters.list(UsageQuery::new()) == format!("a:{total}/0"));
     });
 }
 
@@ -116,7 +116,7 @@ struct Disk {
     is_broken: bool,
 }
 
-fn measuring(ledger: Ledger, disk: &Arc<Mutex<Disk>>) -> Ledger {
+fn measuring(ledger: LedgerConfig, disk: &Arc<Mutex<Disk>>) -> LedgerConfig {
     let disk = disk.clone();
     ledger.measure(["bytes"], move |tenant, resource| {
         let name = format!("{tenant}/{resource}");
@@ -138,11 +138,11 @@ fn measuring(ledger: Ledger, disk: &Arc<Mutex<Disk>>) -> Ledger {
 fn u6_only_what_is_marked_or_new_is_measured() {
     on_both(|world, store| {
         let disk = Arc::new(Mutex::new(Disk::default()));
-        let meters = Meters::start(world.keeping(store), measuring(Ledger::new(), &disk));
+        let meters = Meters::start(world.keeping(store), measuring(LedgerConfig::new(), &disk));
         meters.host.settle();
         let marks = meters.host.reopen().marks().unwrap();
         let expect = |listing: &str, calls: &str| {
-            wait_until("it is measured", || meters.list(Poll::new()) == listing);
+            wait_until("it is measured", || meters.list(UsageQuery::new()) == listing);
             assert_eq!(std::mem::take(&mut disk.lock().calls).join(" "), calls);
             disk.lock().sizes.values_mut().for_each(|size| *size *= 10);
         };
@@ -165,7 +165,7 @@ fn u6_only_what_is_marked_or_new_is_measured() {
         wait_until("it is tried again", || disk.lock().calls.len() > 1);
         assert!(meters.host.flushing().tenant("a", None).unwrap_err().to_string().contains("it is broken"));
         disk.lock().is_broken = false;
-        wait_until("the mark is not forgotten", || meters.list(Poll::new()) == "a:2/10000 b:0/300000");
+        wait_until("the mark is not forgotten", || meters.list(UsageQuery::new()) == "a:2/10000 b:0/300000");
         assert_eq!(
             (meters.host.flushing().tenant("a", None).unwrap().unwrap().stocks["bytes"], meters.drift()),
             (100_000, 0.0)
@@ -194,7 +194,7 @@ fn u6_no_resource_is_measured_twice_at_once_and_reconcile_finds_an_unmarked_chan
         let drift = || hosts.iter().map(Meters::drift).sum::<f64>();
         assert_eq!((disk.lock().has_overlapped, drift()), (false, 0.0));
         disk.lock().sizes.insert("a/x".into(), 2);
-        wait_until("it is found", || hosts[0].list(Poll::new()) == "a:0/2" && drift() > 0.0);
+        wait_until("it is found", || hosts[0].list(UsageQuery::new()) == "a:0/2" && drift() > 0.0);
     });
 }
 
@@ -215,7 +215,7 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
         meters.host.flush();
         world.go_to(2 * DAY, &meters.host);
         wait_until("they are forgotten", || {
-            let page = meters.page(Poll::new());
+            let page = meters.page(UsageQuery::new());
             brief(&page) == "busy:0/0 holds:0/5" && page.tenants[1].resources == 1
         });
         assert_eq!(meters.drift(), 0.0);

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use shmeter::{Metrics, Reclaim, Reclaiming, Scrape};
+use shmeter::{Metrics, Reclaim, ReclaimHandle, Scrape};
 use tempfile::TempDir;
 
 const MB: u64 = 1 << 20;
@@ -65,7 +65,7 @@ fn errors(metrics: &Metrics, metric: &str, reason: &str) -> f64 {
     sum(metrics, &format!("shmeter_metric_errors_total{{metric=\"{metric}\",reason=\"{reason}\"}}"))
 }
 
-fn reclaim_fast(metrics: &Metrics) -> Reclaiming {
+fn reclaim_fast(metrics: &Metrics) -> ReclaimHandle {
     Reclaim::new(metrics).interval(Duration::from_millis(10)).spawn().unwrap()
 }
 

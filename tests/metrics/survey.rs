@@ -1,8 +1,8 @@
-use shmeter::{Spec, Surveyed, Value};
+use shmeter::{MetricSnapshot, Spec, Value};
 
 use crate::*;
 
-fn surveyed(metrics: &Metrics, name: &str, read: &[&str]) -> Surveyed {
+fn surveyed(metrics: &Metrics, name: &str, read: &[&str]) -> MetricSnapshot {
     metrics.survey(read).unwrap().into_iter().find(|found| found.metric.name == name).unwrap()
 }
 

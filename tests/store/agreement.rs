@@ -15,7 +15,7 @@ pub struct Player<'a> {
     /// About where in time the calls are.
     now: i64,
     tickets: Vec<Ticket>,
-    turns: Vec<Turn>,
+    turns: Vec<Lease>,
     versions: Vec<LevelsVersion>,
     sequence: u64,
 }
@@ -94,7 +94,7 @@ impl<'a> Player<'a> {
                 format!("{:?}", store.increment(&batch, id))
             }
             2 => {
-                let fold = |p: &mut Self| Fold {
+                let fold = |p: &mut Self| SummaryStats {
                     last: p.number(),
                     min: p.number(),
                     max: p.number(),
@@ -150,7 +150,7 @@ impl<'a> Player<'a> {
                 )
             ),
             16..=17 => {
-                let cut = Cut::up_to(Millis(range.start.0 - 40))
+                let cut = ClaimRange::up_to(Millis(range.start.0 - 40))
                     .ahead_from((self.random.u8(..20) == 0).then_some(range.end));
                 let cut = self
                     .versions

@@ -111,7 +111,7 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
             .unwrap();
         store.set_level(&[LevelWrite::new(at(window, "level"), LevelMode::Set, 1.0)], None).unwrap();
         store.append(&[Append::new(M, &record)], None).unwrap();
-        store.ack(&store.claim(M, Cut::up_to(Millis::MAX)).unwrap().ticket).unwrap();
+        store.ack(&store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap().ticket).unwrap();
         store.ack(&store.claim_records(M, None).unwrap().ticket).unwrap();
         store.drop_levels(M, &["level"], None).unwrap();
     }

@@ -67,7 +67,7 @@ fn a_full_redis_refuses_writes_whole_and_can_still_be_emptied() {
 
     store.set_level(&[LevelWrite::new(at(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
     assert!(matches!(store.take_turn(M, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
-    let claim = store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+    let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
     assert_eq!((claim.rows.len(), claim.rows[0].cell), (3, Cell::Total(1.0)));
     store.ack(&claim.ticket).unwrap();
     redis.tell("CONFIG SET maxmemory 0");

@@ -68,8 +68,10 @@ fn a_long_batch_or_claim_goes_on_from_where_its_reply_was_lost() {
         )
         .unwrap();
     store.append(&[Append::new(M, &record); 3000], None).unwrap();
-    let taken =
-        (store.claim(M, Cut::up_to(Millis::MAX)).unwrap(), store.claim_records(M, Some(1700)).unwrap());
+    let taken = (
+        store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap(),
+        store.claim_records(M, Some(1700)).unwrap(),
+    );
     assert_eq!((taken.0.rows.len(), taken.1.records.len()), (1500, 1700));
     let recovery = store.recover(M, Duration::ZERO).unwrap();
     assert_eq!((recovery.claims, recovery.windows, recovery.records), (2, 1500, 1700));
@@ -85,11 +87,11 @@ fn an_ack_that_is_cut_short_is_finished_by_a_recovery_and_never_undone() {
     let relay = Relay::start(redis.port);
     let (store, doomed) =
         (patient(&redis.url()), RedisOptions::new(&relay.url).patience(Duration::ZERO).open().unwrap());
-    store.ack(&store.claim(M, Cut::up_to(Millis::MAX)).unwrap().ticket).unwrap();
+    store.ack(&store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap().ticket).unwrap();
     store
         .increment(&(0..1500).map(|index| Increment::new(at(index * 10, "k"), 1.0)).collect::<Vec<_>>(), None)
         .unwrap();
-    let claim = store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+    let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
     wait_until("it is connected", || doomed.count_pending(M).and(doomed.count_pending(M)).is_ok());
     let mut fates = [Fate::ReplyCut].into_iter();
     relay.decide(move || fates.next().unwrap_or(Fate::Cut));
@@ -247,7 +249,10 @@ fn a_scan_that_a_restart_interrupts_misses_nothing() {
     restart_midway();
     assert_eq!(store.read_levels(M).unwrap().series.len(), 5000);
     restart_midway();
-    assert_eq!((store.claim(M, Cut::up_to(Millis::MAX)).unwrap().rows.len(), relay.faults()), (5000, 2));
+    assert_eq!(
+        (store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap().rows.len(), relay.faults()),
+        (5000, 2)
+    );
 }
 
 #[test]
@@ -256,7 +261,7 @@ fn a_window_that_redis_evicted_does_not_stop_the_others() {
     let store = patient(&redis.url());
     store.increment(&[10, 20, 30].map(|window| Increment::new(at(window, "k"), 1.0)), None).unwrap();
     redis.tell("DEL shmeter:{m:m}:window:10");
-    let claim = store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+    let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
     redis.tell(&format!("DEL shmeter:{{m:m}}:claim:{}:window:20", claim.ticket.id));
     assert_eq!((claim.rows.len(), store.recover(M, Duration::ZERO).unwrap().claims), (2, 1));
     assert_eq!(store.sum_windows(M, Millis::ALL).unwrap(), Some(1.0));

@@ -26,7 +26,7 @@ fn be_a_host(url: &str, host: u128, seed: u64) {
         store.append(&[Append::new(M, &record)], id(2 * number + 1)).unwrap();
 
         let claim = if random.bool() {
-            store.claim(M, Cut::up_to(Millis(random.i64(0..1000))))
+            store.claim(M, ClaimRange::up_to(Millis(random.i64(0..1000))))
         } else {
             store.claim_records(M, Some(3))
         };
@@ -76,7 +76,8 @@ fn what_is_acked_adds_up_to_what_was_written_while_hosts_die() {
 
     let store = patient(&redis.url());
     store.recover(M, Duration::ZERO).unwrap();
-    let rest = [store.claim(M, Cut::up_to(Millis::MAX)).unwrap(), store.claim_records(M, None).unwrap()];
+    let rest =
+        [store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap(), store.claim_records(M, None).unwrap()];
     rest.iter().for_each(|claim| store.ack(&claim.ticket).unwrap());
     let by_hosts: f64 = hosts.iter().map(|(acked, _)| acked).sum();
     assert!(by_hosts > 0.0 && hosts.iter().any(|&(_, deaths)| deaths > 0), "{hosts:?}");

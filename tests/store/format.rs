@@ -60,7 +60,7 @@ fn a_namespace_of_format_1_opens_whole() {
         .iter()
         .map(|row| (row.window.0, row.cell))
         .collect();
-    let fold = Cell::Fold(Fold { last: 2.0, min: 1.0, max: 3.0, sum: 6.0, count: 3 });
+    let fold = Cell::Fold(SummaryStats { last: 2.0, min: 1.0, max: 3.0, sum: 6.0, count: 3 });
     assert_eq!(
         cells,
         [(10, Cell::Total(1.5)), (20, fold), (20, Cell::Level(4.0, Origin::Moved)), (20, Cell::Total(1.0))]

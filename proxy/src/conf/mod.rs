@@ -62,7 +62,7 @@ impl Conf {
     }
 
     /// The same, for a conf that may use `$NAME` for each of `variables`. A proxy sets those with
-    /// [`Trace::set_variable`](crate::Trace::set_variable).
+    /// [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
     pub fn load_with_variables(
         path: impl AsRef<Path>,
         variables: impl IntoIterator<Item = impl Into<String>>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shmeter::Kind;
-use shmeter::usage::{Ledger, check_meter_name};
+use shmeter::usage::{LedgerConfig, check_meter_name};
 
 use super::block::{self, Block};
 use super::error::Result;
@@ -16,7 +16,7 @@ const MAX_METERS: usize = 64;
 /// A tenant's resources are read in one step, for which Redis serves nobody else.
 const MAX_RESOURCES: u32 = 100_000;
 
-/// What is not given is left to [`Ledger`]'s defaults.
+/// What is not given is left to [`LedgerConfig`]'s defaults.
 pub(crate) struct UsageConf {
     pub(crate) tenant: Template,
     pub(crate) resource: Template,
@@ -59,12 +59,12 @@ impl UsageConf {
         })
     }
 
-    pub(crate) fn ledger(&self) -> Ledger {
-        let mut ledger = self.max_tenants.into_iter().fold(Ledger::new(), Ledger::max_tenants);
-        ledger = self.max_resources.into_iter().fold(ledger, Ledger::max_resources);
+    pub(crate) fn ledger(&self) -> LedgerConfig {
+        let mut ledger = self.max_tenants.into_iter().fold(LedgerConfig::new(), LedgerConfig::max_tenants);
+        ledger = self.max_resources.into_iter().fold(ledger, LedgerConfig::max_resources);
         ledger =
             self.reconcile.into_iter().fold(ledger, |ledger, (tick, cycle)| ledger.reconcile(tick, cycle));
-        self.keep.into_iter().fold(ledger, Ledger::keep)
+        self.keep.into_iter().fold(ledger, LedgerConfig::keep)
     }
 
     /// The names of the stocks, or of the flows, in the conf's order.

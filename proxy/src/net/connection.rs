@@ -14,7 +14,7 @@ use pingora::apps::HttpServerApp;
 use pingora::listeners::tls::Acceptor;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::{GetSocketDigest, Stream, l4};
-use shmeter::Flight;
+use shmeter::InFlightGuard;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -160,7 +160,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
         }
     }
 
-    pub(super) fn count(&self, state: ConnectionState) -> Option<Flight> {
+    pub(super) fn count(&self, state: ConnectionState) -> Option<InFlightGuard> {
         self.plugin.as_ref().map(|plugin| plugin.connection(state))
     }
 }

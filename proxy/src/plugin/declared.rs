@@ -1,6 +1,6 @@
 //! The metrics that a conf declares.
 
-use shmeter::{Counter, Error, Events, Flight, Gauge, Histogram, InFlight, Kind, Metrics, Summary};
+use shmeter::{Counter, Error, Events, Gauge, Histogram, InFlight, InFlightGuard, Kind, Metrics, Summary};
 use smallvec::SmallVec;
 
 use crate::conf::metrics::{self as conf, same_names};
@@ -69,7 +69,7 @@ impl Declared {
         !self.at_start.is_empty()
     }
 
-    pub(super) fn start(&self, scope: &Scope<'_>, flights: &mut impl Extend<Flight>) {
+    pub(super) fn start(&self, scope: &Scope<'_>, flights: &mut impl Extend<InFlightGuard>) {
         let mut rendered = Rendered::new(&self.templates);
         for (gauge, feed) in self.at_start.iter().filter(|(_, feed)| feed.applies(scope)) {
             rendered.add(&feed.labels, scope);

@@ -19,7 +19,7 @@ use pingora::upstreams::peer::{HttpPeer, Peer};
 use pingora::{Error, Result};
 use tokio::sync::mpsc::Sender;
 
-use super::{ConnectionState, Plugin, Trace};
+use super::{ConnectionState, Plugin, RequestInfo};
 
 /// A proxy with metrics. [`Plugin::wrap`] makes one.
 ///
@@ -31,13 +31,13 @@ pub struct Metered<P: ProxyHttp> {
     trace_in: Option<TraceIn<P::CTX>>,
 }
 
-type TraceIn<C> = fn(&mut C) -> &mut Trace;
+type TraceIn<C> = fn(&mut C) -> &mut RequestInfo;
 
 /// The per-request context of a [`Metered`] proxy.
 pub struct MeteredCtx<C> {
     inner: C,
     /// Unless `inner` has it.
-    trace: Option<Trace>,
+    trace: Option<RequestInfo>,
 }
 
 impl<P: ProxyHttp> Metered<P> {
@@ -45,15 +45,15 @@ impl<P: ProxyHttp> Metered<P> {
         Metered { plugin, inner, trace_in: None }
     }
 
-    /// Uses a [`Trace`] that the wrapped proxy keeps in its own context, through which it can name
+    /// Uses a [`RequestInfo`] that the wrapped proxy keeps in its own context, through which it can name
     /// a request's route and upstream.
     #[must_use]
-    pub fn traced_in(mut self, trace: fn(&mut P::CTX) -> &mut Trace) -> Self {
+    pub fn traced_in(mut self, trace: fn(&mut P::CTX) -> &mut RequestInfo) -> Self {
         self.trace_in = Some(trace);
         self
     }
 
-    fn trace<'a>(&self, ctx: &'a mut MeteredCtx<P::CTX>) -> &'a mut Trace {
+    fn trace<'a>(&self, ctx: &'a mut MeteredCtx<P::CTX>) -> &'a mut RequestInfo {
         match self.trace_in {
             Some(trace_in) => trace_in(&mut ctx.inner),
             None => ctx.trace.get_or_insert_default(),
@@ -86,7 +86,7 @@ where
     type CTX = MeteredCtx<P::CTX>;
 
     fn new_ctx(&self) -> Self::CTX {
-        MeteredCtx { trace: self.trace_in.is_none().then(Trace::default), inner: self.inner.new_ctx() }
+        MeteredCtx { trace: self.trace_in.is_none().then(RequestInfo::default), inner: self.inner.new_ctx() }
     }
 
     async fn early_request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {

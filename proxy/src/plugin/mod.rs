@@ -13,11 +13,11 @@ use std::time::Instant;
 use http::HeaderName;
 use pingora::protocols::http::ServerSession;
 use pingora::proxy::ProxyHttp;
-use shmeter::{Error, Flight, InFlight, Metrics};
+use shmeter::{Error, InFlight, InFlightGuard, Metrics};
 
 use self::declared::Declared;
 pub use self::metered::{Metered, MeteredCtx};
-pub use self::trace::Trace;
+pub use self::trace::RequestInfo;
 pub(crate) use self::trace::{gateway_status, has_client_left};
 use self::traffic::Traffic;
 use self::usage::Usage;
@@ -101,7 +101,7 @@ impl Plugin {
     }
 
     /// Counts a connection in `http_connections`, until the result is dropped.
-    pub fn connection(&self, state: ConnectionState) -> Flight {
+    pub fn connection(&self, state: ConnectionState) -> InFlightGuard {
         self.0.connections.enter([match state {
             ConnectionState::Reading => "reading",
             ConnectionState::Writing => "writing",
@@ -110,7 +110,7 @@ impl Plugin {
     }
 
     /// Raises the in-flight gauges, which stay up for as long as `trace` lives.
-    pub(crate) fn start(&self, session: &ServerSession, trace: &mut Trace) {
+    pub(crate) fn start(&self, session: &ServerSession, trace: &mut RequestInfo) {
         let Shared { metrics, traffic, declared, .. } = &*self.0;
         if trace.record && (traffic.is_some() || declared.has_in_flight()) {
             trace.flights = metrics.batch(|| {
@@ -122,7 +122,7 @@ impl Plugin {
     }
 
     /// Writes the metrics of a request that has ended.
-    pub(crate) fn end(&self, session: &ServerSession, trace: &mut Trace) {
+    pub(crate) fn end(&self, session: &ServerSession, trace: &mut RequestInfo) {
         let Shared { metrics, traffic, declared, usage, .. } = &*self.0;
         if trace.record {
             let now = *trace.ended.insert(Instant::now());

@@ -10,13 +10,13 @@ use pingora::proxy::ProxyHttp;
 use pingora::server::ShutdownWatch;
 use pingora::server::configuration::ServerConf;
 use pingora::services::listening::Service;
-use shmeter::Flight;
+use shmeter::InFlightGuard;
 
 use super::{ConnectionState, Metered, Plugin};
 
 tokio::task_local! {
     /// The state of the connection that this task serves.
-    static STATE: Cell<Flight>;
+    static STATE: Cell<InFlightGuard>;
 }
 
 impl<P> Metered<P>

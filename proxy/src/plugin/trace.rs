@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use pingora::http::ResponseHeader;
 use pingora::protocols::l4::socket::SocketAddr;
 use pingora::{Error, ErrorSource, ErrorType};
-use shmeter::Flight;
+use shmeter::InFlightGuard;
 use smallvec::SmallVec;
 
 use super::Plugin;
@@ -17,7 +17,7 @@ use crate::net::is_interim;
 /// One request's timings, and the names that its proxy gives it.
 ///
 /// The request's time starts when this is made. See [`Metered::traced_in`](crate::Metered::traced_in).
-pub struct Trace {
+pub struct RequestInfo {
     pub(crate) began: Instant,
     pub(crate) ended: Option<Instant>,
     pub(crate) client: Option<IpAddr>,
@@ -32,7 +32,7 @@ pub struct Trace {
     pub(crate) grpc_status: Option<HeaderValue>,
     /// The status that the proxy gave up with, whether or not it could be sent.
     pub(crate) failed_with: Option<u16>,
-    pub(super) flights: SmallVec<[Flight; 2]>,
+    pub(super) flights: SmallVec<[InFlightGuard; 2]>,
 }
 
 /// One try at an upstream server.
@@ -53,9 +53,9 @@ impl Try {
     }
 }
 
-impl Default for Trace {
-    fn default() -> Trace {
-        Trace {
+impl Default for RequestInfo {
+    fn default() -> RequestInfo {
+        RequestInfo {
             began: Instant::now(),
             ended: None,
             client: None,
@@ -74,7 +74,7 @@ impl Default for Trace {
 }
 
 /// The first three of these become labels of built-in metrics, so never let a client choose them.
-impl Trace {
+impl RequestInfo {
     /// Sets `$server_name`, which is the built-in metrics' `host`.
     pub fn set_server_name(&mut self, name: impl Into<Arc<str>>) {
         self.server_name = Some(name.into());

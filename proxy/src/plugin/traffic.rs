@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Instant;
 
-use shmeter::{Counter, Error, Flight, Histogram, InFlight, Metrics};
+use shmeter::{Counter, Error, Histogram, InFlight, InFlightGuard, Metrics};
 
 use crate::builtin;
 use crate::vars::{Scope, Text, seconds};
@@ -33,7 +33,7 @@ impl Traffic {
         })
     }
 
-    pub(super) fn start(&self) -> Flight {
+    pub(super) fn start(&self) -> InFlightGuard {
         self.in_flight.enter(())
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter::shm::Zone;
-use shmeter::{Metrics, Reclaiming};
+use shmeter::{Metrics, ReclaimHandle};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
@@ -179,7 +179,7 @@ impl Duty {
                 }
             }
             // The turn passes on now, however long the open scrapes take.
-            let stop = if is_last.get() { Reclaiming::finish } else { Reclaiming::hand_over };
+            let stop = if is_last.get() { ReclaimHandle::finish } else { ReclaimHandle::hand_over };
             tokio::task::spawn_blocking(move || stop(reclaiming)).await
         };
         // From then on the master's deadline is what bounds it.

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use serde_json::{Value, json};
-use shmeter::{Error, Surveyed};
+use shmeter::{Error, MetricSnapshot};
 
 use super::{Parameters, Reader, Reply};
 use crate::builtin;
@@ -24,7 +24,7 @@ impl Reader {
         let may_be_recent = parameters.parsed("recent", "\"true\" or \"false\"", |text| text.parse().ok())?;
         let survey = self.survey(may_be_recent.unwrap_or(false)).await?;
         let metrics: Vec<Value> = (survey.metrics.iter())
-            .map(|Surveyed { metric, count, .. }| {
+            .map(|MetricSnapshot { metric, count, .. }| {
                 json!({
                     "name": metric.name,
                     "kind": metric.kind.as_str(),

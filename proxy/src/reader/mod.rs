@@ -24,7 +24,7 @@ use http::{Method, StatusCode};
 use pingora::apps::{HttpServerApp, ReusedHttpStream};
 use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
-use shmeter::{Flushing, Metrics, Reclaiming, Scraper};
+use shmeter::{FlushHandle, Metrics, ReclaimHandle, Scraper};
 use tokio::sync::{Semaphore, watch};
 
 use self::desk::Desk;
@@ -46,7 +46,7 @@ pub(crate) struct Reader {
     guard: Guard,
     desk: Desk,
     surveys: Arc<Recent<Survey>>,
-    flushing: Flushing,
+    flushing: FlushHandle,
     rankings: Arc<Recent<Ranking>>,
     /// The reads of the store that may run at once.
     reads: Arc<Semaphore>,
@@ -57,7 +57,7 @@ impl Reader {
         conf: &'static Conf,
         metrics: Metrics,
         scraper: Scraper,
-        reclaiming: &Reclaiming,
+        reclaiming: &ReclaimHandle,
         roster: watch::Receiver<Roster>,
     ) -> Result<Reader, Failure> {
         let (guard, flushing) = (

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use shmeter::query::{MAX_ROWS, Query, Step};
 use shmeter::ship::Row;
-use shmeter::{Error, Flushing};
+use shmeter::{Error, FlushHandle};
 
 use super::api::bad_request;
 use super::{Parameters, Reader, Reply};
@@ -33,7 +33,7 @@ impl Reader {
     /// Runs `read` on a thread of its own, so that no scrape waits for the store.
     pub(super) async fn read_store(
         &self,
-        read: impl FnOnce(&Flushing) -> Result<Reply, Error> + Send + 'static,
+        read: impl FnOnce(&FlushHandle) -> Result<Reply, Error> + Send + 'static,
     ) -> Result<Reply, Reply> {
         let unavailable = |cause: String| Reply::error(StatusCode::SERVICE_UNAVAILABLE, cause);
         let turn = tokio::time::timeout(QUEUE_PATIENCE, self.reads.clone().acquire_owned()).await;
@@ -84,7 +84,7 @@ impl Reader {
         let (metric, times) = (parameters.required("metric")?, parameters.times()?);
         let limit = parameters.count("limit", 0..=MAX_ROWS)?.unwrap_or(DEFAULT_EVENTS);
         parameters.finish("metric, from, to or limit")?;
-        let read = move |store: &Flushing| {
+        let read = move |store: &FlushHandle| {
             let found = store.events(&metric, times, limit)?;
             Ok(Reply::json(StatusCode::OK, &Events { pending: found.pending, events: found.events }))
         };

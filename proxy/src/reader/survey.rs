@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter::shm::Usage;
-use shmeter::{Error, Metrics, Schema, Surveyed, SurveyedSeries, Value};
+use shmeter::{Error, MetricSnapshot, Metrics, Schema, SeriesSnapshot, Value};
 
 use super::api::unavailable;
 use super::recent::unix_millis;
@@ -19,7 +19,7 @@ pub(super) const ERRORS: &str = "metric_errors_total";
 
 pub(super) struct Survey {
     pub(super) time_ms: u64,
-    pub(super) metrics: Vec<Surveyed>,
+    pub(super) metrics: Vec<MetricSnapshot>,
     pub(super) path: String,
     pub(super) usage: Usage,
     /// The built-in metrics that `builtin off` leaves.
@@ -39,7 +39,7 @@ impl Survey {
         Ok(Survey { time_ms, metrics, path, usage, bookkeeping, prefix: prefix.into() })
     }
 
-    pub(super) fn builtin(&self, name: &str) -> Option<&Surveyed> {
+    pub(super) fn builtin(&self, name: &str) -> Option<&MetricSnapshot> {
         self.metrics.iter().find(|found| found.metric.name.strip_prefix(&self.prefix) == Some(name))
     }
 
@@ -51,7 +51,7 @@ impl Survey {
     ) -> impl Iterator<Item = ([&str; N], &Value)> {
         self.builtin(name).into_iter().flat_map(move |found| {
             let places = labels.map(|label| found.metric.labels.iter().position(|own| own == label));
-            found.series.iter().map(move |SurveyedSeries { labels: values, value, .. }| {
+            found.series.iter().map(move |SeriesSnapshot { labels: values, value, .. }| {
                 (places.map(|place| place.and_then(|place| values.get(place)).map_or("", |own| own)), value)
             })
         })

@@ -9,8 +9,8 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
-use shmeter::usage::{Day, Poll, Tenant};
-use shmeter::{Error, Flushing};
+use shmeter::usage::{Day, Tenant, UsageQuery};
+use shmeter::{Error, FlushHandle};
 
 use super::api::{DEFAULT_TOP, MAX_TOP, bad_request};
 use super::recent::unix_millis;
@@ -67,8 +67,8 @@ impl Meter {
 }
 
 impl Ranking {
-    fn read(store: &Flushing, mut meters: Vec<Meter>) -> Result<Ranking, Error> {
-        let (time_ms, mut tenants, mut poll) = (unix_millis(), 0, Poll::new().page_size(PAGE_SIZE));
+    fn read(store: &FlushHandle, mut meters: Vec<Meter>) -> Result<Ranking, Error> {
+        let (time_ms, mut tenants, mut poll) = (unix_millis(), 0, UsageQuery::new().page_size(PAGE_SIZE));
         loop {
             let page = store.usage(&poll)?;
             tenants += page.tenants.len();

@@ -6,7 +6,7 @@ use http::{HeaderName, StatusCode};
 use jiff::civil::Date;
 use serde::Serialize;
 use serde_json::json;
-use shmeter::usage::{Day, Instance, MAX_PAGE_SIZE, Page, Poll, Tenant};
+use shmeter::usage::{Day, Instance, MAX_PAGE_SIZE, Page, Tenant, UsageQuery};
 
 use super::{Parameters, Reader, Reply};
 use crate::conf::usage::UsageConf;
@@ -64,10 +64,11 @@ impl Reader {
 
     pub(super) async fn usage(&self, mut parameters: Parameters) -> Result<Reply, Reply> {
         let (conf, (day, is_csv)) = (self.usage_conf()?, day_and_format(&mut parameters)?);
-        let mut poll = day.into_iter().fold(Poll::new(), Poll::day);
-        poll = parameters.optional("after")?.into_iter().fold(poll, Poll::after);
-        poll = parameters.optional("changed_since")?.into_iter().fold(poll, Poll::changed_since);
-        poll = parameters.count("page_size", 1..=MAX_PAGE_SIZE)?.into_iter().fold(poll, Poll::page_size);
+        let mut poll = day.into_iter().fold(UsageQuery::new(), UsageQuery::day);
+        poll = parameters.optional("after")?.into_iter().fold(poll, UsageQuery::after);
+        poll = parameters.optional("changed_since")?.into_iter().fold(poll, UsageQuery::changed_since);
+        poll =
+            parameters.count("page_size", 1..=MAX_PAGE_SIZE)?.into_iter().fold(poll, UsageQuery::page_size);
         parameters.finish("after, page_size, changed_since, day or format")?;
         self.read_store(move |store| Ok(listing(&store.usage(&poll)?, is_csv.then_some(conf)))).await
     }

@@ -39,7 +39,7 @@ use crate::net::KeepAlive;
 use crate::net::target::{self, Target};
 use crate::plugin::{gateway_status, has_client_left};
 use crate::vars::Scope;
-use crate::{Conf, Trace};
+use crate::{Conf, RequestInfo};
 
 #[derive(Clone)]
 pub(crate) struct Reverse {
@@ -51,7 +51,7 @@ pub(crate) struct Reverse {
 
 #[derive(Default)]
 pub(crate) struct Ctx {
-    trace: Trace,
+    trace: RequestInfo,
     /// Known once the request is routed.
     location: Option<&'static Location>,
     /// Whether the path lacks only the final slash of the location's pattern.

@@ -9,7 +9,7 @@ use pingora::protocols::http::ServerSession;
 use smallvec::SmallVec;
 
 use super::headers::{items, repeated_length, value};
-use crate::Trace;
+use crate::RequestInfo;
 use crate::conf::location::{Action, Location};
 use crate::conf::pass::Pass;
 use crate::vars::Scope;
@@ -18,7 +18,7 @@ pub(super) fn prepare(
     response: &mut ResponseHeader,
     location: &Location,
     session: &ServerSession,
-    trace: &Trace,
+    trace: &RequestInfo,
 ) -> Result<()> {
     let (is_upgrade, is_for_http10) =
         (response.status == 101, session.req_header().version == Version::HTTP_10);
@@ -64,7 +64,7 @@ fn named_by(connection: &HeaderValue) -> impl Iterator<Item = HeaderName> {
 }
 
 /// A redirect to the upstream by its own name, which clients cannot reach, as one to this location.
-fn own_redirect(target: &HeaderValue, location: &Location, trace: &Trace) -> Option<HeaderValue> {
+fn own_redirect(target: &HeaderValue, location: &Location, trace: &RequestInfo) -> Option<HeaderValue> {
     let Action::Proxy(Pass { uri, dial, .. }) = &location.action else { return None };
     let (theirs, ours) = uri.as_deref().map_or(("/", "/"), |uri| (uri, &location.pattern));
     let strip = |text, start: &str| <[u8]>::strip_prefix(text, start.as_bytes());
@@ -81,7 +81,7 @@ pub(super) fn add_headers(
     response: &mut ResponseHeader,
     location: &Location,
     session: &ServerSession,
-    trace: &Trace,
+    trace: &RequestInfo,
 ) -> Result<()> {
     let is_success = matches!(response.status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308);
     let wanted = location.settings.add_headers.iter().filter(|header| is_success || header.always);

@@ -4,7 +4,7 @@ use pingora::protocols::http::ServerSession;
 use regex::bytes::Regex;
 
 use super::Ctx;
-use crate::Trace;
+use crate::RequestInfo;
 use crate::conf::http::Http;
 use crate::conf::location::{Action, Location, Locations};
 use crate::net::target::{self, Target};
@@ -70,7 +70,7 @@ fn search(locations: &'static Locations, path: &[u8], ctx: &mut Ctx) -> bool {
     true
 }
 
-fn capture(pattern: &Regex, text: &[u8], trace: &mut Trace) {
+fn capture(pattern: &Regex, text: &[u8], trace: &mut RequestInfo) {
     let Some(groups) = (pattern.captures_len() > 1).then(|| pattern.captures(text)).flatten() else { return };
     for (number, name) in pattern.capture_names().enumerate().skip(1) {
         let value = groups.get(number).map_or(&b""[..], |group| group.as_bytes());

@@ -12,7 +12,7 @@ use pingora::protocols::http::ServerSession;
 use regex::bytes::Captures;
 
 use super::{Numeric, Text, Textual, Var};
-use crate::Trace;
+use crate::RequestInfo;
 use crate::net::is_interim;
 use crate::net::target::{self, Target};
 
@@ -22,7 +22,7 @@ const CLIENT_LEFT: u16 = 499;
 /// A request, as it stands at one moment.
 pub(crate) struct Scope<'a> {
     pub(crate) session: &'a ServerSession,
-    pub(crate) trace: &'a Trace,
+    pub(crate) trace: &'a RequestInfo,
     response: Option<&'a ResponseHeader>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn seconds(time: Duration) -> f64 {
 }
 
 impl<'a> Scope<'a> {
-    pub(crate) fn new(session: &'a ServerSession, trace: &'a Trace) -> Self {
+    pub(crate) fn new(session: &'a ServerSession, trace: &'a RequestInfo) -> Self {
         Scope { session, trace, response: session.response_written().filter(|sent| !is_interim(sent)) }
     }
 

@@ -6,7 +6,7 @@
 
 use super::Memory;
 use super::heap::Priority;
-use super::index::{Blueprint, Refusal};
+use super::index::{Blueprint, InsertError};
 use super::key::{KeyParts, Parts};
 use super::record::{Record, TableId};
 use crate::sync::{AtomicU64, Ordering::*};
@@ -70,7 +70,7 @@ pub(crate) fn identity(record: Record<'_>) -> Option<(Vec<u8>, usize)> {
 
 impl<'a> Memory<'a> {
     /// Finds or creates a table. The caller is pinned.
-    pub(crate) fn declare(&self, name: &[u8], words: u32) -> Result<(TableId, Descriptor<'a>), Refusal> {
+    pub(crate) fn declare(&self, name: &[u8], words: u32) -> Result<(TableId, Descriptor<'a>), InsertError> {
         let blueprint = Blueprint {
             words: DESCRIPTOR_WORDS,
             initial: &[],
@@ -79,7 +79,7 @@ impl<'a> Memory<'a> {
         };
         let (record, _) =
             self.upsert(TableId::CATALOGUE, &Parts(&[name, &words.to_le_bytes()]), blueprint)?;
-        Ok((TableId(record.at), Descriptor::of(record).ok_or(Refusal::Full)?))
+        Ok((TableId(record.at), Descriptor::of(record).ok_or(InsertError::Full)?))
     }
 
     /// The catalogue record of a live table. The caller is pinned.
@@ -93,10 +93,10 @@ impl<'a> Memory<'a> {
     }
 
     /// Counts a record that is about to be created.
-    pub(crate) fn count(&self, table: TableId, limit: u32) -> Result<(), Refusal> {
+    pub(crate) fn count(&self, table: TableId, limit: u32) -> Result<(), InsertError> {
         let Some(table) = self.descriptor(table) else { return Ok(()) };
         let admit = |tally: u64| ((tally as u32) < limit).then(|| tally.wrapping_add(ATTEMPT));
-        table.tally.fetch_update(Relaxed, Relaxed, admit).map(drop).map_err(|_| Refusal::Limit)
+        table.tally.fetch_update(Relaxed, Relaxed, admit).map(drop).map_err(|_| InsertError::Limit)
     }
 
     pub(crate) fn uncount(&self, table: TableId) {

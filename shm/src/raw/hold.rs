@@ -11,7 +11,7 @@
 use super::Memory;
 use super::epoch::OwnerId;
 use super::heap::Priority;
-use super::index::{Blueprint, Refusal};
+use super::index::{Blueprint, InsertError};
 use super::key::KeyHash;
 use super::record::{Record, Ref, TableId};
 use crate::sync::{Ordering::*, pause};
@@ -45,11 +45,11 @@ impl Memory<'_> {
         table: TableId,
         held: KeyHash,
         priority: Priority,
-    ) -> Result<Ref, Refusal> {
+    ) -> Result<Ref, InsertError> {
         let key = [owner.0, table.0.0.into(), held.0];
         let blueprint = Blueprint { words: 1, initial: &[], limit: u32::MAX, priority };
         let (cell, _) = self.upsert(TableId::HOLDS, key.as_slice(), blueprint)?;
-        cell.value.first().ok_or(Refusal::Full)?.fetch_add(1, Relaxed);
+        cell.value.first().ok_or(InsertError::Full)?.fetch_add(1, Relaxed);
         pause("hold.taken");
         Ok(cell.at)
     }

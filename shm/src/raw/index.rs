@@ -17,7 +17,7 @@ use crate::sync::{AtomicU32, Ordering::*, pause, prefetch};
 /// Why a record could not be created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum InsertError {
     /// The table has as many records as its limit allows.
     #[error("the table is at its limit")]
     Limit,
@@ -168,8 +168,8 @@ impl<'a> Memory<'a> {
         table: TableId,
         key: &K,
         blueprint: Blueprint<'_>,
-    ) -> Result<(Record<'a>, bool), Refusal> {
-        let head = self.head(table, key).ok_or(Refusal::Full)?;
+    ) -> Result<(Record<'a>, bool), InsertError> {
+        let head = self.head(table, key).ok_or(InsertError::Full)?;
         let existing = |first| self.touch(self.search(first, table, key)?);
         // Acquire, here and below, pairs with the Release of whoever last changed the head.
         let mut first = Ref(head.load(Acquire));
@@ -208,10 +208,10 @@ impl<'a> Memory<'a> {
         table: TableId,
         key: &K,
         blueprint: Blueprint<'_>,
-    ) -> Result<Record<'a>, Refusal> {
+    ) -> Result<Record<'a>, InsertError> {
         let key_words = key.word_count();
         if key_words.max(blueprint.words) > MAX_WORDS {
-            return Err(Refusal::TooLong);
+            return Err(InsertError::TooLong);
         }
         self.count(table, blueprint.limit)?;
         pause("create.counted");
@@ -223,7 +223,7 @@ impl<'a> Memory<'a> {
         });
         let Some(draft) = draft else {
             self.uncount(table);
-            return Err(Refusal::Full);
+            return Err(InsertError::Full);
         };
         let mut stored = draft.key.iter();
         key.spell(|word| stored.next().map_or((), |own| own.store(word, Relaxed)));

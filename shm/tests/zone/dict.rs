@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Barrier;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shmeter_shm::{Create, Dict, Priority, Refusal, TableOptions, Zone, verify};
+use shmeter_shm::{Create, Dict, InsertError, Priority, TableOptions, Zone, verify};
 
 use crate::{MIB, new_zone, passes};
 
@@ -69,7 +69,7 @@ fn a_key_too_long_to_store_is_refused() {
     let dict = Dict::open(&zone, "d", None).unwrap();
     dict.set(vec![0; 32_758], 1).unwrap();
     for length in [32_759, 65_536, 65_536 + 32_758] {
-        assert_eq!(dict.set(vec![0; length], 1), Err(Refusal::TooLong));
+        assert_eq!(dict.set(vec![0; length], 1), Err(InsertError::TooLong));
     }
 }
 
@@ -80,7 +80,7 @@ fn a_full_zone_refuses_new_keys_and_keeps_its_reserves() {
     let mut keys = (0u32..).map(u32::to_le_bytes);
     for priority in [Priority::Normal, Priority::Spill, Priority::Essential, Priority::LastResort] {
         let create = |key: &[u8; 4]| table.upsert(&[key], Create::default().priority(priority), |_, _| ());
-        let created = keys.by_ref().take_while(|key| create(key) != Err(Refusal::Full)).count() as u64;
+        let created = keys.by_ref().take_while(|key| create(key) != Err(InsertError::Full)).count() as u64;
         assert!(zone.room_for(priority) - created * Zone::record_size(&["four"], 1) < 200, "{priority:?}");
         assert_eq!(zone.usage().free, 0);
     }
@@ -92,7 +92,7 @@ fn a_limit_refuses_new_keys_until_deleted_ones_are_reclaimed() {
     let (_folder, zone) = new_zone();
     let table = zone.table("t", 1, TableOptions::default()).unwrap();
     let write = |key| table.upsert(&[key], Create::default().limit(2), |_, _| ());
-    assert_eq!(["a", "b", "c", "a"].map(write), [Ok(()), Ok(()), Err(Refusal::Limit), Ok(())]);
+    assert_eq!(["a", "b", "c", "a"].map(write), [Ok(()), Ok(()), Err(InsertError::Limit), Ok(())]);
     table.delete(&["a"]);
     passes(&mut zone.reclaimer().unwrap().unwrap(), 1);
     assert_eq!(write("c"), Ok(()));

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::probe::*;
 
 #[track_caller]
-fn turn(store: &dyn Store, now: i64, gap: u64) -> Result<Turn, i64> {
+fn turn(store: &dyn Store, now: i64, gap: u64) -> Result<Lease, i64> {
     match store.take_turn(M, Millis(now), ms(gap)).unwrap() {
         TurnAnswer::Granted(turn) => Ok(turn),
         TurnAnswer::Refused(last) => Err(last.0),
@@ -16,7 +16,7 @@ super::rules! {
     fn c1_a_claim_takes_windows_before_and_ahead(p) {
         assert_eq!(p.take(100).rows, []);
         [50, 40, 30, 20, 10].into_iter().for_each(|window| p.inc(window, 1.0));
-        let ahead = |up_to, from| windows(&p.claim(M, Cut::up_to(Millis(up_to)).ahead_from(Millis(from))).unwrap().rows);
+        let ahead = |up_to, from| windows(&p.claim(M, ClaimRange::up_to(Millis(up_to)).ahead_from(Millis(from))).unwrap().rows);
         assert_eq!([ahead(20, 50), ahead(40, 0)], [vec![10, 50], vec![20, 30, 40]]);
     }
 
@@ -25,7 +25,7 @@ super::rules! {
         p.push([1]);
         let _held = (p.take(20), p.claim_records(M, None).unwrap());
         assert_eq!((p.rows(), p.pending(), p.sum_windows(M, Millis::ALL).unwrap()), (vec![], vec![], Some(0.0)));
-        assert_eq!(p.other.claim(M, Cut::up_to(Millis::MAX)).unwrap().rows, []);
+        assert_eq!(p.other.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap().rows, []);
         assert_eq!(p.other.claim_records(M, None).unwrap().records, []);
     }
 
@@ -35,7 +35,7 @@ super::rules! {
         p.inc(30, 1.0);
         assert_eq!([after(p.take(20)), after(p.take(100)), after(p.take(10))], [20, 31, 31]);
         p.inc(90, 1.0);
-        assert_eq!(after(p.claim(M, Cut::up_to(Millis(0)).ahead_from(Millis(90))).unwrap()), 91);
+        assert_eq!(after(p.claim(M, ClaimRange::up_to(Millis(0)).ahead_from(Millis(90))).unwrap()), 91);
     }
 
     fn c4_records_are_claimed_from_the_head(p) {
@@ -155,7 +155,7 @@ super::rules! {
 
     fn t3_only_the_latest_turn_is_returned(p) {
         let [first, second, third] = [10, 20, 20].map(|now| turn(p.store, now, 0).unwrap());
-        let after_returning = |returned: &Turn| p.return_turn(returned).map(|()| turn(p.store, 0, 1000).map(drop)).unwrap();
+        let after_returning = |returned: &Lease| p.return_turn(returned).map(|()| turn(p.store, 0, 1000).map(drop)).unwrap();
         assert_eq!([&second, &third, &second, &first].map(after_returning), [Err(20), Err(20), Err(10), Ok(())]);
     }
 
@@ -178,7 +178,7 @@ super::rules! {
         p.increment(&[10, 20, 30].map(|window| Increment::new(at(window), 1.0)), None).unwrap();
         let listed = |windows, limit| p.list_windows(M, windows, limit).unwrap();
         assert_eq!((listed(Millis::ALL, 2), listed(Millis(20)..Millis(30), 9)), (vec![Millis(10), Millis(20)], vec![Millis(20)]));
-        let claim = p.store.claim(M, Cut::up_to(Millis::MAX)).unwrap();
+        let claim = p.store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
         assert_eq!((listed(Millis::ALL, 9), p.is_empty(M).unwrap()), (vec![], false));
         p.ack(&claim.ticket).unwrap();
         assert!(p.is_empty(M).unwrap());

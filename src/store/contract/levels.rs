@@ -116,7 +116,7 @@ super::rules! {
 
     fn l15_a_claim_is_refused_if_a_series_has_started_inside_it(p) {
         let start = |window, key| drop(p.other.set_level(&[LevelWrite::new(keyed(window, key), LevelMode::Set, 1.0)], None).unwrap());
-        let cut = |up_to| Cut::up_to(Millis(up_to)).levels_as_of(p.read_levels(M).unwrap().version);
+        let cut = |up_to| ClaimRange::up_to(Millis(up_to)).levels_as_of(p.read_levels(M).unwrap().version);
         let refused = |cut| assert_eq!(p.claim(M, cut).err(), Some(StoreError::LevelsChanged { metric: M.into() }));
         start(30, "a");
         let stale = cut(50);

@@ -75,7 +75,7 @@ impl Probe<'_> {
         self.try_inc(window, delta).unwrap();
     }
 
-    pub(super) fn try_observe(&self, window: i64, observed: impl Into<Fold>) -> Result<Receipt> {
+    pub(super) fn try_observe(&self, window: i64, observed: impl Into<SummaryStats>) -> Result<Receipt> {
         self.observe(&[Observation::new(at(window), observed)], None)
     }
 
@@ -108,7 +108,7 @@ impl Probe<'_> {
 
     #[track_caller]
     pub(super) fn take(&self, up_to: i64) -> Claim {
-        self.claim(M, Cut::up_to(Millis(up_to))).unwrap()
+        self.claim(M, ClaimRange::up_to(Millis(up_to))).unwrap()
     }
 
     /// Raises the watermark to `window`, by claiming what is below it.
@@ -138,7 +138,7 @@ impl Probe<'_> {
     pub(super) fn cells(&self) -> String {
         let show = |row: Row| match row.cell {
             Cell::Total(total) => format!("{}:{total}", row.window.0),
-            Cell::Fold(Fold { last, min, max, sum, count }) => {
+            Cell::Fold(SummaryStats { last, min, max, sum, count }) => {
                 format!("{}:{last},{min},{max},{sum},{count}", row.window.0)
             }
             Cell::Level(value, origin) => {

@@ -29,9 +29,9 @@ super::rules! {
     fn w2_values_and_whole_folds_merge(p) {
         [3.0, -1.0, 2.0].into_iter().for_each(|value| drop(p.try_observe(10, value).unwrap()));
         assert_eq!(p.cells(), "10:2,-1,3,4,3");
-        p.try_observe(10, Fold { last: 0.5, min: 0.5, max: 9.0, sum: 10.0, count: 3 }).unwrap();
+        p.try_observe(10, SummaryStats { last: 0.5, min: 0.5, max: 9.0, sum: 10.0, count: 3 }).unwrap();
         assert_eq!(p.cells(), "10:0.5,-1,9,14,6");
-        assert_eq!(refusal(p.try_observe(10, Fold { count: 0, ..1.0.into() })), Refusal::OutOfRange);
+        assert_eq!(refusal(p.try_observe(10, SummaryStats { count: 0, ..1.0.into() })), Refusal::OutOfRange);
     }
 
     fn w3_arithmetic_is_exact_and_in_batch_order(p) {

@@ -2,7 +2,7 @@
 
 use super::metric::Draft;
 use crate::store::data::{MAX_WHOLE, is_exact_whole};
-use crate::store::{Address, Cell, Fold, Increment, Observation, Refusal};
+use crate::store::{Address, Cell, Increment, Observation, Refusal, SummaryStats};
 
 /// `number` as it is stored, if it may be.
 pub(super) fn storable(number: f64, integer: bool) -> Result<f64, Refusal> {
@@ -21,9 +21,9 @@ pub(super) fn merge(earlier: Option<Cell>, later: Cell, integer: bool) -> Result
         (Some(Cell::Total(total)), Cell::Total(delta)) => storable(total + delta, integer).map(Cell::Total),
         (None, Cell::Fold(fold)) => storable_fold(fold).map(Cell::Fold),
         (Some(Cell::Fold(earlier)), Cell::Fold(later)) => {
-            let Fold { last, min, max, sum, count } = storable_fold(later)?;
+            let SummaryStats { last, min, max, sum, count } = storable_fold(later)?;
             let (min, max) = (earlier.min.min(min), earlier.max.max(max));
-            storable_fold(Fold {
+            storable_fold(SummaryStats {
                 last,
                 min,
                 max,
@@ -37,9 +37,9 @@ pub(super) fn merge(earlier: Option<Cell>, later: Cell, integer: bool) -> Result
     }
 }
 
-fn storable_fold(Fold { last, min, max, sum, count }: Fold) -> Result<Fold, Refusal> {
+fn storable_fold(SummaryStats { last, min, max, sum, count }: SummaryStats) -> Result<SummaryStats, Refusal> {
     let [last, min, max, sum] = [last, min, max, sum].map(|number| storable(number, false));
-    let fold = Fold { last: last?, min: min?, max: max?, sum: sum?, count };
+    let fold = SummaryStats { last: last?, min: min?, max: max?, sum: sum?, count };
     if count > MAX_WHOLE as u64 { Err(Refusal::NotWhole) } else { Ok(fold) }
 }
 

@@ -2,10 +2,10 @@
 
 use super::cells::merge;
 use super::metric::{Metric, Queue, Queued, Taken, rows};
-use crate::store::{Cut, Millis, Record, Result, Row, StoreError, Ticket};
+use crate::store::{ClaimRange, Millis, Record, Result, Row, StoreError, Ticket};
 
 impl Metric {
-    pub(super) fn claim_windows(&mut self, ticket: &Ticket, cut: Cut) -> Result<Vec<Row>> {
+    pub(super) fn claim_windows(&mut self, ticket: &Ticket, cut: ClaimRange) -> Result<Vec<Row>> {
         let latest_start = self.starts.range(..cut.up_to).next_back().map(|(_, &version)| version);
         if cut.levels_as_of.is_some_and(|read| latest_start > Some(read)) {
             return Err(StoreError::LevelsChanged { metric: ticket.metric.clone() });

@@ -20,9 +20,9 @@ use self::metric::{Draft, Metric, Queued};
 use super::batch::{self, Operation, PART, span};
 use super::data::exact_sum;
 use super::{
-    Announcement, Append, BatchId, Capabilities, Claim, Clock, Cut, Increment, LevelSeries, LevelWrite,
-    Levels, Millis, Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store, Ticket, Turn,
-    TurnAnswer,
+    Announcement, Append, BatchId, Capabilities, Claim, ClaimRange, Clock, Increment, Lease, LevelSeries,
+    LevelWrite, Levels, Millis, Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store,
+    Ticket, TurnAnswer,
 };
 
 /// A [`Store`] in this process's memory, which is neither durable nor shared with other processes.
@@ -188,7 +188,7 @@ impl Store for MemoryStore {
         })
     }
 
-    fn claim(&self, metric: &str, cut: Cut) -> Result<Claim> {
+    fn claim(&self, metric: &str, cut: ClaimRange) -> Result<Claim> {
         let ticket = Ticket::new(metric);
         let rows = self.change(metric, |metric| metric.claim_windows(&ticket, cut))?;
         Ok(Claim::new(ticket, self.clock.now(), rows, Vec::new()))
@@ -233,7 +233,7 @@ impl Store for MemoryStore {
         let stamp = Stamp { at: now, token: Uuid::now_v7() };
         Ok(self.change(metric, |state| match state.turn {
             Some(last) if last.at.0.abs_diff(now.0) < span(gap) as u64 => TurnAnswer::Refused(last.at),
-            _ => TurnAnswer::Granted(Turn {
+            _ => TurnAnswer::Granted(Lease {
                 metric: metric.into(),
                 stamp,
                 replaced: state.turn.replace(stamp),
@@ -241,7 +241,7 @@ impl Store for MemoryStore {
         }))
     }
 
-    fn return_turn(&self, turn: &Turn) -> Result<()> {
+    fn return_turn(&self, turn: &Lease) -> Result<()> {
         self.change(&turn.metric, |metric| {
             if metric.turn == Some(turn.stamp) {
                 metric.turn = turn.replaced;

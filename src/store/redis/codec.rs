@@ -6,8 +6,8 @@ use uuid::Uuid;
 
 use crate::store::batch::{Addressed, MAX_TIME, span};
 use crate::store::{
-    Address, Cell, Field, Fold, Increment, LevelMode, LevelSeries, LevelWrite, Millis, Observation, Origin,
-    Record, Refusal, StoreError,
+    Address, Cell, Field, Increment, LevelMode, LevelSeries, LevelWrite, Millis, Observation, Origin, Record,
+    Refusal, StoreError, SummaryStats,
 };
 
 /// A bound on times, within the range in which Lua is exact, and beyond any that is stored.
@@ -28,7 +28,7 @@ fn numbers<const N: usize>(bytes: &[u8]) -> Option<[f64; N]> {
     Some(<[[u8; 8]; N]>::try_from(words).ok()?.map(f64::from_le_bytes))
 }
 
-fn fold_numbers(fold: Fold) -> [f64; 5] {
+fn fold_numbers(fold: SummaryStats) -> [f64; 5] {
     [fold.last, fold.min, fold.max, fold.sum, fold.count as f64]
 }
 
@@ -81,7 +81,7 @@ pub(super) fn cell(bytes: &[u8]) -> Option<Cell> {
     match bytes.split_first()? {
         (b't', rest) => numbers(rest).map(|[total]| Cell::Total(total)),
         (b'f', rest) => numbers(rest).map(|[last, min, max, sum, count]| {
-            Cell::Fold(Fold { last, min, max, sum, count: count as u64 })
+            Cell::Fold(SummaryStats { last, min, max, sum, count: count as u64 })
         }),
         (kind, rest) => {
             Some(Cell::Level(numbers::<1>(rest)?[0], ORIGINS.iter().find(|(letter, _)| letter == kind)?.1))

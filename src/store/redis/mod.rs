@@ -24,9 +24,9 @@ use self::session::{Session, status};
 use super::batch::{self, PART, span};
 use super::data::exact_sum;
 use super::{
-    Announcement, Append, BatchId, Capabilities, Claim, Cut, Increment, LevelMode, LevelSeries, LevelWrite,
-    Levels, Millis, Observation, Receipt, Record, Recovery, Result, Row, Stamp, Store, StoreError, Ticket,
-    Turn, TurnAnswer,
+    Announcement, Append, BatchId, Capabilities, Claim, ClaimRange, Increment, Lease, LevelMode, LevelSeries,
+    LevelWrite, Levels, Millis, Observation, Receipt, Record, Recovery, Result, Row, Stamp, Store,
+    StoreError, Ticket, TurnAnswer,
 };
 
 /// A [`Store`] in Redis 7 or Valkey: one server, a primary behind sentinels, or a cluster.
@@ -199,7 +199,7 @@ impl Store for RedisStore {
         self.0.lock().levels(metric)
     }
 
-    fn claim(&self, metric: &str, cut: Cut) -> Result<Claim> {
+    fn claim(&self, metric: &str, cut: ClaimRange) -> Result<Claim> {
         let (mut session, ticket) = (self.0.lock(), Ticket::new(metric));
         let at = session.steps(&script::CLAIM, &ticket, |call| {
             let call = call.arg(bound(cut.up_to)).arg(bound(cut.ahead_from.unwrap_or(Millis::MAX)));
@@ -259,12 +259,12 @@ impl Store for RedisStore {
             })?;
         let last = at.parse().ok().zip(token.parse().ok()).map(|(at, token)| Stamp { at: Millis(at), token });
         match is_granted {
-            true => Ok(TurnAnswer::Granted(Turn { metric: metric.into(), stamp, replaced: last })),
+            true => Ok(TurnAnswer::Granted(Lease { metric: metric.into(), stamp, replaced: last })),
             false => last.map(|last| TurnAnswer::Refused(last.at)).ok_or_else(garbled),
         }
     }
 
-    fn return_turn(&self, turn: &Turn) -> Result<()> {
+    fn return_turn(&self, turn: &Lease) -> Result<()> {
         let stamps = [turn.stamp].into_iter().chain(turn.replaced);
         let args =
             |call| stamps.fold(call, |call: Call, stamp| call.arg(stamp.at.0).arg(stamp.token.to_string()));
