@@ -33,10 +33,14 @@
 
 #![forbid(unsafe_code)]
 
-mod catalogue;
-mod crash;
+// The modules form layers, where `a < b` means that `b` may use `a`:
+//
+//     util < error < format < metrics < scrape
+//     util < error < store
+//     metrics, store < flush < ship < usage < query < reader
 mod error;
 mod flush;
+mod format;
 mod metrics;
 pub mod query;
 mod reader;
@@ -44,11 +48,12 @@ mod scrape;
 pub mod ship;
 pub mod store;
 pub mod usage;
-mod value;
+mod util;
 
 pub use error::Error;
-pub use flush::handle::{FlushHandle, FlushStatus};
-pub use flush::{Flush, GaugeSamples};
+pub use flush::collect::GaugeSamples;
+pub use format::kind::Kind;
+pub use format::value::Value;
 pub use metrics::cardinality::{Cardinality, LabelCardinality, ValueCardinality};
 pub use metrics::counter::{Counter, CounterSeries};
 pub use metrics::events::Events;
@@ -57,16 +62,17 @@ pub use metrics::histogram::{Histogram, HistogramSeries};
 pub use metrics::in_flight::{InFlight, InFlightGuard};
 pub use metrics::labels::Labels;
 pub use metrics::schema::Schema;
-pub use metrics::spec::{Kind, Spec};
+pub use metrics::spec::Spec;
 pub use metrics::summary::{Summary, SummarySeries};
 pub use metrics::survey::{MetricSnapshot, SeriesSnapshot};
 pub use metrics::{MetricInfo, Metrics};
+pub use reader::flush::Flush;
+pub use reader::handle::{FlushHandle, FlushStatus};
 pub use reader::reclaim::{Reclaim, ReclaimHandle};
 pub use reader::removed::Removed;
 pub use scrape::{Format, Scrape, Scraper};
 /// The dictionary that the metrics live in.
 pub use shmeter_shm as shm;
-pub use value::Value;
 
 /// The former name of [`InFlightGuard`].
 #[deprecated(note = "renamed to `InFlightGuard`")]

@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::journal::ADVANCING;
-use super::stored::Fingerprint;
 use crate::Kind;
-use crate::catalogue::Shape;
+use crate::format::shape::Shape;
+use crate::format::store_schema::Fingerprint;
+use crate::format::value::OrderedBits;
 use crate::store::{Millis, SummaryStats};
-use crate::value::Rank;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Change {
@@ -80,8 +80,10 @@ impl Delta {
                 let count = Some(counted(total, old_count)).filter(|&count| count > 0)?;
                 let last = f64::from_bits(load(last));
                 // An observation that straddled the last cut may have left its extremes there.
-                let (min, max) =
-                    ((-Rank(load(least)).number()).min(last), Rank(load(greatest)).number().max(last));
+                let (min, max) = (
+                    (-OrderedBits(load(least)).to_f64()).min(last),
+                    OrderedBits(load(greatest)).to_f64().max(last),
+                );
                 let fold = SummaryStats { last, min, max, sum: summed(sum, old_sum).unwrap_or(0.0), count };
                 Some((Delta::Fold(fold), [sum, total][..].into()))
             }
@@ -93,8 +95,9 @@ impl Delta {
     pub(crate) fn clear_extremes(&self, words: &[AtomicU64]) {
         if let (Delta::Fold(fold), [_, _, _, least, greatest, ..]) = (self, words) {
             for (word, flushed) in [(least, -fold.min), (greatest, fold.max)] {
-                let _ =
-                    word.fetch_update(Relaxed, Relaxed, |rank| (Rank(rank).number() <= flushed).then_some(0));
+                let _ = word.fetch_update(Relaxed, Relaxed, |rank| {
+                    (OrderedBits(rank).to_f64() <= flushed).then_some(0)
+                });
             }
         }
     }

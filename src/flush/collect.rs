@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::Shared;
-use super::stored::{Stored, series_key};
-use crate::metrics::labels::with_clean;
-use crate::reader::complaints::Throttle;
-use crate::ship::levels;
+use crate::flush::levels;
+use crate::flush::stored::series_key;
+use crate::format::store_schema::StoreSchema;
+use crate::metrics::labels::with_sanitized;
 use crate::store::{Address, LevelMode, LevelWrite, Millis, Result, Store, TurnAnswer};
+use crate::util::throttle::Throttle;
 use crate::{Error, Kind, Labels, Spec};
 
 /// The longest wait between two looks at the store's clock.
 const DOZE: Duration = Duration::from_secs(1);
 
-pub(super) type Callback = Box<dyn FnMut(&mut GaugeSamples) + Send>;
+pub(crate) type Callback = Box<dyn FnMut(&mut GaugeSamples) + Send>;
 
 /// The levels that one run of a collected gauge finds. See [`Flush::collect`](crate::Flush::collect).
 pub struct GaugeSamples {
@@ -31,15 +32,15 @@ impl GaugeSamples {
             self.is_faulty = true;
             return;
         }
-        let key = with_clean(labels.values(), |values| {
+        let key = with_sanitized(labels.values(), |values| {
             series_key(self.places.iter().map(|&place| values[place]), false)
         });
         self.levels.push((key, level));
     }
 }
 
-pub(super) struct Collected {
-    pub(super) stored: Stored,
+pub(crate) struct Collected {
+    pub(crate) stored: StoreSchema,
     places: Vec<usize>,
     read: Callback,
     /// The last window whose turn this host has asked for.
@@ -48,13 +49,13 @@ pub(super) struct Collected {
 }
 
 impl Collected {
-    pub(super) fn new((spec, read): (Spec, Callback)) -> Result<Collected, Error> {
+    pub(crate) fn new((spec, read): (Spec, Callback)) -> Result<Collected, Error> {
         let invalid = |cause: String| Error::Invalid { metric: spec.name.clone(), cause };
-        let shape = spec.shape(Kind::Gauge).map_err(invalid)?;
+        let shape = spec.shape(Kind::Gauge).map_err(|cause| invalid(cause.to_string()))?;
         let resolution = spec.flush.ok_or_else(|| invalid("a collected gauge needs `flush`".into()))?;
-        let stored = Stored::new(shape.clone(), resolution, spec.expire);
+        let stored = StoreSchema::new(shape.clone(), resolution, spec.expire);
         Ok(Collected {
-            places: stored.places_in(&shape),
+            places: stored.label_positions_in(&shape),
             stored,
             read,
             asked: None,
@@ -64,8 +65,8 @@ impl Collected {
 
     /// Gives the time until its next window.
     fn collect(&mut self, store: &dyn Store) -> Result<Duration> {
-        let (now, resolution, metric) = (store.now()?, self.stored.resolution(), self.stored.metric());
-        let window = self.stored.window(now);
+        let (now, resolution, metric) = (store.now()?, self.stored.resolution(), self.stored.store_name());
+        let window = self.stored.window_start(now);
         if self.asked != Some(window) {
             let answer = store.take_turn(&format!("{metric}:collect"), window, resolution)?;
             self.asked = Some(window);
@@ -73,7 +74,7 @@ impl Collected {
                 let mut readings =
                     GaugeSamples { places: self.places.clone(), levels: Vec::new(), is_faulty: false };
                 let has_panicked = catch_unwind(AssertUnwindSafe(|| (self.read)(&mut readings))).is_err();
-                if (has_panicked || readings.is_faulty) && self.throttle.admits() {
+                if (has_panicked || readings.is_faulty) && self.throttle.allow() {
                     let name = &self.stored.shape.name;
                     log::warn!(
                         "metric {name}: its callback panicked, or gave a bad number or the wrong labels"
@@ -89,7 +90,7 @@ impl Collected {
     }
 }
 
-pub(super) fn run(shared: &Arc<Shared>, store: &dyn Store, mut all: Vec<Collected>) {
+pub(crate) fn run(shared: &Arc<Shared>, store: &dyn Store, mut all: Vec<Collected>) {
     let mut is_working = shared.await_turn();
     while is_working {
         // The sender says why the store is down.

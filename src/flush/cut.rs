@@ -11,30 +11,32 @@ use rustc_hash::FxHashMap;
 use shmeter_shm::{Entry, Holds, Reclaimer, TableId, TableInfo};
 
 use super::change::{Change, Flushed};
-use super::descriptions::{Description, Descriptions};
-use super::journal::{ADVANCING, Field};
+use super::descriptions::Descriptions;
+use super::journal::ADVANCING;
+use super::marks::Marks;
 use super::shared::{Goal, Shared};
 use super::source::Source;
-use super::stored::Fingerprint;
-use super::tracking::Phase;
-use crate::catalogue::Role;
-use crate::metrics::labels::values_of;
-use crate::reader::complaints::Throttle;
+use crate::format::description::Description;
+use crate::format::journal::HeaderWord;
+use crate::format::meter::Meter;
+use crate::format::store_schema::Fingerprint;
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::FlushPhase;
+use crate::metrics::labels::label_values;
 use crate::store::Millis;
-use crate::store::ledger::DAY;
-use crate::usage::meters::Meter;
-use crate::usage::{Day, Marks};
+use crate::store::ledger::{DAY, Day};
+use crate::util::throttle::Throttle;
 use crate::{Error, Kind, Metrics};
 
 const OVERLOAD: Duration = Duration::from_secs(30);
 
 /// How a cut went.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     /// Some changes still wait in their series.
-    pub(super) is_partial: bool,
+    pub(crate) is_partial: bool,
     /// How many of those that were taken only pass through the zone: events and usage.
-    pub(super) fleeting: u64,
+    pub(crate) fleeting: u64,
 }
 
 pub(crate) struct Cutter {
@@ -44,7 +46,7 @@ pub(crate) struct Cutter {
     meters: FxHashMap<TableId, Meter>,
     descriptions: Descriptions,
     /// Whether the store is one that has never heard from this zone.
-    pub(super) is_store_new: bool,
+    pub(crate) is_store_new: bool,
     short_since: Option<Instant>,
     told_of_overload: Throttle,
     is_recovered: bool,
@@ -63,7 +65,7 @@ struct Occasion {
 }
 
 impl Cutter {
-    pub(super) fn new(shared: Arc<Shared>) -> Cutter {
+    pub(crate) fn new(shared: Arc<Shared>) -> Cutter {
         Cutter {
             shared,
             sources: FxHashMap::default(),
@@ -79,16 +81,16 @@ impl Cutter {
     }
 
     /// The first end of any metric's window after `time`.
-    pub(super) fn next_window_end(&self, time: Millis) -> Millis {
+    pub(crate) fn next_window_end(&self, time: Millis) -> Millis {
         let lengths = self.sources.values().flatten().map(|source| source.stored.resolution()).chain([DAY]);
         let ends = lengths.filter(|length| !length.is_zero()).map(|length| time.floor(length).plus(length));
         ends.min().unwrap_or(Millis::MAX)
     }
 
-    pub(super) fn cut(&mut self, reclaimer: &mut Reclaimer, now: Millis) -> Result<Outcome, Error> {
+    pub(crate) fn cut(&mut self, reclaimer: &mut Reclaimer, now: Millis) -> Result<Outcome, Error> {
         let shared = self.shared.clone();
         let (journal, view) = (&shared.journal, shared.metrics.zone().view());
-        let (asked, tables) = (journal.get(Field::Asked), view.tables()?);
+        let (asked, tables) = (journal.get(HeaderWord::FlushesRequested), view.tables()?);
         let (outages, is_down) = shared.progress(|progress| (progress.outages, progress.error.is_some()));
         self.refresh(&tables, outages);
         if !std::mem::replace(&mut self.is_recovered, true) {
@@ -124,7 +126,7 @@ impl Cutter {
     fn is_overloaded(&mut self, is_short: bool) -> bool {
         self.short_since = is_short.then(|| self.short_since.unwrap_or_else(Instant::now));
         let is_overloaded = self.short_since.is_some_and(|since| since.elapsed() > OVERLOAD);
-        if is_overloaded && self.told_of_overload.admits() {
+        if is_overloaded && self.told_of_overload.allow() {
             log::warn!(
                 "changes come faster than the journal takes them, so they are late; raise the shm_zone size"
             );
@@ -135,7 +137,8 @@ impl Cutter {
     fn refresh(&mut self, tables: &[TableInfo], outages: u64) {
         let has_come_back = std::mem::replace(&mut self.outages, outages) != outages;
         let mut old = std::mem::take(&mut self.sources);
-        self.meters = tables.iter().filter_map(|table| Some((table.id, Meter::of(table)?))).collect();
+        self.meters =
+            tables.iter().filter_map(|table| Some((table.id, TableKind::meter_of(table)?))).collect();
         for table in tables {
             let is_same = |Source { table: old, .. }: &Source| {
                 (&old.name, old.tracking, old.expire, old.retired)
@@ -209,7 +212,7 @@ impl Cutter {
             false => source.gain(entry),
         };
         let Some((delta, flushed)) = found else { return true };
-        if source.phase == Phase::Off {
+        if source.phase == FlushPhase::Off {
             for (word, new) in words.iter().rev().zip(flushed.iter().rev().enumerate()) {
                 word.store(if new.0 == 0 { new.1 & !ADVANCING } else { *new.1 }, Release);
             }
@@ -219,7 +222,8 @@ impl Cutter {
 
         let Occasion { since, now, is_thrifty, .. } = *occasion;
         let is_event = source.shape.kind == Kind::Event;
-        let can_wait = is_thrifty && !is_event && source.stored.window(since) == source.stored.window(now);
+        let can_wait =
+            is_thrifty && !is_event && source.stored.window_start(since) == source.stored.window_start(now);
         source.is_described =
             source.is_described || Description::new(&source.stored, &settings.instance).write(&self.shared);
         // After downtime, a level is no evidence of where it stood back then.
@@ -240,9 +244,10 @@ impl Cutter {
     fn take_usage(&mut self, entry: Entry<'_>, occasion: &Occasion, outcome: &mut Outcome) -> bool {
         let Occasion { since, now, is_thrifty, .. } = *occasion;
         if self.meters.get(&entry.table()) == Some(&Meter::Marks) {
-            let is_wanted = self.shared.usage.as_ref().is_some_and(|usage| usage.measure.is_some());
+            let is_wanted = self.shared.usage.as_ref().is_some_and(|usage| usage.marks.is_some());
             let waits = is_wanted && Marks::pending_in(entry.value()).is_some();
-            self.shared.progress(|progress| progress.stale.extend(waits.then(|| values_of(entry).collect())));
+            self.shared
+                .progress(|progress| progress.stale.extend(waits.then(|| label_values(entry).collect())));
             return !waits;
         }
         let can_wait = is_thrifty && Day::from(since) == Day::from(now);
@@ -287,20 +292,21 @@ impl Metrics {
         let (view, mut found) = (self.zone().view(), false);
         let tables = view.tables()?;
         let sources: FxHashMap<TableId, Source> = (tables.iter().filter_map(Source::of))
-            .filter(|source| source.phase != Phase::Off)
+            .filter(|source| source.phase != FlushPhase::Off)
             .map(|source| (source.table.id, source))
             .collect();
         let meters: FxHashMap<TableId, Meter> =
-            tables.iter().filter_map(|table| Some((table.id, Meter::of(table)?))).collect();
-        let journal = tables.iter().find(|table| matches!(Role::of(table), Some(Role::Journal)));
+            tables.iter().filter_map(|table| Some((table.id, TableKind::meter_of(table)?))).collect();
+        let journal =
+            tables.iter().find(|table| matches!(TableKind::from_table(table), Some(TableKind::Journal)));
         view.for_each(|entry| {
-            let field = |field: Field| entry.value().get(field as usize).map(|word| word.load(Relaxed));
+            let field = |field: HeaderWord| entry.value().get(field as usize).map(|word| word.load(Relaxed));
             found |= meters.get(&entry.table()).is_some_and(|meter| meter.gain(entry).is_some());
             found |= match sources.get(&entry.table()) {
                 Some(source) => source.gain(entry).is_some(),
                 None => {
                     journal.is_some_and(|journal| journal.id == entry.table())
-                        && field(Field::Head) < field(Field::Tail)
+                        && field(HeaderWord::Head) < field(HeaderWord::Tail)
                 }
             };
         })?;

@@ -4,64 +4,47 @@
 //! instance, the note that is left over tells which levels in the store are to end.
 
 use rustc_hash::FxHashSet;
-use serde::{Deserialize, Serialize};
 use shmeter_shm::{TableInfo, TableOptions};
 
 use super::change::{Change, Delta};
 use super::shared::Shared;
-use super::stored::{Fingerprint, Stored};
-use crate::Kind;
-use crate::catalogue::Role;
+use crate::format::description::Description;
+use crate::format::store_schema::Fingerprint;
+use crate::format::table_kind::TableKind;
 use crate::store::Millis;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Description {
-    pub(super) stored: Stored,
-    instance: Option<String>,
-}
 
 type Identity = (Fingerprint, Option<String>);
 
 impl Description {
-    pub(super) fn new(stored: &Stored, instance: &str) -> Description {
-        Description {
-            stored: stored.clone(),
-            instance: (stored.shape.kind == Kind::Gauge).then(|| instance.into()),
-        }
-    }
-
-    pub(super) fn of(table: &TableInfo) -> Option<Description> {
-        match table.name.starts_with(b"{\"stored\"").then(|| Role::of(table))?? {
-            Role::Stored(description) => Some(description),
-            _ => None,
-        }
-    }
-
     /// Says whether there was room.
-    pub(super) fn write(self, shared: &Shared) -> bool {
-        shared.metrics.zone().table(Role::Stored(self).table_name(), 0, TableOptions::default()).is_ok()
+    pub(crate) fn write(self, shared: &Shared) -> bool {
+        shared
+            .metrics
+            .zone()
+            .table(TableKind::Description(self).table_name(), 0, TableOptions::default())
+            .is_ok()
     }
 
     fn identity(&self) -> Identity {
-        (self.stored.fingerprint(), self.instance.clone())
+        (self.schema.fingerprint(), self.instance.clone())
     }
 }
 
 #[derive(Default)]
-pub(super) struct Descriptions {
+pub(crate) struct Descriptions {
     /// Those whose levels the journal already says to end.
     ended: FxHashSet<Identity>,
 }
 
 impl Descriptions {
     /// Whether this host's levels of a gauge have been flushed before, and have not been ended.
-    pub(super) fn has(&self, tables: &[TableInfo], gauge: &Description) -> bool {
-        let mut all = tables.iter().filter(|table| !table.retired).filter_map(Description::of);
+    pub(crate) fn has(&self, tables: &[TableInfo], gauge: &Description) -> bool {
+        let mut all = tables.iter().filter(|table| !table.retired).filter_map(TableKind::description_of);
         !self.ended.contains(&gauge.identity()) && all.any(|other| other.identity() == gauge.identity())
     }
 
     /// Ends the levels of those that are not `used`, and removes them once the journal is empty.
-    pub(super) fn tidy(
+    pub(crate) fn tidy(
         &mut self,
         shared: &Shared,
         tables: &[TableInfo],
@@ -72,7 +55,7 @@ impl Descriptions {
         for (table, description) in tables
             .iter()
             .filter(|table| !table.retired)
-            .filter_map(|table| Some((table, Description::of(table)?)))
+            .filter_map(|table| Some((table, TableKind::description_of(table)?)))
         {
             let identity @ (metric, instance) = &description.identity();
             if used.contains(metric) && instance.as_ref().is_none_or(|name| *name == shared.settings.instance)

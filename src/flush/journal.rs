@@ -23,14 +23,11 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use shmeter_shm::{Create, InsertError, Priority, Table, TableOptions, Zone};
 
 use super::change::Change;
-use crate::catalogue::Role;
-use crate::crash;
-use crate::metrics::spec::MAX_BUCKETS;
+use crate::format::journal::{HeaderWord, PAGE_WORDS};
+use crate::format::table_kind::TableKind;
 use crate::store::Millis;
+use crate::util::crash;
 
-/// With its key, a page is 512 bytes, for which even a fragmented zone has room.
-pub(crate) const PAGE_WORDS: usize = 60;
-pub(crate) const HEADER_WORDS: usize = Field::Redo as usize + MAX_BUCKETS + 2;
 /// In the last word of a series, which is always a count.
 pub(crate) const ADVANCING: u64 = 1 << 63;
 
@@ -49,27 +46,6 @@ impl Offset {
     pub(crate) fn bytes_since(self, earlier: Offset) -> u64 {
         self.0.saturating_sub(earlier.0).saturating_mul(8)
     }
-}
-
-/// The words of the header, in order.
-#[derive(Clone, Copy)]
-pub(crate) enum Field {
-    Head,
-    Tail,
-    SendingTo,
-    /// The number of the batch that is being sent.
-    Sequence,
-    /// The time of the last cut, or 0 if it left nothing behind and no reader has followed.
-    CutAt,
-    /// How often any process has asked for a flush at once.
-    Asked,
-    /// How many of those have been made.
-    Served,
-    /// How many had been heard when the store last failed.
-    Failed,
-    RedoTail,
-    RedoLength,
-    Redo,
 }
 
 /// The changes from the head to `end`, which are sent under one number however often it takes.
@@ -92,8 +68,8 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn open(zone: &Zone) -> Result<Journal, InsertError> {
-        let table = |role: Role| zone.table(role.table_name(), role.words(), TableOptions::default());
-        let (header, pages) = (table(Role::Journal)?, table(Role::JournalPages)?);
+        let table = |role: TableKind| zone.table(role.table_name(), role.words(), TableOptions::default());
+        let (header, pages) = (table(TableKind::Journal)?, table(TableKind::JournalPages)?);
         header.upsert(NO_KEY, Create::default().priority(Priority::Essential), |_, _| ())?;
         let page = Zone::record_size(&[0_u64.to_le_bytes()], PAGE_WORDS);
         let terms = |bytes: u64, priority| Create::default().limit((bytes / page) as u32).priority(priority);
@@ -102,29 +78,29 @@ impl Journal {
         Ok(Journal { header, pages, terms: [terms(capacity, Priority::Normal), reserve], capacity })
     }
 
-    fn word<R: Default>(&self, field: Field, then: impl FnOnce(&AtomicU64) -> R) -> R {
+    fn word<R: Default>(&self, field: HeaderWord, then: impl FnOnce(&AtomicU64) -> R) -> R {
         self.header.read(NO_KEY, |words| words.get(field as usize).map(then)).flatten().unwrap_or_default()
     }
 
-    pub(crate) fn get(&self, field: Field) -> u64 {
+    pub(crate) fn get(&self, field: HeaderWord) -> u64 {
         self.word(field, |word| word.load(Acquire))
     }
 
-    pub(crate) fn set(&self, field: Field, value: u64) {
+    pub(crate) fn set(&self, field: HeaderWord, value: u64) {
         self.word(field, |word| word.store(value, Release));
     }
 
     /// Asks the reader that has the turn to flush at once, and gives the number of that request.
     pub(crate) fn ask(&self) -> u64 {
-        self.word(Field::Asked, |asked| asked.fetch_add(1, AcqRel)).wrapping_add(1)
+        self.word(HeaderWord::FlushesRequested, |asked| asked.fetch_add(1, AcqRel)).wrapping_add(1)
     }
 
     pub(crate) fn head(&self) -> Offset {
-        Offset(self.get(Field::Head))
+        Offset(self.get(HeaderWord::Head))
     }
 
     pub(crate) fn tail(&self) -> Offset {
-        Offset(self.get(Field::Tail))
+        Offset(self.get(HeaderWord::Tail))
     }
 
     /// In bytes.
@@ -134,11 +110,11 @@ impl Journal {
     }
 
     pub(crate) fn cut_at(&self) -> Option<Millis> {
-        Some(Millis(self.get(Field::CutAt) as i64)).filter(|time| time.0 != 0)
+        Some(Millis(self.get(HeaderWord::CheckpointTime) as i64)).filter(|time| time.0 != 0)
     }
 
     pub(crate) fn set_cut_at(&self, time: Option<Millis>) {
-        self.set(Field::CutAt, time.unwrap_or_default().0 as u64);
+        self.set(HeaderWord::CheckpointTime, time.unwrap_or_default().0 as u64);
     }
 
     /// Adds a change, and makes `flushed` the last words of its `series`: both, or neither.
@@ -157,10 +133,11 @@ impl Journal {
         buffer.resize(buffer.len().next_multiple_of(8), 0);
 
         let append = |header: &[AtomicU64]| {
-            let end = self.write(Offset(header[Field::Tail as usize].load(Acquire)), buffer.as_chunks().0)?;
-            header[Field::RedoTail as usize].store(end.0, Release);
-            header[Field::RedoLength as usize].store(flushed.len() as u64, Release);
-            for (redo, &word) in header[Field::Redo as usize..].iter().zip(flushed) {
+            let end =
+                self.write(Offset(header[HeaderWord::Tail as usize].load(Acquire)), buffer.as_chunks().0)?;
+            header[HeaderWord::RedoTail as usize].store(end.0, Release);
+            header[HeaderWord::RedoLength as usize].store(flushed.len() as u64, Release);
+            for (redo, &word) in header[HeaderWord::Redo as usize..].iter().zip(flushed) {
                 redo.store(word, Release);
             }
             crash::point("cut.written");
@@ -228,22 +205,22 @@ impl Journal {
 
     /// The batch that some reader has begun to send, and has not seen acknowledged.
     pub(crate) fn open_batch(&self) -> Option<Batch> {
-        let end = Offset(self.get(Field::SendingTo)).min(self.tail());
-        (end > self.head()).then(|| Batch { end, sequence: self.get(Field::Sequence) })
+        let end = Offset(self.get(HeaderWord::SendingTo)).min(self.tail());
+        (end > self.head()).then(|| Batch { end, sequence: self.get(HeaderWord::Sequence) })
     }
 
     /// A batch's number is at least `floor`, so that it is new even if the zone is an old copy.
     pub(crate) fn begin_batch(&self, end: Offset, floor: u64) -> Batch {
-        let sequence = self.get(Field::Sequence).saturating_add(1).max(floor);
-        self.set(Field::Sequence, sequence);
+        let sequence = self.get(HeaderWord::Sequence).saturating_add(1).max(floor);
+        self.set(HeaderWord::Sequence, sequence);
         crash::point("send.numbered");
-        self.set(Field::SendingTo, end.0);
+        self.set(HeaderWord::SendingTo, end.0);
         Batch { end, sequence }
     }
 
     /// Frees a batch that the store has acknowledged.
     pub(crate) fn end_batch(&self, batch: Batch) {
-        self.set(Field::Head, batch.end.0);
+        self.set(HeaderWord::Head, batch.end.0);
         crash::point("send.acknowledged");
         self.free_pages();
     }
@@ -261,13 +238,13 @@ impl Journal {
 
 /// Step 3.
 fn advance(header: &[AtomicU64], series: &[AtomicU64]) {
-    let length = header[Field::RedoLength as usize].load(Relaxed) as usize;
+    let length = header[HeaderWord::RedoLength as usize].load(Relaxed) as usize;
     let flushed = &series[series.len().saturating_sub(length)..];
-    let mut words = flushed.iter().zip(&header[Field::Redo as usize..]);
+    let mut words = flushed.iter().zip(&header[HeaderWord::Redo as usize..]);
     let last = words.next_back();
     words.for_each(|(word, redo)| word.store(redo.load(Relaxed), Release));
     crash::point("cut.half_advanced");
-    header[Field::Tail as usize].store(header[Field::RedoTail as usize].load(Relaxed), Release);
+    header[HeaderWord::Tail as usize].store(header[HeaderWord::RedoTail as usize].load(Relaxed), Release);
     crash::point("cut.published");
     last.into_iter().for_each(|(word, redo)| word.store(redo.load(Relaxed) & !ADVANCING, Release));
 }

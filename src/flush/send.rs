@@ -9,23 +9,25 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::change::Change;
-use super::descriptions::Description;
-use super::journal::{Batch, Field};
+use super::journal::Batch;
 use super::shared::{Goal, Shared};
-use super::stored::{Fingerprint, Stored};
 use super::writes::{Target, WEIGHT, Writes, posting, weight_of};
-use crate::crash;
-use crate::metrics::own::Reason;
-use crate::reader::complaints::Throttle;
-use crate::store::ledger::{Limits, Posting, Remark, ledger_of};
+use crate::format::description::Description;
+use crate::format::journal::HeaderWord;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::format::store_schema::{Fingerprint, StoreSchema};
+use crate::format::table_kind::TableKind;
+use crate::metrics::self_metrics::ErrorReason;
+use crate::store::ledger::{LedgerLimits, Posting, PostingOutcome};
 use crate::store::{BatchId, Clock, Result, Store, StoreError};
-use crate::usage::ERROR_NAME;
+use crate::util::crash;
+use crate::util::throttle::Throttle;
 
 const BATCH_BYTES: u64 = 256 << 10;
 const RETRY: Duration = Duration::from_secs(1);
 const RENEWAL: Duration = Duration::from_secs(60);
 
-pub(super) struct Sender {
+pub(crate) struct Sender {
     shared: Arc<Shared>,
     store: Box<dyn Store>,
     targets: FxHashMap<Fingerprint, Target>,
@@ -39,7 +41,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(shared: Arc<Shared>, store: Box<dyn Store>) -> Sender {
+    pub(crate) fn new(shared: Arc<Shared>, store: Box<dyn Store>) -> Sender {
         let (targets, told_of_outage, told_of_loss) = Default::default();
         Sender {
             shared,
@@ -53,7 +55,7 @@ impl Sender {
         }
     }
 
-    pub(super) fn run(mut self) {
+    pub(crate) fn run(mut self) {
         let shared = self.shared.clone();
         let mut is_working = shared.await_turn();
         if is_working {
@@ -93,10 +95,10 @@ impl Sender {
         }
         let reached = self.goal.filter(|goal| goal.tail <= shared.journal.head());
         if let (Some(goal), Some(_), Some(ledger)) =
-            (reached.filter(|goal| goal.is_whole), &shared.usage, ledger_of(&*self.store))
+            (reached.filter(|goal| goal.is_whole), &shared.usage, self.store.usage_ledger())
         {
             ledger
-                .note_instance(&shared.settings.instance, Some((shared.metrics.zone().uuid(), goal.time)))?;
+                .set_instance(&shared.settings.instance, Some((shared.metrics.zone().uuid(), goal.time)))?;
         }
         shared.up.set((), 1.0);
         shared.backlog.set((), shared.journal.backlog() as f64);
@@ -117,7 +119,7 @@ impl Sender {
         let Shared { journal, settings, last_flush, .. } = &*self.shared;
         if goal.is_whole {
             last_flush.set((), goal.time.0 as f64 / 1000.0);
-            journal.set(Field::Served, goal.asked);
+            journal.set(HeaderWord::FlushesServed, goal.asked);
         }
         // The others notice within a retry that the store is back, and have as much to send.
         let pause = self.back_since.take().map(|since| since.elapsed() + RETRY.min(settings.interval));
@@ -137,8 +139,8 @@ impl Sender {
             progress.goal = progress.goal.or(self.goal.take());
             progress.heard
         });
-        self.shared.journal.set(Field::Failed, heard);
-        if self.told_of_outage.0.admits() {
+        self.shared.journal.set(HeaderWord::FlushesFailed, heard);
+        if self.told_of_outage.0.allow() {
             self.told_of_outage.1 = true;
             log::error!("cannot flush, so changes wait in the zone: {cause}");
         }
@@ -152,13 +154,13 @@ impl Sender {
     fn renew(&mut self) -> Result<()> {
         self.renewed = Some(Instant::now());
         // Those that have been sent since the last renewal are announced once more, after the fact.
-        let mut all = Stored::declared_in(self.shared.metrics.zone());
+        let mut all = StoreSchema::declared_in(self.shared.metrics.zone());
         let sent = self.targets.drain().map(|(_, target)| target).filter(|target| target.is_announced);
-        let others: Vec<Stored> =
+        let others: Vec<StoreSchema> =
             sent.map(|target| target.stored).chain(self.shared.collected.clone()).collect();
-        let declared: Vec<String> = all.iter().map(Stored::metric).collect();
-        all.extend(others.into_iter().filter(|other| !declared.contains(&other.metric())));
-        all.iter().try_for_each(|stored| self.store.announce(&stored.metric(), &stored.description()))?;
+        let declared: Vec<String> = all.iter().map(StoreSchema::store_name).collect();
+        all.extend(others.into_iter().filter(|other| !declared.contains(&other.store_name())));
+        all.iter().try_for_each(|stored| self.store.announce(&stored.store_name(), &stored.to_json()))?;
         self.shared.tell(|progress| progress.announced += 1);
         Ok(())
     }
@@ -171,7 +173,7 @@ impl Sender {
             (head, FxHashMap::default(), FxHashMap::default());
         for (change, after) in journal.changes(open.map_or_else(|| journal.tail(), |open| open.end)) {
             let Some(change) = change else {
-                if self.told_of_loss.admits() {
+                if self.told_of_loss.allow() {
                     log::error!("{} bytes of the journal are damaged, and are lost", after.bytes_since(end));
                 }
                 end = after;
@@ -199,8 +201,8 @@ impl Sender {
         known.for_each(|(target, changes)| changes.iter().for_each(|change| writes.add(target, change)));
         for (target, key, refusal) in writes.apply(&*self.store, id)? {
             let name = &target.stored.shape.name;
-            self.shared.metrics.errors.inc([name, Reason::StoreRefused.label()]);
-            if self.told_of_loss.admits() {
+            self.shared.metrics.errors.inc([name, ErrorReason::StoreRefused.label()]);
+            if self.told_of_loss.allow() {
                 log::warn!("metric {name}: the store refuses a change to {key}, which is lost: {refusal}");
             }
         }
@@ -209,20 +211,25 @@ impl Sender {
 
     fn post(&self, changes: &[Change], id: BatchId) -> Result<()> {
         let Shared { metrics, usage, .. } = &*self.shared;
-        let ledger =
-            ledger_of(&*self.store).ok_or_else(|| StoreError::Rejected("it keeps no usage ledger".into()))?;
+        let ledger = self
+            .store
+            .usage_ledger()
+            .ok_or_else(|| StoreError::Rejected("it keeps no usage ledger".into()))?;
         // What an earlier conf has left in the journal was metered under limits that are gone.
-        let limits =
-            usage.as_ref().map_or(Limits { tenants: u32::MAX, resources: u32::MAX }, |usage| usage.limits);
+        let limits = usage
+            .as_ref()
+            .map_or(LedgerLimits { tenants: u32::MAX, resources: u32::MAX }, |usage| usage.limits);
         let batch: Vec<Posting<'_>> = changes.iter().filter_map(posting).collect();
         for (place, remark) in ledger.post(&batch, limits, id)? {
-            match (remark, usage.as_ref().and_then(|usage| usage.measure.as_ref()).zip(batch.get(place))) {
-                (Remark::OverLimit, _) => metrics.errors.inc([ERROR_NAME, Reason::SeriesLimit.label()]),
-                (Remark::Refused, _) => metrics.errors.inc([ERROR_NAME, Reason::StoreRefused.label()]),
-                (Remark::NewResource, Some((measure, new))) => {
-                    measure.marks.resource(new.tenant, new.resource)
+            match (remark, usage.as_ref().and_then(|usage| usage.marks.as_ref()).zip(batch.get(place))) {
+                (PostingOutcome::OverLimit, _) => {
+                    metrics.errors.inc([USAGE_METRIC_LABEL, ErrorReason::SeriesLimit.label()])
                 }
-                (Remark::NewResource, None) => {}
+                (PostingOutcome::Refused, _) => {
+                    metrics.errors.inc([USAGE_METRIC_LABEL, ErrorReason::StoreRefused.label()])
+                }
+                (PostingOutcome::NewResource, Some((marks, new))) => marks.resource(new.tenant, new.resource),
+                (PostingOutcome::NewResource, None) => {}
             }
         }
         Ok(())
@@ -237,7 +244,7 @@ impl Sender {
             match self.targets.get_mut(metric) {
                 Some(Target { is_announced: true, .. }) => {}
                 Some(target) => {
-                    self.store.announce(&target.name, &target.stored.description())?;
+                    self.store.announce(&target.name, &target.stored.to_json())?;
                     target.is_announced = true;
                     self.shared.tell(|progress| progress.announced += 1);
                 }
@@ -252,12 +259,12 @@ impl Sender {
     fn read_targets(&mut self) {
         // The newest come last, and so win.
         for table in self.shared.metrics.zone().view().tables().unwrap_or_default() {
-            if let Some(Description { stored, .. }) = Description::of(&table)
+            if let Some(Description { schema: stored, .. }) = TableKind::description_of(&table)
                 && self.targets.get(&stored.fingerprint()).is_none_or(|known| !known.is_announced)
             {
                 self.targets.insert(
                     stored.fingerprint(),
-                    Target { name: stored.metric(), stored, is_announced: false },
+                    Target { name: stored.store_name(), stored, is_announced: false },
                 );
             }
         }

@@ -8,20 +8,28 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Settings;
-use super::journal::{Field, Journal, Offset};
-use super::stored::Stored;
-use crate::metrics::own::{self, Own};
-use crate::reader::complaints::Throttle;
+use super::journal::{Journal, Offset};
+use super::marks::Marks;
+use crate::format::journal::HeaderWord;
+use crate::format::store_schema::StoreSchema;
+use crate::metrics::self_metrics::{self, SelfMetric};
 use crate::store::Millis;
-use crate::usage::keeper::Keeper;
+use crate::store::ledger::LedgerLimits;
+use crate::util::throttle::Throttle;
 use crate::{Counter, Error, Gauge, Metrics};
+
+/// What the flush needs to know of the ledger.
+pub(crate) struct UsageSettings {
+    pub(crate) limits: LedgerLimits,
+    pub(crate) marks: Option<Marks>,
+}
 
 pub(crate) struct Shared {
     pub(crate) metrics: Metrics,
     pub(crate) settings: Settings,
     pub(crate) journal: Journal,
-    pub(crate) collected: Vec<Stored>,
-    pub(crate) usage: Option<Keeper>,
+    pub(crate) collected: Vec<StoreSchema>,
+    pub(crate) usage: Option<UsageSettings>,
     pub(crate) up: Gauge,
     pub(crate) backlog: Gauge,
     pub(crate) last_flush: Gauge,
@@ -86,23 +94,23 @@ pub(crate) struct Progress {
 }
 
 impl Shared {
-    pub(super) fn new(
+    pub(crate) fn new(
         metrics: &Metrics,
         settings: Settings,
-        collected: Vec<Stored>,
-        usage: Option<Keeper>,
+        collected: Vec<StoreSchema>,
+        usage: Option<UsageSettings>,
     ) -> Result<Shared, Error> {
-        let spec = |own: Own| own.spec(metrics.prefix());
+        let spec = |own: SelfMetric| own.spec(metrics.prefix());
         Ok(Shared {
-            up: metrics.gauge(spec(own::STORE_UP))?,
-            backlog: metrics.gauge(spec(own::BACKLOG))?,
-            last_flush: metrics.gauge(spec(own::LAST_FLUSH))?,
-            shipped: metrics.counter(spec(own::SHIPPED))?,
-            sink_errors: metrics.counter(spec(own::SINK_ERRORS))?,
-            missed: metrics.counter(spec(own::MISSED))?,
-            drift: metrics.counter(spec(own::DRIFT))?,
+            up: metrics.gauge(spec(self_metrics::STORE_UP))?,
+            backlog: metrics.gauge(spec(self_metrics::FLUSH_BACKLOG))?,
+            last_flush: metrics.gauge(spec(self_metrics::LAST_FLUSH))?,
+            shipped: metrics.counter(spec(self_metrics::SHIPPED_ROWS))?,
+            sink_errors: metrics.counter(spec(self_metrics::SINK_ERRORS))?,
+            missed: metrics.counter(spec(self_metrics::RECONCILE_MISSED))?,
+            drift: metrics.counter(spec(self_metrics::USAGE_DRIFT))?,
             journal: Journal::open(metrics.zone())
-                .map_err(|_| Error::NoRoom { metric: own::BACKLOG.name(metrics.prefix()) })?,
+                .map_err(|_| Error::NoRoom { metric: self_metrics::FLUSH_BACKLOG.name(metrics.prefix()) })?,
             metrics: metrics.clone(),
             settings,
             collected,
@@ -124,7 +132,7 @@ impl Shared {
         outcome
     }
 
-    pub(super) fn note_cut(&self, heard: u64, goal: Option<Goal>) {
+    pub(crate) fn note_cut(&self, heard: u64, goal: Option<Goal>) {
         self.backlog.set((), self.journal.backlog() as f64);
         self.tell(|progress| {
             (progress.cuts, progress.heard, progress.goal) =
@@ -134,7 +142,7 @@ impl Shared {
 
     pub(crate) fn note_drift(&self, corrections: u64, what: &str) {
         self.drift.inc_by((), corrections);
-        if corrections > 0 && self.progress(|progress| progress.told_of_drift.admits()) {
+        if corrections > 0 && self.progress(|progress| progress.told_of_drift.allow()) {
             log::warn!("usage: {what}, which has been put right");
         }
     }
@@ -173,8 +181,8 @@ impl Shared {
     }
 
     /// Whether the request for a flush that has the number `asked` has been met, if that is known.
-    pub(super) fn answer(&self, asked: u64) -> Option<bool> {
-        let is_served = self.journal.get(Field::Served) >= asked;
-        (is_served || self.journal.get(Field::Failed) >= asked).then_some(is_served)
+    pub(crate) fn answer(&self, asked: u64) -> Option<bool> {
+        let is_served = self.journal.get(HeaderWord::FlushesServed) >= asked;
+        (is_served || self.journal.get(HeaderWord::FlushesFailed) >= asked).then_some(is_served)
     }
 }

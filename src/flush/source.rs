@@ -7,43 +7,45 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::change::{Delta, Flushed};
-use super::stored::{Fingerprint, Stored, series_key};
-use super::tracking::{Phase, Tracking};
 use crate::Kind;
-use crate::catalogue::{Role, Shape};
-use crate::value::first_float;
+use crate::flush::stored::series_key;
+use crate::format::shape::Shape;
+use crate::format::store_schema::{Fingerprint, StoreSchema};
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::{FlushPhase, FlushTracking};
+use crate::format::value::first_float;
 
 /// A table whose changes are flushed.
-pub(super) struct Source {
-    pub(super) table: TableInfo,
-    pub(super) shape: Shape,
-    pub(super) phase: Phase,
+pub(crate) struct Source {
+    pub(crate) table: TableInfo,
+    pub(crate) shape: Shape,
+    pub(crate) phase: FlushPhase,
     overflow: bool,
-    pub(super) stored: Stored,
-    pub(super) fingerprint: Fingerprint,
+    pub(crate) stored: StoreSchema,
+    pub(crate) fingerprint: Fingerprint,
     /// Where each label of `stored` is in the table's keys.
     places: Vec<usize>,
     /// Whether the zone has `stored` for the sender to find.
-    pub(super) is_described: bool,
+    pub(crate) is_described: bool,
     /// Whether all its series have been flushed since the store may have lost them. For gauges.
-    pub(super) is_introduced: bool,
+    pub(crate) is_introduced: bool,
     /// Whether it is a gauge that has been flushed for the last time.
-    pub(super) is_over: bool,
+    pub(crate) is_over: bool,
 }
 
 impl Source {
-    pub(super) fn of(table: &TableInfo) -> Option<Source> {
-        let (tracking, role) = (Tracking::of(table)?, Role::of(table)?);
+    pub(crate) fn of(table: &TableInfo) -> Option<Source> {
+        let (tracking, role) = (FlushTracking::from_table(table)?, TableKind::from_table(table)?);
         let shape = role.shape()?.clone();
-        let stored = Stored::of_table(table, &shape, tracking);
+        let stored = StoreSchema::for_table(table, &shape, tracking);
         Some(Source {
             table: table.clone(),
             phase: tracking.phase,
-            overflow: matches!(role, Role::Overflow(_) | Role::ShadowOverflow(_)),
+            overflow: matches!(role, TableKind::Overflow(_) | TableKind::ShadowOverflow(_)),
             fingerprint: stored.fingerprint(),
-            places: stored.places_in(&shape),
+            places: stored.label_positions_in(&shape),
             is_described: false,
-            is_over: stored.shape.kind == Kind::Gauge && tracking.phase == Phase::Off,
+            is_over: stored.shape.kind == Kind::Gauge && tracking.phase == FlushPhase::Off,
             is_introduced: stored.shape.kind != Kind::Gauge,
             stored,
             shape,
@@ -51,18 +53,18 @@ impl Source {
     }
 
     /// For after a cut that has left nothing behind.
-    pub(super) fn note_whole_cut(&mut self, zone: &Zone) {
+    pub(crate) fn note_whole_cut(&mut self, zone: &Zone) {
         self.is_over |=
-            self.stored.shape.kind == Kind::Gauge && (self.table.retired || self.phase != Phase::On);
-        Tracking::turn_off(zone, &self.table);
+            self.stored.shape.kind == Kind::Gauge && (self.table.retired || self.phase != FlushPhase::On);
+        FlushTracking::turn_off(zone, &self.table);
     }
 
-    pub(super) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
+    pub(crate) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
         entry.value().len() > self.shape.words() && self.stored.shape.kind != Kind::Gauge
     }
 
     /// What a series has gained, or an event that has not been flushed.
-    pub(super) fn gain(&self, entry: Entry<'_>) -> Option<(Delta, Flushed)> {
+    pub(crate) fn gain(&self, entry: Entry<'_>) -> Option<(Delta, Flushed)> {
         if self.shape.kind != Kind::Event {
             return Delta::of(&self.shape, entry.value());
         }
@@ -71,7 +73,7 @@ impl Source {
     }
 
     /// Where a gauge stands. A deleted series that has a successor has nothing to say.
-    pub(super) fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
+    pub(crate) fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
         if self.is_over {
             return None;
         } else if entry.is_deleted() && !self.table.retired {
@@ -83,7 +85,7 @@ impl Source {
         Some(Delta::Level(if is_held { holds.on(entry) as f64 } else { first_float(entry.value()) }))
     }
 
-    pub(super) fn key(&self, entry: Entry<'_>, instance: &str, buffer: &mut Vec<u8>) -> String {
+    pub(crate) fn key(&self, entry: Entry<'_>, instance: &str, buffer: &mut Vec<u8>) -> String {
         buffer.clear();
         let append = |value: shmeter_shm::KeyPart<'_>| {
             let start = buffer.len();

@@ -5,29 +5,30 @@ use std::borrow::Cow;
 use uuid::Uuid;
 
 use super::change::{Change, Delta};
-use super::stored::{SUM, Stored};
-use crate::crash;
-use crate::ship::levels;
+use crate::flush::levels;
+use crate::flush::stored::SUM;
+use crate::format::store_schema::StoreSchema;
 use crate::store::ledger::Posting;
 use crate::store::{
     self, Address, Append, BatchId, Increment, LevelMode, LevelWrite, Millis, Observation, Receipt, Record,
     Result, Store,
 };
+use crate::util::crash;
 
 /// What one metric may have in a batch. It is one atomic step in the store, so a histogram's cells
 /// land in the same window, and it holds Redis for a few milliseconds at most.
-pub(super) const WEIGHT: usize = 500;
+pub(crate) const WEIGHT: usize = 500;
 
 /// A metric that the journal speaks of.
-pub(super) struct Target {
-    pub(super) stored: Stored,
+pub(crate) struct Target {
+    pub(crate) stored: StoreSchema,
     /// Its name in the store.
-    pub(super) name: String,
-    pub(super) is_announced: bool,
+    pub(crate) name: String,
+    pub(crate) is_announced: bool,
 }
 
 /// About how much work a change is for the store, in increments.
-pub(super) fn weight_of(delta: &Delta) -> usize {
+pub(crate) fn weight_of(delta: &Delta) -> usize {
     match delta {
         Delta::Total(_, None) => 1,
         Delta::Buckets(_, counts) => 1 + counts.iter().filter(|&&count| count > 0).count(),
@@ -54,7 +55,7 @@ impl<T> Write<'_, T> {
 
 /// A batch, sorted by the call that takes each write.
 #[derive(Default)]
-pub(super) struct Writes<'a> {
+pub(crate) struct Writes<'a> {
     totals: Vec<Write<'a, f64>>,
     folds: Vec<Write<'a, store::SummaryStats>>,
     levels: Vec<Write<'a, f64>>,
@@ -66,14 +67,14 @@ pub(super) struct Writes<'a> {
 type Refused<'a> = Vec<(&'a Target, String, store::Refusal)>;
 
 impl<'a> Writes<'a> {
-    pub(super) fn add(&mut self, target: &'a Target, change: &'a Change) {
+    pub(crate) fn add(&mut self, target: &'a Target, change: &'a Change) {
         fn write<'a, T>(target: &'a Target, change: &'a Change, suffix: &str, value: T) -> Write<'a, T> {
             let key = if suffix.is_empty() {
                 change.key.as_str().into()
             } else {
                 (change.key.clone() + suffix).into()
             };
-            Write { target, window: target.stored.window(change.at), key, value }
+            Write { target, window: target.stored.window_start(change.at), key, value }
         }
         match &change.delta {
             &Delta::Total(whole, rest) => {
@@ -103,7 +104,7 @@ impl<'a> Writes<'a> {
         }
     }
 
-    pub(super) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Refused<'a>> {
+    pub(crate) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Refused<'a>> {
         fn refused<'a, T>(writes: &[Write<'a, T>], receipt: Receipt) -> Refused<'a> {
             let name = |(place, refusal)| {
                 writes.get(place).map(|write: &Write<'a, T>| (write.target, write.key.to_string(), refusal))
@@ -134,7 +135,7 @@ impl<'a> Writes<'a> {
 }
 
 /// A change that is for the ledger.
-pub(super) fn posting(change: &Change) -> Option<Posting<'_>> {
+pub(crate) fn posting(change: &Change) -> Option<Posting<'_>> {
     let (Delta::Flow { resource, meter, amount } | Delta::Stock { resource, meter, amount }) = &change.delta
     else {
         return None;

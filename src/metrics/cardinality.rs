@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::catalogue::Catalogue;
+use crate::format::catalogue::Catalogue;
 use crate::{Error, Kind, Metrics};
 
 /// How many values are told apart, for one label and for all of a metric's together.

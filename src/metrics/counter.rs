@@ -1,9 +1,9 @@
 //! Counters.
 
 use super::family::{Family, KeptSeries, common_methods};
-use super::own::Reason;
+use super::self_metrics::ErrorReason;
 use crate::Labels;
-use crate::value::Total;
+use crate::format::value::Total;
 
 /// A total that only goes up. [`Metrics::counter`](crate::Metrics::counter) declares one.
 ///
@@ -40,7 +40,7 @@ impl Counter {
     pub fn add(&self, labels: impl Labels, amount: f64) {
         match Total::of_float(amount) {
             Some(amount) => self.family.add(labels, move |words| amount.add_to(words)),
-            None => self.family.count_error(Reason::BadValue, 1),
+            None => self.family.count_error(ErrorReason::BadValue, 1),
         }
     }
 
@@ -88,7 +88,7 @@ impl CounterSeries {
     pub fn add(&self, amount: f64) {
         match Total::of_float(amount) {
             Some(amount) => self.0.add(move |words| amount.add_to(words)),
-            None => self.0.family.count_error(Reason::BadValue, 1),
+            None => self.0.family.count_error(ErrorReason::BadValue, 1),
         }
     }
 }

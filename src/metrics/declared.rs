@@ -7,10 +7,11 @@ use rustc_hash::FxHashSet;
 use shmeter_shm::{Create, InsertError, Priority, Table, TableId, TableOptions, Zone};
 
 use super::exemplar::Exemplars;
-use super::family::{Family, Terms};
-use super::own::Reason;
-use crate::catalogue::{Role, Shape};
-use crate::flush::tracking::Tracking;
+use super::family::{Family, FamilyConfig};
+use super::self_metrics::ErrorReason;
+use crate::format::shape::Shape;
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::FlushTracking;
 use crate::{Counter, Error, Kind, Schema, Spec};
 
 /// For what only passes through the zone: it goes once it is flushed.
@@ -32,7 +33,7 @@ pub(super) struct Declared {
 }
 
 /// The roles of a family's two tables.
-type Roles = [fn(Shape) -> Role; 2];
+type Roles = [fn(Shape) -> TableKind; 2];
 
 impl Declared {
     pub(super) fn new(zone: Zone, schema: Schema) -> Declared {
@@ -55,11 +56,11 @@ impl Declared {
     }
 
     fn events(&mut self, shape: Shape, spec: &Spec, errors: Option<Table>) -> Result<Family, InsertError> {
-        let terms = Terms { errors, ..terms(spec, shape.flush_words()) };
-        let series = self.table(&Role::Series(shape), FLEETING)?;
+        let terms = FamilyConfig { errors, ..terms(spec, shape.flush_words()) };
+        let series = self.table(&TableKind::Series(shape), FLEETING)?;
         self.track(&series, spec.flush.unwrap_or_default());
         let family = Family { series, words: 0, terms: Arc::new(terms) };
-        family.count_error(Reason::EventsWaiting, 0);
+        family.count_error(ErrorReason::EventLimit, 0);
         Ok(family)
     }
 
@@ -81,35 +82,36 @@ impl Declared {
         }
 
         if let Some(text) = spec.help.clone().filter(|text| !text.is_empty()) {
-            self.table(&Role::Help { name: spec.name.clone(), text }, None)?;
+            self.table(&TableKind::Help { name: spec.name.clone(), text }, None)?;
         }
         let shadow = (flush_words > 0).then(|| {
-            let roles: Roles = [Role::Shadow, Role::ShadowOverflow];
+            let roles: Roles = [TableKind::Shadow, TableKind::ShadowOverflow];
             self.tables(roles, &shape, spec, SHADOW_EXPIRY, terms(spec, flush_words))
         });
         let exemplars = spec.exemplar.clone().map(|label| {
             let expire = spec.expire.unwrap_or(EXEMPLAR_EXPIRY).min(EXEMPLAR_EXPIRY);
             let limit = spec.max_series.unwrap_or(u32::MAX).saturating_mul(shape.bounds.len() as u32 + 1);
             Ok(Exemplars {
-                table: self.table(&Role::Exemplars { shape: shape.clone(), label }, Some(expire))?,
+                table: self.table(&TableKind::Exemplars { shape: shape.clone(), label }, Some(expire))?,
                 limit,
             })
         });
-        let terms = Terms {
+        let terms = FamilyConfig {
             errors,
             exemplars: exemplars.transpose()?,
             shadow: shadow.transpose()?,
             ..terms(spec, flush_words)
         };
-        let family = self.tables([Role::Series, Role::Overflow], &shape, spec, spec.expire, terms)?;
+        let family =
+            self.tables([TableKind::Series, TableKind::Overflow], &shape, spec, spec.expire, terms)?;
         family.restore_sole_series()?;
 
         // An alert on `increase()` would miss the first errors of a series that began above 0.
         let foreseen = [
-            (Reason::BadValue, !spec.essential && shape.kind != Kind::InFlight),
-            (Reason::SeriesLimit, labelled && spec.max_series.is_some()),
-            (Reason::ZoneFull, labelled && !spec.essential),
-            (Reason::StoreRefused, spec.flush.is_some()),
+            (ErrorReason::BadValue, !spec.essential && shape.kind != Kind::InFlight),
+            (ErrorReason::SeriesLimit, labelled && spec.max_series.is_some()),
+            (ErrorReason::ZoneFull, labelled && !spec.essential),
+            (ErrorReason::StoreRefused, spec.flush.is_some()),
         ];
         for (reason, _) in foreseen.into_iter().filter(|&(_, possible)| possible) {
             family.count_error(reason, 0);
@@ -123,7 +125,7 @@ impl Declared {
         shape: &Shape,
         spec: &Spec,
         expire: Option<Duration>,
-        terms: Terms,
+        terms: FamilyConfig,
     ) -> Result<Family, InsertError> {
         let overflow = (!shape.labels.is_empty()).then(|| self.table(&overflow(shape.clone()), expire));
         let overflow = overflow.transpose()?;
@@ -134,11 +136,11 @@ impl Declared {
         Ok(Family {
             series,
             words: shape.words() + terms.flush_words,
-            terms: Arc::new(Terms { overflow, ..terms }),
+            terms: Arc::new(FamilyConfig { overflow, ..terms }),
         })
     }
 
-    pub(super) fn table(&mut self, role: &Role, expire: Option<Duration>) -> Result<Table, InsertError> {
+    pub(super) fn table(&mut self, role: &TableKind, expire: Option<Duration>) -> Result<Table, InsertError> {
         let table =
             self.zone.table(role.table_name(), role.words(), TableOptions::default().expire(expire))?;
         self.tables.insert(table.id());
@@ -146,17 +148,17 @@ impl Declared {
     }
 
     pub(super) fn track(&mut self, table: &Table, resolution: Duration) {
-        Tracking::begin(table, resolution);
+        FlushTracking::begin(table, resolution);
         self.flushed.insert(table.id());
     }
 }
 
 /// The terms that follow from `spec` alone.
-fn terms(spec: &Spec, flush_words: usize) -> Terms {
+fn terms(spec: &Spec, flush_words: usize) -> FamilyConfig {
     let labelled = !spec.labels.is_empty();
     let priority = if spec.essential || !labelled { Priority::Essential } else { Priority::Normal };
     let limit = spec.max_series.filter(|_| labelled).unwrap_or(u32::MAX);
-    Terms {
+    FamilyConfig {
         name: spec.name.clone(),
         kept: spec.labels.iter().map(|label| spec.kept.contains(label)).collect(),
         create: Create::default().limit(limit).priority(priority).extra(flush_words),

@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::family::Family;
 use super::labels::with_cut_to;
-use super::own::Reason;
-use super::spec::MAX_LABELS;
+use super::self_metrics::ErrorReason;
 use crate::Labels;
+use crate::format::limits::MAX_LABELS;
 
 /// So that the most fields fit in one key.
 const MAX_FIELD_BYTES: usize = 1000;
@@ -34,11 +34,11 @@ pub struct Events {
 
 impl Events {
     pub(super) fn new(family: Family) -> Events {
-        Events { room: Events::room_in(family.series.zone()), family }
+        Events { room: Events::byte_limit(family.series.zone()), family }
     }
 
     /// The bytes that the events of one metric may take.
-    pub(crate) fn room_in(zone: &Zone) -> u64 {
+    pub(crate) fn byte_limit(zone: &Zone) -> u64 {
         zone.room_for(Priority::Normal) / 4
     }
 
@@ -46,7 +46,7 @@ impl Events {
     pub fn record(&self, fields: impl Labels) {
         let Family { series, terms, .. } = &self.family;
         if fields.values().len() != terms.kept.len() {
-            return self.family.count_error(Reason::LabelCount, 1);
+            return self.family.count_error(ErrorReason::LabelCount, 1);
         }
         let id = Uuid::now_v7();
         let recorded = with_cut_to(MAX_FIELD_BYTES, fields.values(), |fields| {
@@ -59,8 +59,8 @@ impl Events {
         });
         match recorded {
             Ok(()) => {}
-            Err(InsertError::Limit) => self.family.count_error(Reason::EventsWaiting, 1),
-            Err(_) => self.family.count_error(Reason::ZoneFull, 1),
+            Err(InsertError::Limit) => self.family.count_error(ErrorReason::EventLimit, 1),
+            Err(_) => self.family.count_error(ErrorReason::ZoneFull, 1),
         }
     }
 }

@@ -7,10 +7,10 @@ use shmeter_shm::{Create, Entry, InsertError, Priority, RecordHandle, Table};
 use smallvec::SmallVec;
 
 use super::exemplar::Exemplars;
-use super::labels::{Labels, with_clean};
-use super::own::Reason;
-use super::spec::MAX_LABELS;
-use crate::value::Total;
+use super::labels::{Labels, with_sanitized};
+use super::self_metrics::ErrorReason;
+use crate::format::limits::MAX_LABELS;
+use crate::format::value::Total;
 
 /// How many overflow series of one metric may have labels.
 const LABELLED_OVERFLOWS: u32 = 100;
@@ -21,12 +21,12 @@ pub(crate) struct Family {
     pub(crate) series: Table,
     /// A series with fewer words than this cannot be flushed.
     pub(crate) words: usize,
-    pub(crate) terms: Arc<Terms>,
+    pub(crate) terms: Arc<FamilyConfig>,
 }
 
 /// What only a write that misses needs to know.
 #[derive(Debug)]
-pub(crate) struct Terms {
+pub(crate) struct FamilyConfig {
     pub(crate) name: String,
     /// For each label, whether overflow series keep it.
     pub(crate) kept: Vec<bool>,
@@ -107,10 +107,10 @@ impl Family {
         then: impl FnOnce(&[&[u8]]) -> Option<R>,
     ) -> Option<R> {
         if values.len() != self.terms.kept.len() {
-            self.count_error(Reason::LabelCount, 1);
+            self.count_error(ErrorReason::LabelCount, 1);
             return None;
         }
-        with_clean(values, then)
+        with_sanitized(values, then)
     }
 
     pub(crate) fn keep_exemplar(&self, labels: impl Labels, bucket: usize, value: f64, text: &[u8]) {
@@ -123,20 +123,21 @@ impl Family {
     #[inline(always)]
     pub(crate) fn accepts(&self, number: f64) -> bool {
         if !number.is_finite() {
-            self.count_error(Reason::BadValue, 1);
+            self.count_error(ErrorReason::BadValue, 1);
         }
         number.is_finite()
     }
 
     /// Counts a refusal as an error.
     pub(crate) fn counted<R>(&self, written: Result<R, InsertError>) -> Option<R> {
-        let reason =
-            |refusal| if refusal == InsertError::Limit { Reason::SeriesLimit } else { Reason::ZoneFull };
+        let reason = |refusal| {
+            if refusal == InsertError::Limit { ErrorReason::SeriesLimit } else { ErrorReason::ZoneFull }
+        };
         written.map_err(|refusal| self.count_error(reason(refusal), 1)).ok()
     }
 
     #[cold]
-    pub(crate) fn count_error(&self, reason: Reason, times: u64) {
+    pub(crate) fn count_error(&self, reason: ErrorReason, times: u64) {
         if let Some(errors) = &self.terms.errors {
             let key = [self.terms.name.as_str(), reason.label()];
             let create = Create::default().priority(Priority::Essential);
@@ -146,11 +147,11 @@ impl Family {
     }
 
     pub(crate) fn read<R>(&self, labels: impl Labels, read: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
-        with_clean(labels.values(), |key| self.series.read(key, read))
+        with_sanitized(labels.values(), |key| self.series.read(key, read))
     }
 
     pub(crate) fn delete(&self, labels: impl Labels) -> bool {
-        let deleted = with_clean(labels.values(), |key| self.series.delete(key));
+        let deleted = with_sanitized(labels.values(), |key| self.series.delete(key));
         let _ = self.restore_sole_series();
         deleted
     }
@@ -167,7 +168,7 @@ impl Family {
     }
 
     pub(crate) fn keep(&self, labels: impl Labels) -> KeptSeries {
-        with_clean(labels.values(), |key| KeptSeries {
+        with_sanitized(labels.values(), |key| KeptSeries {
             kept: self.series.keep(key),
             values: key.iter().map(|value| value.to_vec()).collect(),
             family: self.clone(),
@@ -242,7 +243,8 @@ macro_rules! common_methods {
 
             /// Like [`reset`](Self::reset), but spares the series whose label values `stays` picks.
             pub fn retain(&self, mut stays: impl FnMut(&[String]) -> bool) -> usize {
-                self.family.delete_where(|entry| !stays(&super::labels::values_of(entry).collect::<Vec<_>>()))
+                self.family
+                    .delete_where(|entry| !stays(&super::labels::label_values(entry).collect::<Vec<_>>()))
             }
         }
     };

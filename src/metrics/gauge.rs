@@ -2,7 +2,7 @@
 
 use super::family::{Family, KeptSeries, common_methods};
 use crate::Labels;
-use crate::value::{add_level, first_float, set_level};
+use crate::format::value::{add_level, first_float, set_level};
 
 /// A level that all processes share. [`Metrics::gauge`](crate::Metrics::gauge) declares one.
 ///

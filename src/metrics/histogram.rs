@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::family::{Family, KeptSeries, common_methods};
-use super::native::Native;
-use super::own::Reason;
-use crate::value::observe;
+use super::self_metrics::ErrorReason;
+use crate::format::native::Native;
+use crate::format::value::observe;
 use crate::{Kind, Labels, Spec, Value};
 
 /// Observations, counted in buckets. [`Metrics::histogram`](crate::Metrics::histogram) declares one.
@@ -41,7 +41,7 @@ impl Buckets {
     #[inline(always)]
     fn of(&self, value: f64, family: &Family) -> Option<usize> {
         if !(self.floor..=f64::MAX).contains(&value) {
-            family.count_error(Reason::BadValue, 1);
+            family.count_error(ErrorReason::BadValue, 1);
             return None;
         }
         Some(self.bounds.partition_point(|&bound| bound < value))

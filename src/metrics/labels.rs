@@ -3,7 +3,7 @@
 use shmeter_shm::Entry;
 use smallvec::SmallVec;
 
-use super::spec::MAX_LABELS;
+use crate::format::limits::MAX_LABELS;
 
 const MAX_VALUE_BYTES: usize = 256;
 
@@ -58,12 +58,12 @@ pub(crate) mod sealed {
 }
 
 /// The label values of a stored series.
-pub(crate) fn values_of(entry: Entry<'_>) -> impl Iterator<Item = String> {
+pub(crate) fn label_values(entry: Entry<'_>) -> impl Iterator<Item = String> {
     entry.key().map(|value| String::from_utf8_lossy(&value.to_vec()).into_owned())
 }
 
 /// Lends `values` to `then` as they are stored. Up to the limit of labels, this does not allocate.
-pub(crate) fn with_clean<R>(values: &[impl AsRef<[u8]>], then: impl FnOnce(&[&[u8]]) -> R) -> R {
+pub(crate) fn with_sanitized<R>(values: &[impl AsRef<[u8]>], then: impl FnOnce(&[&[u8]]) -> R) -> R {
     with_cut_to(MAX_VALUE_BYTES, values, then)
 }
 
@@ -121,7 +121,7 @@ mod tests {
             while expected.len() > 256 {
                 expected.pop();
             }
-            with_clean(&[&value[..], b"next"], |key| assert_eq!(key, [expected.as_bytes(), b"next"]));
+            with_sanitized(&[&value[..], b"next"], |key| assert_eq!(key, [expected.as_bytes(), b"next"]));
         }
     }
 }

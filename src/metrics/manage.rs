@@ -3,11 +3,13 @@
 use shmeter_shm::Entry;
 
 use super::family::restore_sole_series;
-use super::labels::with_clean;
-use super::own;
-use crate::catalogue::{Catalogue, Role, Shape};
-use crate::flush::tracking::Tracking;
-use crate::usage::{self, meters::Meter};
+use super::labels::with_sanitized;
+use super::self_metrics;
+use crate::format::catalogue::Catalogue;
+use crate::format::meter::{Meter, USAGE_METRIC_LABEL};
+use crate::format::shape::Shape;
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::FlushTracking;
 use crate::{Error, Kind, Metrics};
 
 /// A metric in a zone.
@@ -51,7 +53,7 @@ impl Metrics {
         let (mut series, mut overflow) = (Some(&listed.series), listed.overflow.as_ref());
         for &(label, value) in labels {
             match listed.shape.labels.iter().position(|own| own == label) {
-                Some(index) => wanted.push((index, with_clean(&[value], |key| key.concat()))),
+                Some(index) => wanted.push((index, with_sanitized(&[value], |key| key.concat()))),
                 None if label == "overflow" => {
                     series = series.filter(|_| value.is_empty());
                     overflow = overflow.filter(|_| value == "true");
@@ -64,7 +66,7 @@ impl Metrics {
                 .iter()
                 .all(|(index, value)| entry.key().nth(*index).is_some_and(|own| own.to_vec() == *value))
         };
-        let flush_words = Tracking::of(&listed.series).map_or(0, |_| listed.shape.flush_words());
+        let flush_words = FlushTracking::from_table(&listed.series).map_or(0, |_| listed.shape.flush_words());
         let tables = series.into_iter().chain(overflow).filter_map(|table| self.zone.open_table(table));
         Ok(tables
             .map(|table| {
@@ -81,24 +83,30 @@ impl Metrics {
     /// they were flushed. A metric that has been declared without its `flush` is flushed no more.
     pub fn retain_declared(&self) -> Result<(), Error> {
         let declared = self.declared.lock();
-        let of_the_flush = own::OF_THE_FLUSH.map(|own| own.name(&self.prefix));
+        let of_the_flush = self_metrics::OF_THE_FLUSH.map(|own| own.name(&self.prefix));
         for table in self.zone.view().tables()?.iter().filter(|table| !table.retired) {
-            match Role::of(table) {
+            match TableKind::from_table(table) {
                 None
-                | Some(Role::Journal | Role::JournalPages | Role::Stored(_) | Role::Meter(Meter::Marks)) => {}
+                | Some(
+                    TableKind::Journal
+                    | TableKind::JournalPages
+                    | TableKind::Description(_)
+                    | TableKind::Meter(Meter::Marks),
+                ) => {}
                 Some(
-                    Role::Series(Shape { name, .. })
-                    | Role::Overflow(Shape { name, .. })
-                    | Role::Help { name, .. },
+                    TableKind::Series(Shape { name, .. })
+                    | TableKind::Overflow(Shape { name, .. })
+                    | TableKind::Help { name, .. },
                 ) if of_the_flush.contains(&name) => {}
                 Some(_) if !declared.tables.contains(&table.id) => self.zone.retire(table),
-                Some(_) if !declared.flushed.contains(&table.id) => Tracking::end(&self.zone, table),
+                Some(_) if !declared.flushed.contains(&table.id) => FlushTracking::end(&self.zone, table),
                 Some(_) => {}
             }
         }
         let tables = self.zone.view().tables()?;
-        let has_usage = tables.iter().any(|table| !table.retired && Meter::of(table).is_some());
-        let stays = |metric: &String| declared.schema.has(metric) || has_usage && metric == usage::ERROR_NAME;
+        let has_usage = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
+        let stays =
+            |metric: &String| declared.schema.has(metric) || has_usage && metric == USAGE_METRIC_LABEL;
         for counter in [&self.errors, &self.reclaimed] {
             counter.retain(|labels| labels.first().is_some_and(stays));
         }

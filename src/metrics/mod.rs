@@ -11,9 +11,8 @@ pub(crate) mod histogram;
 pub(crate) mod in_flight;
 pub(crate) mod labels;
 mod manage;
-pub(crate) mod native;
-pub(crate) mod own;
 pub(crate) mod schema;
+pub(crate) mod self_metrics;
 pub(crate) mod spec;
 pub(crate) mod summary;
 pub(crate) mod survey;
@@ -28,8 +27,9 @@ use shmeter_shm::{InsertError, Table, Zone};
 use self::declared::Declared;
 use self::family::Family;
 pub use self::manage::MetricInfo;
-use crate::catalogue::Role;
-use crate::{Counter, Error, Events, Gauge, Histogram, InFlight, Kind, Schema, Scraper, Spec, Summary};
+use crate::format::catalogue::DEFAULT_PREFIX;
+use crate::format::table_kind::TableKind;
+use crate::{Counter, Error, Events, Gauge, Histogram, InFlight, Kind, Schema, Spec, Summary};
 
 /// The metrics in a zone. Clones are cheap, and share their declarations.
 ///
@@ -52,18 +52,19 @@ impl Metrics {
 
     /// Uses a zone that is already open.
     pub fn new(zone: Zone) -> Result<Metrics, Error> {
-        Metrics::with_prefix(zone, schema::DEFAULT_PREFIX)
+        Metrics::with_prefix(zone, DEFAULT_PREFIX)
     }
 
     /// Like [`Metrics::new`], with built-in names that start with `prefix` in place of `shmeter_`.
     pub fn with_prefix(zone: Zone, prefix: &str) -> Result<Metrics, Error> {
         let mut declared = Declared::new(zone.clone(), Schema::new(prefix)?);
-        let errors = Counter { family: declared.family(Kind::Counter, &own::ERRORS.spec(prefix), None)? };
+        let errors =
+            Counter { family: declared.family(Kind::Counter, &self_metrics::ERRORS.spec(prefix), None)? };
         let reclaimed =
-            Counter { family: declared.family(Kind::Counter, &own::RECLAIMED.spec(prefix), None)? };
+            Counter { family: declared.family(Kind::Counter, &self_metrics::RECLAIMED.spec(prefix), None)? };
         declared
-            .table(&Role::Prefix(prefix.into()), None)
-            .map_err(|_| Error::NoRoom { metric: own::SERIES.name(prefix) })?;
+            .table(&TableKind::Prefix(prefix.into()), None)
+            .map_err(|_| Error::NoRoom { metric: self_metrics::SERIES.name(prefix) })?;
         Ok(Metrics {
             declared: Arc::new(Mutex::new(declared)),
             zone,
@@ -115,7 +116,7 @@ impl Metrics {
 
     pub(crate) fn tracked_table(
         &self,
-        role: &Role,
+        role: &TableKind,
         expire: Duration,
         resolution: Duration,
     ) -> Result<Table, InsertError> {
@@ -131,10 +132,5 @@ impl Metrics {
     #[inline(always)]
     pub fn batch<R>(&self, writes: impl FnOnce() -> R) -> R {
         self.zone.batch(writes)
-    }
-
-    /// A scraper of the zone. Keep it between scrapes, as it remembers how each metric is written.
-    pub fn scraper(&self) -> Scraper {
-        Scraper::new(self.zone.view())
     }
 }

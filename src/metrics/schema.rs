@@ -2,11 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::own;
-use crate::catalogue::Shape;
+use super::self_metrics;
+use crate::format::shape::Shape;
 use crate::{Error, Kind, Spec};
 
-pub(crate) const DEFAULT_PREFIX: &str = "shmeter_";
 /// Essential metrics do not count toward this.
 const MAX_METRICS: usize = 4096;
 
@@ -28,7 +27,7 @@ impl Schema {
     /// A schema with only this crate's own metrics, whose names start with `prefix`.
     pub fn new(prefix: &str) -> Result<Schema, Error> {
         let mut schema = Schema { names: FxHashMap::default(), count: 0 };
-        for metric in own::OF_THE_ZONE.iter().chain(&own::OF_THE_FLUSH) {
+        for metric in self_metrics::OF_THE_ZONE.iter().chain(&self_metrics::OF_THE_FLUSH) {
             schema.add(metric.kind, &metric.spec(prefix))?;
         }
         Ok(schema)

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::exemplar;
-use super::native::NativeSchema;
 use crate::Error;
-use crate::catalogue::Shape;
-use crate::scrape::text;
+use crate::format::kind::Kind;
+use crate::format::limits::{MAX_BUCKETS, MAX_LABELS};
+use crate::format::native::NativeSchema;
+use crate::format::shape::Shape;
+use crate::util::float::float_to_string;
 
-pub(crate) const MAX_LABELS: usize = 32;
-pub(crate) const MAX_BUCKETS: usize = 128;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_HELP_BYTES: usize = 4096;
 const MAX_RESOLUTION: Duration = Duration::from_secs(366 * 86_400);
@@ -19,38 +17,6 @@ const DEFAULT_MAX_SERIES: u32 = 100_000;
 /// The bounds that nginx-lua-prometheus uses, so that its users' dashboards carry over.
 const DEFAULT_BUCKETS: [f64; 19] =
     [0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1., 1.5, 2., 3., 4., 5., 10.];
-
-/// The type of a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Kind {
-    /// See [`Counter`](crate::Counter).
-    Counter,
-    /// See [`Gauge`](crate::Gauge).
-    Gauge,
-    /// See [`InFlight`](crate::InFlight).
-    InFlight,
-    /// See [`Histogram`](crate::Histogram).
-    Histogram,
-    /// See [`Summary`](crate::Summary).
-    Summary,
-    /// See [`Events`](crate::Events).
-    Event,
-}
-
-impl Kind {
-    /// What scrapes and rows call it. An in-flight metric is a `gauge`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Kind::Counter => "counter",
-            Kind::Gauge | Kind::InFlight => "gauge",
-            Kind::Histogram => "histogram",
-            Kind::Summary => "summary",
-            Kind::Event => "event",
-        }
-    }
-}
 
 /// A metric's name, labels and limits.
 ///
@@ -209,7 +175,7 @@ impl Spec {
         if self.max_series == Some(0) {
             return Err("max_series must be above zero".into());
         }
-        let bounds = self.bounds(kind).iter().map(|&bound| text::float_to_string(bound)).collect();
+        let bounds = self.bounds(kind).iter().map(|&bound| float_to_string(bound)).collect();
         Ok(Shape {
             name: self.name.clone(),
             kind,

@@ -1,7 +1,7 @@
 //! Summaries.
 
 use super::family::{Family, KeptSeries, common_methods};
-use crate::value::summarise;
+use crate::format::value::summarise;
 use crate::{Kind, Labels, Value};
 
 /// Observations, summed up. [`Metrics::summary`](crate::Metrics::summary) declares one.

@@ -1,7 +1,7 @@
 //! Reading series as values, whoever declared them.
 
-use super::labels::values_of;
-use crate::catalogue::Catalogue;
+use super::labels::label_values;
+use crate::format::catalogue::Catalogue;
 use crate::{Error, Kind, MetricInfo, Metrics, Value};
 
 /// A metric, as [`Metrics::survey`] found it.
@@ -58,7 +58,7 @@ impl Metrics {
             .collect();
         let holds = view.holds()?;
         view.for_each(|entry| {
-            let Some(place) = catalogue.place(entry.table()) else { return };
+            let Some(place) = catalogue.locate(entry.table()) else { return };
             let found = &mut survey[place.metric];
             found.count += 1;
             if is_read[place.metric] {
@@ -66,7 +66,7 @@ impl Metrics {
                     Kind::InFlight => Value::Gauge(holds.on(entry) as f64),
                     kind => Value::read(kind, found.bounds.len(), entry.value()),
                 };
-                let labels = values_of(entry).chain(place.overflow.then(|| "true".into()));
+                let labels = label_values(entry).chain(place.overflow.then(|| "true".into()));
                 found.series.push(SeriesSnapshot { labels: labels.collect(), value });
             }
         })?;

@@ -1,4 +1,4 @@
-//! Reading what the store holds and has not shipped, through a [`FlushHandle`].
+//! Reading what the store holds and has not shipped, through a [`FlushHandle`](crate::FlushHandle).
 //!
 //! ```
 //! use std::time::Duration;
@@ -21,18 +21,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod tally;
+pub(crate) mod tally;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use self::tally::Tally;
-use crate::flush::stored::Stored;
+use crate::Error;
+use crate::format::store_schema::StoreSchema;
 use crate::ship::Row;
 use crate::ship::row::Rows;
 use crate::store::{Millis, Store};
-use crate::{Error, FlushHandle, Kind};
 
 /// The most rows in an answer.
 pub const MAX_ROWS: usize = 100_000;
@@ -42,12 +41,12 @@ const CELLS: usize = 50_000;
 /// Which rows to read, and how to add them up. The default is each series in each window.
 #[derive(Clone, Debug)]
 pub struct Query {
-    metric: String,
+    pub(crate) metric: String,
     windows: Range<Millis>,
     labels: Vec<(String, String)>,
     by: Option<Vec<String>>,
     step: Option<Step>,
-    top: Option<usize>,
+    pub(crate) top: Option<usize>,
 }
 
 /// How much time one row of an answer covers.
@@ -60,7 +59,7 @@ pub enum Step {
     All,
 }
 
-/// The answer of [`FlushHandle::events`].
+/// The answer of [`FlushHandle::events`](crate::FlushHandle::events).
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct PendingEvents {
@@ -118,7 +117,7 @@ impl Query {
         Error::Invalid { metric: self.metric.clone(), cause: cause.into() }
     }
 
-    fn check(&self, shapes: &[Stored]) -> Result<(), Error> {
+    pub(crate) fn check(&self, shapes: &[StoreSchema]) -> Result<(), Error> {
         let mut names = self.labels.iter().map(|(name, _)| name).chain(self.by.iter().flatten());
         let is_known = |name: &String| {
             name == "overflow" || shapes.iter().any(|stored| stored.shape.labels.contains(name))
@@ -128,7 +127,7 @@ impl Query {
         }
         let Some(Step::Every(step)) = self.step else { return Ok(()) };
         let misfits = |length: &Duration| step.is_zero() || step.as_nanos() % length.as_nanos().max(1) != 0;
-        match shapes.iter().map(Stored::resolution).find(misfits) {
+        match shapes.iter().map(StoreSchema::resolution).find(misfits) {
             Some(length) => {
                 Err(self.invalid(format!("the step must be a multiple of its windows of {length:?}")))
             }
@@ -141,7 +140,7 @@ impl Query {
     }
 
     /// The answer for one shape.
-    fn run(&self, store: &dyn Store, stored: &Stored) -> Result<Vec<Row>, Error> {
+    pub(crate) fn run(&self, store: &dyn Store, stored: &StoreSchema) -> Result<Vec<Row>, Error> {
         let rows = Rows::new(stored, store.identity());
         let (mut tally, mut from, mut at_once) = (Tally::new(self, &rows), self.windows.start, 2);
         loop {
@@ -151,64 +150,5 @@ impl Query {
             rows.of_cells(&cells).filter(|row| self.picks(row)).try_for_each(|row| tally.add(row))?;
             (from, at_once) = (end, (windows.len() * CELLS / cells.len().max(1)).clamp(1, 8 * windows.len()));
         }
-    }
-}
-
-impl FlushHandle {
-    /// The shapes of `metric` that are events, or those that are not.
-    fn shapes(&self, store: &dyn Store, metric: &str, of_events: bool) -> Result<Vec<Stored>, Error> {
-        let announced = store.announcements()?;
-        let announced =
-            announced.iter().filter(|each| each.metric.starts_with(metric)).filter_map(Stored::announced);
-        let all = announced
-            .chain(Stored::declared_in(self.shared.metrics.zone()))
-            .chain(self.shared.collected.clone());
-        let named: BTreeMap<String, Stored> = all
-            .filter(|stored| stored.shape.name == metric)
-            .map(|stored| (stored.metric(), stored))
-            .collect();
-        let cause = match (named.is_empty(), of_events) {
-            (true, _) => "no metric of this name is flushed to the store",
-            (false, true) => "it is not an event; query it instead",
-            (false, false) => "it is an event; ask for its events instead",
-        };
-        let fitting = named.into_values().filter(|stored| (stored.shape.kind == Kind::Event) == of_events);
-        Some(fitting.collect::<Vec<Stored>>())
-            .filter(|shapes| !shapes.is_empty())
-            .ok_or_else(|| Error::Invalid { metric: metric.into(), cause: cause.into() })
-    }
-
-    /// The rows that `query` asks for, by window and then by labels. Shapes are never added together.
-    pub fn query(&self, query: &Query) -> Result<Vec<Row>, Error> {
-        let (store, mut rows) = (self.store()?, Vec::new());
-        let shapes = self.shapes(store, &query.metric, false)?;
-        query.check(&shapes)?;
-        for stored in &shapes {
-            rows.extend(query.run(store, stored)?);
-        }
-        rows.sort_by(|a, b| (a.window, &a.labels).cmp(&(b.window, &b.labels)));
-        if let Some(count) = query.top {
-            tally::keep_top(&mut rows, count);
-        }
-        if rows.len() > MAX_ROWS { Err(tally::too_many(query)) } else { Ok(rows) }
-    }
-
-    /// Up to `limit` events of `metric` whose times are in `times`.
-    pub fn events(&self, metric: &str, times: Range<Millis>, limit: usize) -> Result<PendingEvents, Error> {
-        if limit > MAX_ROWS {
-            return Err(tally::too_many(&Query::new(metric)));
-        }
-        let (store, mut answer) = (self.store()?, PendingEvents::default());
-        for stored in self.shapes(store, metric, true)? {
-            let rows = Rows::new(&stored, store.identity());
-            answer.pending += store.count_pending(&rows.metric)?;
-            let records = store.read_pending(
-                &rows.metric,
-                times.clone(),
-                Some(limit.saturating_sub(answer.events.len())),
-            )?;
-            answer.events.extend(records.into_iter().map(|record| rows.of_record(record)));
-        }
-        Ok(answer)
     }
 }

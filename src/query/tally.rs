@@ -15,7 +15,7 @@ const MAX_WORKING_ROWS: usize = 5 * MAX_ROWS;
 type Labels = BTreeMap<String, String>;
 
 /// The rows of one shape, which come oldest first.
-pub(super) struct Tally<'a> {
+pub(crate) struct Tally<'a> {
     query: &'a Query,
     rows: &'a Rows<'a>,
     /// By the start of their step.
@@ -24,12 +24,12 @@ pub(super) struct Tally<'a> {
     span: Option<(Millis, Millis)>,
 }
 
-pub(super) fn too_many(query: &Query) -> Error {
+pub(crate) fn too_many(query: &Query) -> Error {
     query.invalid(format!("the answer is over the limit of {MAX_ROWS} rows; ask for fewer, or add them up"))
 }
 
 impl<'a> Tally<'a> {
-    pub(super) fn new(query: &'a Query, rows: &'a Rows<'a>) -> Tally<'a> {
+    pub(crate) fn new(query: &'a Query, rows: &'a Rows<'a>) -> Tally<'a> {
         Tally { query, rows, groups: BTreeMap::new(), span: None }
     }
 
@@ -38,7 +38,7 @@ impl<'a> Tally<'a> {
         self.rows.stored.shape.kind == Kind::Gauge && self.query.step.is_some()
     }
 
-    pub(super) fn add(&mut self, row: Row) -> Result<(), Error> {
+    pub(crate) fn add(&mut self, row: Row) -> Result<(), Error> {
         self.span = Some((self.span.map_or(row.window, |(first, _)| first), row.window));
         let start = match self.query.step {
             None => row.window,
@@ -66,7 +66,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub(super) fn finish(mut self) -> Vec<Row> {
+    pub(crate) fn finish(mut self) -> Vec<Row> {
         if self.groups_late() {
             std::mem::take(&mut self.groups).into_iter().for_each(|((start, _), row)| self.group(start, row));
         }
@@ -108,7 +108,7 @@ fn merge(earlier: &mut Measure, later: Measure) {
 }
 
 /// Keeps the rows of the `count` greatest sets of labels, and puts them in that order.
-pub(super) fn keep_top(rows: &mut Vec<Row>, count: usize) {
+pub(crate) fn keep_top(rows: &mut Vec<Row>, count: usize) {
     let mut totals: BTreeMap<Labels, f64> = BTreeMap::new();
     for row in rows.iter() {
         *totals.entry(row.labels.clone()).or_default() += match &row.measure {

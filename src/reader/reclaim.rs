@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use shmeter_shm::{Progress, Reclaimer};
 
 use super::complaints::Complaints;
+use super::duty::{Duty, Ending};
 use super::removed::{Callback, Removals};
-use crate::catalogue::Catalogue;
-use crate::flush::duty::{Duty, Ending};
+use crate::format::catalogue::Catalogue;
 use crate::{Error, Flush, FlushHandle, Metrics, Removed};
 
 /// The work between two rests. A slice may run a little over, and stays within a millisecond.
@@ -200,7 +200,7 @@ impl Loop {
         self.removals.refresh();
         let Removals { metrics, catalogue, .. } = &self.removals;
         // Until its older users have gone, a hidden table may yet be declared again.
-        for hidden in catalogue.hidden.iter().filter(|hidden| reclaimer.is_established(&hidden.by)) {
+        for hidden in catalogue.superseded.iter().filter(|hidden| reclaimer.is_established(&hidden.by)) {
             metrics.zone().retire(&hidden.table);
         }
         self.complaints.log_errors(catalogue);

@@ -2,8 +2,9 @@
 
 use shmeter_shm::Entry;
 
-use crate::catalogue::{Catalogue, Place, Shape};
-use crate::metrics::labels::values_of;
+use crate::format::catalogue::{Catalogue, TableLocation};
+use crate::format::shape::Shape;
+use crate::metrics::labels::label_values;
 use crate::{Kind, Metrics, Value};
 
 pub(super) type Callback = Box<dyn FnMut(Removed<'_>) + Send>;
@@ -24,7 +25,7 @@ impl Removed<'_> {
 
     /// Its labels' names and values. Those of an overflow series end with `overflow="true"`.
     pub fn labels(&self) -> impl Iterator<Item = (&str, String)> {
-        let own = self.shape.labels.iter().map(String::as_str).zip(values_of(self.entry));
+        let own = self.shape.labels.iter().map(String::as_str).zip(label_values(self.entry));
         own.chain(self.overflow.then(|| ("overflow", "true".into())))
     }
 
@@ -57,7 +58,7 @@ impl Removals {
 
     #[inline]
     pub(super) fn note(&mut self, entry: Entry<'_>) {
-        let Some(place) = self.catalogue.place(entry.table()).or_else(|| self.place_anew(entry)) else {
+        let Some(place) = self.catalogue.locate(entry.table()).or_else(|| self.place_anew(entry)) else {
             return;
         };
         let shape = &self.catalogue.metrics[place.metric].shape;
@@ -72,12 +73,12 @@ impl Removals {
 
     /// Finds the place of a metric that was declared since the pass began.
     #[cold]
-    fn place_anew(&mut self, entry: Entry<'_>) -> Option<Place> {
+    fn place_anew(&mut self, entry: Entry<'_>) -> Option<TableLocation> {
         if self.catalogue.has_seen(entry.table()) {
             return None;
         }
         self.refresh();
-        self.catalogue.place(entry.table())
+        self.catalogue.locate(entry.table())
     }
 
     pub(super) fn publish(&mut self) {

@@ -9,7 +9,7 @@ use prost::Message;
 use super::model::{Bucket, Family, Histogram, Label, Metric, Quantile, Summary, Type};
 use super::{Format, Scrape, Scraper};
 use crate::Metrics;
-use crate::metrics::own;
+use crate::metrics::self_metrics;
 
 impl Scraper {
     /// Adds what `registry` gathers to each scrape, less any metric whose name the zone has too.
@@ -26,8 +26,8 @@ impl Metrics {
     /// The whole zone as a collector, to register with the `prometheus` crate. That crate has no
     /// exemplars or native buckets, so those are left out.
     pub fn collector(&self) -> Box<dyn Collector> {
-        let name = own::ZONE_SIZE.name(self.prefix());
-        let desc = Desc::new(name, own::ZONE_SIZE.help.into(), Vec::new(), Default::default());
+        let name = self_metrics::ZONE_SIZE.name(self.prefix());
+        let desc = Desc::new(name, self_metrics::ZONE_SIZE.help.into(), Vec::new(), Default::default());
         Box::new(ZoneCollector { scraper: Mutex::new(self.scraper()), desc: desc.ok() })
     }
 }

@@ -5,8 +5,8 @@ use shmeter_shm::{Entry, KeyPart, View};
 
 use super::model::{self, Label, Timestamp};
 use crate::Error;
-use crate::catalogue::Catalogue;
-use crate::metrics::exemplar::Exemplar;
+use crate::format::catalogue::Catalogue;
+use crate::format::exemplar::Exemplar;
 
 /// One metric's, by their series' labels, each with its bucket.
 #[derive(Default)]

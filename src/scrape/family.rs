@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 
 use super::Format;
 use super::model::{Family, Label, Type};
-use super::text::{float_line, float_to_string, quoted};
+use super::text::{float_line, quoted};
+use crate::util::float::float_to_string;
 
 /// The names in one scrape.
 pub(super) type Names = FxHashSet<String>;

@@ -26,9 +26,9 @@ use self::family::Names;
 pub use self::format::Format;
 use self::model::{Family, Label, Metric, Type};
 use self::sheet::Sheet;
-use crate::Error;
-use crate::catalogue::Catalogue;
-use crate::metrics::own;
+use crate::format::catalogue::Catalogue;
+use crate::metrics::self_metrics;
+use crate::{Error, Metrics};
 
 /// How much text the sheets of one walk may have.
 const BUDGET: usize = 16 << 20;
@@ -100,6 +100,13 @@ pub struct Scraper {
     others: Vec<Box<dyn Fn() -> Vec<Family> + Send>>,
 }
 
+impl Metrics {
+    /// A scraper of the zone. Keep it between scrapes, as it remembers how each metric is written.
+    pub fn scraper(&self) -> Scraper {
+        Scraper::new(self.zone().view())
+    }
+}
+
 impl Scraper {
     pub(crate) fn new(view: View) -> Scraper {
         Scraper {
@@ -147,7 +154,7 @@ impl Scraper {
         let Scraper { view, catalogue, sheets, names, .. } = self;
         if catalogue.refresh(view)? {
             *sheets = catalogue.metrics.iter().map(Sheet::new).collect();
-            let own = own::OF_THE_ZONE.iter().map(|own| own.name(&catalogue.prefix));
+            let own = self_metrics::OF_THE_ZONE.iter().map(|own| own.name(&catalogue.prefix));
             *names = catalogue.metrics.iter().flat_map(|listed| listed.shape.names()).chain(own).collect();
         }
         let mut exemplars =
@@ -175,7 +182,7 @@ impl Scraper {
         let count = strides.len();
         for (done, stride) in (1..).zip(strides) {
             stride.for_each(|entry| {
-                if let Some(place) = catalogue.place(entry.table()) {
+                if let Some(place) = catalogue.locate(entry.table()) {
                     sheets[place.metric].add(entry, place.overflow, holds);
                 }
             })?;
@@ -191,7 +198,7 @@ impl Scraper {
         }
 
         filling.sort_unstable();
-        let errors = own::ERRORS.name(&catalogue.prefix);
+        let errors = self_metrics::ERRORS.name(&catalogue.prefix);
         for index in filling {
             let sheet = &mut sheets[index];
             // An alert can then tell "no errors" from "no such metric".
@@ -228,10 +235,10 @@ impl Scraper {
             .map(|sheet| level(vec![Label::new("metric", &sheet.family.name)], sheet.series));
         let usage = self.view.usage();
         [
-            (own::SERIES, series.collect()),
-            (own::ZONE_SIZE, vec![level(Vec::new(), usage.size)]),
-            (own::ZONE_STALLED, vec![level(Vec::new(), usage.stalled)]),
-            (own::ZONE_USED, vec![level(Vec::new(), usage.taken())]),
+            (self_metrics::SERIES, series.collect()),
+            (self_metrics::ZONE_SIZE, vec![level(Vec::new(), usage.size)]),
+            (self_metrics::ZONE_STALLED, vec![level(Vec::new(), usage.stalled)]),
+            (self_metrics::ZONE_USED, vec![level(Vec::new(), usage.taken())]),
         ]
         .map(|(own, metrics)| Family::new(own.name(&self.catalogue.prefix), own.help, Type::Gauge, metrics))
     }
@@ -240,7 +247,7 @@ impl Scraper {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Metrics, Spec};
+    use crate::Spec;
 
     #[test]
     fn a_scrape_over_its_budget_has_the_same_metrics_each_in_one_piece() {

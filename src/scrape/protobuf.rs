@@ -7,10 +7,10 @@ use shmeter_shm::{Entry, Holds};
 use super::exemplars::OfSeries;
 use super::model::{Bucket, Histogram, Label, Metric, Number, Span, Summary};
 use crate::Kind;
-use crate::catalogue::Shape;
-use crate::metrics::labels::values_of;
-use crate::metrics::native::{self, ZERO_THRESHOLD};
-use crate::value::{Total, counts, first_float};
+use crate::format::native::{self, ZERO_THRESHOLD};
+use crate::format::shape::Shape;
+use crate::format::value::{Total, counts, first_float};
+use crate::metrics::labels::label_values;
 
 pub(super) struct Messages {
     shape: Shape,
@@ -30,7 +30,7 @@ impl Messages {
         holds: &Holds,
         exemplars: OfSeries<'_>,
     ) -> Metric {
-        let own = self.shape.labels.iter().zip(values_of(entry)).filter(|(_, value)| !value.is_empty());
+        let own = self.shape.labels.iter().zip(label_values(entry)).filter(|(_, value)| !value.is_empty());
         let labels = own
             .map(|(name, value)| Label::new(name, value))
             .chain(overflow.then(|| Label::new("overflow", "true")));

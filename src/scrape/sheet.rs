@@ -12,8 +12,8 @@ use super::model::{Family, METRICS_TAG, Type};
 use super::protobuf::Messages;
 use super::text::{self, Lines};
 use crate::Kind;
-use crate::catalogue::Listed;
-use crate::value::{Total, first_float};
+use crate::format::catalogue::CatalogueEntry;
+use crate::format::value::{Total, first_float};
 
 /// A metric of up to this many series is sorted, for the people who read it. Prometheus does not care.
 const SORTED: u64 = 1000;
@@ -45,7 +45,7 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
-    pub(super) fn new(metric: &Listed) -> Sheet {
+    pub(super) fn new(metric: &CatalogueEntry) -> Sheet {
         Sheet {
             kind: metric.shape.kind,
             family: Family::new(&metric.shape.name, &metric.help, metric.shape.kind.into(), Vec::new()),

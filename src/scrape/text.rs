@@ -6,8 +6,9 @@ use shmeter_shm::{KeyPart, KeyParts};
 
 use super::exemplars::OfSeries;
 use super::model::{Exemplar, Label};
-use crate::catalogue::Shape;
-use crate::value::{Total, counts, first_float};
+use crate::format::shape::Shape;
+use crate::format::value::{Total, counts, first_float};
+use crate::util::float::write_float;
 
 /// The parts of a metric's lines that all its series share, rendered once.
 pub(super) struct Lines {
@@ -143,7 +144,7 @@ pub(super) fn exemplar(out: &mut Vec<u8>, Exemplar { label, value, time }: &Exem
     out.extend_from_slice(b" # {");
     quoted(out, label);
     out.extend_from_slice(b"} ");
-    float(out, *value);
+    write_float(out, *value);
     out.extend(format!(" {}.{:03}\n", time.seconds, time.nanos / 1_000_000).bytes());
 }
 
@@ -199,25 +200,8 @@ pub(super) fn whole_line(out: &mut Vec<u8>, number: u64) {
 
 #[inline]
 pub(super) fn float_line(out: &mut Vec<u8>, number: f64) {
-    float(out, number);
+    write_float(out, number);
     out.push(b'\n');
-}
-
-/// Writes the shortest text that reads back as `number`, and `1` rather than `1.0`.
-fn float(out: &mut Vec<u8>, number: f64) {
-    let mut buffer = zmij::Buffer::new();
-    let text = match number {
-        f64::INFINITY => "+Inf",
-        f64::NEG_INFINITY => "-Inf",
-        _ => buffer.format(number),
-    };
-    out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
-}
-
-pub(crate) fn float_to_string(number: f64) -> String {
-    let mut text = Vec::new();
-    float(&mut text, number);
-    String::from_utf8_lossy(&text).into_owned()
 }
 
 #[cfg(test)]
@@ -232,16 +216,5 @@ mod tests {
             let is_unusual = matches!(byte, b'"' | b'\\' | b'\n' | 128..);
             assert_eq!(super::unusual(u64::from_le_bytes(bytes)) != 0, is_unusual, "{bytes:?}");
         }
-    }
-
-    /// A bound's spelling is part of its metric's identity, in the zone and in Prometheus.
-    #[test]
-    fn floats_keep_their_spelling() {
-        let numbers =
-            [1.0, 0.005, -2.5, 0.00001, 1e-7, 1e15, 1e21, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-        assert_eq!(
-            numbers.map(super::float_to_string),
-            ["1", "0.005", "-2.5", "0.00001", "1e-7", "1000000000000000", "1e+21", "+Inf", "-Inf", "NaN"]
-        );
     }
 }

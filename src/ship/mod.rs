@@ -3,7 +3,6 @@
 //! A [`Flush`](crate::Flush) that has a [`Sink`] gives it each finished window as [`Row`]s. A row that
 //! is shipped again has the same id and the same values, so keeping one row per id is exact.
 
-pub(crate) mod levels;
 pub(crate) mod row;
 mod shipment;
 pub(crate) mod shipper;

@@ -7,9 +7,10 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use uuid::Uuid;
 
 use crate::Kind;
-use crate::flush::stored::{SUM, Stored, split_key};
-use crate::scrape::text::float_to_string;
+use crate::flush::stored::{SUM, split_key};
+use crate::format::store_schema::StoreSchema;
 use crate::store::{self, Cell, Field, Millis, Record, SummaryStats};
+use crate::util::float::float_to_string;
 
 /// One series in one window, or one event. It serializes as `docs/flush.md` describes.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,7 +62,7 @@ pub enum Measure {
 
 /// Makes the rows of one stored metric.
 pub(crate) struct Rows<'a> {
-    pub(crate) stored: &'a Stored,
+    pub(crate) stored: &'a StoreSchema,
     /// The metric's name in the store.
     pub(crate) metric: String,
     identity: String,
@@ -69,9 +70,9 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn new(stored: &'a Stored, identity: String) -> Rows<'a> {
+    pub(crate) fn new(stored: &'a StoreSchema, identity: String) -> Rows<'a> {
         let bounds = stored.shape.finite_bounds().chain([f64::INFINITY]);
-        Rows { stored, metric: stored.metric(), identity, bounds: bounds.collect() }
+        Rows { stored, metric: stored.store_name(), identity, bounds: bounds.collect() }
     }
 
     /// How an id is made is part of the store's format.
@@ -123,7 +124,7 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn of_record(&self, Record { id, ts, fields }: Record) -> Row {
-        self.row(id, self.stored.window(ts), BTreeMap::new(), Measure::Event { ts, fields })
+        self.row(id, self.stored.window_start(ts), BTreeMap::new(), Measure::Event { ts, fields })
     }
 }
 

@@ -4,11 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::row::Rows;
 use super::shipper::{Desk, Fate};
-use super::{Row, Sink, levels};
+use super::{Row, Sink};
+use crate::Kind;
+use crate::flush::levels;
 use crate::flush::shared::{Shared, Stage};
-use crate::metrics::own::Reason;
+use crate::metrics::self_metrics::ErrorReason;
 use crate::store::{Claim, ClaimRange, Millis, Store, StoreError};
-use crate::{Kind, crash};
+use crate::util::crash;
 
 /// About how many cells or events one claim takes, so that a long backlog ships in bounded memory.
 const CELLS: usize = 50_000;
@@ -130,7 +132,7 @@ impl Shipment<'_> {
                 break;
             }
             store.ack(&store.claim_records(&rows.metric, Some(surplus as usize))?.ticket)?;
-            shared.metrics.errors.inc_by([&rows.stored.shape.name, Reason::EventsWaiting.label()], surplus);
+            shared.metrics.errors.inc_by([&rows.stored.shape.name, ErrorReason::EventLimit.label()], surplus);
         }
         Ok(())
     }

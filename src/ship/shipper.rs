@@ -9,11 +9,12 @@ use rustc_hash::FxHashMap;
 use super::Sink;
 use super::row::Rows;
 use super::shipment::{Failure, Reach, Shipment};
+use crate::Kind;
 use crate::flush::shared::{Shared, Stage};
-use crate::flush::stored::Stored;
-use crate::reader::complaints::Throttle;
+use crate::format::store_schema::StoreSchema;
 use crate::store::{self, Announcement, MemoryStore, Millis, Store, StoreError, Ticket, TurnAnswer};
-use crate::{Kind, crash};
+use crate::util::crash;
+use crate::util::throttle::Throttle;
 
 /// The longest time between two rounds.
 const DOZE: Duration = Duration::from_secs(1);
@@ -63,7 +64,7 @@ impl Desk {
 
 /// A metric in the store's list.
 struct Listed {
-    stored: Stored,
+    stored: StoreSchema,
     announcement: Announcement,
     /// When that announcement was first seen. Unlike its own time, this cannot jump.
     seen: Instant,
@@ -138,7 +139,7 @@ impl Shipper {
     }
 
     fn complain(&mut self, what: &str, failure: &Failure) {
-        if !matches!(failure, Failure::CutShort) && self.throttle.admits() {
+        if !matches!(failure, Failure::CutShort) && self.throttle.allow() {
             log::error!("cannot ship {what}, which wait in the store: {failure}");
         }
     }
@@ -177,7 +178,7 @@ impl Shipper {
         let all = self.store.announcements()?;
         let (mut old, now) = (std::mem::take(&mut self.listed), Instant::now());
         for announcement in all {
-            let Some(stored) = Stored::announced(&announcement) else { continue };
+            let Some(stored) = StoreSchema::announced(&announcement) else { continue };
             let known = old.remove(&announcement.metric);
             let due = known.as_ref().map_or((Duration::ZERO, now), |known| known.due);
             let seen =
@@ -212,11 +213,11 @@ impl Shipper {
 
         // By the store's clock too, so that one fast host cannot push the fleet's writes into the future.
         let now = now.min(settings.clock.now());
-        let finished = stored.window(now.minus(settings.grace).min(through));
+        let finished = stored.window_start(now.minus(settings.grace).min(through));
         let leaving = match sink {
             Some(_) if stored.shape.kind == Kind::Event => Millis::MAX,
             Some(_) => finished,
-            None => stored.window(now.minus(settings.keep)).min(finished),
+            None => stored.window_start(now.minus(settings.keep)).min(finished),
         };
         let silence = listing.map_or(Duration::ZERO, |(at, _)| at.saturating_duration_since(metric.seen));
         let is_abandoned = silence > settings.recover_after.max(DOZE);
@@ -249,9 +250,9 @@ impl Shipper {
         store
             .announcements()?
             .iter()
-            .filter_map(Stored::announced)
+            .filter_map(StoreSchema::announced)
             .map(|stored| {
-                let finished = stored.window(now).plus(stored.resolution());
+                let finished = stored.window_start(now).plus(stored.resolution());
                 let rows = Rows::new(&stored, store.identity());
                 let mut shipment =
                     Shipment { shared, desk, store, sink: Some(sink), rows, has_shipped: false };

@@ -11,11 +11,10 @@ use super::data::MAX_WHOLE;
 use super::{
     Address, Append, Field, Increment, LevelWrite, Millis, Observation, Receipt, Refusal, Result, StoreError,
 };
+use crate::util::millis::{MAX_TIME, duration_to_millis};
 
 /// The most operations in a part. A refusal must undo this many, so only a named batch can do with less.
 pub(super) const PART: usize = 1000;
-/// Times and spans stay within this, so that their sums are exact in Lua's f64.
-pub(super) const MAX_TIME: i64 = 1 << 50;
 const MAX_DEPTH: usize = 32;
 /// How long a store remembers a writer that has sent nothing. It must outlast any backlog.
 pub(super) const WRITER_MEMORY: Duration = Duration::from_secs(400 * 86_400);
@@ -113,11 +112,6 @@ fn parts_by_metric<'a, T: Operation>(batch: &[(usize, &'a T)]) -> Vec<Vec<Group<
     parts
 }
 
-/// A length of time in milliseconds. One past the limit is longer than any two times are apart.
-pub(super) fn span(length: Duration) -> i64 {
-    length.as_millis().min(4 * MAX_TIME as u128) as i64
-}
-
 fn is_time(time: Millis) -> bool {
     (-MAX_TIME..=MAX_TIME).contains(&time.0)
 }
@@ -131,7 +125,8 @@ pub(super) fn check_time(metric: &str, time: Millis, resolution: Option<Duration
 }
 
 fn is_resolution(resolution: Duration) -> bool {
-    (1..=MAX_TIME).contains(&span(resolution)) && resolution.subsec_nanos().is_multiple_of(1_000_000)
+    (1..=MAX_TIME).contains(&duration_to_millis(resolution))
+        && resolution.subsec_nanos().is_multiple_of(1_000_000)
 }
 
 /// An operation on a cell.

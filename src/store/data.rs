@@ -1,49 +1,14 @@
 //! What a store holds.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::batch::span;
+use crate::util::millis::Millis;
 
 /// The largest whole number below which an f64 has every whole number.
 pub(super) const MAX_WHOLE: f64 = ((1_u64 << 53) - 1) as f64;
-
-/// A time, in milliseconds since the Unix epoch. A window is named by its start.
-///
-/// The times and lengths of time in a write must be within 2^50 milliseconds, some 35,000 years.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Millis(pub i64);
-
-impl Millis {
-    /// Before every window.
-    pub const MIN: Millis = Millis(i64::MIN);
-    /// After every window.
-    pub const MAX: Millis = Millis(i64::MAX);
-    /// Every window.
-    pub const ALL: Range<Millis> = Millis::MIN..Millis::MAX;
-
-    pub(crate) fn plus(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_add(span(length)))
-    }
-
-    pub(crate) fn minus(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_sub(span(length)))
-    }
-
-    /// How long after `earlier` this is, or zero.
-    pub(crate) fn since(self, earlier: Millis) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
-    }
-
-    /// The start of the window of this `length` that it lies in.
-    pub(crate) fn floor(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_sub(self.0.rem_euclid(span(length).max(1))))
-    }
-}
 
 /// What one series has in one window.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,20 +3,19 @@
 //! A tenant has a row for each resource, and a row of totals that is kept equal to their sum. Each
 //! change to a tenant takes the next number of one sequence.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{BatchId, MemoryStore, Millis, Result, Store};
+use super::{BatchId, Millis, Result};
 
 /// The tenant, or the resource, under which those that cannot have their own name are metered.
 pub const OVERFLOW: &str = "_overflow";
 /// The most that a meter can read, which JSON and Lua can still hold exactly.
 pub(crate) const MAX_AMOUNT: u64 = (1 << 53) - 1;
-pub(crate) const CHANGES_AT_ONCE: usize = 1000;
+pub(crate) const CHANGES_PAGE_SIZE: usize = 1000;
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 
 /// A UTC day, counted from 1970-01-01.
@@ -34,7 +33,7 @@ pub(crate) type Amounts = BTreeMap<String, u64>;
 
 /// What a flow has gained, or where a stock stands.
 #[derive(Clone, Copy)]
-pub(crate) struct Posting<'a> {
+pub struct Posting<'a> {
     pub(crate) tenant: &'a str,
     pub(crate) resource: &'a str,
     pub(crate) meter: &'a str,
@@ -45,14 +44,14 @@ pub(crate) struct Posting<'a> {
 
 /// Neither counts [`OVERFLOW`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub struct LedgerLimits {
     pub(crate) tenants: u32,
     pub(crate) resources: u32,
 }
 
 /// What there is to say of a posting. The order is that of the codes in `post.lua`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Remark {
+pub enum PostingOutcome {
     /// It went to [`OVERFLOW`].
     OverLimit,
     /// It was left out, as a total would pass [`MAX_AMOUNT`], or its tenant's keys are damaged.
@@ -61,66 +60,63 @@ pub(crate) enum Remark {
     NewResource,
 }
 
-pub(crate) struct Head {
+pub struct LedgerHead {
     /// Changes whenever the ledger may have lost history.
     pub(crate) epoch: u32,
     pub(crate) sequence: u64,
     pub(crate) tenants: u64,
     /// The last tenant that was reconciled.
-    pub(crate) place: String,
+    pub(crate) last_reconciled: String,
     pub(crate) instances: BTreeMap<String, Millis>,
 }
 
 /// A tenant's totals or a resource's row, with one day's flows.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Figures {
+pub struct Totals {
     /// For a resource, 0 if it has been removed and only its flows are left.
     pub(crate) resources: u64,
     pub(crate) flows: Amounts,
     pub(crate) stocks: Amounts,
 }
 
-pub(crate) trait Ledger {
+// This trait and its types are `pub` only because a hidden method of `Store` returns it. Their module
+// is private to the crate, so users cannot name them.
+pub trait Ledger {
     /// Applies a batch once. The remarks are by place in the batch.
-    fn post(&self, batch: &[Posting<'_>], limits: Limits, id: BatchId) -> Result<Vec<(usize, Remark)>>;
+    fn post(
+        &self,
+        batch: &[Posting<'_>],
+        limits: LedgerLimits,
+        id: BatchId,
+    ) -> Result<Vec<(usize, PostingOutcome)>>;
 
     /// Notes how far a host has flushed its zone, and forgets any other name that the zone had.
     /// With `None`, forgets the host.
-    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
+    fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
 
-    fn head(&self) -> Result<Head>;
+    fn head(&self) -> Result<LedgerHead>;
 
     /// The first `limit` tenants after `after`, in byte order.
-    fn names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
+    fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
 
-    /// Up to [`CHANGES_AT_ONCE`] tenants whose last changes came next after `sequence`, each with its number.
-    fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
+    /// Up to [`CHANGES_PAGE_SIZE`] tenants whose last changes came next after `sequence`, each with its number.
+    fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
 
     /// Each tenant's totals, of at least `meters`. `None` for an unknown one.
-    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Figures>>>;
+    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Totals>>>;
 
     /// A tenant's rows by resource, as of one moment. `None` for an unknown tenant.
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Figures>>>;
+    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>>;
 
     /// Makes these tenants' totals the sums of their rows, and counts those that were not. Forgets
     /// the days that ended before `oldest`, and whatever holds no stock and has been idle since then.
     fn audit(&self, tenants: &[String], today: Day, oldest: Millis) -> Result<u64>;
 
-    fn set_place(&self, tenant: &str) -> Result<()>;
+    fn set_last_reconciled(&self, tenant: &str) -> Result<()>;
 
     /// Removes a tenant, or a resource with its stocks but not its flows. Says whether there was one.
     fn remove(&self, tenant: &str, resource: Option<&str>) -> Result<bool>;
 
     /// Takes the sole right to measure `subject` for `length`, or gives it up if that is zero.
     fn lease(&self, subject: &str, holder: Uuid, length: Duration) -> Result<bool>;
-}
-
-/// `None` for a store that is not this crate's.
-pub(crate) fn ledger_of(store: &dyn Store) -> Option<&dyn Ledger> {
-    let store: &dyn Any = store;
-    #[cfg(feature = "redis")]
-    if let Some(redis) = store.downcast_ref::<super::RedisStore>() {
-        return Some(redis);
-    }
-    store.downcast_ref::<MemoryStore>().map(|memory| memory as &dyn Ledger)
 }

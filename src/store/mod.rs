@@ -18,11 +18,9 @@
 //! ```
 
 mod batch;
-mod clock;
 #[cfg(feature = "contract")]
 pub mod contract;
 mod data;
-mod error;
 pub(crate) mod ledger;
 mod memory;
 #[cfg(feature = "redis")]
@@ -36,17 +34,17 @@ use std::time::Duration;
 
 pub use uuid::Uuid;
 
-pub use self::clock::Clock;
 pub(crate) use self::data::is_exact_whole;
-pub use self::data::{
-    Cell, Field, LevelSeries, Levels, LevelsVersion, Millis, Origin, Record, Row, SummaryStats,
-};
-pub use self::error::{Refusal, StoreError};
+pub use self::data::{Cell, Field, LevelSeries, Levels, LevelsVersion, Origin, Record, Row, SummaryStats};
+use self::ledger::Ledger;
 pub use self::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisOptions, RedisStore};
-pub use self::shipping::{Announcement, Claim, ClaimRange, Lease, Recovery, Stamp, Ticket, TurnAnswer};
+pub use self::shipping::{Announcement, Claim, ClaimRange, Lease, Recovery, Stamp, TurnAnswer};
 pub use self::writes::{Address, Append, BatchId, Increment, LevelMode, LevelWrite, Observation, Receipt};
+pub use crate::error::store::{Refusal, StoreError, Ticket};
+pub use crate::util::clock::Clock;
+pub use crate::util::millis::Millis;
 
 /// The former name of [`ClaimRange`].
 #[deprecated(note = "renamed to `ClaimRange`")]
@@ -177,6 +175,12 @@ pub trait Store: Any + Send + Sync {
     fn landing(&self, metric: &str, window: Millis, resolution: Duration) -> Result<Millis> {
         let _ = (metric, resolution);
         Ok(window)
+    }
+
+    /// The store's usage ledger. Only this crate's stores keep one, so other stores leave this as it is.
+    #[doc(hidden)]
+    fn usage_ledger(&self) -> Option<&dyn Ledger> {
+        None
     }
 }
 

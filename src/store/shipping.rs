@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{LevelsVersion, Millis, Record, Row};
+use crate::error::store::Ticket;
 
 /// Which windows to claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,22 +57,6 @@ impl Claim {
     /// In the order of the fields.
     pub fn new(ticket: Ticket, at: Millis, rows: Vec<Row>, records: Vec<Record>) -> Claim {
         Claim { ticket, at, rows, records }
-    }
-}
-
-/// Names a claim.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    /// Its metric.
-    pub metric: String,
-    /// A UUIDv7 that the taker made, so that a store which lost its last writes cannot repeat it.
-    pub id: Uuid,
-}
-
-impl Ticket {
-    /// A ticket that has never been used.
-    pub fn new(metric: &str) -> Ticket {
-        Ticket { metric: metric.into(), id: Uuid::now_v7() }
     }
 }
 

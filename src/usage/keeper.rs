@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::measure::Measure;
-use super::{ERROR_NAME, LedgerConfig as Settings};
-use crate::store::ledger::{CHANGES_AT_ONCE, Head, Ledger, Limits, ledger_of};
+use super::{LedgerConfig as Settings, USAGE_METRIC_LABEL};
+use crate::store::ledger::{CHANGES_PAGE_SIZE, Ledger, LedgerHead, LedgerLimits};
 use crate::store::{self, Store};
 use crate::{Error, Metrics};
 
@@ -16,10 +16,10 @@ use crate::{Error, Metrics};
 const LISTS: usize = 4;
 
 pub(crate) struct Keeper {
-    pub(crate) limits: Limits,
-    pub(super) tick: Duration,
-    pub(super) cycle: Duration,
-    pub(super) keep: Duration,
+    pub(crate) limits: LedgerLimits,
+    pub(crate) tick: Duration,
+    pub(crate) cycle: Duration,
+    pub(crate) keep: Duration,
     pub(crate) measure: Option<Measure>,
     /// The one that was used last comes last.
     lists: Mutex<VecDeque<Changes>>,
@@ -38,7 +38,9 @@ struct Changes {
 
 pub(crate) fn ledger(store: &dyn Store) -> Result<&dyn Ledger, Error> {
     let cause = "only the memory store and Redis keep a ledger";
-    ledger_of(store).ok_or_else(|| Error::Invalid { metric: ERROR_NAME.into(), cause: cause.into() })
+    store
+        .usage_ledger()
+        .ok_or_else(|| Error::Invalid { metric: USAGE_METRIC_LABEL.into(), cause: cause.into() })
 }
 
 impl Keeper {
@@ -51,10 +53,10 @@ impl Keeper {
     }
 
     /// The first `limit` tenants after `after` that have changed between `since` and `head`, or later.
-    pub(super) fn changed(
+    pub(crate) fn changed(
         &self,
         ledger: &dyn Ledger,
-        head: &Head,
+        head: &LedgerHead,
         since: u64,
         after: &str,
         limit: usize,
@@ -69,8 +71,8 @@ impl Keeper {
         // A tenant that changes again meanwhile moves to the end, so only the very end will do.
         let mut is_behind = list.through < head.sequence;
         while is_behind {
-            let page = ledger.changed(list.through)?;
-            is_behind = page.len() == CHANGES_AT_ONCE;
+            let page = ledger.changed_tenants(list.through)?;
+            is_behind = page.len() == CHANGES_PAGE_SIZE;
             list.through = page.last().map_or(head.sequence, |&(_, sequence)| sequence.max(list.through + 1));
             list.tenants.extend(page.into_iter().map(|(tenant, _)| tenant));
         }

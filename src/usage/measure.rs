@@ -7,13 +7,13 @@ use uuid::Uuid;
 
 use super::{Day, Marks, OVERFLOW, Stock};
 use crate::flush::shared::Shared;
-use crate::store::ledger::{Figures, Ledger, MAX_AMOUNT};
+use crate::store::ledger::{Ledger, MAX_AMOUNT, Totals};
 use crate::{Error, Metrics};
 
 /// Why a resource could not be measured. It is logged.
 pub type MeasureError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(super) type Callback = Box<dyn Fn(&str, &str) -> Result<Option<Vec<u64>>, MeasureError> + Send + Sync>;
+pub(crate) type Callback = Box<dyn Fn(&str, &str) -> Result<Option<Vec<u64>>, MeasureError> + Send + Sync>;
 
 pub(crate) struct Measure {
     stocks: Vec<(String, Stock)>,
@@ -23,7 +23,7 @@ pub(crate) struct Measure {
 
 /// What a measure found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Finding {
+pub(crate) enum Finding {
     Same,
     Different,
     /// Somebody else is measuring it.
@@ -31,33 +31,33 @@ pub(super) enum Finding {
 }
 
 impl Measure {
-    pub(super) fn new(metrics: &Metrics, stocks: Vec<String>, callback: Callback) -> Result<Measure, Error> {
+    pub(crate) fn new(metrics: &Metrics, stocks: Vec<String>, callback: Callback) -> Result<Measure, Error> {
         let stocks = stocks.into_iter().map(|name| metrics.stock(&name).map(|stock| (name, stock)));
         Ok(Measure { stocks: stocks.collect::<Result<_, _>>()?, callback, marks: metrics.marks()? })
     }
 
     /// The resources of `tenant` that can be measured, as the ledger has them.
-    pub(super) fn resources(
+    pub(crate) fn resources(
         &self,
         ledger: &dyn Ledger,
         tenant: &str,
-    ) -> Result<Vec<(String, Figures)>, Error> {
+    ) -> Result<Vec<(String, Totals)>, Error> {
         let rows = ledger.breakdown(tenant, Day(0))?.into_iter().flatten();
         Ok(rows.filter(|(name, row)| row.resources > 0 && name != OVERFLOW && tenant != OVERFLOW).collect())
     }
 
     /// Whether a mark waits that covers this resource.
-    pub(super) fn is_marked(&self, names: [&str; 2]) -> bool {
+    pub(crate) fn is_marked(&self, names: [&str; 2]) -> bool {
         (0..=2).any(|length| self.marks.pending(&names[..length]).is_some())
     }
 
     /// Measures a resource, and reports its stocks unless they are as `known`.
-    pub(super) fn run(
+    pub(crate) fn run(
         &self,
         shared: &Shared,
         ledger: &dyn Ledger,
         names: [&str; 2],
-        known: Option<&Figures>,
+        known: Option<&Totals>,
     ) -> Result<Finding, Error> {
         let (subject, holder) = (serde_json::to_string(&names).unwrap_or_default(), Uuid::now_v7());
         if !ledger.lease(&subject, holder, shared.settings.recover_after.max(Duration::from_millis(1)))? {
@@ -72,7 +72,7 @@ impl Measure {
         &self,
         ledger: &dyn Ledger,
         [tenant, resource]: [&str; 2],
-        known: Option<&Figures>,
+        known: Option<&Totals>,
     ) -> Result<Finding, Error> {
         let failed =
             |cause: String| Error::Unmeasured { tenant: tenant.into(), resource: resource.into(), cause };

@@ -25,19 +25,20 @@
 //! ```
 
 pub(crate) mod keeper;
-mod measure;
+pub(crate) mod measure;
 pub(crate) mod meters;
 mod page;
-mod read;
 pub(crate) mod reconcile;
 
 use std::time::Duration;
 
 use self::measure::Callback;
 pub use self::measure::MeasureError;
-pub use self::meters::{Flow, Marks, Stock, check_meter_name};
+pub use self::meters::{Flow, Stock, check_meter_name};
 pub use self::page::{Instance, MAX_PAGE_SIZE, Page, Resource, Tenant, UsageQuery};
-use crate::store::ledger::{DAY, Limits};
+pub use crate::flush::marks::Marks;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::store::ledger::{DAY, LedgerLimits};
 pub use crate::store::ledger::{Day, OVERFLOW};
 
 /// The former name of [`LedgerConfig`].
@@ -47,13 +48,10 @@ pub type Ledger = LedgerConfig;
 #[deprecated(note = "renamed to `UsageQuery`")]
 pub type Poll = UsageQuery;
 
-/// The `metric` under which the ledger's errors are counted.
-pub(crate) const ERROR_NAME: &str = "usage";
-
 /// How a [`Flush`](crate::Flush) keeps the ledger. Every host of a fleet should have the same.
 #[must_use = "a ledger does nothing until it is given to `Flush::usage`"]
 pub struct LedgerConfig {
-    limits: Limits,
+    limits: LedgerLimits,
     tick: Duration,
     cycle: Duration,
     keep: Duration,
@@ -63,7 +61,7 @@ pub struct LedgerConfig {
 impl Default for LedgerConfig {
     fn default() -> LedgerConfig {
         LedgerConfig {
-            limits: Limits { tenants: 100_000, resources: 1000 },
+            limits: LedgerLimits { tenants: 100_000, resources: 1000 },
             tick: Duration::from_secs(60),
             cycle: Duration::from_secs(1800),
             keep: 35 * DAY,

@@ -13,10 +13,10 @@ pub const MAX_PAGE_SIZE: usize = 10_000;
 /// A request for one page of tenants. The default is the first 500, with today's flows.
 #[derive(Clone, Debug)]
 pub struct UsageQuery {
-    pub(super) after: String,
-    pub(super) page_size: usize,
-    pub(super) changed_since: Option<String>,
-    pub(super) day: Option<Day>,
+    pub(crate) after: String,
+    pub(crate) page_size: usize,
+    pub(crate) changed_since: Option<String>,
+    pub(crate) day: Option<Day>,
 }
 
 impl Default for UsageQuery {

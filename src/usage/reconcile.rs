@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::keeper::Keeper;
 use super::measure::{Finding, Measure};
-use super::{Day, ERROR_NAME};
+use super::{Day, USAGE_METRIC_LABEL};
 use crate::Error;
 use crate::flush::shared::Shared;
-use crate::reader::complaints::Throttle;
-use crate::store::ledger::{DAY, Ledger, ledger_of};
+use crate::store::ledger::{DAY, Ledger};
 use crate::store::{Store, TurnAnswer};
+use crate::util::throttle::Throttle;
 
 /// Tenants that are listed at a time.
 const CHUNK: usize = 250;
@@ -27,8 +27,8 @@ struct Reconciler<'a> {
     told_of_measure: Throttle,
 }
 
-pub(crate) fn run(shared: &Shared, store: &dyn Store) {
-    let (Some(keeper), Some(ledger), true) = (&shared.usage, ledger_of(store), shared.await_turn()) else {
+pub(crate) fn run(shared: &Shared, keeper: &Keeper, store: &dyn Store) {
+    let (Some(ledger), true) = (store.usage_ledger(), shared.await_turn()) else {
         return;
     };
     let (told_of_miss, told_of_measure) = Default::default();
@@ -57,7 +57,7 @@ impl Reconciler<'_> {
     fn tick(&mut self, ticks: u64) {
         if let Err(error) = self.pass(ticks) {
             self.shared.missed.inc_by((), ticks);
-            if self.told_of_miss.admits() {
+            if self.told_of_miss.allow() {
                 log::error!("usage: a reconcile pass was missed: {error}");
             }
         }
@@ -68,7 +68,7 @@ impl Reconciler<'_> {
         // The gap is short of a tick, or a host that came a moment early would leave that tick out.
         if store.capabilities().shared
             && let TurnAnswer::Refused(_) = store.take_turn(
-                &format!("{ERROR_NAME}:reconcile"),
+                &format!("{USAGE_METRIC_LABEL}:reconcile"),
                 store.now()?,
                 keeper.tick - keeper.tick / 10,
             )?
@@ -81,15 +81,15 @@ impl Reconciler<'_> {
         // The oldest day that can be asked for must still have all its tenants.
         let oldest = if keeper.keep < DAY { oldest } else { oldest.floor(DAY) };
         for (name, _) in head.instances.iter().filter(|&(_, &through)| through < oldest) {
-            ledger.note_instance(name, None)?;
+            ledger.set_instance(name, None)?;
         }
 
         let passes = (keeper.cycle.as_nanos() / keeper.tick.as_nanos()).clamp(1, u64::MAX.into()) as u64;
         let (mut left, mut place) =
-            (head.tenants.div_ceil(passes).saturating_mul(ticks).min(head.tenants), head.place);
+            (head.tenants.div_ceil(passes).saturating_mul(ticks).min(head.tenants), head.last_reconciled);
         let mut outcome = Ok(());
         while left > 0 && self.is_working() {
-            let tenants = ledger.names(&place, CHUNK.min(left as usize))?;
+            let tenants = ledger.tenant_names(&place, CHUNK.min(left as usize))?;
             if tenants.is_empty() && place.is_empty() {
                 break;
             }
@@ -101,7 +101,7 @@ impl Reconciler<'_> {
             }
             (left, place) =
                 (left.saturating_sub(tenants.len() as u64), tenants.last().cloned().unwrap_or_default());
-            ledger.set_place(&place)?;
+            ledger.set_last_reconciled(&place)?;
         }
         outcome
     }
@@ -161,7 +161,7 @@ impl Reconciler<'_> {
     fn measure_resource(&mut self, measure: &Measure, names: [&str; 2]) -> Result<bool, Error> {
         match measure.run(self.shared, self.ledger, names, None) {
             Err(error @ Error::Unmeasured { .. }) => {
-                if self.told_of_measure.admits() {
+                if self.told_of_measure.allow() {
                     log::error!("usage: {error}");
                 }
                 Ok(false)
@@ -183,14 +183,14 @@ impl Reconciler<'_> {
     }
 
     fn measure_all(&mut self, measure: &Measure) -> Result<bool, Error> {
-        let mut tenants = self.ledger.names("", CHUNK)?;
+        let mut tenants = self.ledger.tenant_names("", CHUNK)?;
         while let Some(last) = tenants.last() {
             for tenant in &tenants {
                 if !self.measure_tenant(measure, tenant)? {
                     return Ok(false);
                 }
             }
-            tenants = self.ledger.names(last, CHUNK)?;
+            tenants = self.ledger.tenant_names(last, CHUNK)?;
         }
         Ok(true)
     }

@@ -20,7 +20,7 @@ pub(super) struct Books {
     place: String,
     instances: BTreeMap<String, Millis>,
     /// Each writer's latest batch, and its answer.
-    writers: HashMap<Uuid, (u64, Vec<(usize, Remark)>)>,
+    writers: HashMap<Uuid, (u64, Vec<(usize, PostingOutcome)>)>,
     /// Their holders are in this process, and always give them up.
     #[serde(skip)]
     leases: HashMap<String, Uuid>,
@@ -101,7 +101,7 @@ impl Account {
 }
 
 impl Books {
-    fn post(&mut self, posting: &Posting<'_>, limits: Limits) -> Option<Remark> {
+    fn post(&mut self, posting: &Posting<'_>, limits: LedgerLimits) -> Option<PostingOutcome> {
         let tenant = admit(&self.tenants, posting.tenant, limits.tenants);
         let account = self.tenants.entry(tenant.into()).or_default();
         let resource = admit(&account.resources, posting.resource, limits.resources);
@@ -111,9 +111,9 @@ impl Books {
             self.note_change(tenant);
         }
         match applied {
-            None => Some(Remark::Refused),
-            _ if (tenant, resource) != (posting.tenant, posting.resource) => Some(Remark::OverLimit),
-            _ => (is_new && !posting.is_stock).then_some(Remark::NewResource),
+            None => Some(PostingOutcome::Refused),
+            _ if (tenant, resource) != (posting.tenant, posting.resource) => Some(PostingOutcome::OverLimit),
+            _ => (is_new && !posting.is_stock).then_some(PostingOutcome::NewResource),
         }
     }
 
@@ -149,20 +149,26 @@ impl MemoryStore {
 }
 
 impl Ledger for MemoryStore {
-    fn post(&self, batch: &[Posting<'_>], limits: Limits, id: BatchId) -> Result<Vec<(usize, Remark)>> {
+    fn post(
+        &self,
+        batch: &[Posting<'_>],
+        limits: LedgerLimits,
+        id: BatchId,
+    ) -> Result<Vec<(usize, PostingOutcome)>> {
         self.books(|books| match books.writers.get(&id.writer) {
             Some((latest, answer)) if id.sequence == *latest => answer.clone(),
             Some((latest, _)) if id.sequence < *latest => Vec::new(),
             _ => {
                 let remark = |(place, posting)| Some((place, books.post(posting, limits)?));
-                let answer: Vec<(usize, Remark)> = batch.iter().enumerate().filter_map(remark).collect();
+                let answer: Vec<(usize, PostingOutcome)> =
+                    batch.iter().enumerate().filter_map(remark).collect();
                 books.writers.insert(id.writer, (id.sequence, answer.clone()));
                 answer
             }
         })
     }
 
-    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
+    fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
         self.books(|books| match flushed {
             // No other host can see this store, so any other name is an old one of this host's.
             Some((_, time)) => books.instances = [(name.into(), time)].into(),
@@ -170,33 +176,33 @@ impl Ledger for MemoryStore {
         })
     }
 
-    fn head(&self) -> Result<Head> {
+    fn head(&self) -> Result<LedgerHead> {
         let epoch = self.contents.lock().epoch.as_u128() as u32;
-        self.books(|Books { sequence, tenants, place, instances, .. }| Head {
+        self.books(|Books { sequence, tenants, place, instances, .. }| LedgerHead {
             epoch,
             sequence: *sequence,
             tenants: tenants.len() as u64,
-            place: place.clone(),
+            last_reconciled: place.clone(),
             instances: instances.clone(),
         })
     }
 
-    fn names(&self, after: &str, limit: usize) -> Result<Vec<String>> {
+    fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>> {
         self.books(|books| {
             let later = books.tenants.range::<str, _>((Excluded(after), Unbounded));
             later.take(limit).map(|(name, _)| name.clone()).collect()
         })
     }
 
-    fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
+    fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
         self.books(|books| {
             let later = books.changed.range((Excluded(sequence), Unbounded));
-            later.take(CHANGES_AT_ONCE).map(|(&sequence, name)| (name.clone(), sequence)).collect()
+            later.take(CHANGES_PAGE_SIZE).map(|(&sequence, name)| (name.clone(), sequence)).collect()
         })
     }
 
-    fn totals(&self, tenants: &[String], day: Day, _: &[String]) -> Result<Vec<Option<Figures>>> {
-        let figures = |account: &Account| Figures {
+    fn totals(&self, tenants: &[String], day: Day, _: &[String]) -> Result<Vec<Option<Totals>>> {
+        let figures = |account: &Account| Totals {
             resources: account.resources.len() as u64,
             flows: account.days.get(&day).map(|flows| flows.totals.clone()).unwrap_or_default(),
             stocks: account.stocks.clone(),
@@ -204,13 +210,13 @@ impl Ledger for MemoryStore {
         self.books(|books| tenants.iter().map(|name| books.tenants.get(name).map(figures)).collect())
     }
 
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Figures>>> {
+    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>> {
         self.books(|books| {
-            let (account, mut rows) = (books.tenants.get(tenant)?, BTreeMap::<String, Figures>::new());
+            let (account, mut rows) = (books.tenants.get(tenant)?, BTreeMap::<String, Totals>::new());
             for (name, resource) in &account.resources {
                 let stocks =
                     resource.stocks.iter().map(|(meter, &(amount, _))| (meter.clone(), amount)).collect();
-                rows.insert(name.clone(), Figures { resources: 1, stocks, ..Figures::default() });
+                rows.insert(name.clone(), Totals { resources: 1, stocks, ..Totals::default() });
             }
             for (name, flows) in account.days.get(&day).iter().flat_map(|flows| &flows.by_resource) {
                 rows.entry(name.clone()).or_default().flows = flows.clone();
@@ -223,7 +229,7 @@ impl Ledger for MemoryStore {
         self.books(|books| tenants.iter().filter(|tenant| books.audit(tenant, oldest)).count() as u64)
     }
 
-    fn set_place(&self, tenant: &str) -> Result<()> {
+    fn set_last_reconciled(&self, tenant: &str) -> Result<()> {
         self.books(|books| books.place = tenant.into())
     }
 

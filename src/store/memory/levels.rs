@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::cells::storable;
 use super::metric::{Draft, Metric};
-use crate::store::batch::span;
 use crate::store::{Cell, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Refusal};
+use crate::util::millis::duration_to_millis;
 
 #[derive(Clone, Copy)]
 struct LevelCell {
@@ -89,8 +89,9 @@ impl Before<'_> {
             Some(Origin::Written) => Origin::Written,
             _ => Origin::Moved,
         };
-        let has_lapsed =
-            |written: Millis| hold_for.is_some_and(|hold_for| written.0 + span(hold_for) < window.0);
+        let has_lapsed = |written: Millis| {
+            hold_for.is_some_and(|hold_for| written.0 + duration_to_millis(hold_for) < window.0)
+        };
         let start = |series: &LevelSeries| match window < series.held_through {
             false if hold_for.is_none() || !has_lapsed(self.last_write(series, window)) => {
                 self.prior(series, window)

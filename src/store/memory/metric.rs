@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::store::batch::{Refusals, WRITER_MEMORY, span};
+use crate::store::batch::{Refusals, WRITER_MEMORY};
 use crate::store::{BatchId, Cell, LevelSeries, LevelsVersion, Millis, Record, Refusal, Row, Stamp};
+use crate::util::millis::duration_to_millis;
 
 pub(super) type Cells = BTreeMap<String, Cell>;
 /// No window in it is empty.
@@ -85,7 +86,7 @@ impl Metric {
     pub(super) fn landing(&self, window: Millis, resolution: Duration) -> Millis {
         match self.watermark {
             Some(watermark) if window < watermark => {
-                Millis(watermark.0 + (-watermark.0).rem_euclid(span(resolution)))
+                Millis(watermark.0 + (-watermark.0).rem_euclid(duration_to_millis(resolution)))
             }
             _ => window,
         }

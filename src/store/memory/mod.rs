@@ -17,13 +17,15 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::metric::{Draft, Metric, Queued};
-use super::batch::{self, Operation, PART, span};
+use super::batch::{self, Operation, PART};
 use super::data::exact_sum;
+use super::ledger::Ledger;
 use super::{
     Announcement, Append, BatchId, Capabilities, Claim, ClaimRange, Clock, Increment, Lease, LevelSeries,
     LevelWrite, Levels, Millis, Observation, Receipt, Record, Recovery, Refusal, Result, Row, Stamp, Store,
     Ticket, TurnAnswer,
 };
+use crate::util::millis::duration_to_millis;
 
 /// A [`Store`] in this process's memory, which is neither durable nor shared with other processes.
 /// Clones have the same contents.
@@ -112,6 +114,10 @@ impl MemoryStore {
 impl Store for MemoryStore {
     fn capabilities(&self) -> Capabilities {
         Capabilities::new(false, false, true)
+    }
+
+    fn usage_ledger(&self) -> Option<&dyn Ledger> {
+        Some(self)
     }
 
     fn handle(&self) -> Box<dyn Store> {
@@ -232,7 +238,9 @@ impl Store for MemoryStore {
         batch::check_time(metric, now, None)?;
         let stamp = Stamp { at: now, token: Uuid::now_v7() };
         Ok(self.change(metric, |state| match state.turn {
-            Some(last) if last.at.0.abs_diff(now.0) < span(gap) as u64 => TurnAnswer::Refused(last.at),
+            Some(last) if last.at.0.abs_diff(now.0) < duration_to_millis(gap) as u64 => {
+                TurnAnswer::Refused(last.at)
+            }
             _ => TurnAnswer::Granted(Lease {
                 metric: metric.into(),
                 stamp,

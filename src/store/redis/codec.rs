@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use crate::store::batch::{Addressed, MAX_TIME, span};
+use crate::store::batch::Addressed;
 use crate::store::{
     Address, Cell, Field, Increment, LevelMode, LevelSeries, LevelWrite, Millis, Observation, Origin, Record,
     Refusal, StoreError, SummaryStats,
 };
+use crate::util::millis::{MAX_TIME, duration_to_millis};
 
 /// A bound on times, within the range in which Lua is exact, and beyond any that is stored.
 pub(super) fn bound(time: Millis) -> i64 {
@@ -39,7 +40,7 @@ pub(super) trait Packed: Addressed {
 
     fn pack(&self, out: &mut Vec<u8>) {
         let Address { window, resolution, .. } = *self.at();
-        put([window.0 as f64, span(resolution) as f64], out);
+        put([window.0 as f64, duration_to_millis(resolution) as f64], out);
         self.pack_value(out);
     }
 }
@@ -59,7 +60,10 @@ impl Packed for Observation<'_> {
 
 impl Packed for LevelWrite<'_> {
     fn pack_value(&self, out: &mut Vec<u8>) {
-        put([self.value, self.hold_for.map_or(f64::INFINITY, |hold_for| span(hold_for) as f64)], out);
+        put(
+            [self.value, self.hold_for.map_or(f64::INFINITY, |hold_for| duration_to_millis(hold_for) as f64)],
+            out,
+        );
         let mode = match self.mode {
             LevelMode::Set => 0,
             LevelMode::Add => 1,

@@ -9,9 +9,10 @@ use uuid::Uuid;
 use super::RedisStore;
 use super::codec::{bound, garbled};
 use super::script::{self, Call, Script};
-use crate::store::batch::{PART, span};
+use crate::store::batch::PART;
 use crate::store::ledger::*;
 use crate::store::{BatchId, Millis, Result};
+use crate::util::millis::duration_to_millis;
 
 /// About how many fields one script reads.
 const FIELDS: usize = 2 * PART;
@@ -57,7 +58,12 @@ impl RedisStore {
 }
 
 impl Ledger for RedisStore {
-    fn post(&self, batch: &[Posting<'_>], limits: Limits, id: BatchId) -> Result<Vec<(usize, Remark)>> {
+    fn post(
+        &self,
+        batch: &[Posting<'_>],
+        limits: LedgerLimits,
+        id: BatchId,
+    ) -> Result<Vec<(usize, PostingOutcome)>> {
         let add = |call: Call, posting: &Posting<'_>| {
             let Posting { tenant, resource, meter, is_stock, amount, at } = *posting;
             call.arg(&[tenant, resource, meter]).arg(is_stock).arg(amount).arg(bound(at))
@@ -65,31 +71,31 @@ impl Ledger for RedisStore {
         let answer: Vec<(usize, usize)> = self.change_ledger(&script::POST, Some(id), |call| {
             batch.iter().fold(call.arg(limits.tenants).arg(limits.resources), add)
         })?;
-        let remarks = [Remark::OverLimit, Remark::Refused, Remark::NewResource];
+        let remarks = [PostingOutcome::OverLimit, PostingOutcome::Refused, PostingOutcome::NewResource];
         answer.into_iter().map(|(place, code)| Ok((place, *remarks.get(code).ok_or_else(garbled)?))).collect()
     }
 
-    fn note_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
+    fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
         self.change_ledger(&script::NOTE_INSTANCE, None, |call| {
             let call = call.arg(Uuid::now_v7().to_string()).arg(name);
             flushed.into_iter().fold(call, |call, (zone, time)| call.arg(bound(time)).arg(zone.to_string()))
         })
     }
 
-    fn head(&self) -> Result<Head> {
+    fn head(&self) -> Result<LedgerHead> {
         let (origin, sequence, tenants, place, instances): (Text, Text, u64, Text, Vec<(Text, Text)>) =
             self.on_ledger(&script::HEAD, |call| call)?;
         let instance = |(name, time): &(Text, Text)| (text(name), Millis(text(time).parse().unwrap_or(0)));
-        Ok(Head {
+        Ok(LedgerHead {
             epoch: xxhash_rust::xxh3::xxh3_64(&origin) as u32,
             sequence: amount(&sequence),
             tenants,
-            place: text(&place),
+            last_reconciled: text(&place),
             instances: instances.iter().map(instance).collect(),
         })
     }
 
-    fn names(&self, after: &str, limit: usize) -> Result<Vec<String>> {
+    fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
         loop {
             let (after, wanted) = (names.last().map_or(after, |last| last), (limit - names.len()).min(PART));
@@ -102,13 +108,13 @@ impl Ledger for RedisStore {
         }
     }
 
-    fn changed(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
+    fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
         let page: Vec<(String, f64)> =
-            self.on_ledger(&script::CHANGED, |call| call.arg(sequence).arg(CHANGES_AT_ONCE))?;
+            self.on_ledger(&script::CHANGED, |call| call.arg(sequence).arg(CHANGES_PAGE_SIZE))?;
         Ok(page.into_iter().map(|(name, sequence)| (name, sequence as u64)).collect())
     }
 
-    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Figures>>> {
+    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Totals>>> {
         let fields =
             meters.iter().flat_map(|meter| [format!("flow:{}:{meter}", day.0), format!("stock:{meter}")]);
         let (fields, mut all): (Vec<String>, _) = (fields.collect(), Vec::with_capacity(tenants.len()));
@@ -125,19 +131,19 @@ impl Ledger for RedisStore {
                         .filter_map(|(meter, value)| Some((meter.clone(), amount(value.as_ref()?))))
                         .collect()
                 };
-                Some(Figures { resources, flows: amounts(0), stocks: amounts(1) })
+                Some(Totals { resources, flows: amounts(0), stocks: amounts(1) })
             }));
         }
         Ok(all)
     }
 
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Figures>>> {
+    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>> {
         type Fields = Vec<(Text, Text)>;
         let found: Option<(Vec<Text>, Fields, Fields)> =
             self.on_ledger(&script::BREAKDOWN, |call| call.arg(tenant).arg(day.0))?;
         let Some((resources, flows, stocks)) = found else { return Ok(None) };
-        let row = |name: &Text| (text(name), Figures { resources: 1, ..Figures::default() });
-        let mut rows: BTreeMap<String, Figures> = resources.iter().map(row).collect();
+        let row = |name: &Text| (text(name), Totals { resources: 1, ..Totals::default() });
+        let mut rows: BTreeMap<String, Totals> = resources.iter().map(row).collect();
         for (fields, is_stock) in [(flows, false), (stocks, true)] {
             for (field, value) in fields {
                 let field = text(&field);
@@ -164,7 +170,7 @@ impl Ledger for RedisStore {
         Ok(drifted.len() as u64)
     }
 
-    fn set_place(&self, tenant: &str) -> Result<()> {
+    fn set_last_reconciled(&self, tenant: &str) -> Result<()> {
         self.on_ledger(&script::SET_PLACE, |call| call.arg(tenant))
     }
 
@@ -174,7 +180,7 @@ impl Ledger for RedisStore {
 
     fn lease(&self, subject: &str, holder: Uuid, length: Duration) -> Result<bool> {
         self.change_ledger(&script::LEASE, None, |call| {
-            call.arg(subject).arg(holder.to_string()).arg(span(length))
+            call.arg(subject).arg(holder.to_string()).arg(duration_to_millis(length))
         })
     }
 }

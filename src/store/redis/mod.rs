@@ -21,13 +21,15 @@ pub use self::options::RedisOptions;
 use self::paging::{Pick, Source};
 use self::script::{Call, Script};
 use self::session::{Session, status};
-use super::batch::{self, PART, span};
+use super::batch::{self, PART};
 use super::data::exact_sum;
+use super::ledger::Ledger;
 use super::{
     Announcement, Append, BatchId, Capabilities, Claim, ClaimRange, Increment, Lease, LevelMode, LevelSeries,
     LevelWrite, Levels, Millis, Observation, Receipt, Record, Recovery, Result, Row, Stamp, Store,
     StoreError, Ticket, TurnAnswer,
 };
+use crate::util::millis::duration_to_millis;
 
 /// A [`Store`] in Redis 7 or Valkey: one server, a primary behind sentinels, or a cluster.
 ///
@@ -138,6 +140,10 @@ impl Store for RedisStore {
         Capabilities::new(true, true, true)
     }
 
+    fn usage_ledger(&self) -> Option<&dyn Ledger> {
+        Some(self)
+    }
+
     fn handle(&self) -> Box<dyn Store> {
         Box::new(RedisStore(self.0.lock().another().into()))
     }
@@ -229,7 +235,7 @@ impl Store for RedisStore {
         let (mut session, mut total) = (self.0.lock(), Recovery::default());
         loop {
             let answer: Vec<i64> =
-                session.change(&script::RECOVER, metric, |call| call.arg(span(older_than)))?;
+                session.change(&script::RECOVER, metric, |call| call.arg(duration_to_millis(older_than)))?;
             let [status, claims, windows, records, oldest] = answer[..] else {
                 return Err(refused(metric, &answer));
             };
@@ -255,7 +261,7 @@ impl Store for RedisStore {
         let stamp = Stamp { at: now, token: Uuid::now_v7() };
         let (is_granted, at, token): (bool, String, String) =
             self.0.lock().change(&script::TAKE_TURN, metric, |call| {
-                call.arg(now.0).arg(span(gap)).arg(stamp.token.to_string())
+                call.arg(now.0).arg(duration_to_millis(gap)).arg(stamp.token.to_string())
             })?;
         let last = at.parse().ok().zip(token.parse().ok()).map(|(at, token)| Stamp { at: Millis(at), token });
         match is_granted {
@@ -309,6 +315,7 @@ impl Store for RedisStore {
 
     fn landing(&self, metric: &str, window: Millis, resolution: Duration) -> Result<Millis> {
         batch::check_time(metric, window, Some(resolution))?;
-        self.read(&script::LANDING, metric, |call| call.arg(window.0).arg(span(resolution))).map(Millis)
+        self.read(&script::LANDING, metric, |call| call.arg(window.0).arg(duration_to_millis(resolution)))
+            .map(Millis)
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::keeper::{self, Keeper};
-use super::measure::{Finding, Measure};
-use super::meters::Meter;
-use super::{Day, ERROR_NAME, Instance, Page, Resource, Tenant, UsageQuery};
+use crate::format::meter::Meter;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::format::table_kind::TableKind;
 use crate::store::StoreError;
-use crate::store::ledger::{Amounts, Figures, Head, Ledger};
+use crate::store::ledger::{Amounts, Ledger, LedgerHead, Totals};
+use crate::usage::keeper::{self, Keeper};
+use crate::usage::measure::{Finding, Measure};
+use crate::usage::{Day, Instance, Page, Resource, Tenant, UsageQuery};
 use crate::{Error, FlushHandle, Metrics};
 
 /// How long a read waits for what this host has pending, and for another's measure of a resource.
@@ -24,8 +26,13 @@ struct Meters {
 impl Meters {
     fn of(metrics: &Metrics) -> Result<Meters, Error> {
         let mut meters = Meters::default();
-        for meter in
-            metrics.zone().view().tables()?.iter().filter(|table| !table.retired).filter_map(Meter::of)
+        for meter in metrics
+            .zone()
+            .view()
+            .tables()?
+            .iter()
+            .filter(|table| !table.retired)
+            .filter_map(TableKind::meter_of)
         {
             match meter {
                 Meter::Flow(name) => meters.flows.push(name),
@@ -36,7 +43,7 @@ impl Meters {
         Ok(meters)
     }
 
-    fn tenant(&self, tenant: String, day: Day, figures: &Figures) -> Tenant {
+    fn tenant(&self, tenant: String, day: Day, figures: &Totals) -> Tenant {
         let (flows, stocks) = (pick(&self.flows, &figures.flows), pick(&self.stocks, &figures.stocks));
         Tenant { tenant, day, resources: figures.resources, stocks, flows, breakdown: None }
     }
@@ -47,18 +54,18 @@ fn pick(meters: &[String], amounts: &Amounts) -> Amounts {
 }
 
 /// The sequence in `cursor`, if that is of this ledger and this day.
-fn sequence_in(cursor: &str, head: &Head, day: Day) -> Option<u64> {
+fn sequence_in(cursor: &str, head: &LedgerHead, day: Day) -> Option<u64> {
     let sequence = cursor.strip_prefix(&format!("{:08x}.{}.", head.epoch, day.0))?;
     sequence.parse().ok().filter(|&sequence| sequence <= head.sequence)
 }
 
 fn invalid(cause: &str) -> Error {
-    Error::Invalid { metric: ERROR_NAME.into(), cause: cause.into() }
+    Error::Invalid { metric: USAGE_METRIC_LABEL.into(), cause: cause.into() }
 }
 
 impl FlushHandle {
     fn ledger(&self) -> Result<(&Keeper, &dyn Ledger), Error> {
-        let keeper = self.shared.usage.as_ref().ok_or_else(|| invalid("this flush keeps no ledger"))?;
+        let keeper = self.keeper.as_ref().ok_or_else(|| invalid("this flush keeps no ledger"))?;
         Ok((keeper, keeper::ledger(self.store()?)?))
     }
 
@@ -77,9 +84,7 @@ impl FlushHandle {
     /// Takes this host's changes to the ledger, with those of the resources that are marked. If the
     /// store is down, the read that follows says so.
     fn catch_up(&self) {
-        if self.flush_now(PATIENCE)
-            && self.shared.usage.as_ref().is_some_and(|keeper| keeper.measure.is_some())
-        {
+        if self.flush_now(PATIENCE) && self.keeper.as_ref().is_some_and(|keeper| keeper.measure.is_some()) {
             let awaited = self.shared.progress(|progress| {
                 progress.measures + u64::from(progress.is_measuring) + u64::from(!progress.stale.is_empty())
             });
@@ -105,7 +110,7 @@ impl FlushHandle {
         let more = loop {
             let mut names = match since {
                 Some(since) => keeper.changed(ledger, &head, since, &after, poll.page_size + 1)?,
-                None => ledger.names(&after, poll.page_size + 1)?,
+                None => ledger.tenant_names(&after, poll.page_size + 1)?,
             };
             let more = names.len() > poll.page_size;
             names.truncate(poll.page_size);
@@ -144,13 +149,13 @@ impl FlushHandle {
             self.measure_now(measure, ledger, tenant)?;
         }
         let Some(rows) = ledger.breakdown(tenant, day)? else { return Ok(None) };
-        let (meters, mut sum) = (Meters::of(&self.shared.metrics)?, Figures::default());
+        let (meters, mut sum) = (Meters::of(&self.shared.metrics)?, Totals::default());
         for row in rows.values() {
             sum.resources += row.resources;
             add(&mut sum.flows, &row.flows);
             add(&mut sum.stocks, &row.stocks);
         }
-        let resource = |(resource, row): (String, Figures)| Resource {
+        let resource = |(resource, row): (String, Totals)| Resource {
             resource,
             flows: pick(&meters.flows, &row.flows),
             stocks: pick(&meters.stocks, &row.stocks),

@@ -1,8 +1,7 @@
 //! Why a store call failed.
 
 use serde::{Deserialize, Serialize};
-
-use super::Ticket;
+use uuid::Uuid;
 
 /// Why a write, or the return of a cell, cannot be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -47,4 +46,20 @@ pub enum StoreError {
 
     #[error("{0}")]
     Invalid(String),
+}
+
+/// Names a claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// Its metric.
+    pub metric: String,
+    /// A UUIDv7 that the taker made, so that a store which lost its last writes cannot repeat it.
+    pub id: Uuid,
+}
+
+impl Ticket {
+    /// A ticket that has never been used.
+    pub fn new(metric: &str) -> Ticket {
+        Ticket { metric: metric.into(), id: Uuid::now_v7() }
+    }
 }

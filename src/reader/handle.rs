@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::{Shared, Stage};
 use crate::Error;
+use crate::flush::shared::{Shared, Stage};
 use crate::store::{Millis, Store, StoreError};
+use crate::usage::keeper::Keeper;
 
 /// How long a read waits for the last reader to hand its memory store over.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -15,6 +16,7 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct FlushHandle {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) keeper: Option<Arc<Keeper>>,
     store: Arc<dyn Store>,
 }
 
@@ -37,8 +39,12 @@ pub struct FlushStatus {
 }
 
 impl FlushHandle {
-    pub(super) fn new(shared: Arc<Shared>, store: Box<dyn Store>) -> FlushHandle {
-        FlushHandle { shared, store: store.into() }
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        keeper: Option<Arc<Keeper>>,
+        store: Box<dyn Store>,
+    ) -> FlushHandle {
+        FlushHandle { shared, keeper, store: store.into() }
     }
 
     /// How the flush stands. This does not call the store.

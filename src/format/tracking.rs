@@ -14,7 +14,7 @@ use shmeter_shm::{Table, TableInfo, Zone};
 const PHASE: u64 = 0b11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub(crate) enum FlushPhase {
     On = 1,
     /// The metric is to be flushed once more.
     Ending = 2,
@@ -23,34 +23,34 @@ pub(crate) enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tracking {
-    pub(crate) phase: Phase,
+pub(crate) struct FlushTracking {
+    pub(crate) phase: FlushPhase,
     /// Zero for events that have no windows.
     pub(crate) resolution: Duration,
 }
 
-impl Tracking {
+impl FlushTracking {
     /// `None` for a table that has never been flushed.
-    pub(crate) fn of(table: &TableInfo) -> Option<Tracking> {
-        let phases = [Phase::On, Phase::Ending, Phase::Off];
+    pub(crate) fn from_table(table: &TableInfo) -> Option<FlushTracking> {
+        let phases = [FlushPhase::On, FlushPhase::Ending, FlushPhase::Off];
         let phase = phases.into_iter().find(|&phase| phase as u64 == table.tracking & PHASE)?;
-        Some(Tracking { phase, resolution: Duration::from_millis(table.tracking >> 2) })
+        Some(FlushTracking { phase, resolution: Duration::from_millis(table.tracking >> 2) })
     }
 
     pub(crate) fn begin(table: &Table, resolution: Duration) {
-        table.track(|_| Some((resolution.as_millis() as u64) << 2 | Phase::On as u64));
+        table.track(|_| Some((resolution.as_millis() as u64) << 2 | FlushPhase::On as u64));
     }
 
     pub(crate) fn end(zone: &Zone, table: &TableInfo) {
-        advance(zone, table, Phase::On, Phase::Ending);
+        advance(zone, table, FlushPhase::On, FlushPhase::Ending);
     }
 
     pub(crate) fn turn_off(zone: &Zone, table: &TableInfo) {
-        advance(zone, table, Phase::Ending, Phase::Off);
+        advance(zone, table, FlushPhase::Ending, FlushPhase::Off);
     }
 }
 
-fn advance(zone: &Zone, table: &TableInfo, from: Phase, to: Phase) {
+fn advance(zone: &Zone, table: &TableInfo, from: FlushPhase, to: FlushPhase) {
     if table.tracking & PHASE == from as u64
         && let Some(table) = zone.open_table(table)
     {

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 
 use shmeter_shm::{Entry, Reclaimer};
 
-use super::collect::{self, Collected};
-use super::cut::{Cutter, Outcome};
-use super::journal::Field;
-use super::send::Sender;
-use super::shared::{Shared, Stage};
+use crate::flush::collect::{self, Collected};
+use crate::flush::cut::{Cutter, Outcome};
+use crate::flush::send::Sender;
+use crate::flush::shared::{Shared, Stage, UsageSettings};
+use crate::format::journal::HeaderWord;
 use crate::ship::shipper::{Desk, Shipper};
-use crate::store::ledger::ledger_of;
 use crate::store::{MemoryStore, Millis, Store};
 use crate::usage::keeper::Keeper;
 use crate::usage::reconcile;
@@ -39,6 +38,7 @@ pub(crate) enum Ending {
 pub(crate) struct Duty {
     shared: Arc<Shared>,
     store: Box<dyn Store>,
+    keeper: Option<Arc<Keeper>>,
     cutter: Cutter,
     sender: Option<JoinHandle<()>>,
     shipper: Option<JoinHandle<Result<(), String>>>,
@@ -89,7 +89,11 @@ impl Duty {
     /// Starts the threads, which wait for [`Duty::begin`].
     pub(crate) fn new(flush: Flush, metrics: &Metrics) -> Result<Duty, Error> {
         let Flush { store, sink, collected, usage, handover, settings } = flush;
-        let usage = usage.map(|ledger| Keeper::new(ledger, metrics, &*store)).transpose()?;
+        let keeper = usage.map(|ledger| Keeper::new(ledger, metrics, &*store)).transpose()?.map(Arc::new);
+        let usage = keeper.as_ref().map(|keeper| UsageSettings {
+            limits: keeper.limits,
+            marks: keeper.measure.as_ref().map(|measure| measure.marks.clone()),
+        });
         let collected: Vec<Collected> =
             collected.into_iter().map(Collected::new).collect::<Result<_, _>>()?;
         let stored = collected.iter().map(|each| each.stored.clone()).collect();
@@ -102,22 +106,22 @@ impl Duty {
         let shipper = Shipper::new(shared.clone(), desk.clone(), store.handle(), sink);
         let cutter = Cutter::new(shared.clone());
         let mut duty =
-            Duty { shared, store, cutter, sender: None, shipper: None, desk, handover, last: None };
+            Duty { shared, store, keeper, cutter, sender: None, shipper: None, desk, handover, last: None };
         duty.sender = Some(spawn("flush", move || sender.run())?);
         duty.shipper = Some(spawn("ship", move || shipper.run())?);
         if !collected.is_empty() {
             let (shared, store) = (duty.shared.clone(), duty.store.handle());
             spawn("collect", move || collect::run(&shared, &*store, collected))?;
         }
-        if duty.shared.usage.is_some() {
+        if let Some(keeper) = duty.keeper.clone() {
             let (shared, store) = (duty.shared.clone(), duty.store.handle());
-            spawn("usage", move || reconcile::run(&shared, &*store))?;
+            spawn("usage", move || reconcile::run(&shared, &keeper, &*store))?;
         }
         Ok(duty)
     }
 
     pub(crate) fn handle(&self) -> FlushHandle {
-        FlushHandle::new(self.shared.clone(), self.store.handle())
+        FlushHandle::new(self.shared.clone(), self.keeper.clone(), self.store.handle())
     }
 
     /// How long a reader that is told to stop goes on asking for the turn, if it asks at all.
@@ -200,7 +204,7 @@ impl Duty {
         let now = settings.clock.now();
         let is_current = |last: &&Cut| {
             now >= last.time
-                && journal.get(Field::Asked) == last.heard
+                && journal.get(HeaderWord::FlushesRequested) == last.heard
                 && (last.is_final || !reclaimer.is_between_passes())
         };
         self.last.as_ref().filter(is_current).map_or(Duration::ZERO, |last| {
@@ -217,7 +221,7 @@ impl Duty {
         // An event or a series of usage takes some 128 bytes for some 3 seconds.
         let seconds = self.last.as_ref().map_or(1.0, |last| (began - last.began).as_secs_f64());
         let is_crowded = outcome.fleeting as f64 * 128.0 * 3.0 / seconds
-            > Events::room_in(self.shared.metrics.zone()) as f64 / 4.0;
+            > Events::byte_limit(self.shared.metrics.zone()) as f64 / 4.0;
         self.last = Some(Cut {
             began,
             time,
@@ -244,8 +248,10 @@ impl Duty {
         let _ = self.sender.take().map(JoinHandle::join);
         if is_finish && is_flushed && self.shared.usage.is_some() {
             // A host that owes nothing must not keep a day from being invoiced.
-            let _ = ledger_of(&*self.store)
-                .map(|ledger| ledger.note_instance(&self.shared.settings.instance, None));
+            let _ = self
+                .store
+                .usage_ledger()
+                .map(|ledger| ledger.set_instance(&self.shared.settings.instance, None));
         }
 
         let is_safe = self.store.capabilities().durable && self.desk.leftover.lock().is_none();
@@ -286,7 +292,7 @@ impl Duty {
         pass(reclaimer);
         let mut outcome = self.cut(reclaimer);
         let mut patience = Patience::new(if is_last { STALLED_FLUSH } else { HANDOVER }, is_last);
-        while shared.answer(asked).is_none() && patience.lasts(shared.journal.get(Field::Head)) {
+        while shared.answer(asked).is_none() && patience.lasts(shared.journal.get(HeaderWord::Head)) {
             thread::sleep(POLL);
             if outcome.is_partial && shared.journal.backlog() == 0 {
                 pass(reclaimer);

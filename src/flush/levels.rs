@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::flush::stored::Stored;
+use crate::format::store_schema::StoreSchema;
 use crate::store::{
     Address, Cell, ClaimRange, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Result, Row, Store,
 };
@@ -23,13 +23,13 @@ pub(crate) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> 
 
 /// Holds every series toward `up_to`, and drops those that have lapsed, or all if `is_abandoned`.
 /// Gives the cut that takes the windows which are now whole. That may fall short of `up_to`.
-pub(super) fn hold(
+pub(crate) fn hold(
     store: &dyn Store,
-    stored: &Stored,
+    stored: &StoreSchema,
     up_to: Millis,
     is_abandoned: bool,
 ) -> Result<ClaimRange> {
-    let metric = stored.metric();
+    let metric = stored.store_name();
     let levels = store.read_levels(&metric)?;
     let reached = hold_series(store, stored, &levels.series, None, up_to)?;
     let written_before =
@@ -41,8 +41,8 @@ pub(super) fn hold(
 }
 
 /// Makes `window` a series' last.
-pub(crate) fn end(store: &dyn Store, stored: &Stored, key: &str, window: Millis) -> Result<()> {
-    let (metric, up_to) = (stored.metric(), window.plus(stored.resolution()));
+pub(crate) fn end(store: &dyn Store, stored: &StoreSchema, key: &str, window: Millis) -> Result<()> {
+    let (metric, up_to) = (stored.store_name(), window.plus(stored.resolution()));
     while let Some(series) = store.read_level(&metric, key)? {
         if hold_series(store, stored, &[series], Some(key), up_to)? == up_to {
             return store.drop_levels(&metric, &[key], None);
@@ -52,8 +52,13 @@ pub(crate) fn end(store: &dyn Store, stored: &Stored, key: &str, window: Millis)
 }
 
 /// The same, for every series of one host.
-pub(crate) fn end_instance(store: &dyn Store, stored: &Stored, instance: &str, window: Millis) -> Result<()> {
-    let (metric, up_to) = (stored.metric(), window.plus(stored.resolution()));
+pub(crate) fn end_instance(
+    store: &dyn Store,
+    stored: &StoreSchema,
+    instance: &str,
+    window: Millis,
+) -> Result<()> {
+    let (metric, up_to) = (stored.store_name(), window.plus(stored.resolution()));
     loop {
         let mut own = store.read_levels(&metric)?.series;
         own.retain(|series| stored.named(&series.key).last().is_some_and(|(_, name)| name == instance));
@@ -70,12 +75,12 @@ pub(crate) fn end_instance(store: &dyn Store, stored: &Stored, instance: &str, w
 /// Gives the window before which all of `series` are held. `only` is the key of the only one.
 fn hold_series(
     store: &dyn Store,
-    stored: &Stored,
+    stored: &StoreSchema,
     series: &[LevelSeries],
     only: Option<&str>,
     up_to: Millis,
 ) -> Result<Millis> {
-    let (metric, resolution) = (stored.metric(), stored.resolution());
+    let (metric, resolution) = (stored.store_name(), stored.resolution());
     let Some(from) = series.iter().map(|series| series.held_through.plus(resolution)).min() else {
         return Ok(up_to);
     };
@@ -99,7 +104,7 @@ fn hold_series(
 }
 
 /// The windows after its pointer in which a series holds, each with its level there.
-fn walk(stored: &Stored, series: &LevelSeries, cells: &Cells) -> impl Iterator<Item = (Millis, f64)> {
+fn walk(stored: &StoreSchema, series: &LevelSeries, cells: &Cells) -> impl Iterator<Item = (Millis, f64)> {
     let (mut window, mut value, mut written) = (series.held_through, series.carried, series.carried_from);
     std::iter::from_fn(move || {
         window = window.plus(stored.resolution());

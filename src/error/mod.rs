@@ -1,8 +1,10 @@
 //! Why a metric could not be declared, found, read or shipped.
 
+pub(crate) mod store;
+
 use std::io;
 
-use crate::store::StoreError;
+use self::store::StoreError;
 
 /// Why a metric could not be declared, found, read or shipped.
 #[derive(Debug, thiserror::Error)]

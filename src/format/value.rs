@@ -11,15 +11,13 @@
 //! ```
 //!
 //! A histogram has a count per bound, not cumulative, and one above the last, and then any
-//! [native buckets](crate::metrics::native). Writers never touch
+//! [native buckets](crate::format::native). Writers never touch
 //! what has been flushed. Unless it says otherwise an access is `Relaxed`, as a word means something
 //! by itself.
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use crate::Kind;
-use crate::catalogue::Shape;
-use crate::metrics::native::NativeSchema;
+use super::kind::Kind;
 
 /// A series' value.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,34 +53,6 @@ impl Value {
             Kind::Gauge | Kind::InFlight | Kind::Event => Value::Gauge(sum),
             Kind::Histogram => Value::Histogram { sum, counts: counts(words).take(bounds + 1).collect() },
             Kind::Summary => Value::Summary { sum, count: counts(words).next().unwrap_or(0) },
-        }
-    }
-}
-
-impl Shape {
-    /// How many words every series has.
-    pub(crate) fn words(&self) -> usize {
-        match self.kind {
-            Kind::Counter | Kind::Summary => 2,
-            Kind::Gauge => 1,
-            Kind::InFlight | Kind::Event => 0,
-            Kind::Histogram => self.classic_words() + self.native.map_or(0, NativeSchema::words),
-        }
-    }
-
-    /// How many of a histogram's come before its native buckets.
-    pub(crate) fn classic_words(&self) -> usize {
-        self.bounds.len() + 2
-    }
-
-    /// How many more it needs to be flushed.
-    pub(crate) fn flush_words(&self) -> usize {
-        match self.kind {
-            Kind::Counter => self.words(),
-            Kind::Histogram => self.classic_words(),
-            Kind::Summary => 5,
-            Kind::Gauge | Kind::InFlight => 0,
-            Kind::Event => 1,
         }
     }
 }
@@ -166,7 +136,7 @@ pub(crate) fn observe(words: &[AtomicU64], bucket: usize, value: f64) {
 pub(crate) fn summarise(words: &[AtomicU64], value: f64) {
     if let [_, _, last, least, greatest, ..] = words {
         last.store(value.to_bits(), Relaxed);
-        for (word, rank) in [(least, Rank::of(-value)), (greatest, Rank::of(value))] {
+        for (word, rank) in [(least, OrderedBits::of(-value)), (greatest, OrderedBits::of(value))] {
             if word.load(Relaxed) < rank.0 {
                 word.fetch_max(rank.0, Relaxed);
             }
@@ -181,22 +151,22 @@ pub(crate) fn summarise(words: &[AtomicU64], value: f64) {
 
 /// A finite number as a word that is ordered as the number is, and is above 0.
 #[derive(Clone, Copy)]
-pub(crate) struct Rank(pub(crate) u64);
+pub(crate) struct OrderedBits(pub(crate) u64);
 
-impl Rank {
+impl OrderedBits {
     const SIGN: u64 = 1 << 63;
 
     #[inline(always)]
-    fn of(number: f64) -> Rank {
+    fn of(number: f64) -> OrderedBits {
         let bits = number.to_bits();
-        Rank(if bits & Rank::SIGN == 0 { bits | Rank::SIGN } else { !bits })
+        OrderedBits(if bits & OrderedBits::SIGN == 0 { bits | OrderedBits::SIGN } else { !bits })
     }
 
     /// Minus infinity for a word that is still 0.
-    pub(crate) fn number(self) -> f64 {
+    pub(crate) fn to_f64(self) -> f64 {
         match self.0 {
             0 => f64::NEG_INFINITY,
-            Rank::SIGN.. => f64::from_bits(self.0 & !Rank::SIGN),
+            OrderedBits::SIGN.. => f64::from_bits(self.0 & !OrderedBits::SIGN),
             _ => f64::from_bits(!self.0),
         }
     }

@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Millis;
-use super::batch::span;
+use super::millis::{Millis, duration_to_millis};
 
 /// The time of day. The default is the system's, and a test can supply its own.
 #[derive(Clone, Default)]
@@ -21,7 +20,7 @@ impl Clock {
     pub fn now(&self) -> Millis {
         match &self.0 {
             Some(now) => now(),
-            None => Millis(span(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())),
+            None => Millis(duration_to_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())),
         }
     }
 }

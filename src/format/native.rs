@@ -63,7 +63,7 @@ pub(crate) fn read(words: &[AtomicU64]) -> (u64, Vec<(Place, u64)>) {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Native {
+pub(crate) struct Native {
     schema: NativeSchema,
     /// The bounds from 1 up to 2.
     steps: Arc<[f64]>,
@@ -72,7 +72,7 @@ pub(super) struct Native {
 }
 
 impl Native {
-    pub(super) fn new(schema: NativeSchema, start: usize) -> Native {
+    pub(crate) fn new(schema: NativeSchema, start: usize) -> Native {
         let count = 1_u32 << schema.0.max(0);
         Native {
             schema,
@@ -92,7 +92,7 @@ impl Native {
         (index + (1 << coarseness) - 1) >> coarseness
     }
 
-    pub(super) fn observe(&self, words: &[AtomicU64], value: f64) {
+    pub(crate) fn observe(&self, words: &[AtomicU64], value: f64) {
         let Some([zeros, slots @ ..]) = words.get(self.start..self.start + self.schema.words()) else {
             return;
         };

@@ -1,0 +1,133 @@
+//! The metrics that this crate keeps about the zone, the metrics in it, and the flush.
+
+use crate::{Kind, Spec};
+
+/// One of them. The gauges of the zone are worked out by each scrape, and the rest are stored.
+pub(crate) struct SelfMetric {
+    name: &'static str,
+    pub(crate) kind: Kind,
+    labels: &'static [&'static str],
+    pub(crate) help: &'static str,
+}
+
+impl SelfMetric {
+    pub(crate) fn name(&self, prefix: &str) -> String {
+        format!("{prefix}{}", self.name)
+    }
+
+    pub(crate) fn spec(&self, prefix: &str) -> Spec {
+        Spec::new(self.name(prefix)).help(self.help).labels(self.labels.iter().copied()).essential()
+    }
+}
+
+pub(crate) const ERRORS: SelfMetric = SelfMetric {
+    name: "metric_errors_total",
+    kind: Kind::Counter,
+    labels: &["metric", "reason"],
+    help: "Writes that were dropped or went to an overflow series.",
+};
+pub(crate) const RECLAIMED: SelfMetric = SelfMetric {
+    name: "series_reclaimed_total",
+    kind: Kind::Counter,
+    labels: &["metric"],
+    help: "Expired and deleted series whose room has returned.",
+};
+pub(crate) const SERIES: SelfMetric =
+    SelfMetric { name: "series", kind: Kind::Gauge, labels: &["metric"], help: "Live series." };
+pub(crate) const ZONE_SIZE: SelfMetric =
+    SelfMetric { name: "zone_size_bytes", kind: Kind::Gauge, labels: &[], help: "The size of the zone." };
+pub(crate) const ZONE_USED: SelfMetric = SelfMetric {
+    name: "zone_used_bytes",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "What series take, with their share of the index. The zone is full at its size.",
+};
+pub(crate) const ZONE_STALLED: SelfMetric = SelfMetric {
+    name: "zone_stalled_writers",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "Threads that are stopped in the middle of a write, and so delay reclaim.",
+};
+
+pub(crate) const STORE_UP: SelfMetric = SelfMetric {
+    name: "store_up",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "0 if the last flush failed, and otherwise 1.",
+};
+pub(crate) const FLUSH_BACKLOG: SelfMetric = SelfMetric {
+    name: "flush_backlog_bytes",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "What waits in the journal for the store.",
+};
+pub(crate) const LAST_FLUSH: SelfMetric = SelfMetric {
+    name: "flush_last_success_timestamp_seconds",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "All that was written before this time is in the store.",
+};
+pub(crate) const SHIPPED_ROWS: SelfMetric = SelfMetric {
+    name: "shipped_rows_total",
+    kind: Kind::Counter,
+    labels: &["metric"],
+    help: "Rows that the sink has taken from this host.",
+};
+pub(crate) const SINK_ERRORS: SelfMetric = SelfMetric {
+    name: "sink_errors_total",
+    kind: Kind::Counter,
+    labels: &["metric"],
+    help: "Shipments that the sink did not take.",
+};
+
+pub(crate) const USAGE_DRIFT: SelfMetric = SelfMetric {
+    name: "usage_drift_corrections_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Figures of the usage ledger that were found wrong, and put right.",
+};
+pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
+    name: "usage_reconcile_missed_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Reconcile passes that could not run.",
+};
+
+pub(crate) const OF_THE_ZONE: [SelfMetric; 6] =
+    [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
+/// Only a reader that flushes declares these.
+pub(crate) const OF_THE_FLUSH: [SelfMetric; 7] =
+    [STORE_UP, FLUSH_BACKLOG, LAST_FLUSH, SHIPPED_ROWS, SINK_ERRORS, USAGE_DRIFT, RECONCILE_MISSED];
+
+/// The `reason` label of [`ERRORS`].
+#[derive(Clone, Copy)]
+pub(crate) enum ErrorReason {
+    BadValue,
+    SeriesLimit,
+    ZoneFull,
+    LabelCount,
+    EventLimit,
+    StoreRefused,
+}
+
+impl ErrorReason {
+    pub(crate) const ALL: [ErrorReason; 6] = [
+        ErrorReason::BadValue,
+        ErrorReason::SeriesLimit,
+        ErrorReason::ZoneFull,
+        ErrorReason::LabelCount,
+        ErrorReason::EventLimit,
+        ErrorReason::StoreRefused,
+    ];
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            ErrorReason::BadValue => "bad_value",
+            ErrorReason::SeriesLimit => "series_limit",
+            ErrorReason::ZoneFull => "zone_full",
+            ErrorReason::LabelCount => "label_count",
+            ErrorReason::EventLimit => "event_limit",
+            ErrorReason::StoreRefused => "store_refused",
+        }
+    }
+}
