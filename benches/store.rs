@@ -2,14 +2,10 @@
 //!
 //! `cargo bench --bench store` starts a `redis-server` of its own.
 
-#[allow(dead_code)]
-#[path = "../tests/store/servers.rs"]
-mod servers;
-
 use std::time::{Duration, Instant};
 
-use servers::Redis;
 use shmeter::store::*;
+use shmeter_test_kit::Redis;
 
 const MILLION: usize = 1_000_000;
 const M: &str = "m";
@@ -28,7 +24,7 @@ impl Bench {
 
     /// Prints how long `work` takes in all, and its longest script.
     fn measure<R>(&self, what: &str, work: impl FnOnce(&RedisStore) -> Result<R>) -> R {
-        self.redis.tell("SLOWLOG RESET");
+        self.redis.execute("SLOWLOG RESET");
         let began = Instant::now();
         let outcome = work(&self.store).unwrap();
         let seconds = began.elapsed().as_secs_f64();

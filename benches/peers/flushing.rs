@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use shmeter::{Flush, Metrics, Reclaim, ReclaimHandle, store};
 
 use crate::report::{Figures, Report, Target};
-use crate::servers::Redis;
 use crate::subjects::*;
 use crate::writing::time;
+use shmeter_test_kit::Redis;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

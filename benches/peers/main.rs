@@ -7,9 +7,6 @@ mod memory;
 mod reading;
 #[path = "../report/mod.rs"]
 mod report;
-#[allow(dead_code)]
-#[path = "../../tests/store/servers.rs"]
-mod servers;
 mod subjects;
 mod usage;
 mod writing;

@@ -62,10 +62,7 @@ fn peak_of_reader(series: usize) -> u64 {
 }
 
 fn private_bytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB")).unwrap();
-    kilobytes.trim().parse::<u64>().unwrap() * 1024
+    shmeter_test_kit::private_memory(std::process::id())
 }
 
 /// What a child prints.

@@ -6,8 +6,8 @@ use shmeter::usage::{Flow, LedgerConfig, UsageQuery};
 use shmeter::{Flush, Reclaim, ReclaimHandle, store};
 
 use crate::report::{Figures, Report, Target};
-use crate::servers::Redis;
 use crate::subjects::zone;
+use shmeter_test_kit::Redis;
 
 const CHANGED: usize = 100;
 const POLLS: usize = 20;
@@ -77,7 +77,7 @@ pub fn polls(report: &Report) {
         let url = if kind == "Redis" { redis.url() } else { kind.into() };
         let [mut many, mut few] = [100_000, 1000].map(|tenants| Books::of(tenants, &url));
         let filling = redis.longest_script();
-        redis.tell("SLOWLOG RESET");
+        redis.execute("SLOWLOG RESET");
         let [mut one, mut other] = [1, 2].map(fastrand::Rng::with_seed);
         report.compare(
             &row,

@@ -4,9 +4,6 @@ mod clocks;
 mod kinds;
 mod outages;
 mod queries;
-#[allow(dead_code)]
-#[path = "../store/servers.rs"]
-mod servers;
 mod shapes;
 mod sinks;
 mod usage;
@@ -19,10 +16,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use servers::{Redis, wait_until};
 use shmeter::ship::{Row, Sink, SinkError};
 use shmeter::store::{Clock, MemoryStore, Millis, RedisOptions, Store};
 use shmeter::*;
+use shmeter_test_kit::{Redis, wait_until};
 use tempfile::TempDir;
 
 const MB: u64 = 1 << 20;

@@ -108,7 +108,8 @@ fn u3_the_ledger_is_the_sum_over_hosts_and_the_newest_report_of_a_stock_stands()
         assert_eq!(json!(page.instances), json!([{ "name": "host", "flushed_through": START + 60_000 }]));
     };
     on_both(test);
-    let (cluster, watched) = (servers::Cluster::start(), servers::Watched::start(60_000));
+    let (cluster, watched) =
+        (shmeter_test_kit::RedisCluster::start(), shmeter_test_kit::SentinelGroup::start(60_000));
     for url in [cluster.url(), watched.url()] {
         test(&World::default(), store::open(&url, "shmeter").unwrap());
     }
@@ -217,10 +218,10 @@ fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
     let (world, redis) = (World::default(), Redis::start(""));
     let mut meters = Meters::start(world.keeping(open(&redis)), LedgerConfig::new());
     meters.host.reclaiming.take().unwrap().hand_over().unwrap();
-    redis.tell("SET shmeter:{usage}:totals:b 5");
+    redis.execute("SET shmeter:{usage}:totals:b 5");
     ["a", "b", "c"].iter().for_each(|name| meters.requests.add(name, "", 1.0));
     meters.host.read(world.keeping(open(&redis)).instance("renamed").usage(LedgerConfig::new()));
-    redis.tell("DEL shmeter:{usage}:totals:b");
+    redis.execute("DEL shmeter:{usage}:totals:b");
     let page = meters.page(UsageQuery::new());
     assert_eq!((brief(&page), meters.errors("store_refused")), ("a:1/0 b:0/0 c:1/0".into(), 1.0));
     assert!(page.instances.iter().map(|instance| &instance.name).eq(["renamed"]));
@@ -265,10 +266,10 @@ fn u9_the_epoch_changes_whenever_history_may_be_lost() {
     assert_eq!(epoch(&start(open(&redis))), epochs[2]);
     redis.restart();
     epochs.push(epoch(&meters));
-    redis.tell("FLUSHALL");
+    redis.execute("FLUSHALL");
     epochs.push(epoch(&meters));
-    redis.tell(&format!("REPLICAOF 127.0.0.1 {}", servers::free_port()));
-    redis.tell("REPLICAOF NO ONE");
+    redis.execute(&format!("REPLICAOF 127.0.0.1 {}", shmeter_test_kit::free_port()));
+    redis.execute("REPLICAOF NO ONE");
     epochs.push(epoch(&meters));
     assert_eq!(epochs.iter().collect::<std::collections::BTreeSet<_>>().len(), 6);
 }
@@ -284,7 +285,7 @@ fn u10_a_whole_poll_reads_only_the_tenants_that_changed_and_each_once() {
         let cursor = meters.page(UsageQuery::new()).cursor;
         (0..6000).step_by(2).for_each(|index| meters.requests.add(index.to_string(), "", 1.0));
         meters.host.flush();
-        redis.tell("CONFIG RESETSTAT");
+        redis.execute("CONFIG RESETSTAT");
         let (mut listed, mut after, mut more) = (0, String::new(), true);
         while more {
             let page = meters.page(UsageQuery::new().changed_since(&cursor).after(after).page_size(100));
@@ -292,7 +293,7 @@ fn u10_a_whole_poll_reads_only_the_tenants_that_changed_and_each_once() {
             (listed, after, more) =
                 (listed + page.tenants.len(), page.tenants.last().unwrap().tenant.clone(), page.more);
         }
-        let stats: String = redis.ask("INFO commandstats");
+        let stats: String = redis.query("INFO commandstats");
         let calls = |name: &str| {
             stats
                 .split(&format!("cmdstat_{name}:calls="))

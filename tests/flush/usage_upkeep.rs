@@ -28,7 +28,7 @@ fn u4_totals_edited_by_hand_are_corrected_reported_and_counted() {
         "DEL @t20",
         "HSET @t49 flow:20001:requests 1",
     ] {
-        redis.tell(&edit.replace('@', "shmeter:{usage}:totals:"));
+        redis.execute(&edit.replace('@', "shmeter:{usage}:totals:"));
     }
     wait_until("all are corrected", || meters.drift() >= 4.0);
     assert_eq!(meters.list(UsageQuery::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
@@ -221,7 +221,7 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
         assert_eq!(meters.drift(), 0.0);
     }
     wait_until("no key is left of them", || {
-        let keys: Vec<String> = redis.ask("KEYS *");
+        let keys: Vec<String> = redis.query("KEYS *");
         !keys.iter().any(|key| key.ends_with(":idle") || key.contains(":20000:"))
     });
 }

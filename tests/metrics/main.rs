@@ -1,6 +1,5 @@
 //! The metrics library, through its public API.
 
-mod allocations;
 mod declare;
 mod limits;
 mod processes;
@@ -14,7 +13,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use shmeter::{Metrics, Reclaim, ReclaimHandle, Scrape};
+use shmeter_test_kit::{CountingAllocator, wait_until};
 use tempfile::TempDir;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 const MB: u64 = 1 << 20;
 
@@ -67,13 +70,4 @@ fn errors(metrics: &Metrics, metric: &str, reason: &str) -> f64 {
 
 fn reclaim_fast(metrics: &Metrics) -> ReclaimHandle {
     Reclaim::new(metrics).interval(Duration::from_millis(10)).spawn().unwrap()
-}
-
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }

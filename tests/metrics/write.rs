@@ -1,6 +1,7 @@
 use shmeter::{Spec, Value};
 
-use crate::allocations::ALLOCATIONS;
+use shmeter_test_kit::allocation_count;
+
 use crate::*;
 
 #[test]
@@ -123,13 +124,13 @@ fn writing_never_allocates() {
     let counter = metrics.counter(Spec::new("c").labels(["l"]).max_series(3)).unwrap();
     let histogram = metrics.histogram(Spec::new("h").labels(["l"])).unwrap();
     let open = metrics.in_flight(Spec::new("open").labels(["l"])).unwrap();
-    let before = ALLOCATIONS.get();
+    let before = allocation_count();
     for value in [&b"a"[..], b"a", b"\xff", &[b'x'; 300], b"past the limit"] {
         counter.inc([value]);
         histogram.observe([value], 0.1);
         drop(open.enter([value]));
     }
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(allocation_count(), before);
     assert_eq!(sum(metrics, "c{"), 5.0);
-    assert!(ALLOCATIONS.get() > before);
+    assert!(allocation_count() > before);
 }

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::servers::Redis;
 use crate::*;
+use shmeter_test_kit::Redis;
 
 const NUMBERS: [f64; 12] =
     [1.0, 2.0, -3.0, 7.0, 0.1, -0.0, 1e-310, 4503599627370496.0, 1e308, -1e308, f64::INFINITY, f64::NAN];

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use shmeter::store::contract::{Subject, check};
 
-use crate::servers::{Cluster, Redis, Watched};
 use crate::*;
+use shmeter_test_kit::{Redis, RedisCluster, SentinelGroup};
 
 struct InMemory;
 
@@ -56,27 +56,27 @@ fn the_memory_store_keeps_the_contract() {
 fn one_redis_keeps_the_contract() {
     let redis = Redis::start("");
     check(&OnRedis::at(format!("{}/3", redis.url())));
-    let keyspace: String = redis.ask("INFO keyspace");
+    let keyspace: String = redis.query("INFO keyspace");
     assert!(keyspace.contains("db3:") && !keyspace.contains("db0:"));
-    let commands: String = redis.ask("INFO commandstats");
+    let commands: String = redis.query("INFO commandstats");
     assert!(!commands.contains("cmdstat_keys") && !commands.contains("cmdstat_scan"));
 }
 
 #[test]
 fn a_cluster_keeps_the_contract_and_spreads_the_metrics() {
-    let cluster = Cluster::start();
+    let cluster = RedisCluster::start();
     check(&OnRedis::at(cluster.url()));
     let names: Vec<String> = (0..30).map(|index| format!("{{same}}{index}")).collect();
     let everywhere = names
         .iter()
         .map(|name| Increment::new(Address::new(name, Millis(0), Duration::from_secs(1), "k"), 1.0));
     patient(&cluster.url()).increment(&everywhere.collect::<Vec<_>>(), None).unwrap();
-    assert!(cluster.0.iter().all(|node| node.ask::<Vec<String>>("KEYS shmeter:*same*").len() > 1));
+    assert!(cluster.nodes.iter().all(|node| node.query::<Vec<String>>("KEYS shmeter:*same*").len() > 1));
 }
 
 #[test]
 fn a_primary_behind_sentinels_keeps_the_contract() {
-    let watched = Watched::start(60_000);
+    let watched = SentinelGroup::start(60_000);
     check(&OnRedis::at(watched.url()));
 }
 
@@ -115,14 +115,14 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
         store.ack(&store.claim_records(M, None).unwrap().ticket).unwrap();
         store.drop_levels(M, &["level"], None).unwrap();
     }
-    let mut keys: Vec<String> = redis.ask("KEYS *");
+    let mut keys: Vec<String> = redis.query("KEYS *");
     keys.sort();
     assert_eq!(keys[..3], ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
-    assert_eq!((keys.len(), redis.ask::<u32>("ZCARD shop:{m:m}:starts")), (5, 1));
+    assert_eq!((keys.len(), redis.query::<u32>("ZCARD shop:{m:m}:starts")), (5, 1));
     for writer in &keys[3..] {
         assert!(
-            redis.ask::<u32>(&format!("HLEN {writer}")) == 2
-                && redis.ask::<i64>(&format!("TTL {writer}")) > 0
+            redis.query::<u32>(&format!("HLEN {writer}")) == 2
+                && redis.query::<i64>(&format!("TTL {writer}")) > 0
         );
     }
 }
@@ -130,7 +130,7 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
 #[test]
 fn a_batch_takes_a_round_trip_per_thousand_operations_whatever_its_metrics() {
     let redis = Redis::start("");
-    let relay = relay::Relay::start(redis.port);
+    let relay = shmeter_test_kit::FaultyRelay::start(redis.port);
     let store = patient(&relay.url);
     let names: Vec<String> = (0..3000).map(|index| (index % 7).to_string()).collect();
     let batch: Vec<Increment> = names

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::servers::{Cluster, Redis, free_port};
 use crate::*;
+use shmeter_test_kit::{Redis, RedisCluster, free_port};
 
 const SECRET: &str = "s3cr3t";
 
@@ -62,7 +62,7 @@ fn a_full_redis_refuses_writes_whole_and_can_still_be_emptied() {
     let store = patient(&redis.url());
     write(&store).unwrap();
     store.set_level(&[LevelWrite::new(at(10, "level"), LevelMode::Set, 1.0)], None).unwrap();
-    redis.tell("CONFIG SET maxmemory 1");
+    redis.execute("CONFIG SET maxmemory 1");
     assert_fails(&redis.url(), "maxmemory");
 
     store.set_level(&[LevelWrite::new(at(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
@@ -70,16 +70,16 @@ fn a_full_redis_refuses_writes_whole_and_can_still_be_emptied() {
     let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
     assert_eq!((claim.rows.len(), claim.rows[0].cell), (3, Cell::Total(1.0)));
     store.ack(&claim.ticket).unwrap();
-    redis.tell("CONFIG SET maxmemory 0");
+    redis.execute("CONFIG SET maxmemory 0");
     write(&store).unwrap();
 }
 
 #[test]
 fn a_namespace_of_a_newer_format_is_refused_and_left_alone() {
     let redis = Redis::start("");
-    redis.tell("SET shmeter:format 2");
+    redis.execute("SET shmeter:format 2");
     assert_fails(&redis.url(), "format version 2, and this program reads version 1");
-    assert_eq!(redis.ask::<Vec<String>>("KEYS *"), ["shmeter:format"]);
+    assert_eq!(redis.query::<Vec<String>>("KEYS *"), ["shmeter:format"]);
     assert!(
         RedisOptions::new(redis.url()).namespace("a{b}").open().err().unwrap().to_string().contains("braces")
     );
@@ -87,8 +87,8 @@ fn a_namespace_of_a_newer_format_is_refused_and_left_alone() {
 
 #[test]
 fn a_cluster_that_is_taken_for_one_server_says_so() {
-    let cluster = Cluster::start();
-    let errors = cluster.0.iter().filter_map(|node| write(&patient(&node.url())).err());
+    let cluster = RedisCluster::start();
+    let errors = cluster.nodes.iter().filter_map(|node| write(&patient(&node.url())).err());
     assert!(errors.filter(|error| error.to_string().contains("use redis+cluster://")).count() >= 2);
 }
 

@@ -7,25 +7,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::agreement::assert_agrees;
-use crate::relay::{Fate, Relay};
-use crate::servers::{Cluster, Redis, Watched};
 use crate::*;
+use shmeter_test_kit::{Delivery, FaultyRelay, Redis, RedisCluster, SentinelGroup};
 
 #[test]
 fn nothing_is_applied_twice_or_late_through_a_faulty_relay() {
     let redis = Redis::start("");
-    let relay = Relay::start(redis.port);
+    let relay = FaultyRelay::start(redis.port);
     let mut random = fastrand::Rng::with_seed(1);
-    relay.decide(move || match random.u16(..400) {
-        0 => Fate::ReplyLost,
-        1..=15 => Fate::Cut,
-        16..=30 => Fate::Torn,
-        31..=60 => Fate::Delayed,
-        61..=120 => Fate::ReplyCut,
-        _ => Fate::Passed,
+    relay.set_policy(move || match random.u16(..400) {
+        0 => Delivery::WithholdReply,
+        1..=15 => Delivery::CloseBeforeRequest,
+        16..=30 => Delivery::CloseMidRequest,
+        31..=60 => Delivery::DelayRequest,
+        61..=120 => Delivery::CloseBeforeReply,
+        _ => Delivery::Normal,
     });
     assert_agrees(&patient(&relay.url), 1, 1000, |step| match step % 50 {
-        0 => redis.tell("SCRIPT FLUSH"),
+        0 => redis.execute("SCRIPT FLUSH"),
         phase if phase % 7 == 0 => relay.deliver_delayed(),
         _ => {}
     });
@@ -35,16 +34,16 @@ fn nothing_is_applied_twice_or_late_through_a_faulty_relay() {
 #[test]
 fn a_call_that_was_given_up_on_cannot_land_after_a_later_one() {
     let redis = Redis::start("");
-    let relay = Relay::start(redis.port);
+    let relay = FaultyRelay::start(redis.port);
     let store = RedisOptions::new(&relay.url).patience(Duration::ZERO).open().unwrap();
     let set = |value| {
         let id = (value == 3.0).then_some(BatchId { writer: Uuid::nil(), sequence: 0 });
         store.set_level(&[LevelWrite::new(at(10, "k"), LevelMode::Set, value)], id)
     };
     wait_until("it is connected", || set(1.0).and(set(1.0)).is_ok());
-    relay.decide(|| Fate::Delayed);
+    relay.set_policy(|| Delivery::DelayRequest);
     assert!(matches!(set(2.0), Err(StoreError::Unavailable(_))));
-    relay.decide(|| Fate::Passed);
+    relay.set_policy(|| Delivery::Normal);
     wait_until("it is connected again", || set(3.0).is_ok());
     relay.deliver_delayed();
     assert_eq!(store.read_level(M, "k").unwrap().unwrap().value, 3.0);
@@ -53,11 +52,11 @@ fn a_call_that_was_given_up_on_cannot_land_after_a_later_one() {
 #[test]
 fn a_long_batch_or_claim_goes_on_from_where_its_reply_was_lost() {
     let redis = Redis::start("");
-    let relay = Relay::start(redis.port);
+    let relay = FaultyRelay::start(redis.port);
     let mut requests = 0;
-    relay.decide(move || {
+    relay.set_policy(move || {
         requests += 1;
-        if requests % 3 == 0 { Fate::ReplyCut } else { Fate::Passed }
+        if requests % 3 == 0 { Delivery::CloseBeforeReply } else { Delivery::Normal }
     });
     let store = patient(&relay.url);
     let record = Record { id: Uuid::nil(), ts: Millis(0), fields: Default::default() };
@@ -84,7 +83,7 @@ fn a_long_batch_or_claim_goes_on_from_where_its_reply_was_lost() {
 #[test]
 fn an_ack_that_is_cut_short_is_finished_by_a_recovery_and_never_undone() {
     let redis = Redis::start("");
-    let relay = Relay::start(redis.port);
+    let relay = FaultyRelay::start(redis.port);
     let (store, doomed) =
         (patient(&redis.url()), RedisOptions::new(&relay.url).patience(Duration::ZERO).open().unwrap());
     store.ack(&store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap().ticket).unwrap();
@@ -93,14 +92,14 @@ fn an_ack_that_is_cut_short_is_finished_by_a_recovery_and_never_undone() {
         .unwrap();
     let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
     wait_until("it is connected", || doomed.count_pending(M).and(doomed.count_pending(M)).is_ok());
-    let mut fates = [Fate::ReplyCut].into_iter();
-    relay.decide(move || fates.next().unwrap_or(Fate::Cut));
+    let mut fates = [Delivery::CloseBeforeReply].into_iter();
+    relay.set_policy(move || fates.next().unwrap_or(Delivery::CloseBeforeRequest));
     assert!(doomed.ack(&claim.ticket).is_err());
 
-    assert!(!redis.ask::<Vec<String>>("KEYS *:claim:*").is_empty());
+    assert!(!redis.query::<Vec<String>>("KEYS *:claim:*").is_empty());
     assert_eq!(store.recover(M, Duration::ZERO).unwrap(), Recovery::default());
     assert_eq!(
-        (store.read_windows(M, Millis::ALL, None).unwrap(), redis.ask::<Vec<String>>("KEYS *:claim*")),
+        (store.read_windows(M, Millis::ALL, None).unwrap(), redis.query::<Vec<String>>("KEYS *:claim*")),
         (vec![], vec![])
     );
 }
@@ -129,7 +128,7 @@ fn play_during(url: &str, trouble: impl FnOnce()) {
 /// Waits until some more scripts have run on any of `servers`.
 fn traffic_goes_on(servers: &[Redis]) {
     let calls = |server: &Redis| {
-        let stats: String = server.ask("INFO commandstats");
+        let stats: String = server.query("INFO commandstats");
         let count =
             stats.split("cmdstat_hmget:calls=").nth(1).and_then(|rest| rest.split(',').next()?.parse().ok());
         count.unwrap_or(0_u64)
@@ -151,30 +150,31 @@ fn nothing_is_lost_when_redis_is_killed_with_appendfsync_always() {
 
 #[test]
 fn nothing_is_lost_when_a_slot_migrates_key_by_key() {
-    let cluster = Cluster::start();
-    let nodes = &cluster.0;
-    let slot: u16 = nodes[0].ask("CLUSTER KEYSLOT {m:m}");
-    let ids = nodes.each_ref().map(|node| node.ask::<String>("CLUSTER MYID"));
+    let cluster = RedisCluster::start();
+    let nodes = &cluster.nodes;
+    let slot: u16 = nodes[0].query("CLUSTER KEYSLOT {m:m}");
+    let ids = nodes.each_ref().map(|node| node.query::<String>("CLUSTER MYID"));
     play_during(&cluster.url(), || {
-        let first = nodes.iter().position(|node| node.try_ask::<()>("GET {m:m}").is_ok()).unwrap();
+        let first = nodes.iter().position(|node| node.try_query::<()>("GET {m:m}").is_ok()).unwrap();
         for (from, to) in (first..first + 3).map(|from| (from % 3, (from + 1) % 3)) {
             traffic_goes_on(nodes);
-            nodes[to].tell(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", ids[from]));
-            nodes[from].tell(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", ids[to]));
-            while let [key] = &nodes[from].ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..]
+            nodes[to].execute(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", ids[from]));
+            nodes[from].execute(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", ids[to]));
+            while let [key] =
+                &nodes[from].query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..]
             {
-                nodes[from].tell(&format!("MIGRATE 127.0.0.1 {} {key} 0 10000", nodes[to].port));
+                nodes[from].execute(&format!("MIGRATE 127.0.0.1 {} {key} 0 10000", nodes[to].port));
             }
             [to, from, 3 - to - from]
                 .iter()
-                .for_each(|&node| nodes[node].tell(&format!("CLUSTER SETSLOT {slot} NODE {}", ids[to])));
+                .for_each(|&node| nodes[node].execute(&format!("CLUSTER SETSLOT {slot} NODE {}", ids[to])));
         }
     });
 }
 
 #[test]
 fn the_store_follows_a_sentinel_failover() {
-    let mut watched = Watched::start(2000);
+    let mut watched = SentinelGroup::start(2000);
     assert_agrees(&patient(&watched.url()), 1, 600, |step| {
         if step == 300 {
             // Replication is asynchronous, so what the replica lacked would be lost.
@@ -196,12 +196,12 @@ fn the_store_follows_a_sentinel_failover() {
             std::thread::sleep(Duration::from_millis(1100));
         }
     });
-    assert!(watched.servers[1].ask::<String>("INFO replication").contains("role:master"));
+    assert!(watched.servers[1].query::<String>("INFO replication").contains("role:master"));
 }
 
 #[test]
 fn a_failover_in_the_middle_of_writes_repeats_and_reorders_none() {
-    let mut watched = Watched::start(2000);
+    let mut watched = SentinelGroup::start(2000);
     let (store, killed) = (patient(&watched.url()), AtomicBool::new(false));
     let sent = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -226,7 +226,7 @@ fn a_failover_in_the_middle_of_writes_repeats_and_reorders_none() {
 #[test]
 fn a_scan_that_a_restart_interrupts_misses_nothing() {
     let redis = Arc::new(Mutex::new(Redis::start("appendonly yes\nappendfsync always")));
-    let relay = Relay::start(redis.lock().port);
+    let relay = FaultyRelay::start(redis.lock().port);
     let store = patient(&relay.url);
     let keys: Vec<String> = (0..5000).map(|key| key.to_string()).collect();
     store
@@ -238,12 +238,12 @@ fn a_scan_that_a_restart_interrupts_misses_nothing() {
     // Each Redis process hashes in its own way, so a cursor from the one before leads elsewhere.
     let restart_midway = || {
         let (redis, mut requests) = (Arc::downgrade(&redis), 0..);
-        relay.decide(move || {
+        relay.set_policy(move || {
             if requests.next() != Some(12) {
-                return Fate::Passed;
+                return Delivery::Normal;
             }
             redis.upgrade().unwrap().lock().restart();
-            Fate::Cut
+            Delivery::CloseBeforeRequest
         });
     };
     restart_midway();
@@ -260,9 +260,9 @@ fn a_window_that_redis_evicted_does_not_stop_the_others() {
     let redis = Redis::start("");
     let store = patient(&redis.url());
     store.increment(&[10, 20, 30].map(|window| Increment::new(at(window, "k"), 1.0)), None).unwrap();
-    redis.tell("DEL shmeter:{m:m}:window:10");
+    redis.execute("DEL shmeter:{m:m}:window:10");
     let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
-    redis.tell(&format!("DEL shmeter:{{m:m}}:claim:{}:window:20", claim.ticket.id));
+    redis.execute(&format!("DEL shmeter:{{m:m}}:claim:{}:window:20", claim.ticket.id));
     assert_eq!((claim.rows.len(), store.recover(M, Duration::ZERO).unwrap().claims), (2, 1));
     assert_eq!(store.sum_windows(M, Millis::ALL).unwrap(), Some(1.0));
 }

@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use crate::servers::Redis;
 use crate::*;
+use shmeter_test_kit::Redis;
 
 const TEST: &str = "fleet::what_is_acked_adds_up_to_what_was_written_while_hosts_die";
 const BATCHES: u64 = 150;

@@ -1,7 +1,7 @@
 //! A namespace of format 1, spelt out byte by byte. Every later version must read it whole.
 
-use crate::servers::Redis;
 use crate::*;
+use shmeter_test_kit::Redis;
 
 fn bytes(start: &[u8], numbers: &[f64]) -> Vec<u8> {
     start.iter().copied().chain(numbers.iter().flat_map(|number| number.to_le_bytes())).collect()

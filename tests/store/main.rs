@@ -8,13 +8,11 @@ mod errors;
 mod faults;
 mod fleet;
 mod format;
-mod relay;
-mod servers;
 
 use std::time::Duration;
 
-use servers::wait_until;
 use shmeter::store::*;
+use shmeter_test_kit::wait_until;
 
 const M: &str = "m";
 

@@ -12,10 +12,10 @@ const SIZES: [usize; 2] = [2_000_000, 200_000];
 /// In MB, of whichever of its processes has the most.
 fn private_memory(proxy: &Running) -> f64 {
     let of = |thread: std::path::PathBuf| {
-        let status = std::fs::read_to_string(thread.join("status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB")?.trim().parse().ok())
+        let thread_id = thread.file_name()?.to_str()?.parse().ok()?;
+        shmeter_test_kit::try_private_memory(thread_id)
     };
-    proxy.threads().into_iter().filter_map(of).fold(0.0, f64::max) * 1024.0 / 1e6
+    proxy.threads().into_iter().filter_map(of).max().unwrap_or(0) as f64 / 1e6
 }
 
 fn peak(proxy: &Running, series: usize) -> f64 {

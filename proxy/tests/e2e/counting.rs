@@ -1,20 +1,22 @@
 //! What requests add up to.
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const REQUESTS: &str = "shmeter_http_requests_total";
 
 /// Sends requests 0 to `count` from several clients, each of which must get `expected`'s status.
-fn send_all(site: &Site, clients: u32, count: u32, plan: impl Fn(u32) -> (String, u16) + Sync) {
+fn send_all(sandbox: &Sandbox, clients: u32, count: u32, plan: impl Fn(u32) -> (String, u16) + Sync) {
     std::thread::scope(|scope| {
         for first in 0..clients {
             let plan = &plan;
             scope.spawn(move || {
-                let mut client = site.client();
+                let mut client = sandbox.client();
                 for (round, number) in (first..count).step_by(clients as usize).enumerate() {
                     // New connections spread the requests over the writers.
                     if round % 200 == 0 {
-                        client = site.client();
+                        client = sandbox.client();
                     }
                     let (target, status) = plan(number);
                     assert_eq!(client.get(&target).status, status, "{target}");
@@ -26,8 +28,8 @@ fn send_all(site: &Site, clients: u32, count: u32, plan: impl Fn(u32) -> (String
 
 #[test]
 fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         writers: 4,
         top: "error_log stderr info;",
         metrics: "counter tenant_requests_total { label tenant $arg_t; label class $status_class; }
@@ -36,9 +38,9 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
             histogram latency_seconds { value $request_time; buckets 0.005 100; }",
         server: "location /refused { proxy_pass http://@:1; }
             location /late { proxy_pass http://app; proxy_read_timeout 20ms; }",
-        ..PLAIN
+        ..DEFAULT_CONF
     });
-    send_all(&site, 16, 100_000, |number| {
+    send_all(&sandbox, 16, 100_000, |number| {
         let (path, status) = match number % 1000 {
             0 => ("/late/hang", 504),
             1..=10 => ("/refused", 502),
@@ -49,7 +51,7 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
         (format!("{path}?t={}&c=3", number / 1000 % 10), status)
     });
 
-    let scrape = site.expect("latency_seconds_count", 100_000);
+    let scrape = sandbox.expect("latency_seconds_count", 100_000);
     let by_route = |route: &str, status: u16| {
         scrape.get(&format!("{REQUESTS}{{host=\"\",route=\"{route}\",method=\"GET\",status=\"{status}\"}}"))
     };
@@ -62,7 +64,7 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
         assert_eq!((of("2xx"), of("5xx")), (8890.0, 1110.0));
     }
     assert_eq!(
-        (scrape.all("writer_requests_total").len(), scrape.sum("writer_requests_total")),
+        (scrape.with_prefix("writer_requests_total").len(), scrape.sum("writer_requests_total")),
         (4, 100_000.0)
     );
     assert_eq!(scrape.get("cost_total"), 75_000.0);
@@ -70,19 +72,19 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
     assert_eq!(scrape.sum("shmeter_http_request_duration_seconds_count"), 100_000.0);
     assert_eq!(scrape.sum("shmeter_upstream_requests_total"), 100_000.0);
     assert_eq!(scrape.sum("shmeter_metric_errors_total"), 0.0);
-    site.expect("shmeter_http_requests_in_flight", 0).assert_promtool_accepts();
+    sandbox.expect("shmeter_http_requests_in_flight", 0).assert_promtool_accepts();
 }
 
 #[test]
 fn prometheus_scrapes_it_and_answers_a_rate_query() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let prometheus = Prometheus::start(&site, &[("shmeter", METRICS)], &[]);
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let prometheus = Prometheus::start(&sandbox, &[("shmeter", METRICS_PORT)], &[]);
     let query = |expression: &str| prometheus.value(expression);
     let mut sent = 0.0;
     wait_until("there is a rate", || {
         sent += 1.0;
-        site.get("/");
+        sandbox.get("/");
         query(&format!("sum(rate({REQUESTS}[1m]))")).is_some_and(|rate| rate > 0.0)
     });
     wait_until("it has the total", || query(&format!("sum({REQUESTS})")) == Some(sent));
@@ -91,15 +93,18 @@ fn prometheus_scrapes_it_and_answers_a_rate_query() {
 
 #[test]
 fn a_full_zone_serves_every_request_keeps_the_sum_and_says_what_to_change() {
-    let site = Site::new();
-    let _instance =
-        site.start(Parts { zone: "1m", metrics: "counter ids_total { label id $arg_id; }", ..PLAIN });
-    site.get("/?id=first");
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
+        zone: "1m",
+        metrics: "counter ids_total { label id $arg_id; }",
+        ..DEFAULT_CONF
+    });
+    sandbox.get("/?id=first");
     let began = Instant::now();
-    send_all(&site, 8, 49_998, |number| (format!("/?id={number}"), 200));
-    site.client().request("PUT", "/?id=first", &[], b"");
+    send_all(&sandbox, 8, 49_998, |number| (format!("/?id={number}"), 200));
+    sandbox.client().request("PUT", "/?id=first", &[], b"");
 
-    let scrape = site.expect("ids_total", 50_000);
+    let scrape = sandbox.expect("ids_total", 50_000);
     let overflow = scrape.get("ids_total{overflow=\"true\"}");
     assert_eq!(scrape.get("ids_total{id=\"first\"}"), 2.0);
     assert_eq!(
@@ -112,53 +117,53 @@ fn a_full_zone_serves_every_request_keeps_the_sum_and_says_what_to_change() {
     );
     assert!(scrape.get("shmeter_zone_used_bytes") > 0.99 * scrape.get("shmeter_zone_size_bytes"));
 
-    wait_until("it is logged", || site.log().contains("metric ids_total: zone_full"));
-    assert_has(&site.log(), "raise the shm_zone size");
-    assert!(site.log().matches("ids_total").count() as u64 <= 1 + began.elapsed().as_secs() / 10);
+    wait_until("it is logged", || sandbox.log().contains("metric ids_total: zone_full"));
+    assert_contains(&sandbox.log(), "raise the shm_zone size");
+    assert!(sandbox.log().matches("ids_total").count() as u64 <= 1 + began.elapsed().as_secs() / 10);
 }
 
 #[test]
 fn invented_methods_add_one_series() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let mut client = site.client();
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let mut client = sandbox.client();
     client.get("/");
-    let before = site.expect(REQUESTS, 1).samples.len();
+    let before = sandbox.expect(REQUESTS, 1).samples.len();
     for number in 0..2000 {
         client.request(&format!("M{number}"), "/", &[("Host", format!("host{number}").as_bytes())], b"");
     }
     let scrape =
-        site.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"OTHER\",status=\"200\"}}"), 2000);
+        sandbox.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"OTHER\",status=\"200\"}}"), 2000);
     assert_eq!(scrape.samples.len(), before + 1);
 }
 
 #[test]
 fn a_histogram_is_whole_in_every_scrape_while_four_writers_observe() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "histogram sizes { value $arg_v scale=0.01; label kind $arg_k; }";
-    let _instance = site.start(Parts { writers: 4, metrics, ..PLAIN });
-    let load = Load::start(site.address(PROXY), 8, |number| {
+    let _instance = sandbox.start(TestConf { writers: 4, metrics, ..DEFAULT_CONF });
+    let load = Load::start(sandbox.address(PROXY_PORT), 8, |number| {
         format!("/?v={}&k={}", number * 37 % 1200, number / 500)
     });
-    load.goes_on();
+    load.wait_for_progress();
     for _ in 0..300 {
-        let scrape = site.scrape();
-        assert_eq!(scrape.all("sizes_bucket").len(), 20 * scrape.all("sizes_count").len());
+        let scrape = sandbox.scrape();
+        assert_eq!(scrape.with_prefix("sizes_bucket").len(), 20 * scrape.with_prefix("sizes_count").len());
     }
-    site.expect("sizes_count", load.finish().0);
+    sandbox.expect("sizes_count", load.finish().succeeded);
 }
 
 #[test]
 fn unusable_values_are_counted_as_errors_and_an_empty_one_is_not() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "counter spent_total { value $http_x_cost; } histogram costs { value $http_x_cost; }";
-    let _instance = site.start(Parts { metrics, ..PLAIN });
-    let mut client = site.client();
+    let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     for value in ["2.5", "-3", "abc", "NaN", "1e999", "1, 2", ""] {
         client.request("GET", "/", &[("X-Cost", value.as_bytes())], b"");
     }
     client.get("/");
-    let scrape = site.expect(REQUESTS, 8);
+    let scrape = sandbox.expect(REQUESTS, 8);
     assert_eq!(
         [scrape.get("spent_total"), scrape.get("costs_sum"), scrape.get("costs_count")],
         [2.5, 2.5, 1.0]
@@ -174,30 +179,32 @@ fn unusable_values_are_counted_as_errors_and_an_empty_one_is_not() {
 
 #[test]
 fn absent_invalid_and_awkward_label_values_give_a_valid_scrape() {
-    let site = Site::new();
-    let _instance =
-        site.start(Parts { metrics: "counter tenants_total { label tenant $http_x_tenant; }", ..PLAIN });
-    let mut client = site.client();
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
+        metrics: "counter tenants_total { label tenant $http_x_tenant; }",
+        ..DEFAULT_CONF
+    });
+    let mut client = sandbox.client();
     for value in [&b"\xff\xfe"[..], b"\xfe\xff", b"", b"a\"} 1 \\"] {
         client.request("GET", "/", &[("X-Tenant", value)], b"");
     }
     client.request("GET", "/", &[("X_Tenant", b"smuggled")], b"");
-    let scrape = site.expect("tenants_total", 5);
+    let scrape = sandbox.expect("tenants_total", 5);
     let expected = [
         ("tenants_total{tenant=\"\"}", 2.0),
         (r#"tenants_total{tenant="a\"} 1 \\"}"#, 1.0),
         ("tenants_total{tenant=\"\u{fffd}\u{fffd}\"}", 2.0),
     ];
-    assert_eq!(scrape.all("tenants_total"), expected);
+    assert_eq!(scrape.with_prefix("tenants_total"), expected);
     scrape.assert_promtool_accepts();
 }
 
 #[test]
 fn before_any_traffic_the_metrics_are_there_at_zero() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "counter plain_total { } gauge level { value $arg_v; } histogram sizes { value $arg_v; }";
-    let _instance = site.start(Parts { metrics, ..PLAIN });
-    let scrape = site.scrape();
+    let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    let scrape = sandbox.scrape();
     for series in [
         "plain_total",
         "level",
@@ -211,98 +218,99 @@ fn before_any_traffic_the_metrics_are_there_at_zero() {
         assert_eq!(scrape.get(series), 0.0);
     }
     assert_eq!(scrape.sum("shmeter_upstream_server_up") + scrape.sum("shmeter_build_info"), 2.0);
-    assert_has(&scrape.text, "# TYPE shmeter_http_requests_total counter");
+    assert_contains(&scrape.text, "# TYPE shmeter_http_requests_total counter");
     scrape.assert_promtool_accepts();
 }
 
 #[test]
 fn a_client_that_leaves_first_is_counted_once_as_499() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let client = site.client().begin("/gate");
-    site.expect("shmeter_http_requests_in_flight", 1);
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let client = sandbox.client().start_get("/gate");
+    sandbox.expect("shmeter_http_requests_in_flight", 1);
     drop(client);
-    site.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"GET\",status=\"499\"}}"), 1);
-    site.get("/open");
-    assert_eq!(site.expect(REQUESTS, 2).sum("shmeter_upstream_server_up"), 1.0);
+    sandbox.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"GET\",status=\"499\"}}"), 1);
+    sandbox.get("/open");
+    assert_eq!(sandbox.expect(REQUESTS, 2).sum("shmeter_upstream_server_up"), 1.0);
 }
 
 #[test]
 fn in_flight_gauges_return_to_zero_however_a_request_ends() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         metrics: "gauge open { in_flight; label route $route; when $request_method = GET; }",
         server: "location /refused { proxy_pass http://@:1; }
             location /late { proxy_pass http://app; proxy_read_timeout 50ms; }",
-        ..PLAIN
+        ..DEFAULT_CONF
     });
-    let hanging: Vec<Client> = (0..5).map(|_| site.client().begin("/hang")).collect();
-    site.expect("open{route=\"/\"}", 5);
-    site.expect("shmeter_http_connections{state=\"writing\"}", 5);
-    assert_eq!(["/refused", "/late/hang", "/drop"].map(|target| site.get(target).status), [502, 504, 502]);
+    let hanging: Vec<Client> = (0..5).map(|_| sandbox.client().start_get("/hang")).collect();
+    sandbox.expect("open{route=\"/\"}", 5);
+    sandbox.expect("shmeter_http_connections{state=\"writing\"}", 5);
+    assert_eq!(["/refused", "/late/hang", "/drop"].map(|target| sandbox.get(target).status), [502, 504, 502]);
     drop(hanging);
-    assert_eq!(site.expect("open", 0).all("open").len(), 3);
-    site.expect("shmeter_http_requests_in_flight", 0);
-    site.expect("shmeter_http_connections", 0);
+    assert_eq!(sandbox.expect("open", 0).with_prefix("open").len(), 3);
+    sandbox.expect("shmeter_http_requests_in_flight", 0);
+    sandbox.expect("shmeter_http_connections", 0);
 }
 
 #[test]
 fn connections_are_counted_by_state() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let (mut idle, mut halfway, _busy) = (site.client(), site.client(), site.client().begin("/hang"));
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let (mut idle, mut halfway, _busy) =
+        (sandbox.client(), sandbox.client(), sandbox.client().start_get("/hang"));
     idle.get("/");
     halfway.send("GET / HTTP/1.1\r\nHo");
     wait_until("each is in its state", || {
-        site.scrape().all("shmeter_http_connections").iter().all(|(_, count)| *count == 1.0)
+        sandbox.scrape().with_prefix("shmeter_http_connections").iter().all(|(_, count)| *count == 1.0)
     });
     assert_eq!(halfway.send("st: test\r\n\r\n").receive().status, 200);
-    site.expect("shmeter_http_connections{state=\"waiting\"}", 2);
+    sandbox.expect("shmeter_http_connections{state=\"waiting\"}", 2);
 }
 
 #[test]
 fn an_upgraded_connection_counts_as_101_and_has_no_duration() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let mut client = site.client();
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let mut client = sandbox.client();
     let headers: [(&str, &[u8]); 2] = [("Connection", b"Upgrade"), ("Upgrade", b"websocket")];
     assert_eq!(client.request("GET", "/upgrade", &headers, b"").status, 101);
     assert_eq!(client.send("HTTP/1.1 299 Echoed\r\n\r\n").receive().status, 299);
     drop(client);
     let scrape =
-        site.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"GET\",status=\"101\"}}"), 1);
+        sandbox.expect(&format!("{REQUESTS}{{host=\"\",route=\"/\",method=\"GET\",status=\"101\"}}"), 1);
     assert!(!scrape.text.contains("duration_seconds_count"));
 }
 
 #[test]
 fn expired_series_are_reclaimed_by_the_reader_alone_with_nobody_scraping() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "reclaim_interval 50ms; counter ids_total { label id $arg_id; expire 1s; }";
-    let _instance = site.start(Parts { metrics, ..PLAIN });
-    send_all(&site, 4, 1000, |number| (format!("/?id={number}"), 200));
+    let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    send_all(&sandbox, 4, 1000, |number| (format!("/?id={number}"), 200));
     // With the writers idle and then stopped, it can only be the reader's work.
-    site.expect("shmeter_http_connections", 0);
-    site.workers("writer").into_iter().for_each(|pid| send(pid, Signal::STOP));
-    wait_until("they are reclaimed", || site.dump().sum("shmeter_series_reclaimed_total") == 1000.0);
-    assert_eq!(site.dump().all("ids_total"), []);
+    sandbox.expect("shmeter_http_connections", 0);
+    sandbox.workers("writer").into_iter().for_each(|pid| send_signal(pid, Signal::STOP));
+    wait_until("they are reclaimed", || sandbox.dump().sum("shmeter_series_reclaimed_total") == 1000.0);
+    assert_eq!(sandbox.dump().with_prefix("ids_total"), []);
 }
 
 #[test]
 fn blocks_of_one_name_feed_one_metric_and_builtin_off_frees_the_names() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         metrics: "prefix nginx_; builtin off;
             counter nginx_http_requests_total { label way in; label host $host; value 2; }
             counter nginx_http_requests_total { label host $host; label way out; when $status >= 500; }",
         server: "location /quiet { record off; return 500; }",
-        ..PLAIN
+        ..DEFAULT_CONF
     });
-    let mut client = site.client();
+    let mut client = sandbox.client();
     for target in ["/quiet", "/", "/status/503"] {
         client.get(target);
     }
-    let scrape = site.expect("nginx_http_requests_total", 5);
+    let scrape = sandbox.expect("nginx_http_requests_total", 5);
     assert_eq!(scrape.get("nginx_http_requests_total{way=\"out\",host=\"test\"}"), 1.0);
-    assert_eq!(scrape.all("nginx_http_connections").len(), 3);
+    assert_eq!(scrape.with_prefix("nginx_http_connections").len(), 3);
     assert!(!scrape.text.contains("shmeter_") && !scrape.text.contains("upstream_"));
 }

@@ -5,6 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::mpsc;
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const SCRIPTED: u16 = 18082;
@@ -12,8 +14,8 @@ const SCRIPTED: u16 = 18082;
 const STREAMED: &str = "Keep-Alive: 1\r\n";
 
 /// Answers each connection's one request with the next of `responses`, and reports what it was sent.
-fn scripted(site: &Site, responses: Vec<String>) -> mpsc::Receiver<String> {
-    let (listener, (report, seen)) = (TcpListener::bind(site.address(SCRIPTED)).unwrap(), mpsc::channel());
+fn scripted(sandbox: &Sandbox, responses: Vec<String>) -> mpsc::Receiver<String> {
+    let (listener, (report, seen)) = (TcpListener::bind(sandbox.address(SCRIPTED)).unwrap(), mpsc::channel());
     std::thread::spawn(move || {
         for (response, stream) in responses.into_iter().zip(listener.incoming().flatten()) {
             let mut stream = BufReader::new(stream);
@@ -57,26 +59,31 @@ fn both_ways_send_the_same_and_count_the_same() {
     ];
     let cases: Vec<(&str, &str)> =
         requests.iter().flat_map(|&request| responses.map(|response| (request, response))).collect();
-    let site = Site::new();
-    let seen =
-        scripted(&site, cases.iter().flat_map(|&(_, response)| [response.into(), response.into()]).collect());
+    let sandbox = Sandbox::new();
+    let seen = scripted(
+        &sandbox,
+        cases.iter().flat_map(|&(_, response)| [response.into(), response.into()]).collect(),
+    );
     let metrics = "counter seen_total { label way $http_keep_alive;
         label facts \"$status $upstream_status $upstream_tries $body_bytes_sent $body_bytes_received\"; }";
     let server = "location /s { proxy_pass http://@:18082; add_header X-Added $upstream_status always; }
         location /s/old { proxy_pass http://@:18082; proxy_http_version 1.0; proxy_set_header X-Uri $uri; }
         location /s/rewritten/ { proxy_pass http://@:18082/new/; proxy_set_header Host ''; proxy_set_header X-Uri $uri; }";
-    let _instance = site.start(Parts { writers: 1, metrics, server, ..PLAIN });
+    let _instance = sandbox.start(TestConf { writers: 1, metrics, server, ..DEFAULT_CONF });
 
     for (request, response) in &cases {
         let body = if request.starts_with("POST") { "body" } else { "" };
         let [direct, streamed] = ["", STREAMED].map(|way| {
-            let answer = site.client().send(format!("{request}{way}Connection: close\r\n\r\n{body}")).rest();
+            let answer = sandbox
+                .client()
+                .send(format!("{request}{way}Connection: close\r\n\r\n{body}"))
+                .read_until_closed();
             (lines(&seen.recv().unwrap()), lines(&String::from_utf8(answer).unwrap()))
         });
         assert_eq!(direct, streamed, "{request}{response}");
     }
-    site.expect("seen_total", 2.0 * cases.len() as f64);
-    let scrape = site.ask("GET", "/metrics").text();
+    sandbox.expect("seen_total", 2.0 * cases.len() as f64);
+    let scrape = sandbox.ask("GET", "/metrics").text();
     let [direct, streamed] = ["\"", "1\""].map(|way| {
         let start = format!("seen_total{{way=\"{way}");
         scrape.lines().filter_map(|line| line.strip_prefix(&start)).collect::<Vec<&str>>()
@@ -87,12 +94,13 @@ fn both_ways_send_the_same_and_count_the_same() {
 /// What the server is sent and what the client gets, which must be the same either way.
 #[track_caller]
 fn exchange(head: &str, body: &str, response: &str) -> (Vec<String>, Vec<String>) {
-    let site = Site::new();
-    let seen = scripted(&site, vec![response.into(); 2]);
+    let sandbox = Sandbox::new();
+    let seen = scripted(&sandbox, vec![response.into(); 2]);
     let server = "location /s { proxy_pass http://@:18082; }";
-    let _instance = site.start(Parts { writers: 1, server, ..PLAIN });
+    let _instance = sandbox.start(TestConf { writers: 1, server, ..DEFAULT_CONF });
     let [direct, streamed] = ["", STREAMED].map(|way| {
-        let answer = site.client().send(format!("{head}{way}Connection: close\r\n\r\n{body}")).rest();
+        let answer =
+            sandbox.client().send(format!("{head}{way}Connection: close\r\n\r\n{body}")).read_until_closed();
         (lines(&seen.recv().unwrap()), lines(&String::from_utf8(answer).unwrap()))
     });
     assert_eq!(direct, streamed);
@@ -131,31 +139,31 @@ fn an_interim_response_is_kept_from_a_client_of_http_1_0() {
 }
 
 /// A request over HTTP/2 for each way. HTTP/2 forbids the header of [`STREAMED`].
-fn both_ways_over_http2(site: &Site, path: &str) -> [Command; 2] {
+fn both_ways_over_http2(sandbox: &Sandbox, path: &str) -> [Command; 2] {
     let url = format!("http://test:18444{path}");
-    ["X-Plain: 1", "Trailer: X-None"].map(|way| site.curl(&["--http2-prior-knowledge", "-H", way, &url]))
+    ["X-Plain: 1", "Trailer: X-None"].map(|way| sandbox.curl(&["--http2-prior-knowledge", "-H", way, &url]))
 }
 
 #[test]
 fn a_request_over_http2_may_be_given_an_empty_host() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let http =
         "server { listen @:18444 http2; location / { proxy_pass http://app; proxy_set_header Host ''; } }";
-    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
-    for mut curl in both_ways_over_http2(&site, "/echo") {
-        assert_has(&output_of(&mut curl), "\r\nHost: \r\n");
+    let _instance = sandbox.start(TestConf { writers: 1, http, ..DEFAULT_CONF });
+    for mut curl in both_ways_over_http2(&sandbox, "/echo") {
+        assert_contains(&stdout_of(&mut curl), "\r\nHost: \r\n");
     }
 }
 
 #[test]
 fn a_client_of_http2_that_leaves_first_is_counted_as_499() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let http = "server { listen @:18444 http2; location / { proxy_pass http://app; } }";
-    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
-    let clients = both_ways_over_http2(&site, "/hang").map(|mut curl| Process(curl.spawn().unwrap()));
-    site.expect("shmeter_http_requests_in_flight", 2);
+    let _instance = sandbox.start(TestConf { writers: 1, http, ..DEFAULT_CONF });
+    let clients = both_ways_over_http2(&sandbox, "/hang").map(|mut curl| KillOnDrop::spawn(&mut curl));
+    sandbox.expect("shmeter_http_requests_in_flight", 2);
     drop(clients);
-    let scrape = site.expect("shmeter_http_requests_total", 2);
+    let scrape = sandbox.expect("shmeter_http_requests_total", 2);
     assert_eq!(
         scrape.sum(r#"shmeter_http_requests_total{host="",route="/",method="GET",status="499"}"#),
         2.0
@@ -164,22 +172,22 @@ fn a_client_of_http2_that_leaves_first_is_counted_as_499() {
 
 #[test]
 fn a_short_body_that_a_reset_cuts_off_reaches_no_server() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let http = "server { listen @:18444 http2; location / { proxy_pass http://app; } }";
-    let _instance = site.start(Parts { writers: 1, http, ..PLAIN });
+    let _instance = sandbox.start(TestConf { writers: 1, http, ..DEFAULT_CONF });
     let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
         [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
     };
     // POST, http, /, an authority, and a length of 4, in HPACK.
     let head = b"\x83\x86\x84\x01\x04test\x0f\x0d\x014";
-    let mut client = Client::new(site.address(18444));
+    let mut client = Client::new(sandbox.address(18444));
     client.send(
         [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, b"")[..], &frame(1, 4, 1, head)].concat(),
     );
-    site.expect("shmeter_http_requests_in_flight", 1);
+    sandbox.expect("shmeter_http_requests_in_flight", 1);
     client.send([frame(0, 0, 1, b"ab"), frame(3, 0, 1, &[0; 4])].concat());
     let scrape =
-        site.expect(r#"shmeter_http_requests_total{host="",route="/",method="POST",status="499"}"#, 1);
+        sandbox.expect(r#"shmeter_http_requests_total{host="",route="/",method="POST",status="499"}"#, 1);
     assert_eq!(scrape.sum("shmeter_upstream_requests_total"), 0.0);
 }
 
@@ -196,11 +204,11 @@ fn pass(client: &mut Client, listener: &TcpListener, known: Option<TcpStream>) -
 
 #[test]
 fn a_connection_to_a_server_is_used_again_until_the_server_closes_it_or_talks_out_of_turn() {
-    let site = Site::new();
-    let listener = TcpListener::bind(site.address(SCRIPTED)).unwrap();
+    let sandbox = Sandbox::new();
+    let listener = TcpListener::bind(sandbox.address(SCRIPTED)).unwrap();
     let server = "location = / { proxy_pass http://@:18082; }";
-    let _instance = site.start(Parts { writers: 1, server, ..PLAIN });
-    let mut client = site.client();
+    let _instance = sandbox.start(TestConf { writers: 1, server, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
 
     let first = pass(&mut client, &listener, None);
     let mut first = pass(&mut client, &listener, Some(first));
@@ -216,16 +224,16 @@ fn a_connection_to_a_server_is_used_again_until_the_server_closes_it_or_talks_ou
 
 #[test]
 fn the_oldest_idle_connection_makes_way_for_the_newest() {
-    let site = Site::new();
-    let listener = TcpListener::bind(site.address(SCRIPTED)).unwrap();
+    let sandbox = Sandbox::new();
+    let listener = TcpListener::bind(sandbox.address(SCRIPTED)).unwrap();
     let conf = "pid test.pid; shm_zone size=1m path=test.zone; worker_processes 1; metrics { listen @:19145; }
         http { upstream one { server @:18082; keepalive 1; } upstream two { server @:18081; keepalive 1; }
             server { listen @:18080; location / { proxy_pass http://one; } location /two { proxy_pass http://two; } } }";
-    site.write("test.conf", conf);
-    let _instance = Instance::start(&site, site.command(&[]));
-    let mut oldest = pass(&mut site.client(), &listener, None);
-    let mut waiting = site.client().begin("/two/gate");
-    site.expect("shmeter_http_requests_in_flight", 1.0);
-    assert_eq!((site.get("/two/open").status, waiting.receive().status), (200, 200));
+    sandbox.write("test.conf", conf);
+    let _instance = Instance::start(&sandbox, sandbox.command(&[]));
+    let mut oldest = pass(&mut sandbox.client(), &listener, None);
+    let mut waiting = sandbox.client().start_get("/two/gate");
+    sandbox.expect("shmeter_http_requests_in_flight", 1.0);
+    assert_eq!((sandbox.get("/two/open").status, waiting.receive().status), (200, 200));
     assert_eq!(oldest.read(&mut [0]).unwrap(), 0);
 }

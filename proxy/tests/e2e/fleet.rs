@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::harness::relay::{Fate, Relay};
-use crate::harness::servers::{Cluster, Redis};
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const METRICS_BLOCK: &str = "reclaim_interval 50ms;
@@ -16,13 +16,13 @@ const METRICS_BLOCK: &str = "reclaim_interval 50ms;
     event e { field tenant $arg_t; when $arg_e; }";
 
 struct Fleet {
-    sites: [Site; 3],
+    sandboxes: [Sandbox; 3],
     sink: Arc<Sink>,
 }
 
 impl Fleet {
     fn new(url: &str) -> Fleet {
-        let fleet = Fleet { sites: [(); 3].map(|()| Site::new()), sink: Sink::start() };
+        let fleet = Fleet { sandboxes: [(); 3].map(|()| Sandbox::new()), sink: Sink::start() };
         (0..3).for_each(|index| fleet.configure(index, url, METRICS_BLOCK));
         fleet
     }
@@ -32,20 +32,28 @@ impl Fleet {
             "store {{ url {url}; instance host{index}; interval 50ms; grace 100ms; recover_after 2s; sink http {} every=100ms; }}",
             self.sink.url
         );
-        self.sites[index].configure(Parts { top: &top, metrics, writers: 1, zone: "32m", ..PLAIN });
+        self.sandboxes[index].configure(TestConf {
+            top: &top,
+            metrics,
+            writers: 1,
+            zone: "32m",
+            ..DEFAULT_CONF
+        });
     }
 
     fn start(&self, index: usize) -> Instance<'_> {
-        Instance::start(&self.sites[index], self.sites[index].command(&[]))
+        Instance::start(&self.sandboxes[index], self.sandboxes[index].command(&[]))
     }
 
     /// Each request waits in the upstream, which leaves the machine time for the rest.
     fn load(&self, index: usize) -> Load {
-        Load::start(self.sites[index].address(PROXY), 2, |n| format!("/slow/2?t={}&v=2&e=1", n / 50 % 40))
+        Load::start(self.sandboxes[index].address(PROXY_PORT), 2, |n| {
+            format!("/slow/2?t={}&v=2&e=1", n / 50 % 40)
+        })
     }
 
     fn finish(&self, load: Load) -> u32 {
-        let (answered, failed) = load.finish();
+        let LoadTotals { succeeded: answered, failed } = load.finish();
         assert_eq!(failed, 0);
         answered
     }
@@ -79,7 +87,7 @@ impl Fleet {
 
     /// Has the next reader that comes to `point` killed there.
     fn kill_at(&self, point: &str) {
-        let files = self.sites.each_ref().map(|site| site.path(point));
+        let files = self.sandboxes.each_ref().map(|sandbox| sandbox.path(point));
         files.iter().for_each(|file| std::fs::write(file, "").unwrap());
         wait_until(point, || files.iter().any(|file| !file.exists()));
         files.iter().for_each(|file| drop(std::fs::remove_file(file)));
@@ -101,7 +109,7 @@ fn the_rows_of_three_instances_add_up_to_their_requests() {
 
 #[test]
 fn they_add_up_on_a_cluster_too() {
-    adds_up_on(&Cluster::start().url());
+    adds_up_on(&RedisCluster::start().url());
 }
 
 pub fn crash_points() -> BTreeSet<String> {
@@ -114,22 +122,22 @@ pub fn crash_points() -> BTreeSet<String> {
 #[test]
 fn they_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
     let redis = Redis::start("appendonly yes\nappendfsync always");
-    let relay = Relay::start(redis.port);
+    let relay = FaultyRelay::start(redis.port);
     let fleet = Fleet::new(&relay.url);
     let _instances = [0, 1, 2].map(|index| fleet.start(index));
     let loads = [0, 1, 2].map(|index| fleet.load(index));
     let mut random = fastrand::Rng::with_seed(1);
-    relay.decide(move || match random.u32(..600) {
-        0 => Fate::ReplyLost,
-        1..20 => Fate::ReplyCut,
-        20..25 => Fate::Cut,
-        _ => Fate::Passed,
+    relay.set_policy(move || match random.u32(..600) {
+        0 => Delivery::WithholdReply,
+        1..20 => Delivery::CloseBeforeReply,
+        20..25 => Delivery::CloseBeforeRequest,
+        _ => Delivery::Normal,
     });
     let points = crash_points();
     assert!(points.len() > 10);
     points.iter().cycle().take(2 * points.len()).for_each(|point| fleet.kill_at(point));
     assert!(relay.faults() > 0);
-    relay.decide(|| Fate::Passed);
+    relay.set_policy(|| Delivery::Normal);
     fleet.expect(loads.into_iter().map(|load| fleet.finish(load)).sum());
 }
 
@@ -146,13 +154,13 @@ fn they_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart
     posts_go_on();
 
     redis.kill();
-    fleet.sites.iter().for_each(|site| drop(site.expect("shmeter_store_up", 0)));
-    fleet.sites[0].run(&["-s", "reload"]);
+    fleet.sandboxes.iter().for_each(|sandbox| drop(sandbox.expect("shmeter_store_up", 0)));
+    fleet.sandboxes[0].run(&["-s", "reload"]);
     let mut requests = fleet.finish(loads[1].take().unwrap());
-    assert_has(&fleet.sites[1].refusal(&["-s", "quit"]), "wait in the zone");
+    assert_contains(&fleet.sandboxes[1].refusal(&["-s", "quit"]), "wait in the zone");
     assert_eq!(instances[1].take().unwrap().wait().code(), Some(1));
     let answered = fleet.finish(loads[2].take().unwrap());
-    fleet.sites[2].expect("s_count", answered);
+    fleet.sandboxes[2].expect("s_count", answered);
     requests += answered;
     instances[2].take().unwrap().crash();
     for index in [1, 2] {
@@ -165,11 +173,11 @@ fn they_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart
         fleet.sink.status.store(status, Relaxed);
         posts_go_on();
         fleet.sink.status.store(204, Relaxed);
-        fleet.sites.iter().for_each(|site| drop(site.run(&["-s", "reload"])));
+        fleet.sandboxes.iter().for_each(|sandbox| drop(sandbox.run(&["-s", "reload"])));
     }
     requests += loads.into_iter().flatten().map(|load| fleet.finish(load)).sum::<u32>();
     fleet.expect(requests);
-    assert!(fleet.sites.iter().any(|site| site.log().contains("it answers 500")));
+    assert!(fleet.sandboxes.iter().any(|sandbox| sandbox.log().contains("it answers 500")));
 }
 
 #[test]
@@ -179,10 +187,10 @@ fn a_rolling_reload_with_other_buckets_ships_both_shapes_unmixed() {
     let _instances = [0, 1, 2].map(|index| fleet.start(index));
     let loads = [0, 1, 2].map(|index| fleet.load(index));
     for (index, load) in loads.iter().enumerate() {
-        load.goes_on();
+        load.wait_for_progress();
         fleet.configure(index, &redis.url(), &METRICS_BLOCK.replace("buckets 1 2", "buckets 3"));
-        fleet.sites[index].run(&["-s", "reload"]);
-        load.goes_on();
+        fleet.sandboxes[index].run(&["-s", "reload"]);
+        load.wait_for_progress();
     }
     fleet.expect(loads.into_iter().map(|load| fleet.finish(load)).sum());
     let shape = |row: &serde_json::Value| {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -32,15 +34,16 @@ fn samples(prometheus: &Prometheus, job: &str) -> BTreeMap<String, String> {
 
 #[test]
 fn prometheus_gets_the_same_samples_from_each_and_keeps_exemplars_and_native_buckets() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = r#"counter t_hits_total { label who $http_who; exemplar trace_id $trace_id; }
         counter t_plain { value $arg_n; }
         gauge t_last { help "A \"quoted\" \\ line."; value $arg_n; }
         summary t_spread { value $arg_n; }
         histogram t_sizes { value $arg_n; buckets 1 10 100; exemplar trace_id $trace_id; }
         histogram fine { value $arg_n; native factor=1.1; }"#;
-    let _instance = site.start(Parts { metrics, http: ASKING_FOR_LESS, server: "record on;", ..PLAIN });
-    let (mut client, parent) = (site.client(), format!("00-{TRACE}-00f067aa0ba902b7-01"));
+    let _instance =
+        sandbox.start(TestConf { metrics, http: ASKING_FOR_LESS, server: "record on;", ..DEFAULT_CONF });
+    let (mut client, parent) = (sandbox.client(), format!("00-{TRACE}-00f067aa0ba902b7-01"));
     for number in 0..1000 {
         let headers = [("Who", "é \"x\" \\".as_bytes()), ("traceparent", parent.as_bytes())];
         client.request(
@@ -50,9 +53,9 @@ fn prometheus_gets_the_same_samples_from_each_and_keeps_exemplars_and_native_buc
             b"",
         );
     }
-    site.expect("t_hits_total", 1000);
+    sandbox.expect("t_hits_total", 1000);
     for (port, kind) in [(18090, "text/plain"), (18091, "application/openmetrics-text")] {
-        let said = output_of(&mut site.curl(&[
+        let said = stdout_of(&mut sandbox.curl(&[
             "-o",
             "reply",
             "-w",
@@ -62,9 +65,9 @@ fn prometheus_gets_the_same_samples_from_each_and_keeps_exemplars_and_native_buc
         assert!(said.starts_with(kind), "{said}");
     }
 
-    let jobs = [("text", 18090), ("open", 18091), ("proto", METRICS)];
+    let jobs = [("text", 18090), ("open", 18091), ("proto", METRICS_PORT)];
     let prometheus =
-        Prometheus::start(&site, &jobs, &["--enable-feature=native-histograms,exemplar-storage"]);
+        Prometheus::start(&sandbox, &jobs, &["--enable-feature=native-histograms,exemplar-storage"]);
     wait_until("all three are scraped", || prometheus.value("sum(up)") == Some(3.0));
     let text = samples(&prometheus, "text");
     assert!(text.len() > 25, "{text:?}");

@@ -25,3 +25,8 @@ mod supervision;
 mod terminal;
 mod usage;
 mod variables;
+
+use shmeter_test_kit::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;

@@ -5,6 +5,8 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const NGINX: u16 = 18090;
@@ -121,32 +123,36 @@ fn start_upstream(name: &'static str, address: SocketAddr) {
 }
 
 /// Runs [`HTTP`] under both.
-fn start_both(site: &Site) -> (Process, Instance<'_>) {
+fn start_both(sandbox: &Sandbox) -> (KillOnDrop, Instance<'_>) {
     for (name, port) in UPSTREAMS {
-        start_upstream(name, site.address(port));
+        start_upstream(name, sandbox.address(port));
     }
     let http = |port: u16| HTTP.replace("PORT", &port.to_string());
     let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|of| format!("{of}_temp_path temp;"));
     // With no master, there is one process to kill, and it keeps the test's user.
     let top = "daemon off; master_process off; pid nginx.pid; events { }";
-    site.write("nginx.conf", &format!("{top} http {{ access_log off; {} {} }}", temp.concat(), http(NGINX)));
-    let mut command = tool("/usr/sbin/nginx", "nginx");
-    command.arg("-p").arg(site.path("")).args(["-c", "nginx.conf", "-e", "nginx.log"]);
-    let mut nginx = Process(command.spawn().unwrap());
+    sandbox
+        .write("nginx.conf", &format!("{top} http {{ access_log off; {} {} }}", temp.concat(), http(NGINX)));
+    let mut command = required_program("/usr/sbin/nginx", "nginx");
+    command.arg("-p").arg(sandbox.path("")).args(["-c", "nginx.conf", "-e", "nginx.log"]);
+    let mut nginx = KillOnDrop::spawn(&mut command);
     wait_until("nginx listens", || {
-        let log = || std::fs::read_to_string(site.path("nginx.log")).unwrap_or_default();
-        assert!(nginx.0.try_wait().unwrap().is_none(), "nginx did not start:\n{}", log());
-        TcpStream::connect(site.address(NGINX)).is_ok()
+        let log = || std::fs::read_to_string(sandbox.path("nginx.log")).unwrap_or_default();
+        assert!(nginx.try_wait().unwrap().is_none(), "nginx did not start:\n{}", log());
+        TcpStream::connect(sandbox.address(NGINX)).is_ok()
     });
     let top = "pid test.pid; shm_zone size=8m path=test.zone; worker_processes 1;";
-    site.write("test.conf", &format!("{top} metrics {{ listen @:{METRICS}; }} http {{ {} }}", http(PROXY)));
-    (nginx, Instance::start(site, site.command(&[])))
+    sandbox.write(
+        "test.conf",
+        &format!("{top} metrics {{ listen @:{METRICS_PORT}; }} http {{ {} }}", http(PROXY_PORT)),
+    );
+    (nginx, Instance::start(sandbox, sandbox.command(&[])))
 }
 
 /// What nginx, and then shmeter, make of a request: the upstream's lines, or a status and its `Location`.
-fn outcomes(site: &Site, request: &[u8]) -> [Vec<String>; 2] {
-    [NGINX, PROXY].map(|port| {
-        let response = Client::new(site.address(port)).send(request).receive();
+fn outcomes(sandbox: &Sandbox, request: &[u8]) -> [Vec<String>; 2] {
+    [NGINX, PROXY_PORT].map(|port| {
+        let response = Client::new(sandbox.address(port)).send(request).receive();
         match (response.status, response.header("location")) {
             (200, _) => response.text().lines().map(String::from).collect(),
             (status, Some(location)) => vec![format!("{status} {location}")],
@@ -209,8 +215,8 @@ const HOSTS: [(&str, &str); 5] = [
 
 #[test]
 fn requests_fare_as_under_nginx() {
-    let site = Site::new();
-    let _both = start_both(&site);
+    let sandbox = Sandbox::new();
+    let _both = start_both(&sandbox);
     let mut cases = vec![
         ("410", get("/gone")),
         ("301 https://shop.test/away/%2e/x?y", get("/away/%2e/x?y")),
@@ -252,7 +258,7 @@ fn requests_fare_as_under_nginx() {
         cases.extend(hosts.split(' ').map(|host| (start, at(host))));
     }
     let failures = cases.iter().filter_map(|(start, request)| {
-        let [nginx, ours] = outcomes(&site, request);
+        let [nginx, ours] = outcomes(&sandbox, request);
         (nginx != ours || !nginx[0].starts_with(start)).then(|| {
             format!(
                 "{} should give {start}\n  nginx   {nginx:?}\n  shmeter {ours:?}\n",
@@ -276,8 +282,8 @@ fn contrast([nginx, ours]: [Vec<String>; 2]) -> [String; 2] {
 
 #[test]
 fn the_known_differences_from_nginx_are_as_documented() {
-    let site = Site::new();
-    let _both = start_both(&site);
+    let sandbox = Sandbox::new();
+    let _both = start_both(&sandbox);
     let long = format!("/{}", "a".repeat(9000));
     let long_arrives = format!("one GET {long}");
     // A request, what nginx makes of it, and what shmeter does.
@@ -326,12 +332,12 @@ fn the_known_differences_from_nginx_are_as_documented() {
         (line("GET  /  HTTP/1.1"), "one GET /", "400"),
     ];
     // Later versions join repeated headers too.
-    if Client::new(site.address(NGINX)).get("/").header("server").unwrap() < "nginx/1.23" {
+    if Client::new(sandbox.address(NGINX)).get("/").header("server").unwrap() < "nginx/1.23" {
         let request = with("/set/", "X-In: a\r\nX-In: b");
         differences.push((request, "X-Seen: GET|http|one||a", "X-Seen: GET|http|one||a, b"));
     }
     let failures = differences.iter().filter_map(|&(ref request, nginx, ours)| {
-        let seen = contrast(outcomes(&site, request));
+        let seen = contrast(outcomes(&sandbox, request));
         (seen != [nginx, ours])
             .then(|| format!("{} gave {seen:?}, not {:?}\n", request.escape_ascii(), [nginx, ours]))
     });
@@ -340,31 +346,31 @@ fn the_known_differences_from_nginx_are_as_documented() {
 }
 
 /// Runs an example on the test's address and ports, with its files in the test's folder.
-fn start_example<'a>(site: &'a Site, conf: &str, metrics_port: u16) -> Instance<'a> {
+fn start_example<'a>(sandbox: &'a Sandbox, conf: &str, metrics_port: u16) -> Instance<'a> {
     let conf = conf
-        .replace("127.0.0.1:8080", &format!("@:{PROXY}"))
-        .replace(&format!("127.0.0.1:{metrics_port}"), &format!("@:{METRICS}"))
+        .replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}"))
+        .replace(&format!("127.0.0.1:{metrics_port}"), &format!("@:{METRICS_PORT}"))
         .replace("127.0.0.1", "@")
         .replace("\nshm_zone ", "\npid test.pid; shm_zone path=test.zone ");
-    site.write("test.conf", &conf);
-    Instance::start(site, site.command(&[]))
+    sandbox.write("test.conf", &conf);
+    Instance::start(sandbox, sandbox.command(&[]))
 }
 
 /// The bounds of the buckets that start with `start`, in the scrape's order.
-fn bounds(scrape: &Scrape, start: &str) -> String {
+fn bounds(scrape: &ParsedScrape, start: &str) -> String {
     let bounds = scrape.text.lines().filter_map(|line| line.strip_prefix(start)?.strip_prefix(",le=\""));
     bounds.map(|rest| rest.split('"').next().unwrap()).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn the_lua_conf_gives_that_librarys_series() {
-    let site = Site::new();
-    let _instance = start_example(&site, include_str!("../../../conf/nginx-lua-prometheus.conf"), 9145);
-    assert_eq!(["/", "/a", "/missing"].map(|target| site.get(target).status), [200, 200, 404]);
-    site.expect("nginx_http_requests_total", 3);
-    let scrape = site.expect(r#"nginx_http_request_duration_seconds_count{host="shop.example"}"#, 3);
+    let sandbox = Sandbox::new();
+    let _instance = start_example(&sandbox, include_str!("../../../conf/nginx-lua-prometheus.conf"), 9145);
+    assert_eq!(["/", "/a", "/missing"].map(|target| sandbox.get(target).status), [200, 200, 404]);
+    sandbox.expect("nginx_http_requests_total", 3);
+    let scrape = sandbox.expect(r#"nginx_http_request_duration_seconds_count{host="shop.example"}"#, 3);
     assert_eq!(
-        scrape.all("nginx_http_requests_total"),
+        scrape.with_prefix("nginx_http_requests_total"),
         [
             (r#"nginx_http_requests_total{host="shop.example",status="200"}"#, 2.0),
             (r#"nginx_http_requests_total{host="shop.example",status="404"}"#, 1.0),
@@ -377,29 +383,29 @@ fn the_lua_conf_gives_that_librarys_series() {
     for state in ["reading", "waiting", "writing"] {
         scrape.get(&format!("nginx_http_connections{{state=\"{state}\"}}"));
     }
-    assert!(!scrape.all("nginx_metric_errors_total").is_empty());
+    assert!(!scrape.with_prefix("nginx_metric_errors_total").is_empty());
     assert_eq!(scrape.sum("nginx_metric_errors_total"), 0.0);
     scrape.assert_promtool_accepts();
 }
 
 #[test]
 fn the_apisix_conf_gives_that_plugins_series() {
-    let site = Site::new();
-    let _instance = start_example(&site, include_str!("../../../conf/apisix.conf"), 9091);
+    let sandbox = Sandbox::new();
+    let _instance = start_example(&sandbox, include_str!("../../../conf/apisix.conf"), 9091);
     let request = with("/orders/7", "apikey: demo-key");
-    let response = site.client().send(&request).receive();
-    assert_eq!(site.client().send(with("/ping", "apikey: DEMO-KEY")).receive().status, 200);
-    let proxied = format!(r#"service="shop",consumer="alice",node="{}""#, site.ip);
+    let response = sandbox.client().send(&request).receive();
+    assert_eq!(sandbox.client().send(with("/ping", "apikey: DEMO-KEY")).receive().status, 200);
+    let proxied = format!(r#"service="shop",consumer="alice",node="{}""#, sandbox.ip);
     let local = r#"service="",consumer="",node="""#;
     let orders =
         |name: &str, kind: &str| format!(r#"apisix_{name}{{type="{kind}",route="orders",{proxied}}}"#);
     let ping = |name: &str, kind: &str| format!(r#"apisix_{name}{{type="{kind}",route="ping",{local}}}"#);
 
-    site.expect(&orders("bandwidth", "ingress"), request.len() as u32);
-    site.expect(&orders("bandwidth", "egress"), response.size as u32);
-    site.expect("apisix_http_status", 2);
+    sandbox.expect(&orders("bandwidth", "ingress"), request.len() as u32);
+    sandbox.expect(&orders("bandwidth", "egress"), response.size as u32);
+    sandbox.expect("apisix_http_status", 2);
     // Without an upstream, there is no latency of that type.
-    let scrape = site.expect("apisix_http_latency_count", 5);
+    let scrape = sandbox.expect("apisix_http_latency_count", 5);
     for (route, uri, rest) in [("orders", "/orders/*", &*proxied), ("ping", "/ping", local)] {
         let matched = format!(r#"matched_uri="{uri}",matched_host="shop.example""#);
         let series = format!(r#"apisix_http_status{{code="200",route="{route}",{matched},{rest}}}"#);

@@ -10,7 +10,9 @@ use pingora::protocols::l4::listener::Listener;
 use shmeter::Metrics;
 use shmeter_proxy::{Conf, Plugin};
 
-use crate::harness::{Scrape, *};
+use shmeter_test_kit::*;
+
+use crate::harness::*;
 
 struct Theirs(SocketAddr);
 
@@ -40,18 +42,20 @@ impl ProxyHttp for Theirs {
 
 #[test]
 fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_may_panic() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let declared =
         "counter answers_total { label ctx $sent_http_x_ctx; } gauge open { in_flight; label uri $uri; }";
-    site.configure(Parts { metrics: declared, ..PLAIN });
-    let metrics = Metrics::open(site.path("test.zone"), 1 << 20).unwrap();
-    let plugin = Plugin::from_conf(&metrics, &Conf::load(site.path("test.conf")).unwrap()).unwrap();
-    let app =
-        Arc::new(pingora::proxy::http_proxy(&Arc::default(), plugin.wrap(Theirs(site.address(UPSTREAM)))));
+    sandbox.configure(TestConf { metrics: declared, ..DEFAULT_CONF });
+    let metrics = Metrics::open(sandbox.path("test.zone"), 1 << 20).unwrap();
+    let plugin = Plugin::from_conf(&metrics, &Conf::load(sandbox.path("test.conf")).unwrap()).unwrap();
+    let app = Arc::new(pingora::proxy::http_proxy(
+        &Arc::default(),
+        plugin.wrap(Theirs(sandbox.address(UPSTREAM_PORT))),
+    ));
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener =
-        Listener::from(runtime.block_on(tokio::net::TcpListener::bind(site.address(PROXY))).unwrap());
+        Listener::from(runtime.block_on(tokio::net::TcpListener::bind(sandbox.address(PROXY_PORT))).unwrap());
     runtime.spawn(async move {
         let (_never, shutdown) = tokio::sync::watch::channel(false);
         while let Ok(stream) = listener.accept().await {
@@ -62,11 +66,11 @@ fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_may_panic() {
     let scrape = || {
         let mut text = Vec::new();
         metrics.scraper().write(&Default::default(), &mut text).unwrap();
-        Scrape::parse(std::str::from_utf8(&text).unwrap())
+        ParsedScrape::parse(std::str::from_utf8(&text).unwrap())
     };
 
-    assert_eq!(site.get("/").header("x-ctx"), Some("42"));
-    assert_eq!(site.client().begin("/panic").rest(), b"");
+    assert_eq!(sandbox.get("/").header("x-ctx"), Some("42"));
+    assert_eq!(sandbox.client().start_get("/panic").read_until_closed(), b"");
     wait_until("nothing is in flight", || {
         scrape().sum("open") + scrape().sum("shmeter_http_requests_in_flight") == 0.0
     });
@@ -84,7 +88,7 @@ async fn allocations_of<P: ProxyHttp<CTX: Send + Sync> + Send + Sync>(proxy: &P)
         (session.req_header().clone(), ResponseHeader::build(200, None).unwrap());
     session.write_response_header(Box::new(response.clone()), true).await.unwrap();
 
-    let (before, session) = (allocations::ALLOCATIONS.get(), &mut session);
+    let (before, session) = (allocation_count(), &mut session);
     let ctx = &mut proxy.new_ctx();
     proxy.early_request_filter(session, ctx).await.unwrap();
     proxy.request_filter(session, ctx).await.unwrap();
@@ -96,23 +100,24 @@ async fn allocations_of<P: ProxyHttp<CTX: Send + Sync> + Send + Sync>(proxy: &P)
     proxy.upstream_response_filter(session, &mut response, ctx).await.unwrap();
     proxy.response_filter(session, &mut response, ctx).await.unwrap();
     proxy.logging(session, None, ctx).await;
-    allocations::ALLOCATIONS.get() - before
+    allocation_count() - before
 }
 
 #[tokio::test]
 async fn recording_a_request_allocates_nothing_but_the_futures_of_three_hooks() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let declared =
         "counter hits_total { label tenant $http_x_tenant; label at $host$uri; label status $status; }
         histogram times { label method $request_method; value $request_time; when $status < 500; }
         gauge last { value $arg_n; } gauge open { in_flight; label tenant $http_x_tenant; }";
-    site.configure(Parts { metrics: declared, ..PLAIN });
-    let metrics = Metrics::open(site.path("test.zone"), 1 << 20).unwrap();
-    let plugin = Plugin::from_conf(&metrics, &Conf::load(site.path("test.conf")).unwrap()).unwrap();
-    let (bare, wrapped) = (Theirs(site.address(UPSTREAM)), plugin.wrap(Theirs(site.address(UPSTREAM))));
+    sandbox.configure(TestConf { metrics: declared, ..DEFAULT_CONF });
+    let metrics = Metrics::open(sandbox.path("test.zone"), 1 << 20).unwrap();
+    let plugin = Plugin::from_conf(&metrics, &Conf::load(sandbox.path("test.conf")).unwrap()).unwrap();
+    let (bare, wrapped) =
+        (Theirs(sandbox.address(UPSTREAM_PORT)), plugin.wrap(Theirs(sandbox.address(UPSTREAM_PORT))));
     allocations_of(&wrapped).await;
     assert_eq!(allocations_of(&wrapped).await, allocations_of(&bare).await + 3);
-    let scrape = site.dump();
+    let scrape = sandbox.dump();
     assert_eq!(
         ["hits_total", "times_count", "last", "shmeter_upstream_requests_total"].map(|name| scrape.sum(name)),
         [2.0; 4]

@@ -4,13 +4,15 @@ use std::io::Read;
 
 use serde_json::json;
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 #[test]
 fn metrics_answers_get_and_head_and_nothing_else() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let mut client = Client::new(site.address(METRICS));
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let mut client = Client::new(sandbox.address(METRICS_PORT));
     let head = client.request("HEAD", "/metrics", &[], b"");
     let get = client.get("/metrics");
     assert_eq!(head.header("content-length"), Some(&*get.body.len().to_string()));
@@ -26,9 +28,9 @@ fn metrics_answers_get_and_head_and_nothing_else() {
 
 #[test]
 fn a_scrape_is_compressed_only_if_the_client_takes_gzip() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let plain = site.scrape().text;
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let plain = sandbox.scrape().text;
     let offers = [
         ("gzip", true),
         ("br, GZIP ; q=0.5", true),
@@ -38,7 +40,7 @@ fn a_scrape_is_compressed_only_if_the_client_takes_gzip() {
         ("br", false),
     ];
     for (offer, compressed) in offers {
-        let response = Client::new(site.address(METRICS)).request(
+        let response = Client::new(sandbox.address(METRICS_PORT)).request(
             "GET",
             "/metrics",
             &[("Accept-Encoding", offer.as_bytes())],
@@ -56,34 +58,37 @@ fn a_scrape_is_compressed_only_if_the_client_takes_gzip() {
 
 #[test]
 fn name_parameters_pick_metrics() {
-    let site = Site::new();
-    let _instance = site.start(Parts { metrics: "counter a_total { } counter b_total { }", ..PLAIN });
-    let picked =
-        Scrape::parse(&site.ask("GET", "/metrics?name[]=a_total&name%5B%5D=shmeter_zone_size_bytes").text());
-    assert_eq!(picked.all(""), [("a_total", 0.0), ("shmeter_zone_size_bytes", 8388608.0)]);
+    let sandbox = Sandbox::new();
+    let _instance =
+        sandbox.start(TestConf { metrics: "counter a_total { } counter b_total { }", ..DEFAULT_CONF });
+    let picked = ParsedScrape::parse(
+        &sandbox.ask("GET", "/metrics?name[]=a_total&name%5B%5D=shmeter_zone_size_bytes").text(),
+    );
+    assert_eq!(picked.with_prefix(""), [("a_total", 0.0), ("shmeter_zone_size_bytes", 8388608.0)]);
 }
 
 #[test]
 fn a_denied_address_gets_only_the_health_routes() {
-    let site = Site::new();
-    let _instance =
-        site.start(Parts { metrics: "allow ::1; allow 10.0.0.0/8; deny all; admin on;", ..PLAIN });
+    let sandbox = Sandbox::new();
+    let _instance = sandbox
+        .start(TestConf { metrics: "allow ::1; allow 10.0.0.0/8; deny all; admin on;", ..DEFAULT_CONF });
     let targets = ["/metrics", "/api/v1/status", "/other", "/-/healthy", "/-/ready"];
-    assert_eq!(targets.map(|target| site.ask("GET", target).status), [403, 403, 403, 200, 200]);
-    assert_eq!(site.ask("DELETE", "/api/v1/series?metric=shmeter_build_info").status, 403);
-    site.configure(Parts { metrics: "allow 127.0.0.0/8; deny all;", ..PLAIN });
-    site.run(&["-s", "reload"]);
-    assert_eq!(site.ask("GET", "/metrics").status, 200);
+    assert_eq!(targets.map(|target| sandbox.ask("GET", target).status), [403, 403, 403, 200, 200]);
+    assert_eq!(sandbox.ask("DELETE", "/api/v1/series?metric=shmeter_build_info").status, 403);
+    sandbox.configure(TestConf { metrics: "allow 127.0.0.0/8; deny all;", ..DEFAULT_CONF });
+    sandbox.run(&["-s", "reload"]);
+    assert_eq!(sandbox.ask("GET", "/metrics").status, 200);
 }
 
 #[test]
 fn status_lists_workers_the_zone_and_metrics() {
-    let site = Site::new();
-    let instance = site.start(Parts { metrics: "histogram sizes { value 1; label id $arg_id; }", ..PLAIN });
-    site.get("/?id=1");
-    site.get("/?id=2");
-    site.expect("sizes_count", 2);
-    let status = site.ask("GET", "/api/v1/status").json();
+    let sandbox = Sandbox::new();
+    let instance =
+        sandbox.start(TestConf { metrics: "histogram sizes { value 1; label id $arg_id; }", ..DEFAULT_CONF });
+    sandbox.get("/?id=1");
+    sandbox.get("/?id=2");
+    sandbox.expect("sizes_count", 2);
+    let status = sandbox.ask("GET", "/api/v1/status").json();
     assert_eq!(
         (&status["version"], &status["store"]["up"]),
         (&json!(env!("CARGO_PKG_VERSION")), &json!(true))
@@ -97,25 +102,25 @@ fn status_lists_workers_the_zone_and_metrics() {
             .unwrap()
             .contains(&json!({"name": "sizes", "kind": "histogram", "series": 2, "bookkeeping": false}))
     );
-    let (writers, readers) = (site.workers("writer"), site.workers("reader"));
+    let (writers, readers) = (sandbox.workers("writer"), sandbox.workers("reader"));
     assert_eq!((writers.len(), readers.len()), (2, 1));
     assert!(instance.children().iter().all(|pid| writers.contains(pid) || readers.contains(pid)));
 }
 
 #[test]
 fn series_are_deleted_only_with_admin_on_and_clear_parameters() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let counter = "counter ids_total { label id $arg_id; label kind $arg_kind; }";
-    let _instance = site.start(Parts { metrics: counter, ..PLAIN });
+    let _instance = sandbox.start(TestConf { metrics: counter, ..DEFAULT_CONF });
     for query in ["id=a+b&kind=x", "id=2&kind=x", "id=3&kind=y"] {
-        site.get(&format!("/?{query}"));
+        sandbox.get(&format!("/?{query}"));
     }
-    site.expect("ids_total", 3);
-    let delete = |query: &str| site.ask("DELETE", &format!("/api/v1/series?{query}"));
+    sandbox.expect("ids_total", 3);
+    let delete = |query: &str| sandbox.ask("DELETE", &format!("/api/v1/series?{query}"));
     assert_eq!(delete("metric=ids_total").status, 403);
 
-    site.configure(Parts { metrics: &format!("admin on; {counter}"), ..PLAIN });
-    site.run(&["-s", "reload"]);
+    sandbox.configure(TestConf { metrics: &format!("admin on; {counter}"), ..DEFAULT_CONF });
+    sandbox.run(&["-s", "reload"]);
     for (query, cause) in [
         ("", "missing"),
         ("metric=nope", "nope"),
@@ -124,11 +129,11 @@ fn series_are_deleted_only_with_admin_on_and_clear_parameters() {
     ] {
         let refusal = delete(query);
         assert_eq!(refusal.status, 400);
-        assert_has(refusal.json()["error"].as_str().unwrap(), cause);
+        assert_contains(refusal.json()["error"].as_str().unwrap(), cause);
     }
     assert_eq!(delete("metric=ids_total&label.id=a%2Bb&label.kind=x").json(), json!({"deleted": 1}));
-    assert_eq!(site.scrape().sum("ids_total"), 2.0);
+    assert_eq!(sandbox.scrape().sum("ids_total"), 2.0);
     assert_eq!(delete("metric=ids_total").json(), json!({"deleted": 2}));
-    site.get("/?id=2&kind=x");
-    site.expect("ids_total", 1);
+    sandbox.get("/?id=2&kind=x");
+    sandbox.expect("ids_total", 1);
 }

@@ -2,46 +2,55 @@
 
 use std::fs;
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 /// A request that is open when the master dies may or may not be counted, so it is given no id.
-const COUNTING: Parts = Parts { metrics: "counter ids_total { label id $arg_id; when $arg_id; }", ..PLAIN };
+const COUNTING: TestConf =
+    TestConf { metrics: "counter ids_total { label id $arg_id; when $arg_id; }", ..DEFAULT_CONF };
 
-fn count(site: &Site, ids: std::ops::Range<u32>) {
-    let (before, mut client) = (site.scrape().sum("ids_total"), site.client());
+fn count(sandbox: &Sandbox, ids: std::ops::Range<u32>) {
+    let (before, mut client) = (sandbox.scrape().sum("ids_total"), sandbox.client());
     ids.clone().for_each(|id| drop(client.get(&format!("/?id={id:0200}"))));
-    site.expect("ids_total", before + ids.len() as f64);
+    sandbox.expect("ids_total", before + ids.len() as f64);
 }
 
 #[test]
 fn counters_go_on_after_a_stop_and_after_everything_is_killed() {
-    let site = Site::new();
-    let instance = site.start(COUNTING);
-    count(&site, 0..10);
+    let sandbox = Sandbox::new();
+    let instance = sandbox.start(COUNTING);
+    count(&sandbox, 0..10);
     instance.quit();
 
-    let instance = site.start(COUNTING);
-    count(&site, 0..10);
-    let _hanging = site.client().begin("/hang");
-    site.expect("shmeter_http_requests_in_flight", 1);
+    let instance = sandbox.start(COUNTING);
+    count(&sandbox, 0..10);
+    let _hanging = sandbox.client().start_get("/hang");
+    sandbox.expect("shmeter_http_requests_in_flight", 1);
     instance.crash();
-    assert_has(&site.refusal(&["-s", "stop"]), "not running");
-    assert_has(&site.run(&["verify"]), "ok");
+    assert_contains(&sandbox.refusal(&["-s", "stop"]), "not running");
+    assert_contains(&sandbox.run(&["verify"]), "ok");
 
-    let _instance = site.start(COUNTING);
-    count(&site, 0..10);
-    let scrape = site.expect("shmeter_http_requests_in_flight", 0);
-    assert_eq!(scrape.all("ids_total").iter().map(|(_, count)| *count).collect::<Vec<_>>(), [3.0; 10]);
+    let _instance = sandbox.start(COUNTING);
+    count(&sandbox, 0..10);
+    let scrape = sandbox.expect("shmeter_http_requests_in_flight", 0);
+    assert_eq!(
+        scrape.with_prefix("ids_total").iter().map(|(_, count)| *count).collect::<Vec<_>>(),
+        [3.0; 10]
+    );
 }
 
 #[test]
 fn a_second_instance_on_the_same_zone_names_the_first() {
-    let (first, second) = (Site::new(), Site::new());
+    let (first, second) = (Sandbox::new(), Sandbox::new());
     let instance = first.start(COUNTING);
     count(&first, 0..1);
-    second.write("test.conf", &PLAIN.text().replace("test.zone", first.path("test.zone").to_str().unwrap()));
-    for site in [&first, &second] {
-        assert_has(&site.refusal(&[]), &format!("pid {}", instance.pid()));
+    second.write(
+        "test.conf",
+        &DEFAULT_CONF.text().replace("test.zone", first.path("test.zone").to_str().unwrap()),
+    );
+    for sandbox in [&first, &second] {
+        assert_contains(&sandbox.refusal(&[]), &format!("pid {}", instance.pid()));
     }
     count(&first, 0..1);
     instance.quit();
@@ -49,25 +58,25 @@ fn a_second_instance_on_the_same_zone_names_the_first() {
 
 #[test]
 fn a_new_size_carries_the_values_over_unless_they_do_not_fit() {
-    let site = Site::new();
-    let instance = site.start(COUNTING);
-    count(&site, 0..6000);
-    let before = site.scrape();
+    let sandbox = Sandbox::new();
+    let instance = sandbox.start(COUNTING);
+    count(&sandbox, 0..6000);
+    let before = sandbox.scrape();
     instance.quit();
     for zone in ["16m", "2m"] {
-        let instance = site.start(Parts { zone, ..COUNTING });
-        assert_has(&site.log(), "resized");
-        assert_eq!(site.scrape().all("ids_total"), before.all("ids_total"));
+        let instance = sandbox.start(TestConf { zone, ..COUNTING });
+        assert_contains(&sandbox.log(), "resized");
+        assert_eq!(sandbox.scrape().with_prefix("ids_total"), before.with_prefix("ids_total"));
         instance.quit();
     }
-    site.configure(Parts { zone: "1m", ..COUNTING });
-    assert_has(&site.refusal(&[]), "do not fit");
-    assert_eq!(site.dump().all("ids_total"), before.all("ids_total"));
+    sandbox.configure(TestConf { zone: "1m", ..COUNTING });
+    assert_contains(&sandbox.refusal(&[]), "do not fit");
+    assert_eq!(sandbox.dump().with_prefix("ids_total"), before.with_prefix("ids_total"));
 }
 
 #[test]
 fn a_damaged_zone_is_set_aside_and_a_new_one_started() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let damages: [fn(&mut Vec<u8>); 3] = [
         |bytes| bytes.truncate(bytes.len() / 2),
         |bytes| bytes[..64].fill(0x5a),
@@ -78,18 +87,18 @@ fn a_damaged_zone_is_set_aside_and_a_new_one_started() {
         },
     ];
     for damage in damages {
-        let instance = site.start(COUNTING);
-        count(&site, 0..100);
+        let instance = sandbox.start(COUNTING);
+        count(&sandbox, 0..100);
         instance.quit();
-        let mut bytes = fs::read(site.path("test.zone")).unwrap();
+        let mut bytes = fs::read(sandbox.path("test.zone")).unwrap();
         damage(&mut bytes);
-        fs::write(site.path("test.zone"), &bytes).unwrap();
-        assert_has(&site.refusal(&["verify"]), "is damaged");
+        fs::write(sandbox.path("test.zone"), &bytes).unwrap();
+        assert_contains(&sandbox.refusal(&["verify"]), "is damaged");
 
-        let instance = site.start(COUNTING);
-        assert_has(&site.log(), "set aside as");
-        assert_eq!(site.scrape().sum("ids_total"), 0.0);
-        assert!(fs::read(site.path("test.zone.damaged")).unwrap() == bytes);
+        let instance = sandbox.start(COUNTING);
+        assert_contains(&sandbox.log(), "set aside as");
+        assert_eq!(sandbox.scrape().sum("ids_total"), 0.0);
+        assert!(fs::read(sandbox.path("test.zone.damaged")).unwrap() == bytes);
         instance.quit();
     }
 }
@@ -97,20 +106,20 @@ fn a_damaged_zone_is_set_aside_and_a_new_one_started() {
 #[test]
 fn another_file_at_the_zones_or_the_pid_files_path_is_refused_and_untouched() {
     for name in ["test.zone", "test.pid"] {
-        let site = Site::new();
-        site.configure(PLAIN);
-        site.write(name, "someone's notes");
-        assert_has(&site.refusal(&[]), name);
-        fs::rename(site.path(name), site.path("notes")).unwrap();
-        std::os::unix::fs::symlink(site.path("notes"), site.path(name)).unwrap();
-        assert_has(&site.refusal(&[]), name);
-        assert_eq!(fs::read_to_string(site.path("notes")).unwrap(), "someone's notes");
+        let sandbox = Sandbox::new();
+        sandbox.configure(DEFAULT_CONF);
+        sandbox.write(name, "someone's notes");
+        assert_contains(&sandbox.refusal(&[]), name);
+        fs::rename(sandbox.path(name), sandbox.path("notes")).unwrap();
+        std::os::unix::fs::symlink(sandbox.path("notes"), sandbox.path(name)).unwrap();
+        assert_contains(&sandbox.refusal(&[]), name);
+        assert_eq!(fs::read_to_string(sandbox.path("notes")).unwrap(), "someone's notes");
     }
 }
 
 #[test]
 fn a_zone_larger_than_its_file_system_names_both_sizes() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let is_small = |folder: &&str| {
         rustix::fs::statvfs(*folder)
             .is_ok_and(|space| (1..64 << 30).contains(&(space.f_blocks * space.f_frsize)))
@@ -121,28 +130,28 @@ fn a_zone_larger_than_its_file_system_names_both_sizes() {
         .expect("this test needs a file system under 64 GiB");
     let folder = tempfile::tempdir_in(folder).unwrap();
     let path = folder.path().join("test.zone");
-    site.write(
+    sandbox.write(
         "test.conf",
-        &Parts { zone: "64g", ..PLAIN }.text().replace("test.zone", path.to_str().unwrap()),
+        &TestConf { zone: "64g", ..DEFAULT_CONF }.text().replace("test.zone", path.to_str().unwrap()),
     );
-    let refusal = site.refusal(&[]);
-    assert_has(&refusal, "needs 68719476736 bytes, but its file system has ");
+    let refusal = sandbox.refusal(&[]);
+    assert_contains(&refusal, "needs 68719476736 bytes, but its file system has ");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 
 /// The zone was left by a run of this conf, and every later version must open it whole.
 #[test]
 fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
-    let expected = Scrape::parse(include_str!("fixtures/zone-v1.prom"));
+    let expected = ParsedScrape::parse(include_str!("fixtures/zone-v1.prom"));
     for size in ["size=1m", "size=4m"] {
-        let site = Site::new();
+        let sandbox = Sandbox::new();
         let mut zone = flate2::read::GzDecoder::new(&include_bytes!("fixtures/zone-v1.gz")[..]);
-        std::io::copy(&mut zone, &mut fs::File::create(site.path("test.zone")).unwrap()).unwrap();
+        std::io::copy(&mut zone, &mut fs::File::create(sandbox.path("test.zone")).unwrap()).unwrap();
         let conf = include_str!("fixtures/zone-v1.conf").replace("url redis://@:1;", "");
-        site.write("test.conf", &conf.replace("size=1m", size));
-        let dumped = site.dump();
-        let _instance = Instance::start(&site, site.command(&[]));
-        for scrape in [dumped, site.scrape()] {
+        sandbox.write("test.conf", &conf.replace("size=1m", size));
+        let dumped = sandbox.dump();
+        let _instance = Instance::start(&sandbox, sandbox.command(&[]));
+        for scrape in [dumped, sandbox.scrape()] {
             expected
                 .samples
                 .iter()
@@ -155,10 +164,10 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
             ("events?metric=purchases", "/pending", 6.0),
             ("usage", "/tenants/2/stocks/length", 99.0),
         ] {
-            let answer = || site.ask("GET", &format!("/api/v1/{route}")).json();
+            let answer = || sandbox.ask("GET", &format!("/api/v1/{route}")).json();
             wait_until(route, || answer().pointer(pointer).and_then(|found| found.as_f64()) == Some(stored));
         }
-        site.get("/?tenant=acme&cost=1");
-        site.expect("spent_total{tenant=\"acme\"", 4.5);
+        sandbox.get("/?tenant=acme&cost=1");
+        sandbox.expect("spent_total{tenant=\"acme\"", 4.5);
     }
 }

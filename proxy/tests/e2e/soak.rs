@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const CLIENTS: u32 = 8;
@@ -15,7 +17,7 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-fn configure(site: &Site, round: u32) {
+fn configure(sandbox: &Sandbox, round: u32) {
     let metrics = format!(
         "reclaim_interval 50ms;
         counter lasting_total {{ label tenant $arg_tenant; }}
@@ -24,31 +26,33 @@ fn configure(site: &Site, round: u32) {
         gauge open {{ in_flight; label id $arg_id; expire 100ms; }}
         histogram shifting {{ value 1; label tenant $arg_tenant; buckets {round}; }}"
     );
-    site.configure(Parts {
+    sandbox.configure(TestConf {
         zone: "16m",
         writers: 2 + round % 3,
         top: "reader_processes 2;",
         metrics: &metrics,
-        ..PLAIN
+        ..DEFAULT_CONF
     });
 }
 
 /// Scrapes until `done`, checking that each is valid and that nothing lasting went down.
-fn watch(site: &Site, done: &AtomicBool) -> u32 {
+fn watch(sandbox: &Sandbox, done: &AtomicBool) -> u32 {
     let (mut highest, mut scrapes) = (BTreeMap::<String, f64>::new(), 0);
     while !done.load(Relaxed) {
         // A reader may be killed in the middle of its reply.
-        let Ok(response) = Client::new(site.address(METRICS)).try_request("GET", "/metrics", &[], b"") else {
+        let Ok(response) =
+            Client::new(sandbox.address(METRICS_PORT)).try_request("GET", "/metrics", &[], b"")
+        else {
             continue;
         };
         assert_eq!(response.status, 200);
-        let scrape = Scrape::parse(&response.text());
+        let scrape = ParsedScrape::parse(&response.text());
         for (series, before) in &highest {
             assert!(scrape.get(series) >= *before, "{series} went down from {before}");
         }
         highest = LASTING
             .iter()
-            .flat_map(|start| scrape.all(start))
+            .flat_map(|start| scrape.with_prefix(start))
             .map(|(series, value)| (series.into(), value))
             .collect();
         scrapes += 1;
@@ -60,10 +64,10 @@ fn watch(site: &Site, done: &AtomicBool) -> u32 {
 #[test]
 fn nothing_is_lost_under_random_faults() {
     let (seed, length) = (setting("SOAK_SEED", 1), Duration::from_secs(setting("SOAK_SECONDS", 15)));
-    let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(seed));
-    configure(&site, 0);
-    let instance = Instance::start(&site, site.command(&[]));
-    let load = Load::start(site.address(PROXY), CLIENTS, |number| {
+    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+    configure(&sandbox, 0);
+    let instance = Instance::start(&sandbox, sandbox.command(&[]));
+    let load = Load::start(sandbox.address(PROXY_PORT), CLIENTS, |number| {
         format!("/?tenant={}&id={number:0width$}", number % 50, width = (number % 150) as usize)
     });
     let is_writer = |pid: u32| {
@@ -72,27 +76,27 @@ fn nothing_is_lost_under_random_faults() {
     let (mut writer_kills, mut reader_kills, mut stops, mut reloads) = (0, 0, 0, 0);
     let (done, began) = (AtomicBool::new(false), Instant::now());
     let scrapes = std::thread::scope(|scope| {
-        let watcher = scope.spawn(|| watch(&site, &done));
+        let watcher = scope.spawn(|| watch(&sandbox, &done));
         let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             while began.elapsed() < length && !watcher.is_finished() {
-                load.goes_on();
+                load.wait_for_progress();
                 std::thread::sleep(Duration::from_millis(random.u64(..300)));
                 let victim = random.choice(instance.children()).unwrap();
                 match random.u8(..5) {
                     0 | 1 => {
                         *if is_writer(victim) { &mut writer_kills } else { &mut reader_kills } += 1;
-                        send(victim, Signal::KILL);
+                        send_signal(victim, Signal::KILL);
                     }
                     2 | 3 => {
-                        send(victim, Signal::STOP);
+                        send_signal(victim, Signal::STOP);
                         std::thread::sleep(Duration::from_millis(random.u64(..400)));
-                        send(victim, Signal::CONT);
+                        send_signal(victim, Signal::CONT);
                         stops += 1;
                     }
                     _ => {
                         reloads += 1;
-                        configure(&site, reloads);
-                        site.run(&["-s", "reload"]);
+                        configure(&sandbox, reloads);
+                        sandbox.run(&["-s", "reload"]);
                     }
                 }
             }
@@ -101,17 +105,17 @@ fn nothing_is_lost_under_random_faults() {
         faults.unwrap();
         watcher.join().unwrap()
     });
-    let (answered, failed) = load.finish();
+    let LoadTotals { succeeded: answered, failed } = load.finish();
     wait_until("the churn is reclaimed", || {
-        let dump = site.dump();
-        dump.all("brief_total").is_empty()
-            && dump.all("open").is_empty()
+        let dump = sandbox.dump();
+        dump.with_prefix("brief_total").is_empty()
+            && dump.with_prefix("open").is_empty()
             && dump.sum("shmeter_http_connections") == 0.0
     });
     instance.quit();
 
     // A killed writer may have sent a response and not yet counted it. It has one thread, so one.
-    let dump = site.dump();
+    let dump = sandbox.dump();
     let totals =
         ["lasting_total", "sizes_count", "shmeter_http_requests_total"].map(|start| dump.sum(start) as u32);
     let faults = writer_kills + reader_kills + stops + reloads;
@@ -121,5 +125,5 @@ fn nothing_is_lost_under_random_faults() {
     );
     assert!(failed <= writer_kills * CLIENTS);
     assert!(totals.iter().all(|total| (answered - writer_kills..=answered).contains(total)));
-    assert_has(&site.run(&["verify"]), " 0 bytes leaked");
+    assert_contains(&sandbox.run(&["verify"]), " 0 bytes leaked");
 }

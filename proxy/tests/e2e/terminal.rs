@@ -6,6 +6,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 /// Clears the screen, sets the title, and has DEL, a C1 control, bidi controls and a line separator.
@@ -21,13 +23,13 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(site: &Site) -> Terminal {
+    fn open(sandbox: &Sandbox) -> Terminal {
         let script = r#"echo earlier output; settings=$(stty -g)
             sh -c 'echo $$ > top.pid; exec "$0" -c test.conf top --interval 200ms' "$0"
             status=$?; [ "$settings" = "$(stty -g)" ] && echo "exit $status, settings restored"; read line"#;
         let terminal = Terminal { folder: tempfile::tempdir().unwrap() };
         let session = ["new-session", "-d", "-x", "160", "-y", "20"];
-        output_of(terminal.tmux().current_dir(site.path("")).args(session).args([
+        stdout_of(terminal.tmux().current_dir(sandbox.path("")).args(session).args([
             "sh",
             "-c",
             script,
@@ -38,13 +40,13 @@ impl Terminal {
     }
 
     fn tmux(&self) -> Command {
-        let mut tmux = tool("tmux", "tmux");
+        let mut tmux = required_program("tmux", "tmux");
         tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.folder.path().join("socket")).env_remove("TMUX");
         tmux
     }
 
     fn ask(&self, args: &[&str]) -> String {
-        output_of(self.tmux().args(args))
+        stdout_of(self.tmux().args(args))
     }
 
     #[track_caller]
@@ -104,86 +106,90 @@ fn assert_harmless(output: &str) {
 
 #[test]
 fn status_shows_the_fill_the_largest_metric_and_the_label_behind_it() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "counter hits_total { label method $request_method; label user $arg_u; max_series 40; }";
-    let _instance = site.start(Parts { metrics, ..PLAIN });
-    let mut client = site.client();
+    let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     (0..50).for_each(|user| drop(client.get(&format!("/?u={user}"))));
-    site.expect("hits_total", 50);
+    sandbox.expect("hits_total", 50);
     let mut shown = String::new();
     wait_until("the refused writes are shown", || {
-        shown = site.run(&["status"]);
+        shown = sandbox.run(&["status"]);
         shown.contains("  10 series_limit\n")
     });
-    let [first, second] = site.workers("writer")[..] else { panic!("{shown}") };
-    assert_has(&shown, &format!("writers   2 (pid {first}, {second})\n"));
-    assert_has(&shown, &format!(" of 8.00 MiB, at {}\n", site.path("test.zone").display()));
-    assert_has(&shown, "store     memory, up");
-    assert_has(&shown, "ERRORS\nhits_total ");
+    let [first, second] = sandbox.workers("writer")[..] else { panic!("{shown}") };
+    assert_contains(&shown, &format!("writers   2 (pid {first}, {second})\n"));
+    assert_contains(&shown, &format!(" of 8.00 MiB, at {}\n", sandbox.path("test.zone").display()));
+    assert_contains(&shown, "store     memory, up");
+    assert_contains(&shown, "ERRORS\nhits_total ");
 
-    let labels = site.run(&["status", "hits_total", "--top", "2"]);
+    let labels = sandbox.run(&["status", "hits_total", "--top", "2"]);
     assert_eq!(
         [number(&labels, "user", "VALUES"), number(&labels, "method", "VALUES")],
         [Some(40.0), Some(1.0)]
     );
     assert!(labels.ends_with("40  \"GET\"\n") && labels.lines().count() == 6, "{labels}");
     assert_eq!(
-        site.run(&["status", "hits_total", "--top", "40", "--json"]),
-        site.ask("GET", "/api/v1/labels?metric=hits_total&top=40").text()
+        sandbox.run(&["status", "hits_total", "--top", "40", "--json"]),
+        sandbox.ask("GET", "/api/v1/labels?metric=hits_total&top=40").text()
     );
-    let status: Value = serde_json::from_str(&site.run(&["status", "--json"])).unwrap();
+    let status: Value = serde_json::from_str(&sandbox.run(&["status", "--json"])).unwrap();
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
-    assert_has(&site.refusal(&["status", "misses_total"]), "misses_total");
-    assert_has(&site.refusal(&["status", "shmeter_zone_size_bytes"]), "worked out by each scrape");
+    assert_contains(&sandbox.refusal(&["status", "misses_total"]), "misses_total");
+    assert_contains(&sandbox.refusal(&["status", "shmeter_zone_size_bytes"]), "worked out by each scrape");
 }
 
 #[test]
 fn status_tells_of_a_store_that_is_down_and_a_reload_that_failed() {
-    let site = Site::new();
-    let parts =
-        Parts { top: "store { url redis://@:1; }", metrics: "counter hits_total { flush 1s; }", ..PLAIN };
-    let _instance = site.start(parts);
-    site.get("/");
-    site.configure(Parts { server: "mistake;", ..parts });
-    site.refusal(&["-s", "reload"]);
+    let sandbox = Sandbox::new();
+    let parts = TestConf {
+        top: "store { url redis://@:1; }",
+        metrics: "counter hits_total { flush 1s; }",
+        ..DEFAULT_CONF
+    };
+    let _instance = sandbox.start(parts);
+    sandbox.get("/");
+    sandbox.configure(TestConf { server: "mistake;", ..parts });
+    sandbox.refusal(&["-s", "reload"]);
     wait_until("both are shown", || {
-        let shown = site.run(&["status"]);
+        let shown = sandbox.run(&["status"]);
         ["reload    FAILED", "store     redis, DOWN", "\nerror     "].iter().all(|part| shown.contains(part))
     });
 }
 
 #[test]
 fn the_commands_take_the_conf_of_an_embedded_or_supervised_proxy() {
-    let site = Site::new();
-    site.write("token", "sesame\n");
+    let sandbox = Sandbox::new();
+    sandbox.write("token", "sesame\n");
     let metrics = "api_token_file token; counter hits_total { flush 1m; }";
-    let _instance = site.start(Parts { top: "usage { tenant $host; flow requests; }", metrics, ..PLAIN });
+    let _instance =
+        sandbox.start(TestConf { top: "usage { tenant $host; flow requests; }", metrics, ..DEFAULT_CONF });
     let embedded = format!(
-        "metrics {{ listen @:{METRICS}; api_token_file token; counter hits_total {{ label plan $plan; }} }}
+        "metrics {{ listen @:{METRICS_PORT}; api_token_file token; counter hits_total {{ label plan $plan; }} }}
         usage {{ tenant $plan; flow requests; }}"
     );
     for rest in ["", "http { server { listen 8080; } }", "store { url ${env:SHMETER_NOT_SET}; }"] {
-        site.write("test.conf", &format!("{embedded} {rest}"));
-        assert_has(&site.run(&["status"]), "hits_total");
-        assert_has(&site.run(&["top", "-i", "100ms"]), "No requests yet.");
-        assert_has(&site.run(&["query", "hits_total"]), "no rows");
-        assert_has(&site.run(&["usage"]), "no tenants");
+        sandbox.write("test.conf", &format!("{embedded} {rest}"));
+        assert_contains(&sandbox.run(&["status"]), "hits_total");
+        assert_contains(&sandbox.run(&["top", "-i", "100ms"]), "No requests yet.");
+        assert_contains(&sandbox.run(&["query", "hits_total"]), "no rows");
+        assert_contains(&sandbox.run(&["usage"]), "no tenants");
     }
-    site.write("test.conf", &format!("}} {embedded}"));
-    assert_has(&site.refusal(&["status"]), "closes no block");
+    sandbox.write("test.conf", &format!("}} {embedded}"));
+    assert_contains(&sandbox.refusal(&["status"]), "closes no block");
 }
 
 #[test]
 fn escapes_in_labels_routes_and_tenants_are_harmless() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         top: "usage { tenant $uri; resource $uri; flow requests; }",
         metrics: "counter hits_total { label path $uri; flush 1m; } event hit { field path $uri; }",
         server: &format!("route '{HOSTILE}';"),
-        ..PLAIN
+        ..DEFAULT_CONF
     });
     let path = format!("/{HOSTILE}");
-    site.get(&format!("/{}", utf8_percent_encode(HOSTILE, NON_ALPHANUMERIC)));
+    sandbox.get(&format!("/{}", utf8_percent_encode(HOSTILE, NON_ALPHANUMERIC)));
     let commands: [(&[&str], &str); 5] = [
         (&["status", "hits_total"], "/labels/0/top/0/value"),
         (&["query", "hits_total"], "/rows/0/labels/path"),
@@ -192,22 +198,22 @@ fn escapes_in_labels_routes_and_tenants_are_harmless() {
         (&["usage", &path], "/breakdown/0/resource"),
     ];
     for (args, pointer) in commands {
-        wait_until(&format!("{args:?} shows it"), || site.run(args).contains(TAMED));
-        assert_harmless(&site.run(args));
-        let json = site.run(&[args, &["--json"]].concat());
+        wait_until(&format!("{args:?} shows it"), || sandbox.run(args).contains(TAMED));
+        assert_harmless(&sandbox.run(args));
+        let json = sandbox.run(&[args, &["--json"]].concat());
         assert_harmless(&json);
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap().pointer(pointer), Some(&json!(path)));
     }
-    let table = site.run(&["top", "-i", "100ms"]);
-    assert_has(&table, TAMED);
+    let table = sandbox.run(&["top", "-i", "100ms"]);
+    assert_contains(&table, TAMED);
     assert_harmless(&table);
-    Terminal::open(&site).shows(TAMED);
+    Terminal::open(&sandbox).shows(TAMED);
 }
 
 #[test]
 fn escapes_in_errors_are_harmless() {
-    let (real, site) = (Site::new(), Site::new());
-    let _real = real.start(PLAIN);
+    let (real, sandbox) = (Sandbox::new(), Sandbox::new());
+    let _real = real.start(DEFAULT_CONF);
     let mut status = real.ask("GET", "/api/v1/status").json();
     status["store"]["error"] = HOSTILE.into();
     // The proxy stands in for a reader whose every error is hostile.
@@ -219,41 +225,42 @@ fn escapes_in_errors_are_harmless() {
         reply(200, status),
         reply(200, real.ask("GET", "/api/v1/overview").json()),
     );
-    let _instance = site.start(Parts { server: &server, ..PLAIN });
-    site.write("test.conf", &format!("metrics {{ listen @:{PROXY}; }}"));
-    let mut outputs = vec![site.run(&["status"])];
-    assert_harmless(&site.run(&["status", "--json"]));
-    let terminal = Terminal::open(&site);
+    let _instance = sandbox.start(TestConf { server: &server, ..DEFAULT_CONF });
+    sandbox.write("test.conf", &format!("metrics {{ listen @:{PROXY_PORT}; }}"));
+    let mut outputs = vec![sandbox.run(&["status"])];
+    assert_harmless(&sandbox.run(&["status", "--json"]));
+    let terminal = Terminal::open(&sandbox);
 
-    site.configure(Parts { server: &server.replace("/v1/", "/v0/"), ..PLAIN });
-    site.run(&["-s", "reload"]);
-    site.write("test.conf", &format!("metrics {{ listen @:{PROXY}; }}"));
+    sandbox.configure(TestConf { server: &server.replace("/v1/", "/v0/"), ..DEFAULT_CONF });
+    sandbox.run(&["-s", "reload"]);
+    sandbox.write("test.conf", &format!("metrics {{ listen @:{PROXY_PORT}; }}"));
     terminal.shows(&format!("Trying again: {TAMED}"));
     let commands: [&[&str]; 5] =
         [&["status", "a"], &["top"], &["query", "a"], &["usage"], &["usage", "--json"]];
-    outputs.extend(commands.map(|args| site.refusal(args)));
+    outputs.extend(commands.map(|args| sandbox.refusal(args)));
     for output in outputs {
-        assert_has(&output, TAMED);
+        assert_contains(&output, TAMED);
         assert_harmless(&output);
     }
 }
 
 #[test]
 fn top_prints_one_table_when_there_is_no_terminal() {
-    let site = Site::new();
-    let _instance = site.start(Parts { server: ROUTES, ..PLAIN });
-    site.get("/admin/status/404");
-    site.expect("shmeter_http_requests_total", 1);
-    let _load =
-        Load::start(site.address(PROXY), 2, |n| ["/shop/slow/30", "/status/503"][n as usize % 2].into());
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { server: ROUTES, ..DEFAULT_CONF });
+    sandbox.get("/admin/status/404");
+    sandbox.expect("shmeter_http_requests_total", 1);
+    let _load = Load::start(sandbox.address(PROXY_PORT), 2, |n| {
+        ["/shop/slow/30", "/status/503"][n as usize % 2].into()
+    });
     let mut table = String::new();
     wait_until("both are busy", || {
-        table = site.run(&["top", "--interval", "500ms", "--sort", "errors"]);
+        table = sandbox.run(&["top", "--interval", "500ms", "--sort", "errors"]);
         ["shop", "/"]
             .iter()
             .all(|route| number(&table, route, "P50").is_some() || cell(&table, route, "P50") == Some("<5ms"))
     });
-    assert_has(&table, "IN/S\n/ ");
+    assert_contains(&table, "IN/S\n/ ");
     assert_eq!([cell(&table, "/", "5XX"), cell(&table, "shop", "5XX")], [Some("100%"), Some("0%")]);
     assert!(number(&table, "shop", "P50") >= Some(30.0), "{table}");
     assert!(number(&table, "shop", "REQ/S").is_some_and(|rate| (1.0..100.0).contains(&rate)), "{table}");
@@ -267,22 +274,22 @@ fn top_prints_one_table_when_there_is_no_terminal() {
 
 #[test]
 fn top_says_why_it_has_nothing_to_show() {
-    let site = Site::new();
-    site.configure(PLAIN);
-    assert_has(&site.refusal(&["top"]), "is it running?");
-    let _instance = site.start(Parts { metrics: "builtin off;", ..PLAIN });
-    assert_has(&site.run(&["top"]), "\"builtin off\"");
-    Terminal::open(&site).shows("\"builtin off\"");
+    let sandbox = Sandbox::new();
+    sandbox.configure(DEFAULT_CONF);
+    assert_contains(&sandbox.refusal(&["top"]), "is it running?");
+    let _instance = sandbox.start(TestConf { metrics: "builtin off;", ..DEFAULT_CONF });
+    assert_contains(&sandbox.run(&["top"]), "\"builtin off\"");
+    Terminal::open(&sandbox).shows("\"builtin off\"");
 }
 
 #[test]
 fn top_follows_the_traffic_in_a_window_of_any_size() {
-    let site = Site::new();
-    let _instance = site.start(Parts { server: ROUTES, ..PLAIN });
-    let terminal = Terminal::open(&site);
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { server: ROUTES, ..DEFAULT_CONF });
+    let terminal = Terminal::open(&sandbox);
     terminal.shows("No requests yet.");
-    site.get("/admin/");
-    let load = Load::start(site.address(PROXY), 1, |_| "/shop/slow/10".into());
+    sandbox.get("/admin/");
+    let load = Load::start(sandbox.address(PROXY_PORT), 1, |_| "/shop/slow/10".into());
     let busy = terminal.until("it shows a rate", |screen| number(screen, "shop", "REQ/S") > Some(0.0));
     terminal
         .until("the total grows", |screen| number(screen, "shop", "TOTAL") > number(&busy, "shop", "TOTAL"));
@@ -295,7 +302,7 @@ fn top_follows_the_traffic_in_a_window_of_any_size() {
         terminal.ask(&["resize-window", "-x", width, "-y", height]);
         terminal.shows(end);
     }
-    let (answered, _) = load.finish();
+    let answered = load.finish().succeeded;
     terminal.until("it is at rest", |screen| {
         [number(screen, "shop", "REQ/S"), number(screen, "shop", "TOTAL")]
             == [Some(0.0), Some(answered.into())]
@@ -304,28 +311,28 @@ fn top_follows_the_traffic_in_a_window_of_any_size() {
 
 #[test]
 fn top_outlasts_an_instance_that_comes_back_with_a_new_zone() {
-    let site = Site::new();
-    let instance = site.start(PLAIN);
-    (0..5).for_each(|_| drop(site.get("/")));
-    let terminal = Terminal::open(&site);
+    let sandbox = Sandbox::new();
+    let instance = sandbox.start(DEFAULT_CONF);
+    (0..5).for_each(|_| drop(sandbox.get("/")));
+    let terminal = Terminal::open(&sandbox);
     terminal.until("it shows the requests", |screen| number(screen, "/", "TOTAL") == Some(5.0));
     instance.quit();
     assert_eq!(cell(&terminal.shows("Trying again"), "/", "REQ/S"), Some("-"));
-    std::fs::remove_file(site.path("test.zone")).unwrap();
-    let _instance = site.start(PLAIN);
-    site.get("/");
+    std::fs::remove_file(sandbox.path("test.zone")).unwrap();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    sandbox.get("/");
     let screen = terminal.until("it shows the new zone", |screen| {
         [number(screen, "/", "REQ/S"), number(screen, "/", "TOTAL")] == [Some(0.0), Some(1.0)]
     });
-    assert_has(&screen, "q quit");
+    assert_contains(&screen, "q quit");
 }
 
 #[test]
 fn top_restores_the_terminal_however_it_is_ended() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
     let end = |end: &dyn Fn(&Terminal)| {
-        let terminal = Terminal::open(&site);
+        let terminal = Terminal::open(&sandbox);
         assert_eq!(terminal.modes(), "alternate 1, cursor 0, wrap 0\n");
         end(&terminal);
         terminal.assert_restored();
@@ -333,10 +340,10 @@ fn top_restores_the_terminal_however_it_is_ended() {
     for key in ["q", "Escape", "C-c"] {
         end(&|terminal| drop(terminal.ask(&["send-keys", key])));
     }
-    let pid = || std::fs::read_to_string(site.path("top.pid")).unwrap().trim().parse().unwrap();
+    let pid = || std::fs::read_to_string(sandbox.path("top.pid")).unwrap().trim().parse().unwrap();
     for signal in [Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP] {
-        end(&|_| send(pid(), signal));
+        end(&|_| send_signal(pid(), signal));
     }
-    drop(Terminal::open(&site));
+    drop(Terminal::open(&sandbox));
     wait_until("it leaves with its terminal", || !is_alive(pid()));
 }

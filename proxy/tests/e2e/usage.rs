@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::harness::servers::Redis;
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const USAGE: &str = "usage {
@@ -28,7 +29,7 @@ fn escaped(name: &str) -> String {
 }
 
 fn on_both(test: impl Fn(&str)) {
-    wait_for_a_long_day();
+    avoid_midnight();
     test("");
     let redis = Redis::start("");
     test(&format!("store {{ url {}; }}", redis.url()));
@@ -37,24 +38,24 @@ fn on_both(test: impl Fn(&str)) {
 #[test]
 fn requests_are_metered_and_read_through_the_api_and_the_command() {
     on_both(|store| {
-        let site = Site::new();
-        let parts = Parts {
+        let sandbox = Sandbox::new();
+        let parts = TestConf {
             top: &format!("{store} {USAGE} }}"),
             server: "location /off { record off; proxy_pass http://app; }",
-            ..PLAIN
+            ..DEFAULT_CONF
         };
-        let _instance = site.start(parts);
-        let mut client = site.client();
+        let _instance = sandbox.start(parts);
+        let mut client = sandbox.client();
         for target in
             ["/off", "/?r=x&u=0.000123&s=100", "/status/429?r=x&s=70", "/?r=y&u=0.0000015&s=2", "/?r=y"]
         {
             send_as(&mut client, "acme", target);
         }
         client.get("/");
-        site.expect("shmeter_http_requests_total", 5).get("shmeter_usage_reconcile_missed_total");
-        site.expect("shmeter_metric_errors_total{metric=\"usage\",reason=\"bad_value\"}", 1);
+        sandbox.expect("shmeter_http_requests_total", 5).get("shmeter_usage_reconcile_missed_total");
+        sandbox.expect("shmeter_metric_errors_total{metric=\"usage\",reason=\"bad_value\"}", 1);
         let acme = json!({ "tenant": "acme", "resources": 2, "stocks": { "stored": 72 }, "flows": { "requests": 4, "refused": 1, "units": 123 } });
-        let page = site.ask("GET", "/api/v1/usage").json();
+        let page = sandbox.ask("GET", "/api/v1/usage").json();
         let (day, cursor) =
             (jiff::Timestamp::now().to_string()[..10].to_owned(), page["cursor"].as_str().unwrap());
         assert_eq!(
@@ -66,18 +67,18 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
                 > jiff::Timestamp::now().as_millisecond() - 60_000
         );
         assert_eq!(
-            site.ask("GET", "/api/v1/usage/acme").json()["breakdown"][1]["stocks"],
+            sandbox.ask("GET", "/api/v1/usage/acme").json()["breakdown"][1]["stocks"],
             json!({ "stored": 2 })
         );
         let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_eq!(
-            words(site.run(&["usage"])),
+            words(sandbox.run(&["usage"])),
             format!(
                 "TENANT RESOURCES STORED REFUSED REQUESTS UNITS acme 2 72 1 4 123 day {day}, cursor {cursor}"
             )
         );
-        assert_has(&words(site.run(&["usage", "acme", "--day", &day])), "x 70 1 2 123 y 2 0 2 0");
-        assert_has(&site.refusal(&["usage", "nobody"]), "no such tenant");
+        assert_contains(&words(sandbox.run(&["usage", "acme", "--day", &day])), "x 70 1 2 123 y 2 0 2 0");
+        assert_contains(&sandbox.refusal(&["usage", "nobody"]), "no such tenant");
 
         for (method, target, status) in [
             ("GET", "/nobody", 404),
@@ -91,14 +92,14 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
             ("GET", "?since=1", 400),
             ("GET", "?after=&page_size=&changed_since=&day=", 200),
         ] {
-            assert_eq!(site.ask(method, &format!("/api/v1/usage{target}")).status, status, "{target}");
+            assert_eq!(sandbox.ask(method, &format!("/api/v1/usage{target}")).status, status, "{target}");
         }
-        site.configure(Parts { metrics: "admin on;", ..parts });
-        site.run(&["-s", "reload"]);
-        let page = site.ask("GET", &format!("/api/v1/usage?changed_since={cursor}")).json();
+        sandbox.configure(TestConf { metrics: "admin on;", ..parts });
+        sandbox.run(&["-s", "reload"]);
+        let page = sandbox.ask("GET", &format!("/api/v1/usage?changed_since={cursor}")).json();
         assert_eq!([&page["tenants"], &page["changed_since_honoured"]], [&json!([]), &json!(true)]);
         assert_eq!(
-            ["DELETE", "DELETE", "GET"].map(|method| site.ask(method, "/api/v1/usage/acme").status),
+            ["DELETE", "DELETE", "GET"].map(|method| sandbox.ask(method, "/api/v1/usage/acme").status),
             [200, 404, 404]
         );
     });
@@ -107,8 +108,8 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
 #[test]
 fn u13_odd_names_round_trip_through_the_api_and_csv_and_stay_text() {
     on_both(|store| {
-        let site = Site::new();
-        let _instance = site.start(Parts { top: &format!("{store} {USAGE} }}"), ..PLAIN });
+        let sandbox = Sandbox::new();
+        let _instance = sandbox.start(TestConf { top: &format!("{store} {USAGE} }}"), ..DEFAULT_CONF });
         let mut names = [
             "a/b/../c",
             "a b+c",
@@ -124,21 +125,21 @@ fn u13_odd_names_round_trip_through_the_api_and_csv_and_stay_text() {
             "..",
             "a?b#c&d",
         ];
-        names.iter().for_each(|name| send_as(&mut site.client(), name, "/?r=%3d"));
-        site.expect("shmeter_http_requests_total", names.len() as u32);
+        names.iter().for_each(|name| send_as(&mut sandbox.client(), name, "/?r=%3d"));
+        sandbox.expect("shmeter_http_requests_total", names.len() as u32);
         names.sort();
         let mut after = String::new();
         for name in names {
-            let page = site.ask("GET", &format!("/api/v1/usage?page_size=1&after={after}")).json();
+            let page = sandbox.ask("GET", &format!("/api/v1/usage?page_size=1&after={after}")).json();
             after = escaped(name);
-            let one = site.ask("GET", &format!("/api/v1/usage/{after}")).json();
+            let one = sandbox.ask("GET", &format!("/api/v1/usage/{after}")).json();
             assert_eq!(
                 [&page["tenants"][0]["tenant"], &one["tenant"], &one["flows"]["requests"]],
                 [&json!(name), &json!(name), &json!(1)]
             );
         }
 
-        let response = site.ask("GET", "/api/v1/usage?format=csv");
+        let response = sandbox.ask("GET", "/api/v1/usage?format=csv");
         assert_eq!(
             (response.header("content-type"), response.header("x-usage-more")),
             (Some("text/csv; charset=utf-8"), Some("false"))
@@ -156,8 +157,8 @@ fn u13_odd_names_round_trip_through_the_api_and_csv_and_stay_text() {
         assert!(rows.iter().all(|row| !row[0].starts_with(['=', '+', '-', '@'])
             && row.iter().skip(1).eq(["1", "0", "1", "0", "0"])));
         assert!(rows.iter().map(|row| row[0].strip_prefix('\'').unwrap_or(&row[0])).eq(names));
-        assert_has(
-            &site.ask("GET", "/api/v1/usage/%3D1+1?format=csv").text(),
+        assert_contains(
+            &sandbox.ask("GET", "/api/v1/usage/%3D1+1?format=csv").text(),
             "\n\"'=1+1\",\"%3d\",0,1,0,0\n",
         );
     });
@@ -172,43 +173,44 @@ fn totals(tenants: &[Value]) -> impl Iterator<Item = (String, u64)> {
 #[test]
 fn a_flood_of_invented_tenants_stops_at_the_limit_and_leaves_the_real_ones_exact() {
     on_both(|store| {
-        let site = Site::new();
+        let sandbox = Sandbox::new();
         let top = &format!("{store} usage {{ tenant $arg_t; flow requests; max_tenants 50; }}");
-        let _instance = site.start(Parts { top, ..PLAIN });
-        let (mut client, mut real) = (site.client(), 1);
+        let _instance = sandbox.start(TestConf { top, ..DEFAULT_CONF });
+        let (mut client, mut real) = (sandbox.client(), 1);
         client.get("/?t=real");
-        site.expect("shmeter_http_requests_total", 1);
-        site.ask("GET", "/api/v1/usage");
-        let flood = Load::start(site.address(PROXY), 4, |n| format!("/?t=invented-{n}"));
-        while flood.answered() < 20_000 {
+        sandbox.expect("shmeter_http_requests_total", 1);
+        sandbox.ask("GET", "/api/v1/usage");
+        let flood = Load::start(sandbox.address(PROXY_PORT), 4, |n| format!("/?t=invented-{n}"));
+        while flood.succeeded() < 20_000 {
             client.get("/?t=real");
             real += 1;
             std::thread::sleep(Duration::from_millis(real % 7 * 50));
         }
-        let invented = flood.finish().0;
-        site.expect("shmeter_http_requests_total", invented + real as u32);
-        let page = site.ask("GET", "/api/v1/usage").json();
+        let invented = flood.finish().succeeded;
+        sandbox.expect("shmeter_http_requests_total", invented + real as u32);
+        let page = sandbox.ask("GET", "/api/v1/usage").json();
         let all: BTreeMap<String, u64> = totals(page["tenants"].as_array().unwrap()).collect();
         assert_eq!((all.len(), all["real"], all["_overflow"]), (51, real, u64::from(invented) - 49));
-        assert!(site.scrape().sum("shmeter_metric_errors_total{metric=\"usage\"") > 0.0);
-        wait_until("the log says so", || site.log().contains("met max_tenants"));
+        assert!(sandbox.scrape().sum("shmeter_metric_errors_total{metric=\"usage\"") > 0.0);
+        wait_until("the log says so", || sandbox.log().contains("met max_tenants"));
     });
 }
 
 #[test]
 fn a_poller_of_changes_ends_exact_while_readers_are_killed_redis_restarts_and_tenants_appear() {
-    wait_for_a_long_day();
-    let (sites, mut redis) = ([Site::new(), Site::new()], Redis::start("appendonly yes\nappendfsync always"));
+    avoid_midnight();
+    let (sandboxes, mut redis) =
+        ([Sandbox::new(), Sandbox::new()], Redis::start("appendonly yes\nappendfsync always"));
     let _instances = [0, 1].map(|index| {
         let store = format!("store {{ url {}; instance host{index}; interval 50ms; }}", redis.url());
         let top = &format!("{store} usage {{ tenant $arg_t; resource $arg_r; flow requests; reconcile tick=50ms cycle=500ms; }}");
-        sites[index].start(Parts { top, writers: 1, metrics: "reclaim_interval 50ms;", ..PLAIN })
+        sandboxes[index].start(TestConf { top, writers: 1, metrics: "reclaim_interval 50ms;", ..DEFAULT_CONF })
     });
     let (mut known, mut cursor, mut rounds) = (BTreeMap::new(), String::new(), 0);
     let mut poll = || {
         rounds += 1;
         let Ok(polled) =
-            poller::poll(&format!("http://{}", sites[rounds % 2].address(METRICS)), "", &cursor, 7)
+            poller::poll(&format!("http://{}", sandboxes[rounds % 2].address(METRICS_PORT)), "", &cursor, 7)
         else {
             return None;
         };
@@ -221,7 +223,7 @@ fn a_poller_of_changes_ends_exact_while_readers_are_killed_redis_restarts_and_te
     let sent = std::thread::scope(|scope| {
         let clients = [0, 1].map(|index| {
             let (mut client, mut random, is_over) =
-                (sites[index].client(), fastrand::Rng::with_seed(index as u64), &is_over);
+                (sandboxes[index].client(), fastrand::Rng::with_seed(index as u64), &is_over);
             scope.spawn(move || {
                 let (began, mut sent) = (Instant::now(), Vec::new());
                 while !is_over.load(std::sync::atomic::Ordering::Relaxed) && began.elapsed().as_secs() < 120 {
@@ -235,7 +237,7 @@ fn a_poller_of_changes_ends_exact_while_readers_are_killed_redis_restarts_and_te
         });
         let points = crate::fleet::crash_points().into_iter().filter(|point| !point.starts_with("ship."));
         for (round, point) in points.enumerate() {
-            let file = sites[round % 2].path(&point);
+            let file = sandboxes[round % 2].path(&point);
             std::fs::write(&file, "").unwrap();
             wait_until(&point, || (poll(), !file.exists()).1);
             if round % 4 == 1 {
@@ -253,7 +255,7 @@ fn a_poller_of_changes_ends_exact_while_readers_are_killed_redis_restarts_and_te
     });
     assert_eq!(poll(), Some((expected, 0)));
     assert_eq!(
-        sites.each_ref().map(|site| site.scrape().get("shmeter_usage_drift_corrections_total")),
+        sandboxes.each_ref().map(|sandbox| sandbox.scrape().get("shmeter_usage_drift_corrections_total")),
         [0.0; 2]
     );
 }

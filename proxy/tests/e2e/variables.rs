@@ -3,14 +3,15 @@
 use crate::harness::*;
 
 /// The labels of the one series of `seen_total`, once `request` has written it.
-fn seen(variables: &str, parts: Parts, request: impl FnOnce(&Site)) -> Vec<String> {
+fn seen(variables: &str, parts: TestConf, request: impl FnOnce(&Sandbox)) -> Vec<String> {
     let labels: String =
         variables.split(' ').enumerate().map(|(index, name)| format!("label l{index} {name};")).collect();
-    let site = Site::new();
-    let _instance = site.start(Parts { metrics: &format!("counter seen_total {{ {labels} }}"), ..parts });
-    request(&site);
-    let scrape = site.expect("seen_total", 1);
-    let series = scrape.all("seen_total")[0].0.replace(&site.ip.to_string(), "@");
+    let sandbox = Sandbox::new();
+    let _instance =
+        sandbox.start(TestConf { metrics: &format!("counter seen_total {{ {labels} }}"), ..parts });
+    request(&sandbox);
+    let scrape = sandbox.expect("seen_total", 1);
+    let series = scrape.with_prefix("seen_total")[0].0.replace(&sandbox.ip.to_string(), "@");
     series.split('"').skip(1).step_by(2).map(String::from).collect()
 }
 
@@ -19,7 +20,7 @@ fn request_variables() {
     let variables = "$host $server_name $route $scheme $server_protocol $request_method $uri $request_uri $args \
         $arg_b $arg_z $cookie_id $http_x_list $trace_id $body_bytes_received $version $1 $server_port";
     let server = "server_name Shop.Example *.example; location ~ ^/v(?<version>\\d+)/ { return 200; }";
-    let values = seen(variables, Parts { server, ..PLAIN }, |site| {
+    let values = seen(variables, TestConf { server, ..DEFAULT_CONF }, |sandbox| {
         let headers: [(&str, &[u8]); 5] = [
             ("Host", b"WWW.Example.:81"),
             ("Cookie", b"xid=1; id=7"),
@@ -27,7 +28,7 @@ fn request_variables() {
             ("X-List", b"b"),
             ("traceparent", b"00-0123456789abcdef0123456789abcdef-0123456789abcdef-01"),
         ];
-        site.client().request("POST", "/x/../v2//a%20b?ab=1&B=%32", &headers, b"12345");
+        sandbox.client().request("POST", "/x/../v2//a%20b?ab=1&B=%32", &headers, b"12345");
     });
     let expected = [
         "www.example",
@@ -56,13 +57,13 @@ fn request_variables() {
 fn response_and_upstream_variables_describe_the_last_try() {
     let variables = "$status $status_class $body_bytes_sent $sent_http_x_added $sent_http_x_cost \
         $upstream_http_x_cost $upstream_name $upstream_addr $upstream_status $upstream_tries $grpc_status";
-    let parts = Parts {
+    let parts = TestConf {
         http: "upstream pair { server @:1; server @:18081; }",
         server: "location /p { proxy_pass http://pair; proxy_hide_header X-Cost; add_header X-Added $upstream_http_x_cost; }",
-        ..PLAIN
+        ..DEFAULT_CONF
     };
-    let values = seen(variables, parts, |site| {
-        site.client().request(
+    let values = seen(variables, parts, |sandbox| {
+        sandbox.client().request(
             "GET",
             "/p/status/201",
             &[("Reply-X-Cost", b"9"), ("Reply-Grpc-Status", b"14")],
@@ -76,10 +77,13 @@ fn response_and_upstream_variables_describe_the_last_try() {
 fn without_an_upstream_its_variables_are_empty() {
     let variables =
         "$upstream_tries $upstream_name $upstream_addr $upstream_status $upstream_response_time $route";
-    let values =
-        seen(variables, Parts { server: "location = /own { route mine; return 204; }", ..PLAIN }, |site| {
-            site.get("/own");
-        });
+    let values = seen(
+        variables,
+        TestConf { server: "location = /own { route mine; return 204; }", ..DEFAULT_CONF },
+        |sandbox| {
+            sandbox.get("/own");
+        },
+    );
     assert_eq!(values, ["0", "", "", "", "", "mine"]);
 }
 
@@ -87,7 +91,7 @@ fn without_an_upstream_its_variables_are_empty() {
 fn times_are_in_order_and_add_up_to_the_microsecond() {
     let variables =
         "$upstream_connect_time $upstream_header_time $upstream_response_time $request_time $proxy_time";
-    let values = seen(variables, PLAIN, |site| drop(site.get("/slow/30")));
+    let values = seen(variables, DEFAULT_CONF, |sandbox| drop(sandbox.get("/slow/30")));
     assert!(values.iter().all(|value| value.split_once('.').unwrap().1.len() == 6), "{values:?}");
     let micros: Vec<u64> = values.iter().map(|value| value.replace('.', "").parse().unwrap()).collect();
     assert!(micros[..4].is_sorted() && micros[1] - micros[0] >= 30_000, "{values:?}");
@@ -96,9 +100,9 @@ fn times_are_in_order_and_add_up_to_the_microsecond() {
 
 #[test]
 fn byte_counts_are_those_on_the_wire() {
-    let site = Site::new();
-    let _instance = site.start(Parts { server: "location /own { return 200 hello; }", ..PLAIN });
-    let (mut client, mut sent, mut received) = (site.client(), 0, 0);
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { server: "location /own { return 200 hello; }", ..DEFAULT_CONF });
+    let (mut client, mut sent, mut received) = (sandbox.client(), 0, 0);
     for path in ["/echo", "/own"] {
         let request = format!(
             "POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: 70000\r\n\r\n{}",
@@ -107,19 +111,19 @@ fn byte_counts_are_those_on_the_wire() {
         sent += request.len() as u32;
         received += client.send(request).receive().size as u32;
     }
-    site.expect("shmeter_http_request_bytes_total", sent);
-    site.expect("shmeter_http_response_bytes_total", received);
+    sandbox.expect("shmeter_http_request_bytes_total", sent);
+    sandbox.expect("shmeter_http_response_bytes_total", received);
 }
 
 #[test]
 fn maps_choose_as_in_nginx() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         http: r#"map $tier $shout { default "$tier!"; }
             map $arg_k $tier { default other; "" none; Gold gold; \default literal; ~^v(?<n>\d+)$ "v$n/$1"; ~*^x any-x; }
             map $host $zone { hostnames; default -; *.a.test star; .test dot; mail.* mail; }"#,
         server: "location /map { return 200 \"$shout $zone\"; }",
-        ..PLAIN
+        ..DEFAULT_CONF
     });
     let cases = [
         ("", "test", "none! dot"),
@@ -131,7 +135,10 @@ fn maps_choose_as_in_nginx() {
     ];
     for (key, host, expected) in cases {
         assert_eq!(
-            site.client().request("GET", &format!("/map?k={key}"), &[("Host", host.as_bytes())], b"").text(),
+            sandbox
+                .client()
+                .request("GET", &format!("/map?k={key}"), &[("Host", host.as_bytes())], b"")
+                .text(),
             expected
         );
     }
@@ -145,15 +152,15 @@ fn conditions_compare_text_and_numbers() {
             format!("counter held_total {{ label test {index}; label v $arg_v; when $arg_v {test}; }}")
         })
         .collect();
-    let site = Site::new();
-    let _instance = site.start(Parts { metrics: &blocks, ..PLAIN });
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { metrics: &blocks, ..DEFAULT_CONF });
     let values = ["", "0", "10", "1x", "9"];
-    let mut client = site.client();
+    let mut client = sandbox.client();
     for value in values {
         client.get(&format!("/?v={value}&w=9"));
     }
     client.get("/?v=last");
-    let scrape = site.expect("shmeter_http_requests_total", 6);
+    let scrape = sandbox.expect("shmeter_http_requests_total", 6);
     let passing = |test: usize| {
         let passes = |value: &&str| {
             scrape.samples.contains_key(&format!("held_total{{test=\"{test}\",v=\"{value}\"}}"))

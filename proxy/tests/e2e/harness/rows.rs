@@ -7,9 +7,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-
-use super::client::read_head;
-use super::wait_until;
+use shmeter_test_kit::{read_head, wait_until};
 
 #[derive(Default)]
 pub struct Sink {

@@ -9,6 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustix::process::{Pid, geteuid, kill_process_group};
 use serde_json::{Value, json};
 
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -16,8 +18,8 @@ const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --di
     --remote-debugging-pipe --window-size=1280,1400";
 
 pub struct Browser<'a> {
-    site: &'a Site,
-    driver: Process,
+    sandbox: &'a Sandbox,
+    driver: KillOnDrop,
     /// What the address of every command starts with.
     url: String,
     /// Several at once would starve the other tests.
@@ -35,13 +37,14 @@ fn on_path(program: &str) -> PathBuf {
 }
 
 impl<'a> Browser<'a> {
-    pub fn start(site: &'a Site) -> Browser<'a> {
+    pub fn start(sandbox: &'a Sandbox) -> Browser<'a> {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let (log, mut driver) = (site.path("driver.log"), tool("chromedriver", "chromium-driver"));
-        driver.arg("--port=0").env("HOME", site.path("")).env("TMPDIR", site.path("")).process_group(0);
-        let driver = driver.stdout(File::create(&log).unwrap()).stderr(Stdio::null()).spawn().unwrap();
-        let mut browser = Browser { site, driver: Process(driver), url: String::new(), _turn };
+        let (log, mut driver) =
+            (sandbox.path("driver.log"), required_program("chromedriver", "chromium-driver"));
+        driver.arg("--port=0").env("HOME", sandbox.path("")).env("TMPDIR", sandbox.path("")).process_group(0);
+        let driver = KillOnDrop::spawn(driver.stdout(File::create(&log).unwrap()).stderr(Stdio::null()));
+        let mut browser = Browser { sandbox, driver, url: String::new(), _turn };
         let port = || {
             let log = std::fs::read_to_string(&log).ok()?;
             Some(log.split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
@@ -50,8 +53,8 @@ impl<'a> Browser<'a> {
         browser.url = format!("http://127.0.0.1:{}/session", port().unwrap());
 
         let mut flags: Vec<String> = FLAGS.split(' ').map(Into::into).collect();
-        flags.push(format!("--user-data-dir={}", site.path("profile").display()));
-        flags.push(format!("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}", site.ip));
+        flags.push(format!("--user-data-dir={}", sandbox.path("profile").display()));
+        flags.push(format!("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}", sandbox.ip));
         flags.extend(geteuid().is_root().then(|| "--no-sandbox".into()));
         let options = json!({
             "goog:chromeOptions": {"binary": on_path("chromium"), "args": flags},
@@ -128,9 +131,9 @@ impl<'a> Browser<'a> {
 
 impl Drop for Browser<'_> {
     fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.driver.0), Signal::KILL);
-        // The crash handlers leave the group, and exit when the browser has. All name the site's folder.
-        let folder = self.site.path("").display().to_string();
+        let _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
+        // The crash handlers leave the group, and exit when the browser has. All name the sandbox's folder.
+        let folder = self.sandbox.path("").display().to_string();
         let is_ours = |line: String| line.contains("chrom") && line.contains(&folder);
         wait_until("the browser is gone", || {
             let mut processes = std::fs::read_dir("/proc").unwrap().flatten();

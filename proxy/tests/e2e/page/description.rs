@@ -1,9 +1,9 @@
 //! The OpenAPI description, held against real replies.
 
 use serde_json::{Map, Value, json};
+use shmeter_test_kit::{Client, Redis, Response, Signal, stdout_of, wait_until};
 
-use super::USAGE;
-use crate::harness::servers::Redis;
+use super::USAGE_BLOCK;
 use crate::harness::*;
 
 const METRICS_BLOCK: &str = "admin on; auth_token_file token;
@@ -33,7 +33,7 @@ const OF_THE_LEDGER: [&str; 4] = [
 const OTHERS: [&str; 3] = ["GET /", "GET /metrics?name[]=sizes", "GET /api/v1/openapi.json"];
 
 struct Exchanges<'a> {
-    site: &'a Site,
+    sandbox: &'a Sandbox,
     all: Vec<Value>,
 }
 
@@ -41,7 +41,7 @@ impl Exchanges<'_> {
     fn ask_with(&mut self, request: &str, token: &str, accept: &str) -> Response {
         let ((method, target), bearer) = (request.split_once(' ').unwrap(), format!("Bearer {token}"));
         let headers = [("Authorization", bearer.as_bytes()), ("Accept", accept.as_bytes())];
-        let reply = Client::new(self.site.address(METRICS)).request(method, target, &headers, b"");
+        let reply = Client::new(self.sandbox.address(METRICS_PORT)).request(method, target, &headers, b"");
         let headers: Map<String, Value> =
             reply.headers.iter().map(|(name, value)| (name.to_lowercase(), json!(value))).collect();
         let (status, body) = (reply.status.to_string(), String::from_utf8_lossy(&reply.body));
@@ -63,30 +63,30 @@ impl Exchanges<'_> {
     }
 
     fn differences(&self) -> String {
-        std::fs::write(self.site.path("exchanges.json"), json!(self.all).to_string()).unwrap();
-        output_of(&mut self.site.python("check_openapi.py", "jsonschema", "python3-jsonschema"))
+        std::fs::write(self.sandbox.path("exchanges.json"), json!(self.all).to_string()).unwrap();
+        stdout_of(&mut self.sandbox.python("check_openapi.py", "jsonschema", "python3-jsonschema"))
     }
 }
 
 #[test]
 fn every_reply_is_described_and_every_described_reply_is_given() {
-    wait_for_a_long_day();
-    let (site, mut redis) = (Site::new(), Redis::start(""));
-    site.write("token", "right");
-    let top = format!("{USAGE} store {{ url {}; }}", redis.url());
-    let parts = Parts { top: &top, metrics: METRICS_BLOCK, ..PLAIN };
-    let instance = site.start(parts);
+    avoid_midnight();
+    let (sandbox, mut redis) = (Sandbox::new(), Redis::start(""));
+    sandbox.write("token", "right");
+    let top = format!("{USAGE_BLOCK} store {{ url {}; }}", redis.url());
+    let parts = TestConf { top: &top, metrics: METRICS_BLOCK, ..DEFAULT_CONF };
+    let instance = sandbox.start(parts);
     let reload = |parts| {
-        site.configure(parts);
-        site.run(&["-s", "reload"]);
+        sandbox.configure(parts);
+        sandbox.run(&["-s", "reload"]);
     };
-    let mut exchanges = Exchanges { site: &site, all: Vec::new() };
+    let mut exchanges = Exchanges { sandbox: &sandbox, all: Vec::new() };
     let api = [&OF_THE_ZONE[..], &OF_THE_STORE, &OF_THE_LEDGER].concat();
     let guarded = [&OTHERS[..], &api].concat();
-    std::fs::write(site.path("openapi.json"), exchanges.ask("GET /api/v1/openapi.json").body).unwrap();
+    std::fs::write(sandbox.path("openapi.json"), exchanges.ask("GET /api/v1/openapi.json").body).unwrap();
 
     // An empty list would agree with any schema.
-    site.get("/?tenant=acme&held=7");
+    sandbox.get("/?tenant=acme&held=7");
     for (request, place) in [
         ("query?metric=hits_total", "/rows/0"),
         ("query?metric=level", "/rows/0"),
@@ -128,11 +128,11 @@ fn every_reply_is_described_and_every_described_reply_is_given() {
     wait_until("the store is down", || exchanges.ask("GET /api/v1/status").json()["store"]["up"] == false);
     redis.restart();
 
-    reload(Parts { top: "store { sink file rows; }", metrics: "admin on; builtin off;", ..PLAIN });
+    reload(TestConf { top: "store { sink file rows; }", metrics: "admin on; builtin off;", ..DEFAULT_CONF });
     exchanges.expect(404, &OF_THE_LEDGER);
     exchanges.expect(200, &OF_THE_ZONE[..2]);
 
-    reload(Parts { top: "shutdown_delay 1h;", metrics: "deny all;", ..PLAIN });
+    reload(TestConf { top: "shutdown_delay 1h;", metrics: "deny all;", ..DEFAULT_CONF });
     exchanges.expect(403, &guarded);
     instance.signal(Signal::QUIT);
     wait_until("it is not ready", || exchanges.ask("GET /-/ready").status == 503);
@@ -143,6 +143,6 @@ fn every_reply_is_described_and_every_described_reply_is_given() {
     exchanges.all.push(stray);
     exchanges.ask("GET /api/v1/novel");
     let differences = exchanges.differences();
-    assert_has(&differences, "'novel' was unexpected");
-    assert_has(&differences, "not described: GET /api/v1/novel");
+    assert_contains(&differences, "'novel' was unexpected");
+    assert_contains(&differences, "not described: GET /api/v1/novel");
 }

@@ -5,5 +5,5 @@ mod description;
 mod routes;
 mod viewing;
 
-const USAGE: &str =
+const USAGE_BLOCK: &str =
     "usage { tenant $arg_tenant$http_x_tenant; stock held { value $arg_held; } flow requests; }";

@@ -2,55 +2,57 @@
 
 use serde_json::{Value, json};
 
-use super::USAGE;
+use super::USAGE_BLOCK;
+use shmeter_test_kit::*;
+
 use crate::harness::*;
 
 /// Waits until what `target` gives `holds`, and gives that.
 #[track_caller]
-fn answer(site: &Site, target: &str, holds: impl Fn(&Value) -> bool) -> Value {
+fn answer(sandbox: &Sandbox, target: &str, holds: impl Fn(&Value) -> bool) -> Value {
     let mut answer = Value::Null;
     wait_until("the answer is as expected", || {
-        answer = site.ask("GET", target).json();
+        answer = sandbox.ask("GET", target).json();
         holds(&answer)
     });
     answer
 }
 
 /// One that was read after this call began.
-fn fresh_overview(site: &Site) -> Value {
+fn fresh_overview(sandbox: &Sandbox) -> Value {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
-    answer(site, "/api/v1/overview", |overview| overview["time_ms"].as_u64().unwrap() > now)
+    answer(sandbox, "/api/v1/overview", |overview| overview["time_ms"].as_u64().unwrap() > now)
 }
 
 #[track_caller]
-fn assert_refused(site: &Site, target: &str, cause: &str) {
-    let refusal = site.ask("GET", target);
+fn assert_refused(sandbox: &Sandbox, target: &str, cause: &str) {
+    let refusal = sandbox.ask("GET", target);
     assert_eq!(refusal.status, 400, "{target}");
-    assert_has(refusal.json()["error"].as_str().unwrap(), cause);
+    assert_contains(refusal.json()["error"].as_str().unwrap(), cause);
 }
 
 #[test]
 fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
-    let site = Site::new();
-    let _instance = site.start(Parts {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf {
         metrics: "prefix edge_; counter sized_total { value $arg_size; }",
         http: "upstream gone { server @:1 fail_timeout=1h; server @:2 fail_timeout=1h; } upstream idle { server @:3; }",
         server: "server_name shop; location /gone { proxy_pass http://gone; } location /idle { proxy_pass http://idle; }",
         writers: 1,
-        ..PLAIN
+        ..DEFAULT_CONF
     });
     for target in ["/?size=big", "/slow/30", "/status/404", "/status/503", "/gone"] {
-        site.get(target);
+        sandbox.get(target);
     }
-    site.expect("edge_http_connections", 0);
-    let _open = site.client().begin("/hang");
-    site.expect("edge_upstream_duration_seconds_count", 6);
-    site.expect("edge_upstream_server_up", 2);
-    site.expect("edge_metric_errors_total", 1);
-    site.expect("edge_http_connections{state=\"writing\"}", 1);
-    let scrape = site.expect("edge_http_requests_in_flight", 1);
+    sandbox.expect("edge_http_connections", 0);
+    let _open = sandbox.client().start_get("/hang");
+    sandbox.expect("edge_upstream_duration_seconds_count", 6);
+    sandbox.expect("edge_upstream_server_up", 2);
+    sandbox.expect("edge_metric_errors_total", 1);
+    sandbox.expect("edge_http_connections{state=\"writing\"}", 1);
+    let scrape = sandbox.expect("edge_http_requests_in_flight", 1);
 
-    let overview = fresh_overview(&site);
+    let overview = fresh_overview(&sandbox);
     assert_eq!(overview["connections"], json!({"reading": 0, "writing": 1, "waiting": 0}));
     assert_eq!(overview["errors"], json!([{"metric": "sized_total", "reason": "bad_value", "count": 1}]));
     let traffic = &overview["traffic"];
@@ -68,7 +70,7 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     {
         assert_eq!(root[field], scrape.sum(&format!("edge_http_{metric}{{host=\"shop\",route=\"/\"}}")));
     }
-    let buckets = scrape.all("edge_http_request_duration_seconds_bucket{host=\"shop\",route=\"/\",");
+    let buckets = scrape.with_prefix("edge_http_request_duration_seconds_bucket{host=\"shop\",route=\"/\",");
     let mut buckets: Vec<u64> = buckets.iter().map(|&(_, count)| count as u64).collect();
     buckets.sort_unstable();
     assert_eq!(root["buckets"], json!(buckets));
@@ -81,44 +83,44 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     );
     assert_eq!(
         traffic["upstreams"][1]["servers"][0],
-        json!({"server": site.address(1), "up": false, "requests": 1, "errors": 1})
+        json!({"server": sandbox.address(1), "up": false, "requests": 1, "errors": 1})
     );
     assert_eq!(traffic["upstreams"][2]["buckets"], json!(vec![0; buckets.len()]));
-    assert_refused(&site, "/api/v1/overview?route=x", "route");
+    assert_refused(&sandbox, "/api/v1/overview?route=x", "route");
 }
 
 #[test]
 fn with_builtin_off_the_overview_takes_no_declared_metric_for_traffic() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "builtin off; counter shmeter_http_requests_total { label host $host; }";
-    let _instance = site.start(Parts { metrics, ..PLAIN });
-    let mut client = site.client();
+    let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     client.get("/");
-    let overview = answer(&site, "/api/v1/overview", |overview| overview["connections"]["waiting"] == 1);
+    let overview = answer(&sandbox, "/api/v1/overview", |overview| overview["connections"]["waiting"] == 1);
     assert_eq!(overview.get("traffic"), Some(&Value::Null));
 }
 
 #[test]
 fn labels_come_with_the_most_values_first_and_name_their_commonest() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     let metrics = "counter ids_total { label kind $arg_kind keep; label id $arg_id; max_series 7; }
         counter bare_total { } event seen { field uri $uri; }";
-    let _instance = site.start(Parts { metrics, writers: 1, ..PLAIN });
-    let mut client = site.client();
+    let _instance = sandbox.start(TestConf { metrics, writers: 1, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     for (kind, id) in [("a", 1), ("a", 2), ("a", 3), ("a", 4), ("", 1), ("", 2), ("b", 1), ("late", 9)] {
         client.get(&format!("/?kind={kind}&id={id}"));
     }
-    site.expect("ids_total", 8);
+    sandbox.expect("ids_total", 8);
     let top = |value: &str, series: u32| json!({"value": value, "series": series});
     assert_eq!(
-        site.ask("GET", "/api/v1/labels?metric=ids_total&top=2").json(),
+        sandbox.ask("GET", "/api/v1/labels?metric=ids_total&top=2").json(),
         json!({"metric": "ids_total", "series": 8, "labels": [
             {"name": "id", "values": 4, "exact": true, "top": [top("1", 3), top("2", 2)]},
             {"name": "kind", "values": 3, "exact": true, "top": [top("a", 4), top("", 2)]},
         ]})
     );
     assert_eq!(
-        site.ask("GET", "/api/v1/labels?metric=bare_total").json(),
+        sandbox.ask("GET", "/api/v1/labels?metric=bare_total").json(),
         json!({"metric": "bare_total", "series": 1, "labels": []})
     );
     for (query, cause) in [
@@ -129,30 +131,30 @@ fn labels_come_with_the_most_values_first_and_name_their_commonest() {
         ("metric=ids_total&top=101", "100"),
         ("metric=ids_total&lable=id", "lable"),
     ] {
-        assert_refused(&site, &format!("/api/v1/labels?{query}"), cause);
+        assert_refused(&sandbox, &format!("/api/v1/labels?{query}"), cause);
     }
 }
 
 #[test]
 fn tenants_are_ranked_by_any_meter_over_all_the_ledgers_pages() {
-    wait_for_a_long_day();
-    let site = Site::new();
-    let _instance = site.start(Parts { top: USAGE, ..PLAIN });
-    let mut client = site.client();
+    avoid_midnight();
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     for tenant in 0..2500 {
         client.get(&format!("/?tenant=t{tenant:04}"));
     }
     for query in ["t2499", "t2499", "t1234", "t0007&held=5", "t2400&held=9", "t2400"] {
         client.get(&format!("/?tenant={query}"));
     }
-    site.expect("shmeter_upstream_requests_total", 2506);
+    sandbox.expect("shmeter_upstream_requests_total", 2506);
     let ranked = |tenant: &str, amount: u32| json!({"tenant": tenant, "amount": amount});
-    let top = answer(&site, "/api/v1/tenants?top=3", |top| top["total"] == 2506);
+    let top = answer(&sandbox, "/api/v1/tenants?top=3", |top| top["total"] == 2506);
     assert_eq!((&top["by"], &top["count"]), (&json!("requests"), &json!(2500)));
     assert_eq!(top["tenants"], json!([ranked("t2400", 3), ranked("t2499", 3), ranked("t0007", 2)]));
     assert_eq!(
-        site.ask("GET", "/api/v1/tenants?by=held").json()["tenants"],
+        sandbox.ask("GET", "/api/v1/tenants?by=held").json()["tenants"],
         json!([ranked("t2400", 9), ranked("t0007", 5)])
     );
-    assert_refused(&site, "/api/v1/tenants?by=nope", "nope");
+    assert_refused(&sandbox, "/api/v1/tenants?by=nope", "nope");
 }

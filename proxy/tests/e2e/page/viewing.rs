@@ -1,20 +1,20 @@
 //! The page in a real browser.
 
-use super::USAGE;
+use super::USAGE_BLOCK;
 use super::browser::Browser;
 use crate::harness::*;
 
 const MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
 
-fn page_of(site: &Site) -> String {
-    format!("http://{}/", site.address(METRICS))
+fn page_of(sandbox: &Sandbox) -> String {
+    format!("http://{}/", sandbox.address(METRICS_PORT))
 }
 
 #[test]
 fn the_page_may_load_nothing_and_run_only_its_own_script() {
-    let site = Site::new();
-    let _instance = site.start(PLAIN);
-    let page = site.ask("GET", "/");
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let page = sandbox.ask("GET", "/");
     assert_eq!((page.status, page.header("content-type")), (200, Some("text/html; charset=utf-8")));
     let policy = page.header("content-security-policy").unwrap();
     assert!(policy.starts_with("default-src 'none'; script-src 'sha256-") && !policy.contains("unsafe"));
@@ -23,20 +23,21 @@ fn the_page_may_load_nothing_and_run_only_its_own_script() {
 
 #[test]
 fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
-    let site = Site::new();
-    let browser = Browser::start(&site);
-    wait_for_a_long_day();
+    let sandbox = Sandbox::new();
+    let browser = Browser::start(&sandbox);
+    avoid_midnight();
     let metrics = "counter ids_total { label id $arg_id; label tenant $arg_tenant$http_x_tenant; }
         counter few_total { label id $arg_id; max_series 2; }";
-    let _instance = site.start(Parts { top: USAGE, metrics, server: "route shop;", ..PLAIN });
-    let mut client = site.client();
+    let _instance =
+        sandbox.start(TestConf { top: USAGE_BLOCK, metrics, server: "route shop;", ..DEFAULT_CONF });
+    let mut client = sandbox.client();
     for id in 0..20 {
         client.request("GET", &format!("/?id={id}"), &[("X-Tenant", MARKUP.as_bytes())], b"");
     }
     client.get("/?tenant=hoarder&held=77");
-    site.expect("ids_total", 21);
+    sandbox.expect("ids_total", 21);
 
-    browser.open(&page_of(&site));
+    browser.open(&page_of(&sandbox));
     browser.expect("#routes tbody", "shop 0 ");
     browser.expect("#labels", "ids_total Count again id 21 values");
     browser.expect("#labels", &format!("tenant 2 values {MARKUP} ×20 hoarder ×1"));
@@ -51,7 +52,7 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     });
     under_errors("#errors dl", &mut |text| text == "5xx 100% 4xx 0%");
     under_errors("#alerts", &mut |text| text.contains("few_total (series_limit)"));
-    browser.expect("#upstreams", &site.address(UPSTREAM).to_string());
+    browser.expect("#upstreams", &sandbox.address(UPSTREAM_PORT).to_string());
     browser.expect("#workers", "writers 2 readers 1");
     browser.expect("#store", "in memory Up");
     browser.expect("#zone", "of 8 MiB");
@@ -69,13 +70,13 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
 
 #[test]
 fn the_page_opens_on_bookkeeping_only_if_there_is_nothing_else() {
-    let site = Site::new();
-    let browser = Browser::start(&site);
+    let sandbox = Sandbox::new();
+    let browser = Browser::start(&sandbox);
     let metrics = "prefix edge_; builtin off; counter edge_few_total { label id $arg_id; }";
-    let instance = site.start(Parts { metrics, ..PLAIN });
-    site.client().get("/?id=1");
-    site.expect("edge_few_total", 1);
-    browser.open(&page_of(&site));
+    let instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    sandbox.client().get("/?id=1");
+    sandbox.expect("edge_few_total", 1);
+    browser.open(&page_of(&sandbox));
     browser.expect("#metrics tbody tr:first-child", "edge_http_connections");
     browser.expect("#labels", "edge_few_total Count again");
     let errors = "return fetch('api/v1/status').then((response) => response.json())
@@ -83,19 +84,19 @@ fn the_page_opens_on_bookkeeping_only_if_there_is_nothing_else() {
     assert_eq!(browser.run(errors)["bookkeeping"], true);
 
     instance.crash();
-    std::fs::remove_file(site.path("test.zone")).unwrap();
-    let _instance = site.start(Parts { metrics: "builtin off;", ..PLAIN });
-    browser.open(&page_of(&site));
+    std::fs::remove_file(sandbox.path("test.zone")).unwrap();
+    let _instance = sandbox.start(TestConf { metrics: "builtin off;", ..DEFAULT_CONF });
+    browser.open(&page_of(&sandbox));
     browser.expect("#labels h3", "shmeter_");
     browser.assert_no_complaints();
 }
 
 #[test]
 fn rates_and_quantiles_are_exact_and_a_counter_that_falls_gains_nothing() {
-    let site = Site::new();
-    let browser = Browser::start(&site);
-    let _instance = site.start(PLAIN);
-    browser.open(&page_of(&site));
+    let sandbox = Sandbox::new();
+    let browser = Browser::start(&sandbox);
+    let _instance = sandbox.start(DEFAULT_CONF);
+    browser.open(&page_of(&sandbox));
     browser.expect("#routes", "No request has ended yet.");
     // Each overview is 20 seconds after the last, so that one step fills the window of a rate.
     browser.run(
@@ -121,21 +122,21 @@ fn rates_and_quantiles_are_exact_and_a_counter_that_falls_gains_nothing() {
 
 #[test]
 fn a_guarded_page_under_a_prefix_outlasts_a_restart_into_a_barer_conf() {
-    let site = Site::new();
-    let browser = Browser::start(&site);
-    site.write("token", "s3cret");
-    let server = format!("location /ops/status/ {{ proxy_pass http://@:{METRICS}/; }}");
-    let parts = Parts { metrics: "api_token_file token;", server: &server, ..PLAIN };
-    let instance = site.start(Parts { top: USAGE, ..parts });
-    browser.open(&format!("http://anyone:s3cret@{}/ops/status/", site.address(PROXY)));
+    let sandbox = Sandbox::new();
+    let browser = Browser::start(&sandbox);
+    sandbox.write("token", "s3cret");
+    let server = format!("location /ops/status/ {{ proxy_pass http://@:{METRICS_PORT}/; }}");
+    let parts = TestConf { metrics: "api_token_file token;", server: &server, ..DEFAULT_CONF };
+    let instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..parts });
+    browser.open(&format!("http://anyone:s3cret@{}/ops/status/", sandbox.address(PROXY_PORT)));
     browser.expect("#routes", "/ops/status/");
     browser.expect("#usage", "There are none yet.");
 
     instance.crash();
     browser.expect("#link", "Reconnecting");
     browser.expect("#alerts", "This is how it stood at");
-    std::fs::remove_file(site.path("test.zone")).unwrap();
-    let _instance = site.start(Parts { metrics: "api_token_file token; builtin off;", ..parts });
+    std::fs::remove_file(sandbox.path("test.zone")).unwrap();
+    let _instance = sandbox.start(TestConf { metrics: "api_token_file token; builtin off;", ..parts });
     browser.expect("#link", "Live");
     browser.expect("#no-traffic", "builtin off");
     browser.expect_that("#alerts, #charts, #routes, #usage", str::is_empty);

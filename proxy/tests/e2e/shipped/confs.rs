@@ -2,7 +2,7 @@
 
 use shmeter_proxy::Conf;
 
-use super::{groups, path, read};
+use super::{first_captures, read_repo_file, repo_path};
 use crate::harness::*;
 
 /// Where a fragment may belong, with `%` for it.
@@ -21,37 +21,38 @@ const PLACES: [&str; 9] = [
 /// The files that match, as their paths from the root and their text.
 #[track_caller]
 fn files(pattern: &str) -> Vec<(String, String)> {
-    let root = path("");
+    let root = repo_path("");
     let found = glob::glob(&(glob::Pattern::escape(root.to_str().unwrap()) + pattern)).unwrap();
-    let file =
-        |file: std::path::PathBuf| (file.strip_prefix(&root).unwrap().display().to_string(), read(file));
+    let file = |file: std::path::PathBuf| {
+        (file.strip_prefix(&root).unwrap().display().to_string(), read_repo_file(file))
+    };
     let files: Vec<_> = found.map(Result::unwrap).map(file).collect();
     assert!(!files.is_empty(), "nothing matches {pattern}");
     files
 }
 
 /// Makes the certificates and credentials that `conf` names.
-fn supply_files(site: &Site, conf: &str) {
-    for name in groups(r"([\w-]+)\.pem;", conf).into_iter().filter(|&name| name != "ca") {
-        site.certify(name, "shop.example");
+fn supply_files(sandbox: &Sandbox, conf: &str) {
+    for name in first_captures(r"([\w-]+)\.pem;", conf).into_iter().filter(|&name| name != "ca") {
+        sandbox.create_certificate(name, "shop.example");
     }
     if conf.contains("ca.pem;") {
-        site.certify("signed", "shop.example");
+        sandbox.create_certificate("signed", "shop.example");
     }
-    for name in groups(r"([\w-]+\.token);", conf) {
-        site.write(name, name);
+    for name in first_captures(r"([\w-]+\.token);", conf) {
+        sandbox.write(name, name);
     }
-    for name in groups(r"([\w-]+\.htpasswd);", conf) {
-        site.write(name, &format!("alice:{}", bcrypt::hash("secret", 4).unwrap()));
+    for name in first_captures(r"([\w-]+\.htpasswd);", conf) {
+        sandbox.write(name, &format!("alice:{}", bcrypt::hash("secret", 4).unwrap()));
     }
 }
 
 /// What `-t` has against `conf`, if anything.
-fn objection(site: &Site, conf: &str) -> Option<String> {
-    std::fs::write(site.path("test.conf"), conf).unwrap();
-    let mut check = site.command(&["-t"]);
-    for name in groups(r"\$\{env:(\w+)\}", conf) {
-        check.env(name, site.address(UPSTREAM).to_string());
+fn objection(sandbox: &Sandbox, conf: &str) -> Option<String> {
+    std::fs::write(sandbox.path("test.conf"), conf).unwrap();
+    let mut check = sandbox.command(&["-t"]);
+    for name in first_captures(r"\$\{env:(\w+)\}", conf) {
+        check.env(name, sandbox.address(UPSTREAM_PORT).to_string());
     }
     let output = check.output().unwrap();
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into())
@@ -59,27 +60,27 @@ fn objection(site: &Site, conf: &str) -> Option<String> {
 
 #[test]
 fn every_conf_file_passes_the_check() {
-    let site = Site::new();
+    let sandbox = Sandbox::new();
     for (name, conf) in [files("conf/*.conf"), files("packaging/**/*.conf")].concat() {
-        supply_files(&site, &conf);
-        assert_eq!(objection(&site, &conf), None, "{name}");
+        supply_files(&sandbox, &conf);
+        assert_eq!(objection(&sandbox, &conf), None, "{name}");
     }
 }
 
 #[test]
 fn the_conf_in_the_kubernetes_manifest_passes_the_check() {
-    let manifest = read("packaging/kubernetes.yml");
-    let conf = groups(r"(?s)shmeter\.conf: \|\n(.*?)\n---", &manifest)[0];
-    assert_eq!(objection(&Site::new(), conf), None);
+    let manifest = read_repo_file("packaging/kubernetes.yml");
+    let conf = first_captures(r"(?s)shmeter\.conf: \|\n(.*?)\n---", &manifest)[0];
+    assert_eq!(objection(&Sandbox::new(), conf), None);
 }
 
 /// `shmeter -t` would not know the variables that these programs add.
 #[test]
 fn the_conf_of_each_example_program_loads_with_that_programs_variables() {
     for (name, _) in files("proxy/examples/*.conf") {
-        let program = read(name.replace(".conf", ".rs"));
-        let variables = groups(r#"set_variable\("(\w+)""#, &program);
-        if let Err(error) = Conf::load_with_variables(path(&name), variables) {
+        let program = read_repo_file(name.replace(".conf", ".rs"));
+        let variables = first_captures(r#"set_variable\("(\w+)""#, &program);
+        if let Err(error) = Conf::load_with_variables(repo_path(&name), variables) {
             panic!("{error}");
         }
     }
@@ -87,12 +88,12 @@ fn the_conf_of_each_example_program_loads_with_that_programs_variables() {
 
 #[test]
 fn every_conf_in_the_manual_passes_the_check_in_the_block_that_it_belongs_to() {
-    let (site, mut checked) = (Site::new(), 0);
+    let (sandbox, mut checked) = (Sandbox::new(), 0);
     for (name, page) in [files("*.md"), files("docs/**/*.md")].concat() {
-        for fragment in groups(r"(?s)```nginx\n(.*?)```", &page) {
-            supply_files(&site, fragment);
+        for fragment in first_captures(r"(?s)```nginx\n(.*?)```", &page) {
+            supply_files(&sandbox, fragment);
             let objections: Option<String> =
-                PLACES.iter().map(|place| objection(&site, &place.replace('%', fragment))).collect();
+                PLACES.iter().map(|place| objection(&sandbox, &place.replace('%', fragment))).collect();
             if let Some(objections) = objections {
                 panic!("this, in {name}, fits in no block:\n{fragment}\n{objections}");
             }

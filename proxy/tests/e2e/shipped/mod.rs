@@ -11,28 +11,28 @@ use regex::Regex;
 use crate::harness::*;
 
 /// A path from the repository's root.
-fn path(name: impl AsRef<Path>) -> PathBuf {
+fn repo_path(name: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(name)
 }
 
-fn read(name: impl AsRef<Path>) -> String {
-    let path = path(name);
+fn read_repo_file(name: impl AsRef<Path>) -> String {
+    let path = repo_path(name);
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 /// The first group of each match.
-fn groups<'a>(pattern: &str, text: &'a str) -> Vec<&'a str> {
+fn first_captures<'a>(pattern: &str, text: &'a str) -> Vec<&'a str> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|groups| groups.get(1).unwrap().as_str()).collect()
 }
 
-/// Runs the demo at the site's address. Its series expire at once, so that some are reclaimed.
-fn start_demo(site: &Site) -> Instance<'_> {
-    let conf = read("conf/shmeter.conf")
-        .replace("127.0.0.1:8080", &format!("@:{PROXY}"))
-        .replace("127.0.0.1:9145", &format!("@:{METRICS}"))
+/// Runs the demo at the sandbox's address. Its series expire at once, so that some are reclaimed.
+fn start_demo(sandbox: &Sandbox) -> Instance<'_> {
+    let conf = read_repo_file("conf/shmeter.conf")
+        .replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}"))
+        .replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"))
         .replace("127.0.0.1", "@")
         .replace("\nshm_zone ", "\npid test.pid; shm_zone path=test.zone ")
         .replace("expire 10m", "expire 1s");
-    site.write("test.conf", &conf);
-    Instance::start(site, site.command(&[]))
+    sandbox.write("test.conf", &conf);
+    Instance::start(sandbox, sandbox.command(&[]))
 }

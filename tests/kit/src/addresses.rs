@@ -1,0 +1,46 @@
+//! Ports and loopback addresses that tests running in parallel can listen on without clashing.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16};
+
+const FIRST_PORT: u16 = 10_000;
+const PORT_COUNT: u16 = 10_000;
+
+/// A node of a Redis Cluster also listens this far above its own port, for the cluster's bus.
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+
+/// Returns a port of 127.0.0.1 that nothing listens on. The matching port for a Redis Cluster bus
+/// is free too.
+///
+/// Both ports are below the range that the kernel gives to outgoing connections, so no client can
+/// take them while a test restarts its server. Binding port 0 would not guarantee that.
+pub fn free_port() -> u16 {
+    static PORTS_TRIED: AtomicU16 = AtomicU16::new(0);
+
+    // Each process starts at a different part of the range, so that test programs seldom race.
+    let process_offset = (std::process::id() % 100) as u16 * 100;
+    loop {
+        let offset = process_offset + PORTS_TRIED.fetch_add(1, Relaxed);
+        let port = FIRST_PORT + offset % PORT_COUNT;
+        if can_listen_on(port) && can_listen_on(port + CLUSTER_BUS_OFFSET) {
+            return port;
+        }
+    }
+}
+
+fn can_listen_on(port: u16) -> bool {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
+}
+
+/// Returns a loopback address for one test alone, on which the test can use fixed port numbers.
+///
+/// Linux routes all of 127.0.0.0/8 to the loopback interface. The middle two bytes come from the
+/// process id, and the last counts the calls, so a process has 255 addresses before they repeat.
+pub fn unique_loopback_ip() -> Ipv4Addr {
+    static NEXT_HOST: AtomicU8 = AtomicU8::new(1);
+
+    let [.., pid_high, pid_low] = std::process::id().to_be_bytes();
+    // Setting the top bit keeps clear of 127.0.x.x, where the machine's own services listen.
+    Ipv4Addr::new(127, pid_high | 0x80, pid_low, NEXT_HOST.fetch_add(1, Relaxed))
+}

@@ -1,0 +1,39 @@
+//! A Redis Cluster of three primaries, with no replicas.
+
+use super::server::Redis;
+use crate::addresses::free_port;
+use crate::waiting::wait_until;
+
+/// The first and last hash slot of each node. Together the ranges cover all 16,384 slots.
+const SLOT_RANGES: [&str; 3] = ["0 5460", "5461 10922", "10923 16383"];
+
+/// A running cluster, whose nodes are killed when this value is dropped.
+pub struct RedisCluster {
+    /// The primaries. Each starts with a third of the hash slots, in ascending order.
+    pub nodes: [Redis; 3],
+}
+
+impl RedisCluster {
+    /// Starts the nodes, joins them, and waits until each reports that the cluster is healthy.
+    pub fn start() -> RedisCluster {
+        let nodes: [Redis; 3] = std::array::from_fn(|_| Redis::start("cluster-enabled yes"));
+        for (index, node) in nodes.iter().enumerate() {
+            node.execute(&format!("CLUSTER ADDSLOTSRANGE {}", SLOT_RANGES[index]));
+            // Nodes that meet with equal epochs would first have to settle the collision.
+            node.execute(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+        }
+        for (first, second) in [(0, 1), (0, 2), (1, 2)] {
+            nodes[first].execute(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[second].port));
+        }
+        wait_until("the cluster is up", || {
+            nodes.iter().all(|node| node.query::<String>("CLUSTER INFO").contains("cluster_state:ok"))
+        });
+        RedisCluster { nodes }
+    }
+
+    /// Returns a URL for the cluster that lists a dead address and then a single live node. A client
+    /// therefore has to skip the dead address, and discover the other nodes by itself.
+    pub fn url(&self) -> String {
+        format!("redis+cluster://127.0.0.1:{},{}", free_port(), self.nodes[0].address())
+    }
+}
