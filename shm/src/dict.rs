@@ -1,74 +1,90 @@
-//! A table of integers under plain keys.
+//! [`Dict`], a simple map from byte strings to integers.
+//!
+//! It is a thin wrapper around a [`Table`] whose keys have one part and whose values have one word.
 
 use std::time::Duration;
 
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::{Create, InsertError, Table, TableOptions, Zone};
+use crate::raw::insert::InsertError;
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
+use crate::table::{Create, Table, TableOptions};
+use crate::zone::Zone;
 
-/// Integers under byte-string keys, much like a shared dict of OpenResty's.
+/// A map from byte strings to integers that processes share, much like OpenResty's `ngx.shared.DICT`.
 ///
-/// Unlike there, a full zone refuses new keys and evicts none. [`Zone::usage`] gives the capacity
-/// and the free space.
+/// Unlike OpenResty's dictionary, it never evicts a key to make room. A full zone refuses new keys
+/// instead. [`Zone::usage`] gives the capacity and the free space.
 #[derive(Clone, Debug)]
 pub struct Dict(Table);
 
-fn number(value: &[AtomicU64]) -> i64 {
-    value.first().map_or(0, |word| word.load(Relaxed) as i64)
-}
-
 impl Dict {
-    /// Opens the dictionary called `name`, whose keys go when not written for `expire`.
+    /// Opens the dictionary called `name`, creating it if necessary. If `expire` is given, the
+    /// [`Reclaimer`](crate::Reclaimer) removes keys that have not been written for that long.
     pub fn open(zone: &Zone, name: &str, expire: Option<Duration>) -> Result<Dict, InsertError> {
-        zone.table(name, 1, TableOptions::default().expire(expire)).map(Dict)
+        let table = zone.table(name, 1, TableOptions::default().expire(expire))?;
+        Ok(Dict(table))
     }
 
-    /// The value at `key`.
+    /// Returns the value at `key`, if there is one.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<i64> {
-        self.0.read(&[key], number)
+        self.0.read(&[key], read_integer)
     }
 
-    /// Stores `value` only if `key` has none, and says whether it did.
+    /// Stores `value` only if `key` has no value yet. Returns whether it stored the value.
     pub fn add(&self, key: impl AsRef<[u8]>, value: i64) -> Result<bool, InsertError> {
+        // `upsert` would count as a write to an existing key, and so postpone its expiry.
         if self.get(&key).is_some() {
             return Ok(false);
         }
         self.0.upsert(&[key], Create::default().initial(&[value as u64]), |_, created| created)
     }
 
-    /// Stores `value` at `key`.
+    /// Stores `value` at `key`, replacing any earlier value.
     pub fn set(&self, key: impl AsRef<[u8]>, value: i64) -> Result<(), InsertError> {
-        self.change(key, value, |word| word.swap(value as u64, Relaxed)).map(drop)
+        self.create_or_modify(key, value, |word| word.swap(value as u64, Relaxed))?;
+        Ok(())
     }
 
-    /// Adds `delta` to the value at `key`, which starts at 0 and wraps around. Returns the sum.
+    /// Adds `delta` to the value at `key`, and returns the sum. A missing key counts as 0, and the sum
+    /// wraps around on overflow.
     pub fn incr(&self, key: impl AsRef<[u8]>, delta: i64) -> Result<i64, InsertError> {
-        let before = self.change(key, delta, |word| word.fetch_add(delta as u64, Relaxed))?;
-        Ok(before.wrapping_add(delta))
+        let previous = self.create_or_modify(key, delta, |word| word.fetch_add(delta as u64, Relaxed))?;
+        Ok(previous.wrapping_add(delta))
     }
 
-    /// Creates `key` at `initial`, or else applies `change`. Returns the value before, or 0.
-    fn change(
-        &self,
-        key: impl AsRef<[u8]>,
-        initial: i64,
-        change: impl FnOnce(&AtomicU64) -> u64,
-    ) -> Result<i64, InsertError> {
-        self.0.upsert(&[key], Create::default().initial(&[initial as u64]), |value, created| {
-            value.first().filter(|_| !created).map_or(0, change) as i64
-        })
-    }
-
-    /// Removes `key`, and says whether it was there.
+    /// Removes `key`, and returns whether it was there.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> bool {
         self.0.delete(&[key])
     }
 
-    /// Every key with its value, in no particular order.
+    /// Returns every key with its value, in no particular order.
     pub fn entries(&self) -> Vec<(Vec<u8>, i64)> {
         let mut entries = Vec::new();
         self.0.for_each(|entry| {
-            entries.extend(entry.key().next().map(|key| (key.to_vec(), number(entry.value()))))
+            if let Some(key) = entry.key().next() {
+                entries.push((key.to_vec(), read_integer(entry.value())));
+            }
         });
         entries
     }
+
+    /// If `key` is missing, creates it with the value `initial` and returns 0. Otherwise calls `modify`,
+    /// which returns the previous value, and returns that.
+    fn create_or_modify(
+        &self,
+        key: impl AsRef<[u8]>,
+        initial: i64,
+        modify: impl FnOnce(&AtomicU64) -> u64,
+    ) -> Result<i64, InsertError> {
+        let initial = [initial as u64];
+        self.0.upsert(&[key], Create::default().initial(&initial), |value, created| match value.first() {
+            Some(word) if !created => modify(word) as i64,
+            _ => 0,
+        })
+    }
+}
+
+/// Reads a record's value as an integer. Only damage can leave the value empty, and that reads as 0.
+fn read_integer(value: &[AtomicU64]) -> i64 {
+    value.first().map_or(0, |word| word.load(Relaxed) as i64)
 }

@@ -15,50 +15,82 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! - A [`Zone`] is the file. It holds any number of [`Table`]s, and [`Dict`] is the simplest kind.
-//! - Writers never free anything. Some process must run a [`Reclaimer`] for records to expire and
-//!   for the space of deleted ones to return.
-//! - A [`View`] walks a zone, and can do so without write access.
+//! # The main types
+//!
+//! - A [`Zone`] is the file, mapped into this process. It contains any number of tables.
+//! - A [`Table`] contains *records*. Each record has a key, which is a list of byte strings, and a
+//!   value, which is an array of atomic 64-bit words. [`Dict`] is a simple table of integers.
+//! - A [`Reclaimer`] expires records and frees the space of deleted ones. Writers never do that, so
+//!   one of the zone's processes must run a reclaimer.
+//! - A [`View`] lists the contents of a zone, and can do so without write access.
 //!
 //! # Caveats
 //!
-//! - Linux only, on 64-bit machines, with `/proc` mounted.
-//! - A process that is stopped in the middle of a write delays reclaim until it goes on or dies.
-//! - Nothing is synced to disk, so a power cut can damage a zone. The next open sets it aside.
-//! - Whoever truncates a zone in use ends its users with `SIGBUS`.
-//! - A process that is stopped while it checks a zone, on opening it, holds up others who open it.
-//! - A forked child may use its parent's [`Zone`] if no thread was using it at the fork, and waits
-//!   if no slot is free. Until the child first uses it, or runs another program, the parent counts
-//!   as alive. Fork before making a [`Reclaimer`], whose lock the child would keep.
+//! - The crate needs 64-bit Linux, with `/proc` mounted.
+//! - If a process is stopped (by `SIGSTOP` or a debugger) in the middle of a write, no space is freed
+//!   until that process continues or dies.
+//! - Writes are not synced to disk, so a power cut can damage a zone. The next process to open a
+//!   damaged zone renames it and starts with an empty one.
+//! - Truncating the file of a zone that is in use kills the zone's users with `SIGBUS`.
+//! - The first process to open a zone checks it. If that process is stopped during the check, other
+//!   processes that open the zone wait for it.
+//! - A forked child may use its parent's [`Zone`], provided that no thread was using the zone at the
+//!   time of the fork. If all the zone's thread slots are taken, the child waits for one. Even if the
+//!   parent dies, it counts as alive until the child first uses the zone or executes another program.
+//! - Fork before creating a [`Reclaimer`]. A child would keep the reclaimer's file lock, and so keep
+//!   any other process from becoming the reclaimer.
+
+// The source has three layers. `raw` has the lock-free protocols, over slices of atomics. `file` turns
+// a file into those slices. The other modules build the public API on those two.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("shmeter-shm needs 64-bit Linux");
 
+mod attachment;
+#[cfg(test)]
+mod crash_points;
 #[cfg(test)]
 mod crash_tests;
 mod dict;
+mod entry;
 mod error;
 mod file;
+mod fork;
+mod hold;
+mod limits;
+mod open;
 mod pin;
 mod raw;
+mod read_only;
 mod reclaimer;
+mod record_handle;
+mod shared_slot;
+mod slot_cache;
 mod sync;
 mod table;
+mod table_info;
+mod thread_slot;
+mod usage;
 mod view;
 mod zone;
 
 pub use dict::Dict;
+pub use entry::Entry;
 pub use error::Error;
-pub use file::open::{OpenOptions, Origin};
 pub use file::verify::{Report, verify};
+pub use hold::Hold;
+pub use open::{OpenOptions, Origin};
 pub use raw::heap::Priority;
-pub use raw::index::InsertError;
+pub use raw::insert::InsertError;
 pub use raw::key::{KeyPart, KeyParts};
 pub use raw::record::TableId;
 pub use raw::sweep::Progress;
 pub use reclaimer::Reclaimer;
-pub use table::{Create, Hold, RecordHandle, Table, TableOptions};
-pub use view::{Entry, Holds, Stride, TableInfo, Usage, View};
+pub use record_handle::RecordHandle;
+pub use table::{Create, Table, TableOptions};
+pub use table_info::TableInfo;
+pub use usage::Usage;
+pub use view::{Holds, Stride, View};
 pub use zone::Zone;
 
 /// The former name of [`RecordHandle`].
@@ -67,4 +99,4 @@ pub type Kept = RecordHandle;
 // This is a re-export, because `use Refusal::Full` would not work through a type alias.
 /// The former name of [`InsertError`].
 #[deprecated(note = "renamed to `InsertError`")]
-pub use raw::index::InsertError as Refusal;
+pub use raw::insert::InsertError as Refusal;

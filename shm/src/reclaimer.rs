@@ -1,158 +1,224 @@
-//! The one party that frees space.
+//! [`Reclaimer`], the one party per zone that expires records and frees their space.
+//!
+//! The reclaimer works in *passes*. Each pass visits every record, unlinks the expired and deleted
+//! ones, waits until no thread can still be using them, and frees them. `raw/sweep.rs` has those steps.
+//! This file adds what they need from the operating system: a file lock that makes the reclaimer
+//! unique, a clock, and a way to tell whether other processes are alive.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use crate::file::locks::{self, Prober};
-use crate::pin::Generation;
-use crate::raw::epoch::{Liveness, OwnerId};
-use crate::raw::heap::BLOCK;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::file::locks::{self, LockProber};
+use crate::fork::ForkGeneration;
+use crate::raw::heap::block_of;
+use crate::raw::owner::{Liveness, OwnerId};
 use crate::raw::record::Millis;
-use crate::raw::sweep::Sweeper;
+use crate::raw::slot::Slot;
+use crate::raw::sweep::{Progress, Sweeper};
 use crate::sync::Ordering::Relaxed;
-use crate::{Entry, Error, Progress, TableInfo, Zone};
+use crate::table_info::TableInfo;
+use crate::zone::Zone;
 
-/// A thread counts as stalled once it has kept a pass waiting for this long.
-const STALL: Duration = Duration::from_secs(1);
+/// A thread is reported as stalled once it has kept a pass waiting for longer than this.
+const STALL_THRESHOLD: Duration = Duration::from_secs(1);
+/// How long [`Reclaimer::pass`] sleeps before it checks again on a thread that it is waiting for.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// The right to expire records and free space, which one party per zone has at a time.
+/// The right to expire records and free their space. A zone has at most one reclaimer at a time.
 ///
-/// A record goes in the first pass that comes `expire` or more after the pass that followed its
-/// last write. Time counts only while a reclaimer exists, so downtime expires nothing. If its
-/// process dies, the next reclaimer finishes whatever it left.
+/// Get one from [`Zone::reclaimer`], and call [`pass`](Reclaimer::pass) or [`slice`](Reclaimer::slice)
+/// on a timer. A *pass* visits every record of the zone once.
+///
+/// The first pass after a record's last write notes the time. The record is removed by the first pass
+/// that comes at least the table's [`expire`](crate::TableOptions::expire) after that. Time counts only
+/// while the zone has a reclaimer, so nothing expires because of downtime.
+///
+/// If the reclaimer's process dies, the next reclaimer finishes whatever it left undone.
 pub struct Reclaimer {
     zone: Zone,
-    /// Holds the lock, and is what liveness is probed through.
-    file: File,
+    /// The open file that has the reclaimer's lock. The locks of the zone's users, including this
+    /// process's own, are probed through it.
+    lock_file: File,
     sweeper: Sweeper,
-    /// When this reclaimer began, and what the zone's clock read then.
-    began: (Instant, u64),
+    clock: ZoneClock,
+    /// Since when the pass has been waiting for another thread, if it is waiting.
     waiting_since: Option<Instant>,
-    /// The block of the heap at which the next offer of changes starts.
-    resume_at: usize,
-    /// The copy that a forked child has does nothing, or both would free the same space.
-    generation: Generation,
+    /// The block of the heap at which the next call of [`Reclaimer::take_changed`] starts.
+    next_changed_block: usize,
+    /// The process that became the reclaimer. A forked child's copy does nothing, because otherwise
+    /// both processes would free the same space.
+    generation: ForkGeneration,
+}
+
+/// Continues the zone's clock from where the previous reclaimer left it.
+struct ZoneClock {
+    started_at: Instant,
+    /// What the zone's clock read at `started_at`.
+    start_time: Millis,
+}
+
+impl ZoneClock {
+    fn time_at(&self, instant: Instant) -> Millis {
+        let elapsed_millis = (instant - self.started_at).as_millis() as u64;
+        Millis(self.start_time.0.wrapping_add(elapsed_millis))
+    }
 }
 
 impl Zone {
-    /// Becomes the zone's reclaimer, unless it has one.
+    /// Becomes the zone's reclaimer. Returns `None` if the zone has one already.
     pub fn reclaimer(&self) -> Result<Option<Reclaimer>, Error> {
-        let file = locks::reopen(&self.0.file).map_err(Error::io(self.path()))?;
-        if !locks::try_reclaimer(&file).map_err(Error::io(self.path()))? {
+        let lock_file = self.reopen_file()?;
+        let is_locked = locks::try_lock_reclaimer(&lock_file).map_err(Error::io(self.path()))?;
+        if !is_locked {
             return Ok(None);
         }
-        let sweeper = Sweeper::new(self.memory(), self.batch(|| self.0.threads.owner_id()));
-        let began = (Instant::now(), self.memory().control.clock.load(Relaxed));
+        let owner = {
+            // In a forked child, the owner id is the parent's until the first pin.
+            let _pin = self.pin();
+            self.attachment.owner_id()
+        };
+        let memory = self.memory();
+        let sweeper = Sweeper::new(memory, owner);
+        let clock =
+            ZoneClock { started_at: Instant::now(), start_time: Millis(memory.control.clock.load(Relaxed)) };
         Ok(Some(Reclaimer {
             zone: self.clone(),
-            file,
+            lock_file,
             sweeper,
-            began,
+            clock,
             waiting_since: None,
-            resume_at: 0,
-            generation: Generation::current(),
+            next_changed_block: 0,
+            generation: ForkGeneration::current(),
         }))
     }
 }
 
 impl Reclaimer {
-    /// Works on the current pass for about `budget`. `removed` is given each expired or deleted
-    /// entry once, after the last write to it and before its space is reused.
-    pub fn slice(&mut self, budget: Duration, mut removed: impl FnMut(Entry<'_>)) -> Progress {
-        if self.generation != Generation::current() {
+    /// Works on the current pass for about `budget`, or until the pass ends or has to wait.
+    ///
+    /// `on_removed` is called once for each expired or deleted record, after the last write to the
+    /// record and before its space is reused.
+    pub fn slice(&mut self, budget: Duration, mut on_removed: impl FnMut(Entry<'_>)) -> Progress {
+        if !self.generation.is_current() {
             return Progress::Done;
         }
         let memory = self.zone.memory();
-        let start = Instant::now();
-        let mut now = start;
+        let prober = LockProber(&self.lock_file);
+        let started_at = Instant::now();
+        let mut now = started_at;
         let progress = loop {
-            let clock = self.began.1.wrapping_add((now - self.began.0).as_millis() as u64);
-            memory.control.clock.store(clock, Relaxed);
-            let progress = self
-                .sweeper
-                .step(memory, &Prober(&self.file), Millis(clock), &mut |record| removed(Entry(record)));
+            let zone_time = self.clock.time_at(now);
+            memory.control.clock.store(zone_time.0, Relaxed);
+            let progress =
+                self.sweeper.step(memory, &prober, zone_time, &mut |record| on_removed(Entry { record }));
             now = Instant::now();
             if progress != Progress::Waiting {
                 self.waiting_since = None;
             }
-            if progress != Progress::More || now - start >= budget {
+            if progress != Progress::More || now - started_at >= budget {
                 break progress;
             }
         };
-        if progress == Progress::Waiting {
-            self.waiting_since.get_or_insert(now);
+        if progress == Progress::Waiting && self.waiting_since.is_none() {
+            self.waiting_since = Some(now);
         }
-        memory.control.stalled.store(self.stalled().len() as u64, Relaxed);
+        memory.control.stalled_threads.store(self.stalled().len() as u64, Relaxed);
         progress
     }
 
-    /// Runs to the end of the pass. Returns `false` if a thread keeps it waiting past `patience`.
-    pub fn pass(&mut self, patience: Duration, mut removed: impl FnMut(Entry<'_>)) -> bool {
+    /// Runs the current pass to its end, and returns `true`. `on_removed` is as for
+    /// [`slice`](Reclaimer::slice).
+    ///
+    /// Returns `false` if another thread keeps the pass waiting for `timeout`. The next call then
+    /// continues the same pass.
+    pub fn pass(&mut self, timeout: Duration, mut on_removed: impl FnMut(Entry<'_>)) -> bool {
         loop {
-            match self.slice(Duration::MAX, &mut removed) {
-                Progress::Done => return true,
-                _ if self.waiting_since.is_some_and(|since| since.elapsed() >= patience) => return false,
-                _ => std::thread::sleep(Duration::from_millis(1)),
+            if self.slice(Duration::MAX, &mut on_removed) == Progress::Done {
+                return true;
             }
+            if self.time_waited().is_some_and(|waited| waited >= timeout) {
+                return false;
+            }
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
-    /// Gives up the right to reclaim, after freeing what this pass has already unlinked.
+    /// Frees the records that the current pass has already unlinked, and then stops being the reclaimer.
+    /// The arguments are as for [`pass`](Reclaimer::pass).
     ///
-    /// Dropping a reclaimer loses no space either, but `removed` would not see those entries.
-    pub fn finish(mut self, patience: Duration, removed: impl FnMut(Entry<'_>)) {
-        if self.generation == Generation::current() {
-            self.sweeper.wind_up(self.zone.memory());
-            self.waiting_since = None;
-            self.pass(patience, removed);
-        }
-    }
-
-    /// The process ids of threads that have kept this pass waiting for over a second.
-    pub fn stalled(&self) -> Vec<u32> {
-        let long = self.waiting_since.is_some_and(|since| since.elapsed() > STALL);
-        let awaited = self.sweeper.awaited().filter(|_| long);
-        awaited
-            .into_iter()
-            .flat_map(|epoch| self.zone.memory().laggards(epoch))
-            .map(|slot| slot.pid())
-            .collect()
-    }
-
-    /// Offers the entries of tracked tables that have changed, deleted ones included.
-    ///
-    /// An entry is offered until `take` returns `true` for it between two passes with no write to
-    /// come, and until then it neither expires nor is freed. So the value that was taken last is
-    /// always an entry's final one, whichever process is killed. One may be offered twice unchanged.
-    /// The next call starts near the first that `take` declined, so a taker short of room starves none.
-    pub fn take_changed(&mut self, mut take: impl FnMut(Entry<'_>) -> bool) {
-        let is_final = self.sweeper.is_between_passes();
-        if self.generation != Generation::current() {
+    /// Simply dropping a reclaimer loses no space either, because its successor finds that space. But
+    /// no `on_removed` would then be called for those records.
+    pub fn finish(mut self, timeout: Duration, on_removed: impl FnMut(Entry<'_>)) {
+        if !self.generation.is_current() {
             return;
         }
-        let mut declined = None;
-        self.zone.memory().take_changed(self.resume_at, |record| {
-            let taken = take(Entry(record));
-            if !taken {
-                declined.get_or_insert(record.at.granule() / BLOCK);
+        self.sweeper.cut_pass_short(self.zone.memory());
+        self.waiting_since = None;
+        self.pass(timeout, on_removed);
+    }
+
+    /// Returns the process id of each thread that has kept the current pass waiting for over a second.
+    pub fn stalled(&self) -> Vec<u32> {
+        let is_stalled = self.time_waited().is_some_and(|waited| waited > STALL_THRESHOLD);
+        match self.sweeper.awaited_epoch() {
+            Some(epoch) if is_stalled => {
+                self.zone.memory().slots_pinned_before(epoch).map(Slot::pid).collect()
             }
-            taken && is_final
+            _ => Vec::new(),
+        }
+    }
+
+    /// Offers each changed record of the [tracked](crate::Table::track) tables to `take`, including
+    /// deleted records. `take` returns `true` if it has taken the value, and `false` to decline it.
+    ///
+    /// A record is offered on every call until it is taken [between passes](Reclaimer::is_between_passes)
+    /// and has not been written since the last pass. Until then it neither expires nor is freed. So the
+    /// last value that is taken from a record is always its final value, whichever process is killed.
+    /// The price is that a record may be offered again without having changed.
+    ///
+    /// The next call starts near the first record that `take` declined. A caller that has room for only
+    /// some records in each call therefore still gets to all of them in turn.
+    pub fn take_changed(&mut self, mut take: impl FnMut(Entry<'_>) -> bool) {
+        if !self.generation.is_current() {
+            return;
+        }
+        // During a pass, a write to a record that the pass has marked as changed may still be in
+        // progress. A value that is taken then may not be final, so the record must stay marked.
+        let may_clear_marks = self.sweeper.is_between_passes();
+        let mut first_declined_block = None;
+        self.zone.memory().take_changed(self.next_changed_block, |record| {
+            let is_taken = take(Entry { record });
+            if !is_taken && first_declined_block.is_none() {
+                first_declined_block = Some(block_of(record.location));
+            }
+            is_taken && may_clear_marks
         });
-        self.resume_at = declined.unwrap_or(0);
+        self.next_changed_block = first_declined_block.unwrap_or(0);
     }
 
-    /// Has an entry of a tracked table offered again, as if it had changed.
+    /// Makes [`take_changed`](Reclaimer::take_changed) offer `entry` again, as if it had changed. This
+    /// does nothing if the entry's table is not tracked.
     pub fn offer_again(&mut self, entry: Entry<'_>) {
-        self.zone.memory().mark_if_tracked(entry.table(), entry.0.at);
+        self.zone.memory().mark_changed_if_tracked(entry.table(), entry.record.location);
     }
 
-    /// Whether no pass is under way, so that what is taken now is not offered again unchanged.
+    /// Returns whether no pass is under way. A record that [`take_changed`](Reclaimer::take_changed)
+    /// takes at such a time is not offered again, unless it has been written since the last pass.
     pub fn is_between_passes(&self) -> bool {
         self.sweeper.is_between_passes()
     }
 
-    /// Whether all who attached before the last declarer of `table` have gone.
+    /// Returns whether every attachment to the zone that is older than the newest one to declare `table`
+    /// has ended. After a reload, that means that the processes with the old configuration have gone.
     pub fn is_established(&self, table: &TableInfo) -> bool {
-        !Prober(&self.file).any_attached_through(OwnerId(table.declarer.0.saturating_sub(1)))
+        let newest_older_owner = OwnerId(table.newest_declarer.0.saturating_sub(1));
+        !LockProber(&self.lock_file).any_attached_up_to(newest_older_owner)
+    }
+
+    /// Returns for how long the pass has been waiting for another thread, if it is waiting.
+    fn time_waited(&self) -> Option<Duration> {
+        self.waiting_since.map(|since| since.elapsed())
     }
 }

@@ -1,29 +1,36 @@
-//! What [`raw`](crate::raw) takes from its surroundings. The loom models supply their own version
-//! of this module, and so run the very same protocols.
+//! The atomics and hooks that the lock-free code in [`raw`](crate::raw) is built on.
+//!
+//! That code imports them from here, and not from `std`, so that `tests/loom.rs` can supply its own
+//! version of this module and check the very same code with loom's atomics.
 
 pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 #[cfg(test)]
-pub(crate) use crate::crash_tests::pause;
+pub(crate) use crate::crash_points::pause;
 
-/// Names a point at which a test may kill or stop the process. Nothing, outside tests.
+/// Names a point at which the crash tests kill or stop the process. Outside this crate's unit tests
+/// it compiles to nothing.
 #[cfg(not(test))]
 #[inline(always)]
 pub(crate) fn pause(_point: &'static str) {}
 
-/// Starts loading the cache line of `word`.
+/// Asks the CPU to start loading the cache line of `value`, without waiting for it.
 #[inline(always)]
-pub(crate) fn prefetch<T>(word: &T) {
-    let address = std::ptr::from_ref(word);
+pub(crate) fn prefetch<T>(value: &T) {
+    let address = std::ptr::from_ref(value);
+
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can observe, and SSE is part of x86-64.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
+
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch has no effect that a program can observe.
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
+
+    // Other architectures do not prefetch, and would otherwise warn of an unused variable.
     let _ = address;
 }

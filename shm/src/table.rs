@@ -1,74 +1,97 @@
-//! Tables: reading and writing records by key.
+//! Tables: declaring and retiring them, and reading and writing their records by key.
+//!
+//! This is the public face of the lock-free code in `raw`. Each operation *pins* the thread, so that
+//! the reclaimer frees no record that the thread can reach, and then calls that code. A write also
+//! *touches* its record, which postpones the record's expiry.
 
 use std::time::Duration;
 
-use crate::pin::Generation;
-use crate::raw::epoch::Shortcut;
-use crate::raw::index::Blueprint;
-use crate::raw::key::{Key, Parts};
-use crate::raw::record::{MAX_WORDS, Record, Ref};
-use crate::sync::{AtomicU64, Ordering::Relaxed, pause, prefetch};
-use crate::{Entry, InsertError, Priority, TableId, TableInfo, Zone};
+use crate::entry::Entry;
+use crate::raw::catalogue::CatalogueEntry;
+use crate::raw::descriptor::Descriptor;
+use crate::raw::heap::Priority;
+use crate::raw::insert::{InsertError, NO_LIMIT, RecordSpec, Upserted};
+use crate::raw::key::BorrowedKey;
+use crate::raw::record::{MAX_WORDS, TableId};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, pause, prefetch};
+use crate::table_info::TableInfo;
+use crate::zone::Zone;
 
-/// How the reclaimer treats a table. Declaring the table again replaces these.
+/// The settings of a table, for [`Zone::table`]. Declaring a table again replaces its settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TableOptions {
+    /// How long a record lasts without a write, or `None` for no expiry.
     ttl: Option<Duration>,
 }
 
 impl TableOptions {
-    const MAX_EXPIRE: Duration = Duration::from_secs(8 * 365 * 86_400);
+    /// The longest time to live. A record's idle time has 38 bits of milliseconds, and so wraps around
+    /// after a little more than this.
+    const MAX_TTL: Duration = Duration::from_secs(8 * 365 * 86_400);
 
-    /// Removes records that have not been written for this long. The default is never, and so is
-    /// anything over eight years.
+    /// Has the reclaimer remove records that have not been written for the time `after`.
+    ///
+    /// `None`, which is the default, means that records never expire. So does any time of more than
+    /// eight years.
     #[must_use]
     pub fn expire(mut self, after: Option<Duration>) -> Self {
-        self.ttl = after.filter(|&after| after <= Self::MAX_EXPIRE);
+        self.ttl = after.filter(|&after| after <= Self::MAX_TTL);
         self
+    }
+
+    /// Returns the time to live as the zone stores it: in milliseconds, with 0 for no expiry.
+    fn ttl_millis(self) -> u64 {
+        match self.ttl {
+            Some(ttl) => ttl.as_nanos().div_ceil(1_000_000).max(1) as u64,
+            None => 0,
+        }
     }
 }
 
-/// The terms on which [`Table::upsert`] creates a record.
+/// Options for creating a record, which [`Table::upsert`] uses if the key has no record yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Create<'a> {
     initial: &'a [u64],
     extra: usize,
     limit: u32,
-    priority: Priority,
+    pub(crate) priority: Priority,
 }
 
 impl Default for Create<'_> {
     fn default() -> Self {
-        Create { initial: &[], extra: 0, limit: u32::MAX, priority: Priority::Normal }
+        Create { initial: &[], extra: 0, limit: NO_LIMIT, priority: Priority::Normal }
     }
 }
 
 impl<'a> Create<'a> {
-    /// The value's first words, in place before anyone can see it. The rest are 0.
+    /// Sets the first words of the new value. They are in place before any other thread can see the
+    /// record. The remaining words are 0.
     #[must_use]
     pub fn initial(mut self, words: &'a [u64]) -> Self {
         self.initial = words;
         self
     }
 
-    /// Makes the value this many words longer than the table's.
+    /// Makes the new value this many words longer than the length that the table was declared with.
     #[must_use]
     pub fn extra(mut self, words: usize) -> Self {
         self.extra = words;
         self
     }
 
-    /// Refuses if the table has this many records, so that it never has more.
+    /// Refuses the record with [`InsertError::Limit`] if the table already has this many records.
     ///
-    /// Deleted records count until they are reclaimed, and so does each that is being created. Near
-    /// the limit, a creator can therefore be refused because of a rival, even one with its own key.
+    /// Deleted records count until they are reclaimed, and so do records that other threads are still
+    /// creating. Near the limit, a call can therefore be refused because of a concurrent call, even
+    /// one that is creating the same key.
     #[must_use]
     pub fn limit(mut self, records: u32) -> Self {
         self.limit = records;
         self
     }
 
-    /// Lets the record reach into the zone's reserves.
+    /// Lets the record use the zone's reserves, up to the reserve for `priority`.
     #[must_use]
     pub fn priority(mut self, priority: Priority) -> Self {
         self.priority = priority;
@@ -76,18 +99,25 @@ impl<'a> Create<'a> {
     }
 }
 
-/// Records with values of at least one length, under keys that are lists of byte strings.
+/// A set of records in a zone. Get one from [`Zone::table`].
 ///
-/// A value is lent to a closure, during which its record cannot be freed. Do not block in one.
+/// A record's key is a list of byte strings. Its value is an array of atomic words, which has the
+/// length that the table was declared with unless [`Create::extra`] made it longer.
+///
+/// The methods that read and write a value pass it to a closure. The zone frees no space while that
+/// closure runs, so it must not block.
 #[derive(Clone, Debug)]
 pub struct Table {
-    zone: Zone,
-    id: TableId,
+    pub(crate) zone: Zone,
+    pub(crate) id: TableId,
+    /// The declared length of a value, in words.
     words: usize,
 }
 
 impl Zone {
-    /// Declares the table called `name` whose values are `words` long, creating it if need be.
+    /// Declares a table: opens it if it exists, and creates it otherwise.
+    ///
+    /// A table is identified by `name` together with `words`, the length of its values in 64-bit words.
     pub fn table(
         &self,
         name: impl AsRef<[u8]>,
@@ -98,81 +128,119 @@ impl Zone {
             return Err(InsertError::TooLong);
         }
         let _pin = self.pin();
-        let memory = self.memory();
-        let (id, descriptor) = loop {
-            let (id, descriptor) = memory.declare(name.as_ref(), words as u32)?;
-            if descriptor.confirm(memory.control.declarations.fetch_add(1, Relaxed).wrapping_add(1)) {
-                break (id, descriptor);
-            }
-            memory.record(id.0).map(Record::kill);
-        };
-        descriptor
-            .ttl
-            .store(options.ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000).max(1) as u64), Relaxed);
-        descriptor.declarer.fetch_max(self.0.threads.owner_id().0, Relaxed);
+        let CatalogueEntry { id, descriptor } = self.declare(name.as_ref(), words as u32)?;
+        descriptor.ttl_millis.store(options.ttl_millis(), Relaxed);
+        descriptor.newest_declarer.fetch_max(self.attachment.owner_id().0, Relaxed);
         Ok(Table { zone: self.clone(), id, words })
     }
 
-    /// Opens a table that someone else has declared, as it is, unless it has been retired since.
+    /// Finds or creates a table's record in the catalogue, and notes a new declaration in it. The
+    /// caller must be pinned.
+    fn declare(&self, name: &[u8], value_words: u32) -> Result<CatalogueEntry<'_>, InsertError> {
+        let memory = self.memory();
+        loop {
+            let entry = memory.find_or_create_table(name, value_words)?;
+            let declaration = memory.control.declarations.fetch_add(1, Relaxed).wrapping_add(1);
+            if entry.descriptor.try_note_declaration(declaration) {
+                return Ok(entry);
+            }
+            // Another process is retiring this table. Finishing that job here avoids waiting for the
+            // process, and lets the next round create a new table of the same name.
+            let TableId(location) = entry.id;
+            if let Some(record) = memory.record(location) {
+                record.delete();
+            }
+        }
+    }
+
+    /// Opens a table that was listed by a [`View`](crate::View), without declaring it again or changing
+    /// its settings. Returns `None` if the zone no longer has a table of that name and length.
     pub fn open_table(&self, table: &TableInfo) -> Option<Table> {
         let _pin = self.pin();
         let record = self.memory().find_table(&table.name, table.words as u32)?;
-        Some(Table { zone: self.clone(), id: TableId(record.at), words: table.words })
+        Some(Table { zone: self.clone(), id: TableId(record.location), words: table.words })
+    }
+
+    /// Removes a table, unless it has been declared again since `table` was listed.
+    ///
+    /// Every [`View`](crate::View) shows the table as retired at once, and the reclaimer later frees its
+    /// records. Processes that still have the table open may go on writing to it. Their writes are
+    /// discarded, unless the table is [tracked](Table::track).
+    pub fn retire(&self, table: &TableInfo) {
+        let _pin = self.pin();
+        if let Some(record) = self.memory().find_table(&table.name, table.words as u32)
+            && let Some(descriptor) = Descriptor::from_record(record)
+            && descriptor.try_begin_retirement(table.last_declaration)
+        {
+            record.delete();
+        }
     }
 }
 
 impl Table {
-    /// The id that the table's entries carry.
+    /// Returns the id that [`Entry::table`] returns for this table's records.
     pub fn id(&self) -> TableId {
         self.id
     }
 
-    /// The zone that the table is in.
+    /// Returns the zone that the table is in.
     #[inline]
     pub fn zone(&self) -> &Zone {
         &self.zone
     }
 
-    /// Changes the table's tracking word atomically, unless `change` gives `None`. It starts at 0,
-    /// and stays as it is when the table is declared again.
+    /// Atomically updates the table's *tracking word*, which turns change tracking on and off.
     ///
-    /// While it is not 0, the zone notes which records change, and keeps each until
+    /// `change` is given the current word, and returns the new word or `None` to leave it. It may be
+    /// called more than once. The word starts at 0, and declaring the table again does not reset it.
+    ///
+    /// While the word is not 0, the zone notes which records change. It keeps each changed record until
     /// [`Reclaimer::take_changed`](crate::Reclaimer::take_changed) has taken it, even if the table is
-    /// retired. What else the word means is up to the caller.
+    /// retired. The caller may give the nonzero values any further meaning.
     pub fn track(&self, change: impl FnMut(u64) -> Option<u64>) {
-        if let Some(table) = self.zone.memory().descriptor(self.id) {
-            let _ = table.tracked.fetch_update(Relaxed, Relaxed, change);
+        if let Some(descriptor) = self.zone.memory().descriptor(self.id) {
+            // An `Err` only says that `change` returned `None`.
+            let _ = descriptor.tracking.fetch_update(Relaxed, Relaxed, change);
         }
     }
 
-    /// Reads the value at `key`, if there is one, without putting off its expiry.
+    /// Passes the value at `key` to `read`, or returns `None` if there is no such record. Reading does
+    /// not postpone the record's expiry.
     pub fn read<R>(&self, key: &[impl AsRef<[u8]>], read: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
         let _pin = self.zone.pin();
-        self.zone.memory().find(self.id, &Parts(key)).map(|record| read(record.value))
+        let record = self.zone.memory().find(self.id, &BorrowedKey(key))?;
+        Some(read(record.value))
     }
 
-    /// Writes to the value at `key`, if there is one.
+    /// Passes the value at `key` to `write`, or returns `None` if there is no such record.
     ///
-    /// This is the fast path. It makes no allocation, system call or reading of a clock, once the
-    /// thread has used the zone before.
+    /// This is the fast path. After a thread's first use of the zone, it does not allocate, make a
+    /// system call or read a clock.
     #[inline(always)]
     pub fn update<R>(&self, key: &[impl AsRef<[u8]>], write: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
         let memory = self.zone.memory();
-        // Hashing comes first, so that it overlaps with the pin's fence.
-        let head = memory.head(self.id, &Parts(key))?;
+        // The key is hashed before pinning, so that the CPU can overlap that with the pin's fence.
+        let head = memory.head(self.id, &BorrowedKey(key))?;
         let _pin = self.zone.pin();
-        let record = memory.touch(memory.find_under(head, self.id, &Parts(key))?)?;
+        let record = memory.find_at_head(head, self.id, &BorrowedKey(key))?;
+        let record = memory.touch(record)?;
         Some(write(record.value))
     }
 
-    /// Starts to fetch the first thing that a lookup of `key` reads, so that several can wait at once.
+    /// Starts loading the hash bucket of `key` into the CPU's cache.
+    ///
+    /// Calling this for several keys before updating them lets their cache misses overlap.
     #[inline(always)]
     pub fn prefetch(&self, key: &[impl AsRef<[u8]>]) {
-        self.zone.memory().head(self.id, &Parts(key)).into_iter().for_each(prefetch);
+        if let Some(head) = self.zone.memory().head(self.id, &BorrowedKey(key)) {
+            prefetch(head);
+        }
     }
 
-    /// Writes to the value at `key`, creating it if there is none. `write` is told whether this
-    /// call created it, which of any number of racing calls exactly one does.
+    /// Passes the value at `key` to `write`, after creating the record if there is none.
+    ///
+    /// The second argument of `write` says whether this call created the record. When several calls
+    /// race to create one key, that is true for exactly one of them.
     pub fn upsert<R>(
         &self,
         key: &[impl AsRef<[u8]>],
@@ -180,132 +248,59 @@ impl Table {
         write: impl FnOnce(&[AtomicU64], bool) -> R,
     ) -> Result<R, InsertError> {
         let _pin = self.zone.pin();
-        let (record, created) = self.find_or_create(key, create)?;
+        let Upserted { record, created } = self.find_or_create(key, create)?;
         Ok(write(record.value, created))
     }
 
-    fn find_or_create(
+    /// Finds or creates the record of `key`, and touches it. The caller must be pinned.
+    pub(crate) fn find_or_create(
         &self,
         key: &[impl AsRef<[u8]>],
         create: Create<'_>,
-    ) -> Result<(Record<'_>, bool), InsertError> {
-        let Create { initial, extra, limit, priority } = create;
-        self.zone.memory().upsert(
-            self.id,
-            &Parts(key),
-            Blueprint { words: self.words.saturating_add(extra), initial, limit, priority },
-        )
+    ) -> Result<Upserted<'_>, InsertError> {
+        let spec = RecordSpec {
+            value_words: self.words.saturating_add(create.extra),
+            initial: create.initial,
+            limit: create.limit,
+            priority: create.priority,
+        };
+        self.zone.memory().upsert(self.id, &BorrowedKey(key), spec)
     }
 
-    /// Marks the record at `key` for the reclaimer, and says whether there was one. It is gone at
-    /// once as far as anyone can see, and the next write to the key starts afresh.
+    /// Deletes the record at `key`, and returns whether there was one.
+    ///
+    /// The record disappears from lookups and listings at once, and the next write to the key creates
+    /// a new record. The reclaimer frees the space later.
     pub fn delete(&self, key: &[impl AsRef<[u8]>]) -> bool {
         let _pin = self.zone.pin();
-        let Some(record) = self.zone.memory().find(self.id, &Parts(key)) else { return false };
+        let Some(record) = self.zone.memory().find(self.id, &BorrowedKey(key)) else {
+            return false;
+        };
         pause("delete.found");
-        let killed = record.kill();
+        let was_alive = record.delete();
         pause("delete.marked");
-        killed
+        was_alive
     }
 
-    /// Deletes the entries that `doomed` picks, and counts them. This walks the whole zone.
-    pub fn delete_where(&self, mut doomed: impl FnMut(Entry<'_>) -> bool) -> usize {
+    /// Deletes the records for which `should_delete` returns `true`, and returns how many it deleted.
+    /// This walks the whole zone, however small the table is.
+    pub fn delete_where(&self, mut should_delete: impl FnMut(Entry<'_>) -> bool) -> usize {
         let mut deleted = 0;
-        self.for_each(|entry| deleted += usize::from(doomed(entry) && entry.0.kill()));
+        self.for_each(|entry| {
+            if should_delete(entry) && entry.record.delete() {
+                deleted += 1;
+            }
+        });
         deleted
     }
 
-    /// Visits each entry once, in no particular order. This walks the whole zone.
+    /// Visits each record of the table once, in no particular order. This walks the whole zone,
+    /// however small the table is.
     pub fn for_each(&self, mut visit: impl FnMut(Entry<'_>)) {
         self.zone.walk(self.zone.memory().sections.records(), |record| {
-            if record.table() == self.id {
-                visit(Entry(record));
+            if !record.state().is_dead() && record.table() == self.id {
+                visit(Entry { record });
             }
         });
-    }
-
-    /// A handle that writes to `key` without looking it up each time.
-    pub fn keep(&self, key: &[impl AsRef<[u8]>]) -> RecordHandle {
-        let mut words = Vec::new();
-        Parts(key).spell(|word| words.push(word));
-        RecordHandle {
-            zone: self.zone.clone(),
-            table: self.id,
-            key: words.into(),
-            shortcut: Shortcut::default(),
-        }
-    }
-
-    /// Holds the record at `key`, creating it if there is none.
-    ///
-    /// A held record does not expire, and [`View::holds`](crate::View::holds) counts the holds on
-    /// it. A hold ends when it is dropped or when its process dies.
-    pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, InsertError> {
-        let _pin = self.zone.pin();
-        // The record comes first: once touched, it outlasts the sweep that might miss the cell.
-        self.find_or_create(key, create)?;
-        self.hold_touched(key, create.priority)
-    }
-
-    /// Like [`Table::hold`], but only if there is such a record, and room to note the hold.
-    #[inline]
-    pub fn hold_existing(&self, key: &[impl AsRef<[u8]>]) -> Option<Hold> {
-        self.update(key, |_| self.hold_touched(key, Priority::Normal).ok())?
-    }
-
-    /// The caller is pinned, and has touched the record.
-    #[inline]
-    fn hold_touched(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
-        let memory = self.zone.memory();
-        let held = memory.seed.hash(self.id, &Parts(key));
-        // A record that has found room should not go without its cell.
-        let priority = priority.max(Priority::Spill);
-        let cell = memory.hold(self.zone.0.threads.owner_id(), self.id, held, priority)?;
-        Ok(Hold { zone: self.zone.clone(), cell, generation: Generation::current() })
-    }
-}
-
-/// A key that remembers where its record is. It stays right when the record is reclaimed.
-pub struct RecordHandle {
-    zone: Zone,
-    table: TableId,
-    key: Box<[u64]>,
-    shortcut: Shortcut,
-}
-
-impl RecordHandle {
-    /// Writes to the value, if there is one, like [`Table::update`].
-    #[inline(always)]
-    pub fn update<R>(&self, write: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
-        let _pin = self.zone.pin();
-        let memory = self.zone.memory();
-        let value = match self.shortcut.follow(memory).and_then(|record| memory.touch(record)) {
-            Some(record) => record.value,
-            None => self.look_up()?,
-        };
-        Some(write(value))
-    }
-
-    #[cold]
-    fn look_up(&self) -> Option<&[AtomicU64]> {
-        let memory = self.zone.memory();
-        let record = self.shortcut.refresh(memory, || memory.touch(memory.find(self.table, &*self.key)?))?;
-        Some(record.value)
-    }
-}
-
-/// One hold on a record. See [`Table::hold`].
-#[must_use = "a hold ends when it is dropped"]
-pub struct Hold {
-    zone: Zone,
-    cell: Ref,
-    generation: Generation,
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        if self.generation == Generation::current() {
-            self.zone.memory().release(self.cell);
-        }
     }
 }

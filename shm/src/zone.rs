@@ -1,148 +1,136 @@
-//! One process's attachment to a zone.
+//! [`Zone`], the handle through which a process uses a dictionary file.
+//!
+//! This file has the type, and the methods that share a zone, close it and describe it. Each other
+//! feature adds its own methods to `Zone`: opening in `open.rs`, tables in `table.rs`, batches in
+//! `pin.rs`, listing in `view.rs` and reclaiming in `reclaimer.rs`.
 
 use std::fmt;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::attachment::Attachment;
+use crate::error::Error;
+use crate::file::checksum::contents_checksum;
 use crate::file::layout::{BLOCK_BYTES, GRANULE_BYTES, Layout};
+use crate::file::locks;
 use crate::file::mapping::Mapping;
-use crate::file::{locks, verify};
-use crate::pin::Threads;
-use crate::raw::Memory;
-use crate::raw::catalogue::Descriptor;
-use crate::raw::heap::granules;
-use crate::raw::key::{Key, Parts};
+use crate::raw::heap::{Priority, granules_for};
+use crate::raw::key::{BorrowedKey, Key};
+use crate::raw::memory::Memory;
 use crate::raw::record::HEADER_WORDS;
 use crate::sync::Ordering::Relaxed;
-use crate::{Error, OpenOptions, Priority, TableInfo, Usage};
+use crate::usage::Usage;
 
-/// A dictionary file, mapped into this process. Clones share the one attachment.
+/// A dictionary file, mapped into this process. Start with [`Zone::open`].
+///
+/// Each time a process opens or joins a zone it makes an *attachment*, which is a mapping of the file
+/// with its own identity among the zone's users. Clones of a `Zone` share one attachment, and so do
+/// the tables and other handles that are made from it. The attachment ends when the last is dropped.
 #[derive(Clone)]
-pub struct Zone(pub(crate) Arc<Attachment>);
-
-pub(crate) struct Attachment {
-    pub(crate) mapping: Mapping,
-    pub(crate) threads: Threads,
-    pub(crate) file: File,
-    pub(crate) path: PathBuf,
-    instance: Option<Arc<File>>,
+pub struct Zone {
+    pub(crate) attachment: Arc<Attachment>,
 }
 
 impl Zone {
-    /// Opens the zone at `path`, creating it with `size` bytes if there is none. The size is from
-    /// 1 MiB to 64 GiB.
-    ///
-    /// A zone that no one has open is checked first. If it is damaged, it is renamed to end in
-    /// `.damaged` and a new one is made. If it has another size, its contents are carried over.
-    /// A symlink, another user's file and a file that is not a zone are refused and left alone.
-    /// [`OpenOptions`] tells which of these happened.
-    pub fn open(path: impl AsRef<Path>, size: u64) -> Result<Zone, Error> {
-        OpenOptions::new(size).open(path).map(|(zone, _)| zone)
-    }
-
-    /// Joins the zone that a parent process passed on with [`Zone::share`]. `path` is for messages.
+    /// Joins a zone that a parent process passed on with [`Zone::share`]. `path` is used only in
+    /// messages and by [`Zone::path`].
     pub fn join(shared: impl AsFd, path: impl AsRef<Path>) -> Result<Zone, Error> {
         let path = path.as_ref();
-        Zone::attach_to(locks::reopen(shared).map_err(Error::io(path))?, path, None)
+        let file = locks::reopen(shared).map_err(Error::io(path))?;
+        Zone::attach(file, path, None)
     }
 
-    /// A descriptor for a child to [`join`](Zone::join), which works even if the path is removed.
+    /// Returns a file descriptor with which a child process can [`join`](Zone::join) the zone. That
+    /// works even if the zone's file has been removed or renamed.
     pub fn share(&self) -> Result<OwnedFd, Error> {
-        locks::reopen(&self.0.file).map(OwnedFd::from).map_err(Error::io(self.path()))
+        self.reopen_file().map(OwnedFd::from)
     }
 
-    /// A new attachment to the same zone, which keeps this one's claim to be its instance.
+    /// Makes a new attachment to the same zone. If this one was opened with
+    /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new one shares that claim.
     ///
-    /// What is left of a retired table stays until every attachment older than its retirement has
-    /// gone, so a process that outlives many tables renews its own now and then.
+    /// The description of a retired table stays in the zone until every attachment that is older than
+    /// the retirement has ended. A process that outlives many tables should therefore replace its
+    /// attachment from time to time.
     pub fn renew(&self) -> Result<Zone, Error> {
-        let file = locks::reopen(&self.0.file).map_err(Error::io(self.path()))?;
-        Zone::attach_to(file, self.path(), self.0.instance.clone())
+        let file = self.reopen_file()?;
+        Zone::attach(file, self.path(), self.attachment.instance_lock.clone())
     }
 
-    pub(crate) fn attach_to(file: File, path: &Path, instance: Option<Arc<File>>) -> Result<Zone, Error> {
-        locks::attach(&file).map_err(Error::io(path))?;
-        let mapping = Mapping::shared(&file, path)?;
-        mapping.memory().control.seal.store(0, Relaxed);
-        let threads = Threads::new(mapping.memory(), &file, path)?;
-        Ok(Zone(Arc::new(Attachment { mapping, threads, file, path: path.into(), instance })))
-    }
-
-    /// Detaches. If nothing else uses the zone, here or in another process, this leaves a checksum
-    /// in it, by which the next open notices damage even to a value. Dropping a zone does not.
+    /// Drops this handle and, if nothing else uses the zone, stores a checksum in the zone.
+    ///
+    /// The checksum lets the next open notice any damage, even to a value. It is not stored if the
+    /// zone is still in use in this process or another, or if the handle is merely dropped.
     pub fn close(self) -> Result<(), Error> {
-        let path = self.0.path.clone();
-        let file = locks::reopen(&self.0.file).map_err(Error::io(&path))?;
+        let path = self.path().to_owned();
+        let file = self.reopen_file()?;
+        // This attachment's own lock would count as a user.
         drop(self);
-        if locks::try_attach_alone(&file).map_err(Error::io(&path))? {
+        let is_only_user = locks::try_attach_exclusively(&file).map_err(Error::io(&path))?;
+        if is_only_user {
             let mapping = Mapping::shared(&file, &path)?;
-            mapping.memory().control.seal.store(verify::seal(mapping.memory()), Relaxed);
+            let memory = mapping.memory();
+            memory.control.close_checksum.store(contents_checksum(memory), Relaxed);
         }
         Ok(())
     }
 
-    /// Where the zone was opened.
+    /// Returns the path at which the zone was opened.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        &self.attachment.path
     }
 
-    /// The zone's identity, which it keeps across restarts and resizes.
+    /// Returns the zone's identity, which it keeps across restarts and resizes.
     pub fn uuid(&self) -> Uuid {
-        self.0.mapping.preamble.uuid
+        self.attachment.mapping.preamble.uuid
     }
 
-    /// How full the zone is. This reads a bit for every 32 bytes of it.
+    /// Measures how full the zone is. This reads one bit for every 32 bytes of the zone.
     pub fn usage(&self) -> Usage {
-        Usage::of(&self.0.mapping)
+        Usage::measure(&self.attachment.mapping)
     }
 
-    /// How many bytes are kept for `priority`, beyond the reach of those before it.
+    /// Returns how many bytes of the zone are available to `priority` but to no lower priority.
     pub fn room_for(&self, priority: Priority) -> u64 {
-        let ends = self.memory().area_ends;
-        let start = (priority as usize).checked_sub(1).map_or(0, |before| ends[before]);
-        u64::from(ends[priority as usize] - start) * BLOCK_BYTES as u64
+        let area_ends = self.memory().area_ends;
+        let area = priority as usize;
+        let area_start = if area == 0 { 0 } else { area_ends[area - 1] };
+        let blocks = area_ends[area] - area_start;
+        u64::from(blocks) * BLOCK_BYTES as u64
     }
 
-    /// How many bytes a record with `key` and a value of `words` takes.
+    /// Returns how many bytes a record takes that has `key` and a value of `words` 64-bit words.
     pub fn record_size(key: &[impl AsRef<[u8]>], words: usize) -> u64 {
-        (granules(HEADER_WORDS + Parts(key).word_count() + words) * GRANULE_BYTES) as u64
+        let record_words = HEADER_WORDS + BorrowedKey(key).word_count() + words;
+        (granules_for(record_words) * GRANULE_BYTES) as u64
     }
 
-    /// How many thread slots a zone of `size` bytes has. Each attachment takes one, and so does
-    /// each thread that uses it. Threads that find none share their attachment's, more slowly.
+    /// Returns how many thread slots a zone of `size` bytes has.
+    ///
+    /// Each attachment takes one slot, and so does each thread that uses the attachment. A thread that
+    /// finds no free slot shares its attachment's slot, which is slower.
     pub fn slots(size: u64) -> Result<usize, Error> {
-        Layout::of(size).map(|layout| layout.slots)
+        Ok(Layout::for_size(size)?.slot_count)
     }
 
-    /// Runs `writes`, sparing each operation in it the memory fence that it would otherwise make.
-    ///
-    /// Nothing is reclaimed meanwhile, so do not block in it.
-    #[inline(always)]
-    pub fn batch<R>(&self, writes: impl FnOnce() -> R) -> R {
-        let _pin = self.pin();
-        writes()
+    /// Makes a new attachment to the zone in `file`. See [`Attachment::new`].
+    pub(crate) fn attach(file: File, path: &Path, instance_lock: Option<Arc<File>>) -> Result<Zone, Error> {
+        let attachment = Attachment::new(file, path, instance_lock)?;
+        Ok(Zone { attachment: Arc::new(attachment) })
     }
 
-    /// Removes a table, unless it has been declared again since `table` was listed.
-    ///
-    /// It leaves every [`View`](crate::View) at once, and the reclaimer frees its records. Those
-    /// who still have it open may go on writing, to no effect unless it is [tracked](crate::Table::track).
-    pub fn retire(&self, table: &TableInfo) {
-        let _pin = self.pin();
-        if let Some(record) = self.memory().find_table(&table.name, table.words as u32)
-            && Descriptor::of(record).is_some_and(|now| now.condemn(table.declared))
-        {
-            record.kill();
-        }
+    /// Opens the zone's file again. The new open file shares no locks with the attachment.
+    pub(crate) fn reopen_file(&self) -> Result<File, Error> {
+        locks::reopen(&self.attachment.file).map_err(Error::io(self.path()))
     }
 
     #[inline(always)]
     pub(crate) fn memory(&self) -> &Memory<'_> {
-        self.0.mapping.memory()
+        self.attachment.mapping.memory()
     }
 }
 

@@ -1,68 +1,91 @@
-//! Explores the interleavings and weak-memory outcomes of the dictionary's own protocols.
+//! Model checks of the lock-free protocols, with [loom](https://docs.rs/loom).
+//!
+//! Loom runs each test many times, with different interleavings of its threads and different outcomes
+//! that the memory model allows. It can do that only for code that uses its own atomics. So this file
+//! compiles the crate's `raw` folder a second time, against the `sync` module below, and runs it on a
+//! tiny zone in ordinary memory.
 
+// The tests use only part of the folder.
 #[allow(dead_code)]
 #[path = "../src/raw/mod.rs"]
 mod raw;
 
+/// Stands in for the crate's `sync` module.
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
-    pub fn pause(_: &str) {}
-    pub fn prefetch<T>(_: &T) {}
+    pub fn pause(_point: &str) {}
+    pub fn prefetch<T>(_value: &T) {}
 }
 
-use loom::thread;
-use raw::epoch::{Liveness, OwnerId, Shortcut, Slot};
-use raw::heap::Priority;
-use raw::index::{Blueprint, Sections};
-use raw::key::Seed;
-use raw::record::{Millis, Record, TableId};
-use raw::sweep::{Progress, Sweeper};
-use raw::{Control, Memory};
 use std::rc::Rc;
+
+use loom::thread;
+use raw::cached_ref::CachedRef;
+use raw::control::Control;
+use raw::hash::Seed;
+use raw::heap::Priority;
+use raw::insert::{NO_LIMIT, RecordSpec};
+use raw::memory::{Memory, Sections};
+use raw::owner::{Liveness, OwnerId};
+use raw::record::{Millis, Record, TableId};
+use raw::slot::Slot;
+use raw::sweep::{Progress, Sweeper};
+use raw::walk::WalkQueue;
 use sync::Ordering::Relaxed;
 use sync::{AtomicU32, AtomicU64};
 
-const COUNTER: Blueprint = Blueprint { words: 1, initial: &[], limit: u32::MAX, priority: Priority::Normal };
+/// A record whose value is one word, which starts at 0.
+const COUNTER: RecordSpec =
+    RecordSpec { value_words: 1, initial: &[], limit: NO_LIMIT, priority: Priority::Normal };
 const KEY: &[u64] = &[7];
-const OTHER: &[u64] = &[8];
+const OTHER_KEY: &[u64] = &[8];
 
-struct Immortal;
+// Each test has two threads. These are the indexes of their slots in the zone.
+const MAIN_THREAD: usize = 0;
+const SPAWNED_THREAD: usize = 1;
 
-impl Liveness for Immortal {
+/// Reports every process as alive. The crash tests cover processes that die.
+struct AlwaysAlive;
+
+impl Liveness for AlwaysAlive {
     fn is_alive(&self, _: OwnerId) -> bool {
         true
     }
-    fn any_attached_through(&self, _: OwnerId) -> bool {
+
+    fn any_attached_up_to(&self, _: OwnerId) -> bool {
         true
     }
 }
 
-/// A zone of one block and one table, whose records all share one chain.
-struct Tiny {
+/// A zone with part of one block of heap, and one table whose records all share one chain.
+struct TinyZone {
     control: Control,
     slots: [Slot; 2],
     heads: [AtomicU32; 3],
-    maps: [AtomicU64; 2],
+    used_map: [AtomicU64; 1],
+    changed_map: [AtomicU64; 1],
     heap: [AtomicU64; 40],
+    /// The table of counters. Its records expire after 1 ms.
     table: TableId,
 }
 
-impl Tiny {
-    fn new() -> Rc<Tiny> {
-        let mut tiny = Tiny {
+impl TinyZone {
+    fn new() -> Rc<TinyZone> {
+        let mut zone = TinyZone {
             control: Control::default(),
             slots: Default::default(),
             heads: Default::default(),
-            maps: Default::default(),
+            used_map: Default::default(),
+            changed_map: Default::default(),
             heap: std::array::from_fn(|_| AtomicU64::new(0)),
+            // This is a placeholder until the table has been created.
             table: TableId::CATALOGUE,
         };
-        tiny.control.epoch.0.store(1, Relaxed);
-        let memory = tiny.memory();
-        let (table, descriptor) = memory.declare(b"t", 1).unwrap();
-        descriptor.ttl.store(1, Relaxed);
-        tiny.table = table;
-        Rc::new(tiny)
+        zone.control.epoch.0.store(1, Relaxed);
+        let table = zone.memory().find_or_create_table(b"t", 1).unwrap();
+        table.descriptor.ttl_millis.store(1, Relaxed);
+        zone.table = table.id;
+        Rc::new(zone)
     }
 
     fn memory(&self) -> Memory<'_> {
@@ -70,36 +93,43 @@ impl Tiny {
             control: &self.control,
             slots: &self.slots,
             heads: &self.heads,
-            used: &self.maps[..1],
-            changed: &self.maps[1..],
+            used_map: &self.used_map,
+            changed_map: &self.changed_map,
             heap: &self.heap,
-            sections: Sections { holds: 1, records: 1, catalogue: 1 },
+            sections: Sections { hold_heads: 1, record_heads: 1, catalogue_heads: 1 },
             area_ends: [1, 0, 0, 0],
-            seed: Seed([1, 3]),
+            seed: Seed { initial: 1, multiplier: 3 },
         }
     }
 
-    fn pinned<R>(&self, slot: usize, work: impl FnOnce(&Memory) -> R) -> R {
-        self.slots[slot].pin(&self.memory());
-        let result = work(&self.memory());
+    /// Runs `work` with the given slot pinned, as every operation of a real zone does.
+    fn while_pinned<R>(&self, slot: usize, work: impl FnOnce(&Memory) -> R) -> R {
+        let memory = self.memory();
+        self.slots[slot].pin(memory.epoch());
+        let result = work(&memory);
         self.slots[slot].unpin();
         result
     }
 
-    /// Adds 1, and says whether that created the record.
-    fn add(&self, slot: usize, key: &[u64]) -> bool {
-        self.pinned(slot, |memory| {
-            let (record, created) = memory.upsert(self.table, key, COUNTER).unwrap();
-            record.value[0].fetch_add(1, Relaxed);
-            created
+    /// Adds 1 to the counter at `key`, and returns whether this call created the counter.
+    fn increment(&self, slot: usize, key: &[u64]) -> bool {
+        self.while_pinned(slot, |memory| {
+            let upserted = memory.upsert(self.table, key, COUNTER).unwrap();
+            upserted.record.value[0].fetch_add(1, Relaxed);
+            upserted.created
         })
     }
 
-    /// The live values of `key`, as a scrape meets them.
-    fn values(&self, slot: usize, key: &[u64]) -> Vec<u64> {
+    /// Deletes the counter at `key`, which must exist.
+    fn delete(&self, slot: usize, key: &[u64]) {
+        self.while_pinned(slot, |memory| memory.find(self.table, key).unwrap().delete());
+    }
+
+    /// Walks the table as a scrape does, and returns the value of each live record of `key`.
+    fn scrape(&self, slot: usize, key: &[u64]) -> Vec<u64> {
         let mut values = Vec::new();
-        self.pinned(slot, |memory| {
-            memory.walk(1..2, &mut Vec::new(), |_, record| {
+        self.while_pinned(slot, |memory| {
+            memory.walk(memory.sections.records(), &mut WalkQueue::default(), |_, record| {
                 if !record.state().is_dead() && record.key[0].load(Relaxed) == key[0] {
                     values.push(record.value[0].load(Relaxed));
                 }
@@ -108,111 +138,151 @@ impl Tiny {
         values
     }
 
+    /// Returns how many granules of the heap are allocated. A counter takes one.
     fn granules_used(&self) -> u32 {
-        self.maps[0].load(Relaxed).count_ones()
+        self.used_map[0].load(Relaxed).count_ones()
     }
 }
 
+/// A reclaimer with a simulated clock.
 struct Reclaimer {
     sweeper: Sweeper,
-    clock: u64,
-    finals: u64,
+    now: Millis,
+    /// The sum of the final values of the records that have been freed.
+    removed_total: u64,
 }
 
 impl Reclaimer {
-    fn new(tiny: &Tiny) -> Reclaimer {
-        Reclaimer { sweeper: Sweeper::new(&tiny.memory(), OwnerId(9)), clock: 0, finals: 0 }
+    fn new(zone: &TinyZone) -> Reclaimer {
+        Reclaimer { sweeper: Sweeper::new(&zone.memory(), OwnerId(9)), now: Millis(0), removed_total: 0 }
     }
 
-    /// Runs until the pass ends or has to wait, and says whether it ended.
-    fn pass(&mut self, tiny: &Tiny) -> bool {
-        self.clock += 10;
-        let mut removed = |record: Record| self.finals += record.value[0].load(Relaxed);
-        let step = || self.sweeper.step(&tiny.memory(), &Immortal, Millis(self.clock), &mut removed);
-        std::iter::repeat_with(step).find(|&progress| progress != Progress::More) == Some(Progress::Done)
+    /// Advances the clock beyond the table's time to live, and works until the pass ends or has to wait
+    /// for the other thread. Returns whether the pass ended.
+    fn pass(&mut self, zone: &TinyZone) -> bool {
+        self.now.0 += 10;
+        let mut on_removed = |record: Record| self.removed_total += record.value[0].load(Relaxed);
+        loop {
+            match self.sweeper.step(&zone.memory(), &AlwaysAlive, self.now, &mut on_removed) {
+                Progress::More => {}
+                Progress::Waiting => return false,
+                Progress::Done => return true,
+            }
+        }
     }
 }
 
-fn model(preemptions: usize, test: fn(Rc<Tiny>)) {
+/// Runs `test` on a new zone, in every execution that has at most `max_preemptions` forced switches
+/// between threads.
+fn check_model(max_preemptions: usize, test: fn(Rc<TinyZone>)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(preemptions);
+    model.preemption_bound = Some(max_preemptions);
     model.max_branches = 100_000;
-    // Loom's first thread has too small a stack for an unoptimised build.
     model.check(move || {
-        thread::Builder::new().stack_size(1 << 17).spawn(move || test(Tiny::new())).unwrap().join().unwrap()
+        // The stack of loom's first thread is too small for an unoptimized build, so the test's main
+        // thread is a second one.
+        let main_thread = thread::Builder::new().stack_size(1 << 17).spawn(move || test(TinyZone::new()));
+        main_thread.unwrap().join().unwrap();
     });
 }
 
-fn spawn<R: 'static>(tiny: &Rc<Tiny>, work: impl FnOnce(&Tiny) -> R + 'static) -> thread::JoinHandle<R> {
-    let tiny = tiny.clone();
-    thread::spawn(move || work(&tiny))
+fn spawn<R: 'static>(
+    zone: &Rc<TinyZone>,
+    work: impl FnOnce(&TinyZone) -> R + 'static,
+) -> thread::JoinHandle<R> {
+    let zone = Rc::clone(zone);
+    thread::spawn(move || work(&zone))
 }
 
 #[test]
-fn of_two_creators_one_wins_and_both_are_counted() {
-    model(3, |tiny| {
-        let empty = tiny.granules_used();
-        let rival = spawn(&tiny, |tiny| tiny.add(1, KEY));
-        assert_ne!(tiny.add(0, KEY), rival.join().unwrap());
-        assert_eq!(tiny.values(0, KEY), [2]);
-        assert_eq!(tiny.granules_used(), empty + 1);
-        assert_eq!(tiny.memory().descriptor(tiny.table).unwrap().tally.load(Relaxed) as u32, 1);
+fn two_threads_that_create_one_key_share_one_record() {
+    check_model(3, |zone| {
+        let granules_before = zone.granules_used();
+
+        let other_thread = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, KEY));
+        let created_here = zone.increment(MAIN_THREAD, KEY);
+        let created_there = other_thread.join().unwrap();
+
+        assert_ne!(created_here, created_there);
+        assert_eq!(zone.scrape(MAIN_THREAD, KEY), [2]);
+        assert_eq!(zone.granules_used(), granules_before + 1);
+        assert_eq!(zone.memory().descriptor(zone.table).unwrap().counts().records, 1);
     });
 }
 
 #[test]
-fn creators_of_two_keys_in_one_chain_both_publish() {
-    model(3, |tiny| {
-        let rival = spawn(&tiny, |tiny| tiny.add(1, OTHER));
-        assert!(tiny.add(0, KEY) && rival.join().unwrap());
-        assert_eq!((tiny.values(0, KEY), tiny.values(0, OTHER)), (vec![1], vec![1]));
+fn two_threads_that_create_different_keys_in_one_chain_both_succeed() {
+    check_model(3, |zone| {
+        let other_thread = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, OTHER_KEY));
+        assert!(zone.increment(MAIN_THREAD, KEY));
+        assert!(other_thread.join().unwrap());
+
+        assert_eq!(zone.scrape(MAIN_THREAD, KEY), [1]);
+        assert_eq!(zone.scrape(MAIN_THREAD, OTHER_KEY), [1]);
     });
 }
 
-/// Races `write` against passes that expire its record, and a creator that reuses the space.
-fn race_expiry(
-    tiny: &Rc<Tiny>,
+/// Races `increment_key`, which adds 1 to [`KEY`], against the expiry of that key's record. The record
+/// must have the value 1, and be due to expire in `passes` passes.
+///
+/// After the passes, the main thread creates another key, which reuses any space that they freed.
+fn assert_increment_survives_expiry(
+    zone: &Rc<TinyZone>,
     mut reclaimer: Reclaimer,
     passes: usize,
-    write: impl FnOnce(&Tiny) + 'static,
+    increment_key: impl FnOnce(&TinyZone) + 'static,
 ) {
-    let writer = spawn(tiny, write);
-    (0..passes).for_each(|_| _ = reclaimer.pass(tiny));
-    tiny.add(0, OTHER);
-    writer.join().unwrap();
-    if reclaimer.sweeper.awaited().is_some() {
-        assert!(reclaimer.pass(tiny));
+    let writer = spawn(zone, increment_key);
+    for _ in 0..passes {
+        reclaimer.pass(zone);
     }
-    let live = tiny.values(0, KEY);
-    assert!(live.len() <= 1);
-    assert_eq!(reclaimer.finals + live.iter().sum::<u64>(), 2);
-    assert_eq!(tiny.values(0, OTHER), [1]);
+    zone.increment(MAIN_THREAD, OTHER_KEY);
+    writer.join().unwrap();
+    let was_waiting_for_writer = reclaimer.sweeper.awaited_epoch().is_some();
+    if was_waiting_for_writer {
+        assert!(reclaimer.pass(zone));
+    }
+
+    // Each increment is either in the live record, or in the final value of a removed record.
+    let live_values = zone.scrape(MAIN_THREAD, KEY);
+    assert!(live_values.len() <= 1);
+    assert_eq!(reclaimer.removed_total + live_values.iter().sum::<u64>(), 2);
+    assert_eq!(zone.scrape(MAIN_THREAD, OTHER_KEY), [1]);
 }
 
 #[test]
 fn a_write_that_races_expiry_is_counted_once() {
-    model(2, |tiny| {
-        let mut reclaimer = Reclaimer::new(&tiny);
-        assert!(reclaimer.pass(&tiny));
-        tiny.add(0, KEY);
-        race_expiry(&tiny, reclaimer, 2, |tiny| _ = tiny.add(1, KEY));
+    check_model(2, |zone| {
+        let mut reclaimer = Reclaimer::new(&zone);
+        assert!(reclaimer.pass(&zone));
+        zone.increment(MAIN_THREAD, KEY);
+
+        // The first pass makes the record idle, and the second expires it.
+        assert_increment_survives_expiry(&zone, reclaimer, 2, |zone| {
+            zone.increment(SPAWNED_THREAD, KEY);
+        });
     });
 }
 
 #[test]
-fn a_kept_handle_never_writes_to_reused_space() {
-    model(2, |tiny| {
-        let mut reclaimer = Reclaimer::new(&tiny);
-        tiny.add(0, KEY);
-        assert!(reclaimer.pass(&tiny));
-        let shortcut = Shortcut::default();
-        tiny.pinned(0, |memory| assert!(shortcut.refresh(memory, || memory.find(tiny.table, KEY)).is_some()));
-        race_expiry(&tiny, reclaimer, 1, move |tiny| {
-            let add = |memory: &Memory| {
-                Some(memory.touch(shortcut.follow(memory)?)?.value[0].fetch_add(1, Relaxed))
-            };
-            if tiny.pinned(1, add).is_none() {
-                tiny.add(1, KEY);
+fn a_write_through_a_cached_location_never_lands_in_reused_space() {
+    check_model(2, |zone| {
+        let mut reclaimer = Reclaimer::new(&zone);
+        zone.increment(MAIN_THREAD, KEY);
+        // This pass makes the record idle, so the next expires it.
+        assert!(reclaimer.pass(&zone));
+        let cached = CachedRef::default();
+        zone.while_pinned(MAIN_THREAD, |memory| {
+            assert!(cached.refresh(memory, || memory.find(zone.table, KEY)).is_some());
+        });
+
+        assert_increment_survives_expiry(&zone, reclaimer, 1, move |zone| {
+            let written_through_cache = zone.while_pinned(SPAWNED_THREAD, |memory| {
+                let record = memory.touch(cached.get(memory)?)?;
+                Some(record.value[0].fetch_add(1, Relaxed))
+            });
+            if written_through_cache.is_none() {
+                zone.increment(SPAWNED_THREAD, KEY);
             }
         });
     });
@@ -220,37 +290,48 @@ fn a_kept_handle_never_writes_to_reused_space() {
 
 #[test]
 fn a_write_that_races_a_delete_is_counted_once() {
-    model(2, |tiny| {
-        let mut reclaimer = Reclaimer::new(&tiny);
-        assert!(reclaimer.pass(&tiny));
-        tiny.add(0, KEY);
-        let writer = spawn(&tiny, |tiny| tiny.add(1, KEY));
-        tiny.pinned(0, |memory| memory.find(tiny.table, KEY).unwrap().kill());
-        let done = reclaimer.pass(&tiny);
+    check_model(2, |zone| {
+        let mut reclaimer = Reclaimer::new(&zone);
+        assert!(reclaimer.pass(&zone));
+        zone.increment(MAIN_THREAD, KEY);
+
+        let writer = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, KEY));
+        zone.delete(MAIN_THREAD, KEY);
+        let pass_ended = reclaimer.pass(&zone);
         writer.join().unwrap();
-        assert!(done || reclaimer.pass(&tiny));
-        assert_eq!(reclaimer.finals + tiny.values(0, KEY).iter().sum::<u64>(), 2);
+        if !pass_ended {
+            assert!(reclaimer.pass(&zone));
+        }
+
+        let live_total: u64 = zone.scrape(MAIN_THREAD, KEY).iter().sum();
+        assert_eq!(reclaimer.removed_total + live_total, 2);
     });
 }
 
 #[test]
-fn a_scrape_never_meets_a_key_twice() {
-    model(3, |tiny| {
-        tiny.add(0, KEY);
-        let scraper = spawn(&tiny, |tiny| tiny.values(1, KEY));
-        tiny.pinned(0, |memory| memory.find(tiny.table, KEY).unwrap().kill());
-        tiny.add(0, KEY);
+fn a_scrape_never_sees_a_recreated_key_twice() {
+    check_model(3, |zone| {
+        zone.increment(MAIN_THREAD, KEY);
+
+        let scraper = spawn(&zone, |zone| zone.scrape(SPAWNED_THREAD, KEY));
+        zone.delete(MAIN_THREAD, KEY);
+        zone.increment(MAIN_THREAD, KEY);
+
         assert!(scraper.join().unwrap().len() <= 1);
     });
 }
 
 #[test]
-fn an_audit_never_frees_what_is_being_created() {
-    model(2, |tiny| {
-        let empty = tiny.granules_used();
-        let creator = spawn(&tiny, |tiny| tiny.add(1, KEY));
-        Reclaimer::new(&tiny).pass(&tiny);
+fn an_audit_never_frees_a_record_that_is_being_created() {
+    check_model(2, |zone| {
+        let granules_before = zone.granules_used();
+
+        let creator = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, KEY));
+        // A reclaimer's first pass includes an audit for leaked space.
+        Reclaimer::new(&zone).pass(&zone);
         creator.join().unwrap();
-        assert_eq!((tiny.values(0, KEY), tiny.granules_used()), (vec![1], empty + 1));
+
+        assert_eq!(zone.scrape(MAIN_THREAD, KEY), [1]);
+        assert_eq!(zone.granules_used(), granules_before + 1);
     });
 }

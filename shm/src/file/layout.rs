@@ -1,166 +1,129 @@
-//! Where everything is in a zone file. All of it follows from the file's size.
+//! Where each region lies in a zone file.
 //!
 //! ```text
-//! +----------+---------+-------+-------+-------+----------+---------+---------------------+
-//! | preamble | control | magic | slots | heads | used map | changed | heap                |
-//! +----------+---------+-------+-------+-------+----------+---------+---------------------+
-//! |<-------- one page -------->|       | 1/16  |  1/256   |  1/256  | starts on a page    |
+//! +----------+---------+-------+-------+-------+----------+-------------+------------------+
+//! | preamble | control | magic | slots | heads | used map | changed map | heap             |
+//! +----------+---------+-------+-------+-------+----------+-------------+------------------+
+//! |<-------- one page -------->|       | 1/16  |  1/256   |    1/256    | starts on a page |
 //! ```
+//!
+//! The heads take 1/16 of the file, and each map is 1/256 of the size of the heap.
+//!
+//! | Region | Contents | Described in |
+//! |---|---|---|
+//! | Preamble | The file's identity and format, which never change | `preamble.rs` |
+//! | Control | The zone's global variables | `raw/control.rs` |
+//! | Magic | A second copy of the bytes that start the preamble | `preamble.rs` |
+//! | Slots | A cache line for each thread that uses the zone | `raw/slot.rs` |
+//! | Heads | The buckets of the hash table | `raw/memory.rs` |
+//! | Used map | A bit for each granule of the heap that is allocated | `raw/heap.rs` |
+//! | Changed map | A bit for each record that has changed | `raw/changes.rs` |
+//! | Heap | The records | `raw/record.rs` |
+//!
+//! No offset is stored in the file. They are all computed from its size, so every number here is part
+//! of the file format.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use crate::error::Error;
+use crate::limits::{MAX_SIZE, MIN_SIZE};
+use crate::raw::control::{AREA_COUNT, BLOCK_GRANULES};
+use crate::raw::memory::Sections;
+use crate::raw::record::GRANULE_WORDS;
+use crate::raw::slot::Slot;
 
-use uuid::Uuid;
+/// The size of a page as far as the layout is concerned, whatever page size the machine has.
+pub(crate) const PAGE_BYTES: usize = 4096;
+/// The offset of the control block in the first page.
+pub(crate) const CONTROL_OFFSET: usize = 128;
+/// The size of a granule, the unit in which the heap is allocated.
+pub(crate) const GRANULE_BYTES: usize = GRANULE_WORDS * size_of::<u64>();
+/// The size of a block, the part of the heap that one word of each map covers.
+pub(crate) const BLOCK_BYTES: usize = BLOCK_GRANULES * GRANULE_BYTES;
 
-use crate::Error;
-use crate::raw::Control;
-use crate::raw::epoch::Slot;
-use crate::raw::heap::{AREAS, BLOCK};
-use crate::raw::index::Sections;
-use crate::raw::key::{Parts, Seed, fold};
-use crate::raw::record::{GRANULE_WORDS, HEADER_WORDS, MAX_WORDS, TableId};
+// A zone has a thread slot for every 2 KiB of its size, within limits.
+const ZONE_BYTES_PER_SLOT: usize = 2048;
+const MIN_SLOTS: usize = 512;
+const MAX_SLOTS: usize = 8192;
 
-/// The smallest zone, in bytes.
-pub(crate) const MIN_SIZE: u64 = 1 << 20;
-/// The largest zone, in bytes.
-pub(crate) const MAX_SIZE: u64 = 64 << 30;
-
-pub(crate) const VERSION: u64 = 1;
-pub(crate) const CONTROL_AT: usize = 128;
-pub(crate) const GRANULE_BYTES: usize = GRANULE_WORDS * 8;
-pub(crate) const BLOCK_BYTES: usize = BLOCK * GRANULE_BYTES;
-
-const PAGE: usize = 4096;
-const MAGIC: [u8; 8] = *b"shmeter\0";
+// A zone has a head for every 64 bytes of its size. One head in 16 is for hold counters, a fixed number
+// are for the catalogue of tables, and the rest are for the tables' records.
+const ZONE_BYTES_PER_HEAD: usize = 64;
+const HEADS_PER_HOLD_HEAD: usize = 16;
 const CATALOGUE_HEADS: usize = 256;
-/// The most blocks in each reserve.
-const MAX_RESERVE: usize = (16 << 20) / BLOCK_BYTES;
 
-const _: () = assert!(CONTROL_AT + size_of::<Control>() <= PAGE - MAGIC.len());
+// The heap ends with three reserves for records of higher priorities. Each is the number of blocks in
+// the heap divided by its divisor, but no more than 16 MiB.
+const SPILL_RESERVE_DIVISOR: usize = 32;
+const ESSENTIAL_RESERVE_DIVISOR: usize = 16;
+const LAST_RESORT_RESERVE_DIVISOR: usize = 32;
+const MAX_RESERVE_BLOCKS: usize = (16 << 20) / BLOCK_BYTES;
 
-/// Tells apart builds that agree on the version and still lay a zone out differently.
-fn fingerprint() -> u64 {
-    let byte_order = usize::from(cfg!(target_endian = "big"));
-    let facts =
-        [size_of::<Control>(), size_of::<Slot>(), GRANULE_WORDS, HEADER_WORDS, MAX_WORDS, AREAS, byte_order];
-    let hash =
-        Seed([0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7345]).hash(TableId::HOLDS, &Parts(&["a sample key"]));
-    checksum(facts.into_iter().map(|fact| fact as u64).chain([hash.0]))
-}
-
-/// Notices accidental change. It is no defence against a deliberate one.
-pub(crate) fn checksum(words: impl Iterator<Item = u64>) -> u64 {
-    words.fold(1, |sum, word| fold(sum ^ word, 0x2d35_8dcc_aa6c_78a5).wrapping_add(1))
-}
-
-/// Byte offsets and lengths of the regions.
+/// The positions and lengths of a zone's regions. Offsets are in bytes from the start of the file.
 pub(crate) struct Layout {
-    pub(crate) slots_at: usize,
-    pub(crate) slots: usize,
-    pub(crate) heads_at: usize,
+    pub(crate) slots_offset: usize,
+    pub(crate) slot_count: usize,
+    pub(crate) heads_offset: usize,
+    /// How many heads there are for each kind of record.
     pub(crate) sections: Sections,
-    pub(crate) used_at: usize,
-    pub(crate) changed_at: usize,
-    pub(crate) heap_at: usize,
-    pub(crate) blocks: usize,
-    pub(crate) area_ends: [u32; AREAS],
+    pub(crate) used_map_offset: usize,
+    pub(crate) changed_map_offset: usize,
+    pub(crate) heap_offset: usize,
+    /// The number of blocks in the heap, which is also the number of words in each map.
+    pub(crate) block_count: usize,
+    /// For each priority, the index of the first block after its area of the heap.
+    pub(crate) area_ends: [u32; AREA_COUNT],
 }
 
 impl Layout {
-    pub(crate) fn of(size: u64) -> Result<Layout, Error> {
+    /// Computes the layout of a zone of `size` bytes, or returns [`Error::Size`] if no zone may have
+    /// that size.
+    pub(crate) fn for_size(size: u64) -> Result<Layout, Error> {
         if !(MIN_SIZE..=MAX_SIZE).contains(&size) {
             return Err(Error::Size { size });
         }
-        let size = size as usize / PAGE * PAGE;
-        let slots = (size / 2048).clamp(512, 8192);
-        let heads = size / 64;
-        let heads_at = PAGE + slots * size_of::<Slot>();
-        let used_at = heads_at + heads * size_of::<u32>();
-        let blocks = (size - used_at - PAGE) / (BLOCK_BYTES + 2 * size_of::<u64>());
-        let changed_at = used_at + blocks * size_of::<u64>();
+        // A partial page at the end of the file is not used.
+        let usable_bytes = size as usize / PAGE_BYTES * PAGE_BYTES;
 
-        let reserve = |share: usize| (blocks / share).min(MAX_RESERVE);
-        let essential_end = blocks - reserve(32);
-        let spill_end = essential_end - reserve(16);
-        let normal_end = spill_end - reserve(32);
+        let slots_offset = PAGE_BYTES;
+        let slot_count = (usable_bytes / ZONE_BYTES_PER_SLOT).clamp(MIN_SLOTS, MAX_SLOTS);
+
+        let heads_offset = slots_offset + slot_count * size_of::<Slot>();
+        let head_count = usable_bytes / ZONE_BYTES_PER_HEAD;
+
+        // The rest of the file is divided into blocks, each with its word in the two maps. One page is
+        // left over, so that the start of the heap can be rounded up to a page.
+        let used_map_offset = heads_offset + head_count * size_of::<u32>();
+        let remaining_bytes = usable_bytes - used_map_offset - PAGE_BYTES;
+        let block_count = remaining_bytes / (BLOCK_BYTES + 2 * size_of::<u64>());
+        let map_bytes = block_count * size_of::<u64>();
+        let changed_map_offset = used_map_offset + map_bytes;
+        let heap_offset = (changed_map_offset + map_bytes).next_multiple_of(PAGE_BYTES);
+
         Ok(Layout {
-            slots_at: PAGE,
-            slots,
-            heads_at,
-            sections: Sections {
-                holds: heads / 16,
-                records: heads - heads / 16 - CATALOGUE_HEADS,
-                catalogue: CATALOGUE_HEADS,
-            },
-            used_at,
-            changed_at,
-            heap_at: (changed_at + blocks * size_of::<u64>()).next_multiple_of(PAGE),
-            blocks,
-            area_ends: [normal_end, spill_end, essential_end, blocks].map(|end| end as u32),
+            slots_offset,
+            slot_count,
+            heads_offset,
+            sections: divide_heads(head_count),
+            used_map_offset,
+            changed_map_offset,
+            heap_offset,
+            block_count,
+            area_ends: divide_heap(block_count),
         })
     }
 }
 
-/// The part of a zone that never changes: nine little-endian words, the same in every version.
-///
-/// ```text
-/// | magic | version | fingerprint | size | UUID (2) | seed (2) | checksum |
-/// ```
-#[derive(Clone, Copy)]
-pub(crate) struct Preamble {
-    pub(crate) size: u64,
-    pub(crate) uuid: Uuid,
-    pub(crate) seed: Seed,
+fn divide_heads(head_count: usize) -> Sections {
+    let hold_heads = head_count / HEADS_PER_HOLD_HEAD;
+    let record_heads = head_count - hold_heads - CATALOGUE_HEADS;
+    Sections { hold_heads, record_heads, catalogue_heads: CATALOGUE_HEADS }
 }
 
-impl Preamble {
-    pub(crate) fn new(size: u64) -> Preamble {
-        let (start, multiplier) = Uuid::new_v4().as_u64_pair();
-        Preamble { size, uuid: Uuid::new_v4(), seed: Seed([start, multiplier | 1]) }
-    }
-
-    pub(crate) fn write(&self, file: &File) -> std::io::Result<()> {
-        let (high, low) = self.uuid.as_u64_pair();
-        let [start, multiplier] = self.seed.0;
-        let words =
-            [u64::from_le_bytes(MAGIC), VERSION, fingerprint(), self.size, high, low, start, multiplier];
-        let sum = checksum(words.into_iter());
-        let bytes: Vec<u8> = words.into_iter().chain([sum]).flat_map(u64::to_le_bytes).collect();
-        file.write_all_at(&bytes, 0)?;
-        file.write_all_at(&MAGIC, (PAGE - MAGIC.len()) as u64)
-    }
-
-    pub(crate) fn read(file: &File, path: &Path) -> Result<Preamble, Error> {
-        let length = file.metadata().map_err(Error::io(path))?.len();
-        let mut page = [0; PAGE];
-        let present = length.min(PAGE as u64) as usize;
-        file.read_exact_at(&mut page[..present], 0).map_err(Error::io(path))?;
-
-        // The magic is there twice, so that a zone that lost one is not taken for a stranger's file.
-        if !MAGIC.starts_with(&page[..present.min(MAGIC.len())]) && !page.ends_with(&MAGIC) {
-            return Err(Error::Foreign { path: path.into(), reason: "it holds something else" });
-        }
-        let words: [u64; 9] = std::array::from_fn(|index| u64::from_le_bytes(page.as_chunks().0[index]));
-        let [_, version, layout, size, high, low, start, multiplier, sum] = words;
-        if sum != checksum(words[..8].iter().copied()) {
-            return Err(Error::damaged(path, "its header fails its checksum"));
-        }
-        if version != VERSION {
-            return Err(Error::Version { path: path.into(), version });
-        }
-        if layout != fingerprint() {
-            return Err(Error::Foreign {
-                path: path.into(),
-                reason: "it was laid out for another kind of machine",
-            });
-        }
-        if size != length || Layout::of(size).is_err() {
-            return Err(Error::damaged(
-                path,
-                format!("it is {length} bytes long, and its header says {size}"),
-            ));
-        }
-        Ok(Preamble { size, uuid: Uuid::from_u64_pair(high, low), seed: Seed([start, multiplier]) })
-    }
+/// Returns where each priority's area ends, in a heap of `block_count` blocks.
+fn divide_heap(block_count: usize) -> [u32; AREA_COUNT] {
+    let reserve_blocks = |divisor: usize| (block_count / divisor).min(MAX_RESERVE_BLOCKS);
+    let last_resort_end = block_count;
+    let essential_end = last_resort_end - reserve_blocks(LAST_RESORT_RESERVE_DIVISOR);
+    let spill_end = essential_end - reserve_blocks(ESSENTIAL_RESERVE_DIVISOR);
+    let normal_end = spill_end - reserve_blocks(SPILL_RESERVE_DIVISOR);
+    [normal_end, spill_end, essential_end, last_resort_end].map(|end| end as u32)
 }

@@ -1,18 +1,30 @@
-//! Open file description locks on a zone, which the kernel releases when their process dies.
+//! The file locks that show who is using a zone.
 //!
-//! No write ever takes one. They lie at offsets that have nothing to do with the file's contents:
+//! Reading and writing records takes no lock. These locks serve to open a zone safely, and to find out
+//! whether a process is alive, since the kernel releases a process's locks when it dies.
 //!
-//! | Offset | Kind | Means |
+//! They are Linux's *open file description* (OFD) locks. Such a lock covers a range of bytes, and
+//! belongs to one opening of the file. It lasts until the last descriptor for that opening is closed,
+//! including the copies in forked children. The ranges used here are only names for the locks, and have
+//! nothing to do with the contents of the file.
+//!
+//! | Offset | Kind | Meaning |
 //! |---|---|---|
-//! | `ATTACHED` | shared | the zone is in use |
-//! | | exclusive | it is being checked, resized or sealed |
-//! | `GATE` | exclusive | someone is finding out whether it is in use, and acting on that |
-//! | `RECLAIMER` | exclusive | this is the one reclaimer |
-//! | `INSTANCE`, for pid bytes | exclusive | this is the one instance that runs on the zone |
-//! | `OWNERS` + id | exclusive | this owner lives |
-//! | `BIRTHS` + id | shared | this attachment, or a forked copy of it, is still open |
+//! | `IN_USE` | shared | The zone is in use. |
+//! | `IN_USE` | exclusive | The zone is being checked, resized or given its closing checksum. |
+//! | `OPENING` | exclusive | A process is finding out whether the zone is in use, and acting on that. |
+//! | `RECLAIMER` | exclusive | The holder is the zone's one reclaimer. |
+//! | `INSTANCE` | exclusive | The holder is the one instance of a program. The lock's length is its pid. |
+//! | `OWNERS` + id | exclusive | The owner with this id is alive. |
+//! | `ATTACHMENTS` + id | shared | The attachment that began with this owner id is still open. |
 //!
-//! A probe does not see the locks of the open file that it goes through.
+//! An *attachment* is one opening of the zone by a process, and an *owner id* is its identity in the
+//! zone. The last two locks differ after a fork. The child takes a new owner id and gives up its copy of
+//! the parent's `OWNERS` lock. But it keeps the `ATTACHMENTS` lock, because it may still use the tables
+//! that the parent had opened.
+//!
+//! A probe for a lock does not see the locks of the open file that it goes through. A lock that its own
+//! process must be able to see is therefore taken on another opening of the file. See [`reopen`].
 
 use std::fs::File;
 use std::io;
@@ -20,100 +32,161 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_UNLCK, F_WRLCK, c_int};
 
-use crate::raw::epoch::{Liveness, OwnerId};
+use crate::raw::owner::{Liveness, OwnerId};
 
-/// Owner ids stay below this.
+/// Owner ids stay below this number, unless the zone is damaged.
 pub(crate) const MAX_OWNERS: u64 = 1 << 48;
 
-const ATTACHED: u64 = 0;
+// The offsets of the locks. All builds that share a zone must agree on them.
+const IN_USE: u64 = 0;
 const RECLAIMER: u64 = 2;
-const GATE: u64 = 4;
+const OPENING: u64 = 4;
 const INSTANCE: u64 = 1 << 32;
 const OWNERS: u64 = 2 * MAX_OWNERS;
-const BIRTHS: u64 = 4 * MAX_OWNERS;
+const ATTACHMENTS: u64 = 4 * MAX_OWNERS;
 
-/// Opens the same file again, whatever has become of its name, to get locks of its own.
+/// The bytes that a lock covers.
+#[derive(Clone, Copy)]
+struct ByteRange {
+    start: u64,
+    length: u64,
+}
+
+impl ByteRange {
+    fn single(offset: u64) -> ByteRange {
+        ByteRange { start: offset, length: 1 }
+    }
+
+    /// Returns the byte for `owner` among the locks that start at `base`. Even the id from a damaged
+    /// zone stays within those locks.
+    fn for_owner(base: u64, owner: OwnerId) -> ByteRange {
+        ByteRange::single(base + owner.0 % MAX_OWNERS)
+    }
+}
+
+/// Opens the same file again, even if it has been renamed or removed. Unlike a duplicated descriptor,
+/// the result shares no locks with `file`.
 pub(crate) fn reopen(file: impl AsFd) -> io::Result<File> {
-    File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()))
+    let path = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
+    File::options().read(true).write(true).open(path)
 }
 
-/// Joins the zone's users, and lets the next opener through the gate.
+/// Makes `file` one of the zone's users, after waiting for any process that has the zone exclusively.
+///
+/// If `file` itself has the zone exclusively, its lock becomes a shared one. Any process that is waiting
+/// for `file` in [`try_attach_exclusively`] then goes on.
 pub(crate) fn attach(file: &File) -> io::Result<()> {
-    fcntl(file, F_OFD_SETLKW, F_RDLCK, ATTACHED, 1)?;
-    fcntl(file, F_OFD_SETLK, F_UNLCK, GATE, 1).map(drop)
+    fcntl(file, F_OFD_SETLKW, F_RDLCK, ByteRange::single(IN_USE))?;
+    fcntl(file, F_OFD_SETLK, F_UNLCK, ByteRange::single(OPENING))?;
+    Ok(())
 }
 
-/// Becomes the zone's only user, if it has none. Other callers wait until `file` is attached or
-/// closed, since they would take a mere check for a user, and join the zone unchecked.
-pub(crate) fn try_attach_alone(file: &File) -> io::Result<bool> {
-    fcntl(file, F_OFD_SETLKW, F_WRLCK, GATE, 1)?;
-    try_lock(file, F_WRLCK, ATTACHED, 1)
+/// Makes `file` the zone's only user, if the zone has none. Returns whether it did.
+///
+/// Whatever the result, other callers wait until `file` is closed or passed to [`attach`]. Otherwise
+/// they would take a process that is merely checking the zone for a user, and join the zone unchecked.
+pub(crate) fn try_attach_exclusively(file: &File) -> io::Result<bool> {
+    fcntl(file, F_OFD_SETLKW, F_WRLCK, ByteRange::single(OPENING))?;
+    try_lock_exclusively(file, ByteRange::single(IN_USE))
 }
 
-pub(crate) fn try_reclaimer(file: &File) -> io::Result<bool> {
-    try_lock(file, F_WRLCK, RECLAIMER, 1)
+/// Takes the reclaimer's lock, unless it is taken already. Returns whether it did.
+pub(crate) fn try_lock_reclaimer(file: &File) -> io::Result<bool> {
+    try_lock_exclusively(file, ByteRange::single(RECLAIMER))
 }
 
-/// Becomes the zone's instance, or else gives the pid of the one that is.
-pub(crate) fn try_instance(file: &File) -> io::Result<Result<(), u32>> {
-    // The kernel does not say who has a lock of this kind, so its length does.
-    while !try_lock(file, F_WRLCK, INSTANCE, std::process::id().into())? {
-        if let Some(pid) = probe(file, INSTANCE, 1)? {
-            return Ok(Err(pid as u32));
+/// The outcome of [`try_lock_instance`].
+pub(crate) enum InstanceLock {
+    Acquired,
+    HeldBy { pid: u32 },
+}
+
+/// Takes the instance lock, or else finds out which process took it.
+pub(crate) fn try_lock_instance(file: &File) -> io::Result<InstanceLock> {
+    // The kernel does not report which process has an OFD lock, but it does report the lock's length.
+    // So the length is the process id. Any two such locks conflict, as they share their first byte.
+    let range = ByteRange { start: INSTANCE, length: std::process::id().into() };
+    loop {
+        if try_lock_exclusively(file, range)? {
+            return Ok(InstanceLock::Acquired);
+        }
+        // If the probe finds no lock, the other instance has just ended, and it is worth trying again.
+        if let Some(lock) = find_other_lock(file, ByteRange::single(INSTANCE))? {
+            return Ok(InstanceLock::HeldBy { pid: lock.length as u32 });
         }
     }
-    Ok(Ok(()))
 }
 
-/// Shows that `owner` lives, for as long as `file` is open.
-pub(crate) fn mark_alive(file: &File, owner: OwnerId) -> io::Result<()> {
-    fcntl(file, F_OFD_SETLK, F_WRLCK, OWNERS + owner.0 % MAX_OWNERS, 1).map(drop)
+/// Shows that `owner` is alive, for as long as `file` is open.
+pub(crate) fn mark_owner_alive(file: &File, owner: OwnerId) -> io::Result<()> {
+    fcntl(file, F_OFD_SETLK, F_WRLCK, ByteRange::for_owner(OWNERS, owner))?;
+    Ok(())
 }
 
-/// Shows that `file` has been attached since `owner` was the newest.
-pub(crate) fn mark_birth(file: &File, owner: OwnerId) -> io::Result<()> {
-    fcntl(file, F_OFD_SETLK, F_RDLCK, BIRTHS + owner.0 % MAX_OWNERS, 1).map(drop)
+/// Shows that the attachment that began with the id `owner` exists, for as long as `file` is open.
+pub(crate) fn mark_attachment_open(file: &File, owner: OwnerId) -> io::Result<()> {
+    fcntl(file, F_OFD_SETLK, F_RDLCK, ByteRange::for_owner(ATTACHMENTS, owner))?;
+    Ok(())
 }
 
-/// Asks after other open files' locks. A probe that fails counts as finding one.
-pub(crate) struct Prober<'a>(pub(crate) &'a File);
+/// Finds out which owners exist, by probing for their locks through an open file of the zone.
+pub(crate) struct LockProber<'a>(pub(crate) &'a File);
 
-impl Liveness for Prober<'_> {
+impl LockProber<'_> {
+    /// Returns whether another open file has a lock in `range`. A probe that fails counts as finding
+    /// one, because it is never safe to take a living process for dead.
+    fn may_be_locked(&self, range: ByteRange) -> bool {
+        match find_other_lock(self.0, range) {
+            Ok(lock) => lock.is_some(),
+            Err(_) => true,
+        }
+    }
+}
+
+impl Liveness for LockProber<'_> {
     fn is_alive(&self, owner: OwnerId) -> bool {
-        !matches!(probe(self.0, OWNERS + owner.0 % MAX_OWNERS, 1), Ok(None))
+        self.may_be_locked(ByteRange::for_owner(OWNERS, owner))
     }
 
-    fn any_attached_through(&self, owner: OwnerId) -> bool {
-        !matches!(probe(self.0, BIRTHS, owner.0 % MAX_OWNERS + 1), Ok(None))
+    fn any_attached_up_to(&self, newest: OwnerId) -> bool {
+        self.may_be_locked(ByteRange { start: ATTACHMENTS, length: newest.0 % MAX_OWNERS + 1 })
     }
 }
 
-fn try_lock(file: &File, kind: c_int, start: u64, length: u64) -> io::Result<bool> {
-    match fcntl(file, F_OFD_SETLK, kind, start, length) {
+/// Takes an exclusive lock without waiting. Returns `false` if another open file has a lock in `range`.
+fn try_lock_exclusively(file: &File, range: ByteRange) -> io::Result<bool> {
+    match fcntl(file, F_OFD_SETLK, F_WRLCK, range) {
         Ok(_) => Ok(true),
         Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
         Err(error) => Err(error),
     }
 }
 
-/// The length of a lock that another open file has in the range, if there is one.
-fn probe(file: &File, start: u64, length: u64) -> io::Result<Option<u64>> {
-    let lock = fcntl(file, F_OFD_GETLK, F_WRLCK, start, length)?;
-    Ok((c_int::from(lock.l_type) != F_UNLCK).then_some(lock.l_len as u64))
+/// Returns the whole range of a lock that another open file has within `range`, if there is one.
+fn find_other_lock(file: &File, range: ByteRange) -> io::Result<Option<ByteRange>> {
+    // This asks what would conflict with an exclusive lock, and any other lock would.
+    let lock = fcntl(file, F_OFD_GETLK, F_WRLCK, range)?;
+    if c_int::from(lock.l_type) == F_UNLCK {
+        return Ok(None);
+    }
+    Ok(Some(ByteRange { start: lock.l_start as u64, length: lock.l_len as u64 }))
 }
 
-fn fcntl(file: &File, command: c_int, kind: c_int, start: u64, length: u64) -> io::Result<libc::flock> {
+/// Runs one of the lock commands of `fcntl(2)`, and repeats it if a signal interrupts it. Returns the
+/// `flock` structure, in which `F_OFD_GETLK` leaves its answer.
+fn fcntl(file: &File, command: c_int, lock_type: c_int, range: ByteRange) -> io::Result<libc::flock> {
     let mut lock = libc::flock {
-        l_type: kind as _,
+        l_type: lock_type as _,
         l_whence: libc::SEEK_SET as _,
-        l_start: start as _,
-        l_len: length as _,
+        l_start: range.start as _,
+        l_len: range.length as _,
         l_pid: 0,
     };
     loop {
         // SAFETY: the descriptor is open, and each of the lock commands takes a pointer to one
         // `flock`, which outlives the call.
-        if unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } == 0 {
+        let status = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) };
+        if status == 0 {
             return Ok(lock);
         }
         let error = io::Error::last_os_error();

@@ -1,4 +1,8 @@
-//! A zone file, seen as slices of atomics. This is the only place that makes references into it.
+//! Mapping a zone file into memory, and viewing its regions as slices of atomics.
+//!
+//! This is the only file that creates references into the mapping. Other processes write to that memory
+//! at any time, so every reference is to atomic integers, for which Rust allows that. The rest of the
+//! crate reaches the zone through those slices, in safe code.
 
 use std::fs::File;
 use std::io;
@@ -6,72 +10,85 @@ use std::path::Path;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::layout::{BLOCK_BYTES, CONTROL_AT, Layout, Preamble};
-use crate::Error;
-use crate::raw::epoch::Slot;
-use crate::raw::{Control, Memory};
+use super::layout::{BLOCK_BYTES, CONTROL_OFFSET, Layout};
+use super::preamble::Preamble;
+use crate::error::Error;
+use crate::raw::control::Control;
+use crate::raw::memory::Memory;
+use crate::raw::slot::Slot;
 use crate::sync::{AtomicU32, AtomicU64};
 
-/// A type that may live in memory which other processes write.
+/// A type that may live in memory that other processes write to.
 ///
 /// # Safety
 ///
-/// It must consist of atomic integers and padding alone, so that any bytes are a valid value and
-/// a shared reference to it allows them to change.
+/// The type must consist only of atomic integers and padding. Any bytes are then a valid value, and the
+/// bytes may change while there is a shared reference to them.
 unsafe trait Shareable: Sync {}
 
-// SAFETY: an atomic integer.
+// SAFETY: this is an atomic integer.
 unsafe impl Shareable for AtomicU32 {}
-// SAFETY: an atomic integer.
+// SAFETY: this is an atomic integer.
 unsafe impl Shareable for AtomicU64 {}
-// SAFETY: a `repr(C)` struct of atomic integers.
+// SAFETY: this is a `repr(C)` struct of atomic integers.
 unsafe impl Shareable for Slot {}
-// SAFETY: a `repr(C)` struct of atomic integers, and of `repr(C)` wrappers and arrays of them.
+// SAFETY: this is a `repr(C)` struct of atomic integers, and of `repr(C)` wrappers and arrays of them.
 unsafe impl Shareable for Control {}
 
+/// A zone file that is mapped into this process. Its header has been checked, but not its contents.
 pub(crate) struct Mapping {
-    /// Points into `_map`. [`Mapping::memory`] shortens the lifetime to that of the mapping.
+    /// The regions of the zone, which point into `_map`. The `'static` lifetime is not true, so this
+    /// field must be used only through [`Mapping::memory`], which shortens it to that of the mapping.
     memory: Memory<'static>,
     pub(crate) preamble: Preamble,
+    /// Unmaps the file when it is dropped.
     _map: MmapRaw,
 }
 
 impl Mapping {
-    /// Maps `file` for reading and writing.
+    /// Maps `file` for reading and writing. `path` is for error messages.
     pub(crate) fn shared(file: &File, path: &Path) -> Result<Mapping, Error> {
         Self::new(file, path, |options| options.map_raw(file))
     }
 
-    /// Maps `file` so that it shows what others write, and nothing can be written to it.
+    /// Maps `file` so that the mapping shows what other processes write, but can never change the file.
     pub(crate) fn read_only(file: &File, path: &Path) -> Result<Mapping, Error> {
-        // The map is private and writable, as atomics other than relaxed loads need writable
-        // memory. On Linux a private page follows the file until it is written, which none is.
+        // Rust allows only relaxed loads on atomics in read-only memory, so this mapping is writable
+        // but private (copy-on-write). On Linux a private page keeps following the file until this
+        // process writes to it, which it never does.
         Self::new(file, path, |mut options| {
-            // SAFETY: the map becomes a raw one at once, so no byte slice of it ever exists.
-            unsafe { options.no_reserve_swap().map_copy(file) }.map(MmapRaw::from)
+            // SAFETY: the danger is a byte slice of memory that others change. The map is converted
+            // to a raw map at once, so no such slice ever exists.
+            let map = unsafe { options.no_reserve_swap().map_copy(file) }?;
+            Ok(MmapRaw::from(map))
         })
     }
 
+    /// Checks the header of `file`, maps the file by calling `map_file`, and divides it into regions.
     fn new(
         file: &File,
         path: &Path,
-        map: impl FnOnce(MmapOptions) -> io::Result<MmapRaw>,
+        map_file: impl FnOnce(MmapOptions) -> io::Result<MmapRaw>,
     ) -> Result<Mapping, Error> {
         let preamble = Preamble::read(file, path)?;
-        let layout = Layout::of(preamble.size)?;
+        let layout = Layout::for_size(preamble.size)?;
         let mut options = MmapOptions::new();
         options.len(preamble.size as usize);
-        let map = map(options).map_err(Error::io(path))?;
-        // SAFETY: the slices are stored beside the map, whose address does not change when it is
-        // moved, and are lent out for no longer than it lives. The layout's regions are disjoint.
+        let map = map_file(options).map_err(Error::io(path))?;
+
+        let head_count = layout.sections.catalogue().end;
+        let heap_words = layout.block_count * BLOCK_BYTES / size_of::<u64>();
+        // SAFETY: the slices are stored in the same struct as `map`, and are lent out for no longer than
+        // that struct lives. Moving `map` does not move the mapped memory. The regions of a layout do
+        // not overlap.
         let memory = unsafe {
             Memory {
-                control: &region(&map, CONTROL_AT, 1)[0],
-                slots: region(&map, layout.slots_at, layout.slots),
-                heads: region(&map, layout.heads_at, layout.sections.catalogue().end),
-                used: region(&map, layout.used_at, layout.blocks),
-                changed: region(&map, layout.changed_at, layout.blocks),
-                heap: region(&map, layout.heap_at, layout.blocks * BLOCK_BYTES / size_of::<u64>()),
+                control: &region(&map, CONTROL_OFFSET, 1)[0],
+                slots: region(&map, layout.slots_offset, layout.slot_count),
+                heads: region(&map, layout.heads_offset, head_count),
+                used_map: region(&map, layout.used_map_offset, layout.block_count),
+                changed_map: region(&map, layout.changed_map_offset, layout.block_count),
+                heap: region(&map, layout.heap_offset, heap_words),
                 sections: layout.sections,
                 area_ends: layout.area_ends,
                 seed: preamble.seed,
@@ -86,17 +103,15 @@ impl Mapping {
     }
 }
 
-/// The `count` values at `offset` in `map`.
+/// Returns the `count` values that start `offset` bytes into `map`.
 ///
 /// # Safety
 ///
-/// The slice must not be used after `map` is dropped, nor overlap one of another type.
+/// The slice must not be used after `map` is dropped, and must not overlap a slice of another type.
 unsafe fn region<T: Shareable>(map: &MmapRaw, offset: usize, count: usize) -> &'static [T] {
     let start = map.as_mut_ptr().wrapping_add(offset).cast::<T>();
-    assert!(
-        offset + count * size_of::<T>() <= map.len() && start.is_aligned(),
-        "the layout fits the size that it was made for"
-    );
+    let is_within_map = offset + count * size_of::<T>() <= map.len();
+    assert!(is_within_map && start.is_aligned(), "the layout fits the size that it was made for");
     // SAFETY: the range is aligned and within the map, as just checked, and `T` is `Shareable`.
     unsafe { std::slice::from_raw_parts(start, count) }
 }

@@ -1,64 +1,113 @@
-//! Carrying the contents of a stopped zone into a new one of another size.
+//! Resizing: copying the contents of a zone into a new, empty zone of another size.
+//!
+//! The places of all regions and the number of hash buckets depend on a zone's size, so each record is
+//! inserted into the new zone afresh. No other process has either zone open meanwhile.
+//!
+//! Besides the live tables and their live records, the copy includes dead (deleted) records of *tracked*
+//! tables whose last change has not been taken yet, so that a flush does not lose that change. A dead
+//! table or record is copied by inserting it and deleting it again. That has to happen before a live one
+//! with the same key is copied, or the insertion would find the live one and the deletion would remove it.
+//!
+//! Holds are not copied, because the processes that took them have gone. Every copied record counts as
+//! newly written, so its time to live starts again.
 
 use rustc_hash::FxHashMap;
 
-use crate::raw::Memory;
-use crate::raw::catalogue::Descriptor;
+use crate::raw::descriptor::Descriptor;
 use crate::raw::heap::Priority;
-use crate::raw::index::Blueprint;
-use crate::raw::record::{Record, Rite, TableId};
+use crate::raw::insert::{InsertError, NO_LIMIT, RecordSpec};
+use crate::raw::memory::Memory;
+use crate::raw::record::{DeadStage, Record, TableId};
 use crate::sync::Ordering::Relaxed;
 
-/// Copies every live record of every live table, and whatever has changes yet to be taken. `None`
-/// if they do not fit.
-///
-/// No one else has either zone open. Holds stay behind, since their owners are dead, and the time
-/// for which a record has been idle starts again.
-pub(super) fn carry_over(old: &Memory<'_>, new: &Memory<'_>) -> Option<()> {
-    new.control.declarations.store(old.control.declarations.load(Relaxed), Relaxed);
+/// For each table that has been copied, its id in the new zone by its id in the old zone.
+type NewTableIds = FxHashMap<TableId, TableId>;
 
-    // Of a table's incarnations the live one goes last, and the same for the records of a key.
-    let catalogue = || old.records(old.sections.catalogue());
-    let is_tracked = |table| old.descriptor(table).is_some_and(|table| table.tracked.load(Relaxed) != 0);
-    let owing = catalogue().filter(|table| table.state().is_dead() && is_tracked(TableId(table.at)));
-    let mut tables: FxHashMap<TableId, TableId> = FxHashMap::default();
-    for record in owing.chain(old.living(old.sections.catalogue())) {
-        let copy = copy(new, TableId::CATALOGUE, record, Priority::Essential)?;
-        let descriptor = Descriptor::of(copy)?;
-        descriptor.tally.store(0, Relaxed);
-        descriptor.declarer.store(0, Relaxed);
-        descriptor.retired.store(0, Relaxed);
+/// Copies the contents of `old` into `new`. Fails if they do not fit.
+pub(crate) fn copy_contents(old: &Memory<'_>, new: &Memory<'_>) -> Result<(), InsertError> {
+    // The copied tables keep the numbers of their declarations, so the numbering must go on from there.
+    let declarations = old.control.declarations.load(Relaxed);
+    new.control.declarations.store(declarations, Relaxed);
+
+    let new_table_ids = copy_tables(old, new)?;
+    copy_dead_records_with_changes(old, new, &new_table_ids)?;
+    copy_live_records(old, new, &new_table_ids)
+}
+
+/// Copies the catalogue records that describe the live tables and the retired tables that are tracked.
+fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, InsertError> {
+    let retired_and_tracked = old
+        .records(old.sections.catalogue())
+        .filter(|record| record.state().is_dead() && old.is_tracked(TableId(record.location)));
+    let live = old.live_records(old.sections.catalogue());
+
+    let mut new_table_ids = NewTableIds::default();
+    for record in retired_and_tracked.chain(live) {
+        let copy = copy_record(new, TableId::CATALOGUE, record, Priority::Essential)?;
+        let descriptor = Descriptor::from_record(copy).ok_or(InsertError::Full)?;
+        // The table's records are counted again as they are copied, and owner ids start again from 1.
+        descriptor.reset_counts();
+        descriptor.reset_owners();
         if record.state().is_dead() {
-            copy.kill();
+            copy.delete();
         }
-        tables.insert(TableId(record.at), TableId(copy.at));
+        new_table_ids.insert(TableId(record.location), TableId(copy.location));
     }
+    Ok(new_table_ids)
+}
 
+fn copy_dead_records_with_changes(
+    old: &Memory<'_>,
+    new: &Memory<'_>,
+    new_table_ids: &NewTableIds,
+) -> Result<(), InsertError> {
     for record in old.records(old.sections.records()) {
         if record.state().is_dead()
-            && (old.is_marked(record.at)
-                || is_tracked(record.table()) && !record.state().has_had(Rite::Marked))
-            && let Some(&table) = tables.get(&record.table())
+            && may_have_untaken_change(old, record)
+            && let Some(&table) = new_table_ids.get(&record.table())
         {
-            copy(new, table, record, old.priority_of(record.at))?.kill();
+            let copy = copy_record(new, table, record, old.priority_of(record.location))?;
+            copy.delete();
         }
     }
+    Ok(())
+}
 
-    // In order of priority, so that the reserves go to what was in them before.
+/// Returns whether a dead record is marked as changed, or would be marked by the next reclaim pass.
+fn may_have_untaken_change(memory: &Memory<'_>, record: Record<'_>) -> bool {
+    if memory.is_marked_changed(record.location) {
+        return true;
+    }
+    memory.is_tracked(record.table()) && !record.state().is_dead_at(DeadStage::Marked)
+}
+
+/// Copies the live records, lowest priority first, so that the new zone's reserves go to the records
+/// that were in the old zone's reserves.
+fn copy_live_records(
+    old: &Memory<'_>,
+    new: &Memory<'_>,
+    new_table_ids: &NewTableIds,
+) -> Result<(), InsertError> {
     for priority in Priority::ALL {
-        for record in
-            old.living(old.sections.records()).filter(|record| old.priority_of(record.at) == priority)
-        {
-            if let Some(&table) = tables.get(&record.table()) {
-                copy(new, table, record, priority)?;
+        for record in old.live_records(old.sections.records()) {
+            if old.priority_of(record.location) == priority
+                && let Some(&table) = new_table_ids.get(&record.table())
+            {
+                copy_record(new, table, record, priority)?;
             }
         }
     }
-    Some(())
+    Ok(())
 }
 
-fn copy<'a>(new: &Memory<'a>, table: TableId, record: Record<'_>, priority: Priority) -> Option<Record<'a>> {
-    let initial: Vec<u64> = record.value.iter().map(|word| word.load(Relaxed)).collect();
-    let blueprint = Blueprint { words: initial.len(), initial: &initial, limit: u32::MAX, priority };
-    new.upsert(table, record.key, blueprint).ok().map(|(copy, _)| copy)
+/// Inserts the key and value of `record` into `table` of the new zone, and returns the new record.
+fn copy_record<'a>(
+    new: &Memory<'a>,
+    table: TableId,
+    record: Record<'_>,
+    priority: Priority,
+) -> Result<Record<'a>, InsertError> {
+    let value: Vec<u64> = record.value.iter().map(|word| word.load(Relaxed)).collect();
+    let spec = RecordSpec { value_words: value.len(), initial: &value, limit: NO_LIMIT, priority };
+    Ok(new.upsert(table, record.key, spec)?.record)
 }

@@ -1,39 +1,58 @@
-//! Readying a sound zone that no one has open for use.
+//! Preparing an existing zone for its first user, after it has passed the integrity check.
 //!
-//! After a power cut its pages are of different ages. That need not break any structure, so what
-//! one page says about another is put right here, and not counted as damage.
+//! No process has the zone open, so whatever its earlier users claimed in it can be cleared.
+//!
+//! The zone may also have been through a power cut. The kernel writes pages to disk in any order, so its
+//! pages can then be of different ages. That need not break any structure, but one page may be out of
+//! step with another. Such disagreements are repaired here, and do not count as damage.
 
-use crate::raw::Memory;
-use crate::raw::catalogue::Descriptor;
-use crate::raw::epoch::Slot;
-use crate::raw::heap::BLOCK;
+use crate::raw::descriptor::Descriptor;
+use crate::raw::heap::BlockBits;
+use crate::raw::memory::Memory;
 use crate::sync::Ordering::Relaxed;
 
-pub(super) fn resume(memory: &Memory<'_>) {
-    memory.control.seal.store(0, Relaxed);
-    memory.control.stalled.store(0, Relaxed);
+/// Clears what earlier users left in the zone, and repairs what a power cut may have left inconsistent.
+/// The caller must be the zone's only user.
+pub(crate) fn prepare_for_reuse(memory: &Memory<'_>) {
+    memory.control.close_checksum.store(0, Relaxed);
+    memory.control.stalled_threads.store(0, Relaxed);
+    forget_owners(memory);
+    repair_clock_and_changed_map(memory);
+}
 
-    // Every owner is dead, and its id might be handed out again.
-    memory.slots.iter().for_each(Slot::vacate);
-    for cell in memory.living(memory.sections.holds()) {
-        cell.kill();
+/// Removes every mention of an owner id, the identity of a process that was attached.
+///
+/// All those processes have gone. After a power cut the counter of ids may also have gone back, and a
+/// new process could then be given an id that the zone still mentions.
+fn forget_owners(memory: &Memory<'_>) {
+    for slot in memory.slots {
+        slot.release();
     }
-    for table in memory.records(memory.sections.catalogue()).filter_map(Descriptor::of) {
-        table.declarer.store(0, Relaxed);
-        table.retired.store(0, Relaxed);
+    for hold_counter in memory.live_records(memory.sections.holds()) {
+        hold_counter.delete();
     }
+    for descriptor in memory.records(memory.sections.catalogue()).filter_map(Descriptor::from_record) {
+        descriptor.reset_owners();
+    }
+}
 
-    let mut starts = vec![0_u64; memory.changed.len()];
+/// Makes the zone's clock and its bitmap of changed records agree with the records. One walk serves both.
+fn repair_clock_and_changed_map(memory: &Memory<'_>) {
+    // This has the shape of the changed map, with a bit set wherever a record starts.
+    let mut record_starts = vec![0_u64; memory.changed_map.len()];
     for record in memory.records(memory.sections.records()) {
-        if let Some(block) = starts.get_mut(record.at.granule() / BLOCK) {
-            *block |= 1 << (record.at.granule() % BLOCK);
+        let start = BlockBits::first_granule_of(record.location);
+        if let Some(starts_in_block) = record_starts.get_mut(start.block) {
+            *starts_in_block |= start.mask;
         }
-        // A record that has been idle since the future would expire at once.
-        if let Some(since) = record.state().idle_since() {
-            memory.control.clock.fetch_max(since.0, Relaxed);
+        // If the clock were behind the time at which a record became idle, the record's idle time
+        // would wrap around to a huge number, and the record would expire at once.
+        if let Some(idle_since) = record.state().idle_since() {
+            memory.control.clock.fetch_max(idle_since.0, Relaxed);
         }
     }
-    for (marks, starts) in memory.changed.iter().zip(starts) {
-        marks.fetch_and(starts, Relaxed);
+    // A mark where no record starts would make the reclaimer read arbitrary words as a record.
+    for (marks, starts_in_block) in memory.changed_map.iter().zip(record_starts) {
+        marks.fetch_and(starts_in_block, Relaxed);
     }
 }

@@ -1,173 +1,270 @@
-//! Checking a zone that no one has open.
+//! The integrity check of a zone that no process has open.
+//!
+//! A zone file is not trusted until it has passed this check, which the first process to open it runs.
+//! Mapping the file has already checked its header. This file checks that:
+//!
+//! 1. the counters in the control block are in range;
+//! 2. every record in every chain (hash bucket) is well formed, is in the right chain, and has allocated
+//!    space that no other record overlaps;
+//! 3. every record belongs to a table in the catalogue, and no key has two live records;
+//! 4. the contents match their checksum, if the zone was closed cleanly and so has one.
+//!
+//! Space that is allocated but belongs to no record is not damage. A killed process can leave some, and
+//! the next reclaimer frees it.
 
+use std::ops::Range;
 use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::OFlags;
 
-use super::layout::{GRANULE_BYTES, checksum};
+use super::checksum::{checksum, contents_checksum};
+use super::fs::open_private_file;
+use super::layout::GRANULE_BYTES;
 use super::locks::{self, MAX_OWNERS};
 use super::mapping::Mapping;
-use super::open::open_file;
-use crate::Error;
-use crate::raw::Memory;
-use crate::raw::audit::Unclaimed;
-use crate::raw::catalogue::{Descriptor, identity};
-use crate::raw::heap::{BLOCK, granules};
-use crate::raw::hold::Cell;
+use crate::error::Error;
+use crate::raw::audit::UnaccountedSpace;
+use crate::raw::catalogue::TableKey;
+use crate::raw::control::BLOCK_GRANULES;
+use crate::raw::descriptor::Descriptor;
+use crate::raw::heap::granules_for;
+use crate::raw::hold::HoldCounter;
 use crate::raw::key::KeyParts;
-use crate::raw::record::{GRANULE_WORDS, Record, Ref, TableId};
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::raw::memory::Memory;
+use crate::raw::record::{Record, RecordRef, TableId};
+use crate::sync::Ordering::Relaxed;
 
-/// What [`verify`] found in a sound zone.
+// No zone lives long enough for its counters to reach these limits, so a higher value is damage. Below
+// them, a counter has ample room to go on rising.
+const VALID_EPOCHS: Range<u64> = 1..1 << 60;
+const COUNTER_LIMIT: u64 = MAX_OWNERS / 2;
+
+/// What [`verify`] found in an undamaged zone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// Tables that have not been retired.
+    /// The number of tables that have not been retired.
     pub tables: u64,
-    /// Their live records.
+    /// The number of records in those tables, not counting deleted and expired records.
     pub records: u64,
-    /// Bytes that a killed process left allocated to nothing. The next reclaimer takes them back.
+    /// How many bytes a killed process left allocated to no record. The next reclaimer frees them.
     pub leaked: u64,
 }
 
-/// Checks every structure of the zone at `path`, which no one may have open, and changes nothing.
+/// Checks every structure of the zone at `path`, without changing anything.
 ///
-/// A zone that was ended with [`Zone::close`](crate::Zone::close) has a checksum, which covers the
-/// values too. Damage is [`Error::Damaged`].
+/// Returns [`Error::Damaged`] if it finds damage, and [`Error::InUse`] if any process has the zone open.
+/// Damage to a value can be found only if the zone was closed with [`Zone::close`](crate::Zone::close),
+/// which stores a checksum.
 pub fn verify(path: impl AsRef<Path>) -> Result<Report, Error> {
     let path = path.as_ref();
-    let file = open_file(path, OFlags::RDWR)?;
-    if !locks::try_attach_alone(&file).map_err(Error::io(path))? {
+    // An exclusive lock can be taken only on a file that is open for writing.
+    let file = open_private_file(path, OFlags::RDWR)?;
+    let is_only_user = locks::try_attach_exclusively(&file).map_err(Error::io(path))?;
+    if !is_only_user {
         return Err(Error::InUse { path: path.into() });
     }
-    check(Mapping::read_only(&file, path)?.memory(), path)
+    let mapping = Mapping::read_only(&file, path)?;
+    check_zone(mapping.memory(), path)
 }
 
-pub(crate) fn check(memory: &Memory<'_>, path: &Path) -> Result<Report, Error> {
+/// Checks a mapped zone, of which the caller must be the only user. `path` is for the error message.
+pub(crate) fn check_zone(memory: &Memory<'_>, path: &Path) -> Result<Report, Error> {
     Checker::new(memory).run().map_err(|damage| Error::damaged(path, damage))
 }
 
-/// A checksum, never 0, of the index and of all allocated space.
-pub(crate) fn seal(memory: &Memory<'_>) -> u64 {
-    let load = |word: &AtomicU64| word.load(Relaxed);
-    let heads = memory.heads.iter().map(|head| head.load(Relaxed).into());
-    let maps = memory.used.iter().chain(memory.changed).map(load);
-    let blocks = memory.heap.chunks(BLOCK * GRANULE_WORDS).zip(memory.used);
-    let contents = blocks.filter(|(_, used)| load(used) != 0).flat_map(|(words, _)| words).map(load);
-    checksum(heads.chain(maps).chain(contents)) | 1
+/// What is wrong with a zone. Each message follows the words "the zone is damaged:".
+#[derive(Debug, thiserror::Error)]
+enum ZoneDamage {
+    #[error("a counter in its header is out of range")]
+    CounterOutOfRange,
+    #[error("record {} of chain {head_index} {damage}", location.0)]
+    Record { location: RecordRef, head_index: usize, damage: RecordDamage },
+    #[error("its contents have changed since it was closed")]
+    ChecksumMismatch,
 }
 
-/// Checks what can be told from `record` alone, which was found under `head`.
-pub(crate) fn check_record(memory: &Memory<'_>, head: usize, record: Record<'_>) -> Result<(), &'static str> {
+/// What is wrong with one record. Each message follows words that name the record.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RecordDamage {
+    #[error("is out of bounds")]
+    OutOfBounds,
+    #[error("is malformed")]
+    Malformed,
+    #[error("is in the wrong chain for its key")]
+    WrongChain,
+    #[error("straddles two blocks")]
+    CrossesBlockBoundary,
+    #[error("leads round in a circle")]
+    Cycle,
+    #[error("lies in free space, or overlaps another")]
+    NotAllocated,
+    #[error("repeats a key")]
+    DuplicateKey,
+    #[error("belongs to no table")]
+    UnknownTable,
+    #[error("is too short for its table")]
+    ValueTooShort,
+}
+
+/// Makes the checks that need no other record than `record`, which was found in the chain at
+/// `head_index`. They are therefore also valid in a zone that is in use.
+pub(crate) fn check_record(
+    memory: &Memory<'_>,
+    head_index: usize,
+    record: Record<'_>,
+) -> Result<(), RecordDamage> {
     let table = record.table();
-    let mut parts = KeyParts(record.key);
-    let well_formed = match table {
-        TableId::CATALOGUE => Descriptor::of(record).is_some() && identity(record).is_some(),
-        TableId::HOLDS => Cell::read(record).is_some(),
-        _ => {
-            parts.by_ref().for_each(drop);
-            parts.0.is_empty()
-        }
+    let is_well_formed = match table {
+        TableId::CATALOGUE => Descriptor::from_record(record).is_some() && TableKey::read(record).is_some(),
+        TableId::HOLDS => HoldCounter::read(record).is_some(),
+        _ => KeyParts::new(record.key).is_well_formed(),
     };
-    if !well_formed || !record.state().is_valid() {
-        Err("is malformed")
-    } else if memory.head_index(table, memory.seed.hash(table, record.key)) != head {
-        Err("is in the wrong chain for its key")
-    } else if record.at.granule() % BLOCK + granules(record.len()).min(BLOCK) > BLOCK {
-        Err("straddles two blocks")
-    } else {
-        Ok(())
+    if !is_well_formed || !record.state().is_valid() {
+        return Err(RecordDamage::Malformed);
     }
+
+    let key_hash = memory.seed.hash(table, record.key);
+    if memory.head_index(table, key_hash) != head_index {
+        return Err(RecordDamage::WrongChain);
+    }
+
+    // The allocator puts a short record within one block, and starts a long record on a block.
+    let offset_in_block = record.location.granule() % BLOCK_GRANULES;
+    let granules_in_first_block = granules_for(record.word_count()).min(BLOCK_GRANULES);
+    if offset_in_block + granules_in_first_block > BLOCK_GRANULES {
+        return Err(RecordDamage::CrossesBlockBoundary);
+    }
+    Ok(())
 }
 
+/// The state of one check of a whole zone.
 struct Checker<'a> {
     memory: &'a Memory<'a>,
-    unclaimed: Unclaimed,
-    /// Each table's value length, and whether it is live.
-    tables: FxHashMap<TableId, (usize, bool)>,
-    /// The hashes of the live keys in the current chain.
-    keys: FxHashSet<u64>,
+    /// The allocated space for which no record has been found so far.
+    unaccounted: UnaccountedSpace,
+    /// The tables that have been found in the catalogue.
+    tables: FxHashMap<TableId, KnownTable>,
+    /// A digest of each live key in the current chain. Equal keys are always in the same chain.
+    keys_in_chain: FxHashSet<u64>,
     report: Report,
+}
+
+struct KnownTable {
+    /// The least number of words that a value in the table must have.
+    value_words: usize,
+    /// Whether the table has not been retired.
+    is_live: bool,
 }
 
 impl<'a> Checker<'a> {
     fn new(memory: &'a Memory<'a>) -> Self {
-        let mut unclaimed = Unclaimed::default();
-        unclaimed.copy(memory, usize::MAX);
+        let mut unaccounted = UnaccountedSpace::default();
+        unaccounted.copy_more(memory, usize::MAX);
         Checker {
             memory,
-            unclaimed,
+            unaccounted,
             tables: FxHashMap::default(),
-            keys: FxHashSet::default(),
+            keys_in_chain: FxHashSet::default(),
             report: Report::default(),
         }
     }
 
-    fn run(mut self) -> Result<Report, String> {
-        let (control, sections) = (self.memory.control, self.memory.sections);
-        let counters = [&control.owners, &control.declarations, &control.clock];
-        if !(1..1 << 60).contains(&control.epoch.0.load(Relaxed))
-            || counters.iter().any(|counter| counter.load(Relaxed) >= MAX_OWNERS / 2)
-        {
-            return Err("a counter in its header is out of range".into());
+    fn run(mut self) -> Result<Report, ZoneDamage> {
+        self.check_counters()?;
+
+        // The catalogue comes first, so that every table is known before its records are met.
+        let sections = self.memory.sections;
+        for head_index in sections.catalogue().chain(sections.holds()).chain(sections.records()) {
+            self.check_chain(head_index)?;
         }
-        for head in sections.catalogue().chain(sections.holds()).chain(sections.records()) {
-            self.chain(head)?;
+
+        let stored_checksum = self.memory.control.close_checksum.load(Relaxed);
+        if stored_checksum != 0 && stored_checksum != contents_checksum(self.memory) {
+            return Err(ZoneDamage::ChecksumMismatch);
         }
-        let sealed = control.seal.load(Relaxed);
-        if sealed != 0 && sealed != seal(self.memory) {
-            return Err("its contents have changed since it was closed".into());
-        }
-        while let Some((_, bits)) = self.unclaimed.pop() {
-            self.report.leaked += u64::from(bits.count_ones()) * GRANULE_BYTES as u64;
+
+        while let Some(leaked) = self.unaccounted.pop_block() {
+            self.report.leaked += u64::from(leaked.mask.count_ones()) * GRANULE_BYTES as u64;
         }
         Ok(self.report)
     }
 
-    fn chain(&mut self, head: usize) -> Result<(), String> {
-        let mut at = Ref(self.memory.heads[head].load(Relaxed));
-        if at != Ref::NULL {
-            self.keys.clear();
-        }
-        // A cycle ends this loop too, as no space can be claimed twice.
-        while at != Ref::NULL {
-            let next = self.memory.record(at).ok_or("is out of bounds").and_then(|record| {
-                self.record(head, record)?;
-                Ok(record.next())
-            });
-            at = next.map_err(|fault| format!("record {} of chain {head} {fault}", at.0))?;
+    fn check_counters(&self) -> Result<(), ZoneDamage> {
+        let control = self.memory.control;
+        let is_epoch_valid = VALID_EPOCHS.contains(&control.epoch.0.load(Relaxed));
+        let counters = [&control.last_owner_id, &control.declarations, &control.clock];
+        let are_counters_valid = counters.iter().all(|counter| counter.load(Relaxed) < COUNTER_LIMIT);
+        if !is_epoch_valid || !are_counters_valid {
+            return Err(ZoneDamage::CounterOutOfRange);
         }
         Ok(())
     }
 
-    fn record(&mut self, head: usize, record: Record<'_>) -> Result<(), &'static str> {
-        check_record(self.memory, head, record)?;
-        if !self.unclaimed.claim(record) {
-            return Err("lies in free space, or overlaps another");
+    fn check_chain(&mut self, head_index: usize) -> Result<(), ZoneDamage> {
+        let mut location = RecordRef(self.memory.heads[head_index].load(Relaxed));
+        if location == RecordRef::NULL {
+            return Ok(());
         }
-        let live = !record.state().is_dead();
-        let words = record.key.iter().map(|word| word.load(Relaxed));
-        if live
-            && !self.keys.insert(checksum(words.chain([self.memory.seed.hash(record.table(), record.key).0])))
-        {
-            return Err("repeats a key");
-        }
-        match record.table() {
-            TableId::HOLDS => {}
-            TableId::CATALOGUE => {
-                let words = identity(record).map_or(0, |(_, words)| words);
-                self.tables.insert(TableId(record.at), (words, live));
-                self.report.tables += u64::from(live);
-            }
-            table => {
-                let &(words, table_live) = self.tables.get(&table).ok_or("belongs to no table")?;
-                if record.value.len() < words {
-                    return Err("is too short for its table");
-                }
-                self.report.records += u64::from(live && table_live);
+        self.keys_in_chain.clear();
+        // A circular chain ends this loop too. When a record is met for the second time, its space has
+        // been accounted for already, and that is an error.
+        while location != RecordRef::NULL {
+            match self.check_record_at(head_index, location) {
+                Ok(record) => location = record.next(),
+                Err(damage) => return Err(ZoneDamage::Record { location, head_index, damage }),
             }
         }
         Ok(())
+    }
+
+    /// Checks the record at `location` by itself and against the records before it, and returns it.
+    fn check_record_at(
+        &mut self,
+        head_index: usize,
+        location: RecordRef,
+    ) -> Result<Record<'a>, RecordDamage> {
+        let record = self.memory.record(location).ok_or(RecordDamage::OutOfBounds)?;
+        check_record(self.memory, head_index, record)?;
+        if !self.unaccounted.account_for(record) {
+            return Err(RecordDamage::NotAllocated);
+        }
+
+        // A key may have any number of dead records, but only one live record.
+        let is_live = !record.state().is_dead();
+        if is_live {
+            let is_new_key = self.keys_in_chain.insert(self.key_digest(record));
+            if !is_new_key {
+                return Err(RecordDamage::DuplicateKey);
+            }
+        }
+
+        match record.table() {
+            TableId::HOLDS => {}
+            TableId::CATALOGUE => {
+                let value_words = TableKey::read(record).map_or(0, |key| key.value_words);
+                self.tables.insert(TableId(location), KnownTable { value_words, is_live });
+                self.report.tables += u64::from(is_live);
+            }
+            table_id => {
+                let table = self.tables.get(&table_id).ok_or(RecordDamage::UnknownTable)?;
+                if record.value.len() < table.value_words {
+                    return Err(RecordDamage::ValueTooShort);
+                }
+                self.report.records += u64::from(is_live && table.is_live);
+            }
+        }
+        Ok(record)
+    }
+
+    /// Returns a number that stands for the table and key of `record`.
+    ///
+    /// The key's hash alone would tell keys apart less well, because the hashes in one chain have much
+    /// the same top bits.
+    fn key_digest(&self, record: Record<'_>) -> u64 {
+        let key_hash = self.memory.seed.hash(record.table(), record.key);
+        let key_words = record.key.iter().map(|word| word.load(Relaxed));
+        checksum(key_words.chain([key_hash.0]))
     }
 }

@@ -1,56 +1,67 @@
-//! Finding space that is allocated and will never be freed.
+//! The audit, which finds leaked space: space that is allocated but belongs to no record.
 //!
-//! A creator that dies between allocating and publishing leaves some, and so does a reclaimer that
-//! dies between unlinking and freeing. The audit copies the allocation bitmap, waits until everyone
-//! who was creating has finished, and crosses off each record that the next sweep meets. What is
-//! left belongs to nobody.
+//! Space leaks when a writer dies between allocating a record and publishing it, and when a reclaimer
+//! dies between unlinking a record and freeing it. The reclaimer finds such space in four steps:
+//!
+//! 1. It tells writers to stop freeing the records that they allocated and did not publish, and waits
+//!    until they have all noticed. From then on, only the reclaimer frees space.
+//! 2. It copies the used map, which has a bit for each allocated granule (32 bytes) of the heap.
+//! 3. It waits until every writer that was creating a record has finished or died.
+//! 4. During its next sweep over all records, it crosses off each record's granules in the copy.
+//!
+//! What is left in the copy has leaked, and is freed. `sweep.rs` drives these steps. This file has
+//! the copy, which the integrity check of a zone file also uses.
 
-use super::Memory;
-use super::heap::footprint;
+use super::heap::{BlockBits, allocated_bits};
+use super::memory::Memory;
 use super::record::Record;
-use crate::sync::Ordering::*;
+use crate::sync::Ordering::Relaxed;
 
-/// The allocated granules that no record has yet been found for.
+/// The allocated granules for which no record has been found yet.
 #[derive(Default)]
-pub(crate) struct Unclaimed {
+pub(crate) struct UnaccountedSpace {
+    /// A copy of the used map, with a word for each block of the heap. To save memory, it stops at
+    /// the last block that had anything allocated.
     blocks: Vec<u64>,
-    /// How many blocks have been looked at. Empty ones at the end take no memory.
-    copied: usize,
+    /// How many words of the used map have been read.
+    blocks_read: usize,
 }
 
-impl Unclaimed {
-    /// Copies up to `blocks` more of the bitmap. Returns whether that was the last of it.
-    pub(crate) fn copy(&mut self, memory: &Memory<'_>, blocks: usize) -> bool {
-        for block in memory.used.iter().skip(self.copied).take(blocks) {
+impl UnaccountedSpace {
+    /// Copies up to `max_blocks` more words of the used map. Returns whether the copy is complete.
+    pub(crate) fn copy_more(&mut self, memory: &Memory<'_>, max_blocks: usize) -> bool {
+        for block in memory.used_map.iter().skip(self.blocks_read).take(max_blocks) {
             let used = block.load(Relaxed);
             if used != 0 {
-                self.blocks.resize(self.copied, 0);
+                // Fill in the empty blocks that were skipped before this one.
+                self.blocks.resize(self.blocks_read, 0);
                 self.blocks.push(used);
             }
-            self.copied += 1;
+            self.blocks_read += 1;
         }
-        self.copied >= memory.used.len()
+        self.blocks_read >= memory.used_map.len()
     }
 
-    /// Crosses off `record`. Returns whether all of its space was there to cross off.
-    pub(crate) fn claim(&mut self, record: Record<'_>) -> bool {
-        footprint(record.at, record.len()).fold(true, |whole, (block, mask)| {
-            let Some(bits) = self.blocks.get_mut(block) else { return false };
-            let found = *bits & mask == mask;
-            *bits &= !mask;
-            whole && found
-        })
+    /// Crosses off the granules of `record`. Returns `false` if any of them was free when it was
+    /// copied, or has been crossed off before.
+    pub(crate) fn account_for(&mut self, record: Record<'_>) -> bool {
+        let mut found_all = true;
+        for BlockBits { block, mask } in allocated_bits(record.location, record.word_count()) {
+            match self.blocks.get_mut(block) {
+                Some(unaccounted) => {
+                    found_all &= *unaccounted & mask == mask;
+                    *unaccounted &= !mask;
+                }
+                None => found_all = false,
+            }
+        }
+        found_all
     }
 
-    /// Takes out the last block that is left, with its unclaimed bits.
-    pub(crate) fn pop(&mut self) -> Option<(usize, u64)> {
-        let bits = self.blocks.pop()?;
-        Some((self.blocks.len(), bits))
-    }
-}
-
-impl Memory<'_> {
-    pub(crate) fn want_audit(&self) {
-        self.control.audit_wanted.store(1, Relaxed);
+    /// Removes the last block from the copy, and returns its unaccounted granules, of which there may
+    /// be none. Returns `None` when no block is left.
+    pub(crate) fn pop_block(&mut self) -> Option<BlockBits> {
+        let mask = self.blocks.pop()?;
+        Some(BlockBits { block: self.blocks.len(), mask })
     }
 }

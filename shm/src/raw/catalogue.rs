@@ -1,107 +1,73 @@
-//! Tables. Each is described by a record of the catalogue, whose place is the table's id.
+//! The catalogue: the built-in table that has one record for each of the users' tables.
 //!
-//! Declaring a table is creating that record, so racing declarers agree on one. Retiring it is
-//! deleting that record, which the reclaimer frees only when the table is empty and everyone who
-//! could know its id has gone.
+//! ```text
+//! key:    | the table's name | the length of its values in words, as 4 little-endian bytes |
+//! value:  | the table's descriptor (see descriptor.rs)                                     |
+//! ```
+//!
+//! The location of that record is the table's id. Because the length is part of the key, two tables
+//! with the same name and different lengths are different tables.
+//!
+//! To *declare* a table is to find or create its catalogue record, so processes that race to declare
+//! a table agree on one id. To *retire* a table is to delete that record. The reclaimer frees the
+//! record only when the table is empty and every process that could know its id has detached.
 
-use super::Memory;
+use super::descriptor::{DESCRIPTOR_WORDS, Descriptor};
 use super::heap::Priority;
-use super::index::{Blueprint, InsertError};
-use super::key::{KeyParts, Parts};
+use super::insert::{InsertError, NO_LIMIT, RecordSpec};
+use super::key::{BorrowedKey, KeyParts};
+use super::memory::Memory;
 use super::record::{Record, TableId};
-use crate::sync::{AtomicU64, Ordering::*};
 
-const DESCRIPTOR_WORDS: usize = 6;
-/// What a creator adds to the tally: one to the count, and one to the number of attempts above it.
-const ATTEMPT: u64 = 1 << 32 | 1;
-
-/// In place of a table's `declared`, once its retirement is decided.
-const RETIRING: u64 = u64::MAX;
-
-/// The value of a catalogue record. Its key is the table's name, then its value's length in words.
-#[derive(Clone, Copy)]
-pub(crate) struct Descriptor<'a> {
-    /// Attempts to create in the upper half, and records that count toward the limit in the lower.
-    pub(crate) tally: &'a AtomicU64,
-    /// Milliseconds without a write after which a record expires, or 0.
-    pub(crate) ttl: &'a AtomicU64,
-    /// Nonzero if changes are marked.
-    pub(crate) tracked: &'a AtomicU64,
-    /// The zone's number of declarations when this table was last declared.
-    pub(crate) declared: &'a AtomicU64,
-    /// The newest owner that has declared it.
-    pub(crate) declarer: &'a AtomicU64,
-    /// The newest owner that there was when it was seen retired, or 0.
-    pub(crate) retired: &'a AtomicU64,
+/// The decoded key of a catalogue record.
+pub(crate) struct TableKey {
+    pub(crate) name: Vec<u8>,
+    /// The length of the table's values in words.
+    pub(crate) value_words: usize,
 }
 
-impl<'a> Descriptor<'a> {
-    pub(crate) fn of(record: Record<'a>) -> Option<Self> {
-        let [tally, ttl, tracked, declared, declarer, retired]: &[_; DESCRIPTOR_WORDS] =
-            record.value.first_chunk()?;
-        Some(Descriptor { tally, ttl, tracked, declared, declarer, retired })
-    }
-
-    /// Notes a declaration, unless the table is being retired.
-    ///
-    /// This and [`Descriptor::condemn`] change the same word, so a table is never retired under
-    /// someone who has just declared it. Whoever finds a table condemned may finish killing it.
-    pub(crate) fn confirm(self, declaration: u64) -> bool {
-        self.declared.fetch_max(declaration.min(RETIRING - 1), Relaxed) != RETIRING
-    }
-
-    /// Decides to retire the table, if `declaration` is still its latest.
-    pub(crate) fn condemn(self, declaration: u64) -> bool {
-        declaration != 0 && self.declared.compare_exchange(declaration, RETIRING, Relaxed, Relaxed).is_ok()
-    }
-
-    pub(crate) fn is_condemned(self) -> bool {
-        self.declared.load(Relaxed) == RETIRING
+impl TableKey {
+    /// Decodes the key of a catalogue record. Returns `None` if the key is damaged.
+    pub(crate) fn read(record: Record<'_>) -> Option<TableKey> {
+        let mut parts = KeyParts::new(record.key);
+        let name = parts.next()?.to_vec();
+        let Ok(length_bytes) = <[u8; 4]>::try_from(parts.next()?.to_vec()) else {
+            return None;
+        };
+        Some(TableKey { name, value_words: u32::from_le_bytes(length_bytes) as usize })
     }
 }
 
-/// The name and value length in the key of a catalogue record.
-pub(crate) fn identity(record: Record<'_>) -> Option<(Vec<u8>, usize)> {
-    let mut parts = KeyParts(record.key);
-    let name = parts.next()?.to_vec();
-    let words = u32::from_le_bytes(parts.next()?.to_vec().try_into().ok()?);
-    Some((name, words as usize))
+/// The result of [`Memory::find_or_create_table`].
+pub(crate) struct CatalogueEntry<'a> {
+    pub(crate) id: TableId,
+    pub(crate) descriptor: Descriptor<'a>,
 }
 
 impl<'a> Memory<'a> {
-    /// Finds or creates a table. The caller is pinned.
-    pub(crate) fn declare(&self, name: &[u8], words: u32) -> Result<(TableId, Descriptor<'a>), InsertError> {
-        let blueprint = Blueprint {
-            words: DESCRIPTOR_WORDS,
+    /// Finds a table's catalogue record, or creates it with a descriptor of zeros. The caller must
+    /// be pinned.
+    pub(crate) fn find_or_create_table(
+        &self,
+        name: &[u8],
+        value_words: u32,
+    ) -> Result<CatalogueEntry<'a>, InsertError> {
+        let key = [name, &value_words.to_le_bytes()];
+        let spec = RecordSpec {
+            value_words: DESCRIPTOR_WORDS,
             initial: &[],
-            limit: u32::MAX,
+            limit: NO_LIMIT,
+            // A process must be able to declare its tables when the zone is full of ordinary records.
             priority: Priority::Essential,
         };
-        let (record, _) =
-            self.upsert(TableId::CATALOGUE, &Parts(&[name, &words.to_le_bytes()]), blueprint)?;
-        Ok((TableId(record.at), Descriptor::of(record).ok_or(InsertError::Full)?))
+        let record = self.upsert(TableId::CATALOGUE, &BorrowedKey(&key), spec)?.record;
+        let descriptor = Descriptor::from_record(record).ok_or(InsertError::Full)?;
+        Ok(CatalogueEntry { id: TableId(record.location), descriptor })
     }
 
-    /// The catalogue record of a live table. The caller is pinned.
-    pub(crate) fn find_table(&self, name: &[u8], words: u32) -> Option<Record<'a>> {
-        self.find(TableId::CATALOGUE, &Parts(&[name, &words.to_le_bytes()]))
-    }
-
-    /// `None` for the built-in tables.
-    pub(crate) fn descriptor(&self, table: TableId) -> Option<Descriptor<'a>> {
-        Descriptor::of(self.record(table.0)?)
-    }
-
-    /// Counts a record that is about to be created.
-    pub(crate) fn count(&self, table: TableId, limit: u32) -> Result<(), InsertError> {
-        let Some(table) = self.descriptor(table) else { return Ok(()) };
-        let admit = |tally: u64| ((tally as u32) < limit).then(|| tally.wrapping_add(ATTEMPT));
-        table.tally.fetch_update(Relaxed, Relaxed, admit).map(drop).map_err(|_| InsertError::Limit)
-    }
-
-    pub(crate) fn uncount(&self, table: TableId) {
-        if let Some(table) = self.descriptor(table) {
-            let _ = table.tally.fetch_update(Relaxed, Relaxed, |tally| (tally as u32 > 0).then(|| tally - 1));
-        }
+    /// Finds the live catalogue record of a table. The caller must be pinned.
+    pub(crate) fn find_table(&self, name: &[u8], value_words: u32) -> Option<Record<'a>> {
+        let key = [name, &value_words.to_le_bytes()];
+        self.find(TableId::CATALOGUE, &BorrowedKey(&key))
     }
 }

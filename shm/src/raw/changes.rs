@@ -1,59 +1,89 @@
-//! The map of changes: a bit for each record of a tracked table that has yet to be taken.
+//! Change tracking: which records have been written since their values were last taken.
 //!
-//! A writer marks a record that it creates or wakes, so that the change shows promptly. The sweep
-//! marks it again as it turns it idle or finds it deleted, and that mark is the one that counts: it
-//! does not depend on a writer living, and it is cleared only between passes, when every write that
-//! it stands for is done. A marked record is neither expired nor freed.
+//! This lets a consumer, such as a flush to Redis, visit only the records that have changed. It
+//! applies only to tables that are *tracked*. The *changed map* has a bit for each granule of the
+//! heap, and a record is *marked* when the bit of its first granule is set.
+//!
+//! 1. A writer marks a record when it creates it, or when it makes an idle record touched, so that
+//!    the change shows promptly. Further writes to the touched record do not mark it.
+//! 2. The reclaimer's sweep marks the record again when it makes it idle or finds it deleted. This
+//!    is the mark that guarantees delivery, because it does not depend on the writer staying alive.
+//! 3. The consumer, which runs in the reclaimer, takes the record's value. The mark is cleared only
+//!    between two of the reclaimer's passes, when every write that the mark stands for has finished.
+//!
+//! A marked record is neither expired nor freed, so its final value is always taken.
 
-use super::Memory;
-use super::heap::BLOCK;
-use super::record::{Record, Ref, TableId};
-use crate::sync::{AtomicU64, Ordering::*, pause};
+use super::control::BLOCK_GRANULES;
+use super::heap::BlockBits;
+use super::memory::Memory;
+use super::record::{Record, RecordRef, TableId};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, pause};
 
 impl<'a> Memory<'a> {
-    fn mark_of(&self, at: Ref) -> Option<(&'a AtomicU64, u64)> {
-        Some((self.changed.get(at.granule() / BLOCK)?, 1 << (at.granule() % BLOCK)))
-    }
-
-    pub(crate) fn mark(&self, at: Ref) {
-        if let Some((block, bit)) = self.mark_of(at) {
-            // Release pairs with the Acquire in `take_changed`, which reaches the record this way.
-            block.fetch_or(bit, Release);
+    /// Marks the record at `location` as changed.
+    pub(crate) fn mark_changed(&self, location: RecordRef) {
+        let bit = BlockBits::first_granule_of(location);
+        if let Some(marks) = self.changed_map.get(bit.block) {
+            // Release pairs with the Acquire operations in `take_changed` and `clear_mark`. The
+            // consumer reaches the record through this bit, and not through the record's chain.
+            marks.fetch_or(bit.mask, Release);
         }
     }
 
+    /// Marks the record at `location` as changed if `table`, which it belongs to, is tracked.
     #[cold]
-    pub(crate) fn mark_if_tracked(&self, table: TableId, at: Ref) {
-        if self.descriptor(table).is_some_and(|table| table.tracked.load(Relaxed) != 0) {
-            self.mark(at);
+    pub(crate) fn mark_changed_if_tracked(&self, table: TableId, location: RecordRef) {
+        if self.is_tracked(table) {
+            self.mark_changed(location);
         }
     }
 
-    pub(crate) fn is_marked(&self, at: Ref) -> bool {
-        self.mark_of(at).is_some_and(|(block, bit)| block.load(Relaxed) & bit != 0)
+    pub(crate) fn is_marked_changed(&self, location: RecordRef) -> bool {
+        let bit = BlockBits::first_granule_of(location);
+        self.changed_map.get(bit.block).is_some_and(|marks| marks.load(Relaxed) & bit.mask != 0)
     }
 
-    /// Offers each marked record, starting at the block `from` and wrapping round. Clears the mark of
-    /// one that is taken, unless it is touched, since its writers would not mark it again.
-    /// For the reclaimer alone.
-    pub(crate) fn take_changed(&self, from: usize, mut take: impl FnMut(Record<'a>) -> bool) {
-        let blocks = || self.changed.iter().enumerate();
-        for (index, block) in blocks().skip(from).chain(blocks().take(from)) {
-            let mut marks = block.load(Acquire);
-            while marks != 0 {
-                let bit = marks.trailing_zeros() as usize;
-                let record = self.record(Ref::of_granule(index * BLOCK + bit));
-                let is_touched = || record.is_some_and(|record| record.state().is_touched());
-                if record.is_none_or(&mut take) && !is_touched() {
+    /// Passes each marked record to `take`, starting at `first_block` and wrapping around the heap.
+    /// Only the reclaimer may call this.
+    ///
+    /// If `take` returns `true`, the record's mark is cleared. A touched record keeps its mark even
+    /// then, because further writes to it would not mark it again.
+    pub(crate) fn take_changed(&self, first_block: usize, mut take: impl FnMut(Record<'a>) -> bool) {
+        let from_first_block = self.changed_map.iter().enumerate().skip(first_block);
+        let before_first_block = self.changed_map.iter().enumerate().take(first_block);
+        for (block, marks) in from_first_block.chain(before_first_block) {
+            // Acquire pairs with the Release in `mark_changed`.
+            let mut unvisited = marks.load(Acquire);
+            while unvisited != 0 {
+                let bit = unvisited.trailing_zeros() as usize;
+                let record = self.record(RecordRef::from_granule(block * BLOCK_GRANULES + bit));
+                // Only damage leaves a mark where there is no record. Such a mark is dropped.
+                let is_taken = record.is_none_or(&mut take);
+                if is_taken && !is_touched(record) {
                     pause("reclaim.change_taken");
-                    // Acquire pairs with the Release in `mark`: a writer whose mark this clears is seen.
-                    block.fetch_and(!(1 << bit), Acquire);
-                    if is_touched() {
-                        block.fetch_or(1 << bit, Relaxed);
-                    }
+                    clear_mark(marks, 1 << bit, record);
                 }
-                marks &= marks - 1;
+                // This clears the lowest bit that is set.
+                unvisited &= unvisited - 1;
             }
         }
     }
+}
+
+/// Clears `mask` in `marks`, which is the mark of `record`, without losing the mark of a writer that
+/// touches the record at the same moment.
+#[inline]
+fn clear_mark(marks: &AtomicU64, mask: u64, record: Option<Record<'_>>) {
+    // Acquire pairs with the Release in `mark_changed`. If this clears a mark that a writer has just
+    // set, the check below sees that the writer touched the record, and puts the mark back.
+    marks.fetch_and(!mask, Acquire);
+    if is_touched(record) {
+        marks.fetch_or(mask, Relaxed);
+    }
+}
+
+#[inline]
+fn is_touched(record: Option<Record<'_>>) -> bool {
+    record.is_some_and(|record| record.state().is_touched())
 }

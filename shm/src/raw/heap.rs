@@ -1,182 +1,264 @@
-//! Space for records: a bitmap with a bit per granule.
+//! The allocator, which finds space for records by means of a bitmap.
 //!
-//! One word of the bitmap covers a block of 64 granules. A record of up to a block lies within one,
-//! so allocating and freeing it are one atomic operation each. A longer record takes whole blocks.
-//! There are no size classes to strand space: freed neighbours merge by being zeros.
+//! The heap is made of 32-byte *granules*, and the *used map* has a bit for each. One word of the map
+//! covers a *block* of 64 granules.
+//!
+//! ```text
+//! used map  |         word 0         |         word 1         | ...
+//! heap      | block 0: 64 granules   | block 1: 64 granules   | ...
+//! ```
+//!
+//! A record of up to one block never crosses into another block, so allocating it and freeing it are
+//! one atomic operation each. A longer record takes whole blocks. There are no size classes in which
+//! free space could be stranded: neighbouring free runs merge simply because their bits are all 0.
+//!
+//! The blocks are divided into four *areas*, one for each [`Priority`]:
 //!
 //! ```text
 //! |              normal              | spill | essential | last resort |
 //! ```
 //!
-//! A request tries the areas from the left, as far as its priority reaches.
+//! An allocation tries the areas from the left, and stops after the area of its own priority. The
+//! three small areas are therefore reserves, which ordinary records cannot use up.
 
-use super::Memory;
-use super::record::{GRANULE_WORDS, Ref};
-use crate::sync::{AtomicU32, AtomicU64, Ordering::*, pause};
+use super::control::{AREA_COUNT, BLOCK_GRANULES};
+use super::memory::Memory;
+use super::record::{GRANULE_WORDS, RecordRef};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU32, AtomicU64, pause};
 
-/// Granules in a block.
-pub(crate) const BLOCK: usize = 64;
-/// One area for each [`Priority`].
-pub(crate) const AREAS: usize = 4;
+/// The bits of a bitmap word that stand for granules 0, 2, 4 and so on.
+const EVEN_GRANULES: u64 = 0x5555_5555_5555_5555;
 
-/// How far into the zone's reserves a new record may reach.
+/// Which of the zone's reserves a new record may use when the rest of the zone is full.
 ///
-/// Each priority has room that those before it cannot take, so it still works when they are full.
+/// Each priority has space that lower priorities cannot take, so a record can still be created at a
+/// higher priority when the lower ones are refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Priority {
-    /// Most of the zone.
+    /// For ordinary records. They can use most of the zone, but none of the reserves.
     #[default]
     Normal,
-    /// For what stands in for refused records.
+    /// For records that stand in for refused ones, such as a metric's overflow series.
     Spill,
-    /// For a bounded set of records that must not depend on the rest.
+    /// For a bounded set of records that must exist however full the zone is.
     Essential,
-    /// For the few records that take over when all else is refused.
+    /// For the few records that take over when every other priority is refused.
     LastResort,
 }
 
 impl Priority {
-    pub(crate) const ALL: [Priority; AREAS] =
+    /// The priorities from lowest to highest, which is also the order of their areas.
+    pub(crate) const ALL: [Priority; AREA_COUNT] =
         [Priority::Normal, Priority::Spill, Priority::Essential, Priority::LastResort];
 }
 
-/// For each size in granules, a block before which there is thought to be no such run.
-///
-/// They make the search amortised constant, and a refusal immediate. They are hints and order nothing.
-#[repr(C)]
-pub(crate) struct Cursors([AtomicU32; BLOCK]);
+/// A set of granules within one block.
+#[derive(Clone, Copy)]
+pub(crate) struct BlockBits {
+    /// The index of the block, and so of its word in each bitmap.
+    pub(crate) block: usize,
+    /// A bit for each granule in the set.
+    pub(crate) mask: u64,
+}
 
-impl Default for Cursors {
-    fn default() -> Self {
-        Cursors(std::array::from_fn(|_| AtomicU32::new(0)))
+impl BlockBits {
+    /// Returns the first granule of the record at `location`.
+    #[inline]
+    pub(crate) fn first_granule_of(location: RecordRef) -> BlockBits {
+        BlockBits { block: block_of(location), mask: 1 << (location.granule() % BLOCK_GRANULES) }
     }
 }
 
-/// How many granules a record of `words` takes.
-pub(crate) fn granules(words: usize) -> usize {
+/// Returns the index of the block in which the record at `location` starts.
+#[inline]
+pub(crate) fn block_of(location: RecordRef) -> usize {
+    location.granule() / BLOCK_GRANULES
+}
+
+/// Returns how many granules are allocated for a record of `words` words.
+pub(crate) fn granules_for(words: usize) -> usize {
     let granules = words.div_ceil(GRANULE_WORDS);
-    if granules > BLOCK { granules.next_multiple_of(BLOCK) } else { granules }
+    if granules > BLOCK_GRANULES { granules.next_multiple_of(BLOCK_GRANULES) } else { granules }
 }
 
-/// The bitmap words and masks that cover a record of `words` at `at`.
-pub(crate) fn footprint(at: Ref, words: usize) -> impl Iterator<Item = (usize, u64)> {
-    let (start, size) = (at.granule(), granules(words));
-    let mask = ones(size.min(BLOCK)) << (start % BLOCK);
-    (0..size.div_ceil(BLOCK)).map(move |block| (start / BLOCK + block, mask))
+/// Returns the granules of a record of `words` words at `location`, one block at a time.
+pub(crate) fn allocated_bits(location: RecordRef, words: usize) -> impl Iterator<Item = BlockBits> {
+    let first_block = block_of(location);
+    let granules = granules_for(words);
+    // One mask serves for every block, because a record with several blocks fills each of them.
+    let mask = low_bits(granules.min(BLOCK_GRANULES)) << (location.granule() % BLOCK_GRANULES);
+    let block_count = granules.div_ceil(BLOCK_GRANULES);
+    (0..block_count).map(move |offset| BlockBits { block: first_block + offset, mask })
 }
 
-fn ones(count: usize) -> u64 {
-    u64::MAX >> (BLOCK - count)
-}
+impl Memory<'_> {
+    /// Allocates space for a record of `words` words. Returns `None` if there is no room in any area
+    /// that `priority` may use.
+    pub(crate) fn allocate(&self, words: usize, priority: Priority) -> Option<RecordRef> {
+        let granules = granules_for(words);
+        let areas = self.control.cursors.0.iter().zip(self.area_ends);
+        let mut area_start = 0;
+        for (cursors, area_end) in areas.take(priority as usize + 1) {
+            // A record of several blocks starts its search at the cursor for one whole block. It does
+            // not move that cursor, because it may pass over single empty blocks.
+            let cursor = &cursors.0[granules.min(BLOCK_GRANULES) - 1];
+            let hint = cursor.load(Relaxed);
+            let first_block = hint.clamp(area_start, area_end) as usize;
+            let blocks = self.used_map.get(first_block..area_end as usize)?;
 
-/// Where `size` free granules in a row start, in a block whose bitmap word is `used`.
-fn find_run(used: u64, size: usize) -> Option<usize> {
-    let (mut starts, mut length) = (!used, 1);
-    while length < size && starts != 0 {
-        let step = length.min(size - length);
-        starts &= starts >> step;
-        length += step;
+            let first_granule = if granules > BLOCK_GRANULES {
+                self.take_whole_blocks(first_block, blocks, granules / BLOCK_GRANULES)
+            } else {
+                let found = take_run(blocks, granules).map(|offset| first_block * BLOCK_GRANULES + offset);
+                let searched_to = found.map_or(area_end, |granule| (granule / BLOCK_GRANULES) as u32);
+                move_cursor(cursor, hint, searched_to);
+                found
+            };
+            if let Some(first_granule) = first_granule {
+                return Some(RecordRef::from_granule(first_granule));
+            }
+            area_start = area_end;
+        }
+        None
     }
-    // Two granules make a cache line. A record of whole lines does not straddle one more.
-    if size.is_multiple_of(2) {
-        starts &= 0x5555_5555_5555_5555;
+
+    /// Allocates `count` consecutive empty blocks, and returns the index of their first granule.
+    ///
+    /// `blocks` is the part of the used map to search, and starts at block `first_block`.
+    fn take_whole_blocks(&self, first_block: usize, blocks: &[AtomicU64], count: usize) -> Option<usize> {
+        for (offset, candidate) in blocks.windows(count).enumerate() {
+            if candidate.iter().any(|block| block.load(Relaxed) != 0) {
+                continue;
+            }
+            let first_granule = (first_block + offset) * BLOCK_GRANULES;
+            let taken = take_leading_empty_blocks(candidate);
+            if taken == count {
+                return Some(first_granule);
+            }
+            // Another thread allocated in one of the blocks first.
+            if taken > 0 {
+                let taken_words = taken * BLOCK_GRANULES * GRANULE_WORDS;
+                self.free_unpublished(RecordRef::from_granule(first_granule), taken_words);
+            }
+        }
+        None
+    }
+
+    /// Frees space that the caller allocated and never made visible to another thread.
+    pub(crate) fn free_unpublished(&self, location: RecordRef, words: usize) {
+        // An audit copies the used map, and later frees what no record accounts for. If this space
+        // were freed and allocated again in between, the audit could take the new record for a leak.
+        // So the space is left allocated, for this audit or the next to free.
+        if self.control.is_audit_running() {
+            self.control.request_audit();
+            return;
+        }
+        for bits in allocated_bits(location, words) {
+            self.free_bits(bits);
+        }
+        self.rewind_cursors(block_of(location));
+    }
+
+    /// Frees some granules. The caller must then call [`Memory::rewind_cursors`], or allocations
+    /// may never find them.
+    pub(crate) fn free_bits(&self, bits: BlockBits) {
+        let BlockBits { block, mask } = bits;
+        let (Some(used), Some(changed)) = (self.used_map.get(block), self.changed_map.get(block)) else {
+            return;
+        };
+        // A mark in the changed map must not be left for whatever is allocated here next.
+        if changed.load(Relaxed) & mask != 0 {
+            changed.fetch_and(!mask, Relaxed);
+        }
+        // Release pairs with the Acquire in `take_run` and `take_leading_empty_blocks`, so that the
+        // last use of the space happens before the next.
+        used.fetch_and(!mask, Release);
+    }
+
+    /// Moves the cursors back, so that later allocations search `block` and everything after it.
+    pub(crate) fn rewind_cursors(&self, block: usize) {
+        for (cursors, area_end) in self.control.cursors.0.iter().zip(self.area_ends) {
+            if block >= area_end as usize {
+                continue;
+            }
+            for cursor in &cursors.0 {
+                if cursor.load(Relaxed) as usize > block {
+                    cursor.fetch_min(block as u32, Relaxed);
+                }
+            }
+        }
+    }
+
+    /// Returns the lowest priority that may use the area in which `location` lies.
+    pub(crate) fn priority_of(&self, location: RecordRef) -> Priority {
+        let area = self.area_ends.iter().position(|&area_end| block_of(location) < area_end as usize);
+        Priority::ALL[area.unwrap_or(AREA_COUNT - 1)]
+    }
+}
+
+/// Moves `cursor` from `old_block` to `new_block`, unless another thread has moved it meanwhile.
+#[inline]
+fn move_cursor(cursor: &AtomicU32, old_block: u32, new_block: u32) {
+    if new_block != old_block {
+        // The other thread may have rewound the cursor to space that it freed, so its value stands.
+        let _ = cursor.compare_exchange(old_block, new_block, Relaxed, Relaxed);
+    }
+}
+
+/// Allocates whole blocks from the start of `blocks` until one is not empty. Returns how many it took.
+fn take_leading_empty_blocks(blocks: &[AtomicU64]) -> usize {
+    for (taken, block) in blocks.iter().enumerate() {
+        // Acquire pairs with the Release in `free_bits`.
+        if block.compare_exchange(0, u64::MAX, Acquire, Relaxed).is_err() {
+            return taken;
+        }
+        pause("create.block_taken");
+    }
+    blocks.len()
+}
+
+/// Allocates the first run of `granules` free granules that lies within one of `blocks`. Returns the
+/// index of its first granule, counted from the start of `blocks`.
+fn take_run(blocks: &[AtomicU64], granules: usize) -> Option<usize> {
+    for (index, block) in blocks.iter().enumerate() {
+        // Acquire pairs with the Release in `free_bits`.
+        let updated = block.fetch_update(Acquire, Relaxed, |used| {
+            let start = find_free_run(used, granules)?;
+            Some(used | (low_bits(granules) << start))
+        });
+        // Searching the word as it was before the update finds the run that the update took.
+        if let Ok(used_before) = updated
+            && let Some(start) = find_free_run(used_before, granules)
+        {
+            return Some(index * BLOCK_GRANULES + start);
+        }
+    }
+    None
+}
+
+/// Returns where the first run of `granules` free granules starts, in a block whose word in the used
+/// map is `used`.
+fn find_free_run(used: u64, granules: usize) -> Option<usize> {
+    // A bit of `starts` is set where a free run of `run_length` granules starts. Two such runs that
+    // start `step` apart make one run that is `step` longer, so each round can double the length.
+    let mut starts = !used;
+    let mut run_length = 1;
+    while run_length < granules && starts != 0 {
+        let step = run_length.min(granules - run_length);
+        starts &= starts >> step;
+        run_length += step;
+    }
+    // Two granules make a cache line. A record whose size is a whole number of lines starts on a
+    // line, so that it does not spread over one more.
+    if granules.is_multiple_of(2) {
+        starts &= EVEN_GRANULES;
     }
     (starts != 0).then(|| starts.trailing_zeros() as usize)
 }
 
-impl Memory<'_> {
-    /// Takes space for a record of `words`.
-    pub(crate) fn allocate(&self, words: usize, priority: Priority) -> Option<Ref> {
-        let size = granules(words);
-        let mut start = 0;
-        for (cursors, end) in self.control.cursors.0.iter().zip(self.area_ends).take(priority as usize + 1) {
-            let cursor = &cursors.0[size.min(BLOCK) - 1];
-            let hint = cursor.load(Relaxed);
-            let from = hint.clamp(start, end) as usize;
-            let blocks = self.used.get(from..end as usize)?;
-            let found = if size > BLOCK {
-                self.take_blocks(from, blocks, size / BLOCK)
-            } else {
-                let found = take_run(blocks, size).map(|granule| from * BLOCK + granule);
-                let reached = found.map_or(end, |granule| (granule / BLOCK) as u32);
-                if reached != hint {
-                    let _ = cursor.compare_exchange(hint, reached, Relaxed, Relaxed);
-                }
-                found
-            };
-            if let Some(granule) = found {
-                return Some(Ref::of_granule(granule));
-            }
-            start = end;
-        }
-        None
-    }
-
-    /// Takes `count` empty blocks in a row from `blocks`, which start at block `from`.
-    fn take_blocks(&self, from: usize, blocks: &[AtomicU64], count: usize) -> Option<usize> {
-        for (offset, run) in blocks.windows(count).enumerate() {
-            if run.iter().any(|block| block.load(Relaxed) != 0) {
-                continue;
-            }
-            let granule = (from + offset) * BLOCK;
-            // Acquire pairs with the Release in `free_bits`.
-            let take = |block: &&AtomicU64| block.compare_exchange(0, u64::MAX, Acquire, Relaxed).is_ok();
-            let taken = run.iter().take_while(take).inspect(|_| pause("create.block_taken")).count();
-            if taken == count {
-                return Some(granule);
-            } else if taken > 0 {
-                self.give_back(Ref::of_granule(granule), taken * BLOCK * GRANULE_WORDS);
-            }
-        }
-        None
-    }
-
-    /// Returns space that the caller allocated and never published.
-    pub(crate) fn give_back(&self, at: Ref, words: usize) {
-        // An audit takes what stays allocated and unreachable for a leak. If space could be freed
-        // and taken again behind its back, it might take a new creator's draft for one.
-        if self.control.auditing.load(Relaxed) != 0 {
-            self.want_audit();
-            return;
-        }
-        footprint(at, words).for_each(|(block, mask)| self.free_bits(block, mask));
-        self.rewind(at.granule() / BLOCK);
-    }
-
-    pub(crate) fn free_bits(&self, block: usize, mask: u64) {
-        if let (Some(used), Some(changed)) = (self.used.get(block), self.changed.get(block)) {
-            if changed.load(Relaxed) & mask != 0 {
-                changed.fetch_and(!mask, Relaxed);
-            }
-            // Release pairs with the Acquire in `take_run` and `take_blocks`: the last use of the
-            // space comes before the next.
-            used.fetch_and(!mask, Release);
-        }
-    }
-
-    /// Makes the next searches look at `block` again.
-    pub(crate) fn rewind(&self, block: usize) {
-        let areas = self.control.cursors.0.iter().zip(self.area_ends);
-        let later = areas.filter(|&(_, end)| block < end as usize).flat_map(|(cursors, _)| &cursors.0);
-        for cursor in later.filter(|cursor| cursor.load(Relaxed) as usize > block) {
-            cursor.fetch_min(block as u32, Relaxed);
-        }
-    }
-
-    /// The least priority that reaches the record at `at`.
-    pub(crate) fn priority_of(&self, at: Ref) -> Priority {
-        let area = self.area_ends.iter().position(|&end| at.granule() / BLOCK < end as usize);
-        Priority::ALL[area.unwrap_or(AREAS - 1)]
-    }
-}
-
-/// Takes the first run of `size` granules in `blocks`.
-fn take_run(blocks: &[AtomicU64], size: usize) -> Option<usize> {
-    blocks.iter().enumerate().find_map(|(index, block)| {
-        let take = |used| Some(used | ones(size) << find_run(used, size)?);
-        // Acquire pairs with the Release in `free_bits`.
-        let before = block.fetch_update(Acquire, Relaxed, take).ok()?;
-        Some(index * BLOCK + find_run(before, size)?)
-    })
+/// Returns a word whose lowest `count` bits are set. `count` is from 1 to 64.
+fn low_bits(count: usize) -> u64 {
+    u64::MAX >> (BLOCK_GRANULES - count)
 }

@@ -1,62 +1,88 @@
-//! Counts that die with their process.
+//! Holds: counts on a record that end when the process that took them dies.
 //!
-//! Each owner counts its holds on a record in a cell of its own, which is a record like any other:
+//! A gauge of requests in flight is the typical use. If all processes added to one shared number, a
+//! process that was killed would leave its share in the number for ever. So each *owner* (an attached
+//! process) counts its holds on a record in a *hold counter* of its own. A reader adds up the counters
+//! of the owners that are alive, and the reclaimer removes the others.
+//!
+//! A hold counter is an ordinary record in the built-in table [`TableId::HOLDS`]:
 //!
 //! ```text
-//! key:  | owner | table | hash of the held key |      value:  | count |
+//! key:    | owner id | id of the held record's table | hash of the held record's key |
+//! value:  | count    |
 //! ```
 //!
-//! A cell names a key and not a place, so a record that is deleted and created again keeps its holds.
+//! The counter identifies the held record by its key and not by its location, so a record that is
+//! deleted and created again keeps its holds.
 
-use super::Memory;
-use super::epoch::OwnerId;
+use super::hash::KeyHash;
 use super::heap::Priority;
-use super::index::{Blueprint, InsertError};
-use super::key::KeyHash;
-use super::record::{Record, Ref, TableId};
-use crate::sync::{Ordering::*, pause};
+use super::insert::{InsertError, NO_LIMIT, RecordSpec};
+use super::memory::Memory;
+use super::owner::OwnerId;
+use super::record::{Record, RecordRef, TableId};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::pause;
 
-/// A reading of a cell.
-pub(crate) struct Cell {
+/// A copy of a hold counter.
+pub(crate) struct HoldCounter {
     pub(crate) owner: OwnerId,
+    /// The table of the held record.
     pub(crate) table: TableId,
-    pub(crate) held: KeyHash,
+    /// The hash of the held record's key.
+    pub(crate) key_hash: KeyHash,
+    /// How many holds the owner has on the record.
     pub(crate) count: u64,
 }
 
-impl Cell {
-    pub(crate) fn read(record: Record<'_>) -> Option<Cell> {
-        let ([owner, table, held], [count]) = (record.key, record.value) else { return None };
-        Some(Cell {
+impl HoldCounter {
+    /// Reads a record of [`TableId::HOLDS`]. Returns `None` if its lengths are wrong, which is damage.
+    pub(crate) fn read(record: Record<'_>) -> Option<HoldCounter> {
+        let [owner, table, key_hash] = record.key else {
+            return None;
+        };
+        let [count] = record.value else {
+            return None;
+        };
+        Some(HoldCounter {
             owner: OwnerId(owner.load(Relaxed)),
-            table: TableId(Ref(table.load(Relaxed) as u32)),
-            held: KeyHash(held.load(Relaxed)),
-            // Acquire pairs with the Release in `release`, which precedes the cell's reuse.
+            table: TableId::from_word(table.load(Relaxed)),
+            key_hash: KeyHash(key_hash.load(Relaxed)),
+            // Acquire pairs with the Release in `release_hold`. The reclaimer frees a counter that it
+            // reads as 0, and the last release must happen before that space is reused.
             count: count.load(Acquire),
         })
     }
 }
 
 impl Memory<'_> {
-    /// Adds a hold, and returns its cell. The caller is pinned.
-    pub(crate) fn hold(
+    /// Adds a hold by `owner` on the record of `table` whose key has the hash `key_hash`. Returns the
+    /// location of the hold counter, for [`Memory::release_hold`]. The caller must be pinned.
+    pub(crate) fn add_hold(
         &self,
         owner: OwnerId,
         table: TableId,
-        held: KeyHash,
+        key_hash: KeyHash,
         priority: Priority,
-    ) -> Result<Ref, InsertError> {
-        let key = [owner.0, table.0.0.into(), held.0];
-        let blueprint = Blueprint { words: 1, initial: &[], limit: u32::MAX, priority };
-        let (cell, _) = self.upsert(TableId::HOLDS, key.as_slice(), blueprint)?;
-        cell.value.first().ok_or(InsertError::Full)?.fetch_add(1, Relaxed);
+    ) -> Result<RecordRef, InsertError> {
+        let key = [owner.0, table.to_word(), key_hash.0];
+        let spec = RecordSpec { value_words: 1, initial: &[], limit: NO_LIMIT, priority };
+        let counter = self.upsert(TableId::HOLDS, key.as_slice(), spec)?.record;
+        let count = counter.value.first().ok_or(InsertError::Full)?;
+        count.fetch_add(1, Relaxed);
         pause("hold.taken");
-        Ok(cell.at)
+        Ok(counter.location)
     }
 
-    /// Takes a hold away. It needs no pin: a living owner's cell stays while it is above zero.
-    pub(crate) fn release(&self, cell: Ref) {
-        if let Some([count]) = self.record(cell).map(|cell| cell.value) {
+    /// Takes one hold away from the hold counter at `location`.
+    ///
+    /// The caller need not be pinned, because a living owner's counter is not freed while it is
+    /// above 0.
+    pub(crate) fn release_hold(&self, location: RecordRef) {
+        if let Some(counter) = self.record(location)
+            && let [count] = counter.value
+        {
+            // Release pairs with the Acquire in `HoldCounter::read`.
             count.fetch_sub(1, Release);
         }
     }

@@ -1,36 +1,50 @@
-//! Keys, as the words that are hashed, compared and stored.
+//! The encoding of keys as the 64-bit words that are hashed, compared and stored.
 //!
-//! A key is a list of byte strings, its parts. Each part starts a new word, so that it is read
-//! straight from the caller's slice with no copy in between:
+//! A key is a list of byte strings, which are called its *parts*. For a metric, the parts are the
+//! label values of one series. Each part is encoded as little-endian words, like this:
 //!
 //! ```text
+//! |          first word          | second word |           last word           |
 //! | length (2 bytes), bytes 0..6 | bytes 6..14 | bytes 14.., padded with zeros |
 //! ```
+//!
+//! Every part starts a new word. A lookup can therefore compute the words straight from the
+//! caller's slices, without first copying the parts into a buffer.
 
-use super::record::TableId;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
 
-/// Bytes of a part that share its first word with the length.
-const LEAD: usize = 6;
+/// The number of low bits in a part's first word that hold the part's length.
+const LENGTH_BITS: u32 = 16;
+/// The number of a part's bytes that share its first word with the length.
+const PREFIX_BYTES: usize = 6;
 
-/// Something that spells a key.
+/// A key in any form from which its encoded words can be produced.
 pub(crate) trait Key {
-    /// Passes each word to `each`, in order.
-    fn spell(&self, each: impl FnMut(u64));
+    /// Passes each encoded word to `visit`, in order.
+    fn for_each_word(&self, visit: impl FnMut(u64));
 
+    /// Returns the length of the encoded key in words.
     fn word_count(&self) -> usize {
         let mut count = 0;
-        self.spell(|_| count += 1);
+        self.for_each_word(|_| count += 1);
         count
     }
 
+    /// Returns whether this key equals `stored`, the key of a record.
     #[inline(always)]
     fn matches(&self, stored: &[AtomicU64]) -> bool {
-        let (mut index, mut difference) = (0, 0);
-        self.spell(
+        let mut index = 0;
+        // The differing bits of all words are collected, and tested only once at the end.
+        let mut difference = 0;
+        self.for_each_word(
             #[inline(always)]
             |word| {
-                difference |= stored.get(index).map_or(1, |own| own.load(Relaxed) ^ word);
+                difference |= match stored.get(index) {
+                    Some(stored_word) => stored_word.load(Relaxed) ^ word,
+                    // This key is longer than the stored key.
+                    None => 1,
+                };
                 index += 1;
             },
         );
@@ -38,147 +52,162 @@ pub(crate) trait Key {
     }
 }
 
-/// A key given as parts.
-pub(crate) struct Parts<'a, P>(pub(crate) &'a [P]);
+/// A key as callers give it: a list of byte strings, which is encoded as it is read.
+pub(crate) struct BorrowedKey<'a, P>(pub(crate) &'a [P]);
 
-impl<P: AsRef<[u8]>> Key for Parts<'_, P> {
+impl<P: AsRef<[u8]>> Key for BorrowedKey<'_, P> {
     #[inline(always)]
-    fn spell(&self, mut each: impl FnMut(u64)) {
+    fn for_each_word(&self, mut visit: impl FnMut(u64)) {
         for part in self.0 {
             let bytes = part.as_ref();
-            // A length that does not fit belongs to a key that is too long to be stored.
+            // Truncating is harmless. A part whose length needs more than 16 bits has more words
+            // than a record can store, so its key never matches and is never inserted.
             let length = u64::from(bytes.len() as u16);
-            let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) else {
-                let word = short_word(bytes);
-                each(word << 16 | length);
-                if bytes.len() > LEAD {
-                    each(word >> (8 * LEAD));
+
+            let (Some(first_eight), Some(last_eight)) = (bytes.first_chunk(), bytes.last_chunk()) else {
+                // The part has fewer than eight bytes. Only a seventh byte needs a second word.
+                let word = read_short_word(bytes);
+                visit((word << LENGTH_BITS) | length);
+                if bytes.len() > PREFIX_BYTES {
+                    visit(word >> (8 * PREFIX_BYTES));
                 }
                 continue;
             };
-            each(u64::from_le_bytes(*first) << 16 | length);
-            let (whole, tail) = bytes[LEAD..].as_chunks();
-            for word in whole {
-                each(u64::from_le_bytes(*word));
+
+            // The shift drops the seventh and eighth bytes, which belong in the second word.
+            visit((u64::from_le_bytes(*first_eight) << LENGTH_BITS) | length);
+            let (whole_words, tail) = bytes[PREFIX_BYTES..].as_chunks();
+            for word in whole_words {
+                visit(u64::from_le_bytes(*word));
             }
             if !tail.is_empty() {
-                each(u64::from_le_bytes(*last) >> (64 - 8 * tail.len()));
+                // The last eight bytes end with the tail. The shift drops the bytes before the tail,
+                // which have been visited already, and brings in the zeros that pad the word.
+                visit(u64::from_le_bytes(*last_eight) >> (64 - 8 * tail.len()));
             }
         }
     }
 }
 
-/// Reads fewer than eight bytes as a little-endian word, with overlapping loads in place of a loop.
+/// Reads fewer than eight bytes as a little-endian word, padded with zeros.
+///
+/// To avoid a loop, this loads the first and the last four bytes (or two). Where the two loads
+/// overlap they hold the same bytes, so combining them with OR gives the right word.
 #[inline(always)]
-fn short_word(bytes: &[u8]) -> u64 {
-    if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u64::from(u32::from_le_bytes(*low)) | u64::from(u32::from_le_bytes(*high)) << (8 * (bytes.len() - 4))
-    } else if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u64::from(u16::from_le_bytes(*low)) | u64::from(u16::from_le_bytes(*high)) << (8 * (bytes.len() - 2))
+fn read_short_word(bytes: &[u8]) -> u64 {
+    if let (Some(first_four), Some(last_four)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let low = u64::from(u32::from_le_bytes(*first_four));
+        let high = u64::from(u32::from_le_bytes(*last_four));
+        low | (high << (8 * (bytes.len() - 4)))
+    } else if let (Some(first_two), Some(last_two)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let low = u64::from(u16::from_le_bytes(*first_two));
+        let high = u64::from(u16::from_le_bytes(*last_two));
+        low | (high << (8 * (bytes.len() - 2)))
     } else {
         bytes.first().copied().map_or(0, u64::from)
     }
 }
 
+/// A key that is already encoded, in this process's memory.
 impl Key for [u64] {
     #[inline(always)]
-    fn spell(&self, each: impl FnMut(u64)) {
-        self.iter().copied().for_each(each);
+    fn for_each_word(&self, visit: impl FnMut(u64)) {
+        self.iter().copied().for_each(visit);
     }
 }
 
+/// A key that is stored in a record.
 impl Key for [AtomicU64] {
-    fn spell(&self, each: impl FnMut(u64)) {
-        self.iter().map(|word| word.load(Relaxed)).for_each(each);
+    fn for_each_word(&self, visit: impl FnMut(u64)) {
+        self.iter().map(|word| word.load(Relaxed)).for_each(visit);
     }
 }
 
-/// The parts of a stored key.
+/// An iterator over the parts of a stored key, which are the byte strings that it was created with.
 #[derive(Clone)]
-pub struct KeyParts<'a>(pub(crate) &'a [AtomicU64]);
+pub struct KeyParts<'a> {
+    /// The words of the parts that have not been returned yet.
+    remaining: &'a [AtomicU64],
+}
+
+impl<'a> KeyParts<'a> {
+    #[inline(always)]
+    pub(crate) fn new(stored_key: &'a [AtomicU64]) -> Self {
+        KeyParts { remaining: stored_key }
+    }
+
+    /// Returns whether the words divide exactly into parts. In a damaged key, a part's length can
+    /// run past the end.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let mut parts = self.clone();
+        while parts.next().is_some() {}
+        parts.remaining.is_empty()
+    }
+}
 
 impl<'a> Iterator for KeyParts<'a> {
     type Item = KeyPart<'a>;
 
     #[inline]
     fn next(&mut self) -> Option<KeyPart<'a>> {
-        let (first, rest) = self.0.split_first()?;
-        let first = first.load(Relaxed);
-        let len = usize::from(first as u16);
-        let (own, others) = rest.split_at_checked(len.saturating_sub(LEAD).div_ceil(8))?;
-        self.0 = others;
-        Some(KeyPart { len, lead: first >> 16, rest: own })
+        let (first_word, after_first_word) = self.remaining.split_first()?;
+        let first_word = first_word.load(Relaxed);
+        let len = usize::from(first_word as u16);
+        let suffix_words = len.saturating_sub(PREFIX_BYTES).div_ceil(8);
+        let (suffix, later_parts) = after_first_word.split_at_checked(suffix_words)?;
+        self.remaining = later_parts;
+        Some(KeyPart { len, prefix: first_word >> LENGTH_BITS, suffix })
     }
 }
 
-/// One part of a stored key. Its bytes are copied out, never lent, as other processes share them.
+/// One part of a stored key.
+///
+/// Its bytes can be copied out but not borrowed, because a `&[u8]` must not point into memory that
+/// other processes can write.
 #[derive(Clone, Copy)]
 pub struct KeyPart<'a> {
+    /// The length of the part in bytes.
     len: usize,
-    lead: u64,
-    rest: &'a [AtomicU64],
+    /// The first [`PREFIX_BYTES`] bytes, as a little-endian word.
+    prefix: u64,
+    /// The words that hold the bytes after the prefix.
+    suffix: &'a [AtomicU64],
 }
 
 impl KeyPart<'_> {
-    /// Whether the part has no bytes.
+    /// Returns whether the part has no bytes.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// The part's bytes as little-endian words, with zeros among and after them, for a quick search.
+    /// Returns the part's bytes as little-endian words, so that a caller can search for a byte
+    /// eight at a time.
+    ///
+    /// The first word holds at most six bytes. It and the last word are padded with zeros.
     #[inline]
     pub fn words(&self) -> impl Iterator<Item = u64> {
-        std::iter::once(self.lead).chain(self.rest.iter().map(|word| word.load(Relaxed)))
+        let suffix = self.suffix.iter().map(|word| word.load(Relaxed));
+        std::iter::once(self.prefix).chain(suffix)
     }
 
     /// Appends the part's bytes to `out`.
     #[inline]
     pub fn append_to(&self, out: &mut Vec<u8>) {
+        // Each copy is a whole word, which is a single store. The padding is then cut off.
         let start = out.len();
-        out.extend_from_slice(&self.lead.to_le_bytes());
-        out.truncate(start + LEAD);
-        for word in self.rest {
+        out.extend_from_slice(&self.prefix.to_le_bytes());
+        out.truncate(start + PREFIX_BYTES);
+        for word in self.suffix {
             out.extend_from_slice(&word.load(Relaxed).to_le_bytes());
         }
         out.truncate(start + self.len);
     }
 
-    /// The part's bytes.
+    /// Returns a copy of the part's bytes.
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.append_to(&mut bytes);
         bytes
     }
-}
-
-/// A key's hash within its table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct KeyHash(pub(crate) u64);
-
-/// The secret that keeps clients from aiming their keys at one chain.
-#[derive(Clone, Copy)]
-pub(crate) struct Seed(pub(crate) [u64; 2]);
-
-impl Seed {
-    /// One folded multiply per word. A general-purpose hash would need the key as one byte string,
-    /// and this one is part of the file format, so it must never change with a dependency.
-    #[inline(always)]
-    pub(crate) fn hash<K: Key + ?Sized>(self, table: TableId, key: &K) -> KeyHash {
-        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let [start, multiplier] = self.0;
-        let mut hash = fold(start ^ u64::from(table.0.0), multiplier);
-        key.spell(
-            #[inline(always)]
-            |word| hash = fold(hash ^ word, multiplier),
-        );
-        // This carries all its bits up to the top ones, which choose the chain.
-        KeyHash(hash.wrapping_mul(GOLDEN))
-    }
-}
-
-#[inline(always)]
-pub(crate) fn fold(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    product as u64 ^ (product >> 64) as u64
 }

@@ -1,395 +1,379 @@
-//! The reclaimer's pass, as a machine that does a little at each step.
+//! The reclaimer's pass over the zone, as a state machine that does a little work at each step.
+//!
+//! The reclaimer is the one party per zone that expires records and frees their space. Each *pass*
+//! goes through these phases:
 //!
 //! ```text
-//! sweep --> settle --> free --+------------------------+--> done
-//!   ^                   |     +--> copy --> settle ----+     (when an audit is wanted)
-//!   +-------------------+                                    (when it has paused to free)
+//!                          +---- if the sweep paused ---+
+//!                          v                            |
+//! release dead slots --> sweep --> wait for pins --> free --> done
+//!                                       ^               |
+//!                                       |               | if an audit is starting
+//!                                       +-- copy the <--+
+//!                                           used map
 //! ```
 //!
-//! The sweep turns touched records idle, and unlinks those that are expired or deleted. Settling
-//! waits out everyone who was pinned meanwhile. Since every pass settles, a record that a sweep
-//! finds idle has no write under way, and one that is freed has had its last.
+//! 1. **Release dead slots.** The thread slots of dead processes are made free for others.
+//! 2. **Sweep.** Every record is visited, and `retention.rs` decides about it. Recently written
+//!    records become idle, and expired or deleted records are unlinked from their chains.
+//! 3. **Wait for pins.** The epoch is advanced, and the pass waits for every thread that was *pinned*
+//!    (using records) before that. See `epoch.rs`. Every pass waits here, even if it unlinked nothing,
+//!    so a record that a sweep finds idle has no write in progress.
+//! 4. **Free.** The unlinked records have had their last write, and their space is freed.
 //!
-//! A sweep that unlinks many pauses to settle and free them. An audit has crossed them off by then,
-//! so it does not take what is created in their space for a leak.
+//! A sweep that has unlinked many records pauses, goes through phases 3 and 4, and then continues.
 //!
-//! All of this state is private. A successor settles first and audits, and so needs none of it.
+//! An *audit* finds space that a killed process leaked (see `audit.rs`). It copies the used map at
+//! the end of one pass, and crosses off the records that the next sweep meets. A paused sweep has
+//! crossed off the records that it frees, so the audit does not take a new record in their space for
+//! a leak.
+//!
+//! All of this state is in the reclaimer's own memory. If the reclaimer dies, its successor needs none
+//! of it: the successor starts at phase 3, and audits.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::mem;
 
-use super::Memory;
-use super::audit::Unclaimed;
-use super::catalogue::Descriptor;
-use super::epoch::{Epoch, Liveness, OwnerId};
-use super::heap::{BLOCK, footprint};
-use super::hold::Cell;
-use super::index::Frontier;
-use super::key::KeyHash;
-use super::record::{Millis, Record, Ref, Rite, TableId};
-use crate::sync::{Ordering::*, pause};
+use super::audit::UnaccountedSpace;
+use super::control::BLOCK_GRANULES;
+use super::heap::{BlockBits, allocated_bits};
+use super::memory::Memory;
+use super::owner::{Liveness, OwnerId};
+use super::record::{DeadStage, Millis, Record, RecordRef, TableId};
+use super::retention::{Decision, Retention};
+use super::slot::Epoch;
+use super::walk::WalkQueue;
+use crate::sync::pause;
 
-/// Records or slots that one step handles, and heads, most of which are empty.
-const STEP: usize = 256;
-const HEADS: usize = 4 * STEP;
-/// With this many unlinked, the sweep pauses to free them. That bounds its memory, and finds them in the cache.
-const LIMBO: usize = if cfg!(test) { 2 } else { 2048 };
+/// How many slots one step checks, or how many records it frees.
+const ITEMS_PER_STEP: usize = 256;
+/// How many chains one step sweeps. Most chains are empty, so this is more than [`ITEMS_PER_STEP`].
+const HEADS_PER_STEP: usize = 4 * ITEMS_PER_STEP;
+/// How many words of the used map an audit copies, or checks for leaks, in one step.
+const AUDIT_BLOCKS_PER_STEP: usize = ITEMS_PER_STEP * BLOCK_GRANULES;
+/// The sweep pauses to free its unlinked records once it has this many. That bounds the reclaimer's
+/// memory, and frees the records while they are still in the CPU's cache. Tests use a small number,
+/// so that their small zones exercise the pause.
+const MAX_UNLINKED: usize = if cfg!(test) { 2 } else { 2048 };
 
-/// How a pass stands after some work.
+/// How far the reclaimer's pass has got after some work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {
-    /// There is more to do now.
+    /// There is more work that can be done at once.
     More,
-    /// A living thread is still in the middle of a write or a walk. Try again shortly.
+    /// The pass is waiting for a living thread to finish a write or a walk. Try again shortly.
     Waiting,
     /// The pass is complete, and the next call starts another.
     Done,
 }
 
+/// What the next step of the pass will do.
 #[derive(Clone, Copy)]
 enum Phase {
-    /// Clearing dead owners' slots, from this one on.
-    Reap(usize),
-    /// Sweeping, from this head on.
-    Sweep(usize),
-    Settle(Epoch),
+    ReleaseDeadSlots {
+        first_slot: usize,
+    },
+    Sweep {
+        first_head: usize,
+    },
+    /// Waits until no slot is pinned in an epoch before this one.
+    WaitForPins(Epoch),
     Free,
-    Copy,
+    CopyUsedMap,
 }
 
-/// Where an audit stands. It ends in the pass after the one in which it starts.
+/// How far an audit has got. An audit ends in the pass after the one in which it starts.
 enum Audit {
     Off,
-    /// Creators have been told not to free, and may not all have noticed.
+    /// Writers have been told to stop freeing space, but may not all have noticed yet.
     Announced,
-    Copying(Unclaimed),
-    Matching(Unclaimed),
-    Freeing(Unclaimed),
+    /// The used map is being copied.
+    Copying(UnaccountedSpace),
+    /// The copy is complete, and the sweep crosses off each record that it meets.
+    Matching(UnaccountedSpace),
+    /// What is left in the copy has leaked, and is being freed.
+    Freeing(UnaccountedSpace),
 }
 
-/// What the reclaimer knows of a table.
-#[derive(Default)]
-struct Ledger {
-    /// Whether the settings below have been read in this pass.
-    current: bool,
-    ttl: u64,
-    tracked: bool,
-    retired: bool,
-    /// Whether any of its records has a hold.
-    held: bool,
-    /// Records met in this pass, and those of them left linked.
-    met: u32,
-    kept: u32,
-    /// The number of attempts to create, as of the previous pass.
-    attempts: Option<u32>,
-    /// Whether everyone who knew the table was gone before this pass.
-    forgotten: bool,
-}
-
+/// The state of the reclaimer's passes.
 pub(crate) struct Sweeper {
+    /// The reclaimer's own id, under which it takes over the slots of dead processes.
     owner: OwnerId,
     phase: Phase,
     audit: Audit,
-    /// Whether a predecessor's last pass has yet to be settled.
-    inherited: bool,
-    ledgers: FxHashMap<TableId, Ledger>,
-    living: FxHashMap<OwnerId, bool>,
-    held: FxHashSet<KeyHash>,
-    frontier: Frontier,
-    /// Unlinked, and waiting to be freed.
-    limbo: Vec<Ref>,
-    /// The head from which a sweep that has paused goes on.
-    paused_at: Option<usize>,
-    /// The lowest block freed since the last settling.
-    lowest: Option<usize>,
+    /// Whether this sweeper is still finishing its predecessor's last pass. The end of that work is
+    /// not reported as [`Progress::Done`], because no record has been swept by then.
+    is_taking_over: bool,
+    retention: Retention,
+    walk_queue: WalkQueue,
+    /// The records that have been unlinked and are waiting to be freed.
+    unlinked: Vec<RecordRef>,
+    /// The head at which the sweep continues, if it has paused to free records.
+    resume_sweep_at: Option<usize>,
+    /// The lowest block of the heap in which space has been freed since the last wait for pins.
+    lowest_freed_block: Option<usize>,
 }
 
 impl Sweeper {
-    /// Takes over from whoever reclaimed before, wherever they stopped.
+    /// Takes over from the previous reclaimer, if any, wherever it stopped.
+    ///
+    /// The predecessor may have died with records unlinked and not freed, so this starts an audit. It
+    /// may also have freed space without rewinding the allocator's cursors, so they are all rewound.
     pub(crate) fn new(memory: &Memory<'_>, owner: OwnerId) -> Self {
-        memory.control.auditing.store(1, Relaxed);
-        memory.control.audit_wanted.store(0, Relaxed);
+        memory.control.set_audit_running(true);
+        memory.control.clear_audit_request();
         Sweeper {
             owner,
-            phase: Phase::Settle(memory.advance()),
+            phase: Phase::WaitForPins(memory.advance_epoch()),
             audit: Audit::Announced,
-            inherited: true,
-            ledgers: FxHashMap::default(),
-            living: FxHashMap::default(),
-            held: FxHashSet::default(),
-            frontier: Frontier::new(),
-            limbo: Vec::new(),
-            paused_at: None,
-            lowest: Some(0),
+            is_taking_over: true,
+            retention: Retention::default(),
+            walk_queue: WalkQueue::default(),
+            unlinked: Vec::new(),
+            resume_sweep_at: None,
+            lowest_freed_block: Some(0),
         }
     }
 
-    /// The epoch that the pass is waiting for everyone to reach, if it is.
-    pub(crate) fn awaited(&self) -> Option<Epoch> {
+    /// Returns the epoch that the pass is waiting for all pinned threads to reach, if it is waiting.
+    pub(crate) fn awaited_epoch(&self) -> Option<Epoch> {
         match self.phase {
-            Phase::Settle(epoch) => Some(epoch),
+            Phase::WaitForPins(epoch) => Some(epoch),
             _ => None,
         }
     }
 
-    /// Whether every write to a record that a sweep has marked is done.
+    /// Returns whether the last pass has ended and the next has not begun to sweep. At such a time,
+    /// every write for which a sweep has marked a record as changed is complete.
     pub(crate) fn is_between_passes(&self) -> bool {
-        matches!(self.phase, Phase::Reap(_))
+        matches!(self.phase, Phase::ReleaseDeadSlots { .. })
     }
 
-    /// Cuts the pass short, so that it only goes on to free what it has unlinked.
-    pub(crate) fn wind_up(&mut self, memory: &Memory<'_>) {
-        (self.audit, self.inherited, self.paused_at) = (Audit::Off, false, None);
-        memory.control.auditing.store(0, Relaxed);
-        self.phase = Phase::Settle(memory.advance());
+    /// Abandons the sweep and any audit. The remaining steps of the pass only free the records that
+    /// have been unlinked already.
+    pub(crate) fn cut_pass_short(&mut self, memory: &Memory<'_>) {
+        self.audit = Audit::Off;
+        self.is_taking_over = false;
+        self.resume_sweep_at = None;
+        memory.control.set_audit_running(false);
+        self.start_waiting_for_pins(memory);
     }
 
-    /// Does a bounded piece of work. `removed` sees each record of a table just before it is freed.
+    /// Does a bounded amount of work, at the time `now` on the zone's clock.
+    ///
+    /// `on_removed` is called with each record of a user's table just before its space is freed.
     pub(crate) fn step<'a>(
         &mut self,
         memory: &Memory<'a>,
         liveness: &impl Liveness,
         now: Millis,
-        removed: &mut impl FnMut(Record<'a>),
+        on_removed: &mut impl FnMut(Record<'a>),
     ) -> Progress {
         match self.phase {
-            Phase::Reap(from) => self.reap(memory, liveness, from),
-            Phase::Sweep(from) => self.sweep(memory, liveness, now, from),
-            Phase::Settle(epoch) => return self.settle(memory, liveness, epoch),
-            Phase::Free => return self.free(memory, removed),
-            Phase::Copy => self.copy(memory),
-        }
-        Progress::More
-    }
-
-    fn reap(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, from: usize) {
-        if from == 0 {
-            self.living.clear();
-            self.held.clear();
-        }
-        for slot in memory.slots.iter().skip(from).take(STEP) {
-            if memory.inherit(slot, self.owner, liveness) {
-                slot.vacate();
+            Phase::ReleaseDeadSlots { first_slot } => {
+                self.release_dead_slots(memory, liveness, first_slot);
+                Progress::More
+            }
+            Phase::Sweep { first_head } => {
+                self.sweep(memory, liveness, now, first_head);
+                Progress::More
+            }
+            Phase::WaitForPins(epoch) => self.wait_for_pins(memory, liveness, epoch),
+            Phase::Free => self.free(memory, on_removed),
+            Phase::CopyUsedMap => {
+                self.copy_used_map(memory);
+                Progress::More
             }
         }
-        self.phase =
-            if from + STEP < memory.slots.len() { Phase::Reap(from + STEP) } else { Phase::Sweep(0) };
     }
 
-    fn sweep(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, now: Millis, from: usize) {
-        // A step stays within a section, so that the one before is wholly done.
-        let ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
-        let to = ends.into_iter().filter(|&end| end > from).fold(from + HEADS, usize::min);
-        let mut frontier = std::mem::take(&mut self.frontier);
-        memory.walk(from..to, &mut frontier, |head, record| {
-            if let Audit::Matching(unclaimed) = &mut self.audit {
-                unclaimed.claim(record);
+    fn release_dead_slots(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, first_slot: usize) {
+        if first_slot == 0 {
+            self.retention.start_pass();
+        }
+        for slot in memory.slots.iter().skip(first_slot).take(ITEMS_PER_STEP) {
+            if memory.take_over_dead_slot(slot, self.owner, liveness) {
+                slot.release();
             }
-            let goes = match record.table() {
-                // Only a cycle in a damaged zone leads to such a record. It must not be freed twice.
-                _ if record.state().has_had(Rite::Unlinked) => false,
-                TableId::HOLDS => self.judge_cell(liveness, record, now),
-                TableId::CATALOGUE => self.judge_table(memory, liveness, record),
-                _ => self.judge_record(memory, record, now),
-            };
-            if goes {
-                pause("reclaim.condemned");
-                if memory.unlink(head, record).is_some() {
-                    pause("reclaim.unlinked");
-                    record.note(Rite::Unlinked);
-                    memory.uncount(record.table());
-                    self.limbo.push(record.at);
-                }
+        }
+        let next_slot = first_slot + ITEMS_PER_STEP;
+        self.phase = if next_slot < memory.slots.len() {
+            Phase::ReleaseDeadSlots { first_slot: next_slot }
+        } else {
+            Phase::Sweep { first_head: 0 }
+        };
+    }
+
+    /// Sweeps one step's worth of chains, and unlinks the records that are to be removed.
+    fn sweep(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, now: Millis, first_head: usize) {
+        let end_head = end_of_sweep_step(memory, first_head);
+        memory.walk(first_head..end_head, &mut self.walk_queue, |head_index, record| {
+            if let Audit::Matching(unaccounted) = &mut self.audit {
+                unaccounted.account_for(record);
+            }
+            if self.retention.decide(memory, liveness, record, now) == Decision::Keep {
+                return;
+            }
+            pause("reclaim.before_unlink");
+            if memory.unlink(head_index, record) {
+                pause("reclaim.unlinked");
+                record.set_dead_stage(DeadStage::Unlinked);
+                memory.decrement_record_count(record.table());
+                self.unlinked.push(record.location);
             }
         });
-        self.frontier = frontier;
-        if to < memory.heads.len() {
-            self.paused_at = (self.limbo.len() >= LIMBO).then_some(to);
-            self.phase = self.paused_at.map_or(Phase::Sweep(to), |_| Phase::Settle(memory.advance()));
-            return;
+
+        if end_head >= memory.heads.len() {
+            self.finish_sweep(memory);
+        } else if self.unlinked.len() >= MAX_UNLINKED {
+            self.resume_sweep_at = Some(end_head);
+            self.start_waiting_for_pins(memory);
+        } else {
+            self.phase = Phase::Sweep { first_head: end_head };
         }
-        self.audit = match std::mem::replace(&mut self.audit, Audit::Off) {
-            Audit::Matching(unclaimed) => Audit::Freeing(unclaimed),
-            _ if memory.control.audit_wanted.swap(0, Relaxed) != 0 => Audit::Announced,
-            _ => Audit::Off,
-        };
-        memory.control.auditing.store(matches!(self.audit, Audit::Announced).into(), Relaxed);
-        self.phase = Phase::Settle(memory.advance());
+    }
+
+    /// Moves the audit on, or starts one if it was requested, now that every record has been visited.
+    fn finish_sweep(&mut self, memory: &Memory<'_>) {
+        if let Audit::Matching(unaccounted) = mem::replace(&mut self.audit, Audit::Off) {
+            self.audit = Audit::Freeing(unaccounted);
+        } else if memory.control.take_audit_request() {
+            self.audit = Audit::Announced;
+        }
+        // An audit that has finished matching knows its leaks, so writers may free space again.
+        memory.control.set_audit_running(matches!(self.audit, Audit::Announced));
+        self.start_waiting_for_pins(memory);
         pause("reclaim.advanced");
     }
 
-    fn judge_cell(&mut self, liveness: &impl Liveness, record: Record<'_>, now: Millis) -> bool {
-        // The state is read before the count: a holder that comes in between changes the state.
-        let state = record.state();
-        let Some(cell) = Cell::read(record) else { return true };
-        if state.is_dead() || !*self.living.entry(cell.owner).or_insert_with(|| liveness.is_alive(cell.owner))
-        {
-            return true;
-        }
-        if cell.count > 0 {
-            self.held.insert(cell.held);
-            self.ledgers.entry(cell.table).or_default().held = true;
-            return false;
-        }
-        if state.is_touched() {
-            record.rest(state, now);
-            return false;
-        }
-        record.expire(state)
+    fn start_waiting_for_pins(&mut self, memory: &Memory<'_>) {
+        self.phase = Phase::WaitForPins(memory.advance_epoch());
     }
 
-    #[inline]
-    fn judge_record(&mut self, memory: &Memory<'_>, record: Record<'_>, now: Millis) -> bool {
-        let table = record.table();
-        let ledger = self.ledgers.entry(table).or_default();
-        if !ledger.current {
-            ledger.read(memory, table);
-        }
-        ledger.met += 1;
-        if ledger.retired {
-            record.kill();
-        }
-        let state = record.state();
-        let mark = || ledger.tracked.then(|| memory.mark(record.at));
-        let is_owed = || ledger.tracked && memory.is_marked(record.at);
-        let goes = if state.is_dead() && ledger.tracked && !state.has_had(Rite::Marked) {
-            mark();
-            record.note(Rite::Marked);
-            false
-        } else if state.is_dead() {
-            !is_owed()
-        } else if ledger.held && self.held.contains(&memory.seed.hash(table, record.key)) {
-            mark();
-            memory.touch(record);
-            false
-        } else if let Some(idle) = state.idle_for(now) {
-            ledger.ttl != 0 && idle >= ledger.ttl && !is_owed() && record.expire(state)
-        } else {
-            if ledger.ttl != 0 || ledger.tracked {
-                mark();
-                record.rest(state, now);
-                pause("reclaim.rested");
-            }
-            false
-        };
-        ledger.kept += u32::from(!goes);
-        goes
-    }
-
-    /// Closes a table's ledger for this pass.
-    fn judge_table(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, record: Record<'_>) -> bool {
-        let Some(table) = Descriptor::of(record) else { return false };
-        if table.is_condemned() {
-            record.kill();
-        }
-        let ledger = self.ledgers.remove(&TableId(record.at)).unwrap_or_default();
-        if ledger.forgotten && ledger.met == 0 {
-            return true;
-        }
-
-        // A kill can leave the count too high. If nobody has tried to create since before the last
-        // settling, this sweep met every record, and its own count is the true one.
-        let tally = table.tally.load(Relaxed);
-        let attempts = (tally >> 32) as u32;
-        if ledger.attempts == Some(attempts) && tally as u32 != ledger.kept {
-            let _ = table.tally.compare_exchange(
-                tally,
-                u64::from(attempts) << 32 | u64::from(ledger.kept),
-                Relaxed,
-                Relaxed,
-            );
-        }
-
-        let forgotten = record.state().is_dead() && {
-            if table.retired.load(Relaxed) == 0 {
-                // AcqRel pairs with the increment by which an owner attaches: a later owner sees
-                // the table dead.
-                table.retired.store(memory.control.owners.fetch_add(0, AcqRel), Relaxed);
-            }
-            !liveness.any_attached_through(OwnerId(table.retired.load(Relaxed)))
-        };
-        self.ledgers
-            .insert(TableId(record.at), Ledger { attempts: Some(attempts), forgotten, ..Ledger::default() });
-        false
-    }
-
-    fn settle(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, epoch: Epoch) -> Progress {
-        for slot in memory.laggards(epoch) {
-            if !memory.inherit(slot, self.owner, liveness) {
+    /// Moves on to freeing if no living thread is pinned in an epoch before `epoch`. Never blocks.
+    fn wait_for_pins(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, epoch: Epoch) -> Progress {
+        for slot in memory.slots_pinned_before(epoch) {
+            if !memory.take_over_dead_slot(slot, self.owner, liveness) {
                 return Progress::Waiting;
             }
-            slot.vacate();
+            slot.release();
         }
-        // A creator that was searching during the last frees may have moved a cursor past them.
-        self.lowest.take().into_iter().for_each(|block| memory.rewind(block));
+        // The cursors were rewound when space was last freed. But a writer that was searching at that
+        // time may since have moved a cursor past the freed space. All such writers have now finished,
+        // so the cursors are rewound once more.
+        if let Some(block) = self.lowest_freed_block.take() {
+            memory.rewind_cursors(block);
+        }
         self.phase = Phase::Free;
         Progress::More
     }
 
-    fn free<'a>(&mut self, memory: &Memory<'a>, removed: &mut impl FnMut(Record<'a>)) -> Progress {
-        let batch = self.limbo.split_off(self.limbo.len().saturating_sub(STEP));
-        batch.iter().for_each(|&at| memory.prefetch(at));
-        let mut lowest = self.lowest;
-        let mut free_bits = |(block, mask): (usize, u64)| {
-            memory.free_bits(block, mask);
-            lowest = Some(lowest.map_or(block, |lowest| lowest.min(block)));
-            pause("reclaim.freed");
-        };
-        for record in batch.iter().filter_map(|&at| memory.record(at)) {
-            if !matches!(record.table(), TableId::HOLDS | TableId::CATALOGUE) {
-                removed(record);
-            }
-            footprint(record.at, record.len()).for_each(&mut free_bits);
-        }
-        let mut busy = !batch.is_empty();
-        if let (false, Audit::Freeing(unclaimed)) = (busy, &mut self.audit) {
-            for leak in std::iter::from_fn(|| unclaimed.pop()).take(STEP * BLOCK) {
-                busy = true;
-                if leak.1 != 0 {
-                    free_bits(leak);
-                }
-            }
-        }
-        self.lowest = lowest;
-        if busy {
+    /// Frees some unlinked records, or else some leaked space. When neither is left, ends the phase.
+    fn free<'a>(&mut self, memory: &Memory<'a>, on_removed: &mut impl FnMut(Record<'a>)) -> Progress {
+        if !self.unlinked.is_empty() {
+            self.free_unlinked_records(memory, on_removed);
             return Progress::More;
         }
+        if self.free_leaked_space(memory) {
+            return Progress::More;
+        }
+        if let Some(block) = self.lowest_freed_block {
+            memory.rewind_cursors(block);
+        }
+        self.leave_free_phase()
+    }
 
-        self.lowest.into_iter().for_each(|block| memory.rewind(block));
-        if let Some(from) = self.paused_at.take() {
-            self.phase = Phase::Sweep(from);
+    fn free_unlinked_records<'a>(&mut self, memory: &Memory<'a>, on_removed: &mut impl FnMut(Record<'a>)) {
+        let batch_start = self.unlinked.len().saturating_sub(ITEMS_PER_STEP);
+        let batch = self.unlinked.split_off(batch_start);
+        for &location in &batch {
+            memory.prefetch_record(location);
+        }
+        for record in batch.iter().filter_map(|&location| memory.record(location)) {
+            let is_built_in = matches!(record.table(), TableId::HOLDS | TableId::CATALOGUE);
+            if !is_built_in {
+                on_removed(record);
+            }
+            for bits in allocated_bits(record.location, record.word_count()) {
+                self.free_bits(memory, bits);
+            }
+        }
+    }
+
+    /// Frees some of the leaked space that an audit has found. Returns `false` if there was nothing
+    /// left to look at.
+    fn free_leaked_space(&mut self, memory: &Memory<'_>) -> bool {
+        let mut blocks_checked = 0;
+        while blocks_checked < AUDIT_BLOCKS_PER_STEP
+            && let Audit::Freeing(unaccounted) = &mut self.audit
+            && let Some(leaked) = unaccounted.pop_block()
+        {
+            blocks_checked += 1;
+            if leaked.mask != 0 {
+                self.free_bits(memory, leaked);
+            }
+        }
+        blocks_checked > 0
+    }
+
+    #[inline]
+    fn free_bits(&mut self, memory: &Memory<'_>, bits: BlockBits) {
+        memory.free_bits(bits);
+        let lowest = self.lowest_freed_block.map_or(bits.block, |lowest| lowest.min(bits.block));
+        self.lowest_freed_block = Some(lowest);
+        pause("reclaim.freed");
+    }
+
+    /// Chooses what follows once everything has been freed: the rest of a paused sweep, the copy for
+    /// an audit, or the next pass.
+    fn leave_free_phase(&mut self) -> Progress {
+        if let Some(first_head) = self.resume_sweep_at.take() {
+            self.phase = Phase::Sweep { first_head };
             return Progress::More;
         }
         match self.audit {
+            // The pass has waited for pins since the announcement, so every writer has noticed it.
             Audit::Announced => {
-                (self.audit, self.phase) = (Audit::Copying(Unclaimed::default()), Phase::Copy);
+                self.audit = Audit::Copying(UnaccountedSpace::default());
+                self.phase = Phase::CopyUsedMap;
                 return Progress::More;
             }
             Audit::Freeing(_) => self.audit = Audit::Off,
-            _ => {}
+            Audit::Off | Audit::Copying(_) | Audit::Matching(_) => {}
         }
-        self.phase = Phase::Reap(0);
-        if std::mem::take(&mut self.inherited) { Progress::More } else { Progress::Done }
+        self.phase = Phase::ReleaseDeadSlots { first_slot: 0 };
+        if self.is_taking_over {
+            self.is_taking_over = false;
+            return Progress::More;
+        }
+        Progress::Done
     }
 
-    fn copy(&mut self, memory: &Memory<'_>) {
-        if let Audit::Copying(unclaimed) = &mut self.audit
-            && unclaimed.copy(memory, STEP * BLOCK)
-        {
-            self.audit = Audit::Matching(std::mem::take(unclaimed));
-            self.phase = Phase::Settle(memory.advance());
+    fn copy_used_map(&mut self, memory: &Memory<'_>) {
+        let Audit::Copying(unaccounted) = &mut self.audit else {
+            return;
+        };
+        let is_complete = unaccounted.copy_more(memory, AUDIT_BLOCKS_PER_STEP);
+        if is_complete {
+            self.audit = Audit::Matching(mem::take(unaccounted));
+            // The copy includes records that writers have allocated and not yet published. Waiting for
+            // those writers ensures that the next sweep finds their records.
+            self.start_waiting_for_pins(memory);
             pause("reclaim.copied");
         }
     }
 }
 
-impl Ledger {
-    fn read(&mut self, memory: &Memory<'_>, table: TableId) {
-        self.current = true;
-        self.retired = memory.record(table.0).is_none_or(|record| record.state().is_dead());
-        if let Some(table) = memory.descriptor(table) {
-            self.ttl = table.ttl.load(Relaxed);
-            self.tracked = table.tracked.load(Relaxed) != 0;
-        }
+/// Returns the index after the last head that a step starting at `first_head` sweeps.
+///
+/// A step visits its chains in no fixed order, so it never crosses from one section of the heads into
+/// the next. That way all hold counters are swept before any user's record, and all of those before
+/// any catalogue record, as `retention.rs` requires.
+fn end_of_sweep_step(memory: &Memory<'_>, first_head: usize) -> usize {
+    let section_ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
+    let full_step_end = first_head + HEADS_PER_STEP;
+    match section_ends.into_iter().find(|&section_end| section_end > first_head) {
+        Some(section_end) => section_end.min(full_step_end),
+        None => full_step_end,
     }
 }

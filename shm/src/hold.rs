@@ -1,0 +1,66 @@
+//! Taking and releasing holds: counts on a record that cannot outlive their process.
+//!
+//! Holds suit anything that is "in progress", such as open connections, where a killed process must
+//! not leave its share counted. Each process counts its holds on a record in a separate small record,
+//! the *hold counter* (see `raw/hold.rs`). [`View::holds`](crate::View::holds) adds the counters up.
+
+use crate::fork::ForkGeneration;
+use crate::raw::heap::Priority;
+use crate::raw::insert::InsertError;
+use crate::raw::key::BorrowedKey;
+use crate::raw::record::RecordRef;
+use crate::table::{Create, Table};
+use crate::zone::Zone;
+
+/// One hold on a record, which ends when this value is dropped. See [`Table::hold`].
+#[must_use = "a hold ends when it is dropped"]
+pub struct Hold {
+    zone: Zone,
+    /// The location of the hold counter that this hold added 1 to.
+    counter: RecordRef,
+    /// The process that took the hold.
+    generation: ForkGeneration,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // A forked child's copy must not end its parent's hold.
+        if self.generation.is_current() {
+            self.zone.memory().release_hold(self.counter);
+        }
+    }
+}
+
+impl Table {
+    /// Takes a hold on the record at `key`, after creating the record if there is none.
+    ///
+    /// A held record does not expire, and [`View::holds`](crate::View::holds) counts the holds on it.
+    /// A hold ends when it is dropped or when its process dies.
+    pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, InsertError> {
+        let _pin = self.zone.pin();
+        // The record is touched (noted as written) before the hold is counted. A reclaim pass that is
+        // under way may miss the new hold, but it cannot expire a record that has just been touched.
+        self.find_or_create(key, create)?;
+        self.add_hold(key, create.priority)
+    }
+
+    /// Like [`Table::hold`], but never creates the record. Returns `None` if there is no record at
+    /// `key`, or if the zone has no room to count the hold.
+    #[inline]
+    pub fn hold_existing(&self, key: &[impl AsRef<[u8]>]) -> Option<Hold> {
+        // `update` pins the thread and touches the record.
+        let added = self.update(key, |_| self.add_hold(key, Priority::Normal).ok());
+        added.flatten()
+    }
+
+    /// Counts a hold on `key`. The caller must be pinned, and must have touched the key's record.
+    #[inline]
+    fn add_hold(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
+        let memory = self.zone.memory();
+        let key_hash = memory.seed.hash(self.id, &BorrowedKey(key));
+        // The counter may use a reserve, so that a record that exists can be held in a full zone.
+        let priority = priority.max(Priority::Spill);
+        let counter = memory.add_hold(self.zone.attachment.owner_id(), self.id, key_hash, priority)?;
+        Ok(Hold { zone: self.zone.clone(), counter, generation: ForkGeneration::current() })
+    }
+}

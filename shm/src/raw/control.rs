@@ -1,0 +1,89 @@
+//! The control block: the zone's global variables, which lie in the first page of its file.
+//!
+//! ```text
+//! offset   0 | epoch, alone in its cache line                                                 |
+//!         64 | last owner id, declarations, clock, stalled threads, two audit flags, checksum |
+//!        128 | the allocator's cursors: 4 areas, each with 64 cursors of 32 bits              |
+//! ```
+//!
+//! The order and sizes of the fields are part of the file format. The *reclaimer*, which several
+//! fields mention, is the one party per zone that expires records and frees their space.
+
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU32, AtomicU64};
+
+/// The number of granules (32-byte units of allocation) in a *block* of the heap. One word of a
+/// bitmap covers one block.
+pub(crate) const BLOCK_GRANULES: usize = 64;
+/// The number of *areas* that the heap is divided into, one for each priority of allocation.
+pub(crate) const AREA_COUNT: usize = 4;
+
+/// Keeps a value on cache lines of its own, so that writes to its neighbours do not slow its readers.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct CacheAligned<T>(pub(crate) T);
+
+/// The zone's global variables.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Control {
+    /// The current epoch. Every write reads it, and the reclaimer advances it. See `epoch.rs`.
+    pub(crate) epoch: CacheAligned<AtomicU64>,
+    /// The id that was given to the process that attached most recently.
+    pub(crate) last_owner_id: AtomicU64,
+    /// How many times any table has been declared. Each declaration takes the next number.
+    pub(crate) declarations: AtomicU64,
+    /// For how many milliseconds the zone has had a reclaimer. Expiry is measured on this clock.
+    pub(crate) clock: AtomicU64,
+    /// How many threads have been keeping the reclaimer waiting for a long time.
+    pub(crate) stalled_threads: AtomicU64,
+    /// Nonzero when space may have leaked, so that the reclaimer should audit. See `audit.rs`.
+    audit_requested: AtomicU64,
+    /// Nonzero during an audit, when only the reclaimer may free space.
+    audit_running: AtomicU64,
+    /// The checksum of the contents, from when the zone was closed. It is 0 while the zone is open, and
+    /// stays 0 if the last user does not close the zone cleanly.
+    pub(crate) close_checksum: AtomicU64,
+    /// Where the search for free space starts, in each area of the heap.
+    pub(crate) cursors: CacheAligned<[Cursors; AREA_COUNT]>,
+}
+
+// The audit flags are `Relaxed`. The reclaimer advances the epoch and waits for pinned threads before
+// it relies on their having seen a change.
+impl Control {
+    /// Asks the reclaimer to look for leaked space.
+    pub(crate) fn request_audit(&self) {
+        self.audit_requested.store(1, Relaxed);
+    }
+
+    pub(crate) fn clear_audit_request(&self) {
+        self.audit_requested.store(0, Relaxed);
+    }
+
+    /// Clears the request for an audit, and returns whether there was one.
+    pub(crate) fn take_audit_request(&self) -> bool {
+        self.audit_requested.swap(0, Relaxed) != 0
+    }
+
+    pub(crate) fn is_audit_running(&self) -> bool {
+        self.audit_running.load(Relaxed) != 0
+    }
+
+    pub(crate) fn set_audit_running(&self, is_running: bool) {
+        self.audit_running.store(is_running.into(), Relaxed);
+    }
+}
+
+/// The allocator's search positions in one area of the heap.
+///
+/// The cursor at index `n - 1` is a block before which there is thought to be no run of `n` free
+/// granules. Starting there makes an allocation take amortized constant time, and lets a full area
+/// refuse at once. Cursors are only hints, so they are always accessed with `Relaxed`.
+#[repr(C)]
+pub(crate) struct Cursors(pub(super) [AtomicU32; BLOCK_GRANULES]);
+
+impl Default for Cursors {
+    fn default() -> Self {
+        Cursors(std::array::from_fn(|_| AtomicU32::new(0)))
+    }
+}

@@ -1,0 +1,21 @@
+//! The identity under which a process uses a zone.
+//!
+//! Each time a process attaches to a zone, it becomes a new *owner*. Whatever it claims in the zone
+//! (thread slots and hold counters) carries its owner id, so that other processes can clean up after
+//! it dies. A process id would not do, because the kernel reuses process ids.
+
+/// Identifies one attachment of a process to a zone. Ids start at 1, rise, and are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OwnerId(pub(crate) u64);
+
+/// Tells whether owners still exist. The real implementation probes file locks (`file/locks.rs`).
+///
+/// An implementation that is in doubt must answer `true`. Taking a dead owner for alive only delays
+/// reclaiming, but taking a live owner for dead frees memory that the owner is using.
+pub(crate) trait Liveness {
+    /// Returns whether `owner` is still attached to the zone.
+    fn is_alive(&self, owner: OwnerId) -> bool;
+
+    /// Returns whether any attachment that was made with an id of `newest` or lower is still open.
+    fn any_attached_up_to(&self, newest: OwnerId) -> bool;
+}

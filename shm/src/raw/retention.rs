@@ -1,0 +1,280 @@
+//! The rules by which the reclaimer decides to keep or remove each record that it sweeps.
+//!
+//! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record
+//! in the order below, so what it learns from one kind is complete before it reaches the next.
+//!
+//! 1. A **hold counter** is one process's count of holds on a record. It is removed if its process is
+//!    dead, or if it has been 0 and unused since the previous sweep.
+//! 2. A **record of a user's table** is removed if it was deleted, if its table was retired, or if it
+//!    has been idle for the table's time to live and nobody holds it. In a *tracked* table, whose
+//!    changes a consumer takes, it stays until its last change has been taken.
+//! 3. A **catalogue record** describes a table. It is removed if the table was retired and is empty,
+//!    and every process that could know the table's id has detached.
+//!
+//! The sweep also turns *touched* (recently written) records *idle*, which starts their time to live.
+//! `record.rs` describes those states.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::descriptor::Descriptor;
+use super::hash::KeyHash;
+use super::hold::HoldCounter;
+use super::memory::Memory;
+use super::owner::{Liveness, OwnerId};
+use super::record::{DeadStage, Millis, Record, State, TableId};
+use crate::sync::Ordering::{AcqRel, Relaxed};
+use crate::sync::pause;
+
+/// What the sweep should do with a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Keep,
+    /// Unlink the record from its chain, and free it once no thread can be using it.
+    Remove,
+}
+
+/// What the reclaimer has learned while sweeping, on which its decisions depend.
+#[derive(Default)]
+pub(crate) struct Retention {
+    tables: FxHashMap<TableId, TableState>,
+    /// Whether each owner that this sweep has asked about is alive. Asking takes a system call.
+    owner_is_alive: FxHashMap<OwnerId, bool>,
+    /// The hashes of the keys on which this sweep has found a living owner's hold.
+    held_keys: FxHashSet<KeyHash>,
+}
+
+impl Retention {
+    /// Forgets what the previous sweep found out about owners and holds.
+    pub(crate) fn start_pass(&mut self) {
+        self.owner_is_alive.clear();
+        self.held_keys.clear();
+    }
+
+    /// Decides whether `record` stays, and updates its state as of the time `now`.
+    #[inline]
+    pub(crate) fn decide(
+        &mut self,
+        memory: &Memory<'_>,
+        liveness: &impl Liveness,
+        record: Record<'_>,
+        now: Millis,
+    ) -> Decision {
+        // A sweep meets an unlinked record only if damage has made a chain circular. Removing the
+        // record again would free its space twice.
+        if record.state().is_dead_at(DeadStage::Unlinked) {
+            return Decision::Keep;
+        }
+        match record.table() {
+            TableId::HOLDS => self.decide_hold_counter(liveness, record, now),
+            TableId::CATALOGUE => self.decide_catalogue_record(memory, liveness, record),
+            _ => self.decide_user_record(memory, record, now),
+        }
+    }
+
+    fn decide_hold_counter(&mut self, liveness: &impl Liveness, record: Record<'_>, now: Millis) -> Decision {
+        // The state is read before the count. A thread that takes a hold after the count is read as 0
+        // touches the counter, so expiring it from the state that was read here fails.
+        let state = record.state();
+        let Some(counter) = HoldCounter::read(record) else {
+            return Decision::Remove;
+        };
+        if state.is_dead() || !self.is_owner_alive(liveness, counter.owner) {
+            return Decision::Remove;
+        }
+        if counter.count > 0 {
+            self.held_keys.insert(counter.key_hash);
+            self.tables.entry(counter.table).or_default().has_holds = true;
+            return Decision::Keep;
+        }
+        if state.is_touched() {
+            record.try_set_idle(state, now);
+            return Decision::Keep;
+        }
+        try_expire(record, state)
+    }
+
+    fn is_owner_alive(&mut self, liveness: &impl Liveness, owner: OwnerId) -> bool {
+        *self.owner_is_alive.entry(owner).or_insert_with(|| liveness.is_alive(owner))
+    }
+
+    #[inline]
+    fn decide_user_record(&mut self, memory: &Memory<'_>, record: Record<'_>, now: Millis) -> Decision {
+        let table_id = record.table();
+        let table = self.tables.entry(table_id).or_default();
+        if !table.has_settings {
+            table.read_settings(memory, table_id);
+        }
+        table.records_seen += 1;
+        if table.is_retired {
+            record.delete();
+        }
+
+        let state = record.state();
+        let decision = if state.is_dead() {
+            table.decide_dead_record(memory, record, state)
+        } else if table.has_holds && self.held_keys.contains(&memory.seed.hash(table_id, record.key)) {
+            // A held record is kept touched, so that its time to live starts only after the last
+            // hold. Writers do not mark a touched record, so each sweep marks it on their behalf.
+            table.mark_changed_if_tracked(memory, record);
+            memory.touch(record);
+            Decision::Keep
+        } else if let Some(idle_millis) = state.idle_millis(now) {
+            table.decide_idle_record(memory, record, state, idle_millis)
+        } else {
+            table.set_idle_if_needed(memory, record, state, now);
+            Decision::Keep
+        };
+        table.records_kept += u32::from(decision == Decision::Keep);
+        decision
+    }
+
+    /// Decides about the record that describes a table. All the table's own records have been swept
+    /// by now, so this also resets the table's state for the next sweep.
+    fn decide_catalogue_record(
+        &mut self,
+        memory: &Memory<'_>,
+        liveness: &impl Liveness,
+        record: Record<'_>,
+    ) -> Decision {
+        let Some(descriptor) = Descriptor::from_record(record) else {
+            return Decision::Keep;
+        };
+        // The process that began to retire the table may have died before it deleted this record.
+        if descriptor.is_retiring() {
+            record.delete();
+        }
+
+        let table_id = TableId(record.location);
+        let table = self.tables.remove(&table_id).unwrap_or_default();
+        if table.is_unreachable && table.records_seen == 0 {
+            return Decision::Remove;
+        }
+
+        // A process that is killed while it creates or unlinks a record leaves the table's count too
+        // high. If no attempt to create has begun since the previous sweep, then every attempt ended
+        // before this sweep started. This sweep then met every record, and its count is the true one.
+        let counts = descriptor.counts();
+        let no_new_attempts = table.previous_attempts == Some(counts.attempts);
+        if no_new_attempts && counts.records != table.records_kept {
+            descriptor.try_correct_record_count(counts, table.records_kept);
+        }
+
+        let is_unreachable =
+            record.state().is_dead() && have_all_users_detached(memory, liveness, descriptor);
+        let for_next_sweep =
+            TableState { previous_attempts: Some(counts.attempts), is_unreachable, ..TableState::default() };
+        self.tables.insert(table_id, for_next_sweep);
+        Decision::Keep
+    }
+}
+
+/// What the reclaimer knows about one table during one sweep.
+#[derive(Default)]
+struct TableState {
+    /// Whether the next three fields have been read from the zone in this sweep.
+    has_settings: bool,
+    /// For how long a record may be idle before it expires, or 0 for no expiry.
+    ttl_millis: u64,
+    is_tracked: bool,
+    is_retired: bool,
+    /// Whether any record of the table is held. If none is, the sweep need not hash their keys.
+    has_holds: bool,
+    /// How many of the table's records this sweep has met.
+    records_seen: u32,
+    /// How many of the records that it met this sweep has left in their chains.
+    records_kept: u32,
+    /// The table's number of attempts to create a record, at the end of the previous sweep.
+    previous_attempts: Option<u32>,
+    /// Whether the table is retired and all its users had detached before this sweep began, so that
+    /// it can get no more records.
+    is_unreachable: bool,
+}
+
+impl TableState {
+    fn read_settings(&mut self, memory: &Memory<'_>, table: TableId) {
+        let TableId(catalogue_location) = table;
+        self.has_settings = true;
+        self.is_retired = memory.record(catalogue_location).is_none_or(|record| record.state().is_dead());
+        if let Some(descriptor) = memory.descriptor(table) {
+            self.ttl_millis = descriptor.ttl_millis.load(Relaxed);
+            self.is_tracked = descriptor.is_tracked();
+        }
+    }
+
+    /// Removes a dead record, unless its last writes have yet to be taken.
+    #[inline]
+    fn decide_dead_record(&self, memory: &Memory<'_>, record: Record<'_>, state: State) -> Decision {
+        // The record may have been written just before it was deleted, so it is marked one last time.
+        if self.is_tracked && !state.is_dead_at(DeadStage::Marked) {
+            memory.mark_changed(record.location);
+            record.set_dead_stage(DeadStage::Marked);
+            return Decision::Keep;
+        }
+        if self.has_untaken_change(memory, record) { Decision::Keep } else { Decision::Remove }
+    }
+
+    /// Removes an idle record if its time to live has passed and its last writes have been taken.
+    #[inline]
+    fn decide_idle_record(
+        &self,
+        memory: &Memory<'_>,
+        record: Record<'_>,
+        state: State,
+        idle_millis: u64,
+    ) -> Decision {
+        let is_expired = self.ttl_millis != 0 && idle_millis >= self.ttl_millis;
+        if !is_expired || self.has_untaken_change(memory, record) {
+            return Decision::Keep;
+        }
+        try_expire(record, state)
+    }
+
+    /// Makes a touched record idle. If the table neither expires nor tracks its records, the record
+    /// stays touched, which spares its next writer a compare-and-swap.
+    #[inline]
+    fn set_idle_if_needed(&self, memory: &Memory<'_>, record: Record<'_>, state: State, now: Millis) {
+        if self.ttl_millis != 0 || self.is_tracked {
+            // The mark comes first, so that the change is not lost if this process dies in between.
+            self.mark_changed_if_tracked(memory, record);
+            record.try_set_idle(state, now);
+            pause("reclaim.set_idle");
+        }
+    }
+
+    #[inline]
+    fn mark_changed_if_tracked(&self, memory: &Memory<'_>, record: Record<'_>) {
+        if self.is_tracked {
+            memory.mark_changed(record.location);
+        }
+    }
+
+    #[inline]
+    fn has_untaken_change(&self, memory: &Memory<'_>, record: Record<'_>) -> bool {
+        self.is_tracked && memory.is_marked_changed(record.location)
+    }
+}
+
+/// Makes an idle record dead and has it removed, unless its state has changed since `state` was read.
+#[inline]
+fn try_expire(record: Record<'_>, state: State) -> Decision {
+    if record.try_expire(state) { Decision::Remove } else { Decision::Keep }
+}
+
+/// Returns whether every process that could know the id of a retired table has detached.
+///
+/// The first call for a table notes the zone's newest owner in the descriptor. Owners that attach
+/// later cannot open the table, so only that owner and older ones are waited for.
+fn have_all_users_detached(
+    memory: &Memory<'_>,
+    liveness: &impl Liveness,
+    descriptor: Descriptor<'_>,
+) -> bool {
+    if descriptor.last_owner_at_retirement.load(Relaxed) == 0 {
+        // Adding 0 makes this read a release too. AcqRel pairs with the increment by which an owner
+        // attaches (`register_owner`), so that an owner with a higher id sees that the table is dead.
+        let last_owner = memory.control.last_owner_id.fetch_add(0, AcqRel);
+        descriptor.last_owner_at_retirement.store(last_owner, Relaxed);
+    }
+    let last_possible_user = OwnerId(descriptor.last_owner_at_retirement.load(Relaxed));
+    !liveness.any_attached_up_to(last_possible_user)
+}

@@ -1,0 +1,61 @@
+//! The slot that threads share when the zone has no free slot for them.
+//!
+//! A thread normally has a slot of its own in the zone. It *pins* the slot, by storing the zone's
+//! current epoch in it, while it uses records, and the reclaimer waits for pins of older epochs before
+//! it frees anything (see `raw/epoch.rs`). A zone has a fixed number of slots, so each attachment
+//! reserves one as a fallback. Threads use it under a mutex in their own process, which is slower but
+//! never waits for another process.
+//!
+//! The shared slot always shows the oldest epoch in which any of its threads is still pinned. If it
+//! kept its first epoch until all threads had finished, threads that kept overlapping would block the
+//! reclaimer for ever.
+
+use crate::raw::memory::Memory;
+use crate::raw::slot::Epoch;
+
+/// One slot of the zone, with the pins of the threads that are sharing it.
+pub(crate) struct SharedSlot {
+    slot_index: usize,
+    /// The pins that are in force, grouped by epoch, with the oldest epoch first.
+    pins: Vec<PinsInEpoch>,
+}
+
+struct PinsInEpoch {
+    epoch: Epoch,
+    count: usize,
+}
+
+impl SharedSlot {
+    /// Wraps an unpinned slot that the caller has claimed.
+    pub(crate) fn new(slot_index: usize) -> SharedSlot {
+        SharedSlot { slot_index, pins: Vec::new() }
+    }
+
+    /// Adds a pin for the calling thread. Returns its epoch, to be passed to [`SharedSlot::unpin`].
+    pub(crate) fn pin(&mut self, memory: &Memory<'_>) -> Epoch {
+        if self.pins.is_empty() {
+            memory.slots[self.slot_index].pin(memory.epoch());
+        }
+        let epoch = memory.epoch();
+        match self.pins.last_mut() {
+            Some(newest) if newest.epoch == epoch => newest.count += 1,
+            _ => self.pins.push(PinsInEpoch { epoch, count: 1 }),
+        }
+        epoch
+    }
+
+    /// Removes one of the pins that were added in `epoch`.
+    pub(crate) fn unpin(&mut self, memory: &Memory<'_>, epoch: Epoch) {
+        self.pins.retain_mut(|pins| {
+            if pins.epoch == epoch {
+                pins.count -= 1;
+            }
+            pins.count > 0
+        });
+        let slot = &memory.slots[self.slot_index];
+        match self.pins.first() {
+            Some(oldest) => slot.advance_pin(oldest.epoch),
+            None => slot.unpin(),
+        }
+    }
+}

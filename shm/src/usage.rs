@@ -1,0 +1,59 @@
+//! Measuring how full a zone is, from the bitmap in which the allocator notes the space in use.
+
+use crate::file::layout::{BLOCK_BYTES, GRANULE_BYTES};
+use crate::file::mapping::Mapping;
+use crate::raw::heap::Priority;
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
+
+/// How full a zone is.
+///
+/// Not all of the file is available to ordinary records. Some is the index, and some is reserved for
+/// records of a higher [`Priority`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The size of the file, in bytes.
+    pub size: u64,
+    /// How many bytes are available to records of normal priority when the zone is empty.
+    pub capacity: u64,
+    /// How many bytes of `capacity` are free.
+    pub free: u64,
+    /// How many bytes all records take, including the records in the reserves.
+    pub used: u64,
+    /// How many threads are stopped in the middle of a write, and so are holding up the reclaimer.
+    pub stalled: u64,
+}
+
+impl Usage {
+    /// Returns the used part of `capacity`, scaled to the size of the file.
+    ///
+    /// This charges records for their share of the index and the reserves. The result goes from 0 in
+    /// a new zone to `size` in a full one, so it can be compared with the size that was configured.
+    pub fn taken(&self) -> u64 {
+        let used_capacity = u128::from(self.capacity - self.free);
+        let scaled = used_capacity * u128::from(self.size) / u128::from(self.capacity.max(1));
+        scaled as u64
+    }
+
+    pub(crate) fn measure(mapping: &Mapping) -> Usage {
+        let memory = mapping.memory();
+        let normal_area_end = memory.area_ends[Priority::Normal as usize] as usize;
+        let (normal_area, reserves) = memory.used_map.split_at(normal_area_end);
+        let capacity = (normal_area.len() * BLOCK_BYTES) as u64;
+        let used_in_normal_area = allocated_bytes(normal_area);
+        Usage {
+            size: mapping.preamble.size,
+            capacity,
+            free: capacity - used_in_normal_area,
+            used: used_in_normal_area + allocated_bytes(reserves),
+            stalled: memory.control.stalled_threads.load(Relaxed),
+        }
+    }
+}
+
+/// Returns how many bytes a part of the bitmap shows as allocated. Each bit stands for one granule.
+fn allocated_bytes(used_map: &[AtomicU64]) -> u64 {
+    let granules: u64 = used_map.iter().map(|block| u64::from(block.load(Relaxed).count_ones())).sum();
+    granules * GRANULE_BYTES as u64
+}
