@@ -1,38 +1,46 @@
-//! A zone that is opened before a fork. Alone in its file, as a child inherits every test's locks.
+//! Tests a zone that is opened before a fork, and is then used by both the parent and the child.
+//!
+//! The test has an executable to itself. A forked child inherits the file locks of every test that is
+//! running in the same process, which would disturb those tests.
 
 use std::time::Duration;
 
+use rustix::process::{Pid, WaitOptions, waitpid};
 use shmeter_shm::{Create, Dict, TableOptions, Zone};
 
 #[test]
-fn a_forked_child_is_an_owner_of_its_own() {
+fn a_forked_child_has_its_own_pins_and_holds_which_end_when_it_dies() {
     let folder = tempfile::tempdir().unwrap();
     let zone = Zone::open(folder.path().join("zone"), 1 << 20).unwrap();
-    let dict = Dict::open(&zone, "d", None).unwrap();
-    let table = zone.table("t", 0, TableOptions::default()).unwrap();
-    let inherited = table.hold(&["k"], Create::default()).unwrap();
+    let dict = Dict::open(&zone, "dict", None).unwrap();
+    let table = zone.table("table", 0, TableOptions::default()).unwrap();
+    let parents_hold = table.hold(&["key"], Create::default()).unwrap();
 
-    // SAFETY: the harness's other thread is only waiting, and the child leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        drop(inherited);
-        let _hold = table.hold(&["k"], Create::default());
+    // SAFETY: the test harness's other thread is only waiting, so it holds no lock that the child needs.
+    // The child ends with `_exit`, and never returns to the harness.
+    let child_pid = unsafe { libc::fork() };
+    if child_pid == 0 {
+        // Dropping the child's copy must not end the parent's hold.
+        drop(parents_hold);
+        // The child exits with a hold and in the middle of a batch, as if it had been killed there.
+        let _childs_hold = table.hold(&["key"], Create::default());
         zone.batch(|| {
-            let failed = dict.incr("k", 1).is_err();
-            // SAFETY: it ends the process, pinned and with a hold.
-            unsafe { libc::_exit(failed.into()) }
+            let exit_code = i32::from(dict.incr("key", 1).is_err());
+            // SAFETY: `_exit` has no preconditions.
+            unsafe { libc::_exit(exit_code) }
         });
     }
-    let (_, status) = rustix::process::waitpid(
-        rustix::process::Pid::from_raw(child),
-        rustix::process::WaitOptions::empty(),
-    )
-    .unwrap()
-    .unwrap();
-    assert_eq!((status.exit_status(), dict.get("k")), (Some(0), Some(1)));
+    let (_, status) = waitpid(Pid::from_raw(child_pid), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+    assert_eq!(dict.get("key"), Some(1));
 
-    assert!(zone.reclaimer().unwrap().unwrap().pass(Duration::ZERO, |_| ()));
-    let (holds, mut counts) = (zone.view().holds().unwrap(), Vec::new());
-    table.for_each(|entry| counts.push(holds.on(entry)));
-    assert_eq!(counts, [1]);
+    // If the child had used its parent's identity, this pass would wait for the unfinished batch.
+    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+    assert!(reclaimer.pass(Duration::ZERO, |_| ()));
+
+    // Only the parent's hold is left.
+    let holds = zone.view().holds().unwrap();
+    let mut hold_counts = Vec::new();
+    table.for_each(|entry| hold_counts.push(holds.on(entry)));
+    assert_eq!(hold_counts, [1]);
 }

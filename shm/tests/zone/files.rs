@@ -1,213 +1,316 @@
+//! Tests of the zone as a file: creating, resizing and checking it, and refusing or replacing bad files.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use shmeter_shm::{Dict, Error, OpenOptions, Origin, View, Zone, verify};
+use tempfile::TempDir;
 
-use crate::{MIB, passes, scratch};
+use crate::support::{MIB, new_reclaimer, run_passes, temporary_path};
 
-fn fill(path: &Path, size: u64, keys: u32) -> Zone {
+/// Opens the one dictionary that these tests use.
+fn open_dict(zone: &Zone) -> Dict {
+    Dict::open(zone, "dict", None).unwrap()
+}
+
+/// Opens a zone, and sets `key-0` to 0, `key-1` to 1, and so on, for `key_count` keys.
+fn open_and_fill(path: &Path, size: u64, key_count: i64) -> Zone {
     let zone = Zone::open(path, size).unwrap();
-    let dict = Dict::open(&zone, "d", None).unwrap();
-    (0..keys).for_each(|key| dict.set(format!("key-{key}"), key.into()).unwrap());
+    let dict = open_dict(&zone);
+    for key in 0..key_count {
+        dict.set(format!("key-{key}"), key).unwrap();
+    }
     zone
 }
 
-fn contents(zone: &Zone) -> (usize, i64) {
-    let entries = Dict::open(zone, "d", None).unwrap().entries();
-    (entries.len(), entries.iter().map(|(_, value)| value).sum())
+/// A summary of what the dictionary contains.
+#[derive(Debug, PartialEq)]
+struct Contents {
+    key_count: usize,
+    sum_of_values: i64,
 }
 
-fn refusal(path: &Path, size: u64) -> String {
+fn contents(zone: &Zone) -> Contents {
+    let entries = open_dict(zone).entries();
+    Contents { key_count: entries.len(), sum_of_values: entries.iter().map(|(_, value)| value).sum() }
+}
+
+/// Returns the message with which opening a zone fails.
+fn open_error(path: &Path, size: u64) -> String {
     Zone::open(path, size).unwrap_err().to_string()
+}
+
+/// Counts the files in `folder`, which shows whether a temporary file was left behind.
+fn file_count(folder: &TempDir) -> usize {
+    folder.path().read_dir().unwrap().count()
+}
+
+/// Returns where `needle` first occurs in `bytes`.
+fn offset_of(needle: &[u8], bytes: &[u8]) -> usize {
+    bytes.windows(needle.len()).position(|window| window == needle).unwrap()
 }
 
 #[test]
 fn a_new_zone_is_private_and_has_its_space_reserved() {
-    let (folder, path) = scratch();
-    assert_eq!(OpenOptions::new(MIB).open(&path).unwrap().1, Origin::Created);
+    let (folder, path) = temporary_path();
+
+    let (_zone, origin) = OpenOptions::new(MIB).open(&path).unwrap();
+
+    assert_eq!(origin, Origin::Created);
     let metadata = path.metadata().unwrap();
-    assert_eq!((metadata.permissions().mode() & 0o777, metadata.len()), (0o600, MIB));
-    assert!(metadata.blocks() * 512 >= MIB);
-    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
+    assert_eq!(metadata.len(), MIB);
+    let allocated_bytes = metadata.blocks() * 512;
+    assert!(allocated_bytes >= MIB);
+    assert_eq!(file_count(&folder), 1);
 }
 
 #[test]
-fn racing_openers_all_get_the_same_zone() {
-    let (_folder, path) = scratch();
+fn threads_that_race_to_create_a_zone_all_get_the_same_one() {
+    let (_folder, path) = temporary_path();
+
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                Dict::open(&Zone::open(&path, MIB).unwrap(), "d", None).unwrap().incr("k", 1).unwrap()
+                let zone = Zone::open(&path, MIB).unwrap();
+                open_dict(&zone).incr("key", 1).unwrap();
             });
         }
     });
-    assert_eq!(contents(&Zone::open(&path, MIB).unwrap()), (1, 8));
+
+    let zone = Zone::open(&path, MIB).unwrap();
+    assert_eq!(contents(&zone), Contents { key_count: 1, sum_of_values: 8 });
 }
 
 #[test]
 fn any_size_within_the_limits_works_and_others_are_refused() {
     for size in [MIB, MIB + 1, MIB + 4096, 3 * MIB - 1, 17 * MIB + 12_345] {
-        let (_folder, path) = scratch();
-        assert_eq!(contents(&fill(&path, size, 10)), (10, 45));
+        let (_folder, path) = temporary_path();
+        let zone = open_and_fill(&path, size, 10);
+        assert_eq!(contents(&zone), Contents { key_count: 10, sum_of_values: 45 });
     }
-    let (_folder, path) = scratch();
+
+    let (_folder, path) = temporary_path();
     for size in [0, MIB - 1, (64 << 30) + 1, u64::MAX] {
-        assert!(refusal(&path, size).contains("1m to 64g"));
+        assert!(open_error(&path, size).contains("1m to 64g"));
     }
 }
 
 #[test]
-fn another_size_carries_the_contents_and_the_identity_over() {
-    let (_folder, path) = scratch();
-    let uuid = fill(&path, 2 * MIB, 1000).uuid();
-    for (from, to) in [(2 * MIB, 8 * MIB), (8 * MIB, MIB)] {
-        let (zone, origin) = OpenOptions::new(to).open(&path).unwrap();
-        assert!(matches!(origin, Origin::Resized { from: was, .. } if was == from));
-        assert_eq!((contents(&zone), zone.uuid(), zone.usage().size), ((1000, 499_500), uuid, to));
+fn resizing_keeps_the_contents_and_the_uuid() {
+    let (_folder, path) = temporary_path();
+    let uuid = open_and_fill(&path, 2 * MIB, 1000).uuid();
+
+    for (old_size, new_size) in [(2 * MIB, 8 * MIB), (8 * MIB, MIB)] {
+        let (zone, origin) = OpenOptions::new(new_size).open(&path).unwrap();
+        assert!(matches!(origin, Origin::Resized { from, .. } if from == old_size));
+        assert_eq!(contents(&zone), Contents { key_count: 1000, sum_of_values: 499_500 });
+        assert_eq!(zone.uuid(), uuid);
+        assert_eq!(zone.usage().size, new_size);
     }
     assert_eq!(verify(&path).unwrap().records, 1000);
 }
 
 #[test]
-fn a_size_that_is_too_small_or_a_zone_in_use_is_refused_and_kept() {
-    let (folder, path) = scratch();
-    let zone = fill(&path, 4 * MIB, 30_000);
+fn a_zone_that_is_in_use_or_would_not_fit_is_not_resized() {
+    let (folder, path) = temporary_path();
+    let zone = open_and_fill(&path, 4 * MIB, 30_000);
+
     assert!(matches!(Zone::open(&path, 8 * MIB), Err(Error::InUseAtSize { .. })));
     assert!(matches!(verify(&path), Err(Error::InUse { .. })));
+
     drop(zone);
     assert!(matches!(Zone::open(&path, MIB), Err(Error::DoesNotFit { .. })));
-    assert_eq!((verify(&path).unwrap().records, folder.path().read_dir().unwrap().count()), (30_000, 1));
+    assert_eq!(verify(&path).unwrap().records, 30_000);
+    assert_eq!(file_count(&folder), 1);
 }
 
 #[test]
-fn a_second_instance_is_told_the_pid_of_the_first() {
-    let (_folder, path) = scratch();
-    let instance = OpenOptions::new(MIB).instance(true);
-    let first = instance.open(&path).unwrap().0.renew().unwrap();
-    assert!(matches!(instance.open(&path), Err(Error::Instance { pid, .. }) if pid == std::process::id()));
-    let _guest = Zone::open(&path, MIB).unwrap();
-    drop(first);
-    instance.open(&path).unwrap();
+fn a_second_instance_is_refused_with_the_pid_of_the_first() {
+    let (_folder, path) = temporary_path();
+    let as_instance = OpenOptions::new(MIB).instance(true);
+    // The claim must pass to a renewed attachment, and outlast the original.
+    let (original, _) = as_instance.open(&path).unwrap();
+    let first_instance = original.renew().unwrap();
+    drop(original);
+
+    let second_instance = as_instance.open(&path);
+    assert!(matches!(second_instance, Err(Error::Instance { pid, .. }) if pid == std::process::id()));
+
+    // A user that makes no claim is let in, and does not stand in the way of the next instance.
+    let _other_user = Zone::open(&path, MIB).unwrap();
+    drop(first_instance);
+    as_instance.open(&path).unwrap();
 }
 
 #[test]
-fn what_is_not_a_zone_is_refused_and_left_alone() {
-    let (folder, path) = scratch();
+fn a_path_that_is_not_a_zone_is_refused_and_left_alone() {
+    let (folder, path) = temporary_path();
     fs::write(&path, "my thesis").unwrap();
-    assert!(refusal(&path, MIB).contains("holds something else"));
+    assert!(open_error(&path, MIB).contains("holds something else"));
     assert_eq!(fs::read(&path).unwrap(), b"my thesis");
 
-    let (zone, link) = (folder.path().join("real"), folder.path().join("link"));
-    fill(&zone, MIB, 1);
-    std::os::unix::fs::symlink(&zone, &link).unwrap();
-    assert!(refusal(&link, MIB).contains("symlink"));
-    assert!(refusal(folder.path(), MIB).contains("directory"));
-    assert!(refusal(&folder.path().join("no/such"), MIB).contains("No such file"));
+    let real_zone = folder.path().join("real");
+    let link = folder.path().join("link");
+    open_and_fill(&real_zone, MIB, 1);
+    std::os::unix::fs::symlink(&real_zone, &link).unwrap();
+    assert!(open_error(&link, MIB).contains("symlink"));
+
+    assert!(open_error(folder.path(), MIB).contains("directory"));
+    assert!(open_error(&folder.path().join("no/such"), MIB).contains("No such file"));
 }
 
-fn assert_set_aside(path: &Path, damaged: &[u8]) {
-    fs::write(path, damaged).unwrap();
+/// Writes `damaged_bytes` to `path`, and checks that opening it renames it and creates an empty zone.
+fn assert_replaced_as_damaged(path: &Path, damaged_bytes: &[u8]) {
+    fs::write(path, damaged_bytes).unwrap();
     assert!(matches!(verify(path), Err(Error::Damaged { .. })));
+
     let (zone, origin) = OpenOptions::new(MIB).open(path).unwrap();
-    let Origin::Replaced { set_aside, .. } = origin else { panic!("{origin:?}") };
-    assert!(fs::read(set_aside).unwrap() == damaged);
-    assert_eq!(contents(&zone), (0, 0));
+
+    let Origin::Replaced { set_aside, .. } = origin else {
+        panic!("the zone was not replaced: {origin:?}");
+    };
+    assert!(fs::read(set_aside).unwrap() == damaged_bytes, "the damaged file was changed");
+    assert_eq!(contents(&zone), Contents { key_count: 0, sum_of_values: 0 });
 }
 
 #[test]
-fn a_zone_cut_short_or_without_its_magic_is_set_aside() {
-    let (_folder, path) = scratch();
-    fill(&path, MIB, 100);
-    let mut whole = fs::read(&path).unwrap();
-    for length in [0, 5, 100, 5000, whole.len() - 1] {
-        assert_set_aside(&path, &whole[..length]);
+fn a_zone_that_is_truncated_or_has_lost_its_header_is_replaced() {
+    let (_folder, path) = temporary_path();
+    open_and_fill(&path, MIB, 100);
+    let mut bytes = fs::read(&path).unwrap();
+
+    for length in [0, 5, 100, 5000, bytes.len() - 1] {
+        assert_replaced_as_damaged(&path, &bytes[..length]);
     }
-    whole[..64].fill(0xaa);
-    assert_set_aside(&path, &whole);
+
+    bytes[..64].fill(0xaa);
+    assert_replaced_as_damaged(&path, &bytes);
 }
 
 #[test]
 fn a_changed_value_is_noticed_in_a_zone_that_was_closed() {
-    let (_folder, path) = scratch();
-    let zone = fill(&path, MIB, 0);
-    Dict::open(&zone, "d", None).unwrap().set("k", i64::from_le_bytes(*b"a needle")).unwrap();
+    // This value is easy to find among the bytes of the file.
+    const VALUE: [u8; 8] = *b"a needle";
+    let (_folder, path) = temporary_path();
+    let zone = Zone::open(&path, MIB).unwrap();
+    open_dict(&zone).set("key", i64::from_le_bytes(VALUE)).unwrap();
     zone.close().unwrap();
     verify(&path).unwrap();
+
     let mut bytes = fs::read(&path).unwrap();
-    let value = bytes.windows(8).position(|window| window == b"a needle").unwrap();
-    bytes[value] ^= 1;
-    assert_set_aside(&path, &bytes);
+    let value_offset = offset_of(&VALUE, &bytes);
+    bytes[value_offset] ^= 1;
+
+    assert_replaced_as_damaged(&path, &bytes);
+}
+
+/// Reads everything in the zone at `path` through a read-only view.
+fn read_through_view(path: &Path) -> Result<(), Error> {
+    let view = View::open(path)?;
+    // All three walks run even if one of them finds damage.
+    let tables = view.tables();
+    let holds = view.holds();
+    let records = view.for_each(|_| ());
+    tables.and(holds).and(records)
 }
 
 #[test]
 fn random_damage_never_breaks_opening_reading_or_using_a_zone() {
-    let (_folder, path) = scratch();
-    fill(&path, MIB, 300);
-    let whole = fs::read(&path).unwrap();
-    let written: Vec<usize> = (0..whole.len()).filter(|&at| whole[at] != 0).collect();
+    const KEY_COUNT: i64 = 300;
+    let (_folder, path) = temporary_path();
+    open_and_fill(&path, MIB, KEY_COUNT);
+    let undamaged = fs::read(&path).unwrap();
+    // Most of the file is unused zeros, so the damage is aimed at or just after the other bytes.
+    let nonzero_offsets: Vec<usize> = (0..undamaged.len()).filter(|&offset| undamaged[offset] != 0).collect();
     let mut random = fastrand::Rng::with_seed(2);
-    let mut noticed = 0;
-    for _ in 0..60 {
-        let mut bytes = whole.clone();
-        for _ in 0..random.usize(1..4) {
-            bytes[random.choice(&written).unwrap() + random.usize(..4)] = random.u8(..);
-        }
-        fs::write(&path, bytes).unwrap();
-        let outside =
-            View::open(&path).and_then(|view| view.tables().and(view.holds()).and(view.for_each(|_| ())));
-        let verified = verify(&path);
-        assert!(outside.is_ok() || verified.is_err());
-        noticed += usize::from(verified.is_err());
+    let mut times_noticed = 0;
 
-        let zone = fill(&path, MIB, 300);
-        passes(&mut zone.reclaimer().unwrap().unwrap(), 2);
-        let dict = Dict::open(&zone, "d", None).unwrap();
-        assert!((0..300).all(|key| dict.get(format!("key-{key}")) == Some(key)));
-        drop((zone, dict));
+    for _ in 0..60 {
+        let mut damaged = undamaged.clone();
+        for _ in 0..random.usize(1..4) {
+            let new_byte = random.u8(..);
+            let offset = random.choice(&nonzero_offsets).unwrap() + random.usize(..4);
+            damaged[offset] = new_byte;
+        }
+        fs::write(&path, damaged).unwrap();
+
+        let view_found_damage = read_through_view(&path).is_err();
+        let verify_found_damage = verify(&path).is_err();
+        if view_found_damage {
+            assert!(verify_found_damage, "verify missed damage that a view found");
+        }
+        times_noticed += usize::from(verify_found_damage);
+
+        // Whether opening replaces the zone or accepts it, the result must work.
+        let zone = open_and_fill(&path, MIB, KEY_COUNT);
+        run_passes(&mut new_reclaimer(&zone), 2);
+        let dict = open_dict(&zone);
+        for key in 0..KEY_COUNT {
+            assert_eq!(dict.get(format!("key-{key}")), Some(key));
+        }
+        drop(dict);
+        drop(zone);
         assert_eq!(verify(&path).unwrap().leaked, 0);
     }
-    assert!(noticed > 15, "only {noticed} were noticed");
+    assert!(times_noticed > 15, "the damage was noticed only {times_noticed} times");
+}
+
+fn count_entries(view: &View) -> usize {
+    let mut count = 0;
+    view.for_each(|_| count += 1).unwrap();
+    count
 }
 
 #[test]
-fn an_outside_view_follows_a_zone_in_use_and_leaves_no_trace() {
-    let (_folder, path) = scratch();
-    let zone = fill(&path, MIB, 10);
+fn a_read_only_view_sees_later_writes_and_does_not_change_the_file() {
+    let (_folder, path) = temporary_path();
+    let zone = open_and_fill(&path, MIB, 10);
     let view = View::open(&path).unwrap();
-    let count = || {
-        let mut count = 0;
-        view.for_each(|_| count += 1).unwrap();
-        count
-    };
-    assert_eq!(count(), 10);
-    Dict::open(&zone, "d", None).unwrap().set("late", 1).unwrap();
-    let before = fs::read(&path).unwrap();
-    assert_eq!((count(), view.tables().unwrap().len()), (11, 1));
-    assert!(fs::read(&path).unwrap() == before);
+    assert_eq!(count_entries(&view), 10);
+
+    open_dict(&zone).set("late", 1).unwrap();
+    let bytes_before = fs::read(&path).unwrap();
+
+    assert_eq!(count_entries(&view), 11);
+    assert_eq!(view.tables().unwrap().len(), 1);
+    assert!(fs::read(&path).unwrap() == bytes_before, "the view changed the file");
 }
 
 #[test]
-fn what_a_killed_builder_left_is_removed() {
-    let (folder, path) = scratch();
+fn creating_a_zone_removes_the_temporary_file_of_a_killed_process() {
+    let (folder, path) = temporary_path();
     fs::write(folder.path().join(".shmeter-unfinished-abc123"), "").unwrap();
+
     Zone::open(&path, MIB).unwrap();
-    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+
+    assert_eq!(file_count(&folder), 1);
 }
 
+/// Only the first user of a zone checks it. `verify` also locks the zone, and an open that took that
+/// lock for another user's would join the damaged zone without a check.
 #[test]
-fn a_damaged_zone_is_never_joined_because_it_is_being_verified() {
+fn a_damaged_zone_is_replaced_even_while_it_is_being_verified() {
+    // The two threads overlap in only some of the rounds.
     for _ in 0..20 {
-        let (_folder, path) = scratch();
-        fill(&path, MIB, 5000).close().unwrap();
+        let (_folder, path) = temporary_path();
+        open_and_fill(&path, MIB, 5000).close().unwrap();
         let mut bytes = fs::read(&path).unwrap();
-        let key = bytes.windows(6).position(|window| window == b"key-77").unwrap();
-        bytes[key + 6] ^= 1;
+        let byte_after_prefix = offset_of(b"key-77", &bytes) + b"key-77".len();
+        bytes[byte_after_prefix] ^= 1;
         fs::write(&path, bytes).unwrap();
+
         std::thread::scope(|scope| {
-            scope.spawn(|| (0..3).for_each(|_| drop(verify(&path))));
+            scope.spawn(|| {
+                for _ in 0..3 {
+                    // The result depends on how far the other thread has got.
+                    let _ = verify(&path);
+                }
+            });
             std::thread::yield_now();
-            assert!(matches!(OpenOptions::new(MIB).open(&path).unwrap().1, Origin::Replaced { .. }));
+            let (_, origin) = OpenOptions::new(MIB).open(&path).unwrap();
+            assert!(matches!(origin, Origin::Replaced { .. }));
         });
     }
 }

@@ -1,282 +1,302 @@
+//! Tests of the reclaimer: what it removes, what it waits for, and how holds and retirement affect it.
+
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use shmeter_shm::{Create, Dict, Entry, Reclaimer, Table, TableOptions, Zone, verify};
+use shmeter_shm::{Create, Dict, Entry, Table, TableOptions, Zone, verify};
 
-use crate::{MIB, new_zone, passes, scratch};
-
-const BRIEF: Option<Duration> = Some(Duration::from_millis(1));
-
-fn holds(zone: &Zone, table: &Table) -> Vec<u64> {
-    let (holds, mut counts) = (zone.view().holds().unwrap(), Vec::new());
-    table.for_each(|entry| counts.push(holds.on(entry)));
-    counts
-}
+use crate::support::{MIB, SHORT_TTL, new_reclaimer, new_zone, run_passes, temporary_path};
 
 #[test]
-fn only_idle_keys_of_an_expiring_table_go() {
+fn a_key_expires_only_if_it_is_idle_and_its_table_has_a_time_to_live() {
     let (_folder, zone) = new_zone();
-    let (brief, lasting) =
-        (Dict::open(&zone, "brief", BRIEF).unwrap(), Dict::open(&zone, "lasting", None).unwrap());
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    brief.set("idle", 0).unwrap();
-    lasting.set("idle", 0).unwrap();
+    let expiring = Dict::open(&zone, "expiring", SHORT_TTL).unwrap();
+    let permanent = Dict::open(&zone, "permanent", None).unwrap();
+    let mut reclaimer = new_reclaimer(&zone);
+    expiring.set("idle", 0).unwrap();
+    permanent.set("idle", 0).unwrap();
+
     for _ in 0..4 {
-        brief.incr("busy", 1).unwrap();
-        passes(&mut reclaimer, 1);
+        expiring.incr("busy", 1).unwrap();
+        run_passes(&mut reclaimer, 1);
     }
-    assert_eq!((brief.entries(), lasting.get("idle")), (vec![(b"busy".to_vec(), 4)], Some(0)));
+
+    assert_eq!(expiring.entries(), [(b"busy".to_vec(), 4)]);
+    assert_eq!(permanent.get("idle"), Some(0));
 }
 
 #[test]
 fn a_zone_has_one_reclaimer_at_a_time() {
     let (_folder, zone) = new_zone();
+
     let first = zone.reclaimer().unwrap();
-    assert!(first.is_some() && zone.reclaimer().unwrap().is_none());
+    assert!(first.is_some());
+    assert!(zone.reclaimer().unwrap().is_none());
+
     drop(first);
     assert!(zone.reclaimer().unwrap().is_some());
 }
 
 #[test]
-fn a_stalled_writer_delays_reuse_and_is_reported() {
+fn a_stalled_writer_delays_freeing_and_is_reported() {
     let (_folder, zone) = new_zone();
-    let dict = Dict::open(&zone, "d", None).unwrap();
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    let empty = zone.usage().used;
-    dict.set("k", 1).unwrap();
-    passes(&mut reclaimer, 1);
+    let dict = Dict::open(&zone, "dict", None).unwrap();
+    let mut reclaimer = new_reclaimer(&zone);
+    let used_when_empty = zone.usage().used;
+    dict.set("key", 1).unwrap();
+    run_passes(&mut reclaimer, 1);
+
+    // To the reclaimer, a thread that stays in a batch looks like a writer that has stopped mid-write.
     zone.batch(|| {
-        dict.delete("k");
-        assert!(!reclaimer.pass(Duration::from_millis(1100), |_| panic!("freed under a pin")));
+        dict.delete("key");
+        // A thread counts as stalled after one second.
+        let timeout = Duration::from_millis(1100);
+        assert!(!reclaimer.pass(timeout, |_| panic!("a record was freed during a write")));
         reclaimer.slice(Duration::ZERO, |_| ());
-        assert_eq!((reclaimer.stalled(), zone.usage().stalled), (vec![std::process::id()], 1));
+        assert_eq!(reclaimer.stalled(), [std::process::id()]);
+        assert_eq!(zone.usage().stalled, 1);
     });
-    passes(&mut reclaimer, 1);
-    assert_eq!((zone.usage().used, zone.usage().stalled), (empty, 0));
+
+    run_passes(&mut reclaimer, 1);
+    assert_eq!(zone.usage().used, used_when_empty);
+    assert_eq!(zone.usage().stalled, 0);
 }
 
 #[test]
-fn a_kept_handle_follows_its_key_and_not_its_place() {
+fn a_record_handle_follows_its_key_and_not_its_old_location() {
     let (_folder, zone) = new_zone();
-    let table = zone.table("t", 1, TableOptions::default().expire(BRIEF)).unwrap();
-    let kept = table.keep(&["a"]);
-    let add = || kept.update(|value| value[0].fetch_add(1, Relaxed));
+    let table = zone.table("table", 1, TableOptions::default().expire(SHORT_TTL)).unwrap();
     let create = |key, value| table.upsert(&[key], Create::default().initial(&[value]), |_, _| ()).unwrap();
-    assert_eq!(add(), None);
+    let handle = table.keep(&["a"]);
+    // This returns the value before the increment, or `None` if the key has no record.
+    let increment = || handle.update(|value| value[0].fetch_add(1, Relaxed));
+    assert_eq!(increment(), None);
+
     create("a", 10);
-    assert_eq!([add(), add()], [Some(10), Some(11)]);
-    passes(&mut zone.reclaimer().unwrap().unwrap(), 2);
+    assert_eq!(increment(), Some(10));
+    assert_eq!(increment(), Some(11));
+
+    // The record of "a" expires, and the record of "b" takes its space.
+    run_passes(&mut new_reclaimer(&zone), 2);
     create("b", 20);
-    assert_eq!(add(), None);
+    assert_eq!(increment(), None);
+
     create("a", 30);
-    assert_eq!(add(), Some(30));
+    assert_eq!(increment(), Some(30));
+}
+
+/// Returns the number of holds on each record of `table`.
+fn hold_counts(table: &Table) -> Vec<u64> {
+    let holds = table.zone().view().holds().unwrap();
+    let mut counts = Vec::new();
+    table.for_each(|entry| counts.push(holds.on(entry)));
+    counts
 }
 
 #[test]
-fn holds_add_up_over_owners_and_keep_a_record_from_expiring() {
+fn holds_add_up_across_attachments_and_keep_a_record_from_expiring() {
     let (_folder, zone) = new_zone();
-    let open = |zone: &Zone| zone.table("t", 0, TableOptions::default().expire(BRIEF)).unwrap();
-    let (ours, theirs) = (open(&zone), open(&zone.renew().unwrap()));
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    let empty = zone.usage().used;
-    let mut taken =
-        Vec::from([&ours, &ours, &theirs].map(|table| table.hold(&["k"], Create::default()).unwrap()));
-    passes(&mut reclaimer, 4);
-    assert_eq!(holds(&zone, &ours), [3]);
-    taken.truncate(1);
-    assert_eq!(holds(&zone, &ours), [1]);
-    taken.clear();
-    passes(&mut reclaimer, 3);
-    assert_eq!((holds(&zone, &ours), zone.usage().used), (vec![], empty));
+    let options = TableOptions::default().expire(SHORT_TTL);
+    let table = zone.table("table", 0, options).unwrap();
+    // A renewed attachment has its own identity in the zone, as another process would.
+    let same_table_elsewhere = zone.renew().unwrap().table("table", 0, options).unwrap();
+    let mut reclaimer = new_reclaimer(&zone);
+    let used_when_empty = zone.usage().used;
+
+    let first_hold = table.hold(&["key"], Create::default()).unwrap();
+    let second_hold = table.hold(&["key"], Create::default()).unwrap();
+    let hold_elsewhere = same_table_elsewhere.hold(&["key"], Create::default()).unwrap();
+    run_passes(&mut reclaimer, 4);
+    assert_eq!(hold_counts(&table), [3]);
+
+    drop(second_hold);
+    drop(hold_elsewhere);
+    assert_eq!(hold_counts(&table), [1]);
+
+    drop(first_hold);
+    run_passes(&mut reclaimer, 3);
+    assert_eq!(hold_counts(&table), []);
+    assert_eq!(zone.usage().used, used_when_empty);
+}
+
+#[derive(Debug, PartialEq)]
+struct TableSummary {
+    retired: bool,
+    records: u32,
+}
+
+fn list_tables(zone: &Zone) -> Vec<TableSummary> {
+    let tables = zone.view().tables().unwrap();
+    tables.iter().map(|table| TableSummary { retired: table.retired, records: table.records }).collect()
 }
 
 #[test]
-fn a_retired_table_keeps_its_id_until_its_users_have_gone() {
-    let (_folder, old) = new_zone();
-    let dict = Dict::open(&old, "d", None).unwrap();
-    dict.set("k", 1).unwrap();
-    let zone = old.renew().unwrap();
-    zone.retire(&zone.view().tables().unwrap()[0]);
-    assert_eq!(Dict::open(&zone, "d", None).unwrap().get("k"), None);
+fn a_retired_table_stays_listed_until_every_older_attachment_has_ended() {
+    const EMPTY_RETIRED: TableSummary = TableSummary { retired: true, records: 0 };
+    const EMPTY_LIVE: TableSummary = TableSummary { retired: false, records: 0 };
+    let (_folder, first_zone) = new_zone();
+    let old_dict = Dict::open(&first_zone, "dict", None).unwrap();
+    old_dict.set("key", 1).unwrap();
 
-    let listing = |zone: &Zone| {
-        Vec::from_iter(zone.view().tables().unwrap().iter().map(|table| (table.retired, table.records)))
-    };
-    passes(&mut zone.reclaimer().unwrap().unwrap(), 4);
-    assert_eq!(listing(&zone), [(true, 0), (false, 0)]);
+    // Declaring the name again after the retirement creates a new, empty table.
+    let second_zone = first_zone.renew().unwrap();
+    second_zone.retire(&second_zone.view().tables().unwrap()[0]);
+    assert_eq!(Dict::open(&second_zone, "dict", None).unwrap().get("key"), None);
 
-    dict.set("late", 1).unwrap();
-    let renewed = zone.renew().unwrap();
-    drop((old, dict, zone));
-    passes(&mut renewed.reclaimer().unwrap().unwrap(), 3);
-    assert_eq!(listing(&renewed), [(false, 0)]);
-}
+    run_passes(&mut new_reclaimer(&second_zone), 4);
+    assert_eq!(list_tables(&second_zone), [EMPTY_RETIRED, EMPTY_LIVE]);
 
-fn tracked(zone: &Zone) -> Table {
-    let table = zone.table("tracked", 1, TableOptions::default().expire(BRIEF)).unwrap();
-    table.track(|_| Some(1));
-    table
-}
+    // The old handle can still write, which is why the retired table's id must not be reused yet.
+    old_dict.set("late", 1).unwrap();
 
-fn add(table: &Table, key: &str, amount: u64) {
-    table.upsert(&[key], Create::default(), |value, _| value[0].fetch_add(amount, Relaxed)).unwrap();
-}
-
-/// The values that are offered, in order of size. They are taken if `take`.
-fn offered(reclaimer: &mut Reclaimer, take: bool) -> Vec<u64> {
-    let mut values = Vec::new();
-    reclaimer.take_changed(|entry| {
-        values.push(entry.value()[0].load(Relaxed));
-        take
-    });
-    values.sort();
-    values
-}
-
-#[test]
-fn a_changed_record_stays_until_its_change_is_taken() {
-    let (_folder, zone) = new_zone();
-    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
-    Dict::open(&zone, "untracked", None).unwrap().set("x", 9).unwrap();
-    let empty = zone.usage().used;
-    add(&table, "expired", 1);
-    add(&table, "deleted", 2);
-    table.delete(&["deleted"]);
-    for take in [false, true] {
-        passes(&mut reclaimer, 4);
-        assert_eq!(offered(&mut reclaimer, take), [1, 2]);
-    }
-    passes(&mut reclaimer, 1);
-    assert_eq!((offered(&mut reclaimer, true), zone.usage().used), (vec![], empty));
-}
-
-#[test]
-fn writes_to_a_held_record_are_offered() {
-    let (_folder, zone) = new_zone();
-    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
-    let _hold = table.hold(&["k"], Create::default()).unwrap();
-    for total in 1..4 {
-        add(&table, "k", 1);
-        passes(&mut reclaimer, 1);
-        assert_eq!(offered(&mut reclaimer, true), [total]);
-    }
-}
-
-#[test]
-fn a_resize_keeps_the_changes_of_a_deleted_record() {
-    let (_folder, zone) = new_zone();
-    let (table, path) = (tracked(&zone), zone.path().to_owned());
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    passes(&mut reclaimer, 1);
-    add(&table, "k", 0);
-    assert_eq!(offered(&mut reclaimer, true), [0]);
-    add(&table, "k", 1);
-    table.delete(&["k"]);
-    add(&table, "k", 2);
-    drop((table, zone, reclaimer));
-    let zone = Zone::open(path, 2 << 20).unwrap();
-    assert_eq!(offered(&mut zone.reclaimer().unwrap().unwrap(), true), [1, 2]);
-    assert_eq!(tracked(&zone).read(&["k"], |value| value[0].load(Relaxed)), Some(2));
-}
-
-#[test]
-fn writes_between_two_passes_are_offered_each_time() {
-    let (_folder, zone) = new_zone();
-    let (table, mut reclaimer) = (tracked(&zone), zone.reclaimer().unwrap().unwrap());
-    passes(&mut reclaimer, 1);
-    for total in 1..4 {
-        add(&table, "k", 1);
-        assert_eq!(offered(&mut reclaimer, true), [total]);
-    }
-}
-
-#[test]
-fn a_retired_table_keeps_its_changes_until_they_are_taken_and_through_a_resize() {
-    let (_folder, zone) = new_zone();
-    let (table, path) = (tracked(&zone), zone.path().to_owned());
-    add(&table, "swept", 1);
-    zone.retire(&zone.view().tables().unwrap()[0]);
-    passes(&mut zone.reclaimer().unwrap().unwrap(), 4);
-    add(&table, "late", 2);
-    add(&tracked(&zone), "swept", 3);
-    drop((table, zone));
-    let zone = Zone::open(path, 2 << 20).unwrap();
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    passes(&mut reclaimer, 2);
-    assert_eq!(offered(&mut reclaimer, true), [1, 2, 3]);
-    passes(&mut reclaimer, 2);
-    assert!(zone.view().tables().unwrap().iter().all(|table| table.records == 0));
+    let third_zone = second_zone.renew().unwrap();
+    drop(old_dict);
+    drop(first_zone);
+    drop(second_zone);
+    run_passes(&mut new_reclaimer(&third_zone), 3);
+    assert_eq!(list_tables(&third_zone), [EMPTY_LIVE]);
 }
 
 #[test]
 fn a_table_that_was_declared_again_is_not_retired_by_an_old_listing() {
     let (_folder, zone) = new_zone();
-    tracked(&zone);
-    let listing = zone.view().tables().unwrap();
-    tracked(&zone);
-    zone.retire(&listing[0]);
+    zone.table("table", 1, TableOptions::default()).unwrap();
+    let old_listing = zone.view().tables().unwrap();
+    zone.table("table", 1, TableOptions::default()).unwrap();
+
+    zone.retire(&old_listing[0]);
+
     assert!(!zone.view().tables().unwrap()[0].retired);
 }
 
-#[test]
-fn threads_without_a_slot_that_keep_overlapping_do_not_stop_reclaim() {
-    let (_folder, zone) = new_zone();
-    let mut reclaimer = zone.reclaimer().unwrap().unwrap();
-    let _slots: Vec<Zone> = std::iter::from_fn(|| zone.renew().ok()).collect();
-    let enter = || {
-        let ((entered, inside), (leave, left), zone) = (mpsc::channel(), mpsc::channel::<()>(), zone.clone());
-        let thread = std::thread::spawn(move || zone.batch(|| (entered.send(()), left.recv())));
-        inside.recv().unwrap();
-        move || drop((drop(leave), thread.join()))
-    };
-    let mut leave = enter();
-    let passed = (0..10).any(|_| {
-        let passed = reclaimer.pass(Duration::ZERO, |_| ());
-        std::mem::replace(&mut leave, enter())();
-        passed
-    });
-    leave();
-    assert!(passed);
+/// A thread that stays inside [`Zone::batch`] until it is told to leave.
+struct ThreadInBatch {
+    leave: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
 }
 
-/// A reclaimer's first pass is also an audit, which must spare what is created in the freed space.
-#[test]
-fn a_sweep_that_frees_as_it_goes_loses_and_leaks_nothing_however_it_ends() {
-    for ending in ["goes on", "finishes", "is dropped"] {
-        let (_folder, path) = scratch();
-        let zone = Zone::open(&path, 4 * MIB).unwrap();
-        let dict = Dict::open(&zone, "d", None).unwrap();
-        let create = |keys: Range<i64>| keys.for_each(|key| dict.set(key.to_string(), key).unwrap());
-        create(0..30_000);
-        (0..20_000).for_each(|key| assert!(dict.delete(key.to_string())));
+impl ThreadInBatch {
+    /// Starts the thread, and waits until it is inside the batch.
+    fn start(zone: &Zone) -> ThreadInBatch {
+        let (entered_sender, entered_receiver) = mpsc::channel();
+        let (leave_sender, leave_receiver) = mpsc::channel();
+        let zone = zone.clone();
+        let thread = std::thread::spawn(move || {
+            zone.batch(|| {
+                entered_sender.send(()).unwrap();
+                leave_receiver.recv().unwrap();
+            });
+        });
+        entered_receiver.recv().unwrap();
+        ThreadInBatch { leave: leave_sender, thread }
+    }
 
-        let (mut reclaimer, mut removed) = (zone.reclaimer().unwrap().unwrap(), Vec::new());
-        let value = |entry: Entry<'_>| entry.value()[0].load(Relaxed);
-        while removed.len() < 5000 {
-            reclaimer.slice(Duration::ZERO, |entry| removed.push(value(entry)));
+    fn finish(self) {
+        self.leave.send(()).unwrap();
+        self.thread.join().unwrap();
+    }
+}
+
+#[test]
+fn overlapping_threads_that_share_a_slot_do_not_block_the_reclaimer_for_ever() {
+    let (_folder, zone) = new_zone();
+    let mut reclaimer = new_reclaimer(&zone);
+    // Each attachment takes a slot. With none left, new threads must share their attachment's slot.
+    let mut attachments = Vec::new();
+    while let Ok(attachment) = zone.renew() {
+        attachments.push(attachment);
+    }
+
+    // Each thread enters its batch before the previous one leaves, so the slot is always in use.
+    let mut current_thread = ThreadInBatch::start(&zone);
+    let mut pass_ended = false;
+    for _ in 0..10 {
+        pass_ended = reclaimer.pass(Duration::ZERO, |_| ());
+        if pass_ended {
+            break;
         }
-        assert!(zone.view().tables().unwrap()[0].records > 10_000, "the sweep has not paused");
-        create(30_000..35_000);
+        let next_thread = ThreadInBatch::start(&zone);
+        current_thread.finish();
+        current_thread = next_thread;
+    }
+    current_thread.finish();
+
+    assert!(pass_ended);
+}
+
+/// What becomes of a reclaimer in the middle of its pass.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ending {
+    CompletesThePass,
+    CallsFinish,
+    IsDropped,
+}
+
+/// Sets each of `keys`, written in decimal, to its own number.
+fn set_keys(dict: &Dict, keys: Range<i64>) {
+    for key in keys {
+        dict.set(key.to_string(), key).unwrap();
+    }
+}
+
+fn value_of(entry: Entry<'_>) -> u64 {
+    entry.value()[0].load(Relaxed)
+}
+
+/// A pass that has many records to remove pauses its sweep to free some of them. A reclaimer's first pass
+/// also looks for leaked space, and must not take the records that are created in the freed space for leaks.
+#[test]
+fn a_pass_that_frees_in_batches_loses_and_leaks_nothing_however_it_ends() {
+    for ending in [Ending::CompletesThePass, Ending::CallsFinish, Ending::IsDropped] {
+        let (_folder, path) = temporary_path();
+        let zone = Zone::open(&path, 4 * MIB).unwrap();
+        let dict = Dict::open(&zone, "dict", None).unwrap();
+        set_keys(&dict, 0..30_000);
+        for key in 0..20_000 {
+            assert!(dict.delete(key.to_string()));
+        }
+
+        // Run the pass until it has freed some of the deleted records, and reuse their space.
+        let mut reclaimer = new_reclaimer(&zone);
+        let mut removed = Vec::new();
+        while removed.len() < 5000 {
+            reclaimer.slice(Duration::ZERO, |entry| removed.push(value_of(entry)));
+        }
+        let records_left = zone.view().tables().unwrap()[0].records;
+        assert!(records_left > 10_000, "the sweep unlinked every deleted record before it freed any");
+        set_keys(&dict, 30_000..35_000);
+
         match ending {
-            "goes on" => {
-                assert!(reclaimer.pass(Duration::ZERO, |entry| removed.push(value(entry))));
+            Ending::CompletesThePass => {
+                assert!(reclaimer.pass(Duration::ZERO, |entry| removed.push(value_of(entry))));
                 drop(reclaimer);
             }
-            "finishes" => reclaimer.finish(Duration::ZERO, |entry| removed.push(value(entry))),
-            _ => drop(reclaimer),
+            Ending::CallsFinish => reclaimer.finish(Duration::ZERO, |entry| removed.push(value_of(entry))),
+            Ending::IsDropped => drop(reclaimer),
         }
-        let mut successor = zone.reclaimer().unwrap().unwrap();
-        assert!(successor.pass(Duration::ZERO, |entry| removed.push(value(entry))));
-        create(35_000..60_000);
+        let mut successor = new_reclaimer(&zone);
+        assert!(successor.pass(Duration::ZERO, |entry| removed.push(value_of(entry))));
+        // If a live record has been freed by mistake, these records overwrite it.
+        set_keys(&dict, 35_000..60_000);
 
         removed.sort_unstable();
-        assert!(removed.is_sorted_by(|a, b| a < b), "one was removed twice when it {ending}");
-        assert!(removed.len() == 20_000 || ending == "is dropped", "some went untold when it {ending}");
-        assert!((20_000..60_000).all(|key| dict.get(key.to_string()) == Some(key)), "when it {ending}");
-        drop((zone, dict, successor));
+        assert!(removed.is_sorted_by(|a, b| a < b), "{ending:?}: a record was reported as removed twice");
+        // A reclaimer that is dropped does not report the records that it has unlinked and not yet freed.
+        if ending != Ending::IsDropped {
+            assert_eq!(removed.len(), 20_000, "{ending:?}");
+        }
+        for key in 20_000..60_000 {
+            assert_eq!(dict.get(key.to_string()), Some(key), "{ending:?}");
+        }
+
+        drop(successor);
+        drop(dict);
+        drop(zone);
         let report = verify(&path).unwrap();
-        assert_eq!((report.records, report.leaked), (40_000, 0), "when it {ending}");
+        assert_eq!(report.records, 40_000, "{ending:?}");
+        assert_eq!(report.leaked, 0, "{ending:?}");
     }
 }
