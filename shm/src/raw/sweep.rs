@@ -207,21 +207,17 @@ impl Sweeper {
     /// Sweeps one step's worth of chains, and unlinks the records that are to be removed.
     fn sweep(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, now: Millis, first_head: usize) {
         let end_head = end_of_sweep_step(memory, first_head);
-        memory.walk(first_head..end_head, &mut self.walk_queue, |head_index, record| {
+        // The queue is moved out of `self` during the walk, so that the closure can borrow all of `self`.
+        let mut queue = mem::take(&mut self.walk_queue);
+        memory.walk(first_head..end_head, &mut queue, |head_index, record| {
             if let Audit::Matching(unaccounted) = &mut self.audit {
                 unaccounted.account_for(record);
             }
-            if self.retention.decide(memory, liveness, record, now) == Decision::Keep {
-                return;
-            }
-            pause("reclaim.before_unlink");
-            if memory.unlink(head_index, record) {
-                pause("reclaim.unlinked");
-                record.set_dead_stage(DeadStage::Unlinked);
-                memory.decrement_record_count(record.table());
-                self.unlinked.push(record.location);
+            if self.retention.decide(memory, liveness, record, now) == Decision::Remove {
+                self.unlink(memory, head_index, record);
             }
         });
+        self.walk_queue = queue;
 
         if end_head >= memory.heads.len() {
             self.finish_sweep(memory);
@@ -230,6 +226,18 @@ impl Sweeper {
             self.start_waiting_for_pins(memory);
         } else {
             self.phase = Phase::Sweep { first_head: end_head };
+        }
+    }
+
+    /// Takes `record` out of its chain, and adds it to the records that are waiting to be freed.
+    #[inline]
+    fn unlink(&mut self, memory: &Memory<'_>, head_index: usize, record: Record<'_>) {
+        pause("reclaim.before_unlink");
+        if memory.unlink(head_index, record) {
+            pause("reclaim.unlinked");
+            record.set_dead_stage(DeadStage::Unlinked);
+            memory.decrement_record_count(record.table());
+            self.unlinked.push(record.location);
         }
     }
 
@@ -294,9 +302,8 @@ impl Sweeper {
             if !is_built_in {
                 on_removed(record);
             }
-            for bits in allocated_bits(record.location, record.word_count()) {
-                self.free_bits(memory, bits);
-            }
+            allocated_bits(record.location, record.word_count())
+                .for_each(|bits| self.free_bits(memory, bits));
         }
     }
 
