@@ -1,12 +1,16 @@
-//! Every conf that a user might copy.
+//! Checks that every conf which a user might copy is valid: the example confs, the confs in the
+//! packages, and each ```` ```nginx ```` block in the manual.
+
+use std::collections::BTreeSet;
 
 use shmeter_proxy::Conf;
 
-use super::{first_captures, read_repo_file, repo_path};
+use super::{first_captures, markdown_pages, read_repo_file, repo_files, repo_path};
 use crate::harness::*;
 
-/// Where a fragment may belong, with `%` for it.
-const PLACES: [&str; 9] = [
+/// The manual often shows a fragment of a conf without the blocks around it. These are the surroundings
+/// that a fragment may need, with `%` where the fragment goes.
+const SURROUNDINGS: [&str; 9] = [
     "%",
     "% http { }",
     "metrics { % } http { }",
@@ -18,52 +22,63 @@ const PLACES: [&str; 9] = [
     "http { server { % } }",
 ];
 
-/// The files that match, as their paths from the root and their text.
-#[track_caller]
-fn files(pattern: &str) -> Vec<(String, String)> {
-    let root = repo_path("");
-    let found = glob::glob(&(glob::Pattern::escape(root.to_str().unwrap()) + pattern)).unwrap();
-    let file = |file: std::path::PathBuf| {
-        (file.strip_prefix(&root).unwrap().display().to_string(), read_repo_file(file))
-    };
-    let files: Vec<_> = found.map(Result::unwrap).map(file).collect();
-    assert!(!files.is_empty(), "nothing matches {pattern}");
-    files
-}
-
-/// Makes the certificates and credentials that `conf` names.
-fn supply_files(sandbox: &Sandbox, conf: &str) {
-    for name in first_captures(r"([\w-]+)\.pem;", conf).into_iter().filter(|&name| name != "ca") {
-        sandbox.create_certificate(name, "shop.example");
-    }
-    if conf.contains("ca.pem;") {
-        sandbox.create_certificate("signed", "shop.example");
+/// Creates the certificates, token files and user files that `conf` names, because `-t` reads them.
+fn create_named_files(sandbox: &Sandbox, conf: &str) {
+    for name in first_captures(r"([\w-]+)\.pem;", conf) {
+        // `ca.pem` is the sandbox's certificate authority, which is created with the first certificate
+        // that it signs.
+        let certificate = if name == "ca" { "signed" } else { name };
+        sandbox.create_certificate(certificate, "shop.example");
     }
     for name in first_captures(r"([\w-]+\.token);", conf) {
         sandbox.write(name, name);
     }
     for name in first_captures(r"([\w-]+\.htpasswd);", conf) {
-        sandbox.write(name, &format!("alice:{}", bcrypt::hash("secret", 4).unwrap()));
+        let hash = bcrypt::hash("secret", 4).unwrap();
+        sandbox.write(name, &format!("alice:{hash}"));
     }
 }
 
-/// What `-t` has against `conf`, if anything.
-fn objection(sandbox: &Sandbox, conf: &str) -> Option<String> {
+/// Runs `shmeter -t` on `conf`, and returns the error message if the conf is refused.
+fn refusal(sandbox: &Sandbox, conf: &str) -> Option<String> {
     std::fs::write(sandbox.path("test.conf"), conf).unwrap();
     let mut check = sandbox.command(&["-t"]);
-    for name in first_captures(r"\$\{env:(\w+)\}", conf) {
-        check.env(name, sandbox.address(UPSTREAM_PORT).to_string());
+
+    // An address is valid wherever the confs read the environment. Each variable gets its own port, in
+    // case two of them are `listen` addresses.
+    let variables = BTreeSet::from_iter(first_captures(r"\$\{env:(\w+)\}", conf));
+    for (variable, port) in variables.into_iter().zip(UPSTREAM_PORT..) {
+        check.env(variable, sandbox.address(port).to_string());
     }
+
     let output = check.output().unwrap();
-    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into())
+    if output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+/// Panics unless `fragment` is a valid conf in at least one of the [`SURROUNDINGS`].
+fn assert_fits_in_some_block(sandbox: &Sandbox, page: &str, fragment: &str) {
+    create_named_files(sandbox, fragment);
+    let mut refusals = String::new();
+    for surroundings in SURROUNDINGS {
+        match refusal(sandbox, &surroundings.replace('%', fragment)) {
+            Some(message) => refusals.push_str(&message),
+            None => return,
+        }
+    }
+    panic!("this example in {page} is not valid in any block:\n{fragment}\n{refusals}");
 }
 
 #[test]
 fn every_conf_file_passes_the_check() {
     let sandbox = Sandbox::new();
-    for (name, conf) in [files("conf/*.conf"), files("packaging/**/*.conf")].concat() {
-        supply_files(&sandbox, &conf);
-        assert_eq!(objection(&sandbox, &conf), None, "{name}");
+    let mut confs = repo_files("conf/*.conf");
+    confs.extend(repo_files("packaging/**/*.conf"));
+    for conf in confs {
+        create_named_files(&sandbox, &conf.text);
+        assert_eq!(refusal(&sandbox, &conf.text), None, "{}", conf.name);
     }
 }
 
@@ -71,16 +86,17 @@ fn every_conf_file_passes_the_check() {
 fn the_conf_in_the_kubernetes_manifest_passes_the_check() {
     let manifest = read_repo_file("packaging/kubernetes.yml");
     let conf = first_captures(r"(?s)shmeter\.conf: \|\n(.*?)\n---", &manifest)[0];
-    assert_eq!(objection(&Sandbox::new(), conf), None);
+    assert_eq!(refusal(&Sandbox::new(), conf), None);
 }
 
-/// `shmeter -t` would not know the variables that these programs add.
+/// These confs are loaded through the library, because `shmeter -t` does not know the variables that
+/// the example programs add.
 #[test]
 fn the_conf_of_each_example_program_loads_with_that_programs_variables() {
-    for (name, _) in files("proxy/examples/*.conf") {
-        let program = read_repo_file(name.replace(".conf", ".rs"));
+    for conf in repo_files("*/examples/*.conf") {
+        let program = read_repo_file(conf.name.replace(".conf", ".rs"));
         let variables = first_captures(r#"set_variable\("(\w+)""#, &program);
-        if let Err(error) = Conf::load_with_variables(repo_path(&name), variables) {
+        if let Err(error) = Conf::load_with_variables(repo_path(&conf.name), variables) {
             panic!("{error}");
         }
     }
@@ -88,17 +104,13 @@ fn the_conf_of_each_example_program_loads_with_that_programs_variables() {
 
 #[test]
 fn every_conf_in_the_manual_passes_the_check_in_the_block_that_it_belongs_to() {
-    let (sandbox, mut checked) = (Sandbox::new(), 0);
-    for (name, page) in [files("*.md"), files("docs/**/*.md")].concat() {
-        for fragment in first_captures(r"(?s)```nginx\n(.*?)```", &page) {
-            supply_files(&sandbox, fragment);
-            let objections: Option<String> =
-                PLACES.iter().map(|place| objection(&sandbox, &place.replace('%', fragment))).collect();
-            if let Some(objections) = objections {
-                panic!("this, in {name}, fits in no block:\n{fragment}\n{objections}");
-            }
+    let sandbox = Sandbox::new();
+    let mut checked = 0;
+    for page in markdown_pages() {
+        for fragment in first_captures(r"(?s)```nginx\n(.*?)```", &page.text) {
+            assert_fits_in_some_block(&sandbox, &page.name, fragment);
             checked += 1;
         }
     }
-    assert!(checked > 10, "only {checked} were found");
+    assert!(checked > 10, "only {checked} examples were found");
 }

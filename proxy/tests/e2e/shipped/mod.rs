@@ -20,6 +20,42 @@ fn read_repo_file(name: impl AsRef<Path>) -> String {
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
+/// A text file of the repository.
+struct RepoFile {
+    /// The file's path from the repository's root.
+    name: String,
+    text: String,
+}
+
+impl RepoFile {
+    fn read(name: &str) -> RepoFile {
+        RepoFile { name: name.into(), text: read_repo_file(name) }
+    }
+}
+
+/// Reads the files that match a glob pattern, which starts at the repository's root. Panics if there
+/// are none, so that a test cannot pass by checking nothing.
+#[track_caller]
+fn repo_files(pattern: &str) -> Vec<RepoFile> {
+    let root = repo_path("");
+    let absolute_pattern = glob::Pattern::escape(root.to_str().unwrap()) + pattern;
+    let mut files = Vec::new();
+    for found in glob::glob(&absolute_pattern).unwrap() {
+        let path = found.unwrap();
+        let name = path.strip_prefix(&root).unwrap();
+        files.push(RepoFile::read(name.to_str().unwrap()));
+    }
+    assert!(!files.is_empty(), "nothing matches {pattern}");
+    files
+}
+
+/// Reads the manual, and the Markdown files in the repository's root, such as the README.
+fn markdown_pages() -> Vec<RepoFile> {
+    let mut pages = repo_files("*.md");
+    pages.extend(repo_files("docs/**/*.md"));
+    pages
+}
+
 /// The first group of each match.
 fn first_captures<'a>(pattern: &str, text: &'a str) -> Vec<&'a str> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|groups| groups.get(1).unwrap().as_str()).collect()

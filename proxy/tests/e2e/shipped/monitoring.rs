@@ -40,7 +40,7 @@ fn every_alert_fires_when_it_should_and_is_otherwise_quiet() {
 
 #[test]
 fn the_manual_says_what_to_do_for_every_alert() {
-    let page = read_repo_file("docs/operations.md");
+    let page = read_repo_file("docs/guides/monitor-and-alert.md");
     let explained = first_captures(r"(?m)^\| `(Shmeter\w+)` \|", &page).into_iter().map(String::from);
     assert_eq!(explained.collect::<BTreeSet<_>>(), alerts());
 }
