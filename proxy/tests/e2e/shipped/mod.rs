@@ -1,6 +1,7 @@
 //! The confs, dashboard, alerts and manual that ship with the program.
 
 mod confs;
+mod links;
 mod monitoring;
 mod reference;
 
