@@ -1,7 +1,9 @@
-# docker build -t shmeter .
-# docker run -e UPSTREAM=10.0.0.7:8000 -p 8080:8080 -p 127.0.0.1:9145:9145 shmeter
+# Builds an image that proxies to the address in UPSTREAM. See docs/guides/run-in-production.md.
+#
+#   docker build -t shmeter .
+#   docker run --stop-timeout 30 -e UPSTREAM=10.0.0.7:8000 -p 8080:8080 -p 127.0.0.1:9145:9145 shmeter
 
-# Both stages are of one Debian release, as the program is linked with its C library.
+# Both stages use the same Debian release, because the program links to that release's C library.
 FROM rust:1.95-bookworm AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends cmake \
@@ -22,7 +24,7 @@ RUN apt-get update \
     && install -d -o shmeter -g shmeter /var/lib/shmeter
 COPY --from=build /usr/local/bin/shmeter /usr/local/bin/shmeter
 COPY packaging/container.conf /etc/shmeter/shmeter.conf
-# A number, so that Kubernetes can tell that it is not root.
+# The user is given as a number, because Kubernetes's runAsNonRoot cannot check a name.
 USER 10001:10001
 EXPOSE 8080 9145
 ENTRYPOINT ["shmeter"]

@@ -1,6 +1,8 @@
-# promtool test rules conf/alerts.test.yml
+# Checks that each alert in alerts.yml fires when it should, and is quiet otherwise. To run the checks:
 #
-# `1x4` is five samples, and `_x4` a gap of four.
+#   promtool test rules conf/alerts.test.yml
+#
+# In `values`, `1x4` means five samples of the value 1, and `_x4` means four missing samples.
 
 rule_files:
   - alerts.yml

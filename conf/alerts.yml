@@ -1,7 +1,9 @@
-# Alerts for the default prefix. docs/operations.md says more about each, and alerts.test.yml tests them.
+# Prometheus alerts for shmeter. They assume the default metric prefix, `shmeter_`.
+# docs/guides/monitor-and-alert.md says what to do about each alert, and alerts.test.yml tests them.
 #
-# increase() misses a counter that is already above 0 at its first scrape, as a new host's can be. So
-# the alerts on rare events ask whether a counter is above 0, and is not what it was 10 minutes ago.
+# The alerts on rare events do not use increase(), because it misses a counter that is already above 0
+# at its first scrape, as can happen on a new host. Instead they fire if the counter is above 0, and
+# differs from its value 10 minutes ago.
 
 groups:
   - name: shmeter-traffic

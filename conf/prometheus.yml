@@ -1,4 +1,4 @@
-# Scrapes the proxy of shmeter.conf, and watches it:
+# Prometheus settings that scrape the demo in shmeter.conf, and load the alerts. To use them:
 #
 #   prometheus --config.file=conf/prometheus.yml --storage.tsdb.path=/tmp/prometheus
 
@@ -10,12 +10,12 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  # ShmeterDown looks for this job's name.
+  # Keep this job name, because the ShmeterDown alert looks for it.
   - job_name: shmeter
     static_configs:
       - targets: ["127.0.0.1:9145"]
 
-    # For a listener with `ssl` and `auth_token_file`:
+    # Uncomment these lines if the conf's metrics block has `listen ... ssl` and `auth_token_file`:
     # scheme: https
     # tls_config: {ca_file: ca.pem}
     # authorization: {credentials_file: scrape.token}

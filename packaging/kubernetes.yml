@@ -1,4 +1,4 @@
-# Two proxies in front of the Service called app. Set the image and UPSTREAM, and then:
+# Runs two shmeter pods in front of a Service called app. Set the image and UPSTREAM below, and then run:
 #
 #   kubectl apply -f packaging/kubernetes.yml
 
@@ -8,13 +8,13 @@ metadata:
   name: shmeter
 data:
   shmeter.conf: |
-    # Without a CPU limit, auto would start one for each CPU of the node.
+    # The pod has no CPU limit, so `auto` would start a worker for every CPU of the node.
     worker_processes 2;
 
     pid /run/shmeter/shmeter.pid;
     shm_zone size=32m path=/run/shmeter/shmeter.zone;
 
-    # Requests still arrive until every node has heard that the pod is ending.
+    # Keep accepting requests until every node has learnt that the pod is shutting down.
     shutdown_delay 5s;
 
     metrics {
@@ -55,7 +55,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9145"
     spec:
-      # shutdown_delay, shutdown_timeout, and the last flush.
+      # This must cover shutdown_delay (5s), shutdown_timeout (25s by default) and the last flush.
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
       securityContext:
@@ -73,7 +73,7 @@ spec:
             httpGet: {path: /-/ready, port: metrics}
             periodSeconds: 1
             failureThreshold: 60
-          # Both allow for the 5 seconds that it takes to replace a hung reader.
+          # The next two probes tolerate the 5 seconds that shmeter takes to replace a hung reader process.
           readinessProbe:
             httpGet: {path: /-/ready, port: metrics}
             periodSeconds: 5
@@ -84,7 +84,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 3
             failureThreshold: 3
-          # The zone counts as the container's memory.
+          # The zone (shmeter's shared-memory file) counts towards the container's memory.
           resources:
             requests: {cpu: 250m, memory: 128Mi}
             limits: {memory: 512Mi}
@@ -98,7 +98,8 @@ spec:
       volumes:
         - name: conf
           configMap: {name: shmeter}
-        # It outlives the container. A damaged zone is set aside in it, so it has room for two.
+        # This volume keeps the counts when the container restarts. It has room for two zones, because
+        # shmeter keeps a damaged zone beside the new one.
         - name: zone
           emptyDir: {medium: Memory, sizeLimit: 80Mi}
 ---
