@@ -1,43 +1,48 @@
-//! Counters, gauges and histograms that many processes share through one memory-mapped file.
+//! Counters, gauges and histograms that many processes share through one memory-mapped file, called
+//! the *zone*.
 //!
-//! Any process may write, and none ever waits for another. Values outlive the processes that wrote
-//! them, whether those exit or are killed.
+//! Any process may write to the zone, and none ever waits for another. Values outlive the processes that
+//! wrote them, whether those exit or are killed. One or more processes also act as *readers*, which serve
+//! scrapes and do the background work. A single process can be both a writer and a reader.
 //!
 //! ```
 //! use shmeter::{Metrics, Reclaim, Scrape, Spec};
 //! # let folder = tempfile::tempdir()?;
 //! # let path = folder.path().join("app.zone");
 //!
-//! // In every process.
+//! // Every process opens the zone, declares its metrics, and writes to them.
 //! let metrics = Metrics::open(&path, 32 << 20)?;
 //! let jobs = metrics.counter(Spec::new("jobs_total").help("Jobs done.").labels(["queue"]))?;
 //! jobs.inc(["mail"]);
 //!
-//! // In one or more of them, the readers.
-//! let _reclaiming = Reclaim::new(&metrics).spawn()?;
+//! // A reader frees the space of expired series in the background, and renders scrapes.
+//! let _reclaim_handle = Reclaim::new(&metrics).spawn()?;
 //! let mut text = Vec::new();
 //! metrics.scraper().write(&Scrape::default(), &mut text)?;
 //! assert!(String::from_utf8(text)?.contains("jobs_total{queue=\"mail\"} 1\n"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! # Where to start
+//!
 //! - [`Metrics`] declares a [`Counter`], [`Gauge`], [`InFlight`], [`Histogram`], [`Summary`] or
 //!   [`Events`] from a [`Spec`].
-//! - A write returns no error. One that cannot be made as asked is counted in
-//!   `shmeter_metric_errors_total`, and the reader logs it.
-//! - [`Reclaim`] frees expired and deleted series. Writers never do.
+//! - A write never returns an error. If it cannot be made as asked, it is counted in the built-in metric
+//!   `shmeter_metric_errors_total`, and a reader logs the problem.
+//! - [`Reclaim`] frees the space of expired and deleted series. Writers never do, so some process must run it.
 //! - A [`Scraper`] renders the zone for Prometheus.
-//! - A [`Flush`] takes changes to the [`store`], where the numbers of many hosts add up in windows of
-//!   time. There they answer a [`query`], until they [`ship`].
+//!
+//! # Adding up many hosts
+//!
+//! - A [`Flush`] sends what has changed in the zone to a [`store`], such as Redis. The store adds up the
+//!   numbers of all hosts, in windows of time.
+//! - A [`query`] reads the windows that are in the store. Finished windows are [shipped](ship) out of the
+//!   store, as rows, to a file or a URL.
 //! - The [`usage`] ledger keeps what each tenant has used, for billing.
 
 #![forbid(unsafe_code)]
 
-// The modules form layers, where `a < b` means that `b` may use `a`:
-//
-//     util < error < format < metrics < scrape
-//     util < error < store
-//     metrics, store < flush < ship < usage < query < reader
+// These modules form layers, which `tests/layers/tests/workspace.rs` declares and enforces.
 mod error;
 mod flush;
 mod format;
@@ -71,7 +76,7 @@ pub use reader::handle::{FlushHandle, FlushStatus};
 pub use reader::reclaim::{Reclaim, ReclaimHandle};
 pub use reader::removed::Removed;
 pub use scrape::{Format, Scrape, Scraper};
-/// The dictionary that the metrics live in.
+/// The crate `shmeter-shm`, which implements the zone as a general shared dictionary.
 pub use shmeter_shm as shm;
 
 /// The former name of [`InFlightGuard`].

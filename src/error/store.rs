@@ -1,64 +1,83 @@
-//! Why a store call failed.
+//! The errors of a [`Store`](crate::store::Store). The module [`store`](crate::store) re-exports them.
+//!
+//! A store keeps a *cell* for each series in each window of time. To ship cells, a caller takes them
+//! out of the store as a *claim*. It then settles the claim, which either deletes the cells or returns
+//! them to the store. A claim that nobody settles in time is *recovered*: the store takes its cells back.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// Why a write, or the return of a cell, cannot be applied.
+/// Why a store cannot apply a write to a cell, or cannot merge a returned cell back in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// A number would stop being finite.
+    /// A number in the cell would become infinite or NaN.
     #[error("the result would not be finite")]
     NotFinite,
-    /// A number that must be whole would not be, or would be too large to be exact.
+    /// A number that must be whole would get a fraction, or would be too large for an `f64` to hold exactly.
     #[error("the result would not be a whole number within 2^53 - 1")]
     NotWhole,
-    /// The cell is of another kind.
+    /// The existing cell holds another kind of value than the write does.
     #[error("the cell is of another kind")]
     WrongKind,
-    /// A time, a resolution, a count or a depth of nesting is outside the limits.
+    /// A time, a window length, a count or a depth of nesting is outside the store's limits.
     #[error("a time, resolution, count or nesting is out of range")]
     OutOfRange,
 }
 
-/// Why a store call failed. No message holds a password.
+/// Why a call to a store failed. No message contains a password, so all are safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "each message says what its fields are")]
 pub enum StoreError {
+    /// The store cannot apply a write.
     #[error("the store refuses a write to the metric {metric:?}: {refusal}")]
-    Refused { metric: String, refusal: Refusal },
+    Refused {
+        /// The metric's name in the store.
+        metric: String,
+        /// What is wrong with the write.
+        refusal: Refusal,
+    },
 
+    /// The claim with this ticket no longer exists, because it has been settled or recovered.
     #[error("the claim {} on the metric {:?} has already been settled or recovered", .0.id, .0.metric)]
     Settled(Ticket),
 
+    /// A claim was based on a reading of the metric's levels (its gauge values), and a series has
+    /// started since that reading. Read the levels again, and retry.
     #[error("a level series of the metric {metric:?} has started since the levels were read")]
-    LevelsChanged { metric: String },
+    LevelsChanged {
+        /// The metric's name in the store.
+        metric: String,
+    },
 
-    /// Trying again later can help. The call may have taken effect, or part of it.
+    /// The store cannot be reached, or cannot serve the call for now, so a later retry can succeed.
+    /// All or part of the call may have taken effect.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
 
-    /// Trying again helps only once someone has changed the store or its settings. Part of a long
-    /// call, or an earlier sending whose reply was lost, may have taken effect.
+    /// The store rejects the call, and a retry can succeed only after someone has changed the store or
+    /// its settings. Part of a long call may have taken effect, and so may an earlier attempt whose
+    /// reply was lost.
     #[error("the store rejects the call: {0}")]
     Rejected(String),
 
+    /// An argument or a setting, such as the store's URL, is invalid.
     #[error("{0}")]
     Invalid(String),
 }
 
-/// Names a claim.
+/// Identifies a claim, which is a set of cells that a caller has taken out of a store to ship them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    /// Its metric.
+    /// The metric that the claimed cells belong to.
     pub metric: String,
-    /// A UUIDv7 that the taker made, so that a store which lost its last writes cannot repeat it.
+    /// A UUIDv7. The caller generates it, because a store that has lost its latest writes could hand
+    /// out the same id twice.
     pub id: Uuid,
 }
 
 impl Ticket {
-    /// A ticket that has never been used.
+    /// Creates a ticket for a claim on `metric`, with an id that has never been used.
     pub fn new(metric: &str) -> Ticket {
         Ticket { metric: metric.into(), id: Uuid::now_v7() }
     }

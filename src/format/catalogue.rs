@@ -1,7 +1,12 @@
-//! Which metrics a zone holds, as told by the names of its tables.
+//! The list of the metrics in a zone, which is worked out from the names of the zone's tables.
 //!
-//! A table's name is a [`TableKind`] in JSON, so a process that has declared nothing can still scrape.
-//! A metric of another shape has other tables, and the newest declaration of a name hides the rest.
+//! Each table's name is a [`TableKind`] as JSON, so even a process that has declared nothing can
+//! build the list. One metric has several tables: one for its series, and perhaps others for its
+//! overflow series, its help text and its exemplars.
+//!
+//! Declaring a metric again with another [`Shape`] or help text creates new tables, while older
+//! processes may still be writing to the old ones. The most recently declared table then *supersedes*
+//! the others, and only that table is in the list.
 
 use rustc_hash::FxHashMap;
 use shmeter_shm::{TableId, TableInfo, View};
@@ -10,11 +15,162 @@ use super::shape::Shape;
 use super::table_kind::TableKind;
 use crate::error::Error;
 
+/// What the names of the built-in metrics start with, unless the program chooses another prefix.
 pub(crate) const DEFAULT_PREFIX: &str = "shmeter_";
 
-/// What a table stands for. Of the tables with one subject, only the newest counts.
+/// One metric in the zone, with its current tables.
+pub(crate) struct CatalogueEntry {
+    pub(crate) shape: Shape,
+    pub(crate) help: String,
+    /// The table of the metric's ordinary series.
+    pub(crate) series: TableInfo,
+    /// The table of the metric's overflow series. A metric without labels has none.
+    pub(crate) overflow: Option<TableInfo>,
+    pub(crate) exemplars: Option<ExemplarTable>,
+}
+
+/// The table that holds a metric's exemplars.
+pub(crate) struct ExemplarTable {
+    pub(crate) id: TableId,
+    /// The name of the exemplars' one label, such as `trace_id`.
+    pub(crate) label: String,
+}
+
+/// Says which metric a table of series belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct TableLocation {
+    /// The metric's index in [`Catalogue::metrics`].
+    pub(crate) metric: usize,
+    /// Whether the table holds the metric's overflow series, and not its ordinary ones.
+    pub(crate) overflow: bool,
+}
+
+impl TableLocation {
+    #[inline]
+    pub(crate) fn series_kind(self) -> SeriesKind {
+        if self.overflow { SeriesKind::Overflow } else { SeriesKind::Ordinary }
+    }
+}
+
+/// Which of a metric's two tables a series is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SeriesKind {
+    Ordinary,
+    /// The series takes the writes for which no ordinary series could be created. Scrapes show it with the
+    /// label `overflow="true"`.
+    Overflow,
+}
+
+/// A table that a later declaration has replaced. A reader retires such a table once the processes
+/// that declared it have exited.
+pub(crate) struct SupersededTable {
+    pub(crate) table: TableInfo,
+    /// The table that replaced `table`.
+    pub(crate) by: TableInfo,
+}
+
+/// The metrics of a zone, as of the last [refresh](Catalogue::refresh).
+#[derive(Default)]
+pub(crate) struct Catalogue {
+    /// What the names of the built-in metrics start with.
+    pub(crate) prefix: String,
+    /// The metrics, sorted by name.
+    pub(crate) metrics: Vec<CatalogueEntry>,
+    pub(crate) superseded: Vec<SupersededTable>,
+    /// Has an entry for every table in the zone, which is `None` unless the table holds series of
+    /// one of `metrics`.
+    locations: FxHashMap<TableId, Option<TableLocation>>,
+    /// The tables that the catalogue was built from, or `None` before the first refresh.
+    built_from: Option<Vec<TableInfo>>,
+}
+
+impl Catalogue {
+    /// Lists the metrics that are in the zone now.
+    pub(crate) fn read(view: &View) -> Result<Catalogue, Error> {
+        let mut catalogue = Catalogue::default();
+        catalogue.refresh(view)?;
+        Ok(catalogue)
+    }
+
+    /// Brings the catalogue up to date. Returns `true` if the zone's list of tables has changed, in
+    /// which case earlier indexes into [`Catalogue::metrics`] are no longer valid.
+    pub(crate) fn refresh(&mut self, view: &View) -> Result<bool, Error> {
+        let tables = view.tables()?;
+        let is_unchanged = self.built_from.as_deref().is_some_and(|old| are_same_tables(old, &tables));
+        if is_unchanged {
+            self.update_table_details(&tables);
+            return Ok(false);
+        }
+        *self = Catalogue::from_tables(tables);
+        Ok(true)
+    }
+
+    /// Copies the details that change even while the list of tables stays the same.
+    ///
+    /// Scrapes need the current number of records in each table of series. A superseded table can be
+    /// retired only with a [`TableInfo`] that reflects its latest declaration.
+    fn update_table_details(&mut self, tables: &[TableInfo]) {
+        let latest_by_id: FxHashMap<TableId, &TableInfo> =
+            tables.iter().map(|table| (table.id, table)).collect();
+        let series_tables = self.metrics.iter_mut().map(|metric| &mut metric.series);
+        let superseded_tables = self.superseded.iter_mut().map(|superseded| &mut superseded.table);
+        for table in series_tables.chain(superseded_tables) {
+            if let Some(latest) = latest_by_id.get(&table.id) {
+                table.clone_from(latest);
+            }
+        }
+    }
+
+    /// Builds the catalogue from `tables`, which are in the order of their latest declarations.
+    fn from_tables(tables: Vec<TableInfo>) -> Catalogue {
+        let current = CurrentTables::select(&tables);
+        let prefix = current.prefix().to_owned();
+        let metrics = current.metrics();
+        let superseded = current.superseded;
+
+        let mut locations: FxHashMap<TableId, Option<TableLocation>> =
+            tables.iter().map(|table| (table.id, None)).collect();
+        for (index, metric) in metrics.iter().enumerate() {
+            locations.insert(metric.series.id, Some(TableLocation { metric: index, overflow: false }));
+            if let Some(table) = &metric.overflow {
+                locations.insert(table.id, Some(TableLocation { metric: index, overflow: true }));
+            }
+        }
+        Catalogue { prefix, metrics, superseded, locations, built_from: Some(tables) }
+    }
+
+    /// Returns which metric's series `table` holds, or `None` if it holds no series of a listed metric.
+    #[inline]
+    pub(crate) fn locate(&self, table: TableId) -> Option<TableLocation> {
+        self.locations.get(&table).copied().flatten()
+    }
+
+    /// Returns whether `table` existed at the last refresh, whatever its kind.
+    pub(crate) fn has_seen(&self, table: TableId) -> bool {
+        self.locations.contains_key(&table)
+    }
+
+    /// Returns the metric called `name`, if there is one.
+    pub(crate) fn find(&self, name: &str) -> Option<&CatalogueEntry> {
+        match self.metrics.binary_search_by(|metric| metric.shape.name.as_str().cmp(name)) {
+            Ok(index) => self.metrics.get(index),
+            Err(_) => None,
+        }
+    }
+}
+
+/// Returns whether two listings have the same tables in the same order, with the same ones retired.
+fn are_same_tables(old_tables: &[TableInfo], new_tables: &[TableInfo]) -> bool {
+    if old_tables.len() != new_tables.len() {
+        return false;
+    }
+    let mut pairs = old_tables.iter().zip(new_tables);
+    pairs.all(|(old, new)| old.id == new.id && old.retired == new.retired && old.name == new.name)
+}
+
+/// A role that only one table can fill at a time. Each `String` is the name of a metric.
 #[derive(PartialEq, Eq, Hash)]
-enum Subject {
+enum Role {
     Series(String),
     Overflow(String),
     Help(String),
@@ -22,142 +178,103 @@ enum Subject {
     Prefix,
 }
 
-/// A metric that scrapes show.
-pub(crate) struct CatalogueEntry {
-    pub(crate) shape: Shape,
-    pub(crate) help: String,
-    pub(crate) series: TableInfo,
-    pub(crate) overflow: Option<TableInfo>,
-    /// With the name of their label.
-    pub(crate) exemplars: Option<(TableInfo, String)>,
+impl Role {
+    /// Returns the role of a table of `kind`, or `None` for the kinds that the catalogue leaves out.
+    fn of(kind: &TableKind) -> Option<Role> {
+        match kind {
+            TableKind::Series(shape) => Some(Role::Series(shape.name.clone())),
+            TableKind::Overflow(shape) => Some(Role::Overflow(shape.name.clone())),
+            TableKind::Help { name, .. } => Some(Role::Help(name.clone())),
+            TableKind::Exemplars { shape, .. } => Some(Role::Exemplars(shape.name.clone())),
+            TableKind::Prefix(_) => Some(Role::Prefix),
+            _ => None,
+        }
+    }
 }
 
-/// Which of the listed metrics a table belongs to.
-#[derive(Clone, Copy)]
-pub(crate) struct TableLocation {
-    pub(crate) metric: usize,
-    pub(crate) overflow: bool,
+/// A table together with its parsed name.
+struct ParsedTable<'a> {
+    kind: TableKind,
+    info: &'a TableInfo,
 }
 
-/// A table that a later declaration hides.
-pub(crate) struct SupersededTable {
-    pub(crate) table: TableInfo,
-    pub(crate) by: TableInfo,
-}
-
-/// The metrics of a zone at one time.
+/// The most recently declared table in each role, and the tables that those supersede.
 #[derive(Default)]
-pub(crate) struct Catalogue {
-    pub(crate) prefix: String,
-    /// In order of name.
-    pub(crate) metrics: Vec<CatalogueEntry>,
-    pub(crate) superseded: Vec<SupersededTable>,
-    /// Has every table, with `None` for those that scrapes do not show.
-    places: FxHashMap<TableId, Option<TableLocation>>,
-    source: Option<Vec<TableInfo>>,
+struct CurrentTables<'a> {
+    by_role: FxHashMap<Role, ParsedTable<'a>>,
+    superseded: Vec<SupersededTable>,
 }
 
-impl Catalogue {
-    pub(crate) fn read(view: &View) -> Result<Catalogue, Error> {
-        let mut catalogue = Catalogue::default();
-        catalogue.refresh(view)?;
-        Ok(catalogue)
-    }
-
-    /// Catches up with the zone, and says whether there was any change.
-    pub(crate) fn refresh(&mut self, view: &View) -> Result<bool, Error> {
-        let tables = view.tables()?;
-        let same = |old: &[TableInfo]| {
-            let alike =
-                |(a, b): (&TableInfo, &TableInfo)| (a.id, a.retired, &a.name) == (b.id, b.retired, &b.name);
-            old.len() == tables.len() && old.iter().zip(&tables).all(alike)
-        };
-        if self.source.as_deref().is_some_and(same) {
-            // Their counts move on, and only a table as it was last declared can be retired.
-            let latest: FxHashMap<TableId, &TableInfo> =
-                tables.iter().map(|table| (table.id, table)).collect();
-            let series = self.metrics.iter_mut().map(|listed| &mut listed.series);
-            for table in series.chain(self.superseded.iter_mut().map(|hidden| &mut hidden.table)) {
-                latest.get(&table.id).into_iter().for_each(|latest| table.clone_from(latest));
-            }
-            return Ok(false);
-        }
-        *self = Catalogue::of(tables);
-        Ok(true)
-    }
-
-    fn of(tables: Vec<TableInfo>) -> Catalogue {
-        let mut newest: FxHashMap<Subject, (TableKind, &TableInfo)> = FxHashMap::default();
-        let mut hidden = Vec::new();
-        let live = tables.iter().filter(|table| !table.retired);
-        for (role, table) in live.rev().filter_map(|table| Some((TableKind::from_table(table)?, table))) {
-            let subject = match &role {
-                TableKind::Series(shape) => Subject::Series(shape.name.clone()),
-                TableKind::Overflow(shape) => Subject::Overflow(shape.name.clone()),
-                TableKind::Help { name, .. } => Subject::Help(name.clone()),
-                TableKind::Exemplars { shape, .. } => Subject::Exemplars(shape.name.clone()),
-                TableKind::Prefix(_) => Subject::Prefix,
-                _ => continue,
+impl<'a> CurrentTables<'a> {
+    /// Picks the table for each role from `tables`, which are in the order of their latest declarations.
+    fn select(tables: &'a [TableInfo]) -> CurrentTables<'a> {
+        let mut current = CurrentTables::default();
+        let newest_first = tables.iter().rev().filter(|table| !table.retired);
+        for table in newest_first {
+            let Some(kind) = TableKind::from_table(table) else {
+                continue;
             };
-            let (_, by) = newest.entry(subject).or_insert((role, table));
-            if by.id != table.id {
-                hidden.push(SupersededTable { table: table.clone(), by: by.clone() });
+            let Some(role) = Role::of(&kind) else {
+                continue;
+            };
+            let newest = current.by_role.entry(role).or_insert(ParsedTable { kind, info: table });
+            if newest.info.id != table.id {
+                current.superseded.push(SupersededTable { table: table.clone(), by: newest.info.clone() });
             }
         }
+        current
+    }
 
-        let (mut prefix, mut metrics) = (DEFAULT_PREFIX.to_owned(), Vec::new());
-        for (role, table) in newest.values() {
-            match role {
-                TableKind::Series(shape) => metrics.push(CatalogueEntry {
+    fn prefix(&self) -> &str {
+        match self.by_role.get(&Role::Prefix) {
+            Some(ParsedTable { kind: TableKind::Prefix(prefix), .. }) => prefix,
+            _ => DEFAULT_PREFIX,
+        }
+    }
+
+    /// Returns a metric for each table of series, sorted by name.
+    fn metrics(&self) -> Vec<CatalogueEntry> {
+        let mut metrics = Vec::new();
+        for table in self.by_role.values() {
+            if let TableKind::Series(shape) = &table.kind {
+                metrics.push(CatalogueEntry {
                     shape: shape.clone(),
-                    series: (*table).clone(),
-                    overflow: match newest.get(&Subject::Overflow(shape.name.clone())) {
-                        Some((TableKind::Overflow(own), table)) if own == shape => Some((*table).clone()),
-                        _ => None,
-                    },
-                    exemplars: match newest.get(&Subject::Exemplars(shape.name.clone())) {
-                        Some((TableKind::Exemplars { shape: own, label }, table)) if own == shape => {
-                            Some(((*table).clone(), label.clone()))
-                        }
-                        _ => None,
-                    },
-                    help: match newest.get(&Subject::Help(shape.name.clone())) {
-                        Some((TableKind::Help { text, .. }, _)) => text.clone(),
-                        // Prometheus's linter wants a help line on every metric.
-                        _ => shape.name.replace('_', " "),
-                    },
-                }),
-                TableKind::Prefix(text) => prefix.clone_from(text),
-                _ => {}
+                    help: self.help_text(&shape.name),
+                    series: table.info.clone(),
+                    overflow: self.overflow_table(shape),
+                    exemplars: self.exemplar_table(shape),
+                });
             }
         }
-        metrics.sort_unstable_by(|a, b| a.shape.name.cmp(&b.shape.name));
+        metrics.sort_unstable_by(|left, right| left.shape.name.cmp(&right.shape.name));
+        metrics
+    }
 
-        let mut places: FxHashMap<TableId, Option<TableLocation>> =
-            tables.iter().map(|table| (table.id, None)).collect();
-        for (metric, listed) in metrics.iter().enumerate() {
-            places.insert(listed.series.id, Some(TableLocation { metric, overflow: false }));
-            places.extend(
-                listed
-                    .overflow
-                    .iter()
-                    .map(|table| (table.id, Some(TableLocation { metric, overflow: true }))),
-            );
+    fn help_text(&self, metric: &str) -> String {
+        match self.by_role.get(&Role::Help(metric.to_owned())) {
+            Some(ParsedTable { kind: TableKind::Help { text, .. }, .. }) => text.clone(),
+            // Prometheus's linter wants a help line on every metric, so one is made from the name.
+            _ => metric.replace('_', " "),
         }
-        Catalogue { prefix, metrics, superseded: hidden, places, source: Some(tables) }
     }
 
-    #[inline]
-    pub(crate) fn locate(&self, table: TableId) -> Option<TableLocation> {
-        *self.places.get(&table)?
+    /// Returns the metric's overflow table, unless that table is left over from another shape.
+    fn overflow_table(&self, metric: &Shape) -> Option<TableInfo> {
+        let table = self.by_role.get(&Role::Overflow(metric.name.clone()))?;
+        match &table.kind {
+            TableKind::Overflow(shape) if shape == metric => Some(table.info.clone()),
+            _ => None,
+        }
     }
 
-    pub(crate) fn has_seen(&self, table: TableId) -> bool {
-        self.places.contains_key(&table)
-    }
-
-    pub(crate) fn find(&self, name: &str) -> Option<&CatalogueEntry> {
-        let index = self.metrics.binary_search_by(|listed| listed.shape.name.as_str().cmp(name)).ok()?;
-        self.metrics.get(index)
+    /// Returns the metric's exemplar table, unless that table is left over from another shape.
+    fn exemplar_table(&self, metric: &Shape) -> Option<ExemplarTable> {
+        let table = self.by_role.get(&Role::Exemplars(metric.name.clone()))?;
+        match &table.kind {
+            TableKind::Exemplars { shape, label } if shape == metric => {
+                Some(ExemplarTable { id: table.info.id, label: label.clone() })
+            }
+            _ => None,
+        }
     }
 }

@@ -1,25 +1,31 @@
-//! The zone's note of each metric that the journal speaks of, which outlasts the metric's own tables.
+//! The zone's description of each metric that is flushed to the store.
 //!
-//! A gauge's note also names the instance. So when its flush ends, or it gets another shape or
-//! instance, the note that is left over tells which levels in the store are to end.
+//! A change in the journal (the zone's queue for the store) identifies its metric only by a
+//! fingerprint. The description gives the rest of what is needed to send the change. It is stored in
+//! the name of a table of its own, so it is still there if the metric's tables have been removed.
+//!
+//! A gauge's description also names the *instance*, which is the host that reports the gauge. The store
+//! keeps a gauge's last value until it is told that the series has ended. So when a gauge stops being
+//! flushed, or gets another shape or instance, its leftover description says which series to end.
 
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
 use super::store_schema::StoreSchema;
 
+/// Describes one flushed metric. The `serde` field names are part of the zone's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
     #[serde(rename = "stored")]
     pub(crate) schema: StoreSchema,
+    /// The name under which this host reports a gauge. `None` for the other kinds of metric.
     pub(crate) instance: Option<String>,
 }
 
 impl Description {
+    /// Describes the metric with `schema`, as flushed by the host called `instance`.
     pub(crate) fn new(schema: &StoreSchema, instance: &str) -> Description {
-        Description {
-            schema: schema.clone(),
-            instance: (schema.shape.kind == Kind::Gauge).then(|| instance.into()),
-        }
+        let is_gauge = schema.shape.kind == Kind::Gauge;
+        Description { schema: schema.clone(), instance: is_gauge.then(|| instance.to_owned()) }
     }
 }

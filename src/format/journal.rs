@@ -1,28 +1,52 @@
-//! The layout of the journal's header and pages. [`crate::flush::journal`] says how they are used.
+//! The layout of the journal, which is the queue in the zone where changes wait for the store.
+//! [`crate::flush::journal`] has the protocol that reads and writes it.
+//!
+//! The journal is an endless stream of 64-bit words, which is stored in *pages*: records that are keyed
+//! by their page number. One more record, the *header*, holds offsets into that stream.
+//!
+//! ```text
+//! ... acknowledged by the store | being sent | waiting |
+//!                             Head       SendingTo    Tail
+//! ```
+//!
+//! A *checkpoint* appends what each series has gained since the last checkpoint. For each series it
+//! must both move the tail and update the series' own note of what has been flushed. It first writes
+//! both updates to the header's *redo* words, so that if its process is killed, the next can finish them.
 
 use super::limits::MAX_BUCKETS;
+use super::shape::classic_histogram_words;
 
-/// With its key, a page is 512 bytes, for which even a fragmented zone has room.
+/// The number of words in a page. With its key, a page then takes 512 bytes, which is small enough
+/// to find room even in a fragmented zone.
 pub(crate) const PAGE_WORDS: usize = 60;
-pub(crate) const HEADER_WORDS: usize = HeaderWord::Redo as usize + MAX_BUCKETS + 2;
 
-/// The words of the header, in order.
+/// The number of words in the header. Its redo words have room for the largest possible histogram.
+pub(crate) const HEADER_WORDS: usize = HeaderWord::Redo as usize + classic_histogram_words(MAX_BUCKETS);
+
+/// The index of each word in the header. The order of the variants is part of the zone's format.
 #[derive(Clone, Copy)]
 pub(crate) enum HeaderWord {
+    /// The offset of the oldest change that the store has not acknowledged.
     Head,
+    /// The offset at which the next change will be appended.
     Tail,
+    /// The offset at which the batch that is being sent ends.
     SendingTo,
-    /// The number of the batch that is being sent.
+    /// The sequence number of the batch that is being sent, by which the store recognizes a resend.
     Sequence,
-    /// The time of the last checkpoint, or 0 if it left nothing behind and no reader has followed.
+    /// The time of the last checkpoint, in milliseconds since the Unix epoch. It is 0 if the last reader
+    /// stopped after a checkpoint that took every change, and no other reader has made one since.
     CheckpointTime,
-    /// How often any process has asked for a flush at once.
+    /// How many immediate flushes all processes have requested. Each request is known by its number.
     FlushesRequested,
-    /// How many of those have been made.
+    /// The number of the latest request whose changes have all reached the store.
     FlushesServed,
-    /// How many had been heard when the store last failed.
+    /// The number of the latest request that the flush had seen when the store last failed.
     FlushesFailed,
+    /// The value that `Tail` is to have once the change that is being appended is complete.
     RedoTail,
+    /// How many of the words from `Redo` on are in use.
     RedoLength,
+    /// The first of the words that are to be copied to the end of the series that is being flushed.
     Redo,
 }

@@ -1,4 +1,5 @@
-//! The types of metric.
+//! The types of metric. A metric's type is stored in the names of its tables, so the `serde` names
+//! of the variants are part of the zone's format.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,22 +8,22 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Kind {
-    /// See [`Counter`](crate::Counter).
+    /// A total that only goes up. See [`Counter`](crate::Counter).
     Counter,
-    /// See [`Gauge`](crate::Gauge).
+    /// A value that can be set, raised and lowered. See [`Gauge`](crate::Gauge).
     Gauge,
-    /// See [`InFlight`](crate::InFlight).
+    /// A count of the things that living processes have open. See [`InFlight`](crate::InFlight).
     InFlight,
-    /// See [`Histogram`](crate::Histogram).
+    /// Observations that are counted in buckets. See [`Histogram`](crate::Histogram).
     Histogram,
-    /// See [`Summary`](crate::Summary).
+    /// The sum and count of observations. See [`Summary`](crate::Summary).
     Summary,
-    /// See [`Events`](crate::Events).
+    /// Individual records, which are never added up. See [`Events`](crate::Events).
     Event,
 }
 
 impl Kind {
-    /// What scrapes and rows call it. An in-flight metric is a `gauge`.
+    /// Returns the type's name in scrapes and in shipped rows. An in-flight metric is a `gauge` there.
     pub fn as_str(self) -> &'static str {
         match self {
             Kind::Counter => "counter",

@@ -1,27 +1,42 @@
-//! The tables that hold usage. Each meter has one, keyed by tenant and resource.
+//! The tables that hold usage for billing, until the flush moves it to the ledger in the store.
+//!
+//! Usage is counted for each resource of each tenant, by *meters*. A *flow* adds up over a day, as bytes
+//! sent do. A *stock* is an amount that is held, such as bytes stored. Each meter has one table, keyed by
+//! tenant and resource. One more table holds *marks*, which are requests to measure resources again.
+//! The words of a record are all `u64`:
 //!
 //! ```text
-//! flow   | total | total flushed |
-//! stock  | level | reports | reports flushed |
-//! marks  | marks | marks dealt with |         keyed by a tenant and a resource, a tenant, or nothing
+//! flow   | total | total at the last flush |
+//! stock  | latest amount | number of reports | number of reports at the last flush |
+//! marks  | number of marks | number of marks that have been handled |
 //! ```
+//!
+//! The key of a mark says what to measure: a tenant and a resource, only a tenant for all of that
+//! tenant's resources, or nothing for all resources.
 
 use serde::{Deserialize, Serialize};
 
-/// The `metric` under which the ledger's errors are counted.
+/// The value of the `metric` label under which `shmeter_metric_errors_total` counts errors in usage.
 pub(crate) const USAGE_METRIC_LABEL: &str = "usage";
 
-/// What a table of usage is for. This is part of the zone's format.
+/// What a table of usage holds. The `serde` names of the variants are part of the zone's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Meter {
+    /// The flow that has this name.
     Flow(String),
+    /// The stock that has this name.
     Stock(String),
+    /// The requests to measure resources again.
     Marks,
 }
 
 impl Meter {
+    /// Returns the number of words in each record of the table.
     pub(crate) fn words(&self) -> usize {
-        if matches!(self, Meter::Stock(_)) { 3 } else { 2 }
+        match self {
+            Meter::Flow(_) | Meter::Marks => 2,
+            Meter::Stock(_) => 3,
+        }
     }
 }

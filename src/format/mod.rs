@@ -1,4 +1,23 @@
-//! What is stored in the zone, and how it is laid out.
+//! How this crate lays out its data in the zone, the memory-mapped file that all processes share.
+//!
+//! The crate `shmeter-shm` divides a zone into named *tables*. A table holds *records*, each with a
+//! key (a list of byte strings) and a value (an array of atomic 64-bit *words*). This module gives
+//! those names, keys and words their meaning.
+//!
+//! A zone outlives the processes that use it, and an upgraded program opens the zone that its
+//! predecessor left. So everything here is a stored format, `serde` names included, and must not change.
+//!
+//! | Module | Defines |
+//! |---|---|
+//! | [`table_kind`] | What a table is for, as told by its name |
+//! | [`catalogue`] | How the tables of a zone add up to a list of metrics |
+//! | [`kind`], [`shape`], [`limits`] | A metric's type, labels and buckets |
+//! | [`value`], [`native`] | The words of a series |
+//! | [`exemplar`] | The words of an exemplar |
+//! | [`meter`] | The tables that hold usage for billing |
+//! | [`tracking`] | Whether a table is flushed to the store, and in which windows |
+//! | [`journal`] | The queue of changes that wait for the store |
+//! | [`store_schema`], [`description`] | A metric as the store knows it, and the zone's copy of that |
 
 pub(crate) mod catalogue;
 pub(crate) mod description;

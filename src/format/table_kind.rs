@@ -1,4 +1,9 @@
-//! What each table of the zone is for, as told by its name.
+//! What each table in the zone is for.
+//!
+//! The name of every table that this crate creates is a [`TableKind`] as JSON, such as
+//! `{"prefix":"shmeter_"}`. The zone therefore describes itself, and a process that has declared no
+//! metrics can still scrape, reclaim and flush all of them. Some tables have no records at all, and
+//! exist only so that their name can store a piece of text.
 
 use serde::{Deserialize, Serialize};
 use shmeter_shm::TableInfo;
@@ -8,73 +13,93 @@ use super::meter::Meter;
 use super::shape::Shape;
 use super::{exemplar, journal};
 
-/// What a table is for. This is part of the zone's format.
+/// What a table is for. The `serde` names of the variants and fields are part of the zone's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TableKind {
     /// A metric's series, keyed by their label values.
     Series(Shape),
-    /// The series that take a metric's overflow. Labels that are not kept are empty in the key.
+    /// A metric's overflow series, which take the writes for which no series could be created. In their
+    /// keys, every value is empty except those of the labels in [`Spec::keep`](crate::Spec::keep).
     Overflow(Shape),
-    /// An empty table that carries a help line.
+    /// An empty table that stores the help text of the metric called `name`.
     Help { name: String, text: String },
-    /// An empty table that carries the start of the built-in names.
+    /// An empty table that stores the prefix of the built-in metrics' names.
     Prefix(String),
-    /// The latest exemplars of a metric's series, and the name of their label.
+    /// The latest exemplars of a metric's series. `label` is the name of the exemplars' one label.
     Exemplars { shape: Shape, label: String },
-    /// Series that are only flushed. Each repeats the writes to one that is older than its metric's
-    /// `flush`, and so has no room to note what has been flushed.
+    /// A metric's shadow series, which are flushed but never scraped.
+    ///
+    /// A series that was created before its metric got a `flush` setting lacks the words in which the
+    /// flush notes its progress, and a record cannot grow. So each write to such a series is repeated
+    /// in a shadow series, which has those words.
     Shadow(Shape),
-    /// The overflow of those.
+    /// The overflow series of a [`Shadow`](TableKind::Shadow) table.
     ShadowOverflow(Shape),
-    /// One record, which says how the journal stands.
+    /// The header of the journal (the queue of changes that wait for the store), as a single record.
     Journal,
-    /// The journal's contents.
+    /// The pages that hold the journal's contents.
     JournalPages,
-    /// An empty table that describes a metric which the journal speaks of.
+    /// An empty table that stores the description of a metric which has changes in the journal.
     #[serde(rename = "stored")]
     Description(Description),
-    /// Usage that has yet to reach the ledger.
+    /// Usage that has not yet reached the ledger.
     Meter(Meter),
 }
 
 impl TableKind {
+    /// Returns the name of the table of this kind.
     pub(crate) fn table_name(&self) -> Vec<u8> {
+        // Serializing cannot fail, as there is no map with keys other than strings.
         serde_json::to_vec(self).unwrap_or_default()
     }
 
-    /// `None` for a table that someone else keeps in the same zone.
+    /// Returns the kind of `table`, or `None` if some other user of the zone created the table.
     pub(crate) fn from_table(table: &TableInfo) -> Option<TableKind> {
-        serde_json::from_slice(&table.name).ok().filter(|role: &TableKind| role.words() == table.words)
+        let kind = serde_json::from_slice::<TableKind>(&table.name);
+        kind.ok().filter(|kind| kind.words() == table.words)
     }
 
-    /// The description that `table` carries, if it is a table of that kind.
+    /// Returns the description that `table` stores, if it is a table of that kind.
     pub(crate) fn description_of(table: &TableInfo) -> Option<Description> {
-        match table.name.starts_with(b"{\"stored\"").then(|| TableKind::from_table(table))?? {
-            TableKind::Description(description) => Some(description),
+        // Checking the start of the name saves parsing the JSON of all the other tables.
+        if !table.name.starts_with(b"{\"stored\"") {
+            return None;
+        }
+        match TableKind::from_table(table) {
+            Some(TableKind::Description(description)) => Some(description),
             _ => None,
         }
     }
 
-    /// The meter whose usage `table` holds, if it is a table of that kind.
+    /// Returns the meter whose usage `table` holds, if it is a table of that kind.
     pub(crate) fn meter_of(table: &TableInfo) -> Option<Meter> {
-        match table.name.starts_with(b"{\"meter\"").then(|| TableKind::from_table(table))?? {
-            TableKind::Meter(meter) => Some(meter),
+        // Checking the start of the name saves parsing the JSON of all the other tables.
+        if !table.name.starts_with(b"{\"meter\"") {
+            return None;
+        }
+        match TableKind::from_table(table) {
+            Some(TableKind::Meter(meter)) => Some(meter),
             _ => None,
         }
     }
 
+    /// Returns how many words the value of every record in the table has, at the least.
     pub(crate) fn words(&self) -> usize {
         match self {
-            TableKind::Journal => journal::HEADER_WORDS,
-            TableKind::Meter(meter) => meter.words(),
+            TableKind::Series(shape)
+            | TableKind::Overflow(shape)
+            | TableKind::Shadow(shape)
+            | TableKind::ShadowOverflow(shape) => shape.words(),
             TableKind::Exemplars { .. } => exemplar::WORDS,
+            TableKind::Journal => journal::HEADER_WORDS,
             TableKind::JournalPages => journal::PAGE_WORDS,
-            _ => self.shape().map_or(0, Shape::words),
+            TableKind::Meter(meter) => meter.words(),
+            TableKind::Help { .. } | TableKind::Prefix(_) | TableKind::Description(_) => 0,
         }
     }
 
-    /// That of the metric whose series the table has, if it has any.
+    /// Returns the shape of the metric whose series the table holds, or `None` if it holds no series.
     pub(crate) fn shape(&self) -> Option<&Shape> {
         match self {
             TableKind::Series(shape)

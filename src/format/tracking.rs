@@ -1,59 +1,91 @@
-//! What a table's tracking word says. This is part of the zone's format.
+//! How the zone records that a table is flushed to the store.
+//!
+//! Every table has one *tracking word*, which starts at 0. While the word is not 0, the zone notes which
+//! of the table's records change, so that the flush need not look at the others. `shmeter-shm` leaves
+//! the meaning of the word to its caller, and this is what the word means here:
 //!
 //! ```text
-//!  63                          2 1     0
-//! | resolution in milliseconds  | phase |
+//!  63                                            2  1     0
+//! | resolution (the length of a window), in ms     | phase |
 //! ```
 //!
-//! It is in the table's own description, so it lasts for exactly as long as the table has changes.
+//! The word is part of the table's own descriptor. So it lasts exactly as long as the table, even a
+//! retired one, can have changes to flush.
 
 use std::time::Duration;
 
 use shmeter_shm::{Table, TableInfo, Zone};
 
-const PHASE: u64 = 0b11;
+const PHASE_BITS: u32 = 2;
+const PHASE_MASK: u64 = (1 << PHASE_BITS) - 1;
 
+/// Whether a table that has been flushed at some time still is. The numbers are part of the zone's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FlushPhase {
+    /// The table's changes are flushed.
     On = 1,
-    /// The metric is to be flushed once more.
+    /// The metric has lost its `flush` setting, and its remaining changes are to be flushed one last time.
     Ending = 2,
-    /// Changes are passed over, or they would all land in one window if it were flushed again.
+    /// The flush takes the table's changes and discards them. If it let them build up instead, they
+    /// would all land in a single window if the metric were ever flushed again.
     Off = 3,
 }
 
+impl FlushPhase {
+    /// Returns the phase in a tracking word, or `None` if the table has never been flushed.
+    fn from_word(word: u64) -> Option<FlushPhase> {
+        let phases = [FlushPhase::On, FlushPhase::Ending, FlushPhase::Off];
+        phases.into_iter().find(|&phase| phase as u64 == word & PHASE_MASK)
+    }
+}
+
+/// The contents of a table's tracking word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FlushTracking {
     pub(crate) phase: FlushPhase,
-    /// Zero for events that have no windows.
+    /// The length of the metric's windows in the store. It is zero for events that have no windows.
     pub(crate) resolution: Duration,
 }
 
 impl FlushTracking {
-    /// `None` for a table that has never been flushed.
+    /// Decodes the tracking word of `table`. Returns `None` if the table has never been flushed.
     pub(crate) fn from_table(table: &TableInfo) -> Option<FlushTracking> {
-        let phases = [FlushPhase::On, FlushPhase::Ending, FlushPhase::Off];
-        let phase = phases.into_iter().find(|&phase| phase as u64 == table.tracking & PHASE)?;
-        Some(FlushTracking { phase, resolution: Duration::from_millis(table.tracking >> 2) })
+        let phase = FlushPhase::from_word(table.tracking)?;
+        let resolution = Duration::from_millis(table.tracking >> PHASE_BITS);
+        Some(FlushTracking { phase, resolution })
     }
 
+    /// Has `table` flushed in windows of the length `resolution`, whatever its phase was before.
     pub(crate) fn begin(table: &Table, resolution: Duration) {
-        table.track(|_| Some((resolution.as_millis() as u64) << 2 | FlushPhase::On as u64));
+        let resolution_ms = resolution.as_millis() as u64;
+        let word = (resolution_ms << PHASE_BITS) | FlushPhase::On as u64;
+        table.track(|_| Some(word));
     }
 
+    /// Asks for one last flush of `table`. Does nothing unless the table's phase is [`FlushPhase::On`].
     pub(crate) fn end(zone: &Zone, table: &TableInfo) {
-        advance(zone, table, FlushPhase::On, FlushPhase::Ending);
+        change_phase(zone, table, FlushPhase::On, FlushPhase::Ending);
     }
 
+    /// Notes that the last flush of `table` is done. Does nothing unless the table's phase is
+    /// [`FlushPhase::Ending`].
     pub(crate) fn turn_off(zone: &Zone, table: &TableInfo) {
-        advance(zone, table, FlushPhase::Ending, FlushPhase::Off);
+        change_phase(zone, table, FlushPhase::Ending, FlushPhase::Off);
     }
 }
 
-fn advance(zone: &Zone, table: &TableInfo, from: FlushPhase, to: FlushPhase) {
-    if table.tracking & PHASE == from as u64
-        && let Some(table) = zone.open_table(table)
-    {
-        table.track(|word| (word & PHASE == from as u64).then_some(word & !PHASE | to as u64));
+/// Moves a table from the phase `from` to the phase `to`, and keeps its resolution.
+fn change_phase(zone: &Zone, info: &TableInfo, from: FlushPhase, to: FlushPhase) {
+    if FlushPhase::from_word(info.tracking) != Some(from) {
+        return;
     }
+    let Some(table) = zone.open_table(info) else {
+        return;
+    };
+    // `info` is a snapshot, and another process may have declared the metric again since. So the
+    // phase is checked once more, as part of the atomic update.
+    table.track(|word| {
+        let is_still_in_phase = FlushPhase::from_word(word) == Some(from);
+        is_still_in_phase.then_some((word & !PHASE_MASK) | to as u64)
+    });
 }

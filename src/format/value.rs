@@ -1,184 +1,249 @@
-//! How each kind of metric lays its value out in a record's words.
+//! How each kind of metric stores a series' value, and the atomic operations that read and write it.
+//!
+//! A series is one record in the zone, and its value is an array of atomic 64-bit words. If the metric
+//! was flushed to the store when the series was created, the record has more words at its end, which
+//! are called its *flush words*.
 //!
 //! ```text
-//!             always                        and if the series was created to be flushed
-//! counter     | whole (u64) | rest (f64) |  | rest flushed | whole flushed |
-//! histogram   | sum (f64) | counts |        | sum flushed | counts flushed |
-//! summary     | sum (f64) | count |         | last | least | greatest | sum flushed | count flushed |
-//! gauge       | value (f64) |
-//! in flight   no words: the value is the number of holds on the record
-//! event                                     | 1 once flushed |
+//!            every series                         flush words
+//! counter    | whole (u64) | remainder (f64) |    | flushed remainder | flushed whole |
+//! histogram  | sum (f64) | bucket counts ... |    | flushed sum | flushed bucket counts ... |
+//! summary    | sum (f64) | count |                | last | min | max | flushed sum | flushed count |
+//! gauge      | value (f64) |
+//! event                                           | 1 once it has been flushed |
 //! ```
 //!
-//! A histogram has a count per bound, not cumulative, and one above the last, and then any
-//! [native buckets](crate::format::native). Writers never touch
-//! what has been flushed. Unless it says otherwise an access is `Relaxed`, as a word means something
-//! by itself.
+//! - A word marked "flushed" is a copy of another word as of the last flush, so the difference is what
+//!   has yet to be flushed. Writers never touch these words.
+//! - A histogram has a count for each bound and one for `+Inf`. The counts are not cumulative. Any
+//!   [native buckets](super::native) follow them, before the flush words.
+//! - An in-flight gauge has no words. Its value is the number of *holds* on its record, which the zone
+//!   keeps for each process so that they end when the process dies.
+//!
+//! Each word has a meaning by itself, so accesses are `Relaxed` unless a comment says otherwise.
+//!
+//! The zone is a file that may be damaged, so every function here accepts a record that is too short.
+//! It then reads zeros or writes nothing, and does not panic.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::kind::Kind;
 
-/// A series' value.
+/// The value of one series.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
     /// A counter's total.
     Counter(f64),
-    /// A gauge's level.
+    /// A gauge's current value.
     Gauge(f64),
     /// A histogram's observations.
     #[non_exhaustive]
     Histogram {
-        /// Their sum.
+        /// The sum of the observed values.
         sum: f64,
-        /// How many fell in each bucket, not cumulative. The last bucket has no upper bound.
+        /// How many values fell in each bucket. The counts are not cumulative, and the last is that of
+        /// the `+Inf` bucket.
         counts: Vec<u64>,
     },
     /// A summary's observations.
     #[non_exhaustive]
     Summary {
-        /// Their sum.
+        /// The sum of the observed values.
         sum: f64,
-        /// How many there were.
+        /// How many values were observed.
         count: u64,
     },
 }
 
 impl Value {
-    pub(crate) fn read(kind: Kind, bounds: usize, words: &[AtomicU64]) -> Value {
-        let sum = first_float(words);
+    /// Reads a series of a metric of `kind`. `bound_count` is a histogram's number of finite bounds.
+    ///
+    /// An in-flight gauge reads as 0, because its value is not in its words.
+    pub(crate) fn read(kind: Kind, bound_count: usize, words: &[AtomicU64]) -> Value {
         match kind {
-            Kind::Counter => Value::Counter(Total::read(words).to_f64()),
-            Kind::Gauge | Kind::InFlight | Kind::Event => Value::Gauge(sum),
-            Kind::Histogram => Value::Histogram { sum, counts: counts(words).take(bounds + 1).collect() },
-            Kind::Summary => Value::Summary { sum, count: counts(words).next().unwrap_or(0) },
+            Kind::Counter => Value::Counter(CounterValue::read(words).to_f64()),
+            Kind::Gauge | Kind::InFlight | Kind::Event => Value::Gauge(first_float(words)),
+            Kind::Histogram => Value::Histogram {
+                sum: first_float(words),
+                counts: bucket_counts(words).take(bound_count + 1).collect(),
+            },
+            Kind::Summary => Value::Summary { sum: first_float(words), count: summary_count(words) },
         }
     }
 }
 
-/// What a counter holds, or is to add.
+/// A counter's total, or an amount to add to a counter. Its value is the sum of its two parts.
+///
+/// There are two parts because most increments are small whole numbers, which take a single atomic add.
+/// Adding a float takes a compare-and-swap loop.
 #[derive(Clone, Copy)]
-pub(crate) struct Total {
+pub(crate) struct CounterValue {
+    /// The sum of the amounts that were whole numbers and fit in 32 bits. Larger amounts are kept out,
+    /// so that a handful of them cannot make this word wrap around.
     pub(crate) whole: u64,
-    pub(crate) rest: f64,
+    /// The sum of all the other amounts.
+    pub(crate) remainder: f64,
 }
 
-impl Total {
-    /// Only amounts that fit 32 bits count as whole, so that no handful of them can wrap the word.
+impl CounterValue {
+    /// Returns `amount` in the form in which it is added to a counter.
     #[inline(always)]
-    pub(crate) fn of_whole(amount: u64) -> Total {
-        match u32::try_from(amount) {
-            Ok(_) => Total { whole: amount, rest: 0.0 },
-            Err(_) => Total { whole: 0, rest: amount as f64 },
+    pub(crate) fn from_u64(amount: u64) -> CounterValue {
+        if amount <= u64::from(u32::MAX) {
+            CounterValue { whole: amount, remainder: 0.0 }
+        } else {
+            CounterValue { whole: 0, remainder: amount as f64 }
         }
     }
 
-    /// `None` unless `amount` is finite and not negative.
+    /// Like [`CounterValue::from_u64`], but returns `None` if `amount` is negative or not finite.
     #[inline(always)]
-    pub(crate) fn of_float(amount: f64) -> Option<Total> {
-        let whole = amount as u32;
-        if f64::from(whole) == amount {
-            return Some(Total { whole: whole.into(), rest: 0.0 });
+    pub(crate) fn from_f64(amount: f64) -> Option<CounterValue> {
+        let truncated = amount as u32;
+        if f64::from(truncated) == amount {
+            return Some(CounterValue { whole: u64::from(truncated), remainder: 0.0 });
         }
-        (amount > 0.0 && amount.is_finite()).then_some(Total { whole: 0, rest: amount })
+        let is_valid = amount > 0.0 && amount.is_finite();
+        is_valid.then_some(CounterValue { whole: 0, remainder: amount })
     }
 
+    /// Reads the total of a counter's series.
     #[inline]
-    pub(crate) fn read(words: &[AtomicU64]) -> Total {
-        let [whole, rest, ..] = words else { return Total::of_whole(0) };
-        Total { whole: whole.load(Relaxed), rest: f64::from_bits(rest.load(Relaxed)) }
+    pub(crate) fn read(words: &[AtomicU64]) -> CounterValue {
+        let [whole, remainder, ..] = words else {
+            return CounterValue::from_u64(0);
+        };
+        CounterValue { whole: whole.load(Relaxed), remainder: f64::from_bits(remainder.load(Relaxed)) }
     }
 
+    /// Adds this amount to a counter's series. The amount must come from [`CounterValue::from_u64`] or
+    /// [`CounterValue::from_f64`], which leave one of the two parts at zero.
     #[inline(always)]
     pub(crate) fn add_to(self, words: &[AtomicU64]) {
         match words {
-            [whole, ..] if self.rest == 0.0 => drop(whole.fetch_add(self.whole, Relaxed)),
-            [_, rest, ..] => add_float(rest, self.rest),
+            [whole, ..] if self.remainder == 0.0 => {
+                whole.fetch_add(self.whole, Relaxed);
+            }
+            [_, remainder, ..] => add_float(remainder, self.remainder),
             _ => {}
         }
     }
 
     pub(crate) fn to_f64(self) -> f64 {
-        self.whole as f64 + self.rest
+        self.whole as f64 + self.remainder
     }
 }
 
-/// A gauge's level, or the sum of a histogram or summary.
+/// Reads a series' first word as a float: the value of a gauge, or the sum of a histogram or a summary.
 #[inline]
 pub(crate) fn first_float(words: &[AtomicU64]) -> f64 {
     words.first().map_or(0.0, |word| f64::from_bits(word.load(Relaxed)))
 }
 
+/// Reads the words after a histogram's sum, each one once. The bucket counts come first, and the caller
+/// must stop after those, because native buckets and flush words may follow.
+#[inline]
+pub(crate) fn bucket_counts(words: &[AtomicU64]) -> impl Iterator<Item = u64> {
+    words.iter().skip(1).map(|count| count.load(Relaxed))
+}
+
+/// Reads how many values a summary's series has observed.
+#[inline]
+pub(crate) fn summary_count(words: &[AtomicU64]) -> u64 {
+    words.get(1).map_or(0, |count| count.load(Relaxed))
+}
+
+/// Replaces the value of a gauge's series.
 #[inline(always)]
-pub(crate) fn set_level(words: &[AtomicU64], level: f64) {
+pub(crate) fn set_gauge(words: &[AtomicU64], value: f64) {
     if let Some(word) = words.first() {
-        word.store(level.to_bits(), Relaxed);
+        word.store(value.to_bits(), Relaxed);
     }
 }
 
+/// Adds `change`, which may be negative, to a gauge's series.
 #[inline(always)]
-pub(crate) fn add_level(words: &[AtomicU64], change: f64) {
+pub(crate) fn add_to_gauge(words: &[AtomicU64], change: f64) {
     if let Some(word) = words.first() {
         add_float(word, change);
     }
 }
 
+/// Counts `value` in the bucket with the index `bucket` of a histogram's series, and adds it to the sum.
 #[inline(always)]
-pub(crate) fn observe(words: &[AtomicU64], bucket: usize, value: f64) {
-    if let (Some(sum), Some(count)) = (words.first(), words.get(1 + bucket)) {
+pub(crate) fn observe_in_histogram(words: &[AtomicU64], bucket: usize, value: f64) {
+    if let Some(sum) = words.first()
+        && let Some(count) = words.get(1 + bucket)
+    {
         count.fetch_add(1, Relaxed);
         add_float(sum, value);
     }
 }
 
+/// Records `value` in a summary's series.
 #[inline(always)]
-pub(crate) fn summarise(words: &[AtomicU64], value: f64) {
-    if let [_, _, last, least, greatest, ..] = words {
+pub(crate) fn observe_in_summary(words: &[AtomicU64], value: f64) {
+    // Only a series with flush words has these three.
+    if let [_sum, _count, last, min, max, ..] = words {
         last.store(value.to_bits(), Relaxed);
-        for (word, rank) in [(least, OrderedBits::of(-value)), (greatest, OrderedBits::of(value))] {
-            if word.load(Relaxed) < rank.0 {
-                word.fetch_max(rank.0, Relaxed);
-            }
-        }
+        // The minimum is stored negated, so that both words only grow, and both start at 0 for "none yet".
+        OrderedBits::from_f64(-value).store_if_greater(min);
+        OrderedBits::from_f64(value).store_if_greater(max);
     }
     if let [sum, count, ..] = words {
         add_float(sum, value);
-        // Release pairs with the Acquire in `Delta::of`: an observation that is counted is in the rest.
+        // This Release pairs with the flush's Acquire load of the count. If the flush sees an observation
+        // in the count, it also sees that observation in all the other words.
         count.fetch_add(1, Release);
     }
 }
 
-/// A finite number as a word that is ordered as the number is, and is above 0.
+/// A finite float, encoded so that comparing the words as integers orders them as the floats are ordered.
+/// That lets `fetch_max` maintain a maximum. No finite float encodes to 0, so 0 means "no value yet".
 #[derive(Clone, Copy)]
 pub(crate) struct OrderedBits(pub(crate) u64);
 
 impl OrderedBits {
-    const SIGN: u64 = 1 << 63;
+    const SIGN_BIT: u64 = 1 << 63;
 
     #[inline(always)]
-    fn of(number: f64) -> OrderedBits {
+    fn from_f64(number: f64) -> OrderedBits {
         let bits = number.to_bits();
-        OrderedBits(if bits & OrderedBits::SIGN == 0 { bits | OrderedBits::SIGN } else { !bits })
+        if bits & OrderedBits::SIGN_BIT == 0 {
+            // Setting the top bit puts the positive numbers above all the negative ones.
+            OrderedBits(bits | OrderedBits::SIGN_BIT)
+        } else {
+            // The bits of a negative float grow as the number falls, so they are inverted.
+            OrderedBits(!bits)
+        }
     }
 
-    /// Minus infinity for a word that is still 0.
+    /// Decodes the float. A word that has no value yet gives minus infinity.
     pub(crate) fn to_f64(self) -> f64 {
         match self.0 {
             0 => f64::NEG_INFINITY,
-            OrderedBits::SIGN.. => f64::from_bits(self.0 & !OrderedBits::SIGN),
+            OrderedBits::SIGN_BIT.. => f64::from_bits(self.0 & !OrderedBits::SIGN_BIT),
             _ => f64::from_bits(!self.0),
+        }
+    }
+
+    #[inline(always)]
+    fn store_if_greater(self, word: &AtomicU64) {
+        // Most values set no new record, and a load is much cheaper than an atomic update.
+        if word.load(Relaxed) < self.0 {
+            word.fetch_max(self.0, Relaxed);
         }
     }
 }
 
-/// The words after the sum, each read once. The counts come first.
-#[inline]
-pub(crate) fn counts(words: &[AtomicU64]) -> impl Iterator<Item = u64> {
-    words.iter().skip(1).map(|count| count.load(Relaxed))
-}
-
+/// Atomically adds `amount` to the float whose bits are in `word`.
 #[inline(always)]
 fn add_float(word: &AtomicU64, amount: f64) {
-    let _ = word.fetch_update(Relaxed, Relaxed, |bits| Some((f64::from_bits(bits) + amount).to_bits()));
+    // The update cannot fail, because the closure never returns `None`.
+    let _ = word.fetch_update(Relaxed, Relaxed, |bits| {
+        let sum = f64::from_bits(bits) + amount;
+        Some(sum.to_bits())
+    });
 }

@@ -1,9 +1,12 @@
-//! Counters.
+//! Counters: totals that only go up. [`Family`] finds or creates the series that a write goes to, and
+//! [`CounterValue`] is how the total is stored.
 
-use super::family::{Family, KeptSeries, common_methods};
+use super::common_methods::impl_common_methods;
+use super::family::Family;
+use super::labels::Labels;
 use super::self_metrics::ErrorReason;
-use crate::Labels;
-use crate::format::value::Total;
+use super::series_handle::SeriesHandle;
+use crate::format::value::CounterValue;
 
 /// A total that only goes up. [`Metrics::counter`](crate::Metrics::counter) declares one.
 ///
@@ -18,77 +21,89 @@ use crate::format::value::Total;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Counter {
-    pub(crate) family: Family,
+    pub(super) family: Family,
 }
 
 impl Counter {
-    /// Adds 1.
+    pub(super) fn new(family: Family) -> Counter {
+        Counter { family }
+    }
+
+    /// Adds 1 to the series with `labels`.
     #[inline(always)]
     pub fn inc(&self, labels: impl Labels) {
         self.inc_by(labels, 1);
     }
 
-    /// Adds a whole number. Adding 0 creates the series.
+    /// Adds a whole number to the series with `labels`. Even adding 0 creates the series.
     #[inline(always)]
     pub fn inc_by(&self, labels: impl Labels, amount: u64) {
-        let amount = Total::of_whole(amount);
+        let amount = CounterValue::from_u64(amount);
         self.family.add(labels, move |words| amount.add_to(words));
     }
 
-    /// Adds any number. One that is negative or not finite counts as a `bad_value` error instead.
+    /// Adds a number that may have a fraction. An amount that is negative or not finite is not added,
+    /// and is counted as a `bad_value` error.
     #[inline]
     pub fn add(&self, labels: impl Labels, amount: f64) {
-        match Total::of_float(amount) {
+        match CounterValue::from_f64(amount) {
             Some(amount) => self.family.add(labels, move |words| amount.add_to(words)),
-            None => self.family.count_error(ErrorReason::BadValue, 1),
+            None => self.family.count_error(ErrorReason::BadValue),
         }
     }
 
-    /// Like [`Counter::add`], and keeps `exemplar` as the series' latest, unless that is empty. It is
-    /// cut to 96 bytes. The spec needs [`exemplar`](crate::Spec::exemplar).
+    /// Like [`Counter::add`], and also stores `exemplar`, such as a trace id, as the series' latest.
+    ///
+    /// The exemplar is cut to 96 bytes. It is ignored if it is empty, or if the counter was declared
+    /// without [`Spec::exemplar`](crate::Spec::exemplar).
     pub fn add_with_exemplar(&self, labels: impl Labels, amount: f64, exemplar: impl AsRef<[u8]>) {
         self.add(&labels, amount);
-        if Total::of_float(amount).is_some() {
-            self.family.keep_exemplar(labels, 0, amount, exemplar.as_ref());
+        let was_added = CounterValue::from_f64(amount).is_some();
+        if was_added {
+            // A counter has no buckets, so its one exemplar is stored as that of bucket 0.
+            self.family.store_exemplar(labels, 0, amount, exemplar.as_ref());
         }
     }
 
-    /// A series' total, if it exists.
+    /// Returns the total of the series with `labels`, or `None` if there is no such series.
     pub fn get(&self, labels: impl Labels) -> Option<f64> {
-        self.family.read(labels, |words| Total::read(words).to_f64())
+        self.family.read(labels, |words| CounterValue::read(words).to_f64())
     }
 
-    /// A handle that writes to one series without looking it up each time.
+    /// Returns a handle that writes to the series with `labels` without looking it up each time.
     pub fn series(&self, labels: impl Labels) -> CounterSeries {
-        CounterSeries(self.family.keep(labels))
+        CounterSeries { handle: SeriesHandle::new(&self.family, labels) }
     }
 }
 
-common_methods!(Counter);
+impl_common_methods!(Counter);
 
-/// One series of a [`Counter`]. A write creates it, at first and after it expires or is deleted.
-pub struct CounterSeries(KeptSeries);
+/// A handle to one series of a [`Counter`]. A write creates the series if it does not exist, so the
+/// handle keeps working after the series has expired or been deleted.
+pub struct CounterSeries {
+    handle: SeriesHandle,
+}
 
 impl CounterSeries {
-    /// See [`Counter::inc`].
+    /// Adds 1.
     #[inline(always)]
     pub fn inc(&self) {
         self.inc_by(1);
     }
 
-    /// See [`Counter::inc_by`].
+    /// Adds a whole number, as [`Counter::inc_by`] does.
     #[inline(always)]
     pub fn inc_by(&self, amount: u64) {
-        let amount = Total::of_whole(amount);
-        self.0.add(move |words| amount.add_to(words));
+        let amount = CounterValue::from_u64(amount);
+        self.handle.add(move |words| amount.add_to(words));
     }
 
-    /// See [`Counter::add`].
+    /// Adds a number that may have a fraction, as [`Counter::add`] does.
     #[inline]
     pub fn add(&self, amount: f64) {
-        match Total::of_float(amount) {
-            Some(amount) => self.0.add(move |words| amount.add_to(words)),
-            None => self.0.family.count_error(ErrorReason::BadValue, 1),
+        match CounterValue::from_f64(amount) {
+            Some(amount) => self.handle.add(move |words| amount.add_to(words)),
+            None => self.handle.family.count_error(ErrorReason::BadValue),
         }
     }
 }

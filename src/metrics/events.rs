@@ -1,23 +1,26 @@
-//! Events. Each is a record of its own, keyed by its fields and then its id, until it is flushed.
+//! Events: individual records, like log lines, that pass through the zone on their way to the store.
+//!
+//! Each event is a record of its own in the zone. All of its data is in the record's key, which is the
+//! event's fields followed by a UUIDv7 that gives its time and makes it unique. The record is removed
+//! soon after the flush has taken it.
 
 use shmeter_shm::{Create, InsertError, Priority, Zone};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::family::Family;
-use super::labels::with_cut_to;
+use super::labels::{Labels, with_sanitized_to};
 use super::self_metrics::ErrorReason;
-use crate::Labels;
 use crate::format::limits::MAX_LABELS;
 
-/// So that the most fields fit in one key.
+/// The longest value of a field. With this limit, an event with [`MAX_LABELS`] fields still fits in a key.
 const MAX_FIELD_BYTES: usize = 1000;
 
-/// Things that happened, each kept as a record in the store and never added up.
-/// [`Metrics::events`](crate::Metrics::events) declares a kind of them.
+/// A type of event. Each event is kept as a record of its own in the store, and is never added up.
+/// [`Metrics::events`](crate::Metrics::events) declares one.
 ///
-/// They are not in a scrape. Those that wait for a [`Flush`](crate::Flush) may take a quarter of the
-/// zone. Past that, new ones are dropped and count as `event_limit` errors.
+/// Events do not appear in scrapes. Those that wait for a [`Flush`](crate::Flush) may take up a quarter
+/// of the zone. Beyond that, new events are dropped and counted as `event_limit` errors.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -29,38 +32,50 @@ const MAX_FIELD_BYTES: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Events {
     family: Family,
-    room: u64,
+    /// The value of [`Events::byte_limit`] for the family's zone.
+    byte_limit: u64,
 }
 
 impl Events {
     pub(super) fn new(family: Family) -> Events {
-        Events { room: Events::byte_limit(family.series.zone()), family }
+        let byte_limit = Events::byte_limit(family.series.zone());
+        Events { family, byte_limit }
     }
 
-    /// The bytes that the events of one metric may take.
+    /// Returns how many bytes of `zone` the waiting events of one type may take up.
     pub(crate) fn byte_limit(zone: &Zone) -> u64 {
         zone.room_for(Priority::Normal) / 4
     }
 
-    /// Records an event as of now, with a UUIDv7. Each field is text, and is cut to 1,000 bytes.
+    /// Records an event that happened now, and gives it a UUIDv7 as its id. Each field is text, and is
+    /// cut to 1,000 bytes.
     pub fn record(&self, fields: impl Labels) {
-        let Family { series, terms, .. } = &self.family;
-        if fields.values().len() != terms.kept.len() {
-            return self.family.count_error(ErrorReason::LabelCount, 1);
+        let fields = fields.values();
+        if !self.family.check_label_count(fields.len()) {
+            return;
         }
         let id = Uuid::now_v7();
-        let recorded = with_cut_to(MAX_FIELD_BYTES, fields.values(), |fields| {
-            let key: SmallVec<[&[u8]; MAX_LABELS + 1]> =
-                fields.iter().copied().chain([&id.as_bytes()[..]]).collect();
-            let limit = self.room / Zone::record_size(&key, terms.flush_words);
-            let create =
-                Create::default().extra(terms.flush_words).limit(limit.try_into().unwrap_or(u32::MAX));
-            series.upsert(&key, create, |_, _| ())
-        });
-        match recorded {
+        match with_sanitized_to(MAX_FIELD_BYTES, fields, |fields| self.insert(fields, &id)) {
             Ok(()) => {}
-            Err(InsertError::Limit) => self.family.count_error(ErrorReason::EventLimit, 1),
-            Err(_) => self.family.count_error(ErrorReason::ZoneFull, 1),
+            Err(InsertError::Limit) => self.family.count_error(ErrorReason::EventLimit),
+            Err(_) => self.family.count_error(ErrorReason::ZoneFull),
         }
+    }
+
+    /// Creates the record of an event whose `fields` have been sanitized.
+    #[inline]
+    fn insert(&self, fields: &[&[u8]], id: &Uuid) -> Result<(), InsertError> {
+        let mut key: SmallVec<[&[u8]; MAX_LABELS + 1]> = SmallVec::new();
+        key.extend_from_slice(fields);
+        key.push(id.as_bytes());
+
+        // A table can be limited only in its number of records. So the limit in bytes is converted on
+        // the assumption that the waiting events are about as large as this one.
+        let flush_words = self.family.config.flush_words;
+        let max_records = self.byte_limit / Zone::record_size(&key, flush_words);
+        let max_records = u32::try_from(max_records).unwrap_or(u32::MAX);
+
+        let create = Create::default().extra(flush_words).limit(max_records);
+        self.family.series.upsert(&key, create, |_words, _created| ())
     }
 }

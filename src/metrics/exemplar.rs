@@ -1,30 +1,32 @@
-//! Writing the latest exemplar of a series. [`crate::format::exemplar`] has the layout.
-
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+//! Writes exemplars. An exemplar is one recent write to a counter or a histogram, together with a piece
+//! of text such as a trace id. [`crate::format::exemplar`] has the layout of its record.
 
 use shmeter_shm::{Create, Table};
 use smallvec::SmallVec;
 
-use super::labels::{with_cut_to, with_sanitized};
-use crate::format::exemplar::{HEAD_WORDS, MAX_TEXT_BYTES, WORDS, checksum};
+use super::labels::{with_sanitized, with_sanitized_to};
+use crate::format::exemplar::{EncodedExemplar, MAX_TEXT_BYTES};
 use crate::format::limits::MAX_LABELS;
 use crate::util::clock::Clock;
 
-/// OpenMetrics allows 128 characters for the label's name and value together.
-pub(super) const MAX_NAME_BYTES: usize = 32;
-
+/// Stores the exemplars of one metric.
 #[derive(Debug)]
-pub(crate) struct Exemplars {
+pub(super) struct ExemplarWriter {
+    /// The table of the metric's exemplars.
     pub(super) table: Table,
-    pub(super) limit: u32,
+    /// The most records that `table` may have.
+    pub(super) max_records: u32,
 }
 
-impl Exemplars {
-    /// Keeps none for an empty `text`, or for a write that went to an overflow series.
-    pub(super) fn keep(
+impl ExemplarWriter {
+    /// Stores `value` and `text` as the latest exemplar of one bucket of the series with `label_values`.
+    ///
+    /// This stores nothing if `text` is empty. Nor does it create an exemplar for a series that is not
+    /// in `series_table`, as is the case when the write went to an overflow series.
+    pub(super) fn store(
         &self,
-        series: &Table,
-        labels: &[impl AsRef<[u8]>],
+        series_table: &Table,
+        label_values: &[impl AsRef<[u8]>],
         bucket: usize,
         value: f64,
         text: &[u8],
@@ -32,24 +34,26 @@ impl Exemplars {
         if text.is_empty() {
             return;
         }
-        let mut words = [0; WORDS];
-        with_cut_to(MAX_TEXT_BYTES, &[text], |text| {
-            for (at, &byte) in text.iter().copied().flatten().enumerate() {
-                words[HEAD_WORDS + at / 8] |= u64::from(byte) << (at % 8 * 8);
-                words[HEAD_WORDS - 1] += 1;
+        let now = Clock::default().now();
+        let exemplar =
+            with_sanitized_to(MAX_TEXT_BYTES, &[text], |texts| EncodedExemplar::new(value, now, texts[0]));
+
+        with_sanitized(label_values, |series_key| {
+            // The index fits in a byte, because a histogram has at most 129 buckets.
+            let bucket_part = [bucket as u8];
+            let mut key: SmallVec<[&[u8]; MAX_LABELS + 1]> = SmallVec::new();
+            key.extend_from_slice(series_key);
+            key.push(&bucket_part);
+
+            let was_replaced = self.table.update(&key, |record| exemplar.store_in(record)).is_some();
+            if was_replaced {
+                return;
             }
-        });
-        (words[1], words[2]) = (value.to_bits(), Clock::default().now().0 as u64);
-        words[0] = checksum(&words);
-        let store =
-            |own: &[AtomicU64]| own.iter().zip(words).for_each(|(own, word)| own.store(word, Relaxed));
-        with_sanitized(labels, |labels| {
-            let bucket = [bucket as u8];
-            let key: SmallVec<[&[u8]; MAX_LABELS + 1]> =
-                labels.iter().copied().chain([&bucket[..]]).collect();
-            if self.table.update(&key, store).is_none() && series.read(labels, |_| ()).is_some() {
-                // An exemplar that finds no room is no loss of a count.
-                let _ = self.table.upsert(&key, Create::default().limit(self.limit), |own, _| store(own));
+            let series_exists = series_table.read(series_key, |_words| ()).is_some();
+            if series_exists {
+                let create = Create::default().limit(self.max_records);
+                // An exemplar that finds no room is dropped without an error, since no count is lost.
+                let _ = self.table.upsert(&key, create, |record, _created| exemplar.store_in(record));
             }
         });
     }

@@ -1,252 +1,269 @@
-//! What all kinds of metric share: finding a series, creating it, and overflowing.
+//! The write path that all kinds of metric share. A *family* is all the series of one metric, and each
+//! series is a record in the zone that is keyed by its label values.
+//!
+//! Nearly every write finds its series, and is then just a lookup and atomic operations. That path is
+//! inlined into the caller. Any other write takes the slow path, which tries these in turn:
+//!
+//! 1. Create the series. This fails if the metric has `max_series` series, or if the zone is full.
+//! 2. Write to an *overflow series*, whose key has only the labels named in
+//!    [`Spec::keep`](crate::Spec::keep).
+//! 3. Write to the overflow series whose labels are all empty. The zone reserves room for that one.
+//!
+//! So the sum over a metric's series stays right even when there is no room for the detail. No write
+//! returns an error. One that cannot be made as asked is counted in `shmeter_metric_errors_total`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use shmeter_shm::{Create, Entry, InsertError, Priority, RecordHandle, Table};
+use shmeter_shm::{Create, Entry, InsertError, Priority, Table};
 use smallvec::SmallVec;
 
-use super::exemplar::Exemplars;
+use super::exemplar::ExemplarWriter;
 use super::labels::{Labels, with_sanitized};
 use super::self_metrics::ErrorReason;
 use crate::format::limits::MAX_LABELS;
-use crate::format::value::Total;
+use crate::format::value::CounterValue;
 
-/// How many overflow series of one metric may have labels.
-const LABELLED_OVERFLOWS: u32 = 100;
+/// Once a metric has this many overflow series, further overflow goes to the one with no label values.
+const MAX_LABELLED_OVERFLOW_SERIES: u32 = 100;
 
-/// One metric's series.
+/// All the series of one metric.
 #[derive(Clone, Debug)]
-pub(crate) struct Family {
-    pub(crate) series: Table,
-    /// A series with fewer words than this cannot be flushed.
-    pub(crate) words: usize,
-    pub(crate) terms: Arc<FamilyConfig>,
+pub(super) struct Family {
+    /// The table of the metric's ordinary series.
+    pub(super) series: Table,
+    /// How many words a new series gets. An existing series has fewer if it was created before the
+    /// metric got its `flush` setting, and such a series cannot be flushed.
+    pub(super) required_words: usize,
+    pub(super) config: Arc<FamilyConfig>,
 }
 
-/// What only a write that misses needs to know.
+/// The parts of a [`Family`] that a plain write to an existing series does not need.
 #[derive(Debug)]
-pub(crate) struct FamilyConfig {
-    pub(crate) name: String,
-    /// For each label, whether overflow series keep it.
-    pub(crate) kept: Vec<bool>,
-    pub(crate) create: Create<'static>,
-    /// The words that new series have for the flush.
-    pub(crate) flush_words: usize,
-    /// Takes the writes to series that lack those words a second time.
-    pub(crate) shadow: Option<Family>,
-    pub(crate) exemplars: Option<Exemplars>,
-    /// A metric without labels has none.
-    pub(crate) overflow: Option<Table>,
-    /// The table that counts errors, which has none itself.
-    pub(crate) errors: Option<Table>,
+pub(super) struct FamilyConfig {
+    /// The metric's name, under which its errors are counted.
+    pub(super) name: String,
+    /// For each of the metric's labels, whether overflow series keep that label's value.
+    pub(super) is_label_kept: Vec<bool>,
+    /// The limit, priority and size with which ordinary series are created.
+    pub(super) create: Create<'static>,
+    /// How many extra words a new series gets, in which the flush notes what it has taken.
+    pub(super) flush_words: usize,
+    /// The family in which the writes to a series that lacks those words are repeated, so that the
+    /// writes still reach the store. Scrapes do not show it.
+    pub(super) shadow: Option<Family>,
+    pub(super) exemplars: Option<ExemplarWriter>,
+    /// The table of the overflow series. A metric without labels has none.
+    pub(super) overflow: Option<Table>,
+    /// The table of `shmeter_metric_errors_total`. It is `None` if the family's errors are not counted,
+    /// as for that counter itself and for a shadow family.
+    pub(super) errors: Option<Table>,
+}
+
+impl FamilyConfig {
+    pub(super) fn label_count(&self) -> usize {
+        self.is_label_kept.len()
+    }
 }
 
 impl Family {
-    /// Adds to a series, or else to its overflow series.
+    /// Calls `update` on the words of the series with `labels`, or of an overflow series if that series
+    /// cannot be created. `update` must add to the words, because overflow series are shared.
     #[inline(always)]
-    pub(crate) fn add(&self, labels: impl Labels, add: impl Fn(&[AtomicU64]) + Copy) {
-        // Only clean values are stored, so values that are found need no cleaning.
-        let words = self.series.update(labels.values(), measured(add));
-        if words.is_none_or(|words| words < self.words) {
-            self.finish_add(words, labels.values(), add);
+    pub(super) fn add(&self, labels: impl Labels, update: impl Fn(&[AtomicU64]) + Copy) {
+        // The values are not sanitized for this lookup. Only sanitized values are ever stored, so values
+        // that need sanitizing find nothing, and take the slow path.
+        let found_words = self.series.update(labels.values(), returning_word_count(update));
+        if self.needs_slow_path(found_words) {
+            self.add_slow_path(found_words, labels.values(), update);
         }
     }
 
-    /// Does what is left after a lookup that found no series, or one with too few `words`.
+    /// Returns whether a write has more to do after its first lookup. `found_words` is the length of the
+    /// series that the lookup found and updated, or `None` if it found none.
+    #[inline(always)]
+    pub(super) fn needs_slow_path(&self, found_words: Option<usize>) -> bool {
+        found_words.is_none_or(|words| words < self.required_words)
+    }
+
+    /// Finishes a write for which [`Family::needs_slow_path`] is true.
     #[cold]
     #[inline(never)]
-    fn finish_add(
+    pub(super) fn add_slow_path(
         &self,
-        words: Option<usize>,
+        found_words: Option<usize>,
         values: &[impl AsRef<[u8]>],
-        add: impl Fn(&[AtomicU64]) + Copy,
+        update: impl Fn(&[AtomicU64]) + Copy,
     ) {
-        let words = words.or_else(|| {
-            self.place(values, |table, key, create| {
-                table.upsert(key, create, |words, _| measured(add)(words))
-            })
-        });
-        if let Some(shadow) =
-            self.terms.shadow.as_ref().filter(|_| words.is_some_and(|words| words < self.words))
-        {
-            shadow.finish_add(None, values, add);
+        let mut written_words = found_words;
+        if written_words.is_none() {
+            written_words = self.write_or_overflow(values, |table, key, create| {
+                table.upsert(key, create, |words, _created| returning_word_count(update)(words))
+            });
+        }
+
+        let lacks_flush_words = written_words.is_some_and(|words| words < self.required_words);
+        if lacks_flush_words && let Some(shadow) = &self.config.shadow {
+            shadow.add_slow_path(None, values, update);
         }
     }
 
-    /// Runs `write` on the table and key that take a write to `values`: the series' own, or else
-    /// its overflow series', or else those of the overflow series that always has room.
-    pub(crate) fn place<R>(
+    /// Calls `write` for the series with the label `values`, and if that fails, for an overflow series.
+    ///
+    /// `write` is given a table, a key in that table, and the options with which to create the record.
+    /// Returns the result of the call that succeeded, or `None` if the write is dropped.
+    pub(super) fn write_or_overflow<R>(
         &self,
         values: &[impl AsRef<[u8]>],
         write: impl Fn(&Table, &[&[u8]], Create<'static>) -> Result<R, InsertError>,
     ) -> Option<R> {
-        self.with_key(values, |key| {
-            self.counted(write(&self.series, key, self.terms.create)).or_else(|| {
-                let overflow = self.terms.overflow.as_ref()?;
-                let create = Create::default().extra(self.terms.flush_words);
-                let kept = key.iter().zip(&self.terms.kept);
-                let mut key: SmallVec<[&[u8]; MAX_LABELS]> =
-                    kept.map(|(&value, &kept)| if kept { value } else { b"" }).collect();
-                if key.iter().any(|value| !value.is_empty()) {
-                    let create = create.limit(LABELLED_OVERFLOWS).priority(Priority::Spill);
-                    if let Ok(written) = write(overflow, &key, create) {
-                        return Some(written);
-                    }
-                    key.fill(b"");
-                }
-                write(overflow, &key, create.priority(Priority::LastResort)).ok()
-            })
+        if !self.check_label_count(values.len()) {
+            return None;
+        }
+        with_sanitized(values, |key| match write(&self.series, key, self.config.create) {
+            Ok(result) => Some(result),
+            Err(error) => {
+                self.count_insert_error(error);
+                self.write_to_overflow(key, &write)
+            }
         })
     }
 
-    /// Lends `then` the key for `values`, unless their number is wrong.
-    pub(crate) fn with_key<R>(
+    /// Calls `write` for the overflow series that stands in for the series with `key`.
+    fn write_to_overflow<R>(
         &self,
-        values: &[impl AsRef<[u8]>],
-        then: impl FnOnce(&[&[u8]]) -> Option<R>,
+        key: &[&[u8]],
+        write: &impl Fn(&Table, &[&[u8]], Create<'static>) -> Result<R, InsertError>,
     ) -> Option<R> {
-        if values.len() != self.terms.kept.len() {
-            self.count_error(ErrorReason::LabelCount, 1);
-            return None;
+        let table = self.config.overflow.as_ref()?;
+        let create = Create::default().extra(self.config.flush_words);
+
+        let labels = key.iter().zip(&self.config.is_label_kept);
+        let mut overflow_key: SmallVec<[&[u8]; MAX_LABELS]> =
+            labels.map(|(&value, &is_kept)| if is_kept { value } else { b"" }).collect();
+
+        let has_kept_values = overflow_key.iter().any(|value| !value.is_empty());
+        if has_kept_values {
+            let create = create.limit(MAX_LABELLED_OVERFLOW_SERIES).priority(Priority::Spill);
+            if let Ok(result) = write(table, &overflow_key, create) {
+                return Some(result);
+            }
+            overflow_key.fill(b"");
         }
-        with_sanitized(values, then)
+        write(table, &overflow_key, create.priority(Priority::LastResort)).ok()
     }
 
-    pub(crate) fn keep_exemplar(&self, labels: impl Labels, bucket: usize, value: f64, text: &[u8]) {
-        if let Some(exemplars) = &self.terms.exemplars {
-            exemplars.keep(&self.series, labels.values(), bucket, value, text);
+    /// Stores `text` as the latest exemplar of one bucket of a series, if the metric has exemplars.
+    pub(super) fn store_exemplar(&self, labels: impl Labels, bucket: usize, value: f64, text: &[u8]) {
+        if let Some(exemplars) = &self.config.exemplars {
+            exemplars.store(&self.series, labels.values(), bucket, value, text);
         }
     }
 
-    /// Counts a number that is not finite as an error.
+    /// Returns whether a write has as many values as the metric has labels, and counts an error if not.
+    #[inline]
+    pub(super) fn check_label_count(&self, value_count: usize) -> bool {
+        let is_right = value_count == self.config.label_count();
+        if !is_right {
+            self.count_error(ErrorReason::LabelCount);
+        }
+        is_right
+    }
+
+    /// Returns whether `number` is finite, and counts an error if not.
     #[inline(always)]
-    pub(crate) fn accepts(&self, number: f64) -> bool {
-        if !number.is_finite() {
-            self.count_error(ErrorReason::BadValue, 1);
+    pub(super) fn check_finite(&self, number: f64) -> bool {
+        let is_finite = number.is_finite();
+        if !is_finite {
+            self.count_error(ErrorReason::BadValue);
         }
-        number.is_finite()
+        is_finite
     }
 
-    /// Counts a refusal as an error.
-    pub(crate) fn counted<R>(&self, written: Result<R, InsertError>) -> Option<R> {
-        let reason = |refusal| {
-            if refusal == InsertError::Limit { ErrorReason::SeriesLimit } else { ErrorReason::ZoneFull }
-        };
-        written.map_err(|refusal| self.count_error(reason(refusal), 1)).ok()
+    /// Counts a failure to create a series.
+    pub(super) fn count_insert_error(&self, error: InsertError) {
+        match error {
+            InsertError::Limit => self.count_error(ErrorReason::SeriesLimit),
+            _ => self.count_error(ErrorReason::ZoneFull),
+        }
     }
 
+    /// Counts one write that could not be made as asked.
     #[cold]
-    pub(crate) fn count_error(&self, reason: ErrorReason, times: u64) {
-        if let Some(errors) = &self.terms.errors {
-            let key = [self.terms.name.as_str(), reason.label()];
-            let create = Create::default().priority(Priority::Essential);
-            // With the reserve full too, there is nowhere left to say so.
-            let _ = errors.upsert(&key, create, |words, _| Total::of_whole(times).add_to(words));
-        }
+    pub(super) fn count_error(&self, reason: ErrorReason) {
+        self.add_to_error_series(reason, 1);
     }
 
-    pub(crate) fn read<R>(&self, labels: impl Labels, read: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
+    /// Makes the count of this metric's errors for `reason` appear in scrapes, at 0 if it is new.
+    pub(super) fn create_error_series(&self, reason: ErrorReason) {
+        self.add_to_error_series(reason, 0);
+    }
+
+    #[inline]
+    fn add_to_error_series(&self, reason: ErrorReason, amount: u64) {
+        let Some(errors) = &self.config.errors else {
+            return;
+        };
+        let key = [self.config.name.as_str(), reason.label()];
+        let create = Create::default().priority(Priority::Essential);
+        // This fails only if even the zone's reserve is full, and then there is nowhere left to report it.
+        let _ = errors.upsert(&key, create, |words, _created| CounterValue::from_u64(amount).add_to(words));
+    }
+
+    /// Calls `read` on the words of the series with `labels`, if there is such a series.
+    pub(super) fn read<R>(&self, labels: impl Labels, read: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
         with_sanitized(labels.values(), |key| self.series.read(key, read))
     }
 
-    pub(crate) fn delete(&self, labels: impl Labels) -> bool {
-        let deleted = with_sanitized(labels.values(), |key| self.series.delete(key));
-        let _ = self.restore_sole_series();
+    /// Deletes the series with `labels`, and returns whether there was one.
+    pub(super) fn delete(&self, labels: impl Labels) -> bool {
+        let was_deleted = with_sanitized(labels.values(), |key| self.series.delete(key));
+        // If there is no room to recreate the series now, the next write tries again.
+        let _ = self.ensure_unlabelled_series();
+        was_deleted
+    }
+
+    /// Deletes the series, overflow series included, that `should_delete` picks. Returns how many it deleted.
+    pub(super) fn delete_where(&self, mut should_delete: impl FnMut(Entry<'_>) -> bool) -> usize {
+        let mut deleted = 0;
+        if let Some(overflow) = &self.config.overflow {
+            deleted += overflow.delete_where(&mut should_delete);
+        }
+        deleted += self.series.delete_where(&mut should_delete);
+        // If there is no room to recreate the series now, the next write tries again.
+        let _ = self.ensure_unlabelled_series();
         deleted
     }
 
-    pub(crate) fn delete_where(&self, mut doomed: impl FnMut(Entry<'_>) -> bool) -> usize {
-        let tables = self.terms.overflow.iter().chain([&self.series]);
-        let deleted = tables.map(|table| table.delete_where(&mut doomed)).sum();
-        let _ = self.restore_sole_series();
-        deleted
-    }
-
-    pub(crate) fn restore_sole_series(&self) -> Result<(), InsertError> {
-        restore_sole_series(&self.series, self.terms.kept.len(), self.terms.flush_words)
-    }
-
-    pub(crate) fn keep(&self, labels: impl Labels) -> KeptSeries {
-        with_sanitized(labels.values(), |key| KeptSeries {
-            kept: self.series.keep(key),
-            values: key.iter().map(|value| value.to_vec()).collect(),
-            family: self.clone(),
-        })
+    /// Calls [`ensure_unlabelled_series`] for this metric, unless the metric has labels.
+    pub(super) fn ensure_unlabelled_series(&self) -> Result<(), InsertError> {
+        if self.config.label_count() > 0 {
+            return Ok(());
+        }
+        ensure_unlabelled_series(&self.series, self.config.flush_words)
     }
 }
 
-/// Makes `add` say how many words it was given.
+/// Wraps `update` so that it also returns the length of the series that it was applied to.
 #[inline(always)]
-fn measured(add: impl Fn(&[AtomicU64])) -> impl Fn(&[AtomicU64]) -> usize {
+pub(super) fn returning_word_count(update: impl Fn(&[AtomicU64])) -> impl Fn(&[AtomicU64]) -> usize {
     #[inline(always)]
     move |words| {
-        add(words);
+        update(words);
         words.len()
     }
 }
 
-/// A metric without labels shows its one series even before any write, at 0.
-pub(crate) fn restore_sole_series(
-    series: &Table,
-    labels: usize,
-    flush_words: usize,
-) -> Result<(), InsertError> {
-    // Writing to one that is there would put off its expiry.
-    if labels > 0 || series.read(&[] as &[&[u8]], |_| ()).is_some() {
+/// Creates the only series of a metric without labels, unless it exists. Such a metric is thus in
+/// scrapes, at 0, before its first write and after it has been reset.
+pub(super) fn ensure_unlabelled_series(table: &Table, flush_words: usize) -> Result<(), InsertError> {
+    const EMPTY_KEY: &[&[u8]] = &[];
+
+    // An upsert counts as a write, so it would postpone the expiry of a series that exists.
+    let exists = table.read(EMPTY_KEY, |_words| ()).is_some();
+    if exists {
         return Ok(());
     }
-    series.upsert(
-        &[] as &[&[u8]],
-        Create::default().priority(Priority::Essential).extra(flush_words),
-        |_, _| (),
-    )
+    let create = Create::default().priority(Priority::Essential).extra(flush_words);
+    table.upsert(EMPTY_KEY, create, |_words, _created| ())
 }
-
-/// One series of a family, with a shortcut to its record.
-pub(crate) struct KeptSeries {
-    pub(crate) kept: RecordHandle,
-    pub(crate) values: Vec<Vec<u8>>,
-    pub(crate) family: Family,
-}
-
-impl KeptSeries {
-    #[inline(always)]
-    pub(crate) fn add(&self, add: impl Fn(&[AtomicU64]) + Copy) {
-        let words = self.kept.update(measured(add));
-        if words.is_none_or(|words| words < self.family.words) {
-            self.family.finish_add(words, &self.values, add);
-        }
-    }
-}
-
-/// Gives a metric's type the methods that all kinds have.
-macro_rules! common_methods {
-    ($metric:ty) => {
-        impl $metric {
-            /// Starts to fetch a series from memory, and changes nothing. Several writes in a row are
-            /// quicker if this is first called for each, as they then wait for memory together.
-            #[inline(always)]
-            pub fn prefetch(&self, labels: impl Labels) {
-                self.family.series.prefetch(labels.values());
-            }
-
-            /// Removes a series, and says whether there was one. The next write starts it afresh.
-            pub fn delete(&self, labels: impl Labels) -> bool {
-                self.family.delete(labels)
-            }
-
-            /// Removes every series, and counts them. This walks the whole zone.
-            pub fn reset(&self) -> usize {
-                self.family.delete_where(|_| true)
-            }
-
-            /// Like [`reset`](Self::reset), but spares the series whose label values `stays` picks.
-            pub fn retain(&self, mut stays: impl FnMut(&[String]) -> bool) -> usize {
-                self.family
-                    .delete_where(|entry| !stays(&super::labels::label_values(entry).collect::<Vec<_>>()))
-            }
-        }
-    };
-}
-pub(crate) use common_methods;

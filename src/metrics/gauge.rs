@@ -1,13 +1,21 @@
-//! Gauges.
+//! Gauges: values that can be set, raised and lowered.
+//!
+//! Adding to a gauge takes the same path as adding to a counter, through [`Family::add`]. Setting one has
+//! a path of its own, because a set must never go to an overflow series. Many series share an overflow
+//! series, and each would overwrite the others' values.
 
-use super::family::{Family, KeptSeries, common_methods};
-use crate::Labels;
-use crate::format::value::{add_level, first_float, set_level};
+use super::common_methods::impl_common_methods;
+use super::family::Family;
+use super::labels::{Labels, with_sanitized};
+use super::series_handle::SeriesHandle;
+use crate::format::value::{add_to_gauge, first_float, set_gauge};
 
-/// A level that all processes share. [`Metrics::gauge`](crate::Metrics::gauge) declares one.
+/// A value that all processes share. [`Metrics::gauge`](crate::Metrics::gauge) declares one.
 ///
-/// It outlives the process that set it. To count what is open now, use [`InFlight`](crate::InFlight).
-/// A number that is not finite is not written, and counts as a `bad_value` error.
+/// The value outlives the process that set it. To count what is in progress, use
+/// [`InFlight`](crate::InFlight), which stays right when a process dies.
+///
+/// A number that is not finite is not written, and is counted as a `bad_value` error.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -20,73 +28,97 @@ use crate::format::value::{add_level, first_float, set_level};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Gauge {
-    pub(crate) family: Family,
+    family: Family,
 }
 
 impl Gauge {
-    /// Sets the level. If a new series has no room this is dropped, as levels do not add up.
+    pub(super) fn new(family: Family) -> Gauge {
+        Gauge { family }
+    }
+
+    /// Sets the series with `labels` to `value`.
+    ///
+    /// If the series is new and there is no room for it, the write is dropped and counted as an error.
+    /// It does not go to an overflow series, because values that are set do not add up.
     #[inline]
-    pub fn set(&self, labels: impl Labels, level: f64) {
-        if self.family.accepts(level)
-            && self.family.series.update(labels.values(), |words| set_level(words, level)).is_none()
-        {
-            set_anew(&self.family, labels.values(), level);
+    pub fn set(&self, labels: impl Labels, value: f64) {
+        if !self.family.check_finite(value) {
+            return;
+        }
+        let updated = self.family.series.update(labels.values(), |words| set_gauge(words, value));
+        if updated.is_none() {
+            set_slow_path(&self.family, labels.values(), value);
         }
     }
 
-    /// Raises the level, or lowers it if `change` is negative.
+    /// Raises the series with `labels` by `change`, or lowers it if `change` is negative.
     #[inline]
     pub fn add(&self, labels: impl Labels, change: f64) {
-        if self.family.accepts(change) {
-            self.family.add(labels, move |words| add_level(words, change));
+        if self.family.check_finite(change) {
+            self.family.add(labels, move |words| add_to_gauge(words, change));
         }
     }
 
-    /// A series' level, if it exists.
+    /// Returns the value of the series with `labels`, or `None` if there is no such series.
     pub fn get(&self, labels: impl Labels) -> Option<f64> {
         self.family.read(labels, first_float)
     }
 
-    /// A handle that writes to one series without looking it up each time.
+    /// Returns a handle that writes to the series with `labels` without looking it up each time.
     pub fn series(&self, labels: impl Labels) -> GaugeSeries {
-        GaugeSeries(self.family.keep(labels))
+        GaugeSeries { handle: SeriesHandle::new(&self.family, labels) }
     }
 }
 
-common_methods!(Gauge);
+impl_common_methods!(Gauge);
 
-/// One series of a [`Gauge`]. A write creates it, at first and after it expires or is deleted.
-pub struct GaugeSeries(KeptSeries);
+/// A handle to one series of a [`Gauge`]. A write creates the series if it does not exist, so the
+/// handle keeps working after the series has expired or been deleted.
+pub struct GaugeSeries {
+    handle: SeriesHandle,
+}
 
 impl GaugeSeries {
-    /// See [`Gauge::set`].
+    /// Sets the series to `value`, as [`Gauge::set`] does.
     #[inline]
-    pub fn set(&self, level: f64) {
-        let KeptSeries { kept, values, family } = &self.0;
-        if family.accepts(level) && kept.update(|words| set_level(words, level)).is_none() {
-            set_anew(family, values, level);
+    pub fn set(&self, value: f64) {
+        let SeriesHandle { record, label_values, family } = &self.handle;
+        if !family.check_finite(value) {
+            return;
+        }
+        let updated = record.update(|words| set_gauge(words, value));
+        if updated.is_none() {
+            set_slow_path(family, label_values, value);
         }
     }
 
-    /// See [`Gauge::add`].
+    /// Raises or lowers the series, as [`Gauge::add`] does.
     #[inline]
     pub fn add(&self, change: f64) {
-        if self.0.family.accepts(change) {
-            self.0.add(move |words| add_level(words, change));
+        if self.handle.family.check_finite(change) {
+            self.handle.add(move |words| add_to_gauge(words, change));
         }
     }
 }
 
+/// Sets a series that the first lookup did not find, either because it does not exist yet or because its
+/// label values need sanitizing.
 #[cold]
-fn set_anew(family: &Family, values: &[impl AsRef<[u8]>], level: f64) {
-    // The series is born with its level, so that no scrape sees a 0 that nobody set.
-    let initial = [level.to_bits()];
-    let create = family.terms.create.initial(&initial);
-    family.with_key(values, |key| {
-        family.counted(family.series.upsert(key, create, |words, created| {
+fn set_slow_path(family: &Family, label_values: &[impl AsRef<[u8]>], value: f64) {
+    if !family.check_label_count(label_values.len()) {
+        return;
+    }
+    // A new series gets its value before it becomes visible, so that no scrape sees a 0 that nobody set.
+    let initial_words = [value.to_bits()];
+    let create = family.config.create.initial(&initial_words);
+    let result = with_sanitized(label_values, |key| {
+        family.series.upsert(key, create, |words, created| {
             if !created {
-                set_level(words, level);
+                set_gauge(words, value);
             }
-        }))
+        })
     });
+    if let Err(error) = result {
+        family.count_insert_error(error);
+    }
 }

@@ -1,17 +1,28 @@
-//! Histograms.
+//! Histograms: observations that are counted in buckets.
+//!
+//! A series is a single record, which holds the sum and a count for each bucket. An observation adds to
+//! just one bucket, and a scrape derives the cumulative counts and `_count` from those. The *classic*
+//! buckets have the bounds that were declared. A histogram may also have Prometheus's
+//! [native buckets](crate::format::native), in the same record.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::family::{Family, KeptSeries, common_methods};
+use super::common_methods::impl_common_methods;
+use super::family::Family;
+use super::labels::Labels;
 use super::self_metrics::ErrorReason;
-use crate::format::native::Native;
-use crate::format::value::observe;
-use crate::{Kind, Labels, Spec, Value};
+use super::series_handle::SeriesHandle;
+use super::spec::Spec;
+use crate::format::kind::Kind;
+use crate::format::native::NativeWriter;
+use crate::format::shape::classic_histogram_words;
+use crate::format::value::{Value, observe_in_histogram};
 
 /// Observations, counted in buckets. [`Metrics::histogram`](crate::Metrics::histogram) declares one.
 ///
-/// In a scrape, the buckets and `_count` always agree. `_sum` may lag by observations in progress.
+/// In a scrape, the buckets and `_count` always agree. `_sum` may not yet include observations that are
+/// being written at that moment.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -28,85 +39,107 @@ pub struct Histogram {
     buckets: Buckets,
 }
 
+impl Histogram {
+    pub(super) fn new(family: Family, spec: &Spec) -> Histogram {
+        Histogram { family, buckets: Buckets::new(spec) }
+    }
+
+    /// Records `value` in the series with `labels`.
+    ///
+    /// A value that is not finite is not recorded, and is counted as a `bad_value` error. The same goes
+    /// for a negative value, unless the histogram has a negative bound.
+    #[inline(always)]
+    pub fn observe(&self, labels: impl Labels, value: f64) {
+        if let Some(bucket) = self.buckets.find_or_count_error(value, &self.family) {
+            self.family.add(labels, move |words| self.buckets.record(words, bucket, value));
+        }
+    }
+
+    /// Like [`Histogram::observe`], and also stores `exemplar`, such as a trace id, as the latest of the
+    /// bucket that `value` falls in.
+    ///
+    /// The exemplar is cut to 96 bytes. It is ignored if it is empty, or if the histogram was declared
+    /// without [`Spec::exemplar`].
+    pub fn observe_with_exemplar(&self, labels: impl Labels, value: f64, exemplar: impl AsRef<[u8]>) {
+        if let Some(bucket) = self.buckets.find_or_count_error(value, &self.family) {
+            self.family.add(&labels, move |words| self.buckets.record(words, bucket, value));
+            self.family.store_exemplar(labels, bucket, value, exemplar.as_ref());
+        }
+    }
+
+    /// Returns the sum and bucket counts of the series with `labels`, or `None` if there is no such series.
+    pub fn get(&self, labels: impl Labels) -> Option<Value> {
+        let bound_count = self.buckets.bounds.len();
+        self.family.read(labels, |words| Value::read(Kind::Histogram, bound_count, words))
+    }
+
+    /// Returns a handle that writes to the series with `labels` without looking it up each time.
+    pub fn series(&self, labels: impl Labels) -> HistogramSeries {
+        HistogramSeries { handle: SeriesHandle::new(&self.family, labels), buckets: self.buckets.clone() }
+    }
+}
+
+impl_common_methods!(Histogram);
+
+/// A handle to one series of a [`Histogram`]. A write creates the series if it does not exist, so the
+/// handle keeps working after the series has expired or been deleted.
+pub struct HistogramSeries {
+    handle: SeriesHandle,
+    buckets: Buckets,
+}
+
+impl HistogramSeries {
+    /// Records `value`, as [`Histogram::observe`] does.
+    #[inline]
+    pub fn observe(&self, value: f64) {
+        if let Some(bucket) = self.buckets.find_or_count_error(value, &self.handle.family) {
+            self.handle.add(move |words| self.buckets.record(words, bucket, value));
+        }
+    }
+}
+
+/// What a writer needs to know to count a value in a histogram's buckets.
 #[derive(Clone, Debug)]
 struct Buckets {
+    /// The finite upper bounds of the classic buckets, in ascending order.
     bounds: Arc<[f64]>,
-    /// The least value that may be observed.
-    floor: f64,
-    native: Option<Native>,
+    /// The lowest value that may be observed. It is 0 unless some bound is negative, because Prometheus
+    /// otherwise treats `_sum` as a counter, which must not go down.
+    min_value: f64,
+    native: Option<NativeWriter>,
 }
 
 impl Buckets {
-    /// The bucket for `value`, or `None` after counting it as an error.
+    fn new(spec: &Spec) -> Buckets {
+        let bounds = spec.bounds(Kind::Histogram);
+        let has_negative_bound = bounds.iter().any(|&bound| bound < 0.0);
+        let first_native_word = classic_histogram_words(bounds.len());
+        Buckets {
+            bounds: bounds.into(),
+            min_value: if has_negative_bound { f64::MIN } else { 0.0 },
+            native: spec.native_schema().map(|schema| NativeWriter::new(schema, first_native_word)),
+        }
+    }
+
+    /// Returns the index of the classic bucket that `value` falls in. If `value` may not be observed,
+    /// this counts an error against `family` and returns `None`.
     #[inline(always)]
-    fn of(&self, value: f64, family: &Family) -> Option<usize> {
-        if !(self.floor..=f64::MAX).contains(&value) {
-            family.count_error(ErrorReason::BadValue, 1);
+    fn find_or_count_error(&self, value: f64, family: &Family) -> Option<usize> {
+        // This range also excludes NaN and the infinities.
+        let is_valid = (self.min_value..=f64::MAX).contains(&value);
+        if !is_valid {
+            family.count_error(ErrorReason::BadValue);
             return None;
         }
         Some(self.bounds.partition_point(|&bound| bound < value))
     }
 
+    /// Counts `value` in a series' `words`: in its native bucket, and in the classic bucket `bucket`.
     #[inline(always)]
-    fn observe(&self, words: &[AtomicU64], bucket: usize, value: f64) {
+    fn record(&self, words: &[AtomicU64], bucket: usize, value: f64) {
         if let Some(native) = &self.native {
             native.observe(words, value);
         }
-        observe(words, bucket, value);
-    }
-}
-
-impl Histogram {
-    pub(crate) fn new(family: Family, spec: &Spec) -> Histogram {
-        let bounds = spec.bounds(Kind::Histogram);
-        let native = spec.native_schema().map(|schema| Native::new(schema, bounds.len() + 2));
-        let floor = if bounds.iter().any(|&bound| bound < 0.0) { f64::MIN } else { 0.0 };
-        Histogram { family, buckets: Buckets { bounds: bounds.into(), floor, native } }
-    }
-
-    /// Records a value. One that is not finite counts as a `bad_value` error instead, and so does a
-    /// negative one unless some bound is negative too.
-    #[inline(always)]
-    pub fn observe(&self, labels: impl Labels, value: f64) {
-        if let Some(bucket) = self.buckets.of(value, &self.family) {
-            self.family.add(labels, move |words| self.buckets.observe(words, bucket, value));
-        }
-    }
-
-    /// Like [`Histogram::observe`], and keeps `exemplar` as the bucket's latest, unless that is empty.
-    /// It is cut to 96 bytes. The spec needs [`exemplar`](crate::Spec::exemplar).
-    pub fn observe_with_exemplar(&self, labels: impl Labels, value: f64, exemplar: impl AsRef<[u8]>) {
-        if let Some(bucket) = self.buckets.of(value, &self.family) {
-            self.family.add(&labels, move |words| self.buckets.observe(words, bucket, value));
-            self.family.keep_exemplar(labels, bucket, value, exemplar.as_ref());
-        }
-    }
-
-    /// A series' observations, if it exists.
-    pub fn get(&self, labels: impl Labels) -> Option<Value> {
-        self.family.read(labels, |words| Value::read(Kind::Histogram, self.buckets.bounds.len(), words))
-    }
-
-    /// A handle that writes to one series without looking it up each time.
-    pub fn series(&self, labels: impl Labels) -> HistogramSeries {
-        HistogramSeries { series: self.family.keep(labels), buckets: self.buckets.clone() }
-    }
-}
-
-common_methods!(Histogram);
-
-/// One series of a [`Histogram`]. A write creates it, at first and after it expires or is deleted.
-pub struct HistogramSeries {
-    series: KeptSeries,
-    buckets: Buckets,
-}
-
-impl HistogramSeries {
-    /// See [`Histogram::observe`].
-    #[inline]
-    pub fn observe(&self, value: f64) {
-        if let Some(bucket) = self.buckets.of(value, &self.series.family) {
-            self.series.add(move |words| self.buckets.observe(words, bucket, value));
-        }
+        observe_in_histogram(words, bucket, value);
     }
 }

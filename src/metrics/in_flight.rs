@@ -1,9 +1,14 @@
-//! Gauges of what is open now.
+//! In-flight gauges, which count what is in progress.
+//!
+//! An ordinary gauge would stay too high forever if a process were killed between raising and lowering
+//! it. So an in-flight series stores no number. Each thing in progress takes a [`Hold`] on the series'
+//! record, and a scrape counts the holds of the processes that are still alive.
 
 use shmeter_shm::Hold;
 
-use super::family::{Family, common_methods};
-use crate::Labels;
+use super::common_methods::impl_common_methods;
+use super::family::Family;
+use super::labels::Labels;
 
 /// A gauge of the things that living processes have open, such as requests or connections.
 /// [`Metrics::in_flight`](crate::Metrics::in_flight) declares one.
@@ -14,30 +19,38 @@ use crate::Labels;
 /// # let folder = tempfile::tempdir()?;
 /// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
 /// let running = metrics.in_flight(shmeter::Spec::new("jobs_running").labels(["queue"]))?;
-/// let _until_the_job_ends = running.enter(["mail"]);
+/// let guard = running.enter(["mail"]);
+/// // The job runs here.
+/// drop(guard);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct InFlight {
-    pub(crate) family: Family,
+    family: Family,
 }
 
 impl InFlight {
-    /// Raises a series by 1, until the result is dropped or this process dies.
+    pub(super) fn new(family: Family) -> InFlight {
+        InFlight { family }
+    }
+
+    /// Raises the series with `labels` by 1, until the guard is dropped or this process dies.
     #[inline]
     pub fn enter(&self, labels: impl Labels) -> InFlightGuard {
         let values = labels.values();
-        let hold = self.family.series.hold_existing(values);
-        InFlightGuard {
-            _hold: hold.or_else(|| self.family.place(values, |table, key, create| table.hold(key, create))),
-        }
+        let hold = match self.family.series.hold_existing(values) {
+            Some(hold) => Some(hold),
+            None => self.family.write_or_overflow(values, |table, key, create| table.hold(key, create)),
+        };
+        InFlightGuard { _hold: hold }
     }
 }
 
-common_methods!(InFlight);
+impl_common_methods!(InFlight);
 
-/// One open thing. See [`InFlight::enter`].
+/// Keeps a series of an [`InFlight`] gauge raised by 1 until it is dropped. [`InFlight::enter`] returns one.
 #[must_use = "the gauge goes down again when this is dropped"]
 pub struct InFlightGuard {
+    /// `None` if the gauge could not be raised, which has been counted as an error.
     _hold: Option<Hold>,
 }

@@ -1,24 +1,36 @@
-//! Label values, and the one form in which they are stored.
+//! Label values: the types in which callers may pass them, and the form in which they are stored.
+//!
+//! Label values often come from clients, so they may be any bytes. Before a value is stored in a series'
+//! key it is *sanitized*: invalid UTF-8 is replaced with U+FFFD, and the result is cut to a maximum length.
+//! Values that sanitize to the same text belong to the same series.
 
 use shmeter_shm::Entry;
 use smallvec::SmallVec;
 
 use crate::format::limits::MAX_LABELS;
 
+/// The longest label value that is stored.
 const MAX_VALUE_BYTES: usize = 256;
+/// The most bytes that one character takes in UTF-8.
+const MAX_CHAR_BYTES: usize = 4;
 
 /// A series' label values, in the order of [`Spec::labels`](crate::Spec::labels).
 ///
-/// This is `()` for no labels, or else an array, slice or `Vec` of strings or byte strings. Invalid
-/// UTF-8 becomes U+FFFD, and a value is cut to 256 bytes at a character boundary.
+/// Pass `()` for a metric without labels. Otherwise pass an array, a slice or a `Vec` of strings or byte
+/// strings, or a reference to one of those. Invalid UTF-8 becomes U+FFFD, and each value is cut to 256
+/// bytes at a character boundary.
 pub trait Labels: sealed::Values {}
 
 impl<T: sealed::Values + ?Sized> Labels for T {}
 
+/// Other crates cannot name this module, so they cannot implement [`Labels`] for types of their own.
 pub(crate) mod sealed {
+    /// Gives access to label values as a slice, without copying them.
     pub trait Values {
+        /// The type of one value, such as `&str`.
         type Value: AsRef<[u8]>;
 
+        /// Returns the values, in the order of the metric's labels.
         fn values(&self) -> &[Self::Value];
     }
 
@@ -31,21 +43,32 @@ pub(crate) mod sealed {
         }
     }
 
-    macro_rules! like_a_slice {
-        ($list:ty $(, $len:ident)?) => {
-            impl<V: AsRef<[u8]> $(, const $len: usize)?> Values for $list {
-                type Value = V;
+    impl<V: AsRef<[u8]>, const N: usize> Values for [V; N] {
+        type Value = V;
 
-                #[inline(always)]
-                fn values(&self) -> &[V] {
-                    self
-                }
-            }
-        };
+        #[inline(always)]
+        fn values(&self) -> &[V] {
+            self
+        }
     }
-    like_a_slice!([V; N], N);
-    like_a_slice!([V]);
-    like_a_slice!(Vec<V>);
+
+    impl<V: AsRef<[u8]>> Values for [V] {
+        type Value = V;
+
+        #[inline(always)]
+        fn values(&self) -> &[V] {
+            self
+        }
+    }
+
+    impl<V: AsRef<[u8]>> Values for Vec<V> {
+        type Value = V;
+
+        #[inline(always)]
+        fn values(&self) -> &[V] {
+            self
+        }
+    }
 
     impl<T: Values + ?Sized> Values for &T {
         type Value = T::Value;
@@ -57,50 +80,67 @@ pub(crate) mod sealed {
     }
 }
 
-/// The label values of a stored series.
-pub(crate) fn label_values(entry: Entry<'_>) -> impl Iterator<Item = String> {
-    entry.key().map(|value| String::from_utf8_lossy(&value.to_vec()).into_owned())
+/// Returns the label values of a series in the zone.
+pub(crate) fn label_values(series: Entry<'_>) -> impl Iterator<Item = String> {
+    series.key().map(|value| String::from_utf8_lossy(&value.to_vec()).into_owned())
 }
 
-/// Lends `values` to `then` as they are stored. Up to the limit of labels, this does not allocate.
-pub(crate) fn with_sanitized<R>(values: &[impl AsRef<[u8]>], then: impl FnOnce(&[&[u8]]) -> R) -> R {
-    with_cut_to(MAX_VALUE_BYTES, values, then)
+/// Sanitizes label `values`, and calls `use_key` with the result, which is the key of their series.
+///
+/// The result is lent to a closure so that it can live on the stack. This function does not allocate
+/// unless there are more than [`MAX_LABELS`] values.
+pub(crate) fn with_sanitized<R>(values: &[impl AsRef<[u8]>], use_key: impl FnOnce(&[&[u8]]) -> R) -> R {
+    with_sanitized_to(MAX_VALUE_BYTES, values, use_key)
 }
 
-/// The same, with another limit on each value's bytes.
-pub(crate) fn with_cut_to<R>(
-    limit: usize,
+/// Like [`with_sanitized`], but cuts each value to `max_bytes`. A limit above that of label values may
+/// cause an allocation.
+pub(super) fn with_sanitized_to<R>(
+    max_bytes: usize,
     values: &[impl AsRef<[u8]>],
-    then: impl FnOnce(&[&[u8]]) -> R,
+    use_key: impl FnOnce(&[&[u8]]) -> R,
 ) -> R {
-    let mut bytes: SmallVec<[u8; MAX_LABELS * MAX_VALUE_BYTES]> = SmallVec::new();
+    // The values are written end to end into one buffer, which is then split up again.
+    let mut buffer: SmallVec<[u8; MAX_LABELS * MAX_VALUE_BYTES]> = SmallVec::new();
     let mut lengths: SmallVec<[usize; MAX_LABELS]> = SmallVec::new();
     for value in values {
-        let start = bytes.len();
-        clean(value.as_ref(), limit, |piece| bytes.extend_from_slice(piece.as_bytes()));
-        lengths.push(bytes.len() - start);
+        let start = buffer.len();
+        sanitize(value.as_ref(), max_bytes, |piece| buffer.extend_from_slice(piece.as_bytes()));
+        lengths.push(buffer.len() - start);
     }
-    let mut rest = bytes.as_slice();
+
+    let mut unsplit = buffer.as_slice();
     let key: SmallVec<[&[u8]; MAX_LABELS]> =
-        lengths.iter().filter_map(|&length| rest.split_off(..length)).collect();
-    then(&key)
+        lengths.iter().filter_map(|&length| unsplit.split_off(..length)).collect();
+    use_key(&key)
 }
 
-/// Passes `value` to `push` in pieces, as valid UTF-8 within the limit.
-fn clean(value: &[u8], limit: usize, mut push: impl FnMut(&str)) {
-    // Cleaning never shortens, so nothing matters beyond the character that straddles the limit.
-    let value = &value[..value.len().min(limit + 4)];
-    let mut room = limit;
+/// Passes the sanitized form of `value` to `append`, in pieces that total at most `max_bytes`.
+fn sanitize(value: &[u8], max_bytes: usize, mut append: impl FnMut(&str)) {
+    // Replacing invalid bytes never makes the text shorter. So nothing after the character that straddles
+    // the limit can affect the result, and a huge value costs no more than a long one.
+    let value = &value[..value.len().min(max_bytes + MAX_CHAR_BYTES)];
+
+    let mut remaining = max_bytes;
     for chunk in value.utf8_chunks() {
-        for piece in [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\u{fffd}" }] {
-            let fits = (0..=room.min(piece.len())).rfind(|&end| piece.is_char_boundary(end)).unwrap_or(0);
-            push(&piece[..fits]);
-            if fits < piece.len() {
+        let replacement = if chunk.invalid().is_empty() { "" } else { "\u{fffd}" };
+        for piece in [chunk.valid(), replacement] {
+            let length = longest_prefix_length(piece, remaining);
+            append(&piece[..length]);
+            let was_cut = length < piece.len();
+            if was_cut {
                 return;
             }
-            room -= fits;
+            remaining -= length;
         }
     }
+}
+
+/// Returns the length of the longest prefix of `text` that has at most `max_bytes` and splits no character.
+#[inline]
+fn longest_prefix_length(text: &str, max_bytes: usize) -> usize {
+    let longest = max_bytes.min(text.len());
+    (0..=longest).rfind(|&length| text.is_char_boundary(length)).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -108,15 +148,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cleaning_is_lossy_decoding_and_then_a_cut() {
-        let mut random = fastrand::Rng::with_seed(1);
+    fn sanitizing_equals_lossy_decoding_followed_by_truncation() {
+        // Characters of each length, an invalid byte, and a character that lacks its end.
         let pieces: [&[u8]; 7] =
             [b"a", b"abcdefgh", "é".as_bytes(), "€".as_bytes(), "😀".as_bytes(), b"\xff", b"\xf0\x9f"];
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let value: Vec<u8> = (0..random.usize(..130))
-                .flat_map(|_| pieces[random.usize(..pieces.len())])
-                .copied()
-                .collect();
+            let mut value = Vec::new();
+            for _ in 0..random.usize(..130) {
+                value.extend_from_slice(pieces[random.usize(..pieces.len())]);
+            }
             let mut expected = String::from_utf8_lossy(&value).into_owned();
             while expected.len() > 256 {
                 expected.pop();

@@ -1,115 +1,192 @@
-//! Listing and removing metrics by name, whoever declared them.
+//! Listing and removing metrics by name. These methods learn about the metrics from the zone, so they
+//! work on the metrics of any process, and not only on those that this one has declared.
 
-use shmeter_shm::Entry;
+use shmeter_shm::{Entry, TableInfo};
 
-use super::family::restore_sole_series;
+use super::family::ensure_unlabelled_series;
 use super::labels::with_sanitized;
-use super::self_metrics;
+use super::registry::Metrics;
+use super::schema::Schema;
+use super::self_metrics::FLUSH_METRICS;
+use crate::error::Error;
 use crate::format::catalogue::Catalogue;
+use crate::format::kind::Kind;
 use crate::format::meter::{Meter, USAGE_METRIC_LABEL};
 use crate::format::shape::Shape;
 use crate::format::table_kind::TableKind;
 use crate::format::tracking::FlushTracking;
-use crate::{Error, Kind, Metrics};
 
-/// A metric in a zone.
+/// A metric that is in a zone. [`Metrics::list`] returns these.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MetricInfo {
-    /// Its name.
+    /// The metric's name.
     pub name: String,
-    /// Its kind.
+    /// The metric's type.
     pub kind: Kind,
-    /// The names of its labels, in the order of their values.
+    /// The names of the metric's labels, in the order in which a series has their values.
     pub labels: Vec<String>,
 }
 
 impl MetricInfo {
-    pub(super) fn of(shape: &Shape) -> MetricInfo {
+    pub(super) fn from_shape(shape: &Shape) -> MetricInfo {
         MetricInfo { name: shape.name.clone(), kind: shape.kind, labels: shape.labels.clone() }
     }
 }
 
 impl Metrics {
-    /// The metrics that a scrape would show, in order of name, less those that it works out itself.
+    /// Lists the metrics in the zone, sorted by name. The gauges that each scrape computes, such as
+    /// `shmeter_zone_size_bytes`, are not in the zone and so are not listed.
     pub fn list(&self) -> Result<Vec<MetricInfo>, Error> {
-        let listed = Catalogue::read(&self.zone.view())?.metrics;
-        Ok(listed.iter().map(|listed| MetricInfo::of(&listed.shape)).collect())
+        let catalogue = Catalogue::read(&self.zone().view())?;
+        Ok(catalogue.metrics.iter().map(|metric| MetricInfo::from_shape(&metric.shape)).collect())
     }
 
-    /// Removes the series of `metric` that have all the given label values, and counts them.
+    /// Removes the series of `metric` that match all of `labels`, and returns how many it removed.
     ///
-    /// With no labels given, this resets the metric. It walks the whole zone.
+    /// Each of `labels` is a label's name and value. With none, this removes every series. The pair
+    /// `("overflow", "true")` matches only overflow series, and `("overflow", "")` only the others.
+    ///
+    /// This walks the whole zone.
     pub fn delete(&self, metric: &str, labels: &[(&str, &str)]) -> Result<usize, Error> {
-        let catalogue = Catalogue::read(&self.zone.view())?;
-        let listed = catalogue.find(metric).ok_or_else(|| Error::UnknownMetric { metric: metric.into() })?;
-        if listed.shape.kind == Kind::Event {
-            return Err(Error::Invalid {
-                metric: metric.into(),
-                cause: "an event has no series to delete".into(),
-            });
+        let catalogue = Catalogue::read(&self.zone().view())?;
+        let Some(entry) = catalogue.find(metric) else {
+            return Err(Error::UnknownMetric { metric: metric.into() });
+        };
+        if entry.shape.kind == Kind::Event {
+            let cause = "an event has no series to delete".into();
+            return Err(Error::Invalid { metric: metric.into(), cause });
         }
-        let mut wanted: Vec<(usize, Vec<u8>)> = Vec::new();
-        let (mut series, mut overflow) = (Some(&listed.series), listed.overflow.as_ref());
-        for &(label, value) in labels {
-            match listed.shape.labels.iter().position(|own| own == label) {
-                Some(index) => wanted.push((index, with_sanitized(&[value], |key| key.concat()))),
-                None if label == "overflow" => {
-                    series = series.filter(|_| value.is_empty());
-                    overflow = overflow.filter(|_| value == "true");
-                }
-                None => return Err(Error::UnknownLabel { metric: metric.into(), label: label.into() }),
+        let filter = SeriesFilter::new(&entry.shape, labels)?;
+
+        let mut tables = Vec::new();
+        if filter.matches_ordinary_series {
+            tables.push(&entry.series);
+        }
+        if filter.matches_overflow_series
+            && let Some(overflow) = &entry.overflow
+        {
+            tables.push(overflow);
+        }
+
+        let has_been_flushed = FlushTracking::from_table(&entry.series).is_some();
+        let flush_words = if has_been_flushed { entry.shape.flush_words() } else { 0 };
+        let mut deleted = 0;
+        for info in tables {
+            // Another process may have retired the table since the catalogue was read.
+            let Some(table) = self.zone().open_table(info) else {
+                continue;
+            };
+            deleted += table.delete_where(|series| filter.matches_values(series));
+            if entry.shape.labels.is_empty() {
+                // If there is no room to recreate the series now, the next write tries again.
+                let _ = ensure_unlabelled_series(&table, flush_words);
             }
         }
-        let matches = |entry: Entry<'_>| {
-            wanted
-                .iter()
-                .all(|(index, value)| entry.key().nth(*index).is_some_and(|own| own.to_vec() == *value))
-        };
-        let flush_words = FlushTracking::from_table(&listed.series).map_or(0, |_| listed.shape.flush_words());
-        let tables = series.into_iter().chain(overflow).filter_map(|table| self.zone.open_table(table));
-        Ok(tables
-            .map(|table| {
-                let deleted = table.delete_where(matches);
-                let _ = restore_sole_series(&table, listed.shape.labels.len(), flush_words);
-                deleted
-            })
-            .sum())
+        Ok(deleted)
     }
 
-    /// Removes every metric that has not been declared through this value or its clones.
+    /// Removes every metric that has not been declared through this value or its clones. Call it after
+    /// declaring the metrics of a new configuration, to be rid of those that only the old one had.
     ///
-    /// They leave the scrape at once, and what is still written to them only reaches the store, if
-    /// they were flushed. A metric that has been declared without its `flush` is flushed no more.
+    /// The removed metrics leave the scrape at once. What older processes still write to them reaches
+    /// the store if the metric was flushed, and is otherwise lost. A metric that has now been declared
+    /// without its former `flush` setting is flushed one last time.
     pub fn retain_declared(&self) -> Result<(), Error> {
-        let declared = self.declared.lock();
-        let of_the_flush = self_metrics::OF_THE_FLUSH.map(|own| own.name(&self.prefix));
-        for table in self.zone.view().tables()?.iter().filter(|table| !table.retired) {
-            match TableKind::from_table(table) {
-                None
-                | Some(
-                    TableKind::Journal
-                    | TableKind::JournalPages
-                    | TableKind::Description(_)
-                    | TableKind::Meter(Meter::Marks),
-                ) => {}
-                Some(
-                    TableKind::Series(Shape { name, .. })
-                    | TableKind::Overflow(Shape { name, .. })
-                    | TableKind::Help { name, .. },
-                ) if of_the_flush.contains(&name) => {}
-                Some(_) if !declared.tables.contains(&table.id) => self.zone.retire(table),
-                Some(_) if !declared.flushed.contains(&table.id) => FlushTracking::end(&self.zone, table),
-                Some(_) => {}
+        let declarations = self.declarations.lock();
+        let flush_metric_names = FLUSH_METRICS.map(|metric| metric.name(self.prefix()));
+
+        for table in &self.zone().view().tables()? {
+            if table.retired || !is_removable(table, &flush_metric_names) {
+                continue;
+            }
+            if !declarations.tables.contains(&table.id) {
+                self.zone().retire(table);
+            } else if !declarations.flushed_tables.contains(&table.id) {
+                FlushTracking::end(self.zone(), table);
             }
         }
-        let tables = self.zone.view().tables()?;
-        let has_usage = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
-        let stays =
-            |metric: &String| declared.schema.has(metric) || has_usage && metric == USAGE_METRIC_LABEL;
+        self.delete_built_in_series_of_removed_metrics(&declarations.schema)
+    }
+
+    /// Deletes the series of the built-in counters whose `metric` label names a metric that `schema` lacks.
+    fn delete_built_in_series_of_removed_metrics(&self, schema: &Schema) -> Result<(), Error> {
+        // Errors in usage are counted under a name that is not a metric's. They stay while any meter does.
+        let tables = self.zone().view().tables()?;
+        let has_meters = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
+        let still_exists =
+            |metric: &String| schema.has(metric) || (has_meters && metric == USAGE_METRIC_LABEL);
+
         for counter in [&self.errors, &self.reclaimed] {
-            counter.retain(|labels| labels.first().is_some_and(stays));
+            // `metric` is the first label of both counters.
+            counter.retain(|values| values.first().is_some_and(still_exists));
         }
         Ok(())
+    }
+}
+
+/// Returns whether [`Metrics::retain_declared`] may remove `table` if this process has not declared it.
+///
+/// It must spare the tables of other users of the zone. It must also spare those that a reader declares
+/// for its own work, because the reader may be another process.
+fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
+    let Some(kind) = TableKind::from_table(table) else {
+        return false;
+    };
+    match kind {
+        TableKind::Journal
+        | TableKind::JournalPages
+        | TableKind::Description(_)
+        | TableKind::Meter(Meter::Marks) => false,
+        TableKind::Series(Shape { name, .. })
+        | TableKind::Overflow(Shape { name, .. })
+        | TableKind::Help { name, .. } => !flush_metric_names.contains(&name),
+        _ => true,
+    }
+}
+
+/// Which of a metric's series [`Metrics::delete`] is to remove.
+struct SeriesFilter {
+    conditions: Vec<LabelCondition>,
+    matches_ordinary_series: bool,
+    matches_overflow_series: bool,
+}
+
+/// Requires one label to have a given value.
+struct LabelCondition {
+    /// The label's index in a series' key.
+    position: usize,
+    /// The value, sanitized as stored values are.
+    value: Vec<u8>,
+}
+
+impl SeriesFilter {
+    /// Builds the filter for pairs of a label's name and value. Fails if the metric lacks one of the labels.
+    fn new(shape: &Shape, labels: &[(&str, &str)]) -> Result<SeriesFilter, Error> {
+        let mut filter = SeriesFilter {
+            conditions: Vec::new(),
+            matches_ordinary_series: true,
+            matches_overflow_series: true,
+        };
+        for &(label, value) in labels {
+            if let Some(position) = shape.labels.iter().position(|name| name == label) {
+                let value = with_sanitized(&[value], |key| key.concat());
+                filter.conditions.push(LabelCondition { position, value });
+            } else if label == "overflow" {
+                // This label is not in any key. It tells which of the metric's two tables a series is in.
+                filter.matches_ordinary_series &= value.is_empty();
+                filter.matches_overflow_series &= value == "true";
+            } else {
+                return Err(Error::UnknownLabel { metric: shape.name.clone(), label: label.into() });
+            }
+        }
+        Ok(filter)
+    }
+
+    fn matches_values(&self, series: Entry<'_>) -> bool {
+        self.conditions.iter().all(|condition| {
+            let actual = series.key().nth(condition.position);
+            actual.is_some_and(|value| value.to_vec() == condition.value)
+        })
     }
 }

@@ -1,72 +1,114 @@
-//! Whether metrics can stand together in one scrape.
+//! Checks that a set of metrics can appear together in one scrape.
+//!
+//! Two metrics clash if a scrape would use the same name for both. That includes the names of their
+//! samples, so a histogram called `latency` clashes with a gauge called `latency_count`.
 
 use rustc_hash::FxHashMap;
 
 use super::self_metrics;
+use super::spec::Spec;
+use crate::error::Error;
+use crate::format::kind::Kind;
 use crate::format::shape::Shape;
-use crate::{Error, Kind, Spec};
 
-/// Essential metrics do not count toward this.
+/// The most metrics that a schema may have, not counting the [essential](Spec::essential) ones.
 const MAX_METRICS: usize = 4096;
 
-/// Checks declarations as [`Metrics`](crate::Metrics) does, without a zone.
+/// Checks declarations as [`Metrics`](crate::Metrics) does, but without a zone. Use it to validate a
+/// configuration before applying it.
 #[derive(Clone, Debug)]
 pub struct Schema {
-    /// The metric behind each name that a scrape would print.
-    names: FxHashMap<String, Claim>,
-    count: usize,
+    /// For each name that a scrape would use, the metric that the name belongs to.
+    owners: FxHashMap<String, NameOwner>,
+    /// How many metrics count towards [`MAX_METRICS`].
+    metric_count: usize,
 }
 
+/// The metric that has taken a name.
 #[derive(Clone, Debug)]
-struct Claim {
+struct NameOwner {
     shape: Shape,
-    essential: bool,
+    /// Whether the metric is [essential](Spec::essential), as all the built-in metrics are.
+    is_essential: bool,
+}
+
+/// A metric that a [`Schema`] has accepted.
+pub(super) struct Registration {
+    pub(super) shape: Shape,
+    /// `false` if the schema already had the same metric.
+    pub(super) is_new: bool,
+}
+
+/// Why a metric that is valid by itself cannot join a schema. Users see the message as the `cause` of
+/// an [`Error::Invalid`].
+#[derive(Debug, thiserror::Error)]
+enum Conflict {
+    #[error("the name {name:?} belongs to a built-in metric")]
+    BuiltInName { name: String },
+    #[error("the name {name:?} is also one of the metric {owner:?}")]
+    NameTaken { name: String, owner: String },
+    #[error("it is already declared with another type, other labels or other buckets")]
+    OtherShape,
+    #[error("there are more than the limit of {MAX_METRICS} metrics")]
+    TooManyMetrics,
 }
 
 impl Schema {
-    /// A schema with only this crate's own metrics, whose names start with `prefix`.
+    /// Creates a schema that has only this crate's built-in metrics, whose names start with `prefix`.
     pub fn new(prefix: &str) -> Result<Schema, Error> {
-        let mut schema = Schema { names: FxHashMap::default(), count: 0 };
-        for metric in self_metrics::OF_THE_ZONE.iter().chain(&self_metrics::OF_THE_FLUSH) {
+        let mut schema = Schema { owners: FxHashMap::default(), metric_count: 0 };
+        for metric in self_metrics::ZONE_METRICS.iter().chain(&self_metrics::FLUSH_METRICS) {
             schema.add(metric.kind, &metric.spec(prefix))?;
         }
         Ok(schema)
     }
 
-    /// Adds a metric, unless it is invalid or clashes with another. It may be added again.
+    /// Adds a metric, or returns an error if it is invalid or clashes with another. Adding the same metric
+    /// again is allowed, and changes nothing.
     pub fn add(&mut self, kind: Kind, spec: &Spec) -> Result<(), Error> {
-        self.admit(kind, spec).map(drop)
+        self.register(kind, spec)?;
+        Ok(())
     }
 
-    /// Also gives the metric's shape, and whether it is new.
-    pub(crate) fn admit(&mut self, kind: Kind, spec: &Spec) -> Result<(Shape, bool), Error> {
-        let invalid = |cause: String| Error::Invalid { metric: spec.name.clone(), cause };
-        let shape = spec.shape(kind).map_err(invalid)?;
-        let taken = shape.names().find_map(|name| self.names.get_key_value(&name));
-        if let Some((name, other)) = taken {
-            return Err(invalid(if other.essential && !spec.essential {
-                format!("the name {name:?} belongs to a built-in metric")
-            } else if other.shape.name != shape.name {
-                format!("the name {name:?} is also one of the metric {:?}", other.shape.name)
-            } else if other.shape != shape {
-                "it is already declared with another type, other labels or other buckets".into()
-            } else {
-                return Ok((shape, false));
-            }));
-        }
-        if !spec.essential {
-            if self.count == MAX_METRICS {
-                return Err(invalid(format!("there are more than the limit of {MAX_METRICS} metrics")));
-            }
-            self.count += 1;
-        }
-        let claim = Claim { shape: shape.clone(), essential: spec.essential };
-        self.names.extend(shape.names().map(|name| (name, claim.clone())));
-        Ok((shape, true))
-    }
-
-    /// Whether it has a metric of this name.
+    /// Returns whether the schema has a metric called `metric`.
     pub fn has(&self, metric: &str) -> bool {
-        self.names.get(metric).is_some_and(|claim| claim.shape.name == metric)
+        // The name might belong only to a sample of another metric, such as its `_sum`.
+        self.owners.get(metric).is_some_and(|owner| owner.shape.name == metric)
+    }
+
+    /// Does what [`Schema::add`] does, and returns what declaring the metric in a zone needs to know.
+    pub(super) fn register(&mut self, kind: Kind, spec: &Spec) -> Result<Registration, Error> {
+        let invalid = |cause: String| Error::Invalid { metric: spec.name.clone(), cause };
+        let shape = spec.shape(kind).map_err(|error| invalid(error.to_string()))?;
+        let metric = NameOwner { shape, is_essential: spec.essential };
+        self.take_names(metric).map_err(|conflict| invalid(conflict.to_string()))
+    }
+
+    /// Makes `metric` the owner of all of its names, unless it already is.
+    fn take_names(&mut self, metric: NameOwner) -> Result<Registration, Conflict> {
+        let first_taken = metric.shape.names().find_map(|name| self.owners.get_key_value(&name));
+        if let Some((name, owner)) = first_taken {
+            if owner.is_essential && !metric.is_essential {
+                return Err(Conflict::BuiltInName { name: name.clone() });
+            }
+            if owner.shape.name != metric.shape.name {
+                return Err(Conflict::NameTaken { name: name.clone(), owner: owner.shape.name.clone() });
+            }
+            if owner.shape != metric.shape {
+                return Err(Conflict::OtherShape);
+            }
+            return Ok(Registration { shape: metric.shape, is_new: false });
+        }
+
+        if !metric.is_essential {
+            if self.metric_count == MAX_METRICS {
+                return Err(Conflict::TooManyMetrics);
+            }
+            self.metric_count += 1;
+        }
+        for name in metric.shape.names() {
+            self.owners.insert(name, metric.clone());
+        }
+        Ok(Registration { shape: metric.shape, is_new: true })
     }
 }

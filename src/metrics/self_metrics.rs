@@ -1,9 +1,14 @@
-//! The metrics that this crate keeps about the zone, the metrics in it, and the flush.
+//! The built-in metrics, which this crate keeps about the zone, the writes to it, and the flush.
+//!
+//! This file only defines their names, labels and help texts. Each scrape computes the gauges about the
+//! zone afresh. The other built-in metrics are stored in the zone like any metric of the program's own.
 
-use crate::{Kind, Spec};
+use super::spec::Spec;
+use crate::format::kind::Kind;
 
-/// One of them. The gauges of the zone are worked out by each scrape, and the rest are stored.
+/// The definition of one built-in metric.
 pub(crate) struct SelfMetric {
+    /// The metric's name without the prefix, which is `shmeter_` unless the program chooses another.
     name: &'static str,
     pub(crate) kind: Kind,
     labels: &'static [&'static str],
@@ -11,14 +16,25 @@ pub(crate) struct SelfMetric {
 }
 
 impl SelfMetric {
+    /// Returns the metric's full name.
     pub(crate) fn name(&self, prefix: &str) -> String {
         format!("{prefix}{}", self.name)
     }
 
+    /// Returns the spec with which to declare the metric. It is [essential](Spec::essential), so that
+    /// trouble is still reported when the zone is full.
     pub(crate) fn spec(&self, prefix: &str) -> Spec {
         Spec::new(self.name(prefix)).help(self.help).labels(self.labels.iter().copied()).essential()
     }
 }
+
+/// The built-in metrics that every zone has.
+pub(crate) const ZONE_METRICS: [SelfMetric; 6] =
+    [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
+
+/// The built-in metrics that only a reader which flushes to a store declares.
+pub(crate) const FLUSH_METRICS: [SelfMetric; 7] =
+    [STORE_UP, FLUSH_BACKLOG, LAST_FLUSH, SHIPPED_ROWS, SINK_ERRORS, USAGE_DRIFT, RECONCILE_MISSED];
 
 pub(crate) const ERRORS: SelfMetric = SelfMetric {
     name: "metric_errors_total",
@@ -26,22 +42,27 @@ pub(crate) const ERRORS: SelfMetric = SelfMetric {
     labels: &["metric", "reason"],
     help: "Writes that were dropped or went to an overflow series.",
 };
+
 pub(crate) const RECLAIMED: SelfMetric = SelfMetric {
     name: "series_reclaimed_total",
     kind: Kind::Counter,
     labels: &["metric"],
     help: "Expired and deleted series whose room has returned.",
 };
+
 pub(crate) const SERIES: SelfMetric =
     SelfMetric { name: "series", kind: Kind::Gauge, labels: &["metric"], help: "Live series." };
+
 pub(crate) const ZONE_SIZE: SelfMetric =
     SelfMetric { name: "zone_size_bytes", kind: Kind::Gauge, labels: &[], help: "The size of the zone." };
+
 pub(crate) const ZONE_USED: SelfMetric = SelfMetric {
     name: "zone_used_bytes",
     kind: Kind::Gauge,
     labels: &[],
     help: "What series take, with their share of the index. The zone is full at its size.",
 };
+
 pub(crate) const ZONE_STALLED: SelfMetric = SelfMetric {
     name: "zone_stalled_writers",
     kind: Kind::Gauge,
@@ -55,24 +76,28 @@ pub(crate) const STORE_UP: SelfMetric = SelfMetric {
     labels: &[],
     help: "0 if the last flush failed, and otherwise 1.",
 };
+
 pub(crate) const FLUSH_BACKLOG: SelfMetric = SelfMetric {
     name: "flush_backlog_bytes",
     kind: Kind::Gauge,
     labels: &[],
     help: "What waits in the journal for the store.",
 };
+
 pub(crate) const LAST_FLUSH: SelfMetric = SelfMetric {
     name: "flush_last_success_timestamp_seconds",
     kind: Kind::Gauge,
     labels: &[],
     help: "All that was written before this time is in the store.",
 };
+
 pub(crate) const SHIPPED_ROWS: SelfMetric = SelfMetric {
     name: "shipped_rows_total",
     kind: Kind::Counter,
     labels: &["metric"],
     help: "Rows that the sink has taken from this host.",
 };
+
 pub(crate) const SINK_ERRORS: SelfMetric = SelfMetric {
     name: "sink_errors_total",
     kind: Kind::Counter,
@@ -86,6 +111,7 @@ pub(crate) const USAGE_DRIFT: SelfMetric = SelfMetric {
     labels: &[],
     help: "Figures of the usage ledger that were found wrong, and put right.",
 };
+
 pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
     name: "usage_reconcile_missed_total",
     kind: Kind::Counter,
@@ -93,20 +119,20 @@ pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
     help: "Reconcile passes that could not run.",
 };
 
-pub(crate) const OF_THE_ZONE: [SelfMetric; 6] =
-    [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
-/// Only a reader that flushes declares these.
-pub(crate) const OF_THE_FLUSH: [SelfMetric; 7] =
-    [STORE_UP, FLUSH_BACKLOG, LAST_FLUSH, SHIPPED_ROWS, SINK_ERRORS, USAGE_DRIFT, RECONCILE_MISSED];
-
-/// The `reason` label of [`ERRORS`].
+/// Why a write could not be made as asked. This is the `reason` label of [`ERRORS`].
 #[derive(Clone, Copy)]
 pub(crate) enum ErrorReason {
+    /// The number was unusable, such as NaN or a negative amount for a counter.
     BadValue,
+    /// The write needed a new series, and the metric already had its maximum number.
     SeriesLimit,
+    /// The write needed a new record, and the zone had no room for it.
     ZoneFull,
+    /// The write had more or fewer label values than the metric has labels.
     LabelCount,
+    /// An event was dropped, because too many others were waiting to be flushed or shipped.
     EventLimit,
+    /// The store refused a change that the flush sent.
     StoreRefused,
 }
 
@@ -120,6 +146,7 @@ impl ErrorReason {
         ErrorReason::StoreRefused,
     ];
 
+    /// Returns the value of the `reason` label.
     pub(crate) fn label(self) -> &'static str {
         match self {
             ErrorReason::BadValue => "bad_value",

@@ -1,13 +1,19 @@
-//! Summaries.
+//! Summaries: the sum and count of observations. Unlike the summaries of Prometheus's own clients, these
+//! have no quantiles.
 
-use super::family::{Family, KeptSeries, common_methods};
-use crate::format::value::summarise;
-use crate::{Kind, Labels, Value};
+use super::common_methods::impl_common_methods;
+use super::family::Family;
+use super::labels::Labels;
+use super::series_handle::SeriesHandle;
+use crate::format::kind::Kind;
+use crate::format::value::{Value, observe_in_summary};
 
-/// Observations, summed up. [`Metrics::summary`](crate::Metrics::summary) declares one.
+/// The sum and count of observations. [`Metrics::summary`](crate::Metrics::summary) declares one.
 ///
-/// A scrape has their sum and count. If it is [flushed](crate::Spec::flush), each window also has the
-/// last, the least and the greatest. A number that is not finite counts as a `bad_value` error.
+/// A scrape shows `_sum` and `_count`. If the summary is [flushed](crate::Spec::flush), each window in
+/// the store also has the last, the lowest and the highest value that was observed.
+///
+/// A value that is not finite is not recorded, and is counted as a `bad_value` error.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -19,40 +25,48 @@ use crate::{Kind, Labels, Value};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Summary {
-    pub(crate) family: Family,
+    family: Family,
 }
 
 impl Summary {
-    /// Records a value.
+    pub(super) fn new(family: Family) -> Summary {
+        Summary { family }
+    }
+
+    /// Records `value` in the series with `labels`.
     #[inline]
     pub fn observe(&self, labels: impl Labels, value: f64) {
-        if self.family.accepts(value) {
-            self.family.add(labels, move |words| summarise(words, value));
+        if self.family.check_finite(value) {
+            self.family.add(labels, move |words| observe_in_summary(words, value));
         }
     }
 
-    /// A series' observations, if it exists.
+    /// Returns the sum and count of the series with `labels`, or `None` if there is no such series.
     pub fn get(&self, labels: impl Labels) -> Option<Value> {
-        self.family.read(labels, |words| Value::read(Kind::Summary, 0, words))
+        let bound_count = 0;
+        self.family.read(labels, |words| Value::read(Kind::Summary, bound_count, words))
     }
 
-    /// A handle that writes to one series without looking it up each time.
+    /// Returns a handle that writes to the series with `labels` without looking it up each time.
     pub fn series(&self, labels: impl Labels) -> SummarySeries {
-        SummarySeries(self.family.keep(labels))
+        SummarySeries { handle: SeriesHandle::new(&self.family, labels) }
     }
 }
 
-common_methods!(Summary);
+impl_common_methods!(Summary);
 
-/// One series of a [`Summary`]. A write creates it, at first and after it expires or is deleted.
-pub struct SummarySeries(KeptSeries);
+/// A handle to one series of a [`Summary`]. A write creates the series if it does not exist, so the
+/// handle keeps working after the series has expired or been deleted.
+pub struct SummarySeries {
+    handle: SeriesHandle,
+}
 
 impl SummarySeries {
-    /// See [`Summary::observe`].
+    /// Records `value`, as [`Summary::observe`] does.
     #[inline]
     pub fn observe(&self, value: f64) {
-        if self.0.family.accepts(value) {
-            self.0.add(move |words| summarise(words, value));
+        if self.handle.family.check_finite(value) {
+            self.handle.add(move |words| observe_in_summary(words, value));
         }
     }
 }

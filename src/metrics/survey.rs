@@ -1,37 +1,48 @@
-//! Reading series as values, whoever declared them.
+//! Reads the zone's metrics as Rust values, for a program that shows them itself and does not want to
+//! parse a scrape. It works on the metrics of any process, and not only on those that this one declared.
+
+use shmeter_shm::{Entry, Holds};
 
 use super::labels::label_values;
-use crate::format::catalogue::Catalogue;
-use crate::{Error, Kind, MetricInfo, Metrics, Value};
+use super::manage::MetricInfo;
+use super::registry::Metrics;
+use crate::error::Error;
+use crate::format::catalogue::{Catalogue, TableLocation};
+use crate::format::kind::Kind;
+use crate::format::value::Value;
 
-/// A metric, as [`Metrics::survey`] found it.
+/// One metric, as [`Metrics::survey`] found it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct MetricSnapshot {
-    /// Which it is.
+    /// The metric's name, type and labels.
     pub metric: MetricInfo,
-    /// A histogram's upper bounds, without the infinite one.
+    /// A histogram's upper bounds, without `+Inf`. Empty for other types of metric.
     pub bounds: Vec<f64>,
-    /// How many live series it has.
+    /// How many live series the metric has.
     pub count: u64,
-    /// Those series, in no order, if it was asked for.
+    /// The series, in no particular order. Empty unless the survey was asked to read this metric.
     pub series: Vec<SeriesSnapshot>,
 }
 
-/// One series of a [`MetricSnapshot`] metric.
+/// One series of a [`MetricSnapshot`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SeriesSnapshot {
-    /// Its label values, in the order of [`MetricInfo::labels`]. An overflow series has empty values
-    /// for the labels that are not kept, and then one more: `true`, for `overflow`.
+    /// The label values, in the order of [`MetricInfo::labels`].
+    ///
+    /// An overflow series has an empty value for each label that it does not keep. It also has one more
+    /// value at the end, `true`, which is that of its `overflow` label.
     pub labels: Vec<String>,
-    /// Its value.
+    /// The series' value.
     pub value: Value,
 }
 
 impl Metrics {
-    /// Counts the series of every metric, and reads those of the metrics in `names`, in one walk of
-    /// the whole zone. The metrics are those of [`Metrics::list`].
+    /// Counts the series of every metric, and reads the series of the metrics in `names`.
+    ///
+    /// The result has the same metrics as [`Metrics::list`], in the same order. Events are only counted,
+    /// even if they are in `names`. This walks the whole zone once.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -43,33 +54,53 @@ impl Metrics {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn survey(&self, names: &[&str]) -> Result<Vec<MetricSnapshot>, Error> {
-        let view = self.zone.view();
+        let view = self.zone().view();
         let catalogue = Catalogue::read(&view)?;
-        let shapes = || catalogue.metrics.iter().map(|listed| &listed.shape);
-        let is_read: Vec<bool> =
-            shapes().map(|shape| shape.kind != Kind::Event && names.contains(&&*shape.name)).collect();
-        let mut survey: Vec<MetricSnapshot> = shapes()
-            .map(|shape| MetricSnapshot {
-                metric: MetricInfo::of(shape),
+
+        // Both lists have an element for each metric of the catalogue, at the same index.
+        let mut snapshots = Vec::with_capacity(catalogue.metrics.len());
+        let mut should_read = Vec::with_capacity(catalogue.metrics.len());
+        for metric in &catalogue.metrics {
+            let shape = &metric.shape;
+            should_read.push(shape.kind != Kind::Event && names.contains(&shape.name.as_str()));
+            snapshots.push(MetricSnapshot {
+                metric: MetricInfo::from_shape(shape),
                 bounds: shape.finite_bounds().collect(),
                 count: 0,
                 series: Vec::new(),
-            })
-            .collect();
+            });
+        }
+
         let holds = view.holds()?;
         view.for_each(|entry| {
-            let Some(place) = catalogue.locate(entry.table()) else { return };
-            let found = &mut survey[place.metric];
-            found.count += 1;
-            if is_read[place.metric] {
-                let value = match found.metric.kind {
-                    Kind::InFlight => Value::Gauge(holds.on(entry) as f64),
-                    kind => Value::read(kind, found.bounds.len(), entry.value()),
-                };
-                let labels = label_values(entry).chain(place.overflow.then(|| "true".into()));
-                found.series.push(SeriesSnapshot { labels: labels.collect(), value });
+            let Some(location) = catalogue.locate(entry.table()) else {
+                return;
+            };
+            let snapshot = &mut snapshots[location.metric];
+            snapshot.count += 1;
+            if should_read[location.metric] {
+                let series = read_series(snapshot, entry, location, &holds);
+                snapshot.series.push(series);
             }
         })?;
-        Ok(survey)
+        Ok(snapshots)
     }
+}
+
+/// Reads `entry`, which is a series of the metric in `snapshot`. `holds` has the values of in-flight gauges.
+fn read_series(
+    snapshot: &MetricSnapshot,
+    entry: Entry<'_>,
+    location: TableLocation,
+    holds: &Holds,
+) -> SeriesSnapshot {
+    let value = match snapshot.metric.kind {
+        Kind::InFlight => Value::Gauge(holds.on(entry) as f64),
+        kind => Value::read(kind, snapshot.bounds.len(), entry.value()),
+    };
+    let mut labels: Vec<String> = label_values(entry).collect();
+    if location.overflow {
+        labels.push("true".to_owned());
+    }
+    SeriesSnapshot { labels, value }
 }

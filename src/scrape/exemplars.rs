@@ -1,63 +1,108 @@
-//! The zone's exemplars, gathered before a scrape so that each series can find its own.
+//! Reads the zone's exemplars before a scrape, so that each series can be written with its own.
+//!
+//! An exemplar is a record of its own, in another table than its series. A walk over the zone meets the two
+//! in no particular order, so all exemplars are first collected in a separate walk.
 
 use rustc_hash::FxHashMap;
-use shmeter_shm::{Entry, KeyPart, View};
+use shmeter_shm::{Entry, KeyPart, TableId, View};
 
 use super::model::{self, Label, Timestamp};
-use crate::Error;
-use crate::format::catalogue::Catalogue;
+use crate::error::Error;
+use crate::format::catalogue::{Catalogue, SeriesKind};
 use crate::format::exemplar::Exemplar;
 
-/// One metric's, by their series' labels, each with its bucket.
+/// The label values of a series.
+type SeriesKey = Vec<Vec<u8>>;
+
+/// The exemplar of one bucket of a histogram. A counter's exemplar is that of bucket 0.
+struct BucketExemplar {
+    bucket: u8,
+    exemplar: model::Exemplar,
+}
+
+/// All the exemplars of one metric.
 #[derive(Default)]
-pub(super) struct Gathered(FxHashMap<Vec<Vec<u8>>, Vec<(u8, model::Exemplar)>>);
+pub(super) struct MetricExemplars {
+    by_series: FxHashMap<SeriesKey, Vec<BucketExemplar>>,
+}
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct OfSeries<'a>(&'a [(u8, model::Exemplar)]);
-
-impl<'a> OfSeries<'a> {
+impl MetricExemplars {
+    /// Returns the exemplars of `series`.
     #[inline]
-    pub(super) fn get(self, bucket: usize) -> Option<&'a model::Exemplar> {
-        self.0.iter().find(|(own, _)| usize::from(*own) == bucket).map(|(_, exemplar)| exemplar)
+    pub(super) fn of_series(&self, series: Entry<'_>, series_kind: SeriesKind) -> SeriesExemplars<'_> {
+        // Most metrics have no exemplars, and this saves them from building a key. An overflow series has
+        // none either, but its key might equal that of an ordinary series that does.
+        if self.by_series.is_empty() || series_kind == SeriesKind::Overflow {
+            return SeriesExemplars::default();
+        }
+        match self.by_series.get(&key_of(series)) {
+            Some(exemplars) => SeriesExemplars { exemplars },
+            None => SeriesExemplars::default(),
+        }
     }
-}
 
-fn key_of(entry: Entry<'_>) -> Vec<Vec<u8>> {
-    entry.key().map(KeyPart::to_vec).collect()
-}
-
-impl Gathered {
-    /// By the place of their metric in `catalogue`. This walks the whole zone, if any metric has them.
-    pub(super) fn all(view: &View, catalogue: &Catalogue) -> Result<FxHashMap<usize, Gathered>, Error> {
-        let tables = catalogue.metrics.iter().enumerate().filter_map(|(metric, listed)| {
-            listed.exemplars.as_ref().map(|(table, label)| (table.id, (metric, label)))
-        });
-        let (tables, mut all): (FxHashMap<_, _>, FxHashMap<usize, Gathered>) =
-            (tables.collect(), FxHashMap::default());
-        let mut gather = |entry: Entry<'_>| {
-            let (&(metric, label), mut key) =
-                tables.get(&entry.table()).map(|found| (found, key_of(entry)))?;
-            let (bucket, Exemplar { value, time, text }) =
-                (*key.pop()?.first()?, Exemplar::read(entry.value())?);
-            let time = Timestamp {
-                seconds: time.0.div_euclid(1000),
-                nanos: time.0.rem_euclid(1000) as i32 * 1_000_000,
-            };
-            let exemplar = model::Exemplar { label: Label::new(label, text), value, time };
-            all.entry(metric).or_default().0.entry(key).or_default().push((bucket, exemplar));
-            Some(())
+    /// Adds the exemplar in `record`, whose label is called `label_name`, unless the record is damaged.
+    fn add(&mut self, record: Entry<'_>, label_name: &str) {
+        // The key is that of the series, and then one byte for the bucket.
+        let mut key = key_of(record);
+        let Some(&[bucket, ..]) = key.pop().as_deref() else {
+            return;
         };
-        if !tables.is_empty() {
-            view.for_each(|entry| _ = gather(entry))?;
+        let Some(Exemplar { value, time, text }) = Exemplar::read(record.value()) else {
+            return;
+        };
+        let label = Label::new(label_name, text);
+        let exemplar = model::Exemplar { label, value, time: Timestamp::from(time) };
+        self.by_series.entry(key).or_default().push(BucketExemplar { bucket, exemplar });
+    }
+}
+
+/// The exemplars of one series.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SeriesExemplars<'a> {
+    exemplars: &'a [BucketExemplar],
+}
+
+impl<'a> SeriesExemplars<'a> {
+    /// Returns the exemplar of the bucket with this index. A counter's exemplar is that of bucket 0.
+    #[inline]
+    pub(super) fn of_bucket(self, bucket: usize) -> Option<&'a model::Exemplar> {
+        let found = self.exemplars.iter().find(|candidate| usize::from(candidate.bucket) == bucket)?;
+        Some(&found.exemplar)
+    }
+}
+
+/// The metric that a table of exemplars belongs to.
+struct TableOwner<'a> {
+    /// The metric's index in the catalogue.
+    metric: usize,
+    label_name: &'a str,
+}
+
+/// Returns the exemplars in the zone, by the index of their metric in `catalogue`. This walks the whole
+/// zone, unless no metric has exemplars.
+pub(super) fn collect_exemplars(
+    view: &View,
+    catalogue: &Catalogue,
+) -> Result<FxHashMap<usize, MetricExemplars>, Error> {
+    let mut owners: FxHashMap<TableId, TableOwner<'_>> = FxHashMap::default();
+    for (index, metric) in catalogue.metrics.iter().enumerate() {
+        if let Some(table) = &metric.exemplars {
+            owners.insert(table.id, TableOwner { metric: index, label_name: &table.label });
         }
-        Ok(all)
     }
 
-    #[inline]
-    pub(super) fn of(&self, series: Entry<'_>, overflow: bool) -> OfSeries<'_> {
-        if self.0.is_empty() || overflow {
-            return OfSeries::default();
-        }
-        OfSeries(self.0.get(&key_of(series)).map_or(&[], Vec::as_slice))
+    let mut by_metric: FxHashMap<usize, MetricExemplars> = FxHashMap::default();
+    if !owners.is_empty() {
+        view.for_each(|entry| {
+            if let Some(owner) = owners.get(&entry.table()) {
+                by_metric.entry(owner.metric).or_default().add(entry, owner.label_name);
+            }
+        })?;
     }
+    Ok(by_metric)
+}
+
+fn key_of(entry: Entry<'_>) -> SeriesKey {
+    entry.key().map(KeyPart::to_vec).collect()
 }

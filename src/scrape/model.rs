@@ -1,47 +1,82 @@
-//! The messages of Prometheus's protobuf format, `io.prometheus.client`, as far as they are used here.
+//! Prometheus's data model, as the messages of its protobuf package `io.prometheus.client`. Only the fields
+//! that this crate uses are declared. Their tags and types must match that package, but their names need not.
 //!
-//! Whatever a scrape has besides the zone's series is put in this form too, for any format.
+//! Besides being encoded for protobuf scrapes, these types hold whatever a scrape has that is not stored in
+//! the zone, whichever format it is then written in.
 
 use prost::{Enumeration, Message};
 
+use crate::format::kind::Kind;
+use crate::util::millis::Millis;
+
+/// The message `MetricFamily`: one metric, with all of its series.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Family {
     #[prost(string, required, tag = "1")]
     pub(super) name: String,
     #[prost(string, required, tag = "2")]
     pub(super) help: String,
-    #[prost(enumeration = "Type", required, tag = "3")]
-    pub(super) kind: i32,
+    /// A [`MetricType`] as a number. `prost` generates the method `metric_type`, which converts it.
+    #[prost(enumeration = "MetricType", required, tag = "3")]
+    pub(super) metric_type: i32,
     #[prost(message, repeated, tag = "4")]
     pub(super) metrics: Vec<Metric>,
 }
 
-pub(super) const METRICS_TAG: u32 = 4;
+/// The tag of [`Family::metrics`], for code that encodes the elements of that field one at a time.
+pub(super) const FAMILY_METRICS_TAG: u32 = 4;
 
+impl Family {
+    pub(super) fn new(
+        name: impl Into<String>,
+        help: impl Into<String>,
+        metric_type: MetricType,
+        metrics: Vec<Metric>,
+    ) -> Family {
+        Family { name: name.into(), help: help.into(), metric_type: metric_type.into(), metrics }
+    }
+}
+
+/// The type of a metric, as Prometheus sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 #[repr(i32)]
-pub(super) enum Type {
+pub(super) enum MetricType {
     Counter = 0,
     Gauge = 1,
     Summary = 2,
+    /// OpenMetrics calls this type `unknown`.
     Untyped = 3,
     Histogram = 4,
 }
 
+impl From<Kind> for MetricType {
+    fn from(kind: Kind) -> MetricType {
+        match kind {
+            Kind::Counter => MetricType::Counter,
+            Kind::Gauge | Kind::InFlight => MetricType::Gauge,
+            Kind::Histogram => MetricType::Histogram,
+            Kind::Summary => MetricType::Summary,
+            Kind::Event => MetricType::Untyped,
+        }
+    }
+}
+
+/// One series, despite the message's name. Only the value that matches its family's type is set.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Metric {
     #[prost(message, repeated, tag = "1")]
     pub(super) labels: Vec<Label>,
     #[prost(message, optional, tag = "2")]
-    pub(super) gauge: Option<Number>,
+    pub(super) gauge: Option<Scalar>,
     #[prost(message, optional, tag = "3")]
-    pub(super) counter: Option<Number>,
+    pub(super) counter: Option<Scalar>,
     #[prost(message, optional, tag = "4")]
     pub(super) summary: Option<Summary>,
     #[prost(message, optional, tag = "7")]
     pub(super) histogram: Option<Histogram>,
 }
 
+/// The message `LabelPair`.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Label {
     #[prost(string, required, tag = "1")]
@@ -50,25 +85,41 @@ pub(super) struct Label {
     pub(super) value: String,
 }
 
-/// A counter, or without an exemplar a gauge.
+impl Label {
+    pub(super) fn new(name: impl Into<String>, value: impl Into<String>) -> Label {
+        Label { name: name.into(), value: value.into() }
+    }
+}
+
+/// The message `Counter`. It also serves as the message `Gauge`, which is the same but has no exemplar.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Number {
+pub(super) struct Scalar {
     #[prost(double, required, tag = "1")]
     pub(super) value: f64,
     #[prost(message, optional, tag = "2")]
     pub(super) exemplar: Option<Exemplar>,
 }
 
+impl Scalar {
+    /// Returns `value` without an exemplar.
+    pub(super) fn new(value: f64) -> Scalar {
+        Scalar { value, exemplar: None }
+    }
+}
+
+/// The value of a summary's series.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Summary {
     #[prost(uint64, required, tag = "1")]
     pub(super) count: u64,
     #[prost(double, required, tag = "2")]
     pub(super) sum: f64,
+    /// Only summaries that come from the `prometheus` crate have quantiles.
     #[prost(message, repeated, tag = "3")]
     pub(super) quantiles: Vec<Quantile>,
 }
 
+/// One quantile of a summary, such as 0.99, and the value at that quantile.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Quantile {
     #[prost(double, required, tag = "1")]
@@ -77,51 +128,65 @@ pub(super) struct Quantile {
     pub(super) value: f64,
 }
 
+/// The value of a histogram's series. The fields from `schema` on are set only if it has
+/// [native buckets](crate::format::native).
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Histogram {
     #[prost(uint64, required, tag = "1")]
     pub(super) count: u64,
     #[prost(double, required, tag = "2")]
     pub(super) sum: f64,
+    /// The classic buckets, whose bounds were declared.
     #[prost(message, repeated, tag = "3")]
     pub(super) buckets: Vec<Bucket>,
+    /// The resolution of the native buckets.
     #[prost(sint32, optional, tag = "5")]
     pub(super) schema: Option<i32>,
+    /// The largest magnitude that counts as zero.
     #[prost(double, optional, tag = "6")]
     pub(super) zero_threshold: Option<f64>,
     #[prost(uint64, optional, tag = "7")]
     pub(super) zero_count: Option<u64>,
+    /// Which of the buckets for negative values are in use.
     #[prost(message, repeated, tag = "9")]
-    pub(super) negative_spans: Vec<Span>,
+    pub(super) negative_spans: Vec<BucketSpan>,
+    /// The count of each bucket in `negative_spans`, as its difference from the count before it.
     #[prost(sint64, repeated, tag = "10")]
     pub(super) negative_deltas: Vec<i64>,
+    /// Which of the buckets for positive values are in use.
     #[prost(message, repeated, tag = "12")]
-    pub(super) positive_spans: Vec<Span>,
+    pub(super) positive_spans: Vec<BucketSpan>,
+    /// The count of each bucket in `positive_spans`, as its difference from the count before it.
     #[prost(sint64, repeated, tag = "13")]
     pub(super) positive_deltas: Vec<i64>,
 }
 
+/// A classic bucket of a histogram.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Bucket {
+    /// How many values were at most `upper_bound`.
     #[prost(uint64, required, tag = "1")]
-    pub(super) cumulative: u64,
+    pub(super) cumulative_count: u64,
     #[prost(double, required, tag = "2")]
-    pub(super) bound: f64,
+    pub(super) upper_bound: f64,
     #[prost(message, optional, tag = "3")]
     pub(super) exemplar: Option<Exemplar>,
 }
 
-/// A run of native buckets, which starts `offset` after the end of the one before.
+/// A run of native buckets with consecutive indexes.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Span {
+pub(super) struct BucketSpan {
+    /// The gap after the previous span. For the first span, this is the index of its first bucket.
     #[prost(sint32, required, tag = "1")]
     pub(super) offset: i32,
     #[prost(uint32, required, tag = "2")]
     pub(super) length: u32,
 }
 
+/// One recent write to a counter or a bucket, with a label such as a trace id.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Exemplar {
+    /// Prometheus allows a list of labels here. A list of one has the same encoding as a single message.
     #[prost(message, required, tag = "1")]
     pub(super) label: Label,
     #[prost(double, required, tag = "2")]
@@ -130,6 +195,7 @@ pub(super) struct Exemplar {
     pub(super) time: Timestamp,
 }
 
+/// The message `google.protobuf.Timestamp`, which counts from the Unix epoch.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Timestamp {
     #[prost(int64, tag = "1")]
@@ -138,38 +204,9 @@ pub(super) struct Timestamp {
     pub(super) nanos: i32,
 }
 
-impl From<crate::Kind> for Type {
-    fn from(kind: crate::Kind) -> Type {
-        use crate::Kind;
-        match kind {
-            Kind::Counter => Type::Counter,
-            Kind::Gauge | Kind::InFlight => Type::Gauge,
-            Kind::Histogram => Type::Histogram,
-            Kind::Summary => Type::Summary,
-            Kind::Event => Type::Untyped,
-        }
-    }
-}
-
-impl From<f64> for Number {
-    fn from(value: f64) -> Number {
-        Number { value, exemplar: None }
-    }
-}
-
-impl Label {
-    pub(super) fn new(name: impl Into<String>, value: impl Into<String>) -> Label {
-        Label { name: name.into(), value: value.into() }
-    }
-}
-
-impl Family {
-    pub(super) fn new(
-        name: impl Into<String>,
-        help: impl Into<String>,
-        kind: Type,
-        metrics: Vec<Metric>,
-    ) -> Family {
-        Family { name: name.into(), help: help.into(), kind: kind.into(), metrics }
+impl From<Millis> for Timestamp {
+    fn from(time: Millis) -> Timestamp {
+        let milliseconds = time.0.rem_euclid(1000) as i32;
+        Timestamp { seconds: time.0.div_euclid(1000), nanos: milliseconds * 1_000_000 }
     }
 }

@@ -1,102 +1,131 @@
-//! A series of the zone as a protobuf message.
+//! Converts a series in the zone to its message in Prometheus's protobuf format.
 
 use std::sync::atomic::AtomicU64;
 
 use shmeter_shm::{Entry, Holds};
 
-use super::exemplars::OfSeries;
-use super::model::{Bucket, Histogram, Label, Metric, Number, Span, Summary};
-use crate::Kind;
-use crate::format::native::{self, ZERO_THRESHOLD};
+use super::exemplars::SeriesExemplars;
+use super::model::{Bucket, BucketSpan, Histogram, Label, Metric, Scalar, Summary};
+use crate::format::catalogue::SeriesKind;
+use crate::format::kind::Kind;
+use crate::format::native::{NativeBucket, NativeCounts, NativeSchema, ZERO_THRESHOLD};
 use crate::format::shape::Shape;
-use crate::format::value::{Total, counts, first_float};
+use crate::format::value::{CounterValue, bucket_counts, first_float, summary_count};
 use crate::metrics::labels::label_values;
 
-pub(super) struct Messages {
+/// Builds the messages for the series of one metric.
+pub(super) struct MessageBuilder {
     shape: Shape,
-    bounds: Vec<f64>,
+    /// A histogram's upper bounds as numbers, including `+Inf`.
+    upper_bounds: Vec<f64>,
 }
 
-impl Messages {
-    pub(super) fn new(shape: &Shape) -> Messages {
-        let bounds = shape.finite_bounds().chain([f64::INFINITY]);
-        Messages { shape: shape.clone(), bounds: bounds.collect() }
+impl MessageBuilder {
+    pub(super) fn new(shape: &Shape) -> MessageBuilder {
+        let upper_bounds = shape.finite_bounds().chain([f64::INFINITY]).collect();
+        MessageBuilder { shape: shape.clone(), upper_bounds }
     }
 
-    pub(super) fn metric(
+    /// Returns the message for the series `entry`. `holds` has the values of in-flight gauges.
+    pub(super) fn build(
         &self,
         entry: Entry<'_>,
-        overflow: bool,
+        series_kind: SeriesKind,
         holds: &Holds,
-        exemplars: OfSeries<'_>,
+        exemplars: SeriesExemplars<'_>,
     ) -> Metric {
-        let own = self.shape.labels.iter().zip(label_values(entry)).filter(|(_, value)| !value.is_empty());
-        let labels = own
-            .map(|(name, value)| Label::new(name, value))
-            .chain(overflow.then(|| Label::new("overflow", "true")));
-        let (mut metric, words) = (Metric { labels: labels.collect(), ..Metric::default() }, entry.value());
+        let mut message = Metric { labels: self.labels(entry, series_kind), ..Metric::default() };
+        let words = entry.value();
         match self.shape.kind {
             Kind::Counter => {
-                metric.counter =
-                    Some(Number { value: Total::read(words).to_f64(), exemplar: exemplars.get(0).cloned() });
+                let value = CounterValue::read(words).to_f64();
+                message.counter = Some(Scalar { value, exemplar: exemplars.of_bucket(0).cloned() });
             }
-            Kind::Gauge | Kind::Event => metric.gauge = Some(first_float(words).into()),
-            Kind::InFlight => metric.gauge = Some((holds.on(entry) as f64).into()),
-            Kind::Histogram => metric.histogram = Some(self.histogram(words, exemplars)),
+            Kind::Gauge | Kind::Event => message.gauge = Some(Scalar::new(first_float(words))),
+            Kind::InFlight => message.gauge = Some(Scalar::new(holds.on(entry) as f64)),
+            Kind::Histogram => message.histogram = Some(self.histogram(words, exemplars)),
             Kind::Summary => {
-                let count = counts(words).next().unwrap_or(0);
-                metric.summary = Some(Summary { count, sum: first_float(words), quantiles: Vec::new() });
+                let count = summary_count(words);
+                message.summary = Some(Summary { count, sum: first_float(words), quantiles: Vec::new() });
             }
         }
-        metric
+        message
     }
 
-    fn histogram(&self, words: &[AtomicU64], exemplars: OfSeries<'_>) -> Histogram {
-        let mut histogram = Histogram { sum: first_float(words), ..Histogram::default() };
-        for (index, (&bound, count)) in self.bounds.iter().zip(counts(words)).enumerate() {
-            histogram.count = histogram.count.saturating_add(count);
-            histogram.buckets.push(Bucket {
-                cumulative: histogram.count,
-                bound,
-                exemplar: exemplars.get(index).cloned(),
-            });
-        }
-        if let (Some(schema), Some(words)) =
-            (self.shape.native, words.get(self.shape.classic_words()..self.shape.words()))
-        {
-            let (zeros, buckets) = native::read(words);
-            (histogram.schema, histogram.zero_threshold, histogram.zero_count) =
-                (Some(schema.0.into()), Some(ZERO_THRESHOLD), Some(zeros));
-            let side = |side: bool| {
-                buckets
-                    .iter()
-                    .filter(move |((is_negative, _), _)| *is_negative == side)
-                    .map(|&((_, index), count)| (index, count))
-            };
-            (histogram.positive_spans, histogram.positive_deltas) = spans(side(false));
-            (histogram.negative_spans, histogram.negative_deltas) = spans(side(true));
-            // The two sets of buckets share one count, and can differ by observations in progress.
-            let count = buckets.iter().fold(zeros, |all, (_, count)| all.saturating_add(*count));
-            for bucket in &mut histogram.buckets {
-                bucket.cumulative =
-                    if bucket.bound.is_finite() { bucket.cumulative.min(count) } else { count };
+    /// Returns the labels of a series. To Prometheus an empty label is the same as none, so it is left out.
+    fn labels(&self, entry: Entry<'_>, series_kind: SeriesKind) -> Vec<Label> {
+        let mut labels = Vec::new();
+        for (name, value) in self.shape.labels.iter().zip(label_values(entry)) {
+            if !value.is_empty() {
+                labels.push(Label::new(name, value));
             }
-            histogram.count = count;
+        }
+        if series_kind == SeriesKind::Overflow {
+            labels.push(Label::new("overflow", "true"));
+        }
+        labels
+    }
+
+    fn histogram(&self, words: &[AtomicU64], exemplars: SeriesExemplars<'_>) -> Histogram {
+        let mut histogram = Histogram { sum: first_float(words), ..Histogram::default() };
+        let buckets = self.upper_bounds.iter().zip(bucket_counts(words));
+        for (index, (&upper_bound, count)) in buckets.enumerate() {
+            histogram.count = histogram.count.saturating_add(count);
+            let exemplar = exemplars.of_bucket(index).cloned();
+            histogram.buckets.push(Bucket { cumulative_count: histogram.count, upper_bound, exemplar });
+        }
+
+        if let Some(schema) = self.shape.native
+            && let Some(native_words) = words.get(self.shape.classic_words()..self.shape.words())
+        {
+            add_native_buckets(&mut histogram, schema, &NativeCounts::read(native_words));
         }
         histogram
     }
 }
 
-/// Buckets in order of index, as runs, and each count's difference from the one before.
-fn spans(buckets: impl Iterator<Item = (i32, u64)>) -> (Vec<Span>, Vec<i64>) {
-    let (mut spans, mut deltas, mut next, mut before): (Vec<Span>, Vec<i64>, i32, i64) = Default::default();
-    for (index, count) in buckets {
-        match spans.last_mut() {
-            Some(span) if index == next => span.length += 1,
-            _ => spans.push(Span { offset: index - next, length: 1 }),
+/// Adds native buckets to a histogram that already has its classic buckets.
+fn add_native_buckets(histogram: &mut Histogram, schema: NativeSchema, native: &NativeCounts) {
+    histogram.schema = Some(i32::from(schema.0));
+    histogram.zero_threshold = Some(ZERO_THRESHOLD);
+    histogram.zero_count = Some(native.zero_count);
+
+    // The buckets are sorted with the positive ones first.
+    let positive_count = native.buckets.partition_point(|bucket| !bucket.id.is_negative);
+    let (positive, negative) = native.buckets.split_at(positive_count);
+    encode_native_buckets(positive, &mut histogram.positive_spans, &mut histogram.positive_deltas);
+    encode_native_buckets(negative, &mut histogram.negative_spans, &mut histogram.negative_deltas);
+
+    // The message has one count, which both sets of buckets must add up to. But the two sets are written and
+    // read one after the other, so they can differ by the observations that were in progress. The native
+    // total is taken as the count, and the classic buckets are adjusted to match it.
+    let total = native.total();
+    histogram.count = total;
+    for bucket in &mut histogram.buckets {
+        if bucket.upper_bound.is_finite() {
+            bucket.cumulative_count = bucket.cumulative_count.min(total);
+        } else {
+            bucket.cumulative_count = total;
         }
-        deltas.push(count as i64 - before);
-        (next, before) = (index + 1, count as i64);
     }
-    (spans, deltas)
+}
+
+/// Encodes `buckets`, which have the same sign and are sorted by index. `spans` gets the runs of consecutive
+/// indexes, and `deltas` gets each bucket's count as its difference from the count before it.
+fn encode_native_buckets(buckets: &[NativeBucket], spans: &mut Vec<BucketSpan>, deltas: &mut Vec<i64>) {
+    // The index just past the end of the last span.
+    let mut next_index = 0;
+    let mut previous_count = 0;
+    for bucket in buckets {
+        let index = bucket.id.index;
+        match spans.last_mut() {
+            Some(span) if index == next_index => span.length += 1,
+            _ => spans.push(BucketSpan { offset: index - next_index, length: 1 }),
+        }
+        next_index = index + 1;
+
+        let count = bucket.count as i64;
+        deltas.push(count - previous_count);
+        previous_count = count;
+    }
 }

@@ -1,220 +1,220 @@
-//! The lines of samples, which Prometheus text and OpenMetrics share but for the latter's exemplars.
+//! Renders a series in the zone as lines of text. Prometheus's text format and OpenMetrics have the same
+//! lines, except that OpenMetrics may add an exemplar to a line.
+//!
+//! A scrape spends most of its time here. So whatever all the series of a metric have in common is rendered
+//! once, in a [`SeriesFormatter`], and a line is then put together by copying bytes.
 
 use std::sync::atomic::AtomicU64;
 
-use shmeter_shm::{KeyPart, KeyParts};
+use shmeter_shm::KeyParts;
 
-use super::exemplars::OfSeries;
-use super::model::{Exemplar, Label};
+use super::escape::{write_label, write_label_value};
+use super::exemplars::SeriesExemplars;
+use super::model::Exemplar;
+use crate::format::catalogue::SeriesKind;
 use crate::format::shape::Shape;
-use crate::format::value::{Total, counts, first_float};
+use crate::format::value::{CounterValue, bucket_counts, first_float, summary_count};
 use crate::util::float::write_float;
 
-/// The parts of a metric's lines that all its series share, rendered once.
-pub(super) struct Lines {
-    name: Vec<u8>,
-    /// What goes before each label's value: `name{first="`, then `",second="`.
-    leads: Vec<Piece>,
-    labels: Vec<String>,
-    /// What follows the labels in each bucket's line: `le="0.5"} `.
-    bounds: Vec<Piece>,
-}
+/// The size of the blocks in which a [`Fragment`] is copied.
+const BLOCK_BYTES: usize = 32;
 
-/// Short text that is copied in blocks of a fixed size, which is quicker than a call of `memcpy`.
-struct Piece {
-    blocks: Vec<[u8; 32]>,
+/// A short piece of text that is appended very often.
+///
+/// It is padded to whole blocks. Copying a block of a fixed size takes a few instructions, which is quicker
+/// than calling `memcpy` with the exact length.
+struct Fragment {
+    blocks: Vec<[u8; BLOCK_BYTES]>,
+    /// The length of the text without its padding.
     len: usize,
 }
 
-impl Piece {
-    fn new(text: &str) -> Piece {
-        let mut blocks = vec![[0; 32]; text.len().div_ceil(32)];
+impl Fragment {
+    fn new(text: &str) -> Fragment {
+        let mut blocks = vec![[0; BLOCK_BYTES]; text.len().div_ceil(BLOCK_BYTES)];
         blocks.as_flattened_mut()[..text.len()].copy_from_slice(text.as_bytes());
-        Piece { blocks, len: text.len() }
+        Fragment { blocks, len: text.len() }
     }
 
     #[inline(always)]
     fn append_to(&self, out: &mut Vec<u8>) {
-        let end = out.len() + self.len;
-        self.blocks.iter().for_each(|block| out.extend_from_slice(block));
-        out.truncate(end);
+        let end_of_text = out.len() + self.len;
+        for block in &self.blocks {
+            out.extend_from_slice(block);
+        }
+        out.truncate(end_of_text);
     }
 }
 
-impl Lines {
-    pub(super) fn new(shape: &Shape) -> Lines {
-        let lead = |(index, label): (usize, &String)| match index {
-            0 => Piece::new(&format!("{}{{{label}=\"", shape.name)),
-            _ => Piece::new(&format!("\",{label}=\"")),
-        };
+/// Writes the series of one metric.
+pub(super) struct SeriesFormatter {
+    metric_name: Vec<u8>,
+    label_names: Vec<String>,
+    /// What comes before each label's value: `name{first="` for the first, and `",second="` for the others.
+    label_prefixes: Vec<Fragment>,
+    /// What follows the other labels in the line of each of a histogram's buckets, such as `le="0.5"} `.
+    bucket_suffixes: Vec<Fragment>,
+}
+
+impl SeriesFormatter {
+    pub(super) fn new(shape: &Shape) -> SeriesFormatter {
+        let mut label_prefixes = Vec::with_capacity(shape.labels.len());
+        for (index, label) in shape.labels.iter().enumerate() {
+            let prefix = match index {
+                0 => format!("{}{{{label}=\"", shape.name),
+                _ => format!("\",{label}=\""),
+            };
+            label_prefixes.push(Fragment::new(&prefix));
+        }
         let bounds = shape.bounds.iter().map(String::as_str).chain(["+Inf"]);
-        Lines {
-            name: shape.name.clone().into_bytes(),
-            leads: shape.labels.iter().enumerate().map(lead).collect(),
-            labels: shape.labels.clone(),
-            bounds: bounds.map(|bound| Piece::new(&format!("le=\"{bound}\"}} "))).collect(),
+        SeriesFormatter {
+            metric_name: shape.name.clone().into_bytes(),
+            label_names: shape.labels.clone(),
+            label_prefixes,
+            bucket_suffixes: bounds.map(|bound| Fragment::new(&format!("le=\"{bound}\"}} "))).collect(),
         }
     }
 
-    /// Writes a series' name and labels, and the space after them.
+    /// Writes the start of a line for the series with `key`, up to and including the space before the value.
+    /// That is `name{label="value"} `, or just `name ` if the metric has no labels.
     #[inline]
-    pub(super) fn series(&self, out: &mut Vec<u8>, key: KeyParts<'_>, overflow: bool) {
-        if overflow {
-            return self.overflow_series(out, key);
+    pub(super) fn write_name_and_labels(
+        &self,
+        out: &mut Vec<u8>,
+        key: KeyParts<'_>,
+        series_kind: SeriesKind,
+    ) {
+        if series_kind == SeriesKind::Overflow {
+            self.write_overflow_name_and_labels(out, key);
+        } else if self.label_prefixes.is_empty() {
+            out.extend_from_slice(&self.metric_name);
+            out.push(b' ');
+        } else {
+            for (prefix, value) in self.label_prefixes.iter().zip(key) {
+                prefix.append_to(out);
+                write_label_value(out, value);
+            }
+            out.extend_from_slice(b"\"} ");
         }
-        if self.leads.is_empty() {
-            out.extend_from_slice(&self.name);
-            return out.push(b' ');
-        }
-        for (lead, value) in self.leads.iter().zip(key) {
-            lead.append_to(out);
-            label_value(out, value);
-        }
-        out.extend_from_slice(b"\"} ");
     }
 
+    /// An overflow series shows only the labels that have a value, and then `overflow="true"`.
     #[cold]
-    fn overflow_series(&self, out: &mut Vec<u8>, key: KeyParts<'_>) {
-        out.extend_from_slice(&self.name);
+    fn write_overflow_name_and_labels(&self, out: &mut Vec<u8>, key: KeyParts<'_>) {
+        out.extend_from_slice(&self.metric_name);
         out.push(b'{');
-        for (label, value) in self.labels.iter().zip(key).filter(|(_, value)| !value.is_empty()) {
-            out.extend_from_slice(label.as_bytes());
+        for (name, value) in self.label_names.iter().zip(key) {
+            if value.is_empty() {
+                continue;
+            }
+            out.extend_from_slice(name.as_bytes());
             out.extend_from_slice(b"=\"");
-            label_value(out, value);
+            write_label_value(out, value);
             out.extend_from_slice(b"\",");
         }
         out.extend_from_slice(b"overflow=\"true\"} ");
     }
 
-    /// Writes a histogram's lines. `series` is what [`Lines::series`] wrote for it.
-    pub(super) fn histogram(
+    /// Writes all the lines of a histogram's series, whose value is `words`. `name_and_labels` is what
+    /// [`SeriesFormatter::write_name_and_labels`] wrote for the series.
+    pub(super) fn write_histogram(
         &self,
         out: &mut Vec<u8>,
-        series: &[u8],
+        name_and_labels: &[u8],
         words: &[AtomicU64],
-        exemplars: OfSeries<'_>,
+        exemplars: SeriesExemplars<'_>,
     ) {
-        let after_name = series.get(self.name.len()..).unwrap_or_default();
-        let start = out.len();
-        out.extend_from_slice(&self.name);
+        let labels = self.without_name(name_and_labels);
+
+        // Every bucket's line starts with `name_bucket{label="value",`, so the later lines copy the first's.
+        let line_start = out.len();
+        out.extend_from_slice(&self.metric_name);
         out.extend_from_slice(b"_bucket");
-        match after_name.strip_suffix(b"} ") {
-            Some(labels) => {
-                out.extend_from_slice(labels);
+        match labels.strip_suffix(b"} ") {
+            Some(unclosed_labels) => {
+                out.extend_from_slice(unclosed_labels);
                 out.push(b',');
             }
             None => out.push(b'{'),
         }
-        let stem = start..out.len();
-        let mut total: u64 = 0;
-        for (index, (bound, count)) in self.bounds.iter().zip(counts(words)).enumerate() {
+        let common_start = line_start..out.len();
+
+        // `_count` is the sum of the very counts that are written here, so it always agrees with them.
+        let mut cumulative_count: u64 = 0;
+        for (index, (suffix, count)) in self.bucket_suffixes.iter().zip(bucket_counts(words)).enumerate() {
             if index > 0 {
-                out.extend_from_within(stem.clone());
+                out.extend_from_within(common_start.clone());
             }
-            total = total.saturating_add(count);
-            bound.append_to(out);
-            whole_line(out, total);
-            exemplars.get(index).into_iter().for_each(|found| exemplar(out, found));
+            cumulative_count = cumulative_count.saturating_add(count);
+            suffix.append_to(out);
+            end_line_with_integer(out, cumulative_count);
+            if let Some(exemplar) = exemplars.of_bucket(index) {
+                append_exemplar(out, exemplar);
+            }
         }
-        self.sum_and_count(out, after_name, words, total);
+        self.write_sum_and_count(out, labels, words, cumulative_count);
     }
 
-    /// Writes a summary's lines, likewise. It has no quantiles.
-    pub(super) fn summary(&self, out: &mut Vec<u8>, series: &[u8], words: &[AtomicU64]) {
-        let after_name = series.get(self.name.len()..).unwrap_or_default();
-        self.sum_and_count(out, after_name, words, counts(words).next().unwrap_or(0));
+    /// Writes the two lines of a summary's series, which has no quantiles. The arguments are as for
+    /// [`SeriesFormatter::write_histogram`].
+    pub(super) fn write_summary(&self, out: &mut Vec<u8>, name_and_labels: &[u8], words: &[AtomicU64]) {
+        let labels = self.without_name(name_and_labels);
+        self.write_sum_and_count(out, labels, words, summary_count(words));
     }
 
-    fn sum_and_count(&self, out: &mut Vec<u8>, after_name: &[u8], words: &[AtomicU64], total: u64) {
-        for part in [&self.name, &b"_sum"[..], after_name] {
-            out.extend_from_slice(part);
-        }
-        float_line(out, first_float(words));
-        for part in [&self.name, &b"_count"[..], after_name] {
-            out.extend_from_slice(part);
-        }
-        whole_line(out, total);
+    /// Returns what follows the metric's name in `name_and_labels`: any labels in braces, and then a space.
+    #[inline]
+    fn without_name<'a>(&self, name_and_labels: &'a [u8]) -> &'a [u8] {
+        name_and_labels.get(self.metric_name.len()..).unwrap_or_default()
+    }
+
+    fn write_sum_and_count(&self, out: &mut Vec<u8>, labels: &[u8], words: &[AtomicU64], count: u64) {
+        out.extend_from_slice(&self.metric_name);
+        out.extend_from_slice(b"_sum");
+        out.extend_from_slice(labels);
+        end_line_with_float(out, first_float(words));
+
+        out.extend_from_slice(&self.metric_name);
+        out.extend_from_slice(b"_count");
+        out.extend_from_slice(labels);
+        end_line_with_integer(out, count);
     }
 }
 
-/// Adds an exemplar to the last line.
+/// Adds an exemplar, such as ` # {trace_id="abc"} 0.25 1700000000.123`, to the line that `out` ends with.
 #[cold]
-pub(super) fn exemplar(out: &mut Vec<u8>, Exemplar { label, value, time }: &Exemplar) {
+pub(super) fn append_exemplar(out: &mut Vec<u8>, exemplar: &Exemplar) {
+    // The exemplar goes before the newline that ends the line.
     out.pop();
     out.extend_from_slice(b" # {");
-    quoted(out, label);
+    write_label(out, &exemplar.label);
     out.extend_from_slice(b"} ");
-    write_float(out, *value);
-    out.extend(format!(" {}.{:03}\n", time.seconds, time.nanos / 1_000_000).bytes());
+    write_float(out, exemplar.value);
+
+    let milliseconds = exemplar.time.nanos / 1_000_000;
+    let timestamp = format!(" {}.{milliseconds:03}\n", exemplar.time.seconds);
+    out.extend_from_slice(timestamp.as_bytes());
 }
 
-pub(super) fn quoted(out: &mut Vec<u8>, Label { name, value }: &Label) {
-    out.extend(name.bytes().chain(*b"=\""));
-    let start = out.len();
-    out.extend_from_slice(value.as_bytes());
-    escape_from(out, start);
-    out.push(b'"');
-}
-
+/// Writes a counter's total and a newline. A total of only whole amounts is written as an integer, which is
+/// quicker than writing a float, and exact however large it is.
 #[inline]
-fn label_value(out: &mut Vec<u8>, value: KeyPart<'_>) {
-    let start = out.len();
-    value.append_to(out);
-    if value.words().fold(0, |found, word| found | unusual(word)) != 0 {
-        escape_from(out, start);
-    }
-}
-
-/// Is 0 unless one of a word's bytes needs escaping, or a check that it is UTF-8.
-#[inline(always)]
-fn unusual(word: u64) -> u64 {
-    const EACH: u64 = u64::MAX / 0xff;
-    // Among ASCII bytes, taking 1 from each sets a top bit only if one of them was 0.
-    let equal = |byte: u8| (word ^ (EACH * u64::from(byte))).wrapping_sub(EACH);
-    (word | equal(b'"') | equal(b'\\') | equal(b'\n')) & (EACH << 7)
-}
-
-#[cold]
-fn escape_from(out: &mut Vec<u8>, start: usize) {
-    let raw = out.split_off(start);
-    // Writers store only UTF-8, but one stray byte in the zone must not fail the whole scrape.
-    for byte in String::from_utf8_lossy(&raw).bytes() {
-        match byte {
-            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            _ => out.push(byte),
-        }
+pub(super) fn end_line_with_counter(out: &mut Vec<u8>, total: CounterValue) {
+    if total.remainder == 0.0 {
+        end_line_with_integer(out, total.whole);
+    } else {
+        end_line_with_float(out, total.to_f64());
     }
 }
 
 #[inline]
-pub(super) fn total_line(out: &mut Vec<u8>, total: Total) {
-    if total.rest == 0.0 { whole_line(out, total.whole) } else { float_line(out, total.to_f64()) }
-}
-
-#[inline]
-pub(super) fn whole_line(out: &mut Vec<u8>, number: u64) {
+pub(super) fn end_line_with_integer(out: &mut Vec<u8>, number: u64) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     out.push(b'\n');
 }
 
 #[inline]
-pub(super) fn float_line(out: &mut Vec<u8>, number: f64) {
+pub(super) fn end_line_with_float(out: &mut Vec<u8>, number: f64) {
     write_float(out, number);
     out.push(b'\n');
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_unusual_byte_is_found_at_every_place_in_a_word() {
-        for (byte, place, rest) in
-            (0..=255).flat_map(|byte| (0..16).map(move |n| (byte, n % 8, [0, b'a'][n / 8])))
-        {
-            let mut bytes = [rest; 8];
-            bytes[place] = byte;
-            let is_unusual = matches!(byte, b'"' | b'\\' | b'\n' | 128..);
-            assert_eq!(super::unusual(u64::from_le_bytes(bytes)) != 0, is_unusual, "{bytes:?}");
-        }
-    }
 }

@@ -1,4 +1,5 @@
-//! Where the time comes from.
+//! The source of wall-clock time. The flush and the stores take a [`Clock`] and do not read the
+//! system's time directly, so that a test can move the time forwards or backwards.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,21 +7,27 @@ use std::time::SystemTime;
 
 use super::millis::{Millis, duration_to_millis};
 
-/// The time of day. The default is the system's, and a test can supply its own.
+/// A wall clock. The default is the system's clock, and a test can supply its own with [`Clock::new`].
 #[derive(Clone, Default)]
-pub struct Clock(Option<Arc<dyn Fn() -> Millis + Send + Sync>>);
+pub struct Clock {
+    /// The function that tells the time, or `None` for the system's clock.
+    source: Option<Arc<dyn Fn() -> Millis + Send + Sync>>,
+}
 
 impl Clock {
-    /// A clock that asks `now`.
+    /// Creates a clock that calls `now` each time it is read.
     pub fn new(now: impl Fn() -> Millis + Send + Sync + 'static) -> Clock {
-        Clock(Some(Arc::new(now)))
+        Clock { source: Some(Arc::new(now)) }
     }
 
-    /// What it reads.
+    /// Returns the current time. A system clock that is set to before 1970 reads as 0.
     pub fn now(&self) -> Millis {
-        match &self.0 {
-            Some(now) => now(),
-            None => Millis(duration_to_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())),
+        match &self.source {
+            Some(source) => source(),
+            None => {
+                let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                Millis(duration_to_millis(since_epoch))
+            }
         }
     }
 }

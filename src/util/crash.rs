@@ -1,11 +1,16 @@
-//! Steps at which this project's tests kill a reader.
+//! Crash points: named steps at which this project's tests can kill the process, to show that the
+//! next process recovers from a death at exactly that step.
+//!
+//! A test sets the environment variable `SHMETER_CRASH_POINTS` to a folder, and arms a point by
+//! creating a file there with the point's name. Only builds with the feature `crash-points` look
+//! for such files.
 
-/// Nothing, without the feature `crash-points`.
+/// Marks a crash point. This build lacks the feature `crash-points`, so the call compiles to nothing.
 #[cfg(not(feature = "crash-points"))]
 #[inline(always)]
 pub(crate) fn point(_name: &str) {}
 
-/// Kills this process if it can remove a file of this name from the folder `SHMETER_CRASH_POINTS`.
+/// Marks a crash point, and kills this process with `SIGKILL` if a test has armed the point.
 #[cfg(feature = "crash-points")]
 pub(crate) fn point(name: &str) {
     use std::path::PathBuf;
@@ -15,7 +20,13 @@ pub(crate) fn point(name: &str) {
 
     static FOLDER: LazyLock<Option<PathBuf>> =
         LazyLock::new(|| std::env::var_os("SHMETER_CRASH_POINTS").map(PathBuf::from));
-    if FOLDER.as_ref().is_some_and(|folder| std::fs::remove_file(folder.join(name)).is_ok()) {
+
+    let Some(folder) = FOLDER.as_ref() else {
+        return;
+    };
+    // Removing the file disarms the point, so that only one process dies and its successor gets past.
+    let was_armed = std::fs::remove_file(folder.join(name)).is_ok();
+    if was_armed {
         let _ = kill_process(getpid(), Signal::KILL);
     }
 }

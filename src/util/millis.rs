@@ -1,47 +1,61 @@
-//! Times as milliseconds since the Unix epoch.
+//! Points in time, as milliseconds since the Unix epoch, and arithmetic on them that cannot overflow.
+//!
+//! The store adds up each metric in *windows*: consecutive periods of one length, such as a minute,
+//! which are aligned to the epoch.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Times and spans stay within this, so that their sums are exact in Lua's f64.
+/// The largest time or duration, in milliseconds, that a store accepts. The scripts that run in Redis
+/// compute with Lua's `f64`, in which sums of numbers up to this size are still exact.
 pub(crate) const MAX_TIME: i64 = 1 << 50;
 
-/// A time, in milliseconds since the Unix epoch. A window is named by its start.
+/// A point in time, in milliseconds since the Unix epoch. A window is identified by its start time.
 ///
-/// The times and lengths of time in a write must be within 2^50 milliseconds, some 35,000 years.
+/// The times and durations in a write to a store must be within 2^50 milliseconds, which is about
+/// 35,000 years.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Millis(pub i64);
 
 impl Millis {
-    /// Before every window.
+    /// A time before every window.
     pub const MIN: Millis = Millis(i64::MIN);
-    /// After every window.
+    /// A time after every window.
     pub const MAX: Millis = Millis(i64::MAX);
-    /// Every window.
+    /// The range that includes every window.
     pub const ALL: Range<Millis> = Millis::MIN..Millis::MAX;
 
-    pub(crate) fn plus(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_add(duration_to_millis(length)))
+    /// Returns the time that is `duration` later, saturating at [`Millis::MAX`].
+    pub(crate) fn plus(self, duration: Duration) -> Millis {
+        Millis(self.0.saturating_add(duration_to_millis(duration)))
     }
 
-    pub(crate) fn minus(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_sub(duration_to_millis(length)))
+    /// Returns the time that is `duration` earlier, saturating at [`Millis::MIN`].
+    pub(crate) fn minus(self, duration: Duration) -> Millis {
+        Millis(self.0.saturating_sub(duration_to_millis(duration)))
     }
 
-    /// How long after `earlier` this is, or zero.
+    /// Returns how long after `earlier` this time is, or zero if this time is not later.
     pub(crate) fn since(self, earlier: Millis) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
+        let difference = self.0.saturating_sub(earlier.0);
+        Duration::from_millis(difference.max(0) as u64)
     }
 
-    /// The start of the window of this `length` that it lies in.
-    pub(crate) fn floor(self, length: Duration) -> Millis {
-        Millis(self.0.saturating_sub(self.0.rem_euclid(duration_to_millis(length).max(1))))
+    /// Returns the start of the window that contains this time. A length of zero counts as 1 ms.
+    pub(crate) fn floor(self, window_length: Duration) -> Millis {
+        let length = duration_to_millis(window_length).max(1);
+        let offset_in_window = self.0.rem_euclid(length);
+        Millis(self.0.saturating_sub(offset_in_window))
     }
 }
 
-/// A length of time in milliseconds. One past the limit is longer than any two times are apart.
-pub(crate) fn duration_to_millis(length: Duration) -> i64 {
-    length.as_millis().min(4 * MAX_TIME as u128) as i64
+/// Converts a duration to whole milliseconds.
+///
+/// The result is capped at four times [`MAX_TIME`]. A capped duration is still longer than the
+/// distance between any two valid times, so the cap does not change how it compares with them.
+pub(crate) fn duration_to_millis(duration: Duration) -> i64 {
+    const CAP: u128 = 4 * MAX_TIME as u128;
+    duration.as_millis().min(CAP) as i64
 }

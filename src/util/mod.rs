@@ -1,4 +1,5 @@
-//! Small tools that know nothing of metrics or stores.
+//! Small tools that know nothing of metrics or stores. This is the crate's lowest layer, so any
+//! other module may use it.
 
 pub(crate) mod clock;
 pub(crate) mod crash;

@@ -1,21 +1,23 @@
-//! A limit on how often one problem is logged.
+//! Rate limiting for log messages, so that a problem that persists does not flood the log.
 
 use std::time::{Duration, Instant};
 
-/// The least time between two lines about one thing.
-const QUIET: Duration = Duration::from_secs(10);
+/// The shortest time between two messages about the same problem.
+const MIN_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Keeps the log from flooding with lines about one thing.
+/// Limits the messages about one problem to one in each [`MIN_INTERVAL`].
 #[derive(Default)]
-pub(crate) struct Throttle(Option<Instant>);
+pub(crate) struct Throttle {
+    last_allowed: Option<Instant>,
+}
 
 impl Throttle {
-    /// Whether a line may be written now.
+    /// Returns whether a message may be logged now. If so, a new interval starts.
     pub(crate) fn allow(&mut self) -> bool {
-        let admitted = self.0.is_none_or(|at| at.elapsed() >= QUIET);
-        if admitted {
-            self.0 = Some(Instant::now());
+        let is_allowed = self.last_allowed.is_none_or(|time| time.elapsed() >= MIN_INTERVAL);
+        if is_allowed {
+            self.last_allowed = Some(Instant::now());
         }
-        admitted
+        is_allowed
     }
 }

@@ -1,0 +1,12 @@
+//! Finds out which of a metric's labels are responsible for its number of series, and which values of
+//! those labels are the most common.
+//!
+//! The question matters most when a metric has millions of series, so the answer is computed in bounded
+//! memory. [`report`] walks the zone twice, first with a [`hash_counter`] and then with [`top_values`].
+
+mod hash_counter;
+mod report;
+mod top_values;
+
+pub use report::{Cardinality, LabelCardinality};
+pub use top_values::ValueCardinality;

@@ -1,0 +1,260 @@
+//! Turns a metric's declaration into tables in the zone, and remembers what this process has declared.
+//!
+//! Besides the table of its series, a metric may need tables for its help text, its exemplars, its
+//! overflow series and its shadow series. [`TableKind`] explains each. Declaring a table that already
+//! exists just opens it, which is how processes come to share a metric.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use shmeter_shm::{Create, InsertError, Priority, Table, TableId, TableOptions, Zone};
+
+use super::exemplar::ExemplarWriter;
+use super::family::{Family, FamilyConfig};
+use super::schema::{Registration, Schema};
+use super::self_metrics::ErrorReason;
+use super::spec::Spec;
+use crate::error::Error;
+use crate::format::kind::Kind;
+use crate::format::shape::Shape;
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::FlushTracking;
+
+/// An event only passes through the zone. The zone keeps a changed record until it has been flushed, so
+/// with this short expiry an event is removed right after its flush.
+const EVENT_EXPIRY: Duration = Duration::from_millis(1);
+/// The longest time that an exemplar is kept. Prometheus has scraped it long before, and deleting a
+/// series does not delete its exemplars, so those must expire.
+const MAX_EXEMPLAR_EXPIRY: Duration = Duration::from_secs(3600);
+/// A shadow series is never scraped, so nothing is lost if it is removed once it has been flushed.
+const SHADOW_EXPIRY: Duration = Duration::from_secs(60);
+
+/// What one [`Metrics`](crate::Metrics) and its clones have declared.
+#[derive(Debug)]
+pub(super) struct Declarations {
+    zone: Zone,
+    /// The declared metrics, against which each new one is checked.
+    pub(super) schema: Schema,
+    /// All the declared tables.
+    pub(super) tables: FxHashSet<TableId>,
+    /// The declared tables that are flushed to the store.
+    pub(super) flushed_tables: FxHashSet<TableId>,
+    /// How many bytes of the zone's last-resort reserve the declared metrics may come to need.
+    last_resort_bytes: u64,
+}
+
+/// The tables that hold one family's series.
+struct SeriesTables {
+    series: TableKind,
+    /// A metric without labels has only one series, which cannot overflow.
+    overflow: Option<TableKind>,
+    expire: Option<Duration>,
+}
+
+impl SeriesTables {
+    /// Returns the tables of a metric's own series, which scrapes show.
+    fn primary(shape: &Shape, spec: &Spec) -> SeriesTables {
+        SeriesTables {
+            series: TableKind::Series(shape.clone()),
+            overflow: spec.has_labels().then(|| TableKind::Overflow(shape.clone())),
+            expire: spec.expire,
+        }
+    }
+
+    /// Returns the tables of a metric's shadow series, which are only flushed.
+    fn shadow(shape: &Shape, spec: &Spec) -> SeriesTables {
+        SeriesTables {
+            series: TableKind::Shadow(shape.clone()),
+            overflow: spec.has_labels().then(|| TableKind::ShadowOverflow(shape.clone())),
+            expire: Some(SHADOW_EXPIRY),
+        }
+    }
+}
+
+impl Declarations {
+    pub(super) fn new(zone: Zone, schema: Schema) -> Declarations {
+        Declarations {
+            zone,
+            schema,
+            tables: FxHashSet::default(),
+            flushed_tables: FxHashSet::default(),
+            last_resort_bytes: 0,
+        }
+    }
+
+    /// Checks a metric and declares its tables. The metric will count its failed writes in `error_table`.
+    pub(super) fn declare(
+        &mut self,
+        kind: Kind,
+        spec: &Spec,
+        error_table: Option<Table>,
+    ) -> Result<Family, Error> {
+        let registration = self.schema.register(kind, spec)?;
+        let family = match kind {
+            Kind::Event => self.declare_events(registration.shape, spec, error_table),
+            _ => self.declare_series(&registration, spec, error_table),
+        };
+        family.map_err(|_| Error::NoRoom { metric: spec.name.clone() })
+    }
+
+    /// Declares the one table that a type of event needs. Events are flushed even without `spec.flush`.
+    fn declare_events(
+        &mut self,
+        shape: Shape,
+        spec: &Spec,
+        error_table: Option<Table>,
+    ) -> Result<Family, InsertError> {
+        let mut config = basic_config(spec, shape.flush_words());
+        config.errors = error_table;
+        let table = self.declare_table(&TableKind::Series(shape), Some(EVENT_EXPIRY))?;
+        self.enable_flush(&table, spec.flush.unwrap_or_default());
+
+        let family = Family { series: table, required_words: 0, config: Arc::new(config) };
+        family.create_error_series(ErrorReason::EventLimit);
+        Ok(family)
+    }
+
+    /// Declares the tables of a metric of any kind but events.
+    fn declare_series(
+        &mut self,
+        registration: &Registration,
+        spec: &Spec,
+        error_table: Option<Table>,
+    ) -> Result<Family, InsertError> {
+        let shape = &registration.shape;
+        let flush_words = if spec.flush.is_some() { shape.flush_words() } else { 0 };
+        let needs_shadow = flush_words > 0;
+
+        // Every metric with labels has one overflow series that must find room even in a full zone.
+        // So a metric is refused unless the last-resort reserve can hold all of those series at once.
+        if spec.has_labels() {
+            if registration.is_new {
+                let empty_key = vec![""; shape.labels.len()];
+                let series_size = Zone::record_size(&empty_key, shape.words() + flush_words);
+                let series_count = if needs_shadow { 2 } else { 1 };
+                self.last_resort_bytes += series_count * series_size;
+            }
+            if self.last_resort_bytes > self.zone.room_for(Priority::LastResort) {
+                return Err(InsertError::Full);
+            }
+        }
+
+        if let Some(text) = &spec.help
+            && !text.is_empty()
+        {
+            self.declare_table(&TableKind::Help { name: spec.name.clone(), text: text.clone() }, None)?;
+        }
+
+        let mut config = basic_config(spec, flush_words);
+        config.errors = error_table;
+        if needs_shadow {
+            let shadow_config = basic_config(spec, flush_words);
+            let shadow = self.build_family(&SeriesTables::shadow(shape, spec), shape, spec, shadow_config)?;
+            config.shadow = Some(shadow);
+        }
+        if let Some(label) = &spec.exemplar_label {
+            config.exemplars = Some(self.declare_exemplars(shape, spec, label)?);
+        }
+
+        let family = self.build_family(&SeriesTables::primary(shape, spec), shape, spec, config)?;
+        family.ensure_unlabelled_series()?;
+        create_likely_error_series(&family, shape.kind, spec);
+        Ok(family)
+    }
+
+    fn declare_exemplars(
+        &mut self,
+        shape: &Shape,
+        spec: &Spec,
+        label: &str,
+    ) -> Result<ExemplarWriter, InsertError> {
+        let expire = spec.expire.unwrap_or(MAX_EXEMPLAR_EXPIRY).min(MAX_EXEMPLAR_EXPIRY);
+        let kind = TableKind::Exemplars { shape: shape.clone(), label: label.to_owned() };
+        let table = self.declare_table(&kind, Some(expire))?;
+
+        // A histogram's series has an exemplar for each bound and for `+Inf`. A counter's has just one.
+        let exemplars_per_series = shape.bounds.len() as u32 + 1;
+        let max_records = spec.max_series.unwrap_or(u32::MAX).saturating_mul(exemplars_per_series);
+        Ok(ExemplarWriter { table, max_records })
+    }
+
+    /// Declares `tables`, and returns the family that writes to them.
+    fn build_family(
+        &mut self,
+        tables: &SeriesTables,
+        shape: &Shape,
+        spec: &Spec,
+        mut config: FamilyConfig,
+    ) -> Result<Family, InsertError> {
+        if let Some(kind) = &tables.overflow {
+            config.overflow = Some(self.declare_table(kind, tables.expire)?);
+        }
+        let series = self.declare_table(&tables.series, tables.expire)?;
+
+        if let Some(resolution) = spec.flush {
+            if let Some(overflow) = &config.overflow {
+                self.enable_flush(overflow, resolution);
+            }
+            self.enable_flush(&series, resolution);
+        }
+        let required_words = shape.words() + config.flush_words;
+        Ok(Family { series, required_words, config: Arc::new(config) })
+    }
+
+    /// Creates or opens the table of `kind`. Its records are removed once unwritten for `expire`.
+    pub(super) fn declare_table(
+        &mut self,
+        kind: &TableKind,
+        expire: Option<Duration>,
+    ) -> Result<Table, InsertError> {
+        let options = TableOptions::default().expire(expire);
+        let table = self.zone.table(kind.table_name(), kind.words(), options)?;
+        self.tables.insert(table.id());
+        Ok(table)
+    }
+
+    /// Has the changes to `table` flushed to the store, in windows of the length `resolution`.
+    pub(super) fn enable_flush(&mut self, table: &Table, resolution: Duration) {
+        FlushTracking::begin(table, resolution);
+        self.flushed_tables.insert(table.id());
+    }
+}
+
+/// Returns the settings that follow from `spec` alone, with none of the optional tables.
+fn basic_config(spec: &Spec, flush_words: usize) -> FamilyConfig {
+    // Without labels there is only one series, so it needs no limit and may use the zone's reserve.
+    let may_use_reserve = spec.essential || !spec.has_labels();
+    let priority = if may_use_reserve { Priority::Essential } else { Priority::Normal };
+    let limit = match spec.max_series {
+        Some(max_series) if spec.has_labels() => max_series,
+        _ => u32::MAX,
+    };
+    FamilyConfig {
+        name: spec.name.clone(),
+        is_label_kept: spec.labels.iter().map(|label| spec.kept_labels.contains(label)).collect(),
+        create: Create::default().limit(limit).priority(priority).extra(flush_words),
+        flush_words,
+        shadow: None,
+        exemplars: None,
+        overflow: None,
+        errors: None,
+    }
+}
+
+/// Creates, at 0, the series of the errors counter for each error that this metric is liable to have.
+/// An alert on `increase()` would miss the first errors of a series that appeared with a value above 0.
+fn create_likely_error_series(family: &Family, kind: Kind, spec: &Spec) {
+    if !spec.essential && kind != Kind::InFlight {
+        family.create_error_series(ErrorReason::BadValue);
+    }
+    if spec.has_labels() && spec.max_series.is_some() {
+        family.create_error_series(ErrorReason::SeriesLimit);
+    }
+    if spec.has_labels() && !spec.essential {
+        family.create_error_series(ErrorReason::ZoneFull);
+    }
+    if spec.flush.is_some() {
+        family.create_error_series(ErrorReason::StoreRefused);
+    }
+}

@@ -1,0 +1,39 @@
+//! A handle to one series, which remembers where the series is in the zone and so saves the lookup on
+//! each write. [`CounterSeries`](crate::CounterSeries) and its siblings are built on it.
+
+use std::sync::atomic::AtomicU64;
+
+use shmeter_shm::RecordHandle;
+
+use super::family::{Family, returning_word_count};
+use super::labels::{Labels, with_sanitized};
+
+/// One series of a family. The series need not exist: it may be created, expire and be created again
+/// while the handle lives.
+pub(super) struct SeriesHandle {
+    /// The shortcut to the series' record.
+    pub(super) record: RecordHandle,
+    /// The sanitized label values, with which a write creates the series if it does not exist.
+    pub(super) label_values: Vec<Vec<u8>>,
+    pub(super) family: Family,
+}
+
+impl SeriesHandle {
+    /// Returns a handle to the series of `family` with `labels`. This does not create the series.
+    pub(super) fn new(family: &Family, labels: impl Labels) -> SeriesHandle {
+        with_sanitized(labels.values(), |key| SeriesHandle {
+            record: family.series.keep(key),
+            label_values: key.iter().map(|value| value.to_vec()).collect(),
+            family: family.clone(),
+        })
+    }
+
+    /// Does what [`Family::add`] does, for this series.
+    #[inline(always)]
+    pub(super) fn add(&self, update: impl Fn(&[AtomicU64]) + Copy) {
+        let found_words = self.record.update(returning_word_count(update));
+        if self.family.needs_slow_path(found_words) {
+            self.family.add_slow_path(found_words, &self.label_values, update);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! [`Scraper`], which walks the zone and writes its metrics in bounded memory.
+//!
+//! A scrape must list all the series of one metric together, but the zone has the series of all metrics
+//! mixed up in hash order. So a *walk* over the zone treats each metric in one of three ways:
+//!
+//! - The largest metric is *streamed*: its series go to the output as the walk finds them.
+//! - The others are *buffered*, each in its own [`FamilyBuffer`], and are written when the walk ends.
+//! - If the buffers would exceed the memory budget, the largest are *deferred* to another walk.
+//!
+//! A walk reads the zone in short *strides*. During a stride, no removed series can be freed. Output is
+//! written only between strides, so a slow client never holds up the reclaiming of space.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use rustc_hash::FxHashMap;
+use shmeter_shm::{Holds, View};
+
+use super::buffer::FamilyBuffer;
+use super::exemplars::collect_exemplars;
+use super::family::{NameSet, write_family};
+use super::format::Format;
+use super::model::Family;
+use super::options::Scrape;
+use super::zone_gauges::zone_gauges;
+use crate::error::Error;
+use crate::format::catalogue::Catalogue;
+use crate::metrics::{Metrics, self_metrics};
+
+/// How many bytes of output the buffers of one walk may hold together.
+const BUFFER_BUDGET: usize = 16 << 20;
+/// The budget doubles with each walk after the one with this index, so that even a huge zone takes few walks.
+const LAST_WALK_WITH_BASE_BUDGET: u32 = 8;
+
+/// A function that returns metrics from outside the zone, to be added to a scrape.
+type ExtraSource = Box<dyn Fn() -> Vec<Family> + Send>;
+
+/// Renders the metrics in a zone, while other threads and processes go on writing to them.
+/// [`Metrics::scraper`] returns one.
+///
+/// ```
+/// use shmeter::{Format, Scrape};
+/// # let folder = tempfile::tempdir()?;
+/// # let metrics = shmeter::Metrics::open(folder.path().join("app.zone"), 1 << 20)?;
+///
+/// let scrape = Scrape::default().format(Format::accepted("application/openmetrics-text"));
+/// let mut body = Vec::new();
+/// metrics.scraper().write(&scrape, &mut body)?;
+/// assert!(scrape.content_type().starts_with("application/openmetrics-text"));
+/// assert!(body.ends_with(b"# EOF\n"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Scraper {
+    view: View,
+    /// The zone's metrics, as of the start of the latest scrape.
+    catalogue: Catalogue,
+    /// A buffer for each metric of the catalogue, at the same index.
+    buffers: Vec<FamilyBuffer>,
+    /// All the names that the zone's metrics and the built-in gauges use.
+    names: NameSet,
+    /// [`BUFFER_BUDGET`], except in tests.
+    budget: usize,
+    pub(super) extra_sources: Vec<ExtraSource>,
+}
+
+impl Metrics {
+    /// Returns a scraper of the zone. Keep it from one scrape to the next, because it caches the parts of
+    /// each metric's output that do not change.
+    pub fn scraper(&self) -> Scraper {
+        Scraper::new(self.zone().view())
+    }
+}
+
+impl Scraper {
+    fn new(view: View) -> Scraper {
+        Scraper {
+            view,
+            catalogue: Catalogue::default(),
+            buffers: Vec::new(),
+            names: NameSet::default(),
+            budget: BUFFER_BUDGET,
+            extra_sources: Vec::new(),
+        }
+    }
+
+    /// Opens the zone at `path` read-only, whether or not other processes are using it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Scraper, Error> {
+        let view = View::open(path)?;
+        Ok(Scraper::new(view))
+    }
+
+    /// Writes one scrape to `out`. The scrape includes every write that finished before this call.
+    ///
+    /// The output is written as it is produced, and only about 16 MiB of it is held in memory at a time.
+    /// There are two exceptions. Protobuf starts each metric with its length, so at least one whole metric
+    /// is held. And all exemplars are read before the first series.
+    ///
+    /// After an error, `out` may have received part of a scrape.
+    pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
+        if !scrape.gzip {
+            return self.write_uncompressed(scrape, &mut out);
+        }
+        let mut encoder = GzEncoder::new(out, Compression::fast());
+        self.write_uncompressed(scrape, &mut encoder)?;
+        encoder.try_finish()?;
+        Ok(())
+    }
+
+    fn write_uncompressed(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
+        self.refresh_catalogue()?;
+        self.start_buffers(scrape)?;
+        // The values of in-flight gauges are the numbers of holds on their series.
+        let holds = self.view.holds()?;
+
+        for walk_index in 0_u32.. {
+            let doublings = walk_index.saturating_sub(LAST_WALK_WITH_BASE_BUDGET);
+            self.walk(self.budget << doublings, &holds, out)?;
+            for buffer in &mut self.buffers {
+                buffer.finish_walk();
+            }
+            let needs_another_walk = self.buffers.iter().any(FamilyBuffer::is_collecting);
+            if !needs_another_walk {
+                break;
+            }
+        }
+
+        self.write_metrics_outside_zone(scrape, out)?;
+        Ok(())
+    }
+
+    /// Catches up with the metrics that have been declared or removed since the last scrape.
+    fn refresh_catalogue(&mut self) -> Result<(), Error> {
+        let has_changed = self.catalogue.refresh(&self.view)?;
+        if !has_changed {
+            return Ok(());
+        }
+        let Catalogue { metrics, prefix, .. } = &self.catalogue;
+        self.buffers = metrics.iter().map(FamilyBuffer::new).collect();
+
+        let stored_names = metrics.iter().flat_map(|metric| metric.shape.names());
+        let built_in_names = self_metrics::ZONE_METRICS.iter().map(|metric| metric.name(prefix));
+        self.names = stored_names.chain(built_in_names).collect();
+        Ok(())
+    }
+
+    /// Readies every buffer for the first walk of `scrape`.
+    fn start_buffers(&mut self, scrape: &Scrape) -> Result<(), Error> {
+        let mut exemplars_by_metric = match scrape.format {
+            Format::Text => FxHashMap::default(),
+            Format::OpenMetrics | Format::Protobuf => collect_exemplars(&self.view, &self.catalogue)?,
+        };
+        for (index, buffer) in self.buffers.iter_mut().enumerate() {
+            if scrape.selects(self.catalogue.metrics[index].shape.names()) {
+                let exemplars = exemplars_by_metric.remove(&index).unwrap_or_default();
+                buffer.start_collecting(scrape.format, exemplars, &self.names);
+            } else {
+                buffer.start_counting();
+            }
+        }
+        Ok(())
+    }
+
+    /// Walks the zone once, and writes as many of the remaining metrics as fit in `budget`. It writes at
+    /// least one if any remain, so that every walk makes progress.
+    fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
+        let Scraper { view, catalogue, buffers, names, .. } = self;
+
+        // Both of these refer to metrics by their index in the catalogue.
+        let mut buffered: Vec<usize> =
+            (0..buffers.len()).filter(|&index| buffers[index].is_collecting()).collect();
+        let streamed = choose_metric_to_stream(&buffered, catalogue, buffers);
+        if let Some(index) = streamed {
+            buffered.retain(|&other| other != index);
+            buffers[index].write_header(out, names)?;
+        }
+        let min_buffered = if streamed.is_some() { 0 } else { 1 };
+
+        let strides = view.strides();
+        let stride_count = strides.len();
+        for (strides_done, stride) in (1..).zip(strides) {
+            stride.for_each(|entry| {
+                if let Some(location) = catalogue.locate(entry.table()) {
+                    buffers[location.metric].add_series(entry, location.series_kind(), holds);
+                }
+            })?;
+            if let Some(index) = streamed {
+                buffers[index].drain(out)?;
+            }
+
+            // Series are spread evenly over the zone, so buffers grow at a steady rate. Holding them to
+            // the same share of the budget as the walk has covered shows early which will not fit, before
+            // much work is wasted on them. The lower limit allows for chance in the first few strides.
+            let allowance = (budget / stride_count * strides_done).max(budget / 16);
+            while buffered.len() > min_buffered && total_size(&buffered, buffers) > allowance {
+                defer_largest(&mut buffered, buffers);
+            }
+        }
+
+        // The catalogue is sorted by name, so this puts the metrics in that order.
+        buffered.sort_unstable();
+        let errors_metric = self_metrics::ERRORS.name(&catalogue.prefix);
+        for index in buffered {
+            let buffer = &mut buffers[index];
+            // With a sample at 0, an alert can tell "no errors" from "no such metric".
+            if buffer.series_count() == 0 && buffer.name() == errors_metric {
+                buffer.add_zero_counter_sample();
+            }
+            buffer.write_all(out, names)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the scrape with the built-in gauges and the metrics of the extra sources.
+    fn write_metrics_outside_zone(&self, scrape: &Scrape, out: &mut dyn Write) -> io::Result<()> {
+        let gauges = zone_gauges(&self.catalogue.prefix, &self.buffers, self.view.usage());
+        let extra_families = self.extra_sources.iter().flat_map(|source| source());
+        // A scrape must not have two metrics of one name, and the zone's metric takes precedence.
+        let extra_families = extra_families.filter(|family| !self.names.contains(&family.name));
+
+        let mut output = Vec::new();
+        for family in gauges.into_iter().chain(extra_families) {
+            let suffixes = ["", "_bucket", "_sum", "_count"];
+            let possible_names = suffixes.iter().map(|suffix| format!("{}{suffix}", family.name));
+            if scrape.selects(possible_names) {
+                write_family(&mut output, &family, 0, scrape.format, &self.names);
+            }
+        }
+        if scrape.format == Format::OpenMetrics {
+            output.extend_from_slice(b"# EOF\n");
+        }
+        out.write_all(&output)
+    }
+}
+
+/// Returns the one of `candidates` that has the most series, unless it cannot be streamed.
+fn choose_metric_to_stream(
+    candidates: &[usize],
+    catalogue: &Catalogue,
+    buffers: &[FamilyBuffer],
+) -> Option<usize> {
+    let record_count = |index: usize| catalogue.metrics[index].series.records;
+    let largest = candidates.iter().copied().max_by_key(|&index| record_count(index))?;
+    buffers[largest].can_stream(record_count(largest)).then_some(largest)
+}
+
+/// Returns how many bytes the buffers with the indexes in `buffered` hold together.
+fn total_size(buffered: &[usize], buffers: &[FamilyBuffer]) -> usize {
+    buffered.iter().map(|&index| buffers[index].size()).sum()
+}
+
+/// Removes the metric with the largest buffer from `buffered`, and leaves that metric for the next walk.
+fn defer_largest(buffered: &mut Vec<usize>, buffers: &mut [FamilyBuffer]) {
+    buffered.sort_by_key(|&index| buffers[index].size());
+    if let Some(largest) = buffered.pop() {
+        buffers[largest].defer();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::Spec;
+
+    fn scrape_with_budget(metrics: &Metrics, format: Format, budget: usize) -> Vec<u8> {
+        let mut scraper = metrics.scraper();
+        scraper.budget = budget;
+        let mut output = Vec::new();
+        scraper.write(&Scrape::default().format(format), &mut output).unwrap();
+        output
+    }
+
+    /// Splits a scrape into the bytes of each metric, and sorts those pieces.
+    fn sorted_metrics(scrape: &[u8], format: Format) -> Vec<Vec<u8>> {
+        let mut pieces: Vec<Vec<u8>> = Vec::new();
+        if format == Format::Protobuf {
+            let mut unread = scrape;
+            while !unread.is_empty() {
+                let family = Family::decode_length_delimited(&mut unread).expect("a whole protobuf message");
+                pieces.push(family.encode_to_vec());
+            }
+        } else {
+            let text = std::str::from_utf8(scrape).unwrap();
+            pieces.extend(text.split("# HELP").map(Vec::from));
+        }
+        pieces.sort();
+        pieces
+    }
+
+    #[test]
+    fn a_scrape_over_its_budget_has_the_same_metrics_each_in_one_piece() {
+        let folder = tempfile::tempdir().unwrap();
+        let metrics = Metrics::open(folder.path().join("zone"), 8 << 20).unwrap();
+        for (index, series_count) in [3000, 2000, 1500, 900, 900, 10, 0].into_iter().enumerate() {
+            let counter = metrics.counter(Spec::new(format!("c{index}_total")).labels(["n"])).unwrap();
+            for number in 0..series_count {
+                counter.inc_by([number.to_string()], number);
+            }
+        }
+
+        for format in [Format::Text, Format::OpenMetrics, Format::Protobuf] {
+            let in_one_walk = scrape_with_budget(&metrics, format, BUFFER_BUDGET);
+            let in_many_walks = scrape_with_budget(&metrics, format, 1000);
+            // These use `assert!`, because `assert_eq!` would print both scrapes in full.
+            assert!(in_one_walk != in_many_walks, "{format:?}: no metric was deferred");
+            assert_eq!(in_one_walk.len(), in_many_walks.len(), "{format:?}");
+            let has_same_metrics =
+                sorted_metrics(&in_one_walk, format) == sorted_metrics(&in_many_walks, format);
+            assert!(has_same_metrics, "{format:?}: the metrics differ");
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The built-in gauges about the zone. They are not stored anywhere: each scrape computes them after it
+//! has walked the zone, and so counted every metric's series.
+
+use shmeter_shm::Usage;
+
+use super::buffer::FamilyBuffer;
+use super::model::{Family, Label, Metric, MetricType, Scalar};
+use crate::metrics::self_metrics::{SERIES, SelfMetric, ZONE_SIZE, ZONE_STALLED, ZONE_USED};
+
+/// Returns the gauges, whose names start with `prefix`. `buffers` has one buffer for each metric in the zone.
+pub(super) fn zone_gauges(prefix: &str, buffers: &[FamilyBuffer], usage: Usage) -> [Family; 4] {
+    let family = |gauge: SelfMetric, samples: Vec<Metric>| {
+        Family::new(gauge.name(prefix), gauge.help, MetricType::Gauge, samples)
+    };
+    let series_counts =
+        buffers.iter().map(|buffer| sample(vec![Label::new("metric", buffer.name())], buffer.series_count()));
+    [
+        family(SERIES, series_counts.collect()),
+        family(ZONE_SIZE, vec![sample(Vec::new(), usage.size)]),
+        family(ZONE_STALLED, vec![sample(Vec::new(), usage.stalled)]),
+        family(ZONE_USED, vec![sample(Vec::new(), usage.taken())]),
+    ]
+}
+
+fn sample(labels: Vec<Label>, value: u64) -> Metric {
+    Metric { labels, gauge: Some(Scalar::new(value as f64)), ..Metric::default() }
+}
