@@ -1,11 +1,17 @@
-use shmeter::shm::Zone;
-use shmeter::{Kind, Schema, Spec};
+//! Declaring metrics: which declarations are refused, what declaring a metric again does to its values, and
+//! removing metrics and series. A metric's *shape* is its name, kind, labels and buckets.
 
-use crate::*;
+use std::time::Duration;
+
+use shmeter::shm::{Dict, Zone};
+use shmeter::{Kind, Metrics, Schema, Spec};
+use shmeter_test_kit::wait_until;
+
+use crate::helpers::{MB, TempZone, expected_samples, samples, scrape_text, start_fast_reclaim, sum};
 
 #[test]
 fn an_invalid_declaration_is_refused_with_its_cause() {
-    let many = |count: usize| (0..count).map(|index| format!("l{index}"));
+    let too_many_labels = (0..33).map(|index| format!("l{index}"));
     let cases = [
         (Kind::Counter, Spec::new(""), "must match"),
         (Kind::Counter, Spec::new("9a"), "must match"),
@@ -14,7 +20,7 @@ fn an_invalid_declaration_is_refused_with_its_cause() {
         (Kind::Counter, Spec::new("a").labels(["overflow"]), "reserved"),
         (Kind::Counter, Spec::new("a").labels(["__name__"]), "reserves"),
         (Kind::Counter, Spec::new("a").labels(["l", "l"]), "twice"),
-        (Kind::Counter, Spec::new("a").labels(many(33)), "limit of 32 labels"),
+        (Kind::Counter, Spec::new("a").labels(too_many_labels), "limit of 32 labels"),
         (Kind::Counter, Spec::new("a").keep(["l"]), "no label \"l\" to keep"),
         (Kind::Counter, Spec::new("a").buckets([1.0]), "only a histogram"),
         (Kind::Counter, Spec::new("a").max_series(0), "above zero"),
@@ -31,99 +37,127 @@ fn an_invalid_declaration_is_refused_with_its_cause() {
     ];
     let mut schema = Schema::new("shmeter_").unwrap();
     schema.add(Kind::Histogram, &Spec::new("taken")).unwrap();
-    for (kind, spec, cause) in cases {
-        let error = schema.add(kind, &spec).unwrap_err().to_string();
-        assert!(error.contains(cause), "{spec:?} gave {error}");
+    for (kind, spec, expected_cause) in cases {
+        let message = schema.add(kind, &spec).unwrap_err().to_string();
+        assert!(message.contains(expected_cause), "{spec:?} gave {message}");
     }
 }
 
 #[test]
 fn values_outlive_a_change_of_help_expiry_or_limit() {
-    let zone = Fixture::new(MB);
-    zone.metrics.counter(Spec::new("c").labels(["l"]).help("Old.")).unwrap().inc(["a"]);
-    let later = zone.reopen();
-    let spec = Spec::new("c").labels(["l"]).help("New.").expire(Duration::from_secs(60)).max_series(5);
-    later.counter(spec).unwrap().inc(["a"]);
-    assert!(text(&zone.metrics).contains("# HELP c New.\n# TYPE c counter\nc{l=\"a\"} 2\n"));
+    let zone = TempZone::new(MB);
+    let old_spec = Spec::new("c").labels(["l"]).help("Old.");
+    zone.metrics.counter(old_spec).unwrap().inc(["a"]);
+
+    let new_program = zone.reopen();
+    let new_spec = Spec::new("c").labels(["l"]).help("New.").expire(Duration::from_secs(60)).max_series(5);
+    new_program.counter(new_spec).unwrap().inc(["a"]);
+
+    assert!(scrape_text(&zone.metrics).contains("# HELP c New.\n# TYPE c counter\nc{l=\"a\"} 2\n"));
 }
 
 #[test]
-fn another_shape_starts_afresh_while_the_old_is_still_written() {
-    let zone = Fixture::new(MB);
-    let old = zone.metrics.histogram(Spec::new("h").buckets([1.0])).unwrap();
-    old.observe((), 0.5);
-    let later = zone.reopen();
-    later.histogram(Spec::new("h").buckets([2.0])).unwrap().observe((), 1.5);
-    old.observe((), 0.5);
+fn a_new_shape_starts_from_zero_and_hides_writes_to_the_old_shape() {
+    let zone = TempZone::new(MB);
+    let old_histogram = zone.metrics.histogram(Spec::new("h").buckets([1.0])).unwrap();
+    old_histogram.observe((), 0.5);
+
+    let new_program = zone.reopen();
+    let new_histogram = new_program.histogram(Spec::new("h").buckets([2.0])).unwrap();
+    new_histogram.observe((), 1.5);
+    old_histogram.observe((), 0.5);
+
     let expected =
         [("h_bucket{le=\"2\"}", 1.0), ("h_bucket{le=\"+Inf\"}", 1.0), ("h_sum", 1.5), ("h_count", 1.0)];
-    assert_eq!(samples(&zone.metrics, "h"), expected.map(|(name, value)| (name.to_owned(), value)).into());
+    assert_eq!(samples(&zone.metrics, "h"), expected_samples(&expected));
 }
 
 #[test]
-fn the_room_of_an_old_shape_returns_once_its_users_have_gone() {
-    let Fixture { metrics: old, path, _folder, .. } = Fixture::new(MB);
-    let empty = old.zone().usage().used;
-    let counter = old.counter(Spec::new("c").labels(["l"])).unwrap();
-    (0..5000).for_each(|index| counter.inc([index.to_string()]));
-    let new = Metrics::open(path, MB).unwrap();
-    new.gauge(Spec::new("c")).unwrap();
-    let _reclaiming = reclaim_fast(&new);
-    drop((old, counter));
-    wait_until("the room returns", || new.zone().usage().used < empty + 2000);
+fn the_space_of_an_old_shape_is_freed_once_its_users_have_closed_the_zone() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("test.zone");
+    let old_program = Metrics::open(&path, MB).unwrap();
+    let used_when_empty = old_program.zone().usage().used;
+    let old_counter = old_program.counter(Spec::new("c").labels(["l"])).unwrap();
+    for index in 0..5000 {
+        old_counter.inc([index.to_string()]);
+    }
+
+    let new_program = Metrics::open(&path, MB).unwrap();
+    new_program.gauge(Spec::new("c")).unwrap();
+    let _reclaim_handle = start_fast_reclaim(&new_program);
+
+    drop(old_program);
+    drop(old_counter);
+    wait_until("the space is freed", || new_program.zone().usage().used < used_when_empty + 2000);
 }
 
 #[test]
-fn retaining_removes_other_metrics_and_what_is_said_of_them() {
-    let zone = Fixture::new(MB);
+fn retain_declared_removes_every_trace_of_other_metrics_and_spares_other_tables() {
+    let zone = TempZone::new(MB);
     for name in ["stays", "goes"] {
         zone.metrics.counter(Spec::new(name).labels(["l"])).unwrap().inc(["a"]);
     }
-    let stranger = shmeter::shm::Dict::open(zone.metrics.zone(), "not a metric", None).unwrap();
-    stranger.set("key", 7).unwrap();
-    let later = zone.reopen();
-    later.counter(Spec::new("stays").labels(["l"])).unwrap();
-    later.retain_declared().unwrap();
-    assert!(!text(&later).contains("goes"));
-    assert_eq!(sum(&later, "stays"), 1.0);
-    assert_eq!(shmeter::shm::Dict::open(later.zone(), "not a metric", None).unwrap().get("key"), Some(7));
+    let dict = Dict::open(zone.metrics.zone(), "not a metric", None).unwrap();
+    dict.set("key", 7).unwrap();
+
+    let new_program = zone.reopen();
+    new_program.counter(Spec::new("stays").labels(["l"])).unwrap();
+    new_program.retain_declared().unwrap();
+
+    // This also covers the series of the built-in metrics that have the label `metric="goes"`.
+    assert!(!scrape_text(&new_program).contains("goes"));
+    assert_eq!(sum(&new_program, "stays"), 1.0);
+    let reopened_dict = Dict::open(new_program.zone(), "not a metric", None).unwrap();
+    assert_eq!(reopened_dict.get("key"), Some(7));
 }
 
 #[test]
 fn a_prefix_renames_the_built_in_metrics() {
     let folder = tempfile::tempdir().unwrap();
-    let metrics = Metrics::with_prefix(Zone::open(folder.path().join("z"), MB).unwrap(), "nginx_").unwrap();
-    let text = text(&metrics);
-    assert!(
-        text.contains("\nnginx_metric_errors_total 0\n")
-            && text.contains("\nnginx_zone_size_bytes 1048576\n")
-    );
+    let zone = Zone::open(folder.path().join("test.zone"), MB).unwrap();
+    let metrics = Metrics::with_prefix(zone, "nginx_").unwrap();
+
+    let text = scrape_text(&metrics);
+    assert!(text.contains("\nnginx_metric_errors_total 0\n"));
+    assert!(text.contains("\nnginx_zone_size_bytes 1048576\n"));
     assert!(!text.contains("shmeter"));
 }
 
+/// The zone reserves room for one overflow series of each metric, and large histograms soon use that up.
 #[test]
-fn a_zone_too_small_for_the_overflow_series_refuses_the_metric() {
-    let zone = Fixture::new(MB);
-    let spec = |index: u32| Spec::new(format!("h{index}")).labels(["l"]).buckets((1..=128).map(f64::from));
-    let error = (0..100).find_map(|index| zone.metrics.histogram(spec(index)).err()).unwrap();
-    assert!(error.to_string().contains("raise its size"), "{error}");
+fn a_metric_is_refused_if_the_zone_cannot_reserve_its_overflow_series() {
+    let zone = TempZone::new(MB);
+    let declare_large_histogram = |index: u32| {
+        let spec = Spec::new(format!("h{index}")).labels(["l"]).buckets((1..=128).map(f64::from));
+        zone.metrics.histogram(spec)
+    };
+    let first_error = (0..100).map(declare_large_histogram).find_map(Result::err).unwrap();
+    assert!(first_error.to_string().contains("raise its size"), "{first_error}");
 }
 
 #[test]
 fn series_are_deleted_by_their_labels() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
+    let zone = TempZone::new(MB);
+    let metrics = &zone.metrics;
     let counter = metrics.counter(Spec::new("c").labels(["a", "b"]).max_series(3)).unwrap();
+    // The fourth write goes to an overflow series.
     for labels in [["1", "x"], ["1", "y"], ["2", "x"], ["3", "x"]] {
         counter.inc(labels);
     }
+
     assert_eq!(metrics.delete("c", &[("a", "1"), ("b", "x")]).unwrap(), 1);
     assert_eq!(metrics.delete("c", &[("overflow", "true")]).unwrap(), 1);
     assert!(metrics.delete("c", &[("z", "1")]).unwrap_err().to_string().contains("no label \"z\""));
     assert!(metrics.delete("d", &[]).unwrap_err().to_string().contains("no metric \"d\""));
     assert_eq!(samples(metrics, "c").len(), 2);
     assert_eq!(counter.reset(), 2);
+}
 
-    metrics.counter(Spec::new("plain")).unwrap().inc(());
-    assert_eq!(metrics.delete("plain", &[]).unwrap(), 1);
-    assert_eq!(samples(metrics, "plain"), [("plain".into(), 0.0)].into());
+#[test]
+fn deleting_the_only_series_of_a_metric_without_labels_leaves_it_at_zero() {
+    let zone = TempZone::new(MB);
+    zone.metrics.counter(Spec::new("plain")).unwrap().inc(());
+    assert_eq!(zone.metrics.delete("plain", &[]).unwrap(), 1);
+    assert_eq!(samples(&zone.metrics, "plain"), expected_samples(&[("plain", 0.0)]));
 }

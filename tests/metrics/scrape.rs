@@ -1,28 +1,36 @@
+//! Scrapes in Prometheus's text format: what they look like, and that they stay consistent while the zone changes.
+
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io::{self, Read, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use shmeter::{Scraper, Spec};
+use flate2::read::GzDecoder;
+use shmeter::{Histogram, Scrape, Scraper, Spec};
 
-use crate::*;
+use crate::helpers::{MB, TempZone, scrape_text};
 
-fn scraped(scraper: &mut Scraper, scrape: Scrape) -> Vec<u8> {
+fn scrape_bytes(scraper: &mut Scraper, scrape: &Scrape) -> Vec<u8> {
     let mut bytes = Vec::new();
-    scraper.write(&scrape, &mut bytes).unwrap();
+    scraper.write(scrape, &mut bytes).unwrap();
     bytes
 }
 
 #[test]
 fn the_text_is_sorted_and_escaped() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
+    let zone = TempZone::new(MB);
+    let metrics = &zone.metrics;
     let counter =
         metrics.counter(Spec::new("a_total").help("One \\ two\nthree.").labels(["x", "y"])).unwrap();
     counter.inc(["z", ""]);
     counter.inc(["\"quoted\" \\ and\nbroken", "é"]);
-    metrics.histogram(Spec::new("b").labels(["x"]).buckets([0.5, 1.0])).unwrap().observe(["v"], 0.75);
+    let histogram = metrics.histogram(Spec::new("b").labels(["x"]).buckets([0.5, 1.0])).unwrap();
+    histogram.observe(["v"], 0.75);
     metrics.gauge(Spec::new("c_level")).unwrap();
-    let text =
-        scraped(&mut metrics.scraper(), Scrape::default().only(["c_level", "b_sum", "a_total", "absent"]));
+
+    let scrape = Scrape::default().only(["c_level", "b_sum", "a_total", "absent"]);
+    let text = scrape_bytes(&mut metrics.scraper(), &scrape);
     let expected = r#"# HELP a_total One \\ two\nthree.
 # TYPE a_total counter
 a_total{x="\"quoted\" \\ and\nbroken",y="é"} 1
@@ -43,86 +51,121 @@ c_level 0
 
 #[test]
 fn gzip_and_a_read_only_scraper_give_the_same_text() {
-    let zone = Fixture::new(4 * MB);
+    let zone = TempZone::new(4 * MB);
     let counter = zone.metrics.counter(Spec::new("c").labels(["l"])).unwrap();
-    (0..900).for_each(|index| counter.inc([index.to_string()]));
-    let _flight = zone.metrics.in_flight(Spec::new("open")).unwrap().enter(());
-    let plain = text(&zone.metrics);
-    assert!(plain.contains("\nopen 1\n") && plain.contains("\nshmeter_series{metric=\"c\"} 900\n"));
+    for index in 0..900 {
+        counter.inc([index.to_string()]);
+    }
+    let _guard = zone.metrics.in_flight(Spec::new("open")).unwrap().enter(());
 
-    let mut unpacked = String::new();
-    let packed = scraped(&mut zone.metrics.scraper(), Scrape::default().gzip(true));
-    flate2::read::GzDecoder::new(&packed[..]).read_to_string(&mut unpacked).unwrap();
-    assert_eq!(unpacked, plain);
-    assert_eq!(scraped(&mut Scraper::open(&zone.path).unwrap(), Scrape::default()), plain.as_bytes());
+    let plain = scrape_text(&zone.metrics);
+    assert!(plain.contains("\nopen 1\n"));
+    assert!(plain.contains("\nshmeter_series{metric=\"c\"} 900\n"));
+
+    let compressed = scrape_bytes(&mut zone.metrics.scraper(), &Scrape::default().gzip(true));
+    let mut decompressed = String::new();
+    GzDecoder::new(compressed.as_slice()).read_to_string(&mut decompressed).unwrap();
+    assert_eq!(decompressed, plain);
+
+    let mut read_only_scraper = Scraper::open(&zone.path).unwrap();
+    assert_eq!(scrape_bytes(&mut read_only_scraper, &Scrape::default()), plain.as_bytes());
 }
 
 #[test]
-fn a_scraper_follows_declarations_made_after_it() {
-    let zone = Fixture::new(MB);
+fn a_scraper_notices_metrics_that_are_declared_or_removed_after_it_was_made() {
+    let zone = TempZone::new(MB);
     let mut scraper = zone.metrics.scraper();
-    let only = || Scrape::default().only(["late"]);
-    assert!(scraped(&mut scraper, only()).is_empty());
+    let scrape = Scrape::default().only(["late"]);
+    assert!(scrape_bytes(&mut scraper, &scrape).is_empty());
+
     zone.reopen().counter(Spec::new("late")).unwrap().inc(());
-    assert!(scraped(&mut scraper, only()).ends_with(b"counter\nlate 1\n"));
+    assert!(scrape_bytes(&mut scraper, &scrape).ends_with(b"counter\nlate 1\n"));
+
+    // The metric was declared through another `Metrics`, so this removes it.
     zone.metrics.retain_declared().unwrap();
-    assert!(scraped(&mut scraper, only()).is_empty());
+    assert!(scrape_bytes(&mut scraper, &scrape).is_empty());
+}
+
+/// Observes random values, which spread over all the default buckets, until `should_stop` is set.
+fn observe_until(should_stop: &AtomicBool, histogram: &Histogram, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    while !should_stop.load(Relaxed) {
+        histogram.observe((), random.f64() * random.f64() * 12.0);
+    }
 }
 
 #[test]
-fn a_histogram_agrees_with_itself_while_it_is_written() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
-    let histogram = metrics.histogram(Spec::new("h")).unwrap();
-    let done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        for seed in 0..2 {
-            let (histogram, done, mut random) = (&histogram, &done, fastrand::Rng::with_seed(seed));
-            scope.spawn(move || {
-                while !done.load(Relaxed) {
-                    histogram.observe((), random.f64() * random.f64() * 12.0);
-                }
-            });
-        }
-        let scrapes: Vec<String> = (0..200).map(|_| text(metrics)).collect();
-        done.store(true, Relaxed);
-        for scrape in scrapes {
-            let counts =
-                scrape.lines().filter(|line| line.starts_with("h_bucket") || line.starts_with("h_count"));
-            let counts: Vec<u64> =
-                counts.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect();
-            assert!(counts.len() == 21 && counts.is_sorted() && counts[19] == counts[20], "{counts:?}");
-        }
+fn a_histograms_buckets_agree_with_its_count_while_it_is_being_written() {
+    let zone = TempZone::new(MB);
+    let histogram = zone.metrics.histogram(Spec::new("h")).unwrap();
+    let should_stop = AtomicBool::new(false);
+    let scrapes: Vec<String> = std::thread::scope(|scope| {
+        scope.spawn(|| observe_until(&should_stop, &histogram, 0));
+        scope.spawn(|| observe_until(&should_stop, &histogram, 1));
+        let scrapes = (0..200).map(|_| scrape_text(&zone.metrics)).collect();
+        should_stop.store(true, Relaxed);
+        scrapes
     });
+
+    for scrape in scrapes {
+        let lines = scrape.lines().filter(|line| line.starts_with("h_bucket") || line.starts_with("h_count"));
+        let counts: Vec<u64> = lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect();
+        // These are the 19 default bounds, then `+Inf`, and then `_count`.
+        assert_eq!(counts.len(), 21, "{counts:?}");
+        assert!(counts.is_sorted(), "{counts:?}");
+        assert_eq!(counts[19], counts[20], "{counts:?}");
+    }
 }
 
-#[test]
-fn a_streamed_scrape_lets_reclaim_by_at_each_write_and_prints_no_series_twice() {
-    struct Meddling<F>(Vec<u8>, F);
-    impl<F: FnMut()> Write for Meddling<F> {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            (self.1)();
-            self.0.write(bytes)
-        }
+/// A destination for a scrape that calls a function before it accepts each write.
+struct OutputWithHook<F> {
+    bytes: Vec<u8>,
+    before_write: F,
+}
 
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
+impl<F: FnMut()> Write for OutputWithHook<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.before_write)();
+        self.bytes.write(bytes)
     }
 
-    let Fixture { metrics, .. } = &Fixture::new(MB);
-    let counter = metrics.counter(Spec::new("c").labels(["l"])).unwrap();
-    let write_all = || (0..2000).for_each(|index| counter.inc([index.to_string()]));
-    write_all();
-    let (mut reclaimer, mut writes) = (metrics.zone().reclaimer().unwrap().unwrap(), 0);
-    let mut out = Meddling(Vec::new(), || {
-        counter.reset();
-        assert!(reclaimer.pass(Duration::ZERO, |_| ()), "the scrape is pinned while it writes");
-        write_all();
-        writes += 1;
-    });
-    metrics.scraper().write(&Scrape::default().only(["c"]), &mut out).unwrap();
-    let text = String::from_utf8(out.0).unwrap();
-    let series = Vec::from_iter(text.lines().filter(|line| line.starts_with("c{")));
-    assert_eq!((series.len(), BTreeSet::from_iter(&series).len()), (2000, 2000));
-    assert!(writes > 2, "it was not streamed");
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A large metric is written in parts while the scrape walks the zone. Between those parts, this test deletes,
+/// frees and recreates every series.
+#[test]
+fn a_streamed_scrape_does_not_block_reclaim_and_has_each_series_once() {
+    let zone = TempZone::new(MB);
+    let counter = zone.metrics.counter(Spec::new("c").labels(["l"])).unwrap();
+    let create_all_series = || {
+        for index in 0..2000 {
+            counter.inc([index.to_string()]);
+        }
+    };
+    create_all_series();
+
+    let mut reclaimer = zone.metrics.zone().reclaimer().unwrap().expect("no other reclaimer is running");
+    let mut write_count = 0;
+    let mut output = OutputWithHook {
+        bytes: Vec::new(),
+        before_write: || {
+            counter.reset();
+            // With no time to wait, a pass finishes only if no thread is in the middle of reading the zone.
+            let has_finished = reclaimer.pass(Duration::ZERO, |_removed| ());
+            assert!(has_finished, "the scrape blocks reclaim while it writes");
+            create_all_series();
+            write_count += 1;
+        },
+    };
+    zone.metrics.scraper().write(&Scrape::default().only(["c"]), &mut output).unwrap();
+
+    let text = String::from_utf8(output.bytes).unwrap();
+    let series: Vec<&str> = text.lines().filter(|line| line.starts_with("c{")).collect();
+    let distinct_series: BTreeSet<&str> = series.iter().copied().collect();
+    assert_eq!(series.len(), 2000);
+    assert_eq!(distinct_series.len(), 2000);
+    assert!(write_count > 2, "the scrape was not streamed");
 }

@@ -1,63 +1,90 @@
-use shmeter::{MetricSnapshot, Spec, Value};
+//! Reading the zone without a scrape: `Metrics::survey`, which returns series as values, and
+//! `Metrics::cardinality`, which reports the values of each label.
 
-use crate::*;
+use std::collections::BTreeMap;
 
-fn surveyed(metrics: &Metrics, name: &str, read: &[&str]) -> MetricSnapshot {
-    metrics.survey(read).unwrap().into_iter().find(|found| found.metric.name == name).unwrap()
+use shmeter::{LabelCardinality, MetricSnapshot, Metrics, Spec, Value};
+
+use crate::helpers::{MB, TempZone};
+
+/// Returns the snapshot of the metric called `name` from the result of a survey.
+fn find_metric(survey: Vec<MetricSnapshot>, name: &str) -> MetricSnapshot {
+    survey.into_iter().find(|snapshot| snapshot.metric.name == name).unwrap()
 }
 
-fn series_of(metrics: &Metrics, name: &str) -> BTreeMap<Vec<String>, Value> {
-    let found = surveyed(metrics, name, &[name]);
-    found.series.into_iter().map(|series| (series.labels, series.value)).collect()
+/// Surveys the metric called `name`, and returns the value of each series by its label values.
+fn surveyed_series(metrics: &Metrics, name: &str) -> BTreeMap<Vec<String>, Value> {
+    let snapshot = find_metric(metrics.survey(&[name]).unwrap(), name);
+    snapshot.series.into_iter().map(|series| (series.labels, series.value)).collect()
+}
+
+/// Returns a label's most common values, each with its number of series.
+fn top_values(label: &LabelCardinality) -> Vec<(&str, u64)> {
+    label.top.iter().map(|top| (top.value.as_str(), top.series)).collect()
 }
 
 #[test]
 fn a_survey_tells_an_overflow_series_from_one_with_empty_labels() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
-    let counter = metrics.counter(Spec::new("c").labels(["user"]).max_series(1)).unwrap();
+    let zone = TempZone::new(MB);
+    let counter = zone.metrics.counter(Spec::new("c").labels(["user"]).max_series(1)).unwrap();
     counter.inc([""]);
-    counter.inc_by(["late"], 2);
+    counter.inc_by(["over the limit"], 2);
+
+    let ordinary_labels = vec![String::new()];
+    let overflow_labels = vec![String::new(), "true".to_owned()];
     let expected =
-        [(vec!["".into()], Value::Counter(1.0)), (vec!["".into(), "true".into()], Value::Counter(2.0))];
-    assert_eq!(series_of(metrics, "c"), expected.into());
+        BTreeMap::from([(ordinary_labels, Value::Counter(1.0)), (overflow_labels, Value::Counter(2.0))]);
+    assert_eq!(surveyed_series(&zone.metrics, "c"), expected);
 }
 
 #[test]
 fn a_survey_counts_every_metric_and_reads_only_those_that_it_is_asked_for() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
+    let zone = TempZone::new(MB);
+    let metrics = &zone.metrics;
     metrics.histogram(Spec::new("h").buckets([0.5, 2.0])).unwrap().observe((), 1.0);
-    let _flight = metrics.in_flight(Spec::new("open")).unwrap().enter(());
-    let unread = surveyed(metrics, "h", &["open"]);
-    assert_eq!((unread.count, unread.bounds, unread.series), (1, vec![0.5, 2.0], vec![]));
-    assert_eq!(series_of(metrics, "open"), [(vec![], Value::Gauge(1.0))].into());
+    let _guard = metrics.in_flight(Spec::new("open")).unwrap().enter(());
+
+    let not_asked_for = find_metric(metrics.survey(&["open"]).unwrap(), "h");
+    assert_eq!(not_asked_for.count, 1);
+    assert_eq!(not_asked_for.bounds, [0.5, 2.0]);
+    assert_eq!(not_asked_for.series, []);
+
+    assert_eq!(surveyed_series(metrics, "open"), BTreeMap::from([(Vec::new(), Value::Gauge(1.0))]));
 }
 
 #[test]
-fn cardinality_ranks_labels_and_values_and_leaves_overflow_out_of_them() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
-    let counter = metrics.counter(Spec::new("c").labels(["status", "user"]).max_series(3)).unwrap();
-    for labels in [["200", "a"], ["200", "b"], ["500", "c"], ["404", "late"]] {
+fn cardinality_ranks_labels_and_values_and_leaves_overflow_series_out_of_them() {
+    let zone = TempZone::new(MB);
+    let counter = zone.metrics.counter(Spec::new("c").labels(["status", "user"]).max_series(3)).unwrap();
+    for labels in [["200", "a"], ["200", "b"], ["500", "c"], ["404", "over the limit"]] {
         counter.inc(labels);
     }
-    let found = metrics.cardinality("c", 1).unwrap();
-    let labels = Vec::from_iter(found.labels.iter().map(|label| (&*label.name, label.values, label.exact)));
-    assert_eq!((found.series, labels), (4, vec![("user", 3, true), ("status", 2, true)]));
-    let top = Vec::from_iter(found.labels[1].top.iter().map(|top| (&*top.value, top.series)));
-    assert_eq!(top, [("200", 2)]);
+
+    let report = zone.metrics.cardinality("c", 1).unwrap();
+    assert_eq!(report.series, 4);
+    let value_counts: Vec<_> =
+        report.labels.iter().map(|label| (label.name.as_str(), label.values)).collect();
+    assert_eq!(value_counts, [("user", 3), ("status", 2)]);
+    assert!(report.labels.iter().all(|label| label.exact));
+    assert_eq!(top_values(&report.labels[1]), [("200", 2)]);
 }
 
 #[test]
-fn cardinality_lists_the_first_in_byte_order_of_values_that_tie() {
-    let Fixture { metrics, .. } = &Fixture::new(MB);
+fn cardinality_breaks_ties_between_values_by_byte_order() {
+    let zone = TempZone::new(MB);
+    let metrics = &zone.metrics;
     let counter = metrics.counter(Spec::new("c").labels(["user", "status"])).unwrap();
-    for user in (100..200).rev().map(|number| format!("u{number}")) {
-        counter.inc([&*user, "200"]);
-        counter.inc([&*user, "404"]);
+    // Every user has two series, except that one has three.
+    for number in (100..200).rev() {
+        let user = format!("u{number}");
+        counter.inc([user.as_str(), "200"]);
+        counter.inc([user.as_str(), "404"]);
     }
     counter.inc(["u150", "500"]);
-    let found = metrics.cardinality("c", 3).unwrap();
-    let top = Vec::from_iter(found.labels[0].top.iter().map(|top| (&*top.value, top.series)));
-    assert_eq!(top, [("u150", 3), ("u100", 2), ("u101", 2)]);
-    assert_eq!(metrics.cardinality("c", 3).unwrap(), found);
+
+    let report = metrics.cardinality("c", 3).unwrap();
+    assert_eq!(top_values(&report.labels[0]), [("u150", 3), ("u100", 2), ("u101", 2)]);
+    // Each report hashes the values with another random seed, which must not affect the result.
+    assert_eq!(metrics.cardinality("c", 3).unwrap(), report);
     assert_eq!(metrics.cardinality("c", 0).unwrap().labels[0].top, []);
 }
