@@ -2,7 +2,7 @@
 //!
 //! A *walk* over the zone meets the series of all metrics in hash order, and hands each series to the
 //! buffer of its metric. The buffer renders the series at once, and holds the output until the
-//! [scraper](super::scraper) asks for it. A scrape takes several walks if the buffers cannot all fit in memory.
+//! [scraper](super::scraper) asks for it. A scrape takes several walks if the buffers exceed their budget.
 
 use std::io::{self, Write};
 use std::ops::Range;

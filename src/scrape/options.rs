@@ -29,7 +29,7 @@ impl Scrape {
 
     /// Limits the scrape to the metrics with these names. An empty list means every metric.
     ///
-    /// The name of any of a histogram's or summary's samples, such as `latency_sum`, selects the whole metric.
+    /// The name of one of a metric's samples, such as `latency_sum`, selects the whole metric.
     #[must_use]
     pub fn only(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Scrape {
         self.names = names.into_iter().map(Into::into).collect();

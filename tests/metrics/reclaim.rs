@@ -1,5 +1,5 @@
-//! Expiry and reclaim. Writers never free anything. A *reader*, which here is a background thread, removes the
-//! series that have expired, and frees the space of those and of deleted ones.
+//! Expiry and reclaim. Writers never free anything. A *reader*, which here is a background thread, removes
+//! the series that have expired, and frees the space of those and of deleted ones.
 
 use std::sync::mpsc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Scrapes in Prometheus's text format: what they look like, and that they stay consistent while the zone changes.
+//! Scrapes in the text format: what they look like, and that they stay consistent while the zone changes.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -134,8 +134,8 @@ impl<F: FnMut()> Write for OutputWithHook<F> {
     }
 }
 
-/// A large metric is written in parts while the scrape walks the zone. Between those parts, this test deletes,
-/// frees and recreates every series.
+/// A large metric is written in parts while the scrape walks the zone. Between those parts, this test
+/// deletes, frees and recreates every series.
 #[test]
 fn a_streamed_scrape_does_not_block_reclaim_and_has_each_series_once() {
     let zone = TempZone::new(MB);

@@ -154,7 +154,7 @@ fn writing_never_allocates() {
     let counter = metrics.counter(Spec::new("c").labels(["l"]).max_series(3)).unwrap();
     let histogram = metrics.histogram(Spec::new("h").labels(["l"])).unwrap();
     let in_flight = metrics.in_flight(Spec::new("open").labels(["l"])).unwrap();
-    // A new series, an existing one, invalid UTF-8, a value that is too long, and one that overflows the counter.
+    // A new series, an existing one, invalid UTF-8, a value that is too long, and one past `max_series`.
     let label_values: [&[u8]; 5] = [b"a", b"a", b"\xff", &[b'x'; 300], b"past the limit"];
 
     let allocations_before = allocation_count();

@@ -1,7 +1,7 @@
 //! Presents the zone as a collector of the `prometheus` crate, for a program that already serves a registry.
 //!
 //! The collector scrapes the zone in the protobuf format, decodes the result, and converts it to that crate's
-//! types (`proto::*`). It builds those with setters, as only the setters work with all of that crate's features.
+//! types (`proto::*`). It builds those with setters, because their fields depend on that crate's features.
 
 use std::collections::HashMap;
 

@@ -70,11 +70,11 @@ fn import_histogram(histogram: &proto::Histogram) -> Histogram {
     }
 }
 
-/// Lets the value of a gauge or a counter be read as `value()`, whichever features `prometheus` is built with.
+/// Lets the value of a gauge or a counter be read as `value()`, whichever features `prometheus` has.
 ///
 /// With its `protobuf` feature, those types have a method `value`. Without it, they have `get_value`. This
-/// trait defines each of the two in terms of the other. That never recurses, because a type's own method takes
-/// precedence over a trait's.
+/// trait defines each of the two in terms of the other. That never recurses, because a type's own method
+/// takes precedence over a trait's.
 #[allow(dead_code, reason = "in any one build, the type's own method hides one of the two")]
 trait ValueGetters {
     fn value(&self) -> f64;
