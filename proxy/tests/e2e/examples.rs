@@ -1,13 +1,15 @@
-//! The runnable examples of both crates.
+//! The example programs of the workspace's crates, run as a user would run them.
 
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use shmeter_test_kit::*;
+use shmeter_test_kit::{KillOnDrop, ParsedScrape, Signal, is_alive, send_signal, stdout_of, wait_until};
 
-use crate::harness::*;
+use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox, UPSTREAM_PORT};
 
-fn example(sandbox: &Sandbox, name: &str) -> Command {
+/// Returns a command that runs the example `name` in the sandbox's folder.
+fn example_command(sandbox: &Sandbox, name: &str) -> Command {
     let path = Path::new(env!("CARGO_BIN_EXE_shmeter")).with_file_name("examples").join(name);
     assert!(path.exists(), "this test needs the examples: run scripts/test, or cargo build --examples");
     let mut command = Command::new(path);
@@ -15,95 +17,121 @@ fn example(sandbox: &Sandbox, name: &str) -> Command {
     command
 }
 
-fn adopt(sandbox: &Sandbox, conf: &str) {
-    let conf = conf.replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"));
-    sandbox.write("test.conf", &conf.replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}")));
+/// Writes an example's conf to `test.conf`, with the sandbox's address and ports in place of its own.
+fn write_example_conf(sandbox: &Sandbox, conf: &str) {
+    let conf = conf
+        .replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"))
+        .replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}"));
+    sandbox.write("test.conf", &conf);
+}
+
+/// Starts the `embed` example, a Pingora proxy with the plugin in it. `extra_args` are for Pingora.
+fn start_embed_example(sandbox: &Sandbox, extra_args: &[&str]) -> KillOnDrop {
+    let listen_address = sandbox.address(PROXY_PORT).to_string();
+    let upstream_address = sandbox.address(UPSTREAM_PORT).to_string();
+    let mut command = example_command(sandbox, "embed");
+    command.args(["test.conf", &listen_address, &upstream_address, "-c", "pingora.yml"]).args(extra_args);
+    KillOnDrop::spawn(&mut command)
 }
 
 #[test]
 fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     let sandbox = Sandbox::new();
-    adopt(&sandbox, include_str!("../../examples/embed.conf"));
-    let settings =
-        "upgrade_sock: upgrade.sock\ngrace_period_seconds: 1\ngraceful_shutdown_timeout_seconds: 1\n";
-    sandbox.write("pingora.yml", settings);
-    let start = |more: &[&str]| {
-        let [listen, upstream] = [PROXY_PORT, UPSTREAM_PORT].map(|port| sandbox.address(port).to_string());
-        let mut command = example(&sandbox, "embed");
-        KillOnDrop::spawn(command.args(["test.conf", &listen, &upstream, "-c", "pingora.yml"]).args(more))
-    };
-    let mut old = start(&[]);
-    wait_until("it listens", || {
-        [PROXY_PORT, METRICS_PORT]
-            .iter()
-            .all(|&port| std::net::TcpStream::connect(sandbox.address(port)).is_ok())
-    });
+    write_example_conf(&sandbox, include_str!("../../examples/embed.conf"));
+    sandbox.write(
+        "pingora.yml",
+        "upgrade_sock: upgrade.sock\ngrace_period_seconds: 1\ngraceful_shutdown_timeout_seconds: 1\n",
+    );
+    let mut old_process = start_embed_example(&sandbox, &[]);
+    for port in [PROXY_PORT, METRICS_PORT] {
+        wait_until("the example listens", || TcpStream::connect(sandbox.address(port)).is_ok());
+    }
+
+    // The example takes any request with a cookie to be from a member.
     let mut member = sandbox.client();
-    member.request("GET", "/order", &[("Cookie", b"a=b")], b"");
-    sandbox.expect("requests_by_plan_total{plan=\"member\"}", 1);
-    sandbox.expect("shmeter_http_connections{state=\"waiting\"}", 1);
-    let scrape =
-        sandbox.expect(r#"shmeter_http_requests_total{host="",route="order",method="GET",status="200"}"#, 1);
-    assert_eq!([scrape.get("orders_total{channel=\"web\"}"), scrape.get("passed_total")], [1.0, 1.0]);
+    member.get_with_headers("/order", &[("Cookie", b"a=b")]);
+    sandbox.wait_for_sum("requests_by_plan_total{plan=\"member\"}", 1);
+    sandbox.wait_for_sum("shmeter_http_connections{state=\"waiting\"}", 1);
+    let orders = r#"shmeter_http_requests_total{host="",route="order",method="GET",status="200"}"#;
+    let scrape = sandbox.wait_for_sum(orders, 1);
+    assert_eq!(scrape.get("orders_total{channel=\"web\"}"), 1.0);
+    assert_eq!(scrape.get("passed_total"), 1.0);
     scrape.assert_promtool_accepts();
     drop(member);
 
-    let _new = start(&["--upgrade"]);
+    // In Pingora's graceful upgrade, SIGQUIT makes the old process hand its sockets to the new one.
+    let _new_process = start_embed_example(&sandbox, &["--upgrade"]);
     wait_until("the new process waits for the sockets", || sandbox.path("upgrade.sock").exists());
-    send_signal(old.id(), Signal::QUIT);
-    let mut sent = 1;
+    send_signal(old_process.id(), Signal::QUIT);
+
+    // Requests and scrapes must succeed throughout the handover.
+    let mut requests_sent = 1;
     wait_until("the old process exits", || {
         assert_eq!(sandbox.get("/").status, 200);
-        sent += 1;
+        requests_sent += 1;
         sandbox.scrape();
-        old.try_wait().unwrap().is_some()
+        old_process.has_exited()
     });
-    sandbox.expect("requests_by_plan_total", sent);
-    sandbox.expect("orders_total", 1);
+    sandbox.wait_for_sum("requests_by_plan_total", requests_sent);
+    sandbox.wait_for_sum("orders_total", 1);
+}
+
+/// Returns a command for the `supervised` example, a custom proxy that runs under shmeter's master
+/// and has its command line.
+fn supervised_example_command(sandbox: &Sandbox, args: &[&str]) -> Command {
+    let mut command = example_command(sandbox, "supervised");
+    command.env("UPSTREAM", sandbox.address(UPSTREAM_PORT).to_string());
+    command.args(["-c", "test.conf"]).args(args);
+    command
 }
 
 #[test]
-fn a_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
+fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     let sandbox = Sandbox::new();
-    let conf = include_str!("../../examples/supervised.conf");
-    adopt(&sandbox, &conf.replace("http {", "http { access_log unused.log;"));
-    let command = |args: &[&str]| {
-        let mut command = example(&sandbox, "supervised");
-        command
-            .env("UPSTREAM", sandbox.address(UPSTREAM_PORT).to_string())
-            .args(["-c", "test.conf"])
-            .args(args);
-        command
-    };
-    let _instance = Instance::start(&sandbox, command(&[]));
-    let (load, writers) =
-        (Load::start(sandbox.address(PROXY_PORT), 4, |_| "/order".into()), sandbox.workers("writer"));
+    // The access log belongs to shmeter's own proxy, so with a custom one it must not even be created.
+    let conf =
+        include_str!("../../examples/supervised.conf").replace("http {", "http { access_log unused.log;");
+    write_example_conf(&sandbox, &conf);
+    let _instance = Instance::start(&sandbox, supervised_example_command(&sandbox, &[]));
+    let old_writers = sandbox.worker_pids("writer");
+    assert_eq!(old_writers.len(), 2);
+
+    let load = sandbox.start_load(4, |_| "/order".into());
     load.wait_for_progress();
-    stdout_of(&mut command(&["-s", "reload"]));
-    wait_until("the writers are replaced", || !writers.iter().any(|&pid| is_alive(pid)));
+    stdout_of(&mut supervised_example_command(&sandbox, &["-s", "reload"]));
+    wait_until("the old writers exit", || !old_writers.iter().any(|&pid| is_alive(pid)));
     load.wait_for_progress();
-    let LoadTotals { succeeded: answered, failed } = load.finish();
-    assert_eq!((writers.len(), failed), (2, 0));
-    sandbox.expect("orders_total", answered);
-    sandbox.expect("requests_by_plan_total{plan=\"guest\"}", answered);
+
+    let totals = load.finish();
+    assert_eq!(totals.failed, 0);
+    sandbox.wait_for_sum("orders_total", totals.succeeded);
+    sandbox.wait_for_sum("requests_by_plan_total{plan=\"guest\"}", totals.succeeded);
     assert!(!sandbox.path("unused.log").exists());
 }
 
+/// Runs an example that takes the path of a zone and prints a scrape.
+fn run_on_zone(sandbox: &Sandbox, example: &str) -> ParsedScrape {
+    ParsedScrape::parse(&stdout_of(example_command(sandbox, example).arg("test.zone")))
+}
+
 #[test]
-fn workers_with_no_pingora_add_up_across_runs() {
+fn the_workers_example_adds_up_across_runs_without_a_proxy() {
     let sandbox = Sandbox::new();
-    for runs in [1.0, 2.0] {
-        let scrape = ParsedScrape::parse(&stdout_of(example(&sandbox, "workers").arg("test.zone")));
-        assert_eq!(scrape.get("jobs_total{queue=\"mail\"}"), runs * 2000.0);
-        assert_eq!(scrape.sum("job_seconds_count"), runs * 4000.0);
+    // Each run does 4000 jobs, half of them from the queue `mail`.
+    for run_count in [1.0, 2.0] {
+        let scrape = run_on_zone(&sandbox, "workers");
+        assert_eq!(scrape.get("jobs_total{queue=\"mail\"}"), run_count * 2000.0);
+        assert_eq!(scrape.sum("job_seconds_count"), run_count * 4000.0);
     }
 }
 
 #[test]
-fn a_zone_is_a_collector_in_another_registry() {
+fn the_collector_example_shows_a_zone_in_a_registry_of_the_prometheus_crate() {
     let sandbox = Sandbox::new();
-    stdout_of(example(&sandbox, "workers").arg("test.zone"));
-    let scrape = ParsedScrape::parse(&stdout_of(example(&sandbox, "collector").arg("test.zone")));
-    assert_eq!([scrape.get("starts_total"), scrape.get("runs_total{of=\"collector\"}")], [1.0, 1.0]);
+    run_on_zone(&sandbox, "workers");
+    let scrape = run_on_zone(&sandbox, "collector");
+    assert_eq!(scrape.get("starts_total"), 1.0);
+    assert_eq!(scrape.get("runs_total{of=\"collector\"}"), 1.0);
+    // This series is from the run of `workers`.
     assert_eq!(scrape.get("job_seconds_bucket{queue=\"mail\",le=\"+Inf\"}"), 2000.0);
 }

@@ -1,38 +1,66 @@
-//! Three instances on one Redis, under load, whose rows must add up to the requests.
+//! Three instances that share one Redis and one sink, under load and through faults.
+//!
+//! Each instance *flushes* what its metrics have gained to Redis, which adds the gains up by time
+//! window. The instances take turns to *ship* finished windows from Redis to the sink, as *rows*.
+//! Whatever fails on the way, the rows must add up to exactly the requests that were answered.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use shmeter_test_kit::*;
+use serde_json::Value;
+use shmeter_test_kit::{Delivery, FaultyRelay, Load, Redis, RedisCluster, wait_until};
 
-use crate::harness::*;
+use crate::harness::{
+    DEFAULT_CONF, Instance, MockSink, Sandbox, SinkReply, TestConf, assert_contains, crash_points,
+};
 
-const METRICS_BLOCK: &str = "reclaim_interval 50ms;
+/// One flushed metric of each kind. The counter's series also expire sooner than its window ends, so
+/// that reclaiming a series races with flushing it.
+const METRICS_BLOCK: &str = "
+    reclaim_interval 50ms;
     counter c { label tenant $arg_t; expire 100ms; flush 200ms; }
     histogram h { value $arg_v; label tenant $arg_t; buckets 1 2; flush 200ms; }
     summary s { value $arg_v; flush 200ms; }
     gauge g { value $arg_v; flush 200ms; }
     event e { field tenant $arg_t; when $arg_e; }";
 
+/// The length of the windows in [`METRICS_BLOCK`].
+const WINDOW_MILLIS: usize = 200;
+
+/// The value that every request gives to the histogram, the summary and the gauge.
+const REQUEST_VALUE: u32 = 2;
+
+/// With these settings, a Redis that is killed loses nothing that it has acknowledged.
+const DURABLE_REDIS: &str = "appendonly yes\nappendfsync always";
+
+/// The sandboxes of three hosts, which are known by their index, and the sink that they ship to.
 struct Fleet {
     sandboxes: [Sandbox; 3],
-    sink: Arc<Sink>,
+    sink: MockSink,
 }
 
 impl Fleet {
-    fn new(url: &str) -> Fleet {
-        let fleet = Fleet { sandboxes: [(); 3].map(|()| Sandbox::new()), sink: Sink::start() };
-        (0..3).for_each(|index| fleet.configure(index, url, METRICS_BLOCK));
+    /// Writes each host's conf, for the Redis at `redis_url`, and starts nothing but the sink.
+    fn new(redis_url: &str) -> Fleet {
+        let fleet = Fleet { sandboxes: std::array::from_fn(|_| Sandbox::new()), sink: MockSink::start() };
+        for host in 0..3 {
+            fleet.configure(host, redis_url, METRICS_BLOCK);
+        }
         fleet
     }
 
-    fn configure(&self, index: usize, url: &str, metrics: &str) {
+    fn configure(&self, host: usize, redis_url: &str, metrics: &str) {
+        let sink_url = &self.sink.url;
         let top = format!(
-            "store {{ url {url}; instance host{index}; interval 50ms; grace 100ms; recover_after 2s; sink http {} every=100ms; }}",
-            self.sink.url
+            "store {{
+                url {redis_url};
+                instance host{host};
+                interval 50ms;
+                grace 100ms;
+                recover_after 2s;
+                sink http {sink_url} every=100ms;
+            }}"
         );
-        self.sandboxes[index].configure(TestConf {
+        self.sandboxes[host].configure(TestConf {
             top: &top,
             metrics,
             writers: 1,
@@ -41,91 +69,130 @@ impl Fleet {
         });
     }
 
-    fn start(&self, index: usize) -> Instance<'_> {
-        Instance::start(&self.sandboxes[index], self.sandboxes[index].command(&[]))
+    fn start_instances(&self) -> [Instance<'_>; 3] {
+        self.sandboxes.each_ref().map(Sandbox::start_configured)
     }
 
-    /// Each request waits in the upstream, which leaves the machine time for the rest.
-    fn load(&self, index: usize) -> Load {
-        Load::start(self.sandboxes[index].address(PROXY_PORT), 2, |n| {
-            format!("/slow/2?t={}&v=2&e=1", n / 50 % 40)
-        })
+    fn start_loads(&self) -> [Load; 3] {
+        self.sandboxes.each_ref().map(start_load)
     }
 
-    fn finish(&self, load: Load) -> u32 {
-        let LoadTotals { succeeded: answered, failed } = load.finish();
-        assert_eq!(failed, 0);
-        answered
-    }
-
-    #[track_caller]
-    fn expect(&self, requests: u32) {
-        for (metric, field, each) in [
-            ("c", "value", 1),
-            ("h", "count", 1),
-            ("h", "sum", 2),
-            ("s", "count", 1),
-            ("s", "sum", 2),
-            ("e", "", 1),
-        ] {
-            self.sink.expect(metric, field, requests * each);
+    /// Has the next reader, on any host, that comes to the crash point `point` killed there.
+    fn kill_a_reader_at(&self, point: &str) {
+        let trigger_files = self.sandboxes.each_ref().map(|sandbox| sandbox.path(point));
+        for file in &trigger_files {
+            std::fs::write(file, "").unwrap();
         }
-        assert!(self.sink.rows("h").iter().all(|row| row["buckets"]["+Inf"] == row["count"]
-            && row["sum"].as_u64() == row["count"].as_u64().map(|count| count * 2)));
-        let last = self.sink.rows("c").iter().map(|row| row["window"].as_i64().unwrap()).max().unwrap();
+        wait_until(&format!("a reader crashes at {point}"), || {
+            trigger_files.iter().any(|file| !file.exists())
+        });
+        for file in &trigger_files {
+            // The reader that crashed has removed its own file.
+            let _ = std::fs::remove_file(file);
+        }
+    }
+
+    /// Waits until the sink has had two more requests, of which at least one began after this call.
+    fn wait_for_shipping(&self) {
+        let posts_before = self.sink.post_count();
+        wait_until("the sink is called", || self.sink.post_count() >= posts_before + 2);
+    }
+
+    /// Waits until everything is shipped, and asserts that the rows add up to exactly `requests`.
+    #[track_caller]
+    fn assert_rows_add_up_to(&self, requests: u32) {
+        for (metric, field, expected) in [
+            ("c", "value", requests),
+            ("h", "count", requests),
+            ("h", "sum", requests * REQUEST_VALUE),
+            ("s", "count", requests),
+            ("s", "sum", requests * REQUEST_VALUE),
+        ] {
+            self.sink.wait_for_exactly(&format!("the {field} of {metric}"), expected, |rows| {
+                rows.sum(metric, field)
+            });
+        }
+        self.sink.wait_for_exactly("the number of events", requests, |rows| rows.count("e"));
+
+        // No observation is split between two windows.
+        for row in self.sink.rows().of_metric("h") {
+            let count = row["count"].as_u64().unwrap();
+            assert_eq!(row["buckets"]["+Inf"], row["count"], "{row}");
+            assert_eq!(row["sum"].as_u64(), Some(count * u64::from(REQUEST_VALUE)), "{row}");
+        }
+
+        // A gauge keeps its level without requests, so its rows go on after those of the counter.
+        let last_busy_window = self.sink.rows().of_metric("c").iter().map(window_start).max().unwrap();
         for instance in ["host0", "host1", "host2"] {
             wait_until("the gauge has a row in every window", || {
-                let rows = self.sink.rows("g");
-                let own = rows.iter().filter(|row| row["labels"]["instance"] == instance);
-                let windows: BTreeSet<i64> = own.map(|row| row["window"].as_i64().unwrap()).collect();
-                windows.first().is_some_and(|&first| {
-                    (first..last + 1000).step_by(200).all(|window| windows.contains(&window))
-                })
+                self.gauge_has_every_window(instance, last_busy_window + 1000)
             });
         }
     }
 
-    /// Has the next reader that comes to `point` killed there.
-    fn kill_at(&self, point: &str) {
-        let files = self.sandboxes.each_ref().map(|sandbox| sandbox.path(point));
-        files.iter().for_each(|file| std::fs::write(file, "").unwrap());
-        wait_until(point, || files.iter().any(|file| !file.exists()));
-        files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+    /// Returns whether the gauge of `instance` has a row for each window from its first until `end_millis`.
+    fn gauge_has_every_window(&self, instance: &str, end_millis: i64) -> bool {
+        let rows = self.sink.rows().of_metric("g");
+        let windows: BTreeSet<i64> =
+            rows.iter().filter(|row| row["labels"]["instance"] == instance).map(window_start).collect();
+        let Some(&first_window) = windows.first() else {
+            return false;
+        };
+        (first_window..end_millis).step_by(WINDOW_MILLIS).all(|window| windows.contains(&window))
     }
 }
 
-fn adds_up_on(url: &str) {
-    let fleet = Fleet::new(url);
-    let _instances = [0, 1, 2].map(|index| fleet.start(index));
-    let loads = [0, 1, 2].map(|index| fleet.load(index));
-    wait_until("windows have shipped", || fleet.sink.total("c", "value") > 3000.0);
-    fleet.expect(loads.into_iter().map(|load| fleet.finish(load)).sum());
+/// Returns the start of a row's window, in Unix milliseconds.
+fn window_start(row: &Value) -> i64 {
+    row["window"].as_i64().unwrap()
+}
+
+/// Starts requests that go through 40 tenants in turn, 50 for each. Every request waits 2 ms in the
+/// upstream, which leaves the machine time for flushing and shipping.
+fn start_load(sandbox: &Sandbox) -> Load {
+    sandbox.start_load(2, |number| format!("/slow/2?t={}&v={REQUEST_VALUE}&e=1", number / 50 % 40))
+}
+
+/// Ends the loads, asserts that no request failed, and returns the number of requests.
+fn finish_loads(loads: impl IntoIterator<Item = Load>) -> u32 {
+    let mut requests = 0;
+    for load in loads {
+        let totals = load.finish();
+        assert_eq!(totals.failed, 0);
+        requests += totals.succeeded;
+    }
+    requests
+}
+
+fn assert_rows_add_up_without_faults(redis_url: &str) {
+    let fleet = Fleet::new(redis_url);
+    let _instances = fleet.start_instances();
+    let loads = fleet.start_loads();
+    wait_until("several windows have shipped", || fleet.sink.rows().sum("c", "value") > 3000.0);
+    fleet.assert_rows_add_up_to(finish_loads(loads));
 }
 
 #[test]
-fn the_rows_of_three_instances_add_up_to_their_requests() {
-    adds_up_on(&Redis::start("").url());
+fn rows_add_up_to_the_requests_on_a_single_redis() {
+    let redis = Redis::start("");
+    assert_rows_add_up_without_faults(&redis.url());
 }
 
 #[test]
-fn they_add_up_on_a_cluster_too() {
-    adds_up_on(&RedisCluster::start().url());
-}
-
-pub fn crash_points() -> BTreeSet<String> {
-    let files = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/../src/**/*.rs")).unwrap();
-    let sources: Vec<String> = files.map(|path| std::fs::read_to_string(path.unwrap()).unwrap()).collect();
-    let calls = sources.iter().flat_map(|source| source.split("crash::point(\"").skip(1));
-    calls.map(|rest| rest.split('"').next().unwrap().to_owned()).collect()
+fn rows_add_up_to_the_requests_on_a_redis_cluster() {
+    let cluster = RedisCluster::start();
+    assert_rows_add_up_without_faults(&cluster.url());
 }
 
 #[test]
-fn they_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
-    let redis = Redis::start("appendonly yes\nappendfsync always");
+fn rows_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
+    let redis = Redis::start(DURABLE_REDIS);
     let relay = FaultyRelay::start(redis.port);
     let fleet = Fleet::new(&relay.url);
-    let _instances = [0, 1, 2].map(|index| fleet.start(index));
-    let loads = [0, 1, 2].map(|index| fleet.load(index));
+    let _instances = fleet.start_instances();
+    let loads = fleet.start_loads();
+
+    // About 4% of requests to Redis fail. Withheld replies are rare, since each costs a whole timeout.
     let mut random = fastrand::Rng::with_seed(1);
     relay.set_policy(move || match random.u32(..600) {
         0 => Delivery::WithholdReply,
@@ -135,71 +202,96 @@ fn they_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
     });
     let points = crash_points();
     assert!(points.len() > 10);
-    points.iter().cycle().take(2 * points.len()).for_each(|point| fleet.kill_at(point));
+    for _ in 0..2 {
+        for point in &points {
+            fleet.kill_a_reader_at(point);
+        }
+    }
     assert!(relay.faults() > 0);
+
     relay.set_policy(|| Delivery::Normal);
-    fleet.expect(loads.into_iter().map(|load| fleet.finish(load)).sum());
+    fleet.assert_rows_add_up_to(finish_loads(loads));
 }
 
 #[test]
-fn they_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart() {
-    let mut redis = Redis::start("appendonly yes\nappendfsync always");
+fn rows_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart() {
+    let mut redis = Redis::start(DURABLE_REDIS);
     let fleet = Fleet::new(&redis.url());
-    let mut instances = [0, 1, 2].map(|index| Some(fleet.start(index)));
-    let mut loads = [0, 1, 2].map(|index| Some(fleet.load(index)));
-    let posts_go_on = || {
-        let before = fleet.sink.posts.load(Relaxed);
-        wait_until("the sink is called", || fleet.sink.posts.load(Relaxed) > before + 1);
-    };
-    posts_go_on();
+    let [reloading_host, quitting_host, crashing_host] = &fleet.sandboxes;
+    let [_reloading_instance, mut quitting_instance, crashing_instance] = fleet.start_instances();
+    let [steady_load, load_before_quit, load_before_crash] = fleet.start_loads();
+    fleet.wait_for_shipping();
 
+    // While Redis is down, one host reloads, one shuts down and one crashes.
     redis.kill();
-    fleet.sandboxes.iter().for_each(|sandbox| drop(sandbox.expect("shmeter_store_up", 0)));
-    fleet.sandboxes[0].run(&["-s", "reload"]);
-    let mut requests = fleet.finish(loads[1].take().unwrap());
-    assert_contains(&fleet.sandboxes[1].refusal(&["-s", "quit"]), "wait in the zone");
-    assert_eq!(instances[1].take().unwrap().wait().code(), Some(1));
-    let answered = fleet.finish(loads[2].take().unwrap());
-    fleet.sandboxes[2].expect("s_count", answered);
-    requests += answered;
-    instances[2].take().unwrap().crash();
-    for index in [1, 2] {
-        (instances[index], loads[index]) = (Some(fleet.start(index)), Some(fleet.load(index)));
+    for sandbox in &fleet.sandboxes {
+        sandbox.wait_for_sum("shmeter_store_up", 0);
     }
-    redis.restart();
-    posts_go_on();
+    reloading_host.run(&["-s", "reload"]);
 
-    for status in [500, 0] {
-        fleet.sink.status.store(status, Relaxed);
-        posts_go_on();
-        fleet.sink.status.store(204, Relaxed);
-        fleet.sandboxes.iter().for_each(|sandbox| drop(sandbox.run(&["-s", "reload"])));
+    // The shutdown reports a failure, because its last changes could not be flushed.
+    let requests_before_quit = finish_loads([load_before_quit]);
+    assert_contains(&quitting_host.run_failing(&["-s", "quit"]), "wait in the zone");
+    assert_eq!(quitting_instance.wait_for_exit().code(), Some(1));
+    drop(quitting_instance);
+
+    // The crash comes only once every answered request is in the zone.
+    let requests_before_crash = finish_loads([load_before_crash]);
+    crashing_host.wait_for_sum("s_count", requests_before_crash);
+    crashing_instance.crash();
+
+    // Both hosts start again on their old zones, and then Redis comes back.
+    let _instance_after_quit = quitting_host.start_configured();
+    let load_after_quit = start_load(quitting_host);
+    let _instance_after_crash = crashing_host.start_configured();
+    let load_after_crash = start_load(crashing_host);
+    redis.restart();
+    fleet.wait_for_shipping();
+
+    // The sink fails, and later hangs. Each time, all hosts reload as soon as it has recovered.
+    for reply in [SinkReply::Fail, SinkReply::Hang] {
+        fleet.sink.set_reply(reply);
+        fleet.wait_for_shipping();
+        fleet.sink.set_reply(SinkReply::Accept);
+        for sandbox in &fleet.sandboxes {
+            sandbox.run(&["-s", "reload"]);
+        }
     }
-    requests += loads.into_iter().flatten().map(|load| fleet.finish(load)).sum::<u32>();
-    fleet.expect(requests);
+
+    let other_requests = finish_loads([steady_load, load_after_quit, load_after_crash]);
+    fleet.assert_rows_add_up_to(requests_before_quit + requests_before_crash + other_requests);
     assert!(fleet.sandboxes.iter().any(|sandbox| sandbox.log().contains("it answers 500")));
 }
 
+/// Describes the buckets of a histogram's row, as `BOUND:all` for each that holds all of the row's
+/// observations, and `BOUND:fewer` for the others.
+fn describe_buckets(row: &Value) -> String {
+    let mut buckets = Vec::new();
+    for (bound, count) in row["buckets"].as_object().unwrap() {
+        let share = if *count == row["count"] { "all" } else { "fewer" };
+        buckets.push(format!("{bound}:{share}"));
+    }
+    buckets.join(" ")
+}
+
 #[test]
-fn a_rolling_reload_with_other_buckets_ships_both_shapes_unmixed() {
+fn a_rolling_reload_to_other_buckets_never_mixes_the_old_and_new_in_a_row() {
     let redis = Redis::start("");
     let fleet = Fleet::new(&redis.url());
-    let _instances = [0, 1, 2].map(|index| fleet.start(index));
-    let loads = [0, 1, 2].map(|index| fleet.load(index));
-    for (index, load) in loads.iter().enumerate() {
+    let _instances = fleet.start_instances();
+    let loads = fleet.start_loads();
+
+    let new_metrics = METRICS_BLOCK.replace("buckets 1 2", "buckets 3");
+    for (host, load) in loads.iter().enumerate() {
         load.wait_for_progress();
-        fleet.configure(index, &redis.url(), &METRICS_BLOCK.replace("buckets 1 2", "buckets 3"));
-        fleet.sandboxes[index].run(&["-s", "reload"]);
+        fleet.configure(host, &redis.url(), &new_metrics);
+        fleet.sandboxes[host].run(&["-s", "reload"]);
         load.wait_for_progress();
     }
-    fleet.expect(loads.into_iter().map(|load| fleet.finish(load)).sum());
-    let shape = |row: &serde_json::Value| {
-        let buckets = row["buckets"].as_object().unwrap().iter();
-        buckets
-            .map(|(bound, count)| format!("{bound}:{}", u8::from(*count == row["count"])))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    let shapes: BTreeSet<String> = fleet.sink.rows("h").iter().map(shape).collect();
-    assert_eq!(Vec::from_iter(shapes), ["+Inf:1 1:0 2:1", "+Inf:1 3:1"]);
+    fleet.assert_rows_add_up_to(finish_loads(loads));
+
+    // Every observation is 2, so it is in every bucket but the one with the bound 1.
+    let descriptions: BTreeSet<String> =
+        fleet.sink.rows().of_metric("h").iter().map(describe_buckets).collect();
+    assert_eq!(Vec::from_iter(descriptions), ["+Inf:all 1:fewer 2:all", "+Inf:all 3:all"]);
 }

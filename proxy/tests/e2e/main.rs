@@ -1,32 +1,28 @@
-//! The `shmeter` program, run as real processes on real sockets.
+//! End-to-end tests, which run the `shmeter` program as real processes on real sockets.
+//!
+//! An *instance* is one running shmeter: a *master* process and the *workers* that it starts. The
+//! workers are *writers*, which proxy requests and count them, and *readers*, which serve scrapes
+//! and the API. They share the *zone*, a memory-mapped file that holds all the metrics.
+//!
+//! Start with [`harness`], which every test is built on.
 
-mod balancing;
-mod cli;
-mod clients;
+mod commands;
 mod counting;
-mod direct;
 mod examples;
 mod fleet;
-mod flushing;
-mod formats;
 mod harness;
-mod limits;
+mod lifecycle;
 mod nginx;
 mod page;
 mod plugin;
-mod protocols;
 mod proxying;
 mod reader;
-mod reload;
-mod restart;
 mod shipped;
 mod soak;
-mod supervision;
-mod terminal;
-mod usage;
-mod variables;
+mod store;
 
 use shmeter_test_kit::CountingAllocator;
 
+/// Lets the tests in [`plugin`] count the allocations that recording a request makes.
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;

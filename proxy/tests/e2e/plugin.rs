@@ -1,4 +1,5 @@
-//! The plugin around someone else's proxy, in this process.
+//! The plugin, wrapped around a user's own Pingora proxy. These tests run that proxy in their own
+//! process, with no master and no reader.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,15 +10,25 @@ use pingora::prelude::*;
 use pingora::protocols::l4::listener::Listener;
 use shmeter::Metrics;
 use shmeter_proxy::{Conf, Plugin};
+use shmeter_test_kit::{ParsedScrape, allocation_count, wait_until};
+use tokio::runtime::Runtime;
 
-use shmeter_test_kit::*;
+use crate::harness::{DEFAULT_CONF, PROXY_PORT, Sandbox, TestConf, UPSTREAM_PORT};
 
-use crate::harness::*;
+/// A proxy such as a user might write. Its context is a number that one hook starts at 41, another
+/// raises, and a third sends in the header `X-Ctx`. So a 42 there shows that all three shared it.
+struct UserProxy {
+    upstream: SocketAddr,
+}
 
-struct Theirs(SocketAddr);
+impl UserProxy {
+    fn new(sandbox: &Sandbox) -> UserProxy {
+        UserProxy { upstream: sandbox.address(UPSTREAM_PORT) }
+    }
+}
 
 #[async_trait]
-impl ProxyHttp for Theirs {
+impl ProxyHttp for UserProxy {
     type CTX = u32;
 
     fn new_ctx(&self) -> u32 {
@@ -27,7 +38,7 @@ impl ProxyHttp for Theirs {
     async fn upstream_peer(&self, session: &mut Session, ctx: &mut u32) -> Result<Box<HttpPeer>> {
         assert_ne!(session.req_header().uri.path(), "/panic", "a bug in the wrapped proxy");
         *ctx += 1;
-        Ok(Box::new(HttpPeer::new(self.0, false, String::new())))
+        Ok(Box::new(HttpPeer::new(self.upstream, false, String::new())))
     }
 
     async fn response_filter(
@@ -40,55 +51,81 @@ impl ProxyHttp for Theirs {
     }
 }
 
-#[test]
-fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_may_panic() {
-    let sandbox = Sandbox::new();
-    let declared =
-        "counter answers_total { label ctx $sent_http_x_ctx; } gauge open { in_flight; label uri $uri; }";
-    sandbox.configure(TestConf { metrics: declared, ..DEFAULT_CONF });
-    let metrics = Metrics::open(sandbox.path("test.zone"), 1 << 20).unwrap();
-    let plugin = Plugin::from_conf(&metrics, &Conf::load(sandbox.path("test.conf")).unwrap()).unwrap();
-    let app = Arc::new(pingora::proxy::http_proxy(
-        &Arc::default(),
-        plugin.wrap(Theirs(sandbox.address(UPSTREAM_PORT))),
-    ));
+fn open_zone(sandbox: &Sandbox) -> Metrics {
+    Metrics::open(sandbox.path("test.zone"), 1 << 20).unwrap()
+}
 
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener =
-        Listener::from(runtime.block_on(tokio::net::TcpListener::bind(sandbox.address(PROXY_PORT))).unwrap());
+/// Creates a plugin that records the metrics of `declarations` in `zone`.
+fn create_plugin(sandbox: &Sandbox, zone: &Metrics, declarations: &str) -> Plugin {
+    sandbox.configure(TestConf { metrics: declarations, ..DEFAULT_CONF });
+    let conf = Conf::load(sandbox.path("test.conf")).unwrap();
+    Plugin::from_conf(zone, &conf).unwrap()
+}
+
+fn scrape(zone: &Metrics) -> ParsedScrape {
+    let mut text = Vec::new();
+    zone.scraper().write(&Default::default(), &mut text).unwrap();
+    ParsedScrape::parse(std::str::from_utf8(&text).unwrap())
+}
+
+/// Serves `proxy` at `address`, until the returned runtime is dropped.
+fn serve<P>(proxy: P, address: SocketAddr) -> Runtime
+where
+    P: ProxyHttp<CTX: Send + Sync> + Send + Sync + 'static,
+{
+    let app = Arc::new(pingora::proxy::http_proxy(&Arc::default(), proxy));
+    let runtime = Runtime::new().unwrap();
+    let listener = Listener::from(runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap());
     runtime.spawn(async move {
-        let (_never, shutdown) = tokio::sync::watch::channel(false);
+        // Pingora wants a channel that announces a shutdown. Nothing is ever sent on this one.
+        let (_shutdown_sender, shutdown) = tokio::sync::watch::channel(false);
         while let Ok(stream) = listener.accept().await {
-            let (app, shutdown) = (app.clone(), shutdown.clone());
+            let app = app.clone();
+            let shutdown = shutdown.clone();
             tokio::spawn(async move { app.process_new(Box::new(stream), &shutdown).await });
         }
     });
-    let scrape = || {
-        let mut text = Vec::new();
-        metrics.scraper().write(&Default::default(), &mut text).unwrap();
-        ParsedScrape::parse(std::str::from_utf8(&text).unwrap())
-    };
+    runtime
+}
+
+#[test]
+fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_leaves_nothing_in_flight_when_it_panics() {
+    let sandbox = Sandbox::new();
+    let zone = open_zone(&sandbox);
+    let declarations = "
+        counter answers_total { label ctx $sent_http_x_ctx; }
+        gauge open { in_flight; label uri $uri; }";
+    let plugin = create_plugin(&sandbox, &zone, declarations);
+    let _runtime = serve(plugin.wrap(UserProxy::new(&sandbox)), sandbox.address(PROXY_PORT));
 
     assert_eq!(sandbox.get("/").header("x-ctx"), Some("42"));
     assert_eq!(sandbox.client().start_get("/panic").read_until_closed(), b"");
     wait_until("nothing is in flight", || {
-        scrape().sum("open") + scrape().sum("shmeter_http_requests_in_flight") == 0.0
+        let scrape = scrape(&zone);
+        scrape.sum("open") == 0.0 && scrape.sum("shmeter_http_requests_in_flight") == 0.0
     });
-    assert_eq!(scrape().get("open{uri=\"/panic\"}"), 0.0);
-    assert_eq!(scrape().get("answers_total{ctx=\"42\"}"), 1.0);
-    assert_eq!(scrape().sum("shmeter_upstream_requests_total"), 1.0);
+
+    let scrape = scrape(&zone);
+    assert_eq!(scrape.get("open{uri=\"/panic\"}"), 0.0);
+    assert_eq!(scrape.get("answers_total{ctx=\"42\"}"), 1.0);
+    assert_eq!(scrape.sum("shmeter_upstream_requests_total"), 1.0);
 }
 
-/// How often the hooks of one proxied request allocate.
-async fn allocations_of<P: ProxyHttp<CTX: Send + Sync> + Send + Sync>(proxy: &P) -> u64 {
-    let request = b"GET /a/b?n=2 HTTP/1.1\r\nHost: test\r\nX-Tenant: acme\r\n\r\n".to_vec();
-    let mut session = Session::new_h1(Box::new(std::io::Cursor::new(request)));
+/// Calls the hooks of `proxy` in the order in which Pingora does for one proxied request, and returns
+/// how many allocations they made. The session is in memory, so everything runs on this thread.
+async fn count_allocations_of_hooks<P>(proxy: &P) -> u64
+where
+    P: ProxyHttp<CTX: Send + Sync> + Send + Sync,
+{
+    let raw_request = b"GET /a/b?n=2 HTTP/1.1\r\nHost: test\r\nX-Tenant: acme\r\n\r\n".to_vec();
+    let session = &mut Session::new_h1(Box::new(std::io::Cursor::new(raw_request)));
     assert!(session.read_request().await.unwrap());
-    let (mut request, mut response) =
-        (session.req_header().clone(), ResponseHeader::build(200, None).unwrap());
+    let mut request = session.req_header().clone();
+    let mut response = ResponseHeader::build(200, None).unwrap();
+    // The response is written in advance, so that Pingora's own allocations for it are not counted.
     session.write_response_header(Box::new(response.clone()), true).await.unwrap();
 
-    let (before, session) = (allocation_count(), &mut session);
+    let allocations_before = allocation_count();
     let ctx = &mut proxy.new_ctx();
     proxy.early_request_filter(session, ctx).await.unwrap();
     proxy.request_filter(session, ctx).await.unwrap();
@@ -100,26 +137,33 @@ async fn allocations_of<P: ProxyHttp<CTX: Send + Sync> + Send + Sync>(proxy: &P)
     proxy.upstream_response_filter(session, &mut response, ctx).await.unwrap();
     proxy.response_filter(session, &mut response, ctx).await.unwrap();
     proxy.logging(session, None, ctx).await;
-    allocation_count() - before
+    allocation_count() - allocations_before
 }
 
+/// Pingora's hooks return boxed futures. Three of the plugin's hooks await the wrapped proxy's hook
+/// inside a future of their own, which costs a second box. Recording must add nothing to that.
 #[tokio::test]
 async fn recording_a_request_allocates_nothing_but_the_futures_of_three_hooks() {
     let sandbox = Sandbox::new();
-    let declared =
-        "counter hits_total { label tenant $http_x_tenant; label at $host$uri; label status $status; }
+    let zone = open_zone(&sandbox);
+    let declarations = "
+        counter hits_total { label tenant $http_x_tenant; label at $host$uri; label status $status; }
         histogram times { label method $request_method; value $request_time; when $status < 500; }
-        gauge last { value $arg_n; } gauge open { in_flight; label tenant $http_x_tenant; }";
-    sandbox.configure(TestConf { metrics: declared, ..DEFAULT_CONF });
-    let metrics = Metrics::open(sandbox.path("test.zone"), 1 << 20).unwrap();
-    let plugin = Plugin::from_conf(&metrics, &Conf::load(sandbox.path("test.conf")).unwrap()).unwrap();
-    let (bare, wrapped) =
-        (Theirs(sandbox.address(UPSTREAM_PORT)), plugin.wrap(Theirs(sandbox.address(UPSTREAM_PORT))));
-    allocations_of(&wrapped).await;
-    assert_eq!(allocations_of(&wrapped).await, allocations_of(&bare).await + 3);
-    let scrape = sandbox.dump();
-    assert_eq!(
-        ["hits_total", "times_count", "last", "shmeter_upstream_requests_total"].map(|name| scrape.sum(name)),
-        [2.0; 4]
-    );
+        gauge last { value $arg_n; }
+        gauge open { in_flight; label tenant $http_x_tenant; }";
+    let plugin = create_plugin(&sandbox, &zone, declarations);
+    let bare = UserProxy::new(&sandbox);
+    let wrapped = plugin.wrap(UserProxy::new(&sandbox));
+
+    // The first request is a warm-up, which creates the series and may allocate.
+    count_allocations_of_hooks(&wrapped).await;
+    let with_plugin = count_allocations_of_hooks(&wrapped).await;
+    let without_plugin = count_allocations_of_hooks(&bare).await;
+    assert_eq!(with_plugin, without_plugin + 3);
+
+    // Both requests were really recorded. The gauge `last` is 2 because the requests have `n=2`.
+    let dump = sandbox.dump();
+    for metric in ["hits_total", "times_count", "last", "shmeter_upstream_requests_total"] {
+        assert_eq!(dump.sum(metric), 2.0, "{metric}");
+    }
 }

@@ -1,112 +1,164 @@
-//! Load, churn and scrapes, while processes are killed, stopped and reloaded.
+//! A soak test: constant requests and scrapes, while random workers are killed or stopped and the
+//! conf is reloaded. Nothing may be lost, beyond the request that a killed writer was just ending.
 //!
-//! `SOAK_SECONDS` and `SOAK_SEED` set its length and its faults.
+//! The environment variable `SOAK_SECONDS` sets how long it runs, and `SOAK_SEED` seeds its faults.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use shmeter_test_kit::*;
+use shmeter_test_kit::{ParsedScrape, Signal, send_signal, wait_until};
 
-use crate::harness::*;
+use crate::harness::{DEFAULT_CONF, Instance, Sandbox, TestConf, assert_contains};
 
 const CLIENTS: u32 = 8;
-const LASTING: [&str; 4] =
+
+/// The pause between scrapes, which leaves the machine time for the requests.
+const SCRAPE_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The prefixes of the series that neither expire nor change with a reload, and so may never go down.
+const LASTING_SERIES: [&str; 4] =
     ["lasting_total", "sizes_", "shmeter_http_requests_total", "shmeter_http_request_duration"];
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+fn number_from_env(name: &str, default: u64) -> u64 {
+    match std::env::var(name) {
+        Ok(value) => value.parse().unwrap(),
+        Err(_) => default,
+    }
 }
 
-fn configure(sandbox: &Sandbox, round: u32) {
+/// Writes the conf for after `reload_count` reloads. Each has another number of writers, and other
+/// buckets for `shifting`. Every request creates a series of `brief_total` and of `open`, which soon
+/// expire.
+fn configure(sandbox: &Sandbox, reload_count: u32) {
     let metrics = format!(
         "reclaim_interval 50ms;
         counter lasting_total {{ label tenant $arg_tenant; }}
         histogram sizes {{ value $arg_tenant; label tenant $arg_tenant; }}
         counter brief_total {{ label id $arg_id; expire 200ms; }}
         gauge open {{ in_flight; label id $arg_id; expire 100ms; }}
-        histogram shifting {{ value 1; label tenant $arg_tenant; buckets {round}; }}"
+        histogram shifting {{ value 1; label tenant $arg_tenant; buckets {reload_count}; }}"
     );
     sandbox.configure(TestConf {
         zone: "16m",
-        writers: 2 + round % 3,
+        writers: 2 + reload_count % 3,
         top: "reader_processes 2;",
         metrics: &metrics,
         ..DEFAULT_CONF
     });
 }
 
-/// Scrapes until `done`, checking that each is valid and that nothing lasting went down.
-fn watch(sandbox: &Sandbox, done: &AtomicBool) -> u32 {
-    let (mut highest, mut scrapes) = (BTreeMap::<String, f64>::new(), 0);
-    while !done.load(Relaxed) {
-        // A reader may be killed in the middle of its reply.
-        let Ok(response) =
-            Client::new(sandbox.address(METRICS_PORT)).try_request("GET", "/metrics", &[], b"")
-        else {
+/// Returns a target with one of 50 tenants, and a new id. The ids are padded to varying lengths, so
+/// that their series take blocks of many sizes in the zone.
+fn request_target(number: u32) -> String {
+    let tenant = number % 50;
+    let id_width = (number % 150) as usize;
+    format!("/?tenant={tenant}&id={number:0id_width$}")
+}
+
+/// Scrapes until `should_stop` is set, and returns the number of scrapes. Asserts that each scrape is
+/// consistent, and that none of the [`LASTING_SERIES`] has gone down or disappeared.
+fn check_scrapes(sandbox: &Sandbox, should_stop: &AtomicBool) -> u32 {
+    let mut previous_values: BTreeMap<String, f64> = BTreeMap::new();
+    let mut scrape_count = 0;
+    while !should_stop.load(Relaxed) {
+        // A reader may be killed in the middle of its response.
+        let Ok(response) = sandbox.reader_client().try_request("GET", "/metrics", &[], b"") else {
             continue;
         };
         assert_eq!(response.status, 200);
         let scrape = ParsedScrape::parse(&response.text());
-        for (series, before) in &highest {
-            assert!(scrape.get(series) >= *before, "{series} went down from {before}");
+        for (series, previous) in &previous_values {
+            assert!(scrape.get(series) >= *previous, "{series} went down from {previous}");
         }
-        highest = LASTING
-            .iter()
-            .flat_map(|start| scrape.with_prefix(start))
-            .map(|(series, value)| (series.into(), value))
-            .collect();
-        scrapes += 1;
-        std::thread::sleep(Duration::from_millis(20));
+        for prefix in LASTING_SERIES {
+            for (series, value) in scrape.with_prefix(prefix) {
+                previous_values.insert(series.to_owned(), value);
+            }
+        }
+        scrape_count += 1;
+        std::thread::sleep(SCRAPE_INTERVAL);
     }
-    scrapes
+    scrape_count
+}
+
+/// How many faults of each kind the test has caused.
+#[derive(Debug, Default)]
+struct FaultCounts {
+    writer_kills: u32,
+    reader_kills: u32,
+    stops: u32,
+    reloads: u32,
+}
+
+/// Tells a writer from a reader by its command line. The status API would not list a worker that is
+/// draining.
+fn is_writer(pid: u32) -> bool {
+    std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|arguments| arguments.ends_with(b"writer\0"))
+}
+
+/// Waits for a random time, and then kills a worker, stops one for a while, or reloads the conf.
+fn cause_a_fault(
+    sandbox: &Sandbox,
+    instance: &Instance,
+    random: &mut fastrand::Rng,
+    counts: &mut FaultCounts,
+) {
+    std::thread::sleep(Duration::from_millis(random.u64(..300)));
+    let victim = random.choice(instance.children()).unwrap();
+    match random.u8(..5) {
+        0 | 1 => {
+            if is_writer(victim) {
+                counts.writer_kills += 1;
+            } else {
+                counts.reader_kills += 1;
+            }
+            send_signal(victim, Signal::KILL);
+        }
+        2 | 3 => {
+            counts.stops += 1;
+            send_signal(victim, Signal::STOP);
+            std::thread::sleep(Duration::from_millis(random.u64(..400)));
+            send_signal(victim, Signal::CONT);
+        }
+        _ => {
+            counts.reloads += 1;
+            configure(sandbox, counts.reloads);
+            sandbox.run(&["-s", "reload"]);
+        }
+    }
 }
 
 #[test]
 fn nothing_is_lost_under_random_faults() {
-    let (seed, length) = (setting("SOAK_SEED", 1), Duration::from_secs(setting("SOAK_SECONDS", 15)));
-    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+    let seed = number_from_env("SOAK_SEED", 1);
+    let duration = Duration::from_secs(number_from_env("SOAK_SECONDS", 15));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let sandbox = Sandbox::new();
     configure(&sandbox, 0);
-    let instance = Instance::start(&sandbox, sandbox.command(&[]));
-    let load = Load::start(sandbox.address(PROXY_PORT), CLIENTS, |number| {
-        format!("/?tenant={}&id={number:0width$}", number % 50, width = (number % 150) as usize)
-    });
-    let is_writer = |pid: u32| {
-        std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(b"writer\0"))
-    };
-    let (mut writer_kills, mut reader_kills, mut stops, mut reloads) = (0, 0, 0, 0);
-    let (done, began) = (AtomicBool::new(false), Instant::now());
-    let scrapes = std::thread::scope(|scope| {
-        let watcher = scope.spawn(|| watch(&sandbox, &done));
-        let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            while began.elapsed() < length && !watcher.is_finished() {
+    let instance = sandbox.start_configured();
+    let load = sandbox.start_load(CLIENTS, request_target);
+
+    let mut faults = FaultCounts::default();
+    let should_stop = AtomicBool::new(false);
+    let started = Instant::now();
+    let scrape_count = std::thread::scope(|scope| {
+        let scraper = scope.spawn(|| check_scrapes(&sandbox, &should_stop));
+        // The scope waits for the scraper, so the scraper must be stopped even if a fault panics.
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            while started.elapsed() < duration && !scraper.is_finished() {
                 load.wait_for_progress();
-                std::thread::sleep(Duration::from_millis(random.u64(..300)));
-                let victim = random.choice(instance.children()).unwrap();
-                match random.u8(..5) {
-                    0 | 1 => {
-                        *if is_writer(victim) { &mut writer_kills } else { &mut reader_kills } += 1;
-                        send_signal(victim, Signal::KILL);
-                    }
-                    2 | 3 => {
-                        send_signal(victim, Signal::STOP);
-                        std::thread::sleep(Duration::from_millis(random.u64(..400)));
-                        send_signal(victim, Signal::CONT);
-                        stops += 1;
-                    }
-                    _ => {
-                        reloads += 1;
-                        configure(&sandbox, reloads);
-                        sandbox.run(&["-s", "reload"]);
-                    }
-                }
+                cause_a_fault(&sandbox, &instance, &mut random, &mut faults);
             }
         }));
-        done.store(true, Relaxed);
-        faults.unwrap();
-        watcher.join().unwrap()
+        should_stop.store(true, Relaxed);
+        outcome.unwrap();
+        scraper.join().unwrap()
     });
-    let LoadTotals { succeeded: answered, failed } = load.finish();
-    wait_until("the churn is reclaimed", || {
+
+    let totals = load.finish();
+    wait_until("the expiring series are reclaimed, and no connection is left", || {
         let dump = sandbox.dump();
         dump.with_prefix("brief_total").is_empty()
             && dump.with_prefix("open").is_empty()
@@ -114,16 +166,16 @@ fn nothing_is_lost_under_random_faults() {
     });
     instance.quit();
 
-    // A killed writer may have sent a response and not yet counted it. It has one thread, so one.
     let dump = sandbox.dump();
-    let totals =
-        ["lasting_total", "sizes_count", "shmeter_http_requests_total"].map(|start| dump.sum(start) as u32);
-    let faults = writer_kills + reader_kills + stops + reloads;
-    println!(
-        "seed {seed}: {faults} faults ({writer_kills} writers and {reader_kills} readers killed, {stops} stops, {reloads} reloads), \
-        {scrapes} scrapes, {answered} requests answered, {failed} cut off, and {totals:?} counted"
-    );
-    assert!(failed <= writer_kills * CLIENTS);
-    assert!(totals.iter().all(|total| (answered - writer_kills..=answered).contains(total)));
+    let counts =
+        ["lasting_total", "sizes_count", "shmeter_http_requests_total"].map(|prefix| dump.sum(prefix) as u32);
+    println!("seed {seed}: {faults:?}, {scrape_count} scrapes, {totals:?}, counted {counts:?}");
+
+    // Killing a writer can cut off one request of every client.
+    assert!(totals.failed <= faults.writer_kills * CLIENTS);
+    // A killed writer may have sent a response and not yet counted it. A writer has one thread here,
+    // so that is at most one request for each kill.
+    let allowed_counts = totals.succeeded - faults.writer_kills..=totals.succeeded;
+    assert!(counts.iter().all(|count| allowed_counts.contains(count)));
     assert_contains(&sandbox.run(&["verify"]), " 0 bytes leaked");
 }

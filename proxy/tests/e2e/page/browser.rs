@@ -1,144 +1,195 @@
-//! A headless Chromium, driven over WebDriver.
+//! A headless Chromium, which the tests control through `chromedriver` with the WebDriver protocol.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, geteuid, kill_process_group};
 use serde_json::{Value, json};
+use shmeter_test_kit::{KillOnDrop, Signal, required_program, wait_for, wait_until};
 
-use shmeter_test_kit::*;
+use crate::harness::Sandbox;
 
-use crate::harness::*;
+/// These flags run Chromium without a display, and keep it from using the network by itself.
+const CHROMIUM_FLAGS: [&str; 11] = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-dev-shm-usage",
+    "--no-proxy-server",
+    "--remote-debugging-pipe",
+    "--window-size=1280,1400",
+];
 
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-    --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server \
-    --remote-debugging-pipe --window-size=1280,1400";
+/// Starting Chromium is one command, and can be very slow while the other tests load the machine.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// An extra pause between readings of the page, each of which costs the browser some work.
+const READ_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Only one browser runs at a time, since several would starve the other tests.
+static ONE_BROWSER_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// A browser that can reach only the sandbox's address. Dropping it ends all of its processes.
 pub struct Browser<'a> {
     sandbox: &'a Sandbox,
+    /// `chromedriver`, which leads the process group that Chromium is in.
     driver: KillOnDrop,
-    /// What the address of every command starts with.
-    url: String,
-    /// Several at once would starve the other tests.
-    _turn: MutexGuard<'static, ()>,
-}
-
-#[track_caller]
-fn on_path(program: &str) -> PathBuf {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let found =
-        std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file());
-    found.unwrap_or_else(|| {
-        panic!("this test needs {program}: run scripts/test, or apt-get install {program}")
-    })
+    /// The start of the URL of every WebDriver command.
+    session_url: String,
+    _lock: MutexGuard<'static, ()>,
 }
 
 impl<'a> Browser<'a> {
+    /// Waits until no other test has a browser, and starts one with its files in the sandbox.
     pub fn start(sandbox: &'a Sandbox) -> Browser<'a> {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let (log, mut driver) =
-            (sandbox.path("driver.log"), required_program("chromedriver", "chromium-driver"));
-        driver.arg("--port=0").env("HOME", sandbox.path("")).env("TMPDIR", sandbox.path("")).process_group(0);
-        let driver = KillOnDrop::spawn(driver.stdout(File::create(&log).unwrap()).stderr(Stdio::null()));
-        let mut browser = Browser { sandbox, driver, url: String::new(), _turn };
-        let port = || {
-            let log = std::fs::read_to_string(&log).ok()?;
-            Some(log.split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
-        };
-        wait_until("chromedriver listens", || port().is_some());
-        browser.url = format!("http://127.0.0.1:{}/session", port().unwrap());
+        let lock = ONE_BROWSER_AT_A_TIME.lock();
+        let driver = KillOnDrop::spawn(
+            required_program("chromedriver", "chromium-driver")
+                .arg("--port=0")
+                .env("HOME", sandbox.path(""))
+                .env("TMPDIR", sandbox.path(""))
+                .process_group(0)
+                .stdout(File::create(sandbox.path("driver.log")).unwrap())
+                .stderr(Stdio::null()),
+        );
+        // The value is built before anything can fail, so that a failure still ends the processes.
+        let mut browser = Browser { sandbox, driver, session_url: String::new(), _lock: lock };
 
-        let mut flags: Vec<String> = FLAGS.split(' ').map(Into::into).collect();
-        flags.push(format!("--user-data-dir={}", sandbox.path("profile").display()));
-        flags.push(format!("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}", sandbox.ip));
-        flags.extend(geteuid().is_root().then(|| "--no-sandbox".into()));
-        let options = json!({
-            "goog:chromeOptions": {"binary": on_path("chromium"), "args": flags},
-            "goog:loggingPrefs": {"browser": "WARNING"},
-        });
-        let session = browser.command("", json!({"capabilities": {"alwaysMatch": options}}));
-        browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
+        let port = wait_for("chromedriver listens", || driver_port(&sandbox.read_or_empty("driver.log")));
+        browser.session_url = format!("http://127.0.0.1:{port}/session");
+        let session = browser.command("", json!({"capabilities": {"alwaysMatch": capabilities(sandbox)}}));
+        browser.session_url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser
     }
 
-    #[track_caller]
-    fn command(&self, path: &str, body: Value) -> Value {
-        let request =
-            ureq::post(format!("{}{path}", self.url)).config().proxy(None).http_status_as_error(false);
-        let request = request.timeout_global(Some(Duration::from_secs(180))).build();
-        let mut response = request.content_type("application/json").send(body.to_string()).unwrap();
-        let mut answer: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
-        assert!(response.status().is_success(), "{path}: {answer}");
-        answer["value"].take()
-    }
-
+    /// Loads the page at `url`.
     pub fn open(&self, url: &str) {
         self.command("/url", json!({"url": url}));
     }
 
-    /// Runs the body of a function in the page.
+    /// Runs `script` in the page, as the body of a JavaScript function, and returns its result.
     #[track_caller]
-    pub fn run(&self, script: &str) -> Value {
+    pub fn run_script(&self, script: &str) -> Value {
         self.command("/execute/sync", json!({"script": script, "args": []}))
     }
 
-    /// This takes one step, so the page cannot move the element from under it.
+    /// Clicks the first element that matches a CSS selector.
+    ///
+    /// A script finds and clicks the element in one step. WebDriver's own click takes two commands,
+    /// and the page could redraw the element between them.
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.run(&format!("document.querySelector({selector:?}).click()"));
+        self.run_script(&format!("document.querySelector({selector:?}).click()"));
     }
 
-    /// What the visible elements that match say, with one space between words.
-    pub fn text(&self, selector: &str) -> String {
-        let texts = self.run(&format!(
-            "const visible = [...document.querySelectorAll({selector:?})].filter(each => each.checkVisibility());
-            return visible.map(each => each.innerText).join(' ')"
-        ));
-        texts.as_str().unwrap().split_whitespace().collect::<Vec<&str>>().join(" ")
-    }
-
+    /// Waits until the visible text of `selector` contains `part`.
     #[track_caller]
-    pub fn expect(&self, selector: &str, part: &str) {
-        self.expect_that(selector, |text| text.contains(part));
+    pub fn wait_for_text(&self, selector: &str, part: &str) {
+        self.wait_until_text(selector, |text| text.contains(part));
     }
 
-    /// Waits until the text of `selector` `holds`.
+    /// Waits until the visible text of `selector` meets `condition`. Each new text is printed, so
+    /// that a failed test shows what the page said.
     #[track_caller]
-    pub fn expect_that(&self, selector: &str, mut holds: impl FnMut(&str) -> bool) {
-        let mut last = String::new();
+    pub fn wait_until_text(&self, selector: &str, mut condition: impl FnMut(&str) -> bool) {
+        let mut latest_text = String::new();
         wait_until(&format!("{selector} reads as expected"), || {
-            let text = self.text(selector);
-            if text != last {
+            let text = self.visible_text(selector);
+            if text != latest_text {
                 println!("{selector} reads {text:?}");
-                last = text;
+                latest_text = text;
             }
-            std::thread::sleep(Duration::from_millis(50));
-            holds(&last)
+            std::thread::sleep(READ_INTERVAL);
+            condition(&latest_text)
         });
     }
 
-    /// The console has shown no warning or error, but for requests that failed.
+    /// Asserts that the browser's console has no warning or error, other than about failed requests.
     #[track_caller]
-    pub fn assert_no_complaints(&self) {
+    pub fn assert_console_is_clean(&self) {
         let entries = self.command("/se/log", json!({"type": "browser"}));
         assert!(entries.as_array().unwrap().iter().all(|entry| entry["source"] == "network"), "{entries:#}");
+    }
+
+    /// Returns the text of all visible elements that match `selector`, with one space between words.
+    fn visible_text(&self, selector: &str) -> String {
+        let text = self.run_script(&format!(
+            "const elements = [...document.querySelectorAll({selector:?})];
+            const visible = elements.filter(element => element.checkVisibility());
+            return visible.map(element => element.innerText).join(' ')"
+        ));
+        text.as_str().unwrap().split_whitespace().collect::<Vec<&str>>().join(" ")
+    }
+
+    /// Sends a WebDriver command, asserts that it succeeds, and returns its result.
+    #[track_caller]
+    fn command(&self, path: &str, parameters: Value) -> Value {
+        let request = ureq::post(format!("{}{path}", self.session_url))
+            .config()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(COMMAND_TIMEOUT))
+            .build();
+        let mut response = request.content_type("application/json").send(parameters.to_string()).unwrap();
+        let mut answer: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
+        assert!(response.status().is_success(), "{path}: {answer}");
+        answer["value"].take()
     }
 }
 
 impl Drop for Browser<'_> {
     fn drop(&mut self) {
         let _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
-        // The crash handlers leave the group, and exit when the browser has. All name the sandbox's folder.
+        // Chromium's crash handlers leave the process group, and exit by themselves after the browser.
         let folder = self.sandbox.path("").display().to_string();
-        let is_ours = |line: String| line.contains("chrom") && line.contains(&folder);
-        wait_until("the browser is gone", || {
-            let mut processes = std::fs::read_dir("/proc").unwrap().flatten();
-            !processes
-                .any(|process| std::fs::read_to_string(process.path().join("cmdline")).is_ok_and(is_ours))
-        });
+        wait_until("the browser is gone", || !is_chromium_running_in(&folder));
     }
+}
+
+/// Returns the port that `chromedriver` has chosen, once its output has announced it.
+fn driver_port(driver_output: &str) -> Option<String> {
+    let (_, rest) = driver_output.split_once("successfully on port ")?;
+    let (port, _) = rest.split_once('.')?;
+    Some(port.to_owned())
+}
+
+/// Returns the WebDriver capabilities, which say how to start Chromium and what it should log.
+fn capabilities(sandbox: &Sandbox) -> Value {
+    let mut flags = CHROMIUM_FLAGS.map(String::from).to_vec();
+    flags.push(format!("--user-data-dir={}", sandbox.path("profile").display()));
+    flags.push(format!("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {}", sandbox.ip));
+    // Chromium refuses to run as root with its own sandbox on.
+    if geteuid().is_root() {
+        flags.push("--no-sandbox".into());
+    }
+    json!({
+        "goog:chromeOptions": {"binary": find_chromium(), "args": flags},
+        "goog:loggingPrefs": {"browser": "WARNING"},
+    })
+}
+
+/// Returns the full path of `chromium`, which `chromedriver` needs.
+fn find_chromium() -> PathBuf {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&search_path)
+        .map(|folder| folder.join("chromium"))
+        .find(|path| path.is_file())
+        .expect("this test needs chromium: run scripts/test, or apt-get install chromium")
+}
+
+/// Returns whether any process of Chromium has `folder` in its command line, as all of a test's do.
+fn is_chromium_running_in(folder: &str) -> bool {
+    std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
+        let command_line = std::fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
+        // The programs' names have either `chrome` or `chromium` in them.
+        command_line.contains("chrom") && command_line.contains(folder)
+    })
 }

@@ -1,9 +1,10 @@
-//! The status page and the routes behind it.
+//! Tests of the status page that the reader serves at `/`, and of the API that the page is drawn from.
 
 mod browser;
 mod description;
 mod routes;
 mod viewing;
 
+/// A `usage` block for these tests. A request names its tenant in an argument or in a header.
 const USAGE_BLOCK: &str =
     "usage { tenant $arg_tenant$http_x_tenant; stock held { value $arg_held; } flow requests; }";

@@ -1,23 +1,69 @@
-//! The page in a real browser.
+//! The status page, as a user sees it in a real browser.
+//!
+//! Each test starts its browser first, because it may have to wait for another test's to close.
+
+use serde_json::json;
 
 use super::USAGE_BLOCK;
 use super::browser::Browser;
-use crate::harness::*;
+use crate::harness::{
+    DEFAULT_CONF, METRICS_PORT, PROXY_PORT, Sandbox, TestConf, UPSTREAM_PORT, avoid_midnight,
+};
 
-const MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
+/// A tenant's name that would set `window.ran`, if the page ever treated it as HTML.
+const HOSTILE_MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
 
-fn page_of(sandbox: &Sandbox) -> String {
+/// A script that replaces the page's `fetch`, so that the page gets made-up overviews.
+///
+/// Each overview is 20 seconds after the last, so that a single step fills the period over which the
+/// page takes a rate. In each step, the one route gains `window.step` times these amounts:
+///
+/// - 2000 requests, of which 100 have a 4xx status and 20 a 5xx, with 40 KiB of responses.
+/// - Latencies of which 1000 are under 0.1 s, 900 between that and 1 s, and 100 above.
+const FAKE_OVERVIEWS: &str = "
+    const realFetch = fetch;
+    let time = 0;
+    let steps = 1000;
+    window.step = 1;
+    window.fetch = async (url, options) => {
+        if (!url.includes('overview')) return realFetch(url, options);
+        steps += window.step;
+        time += 20000;
+        const total = (perStep) => perStep * steps;
+        const route = {
+            host: '',
+            route: 'made-up',
+            requests: total(2000),
+            client_errors: total(100),
+            server_errors: total(20),
+            sent_bytes: total(40960),
+            seconds: total(300),
+            buckets: [1000, 1900, 2000].map(total),
+        };
+        return Response.json({
+            time_ms: time,
+            connections: {},
+            errors: [],
+            traffic: {in_flight: 0, bounds: [0.1, 1], routes: [route], upstreams: []},
+        });
+    };";
+
+fn page_url(sandbox: &Sandbox) -> String {
     format!("http://{}/", sandbox.address(METRICS_PORT))
 }
 
 #[test]
-fn the_page_may_load_nothing_and_run_only_its_own_script() {
+fn the_page_loads_nothing_from_elsewhere_and_may_run_only_its_own_script() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(DEFAULT_CONF);
-    let page = sandbox.ask("GET", "/");
-    assert_eq!((page.status, page.header("content-type")), (200, Some("text/html; charset=utf-8")));
+    let page = sandbox.reader_get("/");
+    assert_eq!(page.status, 200);
+    assert_eq!(page.header("content-type"), Some("text/html; charset=utf-8"));
+
     let policy = page.header("content-security-policy").unwrap();
-    assert!(policy.starts_with("default-src 'none'; script-src 'sha256-") && !policy.contains("unsafe"));
+    assert!(policy.starts_with("default-src 'none'; script-src 'sha256-"), "{policy}");
+    assert!(!policy.contains("unsafe"), "{policy}");
+    // The only URLs in the page are the names of XML namespaces, which nothing fetches.
     assert!(!page.text().replace("http://www.w3.org/", "").contains("://"));
 }
 
@@ -26,119 +72,137 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
     avoid_midnight();
-    let metrics = "counter ids_total { label id $arg_id; label tenant $arg_tenant$http_x_tenant; }
-        counter few_total { label id $arg_id; max_series 2; }";
-    let _instance =
-        sandbox.start(TestConf { top: USAGE_BLOCK, metrics, server: "route shop;", ..DEFAULT_CONF });
+    let _instance = sandbox.start(TestConf {
+        top: USAGE_BLOCK,
+        metrics: "
+            counter ids_total { label id $arg_id; label tenant $arg_tenant$http_x_tenant; }
+            counter few_total { label id $arg_id; max_series 2; }",
+        server: "route shop;",
+        ..DEFAULT_CONF
+    });
     let mut client = sandbox.client();
     for id in 0..20 {
-        client.request("GET", &format!("/?id={id}"), &[("X-Tenant", MARKUP.as_bytes())], b"");
+        client.get_with_headers(&format!("/?id={id}"), &[("X-Tenant", HOSTILE_MARKUP.as_bytes())]);
     }
     client.get("/?tenant=hoarder&held=77");
-    sandbox.expect("ids_total", 21);
+    sandbox.wait_for_sum("ids_total", 21);
 
-    browser.open(&page_of(&sandbox));
-    browser.expect("#routes tbody", "shop 0 ");
-    browser.expect("#labels", "ids_total Count again id 21 values");
-    browser.expect("#labels", &format!("tenant 2 values {MARKUP} ×20 hoarder ×1"));
-    browser.expect("#tenants", &format!("{MARKUP} 20 95.2% hoarder 1 4.8%"));
-    let mut under_errors = |selector: &str, holds: &mut dyn FnMut(&str) -> bool| {
-        browser.expect_that(selector, |text| client.get("/status/503?id=late").status == 503 && holds(text));
-    };
-    let mut rates = Vec::new();
-    under_errors("#rate dl div:first-child dd", &mut |rate| {
-        rates.extend(rate.parse::<f64>().ok().filter(|&rate| rate > 0.0));
-        rates.first() != rates.last()
+    // The page opens with a rate of 0, and with the labels of the metric that has the most series.
+    // "Count again" is the button beside that metric's name.
+    browser.open(&page_url(&sandbox));
+    browser.wait_for_text("#routes tbody", "shop 0 ");
+    browser.wait_for_text("#labels", "ids_total Count again id 21 values");
+    browser.wait_for_text("#labels", &format!("tenant 2 values {HOSTILE_MARKUP} ×20 hoarder ×1"));
+    browser.wait_for_text("#tenants", &format!("{HOSTILE_MARKUP} 20 95.2% hoarder 1 4.8%"));
+
+    // Each reading of the page now comes with a request that fails, and that exceeds `max_series`.
+    let mut send_failing_request = || client.get("/status/503?id=late").status == 503;
+    let mut first_rate = None;
+    browser.wait_until_text("#rate dl div:first-child dd", |text| {
+        if !send_failing_request() {
+            return false;
+        }
+        // The wait ends once the page has shown two different rates above zero.
+        match text.parse::<f64>() {
+            Ok(rate) if rate > 0.0 => rate != *first_rate.get_or_insert(rate),
+            _ => false,
+        }
     });
-    under_errors("#errors dl", &mut |text| text == "5xx 100% 4xx 0%");
-    under_errors("#alerts", &mut |text| text.contains("few_total (series_limit)"));
-    browser.expect("#upstreams", &sandbox.address(UPSTREAM_PORT).to_string());
-    browser.expect("#workers", "writers 2 readers 1");
-    browser.expect("#store", "in memory Up");
-    browser.expect("#zone", "of 8 MiB");
+    browser.wait_until_text("#errors dl", |text| send_failing_request() && text == "5xx 100% 4xx 0%");
+    browser.wait_until_text("#alerts", |text| {
+        send_failing_request() && text.contains("few_total (series_limit)")
+    });
 
+    browser.wait_for_text("#upstreams", &sandbox.address(UPSTREAM_PORT).to_string());
+    browser.wait_for_text("#workers", "writers 2 readers 1");
+    browser.wait_for_text("#store", "in memory Up");
+    browser.wait_for_text("#zone", "of 8 MiB");
+
+    // The user picks another metric, and another meter to rank the tenants by.
     browser.click("[data-metric=few_total]");
-    browser.expect("#labels", "few_total Count again id 2 values");
-    browser.run("meter.value = 'held'; meter.dispatchEvent(new Event('change'))");
-    browser.expect("#tenants", "hoarder 77 100%");
-    assert_eq!(
-        browser.run("return [window.ran ?? 0, document.scripts.length, document.images.length]").to_string(),
-        "[0,1,0]"
+    browser.wait_for_text("#labels", "few_total Count again id 2 values");
+    browser.run_script("meter.value = 'held'; meter.dispatchEvent(new Event('change'))");
+    browser.wait_for_text("#tenants", "hoarder 77 100%");
+
+    // The hostile markup has not run, and has added no element beside the page's own script.
+    let effects = browser.run_script(
+        "return {ran: window.ran ?? 0, scripts: document.scripts.length, images: document.images.length}",
     );
-    browser.assert_no_complaints();
+    assert_eq!(effects, json!({"ran": 0, "scripts": 1, "images": 0}));
+    browser.assert_console_is_clean();
 }
 
+/// *Bookkeeping* metrics are those that shmeter keeps about itself, whatever the conf declares.
 #[test]
-fn the_page_opens_on_bookkeeping_only_if_there_is_nothing_else() {
+fn the_page_opens_on_a_bookkeeping_metric_only_if_there_is_no_other() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
+    // With this prefix, the names alone cannot tell the declared metric from the bookkeeping ones.
     let metrics = "prefix edge_; builtin off; counter edge_few_total { label id $arg_id; }";
     let instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
-    sandbox.client().get("/?id=1");
-    sandbox.expect("edge_few_total", 1);
-    browser.open(&page_of(&sandbox));
-    browser.expect("#metrics tbody tr:first-child", "edge_http_connections");
-    browser.expect("#labels", "edge_few_total Count again");
-    let errors = "return fetch('api/v1/status').then((response) => response.json())
-        .then(({metrics}) => metrics.find(({name}) => name === 'edge_metric_errors_total'))";
-    assert_eq!(browser.run(errors)["bookkeeping"], true);
+    sandbox.get("/?id=1");
+    sandbox.wait_for_sum("edge_few_total", 1);
+
+    // A bookkeeping metric has the most series, yet the labels shown are those of the declared one.
+    browser.open(&page_url(&sandbox));
+    browser.wait_for_text("#metrics tbody tr:first-child", "edge_http_connections");
+    browser.wait_for_text("#labels", "edge_few_total Count again");
+    let errors_metric = browser.run_script(
+        "return fetch('api/v1/status')
+            .then((response) => response.json())
+            .then(({metrics}) => metrics.find(({name}) => name === 'edge_metric_errors_total'))",
+    );
+    assert_eq!(errors_metric["bookkeeping"], true);
 
     instance.crash();
     std::fs::remove_file(sandbox.path("test.zone")).unwrap();
     let _instance = sandbox.start(TestConf { metrics: "builtin off;", ..DEFAULT_CONF });
-    browser.open(&page_of(&sandbox));
-    browser.expect("#labels h3", "shmeter_");
-    browser.assert_no_complaints();
+    browser.open(&page_url(&sandbox));
+    browser.wait_for_text("#labels h3", "shmeter_");
+    browser.assert_console_is_clean();
 }
 
 #[test]
-fn rates_and_quantiles_are_exact_and_a_counter_that_falls_gains_nothing() {
+fn rates_and_quantiles_are_exact_and_a_counter_that_falls_has_no_rate() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
     let _instance = sandbox.start(DEFAULT_CONF);
-    browser.open(&page_of(&sandbox));
-    browser.expect("#routes", "No request has ended yet.");
-    // Each overview is 20 seconds after the last, so that one step fills the window of a rate.
-    browser.run(
-        "const real = fetch;
-        let time = 0, steps = 1000;
-        window.step = 1;
-        window.fetch = async (url, options) => {
-            if (!url.includes('overview')) return real(url, options);
-            const of = (count) => count * steps;
-            steps += window.step;
-            const route = {host: '', route: 'made-up', requests: of(2000), client_errors: of(100),
-                server_errors: of(20), sent_bytes: of(40960), seconds: of(300), buckets: [1000, 1900, 2000].map(of)};
-            return Response.json({time_ms: time += 20000, connections: {}, errors: [],
-                traffic: {in_flight: 0, bounds: [0.1, 1], routes: [route], upstreams: []}});
-        };",
-    );
-    browser.expect("#routes tbody", "made-up 100 5% 1% 100 ms 1 s 2 KiB");
-    browser.expect("#latency dl", "p50 100ms p90 900ms p99 1s");
-    browser.run("window.step = -1");
-    browser.expect("#routes tbody", "made-up 0 – – – – 0 B");
-    browser.assert_no_complaints();
+    browser.open(&page_url(&sandbox));
+    browser.wait_for_text("#routes", "No request has ended yet.");
+
+    // The route's row has its requests a second, its shares of 4xx and 5xx, its median and 99th
+    // percentile, and its bytes a second.
+    browser.run_script(FAKE_OVERVIEWS);
+    browser.wait_for_text("#routes tbody", "made-up 100 5% 1% 100 ms 1 s 2 KiB");
+    browser.wait_for_text("#latency dl", "p50 100ms p90 900ms p99 1s");
+
+    browser.run_script("window.step = -1");
+    browser.wait_for_text("#routes tbody", "made-up 0 – – – – 0 B");
+    browser.assert_console_is_clean();
 }
 
 #[test]
-fn a_guarded_page_under_a_prefix_outlasts_a_restart_into_a_barer_conf() {
+fn a_page_with_a_password_under_a_path_prefix_survives_a_restart_with_fewer_features() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
     sandbox.write("token", "s3cret");
+    // The browser reaches the reader through the proxy, so the page must use only relative URLs.
     let server = format!("location /ops/status/ {{ proxy_pass http://@:{METRICS_PORT}/; }}");
-    let parts = TestConf { metrics: "api_token_file token;", server: &server, ..DEFAULT_CONF };
-    let instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..parts });
+    let conf = TestConf { metrics: "api_token_file token;", server: &server, ..DEFAULT_CONF };
+    let instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..conf });
     browser.open(&format!("http://anyone:s3cret@{}/ops/status/", sandbox.address(PROXY_PORT)));
-    browser.expect("#routes", "/ops/status/");
-    browser.expect("#usage", "There are none yet.");
+    browser.wait_for_text("#routes", "/ops/status/");
+    browser.wait_for_text("#usage", "There are none yet.");
 
     instance.crash();
-    browser.expect("#link", "Reconnecting");
-    browser.expect("#alerts", "This is how it stood at");
+    browser.wait_for_text("#link", "Reconnecting");
+    browser.wait_for_text("#alerts", "This is how it stood at");
+
+    // The new instance has neither the built-in traffic metrics nor a ledger, so their parts are hidden.
     std::fs::remove_file(sandbox.path("test.zone")).unwrap();
-    let _instance = sandbox.start(TestConf { metrics: "api_token_file token; builtin off;", ..parts });
-    browser.expect("#link", "Live");
-    browser.expect("#no-traffic", "builtin off");
-    browser.expect_that("#alerts, #charts, #routes, #usage", str::is_empty);
-    browser.assert_no_complaints();
+    let _instance = sandbox.start(TestConf { metrics: "api_token_file token; builtin off;", ..conf });
+    browser.wait_for_text("#link", "Live");
+    browser.wait_for_text("#no-traffic", "builtin off");
+    browser.wait_until_text("#alerts, #charts, #routes, #usage", str::is_empty);
+    browser.assert_console_is_clean();
 }

@@ -1,72 +1,101 @@
-//! The scrape settings, the alerts and the dashboard, as a real Prometheus takes them.
+//! The files in `conf/` for monitoring shmeter: Prometheus's settings, the alerting rules and the
+//! Grafana dashboard. They are checked with the real `promtool` and Prometheus.
 
 use std::collections::BTreeSet;
 
 use regex::Regex;
 use serde_json::Value;
+use shmeter_test_kit::{Client, required_program, stdout_of, wait_until};
 
-use super::{first_captures, read_repo_file, repo_path, start_demo};
-use shmeter_test_kit::*;
+use super::repository::{first_captures, read_repo_file, repo_path};
+use super::running::start_demo;
+use crate::harness::{METRICS_PORT, Prometheus, Sandbox, assert_contains};
 
-use crate::harness::*;
-
-fn promtool(args: [&str; 3]) -> String {
+/// Runs `promtool` in the root of the repository, asserts that it succeeds, and returns its output.
+fn promtool(args: &[&str]) -> String {
     stdout_of(required_program("promtool", "prometheus").args(args).current_dir(repo_path("")))
 }
 
-fn alerts() -> BTreeSet<String> {
-    let rules = read_repo_file("conf/alerts.yml");
-    let names: BTreeSet<_> =
-        first_captures(r"- alert: (\w+)", &rules).into_iter().map(String::from).collect();
+/// Returns the distinct names that the first group of `pattern` captures in a file of the repository.
+fn names_in_file(pattern: &str, file: &str) -> BTreeSet<String> {
+    first_captures(pattern, &read_repo_file(file)).into_iter().map(String::from).collect()
+}
+
+fn alert_names() -> BTreeSet<String> {
+    let names = names_in_file(r"- alert: (\w+)", "conf/alerts.yml");
     assert!(!names.is_empty());
     names
 }
 
 #[test]
 fn promtool_accepts_the_scrape_settings_and_finds_the_alerts_through_them() {
-    let said = promtool(["check", "config", "conf/prometheus.yml"]);
-    assert_contains(&said, &format!("SUCCESS: {} rules found", alerts().len()));
+    let output = promtool(&["check", "config", "conf/prometheus.yml"]);
+    assert_contains(&output, &format!("SUCCESS: {} rules found", alert_names().len()));
 }
 
 #[test]
 fn every_alert_fires_when_it_should_and_is_otherwise_quiet() {
-    promtool(["test", "rules", "conf/alerts.test.yml"]);
-    let cases = read_repo_file("conf/alerts.test.yml");
-    let tested =
-        |pattern| first_captures(pattern, &cases).into_iter().map(String::from).collect::<BTreeSet<_>>();
-    assert_eq!(tested(r"alertname: (\w+)\s+eval_time: \w+\s+exp_alerts:\s+- "), alerts(), "firing");
-    assert_eq!(tested(r"alertname: (\w+), eval_time: \w+, exp_alerts: \[\]"), alerts(), "quiet");
+    const RULE_TESTS: &str = "conf/alerts.test.yml";
+    promtool(&["test", "rules", RULE_TESTS]);
+
+    // Each alert must have a case in which it fires, and one in which it does not.
+    let tested_firing = names_in_file(r"alertname: (\w+)\s+eval_time: \w+\s+exp_alerts:\s+- ", RULE_TESTS);
+    assert_eq!(tested_firing, alert_names(), "firing");
+    let tested_quiet = names_in_file(r"alertname: (\w+), eval_time: \w+, exp_alerts: \[\]", RULE_TESTS);
+    assert_eq!(tested_quiet, alert_names(), "quiet");
 }
 
 #[test]
 fn the_manual_says_what_to_do_for_every_alert() {
-    let page = read_repo_file("docs/guides/monitor-and-alert.md");
-    let explained = first_captures(r"(?m)^\| `(Shmeter\w+)` \|", &page).into_iter().map(String::from);
-    assert_eq!(explained.collect::<BTreeSet<_>>(), alerts());
+    let alerts_in_table = names_in_file(r"(?m)^\| `(Shmeter\w+)` \|", "docs/guides/monitor-and-alert.md");
+    assert_eq!(alerts_in_table, alert_names());
 }
 
-/// Runs the shipped settings, at the sandbox's address and twice a second.
+/// Runs Prometheus with the shipped settings and rules, but scraping the sandbox, twice a second.
 fn start_prometheus(sandbox: &Sandbox) -> Prometheus<'_> {
     std::fs::copy(repo_path("conf/alerts.yml"), sandbox.path("alerts.yml")).unwrap();
-    let settings =
-        read_repo_file("conf/prometheus.yml").replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"));
-    Prometheus::with_settings(sandbox, &settings.replace("15s", "500ms"), &[])
+    let settings = read_repo_file("conf/prometheus.yml")
+        .replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"))
+        .replace("15s", "500ms");
+    Prometheus::with_settings(sandbox, &settings, &[])
 }
 
-fn list(value: &Value) -> &[Value] {
+/// Returns the elements of a JSON array. A missing field counts as an empty array.
+fn elements(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The metrics in a query. Of its other words, only functions have underscores.
-fn metrics_in(query: &str) -> Vec<String> {
-    let bare = Regex::new(r#""[^"]*"|\w+\("#).unwrap().replace_all(query, " ");
-    first_captures(r"(\w+_\w+)", &bare).into_iter().map(String::from).collect()
+/// Returns the names of the metrics in a PromQL query. Once strings and the names of functions are
+/// removed, they are the only words with an underscore.
+fn metric_names_in(query: &str) -> Vec<String> {
+    let strings_and_functions = Regex::new(r#""[^"]*"|\w+\("#).unwrap();
+    let rest = strings_and_functions.replace_all(query, " ");
+    first_captures(r"(\w+_\w+)", &rest).into_iter().map(String::from).collect()
 }
 
-/// A query as Grafana would send it.
-fn filled_in(query: &str, sandbox: &Sandbox) -> String {
-    let instance = sandbox.address(METRICS_PORT).to_string();
-    query.replace("$job", "shmeter").replace("$instance", &instance).replace("$__rate_interval", "5m")
+/// Returns a dashboard's query as Grafana would send it, with values for its variables.
+fn expand_variables(query: &Value, sandbox: &Sandbox) -> String {
+    query
+        .as_str()
+        .unwrap()
+        .replace("$job", "shmeter")
+        .replace("$instance", &sandbox.address(METRICS_PORT).to_string())
+        .replace("$__rate_interval", "5m")
+}
+
+/// Waits until `query` gives a series that has a number for its value, and has all of `labels`.
+///
+/// A rate needs traffic between two scrapes, so `client` keeps sending good and failing requests.
+#[track_caller]
+fn wait_for_data(prometheus: &Prometheus, client: &mut Client, query: &str, labels: &[&str]) {
+    wait_until(&format!("there is a number, with the labels {labels:?}, for {query}"), || {
+        assert_eq!(client.get_with_headers("/api/orders", &[("X-Tenant", b"acme")]).status, 200);
+        assert_eq!(client.get("/broken").status, 500);
+        elements(&prometheus.api("query", query)["result"]).iter().any(|series| {
+            let is_number = series["value"][1] != "NaN";
+            is_number && labels.iter().all(|&label| series["metric"][label].is_string())
+        })
+    });
 }
 
 #[test]
@@ -75,52 +104,50 @@ fn every_dashboard_query_has_data_from_the_demo_and_every_metric_of_an_alert_exi
     let _instance = start_demo(&sandbox);
     let prometheus = start_prometheus(&sandbox);
     let mut client = sandbox.client();
-    client.request("GET", "/", &[("X-Tenant", b"goes quiet")], b"");
-    // A rate needs traffic between two scrapes.
-    let mut expect_data = |query: &str, labels: &[&str]| {
-        wait_until(&format!("there is a number, with the labels {labels:?}, for {query}"), || {
-            assert_eq!(client.request("GET", "/api/orders", &[("X-Tenant", b"acme")], b"").status, 200);
-            assert_eq!(client.get("/broken").status, 500);
-            list(&prometheus.ask("query", query)["result"]).iter().any(|series| {
-                series["value"][1] != "NaN" && labels.iter().all(|&label| series["metric"][label].is_string())
-            })
-        })
-    };
+    // This tenant sends nothing more, so its series expire and are reclaimed.
+    client.get_with_headers("/", &[("X-Tenant", b"goes quiet")]);
 
+    // Each query of each panel has data, with the labels that its legend shows.
     let dashboard: Value = serde_json::from_str(&read_repo_file("conf/grafana.json")).unwrap();
-    let mut metrics = BTreeSet::new();
-    for panel in list(&dashboard["panels"]) {
-        // A collapsed row would hide its panels from this loop.
-        assert!(list(&panel["panels"]).is_empty(), "{}", panel["title"]);
-        assert_eq!(list(&panel["targets"]).is_empty(), panel["type"] == "row", "{}", panel["title"]);
-        for target in list(&panel["targets"]) {
-            let (query, legend) =
-                (target["expr"].as_str().unwrap(), target["legendFormat"].as_str().unwrap());
-            assert_eq!(panel["datasource"]["uid"], "${datasource}", "{}", panel["title"]);
-            let query = filled_in(query, &sandbox);
-            expect_data(&query, &first_captures(r"\{\{(\w+)\}\}", legend));
-            metrics.extend(metrics_in(&query));
+    let mut metric_names = BTreeSet::new();
+    for panel in elements(&dashboard["panels"]) {
+        let title = &panel["title"];
+        // A collapsed row holds its panels inside itself, where this loop would miss them.
+        assert!(elements(&panel["panels"]).is_empty(), "{title}");
+        let targets = elements(&panel["targets"]);
+        assert_eq!(targets.is_empty(), panel["type"] == "row", "{title}");
+        for target in targets {
+            assert_eq!(panel["datasource"]["uid"], "${datasource}", "{title}");
+            let query = expand_variables(&target["expr"], &sandbox);
+            let legend_labels = first_captures(r"\{\{(\w+)\}\}", target["legendFormat"].as_str().unwrap());
+            wait_for_data(&prometheus, &mut client, &query, &legend_labels);
+            metric_names.extend(metric_names_in(&query));
         }
     }
-    assert!(metrics.contains("shmeter_http_requests_total"), "{metrics:?}");
+    assert!(metric_names.contains("shmeter_http_requests_total"), "{metric_names:?}");
 
-    let variables = list(&dashboard["templating"]["list"]);
-    assert_eq!(
-        variables.iter().map(|each| &each["name"]).collect::<Vec<_>>(),
-        ["datasource", "job", "instance"]
-    );
+    // The variables `job` and `instance` have values to choose from, by `label_values(SERIES, LABEL)`.
+    let variables = elements(&dashboard["templating"]["list"]);
+    let variable_names: Vec<&Value> = variables.iter().map(|variable| &variable["name"]).collect();
+    assert_eq!(variable_names, ["datasource", "job", "instance"]);
     for variable in &variables[1..] {
-        let query = filled_in(variable["query"].as_str().unwrap(), &sandbox);
-        let (series, label) = first_captures(r"^label_values\((.*)\)$", &query)[0].rsplit_once(", ").unwrap();
-        expect_data(series, &[label]);
+        let query = expand_variables(&variable["query"], &sandbox);
+        let arguments = first_captures(r"^label_values\((.*)\)$", &query)[0];
+        let (series, label) = arguments.rsplit_once(", ").unwrap();
+        wait_for_data(&prometheus, &mut client, series, &[label]);
     }
 
-    let loaded = prometheus.ask("rules", "");
-    let rules: Vec<&Value> = list(&loaded["groups"]).iter().flat_map(|group| list(&group["rules"])).collect();
-    assert_eq!(rules.len(), alerts().len());
-    metrics.extend(rules.iter().flat_map(|rule| metrics_in(rule["query"].as_str().unwrap())));
+    // Prometheus has loaded every alert.
+    let loaded = prometheus.api("rules", "");
+    let rules: Vec<&Value> =
+        elements(&loaded["groups"]).iter().flat_map(|group| elements(&group["rules"])).collect();
+    assert_eq!(rules.len(), alert_names().len());
+    for rule in rules {
+        metric_names.extend(metric_names_in(rule["query"].as_str().unwrap()));
+    }
+
     // One side of an `or` can give data while the other is misspelt, so each metric is asked for alone.
-    for metric in metrics {
-        expect_data(&metric, &[]);
+    for metric in metric_names {
+        wait_for_data(&prometheus, &mut client, &metric, &[]);
     }
 }

@@ -1,0 +1,61 @@
+//! Running OpenSSL, curl and Python in a sandbox.
+
+use std::process::Command;
+
+use shmeter_test_kit::{required_program, stdout_of};
+
+use super::sandbox::Sandbox;
+
+/// The arguments that make OpenSSL create a certificate, with a new key that has no passphrase.
+const NEW_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+
+impl Sandbox {
+    /// Writes a certificate for `host_name` to `FILE_STEM.pem`, and its key to `FILE_STEM.key`.
+    ///
+    /// The certificate is signed by the sandbox's own authority, `ca.pem`, which the first call creates.
+    pub fn create_certificate(&self, file_stem: &str, host_name: &str) {
+        if !self.path("ca.pem").exists() {
+            self.openssl(&format!("{NEW_CERTIFICATE} -subj /CN=ca -keyout ca.key -out ca.pem"));
+        }
+        self.openssl(&format!(
+            "{NEW_CERTIFICATE} -subj /CN={host_name} -keyout {file_stem}.key -out {file_stem}.pem \
+             -CA ca.pem -CAkey ca.key \
+             -addext subjectAltName=DNS:{host_name} -addext basicConstraints=CA:FALSE"
+        ));
+    }
+
+    fn openssl(&self, args: &str) {
+        stdout_of(required_program("openssl", "openssl").args(args.split(' ')).current_dir(self.path("")));
+    }
+
+    /// Returns a curl command that runs in the sandbox's folder and trusts `ca.pem`. Whatever host a
+    /// URL names, curl connects to the sandbox's address.
+    pub fn curl(&self, args: &[&str]) -> Command {
+        let mut curl = required_program("curl", "curl");
+        // `-q` ignores the user's `.curlrc`, and `-sS` prints errors but no progress.
+        curl.args(["-q", "-sS", "--noproxy", "*"]);
+        curl.args(["--connect-to", &format!("::{}:", self.ip)]);
+        curl.args(args);
+        curl.env("CURL_CA_BUNDLE", "ca.pem").current_dir(self.path(""));
+        curl
+    }
+
+    /// Returns a command that runs a script from `fixtures/` in the sandbox's folder, with the
+    /// sandbox's address as its argument.
+    ///
+    /// The script needs the Python module `module`, which `debian_package` installs. Only the
+    /// system's own Python is sure to see Debian's packages.
+    #[track_caller]
+    pub fn python(&self, script: &str, module: &str, debian_package: &str) -> Command {
+        let mut python = required_program("/usr/bin/python3", debian_package);
+        let import = Command::new(python.get_program()).args(["-c", &format!("import {module}")]).status();
+        assert!(
+            import.unwrap().success(),
+            "this test needs {module}: run scripts/test, or apt-get install {debian_package}"
+        );
+        python.arg(format!("{}/tests/e2e/fixtures/{script}", env!("CARGO_MANIFEST_DIR")));
+        python.arg(self.ip.to_string());
+        python.env_clear().current_dir(self.path(""));
+        python
+    }
+}

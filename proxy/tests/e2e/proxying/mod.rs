@@ -1,0 +1,15 @@
+//! Tests of the reverse proxy: where requests go, and what they and their responses look like.
+
+mod access_log;
+mod balancing;
+mod client_connections;
+mod headers;
+mod http2;
+mod real_ip;
+mod retries;
+mod routing;
+mod short_and_streamed;
+mod streaming;
+mod tls;
+mod tls_server;
+mod upstream_connections;

@@ -1,0 +1,7 @@
+//! Tests of the reader's HTTP server: scrapes, the API, and who may use them.
+
+mod access;
+mod api;
+mod formats;
+mod overload;
+mod scrapes;

@@ -1,0 +1,23 @@
+//! Running the confs in `conf/` inside a sandbox.
+
+use super::repository::read_repo_file;
+use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox};
+
+/// Runs one of the confs in `conf/` on the sandbox's address and usual ports, with its pid file and
+/// zone in the sandbox's folder. `metrics_port` is the port on which that conf serves metrics.
+pub fn start_shipped_conf<'a>(sandbox: &'a Sandbox, conf: &str, metrics_port: u16) -> Instance<'a> {
+    let conf = conf
+        .replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}"))
+        .replace(&format!("127.0.0.1:{metrics_port}"), &format!("@:{METRICS_PORT}"))
+        .replace("127.0.0.1", "@")
+        .replace("\nshm_zone ", "\npid test.pid; shm_zone path=test.zone ");
+    sandbox.write("test.conf", &conf);
+    sandbox.start_configured()
+}
+
+/// Runs the demo, `conf/shmeter.conf`. Its series are made to expire after a second, so that the
+/// metrics about reclaiming have something to show.
+pub fn start_demo(sandbox: &Sandbox) -> Instance<'_> {
+    let conf = read_repo_file("conf/shmeter.conf").replace("expire 10m", "expire 1s");
+    start_shipped_conf(sandbox, &conf, 9145)
+}
