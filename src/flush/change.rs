@@ -1,114 +1,91 @@
-//! What the journal holds, in postcard's wire format. This is part of the zone's format.
-
-use std::sync::atomic::{AtomicU64, Ordering::*};
+//! The entries of the journal, which is the queue of what waits to be sent to the store.
+//!
+//! A change is stored in postcard's wire format, and one build may have to send what another wrote.
+//! Postcard stores no names, but the order of the fields and variants here is part of the zone's format.
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::journal::ADVANCING;
-use crate::Kind;
-use crate::format::shape::Shape;
 use crate::format::store_schema::Fingerprint;
-use crate::format::value::OrderedBits;
 use crate::store::{Millis, SummaryStats};
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Change {
-    pub(crate) metric: Fingerprint,
-    /// A time in the window that it belongs to.
-    pub(crate) at: Millis,
-    /// Its series' key in the store.
-    pub(crate) key: String,
-    pub(crate) delta: Delta,
+/// What happened to one series between two checkpoints.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Change {
+    /// The metric, or [`Fingerprint::LEDGER`] if this change is for the usage ledger.
+    pub(super) metric: Fingerprint,
+    /// A time in the window, or for usage the day, that the change belongs to.
+    pub(super) at: Millis,
+    /// The [series' key](super::series_key) in the store, unless the variant of `delta` says otherwise.
+    pub(super) key: String,
+    pub(super) delta: Delta,
 }
 
-// The order of the variants is part of the format.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Delta {
-    /// A counter's gain: whole, and the rest if there is any.
-    Total(u64, Option<f64>),
-    /// A histogram's: the sum, and a count per bucket.
-    Buckets(f64, Vec<u64>),
-    Fold(SummaryStats),
+/// The content of a [`Change`], which depends on the kind of metric.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Delta {
+    /// What a counter has gained in each of the two words that make up its total.
+    Counter {
+        /// The gain from small whole amounts, which a counter adds up as an integer.
+        whole: u64,
+        /// The gain from all other amounts, if there were any.
+        rest: Option<f64>,
+    },
+    /// The observations that a histogram has gained.
+    Histogram {
+        sum: f64,
+        /// One count for each bucket, not cumulative.
+        counts: Vec<u64>,
+    },
+    /// The observations that a summary has gained.
+    Summary(SummaryStats),
+    /// The current level of a gauge.
     Level(f64),
-    /// A gauge's series has been deleted.
-    Ended,
-    /// A gauge is flushed no more, under the instance that is the key.
-    AllEnded,
+    /// A gauge's series has been deleted, so the store must stop carrying its level forward.
+    SeriesEnded,
+    /// A host no longer flushes a gauge, so all its series end. The key is the host's instance name.
+    InstanceEnded,
+    /// An event with this id. The key holds the event's fields.
     Event(Uuid),
-    /// These two are for the ledger, and their key is a tenant.
-    Flow {
-        resource: String,
-        meter: String,
-        amount: u64,
-    },
-    Stock {
-        resource: String,
-        meter: String,
-        amount: u64,
-    },
+    /// What a resource has added to a flow of the usage ledger. The key is the tenant.
+    Flow { resource: String, meter: String, amount: u64 },
+    /// What a resource now holds of a stock of the usage ledger. The key is the tenant.
+    Stock { resource: String, meter: String, amount: u64 },
 }
 
-/// What the last words of a record become once its gain is in the journal.
-pub(crate) type Flushed = SmallVec<[u64; 32]>;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Delta {
-    /// What a counter, histogram or summary has gained, if anything, and if it can tell.
-    pub(crate) fn of(shape: &Shape, words: &[AtomicU64]) -> Option<(Delta, Flushed)> {
-        let (live, tail) = words.split_at_checked(shape.words())?;
-        if tail.len() != shape.flush_words() {
-            return None;
-        }
-        let load = |word: &AtomicU64| word.load(Relaxed);
-        match (shape.kind, live, tail) {
-            (Kind::Counter, [whole, rest], [old_rest, old_whole]) => {
-                let (whole, rest) = (load(whole), load(rest));
-                let (gain, more) = (counted(whole, old_whole), summed(rest, old_rest));
-                (gain > 0 || more.is_some()).then(|| (Delta::Total(gain, more), [rest, whole][..].into()))
-            }
-            (Kind::Histogram, _, [old_sum, old_counts @ ..]) => {
-                let now: Flushed = live.iter().take(tail.len()).map(load).collect();
-                let (&sum, counts) = now.split_first()?;
-                let gains = || counts.iter().zip(old_counts).map(|(&count, old)| counted(count, old));
-                let sum = summed(sum, old_sum).or_else(|| gains().any(|gain| gain > 0).then_some(0.0))?;
-                Some((Delta::Buckets(sum, gains().collect()), now))
-            }
-            (Kind::Summary, [sum, count], [last, least, greatest, old_sum, old_count]) => {
-                // Acquire pairs with the Release in `summarise`.
-                let (total, sum) = (count.load(Acquire), load(sum));
-                let count = Some(counted(total, old_count)).filter(|&count| count > 0)?;
-                let last = f64::from_bits(load(last));
-                // An observation that straddled the last cut may have left its extremes there.
-                let (min, max) = (
-                    (-OrderedBits(load(least)).to_f64()).min(last),
-                    OrderedBits(load(greatest)).to_f64().max(last),
-                );
-                let fold = SummaryStats { last, min, max, sum: summed(sum, old_sum).unwrap_or(0.0), count };
-                Some((Delta::Fold(fold), [sum, total][..].into()))
-            }
-            _ => None,
-        }
+    #[test]
+    fn a_change_keeps_its_stored_layout() {
+        let delta = Delta::Counter { whole: 5, rest: None };
+        let change = Change { metric: Fingerprint::LEDGER, at: Millis(1), key: "[]".into(), delta };
+        let fingerprint = [0; 8];
+        let time_as_zigzag = [2];
+        let key_with_length = [2, b'[', b']'];
+        let variant_and_fields = [0, 5, 0];
+        assert_eq!(
+            postcard::to_stdvec(&change).unwrap(),
+            [&fingerprint[..], &time_as_zigzag, &key_with_length, &variant_and_fields].concat()
+        );
     }
 
-    /// Starts a summary's extremes afresh once they are flushed, unless they have been outdone since.
-    pub(crate) fn clear_extremes(&self, words: &[AtomicU64]) {
-        if let (Delta::Fold(fold), [_, _, _, least, greatest, ..]) = (self, words) {
-            for (word, flushed) in [(least, -fold.min), (greatest, fold.max)] {
-                let _ = word.fetch_update(Relaxed, Relaxed, |rank| {
-                    (OrderedBits(rank).to_f64() <= flushed).then_some(0)
-                });
-            }
+    #[test]
+    fn the_variants_keep_their_stored_numbers() {
+        let deltas_in_order = [
+            Delta::Counter { whole: 1, rest: None },
+            Delta::Histogram { sum: 1.0, counts: vec![1] },
+            Delta::Summary(SummaryStats::from(1.0)),
+            Delta::Level(1.0),
+            Delta::SeriesEnded,
+            Delta::InstanceEnded,
+            Delta::Event(Uuid::nil()),
+            Delta::Flow { resource: "r".into(), meter: "m".into(), amount: 1 },
+            Delta::Stock { resource: "r".into(), meter: "m".into(), amount: 1 },
+        ];
+        for (number, delta) in deltas_in_order.iter().enumerate() {
+            assert_eq!(usize::from(postcard::to_stdvec(delta).unwrap()[0]), number, "{delta:?}");
         }
     }
-}
-
-pub(crate) fn counted(count: u64, flushed: &AtomicU64) -> u64 {
-    count.wrapping_sub(flushed.load(Relaxed)) & !ADVANCING
-}
-
-/// Comparing bits keeps a sum that has overflowed from changing at every cut.
-fn summed(bits: u64, flushed: &AtomicU64) -> Option<f64> {
-    let flushed = flushed.load(Relaxed);
-    (bits != flushed).then(|| f64::from_bits(bits) - f64::from_bits(flushed))
 }

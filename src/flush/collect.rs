@@ -1,100 +1,147 @@
-//! Gauges that one host of the fleet reads in each window.
+//! Collected gauges, which measure something that the whole fleet shares, such as the depth of a queue.
+//!
+//! If every host reported such a level, the store would have it once for each host. So in each window the
+//! hosts race for a turn in the store, and only the winner runs the application's callback. Its samples go
+//! straight to the store, without passing through the zone or the journal.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::Shared;
-use crate::flush::levels;
-use crate::flush::stored::series_key;
+use super::context::FlushContext;
+use super::levels;
+use super::series_key::{self, SeriesKind};
 use crate::format::store_schema::StoreSchema;
 use crate::metrics::labels::with_sanitized;
 use crate::store::{Address, LevelMode, LevelWrite, Millis, Result, Store, TurnAnswer};
 use crate::util::throttle::Throttle;
 use crate::{Error, Kind, Labels, Spec};
 
-/// The longest wait between two looks at the store's clock.
-const DOZE: Duration = Duration::from_secs(1);
+/// The longest time between two readings of the store's clock.
+const MAX_SLEEP: Duration = Duration::from_secs(1);
 
-pub(crate) type Callback = Box<dyn FnMut(&mut GaugeSamples) + Send>;
+/// A collected gauge as the application gave it, before it has been checked.
+pub(crate) struct CollectorConfig {
+    pub(crate) spec: Spec,
+    pub(crate) callback: Box<dyn FnMut(&mut GaugeSamples) + Send>,
+}
 
-/// The levels that one run of a collected gauge finds. See [`Flush::collect`](crate::Flush::collect).
+/// The levels that one run of a collected gauge's callback reports. See
+/// [`Flush::collect`](crate::Flush::collect).
 pub struct GaugeSamples {
-    places: Vec<usize>,
-    levels: Vec<(String, f64)>,
-    is_faulty: bool,
+    /// For each label in the store's order, its position among the values that the callback gives.
+    label_positions: Vec<usize>,
+    samples: Vec<Sample>,
+    has_invalid_sample: bool,
+}
+
+struct Sample {
+    /// The series' key in the store.
+    key: String,
+    level: f64,
 }
 
 impl GaugeSamples {
-    /// Sets a series. One that is left out holds its last level, until the gauge's `expire`.
+    /// Sets the level of one series. A series that the callback leaves out keeps its last level, until the
+    /// gauge's [`expire`](Spec::expire) has passed.
+    ///
+    /// A level that is not finite, or that has the wrong number of labels, is ignored and logged.
     pub fn set(&mut self, labels: impl Labels, level: f64) {
-        if labels.values().len() != self.places.len() || !level.is_finite() {
-            self.is_faulty = true;
+        if labels.values().len() != self.label_positions.len() || !level.is_finite() {
+            self.has_invalid_sample = true;
             return;
         }
         let key = with_sanitized(labels.values(), |values| {
-            series_key(self.places.iter().map(|&place| values[place]), false)
+            let in_store_order = self.label_positions.iter().map(|&position| values[position]);
+            series_key::encode(in_store_order, SeriesKind::Regular)
         });
-        self.levels.push((key, level));
+        self.samples.push(Sample { key, level });
     }
 }
 
-pub(crate) struct Collected {
-    pub(crate) stored: StoreSchema,
-    places: Vec<usize>,
-    read: Callback,
-    /// The last window whose turn this host has asked for.
-    asked: Option<Millis>,
-    throttle: Throttle,
+/// Collects one gauge.
+pub(crate) struct Collector {
+    pub(crate) schema: StoreSchema,
+    label_positions: Vec<usize>,
+    callback: Box<dyn FnMut(&mut GaugeSamples) + Send>,
+    /// The latest window for which this host has asked for the turn, whether or not it won.
+    last_window_tried: Option<Millis>,
+    callback_log: Throttle,
 }
 
-impl Collected {
-    pub(crate) fn new((spec, read): (Spec, Callback)) -> Result<Collected, Error> {
+impl Collector {
+    /// Fails if the gauge's spec is invalid, or has no `flush`.
+    pub(crate) fn new(config: CollectorConfig) -> Result<Collector, Error> {
+        let CollectorConfig { spec, callback } = config;
         let invalid = |cause: String| Error::Invalid { metric: spec.name.clone(), cause };
         let shape = spec.shape(Kind::Gauge).map_err(|cause| invalid(cause.to_string()))?;
-        let resolution = spec.flush.ok_or_else(|| invalid("a collected gauge needs `flush`".into()))?;
-        let stored = StoreSchema::new(shape.clone(), resolution, spec.expire);
-        Ok(Collected {
-            places: stored.label_positions_in(&shape),
-            stored,
-            read,
-            asked: None,
-            throttle: Throttle::default(),
+        let Some(resolution) = spec.flush else {
+            return Err(invalid("a collected gauge needs `flush`".into()));
+        };
+        let schema = StoreSchema::new(shape.clone(), resolution, spec.expire);
+        Ok(Collector {
+            label_positions: schema.label_positions_in(&shape),
+            schema,
+            callback,
+            last_window_tried: None,
+            callback_log: Throttle::default(),
         })
     }
 
-    /// Gives the time until its next window.
-    fn collect(&mut self, store: &dyn Store) -> Result<Duration> {
-        let (now, resolution, metric) = (store.now()?, self.stored.resolution(), self.stored.store_name());
-        let window = self.stored.window_start(now);
-        if self.asked != Some(window) {
-            let answer = store.take_turn(&format!("{metric}:collect"), window, resolution)?;
-            self.asked = Some(window);
+    /// Collects the gauge if a new window has begun and this host wins its turn. Returns the time until
+    /// the next window. Windows go by the store's clock, so that all hosts agree on them.
+    fn poll(&mut self, store: &dyn Store) -> Result<Duration> {
+        let now = store.now()?;
+        let resolution = self.schema.resolution();
+        let window = self.schema.window_start(now);
+        if self.last_window_tried != Some(window) {
+            let turn_name = format!("{}:collect", self.schema.store_name());
+            let answer = store.take_turn(&turn_name, window, resolution)?;
+            self.last_window_tried = Some(window);
             if let TurnAnswer::Granted(_) = answer {
-                let mut readings =
-                    GaugeSamples { places: self.places.clone(), levels: Vec::new(), is_faulty: false };
-                let has_panicked = catch_unwind(AssertUnwindSafe(|| (self.read)(&mut readings))).is_err();
-                if (has_panicked || readings.is_faulty) && self.throttle.allow() {
-                    let name = &self.stored.shape.name;
-                    log::warn!(
-                        "metric {name}: its callback panicked, or gave a bad number or the wrong labels"
-                    );
-                }
-                let writes = readings.levels.iter().map(|(key, level)| {
-                    LevelWrite::new(Address::new(&metric, window, resolution, key), LevelMode::Set, *level)
-                });
-                levels::write(store, &writes.collect::<Vec<_>>())?;
+                let samples = self.run_callback();
+                self.write(store, window, &samples)?;
             }
         }
         Ok(window.plus(resolution).since(now))
     }
+
+    /// Returns the valid samples that the callback gives, even if it then panics.
+    fn run_callback(&mut self) -> Vec<Sample> {
+        let mut output = GaugeSamples {
+            label_positions: self.label_positions.clone(),
+            samples: Vec::new(),
+            has_invalid_sample: false,
+        };
+        let has_panicked = catch_unwind(AssertUnwindSafe(|| (self.callback)(&mut output))).is_err();
+        if (has_panicked || output.has_invalid_sample) && self.callback_log.allow() {
+            let name = &self.schema.shape.name;
+            log::warn!("metric {name}: its callback panicked, or gave a bad number or the wrong labels");
+        }
+        output.samples
+    }
+
+    fn write(&self, store: &dyn Store, window: Millis, samples: &[Sample]) -> Result<()> {
+        let metric = self.schema.store_name();
+        let mut writes = Vec::with_capacity(samples.len());
+        for sample in samples {
+            let address = Address::new(&metric, window, self.schema.resolution(), &sample.key);
+            writes.push(LevelWrite::new(address, LevelMode::Set, sample.level));
+        }
+        levels::write(store, &writes)
+    }
 }
 
-pub(crate) fn run(shared: &Arc<Shared>, store: &dyn Store, mut all: Vec<Collected>) {
-    let mut is_working = shared.await_turn();
-    while is_working {
-        // The sender says why the store is down.
-        let next = all.iter_mut().map(|each| each.collect(store).unwrap_or(DOZE)).fold(DOZE, Duration::min);
-        is_working = shared.rest(next, |_| false);
+/// The body of the collector thread, which polls all `collectors` for as long as the flush is running.
+pub(crate) fn run(context: &FlushContext, store: &dyn Store, mut collectors: Vec<Collector>) {
+    context.lifecycle.wait_for_start();
+    while context.lifecycle.is_running() {
+        let mut pause = MAX_SLEEP;
+        for collector in &mut collectors {
+            // An error is not logged here, because the sender logs why the store is down.
+            if let Ok(until_next_window) = collector.poll(store) {
+                pause = pause.min(until_next_window);
+            }
+        }
+        context.lifecycle.sleep(pause);
     }
 }

@@ -1,78 +1,105 @@
-//! The zone's note of each metric that the journal speaks of, which outlasts the metric's own tables.
+//! Keeping a description in the zone of each metric that has changes in the journal.
 //!
-//! A gauge's note also names the instance. So when its flush ends, or it gets another shape or
-//! instance, the note that is left over tells which levels in the store are to end.
+//! A change names its metric only by a fingerprint. The sender needs the whole schema, and the metric's
+//! own tables may be gone by the time that the change is sent. So before a metric's first change is
+//! appended, its [`Description`] is saved as the name of an empty table.
+//!
+//! A gauge's description also names the instance, which is this host's name. The store carries a gauge's
+//! levels forward from window to window until it is told to stop. When a gauge is removed, loses its
+//! `flush`, or gets another shape or instance, the description that is left over tells which levels to end.
 
 use rustc_hash::FxHashSet;
-use shmeter_shm::{TableInfo, TableOptions};
+use shmeter_shm::{InsertError, TableInfo, TableOptions, Zone};
 
 use super::change::{Change, Delta};
-use super::shared::Shared;
+use super::context::FlushContext;
 use crate::format::description::Description;
 use crate::format::store_schema::Fingerprint;
 use crate::format::table_kind::TableKind;
 use crate::store::Millis;
 
-type Identity = (Fingerprint, Option<String>);
+/// Saves a description in the zone, unless it is there already. Fails if the zone has no room.
+pub(super) fn save(zone: &Zone, description: Description) -> Result<(), InsertError> {
+    let table_name = TableKind::Description(description).table_name();
+    zone.table(table_name, 0, TableOptions::default())?;
+    Ok(())
+}
 
-impl Description {
-    /// Says whether there was room.
-    pub(crate) fn write(self, shared: &Shared) -> bool {
-        shared
-            .metrics
-            .zone()
-            .table(TableKind::Description(self).table_name(), 0, TableOptions::default())
-            .is_ok()
+/// What a description is about. Descriptions that differ only in a gauge's expiry have the same id.
+#[derive(PartialEq, Eq, Hash)]
+struct DescriptionId {
+    metric: Fingerprint,
+    /// `None` unless the metric is a gauge.
+    instance: Option<String>,
+}
+
+impl DescriptionId {
+    fn new(description: Description) -> DescriptionId {
+        DescriptionId { metric: description.schema.fingerprint(), instance: description.instance }
     }
 
-    fn identity(&self) -> Identity {
-        (self.schema.fingerprint(), self.instance.clone())
+    /// Returns the id of the description that `table` carries, if it carries one and is not retired.
+    fn from_table(table: &TableInfo) -> Option<DescriptionId> {
+        if table.retired {
+            return None;
+        }
+        TableKind::description_of(table).map(DescriptionId::new)
     }
 }
 
+/// Removes the descriptions that are no longer needed.
 #[derive(Default)]
-pub(crate) struct Descriptions {
-    /// Those whose levels the journal already says to end.
-    ended: FxHashSet<Identity>,
+pub(super) struct DescriptionCleaner {
+    /// The unused descriptions that only wait for the journal to empty. For a gauge among them, the
+    /// change that ends its levels has been appended, and must not be appended again.
+    ended: FxHashSet<DescriptionId>,
 }
 
-impl Descriptions {
-    /// Whether this host's levels of a gauge have been flushed before, and have not been ended.
-    pub(crate) fn has(&self, tables: &[TableInfo], gauge: &Description) -> bool {
-        let mut all = tables.iter().filter(|table| !table.retired).filter_map(TableKind::description_of);
-        !self.ended.contains(&gauge.identity()) && all.any(|other| other.identity() == gauge.identity())
+impl DescriptionCleaner {
+    /// Whether this host has flushed the levels of `gauge` before, and has not ended them since.
+    pub(super) fn has_live_levels(&self, zone_tables: &[TableInfo], gauge: Description) -> bool {
+        let wanted = DescriptionId::new(gauge);
+        if self.ended.contains(&wanted) {
+            return false;
+        }
+        zone_tables.iter().filter_map(DescriptionId::from_table).any(|id| id == wanted)
     }
 
-    /// Ends the levels of those that are not `used`, and removes them once the journal is empty.
-    pub(crate) fn tidy(
+    /// Deals with each description that is not of one of `active_metrics` under this host's current name.
+    ///
+    /// A gauge's levels are ended first. The description is then removed once the journal is empty, when
+    /// no change can need it any more. Either step may have to wait for a later call.
+    pub(super) fn clean_up(
         &mut self,
-        shared: &Shared,
-        tables: &[TableInfo],
-        used: &FxHashSet<Fingerprint>,
+        context: &FlushContext,
+        zone_tables: &[TableInfo],
+        active_metrics: &FxHashSet<Fingerprint>,
         now: Millis,
     ) {
         let mut ended = FxHashSet::default();
-        for (table, description) in tables
-            .iter()
-            .filter(|table| !table.retired)
-            .filter_map(|table| Some((table, TableKind::description_of(table)?)))
-        {
-            let identity @ (metric, instance) = &description.identity();
-            if used.contains(metric) && instance.as_ref().is_none_or(|name| *name == shared.settings.instance)
-            {
+        for table in zone_tables {
+            let Some(id) = DescriptionId::from_table(table) else { continue };
+            let has_current_instance =
+                id.instance.as_ref().is_none_or(|name| *name == context.settings.instance);
+            if active_metrics.contains(&id.metric) && has_current_instance {
                 continue;
             }
-            let end = |key: &String| {
-                let change = Change { metric: *metric, at: now, key: key.clone(), delta: Delta::AllEnded };
-                shared.journal.append(&change, &[], &[], &mut Vec::new()).is_ok()
-            };
-            if self.ended.contains(identity) || instance.as_ref().is_none_or(end) {
-                ended.insert(identity.clone());
-                if shared.journal.backlog() == 0 {
-                    shared.metrics.zone().retire(table);
-                }
+            if !self.ended.contains(&id) && end_levels(context, &id, now).is_err() {
+                // The journal is full. The next checkpoint tries again.
+                continue;
+            }
+            ended.insert(id);
+            if context.journal.backlog_bytes() == 0 {
+                context.metrics.zone().retire(table);
             }
         }
         self.ended = ended;
     }
+}
+
+/// Appends the change that ends all of one instance's levels of a gauge. Other metrics need no such change.
+fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
+    let Some(instance) = &id.instance else { return Ok(()) };
+    let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
+    context.journal.append(&change, &[], &[], &mut Vec::new())
 }

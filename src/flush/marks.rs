@@ -1,83 +1,121 @@
-//! Usage as the flush reads it from the zone.
+//! Marks, by which any process asks for the usage of a tenant's resources to be measured again.
+//!
+//! An application can supply a callback that measures what a resource holds, such as the size of a bucket.
+//! The callback runs in the reader, and may be slow, so it runs mostly for resources that have been marked.
+//! A mark is a record in the zone:
+//!
+//! ```text
+//! key:    a tenant and a resource, a tenant alone, or nothing (which means everything)
+//! value:  | how often it has been marked | how many of those marks have been dealt with |
+//! ```
+//!
+//! With two counts in place of a flag, a mark that is made during a measurement is not lost.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use shmeter_shm::{Create, Entry, Priority, Table};
+use shmeter_shm::{Create, InsertError, Priority, Table};
 
-use super::change::{Delta, Flushed, counted};
-use crate::format::meter::Meter;
-use crate::metrics::labels::label_values;
 use crate::store::ledger::OVERFLOW;
 
 const MAX_NAME_BYTES: usize = 256;
 
-pub(crate) fn is_name(name: &[u8]) -> bool {
+/// Whether the usage ledger can keep a tenant or a resource under this name.
+pub(crate) fn is_valid_name(name: &[u8]) -> bool {
     name.len() <= MAX_NAME_BYTES && name != OVERFLOW.as_bytes() && std::str::from_utf8(name).is_ok()
 }
 
-impl Meter {
-    /// What has not been flushed of a series, if anything: its tenant, the change, and its last word after.
-    pub(crate) fn gain(&self, entry: Entry<'_>) -> Option<(String, Delta, Flushed)> {
-        let [.., count, flushed] = entry.value() else { return None };
-        // Acquire pairs with the Release in `Stock::report`.
-        let count = count.load(Acquire);
-        let gain = Some(counted(count, flushed)).filter(|&gain| gain > 0)?;
-        let mut names = label_values(entry);
-        let (tenant, resource) = (names.next()?, names.next()?);
-        let delta = match self {
-            Meter::Flow(meter) => Delta::Flow { resource, meter: meter.clone(), amount: gain },
-            Meter::Stock(meter) => {
-                Delta::Stock { resource, meter: meter.clone(), amount: entry.value()[0].load(Relaxed) }
-            }
-            Meter::Marks => return None,
-        };
-        Some((tenant, delta, [count][..].into()))
-    }
-}
-
-/// Has resources [measured](crate::usage::LedgerConfig::measure) again. [`Metrics::marks`](crate::Metrics::marks) gives one.
+/// A handle that asks for resources to be [measured](crate::usage::LedgerConfig::measure) again.
+/// [`Metrics::marks`](crate::Metrics::marks) returns one.
 ///
-/// A mark is a write to the zone, and stays there until a reader has measured what it names.
+/// A mark is a write to the zone, and stays there until a reader has measured what it names. A mark is
+/// ignored if its tenant is empty, or if the ledger cannot keep one of its names: see
+/// [`Flow`](crate::usage::Flow).
 #[derive(Clone, Debug)]
-pub struct Marks(pub(crate) Table);
+pub struct Marks(Table);
 
 impl Marks {
-    /// Marks one resource, which need not be known yet.
+    pub(crate) fn new(table: Table) -> Marks {
+        Marks(table)
+    }
+
+    /// Marks one resource, which the ledger need not know yet.
     pub fn resource(&self, tenant: &str, resource: &str) {
         self.mark(&[tenant, resource]);
     }
 
-    /// Marks the resources that a tenant is known to have.
+    /// Marks all the resources of a tenant that the ledger knows.
     pub fn tenant(&self, tenant: &str) {
         self.mark(&[tenant]);
     }
 
-    /// Marks every known resource.
+    /// Marks every resource that the ledger knows.
     pub fn everything(&self) {
         self.mark(&[]);
     }
 
     fn mark(&self, key: &[&str]) {
-        let add = |words: &[AtomicU64], _| words.first().map(|marks| marks.fetch_add(1, Release));
-        if key.first() != Some(&"") && key.iter().all(|name| is_name(name.as_bytes())) {
-            // Without room for the one, all are marked.
-            let _ = (self.0.upsert(key, Create::default().priority(Priority::Spill), add))
-                .or_else(|_| self.0.upsert(&key[..0], Create::default().priority(Priority::LastResort), add));
+        let has_empty_tenant = key.first() == Some(&"");
+        let has_valid_names = key.iter().all(|name| is_valid_name(name.as_bytes()));
+        if has_empty_tenant || !has_valid_names {
+            return;
+        }
+        if self.increment(key, Priority::Spill).is_err() {
+            // The zone has no room for this mark, so everything is marked in its place. If the zone's last
+            // reserve is full too, nothing more can be done.
+            let _ = self.increment(&[], Priority::LastResort);
         }
     }
 
-    /// How often `words` have been marked, if that has not been dealt with.
-    pub(crate) fn pending_in(words: &[AtomicU64]) -> Option<u64> {
-        let [marks, done] = words else { return None };
-        Some(marks.load(Acquire)).filter(|&marks| marks != done.load(Relaxed))
+    fn increment(&self, key: &[&str], priority: Priority) -> Result<(), InsertError> {
+        self.0.upsert(key, Create::default().priority(priority), |words, _| {
+            if let Some(marked) = words.first() {
+                // Release pairs with the Acquire in `pending_marks`.
+                marked.fetch_add(1, Release);
+            }
+        })
     }
 
+    /// Returns how often `key` has been marked in all, if any of those marks has not been dealt with.
     pub(crate) fn pending(&self, key: &[impl AsRef<[u8]>]) -> Option<u64> {
-        self.0.read(key, Marks::pending_in)?
+        self.0.read(key, pending_marks).flatten()
     }
 
-    /// Notes that the first `marks` have been dealt with.
-    pub(crate) fn settle(&self, key: &[impl AsRef<[u8]>], marks: u64) {
-        self.0.read(key, |words| words.get(1).map(|done| done.store(marks, Relaxed)));
+    /// Records that the first `count` marks of `key` have been dealt with. `count` comes from a call to
+    /// [`Marks::pending`] that was made before the measurement.
+    pub(crate) fn acknowledge(&self, key: &[impl AsRef<[u8]>], count: u64) {
+        // `read` allows a store to the record without listing the record as changed.
+        self.0.read(key, |words| {
+            if let Some(dealt_with) = words.get(1) {
+                dealt_with.store(count, Relaxed);
+            }
+        });
+    }
+}
+
+/// Does what [`Marks::pending`] does, given the words of a mark's record.
+pub(super) fn pending_marks(words: &[AtomicU64]) -> Option<u64> {
+    let [marked, dealt_with] = words else { return None };
+    // Acquire pairs with the Release in `Marks::increment`.
+    let marked = marked.load(Acquire);
+    (marked != dealt_with.load(Relaxed)).then_some(marked)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::flush::testing::TestFlush;
+
+    #[test]
+    fn a_mark_made_during_a_measurement_stays_pending() {
+        let flush = TestFlush::new();
+        let marks = flush.metrics().marks().unwrap();
+        marks.tenant("acme");
+        let before_measuring = marks.pending(&["acme"]).unwrap();
+        marks.tenant("acme");
+
+        marks.acknowledge(&["acme"], before_measuring);
+        assert_eq!(marks.pending(&["acme"]), Some(2));
+        marks.acknowledge(&["acme"], 2);
+        assert_eq!(marks.pending(&["acme"]), None);
     }
 }

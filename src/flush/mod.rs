@@ -1,44 +1,65 @@
-//! From the zone to the store, exactly once.
+//! The flush, which takes what writers have added to the zone and applies it to the store exactly once.
 //!
 //! ```text
-//! series --- cut ---> journal --- send ---> store --- ship ---> sink
-//!        reclaim thread        a thread each, so that none waits for the next
+//! series --- checkpoint ---> journal --- send ---> store --- ship ---> sink
+//!          (reclaim thread)          (flush thread)       (ship thread)
 //! ```
 //!
-//! | Module | Answers |
+//! Each step has a thread of its own, so that a slow sink does not delay the store, and a slow store
+//! does not delay reclaim. This module has the first two steps. [`crate::ship`] has the third, and
+//! [`crate::reader`] starts and stops the threads.
+//!
+//! # Terms
+//!
+//! - The **active reader** is the process that holds the zone's reclaimer lock. Only it flushes. Other
+//!   readers stand by, and one of them takes over if it dies.
+//! - A **window** is one interval of a metric's resolution, such as one minute. The store keeps a value
+//!   for each series in each window.
+//! - A series' **flushed words** follow its live value in its record. They hold the value as it was when
+//!   the series was last flushed, so the difference between the two is what is left to flush.
+//! - A **change** is that difference, for one series. For a gauge it is the current level.
+//! - The **journal** is a queue of changes. It is in the zone, so it outlives any reader.
+//! - A **checkpoint** moves the changes of all series into the journal.
+//! - A **batch** is a run of changes that is sent under one number, which lets the store ignore a repeat.
+//! - The **instance** is this host's name, which becomes a label of its gauges.
+//!
+//! # Files
+//!
+//! | Part | Files |
 //! |---|---|
-//! | [`stored`] | What is a metric called in the store, and what are its keys? |
-//! | [`change`] | What has a series gained since it was last flushed? |
-//! | [`journal`] | How does that leave the series once, whenever the reader is killed? |
-//! | [`cut`], [`source`] | Which series have changed, and in which window? |
-//! | [`descriptions`] | Which metrics does the journal speak of? |
-//! | [`send`], [`writes`] | How does the journal reach the store once? |
-//! | [`collect`] | How does one host of a fleet read a shared gauge? |
-//! | [`shared`] | What do the threads tell each other? |
+//! | What the threads share | [`context`], made of [`settings`], [`flush_metrics`], [`lifecycle`], [`barrier`], [`sender_status`] and [`measure_queue`] |
+//! | What is flushed | [`table`], [`table_set`], [`schemas`], [`series_key`], [`descriptions`], [`marks`] |
+//! | From a series to the journal | [`schedule`], [`checkpoint`], [`capture`], [`gain`], [`unflushed`] |
+//! | The journal | [`journal`], [`change`] |
+//! | From the journal to the store | [`sender`], [`batch`], [`announcer`], [`writes`], [`postings`], [`levels`] |
+//! | Gauges that bypass the zone | [`collect`] |
 
-pub(crate) mod change;
+mod announcer;
+mod barrier;
+mod batch;
+pub(crate) mod capture;
+mod change;
+pub(crate) mod checkpoint;
 pub(crate) mod collect;
-pub(crate) mod cut;
-pub(crate) mod descriptions;
+pub(crate) mod context;
+mod descriptions;
+mod flush_metrics;
+mod gain;
 pub(crate) mod journal;
 pub(crate) mod levels;
+pub(crate) mod lifecycle;
 pub(crate) mod marks;
-pub(crate) mod send;
-pub(crate) mod shared;
-mod source;
-pub(crate) mod stored;
+mod measure_queue;
+mod postings;
+pub(crate) mod schedule;
+pub(crate) mod schemas;
+pub(crate) mod sender;
+mod sender_status;
+pub(crate) mod series_key;
+pub(crate) mod settings;
+mod table;
+mod table_set;
+#[cfg(test)]
+pub(crate) mod testing;
+mod unflushed;
 mod writes;
-
-use std::time::Duration;
-
-use crate::store::Clock;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) instance: String,
-    pub(crate) interval: Duration,
-    pub(crate) grace: Duration,
-    pub(crate) recover_after: Duration,
-    pub(crate) keep: Duration,
-    pub(crate) clock: Clock,
-}

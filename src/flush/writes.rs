@@ -1,149 +1,273 @@
-//! A batch of changes, as calls to the store. The same batch must always give the same calls.
+//! Turning a batch of the journal's changes into calls to the store.
+//!
+//! The store has one call for each kind of write, so the changes are first sorted by kind. The store
+//! recognises a repeated batch by its id alone, so the same batch must always give the same calls.
 
 use std::borrow::Cow;
 
 use uuid::Uuid;
 
 use super::change::{Change, Delta};
-use crate::flush::levels;
-use crate::flush::stored::SUM;
+use super::levels;
+use super::series_key::{self, SUM_SUFFIX};
 use crate::format::store_schema::StoreSchema;
-use crate::store::ledger::Posting;
 use crate::store::{
-    self, Address, Append, BatchId, Increment, LevelMode, LevelWrite, Millis, Observation, Receipt, Record,
-    Result, Store,
+    Address, Append, BatchId, Field, Increment, LevelMode, LevelWrite, Millis, Observation, Receipt, Record,
+    Refusal, Result, Store, SummaryStats,
 };
 use crate::util::crash;
 
-/// What one metric may have in a batch. It is one atomic step in the store, so a histogram's cells
-/// land in the same window, and it holds Redis for a few milliseconds at most.
-pub(crate) const WEIGHT: usize = 500;
-
-/// A metric that the journal speaks of.
-pub(crate) struct Target {
-    pub(crate) stored: StoreSchema,
-    /// Its name in the store.
-    pub(crate) name: String,
-    pub(crate) is_announced: bool,
+/// A metric that changes are written to.
+pub(super) struct StoreMetric {
+    pub(super) schema: StoreSchema,
+    /// The metric's name in the store. It contains a hash of the schema, so it is worked out only once.
+    pub(super) store_name: String,
 }
 
-/// About how much work a change is for the store, in increments.
-pub(crate) fn weight_of(delta: &Delta) -> usize {
-    match delta {
-        Delta::Total(_, None) => 1,
-        Delta::Buckets(_, counts) => 1 + counts.iter().filter(|&&count| count > 0).count(),
-        Delta::Flow { .. } | Delta::Stock { .. } => 8,
-        // Alone, so that it keeps its place among the writes to its levels.
-        Delta::AllEnded => WEIGHT,
-        _ => 2,
+impl StoreMetric {
+    pub(super) fn new(schema: StoreSchema) -> StoreMetric {
+        StoreMetric { store_name: schema.store_name(), schema }
     }
 }
 
-/// A cell and what to write to it.
-struct Write<'a, T> {
-    target: &'a Target,
+/// A write that the store has refused, and that is therefore lost. The rest of its batch was applied.
+pub(super) struct RefusedWrite<'a> {
+    pub(super) metric: &'a StoreMetric,
+    pub(super) key: String,
+    pub(super) refusal: Refusal,
+}
+
+/// A value for one cell, which is what the store holds for one key of one metric in one window.
+struct CellWrite<'a, T> {
+    metric: &'a StoreMetric,
     window: Millis,
     key: Cow<'a, str>,
     value: T,
 }
 
-impl<T> Write<'_, T> {
-    fn at(&self) -> Address<'_> {
-        Address::new(&self.target.name, self.window, self.target.stored.resolution(), &self.key)
+impl<'a, T> CellWrite<'a, T> {
+    /// A write to the cell that has the key of `change`.
+    fn new(metric: &'a StoreMetric, change: &'a Change, value: T) -> Self {
+        CellWrite {
+            metric,
+            window: metric.schema.window_start(change.at),
+            key: Cow::Borrowed(&change.key),
+            value,
+        }
+    }
+
+    /// A write to one of a histogram's cells, whose keys are that of `change` and then a suffix.
+    fn with_suffix(metric: &'a StoreMetric, change: &'a Change, suffix: &str, value: T) -> Self {
+        CellWrite { key: Cow::Owned(change.key.clone() + suffix), ..CellWrite::new(metric, change, value) }
+    }
+
+    fn address(&self) -> Address<'_> {
+        Address::new(&self.metric.store_name, self.window, self.metric.schema.resolution(), &self.key)
     }
 }
 
-/// A batch, sorted by the call that takes each write.
-#[derive(Default)]
-pub(crate) struct Writes<'a> {
-    totals: Vec<Write<'a, f64>>,
-    folds: Vec<Write<'a, store::SummaryStats>>,
-    levels: Vec<Write<'a, f64>>,
-    /// Each says whether its key is an instance, all of whose series end.
-    ended: Vec<Write<'a, bool>>,
-    records: Vec<Write<'a, Record>>,
+/// Which of a gauge's series are to end.
+#[derive(Clone, Copy)]
+enum EndScope {
+    /// The series that has the write's key.
+    Series,
+    /// Every series of the host whose instance name is the write's key.
+    Instance,
 }
 
-type Refused<'a> = Vec<(&'a Target, String, store::Refusal)>;
+/// The writes of one batch, sorted by the call to the store that takes them.
+#[derive(Default)]
+pub(super) struct Writes<'a> {
+    increments: Vec<CellWrite<'a, f64>>,
+    summaries: Vec<CellWrite<'a, SummaryStats>>,
+    levels: Vec<CellWrite<'a, f64>>,
+    events: Vec<CellWrite<'a, Record>>,
+    gauge_ends: Vec<CellWrite<'a, EndScope>>,
+}
 
 impl<'a> Writes<'a> {
-    pub(crate) fn add(&mut self, target: &'a Target, change: &'a Change) {
-        fn write<'a, T>(target: &'a Target, change: &'a Change, suffix: &str, value: T) -> Write<'a, T> {
-            let key = if suffix.is_empty() {
-                change.key.as_str().into()
-            } else {
-                (change.key.clone() + suffix).into()
-            };
-            Write { target, window: target.stored.window_start(change.at), key, value }
-        }
-        match &change.delta {
-            &Delta::Total(whole, rest) => {
-                let amounts = [(whole > 0).then_some(whole as f64), rest].into_iter().flatten();
-                self.totals.extend(amounts.map(|amount| write(target, change, "", amount)));
-            }
-            Delta::Buckets(sum, counts) => {
-                self.totals.push(write(target, change, SUM, *sum));
-                for (bucket, &count) in counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
-                    self.totals.push(write(target, change, itoa::Buffer::new().format(bucket), count as f64));
+    /// Adds the writes for one change. A metric's changes must be added in the order of the journal.
+    pub(super) fn add(&mut self, metric: &'a StoreMetric, change: &'a Change) {
+        match change.delta {
+            Delta::Counter { whole, rest } => {
+                if whole > 0 {
+                    self.increments.push(CellWrite::new(metric, change, whole as f64));
+                }
+                if let Some(rest) = rest {
+                    self.increments.push(CellWrite::new(metric, change, rest));
                 }
             }
-            &Delta::Fold(fold) => self.folds.push(write(target, change, "", fold)),
-            &Delta::Level(level) => {
-                self.ended.retain(|ended| ended.target.name != target.name || ended.key != change.key);
-                self.levels.push(write(target, change, "", level));
+            Delta::Histogram { sum, ref counts } => {
+                self.increments.push(CellWrite::with_suffix(metric, change, SUM_SUFFIX, sum));
+                for (bucket, &count) in counts.iter().enumerate() {
+                    if count > 0 {
+                        let mut digits = itoa::Buffer::new();
+                        let suffix = digits.format(bucket);
+                        self.increments.push(CellWrite::with_suffix(metric, change, suffix, count as f64));
+                    }
+                }
             }
+            Delta::Summary(stats) => self.summaries.push(CellWrite::new(metric, change, stats)),
+            Delta::Level(level) => {
+                // Ends are applied last, so an earlier end of this series would undo the new level.
+                self.gauge_ends
+                    .retain(|end| end.metric.store_name != metric.store_name || end.key != change.key);
+                self.levels.push(CellWrite::new(metric, change, level));
+            }
+            Delta::SeriesEnded => self.gauge_ends.push(CellWrite::new(metric, change, EndScope::Series)),
+            Delta::InstanceEnded => self.gauge_ends.push(CellWrite::new(metric, change, EndScope::Instance)),
+            Delta::Event(id) => {
+                let record = event_record(&metric.schema, &change.key, id);
+                self.events.push(CellWrite::new(metric, change, record));
+            }
+            // Usage belongs to no metric. `postings` takes it to the ledger.
             Delta::Flow { .. } | Delta::Stock { .. } => {}
-            Delta::Ended => self.ended.push(write(target, change, "", false)),
-            Delta::AllEnded => self.ended.push(write(target, change, "", true)),
-            &Delta::Event(id) => {
-                let fields =
-                    target.stored.named(&change.key).map(|(name, text)| (name, store::Field::Text(text)));
-                let record = Record { id, ts: time_of(id), fields: fields.collect() };
-                self.records.push(write(target, change, "", record));
+        }
+    }
+
+    /// Makes the calls to the store, and returns the writes that it refused.
+    ///
+    /// After an error some of the calls may have taken effect. Applying the same writes again with the
+    /// same `id` makes the rest take effect, and no call twice.
+    pub(super) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Vec<RefusedWrite<'a>>> {
+        let mut refused = Vec::new();
+
+        let increments: Vec<_> =
+            self.increments.iter().map(|write| Increment::new(write.address(), write.value)).collect();
+        let receipt = store.increment(&increments, Some(id))?;
+        collect_refusals(&self.increments, receipt, &mut refused);
+        crash::point("send.half_applied");
+
+        let observations: Vec<_> =
+            self.summaries.iter().map(|write| Observation::new(write.address(), write.value)).collect();
+        let receipt = store.observe(&observations, Some(id))?;
+        collect_refusals(&self.summaries, receipt, &mut refused);
+
+        let level_writes: Vec<_> = self
+            .levels
+            .iter()
+            .map(|write| LevelWrite::new(write.address(), LevelMode::Set, write.value))
+            .collect();
+        let receipt = store.set_level(&level_writes, Some(id))?;
+        collect_refusals(&self.levels, receipt, &mut refused);
+
+        // A checkpoint takes events in the order in which they lie in the zone. Their ids give the order in
+        // which they happened.
+        self.events.sort_by_key(|write| write.value.id);
+        let appends: Vec<_> =
+            self.events.iter().map(|write| Append::new(&write.metric.store_name, &write.value)).collect();
+        let receipt = store.append(&appends, Some(id))?;
+        collect_refusals(&self.events, receipt, &mut refused);
+
+        for end in &self.gauge_ends {
+            match end.value {
+                EndScope::Series => levels::end_series(store, &end.metric.schema, &end.key, end.window)?,
+                EndScope::Instance => levels::end_instance(store, &end.metric.schema, &end.key, end.window)?,
             }
         }
-    }
-
-    pub(crate) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Refused<'a>> {
-        fn refused<'a, T>(writes: &[Write<'a, T>], receipt: Receipt) -> Refused<'a> {
-            let name = |(place, refusal)| {
-                writes.get(place).map(|write: &Write<'a, T>| (write.target, write.key.to_string(), refusal))
-            };
-            receipt.skipped.into_iter().filter_map(name).collect()
-        }
-        // Events are cut in the order in which they lie in the zone.
-        self.records.sort_by_key(|write| write.value.id);
-        let Writes { totals, folds, levels, ended, records } = &self;
-
-        let batch: Vec<_> = totals.iter().map(|write| Increment::new(write.at(), write.value)).collect();
-        let mut all = refused(totals, store.increment(&batch, Some(id))?);
-        crash::point("send.half_applied");
-        let batch: Vec<_> = folds.iter().map(|write| Observation::new(write.at(), write.value)).collect();
-        all.extend(refused(folds, store.observe(&batch, Some(id))?));
-        let batch: Vec<_> =
-            levels.iter().map(|write| LevelWrite::new(write.at(), LevelMode::Set, write.value)).collect();
-        all.extend(refused(levels, store.set_level(&batch, Some(id))?));
-        let batch: Vec<_> =
-            records.iter().map(|write| Append::new(&write.target.name, &write.value)).collect();
-        all.extend(refused(records, store.append(&batch, Some(id))?));
-        for write in ended {
-            let end = if write.value { levels::end_instance } else { levels::end };
-            end(store, &write.target.stored, &write.key, write.window)?;
-        }
-        Ok(all)
+        Ok(refused)
     }
 }
 
-/// A change that is for the ledger.
-pub(crate) fn posting(change: &Change) -> Option<Posting<'_>> {
-    let (Delta::Flow { resource, meter, amount } | Delta::Stock { resource, meter, amount }) = &change.delta
-    else {
-        return None;
-    };
-    let is_stock = matches!(change.delta, Delta::Stock { .. });
-    Some(Posting { tenant: &change.key, resource, meter, is_stock, amount: *amount, at: change.at })
+/// Adds to `refused` those of `writes` that the store's receipt lists as skipped.
+fn collect_refusals<'a, T>(
+    writes: &[CellWrite<'a, T>],
+    receipt: Receipt,
+    refused: &mut Vec<RefusedWrite<'a>>,
+) {
+    for (index, refusal) in receipt.skipped {
+        if let Some(write) = writes.get(index) {
+            refused.push(RefusedWrite { metric: write.metric, key: write.key.to_string(), refusal });
+        }
+    }
 }
 
-fn time_of(id: Uuid) -> Millis {
-    Millis((id.as_u128() >> 80) as i64)
+/// Builds the store's record of an event, whose fields are encoded in `key`.
+fn event_record(schema: &StoreSchema, key: &str, id: Uuid) -> Record {
+    let fields = series_key::decode(schema, key).map(|(name, text)| (name, Field::Text(text))).collect();
+    // The id is a UUIDv7, whose first 48 bits are the Unix time in milliseconds.
+    let ts = Millis((id.as_u128() >> 80) as i64);
+    Record { id, ts, fields }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kind;
+    use crate::flush::testing::schema;
+    use crate::store::{Cell, MemoryStore};
+
+    const BATCH_ID: BatchId = BatchId { writer: Uuid::nil(), sequence: 1 };
+
+    /// Applies one batch of changes to the metric's only series, and returns the keys that were refused.
+    fn apply(store: &MemoryStore, metric: &StoreMetric, deltas: Vec<Delta>) -> Vec<String> {
+        let fingerprint = metric.schema.fingerprint();
+        let changes: Vec<Change> = deltas
+            .into_iter()
+            .map(|delta| Change { metric: fingerprint, at: Millis(61_000), key: "[]".into(), delta })
+            .collect();
+        let mut writes = Writes::default();
+        for change in &changes {
+            writes.add(metric, change);
+        }
+        writes.apply(store, BATCH_ID).unwrap().into_iter().map(|write| write.key).collect()
+    }
+
+    fn cells(store: &MemoryStore, metric: &StoreMetric) -> Vec<(String, Cell)> {
+        let rows = store.read_windows(&metric.store_name, Millis(60_000)..Millis(60_001), None).unwrap();
+        rows.into_iter().map(|row| (row.key, row.cell)).collect()
+    }
+
+    #[test]
+    fn a_histogram_writes_its_sum_and_only_the_buckets_that_gained() {
+        let store = MemoryStore::new();
+        let metric = StoreMetric::new(schema(Kind::Histogram, &[]));
+        apply(&store, &metric, vec![Delta::Histogram { sum: 2.5, counts: vec![0, 3] }]);
+        assert_eq!(
+            cells(&store, &metric),
+            [("[]1".into(), Cell::Total(3.0)), ("[]sum".into(), Cell::Total(2.5))]
+        );
+    }
+
+    #[test]
+    fn a_batch_that_is_applied_twice_counts_once() {
+        let store = MemoryStore::new();
+        let metric = StoreMetric::new(schema(Kind::Counter, &[]));
+        for _ in 0..2 {
+            apply(&store, &metric, vec![Delta::Counter { whole: 2, rest: Some(0.5) }]);
+        }
+        assert_eq!(cells(&store, &metric), [("[]".into(), Cell::Total(2.5))]);
+    }
+
+    #[test]
+    fn a_refused_write_is_reported_and_the_rest_of_the_batch_is_applied() {
+        let store = MemoryStore::new();
+        let metric = StoreMetric::new(schema(Kind::Counter, &[]));
+        let refused = apply(&store, &metric, vec![Delta::Counter { whole: 2, rest: Some(f64::INFINITY) }]);
+        assert_eq!(refused, ["[]"]);
+        assert_eq!(cells(&store, &metric), [("[]".into(), Cell::Total(2.0))]);
+    }
+
+    #[test]
+    fn a_gauge_series_ends_only_if_no_level_follows_in_the_batch() {
+        let metric = StoreMetric::new(schema(Kind::Gauge, &[]));
+        let is_live_after = |deltas| {
+            let store = MemoryStore::new();
+            apply(&store, &metric, deltas);
+            store.read_level(&metric.store_name, "[]").unwrap().is_some()
+        };
+        assert!(!is_live_after(vec![Delta::Level(1.0), Delta::SeriesEnded]));
+        assert!(is_live_after(vec![Delta::SeriesEnded, Delta::Level(1.0)]));
+    }
+
+    #[test]
+    fn events_are_queued_in_the_order_of_the_times_in_their_ids() {
+        let store = MemoryStore::new();
+        let metric = StoreMetric::new(schema(Kind::Event, &[]));
+        let event_at = |millis: u128| Delta::Event(Uuid::from_u128(millis << 80));
+        apply(&store, &metric, vec![event_at(9), event_at(4)]);
+        let records = store.read_pending(&metric.store_name, Millis::ALL, None).unwrap();
+        let times: Vec<Millis> = records.iter().map(|record| record.ts).collect();
+        assert_eq!(times, [Millis(4), Millis(9)]);
+    }
 }

@@ -1,16 +1,25 @@
-//! The settings of a flush.
+//! The builder with which an application configures a flush. It only gathers settings:
+//! [`super::pipeline`] checks them and starts the threads.
 
 use std::fs::File;
 use std::time::Duration;
 
 use crate::Spec;
-use crate::flush::Settings;
-use crate::flush::collect::{Callback, GaugeSamples};
+use crate::flush::collect::{CollectorConfig, GaugeSamples};
+use crate::flush::settings::FlushSettings;
 use crate::ship::Sink;
-use crate::store::{Clock, RECOVER_AFTER, Store};
-use crate::usage::LedgerConfig;
+use crate::ship::shipper::SinkConfig;
+use crate::store::{Clock, Store};
+use crate::usage::config::LedgerConfig;
 
-/// How a reader writes changes to a store, and ships what is finished there.
+/// Shorter intervals are raised to this, so that no thread spins.
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
+
+/// The settings with which a reader writes the zone's changes to a store, and ships what is finished there.
+///
+/// Only the metrics that are declared with [`Spec::flush`] are written, along with events and usage. The
+/// store adds up their changes in windows of time. If there is a [sink](Flush::sink), each finished window
+/// then leaves the store as rows.
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,87 +42,95 @@ use crate::usage::LedgerConfig;
 #[must_use = "a flush does nothing until it is given to `Reclaim::flush`"]
 pub struct Flush {
     pub(super) store: Box<dyn Store>,
-    pub(super) sink: Option<(Box<dyn Sink>, Duration)>,
-    pub(super) collected: Vec<(Spec, Callback)>,
-    pub(super) usage: Option<LedgerConfig>,
-    pub(super) handover: Option<File>,
-    pub(super) settings: Settings,
+    pub(super) sink: Option<SinkConfig>,
+    pub(super) collectors: Vec<CollectorConfig>,
+    pub(super) ledger: Option<LedgerConfig>,
+    pub(super) handover_file: Option<File>,
+    pub(super) settings: FlushSettings,
 }
 
 impl Flush {
-    /// A flush to `store`, with no sink.
+    /// Creates a flush to `store`, with no sink and the default settings.
     pub fn new(store: Box<dyn Store>) -> Flush {
-        let settings = Settings {
-            instance: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            interval: Duration::from_secs(1),
-            grace: Duration::from_secs(5),
-            recover_after: RECOVER_AFTER,
-            keep: Duration::from_secs(86_400),
-            clock: Clock::default(),
-        };
-        Flush { store, sink: None, collected: Vec::new(), usage: None, handover: None, settings }
+        Flush {
+            store,
+            sink: None,
+            collectors: Vec::new(),
+            ledger: None,
+            handover_file: None,
+            settings: FlushSettings::default(),
+        }
     }
 
-    /// This host's name in the rows of gauges, which no other may have. The default is the host name.
+    /// Sets this host's name, which is the `instance` label in the rows of its gauges. No two hosts that
+    /// share a store may have the same name. The default is the system's host name.
     pub fn instance(mut self, name: impl Into<String>) -> Flush {
         self.settings.instance = name.into();
         self
     }
 
-    /// How often changes are flushed, besides at the end of every window. The default is a second.
+    /// Sets how often changes are flushed. They are also flushed at the end of every window. The default is
+    /// one second.
     pub fn interval(mut self, interval: Duration) -> Flush {
-        self.settings.interval = interval.max(Duration::from_millis(1));
+        self.settings.interval = interval.max(MIN_INTERVAL);
         self
     }
 
-    /// How long after its end a window is finished. The default is 5 seconds.
+    /// Sets how long after its end a window counts as finished, and so may ship. This gives the other hosts
+    /// time to flush their part of the window. The default is 5 seconds.
     pub fn grace(mut self, grace: Duration) -> Flush {
         self.settings.grace = grace;
         self
     }
 
-    /// After how long a shipment that was never settled is made again. The default is 5 minutes.
+    /// Sets how long a shipment may stay unfinished before its host is presumed dead, and its rows are
+    /// shipped again. Keep this well above the time of the sink's slowest answer. The default is 5 minutes.
     pub fn recover_after(mut self, age: Duration) -> Flush {
         self.settings.recover_after = age;
         self
     }
 
-    /// With no sink, how long windows and events stay in the store. The default is 24 hours.
+    /// Sets how long windows and events stay in the store if there is no sink. The default is 24 hours.
     pub fn keep(mut self, age: Duration) -> Flush {
         self.settings.keep = age;
         self
     }
 
-    /// Ships finished windows to `sink`. One host of the fleet does so `every` so often.
+    /// Ships finished windows and events to `sink`. The hosts of a fleet take turns, so that each metric
+    /// ships once per `every`, from any one of them.
     pub fn sink(mut self, sink: impl Sink + 'static, every: Duration) -> Flush {
-        self.sink = Some((Box::new(sink), every.max(Duration::from_millis(1))));
+        self.sink = Some(SinkConfig { sink: Box::new(sink), interval: every.max(MIN_INTERVAL) });
         self
     }
 
-    /// Adds a gauge of something that the fleet shares, such as a queue's depth.
+    /// Adds a gauge of something that the whole fleet shares, such as the depth of a queue.
     ///
-    /// One host runs `read` in each window of the spec's [`flush`](Spec::flush). The gauge is in the
-    /// store alone, and its rows have no `instance`.
+    /// `gauge` must have a [`flush`](Spec::flush). In each of its windows, one host of the fleet calls
+    /// `read`. The gauge exists only in the store, so scrapes do not show it, and its rows have no `instance`
+    /// label.
     pub fn collect(mut self, gauge: Spec, read: impl FnMut(&mut GaugeSamples) + Send + 'static) -> Flush {
-        self.collected.push((gauge, Box::new(read)));
+        self.collectors.push(CollectorConfig { spec: gauge, callback: Box::new(read) });
         self
     }
 
-    /// Keeps the [usage ledger](crate::usage), in the memory store or in Redis.
+    /// Keeps the [usage ledger](crate::usage). The store must be the memory store or Redis.
     pub fn usage(mut self, ledger: LedgerConfig) -> Flush {
-        self.usage = Some(ledger);
+        self.ledger = Some(ledger);
         self
     }
 
-    /// Where [`ReclaimHandle::hand_over`](crate::ReclaimHandle::hand_over) leaves a
-    /// [`MemoryStore`](crate::store::MemoryStore)'s contents, and where this flush looks for those of
-    /// its predecessor. Both must be the same build of the same program.
+    /// Sets the file through which the contents of a [`MemoryStore`](crate::store::MemoryStore) pass from one
+    /// reader to the next.
+    ///
+    /// [`ReclaimHandle::hand_over`](crate::ReclaimHandle::hand_over) saves the contents in this file, and
+    /// this flush loads whatever its predecessor saved there. Both readers must be the same build of the same
+    /// program.
     pub fn hand_over_through(mut self, file: File) -> Flush {
-        self.handover = Some(file);
+        self.handover_file = Some(file);
         self
     }
 
-    /// The clock that decides which window a change is in. Events keep the system's time.
+    /// Sets the clock that decides which window a change belongs to. Events always have the system's time.
     pub fn clock(mut self, clock: Clock) -> Flush {
         self.settings.clock = clock;
         self

@@ -1,77 +1,145 @@
-//! What a program can ask of a running flush.
+//! The handle through which an application uses a running flush.
+//!
+//! The handle only finds the store and passes each call on. [`crate::query`] answers queries, and
+//! [`crate::usage`] reads the ledger.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Error;
-use crate::flush::shared::{Shared, Stage};
+use crate::flush::context::FlushContext;
+use crate::flush::lifecycle::Stage;
+use crate::query::execute::{self, PendingEvents};
+use crate::query::request::Query;
+use crate::ship::row::Row;
+use crate::store::ledger::Day;
 use crate::store::{Millis, Store, StoreError};
-use crate::usage::keeper::Keeper;
+use crate::usage::page::{Page, Tenant, UsageQuery};
+use crate::usage::read::LedgerReader;
+use crate::usage::state::{LedgerState, invalid_usage};
 
-/// How long a read waits for the last reader to hand its memory store over.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a read waits for the previous reader to hand its memory store over.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A handle on a reader's [`Flush`](crate::Flush), which [`ReclaimHandle::flushing`](crate::ReclaimHandle::flushing)
-/// gives. Its calls block. Clones are cheap, and share one connection to the store.
+/// A handle on a reader's running [`Flush`](crate::Flush), for checking on it and for reading its store.
+/// [`ReclaimHandle::flushing`](crate::ReclaimHandle::flushing) returns one.
+///
+/// The calls block. Clones are cheap, and share one connection to the store.
 #[derive(Clone)]
 pub struct FlushHandle {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) keeper: Option<Arc<Keeper>>,
+    context: Arc<FlushContext>,
+    /// `None` if the flush keeps no usage ledger.
+    ledger_state: Option<Arc<LedgerState>>,
     store: Arc<dyn Store>,
 }
 
-/// How a zone's flush stands.
+/// The health and progress of a zone's flush. [`FlushHandle::status`] returns this.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FlushStatus {
-    /// This host's name.
+    /// This host's name, as set by [`Flush::instance`](crate::Flush::instance).
     pub instance: String,
-    /// Whether the store answered when it was last called.
+    /// Whether the store answered when the flush last called it.
     pub up: bool,
-    /// Why not. Only the reader that has the turn knows.
+    /// Why the store did not answer. If the zone has several readers, only the one that flushes knows this.
     pub error: Option<String>,
-    /// What waits in the journal.
+    /// How much waits in the journal, which is the zone's queue of changes for the store.
     pub backlog_bytes: u64,
-    /// The most that the journal holds. Further changes wait in their series.
+    /// The most that the journal can hold. Once it is full, further changes wait in their series.
     pub capacity_bytes: u64,
-    /// All that was written before this time is in the store.
+    /// Everything that was written before this time is in the store. This is `None` before the first flush.
     pub flushed_through: Option<Millis>,
 }
 
 impl FlushHandle {
     pub(super) fn new(
-        shared: Arc<Shared>,
-        keeper: Option<Arc<Keeper>>,
+        context: Arc<FlushContext>,
+        ledger_state: Option<Arc<LedgerState>>,
         store: Box<dyn Store>,
     ) -> FlushHandle {
-        FlushHandle { shared, keeper, store: store.into() }
+        FlushHandle { context, ledger_state, store: store.into() }
     }
 
-    /// How the flush stands. This does not call the store.
+    /// Returns the flush's health and progress. This does not call the store.
     pub fn status(&self) -> FlushStatus {
-        let Shared { settings, journal, up, last_flush, .. } = &*self.shared;
+        let context = &self.context;
         FlushStatus {
-            instance: settings.instance.clone(),
-            up: up.get(()) == Some(1.0),
-            error: self.shared.progress(|progress| progress.error.clone()),
-            backlog_bytes: journal.backlog(),
-            capacity_bytes: journal.capacity,
-            flushed_through: (last_flush.get(()).filter(|&seconds| seconds != 0.0))
-                .map(|seconds| Millis((seconds * 1000.0).round() as i64)),
+            instance: context.settings.instance.clone(),
+            up: context.flush_metrics.is_store_up(),
+            error: context.sender_status.error(),
+            backlog_bytes: context.journal.backlog_bytes(),
+            capacity_bytes: context.journal.capacity_bytes(),
+            flushed_through: context.flush_metrics.flushed_through(),
         }
     }
 
-    /// Has the reader with the turn flush at once, and says whether all that was written before this
-    /// call is in the store. It returns `false` once the store fails, or `patience` runs out.
-    pub fn flush_now(&self, patience: Duration) -> bool {
-        self.shared.flush_now(patience)
+    /// Asks for a flush at once, from whichever of the zone's readers does the flushing, and waits for it.
+    ///
+    /// Returns `true` once everything that was written before this call is in the store. Returns `false` as
+    /// soon as the store fails, or after `timeout`.
+    pub fn flush_now(&self, timeout: Duration) -> bool {
+        self.context.flush_now(timeout)
     }
 
-    /// The store, for reading. One that is not shared is empty until this reader has the turn.
-    pub(crate) fn store(&self) -> Result<&dyn Store, Error> {
-        let has_begun = || self.shared.wait(HANDOVER_PATIENCE, |progress| progress.stage != Stage::Waiting);
-        if !self.store.capabilities().shared && has_begun() == Stage::Waiting {
-            return Err(StoreError::Unavailable("another reader has the memory store".into()).into());
+    /// Returns the rows that `query` asks for, sorted by window and then by labels unless the query has a
+    /// [`top`](Query::top).
+    ///
+    /// If the metric's labels, buckets or resolution have changed, the rows from before and after the change
+    /// are never added together.
+    pub fn query(&self, query: &Query) -> Result<Vec<Row>, Error> {
+        execute::read_rows(&self.context, self.readable_store()?, query)
+    }
+
+    /// Returns up to `limit` events of `metric` that happened within `times` and have not been shipped.
+    /// `limit` may be at most [`MAX_ROWS`](crate::query::MAX_ROWS).
+    pub fn events(&self, metric: &str, times: Range<Millis>, limit: usize) -> Result<PendingEvents, Error> {
+        execute::check_event_limit(metric, limit)?;
+        execute::read_events(&self.context, self.readable_store()?, metric, times, limit)
+    }
+
+    /// Returns one page of the usage ledger's tenants. For a first page, this host's pending usage is flushed
+    /// beforehand.
+    pub fn usage(&self, query: &UsageQuery) -> Result<Page, Error> {
+        self.ledger_reader()?.page(query)
+    }
+
+    /// Returns one tenant with its resources, or `None` if the ledger does not know the tenant. The flows are
+    /// those of `day`, or else of today.
+    ///
+    /// If the ledger has a [callback to measure stocks](crate::usage::LedgerConfig::measure), each of the
+    /// tenant's resources is measured first.
+    pub fn tenant(&self, tenant: &str, day: Option<Day>) -> Result<Option<Tenant>, Error> {
+        self.ledger_reader()?.tenant(tenant, day)
+    }
+
+    /// Removes a tenant from the usage ledger, with all its days, and returns whether the ledger had it.
+    /// Pollers are not told of the removal.
+    pub fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
+        self.ledger_reader()?.remove_tenant(tenant)
+    }
+
+    /// Removes a resource from the usage ledger, with its stocks, and returns whether the ledger had it. The
+    /// resource's flows still count towards its tenant's.
+    pub fn remove_resource(&self, tenant: &str, resource: &str) -> Result<bool, Error> {
+        self.ledger_reader()?.remove_resource(tenant, resource)
+    }
+
+    fn ledger_reader(&self) -> Result<LedgerReader<'_>, Error> {
+        let Some(state) = &self.ledger_state else { return Err(invalid_usage("this flush keeps no ledger")) };
+        LedgerReader::new(&self.context, state, self.readable_store()?)
+    }
+
+    /// Returns the store, once it is fit to read.
+    ///
+    /// A memory store is private to its process, and is empty until that process takes over from the previous
+    /// reader. Reading it sooner would give an answer that looks valid but lacks everything.
+    fn readable_store(&self) -> Result<&dyn Store, Error> {
+        if !self.store.capabilities().shared {
+            let stage = self.context.lifecycle.wait_until(HANDOVER_TIMEOUT, |stage| stage != Stage::Standby);
+            if stage == Stage::Standby {
+                return Err(StoreError::Unavailable("another reader has the memory store".into()).into());
+            }
         }
         Ok(&*self.store)
     }

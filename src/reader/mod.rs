@@ -1,10 +1,23 @@
-//! What a reader does besides scraping.
+//! What a reader runs in the background: the reclaim loop, and the flush that rides on it.
+//!
+//! Writers only add to the zone. A reader is a process that also frees the zone's expired series, and may
+//! take its changes to a store. A zone can have many readers, but only the one that holds the zone's
+//! reclaimer lock does this work. That one is called the active reader. The others stand by, and one of them
+//! takes over if it exits or dies.
+//!
+//! | Part | Files |
+//! |---|---|
+//! | The public API | [`reclaim`], [`flush`], [`handle`] |
+//! | The reclaim thread | [`reclaim_loop`], [`removed`], [`error_log`] |
+//! | Starting and stopping the flush's threads | [`pipeline`], [`shutdown`], [`deadline`], [`handover`] |
 
-pub(crate) mod complaints;
-mod duty;
+mod deadline;
+mod error_log;
 pub(crate) mod flush;
 pub(crate) mod handle;
-mod query;
+mod handover;
+mod pipeline;
 pub(crate) mod reclaim;
+mod reclaim_loop;
 pub(crate) mod removed;
-mod usage;
+mod shutdown;

@@ -1,4 +1,8 @@
-//! Series on their way out.
+//! Reporting the series that the reclaim loop removes.
+//!
+//! The loop sees each expired or deleted series once, after the last write to it and before its memory is
+//! reused. The series is then counted in `shmeter_series_reclaimed_total`, and shown to the application's
+//! callback if there is one.
 
 use shmeter_shm::Entry;
 
@@ -7,84 +11,103 @@ use crate::format::shape::Shape;
 use crate::metrics::labels::label_values;
 use crate::{Kind, Metrics, Value};
 
-pub(super) type Callback = Box<dyn FnMut(Removed<'_>) + Send>;
+pub(super) type RemovedCallback = Box<dyn FnMut(Removed<'_>) + Send>;
 
-/// An expired or deleted series, after the last write to it. See
+/// An expired or deleted series, as it stood after the last write to it. See
 /// [`Reclaim::on_removed`](crate::Reclaim::on_removed).
 pub struct Removed<'a> {
     shape: &'a Shape,
     entry: Entry<'a>,
-    overflow: bool,
+    is_overflow: bool,
 }
 
 impl Removed<'_> {
-    /// The name of its metric.
+    /// Returns the name of the series' metric.
     pub fn metric(&self) -> &str {
         &self.shape.name
     }
 
-    /// Its labels' names and values. Those of an overflow series end with `overflow="true"`.
+    /// Returns the name and the value of each of the series' labels. Those of an overflow series end with
+    /// `overflow="true"`.
     pub fn labels(&self) -> impl Iterator<Item = (&str, String)> {
-        let own = self.shape.labels.iter().map(String::as_str).zip(label_values(self.entry));
-        own.chain(self.overflow.then(|| ("overflow", "true".into())))
+        let declared_labels = self.shape.labels.iter().map(String::as_str).zip(label_values(self.entry));
+        let overflow_label = self.is_overflow.then(|| ("overflow", "true".into()));
+        declared_labels.chain(overflow_label)
     }
 
-    /// Its final value.
+    /// Returns the series' final value.
     pub fn value(&self) -> Value {
         Value::read(self.shape.kind, self.shape.bounds.len(), self.entry.value())
     }
 }
 
-/// Tells the callback and `series_reclaimed_total` of removed series.
-pub(super) struct Removals {
-    pub(super) metrics: Metrics,
-    pub(super) catalogue: Catalogue,
-    callback: Option<Callback>,
-    /// For each metric of the catalogue, the removals that have yet to be published.
-    counts: Vec<u64>,
+/// Counts removed series by metric, and passes them to the application's callback.
+pub(super) struct RemovalReporter {
+    metrics: Metrics,
+    /// The zone's metrics, by which a removed record is traced to the metric that it belongs to.
+    catalogue: Catalogue,
+    callback: Option<RemovedCallback>,
+    /// For each metric in the catalogue, the removals that have not been added to the built-in counter yet.
+    /// Adding them up here first saves a write to the zone for each series.
+    unpublished_counts: Vec<u64>,
 }
 
-impl Removals {
-    pub(super) fn new(metrics: Metrics, catalogue: Catalogue, callback: Option<Callback>) -> Removals {
-        Removals { counts: vec![0; catalogue.metrics.len()], metrics, catalogue, callback }
+impl RemovalReporter {
+    pub(super) fn new(
+        metrics: Metrics,
+        catalogue: Catalogue,
+        callback: Option<RemovedCallback>,
+    ) -> RemovalReporter {
+        RemovalReporter { unpublished_counts: vec![0; catalogue.metrics.len()], metrics, catalogue, callback }
     }
 
-    pub(super) fn refresh(&mut self) {
-        self.publish();
-        // The view of an attached zone cannot fail.
+    pub(super) fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    /// Catches up with the metrics that have been declared or removed.
+    pub(super) fn refresh_catalogue(&mut self) {
+        // The counts go by position in the catalogue, and a refresh may change the positions.
+        self.publish_counts();
+        // Reading an attached zone cannot fail.
         let _ = self.catalogue.refresh(&self.metrics.zone().view());
-        self.counts.resize(self.catalogue.metrics.len(), 0);
+        self.unpublished_counts.resize(self.catalogue.metrics.len(), 0);
     }
 
+    /// Reports a record that is being removed from the zone, if it is a series of a current metric.
     #[inline]
-    pub(super) fn note(&mut self, entry: Entry<'_>) {
-        let Some(place) = self.catalogue.locate(entry.table()).or_else(|| self.place_anew(entry)) else {
+    pub(super) fn report(&mut self, entry: Entry<'_>) {
+        let Some(location) = self.catalogue.locate(entry.table()).or_else(|| self.locate_new_table(entry))
+        else {
             return;
         };
-        let shape = &self.catalogue.metrics[place.metric].shape;
+        let shape = &self.catalogue.metrics[location.metric].shape;
+        // An event is not a series: it leaves the zone as soon as it has been flushed.
         if shape.kind == Kind::Event {
             return;
         }
-        self.counts[place.metric] += 1;
+        self.unpublished_counts[location.metric] += 1;
         if let Some(callback) = &mut self.callback {
-            callback(Removed { shape, entry, overflow: place.overflow });
+            callback(Removed { shape, entry, is_overflow: location.overflow });
         }
     }
 
-    /// Finds the place of a metric that was declared since the pass began.
+    /// Finds the metric of `entry` if its table was declared after the catalogue was last refreshed.
     #[cold]
-    fn place_anew(&mut self, entry: Entry<'_>) -> Option<TableLocation> {
+    fn locate_new_table(&mut self, entry: Entry<'_>) -> Option<TableLocation> {
         if self.catalogue.has_seen(entry.table()) {
             return None;
         }
-        self.refresh();
+        self.refresh_catalogue();
         self.catalogue.locate(entry.table())
     }
 
-    pub(super) fn publish(&mut self) {
-        for (count, listed) in self.counts.iter_mut().zip(&self.catalogue.metrics) {
+    /// Adds the removals that have been reported since the last call to the built-in counter.
+    pub(super) fn publish_counts(&mut self) {
+        for (count, metric) in self.unpublished_counts.iter_mut().zip(&self.catalogue.metrics) {
             if *count > 0 {
-                self.metrics.reclaimed.inc_by([&listed.shape.name], std::mem::take(count));
+                self.metrics.reclaimed.inc_by([&metric.shape.name], *count);
+                *count = 0;
             }
         }
     }

@@ -1,4 +1,7 @@
-//! What a sink is given, and a query answers with.
+//! The rows that a sink is given and that a query answers with, and how they are written as JSON.
+//!
+//! Users load this JSON into their own tables, so its field names and number formats must not change.
+//! `docs/flush.md` describes it for them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,130 +10,68 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use uuid::Uuid;
 
 use crate::Kind;
-use crate::flush::stored::{SUM, split_key};
-use crate::format::store_schema::StoreSchema;
-use crate::store::{self, Cell, Field, Millis, Record, SummaryStats};
+use crate::store::{self, Field, Millis, SummaryStats};
 use crate::util::float::float_to_string;
 
-/// One series in one window, or one event. It serializes as `docs/flush.md` describes.
+/// The value of one series in one window of time, or one event.
+///
+/// A row serializes as one flat object, in which the fields of its [`Measure`] follow the others:
+///
+/// ```json
+/// {"id":"197d1fd2-34af-d1fb-90cc-964038399233","metric":"api_requests_total","kind":"counter",
+///  "window":1798192800000,"resolution_ms":60000,"labels":{"tenant":"acme"},"value":42}
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Row {
-    /// The same whenever this row is shipped, and no other row's.
+    /// Identifies the row. It is the same each time that this row is shipped, and no other row has it.
     pub id: Uuid,
-    /// Its metric's name.
+    /// The name of the metric.
     pub metric: String,
-    /// Its metric's kind. An in-flight metric is a gauge.
+    /// The kind of the metric. An in-flight metric appears as a gauge.
     pub kind: Kind,
-    /// The start of its window. For an event that has no windows, its own time.
+    /// The start of the window. For an event whose metric has no windows, this is the event's own time.
     pub window: Millis,
-    /// The length of its window.
+    /// The length of the window.
     pub resolution: Duration,
-    /// Its labels, less the empty ones.
+    /// The labels of the series. Those with empty values are left out.
     pub labels: BTreeMap<String, String>,
-    /// What it says.
+    /// The value, whose form depends on the kind of metric.
     pub measure: Measure,
 }
 
-/// What a [`Row`] says.
+/// The value in a [`Row`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Measure {
-    /// What a counter gained, or where a gauge stood.
+    /// What a counter gained in the window, or a gauge's last level in it.
     Value(f64),
-    /// A histogram's observations.
+    /// The observations that a histogram had in the window.
     #[non_exhaustive]
     Histogram {
-        /// Each upper bound, and how many were at or below it. The last bound is infinite.
+        /// Each upper bound, with the number of observations at or below it. The last bound is infinite.
         buckets: Vec<(f64, u64)>,
-        /// Their sum.
+        /// The sum of the observations.
         sum: f64,
-        /// How many there were.
+        /// The number of observations.
         count: u64,
     },
-    /// A summary's observations.
+    /// The observations that a summary had in the window.
     Summary(SummaryStats),
-    /// An event.
+    /// One event.
     #[non_exhaustive]
     Event {
-        /// When it happened.
+        /// When the event was recorded.
         ts: Millis,
-        /// What happened.
+        /// The event's fields, by name.
         fields: BTreeMap<String, Field>,
     },
-}
-
-/// Makes the rows of one stored metric.
-pub(crate) struct Rows<'a> {
-    pub(crate) stored: &'a StoreSchema,
-    /// The metric's name in the store.
-    pub(crate) metric: String,
-    identity: String,
-    bounds: Vec<f64>,
-}
-
-impl<'a> Rows<'a> {
-    pub(crate) fn new(stored: &'a StoreSchema, identity: String) -> Rows<'a> {
-        let bounds = stored.shape.finite_bounds().chain([f64::INFINITY]);
-        Rows { stored, metric: stored.store_name(), identity, bounds: bounds.collect() }
-    }
-
-    /// How an id is made is part of the store's format.
-    pub(crate) fn id(&self, window: Millis, series: &impl Serialize) -> Uuid {
-        let text = serde_json::to_vec(&(&self.identity, &self.metric, window, series)).unwrap_or_default();
-        Uuid::from_u128(xxhash_rust::xxh3::xxh3_128(&text))
-    }
-
-    pub(crate) fn row(
-        &self,
-        id: Uuid,
-        window: Millis,
-        labels: BTreeMap<String, String>,
-        measure: Measure,
-    ) -> Row {
-        let (shape, resolution) = (&self.stored.shape, self.stored.resolution());
-        Row { id, metric: shape.name.clone(), kind: shape.kind, window, resolution, labels, measure }
-    }
-
-    /// `cells` are by window and then by key, so those of one histogram are neighbours.
-    pub(crate) fn of_cells(&self, cells: &[store::Row]) -> impl Iterator<Item = Row> {
-        let series =
-            cells.chunk_by(|a, b| a.window == b.window && split_key(&a.key).0 == split_key(&b.key).0);
-        series.map(|cells| {
-            let (window, (key, _)) = (cells[0].window, split_key(&cells[0].key));
-            let measure = match cells[0].cell {
-                Cell::Total(_) if self.stored.shape.kind == Kind::Histogram => self.histogram(cells),
-                Cell::Total(value) | Cell::Level(value, _) => Measure::Value(value),
-                Cell::Fold(fold) => Measure::Summary(fold),
-            };
-            self.row(self.id(window, &key), window, self.stored.labels(key), measure)
-        })
-    }
-
-    fn histogram(&self, cells: &[store::Row]) -> Measure {
-        let (mut buckets, mut sum): (Vec<(f64, u64)>, f64) =
-            (self.bounds.iter().map(|&bound| (bound, 0)).collect(), 0.0);
-        for cell in cells {
-            match (split_key(&cell.key).1, cell.cell) {
-                (SUM, Cell::Total(total)) => sum = total,
-                (bucket, Cell::Total(total)) => {
-                    let from_there = buckets.iter_mut().skip(bucket.parse().unwrap_or(usize::MAX));
-                    from_there.for_each(|(_, count)| *count = count.saturating_add(total as u64));
-                }
-                _ => {}
-            }
-        }
-        Measure::Histogram { count: buckets.last().map_or(0, |&(_, count)| count), buckets, sum }
-    }
-
-    pub(crate) fn of_record(&self, Record { id, ts, fields }: Record) -> Row {
-        self.row(id, self.stored.window_start(ts), BTreeMap::new(), Measure::Event { ts, fields })
-    }
 }
 
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
+        // The id must come first: `FileSink` recognises a half-written row by it.
         map.serialize_entry("id", &self.id)?;
         map.serialize_entry("metric", &self.metric)?;
         map.serialize_entry("kind", self.kind.as_str())?;
@@ -138,67 +79,72 @@ impl Serialize for Row {
         map.serialize_entry("resolution_ms", &(self.resolution.as_millis() as u64))?;
         map.serialize_entry("labels", &self.labels)?;
         match &self.measure {
-            &Measure::Value(value) => map.serialize_entry("value", &Number(value))?,
+            Measure::Value(value) => map.serialize_entry("value", &JsonNumber(*value))?,
             Measure::Histogram { buckets, sum, count } => {
-                map.serialize_entry("buckets", &Buckets(buckets))?;
-                map.serialize_entry("sum", &Number(*sum))?;
+                map.serialize_entry("buckets", &JsonBuckets(buckets))?;
+                map.serialize_entry("sum", &JsonNumber(*sum))?;
                 map.serialize_entry("count", count)?;
             }
-            &Measure::Summary(SummaryStats { last, min, max, sum, count }) => {
-                for (name, number) in [("last", last), ("min", min), ("max", max), ("sum", sum)] {
-                    map.serialize_entry(name, &Number(number))?;
-                }
-                map.serialize_entry("count", &count)?;
+            Measure::Summary(stats) => {
+                map.serialize_entry("last", &JsonNumber(stats.last))?;
+                map.serialize_entry("min", &JsonNumber(stats.min))?;
+                map.serialize_entry("max", &JsonNumber(stats.max))?;
+                map.serialize_entry("sum", &JsonNumber(stats.sum))?;
+                map.serialize_entry("count", &stats.count)?;
             }
             Measure::Event { ts, fields } => {
                 map.serialize_entry("ts", ts)?;
-                map.serialize_entry("fields", &Fields(fields))?;
+                map.serialize_entry("fields", &JsonFields(fields))?;
             }
         }
         map.end()
     }
 }
 
-/// A whole number has no `.0`, so that it loads into a column of integers.
-struct Number(f64);
+/// Writes a whole number without `.0`, so that it can be loaded into a column of integers.
+struct JsonNumber(f64);
 
-impl Serialize for Number {
+impl Serialize for JsonNumber {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            whole if store::is_exact_whole(whole) => serializer.serialize_i64(whole as i64),
-            number => serializer.serialize_f64(number),
+        if store::is_exact_whole(self.0) {
+            serializer.serialize_i64(self.0 as i64)
+        } else {
+            serializer.serialize_f64(self.0)
         }
     }
 }
 
-struct Buckets<'a>(&'a [(f64, u64)]);
+/// Writes a histogram's buckets as an object, whose keys are the bounds as Prometheus spells them.
+struct JsonBuckets<'a>(&'a [(f64, u64)]);
 
-impl Serialize for Buckets<'_> {
+impl Serialize for JsonBuckets<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|&(bound, count)| (float_to_string(bound), count)))
     }
 }
 
-/// Fields as plain JSON, without the names of their types.
-struct Fields<'a>(&'a BTreeMap<String, Field>);
-struct Plain<'a>(&'a Field);
+/// Writes an event's fields as an object of [`JsonField`]s.
+struct JsonFields<'a>(&'a BTreeMap<String, Field>);
 
-impl Serialize for Fields<'_> {
+impl Serialize for JsonFields<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, field)| (name, Plain(field))))
+        serializer.collect_map(self.0.iter().map(|(name, field)| (name, JsonField(field))))
     }
 }
 
-impl Serialize for Plain<'_> {
+/// Writes a field as a plain JSON value. `Field`'s own `Serialize` would wrap it in the name of its variant.
+struct JsonField<'a>(&'a Field);
+
+impl Serialize for JsonField<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Field::Null => serializer.serialize_none(),
-            Field::Bool(truth) => truth.serialize(serializer),
-            Field::Number(number) => Number(*number).serialize(serializer),
+            Field::Bool(value) => value.serialize(serializer),
+            Field::Number(number) => JsonNumber(*number).serialize(serializer),
             Field::Text(text) => text.serialize(serializer),
             Field::Timestamp(time) => time.serialize(serializer),
-            Field::List(items) => serializer.collect_seq(items.iter().map(Plain)),
-            Field::Map(fields) => Fields(fields).serialize(serializer),
+            Field::List(items) => serializer.collect_seq(items.iter().map(JsonField)),
+            Field::Map(fields) => JsonFields(fields).serialize(serializer),
         }
     }
 }

@@ -1,165 +1,206 @@
-//! One metric's way out of the store: to the sink, or with no sink, to nowhere once it is old.
+//! One shipment: taking what is finished of one metric out of the store.
+//!
+//! Each part of a shipment goes through the same steps. It is claimed, which hides it from other hosts. It
+//! is written to the sink. The claim is then acknowledged, which deletes the part, or after a failure
+//! released. A flush with no sink uses the same steps without the write, to delete what has grown old.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::row::Rows;
-use super::shipper::{Desk, Fate};
-use super::{Row, Sink};
+use super::claim::OpenClaim;
+use super::error::ShipError;
+use super::paging::{FIRST_PAGE_WINDOWS, next_page_windows};
+use super::row::Row;
+use super::row_builder::RowBuilder;
+use super::sink::interface::{Sink, SinkError};
+use super::state::ShipperState;
 use crate::Kind;
-use crate::flush::levels;
-use crate::flush::shared::{Shared, Stage};
+use crate::flush::context::FlushContext;
+use crate::flush::levels::{self, MetricStatus};
+use crate::flush::lifecycle::Stage;
 use crate::metrics::self_metrics::ErrorReason;
-use crate::store::{Claim, ClaimRange, Millis, Store, StoreError};
+use crate::store::{self, Claim, ClaimRange, Millis, Record, Store, StoreError};
 use crate::util::crash;
 
-/// About how many cells or events one claim takes, so that a long backlog ships in bounded memory.
-const CELLS: usize = 50_000;
-const EVENTS: usize = 5_000;
-/// The most events of one metric that the memory store keeps with no sink.
-const KEPT_EVENTS: u64 = 1_000_000;
-/// How often the levels are read again before a shipment gives way to their writers.
-const ATTEMPTS: u32 = 5;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("{0}")]
-    Sink(String),
-    #[error("the reader has stopped")]
-    CutShort,
-}
+/// The most events in one claim, so that a long backlog ships in bounded memory.
+const MAX_EVENTS_PER_CLAIM: usize = 5_000;
+/// The most events of one metric that the memory store keeps if there is no sink.
+const MAX_KEPT_EVENTS: u64 = 1_000_000;
+/// How many claims of a gauge may fail because new series have appeared, before the shipment leaves the
+/// gauge for its next turn.
+const MAX_GAUGE_ATTEMPTS: u32 = 5;
 
 /// How far a shipment goes.
-#[derive(Clone, Copy)]
-pub(super) struct Reach {
-    /// Levels are held through the windows before this.
-    pub(super) finished: Millis,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ExportRange {
+    /// The windows before this are finished. A gauge's levels are carried forward through them.
+    pub(super) finished_before: Millis,
     /// The windows and events before this leave the store.
-    pub(super) leaving: Millis,
-    /// No host has this metric any more, so its levels end.
-    pub(super) is_abandoned: bool,
+    pub(super) remove_before: Millis,
 }
 
+/// All that is needed to ship one metric.
 pub(super) struct Shipment<'a> {
-    pub(super) shared: &'a Shared,
-    pub(super) desk: &'a Desk,
+    pub(super) context: &'a FlushContext,
+    pub(super) state: &'a ShipperState,
     pub(super) store: &'a dyn Store,
+    /// Where the claims on `store` are kept until they are settled.
+    pub(super) open_claim: &'a OpenClaim,
+    /// With `None`, the rows are deleted without being written anywhere.
     pub(super) sink: Option<&'a mut (dyn Sink + 'static)>,
-    pub(super) rows: Rows<'a>,
-    /// Whether anything has left the store.
-    pub(super) has_shipped: bool,
+    pub(super) metric: RowBuilder<'a>,
+    /// Whether any row has left the store so far.
+    pub(super) has_removed_rows: bool,
 }
 
 impl Shipment<'_> {
-    pub(super) fn run(&mut self, reach: Reach) -> Result<(), Failure> {
-        self.store.recover(&self.rows.metric, self.shared.settings.recover_after)?;
-        match self.rows.stored.shape.kind {
-            Kind::Event => self.events(reach.leaving).and_then(|()| self.shed_events()),
-            Kind::Gauge => self.levels(reach),
-            _ => self.windows(ClaimRange::up_to(reach.leaving)),
+    /// Ships the part of the metric that lies in `range`. If the metric is an abandoned gauge, this also
+    /// stops its levels from being carried any further.
+    pub(super) fn run(&mut self, range: ExportRange, status: MetricStatus) -> Result<(), ShipError> {
+        // This puts back the rows that a host claimed and then died with, so that they ship now.
+        self.store.recover(&self.metric.store_name, self.context.settings.recover_after)?;
+        match self.metric.schema.shape.kind {
+            Kind::Event => {
+                self.ship_events(range.remove_before)?;
+                self.drop_surplus_events()
+            }
+            Kind::Gauge => self.ship_gauge(range, status),
+            _ => self.ship_windows(ClaimRange::up_to(range.remove_before)),
         }
     }
 
-    fn go_on(&self) -> Result<(), Failure> {
-        if self.shared.progress(|progress| progress.stage == Stage::Over) {
-            Err(Failure::CutShort)
-        } else {
-            Ok(())
+    fn check_not_stopped(&self) -> Result<(), ShipError> {
+        match self.context.lifecycle.stage() {
+            Stage::Stopped => Err(ShipError::Stopped),
+            _ => Ok(()),
         }
     }
 
-    fn levels(&mut self, reach: Reach) -> Result<(), Failure> {
-        let mut attempts = 0;
-        while attempts < ATTEMPTS {
-            self.go_on()?;
-            let held = levels::hold(self.store, self.rows.stored, reach.finished, reach.is_abandoned)?;
+    /// Ships a gauge, whose levels must first be carried into the windows in which they were not written.
+    fn ship_gauge(&mut self, range: ExportRange, status: MetricStatus) -> Result<(), ShipError> {
+        let mut failed_attempts = 0;
+        while failed_attempts < MAX_GAUGE_ATTEMPTS {
+            self.check_not_stopped()?;
+            let filled = levels::hold_all(self.store, self.metric.schema, range.finished_before, status)?;
             crash::point("ship.held");
-            let is_whole = held.up_to == reach.finished;
-            let up_to = if is_whole { reach.leaving } else { reach.leaving.min(held.up_to) };
-            match self.windows(ClaimRange { up_to, ..held }) {
-                Err(Failure::Store(StoreError::LevelsChanged { .. })) => attempts += 1,
-                Ok(()) if !is_whole => {}
-                outcome => return outcome,
+            // A long gap is filled and shipped in several steps.
+            let is_last_step = filled.up_to == range.finished_before;
+            let up_to =
+                if is_last_step { range.remove_before } else { range.remove_before.min(filled.up_to) };
+            match self.ship_windows(ClaimRange { up_to, ..filled }) {
+                Ok(()) if is_last_step => return Ok(()),
+                Ok(()) => {}
+                // A series has started since the levels were read, and its windows have not been filled.
+                Err(ShipError::Store(StoreError::LevelsChanged { .. })) => failed_attempts += 1,
+                Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    fn windows(&mut self, cut: ClaimRange) -> Result<(), Failure> {
-        let mut at_once = 2;
+    /// Ships the windows in `range`, oldest first and a page at a time.
+    fn ship_windows(&mut self, range: ClaimRange) -> Result<(), ShipError> {
+        let mut page_windows = FIRST_PAGE_WINDOWS;
         loop {
-            self.go_on()?;
-            let windows = self.store.list_windows(&self.rows.metric, Millis::MIN..cut.up_to, at_once)?;
-            let Some(last) = windows.last() else { return Ok(()) };
-            let claim =
-                self.store.claim(&self.rows.metric, ClaimRange { up_to: Millis(last.0 + 1), ..cut })?;
-            at_once = (windows.len() * CELLS / claim.rows.len().max(1)).clamp(1, 8 * windows.len());
+            self.check_not_stopped()?;
+            let name = &self.metric.store_name;
+            let windows = self.store.list_windows(name, Millis::MIN..range.up_to, page_windows)?;
+            let Some(last_window) = windows.last() else { return Ok(()) };
+            let claim = self.store.claim(name, ClaimRange { up_to: Millis(last_window.0 + 1), ..range })?;
+            page_windows = next_page_windows(windows.len(), claim.rows.len());
             self.deliver(claim)?;
         }
     }
 
-    fn events(&mut self, before: Millis) -> Result<(), Failure> {
-        // Those that come meanwhile wait for the next turn, or a busy metric would keep this one.
-        let mut left = usize::try_from(self.store.count_pending(&self.rows.metric)?).unwrap_or(usize::MAX);
-        while left > 0 {
-            self.go_on()?;
-            let mut wanted = left.min(EVENTS);
-            if before < Millis::MAX {
-                let oldest = self.store.read_pending(&self.rows.metric, Millis::ALL, Some(wanted))?;
-                wanted = oldest.iter().take_while(|record| record.ts < before).count();
-            }
+    /// Ships events from the head of the queue, up to the first that did not happen before `before`.
+    fn ship_events(&mut self, before: Millis) -> Result<(), ShipError> {
+        // Events that arrive during the shipment wait for the next one. Otherwise a busy metric could keep
+        // this shipment going for ever.
+        let pending = self.store.count_pending(&self.metric.store_name)?;
+        let mut remaining = usize::try_from(pending).unwrap_or(usize::MAX);
+        while remaining > 0 {
+            self.check_not_stopped()?;
+            let wanted = self.count_events_before(before, remaining.min(MAX_EVENTS_PER_CLAIM))?;
             if wanted == 0 {
                 break;
             }
-            let claim = self.store.claim_records(&self.rows.metric, Some(wanted))?;
+            let claim = self.store.claim_records(&self.metric.store_name, Some(wanted))?;
             if claim.records.iter().any(|record| record.ts >= before) {
-                // Another host has just deleted the old ones.
-                return Ok(self.store.release(&claim.ticket)?);
+                // Another host has deleted the old events since they were counted, so these are newer ones.
+                self.store.release(&claim.ticket)?;
+                break;
             }
-            left = if claim.records.len() < EVENTS { 0 } else { left - EVENTS };
+            let is_last_claim = claim.records.len() < MAX_EVENTS_PER_CLAIM;
+            remaining = if is_last_claim { 0 } else { remaining - MAX_EVENTS_PER_CLAIM };
             self.deliver(claim)?;
         }
         Ok(())
     }
 
-    /// With no sink, `keep` alone would let a busy metric's events take all of this process's memory.
-    fn shed_events(&mut self) -> Result<(), Failure> {
-        let Shipment { shared, store, rows, .. } = &*self;
-        while self.sink.is_none() && !store.capabilities().shared {
-            let surplus = store.count_pending(&rows.metric)?.saturating_sub(KEPT_EVENTS).min(EVENTS as u64);
-            if surplus == 0 {
-                break;
-            }
-            store.ack(&store.claim_records(&rows.metric, Some(surplus as usize))?.ticket)?;
-            shared.metrics.errors.inc_by([&rows.stored.shape.name, ErrorReason::EventLimit.label()], surplus);
+    /// Returns how many events in a row, from the head of the queue and up to `limit`, happened before
+    /// `before`.
+    fn count_events_before(&self, before: Millis, limit: usize) -> Result<usize, ShipError> {
+        if before == Millis::MAX {
+            return Ok(limit);
         }
-        Ok(())
+        let oldest = self.store.read_pending(&self.metric.store_name, Millis::ALL, Some(limit))?;
+        Ok(oldest.iter().take_while(|record| record.ts < before).count())
     }
 
-    fn deliver(&mut self, Claim { ticket, rows: cells, records, .. }: Claim) -> Result<(), Failure> {
-        self.desk.open(ticket, Fate::Release);
+    /// Drops the oldest events of a memory store that has no sink, and counts them as errors. The `keep`
+    /// setting alone would let a busy metric's events take all of this process's memory.
+    fn drop_surplus_events(&self) -> Result<(), ShipError> {
+        if self.sink.is_some() || self.store.capabilities().shared {
+            return Ok(());
+        }
+        loop {
+            let surplus = self.store.count_pending(&self.metric.store_name)?.saturating_sub(MAX_KEPT_EVENTS);
+            if surplus == 0 {
+                return Ok(());
+            }
+            let dropped = surplus.min(MAX_EVENTS_PER_CLAIM as u64);
+            let claim = self.store.claim_records(&self.metric.store_name, Some(dropped as usize))?;
+            self.store.ack(&claim.ticket)?;
+            let name = &self.metric.schema.shape.name;
+            self.context.metrics.errors.inc_by([name, ErrorReason::EventLimit.label()], dropped);
+        }
+    }
+
+    /// Writes a claim's contents to the sink, and settles the claim according to the outcome.
+    fn deliver(&mut self, claim: Claim) -> Result<(), ShipError> {
+        let Claim { ticket, rows: cells, records, .. } = claim;
+        self.open_claim.open(ticket);
         crash::point("ship.claimed");
+
         let is_empty = cells.is_empty() && records.is_empty();
-        let written = self.sink.as_mut().filter(|_| !is_empty).map_or(Ok(()), |sink| {
-            let events = records.into_iter().map(|record| self.rows.of_record(record));
-            let rows: Vec<Row> = self.rows.of_cells(&cells).chain(events).collect();
-            let written = catch_unwind(AssertUnwindSafe(|| sink.write(&rows)));
-            let (name, written) =
-                ([&self.rows.stored.shape.name], written.unwrap_or(Err("it panicked".into())));
-            self.shared.shipped.inc_by(name, if written.is_ok() { rows.len() as u64 } else { 0 });
-            self.shared.sink_errors.inc_by(name, written.is_err().into());
-            written
-        });
+        let written = if is_empty { Ok(()) } else { self.write_to_sink(&cells, records) };
         crash::point("ship.written");
         if written.is_ok() {
-            self.desk.decide(Fate::Ack);
-            self.has_shipped |= !is_empty;
-            self.shared.progress(|progress| progress.deliveries += 1);
+            self.open_claim.mark_delivered();
+            self.has_removed_rows |= !is_empty;
+            self.state.record_delivery();
         }
-        let settled = self.desk.settle(self.store);
+
+        let settled = self.open_claim.settle(self.store);
         crash::point("ship.settled");
-        written.map_err(|error| Failure::Sink(error.to_string()))?;
-        Ok(settled?)
+        written.map_err(ShipError::Sink)?;
+        settled.map_err(ShipError::Store)
+    }
+
+    /// Gives cells and events to the sink as rows, if there is a sink, and counts the outcome.
+    fn write_to_sink(&mut self, cells: &[store::Row], events: Vec<Record>) -> Result<(), SinkError> {
+        let Some(sink) = &mut self.sink else { return Ok(()) };
+        let event_rows = events.into_iter().map(|event| self.metric.event_row(event));
+        let rows: Vec<Row> = self.metric.series_rows(cells).chain(event_rows).collect();
+        let written = match catch_unwind(AssertUnwindSafe(|| sink.write(&rows))) {
+            Ok(result) => result,
+            Err(_panic) => Err("it panicked".into()),
+        };
+
+        // Both counters are written, so that each has a series for the metric even while it is 0.
+        let labels = [&self.metric.schema.shape.name];
+        let shipped = if written.is_ok() { rows.len() as u64 } else { 0 };
+        self.context.flush_metrics.shipped_rows.inc_by(labels, shipped);
+        self.context.flush_metrics.sink_errors.inc_by(labels, u64::from(written.is_err()));
+        written
     }
 }

@@ -1,103 +1,172 @@
-//! Running the application's own measure of a resource.
+//! Running the application's callback that measures a resource's stocks, such as the bytes in a bucket.
+//!
+//! The amounts that the callback returns are reported like any others: they are written to the zone, and a
+//! flush takes them to the ledger. A lease in the ledger keeps two hosts from measuring one resource at once.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Day, Marks, OVERFLOW, Stock};
-use crate::flush::shared::Shared;
-use crate::store::ledger::{Ledger, MAX_AMOUNT, Totals};
+use super::meters::Stock;
+use crate::flush::context::FlushContext;
+use crate::flush::marks::Marks;
+use crate::store::ledger::{Day, Ledger, MAX_AMOUNT, OVERFLOW, Totals};
 use crate::{Error, Metrics};
 
-/// Why a resource could not be measured. It is logged.
+/// Why a resource could not be measured. The message is logged.
 pub type MeasureError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) type Callback = Box<dyn Fn(&str, &str) -> Result<Option<Vec<u64>>, MeasureError> + Send + Sync>;
+/// Takes a tenant and a resource. Returns an amount for each stock, or `None` if the resource is gone.
+type MeasureCallback = Box<dyn Fn(&str, &str) -> Result<Option<Vec<u64>>, MeasureError> + Send + Sync>;
 
-pub(crate) struct Measure {
-    stocks: Vec<(String, Stock)>,
-    callback: Callback,
-    pub(crate) marks: Marks,
+/// What the application gave to [`LedgerConfig::measure`](crate::usage::LedgerConfig::measure).
+pub(super) struct MeasureConfig {
+    /// In the order of the amounts that the callback returns.
+    pub(super) stock_names: Vec<String>,
+    pub(super) callback: MeasureCallback,
 }
 
-/// What a measure found.
+/// Names one resource of one tenant.
+#[derive(Clone, Copy)]
+pub(super) struct ResourceId<'a> {
+    pub(super) tenant: &'a str,
+    pub(super) resource: &'a str,
+}
+
+impl ResourceId<'_> {
+    fn error(self, cause: impl ToString) -> Error {
+        Error::Unmeasured {
+            tenant: self.tenant.into(),
+            resource: self.resource.into(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+/// A resource as the ledger has it.
+pub(super) struct KnownResource {
+    pub(super) name: String,
+    pub(super) amounts: Totals,
+}
+
+/// What an attempt to measure a resource found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Finding {
-    Same,
-    Different,
-    /// Somebody else is measuring it.
+pub(super) enum MeasureOutcome {
+    /// Nothing that the ledger was known to have has turned out wrong.
+    Unchanged,
+    /// A stock differed from the ledger's amount, or the resource no longer exists and has been removed.
+    Corrected,
+    /// The resource was not measured, because another thread or host is measuring it.
     Busy,
 }
 
-impl Measure {
-    pub(crate) fn new(metrics: &Metrics, stocks: Vec<String>, callback: Callback) -> Result<Measure, Error> {
-        let stocks = stocks.into_iter().map(|name| metrics.stock(&name).map(|stock| (name, stock)));
-        Ok(Measure { stocks: stocks.collect::<Result<_, _>>()?, callback, marks: metrics.marks()? })
-    }
+struct MeasuredStock {
+    name: String,
+    meter: Stock,
+}
 
-    /// The resources of `tenant` that can be measured, as the ledger has them.
-    pub(crate) fn resources(
-        &self,
-        ledger: &dyn Ledger,
-        tenant: &str,
-    ) -> Result<Vec<(String, Totals)>, Error> {
-        let rows = ledger.breakdown(tenant, Day(0))?.into_iter().flatten();
-        Ok(rows.filter(|(name, row)| row.resources > 0 && name != OVERFLOW && tenant != OVERFLOW).collect())
-    }
+/// The application's callback, with the stocks that it measures.
+pub(super) struct Measurer {
+    stocks: Vec<MeasuredStock>,
+    callback: MeasureCallback,
+    /// The zone's requests to measure resources.
+    pub(super) marks: Marks,
+}
 
-    /// Whether a mark waits that covers this resource.
-    pub(crate) fn is_marked(&self, names: [&str; 2]) -> bool {
-        (0..=2).any(|length| self.marks.pending(&names[..length]).is_some())
-    }
-
-    /// Measures a resource, and reports its stocks unless they are as `known`.
-    pub(crate) fn run(
-        &self,
-        shared: &Shared,
-        ledger: &dyn Ledger,
-        names: [&str; 2],
-        known: Option<&Totals>,
-    ) -> Result<Finding, Error> {
-        let (subject, holder) = (serde_json::to_string(&names).unwrap_or_default(), Uuid::now_v7());
-        if !ledger.lease(&subject, holder, shared.settings.recover_after.max(Duration::from_millis(1)))? {
-            return Ok(Finding::Busy);
+impl Measurer {
+    /// Declares the stocks and the table of marks in the zone.
+    pub(super) fn new(metrics: &Metrics, config: MeasureConfig) -> Result<Measurer, Error> {
+        let mut stocks = Vec::new();
+        for name in config.stock_names {
+            let meter = metrics.stock(&name)?;
+            stocks.push(MeasuredStock { name, meter });
         }
-        let finding = self.run_leased(ledger, names, known);
-        ledger.lease(&subject, holder, Duration::ZERO)?;
-        finding
+        Ok(Measurer { stocks, callback: config.callback, marks: metrics.marks()? })
     }
 
-    fn run_leased(
+    /// Whether a mark is waiting that covers this resource: one on everything, on its tenant, or on itself.
+    pub(super) fn is_marked(&self, id: ResourceId<'_>) -> bool {
+        let covering_keys: [&[&str]; 3] = [&[], &[id.tenant], &[id.tenant, id.resource]];
+        covering_keys.iter().any(|key| self.marks.pending(key).is_some())
+    }
+
+    /// Measures a resource, unless somebody else is doing so, and reports its stocks.
+    ///
+    /// If `known` has the resource's amounts in the ledger, only the stocks that differ are reported. Fails
+    /// with [`Error::Unmeasured`] if the callback does, and with [`Error::Store`] if the store does.
+    pub(super) fn measure(
+        &self,
+        context: &FlushContext,
+        ledger: &dyn Ledger,
+        id: ResourceId<'_>,
+        known: Option<&Totals>,
+    ) -> Result<MeasureOutcome, Error> {
+        // As JSON, no two pairs of names give the same text.
+        let lease_name = serde_json::to_string(&[id.tenant, id.resource]).unwrap_or_default();
+        let holder = Uuid::now_v7();
+        // The lease runs out by itself if this process dies. A length of zero means giving a lease up.
+        let lease_length = context.settings.recover_after.max(Duration::from_millis(1));
+        if !ledger.lease(&lease_name, holder, lease_length)? {
+            return Ok(MeasureOutcome::Busy);
+        }
+        let outcome = self.measure_under_lease(ledger, id, known);
+        ledger.lease(&lease_name, holder, Duration::ZERO)?;
+        outcome
+    }
+
+    fn measure_under_lease(
         &self,
         ledger: &dyn Ledger,
-        [tenant, resource]: [&str; 2],
+        id: ResourceId<'_>,
         known: Option<&Totals>,
-    ) -> Result<Finding, Error> {
-        let failed =
-            |cause: String| Error::Unmeasured { tenant: tenant.into(), resource: resource.into(), cause };
-        let measured = catch_unwind(AssertUnwindSafe(|| (self.callback)(tenant, resource)));
-        let Some(amounts) =
-            measured.unwrap_or(Err("it panicked".into())).map_err(|error| failed(error.to_string()))?
-        else {
-            return Ok(if ledger.remove(tenant, Some(resource))? {
-                Finding::Different
-            } else {
-                Finding::Same
-            });
+    ) -> Result<MeasureOutcome, Error> {
+        let Some(amounts) = self.run_callback(id)? else {
+            let was_in_ledger = ledger.remove(id.tenant, Some(id.resource))?;
+            return Ok(if was_in_ledger { MeasureOutcome::Corrected } else { MeasureOutcome::Unchanged });
         };
         if amounts.len() != self.stocks.len() || amounts.iter().any(|&amount| amount > MAX_AMOUNT) {
-            return Err(failed("it must give an amount below 2^53 for each stock".into()));
+            return Err(id.error("it must give an amount below 2^53 for each stock"));
         }
-        let mut finding = Finding::Same;
-        for ((name, stock), amount) in self.stocks.iter().zip(amounts) {
-            let before = known.and_then(|known| known.stocks.get(name));
-            if before != Some(&amount) {
-                stock.report(tenant, resource, amount as f64);
-                // A first measure corrects nothing.
-                finding = if before.is_some() { Finding::Different } else { finding };
+
+        let mut outcome = MeasureOutcome::Unchanged;
+        for (stock, amount) in self.stocks.iter().zip(amounts) {
+            let previous = known.and_then(|known| known.stocks.get(&stock.name));
+            if previous == Some(&amount) {
+                continue;
+            }
+            stock.meter.report(id.tenant, id.resource, amount as f64);
+            // The first measurement of a stock corrects nothing.
+            if previous.is_some() {
+                outcome = MeasureOutcome::Corrected;
             }
         }
-        Ok(finding)
+        Ok(outcome)
     }
+
+    fn run_callback(&self, id: ResourceId<'_>) -> Result<Option<Vec<u64>>, Error> {
+        match catch_unwind(AssertUnwindSafe(|| (self.callback)(id.tenant, id.resource))) {
+            Ok(result) => result.map_err(|error| id.error(error)),
+            Err(_panic) => Err(id.error("it panicked")),
+        }
+    }
+}
+
+/// Returns those of a tenant's resources that the callback can be asked about.
+///
+/// That leaves out resources which have been removed and remain only for their flows. It also leaves out
+/// anything called [`OVERFLOW`], which stands for many tenants or resources and is unknown to the
+/// application.
+pub(super) fn measurable_resources(ledger: &dyn Ledger, tenant: &str) -> Result<Vec<KnownResource>, Error> {
+    // The day selects only the flows, which are not needed here, so any day will do.
+    let rows = ledger.breakdown(tenant, Day(0))?.unwrap_or_default();
+    let mut resources = Vec::new();
+    for (name, amounts) in rows {
+        let is_removed = amounts.resources == 0;
+        let is_overflow = name == OVERFLOW || tenant == OVERFLOW;
+        if !is_removed && !is_overflow {
+            resources.push(KnownResource { name, amounts });
+        }
+    }
+    Ok(resources)
 }

@@ -1,132 +1,163 @@
-//! Usage on its way through the zone. Each meter has a table, keyed by tenant and resource.
+//! Declaring usage meters, and writing to them. A write is on the path of a request, so it only touches the
+//! zone.
+//!
+//! Each meter has a table in the zone, with a series for each tenant and resource. A series holds only what
+//! has not been flushed to the ledger, and expires soon after it has been. Its words are:
 //!
 //! ```text
-//! flow   | total | total flushed |
-//! stock  | level | reports | reports flushed |
-//! marks  | marks | marks dealt with |         keyed by a tenant and a resource, a tenant, or nothing
+//! flow   | total | total when last flushed |
+//! stock  | level | number of reports | number of reports when last flushed |
 //! ```
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use shmeter_shm::{Create, Priority, Table};
 
-use super::{OVERFLOW, USAGE_METRIC_LABEL};
-use crate::flush::marks::{Marks, is_name};
-use crate::format::meter::Meter;
+use crate::flush::marks::{Marks, is_valid_name};
+use crate::format::meter::{Meter, USAGE_METRIC_LABEL};
 use crate::format::table_kind::TableKind;
 use crate::metrics::self_metrics::ErrorReason;
 use crate::metrics::spec::check_name;
-use crate::store::ledger::{DAY, MAX_AMOUNT};
+use crate::store::ledger::{DAY, MAX_AMOUNT, OVERFLOW};
 use crate::{Counter, Error, Metrics};
 
-/// A series goes soon after it is flushed, so that a flood of tenants does not fill the zone.
-const EXPIRY: Duration = Duration::from_millis(250);
+/// How long a series stays once it is flushed and idle. This is short, so that a flood of tenants cannot
+/// fill the zone.
+const SERIES_EXPIRY: Duration = Duration::from_millis(250);
+/// When usage is given as CSV, each meter has a column beside these.
+const RESERVED_METER_NAMES: [&str; 3] = ["tenant", "resource", "resources"];
 
-/// Says what is wrong with the name of a flow or a stock, if anything.
+/// Checks the name of a flow or a stock.
+///
+/// A name has letters, digits and underscores, and does not start with a digit. The names `tenant`,
+/// `resource` and `resources` are reserved.
 pub fn check_meter_name(name: &str) -> Result<(), Error> {
-    let checked = match name {
-        "tenant" | "resource" | "resources" => Err("this name is taken by a column of the CSV".into()),
-        _ => check_name(name, "a meter's name", "_").map_err(|cause| cause.to_string()),
-    };
-    checked.map_err(|cause| Error::Invalid { metric: name.into(), cause })
+    let invalid = |cause: String| Error::Invalid { metric: name.into(), cause };
+    if RESERVED_METER_NAMES.contains(&name) {
+        return Err(invalid("this name is taken by a column of the CSV".into()));
+    }
+    check_name(name, "a meter's name", "_").map_err(|cause| invalid(cause.to_string()))
 }
 
 impl Metrics {
-    /// Declares a meter of usage that adds up over each UTC day.
+    /// Declares a meter of usage that adds up over each UTC day, such as requests or bytes sent.
     pub fn flow(&self, name: &str) -> Result<Flow, Error> {
         check_meter_name(name)?;
-        Ok(Flow(self.meter(Meter::Flow(name.into()), name)?))
+        let writer = MeterWriter::declare(self, Meter::Flow(name.into()), name)?;
+        Ok(Flow(writer))
     }
 
-    /// Declares a meter of an amount that is held.
+    /// Declares a meter of an amount that is held, such as bytes stored.
     pub fn stock(&self, name: &str) -> Result<Stock, Error> {
         check_meter_name(name)?;
-        Ok(Stock(self.meter(Meter::Stock(name.into()), name)?))
+        let writer = MeterWriter::declare(self, Meter::Stock(name.into()), name)?;
+        Ok(Stock(writer))
     }
 
-    /// A handle by which any process can have resources [measured](super::LedgerConfig::measure) again.
+    /// Returns a handle with which any process can ask for resources to be
+    /// [measured](crate::usage::LedgerConfig::measure) again.
     pub fn marks(&self) -> Result<Marks, Error> {
-        Ok(Marks(self.meter(Meter::Marks, USAGE_METRIC_LABEL)?.table))
-    }
-
-    fn meter(&self, meter: Meter, name: &str) -> Result<Writer, Error> {
-        let table = self.tracked_table(&TableKind::Meter(meter), EXPIRY, DAY);
-        let writer = Writer {
-            table: table.map_err(|_| Error::NoRoom { metric: name.into() })?,
-            errors: self.errors.clone(),
-        };
-        for reason in [ErrorReason::BadValue, ErrorReason::SeriesLimit, ErrorReason::ZoneFull] {
-            writer.errors.inc_by([USAGE_METRIC_LABEL, reason.label()], 0);
-        }
-        Ok(writer)
+        let writer = MeterWriter::declare(self, Meter::Marks, USAGE_METRIC_LABEL)?;
+        Ok(Marks::new(writer.table))
     }
 }
 
+/// What flows and stocks have in common: checking a write, and finding the series that takes it.
 #[derive(Clone, Debug)]
-struct Writer {
+struct MeterWriter {
     table: Table,
+    /// The built-in counter of writes that could not be made as asked.
     errors: Counter,
 }
 
-impl Writer {
+impl MeterWriter {
+    /// Declares the table of `meter`. `name` is what the error calls it, if the zone has no room.
+    fn declare(metrics: &Metrics, meter: Meter, name: &str) -> Result<MeterWriter, Error> {
+        let Ok(table) = metrics.tracked_table(&TableKind::Meter(meter), SERIES_EXPIRY, DAY) else {
+            return Err(Error::NoRoom { metric: name.into() });
+        };
+        // These series start at 0, since an alert on `increase()` would miss one that began higher.
+        for reason in [ErrorReason::BadValue, ErrorReason::SeriesLimit, ErrorReason::ZoneFull] {
+            metrics.errors.inc_by([USAGE_METRIC_LABEL, reason.label()], 0);
+        }
+        Ok(MeterWriter { table, errors: metrics.errors.clone() })
+    }
+
+    /// Calls `apply` with the words of a series and with `amount` as an integer, unless the write is invalid.
     #[inline]
-    fn write(&self, mut key: [&[u8]; 2], amount: f64, write: impl Fn(&[AtomicU64], u64)) {
-        if key[0].is_empty() {
+    fn write(&self, tenant: &[u8], resource: &[u8], amount: f64, apply: impl Fn(&[AtomicU64], u64)) {
+        if tenant.is_empty() {
             return;
         }
-        let whole = amount as u64;
-        if whole as f64 != amount || whole > MAX_AMOUNT {
-            return self.count(ErrorReason::BadValue);
+        // The cast changes the value of a fraction, a negative number and NaN, so one comparison finds them
+        // all.
+        let whole_amount = amount as u64;
+        if whole_amount as f64 != amount || whole_amount > MAX_AMOUNT {
+            self.count_error(ErrorReason::BadValue);
+            return;
         }
-        for name in key.iter_mut().filter(|name| !is_name(name)) {
-            *name = OVERFLOW.as_bytes();
-            self.count(ErrorReason::BadValue);
+        let mut key = [tenant, resource];
+        for name in &mut key {
+            if !is_valid_name(name) {
+                *name = OVERFLOW.as_bytes();
+                self.count_error(ErrorReason::BadValue);
+            }
         }
-        if self.table.upsert(&key, Create::default(), |words, _| write(words, whole)).is_err() {
-            self.count(ErrorReason::ZoneFull);
-            let create = Create::default().priority(Priority::LastResort);
-            let _ = self.table.upsert(&[OVERFLOW; 2], create, |words, _| write(words, whole));
+        if self.table.upsert(&key, Create::default(), |words, _| apply(words, whole_amount)).is_err() {
+            self.count_error(ErrorReason::ZoneFull);
+            // The amount still counts, under no tenant's name. If the zone's last reserve is full too, the
+            // error that was just counted is all that can be done.
+            let in_reserve = Create::default().priority(Priority::LastResort);
+            let _ = self.table.upsert(&[OVERFLOW; 2], in_reserve, |words, _| apply(words, whole_amount));
         }
     }
 
     #[cold]
-    fn count(&self, reason: ErrorReason) {
+    fn count_error(&self, reason: ErrorReason) {
         self.errors.inc([USAGE_METRIC_LABEL, reason.label()]);
     }
 }
 
 /// A meter that adds up over each UTC day. [`Metrics::flow`] declares one.
 ///
-/// Nothing is metered for an empty tenant. A name that is over 256 bytes, is not UTF-8 or is
-/// [`OVERFLOW`] itself is metered as that. Amounts are whole numbers, from 0 to 2^53 − 1. Any other
-/// amount, and any such name, counts as a `bad_value` error of the metric `usage`.
+/// - Nothing is metered for an empty tenant.
+/// - A tenant or a resource is metered under the name [`OVERFLOW`] if its name is over 256 bytes, is not
+///   UTF-8, or is `OVERFLOW` itself.
+/// - An amount must be a whole number from 0 to 2^53 − 1. Any other amount is dropped.
+///
+/// Each such name or amount counts as a `bad_value` error of the metric `usage`.
 #[derive(Clone, Debug)]
-pub struct Flow(Writer);
+pub struct Flow(MeterWriter);
 
 impl Flow {
-    /// Adds to what a tenant's resource has used today.
+    /// Adds `amount` to what a tenant's resource has used today.
     pub fn add(&self, tenant: impl AsRef<[u8]>, resource: impl AsRef<[u8]>, amount: f64) {
-        self.0.write([tenant.as_ref(), resource.as_ref()], amount, |words, amount| {
-            if let [total, _] = words {
+        self.0.write(tenant.as_ref(), resource.as_ref(), amount, |words, amount| {
+            if let [total, _flushed] = words {
                 total.fetch_add(amount, Relaxed);
             }
         });
     }
 }
 
-/// A meter of an amount held. [`Metrics::stock`] declares one. Names and amounts are as for a [`Flow`].
+/// A meter of an amount that is held. [`Metrics::stock`] declares one.
+///
+/// The rules for names and amounts are those of a [`Flow`].
 #[derive(Clone, Debug)]
-pub struct Stock(Writer);
+pub struct Stock(MeterWriter);
 
 impl Stock {
-    /// Replaces what a tenant's resource holds.
+    /// Reports how much a tenant's resource holds now. This replaces the previous report, from whichever
+    /// host.
     pub fn report(&self, tenant: impl AsRef<[u8]>, resource: impl AsRef<[u8]>, amount: f64) {
-        self.0.write([tenant.as_ref(), resource.as_ref()], amount, |words, amount| {
-            if let [level, reports, _] = words {
+        self.0.write(tenant.as_ref(), resource.as_ref(), amount, |words, amount| {
+            if let [level, report_count, _flushed] = words {
                 level.store(amount, Relaxed);
-                // Release pairs with the Acquire in `Meter::gain`.
-                reports.fetch_add(1, Release);
+                // Release pairs with the Acquire in `usage_gain`, so a flush that sees this report sees its
+                // level.
+                report_count.fetch_add(1, Release);
             }
         });
     }

@@ -1,7 +1,13 @@
-//! What each tenant has used, kept current so that a billing system can poll it cheaply.
+//! The usage ledger: what each tenant has used, kept current so that a billing system can poll it cheaply.
 //!
-//! Any process writes to a [`Flow`] or a [`Stock`]. A [`Flush`](crate::Flush) that has a [`LedgerConfig`]
-//! takes those to the store, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads them.
+//! - A **tenant** is whoever gets the bill. A **resource** is a part of a tenant's usage, such as one site.
+//! - A **meter** is a named quantity, of one of two kinds. A [`Flow`] adds up over each UTC day, as requests
+//!   do. A [`Stock`] is an amount that is held, such as stored bytes, and each report replaces the last.
+//! - The **ledger** is the part of the store that has these amounts for each resource, with totals for each
+//!   tenant.
+//!
+//! Any process writes to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes to
+//! the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger.
 //!
 //! ```
 //! use shmeter::usage::{LedgerConfig, UsageQuery};
@@ -24,21 +30,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub(crate) mod keeper;
-pub(crate) mod measure;
-pub(crate) mod meters;
-mod page;
-pub(crate) mod reconcile;
+mod changed_tenants;
+pub(crate) mod config;
+mod cursor;
+mod marked;
+mod measure;
+mod meters;
+pub(crate) mod page;
+pub(crate) mod read;
+mod reconcile;
+pub(crate) mod state;
+pub(crate) mod upkeep;
 
-use std::time::Duration;
-
-use self::measure::Callback;
+pub use self::config::LedgerConfig;
 pub use self::measure::MeasureError;
 pub use self::meters::{Flow, Stock, check_meter_name};
 pub use self::page::{Instance, MAX_PAGE_SIZE, Page, Resource, Tenant, UsageQuery};
 pub use crate::flush::marks::Marks;
-use crate::format::meter::USAGE_METRIC_LABEL;
-use crate::store::ledger::{DAY, LedgerLimits};
 pub use crate::store::ledger::{Day, OVERFLOW};
 
 /// The former name of [`LedgerConfig`].
@@ -47,72 +55,3 @@ pub type Ledger = LedgerConfig;
 /// The former name of [`UsageQuery`].
 #[deprecated(note = "renamed to `UsageQuery`")]
 pub type Poll = UsageQuery;
-
-/// How a [`Flush`](crate::Flush) keeps the ledger. Every host of a fleet should have the same.
-#[must_use = "a ledger does nothing until it is given to `Flush::usage`"]
-pub struct LedgerConfig {
-    limits: LedgerLimits,
-    tick: Duration,
-    cycle: Duration,
-    keep: Duration,
-    measure: Option<(Vec<String>, Callback)>,
-}
-
-impl Default for LedgerConfig {
-    fn default() -> LedgerConfig {
-        LedgerConfig {
-            limits: LedgerLimits { tenants: 100_000, resources: 1000 },
-            tick: Duration::from_secs(60),
-            cycle: Duration::from_secs(1800),
-            keep: 35 * DAY,
-            measure: None,
-        }
-    }
-}
-
-impl LedgerConfig {
-    /// The defaults.
-    pub fn new() -> LedgerConfig {
-        LedgerConfig::default()
-    }
-
-    /// Further tenants of the whole fleet are metered as [`OVERFLOW`]. The default is 100,000.
-    pub fn max_tenants(mut self, count: u32) -> LedgerConfig {
-        self.limits.tenants = count;
-        self
-    }
-
-    /// The same, for the resources of each tenant. The default is 1,000.
-    pub fn max_resources(mut self, count: u32) -> LedgerConfig {
-        self.limits.resources = count;
-        self
-    }
-
-    /// Every `tick`, checks enough tenants to cover all within `cycle`. The defaults are a minute and 30.
-    pub fn reconcile(self, tick: Duration, cycle: Duration) -> LedgerConfig {
-        LedgerConfig { tick: tick.max(Duration::from_millis(1)), cycle, ..self }
-    }
-
-    /// How long past days and idle tenants that hold no stock are kept. The default is 35 days.
-    pub fn keep(self, keep: Duration) -> LedgerConfig {
-        LedgerConfig { keep, ..self }
-    }
-
-    /// Supplies the application's own way to measure `stocks`.
-    ///
-    /// `measure` is given a tenant and a resource. It returns an amount for each of `stocks`, or `None`
-    /// if the resource no longer exists. It is called for a resource that is new or has been
-    /// [marked](Marks), by the reconcile pass, and by [`FlushHandle::tenant`](crate::FlushHandle::tenant).
-    /// No lock is held meanwhile, and no two calls in the fleet have the same resource at once, unless one
-    /// takes longer than [`recover_after`](crate::Flush::recover_after). After an error it is called again.
-    pub fn measure(
-        self,
-        stocks: impl IntoIterator<Item = impl Into<String>>,
-        measure: impl Fn(&str, &str) -> Result<Option<Vec<u64>>, MeasureError> + Send + Sync + 'static,
-    ) -> LedgerConfig {
-        LedgerConfig {
-            measure: Some((stocks.into_iter().map(Into::into).collect(), Box::new(measure))),
-            ..self
-        }
-    }
-}

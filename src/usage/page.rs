@@ -1,77 +1,89 @@
-//! What a poller asks, and what it is told.
+//! The request and the answer types for reading the usage ledger.
+//!
+//! A poller is a program, such as a billing system, that reads the ledger from time to time. One poll is a
+//! series of pages of tenants. The answer types are serialized in the HTTP API, so the names and the order of
+//! their fields must not change.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Day;
 use crate::store::Millis;
+use crate::store::ledger::Day;
 
-/// The most tenants on a page.
+/// The most tenants on one page.
 pub const MAX_PAGE_SIZE: usize = 10_000;
+const DEFAULT_PAGE_SIZE: usize = 500;
 
-/// A request for one page of tenants. The default is the first 500, with today's flows.
+/// A request for one page of tenants. The default asks for the first 500 tenants, with today's flows.
 #[derive(Clone, Debug)]
 pub struct UsageQuery {
-    pub(crate) after: String,
-    pub(crate) page_size: usize,
-    pub(crate) changed_since: Option<String>,
-    pub(crate) day: Option<Day>,
+    /// The last tenant of the previous page, or empty for the first page.
+    pub(super) after: String,
+    pub(super) page_size: usize,
+    /// The cursor of an earlier poll, or `None` to list every tenant.
+    pub(super) changed_since: Option<String>,
+    /// `None` means today.
+    pub(super) day: Option<Day>,
 }
 
 impl Default for UsageQuery {
     fn default() -> UsageQuery {
-        UsageQuery { after: String::new(), page_size: 500, changed_since: None, day: None }
+        UsageQuery { after: String::new(), page_size: DEFAULT_PAGE_SIZE, changed_since: None, day: None }
     }
 }
 
 impl UsageQuery {
-    /// The defaults.
+    /// Returns the default request.
     pub fn new() -> UsageQuery {
         UsageQuery::default()
     }
 
-    /// The page that follows this tenant.
+    /// Asks for the page that follows this tenant, which is usually the last tenant of the previous page.
     #[must_use]
     pub fn after(self, tenant: impl Into<String>) -> UsageQuery {
         UsageQuery { after: tenant.into(), ..self }
     }
 
-    /// From 1 to [`MAX_PAGE_SIZE`].
+    /// Sets the most tenants on the page. The number is brought into the range from 1 to [`MAX_PAGE_SIZE`].
     #[must_use]
     pub fn page_size(self, tenants: usize) -> UsageQuery {
         UsageQuery { page_size: tenants.clamp(1, MAX_PAGE_SIZE), ..self }
     }
 
-    /// Only the tenants that have changed since the [cursor](Page::cursor) of an earlier poll's first
-    /// page. Give the same for every page of one poll.
+    /// Asks for only the tenants that have changed since an earlier poll.
+    ///
+    /// `cursor` is the [cursor](Page::cursor) of that poll's first page. Give the same cursor for every page
+    /// of the new poll.
     #[must_use]
     pub fn changed_since(self, cursor: impl Into<String>) -> UsageQuery {
         UsageQuery { changed_since: Some(cursor.into()), ..self }
     }
 
-    /// The flows of another day. Stocks are always as they stand now.
+    /// Asks for the flows of another day than today. Stocks are always given as they stand now.
     #[must_use]
     pub fn day(self, day: Day) -> UsageQuery {
         UsageQuery { day: Some(day), ..self }
     }
 }
 
-/// The answer to a [`UsageQuery`].
+/// One page of tenants: the answer to a [`UsageQuery`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Page {
-    /// The day of its flows.
+    /// The day that the tenants' flows belong to.
     pub day: Day,
     /// Whether another page follows.
     pub more: bool,
-    /// Where the ledger stood before the tenants were read.
+    /// Where the ledger stood just before this page was read. Keep the cursor of a poll's first page, and
+    /// pass it to [`UsageQuery::changed_since`] in the next poll.
     pub cursor: String,
-    /// If not, every tenant is listed.
+    /// Whether only changed tenants are listed. If this is `false`, every tenant is: the request had no
+    /// cursor, or one from another day, or the ledger may have lost history since that cursor.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger, in order of name.
     pub instances: Vec<Instance>,
-    /// In byte order of name.
+    /// The tenants, in byte order of name.
     pub tenants: Vec<Tenant>,
 }
 
@@ -79,28 +91,30 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Instance {
-    /// Its name.
+    /// The host's name, as set by [`Flush::instance`](crate::Flush::instance).
     pub name: String,
-    /// All that it metered before this time is in the ledger.
+    /// Everything that the host metered before this time is in the ledger. A day is complete once this is
+    /// past the day's end for every host.
     pub flushed_through: Millis,
 }
 
-/// What a tenant has used. It has an amount for each meter that this host declares.
+/// What a tenant has used. There is an amount for each meter that this host declares, even if it is 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Tenant {
-    /// Its name.
+    /// The tenant's name.
     pub tenant: String,
-    /// The day of its flows.
+    /// The day that the flows belong to.
     #[serde(skip)]
     pub day: Day,
-    /// How many resources it has.
+    /// How many resources the tenant has.
     pub resources: u64,
-    /// What they hold together.
+    /// What the tenant's resources hold together, by meter.
     pub stocks: BTreeMap<String, u64>,
-    /// What they have used together that day.
+    /// What the tenant's resources have used together on that day, by meter.
     pub flows: BTreeMap<String, u64>,
-    /// Each of them, in order of name. Only [`FlushHandle::tenant`](crate::FlushHandle::tenant) gives this.
+    /// The tenant's resources, in order of name. Only [`FlushHandle::tenant`](crate::FlushHandle::tenant)
+    /// fills this in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub breakdown: Option<Vec<Resource>>,
 }
@@ -109,10 +123,10 @@ pub struct Tenant {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Resource {
-    /// Its name, which may be empty.
+    /// The resource's name, which may be empty.
     pub resource: String,
-    /// What it has used that day.
+    /// What the resource has used on the [day that was asked for](Tenant::day), by meter.
     pub flows: BTreeMap<String, u64>,
-    /// What it holds.
+    /// What the resource holds, by meter.
     pub stocks: BTreeMap<String, u64>,
 }

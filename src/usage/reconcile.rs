@@ -1,197 +1,195 @@
-//! The thread that measures what has been marked, and checks a slice of the tenants at each tick.
+//! Reconciling: checking the usage ledger for errors, a few tenants at a time.
 //!
-//! The other kind of drift, a change in the zone whose mark was lost, is caught by
-//! [`Cutter::rescue`](crate::flush::cut::Cutter::rescue) as its series is about to be freed.
+//! The ledger keeps each tenant's totals up to date by applying changes to them, so an error would stay
+//! for ever. At every tick, one host of the fleet therefore makes a pass over the next slice of tenants. It:
+//!
+//! - adds up each tenant's totals afresh from its resources;
+//! - measures those resources again, if the application has supplied a callback for that;
+//! - forgets the days, tenants and hosts that are older than the `keep` setting.
+//!
+//! An error that is found is called drift, and is counted in a built-in metric. One more kind of drift, a
+//! change in the zone that the flush was never told of, is caught by
+//! [`Checkpointer::rescue_usage`](crate::flush::checkpoint::Checkpointer::rescue_usage).
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::keeper::Keeper;
-use super::measure::{Finding, Measure};
-use super::{Day, USAGE_METRIC_LABEL};
+use super::config::ReconcileSchedule;
+use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
+use super::state::LedgerState;
 use crate::Error;
-use crate::flush::shared::Shared;
-use crate::store::ledger::{DAY, Ledger};
-use crate::store::{Store, TurnAnswer};
+use crate::flush::context::FlushContext;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::store::ledger::{DAY, Day, Ledger};
+use crate::store::{Millis, Store, TurnAnswer};
 use crate::util::throttle::Throttle;
 
-/// Tenants that are listed at a time.
-const CHUNK: usize = 250;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// How many tenants are listed and checked in one call to the ledger.
+const TENANTS_PER_CALL: usize = 250;
+/// How long a pass waits for this host's pending usage to reach the ledger.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Reconciler<'a> {
-    shared: &'a Shared,
-    keeper: &'a Keeper,
+/// Makes the passes, on the usage thread.
+pub(super) struct Reconciler<'a> {
+    context: &'a FlushContext,
+    state: &'a LedgerState,
     store: &'a dyn Store,
     ledger: &'a dyn Ledger,
-    told_of_miss: Throttle,
-    told_of_measure: Throttle,
+    failure_log: Throttle,
 }
 
-pub(crate) fn run(shared: &Shared, keeper: &Keeper, store: &dyn Store) {
-    let (Some(ledger), true) = (store.usage_ledger(), shared.await_turn()) else {
-        return;
-    };
-    let (told_of_miss, told_of_measure) = Default::default();
-    let mut reconciler = Reconciler { shared, keeper, store, ledger, told_of_miss, told_of_measure };
-    let mut last: Option<Instant> = None;
-    loop {
-        reconciler.measure_marked();
-        let ticks = last.map_or(1, |last| last.elapsed().as_nanos() / keeper.tick.as_nanos());
-        if ticks > 0 {
-            last = Some(Instant::now());
-            reconciler.tick(ticks as u64);
-        }
-        let left = keeper.tick.saturating_sub(last.map_or(keeper.tick, |last| last.elapsed()));
-        if !shared.rest(left, |progress| !progress.stale.is_empty()) {
-            return;
-        }
-    }
-}
-
-impl Reconciler<'_> {
-    fn is_working(&self) -> bool {
-        self.shared.rest(Duration::ZERO, |_| true)
+impl<'a> Reconciler<'a> {
+    pub(super) fn new(
+        context: &'a FlushContext,
+        state: &'a LedgerState,
+        store: &'a dyn Store,
+        ledger: &'a dyn Ledger,
+    ) -> Self {
+        Reconciler { context, state, store, ledger, failure_log: Throttle::default() }
     }
 
-    /// A pass that comes late does the work of those that it has kept from running.
-    fn tick(&mut self, ticks: u64) {
-        if let Err(error) = self.pass(ticks) {
-            self.shared.missed.inc_by((), ticks);
-            if self.told_of_miss.allow() {
+    /// Makes one pass that does the work of `ticks` ticks, which is more than one if the pass comes late.
+    /// A pass that fails is logged, and those ticks are counted as missed.
+    pub(super) fn run_pass(&mut self, ticks: u64) {
+        if let Err(error) = self.try_pass(ticks) {
+            self.context.flush_metrics.reconcile_missed.inc_by((), ticks);
+            if self.failure_log.allow() {
                 log::error!("usage: a reconcile pass was missed: {error}");
             }
         }
     }
 
-    fn pass(&mut self, ticks: u64) -> Result<(), Error> {
-        let Reconciler { shared, keeper, store, ledger, .. } = *self;
-        // The gap is short of a tick, or a host that came a moment early would leave that tick out.
-        if store.capabilities().shared
-            && let TurnAnswer::Refused(_) = store.take_turn(
-                &format!("{USAGE_METRIC_LABEL}:reconcile"),
-                store.now()?,
-                keeper.tick - keeper.tick / 10,
-            )?
-        {
+    fn try_pass(&self, ticks: u64) -> Result<(), Error> {
+        if !self.take_turn()? {
             return Ok(());
         }
-        let (head, now) = (ledger.head()?, shared.settings.clock.now());
-        // A host whose clock is fast must not delete what the others still keep.
-        let oldest = now.min(store.now()?).minus(keeper.keep);
-        // The oldest day that can be asked for must still have all its tenants.
-        let oldest = if keeper.keep < DAY { oldest } else { oldest.floor(DAY) };
-        for (name, _) in head.instances.iter().filter(|&(_, &through)| through < oldest) {
-            ledger.set_instance(name, None)?;
+        let head = self.ledger.head()?;
+        let now = self.context.settings.clock.now();
+        // The earlier of the two clocks is used, so that a host whose clock is fast cannot delete what the
+        // others still keep.
+        let keep_from = retention_start(now.min(self.store.now()?), self.state.keep);
+        for (instance, &flushed_through) in &head.instances {
+            if flushed_through < keep_from {
+                self.ledger.set_instance(instance, None)?;
+            }
         }
 
-        let passes = (keeper.cycle.as_nanos() / keeper.tick.as_nanos()).clamp(1, u64::MAX.into()) as u64;
-        let (mut left, mut place) =
-            (head.tenants.div_ceil(passes).saturating_mul(ticks).min(head.tenants), head.last_reconciled);
-        let mut outcome = Ok(());
-        while left > 0 && self.is_working() {
-            let tenants = ledger.tenant_names(&place, CHUNK.min(left as usize))?;
-            if tenants.is_empty() && place.is_empty() {
+        let mut remaining = tenants_per_pass(self.state.reconcile, head.tenants, ticks);
+        // The ledger remembers the position, so that the next pass goes on from there on whichever host.
+        let mut position = head.last_reconciled;
+        let mut first_error = None;
+        while remaining > 0 && self.context.lifecycle.is_running() {
+            let tenants = self.ledger.tenant_names(&position, TENANTS_PER_CALL.min(remaining as usize))?;
+            let is_ledger_empty = tenants.is_empty() && position.is_empty();
+            if is_ledger_empty {
                 break;
             }
-            self.count_drift(ledger.audit(&tenants, Day::from(now), oldest)?);
-            if let Some(measure) = &keeper.measure {
-                self.flush_now();
-                outcome =
-                    tenants.iter().map(|tenant| self.remeasure(measure, tenant)).fold(outcome, Result::and);
+            let corrected = self.ledger.audit(&tenants, Day::from(now), keep_from)?;
+            self.context.flush_metrics.record_drift(corrected, "totals differed from their resources");
+            if let Some(measurer) = &self.state.measurer
+                && let Err(error) = self.remeasure_tenants(measurer, &tenants)
+            {
+                first_error.get_or_insert(error);
             }
-            (left, place) =
-                (left.saturating_sub(tenants.len() as u64), tenants.last().cloned().unwrap_or_default());
-            ledger.set_last_reconciled(&place)?;
+
+            remaining = remaining.saturating_sub(tenants.len() as u64);
+            // Beyond the last tenant the list is empty, and the empty position starts again from the first.
+            position = tenants.last().cloned().unwrap_or_default();
+            self.ledger.set_last_reconciled(&position)?;
         }
-        outcome
+        first_error.map_or(Ok(()), Err)
     }
 
-    fn flush_now(&self) {
-        self.shared.flush_now(FLUSH_PATIENCE);
+    /// Returns whether this host is the one to make the pass of this tick.
+    fn take_turn(&self) -> Result<bool, Error> {
+        if !self.store.capabilities().shared {
+            return Ok(true);
+        }
+        // The gap between turns is a little less than a tick. Otherwise a host that came a moment early would
+        // be refused, and that tick would be left out.
+        let tick = self.state.reconcile.tick;
+        let min_gap = tick - tick / 10;
+        let turn_name = format!("{USAGE_METRIC_LABEL}:reconcile");
+        let answer = self.store.take_turn(&turn_name, self.store.now()?, min_gap)?;
+        Ok(matches!(answer, TurnAnswer::Granted(_)))
     }
 
-    fn count_drift(&self, tenants: u64) {
-        self.shared.note_drift(tenants, "totals differed from their resources");
+    /// Measures every resource of `tenants`. A tenant that fails does not keep the others from being
+    /// measured. The first error is returned at the end.
+    fn remeasure_tenants(&self, measurer: &Measurer, tenants: &[String]) -> Result<(), Error> {
+        // Reports that still wait in the zone would make the ledger look wrong.
+        self.context.flush_now(FLUSH_TIMEOUT);
+        let mut first_error = None;
+        for tenant in tenants {
+            if let Err(error) = self.remeasure_tenant(measurer, tenant) {
+                first_error.get_or_insert(error);
+            }
+        }
+        first_error.map_or(Ok(()), Err)
     }
 
-    /// One resource that cannot be measured keeps none of the others from it.
-    fn remeasure(&self, measure: &Measure, tenant: &str) -> Result<(), Error> {
-        let mut outcome = Ok(());
-        for (resource, known) in
-            measure.resources(self.ledger, tenant)?.iter().take_while(|_| self.is_working())
-        {
-            let names = [tenant, resource];
-            match measure.run(self.shared, self.ledger, names, Some(known)) {
-                Ok(Finding::Different) if !measure.is_marked(names) => {
-                    self.shared.note_drift(1, "a resource had changed without being marked");
+    /// Measures every resource of `tenant`. A resource whose callback fails does not keep the others from
+    /// being measured, but a failure of the store does.
+    fn remeasure_tenant(&self, measurer: &Measurer, tenant: &str) -> Result<(), Error> {
+        let mut first_error = None;
+        for resource in measurable_resources(self.ledger, tenant)? {
+            if !self.context.lifecycle.is_running() {
+                break;
+            }
+            let id = ResourceId { tenant, resource: &resource.name };
+            match measurer.measure(self.context, self.ledger, id, Some(&resource.amounts)) {
+                // A difference is not drift if the application has marked the resource as changed.
+                Ok(MeasureOutcome::Corrected) if !measurer.is_marked(id) => {
+                    self.context.flush_metrics.record_drift(1, "a resource had changed without being marked");
                 }
+                Ok(_) => {}
                 Err(error @ Error::Store(_)) => return Err(error),
-                found => outcome = outcome.and(found.map(drop)),
-            }
-        }
-        outcome
-    }
-
-    /// What fails keeps its mark, and the next cut queues it again.
-    fn measure_marked(&mut self) {
-        let Some(measure) = &self.keeper.measure else { return };
-        let keys = self.shared.progress(|progress| {
-            progress.is_measuring = true;
-            std::mem::take(&mut progress.stale)
-        });
-        for key in keys {
-            let Some(marks) = measure.marks.pending(&key).filter(|_| self.is_working()) else { continue };
-            let is_done = match &key[..] {
-                [tenant, resource] => self.measure_resource(measure, [tenant, resource]),
-                [tenant] => self.measure_tenant(measure, tenant),
-                _ => self.measure_all(measure),
-            };
-            match is_done {
-                Ok(true) => measure.marks.settle(&key, marks),
-                Ok(false) => {}
-                // The sender says why the store is down.
-                Err(_) => break,
-            }
-        }
-        self.shared
-            .tell(|progress| (progress.is_measuring, progress.measures) = (false, progress.measures + 1));
-    }
-
-    /// These say whether the mark has been dealt with, and fail only if the store does.
-    fn measure_resource(&mut self, measure: &Measure, names: [&str; 2]) -> Result<bool, Error> {
-        match measure.run(self.shared, self.ledger, names, None) {
-            Err(error @ Error::Unmeasured { .. }) => {
-                if self.told_of_measure.allow() {
-                    log::error!("usage: {error}");
-                }
-                Ok(false)
-            }
-            found => Ok(found? != Finding::Busy),
-        }
-    }
-
-    fn measure_tenant(&mut self, measure: &Measure, tenant: &str) -> Result<bool, Error> {
-        for (resource, _) in measure.resources(self.ledger, tenant)? {
-            if !self.is_working() {
-                return Ok(false);
-            }
-            if !self.measure_resource(measure, [tenant, &resource])? {
-                measure.marks.resource(tenant, &resource);
-            }
-        }
-        Ok(true)
-    }
-
-    fn measure_all(&mut self, measure: &Measure) -> Result<bool, Error> {
-        let mut tenants = self.ledger.tenant_names("", CHUNK)?;
-        while let Some(last) = tenants.last() {
-            for tenant in &tenants {
-                if !self.measure_tenant(measure, tenant)? {
-                    return Ok(false);
+                Err(error) => {
+                    first_error.get_or_insert(error);
                 }
             }
-            tenants = self.ledger.tenant_names(last, CHUNK)?;
         }
-        Ok(true)
+        first_error.map_or(Ok(()), Err)
+    }
+}
+
+/// Returns the time before which the ledger may forget things.
+fn retention_start(now: Millis, keep: Duration) -> Millis {
+    let start = now.minus(keep);
+    // The oldest day that a poller can ask for must still have all its tenants, so whole days are kept.
+    if keep < DAY { start } else { start.floor(DAY) }
+}
+
+/// Returns how many tenants a pass must check, if it stands for `ticks` ticks, so that all `tenant_count`
+/// are covered within a cycle.
+fn tenants_per_pass(schedule: ReconcileSchedule, tenant_count: u64, ticks: u64) -> u64 {
+    let ticks_per_cycle = schedule.cycle.as_nanos() / schedule.tick.as_nanos();
+    let ticks_per_cycle = u64::try_from(ticks_per_cycle).unwrap_or(u64::MAX).max(1);
+    let tenants_per_tick = tenant_count.div_ceil(ticks_per_cycle);
+    tenants_per_tick.saturating_mul(ticks).min(tenant_count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flush::testing::MINUTE;
+
+    #[test]
+    fn a_late_pass_checks_more_tenants_but_none_twice() {
+        let schedule = ReconcileSchedule { tick: MINUTE, cycle: 4 * MINUTE };
+        assert_eq!([1, 2, 100].map(|ticks| tenants_per_pass(schedule, 10, ticks)), [3, 6, 10]);
+    }
+
+    #[test]
+    fn a_cycle_shorter_than_a_tick_checks_every_tenant_in_each_pass() {
+        let schedule = ReconcileSchedule { tick: MINUTE, cycle: Duration::ZERO };
+        assert_eq!(tenants_per_pass(schedule, 10, 1), 10);
+    }
+
+    #[test]
+    fn whole_days_are_kept_unless_keep_is_less_than_a_day() {
+        let midnight = Millis(0).plus(10 * DAY);
+        let noon = midnight.plus(DAY / 2);
+        assert_eq!(retention_start(noon, 2 * DAY), midnight.minus(2 * DAY));
+        assert_eq!(retention_start(noon, MINUTE), noon.minus(MINUTE));
     }
 }

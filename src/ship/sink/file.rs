@@ -1,4 +1,7 @@
-//! The sink that appends to a file.
+//! The sink that appends rows to a file.
+//!
+//! The store deletes rows as soon as the sink accepts them. So this sink accepts rows only once they are on
+//! the disk, and takes care that neither a failed write nor a killed process leaves half a row in the file.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -7,68 +10,104 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, flock};
 
-use super::{Sink, SinkError, write_lines};
-use crate::ship::Row;
+use super::interface::{Sink, SinkError};
+use super::json_lines::write_json_lines;
+use crate::ship::row::Row;
 
+/// How every row begins.
 const ROW_START: &[u8] = b"{\"id\":\"";
-/// No row is longer.
-const LONGEST_ROW: u64 = 1 << 20;
+/// No row is longer than this, so the start of a half-written row lies within this much of the file's end.
+const MAX_ROW_BYTES: u64 = 1 << 20;
+const WRITE_BUFFER_BYTES: usize = 1 << 16;
 
-/// Appends rows to a file as JSON Lines, and syncs it.
+/// A sink that appends rows to a file as JSON Lines, and syncs the file.
 ///
 /// The file is opened anew for each shipment, so it can be moved away at any time. It is locked with
-/// `flock` meanwhile, so processes can share it, and a loader can wait for the last line.
+/// `flock` while rows are written. So several processes can share one file, and a loader that takes the
+/// lock knows that the last line is complete.
 #[derive(Clone, Debug)]
 pub struct FileSink {
     path: PathBuf,
 }
 
 impl FileSink {
-    /// A sink for the file at `path`, which is created with mode 0640 when there are rows for it.
+    /// Creates a sink for the file at `path`. The file is created, with mode 0640, when there are rows for
+    /// it.
     pub fn new(path: impl AsRef<Path>) -> FileSink {
         FileSink { path: path.as_ref().into() }
     }
 
-    fn append(&self, rows: &[Row]) -> io::Result<()> {
-        // A pipe that this process could read from itself would swallow rows.
-        if self.path.metadata().is_ok_and(|found| !found.is_file()) {
-            return write_lines(rows, BufWriter::new(File::options().append(true).open(&self.path)?));
-        }
-        let file = File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
-        flock(&file, FlockOperation::LockExclusive)?;
-        let length = mend(&file)?;
-        let written =
-            write_lines(rows, BufWriter::with_capacity(1 << 16, &file)).and_then(|()| file.sync_data());
-        written.inspect_err(|_| drop(file.set_len(length)))?;
-        match self.path.parent().filter(|_| length == 0) {
-            Some(folder) => File::open(folder.join("."))?.sync_all(),
-            None => Ok(()),
-        }
+    /// Writes to a pipe or a device, which cannot be repaired or synced.
+    fn append_to_special_file(&self, rows: &[Row]) -> io::Result<()> {
+        // This is opened only for writing. A pipe that this process could itself read from would accept
+        // rows even with no real reader, and they would be lost.
+        let file = File::options().append(true).open(&self.path)?;
+        write_json_lines(rows, BufWriter::new(file))
     }
-}
 
-/// Removes the half of a row that a killed writer left, and gives the file's length. That row was
-/// never acknowledged, so it comes again. Anybody else's last line is ended instead.
-fn mend(mut file: &File) -> io::Result<u64> {
-    let (length, mut last) = (file.metadata()?.len(), [b'\n']);
-    file.read_at(&mut last, length.saturating_sub(1))?;
-    if last == *b"\n" {
-        return Ok(length);
+    fn append_to_regular_file(&self, rows: &[Row]) -> io::Result<()> {
+        let file = File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
+        // The lock is released when the file is closed.
+        flock(&file, FlockOperation::LockExclusive)?;
+        let original_length = repair_last_line(&file)?;
+
+        if let Err(error) = write_and_sync(&file, rows) {
+            // The rows will all come again. If the truncation fails too, the next repair removes any half
+            // row.
+            let _ = file.set_len(original_length);
+            return Err(error);
+        }
+
+        // A file that has just been created survives a power failure only once its folder is synced too.
+        let may_be_new = original_length == 0;
+        if may_be_new && let Some(folder) = self.path.parent() {
+            // The parent of a bare file name is the empty path, which cannot be opened without the dot.
+            File::open(folder.join("."))?.sync_all()?;
+        }
+        Ok(())
     }
-    let mut end = vec![0; length.min(LONGEST_ROW) as usize];
-    let from = length - end.len() as u64;
-    file.read_exact_at(&mut end, from)?;
-    let line = end.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-    if line.starts_with(ROW_START) || ROW_START.starts_with(line) {
-        file.set_len(length - line.len() as u64)?;
-    } else {
-        file.write_all(b"\n")?;
-    }
-    Ok(file.metadata()?.len())
 }
 
 impl Sink for FileSink {
     fn write(&mut self, rows: &[Row]) -> Result<(), SinkError> {
-        Ok(self.append(rows).map_err(|error| format!("cannot write {}: {error}", self.path.display()))?)
+        let is_special_file = self.path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        let appended = if is_special_file {
+            self.append_to_special_file(rows)
+        } else {
+            self.append_to_regular_file(rows)
+        };
+        appended.map_err(|error| format!("cannot write {}: {error}", self.path.display()).into())
     }
+}
+
+fn write_and_sync(file: &File, rows: &[Row]) -> io::Result<()> {
+    write_json_lines(rows, BufWriter::with_capacity(WRITE_BUFFER_BYTES, file))?;
+    file.sync_data()
+}
+
+/// Makes sure that the file is empty or ends with a newline, and returns its length then.
+///
+/// If the last line is the start of a row, a process was killed while writing it, and the line is removed.
+/// That row was never acknowledged, so it will be shipped again. Any other unfinished line was written by
+/// somebody else, and is kept.
+fn repair_last_line(mut file: &File) -> io::Result<u64> {
+    let length = file.metadata()?.len();
+    // Nothing is read from an empty file, which therefore counts as ending with a newline.
+    let mut last_byte = [b'\n'];
+    file.read_at(&mut last_byte, length.saturating_sub(1))?;
+    if last_byte == [b'\n'] {
+        return Ok(length);
+    }
+
+    let tail_length = length.min(MAX_ROW_BYTES);
+    let mut tail = vec![0; tail_length as usize];
+    file.read_exact_at(&mut tail, length - tail_length)?;
+    let last_line = tail.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    let is_partial_row = last_line.starts_with(ROW_START) || ROW_START.starts_with(last_line);
+    if is_partial_row {
+        file.set_len(length - last_line.len() as u64)?;
+    } else {
+        file.write_all(b"\n")?;
+    }
+    Ok(file.metadata()?.len())
 }

@@ -1,112 +1,147 @@
-//! The sink that posts to a URL.
+//! The sink that posts rows to a URL.
+//!
+//! The URL and the headers may hold credentials, and a sink's errors are logged. So no message here quotes
+//! a header, or any part of the URL but its host.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ureq::Agent;
 use ureq::http::header::CONTENT_TYPE;
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::{Sink, SinkError, write_lines};
+use super::interface::{Sink, SinkError};
+use super::json_lines::write_json_lines;
 use crate::Error;
-use crate::ship::Row;
+use crate::ship::row::Row;
 
-const ROWS_PER_POST: usize = 5000;
+const MAX_ROWS_PER_REQUEST: usize = 5000;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer timeouts are reduced to this, so that adding one to the current time cannot overflow.
+const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
 
-/// Posts rows as JSON Lines, at most 5,000 to a request. Any 2xx status acknowledges them.
+/// A sink that posts rows as JSON Lines, at most 5,000 in one request. Any 2xx status acknowledges them.
 ///
-/// It follows no redirect and uses no proxy. With `https`, it trusts the system's certificates.
+/// The sink follows no redirect and uses no proxy. With `https`, it trusts the system's certificates.
 #[derive(Clone)]
 pub struct HttpSink {
     url: Uri,
     headers: HeaderMap,
     timeout: Duration,
+    /// The HTTP client. It is built on first use, so that creating a sink reads no certificates.
     agent: OnceLock<Agent>,
 }
 
-fn invalid(cause: &str) -> Error {
-    Error::InvalidSink { cause: cause.into() }
+/// Why one request failed. The message follows "cannot post to HOST: ".
+#[derive(Debug, thiserror::Error)]
+enum PostError {
+    #[error(transparent)]
+    Encoding(#[from] std::io::Error),
+    #[error("it answers {0}")]
+    Status(StatusCode),
+    #[error("its URL is invalid")]
+    InvalidUrl,
+    #[error(transparent)]
+    Transport(ureq::Error),
 }
 
 impl HttpSink {
-    /// A sink for an `http` or `https` URL, which may have a user and a password.
+    /// Creates a sink for an `http` or `https` URL, which may include a user and a password.
     pub fn new(url: &str) -> Result<HttpSink, Error> {
-        let is_whole = |url: &Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.host().is_some_and(|host| !host.is_empty())
+        let url = match url.parse() {
+            Ok(url) if is_http_url(&url) => url,
+            _ => return Err(invalid_sink("its URL must be like http://HOST[:PORT]/PATH, or https")),
         };
-        let url = url.parse().ok().filter(is_whole);
-        let url = url.ok_or_else(|| invalid("its URL must be like http://HOST[:PORT]/PATH, or https"))?;
-        Ok(HttpSink {
-            url,
-            headers: HeaderMap::new(),
-            timeout: Duration::from_secs(30),
-            agent: OnceLock::new(),
-        })
+        Ok(HttpSink { url, headers: HeaderMap::new(), timeout: DEFAULT_TIMEOUT, agent: OnceLock::new() })
     }
 
-    /// Adds a header to each request.
+    /// Adds a header to each request. A `Content-Type` replaces the default, `application/x-ndjson`.
     pub fn header(mut self, name: &str, value: &str) -> Result<HttpSink, Error> {
-        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
-            return Err(invalid("a header has a character that HTTP does not allow"));
-        };
+        let bad_character = || invalid_sink("a header has a character that HTTP does not allow");
+        let name = HeaderName::try_from(name).map_err(|_| bad_character())?;
+        let mut value = HeaderValue::try_from(value).map_err(|_| bad_character())?;
+        // This keeps the value out of debug output.
         value.set_sensitive(true);
-        self.headers.try_append(name, value).map_err(|_| invalid("it has too many headers"))?;
+        self.headers.try_append(name, value).map_err(|_| invalid_sink("it has too many headers"))?;
         Ok(self)
     }
 
-    /// How long one request may take in all. The default is 30 seconds.
+    /// Sets how long one request may take in all. The default is 30 seconds, and the most is a day.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> HttpSink {
-        HttpSink { timeout: timeout.min(Duration::from_secs(86_400)), agent: OnceLock::new(), ..self }
+        // A client that has already been built has the old timeout, so it is discarded.
+        HttpSink { timeout: timeout.min(MAX_TIMEOUT), agent: OnceLock::new(), ..self }
     }
 
-    fn agent(&self) -> &Agent {
-        self.agent.get_or_init(|| {
-            let found = (self.url.scheme_str() == Some("https")).then(rustls_native_certs::load_native_certs);
-            let found = found.iter().flat_map(|found| &found.certs);
-            let roots: Vec<Certificate<'static>> =
-                found.map(|root| Certificate::from_der(root).to_owned()).collect();
-            #[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
-            let provider = Arc::new(rustls::crypto::ring::default_provider());
-            let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
-            Agent::config_builder()
-                .tls_config(tls.unversioned_rustls_crypto_provider(provider).build())
-                .timeout_global(Some(self.timeout))
-                .http_status_as_error(false)
-                .max_redirects(0)
-                .max_idle_connections(0)
-                .proxy(None)
-                .user_agent(concat!("shmeter/", env!("CARGO_PKG_VERSION")))
-                .build()
-                .new_agent()
-        })
+    fn build_agent(&self) -> Agent {
+        Agent::config_builder()
+            .tls_config(self.tls_config())
+            .timeout_global(Some(self.timeout))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections(0)
+            .proxy(None)
+            .user_agent(concat!("shmeter/", env!("CARGO_PKG_VERSION")))
+            .build()
+            .new_agent()
     }
 
-    fn post(&self, rows: &[Row]) -> Result<(), SinkError> {
+    fn tls_config(&self) -> TlsConfig {
+        let mut roots: Vec<Certificate<'static>> = Vec::new();
+        if self.url.scheme_str() == Some("https") {
+            for root in rustls_native_certs::load_native_certs().certs {
+                roots.push(Certificate::from_der(&root).to_owned());
+            }
+        }
+        #[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&roots))
+            .unversioned_rustls_crypto_provider(provider)
+            .build()
+    }
+
+    /// Sends `rows` in one request.
+    fn post(&self, rows: &[Row]) -> Result<(), PostError> {
         let mut body = Vec::new();
-        write_lines(rows, &mut body)?;
-        let mut request = self.agent().post(&self.url);
+        write_json_lines(rows, &mut body)?;
+
+        let mut request = self.agent.get_or_init(|| self.build_agent()).post(&self.url);
         if !self.headers.contains_key(CONTENT_TYPE) {
             request = request.content_type("application/x-ndjson");
         }
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
         match request.send(&body[..]) {
             Ok(response) if response.status().is_success() => Ok(()),
-            Ok(response) => Err(format!("it answers {}", response.status()).into()),
-            // This one quotes the URL.
-            Err(ureq::Error::BadUri(_)) => Err("its URL is invalid".into()),
-            Err(error) => Err(error.into()),
+            Ok(response) => Err(PostError::Status(response.status())),
+            // The message of this error quotes the whole URL.
+            Err(ureq::Error::BadUri(_)) => Err(PostError::InvalidUrl),
+            Err(error) => Err(PostError::Transport(error)),
         }
     }
 }
 
 impl Sink for HttpSink {
     fn write(&mut self, rows: &[Row]) -> Result<(), SinkError> {
-        // The rest of the URL may hold a secret.
-        let host = self.url.host().unwrap_or_default();
-        let posted = rows.chunks(ROWS_PER_POST).try_for_each(|rows| self.post(rows));
-        Ok(posted.map_err(|error| format!("cannot post to {host}: {error}"))?)
+        for part in rows.chunks(MAX_ROWS_PER_REQUEST) {
+            if let Err(error) = self.post(part) {
+                let host = self.url.host().unwrap_or_default();
+                return Err(format!("cannot post to {host}: {error}").into());
+            }
+        }
+        Ok(())
     }
+}
+
+fn is_http_url(url: &Uri) -> bool {
+    let has_http_scheme = matches!(url.scheme_str(), Some("http" | "https"));
+    let has_host = url.host().is_some_and(|host| !host.is_empty());
+    has_http_scheme && has_host
+}
+
+fn invalid_sink(cause: &str) -> Error {
+    Error::InvalidSink { cause: cause.into() }
 }

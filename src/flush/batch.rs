@@ -1,0 +1,146 @@
+//! Choosing which of the journal's changes go to the store together.
+//!
+//! A batch is a run of changes from the head of the journal, sent under one sequence number. The store
+//! applies each number once. A batch's extent and number are recorded in the zone before it is sent, so
+//! after a lost reply or a killed reader, exactly the same batch is sent again.
+
+use rustc_hash::FxHashMap;
+
+use super::change::{Change, Delta};
+use super::journal::{BatchMarker, Journal};
+use crate::format::store_schema::Fingerprint;
+use crate::store::Clock;
+use crate::util::throttle::Throttle;
+
+/// How much of the journal one batch may cover.
+const MAX_BATCH_BYTES: u64 = 256 << 10;
+/// How much [work](weight) one metric may have in a batch. The store applies this much in one atomic step,
+/// so the cells of a histogram land in the same window. Such a step holds Redis for a few milliseconds at
+/// most.
+const MAX_WEIGHT_PER_METRIC: usize = 500;
+
+/// A batch that has been recorded in the journal, and is ready to send.
+pub(super) struct Batch {
+    pub(super) marker: BatchMarker,
+    /// The changes of each metric, in the order of the journal.
+    pub(super) changes: FxHashMap<Fingerprint, Vec<Change>>,
+}
+
+/// Returns the batch that is open, or else opens a new one. Returns `None` if the journal is empty.
+///
+/// Damaged changes are logged, if `loss_log` allows it, and left out.
+pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<Batch> {
+    let open_batch = journal.open_batch();
+    let head = journal.head();
+    let limit = match open_batch {
+        Some(batch) => batch.end,
+        None => journal.tail(),
+    };
+
+    let mut end = head;
+    let mut changes: FxHashMap<Fingerprint, Vec<Change>> = FxHashMap::default();
+    let mut weights: FxHashMap<Fingerprint, usize> = FxHashMap::default();
+    for entry in journal.entries(limit) {
+        if let Some(change) = entry.change {
+            let metric_weight = weights.entry(change.metric).or_default();
+            *metric_weight += weight(&change.delta);
+            let is_over_limit =
+                *metric_weight > MAX_WEIGHT_PER_METRIC || entry.end.bytes_since(head) > MAX_BATCH_BYTES;
+            // An open batch must be repeated whole, and a new one must not be empty.
+            let may_end_here = open_batch.is_none() && end > head;
+            if is_over_limit && may_end_here {
+                break;
+            }
+            changes.entry(change.metric).or_default().push(change);
+        } else if loss_log.allow() {
+            log::error!("{} bytes of the journal are damaged, and are lost", entry.end.bytes_since(end));
+        }
+        end = entry.end;
+    }
+
+    if end <= head {
+        return None;
+    }
+    let marker = open_batch.unwrap_or_else(|| journal.begin_batch(end, min_sequence()));
+    Some(Batch { marker, changes })
+}
+
+/// Returns the lowest number that a new batch may have: the system's time in microseconds.
+///
+/// A zone that was restored from an old copy would otherwise reuse numbers, and the store would take its
+/// new batches for repeats.
+fn min_sequence() -> u64 {
+    (Clock::default().now().0 as u64).saturating_mul(1000)
+}
+
+/// Estimates how much work a change is for the store, in units of one increment.
+fn weight(delta: &Delta) -> usize {
+    match delta {
+        Delta::Counter { rest: None, .. } => 1,
+        Delta::Histogram { counts, .. } => 1 + counts.iter().filter(|&&count| count > 0).count(),
+        Delta::Flow { .. } | Delta::Stock { .. } => 8,
+        // The writes of a batch are regrouped by kind. This weight keeps the gauge's other changes out
+        // of the batch, so that the end stays in order with them.
+        Delta::InstanceEnded => MAX_WEIGHT_PER_METRIC,
+        Delta::Counter { rest: Some(_), .. }
+        | Delta::Summary(_)
+        | Delta::Level(_)
+        | Delta::SeriesEnded
+        | Delta::Event(_) => 2,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flush::testing::TestFlush;
+    use crate::store::Millis;
+
+    fn append(journal: &Journal, delta: Delta) {
+        let change = Change { metric: Fingerprint::LEDGER, at: Millis(1), key: "[]".into(), delta };
+        journal.append(&change, &[], &[], &mut Vec::new()).unwrap();
+    }
+
+    /// Acknowledges every batch in turn, and returns how many changes each had.
+    fn batch_sizes(journal: &Journal) -> Vec<usize> {
+        let mut sizes = Vec::new();
+        while let Some(batch) = next_batch(journal, &mut Throttle::default()) {
+            sizes.push(batch.changes.values().map(Vec::len).sum());
+            journal.end_batch(batch.marker);
+        }
+        sizes
+    }
+
+    #[test]
+    fn a_batch_ends_when_one_metric_reaches_its_weight() {
+        let flush = TestFlush::new();
+        let journal = &flush.context.journal;
+        for _ in 0..600 {
+            append(journal, Delta::Level(1.0));
+        }
+        assert_eq!(batch_sizes(journal), [250, 250, 100]);
+    }
+
+    #[test]
+    fn the_end_of_an_instance_shares_no_batch_with_levels_of_its_gauge() {
+        let flush = TestFlush::new();
+        let journal = &flush.context.journal;
+        for delta in [Delta::Level(1.0), Delta::InstanceEnded, Delta::Level(2.0)] {
+            append(journal, delta);
+        }
+        assert_eq!(batch_sizes(journal), [1, 1, 1]);
+    }
+
+    #[test]
+    fn an_unacknowledged_batch_comes_again_unchanged_although_the_journal_has_grown() {
+        let flush = TestFlush::new();
+        let journal = &flush.context.journal;
+        append(journal, Delta::Level(1.0));
+        let first = next_batch(journal, &mut Throttle::default()).unwrap();
+        append(journal, Delta::Level(2.0));
+
+        let repeat = next_batch(journal, &mut Throttle::default()).unwrap();
+        assert_eq!(repeat.marker, first.marker);
+        assert_eq!(repeat.changes, first.changes);
+    }
+}

@@ -1,0 +1,196 @@
+//! Moving the change of one series into the journal: what a checkpoint does for each series that was written.
+//!
+//! A checkpoint takes what was written since the previous checkpoint, and dates it at the time of that
+//! previous checkpoint. There is a checkpoint at the end of every window, so that time lies in the window
+//! in which the writes were made.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
+
+use shmeter_shm::{Entry, Holds, InsertError};
+
+use super::change::Change;
+use super::context::FlushContext;
+use super::descriptions;
+use super::gain::{FlushedWords, Gain, UsageGain, reset_extremes, usage_gain};
+use super::journal::{COMMIT_BIT, Journal};
+use super::marks::pending_marks;
+use super::table::FlushedTable;
+use crate::format::description::Description;
+use crate::format::meter::Meter;
+use crate::format::store_schema::Fingerprint;
+use crate::format::tracking::FlushPhase;
+use crate::metrics::labels::label_values;
+use crate::store::Millis;
+use crate::store::ledger::Day;
+
+/// If two checkpoints are further apart than the flush interval plus this, no reader was running between
+/// them.
+const DOWNTIME_MARGIN: Duration = Duration::from_secs(10);
+
+/// The time that one checkpoint covers.
+#[derive(Clone, Copy)]
+pub(super) struct Period {
+    /// The time of the previous checkpoint.
+    pub(super) start: Millis,
+    /// The time of this checkpoint.
+    pub(super) end: Millis,
+}
+
+/// What has become of a series that was offered to a checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Disposition {
+    /// The series has nothing left to flush.
+    Done,
+    /// The series must be offered to the next checkpoint too, and must not expire meanwhile.
+    Pending,
+}
+
+/// How a checkpoint went.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CheckpointOutcome {
+    /// Whether some changes still wait in their series, for want of room or to save room in the journal.
+    pub(crate) is_partial: bool,
+    /// How many of the changes that were taken came from events and usage. Their records are short-lived:
+    /// they only wait in the zone to be flushed.
+    pub(super) short_lived_records: u64,
+}
+
+/// One checkpoint's walk over the series that have been written.
+pub(super) struct Capture<'a> {
+    pub(super) context: &'a FlushContext,
+    pub(super) period: Period,
+    /// How many guards hold each in-flight series open, which is the level of that series.
+    pub(super) holds: Holds,
+    /// Whether to leave changes in their series until their window ends. A series then takes room in the
+    /// journal once for each window, and not once for each checkpoint.
+    pub(super) conserves_journal: bool,
+    /// Scratch space for keys and encoded changes.
+    pub(super) buffer: &'a mut Vec<u8>,
+    pub(super) outcome: CheckpointOutcome,
+}
+
+impl Capture<'_> {
+    /// Takes the change of a metric's series, or takes an event.
+    pub(super) fn take_metric(&mut self, table: &mut FlushedTable, entry: Entry<'_>) -> Disposition {
+        let Some(gain) = self.read_gain(table, entry) else { return Disposition::Done };
+        if table.phase == FlushPhase::Off {
+            discard(&gain, entry.value());
+            return Disposition::Done;
+        }
+
+        let context = self.context;
+        if !table.is_described {
+            let description = Description::new(&table.schema, &context.settings.instance);
+            table.is_described = descriptions::save(context.metrics.zone(), description).is_ok();
+        }
+        if !table.is_described || self.can_postpone(table) {
+            return self.leave_pending();
+        }
+
+        let change = Change {
+            metric: table.fingerprint,
+            at: self.time_of_change(table),
+            key: table.store_key(entry, &context.settings.instance, self.buffer),
+            delta: gain.delta,
+        };
+        if context.journal.append(&change, entry.value(), &gain.flushed, self.buffer).is_err() {
+            return self.leave_pending();
+        }
+        reset_extremes(&change.delta, entry.value());
+        if table.is_event() {
+            self.outcome.short_lived_records += 1;
+        }
+        Disposition::Done
+    }
+
+    fn read_gain(&self, table: &FlushedTable, entry: Entry<'_>) -> Option<Gain> {
+        if !table.is_gauge() {
+            return table.gain(entry);
+        }
+        let delta = table.level(entry, &self.holds, self.context.metrics.zone())?;
+        // Sending a level twice does no harm, so a gauge keeps no record of what has been flushed.
+        Some(Gain { delta, flushed: FlushedWords::new() })
+    }
+
+    /// Whether to leave a change for a later checkpoint that will still put it in the right window.
+    fn can_postpone(&self, table: &FlushedTable) -> bool {
+        // Events are never merged, so postponing them would save nothing.
+        if !self.conserves_journal || table.is_event() {
+            return false;
+        }
+        table.schema.window_start(self.period.start) == table.schema.window_start(self.period.end)
+    }
+
+    fn time_of_change(&self, table: &FlushedTable) -> Millis {
+        let Period { start, end } = self.period;
+        let longest_normal_period = self.context.settings.interval.saturating_add(DOWNTIME_MARGIN);
+        // After downtime, a gauge's level is no evidence of where the gauge stood before it.
+        if table.is_gauge() && end.since(start) > longest_normal_period { end } else { start }
+    }
+
+    /// Takes the change of a series of usage, or queues a mark to be measured.
+    pub(super) fn take_usage(&mut self, meter: &Meter, entry: Entry<'_>) -> Disposition {
+        if matches!(meter, Meter::Marks) {
+            return self.queue_mark(entry);
+        }
+        let Some(gain) = usage_gain(meter, entry) else { return Disposition::Done };
+        let can_postpone =
+            self.conserves_journal && Day::from(self.period.start) == Day::from(self.period.end);
+        if can_postpone {
+            return self.leave_pending();
+        }
+        if append_usage(&self.context.journal, meter, entry, gain, self.period, self.buffer).is_err() {
+            return self.leave_pending();
+        }
+        self.outcome.short_lived_records += 1;
+        Disposition::Done
+    }
+
+    /// Passes a request to measure resources to the usage thread. The mark stays pending until that thread
+    /// has dealt with it. A mark is not a change, so it does not make the checkpoint partial.
+    fn queue_mark(&self, entry: Entry<'_>) -> Disposition {
+        let can_measure = self.context.usage.as_ref().is_some_and(|usage| usage.marks.is_some());
+        if !can_measure || pending_marks(entry.value()).is_none() {
+            return Disposition::Done;
+        }
+        self.context.measure_queue.push(label_values(entry).collect());
+        Disposition::Pending
+    }
+
+    fn leave_pending(&mut self) -> Disposition {
+        self.outcome.is_partial = true;
+        Disposition::Pending
+    }
+}
+
+/// Appends the gain of `entry`, a series of `meter`, to the journal. Fails if the journal is full.
+pub(super) fn append_usage(
+    journal: &Journal,
+    meter: &Meter,
+    entry: Entry<'_>,
+    usage: UsageGain,
+    period: Period,
+    buffer: &mut Vec<u8>,
+) -> Result<(), InsertError> {
+    // A flow belongs to the day in which it was written. For a stock the time settles which of two
+    // hosts' reports stands: the one that was taken later.
+    let at = if matches!(meter, Meter::Stock(_)) { period.end } else { period.start };
+    let change = Change { metric: Fingerprint::LEDGER, at, key: usage.tenant, delta: usage.gain.delta };
+    journal.append(&change, entry.value(), &usage.gain.flushed, buffer)
+}
+
+/// Records a gain as taken without sending it, for a metric that has lost its `flush`. Otherwise all the
+/// gains since then would land in one window if the metric were flushed again.
+fn discard(gain: &Gain, series: &[AtomicU64]) {
+    let mut from_the_end = series.iter().rev().zip(gain.flushed.iter().rev());
+    if let Some((last_word, &value)) = from_the_end.next() {
+        // With this bit set, the series would pass for one in the middle of an append.
+        last_word.store(value & !COMMIT_BIT, Release);
+    }
+    for (word, &value) in from_the_end {
+        word.store(value, Release);
+    }
+    reset_extremes(&gain.delta, series);
+}

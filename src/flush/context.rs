@@ -1,0 +1,99 @@
+//! The parts of a flush that more than one of its threads use.
+//!
+//! Each part is defined in a file of its own, which says which thread writes it and which read it.
+
+use std::sync::OnceLock;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::barrier::CheckpointFeed;
+use super::flush_metrics::FlushMetrics;
+use super::journal::{Journal, RequestStatus};
+use super::lifecycle::{Lifecycle, Stage};
+use super::measure_queue::MeasureQueue;
+use super::sender_status::SenderStatus;
+use super::settings::{FlushSettings, UsageSettings};
+use crate::format::store_schema::StoreSchema;
+use crate::metrics::self_metrics;
+use crate::{Error, Metrics};
+
+/// How often [`FlushContext::flush_now`] looks for its answer. The answer may come from another
+/// process, which cannot wake a thread of this one.
+const REQUEST_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// What the threads and handles of one flush share, through an `Arc`.
+pub(crate) struct FlushContext {
+    /// The zone that is flushed.
+    pub(crate) metrics: Metrics,
+    pub(crate) settings: FlushSettings,
+    /// `None` if this flush keeps no usage ledger.
+    pub(crate) usage: Option<UsageSettings>,
+    /// The gauges that are [collected](super::collect) by a callback, and so have no table in the zone.
+    pub(crate) collected_gauges: Vec<StoreSchema>,
+    pub(crate) journal: Journal,
+    pub(crate) flush_metrics: FlushMetrics,
+    pub(crate) lifecycle: Lifecycle,
+    pub(super) checkpoints: CheckpointFeed,
+    pub(crate) sender_status: SenderStatus,
+    pub(crate) measure_queue: MeasureQueue,
+    /// The thread that makes the checkpoints. It is set when this process becomes the active reader.
+    checkpoint_thread: OnceLock<Thread>,
+}
+
+impl FlushContext {
+    /// Declares the flush's built-in metrics and opens the journal. The flush starts on standby.
+    pub(crate) fn new(
+        metrics: &Metrics,
+        settings: FlushSettings,
+        collected_gauges: Vec<StoreSchema>,
+        usage: Option<UsageSettings>,
+    ) -> Result<FlushContext, Error> {
+        let flush_metrics = FlushMetrics::declare(metrics)?;
+        let Ok(journal) = Journal::open(metrics.zone()) else {
+            // The error must name a metric, and this one is about the journal.
+            return Err(Error::NoRoom { metric: self_metrics::FLUSH_BACKLOG.name(metrics.prefix()) });
+        };
+        Ok(FlushContext {
+            metrics: metrics.clone(),
+            settings,
+            usage,
+            collected_gauges,
+            journal,
+            flush_metrics,
+            lifecycle: Lifecycle::default(),
+            checkpoints: CheckpointFeed::default(),
+            sender_status: SenderStatus::default(),
+            measure_queue: MeasureQueue::default(),
+            checkpoint_thread: OnceLock::new(),
+        })
+    }
+
+    /// Lets the background threads begin. The calling thread must be the one that makes the checkpoints.
+    pub(crate) fn start_running(&self) {
+        self.checkpoint_thread.get_or_init(thread::current);
+        self.lifecycle.set_stage(Stage::Running);
+    }
+
+    /// Asks the active reader, which may be another process, to flush at once.
+    ///
+    /// Returns `true` once everything written before this call is in the store. Returns `false` as soon
+    /// as the store fails, or after `timeout`.
+    pub(crate) fn flush_now(&self, timeout: Duration) -> bool {
+        let request = self.journal.request_flush();
+        let began = Instant::now();
+        if let Some(thread) = self.checkpoint_thread.get() {
+            thread.unpark();
+        }
+        loop {
+            match self.journal.request_status(request) {
+                RequestStatus::Served => return true,
+                RequestStatus::Failed => return false,
+                RequestStatus::Pending if began.elapsed() >= timeout => return false,
+                RequestStatus::Pending => {}
+            }
+            self.lifecycle.wait_until(REQUEST_POLL_INTERVAL, |_| {
+                self.journal.request_status(request) != RequestStatus::Pending
+            });
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Taking the usage in a batch of the journal's changes to the store's ledger.
+//!
+//! A posting is one entry for the ledger: what a tenant's resource has added to a flow, or holds of a stock.
+
+use super::change::{Change, Delta};
+use super::context::FlushContext;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::metrics::self_metrics::ErrorReason;
+use crate::store::ledger::{LedgerLimits, Posting, PostingOutcome};
+use crate::store::{BatchId, Result, Store, StoreError};
+
+/// The limits for a flush that keeps no ledger, but finds usage that an earlier configuration left in the
+/// journal. The limits under which that usage was metered are gone.
+const NO_LIMITS: LedgerLimits = LedgerLimits { tenants: u32::MAX, resources: u32::MAX };
+
+/// Applies `changes` to the ledger, once for each `id`, and counts those that could not be applied as given.
+pub(super) fn post_usage(
+    context: &FlushContext,
+    store: &dyn Store,
+    changes: &[Change],
+    id: BatchId,
+) -> Result<()> {
+    let Some(ledger) = store.usage_ledger() else {
+        return Err(StoreError::Rejected("it keeps no usage ledger".into()));
+    };
+    let limits = context.usage.as_ref().map_or(NO_LIMITS, |usage| usage.limits);
+    let marks = context.usage.as_ref().and_then(|usage| usage.marks.as_ref());
+    let count_error = |reason: ErrorReason| context.metrics.errors.inc([USAGE_METRIC_LABEL, reason.label()]);
+
+    let postings: Vec<Posting<'_>> = changes.iter().filter_map(to_posting).collect();
+    for (index, outcome) in ledger.post(&postings, limits, id)? {
+        match outcome {
+            PostingOutcome::OverLimit => count_error(ErrorReason::SeriesLimit),
+            PostingOutcome::Refused => count_error(ErrorReason::StoreRefused),
+            PostingOutcome::NewResource => {
+                // The application's callback is asked to measure each resource when it is first seen.
+                if let Some(marks) = marks
+                    && let Some(posting) = postings.get(index)
+                {
+                    marks.resource(posting.tenant, posting.resource);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns `None` for a change that is not usage.
+fn to_posting(change: &Change) -> Option<Posting<'_>> {
+    match &change.delta {
+        Delta::Flow { resource, meter, amount } | Delta::Stock { resource, meter, amount } => Some(Posting {
+            tenant: &change.key,
+            resource,
+            meter,
+            is_stock: matches!(change.delta, Delta::Stock { .. }),
+            amount: *amount,
+            at: change.at,
+        }),
+        _ => None,
+    }
+}

@@ -1,0 +1,48 @@
+//! The settings that the threads of a flush read. The [`Flush`](crate::Flush) builder fills them in,
+//! and they do not change once the threads have started.
+
+use std::time::Duration;
+
+use super::marks::Marks;
+use crate::store::ledger::LedgerLimits;
+use crate::store::{Clock, RECOVER_AFTER};
+
+/// The settings that every flush has.
+#[derive(Clone, Debug)]
+pub(crate) struct FlushSettings {
+    /// This host's name, in the `instance` label of its gauges and in the usage ledger's list of hosts.
+    pub(crate) instance: String,
+    /// The longest time between two flushes.
+    pub(crate) interval: Duration,
+    /// How long after its end a window may ship. The delay lets other hosts flush their part of it.
+    pub(crate) grace: Duration,
+    /// How long a host may leave a shipment unfinished before it is presumed dead, and another host
+    /// ships the same rows.
+    pub(crate) recover_after: Duration,
+    /// How long windows and events stay in the store if there is no sink to ship them to.
+    pub(crate) keep: Duration,
+    /// The clock that decides which window a change belongs to.
+    pub(crate) clock: Clock,
+}
+
+impl Default for FlushSettings {
+    fn default() -> FlushSettings {
+        FlushSettings {
+            instance: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            interval: Duration::from_secs(1),
+            grace: Duration::from_secs(5),
+            recover_after: RECOVER_AFTER,
+            keep: Duration::from_secs(86_400),
+            clock: Clock::default(),
+        }
+    }
+}
+
+/// The further settings of a flush that keeps the [usage ledger](crate::usage).
+pub(crate) struct UsageSettings {
+    /// How many tenants the ledger admits, and how many resources for each tenant.
+    pub(crate) limits: LedgerLimits,
+    /// The zone's requests to measure resources. This is `None` if the application has supplied no
+    /// callback to measure with.
+    pub(crate) marks: Option<Marks>,
+}

@@ -1,0 +1,79 @@
+//! Fixtures for the unit tests of the flush and of the modules built on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_shm::Reclaimer;
+use tempfile::TempDir;
+
+use super::capture::CheckpointOutcome;
+use super::change::Change;
+use super::checkpoint::Checkpointer;
+use super::context::FlushContext;
+use super::settings::FlushSettings;
+use crate::format::shape::Shape;
+use crate::format::store_schema::StoreSchema;
+use crate::store::Millis;
+use crate::{Kind, Metrics, Spec};
+
+pub(crate) const MINUTE: Duration = Duration::from_secs(60);
+
+/// Returns the spec of a metric that is flushed in windows of a minute.
+pub(super) fn flushed(name: &str) -> Spec {
+    Spec::new(name).flush(MINUTE)
+}
+
+/// Returns the schema of a metric called `m`, with windows of a minute. A histogram has the one bound 1.
+pub(crate) fn schema(kind: Kind, labels: &[&str]) -> StoreSchema {
+    let labels = labels.iter().map(|label| label.to_string()).collect();
+    let bounds = if kind == Kind::Histogram { vec!["1".into()] } else { Vec::new() };
+    StoreSchema::new(Shape { name: "m".into(), kind, labels, bounds, native: None }, MINUTE, None)
+}
+
+/// A flush of a new zone of 1 MiB, on a host called `host`. It has no threads: the test runs each step.
+pub(super) struct TestFlush {
+    pub(super) context: Arc<FlushContext>,
+    checkpointer: Checkpointer,
+    reclaimer: Reclaimer,
+    /// Holds the zone's file, and deletes it when dropped.
+    _folder: TempDir,
+}
+
+impl TestFlush {
+    pub(super) fn new() -> TestFlush {
+        let folder = tempfile::tempdir().unwrap();
+        let metrics = Metrics::open(folder.path().join("zone"), 1 << 20).unwrap();
+        // The long grace keeps the pause in shipping after an outage from ending during a test.
+        let settings =
+            FlushSettings { instance: "host".into(), grace: 60 * MINUTE, ..FlushSettings::default() };
+        let context = Arc::new(FlushContext::new(&metrics, settings, Vec::new(), None).unwrap());
+        TestFlush {
+            checkpointer: Checkpointer::new(context.clone()),
+            reclaimer: metrics.zone().reclaimer().unwrap().unwrap(),
+            context,
+            _folder: folder,
+        }
+    }
+
+    pub(super) fn metrics(&self) -> &Metrics {
+        &self.context.metrics
+    }
+
+    /// Makes a checkpoint at a time that is given in Unix milliseconds.
+    pub(super) fn checkpoint(&mut self, time: i64) -> CheckpointOutcome {
+        self.checkpointer.checkpoint(&mut self.reclaimer, Millis(time)).unwrap()
+    }
+
+    /// Runs a reclaim pass, which frees the journal's deleted pages.
+    pub(super) fn reclaim(&mut self) {
+        assert!(self.reclaimer.pass(MINUTE, |_| ()));
+    }
+
+    /// Removes all changes from the journal, as if the store had acknowledged them, and returns them.
+    pub(super) fn drain_journal(&self) -> Vec<Change> {
+        let journal = &self.context.journal;
+        let changes = journal.entries(journal.tail()).map(|entry| entry.change.unwrap()).collect();
+        journal.end_batch(journal.begin_batch(journal.tail(), 0));
+        changes
+    }
+}

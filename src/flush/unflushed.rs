@@ -1,0 +1,56 @@
+//! Telling whether a zone holds anything that the store does not, and so whether it is safe to delete.
+//!
+//! A change that has not reached the store is in one of two places: still in its series, or in the journal,
+//! the queue in the zone from which changes are sent. The check only reads, so any process can make it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use shmeter_shm::{Entry, TableInfo};
+
+use super::gain::usage_gain;
+use super::table_set::TableSet;
+use crate::format::journal::HeaderWord;
+use crate::format::table_kind::TableKind;
+use crate::format::tracking::FlushPhase;
+use crate::{Error, Metrics};
+
+impl Metrics {
+    /// Whether any count or event in the zone has yet to reach the store. This walks the whole zone.
+    pub fn has_unflushed_changes(&self) -> Result<bool, Error> {
+        let view = self.zone().view();
+        let zone_tables = view.tables()?;
+        let journal_header = zone_tables.iter().find(|table| is_journal_header(table)).map(|table| table.id);
+        let mut tables = TableSet::default();
+        // No levels are sent here, so it does not matter whether the store has them.
+        tables.refresh(&zone_tables, |_| true);
+
+        let mut found = false;
+        view.for_each(|entry| {
+            if Some(entry.table()) == journal_header {
+                found |= has_backlog(entry);
+            } else {
+                found |= has_gain(&tables, entry);
+            }
+        })?;
+        Ok(found)
+    }
+}
+
+fn is_journal_header(table: &TableInfo) -> bool {
+    matches!(TableKind::from_table(table), Some(TableKind::Journal))
+}
+
+/// Whether the journal whose header is `header` has changes that the store has not acknowledged.
+fn has_backlog(header: Entry<'_>) -> bool {
+    let load = |word: HeaderWord| header.value().get(word as usize).map(|word| word.load(Relaxed));
+    load(HeaderWord::Head) < load(HeaderWord::Tail)
+}
+
+/// Whether `entry` is a series that a checkpoint would take a gain from.
+fn has_gain(tables: &TableSet, entry: Entry<'_>) -> bool {
+    if let Some(meter) = tables.meters.get(&entry.table()) {
+        return usage_gain(meter, entry).is_some();
+    }
+    let Some(table) = tables.metrics.get(&entry.table()) else { return false };
+    table.phase != FlushPhase::Off && table.gain(entry).is_some()
+}

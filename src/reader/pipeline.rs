@@ -1,0 +1,165 @@
+//! Setting up a flush and starting its threads. [`super::shutdown`] stops them.
+//!
+//! | Thread | Job |
+//! |---|---|
+//! | `reclaim` | Owns the pipeline, and makes the checkpoints that move changes from the series to the journal |
+//! | `flush` | Sends the journal to the store |
+//! | `ship` | Ships finished windows from the store to the sink, or with no sink deletes old ones |
+//! | `collect` | Runs the callbacks of collected gauges, if there are any |
+//! | `usage` | Maintains the usage ledger, if there is one |
+//!
+//! Each thread that calls the store has a handle of its own, so that no thread waits for another's calls.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::flush::Flush;
+use super::handle::FlushHandle;
+use super::handover;
+use crate::flush::collect::{self, Collector};
+use crate::flush::context::FlushContext;
+use crate::flush::lifecycle::Stage;
+use crate::flush::schedule::CheckpointScheduler;
+use crate::flush::sender::Sender;
+use crate::ship::error::ShipError;
+use crate::ship::shipper::{Shipper, SinkConfig};
+use crate::ship::state::ShipperState;
+use crate::store::Store;
+use crate::usage::state::LedgerState;
+use crate::usage::upkeep;
+use crate::{Error, Metrics};
+
+/// How often the reclaim thread checks whether the previous reader's store has been loaded.
+const RESTORE_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A flush whose threads have been spawned. Dropping it tells them to stop, without a final flush.
+pub(super) struct FlushPipeline {
+    pub(super) context: Arc<FlushContext>,
+    pub(super) store: Box<dyn Store>,
+    pub(super) scheduler: CheckpointScheduler,
+    pub(super) shipper_state: Arc<ShipperState>,
+    ledger_state: Option<Arc<LedgerState>>,
+    /// The file through which a memory store passes from one reader to the next.
+    pub(super) handover_file: Option<File>,
+    pub(super) sender_thread: Option<JoinHandle<()>>,
+    pub(super) shipper_thread: Option<JoinHandle<Result<(), ShipError>>>,
+}
+
+impl FlushPipeline {
+    /// Checks the flush's settings, and spawns its threads. They wait until [`FlushPipeline::start`] is
+    /// called.
+    pub(super) fn new(flush: Flush, metrics: &Metrics) -> Result<FlushPipeline, Error> {
+        let Flush { store, sink, collectors, ledger, handover_file, settings } = flush;
+        let ledger_state = match ledger {
+            Some(config) => Some(Arc::new(LedgerState::new(config, metrics, &*store)?)),
+            None => None,
+        };
+        let collectors = collectors.into_iter().map(Collector::new).collect::<Result<Vec<_>, _>>()?;
+        let collected_gauges = collectors.iter().map(|collector| collector.schema.clone()).collect();
+        let usage_settings = ledger_state.as_ref().map(|state| state.flush_settings());
+        let context = Arc::new(FlushContext::new(metrics, settings, collected_gauges, usage_settings)?);
+        if !store.capabilities().shared {
+            // A store in this process's memory cannot be down, so there is no need to wait for a first flush.
+            context.flush_metrics.set_store_up();
+        }
+
+        // The pipeline exists before any thread does. If a spawn fails, dropping it stops the earlier
+        // threads.
+        let mut pipeline = FlushPipeline {
+            scheduler: CheckpointScheduler::new(context.clone()),
+            context,
+            store,
+            shipper_state: Arc::default(),
+            ledger_state,
+            handover_file,
+            sender_thread: None,
+            shipper_thread: None,
+        };
+        pipeline.spawn_threads(sink, collectors)?;
+        Ok(pipeline)
+    }
+
+    fn spawn_threads(&mut self, sink: Option<SinkConfig>, collectors: Vec<Collector>) -> io::Result<()> {
+        let sender = Sender::new(self.context.clone(), self.store.handle());
+        self.sender_thread = Some(spawn_named("flush", move || sender.run())?);
+
+        let shipper =
+            Shipper::new(self.context.clone(), self.shipper_state.clone(), self.store.handle(), sink);
+        self.shipper_thread = Some(spawn_named("ship", move || shipper.run())?);
+
+        // These two threads are never joined. They run the application's callbacks, which may hang, and
+        // nothing in a shutdown depends on them.
+        if !collectors.is_empty() {
+            let context = self.context.clone();
+            let store = self.store.handle();
+            spawn_named("collect", move || collect::run(&context, &*store, collectors))?;
+        }
+        if let Some(ledger_state) = self.ledger_state.clone() {
+            let context = self.context.clone();
+            let store = self.store.handle();
+            spawn_named("usage", move || upkeep::run(&context, &ledger_state, &*store))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle(&self) -> FlushHandle {
+        FlushHandle::new(self.context.clone(), self.ledger_state.clone(), self.store.handle())
+    }
+
+    /// Takes over the previous reader's memory store, if it left one, and lets the threads begin.
+    ///
+    /// The reclaim thread calls this once it has the zone's reclaimer lock. Loading a large store takes a
+    /// while, so `heartbeat` is called meanwhile, to show that the reader does not hang.
+    pub(super) fn start(&mut self, heartbeat: impl Fn()) {
+        let has_restored = match self.restore_in_background(heartbeat) {
+            Ok(has_restored) => has_restored,
+            Err(error) => {
+                log::error!("the memory store of the last reader is lost: {error}");
+                false
+            }
+        };
+        let is_store_new = !has_restored && !self.store.capabilities().durable;
+        if is_store_new {
+            self.scheduler.checkpointer.assume_new_store();
+        }
+        self.context.start_running();
+    }
+
+    /// Returns whether the previous reader left a store.
+    fn restore_in_background(&self, heartbeat: impl Fn()) -> io::Result<bool> {
+        let Some(file) = &self.handover_file else { return Ok(false) };
+        let restore = || handover::restore(file, &*self.store, &self.shipper_state);
+        thread::scope(|scope| {
+            let loader = thread::Builder::new().spawn_scoped(scope, restore)?;
+            while !loader.is_finished() {
+                heartbeat();
+                thread::sleep(RESTORE_POLL_INTERVAL);
+            }
+            // A panic has been reported by the panic hook, and counts as having restored nothing.
+            loader.join().unwrap_or(Ok(false))
+        })
+    }
+
+    /// Whether the sender and the shipper are both still alive. Before a shutdown, only a panic ends either.
+    pub(super) fn is_healthy(&self) -> bool {
+        let has_sender_died = self.sender_thread.as_ref().is_some_and(JoinHandle::is_finished);
+        let has_shipper_died = self.shipper_thread.as_ref().is_some_and(JoinHandle::is_finished);
+        !has_sender_died && !has_shipper_died
+    }
+}
+
+impl Drop for FlushPipeline {
+    fn drop(&mut self) {
+        self.context.lifecycle.set_stage(Stage::Stopped);
+    }
+}
+
+fn spawn_named<R: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<JoinHandle<R>> {
+    thread::Builder::new().name(name.into()).spawn(body)
+}

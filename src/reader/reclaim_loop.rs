@@ -1,0 +1,245 @@
+//! The reclaim thread, which frees expired and deleted series, and makes the flush's checkpoints in between.
+//!
+//! The thread first stands by until it gets the zone's reclaimer lock, which one process holds at a time. It
+//! then makes one pass over the whole zone in each interval. A pass is cut into short slices with pauses
+//! between them, so that it never takes a core for long. The flush's checkpoints, which move changes into its
+//! journal, are made in those pauses and between passes.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use shmeter_shm::{Progress, Reclaimer};
+
+use super::error_log::ErrorLogger;
+use super::pipeline::FlushPipeline;
+use super::removed::{RemovalReporter, RemovedCallback};
+use super::shutdown::{self, StopMode};
+use crate::format::catalogue::Catalogue;
+use crate::{Error, Metrics};
+
+/// How long one slice of a pass works. It may run a little over, and stays within a millisecond.
+const SLICE: Duration = Duration::from_micros(500);
+/// The shortest pause between two slices, or between two passes.
+const MIN_PAUSE: Duration = SLICE;
+/// The longest sleep, so that heartbeats keep coming and a reader on standby takes over promptly.
+const MAX_SLEEP: Duration = Duration::from_millis(200);
+/// How often a reader that is stopping tries for the reclaimer lock, if it needs the lock for a final flush.
+const TAKEOVER_RETRY_INTERVAL: Duration = Duration::from_millis(5);
+/// How long a pass at shutdown waits for a writer that is stopped in the middle of a write.
+const STALLED_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// What the reclaim thread and its handle tell each other.
+#[derive(Default)]
+pub(super) struct LoopSignals {
+    stop_mode: OnceLock<StopMode>,
+    heartbeats: AtomicU64,
+}
+
+impl LoopSignals {
+    /// Asks the loop to stop. The caller should then unpark the loop's thread.
+    pub(super) fn request_stop(&self, mode: StopMode) {
+        self.stop_mode.get_or_init(|| mode);
+    }
+
+    /// Returns how the loop has been asked to stop, if it has.
+    fn stop_mode(&self) -> Option<StopMode> {
+        self.stop_mode.get().copied()
+    }
+
+    pub(super) fn heartbeats(&self) -> u64 {
+        self.heartbeats.load(Relaxed)
+    }
+
+    fn record_heartbeat(&self) {
+        self.heartbeats.fetch_add(1, Relaxed);
+    }
+}
+
+/// The state of the reclaim thread.
+pub(super) struct ReclaimLoop {
+    metrics: Metrics,
+    removals: RemovalReporter,
+    error_logger: ErrorLogger,
+    /// `None` if this reader does not flush.
+    pipeline: Option<FlushPipeline>,
+    /// The time from the start of one pass to the start of the next.
+    pass_period: Duration,
+    signals: Arc<LoopSignals>,
+}
+
+impl ReclaimLoop {
+    pub(super) fn new(
+        metrics: Metrics,
+        interval: Duration,
+        on_removed: Option<RemovedCallback>,
+        pipeline: Option<FlushPipeline>,
+        signals: Arc<LoopSignals>,
+    ) -> Result<ReclaimLoop, Error> {
+        let catalogue = Catalogue::read(&metrics.zone().view())?;
+        Ok(ReclaimLoop {
+            error_logger: ErrorLogger::new(&metrics.errors, &catalogue),
+            removals: RemovalReporter::new(metrics.clone(), catalogue, on_removed),
+            metrics,
+            pipeline,
+            // A series is promised to go within two intervals of its expiry. Taking a tenth off the period
+            // leaves time for the passes themselves.
+            pass_period: interval - interval / 10,
+            signals,
+        })
+    }
+
+    /// Runs until the loop is asked to stop. An error means that rows of the flush's memory store are lost.
+    pub(super) fn run(mut self) -> Result<(), Error> {
+        let Some(mut reclaimer) = self.stand_by() else { return Ok(()) };
+        if let Some(pipeline) = &mut self.pipeline {
+            pipeline.start(|| self.signals.record_heartbeat());
+        }
+        let stop_mode = loop {
+            let began = Instant::now();
+            self.run_pass(&mut reclaimer);
+            let until_next_pass = self.pass_period.saturating_sub(began.elapsed());
+            self.pause(&mut reclaimer, until_next_pass.max(MIN_PAUSE));
+            if let Some(mode) = self.signals.stop_mode() {
+                break mode;
+            }
+        };
+        self.shut_down(reclaimer, stop_mode)
+    }
+
+    /// Waits to become the zone's reclaimer. Returns `None` if the loop is to stop without having been that.
+    fn stand_by(&mut self) -> Option<Reclaimer> {
+        let mut has_logged_error = false;
+        let mut stop_seen_at = None;
+        loop {
+            // After a request to stop, only a flush that has work left is a reason to go on trying.
+            let mut takeover_timeout = None;
+            if let Some(mode) = self.signals.stop_mode() {
+                let pipeline = self.pipeline.as_ref()?;
+                takeover_timeout = Some(shutdown::takeover_timeout(pipeline, mode)?);
+            }
+
+            match self.metrics.zone().reclaimer() {
+                Ok(Some(reclaimer)) => return Some(reclaimer),
+                Ok(None) => {}
+                Err(_) if has_logged_error => {}
+                Err(error) => {
+                    has_logged_error = true;
+                    log::error!("cannot reclaim: {error}");
+                }
+            }
+
+            if let Some(timeout) = takeover_timeout {
+                if stop_seen_at.get_or_insert_with(Instant::now).elapsed() >= timeout {
+                    return None;
+                }
+                self.sleep(TAKEOVER_RETRY_INTERVAL);
+            } else {
+                self.sleep(MAX_SLEEP);
+            }
+            // The active reader logs the writers' errors meanwhile. Starting afresh from the current counts
+            // keeps this reader from logging the same errors again when it takes over.
+            self.removals.refresh_catalogue();
+            self.error_logger = ErrorLogger::new(&self.metrics.errors, self.removals.catalogue());
+        }
+    }
+
+    /// Makes one pass over the zone. Returns early if the loop is asked to stop.
+    fn run_pass(&mut self, reclaimer: &mut Reclaimer) {
+        self.removals.refresh_catalogue();
+        self.retire_superseded_tables(reclaimer);
+        self.error_logger.log_write_errors(self.removals.catalogue());
+
+        let mut pause = MIN_PAUSE;
+        loop {
+            pause = match self.run_slice(reclaimer) {
+                Progress::Done => return,
+                // A writer is in the middle of a write, and nothing can be freed until it has finished.
+                Progress::Waiting => (pause * 2).min(MAX_SLEEP),
+                _ => MIN_PAUSE,
+            };
+            let has_waited_long = pause == MAX_SLEEP;
+            if has_waited_long {
+                self.error_logger.log_stalled_writers(&reclaimer.stalled());
+                // The next pass may be a long way off, and errors should not go unlogged until then.
+                self.error_logger.log_write_errors(self.removals.catalogue());
+            }
+            self.pause(reclaimer, pause);
+            if self.signals.stop_mode().is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Removes the tables of metrics that have since been declared in another shape.
+    fn retire_superseded_tables(&self, reclaimer: &Reclaimer) {
+        for superseded in &self.removals.catalogue().superseded {
+            // A process that is older than the new declaration may yet declare the old shape again. So the
+            // old table stays until all such processes have gone.
+            if reclaimer.is_established(&superseded.by) {
+                self.metrics.zone().retire(&superseded.table);
+            }
+        }
+    }
+
+    fn run_slice(&mut self, reclaimer: &mut Reclaimer) -> Progress {
+        let progress = reclaimer.slice(SLICE, |removed| {
+            if let Some(pipeline) = &mut self.pipeline {
+                pipeline.scheduler.checkpointer.rescue_usage(removed);
+            }
+            self.removals.report(removed);
+        });
+        self.removals.publish_counts();
+        progress
+    }
+
+    /// Pauses reclaiming for `duration`, and makes the checkpoints that fall due meanwhile.
+    ///
+    /// The pause ends early if the loop is asked to stop, or if the flush needs space to be freed.
+    fn pause(&mut self, reclaimer: &mut Reclaimer, duration: Duration) {
+        let began = Instant::now();
+        while self.signals.stop_mode().is_none() {
+            let mut until_checkpoint = Duration::MAX;
+            let mut allowed = duration;
+            if let Some(pipeline) = &mut self.pipeline {
+                until_checkpoint = pipeline.scheduler.run_if_due(reclaimer);
+                allowed = duration.min(pipeline.scheduler.max_reclaim_pause());
+            }
+            let Some(remaining) = allowed.checked_sub(began.elapsed()) else {
+                self.heartbeat();
+                return;
+            };
+            self.sleep(remaining.min(until_checkpoint));
+        }
+    }
+
+    /// Sleeps for at most `duration`. A request to stop, or to flush at once, unparks the thread sooner.
+    fn sleep(&self, duration: Duration) {
+        self.heartbeat();
+        thread::park_timeout(duration.min(MAX_SLEEP));
+    }
+
+    /// Shows that the reader is alive. If a thread of the flush has died, the heartbeats stop, so that a
+    /// supervisor replaces the process.
+    fn heartbeat(&self) {
+        if self.pipeline.as_ref().is_none_or(FlushPipeline::is_healthy) {
+            self.signals.record_heartbeat();
+        }
+    }
+
+    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin.
+    fn shut_down(mut self, mut reclaimer: Reclaimer, mode: StopMode) -> Result<(), Error> {
+        let removals = &mut self.removals;
+        let mut result = Ok(());
+        if let Some(pipeline) = self.pipeline {
+            result = shutdown::stop(pipeline, mode, &mut reclaimer, |reclaimer| {
+                removals.refresh_catalogue();
+                reclaimer.pass(STALLED_WRITER_TIMEOUT, |removed| removals.report(removed));
+            });
+        }
+        reclaimer.finish(STALLED_WRITER_TIMEOUT, |removed| removals.report(removed));
+        removals.publish_counts();
+        result
+    }
+}

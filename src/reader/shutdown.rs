@@ -1,0 +1,189 @@
+//! Stopping a flush without losing anything, and without hanging on a store or a sink that does not answer.
+//!
+//! Changes that are still in the zone are safe, since the zone outlives the process. The rows in a memory
+//! store are not. They must either be shipped to the sink or handed over to the next reader, and the
+//! [`StopMode`] says which.
+
+use std::thread;
+use std::time::Duration;
+
+use shmeter_shm::Reclaimer;
+
+use super::deadline::Deadline;
+use super::handover;
+use super::pipeline::FlushPipeline;
+use crate::Error;
+use crate::flush::journal::RequestStatus;
+use crate::flush::lifecycle::Stage;
+use crate::ship::error::ShipError;
+
+/// How long the very last flush may go without progress.
+const FLUSH_STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the final shipment of a memory store may go without progress.
+const SHIPMENT_STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for a flush or a shipment that a later reader could equally well finish.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a reader that must finish waits for a predecessor which may be handing its store over.
+const PREDECESSOR_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Why a reader stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StopMode {
+    /// No reader follows, so everything that would be lost must be shipped.
+    Finish,
+    /// Another reader is about to take over, and will go on with whatever is left.
+    HandOver,
+}
+
+/// Returns how long a reader that is told to stop while on standby goes on trying to become the active
+/// reader, in order to make a final flush. Returns `None` if it need not try at all.
+pub(super) fn takeover_timeout(pipeline: &FlushPipeline, mode: StopMode) -> Option<Duration> {
+    match mode {
+        StopMode::HandOver => None,
+        // If the predecessor is saving its memory store, only this reader is left to ship it.
+        StopMode::Finish if pipeline.handover_file.is_some() => Some(PREDECESSOR_TIMEOUT),
+        StopMode::Finish => Some(Duration::ZERO),
+    }
+}
+
+/// Flushes once more, and stops the flush's threads. An error means that rows of a memory store are lost.
+///
+/// `reclaim_pass` must run the reclaimer to the end of a pass over the zone.
+pub(super) fn stop(
+    mut pipeline: FlushPipeline,
+    mode: StopMode,
+    reclaimer: &mut Reclaimer,
+    reclaim_pass: impl FnMut(&mut Reclaimer),
+) -> Result<(), Error> {
+    let flush_status = final_flush(&mut pipeline, mode, reclaimer, reclaim_pass);
+    match mode {
+        StopMode::Finish => finish(&mut pipeline, flush_status),
+        StopMode::HandOver => hand_over(&mut pipeline),
+    }
+}
+
+/// Takes everything in the zone to the store, as far as the time allows, and returns how that went.
+fn final_flush(
+    pipeline: &mut FlushPipeline,
+    mode: StopMode,
+    reclaimer: &mut Reclaimer,
+    mut reclaim_pass: impl FnMut(&mut Reclaimer),
+) -> RequestStatus {
+    let journal = &pipeline.context.journal;
+    let request = journal.request_flush();
+    // A writer that was killed just after a write may not have listed its series as changed. A pass does
+    // that.
+    reclaim_pass(reclaimer);
+    let mut outcome = pipeline.scheduler.run_now(reclaimer);
+
+    let mut deadline = match mode {
+        StopMode::Finish => Deadline::after_stall(FLUSH_STALL_TIMEOUT),
+        StopMode::HandOver => Deadline::fixed(SHORT_TIMEOUT),
+    };
+    while journal.request_status(request) == RequestStatus::Pending
+        && !deadline.has_passed(journal.head().words())
+    {
+        thread::sleep(POLL_INTERVAL);
+        // If the changes did not all fit in the journal, the rest are taken once it has been sent. The pass
+        // frees the journal's old pages.
+        if outcome.is_partial && journal.backlog_bytes() == 0 {
+            reclaim_pass(reclaimer);
+            outcome = pipeline.scheduler.run_now(reclaimer);
+        }
+    }
+    if mode == StopMode::Finish && !outcome.is_partial {
+        journal.clear_checkpoint_time();
+    }
+    journal.request_status(request)
+}
+
+/// Stops the threads, and has the shipper empty any store that would not outlive this process.
+fn finish(pipeline: &mut FlushPipeline, flush_status: RequestStatus) -> Result<(), Error> {
+    pipeline.context.lifecycle.set_stage(Stage::FinalShipment);
+    join_sender(pipeline);
+    if flush_status == RequestStatus::Served {
+        leave_usage_ledger(pipeline);
+    }
+
+    let has_inherited_store = pipeline.shipper_state.inherited_store.lock().is_some();
+    let are_rows_at_risk = !pipeline.store.capabilities().durable || has_inherited_store;
+    let deadline = if are_rows_at_risk {
+        Deadline::after_stall(SHIPMENT_STALL_TIMEOUT)
+    } else {
+        Deadline::fixed(SHORT_TIMEOUT)
+    };
+    match stop_shipper(pipeline, deadline) {
+        ShipperExit::Failed(error) => Err(Error::Unshipped { cause: error.to_string() }),
+        ShipperExit::NoAnswer if are_rows_at_risk => {
+            Err(Error::Unshipped { cause: "the sink has not answered in time".into() })
+        }
+        ShipperExit::NoAnswer | ShipperExit::Done => Ok(()),
+    }
+}
+
+/// Stops the threads, and saves any memory store for the next reader.
+fn hand_over(pipeline: &mut FlushPipeline) -> Result<(), Error> {
+    pipeline.context.lifecycle.set_stage(Stage::Stopped);
+    join_sender(pipeline);
+    // How the shipper ends does not matter, since whatever it has not delivered is still in the store.
+    stop_shipper(pipeline, Deadline::fixed(SHORT_TIMEOUT));
+
+    let Some(file) = &pipeline.handover_file else { return Ok(()) };
+    handover::save(file, &*pipeline.store, &pipeline.shipper_state)
+        .map_err(|error| Error::Unshipped { cause: error.to_string() })
+}
+
+/// Waits for the sender to exit, since the journal must never have two senders and the next reader will start
+/// its own. The wait needs no deadline, because the store's calls have timeouts.
+fn join_sender(pipeline: &mut FlushPipeline) {
+    if let Some(sender) = pipeline.sender_thread.take() {
+        // A panic has been reported by the panic hook.
+        let _ = sender.join();
+    }
+}
+
+/// Takes this host off the usage ledger's list of hosts, after all its usage has been flushed. A billing
+/// system waits for every listed host before it invoices a day, and should not wait for one that has nothing
+/// to send.
+fn leave_usage_ledger(pipeline: &FlushPipeline) {
+    if pipeline.context.usage.is_some()
+        && let Some(ledger) = pipeline.store.usage_ledger()
+    {
+        // After a failure the host stays listed, as it would after a crash.
+        let _ = ledger.set_instance(&pipeline.context.settings.instance, None);
+    }
+}
+
+/// How the shipper's thread ended.
+enum ShipperExit {
+    Done,
+    /// The final shipment failed.
+    Failed(ShipError),
+    /// The thread was still running at the deadline, or had panicked.
+    NoAnswer,
+}
+
+/// Waits until the shipper exits or `deadline` passes. A shipper that is stuck in the sink is left behind.
+fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> ShipperExit {
+    let Some(shipper) = pipeline.shipper_thread.take() else { return ShipperExit::NoAnswer };
+    while !shipper.is_finished() && !deadline.has_passed(pipeline.shipper_state.delivery_count()) {
+        thread::sleep(POLL_INTERVAL);
+    }
+    pipeline.context.lifecycle.set_stage(Stage::Stopped);
+
+    let mut exit = ShipperExit::NoAnswer;
+    if shipper.is_finished() {
+        exit = match shipper.join() {
+            Ok(Ok(())) => ShipperExit::Done,
+            Ok(Err(error)) => ShipperExit::Failed(error),
+            Err(_panic) => ShipperExit::NoAnswer,
+        };
+    }
+    // A shipper that is stuck has rows claimed. Settling the claim here puts them back at once. Otherwise, or
+    // if this fails, they stay hidden until `recover_after` has passed.
+    if !pipeline.context.sender_status.is_store_down() {
+        let _ = pipeline.shipper_state.open_claim.settle(&*pipeline.store);
+    }
+    exit
+}

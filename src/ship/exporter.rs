@@ -1,0 +1,210 @@
+//! Deciding whether this host ships a metric now, and how much of it.
+//!
+//! Every host of a fleet has a shipper, but each metric should ship once per interval, from any one of
+//! them. So a host first asks the store for the metric's turn, which the store grants only if the previous
+//! turn is at least one interval old. The host that gets the turn runs a [`Shipment`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::claim::OpenClaim;
+use super::error::ShipError;
+use super::listing::ListedMetric;
+use super::row_builder::RowBuilder;
+use super::shipment::{ExportRange, Shipment};
+use super::sink::interface::Sink;
+use super::state::ShipperState;
+use crate::Kind;
+use crate::flush::context::FlushContext;
+use crate::flush::levels::MetricStatus;
+use crate::flush::schemas;
+use crate::flush::settings::FlushSettings;
+use crate::format::store_schema::StoreSchema;
+use crate::store::{Millis, Store, TurnAnswer};
+use crate::util::crash;
+
+/// The least wait before another look at a metric that had nothing to ship, unless the interval is shorter.
+const MIN_IDLE_RETRY: Duration = Duration::from_secs(1);
+/// The least time without an announcement after which a metric is abandoned, however short `recover_after`
+/// is.
+const MIN_TIME_TO_ABANDON: Duration = Duration::from_secs(1);
+
+/// Ships metrics from a store to this host's sink.
+pub(super) struct Exporter {
+    pub(super) context: Arc<FlushContext>,
+    pub(super) state: Arc<ShipperState>,
+    /// With `None`, old windows and events are deleted instead of being shipped.
+    pub(super) sink: Option<Box<dyn Sink>>,
+    /// How often each metric is shipped, or with no sink, how often its old rows are deleted.
+    pub(super) interval: Duration,
+}
+
+impl Exporter {
+    /// Ships what is finished of `metric`, if this host gets the turn. Returns how long to wait before it is
+    /// worth asking for the turn again.
+    ///
+    /// `flushed_through` is the time before which all of this host's own changes are in the store.
+    pub(super) fn ship_in_turn(
+        &mut self,
+        store: &dyn Store,
+        metric: &ListedMetric,
+        flushed_through: Millis,
+    ) -> Result<Duration, ShipError> {
+        let store_name = &metric.announcement.metric;
+        let interval = self.interval_for(&metric.schema);
+        let store_time = store.now()?;
+        let turn = match store.take_turn(&self.turn_name(store_name), store_time, interval)? {
+            TurnAnswer::Granted(turn) => turn,
+            TurnAnswer::Refused(last_turn) => {
+                let until_next_turn = last_turn.plus(interval).since(store_time);
+                return Ok(until_next_turn.min(interval));
+            }
+        };
+        crash::point("ship.turn_taken");
+
+        let settings = &self.context.settings;
+        // Writes to a window that has shipped go in a later one. So the earlier of the two clocks is used,
+        // or one host whose clock is fast could push the whole fleet's writes into the future.
+        let now = store_time.min(settings.clock.now());
+        let range = match self.sink {
+            Some(_) => range_to_ship(&metric.schema, settings, now, flushed_through),
+            None => range_to_delete(&metric.schema, settings, now, flushed_through),
+        };
+        let is_abandoned = metric.unannounced_for() > settings.recover_after.max(MIN_TIME_TO_ABANDON);
+        let status = if is_abandoned { MetricStatus::Abandoned } else { MetricStatus::Active };
+
+        let state = self.state.clone();
+        let mut shipment = self.shipment(store, &state.open_claim, &metric.schema);
+        let shipped = shipment.run(range, status);
+        // After a failure, another host may do better. After a turn that found nothing to ship, the next
+        // window should not have to wait for a whole interval. In both cases the turn is given back.
+        let keeps_turn = shipped.is_ok() && (shipment.has_removed_rows || shipment.sink.is_none());
+        let returned = if keeps_turn { Ok(()) } else { store.return_turn(&turn) };
+        shipped?;
+        returned?;
+
+        if is_abandoned && store.is_empty(store_name)? {
+            store.withdraw(&metric.announcement)?;
+        }
+        if keeps_turn {
+            return Ok(interval);
+        }
+        let idle_retry = (metric.schema.resolution() / 10).max(MIN_IDLE_RETRY);
+        Ok(idle_retry.min(interval))
+    }
+
+    /// Hosts without a sink take turns under another name, so that a host which only deletes cannot keep
+    /// one that ships from its turn.
+    fn turn_name(&self, store_name: &str) -> String {
+        match self.sink {
+            Some(_) => store_name.to_owned(),
+            None => format!("{store_name}:keep"),
+        }
+    }
+
+    fn interval_for(&self, schema: &StoreSchema) -> Duration {
+        // With no sink, rows are read only by queries. A gauge then takes a turn in every window, because
+        // its turn is what carries its levels into the new window.
+        if self.sink.is_none() && schema.shape.kind == Kind::Gauge {
+            return self.interval.min(schema.resolution());
+        }
+        self.interval
+    }
+
+    /// Ships everything in `store`, finished or not, without asking for turns. This is for a memory store
+    /// that is about to be discarded. It does nothing if there is no sink.
+    ///
+    /// A metric that fails does not keep the others from the sink. The first error is returned at the end.
+    pub(super) fn ship_everything(&mut self, store: &dyn Store) -> Result<(), ShipError> {
+        if self.sink.is_none() {
+            return Ok(());
+        }
+        // The shared claim is always settled with the flush's own store, and this may be another store.
+        let open_claim = OpenClaim::default();
+        let now = self.context.settings.clock.now();
+        let mut first_error = None;
+        for schema in store.announcements()?.iter().filter_map(schemas::from_announcement) {
+            let end_of_current_window = schema.window_start(now).plus(schema.resolution());
+            let range = ExportRange { finished_before: end_of_current_window, remove_before: Millis::MAX };
+            if let Err(error) = self.shipment(store, &open_claim, &schema).run(range, MetricStatus::Active) {
+                first_error.get_or_insert(error);
+            }
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+
+    fn shipment<'a>(
+        &'a mut self,
+        store: &'a dyn Store,
+        open_claim: &'a OpenClaim,
+        schema: &'a StoreSchema,
+    ) -> Shipment<'a> {
+        Shipment {
+            context: &self.context,
+            state: &self.state,
+            store,
+            open_claim,
+            sink: self.sink.as_deref_mut(),
+            metric: RowBuilder::new(schema, store.identity()),
+            has_removed_rows: false,
+        }
+    }
+}
+
+/// Returns what a host with a sink ships: each window whose grace period is over and that this host has
+/// flushed completely. Events are never added to, so they all ship at once.
+fn range_to_ship(
+    schema: &StoreSchema,
+    settings: &FlushSettings,
+    now: Millis,
+    flushed_through: Millis,
+) -> ExportRange {
+    let finished_before = schema.window_start(now.minus(settings.grace).min(flushed_through));
+    let remove_before = if schema.shape.kind == Kind::Event { Millis::MAX } else { finished_before };
+    ExportRange { finished_before, remove_before }
+}
+
+/// Returns what a host without a sink deletes: whatever is finished, and also older than `keep`.
+fn range_to_delete(
+    schema: &StoreSchema,
+    settings: &FlushSettings,
+    now: Millis,
+    flushed_through: Millis,
+) -> ExportRange {
+    let finished_before = range_to_ship(schema, settings, now, flushed_through).finished_before;
+    let kept_from = schema.window_start(now.minus(settings.keep));
+    ExportRange { finished_before, remove_before: kept_from.min(finished_before) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flush::testing::{MINUTE, schema};
+
+    fn seconds(count: i64) -> Millis {
+        Millis(count * 1000)
+    }
+
+    fn settings() -> FlushSettings {
+        FlushSettings { grace: Duration::from_secs(5), keep: 2 * MINUTE, ..FlushSettings::default() }
+    }
+
+    #[test]
+    fn a_window_ships_once_its_grace_is_over_and_this_host_has_flushed_it() {
+        let counter = schema(Kind::Counter, &[]);
+        let ships_before = |now, flushed_through| {
+            range_to_ship(&counter, &settings(), seconds(now), seconds(flushed_through)).remove_before
+        };
+        assert_eq!(ships_before(124, 124), seconds(60));
+        assert_eq!(ships_before(125, 119), seconds(60));
+        assert_eq!(ships_before(125, 120), seconds(120));
+    }
+
+    #[test]
+    fn without_a_sink_only_what_is_older_than_keep_is_deleted() {
+        for kind in [Kind::Counter, Kind::Event] {
+            let range = range_to_delete(&schema(kind, &[]), &settings(), seconds(310), seconds(310));
+            assert_eq!(range, ExportRange { finished_before: seconds(300), remove_before: seconds(180) });
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The trait that a destination for shipped rows implements.
+
+use crate::ship::row::Row;
+
+/// Why a sink did not accept its rows. The message is logged, so it must not contain a secret.
+pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A destination for finished windows and events. Give one to [`Flush::sink`](crate::Flush::sink).
+///
+/// Any closure with the signature of [`Sink::write`] is a sink.
+pub trait Sink: Send {
+    /// Stores `rows`, which all belong to one metric.
+    ///
+    /// Once this returns `Ok`, the rows are deleted from the store, so they must be safe by then. After an
+    /// error they are all offered again. Rows that were accepted may also come again, for example after a
+    /// crash, and then have the same [ids](Row::id).
+    fn write(&mut self, rows: &[Row]) -> Result<(), SinkError>;
+}
+
+impl<F: FnMut(&[Row]) -> Result<(), SinkError> + Send> Sink for F {
+    fn write(&mut self, rows: &[Row]) -> Result<(), SinkError> {
+        self(rows)
+    }
+}

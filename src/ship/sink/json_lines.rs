@@ -1,0 +1,14 @@
+//! JSON Lines, the format of both built-in sinks: each row is one JSON object on a line of its own.
+
+use std::io::{self, Write};
+
+use crate::ship::row::Row;
+
+/// Writes `rows` to `out`, and flushes it.
+pub(super) fn write_json_lines(rows: &[Row], mut out: impl Write) -> io::Result<()> {
+    for row in rows {
+        serde_json::to_writer(&mut out, row)?;
+        out.write_all(b"\n")?;
+    }
+    out.flush()
+}

@@ -1,0 +1,102 @@
+//! Measuring the resources that have been marked.
+//!
+//! A [mark](crate::flush::marks) asks for one resource, one tenant or everything to be measured again by
+//! the application's callback. The flush finds marks in the zone and queues their keys. A mark is
+//! acknowledged only once it has been dealt with. Until then, each flush queues it again.
+
+use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
+use crate::Error;
+use crate::flush::context::FlushContext;
+use crate::store::ledger::Ledger;
+use crate::util::throttle::Throttle;
+
+/// How many tenants are listed in one call to the ledger.
+const TENANTS_PER_CALL: usize = 250;
+
+/// Whether a mark has been dealt with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum MarkStatus {
+    Done,
+    TryAgain,
+}
+
+/// Works through the queue of marks, on the usage thread. Its methods fail only if the store does.
+pub(super) struct MarkProcessor<'a> {
+    context: &'a FlushContext,
+    ledger: &'a dyn Ledger,
+    measurer: &'a Measurer,
+    failure_log: Throttle,
+}
+
+impl<'a> MarkProcessor<'a> {
+    pub(super) fn new(context: &'a FlushContext, ledger: &'a dyn Ledger, measurer: &'a Measurer) -> Self {
+        MarkProcessor { context, ledger, measurer, failure_log: Throttle::default() }
+    }
+
+    /// Tries each mark that is in the queue now, and then wakes any reader of the ledger that waits for that.
+    pub(super) fn run_round(&mut self) {
+        for key in self.context.measure_queue.begin_round() {
+            if !self.context.lifecycle.is_running() {
+                break;
+            }
+            // The count is read before measuring, so that a mark which is made meanwhile stays pending.
+            let Some(mark_count) = self.measurer.marks.pending(&key) else { continue };
+            let status = match key.as_slice() {
+                [tenant, resource] => self.measure_resource(ResourceId { tenant, resource }),
+                [tenant] => self.measure_tenant(tenant),
+                _ => self.measure_everything(),
+            };
+            match status {
+                Ok(MarkStatus::Done) => self.measurer.marks.acknowledge(&key, mark_count),
+                Ok(MarkStatus::TryAgain) => {}
+                // The error is not logged here, because the flush logs why the store is down.
+                Err(_) => break,
+            }
+        }
+        self.context.measure_queue.end_round();
+        self.context.lifecycle.wake_all();
+    }
+
+    fn measure_resource(&mut self, id: ResourceId<'_>) -> Result<MarkStatus, Error> {
+        match self.measurer.measure(self.context, self.ledger, id, None) {
+            Ok(MeasureOutcome::Unchanged | MeasureOutcome::Corrected) => Ok(MarkStatus::Done),
+            // The measurement that is under way may have begun before the mark was made.
+            Ok(MeasureOutcome::Busy) => Ok(MarkStatus::TryAgain),
+            Err(error @ Error::Unmeasured { .. }) => {
+                if self.failure_log.allow() {
+                    log::error!("usage: {error}");
+                }
+                Ok(MarkStatus::TryAgain)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn measure_tenant(&mut self, tenant: &str) -> Result<MarkStatus, Error> {
+        for resource in measurable_resources(self.ledger, tenant)? {
+            if !self.context.lifecycle.is_running() {
+                return Ok(MarkStatus::TryAgain);
+            }
+            let status = self.measure_resource(ResourceId { tenant, resource: &resource.name })?;
+            if status == MarkStatus::TryAgain {
+                // This resource gets a mark of its own, so that the tenant's others need not be measured
+                // again.
+                self.measurer.marks.resource(tenant, &resource.name);
+            }
+        }
+        Ok(MarkStatus::Done)
+    }
+
+    fn measure_everything(&mut self) -> Result<MarkStatus, Error> {
+        let mut tenants = self.ledger.tenant_names("", TENANTS_PER_CALL)?;
+        while let Some(last_tenant) = tenants.last() {
+            for tenant in &tenants {
+                if self.measure_tenant(tenant)? == MarkStatus::TryAgain {
+                    return Ok(MarkStatus::TryAgain);
+                }
+            }
+            tenants = self.ledger.tenant_names(last_tenant, TENANTS_PER_CALL)?;
+        }
+        Ok(MarkStatus::Done)
+    }
+}

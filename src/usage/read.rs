@@ -1,0 +1,233 @@
+//! Reading tenants from the usage ledger, and removing them, on behalf of a
+//! [`FlushHandle`](crate::FlushHandle).
+//!
+//! Usage reaches the ledger only when it is flushed. So most calls here first flush what this host has
+//! pending, and a caller sees the usage that its own host metered before the call.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::cursor;
+use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
+use super::page::{Instance, Page, Resource, Tenant, UsageQuery};
+use super::state::{LedgerState, invalid_usage, require_ledger};
+use crate::flush::context::FlushContext;
+use crate::format::meter::Meter;
+use crate::format::table_kind::TableKind;
+use crate::store::ledger::{Amounts, Day, Ledger, Totals};
+use crate::store::{Store, StoreError};
+use crate::{Error, Metrics};
+
+/// How long a call waits for any one thing: a flush, the marked resources, or somebody else's measurement.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a call tries again to measure a resource that somebody else is measuring.
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Access to the ledger for the length of one call.
+pub(crate) struct LedgerReader<'a> {
+    context: &'a FlushContext,
+    state: &'a LedgerState,
+    ledger: &'a dyn Ledger,
+}
+
+impl<'a> LedgerReader<'a> {
+    pub(crate) fn new(
+        context: &'a FlushContext,
+        state: &'a LedgerState,
+        store: &'a dyn Store,
+    ) -> Result<Self, Error> {
+        Ok(LedgerReader { context, state, ledger: require_ledger(store)? })
+    }
+
+    /// Returns one page of tenants.
+    pub(crate) fn page(&self, query: &UsageQuery) -> Result<Page, Error> {
+        let day = self.resolve_day(query.day)?;
+        let is_first_page = query.after.is_empty();
+        if is_first_page {
+            self.catch_up();
+        }
+        // The head, which gives the new cursor, is read before the tenants. So a change that races with this
+        // call is reported again by the next poll, and is never missed.
+        let head = self.ledger.head()?;
+        let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, &head, day));
+        let meters = DeclaredMeters::read(&self.context.metrics)?;
+        let meter_names = meters.all_names();
+
+        // Asking for one name more than a page holds shows whether another page follows.
+        let limit = query.page_size + 1;
+        let mut after = query.after.clone();
+        let mut tenants = Vec::new();
+        let mut more = true;
+        // A tenant can be removed between being listed and being read. A page that says there is more must
+        // still have a tenant for the poller to go on from, so if all were removed, the next ones are read.
+        while more && tenants.is_empty() {
+            let mut names = match changed_since {
+                Some(since) => self.state.changed_tenants.page(self.ledger, &head, since, &after, limit)?,
+                None => self.ledger.tenant_names(&after, limit)?,
+            };
+            more = names.len() > query.page_size;
+            names.truncate(query.page_size);
+            after = names.last().cloned().unwrap_or_default();
+
+            let all_totals = self.ledger.totals(&names, day, &meter_names)?;
+            for (name, totals) in names.into_iter().zip(all_totals) {
+                if let Some(totals) = totals {
+                    tenants.push(meters.tenant(name, day, &totals));
+                }
+            }
+        }
+
+        let cursor = cursor::encode(&head, day);
+        let instances = head
+            .instances
+            .into_iter()
+            .map(|(name, flushed_through)| Instance { name, flushed_through })
+            .collect();
+        Ok(Page { day, more, cursor, changed_since_honoured: changed_since.is_some(), instances, tenants })
+    }
+
+    /// Measures one tenant, and returns it with its resources. Its totals are added up afresh from those.
+    pub(crate) fn tenant(&self, name: &str, day: Option<Day>) -> Result<Option<Tenant>, Error> {
+        let day = self.resolve_day(day)?;
+        self.catch_up();
+        if let Some(measurer) = &self.state.measurer {
+            self.measure_tenant(measurer, name)?;
+        }
+        let Some(rows) = self.ledger.breakdown(name, day)? else { return Ok(None) };
+        let meters = DeclaredMeters::read(&self.context.metrics)?;
+
+        let mut totals = Totals::default();
+        let mut resources = Vec::with_capacity(rows.len());
+        for (resource, row) in rows {
+            totals.resources += row.resources;
+            add_amounts(&mut totals.flows, &row.flows);
+            add_amounts(&mut totals.stocks, &row.stocks);
+            resources.push(meters.resource(resource, &row));
+        }
+        let mut tenant = meters.tenant(name.into(), day, &totals);
+        tenant.breakdown = Some(resources);
+        Ok(Some(tenant))
+    }
+
+    /// Removes a tenant with all its days, and returns whether the ledger had it.
+    pub(crate) fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
+        // Usage that was still pending would bring the tenant back.
+        self.catch_up();
+        Ok(self.ledger.remove(tenant, None)?)
+    }
+
+    /// Removes a resource with its stocks, and returns whether the ledger had it.
+    pub(crate) fn remove_resource(&self, tenant: &str, resource: &str) -> Result<bool, Error> {
+        // Usage that was still pending would bring the resource back.
+        self.catch_up();
+        Ok(self.ledger.remove(tenant, Some(resource))?)
+    }
+
+    /// Returns the day that was asked for, or else today. Fails for a day that the ledger cannot have.
+    fn resolve_day(&self, requested: Option<Day>) -> Result<Day, Error> {
+        let now = self.context.settings.clock.now();
+        let today = Day::from(now);
+        let Some(day) = requested else { return Ok(today) };
+        if day < Day::from(now.minus(self.state.keep)) {
+            return Err(invalid_usage("that day is past the limit of keep"));
+        }
+        // Tomorrow is allowed, because the poller's clock may be a little ahead.
+        if day.0 > today.0 + 1 {
+            return Err(invalid_usage("that day is in the future"));
+        }
+        Ok(day)
+    }
+
+    /// Takes this host's pending usage to the ledger, including the measurements that marks have asked for.
+    ///
+    /// This reports no failure. If the store is down, the call to the ledger that follows says so.
+    fn catch_up(&self) {
+        // This flush also finds the marks, and queues them for the usage thread.
+        let is_flushed = self.context.flush_now(TIMEOUT);
+        if !is_flushed || self.state.measurer.is_none() {
+            return;
+        }
+        let queue = &self.context.measure_queue;
+        let rounds_needed = queue.rounds_when_drained();
+        self.context.lifecycle.sleep_until(TIMEOUT, || queue.finished_rounds() >= rounds_needed);
+        // The measured amounts have been written to the zone, and need a flush of their own.
+        self.context.flush_now(TIMEOUT);
+    }
+
+    /// Measures each of a tenant's resources on the calling thread, and flushes the results.
+    fn measure_tenant(&self, measurer: &Measurer, tenant: &str) -> Result<(), Error> {
+        for resource in measurable_resources(self.ledger, tenant)? {
+            let id = ResourceId { tenant, resource: &resource.name };
+            let began = Instant::now();
+            while measurer.measure(self.context, self.ledger, id, Some(&resource.amounts))?
+                == MeasureOutcome::Busy
+            {
+                if began.elapsed() > TIMEOUT {
+                    let cause = "another measure of the tenant has not ended";
+                    return Err(StoreError::Unavailable(cause.into()).into());
+                }
+                thread::sleep(BUSY_RETRY_INTERVAL);
+            }
+        }
+        self.context.flush_now(TIMEOUT);
+        Ok(())
+    }
+}
+
+/// The names of the meters that this host declares now. Answers have an amount for exactly these meters,
+/// whichever others the ledger has.
+#[derive(Default)]
+struct DeclaredMeters {
+    flows: Vec<String>,
+    stocks: Vec<String>,
+}
+
+impl DeclaredMeters {
+    fn read(metrics: &Metrics) -> Result<DeclaredMeters, Error> {
+        let tables = metrics.zone().view().tables()?;
+        let mut meters = DeclaredMeters::default();
+        for table in tables.iter().filter(|table| !table.retired) {
+            match TableKind::meter_of(table) {
+                Some(Meter::Flow(name)) => meters.flows.push(name),
+                Some(Meter::Stock(name)) => meters.stocks.push(name),
+                Some(Meter::Marks) | None => {}
+            }
+        }
+        Ok(meters)
+    }
+
+    fn all_names(&self) -> Vec<String> {
+        self.flows.iter().chain(&self.stocks).cloned().collect()
+    }
+
+    fn tenant(&self, name: String, day: Day, totals: &Totals) -> Tenant {
+        Tenant {
+            tenant: name,
+            day,
+            resources: totals.resources,
+            stocks: select_amounts(&self.stocks, &totals.stocks),
+            flows: select_amounts(&self.flows, &totals.flows),
+            breakdown: None,
+        }
+    }
+
+    fn resource(&self, name: String, row: &Totals) -> Resource {
+        Resource {
+            resource: name,
+            flows: select_amounts(&self.flows, &row.flows),
+            stocks: select_amounts(&self.stocks, &row.stocks),
+        }
+    }
+}
+
+/// Returns the amount of each of `meters`, which is 0 for a meter that `amounts` lacks.
+fn select_amounts(meters: &[String], amounts: &Amounts) -> Amounts {
+    meters.iter().map(|meter| (meter.clone(), amounts.get(meter).copied().unwrap_or(0))).collect()
+}
+
+fn add_amounts(sums: &mut Amounts, amounts: &Amounts) {
+    for (meter, &amount) in amounts {
+        let sum = sums.entry(meter.clone()).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+}

@@ -1,0 +1,61 @@
+//! What a reader keeps in memory in order to maintain and read the usage ledger.
+//!
+//! The ledger itself is in the store. This state is shared by the thread that maintains the ledger, and by
+//! the handles through which the application reads it.
+
+use std::time::Duration;
+
+use super::changed_tenants::ChangedTenantsCache;
+use super::config::{LedgerConfig, ReconcileSchedule};
+use super::measure::Measurer;
+use crate::flush::settings::UsageSettings;
+use crate::format::meter::USAGE_METRIC_LABEL;
+use crate::store::Store;
+use crate::store::ledger::{Ledger, LedgerLimits};
+use crate::{Error, Metrics};
+
+/// A [`LedgerConfig`] that has been checked and put to use.
+pub(crate) struct LedgerState {
+    limits: LedgerLimits,
+    pub(super) reconcile: ReconcileSchedule,
+    /// How long past days and idle tenants are kept.
+    pub(super) keep: Duration,
+    /// `None` if the application has supplied no callback to measure stocks.
+    pub(super) measurer: Option<Measurer>,
+    pub(super) changed_tenants: ChangedTenantsCache,
+}
+
+impl LedgerState {
+    /// Fails if `store` cannot keep a ledger, or if the stocks that are to be measured cannot be declared.
+    pub(crate) fn new(
+        config: LedgerConfig,
+        metrics: &Metrics,
+        store: &dyn Store,
+    ) -> Result<LedgerState, Error> {
+        require_ledger(store)?;
+        let measurer = config.measure.map(|measure| Measurer::new(metrics, measure)).transpose()?;
+        Ok(LedgerState {
+            limits: config.limits,
+            reconcile: config.reconcile,
+            keep: config.keep,
+            measurer,
+            changed_tenants: ChangedTenantsCache::default(),
+        })
+    }
+
+    /// Returns what the flush needs in order to take usage from the zone to the ledger.
+    pub(crate) fn flush_settings(&self) -> UsageSettings {
+        let marks = self.measurer.as_ref().map(|measurer| measurer.marks.clone());
+        UsageSettings { limits: self.limits, marks }
+    }
+}
+
+/// Returns the store's ledger, or an error if the store is of a kind that keeps none.
+pub(super) fn require_ledger(store: &dyn Store) -> Result<&dyn Ledger, Error> {
+    store.usage_ledger().ok_or_else(|| invalid_usage("only the memory store and Redis keep a ledger"))
+}
+
+/// Returns an [`Error::Invalid`] about the usage ledger as a whole.
+pub(crate) fn invalid_usage(cause: &str) -> Error {
+    Error::Invalid { metric: USAGE_METRIC_LABEL.into(), cause: cause.into() }
+}

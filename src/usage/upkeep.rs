@@ -1,0 +1,45 @@
+//! The usage thread, which does the ledger's slow work away from the flush.
+//!
+//! It [measures marked resources](super::marked) as soon as their marks are found, and
+//! [checks a slice of the tenants](super::reconcile) at every tick.
+
+use std::time::Instant;
+
+use super::marked::MarkProcessor;
+use super::reconcile::Reconciler;
+use super::state::LedgerState;
+use crate::flush::context::FlushContext;
+use crate::store::Store;
+
+/// The body of the usage thread. It returns when the flush stops.
+pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store) {
+    // `LedgerState::new` has checked that the store keeps a ledger.
+    let Some(ledger) = store.usage_ledger() else { return };
+    let mut mark_processor =
+        state.measurer.as_ref().map(|measurer| MarkProcessor::new(context, ledger, measurer));
+    let mut reconciler = Reconciler::new(context, state, store, ledger);
+    let tick = state.reconcile.tick;
+    let mut last_pass: Option<Instant> = None;
+
+    context.lifecycle.wait_for_start();
+    while context.lifecycle.is_running() {
+        if let Some(processor) = &mut mark_processor {
+            processor.run_round();
+        }
+
+        let elapsed_ticks = match last_pass {
+            Some(began) => (began.elapsed().as_nanos() / tick.as_nanos()) as u64,
+            // A reader begins with a pass.
+            None => 1,
+        };
+        if elapsed_ticks > 0 {
+            last_pass = Some(Instant::now());
+            reconciler.run_pass(elapsed_ticks);
+        }
+
+        let since_last_pass = last_pass.map_or(tick, |began| began.elapsed());
+        context
+            .lifecycle
+            .sleep_until(tick.saturating_sub(since_last_pass), || !context.measure_queue.is_empty());
+    }
+}
