@@ -1,13 +1,23 @@
-use crate::*;
+//! Which window a change goes in and when that window leaves the store, even if clocks are wrong.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shmeter::Spec;
+use shmeter::query::Query;
+use shmeter::store::{Clock, Millis};
+use shmeter_test_kit::{Redis, wait_until};
+
+use crate::harness::{Fleet, Host, MINUTE, SHORT_INTERVAL, START, flushed, on_both_stores, redis_store};
 
 #[test]
 fn a_clock_that_steps_back_and_forward_loses_nothing_and_changes_no_shipped_row() {
-    on_both(|world, store| {
-        let host = Host::start(world.shipping(store));
-        let (counter, gauge) =
-            (host.metrics.counter(flushed("c")).unwrap(), host.metrics.gauge(flushed("g")).unwrap());
-        let mut written = 0.0;
-        for (seconds, has_shipped_all) in [
+    on_both_stores(|fleet, store| {
+        let host = Host::start(fleet.flush_with_sink(store));
+        let counter = host.metrics.counter(flushed("c")).unwrap();
+        let gauge = host.metrics.gauge(flushed("g")).unwrap();
+        // Each step is the time that the clock jumps to, and whether all that has been written can ship then.
+        let steps = [
             (60, true),
             (120, true),
             (30, false),
@@ -16,110 +26,125 @@ fn a_clock_that_steps_back_and_forward_loses_nothing_and_changes_no_shipped_row(
             (90, false),
             (86_460, false),
             (90_000, true),
-        ] {
+        ];
+        let mut written = 0.0;
+        for (seconds, can_ship_all) in steps {
             counter.inc(());
             written += 1.0;
             gauge.set((), written);
             host.flush();
-            world.go_to(seconds, &host);
-            if has_shipped_all {
-                world.expect("c", "value", written);
+            fleet.set_time_and_flush(seconds, &host);
+            if can_ship_all {
+                fleet.expect_total("c", "value", written);
             }
         }
+
+        // The clock ends at minute 1,500, and the gauge must have one row for each minute before that.
         wait_until("the gauge has caught up", || {
-            world.elapsed.fetch_add(10, Relaxed);
-            world.series("g", "value").last() == Some(&(1499, written))
+            fleet.advance_millis(10);
+            fleet.by_minute("g", "value").last() == Some(&(1499, written))
         });
-        assert!(world.series("g", "value").iter().map(|&(minute, _)| minute).eq(0..1500));
+        assert!(fleet.by_minute("g", "value").iter().map(|&(minute, _)| minute).eq(0..1500));
     });
 }
 
 #[test]
 fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
-    let (world, redis) = (World::default(), Redis::start(""));
-    let hosts =
-        [-60_000, 0, 60_000].map(|skew| Host::start(world.shipping(open(&redis)).clock(world.clock(skew))));
+    let fleet = Fleet::default();
+    let redis = Redis::start("");
+    let hosts = [-60_000, 0, 60_000]
+        .map(|skew| Host::start(fleet.flush_with_sink(redis_store(&redis)).clock(fleet.skewed_clock(skew))));
     let counters = hosts.each_ref().map(|host| host.metrics.counter(flushed("c")).unwrap());
     for step in 0..40 {
-        counters.iter().for_each(|counter| counter.inc(()));
-        world.set_seconds(step * 17);
-        hosts.iter().for_each(Host::flush);
-        // The fastest host ships windows that the slowest has yet to reach.
-        wait_until("it ships", || {
-            step < 8 || world.series("c", "value").last().is_some_and(|last| last.0 >= step * 17 / 60)
-        });
+        for counter in &counters {
+            counter.inc(());
+        }
+        let seconds = step * 17;
+        fleet.set_time(seconds);
+        for host in &hosts {
+            host.flush();
+        }
+        // From the third minute on, let the fastest host ship windows that the slowest has yet to reach.
+        if step >= 8 {
+            wait_until("the current window has shipped", || {
+                fleet.by_minute("c", "value").last().is_some_and(|&(minute, _)| minute >= seconds / 60)
+            });
+        }
     }
-    world.set_seconds(3600);
-    world.expect("c", "value", 120.0);
+    fleet.set_time(3600);
+    fleet.expect_total("c", "value", 120.0);
 }
 
 #[test]
 fn a_fast_host_ships_no_window_that_the_store_has_not_reached() {
-    let world = World::default();
-    let store = world.memory();
-    let fast = Host::start(world.shipping(store.handle()).clock(world.clock(3_600_000)));
-    let right = Host::start(world.keeping(store));
-    let [ahead, counter] = [&fast, &right].map(|host| host.metrics.counter(flushed("c")).unwrap());
-    ahead.inc(());
+    let fleet = Fleet::default();
+    let store = fleet.memory_store();
+    let fast_host = Host::start(fleet.flush_with_sink(store.handle()).clock(fleet.skewed_clock(3_600_000)));
+    let correct_host = Host::start(fleet.flush_without_sink(store));
+    let fast_counter = fast_host.metrics.counter(flushed("c")).unwrap();
+    let correct_counter = correct_host.metrics.counter(flushed("c")).unwrap();
+
+    fast_counter.inc(());
     for minute in 1..4 {
-        counter.inc(());
-        world.go_to(minute * 60, &right);
-        world.expect("c", "value", minute as f64);
+        correct_counter.inc(());
+        fleet.set_time_and_flush(minute * 60, &correct_host);
+        fleet.expect_total("c", "value", minute as f64);
     }
-    assert_eq!(world.series("c", "value"), [(0, 1.0), (1, 1.0), (2, 1.0)]);
+    assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0), (1, 1.0), (2, 1.0)]);
 }
 
 #[test]
-fn changes_are_cut_at_the_end_of_a_window_however_long_the_interval() {
-    let world = World::default();
-    let host = Host::start(world.shipping(world.memory()).interval(60 * MINUTE));
+fn changes_are_flushed_at_the_end_of_a_window_however_long_the_interval() {
+    let fleet = Fleet::default();
+    let host = Host::start(fleet.flush_with_sink(fleet.memory_store()).interval(60 * MINUTE));
     let counter = host.metrics.counter(flushed("c")).unwrap();
     host.flush();
     counter.inc(());
-    world.set_seconds(61);
-    world.expect("c", "value", 1.0);
-    assert_eq!(world.series("c", "value"), [(0, 1.0)]);
+    fleet.set_time(61);
+    fleet.expect_total("c", "value", 1.0);
+    assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0)]);
 }
 
 #[test]
 fn a_window_ships_only_after_its_grace() {
-    let world = World::default();
-    let host = Host::start(world.shipping(world.memory()).grace(Duration::from_secs(30)));
+    let fleet = Fleet::default();
+    let host = Host::start(fleet.flush_with_sink(fleet.memory_store()).grace(Duration::from_secs(30)));
     let counter = host.metrics.counter(flushed("c")).unwrap();
     for seconds in [60, 149] {
         counter.inc(());
-        world.go_to(seconds, &host);
+        fleet.set_time_and_flush(seconds, &host);
     }
-    world.expect("c", "value", 1.0);
-    world.go_to(150, &host);
-    world.expect("c", "value", 2.0);
+    fleet.expect_total("c", "value", 1.0);
+    fleet.set_time_and_flush(150, &host);
+    fleet.expect_total("c", "value", 2.0);
 }
 
 #[test]
-fn with_no_sink_windows_and_events_go_after_keep() {
-    on_both(|world, store| {
-        // Events keep the system's time.
-        let now = (Clock::default().now().0 - START) / 60_000 * 60;
-        let is_shared = store.capabilities().shared;
-        world.set_seconds(now - 120);
-        let host = Host::start(world.keeping(store).keep(BRIEF));
-        let (counter, events) =
-            (host.metrics.counter(flushed("c")).unwrap(), host.metrics.events(Spec::new("e")).unwrap());
+fn with_no_sink_windows_and_events_are_deleted_after_keep() {
+    on_both_stores(|fleet, store| {
+        // Events always have the system's time, so this test sets the fleet's clock near that.
+        let this_minute = (Clock::default().now().0 - START) / 60_000 * 60;
+        let is_redis = store.capabilities().shared;
+        fleet.set_time(this_minute - 120);
+        let host = Host::start(fleet.flush_without_sink(store).keep(SHORT_INTERVAL));
+        let counter = host.metrics.counter(flushed("c")).unwrap();
+        let events = host.metrics.events(Spec::new("e")).unwrap();
         counter.inc(());
         events.record(());
-        world.go_to(now - 60, &host);
+        fleet.set_time_and_flush(this_minute - 60, &host);
         counter.inc_by((), 2);
         host.flush();
-        let left = || {
-            world.elapsed.fetch_add(10, Relaxed);
-            let rows = host.flushing().query(&query::Query::new("c")).unwrap();
-            (
-                rows.iter().map(|row| json!(row)["value"].clone()).collect(),
-                host.flushing().events("e", Millis::ALL, 0).unwrap().pending,
-            )
+
+        let store_holds = |values: &[Value], event_count: u64| {
+            fleet.advance_millis(10);
+            let rows = host.handle().query(&Query::new("c")).unwrap();
+            let stored_values: Vec<Value> = rows.iter().map(|row| json!(row)["value"].clone()).collect();
+            let pending_events = host.handle().events("e", Millis::ALL, 0).unwrap().pending;
+            stored_values == values && pending_events == event_count
         };
-        wait_until("the old window goes", || left() == (vec![json!(2)], 1));
-        world.go_to(now + if is_shared { 120 } else { 3600 }, &host);
-        wait_until("the rest goes", || left() == (vec![], 0));
+        wait_until("the old window is deleted", || store_holds(&[json!(2)], 1));
+        let seconds_later = if is_redis { 120 } else { 3600 };
+        fleet.set_time_and_flush(this_minute + seconds_later, &host);
+        wait_until("the rest is deleted", || store_holds(&[], 0));
     });
 }

@@ -1,225 +1,264 @@
-use std::sync::atomic::AtomicU32;
+//! The rows that each kind of metric ships.
 
-use crate::*;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
 
+use serde_json::{Value, json};
+use shmeter::query::Query;
+use shmeter::store::{Millis, Uuid};
+use shmeter::{Counter, GaugeSamples, Spec, Summary};
+use shmeter_test_kit::wait_until;
+
+use crate::harness::{Fleet, Host, MB, MINUTE, SHORT_INTERVAL, START, flushed, on_both_stores};
+
+/// Removes a row's id, after checking that it has the length of a UUID.
 fn without_id(mut row: Value) -> Value {
-    assert_eq!(row.as_object_mut().unwrap().remove("id").unwrap().as_str().unwrap().len(), 36);
+    let id = row.as_object_mut().unwrap().remove("id").unwrap();
+    assert_eq!(id.as_str().unwrap().len(), 36);
+    row
+}
+
+/// Returns a row of the first minute, without an id. `fields` are added to it, and may replace its window.
+fn expected_row(metric: &str, kind: &str, labels: Value, fields: Value) -> Value {
+    let mut row =
+        json!({ "metric": metric, "kind": kind, "window": START, "resolution_ms": 60_000, "labels": labels });
+    row.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     row
 }
 
 #[test]
 fn each_kind_ships_what_its_window_saw() {
-    on_both(|world, store| {
-        let host = Host::start(world.shipping(store));
+    on_both_stores(|fleet, store| {
+        let host = Host::start(fleet.flush_with_sink(store));
         let counter = host.metrics.counter(flushed("c").labels(["z", "a"])).unwrap();
         let histogram = host.metrics.histogram(flushed("h").labels(["l"]).buckets([1.0, 2.5])).unwrap();
         let summary = host.metrics.summary(flushed("s")).unwrap();
+
+        // These label values look like the ends of keys in the store.
         counter.inc_by(["\"]sum\n", ""], 2);
         host.flush();
         counter.add(["\"]sum\n", ""], 0.5);
-        [0.5, 2.0, 2.5, 9.0].into_iter().for_each(|value| histogram.observe(["]1"], value));
-        [5.0, -3.0].into_iter().for_each(|value| summary.observe((), value));
+        for value in [0.5, 2.0, 2.5, 9.0] {
+            histogram.observe(["]1"], value);
+        }
+        summary.observe((), 5.0);
+        summary.observe((), -3.0);
         host.flush();
         summary.observe((), 1.0);
-        world.go_to(60, &host);
-        [2.0, 4.0, 3.0].into_iter().for_each(|value| summary.series(()).observe(value));
-        world.go_to(120, &host);
-        world.expect("s", "count", 6.0);
-        world.expect("h", "count", 4.0);
-        world.expect("c", "value", 2.5);
+        fleet.set_time_and_flush(60, &host);
+        for value in [2.0, 4.0, 3.0] {
+            summary.series(()).observe(value);
+        }
+        fleet.set_time_and_flush(120, &host);
 
-        let row = |metric: &str, kind: &str, labels: Value, rest: Value| {
-            let mut row = json!({ "metric": metric, "kind": kind, "window": START, "resolution_ms": 60_000, "labels": labels });
-            row.as_object_mut().unwrap().extend(rest.as_object().unwrap().clone());
-            row
-        };
+        fleet.expect_total("s", "count", 6.0);
+        fleet.expect_total("h", "count", 4.0);
+        fleet.expect_total("c", "value", 2.5);
         let shipped: Vec<Value> =
-            ["c", "h", "s"].iter().flat_map(|name| world.rows(name)).map(without_id).collect();
+            ["c", "h", "s"].iter().flat_map(|name| fleet.rows(name)).map(without_id).collect();
+        let histogram_fields = json!({ "buckets": { "1": 1, "2.5": 3, "+Inf": 4 }, "sum": 14, "count": 4 });
+        let first_summary = json!({ "last": 1, "min": -3, "max": 5, "sum": 3, "count": 3 });
+        let second_summary =
+            json!({ "window": START + 60_000, "last": 3, "min": 2, "max": 4, "sum": 9, "count": 3 });
         assert_eq!(
             shipped,
             [
-                row("c", "counter", json!({ "z": "\"]sum\n" }), json!({ "value": 2.5 })),
-                row(
-                    "h",
-                    "histogram",
-                    json!({ "l": "]1" }),
-                    json!({ "buckets": { "1": 1, "2.5": 3, "+Inf": 4 }, "sum": 14, "count": 4 })
-                ),
-                row(
-                    "s",
-                    "summary",
-                    json!({}),
-                    json!({ "last": 1, "min": -3, "max": 5, "sum": 3, "count": 3 })
-                ),
-                row(
-                    "s",
-                    "summary",
-                    json!({}),
-                    json!({ "window": START + 60_000, "last": 3, "min": 2, "max": 4, "sum": 9, "count": 3 })
-                ),
+                expected_row("c", "counter", json!({ "z": "\"]sum\n" }), json!({ "value": 2.5 })),
+                expected_row("h", "histogram", json!({ "l": "]1" }), histogram_fields),
+                expected_row("s", "summary", json!({}), first_summary),
+                expected_row("s", "summary", json!({}), second_summary),
             ]
         );
-        assert_eq!((host.scraped("s_sum "), host.scraped("s_count ")), (12.0, 6.0));
+        // Flushing leaves the scraped totals alone.
+        assert_eq!(host.scraped("s_sum "), 12.0);
+        assert_eq!(host.scraped("s_count "), 6.0);
     });
 }
 
 #[test]
 fn events_ship_in_order_with_their_fields_and_leave_the_zone() {
-    on_both(|world, store| {
-        let host = Host::start(world.shipping(store));
+    on_both_stores(|fleet, store| {
+        let host = Host::start(fleet.flush_with_sink(store));
         let events = host.metrics.events(Spec::new("e").labels(["n", "message"])).unwrap();
-        let long = "é".repeat(600);
-        (0..1200).for_each(|n| events.record([n.to_string().as_str(), if n == 0 { &long } else { "" }]));
-        events.record(["too few"]);
-        wait_until("all have shipped", || {
-            world.elapsed.fetch_add(10, Relaxed);
-            world.rows("e").len() == 1200
+        let long_message = "é".repeat(600);
+        events.record(["0", &long_message]);
+        for number in 1..1200 {
+            events.record([number.to_string().as_str(), ""]);
+        }
+        events.record(["too few fields"]);
+        wait_until("all events have shipped", || {
+            fleet.advance_millis(10);
+            fleet.rows("e").len() == 1200
         });
-        let mut rows = world.rows("e");
+
+        let mut rows = fleet.rows("e");
         rows.sort_by_key(|row| row["id"].to_string());
-        assert!(
-            rows.iter().map(|row| row["fields"]["n"].as_str().unwrap().parse::<u32>().unwrap()).eq(0..1200)
-        );
-        assert_eq!(rows[0]["fields"], json!({ "n": "0", "message": long[..1000] }));
-        let id: store::Uuid = rows[0]["id"].as_str().unwrap().parse().unwrap();
+        let numbers = rows.iter().map(|row| row["fields"]["n"].as_str().unwrap().parse::<u32>().unwrap());
+        assert!(numbers.eq(0..1200));
+        assert_eq!(rows[0]["fields"], json!({ "n": "0", "message": long_message[..1000] }));
+
+        // An event's time is the one in its id.
+        let id: Uuid = rows[0]["id"].as_str().unwrap().parse().unwrap();
         let (seconds, nanos) = id.get_timestamp().unwrap().to_unix();
-        assert_eq!(
-            (id.get_version_num(), &rows[0]["ts"]),
-            (7, &json!(seconds * 1000 + u64::from(nanos) / 1_000_000))
-        );
-        wait_until("they leave the zone", || host.scraped("shmeter_series{metric=\"e\"}") == 0.0);
-        assert_eq!(host.scraped("shmeter_metric_errors_total{metric=\"e\",reason=\"label_count\"}"), 1.0);
+        assert_eq!(id.get_version_num(), 7);
+        assert_eq!(rows[0]["ts"], json!(seconds * 1000 + u64::from(nanos) / 1_000_000));
+
+        wait_until("the events leave the zone", || host.scraped("shmeter_series{metric=\"e\"}") == 0.0);
+        assert_eq!(host.errors("e", "label_count"), 1.0);
     });
 }
 
 #[test]
 fn events_past_their_room_are_dropped_and_counted_and_leave_room_for_series() {
-    let (world, mut host) = (World::default(), Host::new(MB));
+    let fleet = Fleet::default();
+    let mut host = Host::new(MB);
     let events = host.metrics.events(Spec::new("e").labels(["message"])).unwrap();
-    (0..5000).for_each(|_| events.record(["x".repeat(200)]));
-    let dropped = host.scraped("shmeter_metric_errors_total{metric=\"e\",reason=\"event_limit\"}");
-    assert!(dropped > 0.0 && host.scraped("shmeter_zone_used_bytes") < MB as f64 / 3.0);
-    assert_eq!(host.scraped("e"), 0.0);
-    host.read(world.shipping(world.memory()));
+    for _ in 0..5000 {
+        events.record(["x".repeat(200)]);
+    }
+    let dropped = host.errors("e", "event_limit");
+    assert!(dropped > 0.0);
+    assert!(host.scraped("shmeter_zone_used_bytes") < MB as f64 / 3.0);
+    assert_eq!(host.scraped("e"), 0.0, "events are not scraped");
+
+    host.start_reader(fleet.flush_with_sink(fleet.memory_store()));
     host.finish();
-    assert_eq!(world.rows("e").len() as f64, 5000.0 - dropped);
+    assert_eq!(fleet.rows("e").len() as f64, 5000.0 - dropped);
 }
 
 #[test]
-fn a_gauge_has_a_row_in_every_window_while_it_holds() {
-    on_both(|world, store| {
+fn a_gauge_has_a_row_in_every_window_until_it_expires_or_is_deleted() {
+    on_both_stores(|fleet, store| {
         let mut host = Host::new(8 * MB);
-        let [steady, brief, deleted] =
-            [flushed("steady"), flushed("brief").expire(2 * MINUTE), flushed("deleted")]
-                .map(|spec| host.metrics.gauge(spec.labels(["l"])).unwrap());
-        let open = host.metrics.in_flight(flushed("open")).unwrap();
-        [&steady, &brief, &deleted].iter().for_each(|gauge| gauge.set(["x"], 1.0));
-        let flight = open.enter(());
-        host.read(world.shipping(store));
-        host.settle();
-        world.go_to(60, &host);
-        steady.add(["x"], 1.0);
-        drop(flight);
-        host.settle();
-        world.go_to(180, &host);
-        deleted.delete(["x"]);
-        host.settle();
-        world.go_to(300, &host);
-        brief.set(["x"], 7.0);
-        host.settle();
-        world.go_to(360, &host);
+        let steady = host.metrics.gauge(flushed("steady").labels(["l"])).unwrap();
+        let expiring = host.metrics.gauge(flushed("expiring").expire(2 * MINUTE).labels(["l"])).unwrap();
+        let deleted = host.metrics.gauge(flushed("deleted").labels(["l"])).unwrap();
+        let in_flight = host.metrics.in_flight(flushed("open")).unwrap();
+        for gauge in [&steady, &expiring, &deleted] {
+            gauge.set(["x"], 1.0);
+        }
+        let guard = in_flight.enter(());
+        host.start_reader(fleet.flush_with_sink(store));
+        host.wait_until_idle();
 
-        world.expect("steady", "value", 11.0);
-        world.expect("brief", "value", 10.0);
-        world.expect("deleted", "value", 4.0);
-        wait_until("the rest has shipped", || world.rows("open").len() == 6);
+        fleet.set_time_and_flush(60, &host);
+        steady.add(["x"], 1.0);
+        drop(guard);
+        host.wait_until_idle();
+
+        fleet.set_time_and_flush(180, &host);
+        deleted.delete(["x"]);
+        host.wait_until_idle();
+
+        fleet.set_time_and_flush(300, &host);
+        expiring.set(["x"], 7.0);
+        host.wait_until_idle();
+        fleet.set_time_and_flush(360, &host);
+
+        fleet.expect_total("steady", "value", 11.0);
+        fleet.expect_total("expiring", "value", 10.0);
+        fleet.expect_total("deleted", "value", 4.0);
+        wait_until("the in-flight metric has shipped", || fleet.rows("open").len() == 6);
         assert_eq!(
-            world.series("steady", "value"),
+            fleet.by_minute("steady", "value"),
             [(0, 1.0), (1, 2.0), (2, 2.0), (3, 2.0), (4, 2.0), (5, 2.0)]
         );
-        assert_eq!(world.series("brief", "value"), [(0, 1.0), (1, 1.0), (2, 1.0), (5, 7.0)]);
-        assert_eq!(world.series("deleted", "value"), [(0, 1.0), (1, 1.0), (2, 1.0), (3, 1.0)]);
-        assert_eq!(world.series("open", "value")[..3], [(0, 1.0), (1, 0.0), (2, 0.0)]);
-        assert_eq!(world.rows("steady")[0]["labels"], json!({ "l": "x", "instance": "host" }));
+        assert_eq!(fleet.by_minute("expiring", "value"), [(0, 1.0), (1, 1.0), (2, 1.0), (5, 7.0)]);
+        assert_eq!(fleet.by_minute("deleted", "value"), [(0, 1.0), (1, 1.0), (2, 1.0), (3, 1.0)]);
+        assert_eq!(fleet.by_minute("open", "value")[..3], [(0, 1.0), (1, 0.0), (2, 0.0)]);
+        assert_eq!(fleet.rows("steady")[0]["labels"], json!({ "l": "x", "instance": "host" }));
     });
 }
 
 #[test]
 fn one_host_collects_a_gauge_in_each_window() {
-    let (world, runs) = (World::default(), Arc::new(AtomicU32::new(0)));
-    let store = world.memory();
+    let fleet = Fleet::default();
+    let store = fleet.memory_store();
+    // The level that a callback reports is the number of times that any host has run it.
+    let run_count = Arc::new(AtomicU32::new(0));
     let hosts = [(); 3].map(|()| {
-        let runs = runs.clone();
-        let read = move |readings: &mut GaugeSamples| {
-            readings.set(["mail"], f64::from(runs.fetch_add(1, Relaxed) + 1))
+        let run_count = run_count.clone();
+        let callback = move |samples: &mut GaugeSamples| {
+            let this_run = run_count.fetch_add(1, Relaxed) + 1;
+            samples.set(["mail"], f64::from(this_run));
         };
-        Host::start(world.shipping(store.handle()).collect(flushed("depth").labels(["queue"]), read))
+        Host::start(
+            fleet.flush_with_sink(store.handle()).collect(flushed("depth").labels(["queue"]), callback),
+        )
     });
-    let query = query::Query::new("depth");
     for minute in 0..3 {
-        let window = Millis(START + minute * 60_000);
-        wait_until("it is collected", || {
-            !hosts[0].flushing().query(&query.clone().windows(window..Millis::MAX)).unwrap().is_empty()
+        let from_this_minute = Query::new("depth").windows(Millis(START + minute * 60_000)..Millis::MAX);
+        wait_until("the gauge is collected", || {
+            !hosts[0].handle().query(&from_this_minute).unwrap().is_empty()
         });
-        world.set_seconds((minute + 1) * 60);
+        fleet.set_time((minute + 1) * 60);
     }
-    world.expect("depth", "value", 6.0);
-    assert_eq!(world.series("depth", "value"), [(0, 1.0), (1, 2.0), (2, 3.0)]);
-    assert_eq!(world.rows("depth")[0]["labels"], json!({ "queue": "mail" }));
+    fleet.expect_total("depth", "value", 6.0);
+    assert_eq!(fleet.by_minute("depth", "value"), [(0, 1.0), (1, 2.0), (2, 3.0)]);
+    assert_eq!(fleet.rows("depth")[0]["labels"], json!({ "queue": "mail" }));
+}
+
+/// Makes 30,000 writes to each metric under ever-changing labels, while it deletes series and moves the
+/// clock.
+fn write_with_churn(fleet: &Fleet, counter: &Counter, summary: &Summary, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    for round in 0..30_000 {
+        let label = [(round / 100 + random.u32(..80)).to_string()];
+        counter.inc(&label);
+        summary.observe(&label, 2.0);
+        if round % 300 == 0 {
+            counter.delete(&label);
+            fleet.advance_millis(7000);
+            // This paces the load, so that reclaim passes and flushes fall between the writes.
+            thread::sleep(SHORT_INTERVAL);
+        }
+    }
 }
 
 #[test]
 fn series_that_overflow_expire_or_are_deleted_under_load_ship_every_count() {
-    let world = World::default();
-    let mut host = Host::start(world.shipping(world.memory()));
+    let fleet = Fleet::default();
+    let mut host = Host::start(fleet.flush_with_sink(fleet.memory_store()));
     let spec = |name| flushed(name).labels(["l"]).max_series(50).expire(Duration::from_millis(1));
-    let (counter, summary) =
-        (host.metrics.counter(spec("c")).unwrap(), host.metrics.summary(spec("s")).unwrap());
-    std::thread::scope(|scope| {
-        for seed in 0..3 {
-            let (counter, summary, world) = (&counter, &summary, &world);
-            scope.spawn(move || {
-                let mut random = fastrand::Rng::with_seed(seed);
-                for round in 0..30_000 {
-                    let label = [(round / 100 + random.u32(..80)).to_string()];
-                    counter.inc(&label);
-                    summary.observe(&label, 2.0);
-                    if round % 300 == 0 {
-                        counter.delete(&label);
-                        world.elapsed.fetch_add(7000, Relaxed);
-                        std::thread::sleep(BRIEF);
-                    }
-                }
-            });
-        }
+    let counter = host.metrics.counter(spec("c")).unwrap();
+    let summary = host.metrics.summary(spec("s")).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| write_with_churn(&fleet, &counter, &summary, 0));
+        scope.spawn(|| write_with_churn(&fleet, &counter, &summary, 1));
+        scope.spawn(|| write_with_churn(&fleet, &counter, &summary, 2));
     });
     host.finish();
-    assert_eq!(
-        [("c", "value"), ("s", "count"), ("s", "sum")].map(|(name, field)| world.total(name, field)),
-        [9e4, 9e4, 18e4]
-    );
-    assert!(world.rows("c").iter().any(|row| row["labels"] == json!({ "overflow": "true" })));
-    assert!(
-        host.scraped("shmeter_series_reclaimed_total") > 0.0
-            && !host.metrics.has_unflushed_changes().unwrap()
-    );
+
+    assert_eq!(fleet.total("c", "value"), 90_000.0);
+    assert_eq!(fleet.total("s", "count"), 90_000.0);
+    assert_eq!(fleet.total("s", "sum"), 180_000.0);
+    assert!(fleet.rows("c").iter().any(|row| row["labels"] == json!({ "overflow": "true" })));
+    assert!(host.scraped("shmeter_series_reclaimed_total") > 0.0);
+    assert!(!host.metrics.has_unflushed_changes().unwrap());
 }
 
 #[test]
 fn a_value_that_the_store_refuses_is_counted_and_blocks_nothing() {
-    on_both(|world, store| {
-        let [host, other] = [store.handle(), store].map(|store| Host::start(world.shipping(store)));
-        let counters = [&host, &other].map(|host| host.metrics.counter(flushed("c").labels(["l"])).unwrap());
-        counters[1].add(["huge"], f64::MAX);
-        other.flush();
-        counters[0].add(["huge"], f64::MAX);
-        counters[0].inc(["beside"]);
+    on_both_stores(|fleet, store| {
+        let host = Host::start(fleet.flush_with_sink(store.handle()));
+        let other_host = Host::start(fleet.flush_with_sink(store));
+        let counter = host.metrics.counter(flushed("c").labels(["l"])).unwrap();
+        let other_counter = other_host.metrics.counter(flushed("c").labels(["l"])).unwrap();
+        other_counter.add(["huge"], f64::MAX);
+        other_host.flush();
+
+        // This would make the store's sum infinite.
+        counter.add(["huge"], f64::MAX);
+        counter.inc(["beside"]);
         host.flush();
-        counters[0].inc(["behind"]);
+        counter.inc(["behind"]);
         host.flush();
-        assert_eq!(host.scraped("shmeter_metric_errors_total{metric=\"c\",reason=\"store_refused\"}"), 1.0);
-        world.go_to(60, &host);
-        world.expect("c", "value", f64::MAX);
-        assert_eq!(world.series("c", "value"), [(0, 1.0), (0, 1.0), (0, f64::MAX)]);
+        assert_eq!(host.errors("c", "store_refused"), 1.0);
+
+        fleet.set_time_and_flush(60, &host);
+        fleet.expect_total("c", "value", f64::MAX);
+        assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0), (0, 1.0), (0, f64::MAX)]);
     });
 }

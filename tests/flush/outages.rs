@@ -1,116 +1,144 @@
-use crate::*;
+//! Nothing is lost when the store is down, the zone is full, or the reader is replaced.
 
-const DURABLE: &str = "appendonly yes\nappendfsync always";
+use std::time::Duration;
+
+use serde_json::json;
+use shmeter::Counter;
+use shmeter::query::Query;
+use shmeter_test_kit::{Redis, wait_until};
+
+use crate::harness::{DURABLE_REDIS, Fleet, Host, MB, MINUTE, flushed, redis_store};
+
+/// Adds 1 to each of `series_count` series.
+fn increment_many(counter: &Counter, series_count: u32) {
+    for index in 0..series_count {
+        counter.inc([index.to_string()]);
+    }
+}
 
 #[test]
 fn an_outage_longer_than_expire_leaves_each_count_in_its_own_window() {
-    let (world, mut redis) = (World::default(), Redis::start(DURABLE));
-    let host = Host::start(world.shipping(open(&redis)));
+    let fleet = Fleet::default();
+    let mut redis = Redis::start(DURABLE_REDIS);
+    let host = Host::start(fleet.flush_with_sink(redis_store(&redis)));
     let counter = host.metrics.counter(flushed("c").labels(["l"]).expire(Duration::from_millis(1))).unwrap();
+
     redis.kill();
     for minute in 1..=3 {
         counter.inc_by(["x"], minute);
         wait_until("the series expires", || counter.get(["x"]).is_none());
-        world.set_seconds(minute as i64 * 60);
-        assert!(!host.flushing().flush_now(MINUTE));
+        fleet.set_time(minute as i64 * 60);
+        assert!(!host.handle().flush_now(MINUTE));
     }
-    let status = host.flushing().status();
-    assert!(!status.up && status.backlog_bytes > 0 && status.error.unwrap().contains(&redis.address()));
-    assert_eq!(
-        (host.scraped("shmeter_store_up"), host.metrics.has_unflushed_changes().unwrap()),
-        (0.0, true)
-    );
+    let status = host.handle().status();
+    assert!(!status.up);
+    assert!(status.backlog_bytes > 0);
+    assert!(status.error.unwrap().contains(&redis.address()));
+    assert_eq!(host.scraped("shmeter_store_up"), 0.0);
+    assert!(host.metrics.has_unflushed_changes().unwrap());
+
     redis.restart();
-    world.expect("c", "value", 6.0);
-    assert_eq!(world.series("c", "value"), [(0, 1.0), (1, 2.0), (2, 3.0)]);
-    assert_eq!((host.scraped("shmeter_store_up"), host.scraped("shmeter_flush_backlog_bytes")), (1.0, 0.0));
+    fleet.expect_total("c", "value", 6.0);
+    assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0), (1, 2.0), (2, 3.0)]);
+    assert_eq!(host.scraped("shmeter_store_up"), 1.0);
+    assert_eq!(host.scraped("shmeter_flush_backlog_bytes"), 0.0);
 }
 
 #[test]
 fn a_full_journal_delays_changes_and_loses_none() {
-    let (world, mut redis, mut host) = (World::default(), Redis::start(DURABLE), Host::new(MB));
+    let fleet = Fleet::default();
+    let mut redis = Redis::start(DURABLE_REDIS);
+    let mut host = Host::new(MB);
     redis.kill();
-    host.read(world.shipping(open(&redis)));
+    host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
     let counter = host.metrics.counter(flushed("c").labels(["l"])).unwrap();
     for minute in 1..=10 {
-        (0..2000).for_each(|index| counter.inc([index.to_string()]));
-        world.set_seconds(minute * 60);
-        assert!(!host.flushing().flush_now(MINUTE));
+        increment_many(&counter, 2000);
+        fleet.set_time(minute * 60);
+        assert!(!host.handle().flush_now(MINUTE));
     }
-    let status = host.flushing().status();
-    assert!((status.capacity_bytes * 9 / 10..=status.capacity_bytes).contains(&status.backlog_bytes));
+    let status = host.handle().status();
+    let nearly_full = status.capacity_bytes * 9 / 10..=status.capacity_bytes;
+    assert!(nearly_full.contains(&status.backlog_bytes));
+
     redis.restart();
     host.flush();
-    world.go_to(3600, &host);
-    world.expect("c", "value", 20_000.0);
-    assert!(world.rows("c").len() < 20_000, "no change had to wait");
+    fleet.set_time_and_flush(3600, &host);
+    fleet.expect_total("c", "value", 20_000.0);
+    // Changes that waited in their series have merged, so there are fewer rows than writes.
+    assert!(fleet.rows("c").len() < 20_000, "no change had to wait");
 }
 
 #[test]
 fn a_zone_that_is_full_of_unflushed_series_empties() {
-    let (world, mut host) = (World::default(), Host::new(MB));
+    let fleet = Fleet::default();
+    let mut host = Host::new(MB);
     let counter = host.metrics.counter(flushed("c").labels(["l"]).expire(Duration::from_millis(1))).unwrap();
-    (0..20_000).for_each(|index| counter.inc([index.to_string()]));
-    assert!(host.scraped("shmeter_metric_errors_total{metric=\"c\",reason=\"zone_full\"}") > 0.0);
-    host.read(world.shipping(world.memory()));
-    wait_until("all have expired", || host.scraped("c") == 0.0);
+    increment_many(&counter, 20_000);
+    assert!(host.errors("c", "zone_full") > 0.0);
+
+    host.start_reader(fleet.flush_with_sink(fleet.memory_store()));
+    wait_until("all series have expired", || host.scraped("c") == 0.0);
     host.finish();
-    assert_eq!(world.total("c", "value"), 20_000.0);
+    assert_eq!(fleet.total("c", "value"), 20_000.0);
 }
 
 #[test]
-fn a_backlog_outlives_a_restart_with_another_size() {
-    let (world, mut redis, mut host) = (World::default(), Redis::start(DURABLE), Host::new(8 * MB));
+fn a_backlog_outlives_a_restart_with_another_zone_size() {
+    let fleet = Fleet::default();
+    let mut redis = Redis::start(DURABLE_REDIS);
+    let mut host = Host::new(8 * MB);
     let counter = host.metrics.counter(flushed("c").labels(["l"])).unwrap();
-    host.read(world.shipping(open(&redis)));
-    let write = || (0..500).for_each(|index| counter.inc([index.to_string()]));
-    write();
+    host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
+
+    // A third of the writes reach Redis, a third stay in the journal, and a third stay in their series.
+    increment_many(&counter, 500);
     host.flush();
     redis.kill();
-    write();
+    increment_many(&counter, 500);
     host.finish();
-    write();
-    let Host { metrics, folder, .. } = host;
-    drop((metrics, counter));
+    increment_many(&counter, 500);
+    drop(counter);
 
     redis.restart();
-    let mut metrics = None;
-    // Another test's child may have the zone open until it runs Redis.
-    wait_until("the zone is resized", || {
-        metrics = Metrics::open(folder.path().join("zone"), MB).ok();
-        metrics.is_some()
-    });
-    let mut host = Host { reclaiming: None, metrics: metrics.unwrap(), folder };
-    host.read(world.shipping(open(&redis)));
-    world.go_to(60, &host);
-    world.expect("c", "value", 1500.0);
+    let mut host = host.resize_zone(MB);
+    host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
+    fleet.set_time_and_flush(60, &host);
+    fleet.expect_total("c", "value", 1500.0);
 }
 
 #[test]
 fn a_memory_store_is_handed_over_whole_even_to_a_reader_of_redis() {
-    let (world, redis, file) = (World::default(), Redis::start(""), tempfile::tempfile().unwrap());
+    let fleet = Fleet::default();
+    let redis = Redis::start("");
+    let handover_file = tempfile::tempfile().unwrap();
     let mut host = Host::new(8 * MB);
     let counter = host.metrics.counter(flushed("c")).unwrap();
-    for total in 1..=2 {
-        host.read(world.shipping(world.memory()).hand_over_through(file.try_clone().unwrap()));
+    for expected_total in 1..=2 {
+        let flush = fleet.flush_with_sink(fleet.memory_store());
+        host.start_reader(flush.hand_over_through(handover_file.try_clone().unwrap()));
         counter.inc(());
         host.flush();
-        assert_eq!(json!(host.flushing().query(&query::Query::new("c")).unwrap())[0]["value"], total);
-        host.reclaiming.take().unwrap().hand_over().unwrap();
+        let rows = host.handle().query(&Query::new("c")).unwrap();
+        assert_eq!(json!(rows)[0]["value"], expected_total);
+        host.hand_over();
     }
-    assert_eq!(world.total("c", "value"), 0.0);
-    host.read(world.shipping(open(&redis)).hand_over_through(file));
-    world.expect("c", "value", 2.0);
+    assert_eq!(fleet.total("c", "value"), 0.0, "a handover ships nothing");
+
+    host.start_reader(fleet.flush_with_sink(redis_store(&redis)).hand_over_through(handover_file));
+    fleet.expect_total("c", "value", 2.0);
 }
 
 #[test]
 fn two_runs_of_the_memory_store_give_one_window_two_ids() {
-    let (world, mut host) = (World::default(), Host::new(MB));
+    let fleet = Fleet::default();
+    let mut host = Host::new(MB);
     let counter = host.metrics.counter(flushed("c")).unwrap();
     for amount in [1, 2] {
-        host.read(world.shipping(world.memory()));
+        host.start_reader(fleet.flush_with_sink(fleet.memory_store()));
         counter.inc_by((), amount);
         host.finish();
     }
-    assert_eq!((world.rows("c").len(), world.total("c", "value")), (2, 3.0));
+    assert_eq!(fleet.rows("c").len(), 2);
+    assert_eq!(fleet.total("c", "value"), 3.0);
 }

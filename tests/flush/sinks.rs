@@ -1,92 +1,128 @@
-use std::sync::atomic::AtomicU32;
-use std::sync::mpsc;
+//! Sinks that fail, panic, hang or are slow, and the file sink's repair of its last line.
 
-use shmeter::ship::FileSink;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fs, thread};
 
-use crate::*;
+use serde_json::Value;
+use shmeter::ship::{FileSink, Row, Sink, SinkError};
+use shmeter_test_kit::{Redis, wait_until};
+
+use crate::harness::{Fleet, Host, MB, MINUTE, SHORT_INTERVAL, flushed, on_both_stores, redis_store};
 
 #[test]
 fn rows_that_a_sink_fails_or_panics_on_come_again_the_same() {
-    on_both(|world, store| {
-        let (mut seen, tries) = (world.clone(), Arc::new(AtomicU32::new(0)));
-        let tried = tries.clone();
-        let sink = move |rows: &[Row]| {
-            seen.write(rows)?;
-            match tried.fetch_add(1, Relaxed) {
-                0 => Err("it is full".into()),
-                1 => panic!("it is broken"),
+    on_both_stores(|fleet, store| {
+        let attempts = Arc::new(AtomicU32::new(0));
+        let sink_attempts = attempts.clone();
+        // The fleet records every attempt, and so checks that the repeats are the same.
+        let mut recorder = fleet.clone();
+        let unreliable_sink = move |rows: &[Row]| {
+            recorder.write(rows)?;
+            match sink_attempts.fetch_add(1, Relaxed) {
+                0 => Err("the sink is full".into()),
+                1 => panic!("the sink is broken"),
                 _ => Ok(()),
             }
         };
-        let host = Host::start(world.keeping(store).sink(sink, BRIEF));
+        let host = Host::start(fleet.flush_without_sink(store).sink(unreliable_sink, SHORT_INTERVAL));
         host.metrics.counter(flushed("c")).unwrap().inc(());
-        world.go_to(60, &host);
-        wait_until("the sink takes it", || host.scraped("shmeter_shipped_rows_total{metric=\"c\"}") == 1.0);
-        assert_eq!((tries.load(Relaxed), world.series("c", "value")), (3, vec![(0, 1.0)]));
+        fleet.set_time_and_flush(60, &host);
+
+        wait_until("the sink accepts the row", || {
+            host.scraped("shmeter_shipped_rows_total{metric=\"c\"}") == 1.0
+        });
+        assert_eq!(attempts.load(Relaxed), 3);
+        assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0)]);
         assert_eq!(host.scraped("shmeter_sink_errors_total{metric=\"c\"}"), 2.0);
     });
 }
 
 #[test]
 fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back() {
-    let (world, redis) = (World::default(), Redis::start(""));
-    let ((entered, inside), (_keep, never)) = (mpsc::channel(), mpsc::channel::<()>());
-    let sink = move |_: &[Row]| -> Result<(), SinkError> {
-        entered.send(())?;
-        Ok(never.recv()?)
+    let fleet = Fleet::default();
+    let redis = Redis::start("");
+    let (report_call, sink_calls) = mpsc::channel();
+    // Nothing is sent on this channel, so the sink hangs until the test ends and drops the sender.
+    let (_release_sender, release) = mpsc::channel::<()>();
+    let hanging_sink = move |_: &[Row]| -> Result<(), SinkError> {
+        report_call.send(())?;
+        Ok(release.recv()?)
     };
-    let mut host = Host::start(world.keeping(open(&redis)).sink(sink, BRIEF));
+    let mut host =
+        Host::start(fleet.flush_without_sink(redis_store(&redis)).sink(hanging_sink, SHORT_INTERVAL));
     let counter = host.metrics.counter(flushed("c")).unwrap();
     counter.inc(());
-    world.go_to(60, &host);
-    inside.recv().unwrap();
+    fleet.set_time_and_flush(60, &host);
+    sink_calls.recv().unwrap();
+
     counter.inc(());
-    world.go_to(120, &host);
+    fleet.set_time_and_flush(120, &host);
     host.finish();
-    host.read(world.shipping(open(&redis)));
-    world.expect("c", "value", 2.0);
+
+    host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
+    fleet.expect_total("c", "value", 2.0);
 }
 
 #[test]
 fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
-    let (world, redis, file) = (World::default(), Redis::start(""), tempfile::tempfile().unwrap());
-    let mut host = Host::new(MB);
-    let read = |host: &mut Host, store| {
-        let mut seen = world.clone();
-        let slow = move |rows: &[Row]| (std::thread::sleep(Duration::from_millis(300)), seen.write(rows)).1;
-        host.read(world.keeping(store).sink(slow, BRIEF).hand_over_through(file.try_clone().unwrap()));
+    let fleet = Fleet::default();
+    let redis = Redis::start("");
+    let handover_file = tempfile::tempfile().unwrap();
+    let flush_with_slow_sink = |store| {
+        let mut recorder = fleet.clone();
+        // At this speed, twelve metrics take much longer than a handover waits.
+        let slow_sink = move |rows: &[Row]| {
+            thread::sleep(Duration::from_millis(300));
+            recorder.write(rows)
+        };
+        let flush = fleet.flush_without_sink(store).sink(slow_sink, SHORT_INTERVAL);
+        flush.hand_over_through(handover_file.try_clone().unwrap())
     };
+    let mut host = Host::new(MB);
     let names: Vec<String> = (0..12).map(|index| format!("c{index}")).collect();
-    names.iter().for_each(|name| host.metrics.counter(flushed(name)).unwrap().inc(()));
-    for store in [world.memory(), open(&redis)] {
-        read(&mut host, store);
-        host.reclaiming.take().unwrap().hand_over().unwrap();
+    for name in &names {
+        host.metrics.counter(flushed(name)).unwrap().inc(());
     }
-    read(&mut host, open(&redis));
+
+    for store in [fleet.memory_store(), redis_store(&redis)] {
+        host.start_reader(flush_with_slow_sink(store));
+        host.hand_over();
+    }
+    host.start_reader(flush_with_slow_sink(redis_store(&redis)));
     host.finish();
-    assert_eq!(names.iter().map(|name| world.total(name, "value")).sum::<f64>(), 12.0);
+    assert_eq!(names.iter().map(|name| fleet.total(name, "value")).sum::<f64>(), 12.0);
 }
 
 #[test]
-fn a_last_shipment_that_fails_is_an_error() {
-    let world = World::default();
-    let mut host =
-        Host::start(world.keeping(world.memory()).sink(FileSink::new("/no/such/folder/rows"), MINUTE));
+fn a_final_shipment_that_fails_is_an_error() {
+    let fleet = Fleet::default();
+    let broken_sink = FileSink::new("/no/such/folder/rows");
+    let mut host = Host::start(fleet.flush_without_sink(fleet.memory_store()).sink(broken_sink, MINUTE));
     host.metrics.counter(flushed("c")).unwrap().inc(());
-    let error = host.reclaiming.take().unwrap().finish().unwrap_err().to_string();
-    assert!(error.contains("rows are lost") && error.contains("/no/such/folder/rows"), "{error}");
+
+    let error = host.take_reader().finish().unwrap_err().to_string();
+    assert!(error.contains("rows are lost"), "{error}");
+    assert!(error.contains("/no/such/folder/rows"), "{error}");
 }
 
 #[test]
 fn the_file_sink_removes_half_a_row_and_nothing_else() {
-    let (world, mut host) = (World::default(), Host::new(MB));
-    let (path, counter) = (host.folder.path().join("rows"), host.metrics.counter(flushed("c")).unwrap());
-    for (before, kept) in [("", ""), ("a\n{\"id\":\"12", "a\n"), ("{\"i", ""), ("a\nnotes", "a\nnotes\n")] {
-        std::fs::write(&path, before).unwrap();
-        host.read(world.keeping(world.memory()).sink(FileSink::new(&path), MINUTE));
+    let fleet = Fleet::default();
+    let mut host = Host::new(MB);
+    let path = host.folder.path().join("rows");
+    let counter = host.metrics.counter(flushed("c")).unwrap();
+    // Each case is the file's contents, and what must be left of them in front of the new row.
+    let cases = [("", ""), ("a\n{\"id\":\"12", "a\n"), ("{\"i", ""), ("a\nnotes", "a\nnotes\n")];
+    for (contents, kept) in cases {
+        fs::write(&path, contents).unwrap();
+        host.start_reader(fleet.flush_without_sink(fleet.memory_store()).sink(FileSink::new(&path), MINUTE));
         counter.inc(());
         host.finish();
-        let after = std::fs::read_to_string(&path).unwrap();
-        assert_eq!(serde_json::from_str::<Value>(after.strip_prefix(kept).unwrap()).unwrap()["value"], 1);
+
+        let new_contents = fs::read_to_string(&path).unwrap();
+        let new_row: Value = serde_json::from_str(new_contents.strip_prefix(kept).unwrap()).unwrap();
+        assert_eq!(new_row["value"], 1);
     }
 }

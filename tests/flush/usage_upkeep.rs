@@ -1,226 +1,285 @@
-//! Reconciling, measuring and forgetting.
+//! The usage ledger's background work: reconciling, measuring and forgetting.
+//!
+//! Reconciling checks the tenants in turn for errors, which are called drift. Measuring runs the
+//! application's callback for a resource's stocks. Expected pages are written as `NAME:REQUESTS/BYTES` for
+//! each tenant.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
-use shmeter::usage::*;
+use parking_lot::Mutex;
+use shmeter::store::Millis;
+use shmeter::usage::{Day, LedgerConfig, MeasureError, UsageQuery};
+use shmeter_test_kit::{Redis, wait_until};
 
-use crate::usage::{DAY, Meters, brief};
-use crate::*;
+use crate::harness::{Fleet, MINUTE, SHORT_INTERVAL, on_both_stores, redis_store};
+use crate::usage_harness::{DAY_SECONDS, MeteredHost, summarize};
 
-fn eager() -> LedgerConfig {
-    LedgerConfig::new().reconcile(BRIEF, 5 * BRIEF)
+/// Returns the settings of a ledger that checks every tenant many times a second.
+fn fast_reconcile() -> LedgerConfig {
+    LedgerConfig::new().reconcile(SHORT_INTERVAL, 5 * SHORT_INTERVAL)
 }
 
 #[test]
-fn u4_totals_edited_by_hand_are_corrected_reported_and_counted() {
-    let (world, redis) = (World::default(), Redis::start(""));
-    let meters = Meters::start(world.keeping(open(&redis)), eager());
+fn totals_edited_by_hand_are_corrected_reported_and_counted() {
+    let fleet = Fleet::default();
+    let redis = Redis::start("");
+    let metered = MeteredHost::with_ledger(fleet.flush_without_sink(redis_store(&redis)), fast_reconcile());
     for day in 0..3 {
-        world.go_to(day * DAY, &meters.host);
-        (0..50).for_each(|index| meters.requests.add(format!("t{index:02}"), "", 1.0));
-        (0..900).for_each(|index| meters.requests.add("t49", index.to_string(), 1.0));
+        fleet.set_time_and_flush(day * DAY_SECONDS, &metered.host);
+        metered.add_requests((0..50).map(|index| format!("t{index:02}")));
+        // This tenant has too many rows for Redis to check in one step.
+        for resource in 0..900 {
+            metered.requests.add("t49", resource.to_string(), 1.0);
+        }
     }
-    meters.bytes.report("t07", "", 5.0);
-    let cursor = meters.page(UsageQuery::new()).cursor;
-    for edit in [
-        "HSET @t00 flow:20002:requests 99",
-        "HSET @t07 stock:bytes inf",
-        "DEL @t20",
-        "HSET @t49 flow:20001:requests 1",
-    ] {
-        redis.execute(&edit.replace('@', "shmeter:{usage}:totals:"));
-    }
-    wait_until("all are corrected", || meters.drift() >= 4.0);
-    assert_eq!(meters.list(UsageQuery::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
-    assert_eq!(
-        (meters.list(UsageQuery::new().day(Day(20_001)).after("t48")), meters.drift()),
-        ("t49:901/0".into(), 4.0)
-    );
+    metered.bytes.report("t07", "", 5.0);
+    let cursor = metered.cursor();
+
+    redis.execute("HSET shmeter:{usage}:totals:t00 flow:20002:requests 99");
+    redis.execute("HSET shmeter:{usage}:totals:t07 stock:bytes inf");
+    redis.execute("DEL shmeter:{usage}:totals:t20");
+    redis.execute("HSET shmeter:{usage}:totals:t49 flow:20001:requests 1");
+    wait_until("all four tenants are corrected", || metered.drift() >= 4.0);
+
+    assert_eq!(metered.list(UsageQuery::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
+    assert_eq!(metered.list(UsageQuery::new().day(Day(20_001)).after("t48")), "t49:901/0");
+    assert_eq!(metered.drift(), 4.0);
 }
 
 #[test]
-fn u4_a_pass_takes_the_next_slice_and_the_cycle_covers_all() {
-    on_both(|world, store| {
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        let mut meters = Meters::start(world.keeping(store.handle()), LedgerConfig::new());
-        (0..10).for_each(|index| meters.bytes.report(index.to_string(), "", 1.0));
-        meters.host.finish();
+fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
+    on_both_stores(|fleet, store| {
+        let mut metered = MeteredHost::start(fleet.flush_without_sink(store.handle()));
+        for tenant in 0..10 {
+            metered.bytes.report(tenant.to_string(), "", 1.0);
+        }
+        metered.host.finish();
+
+        // A reader begins with a pass if it gets the turn, and its next is an hour later. So each of these
+        // four readers makes one pass, over a quarter of the ten tenants, rounded up.
+        let measured_tenants = Arc::new(Mutex::new(Vec::new()));
         for pass in 1..=4 {
-            let noted = seen.clone();
-            let measure =
-                move |tenant: &str, _: &str| Ok((noted.lock().push(tenant.to_owned()), Some(vec![1])).1);
-            // A reader starts with a pass, if it gets the turn.
+            let log = measured_tenants.clone();
+            let measure = move |tenant: &str, _resource: &str| {
+                log.lock().push(tenant.to_owned());
+                Ok(Some(vec![1]))
+            };
+            // This backdates the last turn, so that the reader gets the next.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
             let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
-            meters.host.read(world.keeping(store.handle()).usage(ledger));
-            wait_until("it has run", || seen.lock().len() >= 3 * pass);
-            meters.page(UsageQuery::new());
-            meters.host.settle();
-            meters.host.finish();
+            metered.host.start_reader(fleet.flush_without_sink(store.handle()).usage(ledger));
+            wait_until("the pass has run", || measured_tenants.lock().len() >= 3 * pass);
+            metered.page(UsageQuery::new());
+            metered.host.wait_until_idle();
+            metered.host.finish();
         }
-        // The first reader's own pass takes one tenant, if any has been flushed by then.
-        let seen = seen.lock().concat();
-        assert!(["012345678901", "123456789012"].contains(&&*seen) && meters.drift() == 0.0, "{seen}");
+
+        // The very first reader's pass took one tenant, if any had been flushed by then.
+        let order = measured_tenants.lock().concat();
+        assert!(order == "012345678901" || order == "123456789012", "{order}");
+        assert_eq!(metered.drift(), 0.0);
     });
 }
 
 #[test]
-fn u4_a_change_whose_mark_was_lost_is_flushed_and_counted() {
-    on_both(|world, store| {
-        let meters = Meters::start(world.keeping(store), eager());
-        let zone = meters.host.metrics.zone();
+fn a_change_that_the_flush_was_not_told_of_is_flushed_and_counted_as_drift() {
+    on_both_stores(|fleet, store| {
+        let metered = MeteredHost::with_ledger(fleet.flush_without_sink(store), fast_reconcile());
+        let zone = metered.host.metrics.zone();
         let tables = zone.view().tables().unwrap();
-        let table = zone
-            .open_table(tables.iter().find(|table| table.name.ends_with(b"\"requests\"}}")).unwrap())
-            .unwrap();
+        let table_info = tables.iter().find(|table| table.name.ends_with(b"\"requests\"}}")).unwrap();
+        let table = zone.open_table(table_info).unwrap();
+        let is_table_empty =
+            || zone.view().tables().unwrap().iter().all(|info| info.id != table.id() || info.records == 0);
+
+        // An add through `read` does not list the series as changed. It is drift only if it comes after the
+        // series' last flush and before its expiry. That moment cannot be observed, so the test tries until
+        // it hits it.
         let mut total = 0;
-        // Reading a series does not mark it. The add counts as drift if it comes once the series is at rest.
         wait_until("drift is counted", || {
-            meters.requests.add("a", "", 1.0);
-            std::thread::sleep(10 * BRIEF);
-            total += 1 + table.read(&["a", ""], |words| words[0].fetch_add(1, Relaxed)).map_or(0, |_| 1);
-            wait_until("the series is freed", || {
-                zone.view().tables().unwrap().iter().all(|info| info.id != table.id() || info.records == 0)
-            });
-            meters.drift() > 0.0
+            metered.add_requests(["a"]);
+            total += 1;
+            thread::sleep(10 * SHORT_INTERVAL);
+            let has_added = table.read(&["a", ""], |words| words[0].fetch_add(1, Relaxed)).is_some();
+            total += u64::from(has_added);
+            wait_until("the series is freed", is_table_empty);
+            metered.drift() > 0.0
         });
-        wait_until("it is all there", || meters.list(UsageQuery::new()) == format!("a:{total}/0"));
+        wait_until("the ledger has every add", || metered.list_all() == format!("a:{total}/0"));
     });
 }
 
 #[test]
-fn u5_a_pass_that_cannot_run_is_counted() {
-    let (world, mut redis) = (World::default(), Redis::start(""));
-    let missed = |meters: &Meters| meters.host.scraped("shmeter_usage_reconcile_missed_total");
-    let meters = Meters::start(world.keeping(open(&redis)), eager());
-    meters.host.settle();
-    assert_eq!(missed(&meters), 0.0);
-    redis.kill();
-    wait_until("passes are missed", || missed(&meters) > 3.0);
+fn a_reconcile_pass_that_cannot_run_is_counted() {
+    let fleet = Fleet::default();
+    let missed_passes = |metered: &MeteredHost| metered.host.scraped("shmeter_usage_reconcile_missed_total");
 
-    let meters = Meters::start(
-        world.keeping(world.memory()),
-        eager().measure(["bytes"], |_, _| Err("no disk".into())),
-    );
-    meters.bytes.report("a", "", 1.0);
-    wait_until("passes are missed", || missed(&meters) > 3.0);
+    let mut redis = Redis::start("");
+    let with_redis =
+        MeteredHost::with_ledger(fleet.flush_without_sink(redis_store(&redis)), fast_reconcile());
+    with_redis.host.wait_until_idle();
+    assert_eq!(missed_passes(&with_redis), 0.0);
+    redis.kill();
+    wait_until("passes are missed for want of a store", || missed_passes(&with_redis) > 3.0);
+
+    let ledger = fast_reconcile().measure(["bytes"], |_, _| Err("no disk".into()));
+    let with_broken_callback =
+        MeteredHost::with_ledger(fleet.flush_without_sink(fleet.memory_store()), ledger);
+    with_broken_callback.bytes.report("a", "", 1.0);
+    wait_until("passes are missed for want of a measurement", || missed_passes(&with_broken_callback) > 3.0);
 }
 
-/// What an application would measure, and the calls that it has had.
+/// What an application's callback measures, with a record of the calls. A resource is called
+/// `TENANT/RESOURCE`.
 #[derive(Default)]
 struct Disk {
     sizes: BTreeMap<String, u64>,
+    /// The resources that have been measured, in order.
     calls: Vec<String>,
-    busy: BTreeSet<String>,
+    being_measured: BTreeSet<String>,
+    /// Whether any resource has ever been measured by two calls at once.
     has_overlapped: bool,
+    /// Makes every call fail.
     is_broken: bool,
 }
 
+fn measure_disk(disk: &Mutex<Disk>, tenant: &str, resource: &str) -> Result<Option<Vec<u64>>, MeasureError> {
+    let name = format!("{tenant}/{resource}");
+    let is_only_call = disk.lock().being_measured.insert(name.clone());
+    // A measurement takes a while, which gives another call the chance to overlap it.
+    thread::sleep(Duration::from_millis(1));
+
+    let mut disk = disk.lock();
+    disk.being_measured.remove(&name);
+    disk.has_overlapped |= !is_only_call;
+    disk.calls.push(name.clone());
+    if disk.is_broken {
+        return Err("the disk is broken".into());
+    }
+    Ok(disk.sizes.get(&name).map(|&size| vec![size]))
+}
+
+/// Makes `ledger` measure the stock `bytes` on `disk`.
 fn measuring(ledger: LedgerConfig, disk: &Arc<Mutex<Disk>>) -> LedgerConfig {
     let disk = disk.clone();
-    ledger.measure(["bytes"], move |tenant, resource| {
-        let name = format!("{tenant}/{resource}");
-        let is_alone = disk.lock().busy.insert(name.clone());
-        std::thread::sleep(Duration::from_millis(1));
-        let mut disk = disk.lock();
-        disk.busy.remove(&name);
-        disk.has_overlapped |= !is_alone;
-        disk.calls.push(name.clone());
-        if disk.is_broken {
-            Err("it is broken".into())
-        } else {
-            Ok(disk.sizes.get(&name).map(|&size| vec![size]))
-        }
-    })
+    ledger.measure(["bytes"], move |tenant, resource| measure_disk(&disk, tenant, resource))
 }
 
 #[test]
-fn u6_only_what_is_marked_or_new_is_measured() {
-    on_both(|world, store| {
+fn only_what_is_marked_or_new_is_measured() {
+    on_both_stores(|fleet, store| {
         let disk = Arc::new(Mutex::new(Disk::default()));
-        let meters = Meters::start(world.keeping(store), measuring(LedgerConfig::new(), &disk));
-        meters.host.settle();
-        let marks = meters.host.reopen().marks().unwrap();
-        let expect = |listing: &str, calls: &str| {
-            wait_until("it is measured", || meters.list(UsageQuery::new()) == listing);
-            assert_eq!(std::mem::take(&mut disk.lock().calls).join(" "), calls);
-            disk.lock().sizes.values_mut().for_each(|size| *size *= 10);
+        let metered =
+            MeteredHost::with_ledger(fleet.flush_without_sink(store), measuring(LedgerConfig::new(), &disk));
+        metered.host.wait_until_idle();
+        let marks = metered.host.reopen_zone().marks().unwrap();
+        // After each check every size grows tenfold, so an amount in the ledger shows when it was measured.
+        let check_and_grow = |expected_usage: &str, expected_calls: &str| {
+            wait_until("the measurements are in the ledger", || metered.list_all() == expected_usage);
+            let mut disk = disk.lock();
+            assert_eq!(disk.calls.join(" "), expected_calls);
+            disk.calls.clear();
+            for size in disk.sizes.values_mut() {
+                *size *= 10;
+            }
         };
         disk.lock().sizes = [("a/x".into(), 1), ("a/y".into(), 2), ("b/x".into(), 3)].into();
+
         marks.resource("a", "x");
-        expect("a:0/1", "a/x");
-        meters.requests.add("a", "x", 1.0);
-        meters.requests.add("a", "y", 1.0);
-        expect("a:2/21", "a/y");
+        check_and_grow("a:0/1", "a/x");
+
+        // Of these two resources, only `y` is new.
+        metered.requests.add("a", "x", 1.0);
+        metered.requests.add("a", "y", 1.0);
+        check_and_grow("a:2/21", "a/y");
+
         marks.resource("b", "x");
-        expect("a:2/21 b:0/300", "b/x");
+        check_and_grow("a:2/21 b:0/300", "b/x");
+
         marks.tenant("a");
-        expect("a:2/3000 b:0/300", "a/x a/y");
+        check_and_grow("a:2/3000 b:0/300", "a/x a/y");
+
         disk.lock().sizes.remove("a/y");
         marks.everything();
-        expect("a:2/10000 b:0/30000", "a/x a/y b/x");
+        check_and_grow("a:2/10000 b:0/30000", "a/x a/y b/x");
 
+        // A mark outlasts a callback that fails.
         disk.lock().is_broken = true;
         marks.resource("b", "x");
-        wait_until("it is tried again", || disk.lock().calls.len() > 1);
-        assert!(meters.host.flushing().tenant("a", None).unwrap_err().to_string().contains("it is broken"));
+        wait_until("the measurement is tried again", || disk.lock().calls.len() > 1);
+        let error = metered.host.handle().tenant("a", None).unwrap_err().to_string();
+        assert!(error.contains("the disk is broken"), "{error}");
         disk.lock().is_broken = false;
-        wait_until("the mark is not forgotten", || meters.list(UsageQuery::new()) == "a:2/10000 b:0/300000");
-        assert_eq!(
-            (meters.host.flushing().tenant("a", None).unwrap().unwrap().stocks["bytes"], meters.drift()),
-            (100_000, 0.0)
-        );
+        wait_until("the mark is dealt with", || metered.list_all() == "a:2/10000 b:0/300000");
+
+        // Reading one tenant measures it without any mark.
+        assert_eq!(metered.tenant("a").unwrap().stocks["bytes"], 100_000);
+        assert_eq!(metered.drift(), 0.0);
     });
 }
 
 #[test]
-fn u6_no_resource_is_measured_twice_at_once_and_reconcile_finds_an_unmarked_change() {
-    on_both(|world, store| {
+fn no_resource_is_measured_twice_at_once_and_reconcile_finds_an_unmarked_change() {
+    on_both_stores(|fleet, store| {
         let disk = Arc::new(Mutex::new(Disk { sizes: [("a/x".into(), 1)].into(), ..Disk::default() }));
-        let hosts = [store.handle(), store]
-            .map(|store| Meters::start(world.keeping(store), measuring(eager(), &disk)));
-        std::thread::scope(|scope| {
-            for meters in &hosts {
-                let marks = meters.host.metrics.marks().unwrap();
+        let hosts = [store.handle(), store].map(|store| {
+            MeteredHost::with_ledger(fleet.flush_without_sink(store), measuring(fast_reconcile(), &disk))
+        });
+        // On both hosts at once, marks, reads and reconcile passes all ask for the same resource.
+        thread::scope(|scope| {
+            for metered in &hosts {
+                let marks = metered.host.metrics.marks().unwrap();
                 scope.spawn(move || {
                     for _ in 0..20 {
                         marks.resource("a", "x");
-                        meters.host.flushing().tenant("a", None).unwrap();
+                        metered.tenant("a");
                     }
                 });
             }
         });
-        hosts.iter().for_each(|meters| meters.host.settle());
-        let drift = || hosts.iter().map(Meters::drift).sum::<f64>();
-        assert_eq!((disk.lock().has_overlapped, drift()), (false, 0.0));
+        for metered in &hosts {
+            metered.host.wait_until_idle();
+        }
+        let total_drift = || hosts.iter().map(MeteredHost::drift).sum::<f64>();
+        assert!(!disk.lock().has_overlapped);
+        assert_eq!(total_drift(), 0.0);
+
         disk.lock().sizes.insert("a/x".into(), 2);
-        wait_until("it is found", || hosts[0].list(UsageQuery::new()) == "a:0/2" && drift() > 0.0);
+        wait_until("the change is found", || hosts[0].list_all() == "a:0/2" && total_drift() > 0.0);
     });
 }
 
 #[test]
 fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
-    let (redis, worlds) = (Redis::start(""), [World::default(), World::default()]);
-    for (world, store) in worlds.iter().zip([worlds[0].memory(), open(&redis)]) {
-        let meters = Meters::start(world.keeping(store), eager().keep(Duration::from_secs(DAY as u64)));
-        for (tenant, resource, bytes) in
-            [("idle", "", 0.0), ("holds", "full", 5.0), ("holds", "empty", 0.0), ("busy", "", 0.0)]
-        {
-            meters.requests.add(tenant, resource, 1.0);
-            meters.bytes.report(tenant, resource, bytes);
+    let redis = Redis::start("");
+    let fleets = [Fleet::default(), Fleet::default()];
+    let stores = [fleets[0].memory_store(), redis_store(&redis)];
+    for (fleet, store) in fleets.iter().zip(stores) {
+        let ledger = fast_reconcile().keep(Duration::from_secs(DAY_SECONDS as u64));
+        let metered = MeteredHost::with_ledger(fleet.flush_without_sink(store), ledger);
+        let first_day =
+            [("idle", "", 0.0), ("holds", "full", 5.0), ("holds", "empty", 0.0), ("busy", "", 0.0)];
+        for (tenant, resource, bytes) in first_day {
+            metered.requests.add(tenant, resource, 1.0);
+            metered.bytes.report(tenant, resource, bytes);
         }
-        meters.host.flush();
-        world.go_to(DAY + 60, &meters.host);
-        meters.requests.add("busy", "", 1.0);
-        meters.host.flush();
-        world.go_to(2 * DAY, &meters.host);
-        wait_until("they are forgotten", || {
-            let page = meters.page(UsageQuery::new());
-            brief(&page) == "busy:0/0 holds:0/5" && page.tenants[1].resources == 1
+        metered.host.flush();
+        fleet.set_time_and_flush(DAY_SECONDS + 60, &metered.host);
+        metered.add_requests(["busy"]);
+        metered.host.flush();
+
+        fleet.set_time_and_flush(2 * DAY_SECONDS, &metered.host);
+        wait_until("the idle tenant and the empty resource are forgotten", || {
+            let page = metered.page(UsageQuery::new());
+            summarize(&page) == "busy:0/0 holds:0/5" && page.tenants[1].resources == 1
         });
-        assert_eq!(meters.drift(), 0.0);
+        assert_eq!(metered.drift(), 0.0);
     }
-    wait_until("no key is left of them", || {
+    wait_until("Redis has no key of the idle tenant or of the first day", || {
         let keys: Vec<String> = redis.query("KEYS *");
         !keys.iter().any(|key| key.ends_with(":idle") || key.contains(":20000:"))
     });
