@@ -1,203 +1,160 @@
-//! How a batch is cut up and checked, which both stores must do alike to give the same answers.
+//! Splits a batch of writes into pieces of bounded size, and collects the refusals from applying them.
 //!
-//! A batch is cut into parts, and each part into a group per metric. A group is applied in one atomic
-//! step, and the groups of a part in one round trip.
+//! A batch is split into *parts*, and each part into one *group* per metric. A store applies a group in one
+//! atomic step, and the Redis store sends all the groups of a part in one round trip.
+//!
+//! The split decides how much a refused operation undoes. The memory store and the Redis store both use this
+//! module, so that they give the same answers.
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::data::MAX_WHOLE;
-use super::{
-    Address, Append, Field, Increment, LevelWrite, Millis, Observation, Receipt, Refusal, Result, StoreError,
-};
-use crate::util::millis::{MAX_TIME, duration_to_millis};
+use super::operation::{MAX_PART_SIZE, Operation};
+use super::result::Result;
+use super::writes::{BatchId, Receipt};
+use crate::error::store::{Refusal, StoreError};
 
-/// The most operations in a part. A refusal must undo this many, so only a named batch can do with less.
-pub(super) const PART: usize = 1000;
-const MAX_DEPTH: usize = 32;
-/// How long a store remembers a writer that has sent nothing. It must outlast any backlog.
-pub(super) const WRITER_MEMORY: Duration = Duration::from_secs(400 * 86_400);
+/// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. This must outlast
+/// any backlog, because a batch that is resent later would be applied again.
+pub(super) const WRITER_TTL: Duration = Duration::from_secs(400 * 86_400);
 
-pub(super) trait Operation {
-    /// The most in a part of a named batch. Its parts are known by number when it is sent again, so
-    /// this is part of the format in Redis.
-    const NAMED_PART: usize = PART;
-
-    fn metric(&self) -> &str;
-    /// Neighbours with the same one are kept in the same part.
-    fn window(&self) -> Option<Millis>;
-    fn is_in_range(&self) -> bool;
+/// An operation, and its index in the caller's batch.
+#[derive(Clone, Copy)]
+pub(super) struct Indexed<'a, T> {
+    pub(super) index: usize,
+    pub(super) operation: &'a T,
 }
 
-/// The operations of one metric in one part, each with its place in the batch.
+/// The operations of one part that are on the same metric, in batch order.
 pub(super) struct Group<'a, T> {
     pub(super) metric: &'a str,
-    pub(super) operations: Vec<(usize, &'a T)>,
+    pub(super) operations: Vec<Indexed<'a, T>>,
 }
 
-/// The operations of a group that were refused, by their place in the batch.
+/// One part of a batch. It has at most one group for each metric.
+type Part<'a, T> = Vec<Group<'a, T>>;
+
+/// The index in the caller's batch of each refused operation, with the reason.
 pub(super) type Refusals = Vec<(usize, Refusal)>;
 
-/// Passes each part to `apply`, with its number, and gathers the refusals.
+/// Splits a batch, and calls `apply_part` with the number and the groups of each part in turn.
 ///
-/// With `skips`, `apply` leaves out what it refuses. Without, it leaves out that whole group, and
-/// no later part is applied.
+/// What `apply_part` must do with a refused operation depends on `id`:
+///
+/// - With an id, it skips the operation and applies the others. The receipt lists what was skipped.
+/// - Without an id, it applies nothing of that operation's group. This function then returns the refusal as
+///   an error, and applies no later part.
 pub(super) fn apply_in_parts<T: Operation>(
     batch: &[T],
-    skips: bool,
-    mut apply: impl FnMut(usize, &[Group<'_, T>]) -> Result<Refusals>,
+    id: Option<BatchId>,
+    mut apply_part: impl FnMut(usize, &[Group<'_, T>]) -> Result<Refusals>,
 ) -> Result<Receipt> {
-    let mut receipt = Receipt::default();
-    let mut note = |refusals: Refusals| match refusals.iter().min_by_key(|(index, _)| index) {
-        Some(&(index, refusal)) if !skips => {
-            Err(StoreError::Refused { metric: batch[index].metric().into(), refusal })
+    let mut in_range = Vec::with_capacity(batch.len());
+    let mut refusals = Refusals::new();
+    for (index, operation) in batch.iter().enumerate() {
+        if operation.is_in_range() {
+            in_range.push(Indexed { index, operation });
+        } else {
+            refusals.push((index, Refusal::OutOfRange));
         }
-        _ => {
-            receipt.skipped.extend(refusals);
-            Ok(())
+    }
+
+    if id.is_some() {
+        for (number, part) in split_by_metric(&in_range).iter().enumerate() {
+            refusals.extend(apply_part(number, part)?);
         }
-    };
-    let (valid, invalid): (Vec<(usize, &T)>, Vec<_>) =
-        batch.iter().enumerate().partition(|(_, each)| each.is_in_range());
-    note(invalid.into_iter().map(|(index, _)| (index, Refusal::OutOfRange)).collect())?;
-
-    let parts = if skips { parts_by_metric(&valid) } else { parts_in_order(&valid) };
-    for (number, groups) in parts.iter().enumerate() {
-        note(apply(number, groups)?)?;
+        refusals.sort_by_key(|&(index, _)| index);
+        return Ok(Receipt { skipped: refusals });
     }
-    receipt.skipped.sort_by_key(|&(index, _)| index);
-    Ok(receipt)
-}
 
-/// Gathers runs that are each of one metric.
-fn grouped<'a, 'run, T: Operation>(runs: impl Iterator<Item = &'run [(usize, &'a T)]>) -> Vec<Group<'a, T>>
-where
-    'a: 'run,
-{
-    let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
-    for run in runs {
-        let metric = run[0].1.metric();
-        let place = *places.entry(metric).or_insert_with(|| {
-            groups.push(Group { metric, operations: Vec::new() });
-            groups.len() - 1
-        });
-        groups[place].operations.extend(run);
+    fail_on_first_refusal(batch, &refusals)?;
+    for (number, part) in split_in_order(&in_range).iter().enumerate() {
+        let refusals = apply_part(number, part)?;
+        fail_on_first_refusal(batch, &refusals)?;
     }
-    groups
+    Ok(Receipt::default())
 }
 
-/// Parts that follow the batch's order, and keep neighbours in one window together.
-fn parts_in_order<'a, T: Operation>(batch: &[(usize, &'a T)]) -> Vec<Vec<Group<'a, T>>> {
-    let runs = batch.chunk_by(|(_, a), (_, b)| a.window() == b.window() && a.metric() == b.metric());
-    let mut runs = runs.flat_map(|run| run.chunks(PART)).peekable();
-    let next_part = || {
-        let mut room = PART;
-        let fitting =
-            std::iter::from_fn(|| runs.next_if(|run| run.len() <= room).inspect(|run| room -= run.len()));
-        Some(grouped(fitting)).filter(|groups| !groups.is_empty())
-    };
-    std::iter::from_fn(next_part).collect()
+/// Returns an error for the refused operation that comes first in the batch, if there is any.
+fn fail_on_first_refusal<T: Operation>(batch: &[T], refusals: &Refusals) -> Result<()> {
+    match refusals.iter().min_by_key(|(index, _)| index) {
+        Some(&(index, refusal)) => Err(StoreError::Refused { metric: batch[index].metric().into(), refusal }),
+        None => Ok(()),
+    }
 }
 
-/// Parts that have the same of a metric whichever other metrics are sent with it.
-fn parts_by_metric<'a, T: Operation>(batch: &[(usize, &'a T)]) -> Vec<Vec<Group<'a, T>>> {
-    let mut parts: Vec<Vec<Group<'a, T>>> = Vec::new();
-    for Group { metric, operations } in grouped(batch.chunk_by(|(_, a), (_, b)| a.metric() == b.metric())) {
-        parts.resize_with(parts.len().max(operations.len().div_ceil(T::NAMED_PART)), Vec::new);
-        for (part, chunk) in parts.iter_mut().zip(operations.chunks(T::NAMED_PART)) {
-            part.push(Group { metric, operations: chunk.into() });
+/// Splits a batch that has no id into consecutive parts.
+///
+/// A run of neighbouring operations on the same window goes into one part, so that a refusal undoes the whole
+/// run. Only a run that is longer than a part is divided.
+fn split_in_order<'a, T: Operation>(batch: &[Indexed<'a, T>]) -> Vec<Part<'a, T>> {
+    let window_runs = batch.chunk_by(|left, right| {
+        left.operation.window() == right.operation.window()
+            && left.operation.metric() == right.operation.metric()
+    });
+
+    let mut parts = Vec::new();
+    let mut current = Grouper::new();
+    for run in window_runs.flat_map(|run| run.chunks(MAX_PART_SIZE)) {
+        if current.operation_count + run.len() > MAX_PART_SIZE {
+            parts.push(current.groups);
+            current = Grouper::new();
+        }
+        current.add_run(run);
+    }
+    if current.operation_count > 0 {
+        parts.push(current.groups);
+    }
+    parts
+}
+
+/// Splits a batch that has an id. Part 0 gets the first operations of every metric, part 1 the next, and
+/// so on.
+///
+/// A store recognises a repeated group by its metric, the batch's id and the part's number. Split in this
+/// way, a metric's groups get the same numbers whichever other metrics are sent along with it.
+fn split_by_metric<'a, T: Operation>(batch: &[Indexed<'a, T>]) -> Vec<Part<'a, T>> {
+    let mut whole_batch = Grouper::new();
+    for run in batch.chunk_by(|left, right| left.operation.metric() == right.operation.metric()) {
+        whole_batch.add_run(run);
+    }
+
+    let mut parts: Vec<Part<'a, T>> = Vec::new();
+    for Group { metric, operations } in whole_batch.groups {
+        for (number, chunk) in operations.chunks(T::PART_SIZE_WITH_ID).enumerate() {
+            if number == parts.len() {
+                parts.push(Part::new());
+            }
+            parts[number].push(Group { metric, operations: chunk.to_vec() });
         }
     }
     parts
 }
 
-fn is_time(time: Millis) -> bool {
-    (-MAX_TIME..=MAX_TIME).contains(&time.0)
+/// Sorts operations into one group per metric.
+struct Grouper<'a, T> {
+    /// The groups, in the order in which their metrics first appeared.
+    groups: Vec<Group<'a, T>>,
+    /// The index in `groups` of each metric's group.
+    group_indexes: FxHashMap<&'a str, usize>,
+    /// The number of operations in all groups together.
+    operation_count: usize,
 }
 
-/// Refuses a time, or a window and its resolution, that no write could have.
-pub(super) fn check_time(metric: &str, time: Millis, resolution: Option<Duration>) -> Result<()> {
-    if is_time(time) && resolution.is_none_or(is_resolution) {
-        return Ok(());
-    }
-    Err(StoreError::Refused { metric: metric.into(), refusal: Refusal::OutOfRange })
-}
-
-fn is_resolution(resolution: Duration) -> bool {
-    (1..=MAX_TIME).contains(&duration_to_millis(resolution))
-        && resolution.subsec_nanos().is_multiple_of(1_000_000)
-}
-
-/// An operation on a cell.
-pub(super) trait Addressed {
-    const NAMED_PART: usize = PART;
-
-    fn at(&self) -> &Address<'_>;
-
-    fn has_valid_value(&self) -> bool {
-        true
-    }
-}
-
-impl<T: Addressed> Operation for T {
-    const NAMED_PART: usize = <T as Addressed>::NAMED_PART;
-
-    fn metric(&self) -> &str {
-        self.at().metric
+impl<'a, T: Operation> Grouper<'a, T> {
+    fn new() -> Self {
+        Grouper { groups: Vec::new(), group_indexes: FxHashMap::default(), operation_count: 0 }
     }
 
-    fn window(&self) -> Option<Millis> {
-        Some(self.at().window)
-    }
-
-    fn is_in_range(&self) -> bool {
-        is_time(self.at().window) && is_resolution(self.at().resolution) && self.has_valid_value()
-    }
-}
-
-impl Addressed for Increment<'_> {
-    fn at(&self) -> &Address<'_> {
-        &self.at
-    }
-}
-
-impl Addressed for LevelWrite<'_> {
-    /// A thousand of these can hold Redis for 10 ms.
-    const NAMED_PART: usize = 250;
-
-    fn at(&self) -> &Address<'_> {
-        &self.at
-    }
-}
-
-impl Addressed for Observation<'_> {
-    fn at(&self) -> &Address<'_> {
-        &self.at
-    }
-
-    fn has_valid_value(&self) -> bool {
-        (1..=MAX_WHOLE as u64).contains(&self.fold.count)
-    }
-}
-
-impl Operation for Append<'_> {
-    fn metric(&self) -> &str {
-        self.metric
-    }
-
-    fn window(&self) -> Option<Millis> {
-        None
-    }
-
-    fn is_in_range(&self) -> bool {
-        fn fits(field: &Field, depth: usize) -> bool {
-            match field {
-                Field::List(items) => depth > 0 && items.iter().all(|item| fits(item, depth - 1)),
-                Field::Map(items) => depth > 0 && items.values().all(|item| fits(item, depth - 1)),
-                _ => true,
-            }
+    /// Adds operations that are all on the same metric. `run` must not be empty.
+    fn add_run(&mut self, run: &[Indexed<'a, T>]) {
+        let metric = run[0].operation.metric();
+        let group_index = *self.group_indexes.entry(metric).or_insert(self.groups.len());
+        if group_index == self.groups.len() {
+            self.groups.push(Group { metric, operations: Vec::new() });
         }
-        is_time(self.record.ts) && self.record.fields.values().all(|field| fits(field, MAX_DEPTH))
+        self.groups[group_index].operations.extend_from_slice(run);
+        self.operation_count += run.len();
     }
 }

@@ -1,4 +1,7 @@
-//! What a store holds.
+//! The data that a window store holds and returns: cells, level series and records.
+//!
+//! The memory store saves these types with postcard, which encodes by position. So the order of their
+//! fields and variants is part of a stored format.
 
 use std::collections::BTreeMap;
 
@@ -7,134 +10,154 @@ use uuid::Uuid;
 
 use crate::util::millis::Millis;
 
-/// The largest whole number below which an f64 has every whole number.
-pub(super) const MAX_WHOLE: f64 = ((1_u64 << 53) - 1) as f64;
+/// 2^53 − 1. Every integer up to this one is exact in an f64, and no other integer rounds to it.
+pub(super) const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
-/// What one series has in one window.
+/// What one series holds in one window of time. A cell never changes its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cell {
-    /// A sum of increments.
+    /// The sum of the window's increments, as for a counter.
     Total(f64),
-    /// A summary of observations.
+    /// A summary of the window's observations.
     Fold(SummaryStats),
-    /// Where a level stood.
+    /// The value of a gauge in the window, and how the cell came to be there.
     Level(f64, Origin),
 }
 
-/// A summary of one or more observations.
+/// A summary of one or more observed values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SummaryStats {
-    /// The latest.
+    /// The value that was observed last.
     pub last: f64,
-    /// The least.
+    /// The smallest value.
     pub min: f64,
-    /// The greatest.
+    /// The largest value.
     pub max: f64,
-    /// Their sum.
+    /// The sum of the values.
     pub sum: f64,
-    /// How many there were.
+    /// The number of values.
     pub count: u64,
 }
 
 impl From<f64> for SummaryStats {
+    /// Summarises a single value.
     fn from(value: f64) -> SummaryStats {
         SummaryStats { last: value, min: value, max: value, sum: value, count: 1 }
     }
 }
 
-/// How a level's cell came to be.
+/// How a [`Cell::Level`] came to be in its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
-    /// By a write that was aimed at its window.
+    /// A set or an add was aimed at this window.
     Written,
-    /// By a write that was aimed below the watermark.
+    /// A set or an add was aimed at an earlier window that was closed to writes, and landed here.
     Moved,
-    /// By a hold.
+    /// The window had no write, and a [hold](super::LevelMode::Hold) carried the level into it.
     Carried,
 }
 
-/// A cell and its address within a metric.
+/// A cell, together with its place in a metric.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
-    /// The start of its window.
+    /// The start of the cell's window.
     pub window: Millis,
-    /// Its series.
+    /// The key of the cell's series.
     pub key: String,
-    /// Its contents.
+    /// The cell itself.
     pub cell: Cell,
 }
 
-/// A value that holds until it is changed.
+/// The state of one gauge series, which outlasts the series' cells.
+///
+/// A gauge keeps its value until it is changed, so it must be shipped in every window, even a window without
+/// a write. Before a shipper claims windows, it fills such gaps with [holds](super::LevelMode::Hold), oldest
+/// first. The last three fields record how far the holds have come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LevelSeries {
-    /// Its key.
+    /// The key of the series.
     pub key: String,
-    /// Where it stands now.
+    /// The current level.
     pub value: f64,
-    /// The window of its newest write.
+    /// The window of the newest set or add.
     pub written_at: Millis,
-    /// The pointer: the newest window that holds have taken it to.
+    /// The newest window that holds have reached. At first, this is the window of the series' first write.
     pub held_through: Millis,
-    /// Where it stood in the pointer's window.
+    /// The level in the window `held_through`.
     pub carried: f64,
-    /// The window of the newest write at or before the pointer.
+    /// The window of the newest set or add at or before `held_through`.
     pub carried_from: Millis,
 }
 
-/// A metric's level series at one time.
+/// All the level series of a metric, as [`Store::read_levels`](super::Store::read_levels) returns them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Levels {
-    /// In order of key.
+    /// The series, ordered by key.
     pub series: Vec<LevelSeries>,
-    /// For [`ClaimRange::levels_as_of`](super::ClaimRange::levels_as_of).
+    /// The version at the start of the read, to pass to
+    /// [`ClaimRange::levels_as_of`](super::ClaimRange::levels_as_of).
     pub version: LevelsVersion,
 }
 
-/// Goes up whenever a level series starts, or its pointer goes back.
+/// A metric's counter that rises whenever a level series starts, or a late write moves a series'
+/// [`held_through`](LevelSeries::held_through) back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LevelsVersion(pub u64);
 
-/// One event.
+/// One event in a metric's queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Its identity, which the store does not check.
+    /// Identifies the event to the sink. The store does not check that ids are unique.
     pub id: Uuid,
-    /// When it happened.
+    /// When the event happened.
     pub ts: Millis,
-    /// What happened.
+    /// The event's data, by field name.
     pub fields: BTreeMap<String, Field>,
 }
 
-/// A value in a record. Lists and maps may be nested 32 deep.
-// The order of the variants is part of the format in Redis.
+/// A value in a [`Record`]. Lists and maps may be nested up to 32 deep.
+// The order of the variants is also part of the format in Redis.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "the names say it all")]
 pub enum Field {
+    /// No value.
     Null,
+    /// True or false.
     Bool(bool),
+    /// A number, which need not be finite.
     Number(f64),
+    /// A string.
     Text(String),
+    /// A point in time.
     Timestamp(Millis),
+    /// A list of values, which may be of different types.
     List(Vec<Field>),
+    /// Values by name.
     Map(BTreeMap<String, Field>),
 }
 
+/// Returns whether `number` is an integer within ±(2^53 − 1).
 pub(crate) fn is_exact_whole(number: f64) -> bool {
-    number.fract() == 0.0 && number.abs() <= MAX_WHOLE
+    number.fract() == 0.0 && number.abs() <= MAX_SAFE_INTEGER as f64
 }
 
-/// `None` unless every cell is a whole total, and no order of adding them could round.
+/// Sums cells, provided that every cell is an integer total and no order of adding them could round.
 pub(super) fn exact_sum(cells: impl Iterator<Item = Cell>) -> Option<f64> {
-    let (mut above, mut below) = (0.0, 0.0);
+    let mut positive_sum = 0.0;
+    let mut negative_sum = 0.0;
     for cell in cells {
-        match cell {
-            Cell::Total(total) if is_exact_whole(total) => {
-                *if total < 0.0 { &mut below } else { &mut above } += total
-            }
+        let total = match cell {
+            Cell::Total(total) if is_exact_whole(total) => total,
             _ => return None,
+        };
+        if total < 0.0 {
+            negative_sum += total;
+        } else {
+            positive_sum += total;
         }
     }
-    (is_exact_whole(above) && is_exact_whole(below)).then_some(above + below)
+    // Every partial sum, in any order, lies between these two.
+    let is_exact = is_exact_whole(positive_sum) && is_exact_whole(negative_sum);
+    is_exact.then_some(positive_sum + negative_sum)
 }

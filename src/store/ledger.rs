@@ -1,7 +1,18 @@
-//! What the usage ledger needs of a store. `docs/usage.md` says what it is for.
+//! The [`Ledger`] trait, through which the usage ledger is kept in the memory store or in Redis.
 //!
-//! A tenant has a row for each resource, and a row of totals that is kept equal to their sum. Each
-//! change to a tenant takes the next number of one sequence.
+//! The ledger answers the question "what has each tenant used?" for billing and quota systems.
+//!
+//! - A **tenant** is a customer, and a **resource** is a subdivision of a tenant, such as a project.
+//! - A **meter** is something that is measured. It is a flow or a stock.
+//! - A **flow** adds up over a UTC day, as requests or bytes sent do.
+//! - A **stock** is an amount held, such as bytes on disk. Its newest report replaces the one before.
+//!
+//! The ledger has a row of meters for each resource, and for each tenant a row of totals that is kept equal
+//! to the sum of the resources' rows. Each change to a tenant takes the next number of one ledger-wide
+//! sequence, so a poller can ask for just the tenants that have changed since its last poll.
+//!
+//! The trait and the types in its signatures are `pub` only because a hidden method of `Store` returns the
+//! trait. This module is private to the crate, so users cannot name them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,80 +20,102 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{BatchId, Millis, Result};
+use super::data::MAX_SAFE_INTEGER;
+use super::result::Result;
+use super::writes::BatchId;
+use crate::util::millis::Millis;
 
-/// The tenant, or the resource, under which those that cannot have their own name are metered.
+/// The name under which tenants, or a tenant's resources, are metered together when they cannot have their
+/// own: because there are too many of them, or because their names are not valid.
 pub const OVERFLOW: &str = "_overflow";
-/// The most that a meter can read, which JSON and Lua can still hold exactly.
-pub(crate) const MAX_AMOUNT: u64 = (1 << 53) - 1;
+/// The largest amount that a meter can show. JSON and Lua cannot hold a larger integer exactly.
+pub(crate) const MAX_AMOUNT: u64 = MAX_SAFE_INTEGER;
+/// The maximum number of tenants that one call of [`Ledger::changed_tenants`] returns.
 pub(crate) const CHANGES_PAGE_SIZE: usize = 1000;
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 
-/// A UTC day, counted from 1970-01-01.
+/// A UTC day, as the number of days since 1970-01-01.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Day(pub i64);
 
 impl From<Millis> for Day {
+    /// Returns the day in which `time` falls.
     fn from(time: Millis) -> Day {
         Day(time.0.div_euclid(DAY.as_millis() as i64))
     }
 }
 
-/// Amounts by meter.
+/// Amounts by the name of their meter.
 pub(crate) type Amounts = BTreeMap<String, u64>;
 
-/// What a flow has gained, or where a stock stands.
+/// One update to one meter of one resource.
 #[derive(Clone, Copy)]
 pub struct Posting<'a> {
     pub(crate) tenant: &'a str,
     pub(crate) resource: &'a str,
     pub(crate) meter: &'a str,
+    /// Whether the meter is a stock rather than a flow.
     pub(crate) is_stock: bool,
+    /// The amount to add to a flow, or the new amount of a stock.
     pub(crate) amount: u64,
+    /// The time of the update. It selects a flow's day, and decides which report of a stock is the newest.
     pub(crate) at: Millis,
 }
 
-/// Neither counts [`OVERFLOW`].
+/// How many names the ledger accepts before it meters new ones under [`OVERFLOW`], which itself does not
+/// count towards either limit.
 #[derive(Clone, Copy, Debug)]
 pub struct LedgerLimits {
+    /// The maximum number of tenants.
     pub(crate) tenants: u32,
+    /// The maximum number of resources of each tenant.
     pub(crate) resources: u32,
 }
 
-/// What there is to say of a posting. The order is that of the codes in `post.lua`.
+/// Something notable that happened to a [`Posting`]. An ordinary posting has no outcome to report.
+// The memory store saves these with postcard, so the order of the variants is part of a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PostingOutcome {
-    /// It went to [`OVERFLOW`].
+    /// The posting was metered under [`OVERFLOW`], because of one of the [`LedgerLimits`].
     OverLimit,
-    /// It was left out, as a total would pass [`MAX_AMOUNT`], or its tenant's keys are damaged.
+    /// The amount was left out, because a total would exceed [`MAX_AMOUNT`], or because the tenant's keys in
+    /// Redis are damaged.
     Refused,
-    /// It is a flow, and the first that is heard of its resource.
+    /// The posting is a flow, and is the first posting for its resource.
     NewResource,
 }
 
+/// The state of the ledger as a whole.
 pub struct LedgerHead {
-    /// Changes whenever the ledger may have lost history.
+    /// Changes whenever the ledger may have lost history. Sequence numbers from different epochs cannot be
+    /// compared.
     pub(crate) epoch: u32,
+    /// The sequence number of the latest change.
     pub(crate) sequence: u64,
+    /// The number of tenants.
     pub(crate) tenants: u64,
-    /// The last tenant that was reconciled.
+    /// The name that [`Ledger::set_last_reconciled`] last stored, or an empty string.
     pub(crate) last_reconciled: String,
+    /// For each instance (host), by name, the time through which it has flushed its usage to the ledger.
     pub(crate) instances: BTreeMap<String, Millis>,
 }
 
-/// A tenant's totals or a resource's row, with one day's flows.
+/// The meters of a whole tenant, or of one resource.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
-    /// For a resource, 0 if it has been removed and only its flows are left.
+    /// For a tenant, the number of its resources. For a resource this is 1, or 0 if the resource has been
+    /// removed and only its flows are left.
     pub(crate) resources: u64,
+    /// The flows of the day that was asked for.
     pub(crate) flows: Amounts,
     pub(crate) stocks: Amounts,
 }
 
-// This trait and its types are `pub` only because a hidden method of `Store` returns it. Their module
-// is private to the crate, so users cannot name them.
+/// The storage of the usage ledger.
 pub trait Ledger {
-    /// Applies a batch once. The remarks are by place in the batch.
+    /// Applies a batch of postings. The batch takes effect once, however often it is sent with the same `id`.
+    ///
+    /// Returns the index in the batch and the outcome of each posting that has one.
     fn post(
         &self,
         batch: &[Posting<'_>],
@@ -90,33 +123,46 @@ pub trait Ledger {
         id: BatchId,
     ) -> Result<Vec<(usize, PostingOutcome)>>;
 
-    /// Notes how far a host has flushed its zone, and forgets any other name that the zone had.
-    /// With `None`, forgets the host.
+    /// Records how far the instance (host) called `name` has flushed, or with `None` removes the instance.
+    ///
+    /// `flushed` is the UUID of the instance's zone (its shared memory), and the time through which the zone
+    /// has been flushed. If the same zone was flushed under another name before, that name is removed.
     fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
 
+    /// Reads the state of the ledger as a whole.
     fn head(&self) -> Result<LedgerHead>;
 
-    /// The first `limit` tenants after `after`, in byte order.
+    /// Returns the names of the first `limit` tenants that come after `after` in byte order.
     fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
 
-    /// Up to [`CHANGES_PAGE_SIZE`] tenants whose last changes came next after `sequence`, each with its number.
+    /// Returns up to [`CHANGES_PAGE_SIZE`] tenants whose last change came after `sequence`, oldest change
+    /// first. Each name comes with the sequence number of that change.
     fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
 
-    /// Each tenant's totals, of at least `meters`. `None` for an unknown one.
+    /// Returns the totals of each of `tenants`, in the same order, with `None` for an unknown tenant.
+    ///
+    /// A meter with no stored amount is left out. Meters that are not in `meters` may be included too.
     fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Totals>>>;
 
-    /// A tenant's rows by resource, as of one moment. `None` for an unknown tenant.
+    /// Returns a tenant's rows by resource, all as of the same moment, or `None` for an unknown tenant.
     fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>>;
 
-    /// Makes these tenants' totals the sums of their rows, and counts those that were not. Forgets
-    /// the days that ended before `oldest`, and whatever holds no stock and has been idle since then.
-    fn audit(&self, tenants: &[String], today: Day, oldest: Millis) -> Result<u64>;
+    /// Recomputes the totals of `tenants` from their resources' rows, and returns how many tenants had a
+    /// wrong total.
+    ///
+    /// This also deletes what has expired: the days that ended before `keep_from`, and the resources and
+    /// tenants that hold no stock and have been idle since before `keep_from`.
+    fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64>;
 
+    /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there.
     fn set_last_reconciled(&self, tenant: &str) -> Result<()>;
 
-    /// Removes a tenant, or a resource with its stocks but not its flows. Says whether there was one.
+    /// Removes a whole tenant, or one of its resources. Returns whether the tenant or resource existed.
+    ///
+    /// A removed resource takes its stocks with it. Its flows stay, because that usage has happened.
     fn remove(&self, tenant: &str, resource: Option<&str>) -> Result<bool>;
 
-    /// Takes the sole right to measure `subject` for `length`, or gives it up if that is zero.
-    fn lease(&self, subject: &str, holder: Uuid, length: Duration) -> Result<bool>;
+    /// Gives `holder` the sole right to measure `subject` for `duration`, or takes that right back if
+    /// `duration` is zero. Returns false, and changes nothing, if another holder has the right.
+    fn lease(&self, subject: &str, holder: Uuid, duration: Duration) -> Result<bool>;
 }

@@ -1,115 +1,133 @@
-//! Claims, turns and announcements.
+//! The types with which a shipper takes data out of a [`Store`](super::Store) and sends it to a sink.
+//!
+//! - An [`Announcement`] tells the shipper that a metric exists.
+//! - A *turn*, held as a [`Lease`], is the right to ship that metric now. Turns keep a fleet of hosts to the
+//!   shipping rate of one host.
+//! - A [`Claim`] holds the data while it is on its way to the sink.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{LevelsVersion, Millis, Record, Row};
+use super::data::{LevelsVersion, Record, Row};
 use crate::error::store::Ticket;
+use crate::util::millis::Millis;
 
-/// Which windows to claim.
+/// Selects the windows that [`Store::claim`](super::Store::claim) takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClaimRange {
-    /// Those that start before this.
+    /// The claim takes every window that starts before this time.
     pub up_to: Millis,
-    /// And those from this on.
+    /// If set, the claim also takes every window that starts at or after this time.
     pub ahead_from: Option<Millis>,
-    /// When the levels were read that have been held for this claim.
+    /// If set, the version at which the shipper read the metric's level series. See the method
+    /// [`levels_as_of`](ClaimRange::levels_as_of()).
     pub levels_as_of: Option<LevelsVersion>,
 }
 
 impl ClaimRange {
-    /// The windows that start before `end`.
+    /// Selects the windows that start before `end`.
     pub fn up_to(end: Millis) -> ClaimRange {
         ClaimRange { up_to: end, ahead_from: None, levels_as_of: None }
     }
 
-    /// Also those from `start` on, for the last shipment of a store that is not durable.
+    /// Also selects the windows that start at or after `start`.
+    ///
+    /// This is for the final shipment from a store that is not durable, which would otherwise lose them.
     #[must_use]
     pub fn ahead_from(self, start: impl Into<Option<Millis>>) -> ClaimRange {
         ClaimRange { ahead_from: start.into(), ..self }
     }
 
-    /// Refuses the claim if, since `version` was read, a level series has started before `up_to` or
-    /// has had its pointer go back there. It would ship with windows missing, so read and hold again.
+    /// Makes the claim conditional on the level series that were read at `version`.
+    ///
+    /// A shipper reads a metric's level series, fills their empty windows with holds, and then claims. If a
+    /// series starts before `up_to` in the meantime, or a late write moves its start back there, that series
+    /// would be shipped with windows missing. The claim then fails with
+    /// [`StoreError::LevelsChanged`](super::StoreError::LevelsChanged), and the shipper should start again
+    /// from the read.
     #[must_use]
     pub fn levels_as_of(self, version: LevelsVersion) -> ClaimRange {
         ClaimRange { levels_as_of: Some(version), ..self }
     }
 }
 
-/// What has been taken for shipping. It stays in the store, hidden, until it is settled.
+/// A copy of the data that has been taken for shipping.
+///
+/// The data itself stays in the store, hidden, until [`Store::ack`](super::Store::ack) deletes it or
+/// [`Store::release`](super::Store::release) puts it back.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use = "a claim must be acked or released"]
 pub struct Claim {
-    /// What settles it.
+    /// Identifies the claim to `ack` and `release`.
     pub ticket: Ticket,
-    /// When it was taken, by the store's clock.
+    /// When the claim was taken, by the store's clock.
     pub at: Millis,
-    /// By window and then by key.
+    /// The claimed cells, ordered by window and then by key. A claim of records has none.
     pub rows: Vec<Row>,
-    /// In queue order.
+    /// The claimed records, in queue order. A claim of windows has none.
     pub records: Vec<Record>,
 }
 
 impl Claim {
-    /// In the order of the fields.
+    /// Creates a claim from the fields of the same names. This is for implementations of the store.
     pub fn new(ticket: Ticket, at: Millis, rows: Vec<Row>, records: Vec<Record>) -> Claim {
         Claim { ticket, at, rows, records }
     }
 }
 
-/// What a recovery put back.
+/// What [`Store::recover`](super::Store::recover) put back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// Claims, empty ones included.
+    /// The number of claims that were released, including empty ones.
     pub claims: u64,
-    /// Their windows.
+    /// The number of windows in those claims.
     pub windows: u64,
-    /// Their records.
+    /// The number of records in those claims.
     pub records: u64,
-    /// When the oldest was taken.
+    /// When the oldest of those claims was taken.
     pub oldest: Option<Millis>,
 }
 
-/// What a store keeps of a turn.
+/// Identifies one turn to ship a metric. A store remembers the stamp of each metric's latest turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    /// When it was taken, by its taker's clock.
+    /// When the turn was taken, by the clock of the host that took it.
     pub at: Millis,
-    /// A UUIDv7 that tells it from another of the same time.
+    /// A UUIDv7 that distinguishes the turn from another with the same time.
     pub token: Uuid,
 }
 
-/// A turn to ship a metric.
+/// A granted turn to ship a metric, with all that [`Store::return_turn`](super::Store::return_turn) needs
+/// to undo it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
-    /// The metric.
+    /// The name of the metric.
     pub metric: String,
-    /// This turn.
+    /// Identifies this turn.
     pub stamp: Stamp,
-    /// The one before it.
+    /// Identifies the metric's previous turn, if there was one.
     pub replaced: Option<Stamp>,
 }
 
-/// The answer to a request for a turn.
+/// The answer of [`Store::take_turn`](super::Store::take_turn).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TurnAnswer {
-    /// It is the caller's.
+    /// The caller has the turn.
     Granted(Lease),
-    /// The turn taken at this time is in the way.
+    /// The metric's latest turn, which was taken at this time, is too close.
     Refused(Millis),
 }
 
-/// An entry in a store's list of metrics.
+/// An entry in a store's list of metrics, made by [`Store::announce`](super::Store::announce).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Announcement {
-    /// The metric.
+    /// The name of the metric.
     pub metric: String,
-    /// What its announcer said of it.
+    /// The description that the announcer gave. The store does not interpret it.
     pub description: String,
-    /// When, by the store's clock.
+    /// When the metric was last announced, by the store's clock.
     pub at: Millis,
 }

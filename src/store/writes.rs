@@ -1,154 +1,176 @@
-//! What is written to a store.
+//! The operations that the write methods of a [`Store`](super::Store) take, and the receipt that they return.
+//!
+//! Most operations change a *cell*, which is what one series of a metric holds in one window of time.
 
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Millis, Record, Refusal, SummaryStats};
+use super::data::{Record, SummaryStats};
+use crate::error::store::Refusal;
+use crate::util::millis::Millis;
 
-/// The cell that a write is aimed at.
+/// Names the cell that a write is aimed at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Address<'a> {
-    /// Its metric.
+    /// The name of the metric.
     pub metric: &'a str,
-    /// The start of its window.
+    /// The start of the window.
     pub window: Millis,
-    /// The length of the metric's windows, in whole milliseconds. A late write moves by these.
+    /// The length of the metric's windows, which must be a whole number of milliseconds.
+    ///
+    /// If a claim has closed `window`, the write lands in the first open window that starts at a multiple
+    /// of this length.
     pub resolution: Duration,
-    /// Its series.
+    /// The key of the series within the metric.
     pub key: &'a str,
 }
 
 impl<'a> Address<'a> {
-    /// In the order of the fields.
+    /// Creates an address from the fields of the same names.
     pub fn new(metric: &'a str, window: Millis, resolution: Duration, key: &'a str) -> Self {
         Address { metric, window, resolution, key }
     }
 }
 
-/// An amount for a total.
+/// An amount to add to a [total](super::Cell::Total).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Increment<'a> {
-    /// Where it goes.
+    /// The cell to add to.
     pub at: Address<'a>,
-    /// Of either sign, whole or not.
+    /// The amount, which may be negative or fractional.
     pub delta: f64,
-    /// Whether to refuse it unless the total is then whole, and within ±(2^53 − 1).
+    /// If set, the increment is refused unless the new total is an integer within ±(2^53 − 1).
     pub integer: bool,
 }
 
 impl<'a> Increment<'a> {
-    /// An increment that need not be whole.
+    /// Creates an increment whose resulting total need not be an integer.
     pub fn new(at: Address<'a>, delta: f64) -> Self {
         Increment { at, delta, integer: false }
     }
 
-    /// Sets [`integer`](Self::integer).
+    /// Sets whether the resulting total must be an integer.
     #[must_use]
     pub fn integer(self, integer: bool) -> Self {
         Increment { integer, ..self }
     }
 }
 
-/// One or more observations for a fold.
+/// One or more observed values, to merge into a [summary](super::Cell::Fold).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Observation<'a> {
-    /// Where they go.
+    /// The cell to merge into.
     pub at: Address<'a>,
-    /// They, of which there must be at least one.
+    /// A summary of the values. Its `last` replaces the cell's, and its `count` must be at least 1.
     pub fold: SummaryStats,
 }
 
 impl<'a> Observation<'a> {
-    /// Takes one number, or a whole [`SummaryStats`].
+    /// Creates an observation from a single `f64`, or from the [`SummaryStats`] of several values.
     pub fn new(at: Address<'a>, observed: impl Into<SummaryStats>) -> Self {
         Observation { at, fold: observed.into() }
     }
 }
 
-/// What a [`LevelWrite`] does.
+/// What a [`LevelWrite`] does to a level, which is the value of a gauge.
+///
+/// A set or an add may arrive after later windows have got their cells. It then corrects those cells too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LevelMode {
-    /// Puts the level at the value.
+    /// Sets the level, from this window until the next window that has a write of its own.
+    ///
+    /// A set that is moved out of a closed window does nothing if it lands on a cell that another write was
+    /// aimed at, because that write is newer.
     Set,
-    /// Shifts it by the value.
+    /// Adds to the level, in this window and in every later one.
     Add,
-    /// Carries it into the window, as a shipper does before it claims.
+    /// Carries the level into this window, if the window has no cell for the series. A shipper sends a hold
+    /// for each window before it claims, so that a gauge is shipped even while it does not change.
+    ///
+    /// A hold is never moved to another window, and does nothing to an unknown series.
     Hold,
 }
 
-/// An operation on a level.
+/// An operation on a [level](super::Cell::Level).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LevelWrite<'a> {
-    /// Where it goes.
+    /// The cell to change.
     pub at: Address<'a>,
-    /// What it does.
+    /// The kind of operation.
     pub mode: LevelMode,
-    /// The level, the shift, or the level that the shipper read.
+    /// The new level for a set, or the amount for an add.
+    ///
+    /// For a hold, this is the level that the shipper read for the window. The store uses it only if the
+    /// window is closed, or the series has been held past it. Otherwise the store works the level out itself.
     pub value: f64,
-    /// Whether to refuse a write unless all that it changes is then whole, and within ±(2^53 − 1).
+    /// If set, a set or an add is refused unless the series' value and every changed cell end up as
+    /// integers within ±(2^53 − 1).
     pub integer: bool,
-    /// How long the level holds without a write. After that, an `Add` starts from 0.
+    /// How long the level lasts without a write. An add that comes later than that starts from 0.
     pub hold_for: Option<Duration>,
 }
 
 impl<'a> LevelWrite<'a> {
-    /// An operation on a level that need not be whole, and holds for ever.
+    /// Creates an operation on a level that need not be an integer, and that never expires.
     pub fn new(at: Address<'a>, mode: LevelMode, value: f64) -> Self {
         LevelWrite { at, mode, value, integer: false, hold_for: None }
     }
 
-    /// Sets [`integer`](Self::integer).
+    /// Sets whether the results must be integers.
     #[must_use]
     pub fn integer(self, integer: bool) -> Self {
         LevelWrite { integer, ..self }
     }
 
-    /// Sets [`hold_for`](Self::hold_for).
+    /// Sets how long the level lasts without a write. With `None` it never expires.
     #[must_use]
     pub fn hold_for(self, hold_for: impl Into<Option<Duration>>) -> Self {
         LevelWrite { hold_for: hold_for.into(), ..self }
     }
 }
 
-/// A record for a metric's queue.
+/// A record (an event) to append to a metric's queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Append<'a> {
-    /// The metric.
+    /// The name of the metric.
     pub metric: &'a str,
-    /// The record.
+    /// The record, which the store copies.
     pub record: &'a Record,
 }
 
 impl<'a> Append<'a> {
-    /// In the order of the fields.
+    /// Creates an operation that appends `record` to the queue of `metric`.
     pub fn new(metric: &'a str, record: &'a Record) -> Self {
         Append { metric, record }
     }
 }
 
-/// Names a batch, so that any process can send it again and have it take effect once.
+/// Identifies a batch of writes, so that it takes effect once even if another process sends it again.
 ///
-/// For each metric, a writer's sequence numbers must go up. A batch at or below the highest so far
-/// is taken for a repeat, which must have the same operations on that metric.
+/// For each metric, the store remembers the highest sequence number that it has seen from each writer. A
+/// batch whose number is not higher counts as a repeat, and is not applied again. So a writer's numbers
+/// must rise, and a repeat must contain the same operations on that metric as the original.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchId {
-    /// Whose batch it is.
+    /// Identifies the source of the batches. It must stay the same when another process takes over.
     pub writer: Uuid,
-    /// Its number.
+    /// The batch's number among the writer's batches.
     pub sequence: u64,
 }
 
-/// What became of a batch.
+/// The outcome of a batch of writes that did not fail.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// The operations that were skipped, by their place in the batch and in order. Only a batch with
-    /// a [`BatchId`] has any. A repeat of a writer's latest batch lists them again.
+    /// The index in the batch of each operation that was skipped, with the reason, in order of index.
+    ///
+    /// Only a batch with a [`BatchId`] skips operations. A repeat of a writer's latest batch gets the same
+    /// list again.
     pub skipped: Vec<(usize, Refusal)>,
 }

@@ -1,59 +1,107 @@
-//! The arithmetic of totals and folds. `redis/scripts/cells.lua` must give the same bits.
+//! The memory store's arithmetic for totals and folds.
+//!
+//! A cell is what one series holds in one window of time. A total is a counter's sum, and a fold is a summary
+//! of observations. `redis/scripts/lib/cells.lua` has the same arithmetic, and the two must give
+//! bit-identical results and the same refusals.
 
-use super::metric::Draft;
-use crate::store::data::{MAX_WHOLE, is_exact_whole};
-use crate::store::{Address, Cell, Increment, Observation, Refusal, SummaryStats};
+use super::draft::Draft;
+use crate::error::store::Refusal;
+use crate::store::data::{Cell, MAX_SAFE_INTEGER, SummaryStats, is_exact_whole};
+use crate::store::writes::{Address, Increment, Observation};
 
-/// `number` as it is stored, if it may be.
-pub(super) fn storable(number: f64, integer: bool) -> Result<f64, Refusal> {
-    match number {
-        _ if !number.is_finite() => Err(Refusal::NotFinite),
-        _ if integer && !is_exact_whole(number) => Err(Refusal::NotWhole),
-        // This turns -0 into 0.
-        _ => Ok(number + 0.0),
+/// Which numbers a write may store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Allowed {
+    AnyFinite,
+    /// Only integers within ±(2^53 − 1).
+    SafeIntegers,
+}
+
+impl Allowed {
+    /// Interprets the `integer` field of an operation.
+    pub(super) fn from_integer_flag(integer: bool) -> Allowed {
+        if integer { Allowed::SafeIntegers } else { Allowed::AnyFinite }
     }
 }
 
-/// Joins two cells of one series and window. `later` supplies a fold's `last`, and a level whole.
-pub(super) fn merge(earlier: Option<Cell>, later: Cell, integer: bool) -> Result<Cell, Refusal> {
-    match (earlier, later) {
-        (None, Cell::Total(delta)) => storable(delta, integer).map(Cell::Total),
-        (Some(Cell::Total(total)), Cell::Total(delta)) => storable(total + delta, integer).map(Cell::Total),
-        (None, Cell::Fold(fold)) => storable_fold(fold).map(Cell::Fold),
-        (Some(Cell::Fold(earlier)), Cell::Fold(later)) => {
-            let SummaryStats { last, min, max, sum, count } = storable_fold(later)?;
-            let (min, max) = (earlier.min.min(min), earlier.max.max(max));
-            storable_fold(SummaryStats {
-                last,
-                min,
-                max,
-                sum: earlier.sum + sum,
-                count: earlier.count.saturating_add(count),
-            })
-            .map(Cell::Fold)
+/// Returns `number` in the form in which it is stored, or the reason why it may not be stored.
+pub(super) fn checked_number(number: f64, allowed: Allowed) -> Result<f64, Refusal> {
+    if !number.is_finite() {
+        return Err(Refusal::NotFinite);
+    }
+    if allowed == Allowed::SafeIntegers && !is_exact_whole(number) {
+        return Err(Refusal::NotWhole);
+    }
+    // Adding 0 turns -0 into 0.
+    Ok(number + 0.0)
+}
+
+/// Does for a whole fold what [`checked_number`] does for one number.
+fn checked_fold(fold: SummaryStats) -> Result<SummaryStats, Refusal> {
+    let checked = SummaryStats {
+        last: checked_number(fold.last, Allowed::AnyFinite)?,
+        min: checked_number(fold.min, Allowed::AnyFinite)?,
+        max: checked_number(fold.max, Allowed::AnyFinite)?,
+        sum: checked_number(fold.sum, Allowed::AnyFinite)?,
+        count: fold.count,
+    };
+    // Redis stores the count as an f64.
+    if checked.count > MAX_SAFE_INTEGER {
+        return Err(Refusal::NotWhole);
+    }
+    Ok(checked)
+}
+
+/// Combines two cells of the same series and window.
+///
+/// Totals add up, and `allowed` applies to their sum. Folds merge, with `last` taken from `newer`. Of two
+/// levels, `newer` wins.
+pub(super) fn merge(older: Option<Cell>, newer: Cell, allowed: Allowed) -> Result<Cell, Refusal> {
+    match (older, newer) {
+        (None, Cell::Total(delta)) => checked_number(delta, allowed).map(Cell::Total),
+        (Some(Cell::Total(total)), Cell::Total(delta)) => {
+            checked_number(total + delta, allowed).map(Cell::Total)
         }
-        (None | Some(Cell::Level(..)), Cell::Level(..)) => Ok(later),
+        (None, Cell::Fold(fold)) => checked_fold(fold).map(Cell::Fold),
+        (Some(Cell::Fold(older)), Cell::Fold(newer)) => merge_folds(older, newer).map(Cell::Fold),
+        (None | Some(Cell::Level(..)), Cell::Level(..)) => Ok(newer),
         _ => Err(Refusal::WrongKind),
     }
 }
 
-fn storable_fold(SummaryStats { last, min, max, sum, count }: SummaryStats) -> Result<SummaryStats, Refusal> {
-    let [last, min, max, sum] = [last, min, max, sum].map(|number| storable(number, false));
-    let fold = SummaryStats { last: last?, min: min?, max: max?, sum: sum?, count };
-    if count > MAX_WHOLE as u64 { Err(Refusal::NotWhole) } else { Ok(fold) }
+fn merge_folds(older: SummaryStats, newer: SummaryStats) -> Result<SummaryStats, Refusal> {
+    // `f64::min` and `f64::max` would hide a NaN, so the new values are checked by themselves first.
+    let newer = checked_fold(newer)?;
+    checked_fold(SummaryStats {
+        last: newer.last,
+        min: older.min.min(newer.min),
+        max: older.max.max(newer.max),
+        sum: older.sum + newer.sum,
+        count: older.count.saturating_add(newer.count),
+    })
 }
 
-fn merge_into(draft: &mut Draft<'_>, at: Address<'_>, cell: Cell, integer: bool) -> Result<(), Refusal> {
-    let window = draft.metric().landing(at.window, at.resolution);
-    let merged = merge(draft.metric().cell(window, at.key), cell, integer)?;
-    draft.put(window, at.key, merged);
-    Ok(())
-}
-
+/// Applies one increment, or changes nothing if it is refused.
 pub(super) fn increment(draft: &mut Draft<'_>, increment: &Increment<'_>) -> Result<(), Refusal> {
-    merge_into(draft, increment.at, Cell::Total(increment.delta), increment.integer)
+    let allowed = Allowed::from_integer_flag(increment.integer);
+    merge_at(draft, increment.at, Cell::Total(increment.delta), allowed)
 }
 
+/// Applies one observation, or changes nothing if it is refused.
 pub(super) fn observe(draft: &mut Draft<'_>, observation: &Observation<'_>) -> Result<(), Refusal> {
-    merge_into(draft, observation.at, Cell::Fold(observation.fold), false)
+    merge_at(draft, observation.at, Cell::Fold(observation.fold), Allowed::AnyFinite)
+}
+
+/// Merges `cell` into the cell at `address`, or into a later window's if that window is closed to writes.
+fn merge_at(
+    draft: &mut Draft<'_>,
+    address: Address<'_>,
+    cell: Cell,
+    allowed: Allowed,
+) -> Result<(), Refusal> {
+    let window = draft.state().landing_window(address.window, address.resolution);
+    let existing = draft.state().cell(window, address.key);
+    let merged = merge(existing, cell, allowed)?;
+    draft.put_cell(window, address.key, merged);
+    Ok(())
 }

@@ -1,64 +1,123 @@
-//! Taking windows and records, and putting them back.
+//! Claims in the memory store: taking a metric's windows or records out for shipping, and putting them back.
+//!
+//! A claim moves the data into [`MetricState::claims`], which hides it from reads and from other claims. An
+//! ack just removes that entry, and a release moves the data back.
 
-use super::cells::merge;
-use super::metric::{Metric, Queue, Queued, Taken, rows};
-use crate::store::{ClaimRange, Millis, Record, Result, Row, StoreError, Ticket};
+use super::cells::{Allowed, merge};
+use super::metric::{Cells, ClaimedData, MetricState, Windows, to_rows};
+use super::records::{QueuedRecord, RecordQueue};
+use crate::error::store::{Refusal, StoreError, Ticket};
+use crate::store::data::{Record, Row};
+use crate::store::result::Result;
+use crate::store::shipping::ClaimRange;
+use crate::util::millis::Millis;
 
-impl Metric {
-    pub(super) fn claim_windows(&mut self, ticket: &Ticket, cut: ClaimRange) -> Result<Vec<Row>> {
-        let latest_start = self.starts.range(..cut.up_to).next_back().map(|(_, &version)| version);
-        if cut.levels_as_of.is_some_and(|read| latest_start > Some(read)) {
-            return Err(StoreError::LevelsChanged { metric: ticket.metric.clone() });
+/// Claims the windows in `range`, closes them to writes, and returns a copy of their cells.
+pub(super) fn claim_windows(state: &mut MetricState, ticket: &Ticket, range: ClaimRange) -> Result<Vec<Row>> {
+    if has_series_started_since_read(state, range) {
+        return Err(StoreError::LevelsChanged { metric: ticket.metric.clone() });
+    }
+
+    // The watermark rises to the end of the range, but not further than just past the newest window.
+    if let Some(end_of_data) = just_past_newest(&state.windows) {
+        raise_watermark(state, end_of_data.min(range.up_to));
+    }
+
+    let unclaimed = state.windows.split_off(&range.up_to);
+    let mut claimed = std::mem::replace(&mut state.windows, unclaimed);
+    if let Some(ahead_from) = range.ahead_from {
+        claimed.append(&mut state.windows.split_off(&ahead_from));
+    }
+    // With `ahead_from`, the claim may have taken windows beyond the end of the range.
+    if let Some(end_of_claim) = just_past_newest(&claimed) {
+        raise_watermark(state, end_of_claim);
+    }
+    prune_series_starts(state);
+
+    let rows = to_rows(claimed.iter());
+    state.claims.insert(ticket.id, ClaimedData { windows: claimed, records: RecordQueue::new() });
+    Ok(rows)
+}
+
+/// Returns whether a level series has started before `range.up_to` since the shipper read the levels. The
+/// shipper cannot have filled in that series' windows, so the series would be shipped with gaps.
+fn has_series_started_since_read(state: &MetricState, range: ClaimRange) -> bool {
+    let Some(version_at_read) = range.levels_as_of else {
+        return false;
+    };
+    // The versions ascend with the windows, so the last entry in the range has the highest.
+    let last_start = state.series_starts.range(..range.up_to).next_back();
+    last_start.is_some_and(|(_, &version)| version > version_at_read)
+}
+
+/// Returns the time 1 ms after the start of the newest window, if there is any window.
+fn just_past_newest(windows: &Windows) -> Option<Millis> {
+    windows.last_key_value().map(|(newest, _)| Millis(newest.0 + 1))
+}
+
+fn raise_watermark(state: &mut MetricState, time: Millis) {
+    if state.watermark.is_none_or(|watermark| watermark < time) {
+        state.watermark = Some(time);
+    }
+}
+
+/// Keeps the list of series starts short. No series can start below the watermark again, so of the entries
+/// there only the last, which has the highest version, still matters.
+fn prune_series_starts(state: &mut MetricState) {
+    if let Some(watermark) = state.watermark
+        && let Some((&last_below, _)) = state.series_starts.range(..watermark).next_back()
+    {
+        state.series_starts = state.series_starts.split_off(&last_below);
+    }
+}
+
+/// Claims up to `limit` records from the head of the queue, and returns a copy of them.
+pub(super) fn claim_records(state: &mut MetricState, ticket: &Ticket, limit: Option<usize>) -> Vec<Record> {
+    let from_head = std::iter::from_fn(|| state.queue.pop_first());
+    let claimed: RecordQueue = from_head.take(limit.unwrap_or(usize::MAX)).collect();
+    let records = claimed.values().map(QueuedRecord::to_record).collect();
+    state.claims.insert(ticket.id, ClaimedData { windows: Windows::new(), records: claimed });
+    records
+}
+
+/// Removes a claim and returns its data. Fails if the claim has been settled already.
+pub(super) fn remove_claim(state: &mut MetricState, ticket: &Ticket) -> Result<ClaimedData> {
+    state.claims.remove(&ticket.id).ok_or_else(|| StoreError::Settled(ticket.clone()))
+}
+
+/// Puts a claim's data back. If a cell cannot be put back, the claim stays open with all that is left.
+pub(super) fn release(state: &mut MetricState, ticket: &Ticket) -> Result<()> {
+    let ClaimedData { mut windows, records } = remove_claim(state, ticket)?;
+    state.queue.extend(records);
+
+    while let Some((window, mut claimed_cells)) = windows.pop_first() {
+        let Some(live_cells) = state.windows.get_mut(&window) else {
+            state.windows.insert(window, claimed_cells);
+            continue;
+        };
+        if let Err(refusal) = merge_window(&mut claimed_cells, live_cells) {
+            windows.insert(window, claimed_cells);
+            state.claims.insert(ticket.id, ClaimedData { windows, records: RecordQueue::new() });
+            return Err(StoreError::Refused { metric: ticket.metric.clone(), refusal });
         }
-        let after_newest =
-            |windows: &super::metric::Windows| windows.keys().next_back().map(|newest| Millis(newest.0 + 1));
-        let end_of_live = after_newest(&self.windows).map(|end| end.min(cut.up_to));
-        let mut windows = self.windows.split_off(&cut.up_to);
-        std::mem::swap(&mut windows, &mut self.windows);
-        windows.append(&mut self.windows.split_off(&cut.ahead_from.unwrap_or(Millis::MAX)));
-        self.watermark = self.watermark.max(end_of_live).max(after_newest(&windows));
-
-        // No series can start below the watermark again, so the last that did stands for them all.
-        if let Some((&last, _)) = self.starts.range(..self.watermark.unwrap_or(Millis::MIN)).next_back() {
-            self.starts = self.starts.split_off(&last);
-        }
-        let rows = rows(windows.iter());
-        self.claims.insert(ticket.id, Taken { windows, ..Taken::default() });
-        Ok(rows)
     }
+    Ok(())
+}
 
-    pub(super) fn claim_records(&mut self, ticket: &Ticket, limit: Option<usize>) -> Vec<Record> {
-        let records: Queue =
-            std::iter::from_fn(|| self.queue.pop_first()).take(limit.unwrap_or(usize::MAX)).collect();
-        let copies = records.values().map(Queued::record).collect();
-        self.claims.insert(ticket.id, Taken { records, ..Taken::default() });
-        copies
+/// Moves a claimed window's cells into a live (unclaimed) window with the same start. A live cell counts as
+/// the newer. After a refusal, `claimed_cells` keeps the cells that were not moved.
+///
+/// This is only a safety net. The watermark keeps writes out of claimed windows, so in normal operation no
+/// such live window exists.
+fn merge_window(claimed_cells: &mut Cells, live_cells: &mut Cells) -> Result<(), Refusal> {
+    while let Some(entry) = claimed_cells.first_entry() {
+        let claimed_cell = *entry.get();
+        let merged = match live_cells.get(entry.key()) {
+            Some(&live_cell) => merge(Some(claimed_cell), live_cell, Allowed::AnyFinite)?,
+            None => claimed_cell,
+        };
+        let (key, _) = entry.remove_entry();
+        live_cells.insert(key, merged);
     }
-
-    pub(super) fn settle(&mut self, ticket: &Ticket) -> Result<Taken> {
-        self.claims.remove(&ticket.id).ok_or_else(|| StoreError::Settled(ticket.clone()))
-    }
-
-    pub(super) fn release(&mut self, ticket: &Ticket) -> Result<()> {
-        let mut taken = self.settle(ticket)?;
-        self.queue.extend(std::mem::take(&mut taken.records));
-        while let Some((window, mut cells)) = taken.windows.pop_first() {
-            let Some(resident) = self.windows.get_mut(&window) else {
-                self.windows.insert(window, cells);
-                continue;
-            };
-            while let Some((key, cell)) = cells.pop_first() {
-                match resident.get(&key).map_or(Ok(cell), |&there| merge(Some(cell), there, false)) {
-                    Ok(merged) => drop(resident.insert(key, merged)),
-                    Err(refusal) => {
-                        cells.insert(key, cell);
-                        taken.windows.insert(window, cells);
-                        self.claims.insert(ticket.id, taken);
-                        return Err(StoreError::Refused { metric: ticket.metric.clone(), refusal });
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

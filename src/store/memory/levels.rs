@@ -1,12 +1,55 @@
-//! The level rules, L1 to L12. `redis/scripts/set_level.lua` must give the same bits.
+//! Applies set, add and hold operations to the levels of the memory store.
+//!
+//! A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. Before a
+//! shipper claims windows of time, it sends a hold for each, which carries the level into a window that had
+//! no write. Writes can arrive late, so a write may have to correct the cells of later windows.
+//!
+//! A series consists of its cells, at most one per window, and a [`LevelSeries`], whose fields record the
+//! current value and how far the holds have come. A cell's [`Origin`] says whether a write or a hold made it.
+//!
+//! `redis/scripts/set_level.lua` has the same logic, and the two must give bit-identical results.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use super::cells::storable;
-use super::metric::{Draft, Metric};
-use crate::store::{Cell, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Refusal};
-use crate::util::millis::duration_to_millis;
+use super::cells::{Allowed, checked_number};
+use super::draft::Draft;
+use super::metric::MetricState;
+use crate::error::store::Refusal;
+use crate::store::data::{Cell, LevelSeries, Origin};
+use crate::store::writes::{LevelMode, LevelWrite};
+use crate::util::millis::{Millis, duration_to_millis};
 
+/// Applies one operation, or changes nothing if it is refused.
+pub(super) fn apply(draft: &mut Draft<'_>, operation: &LevelWrite<'_>) -> Result<(), Refusal> {
+    let key = operation.at.key;
+    let state = draft.state();
+    let view = SeriesView { state, key, series: state.levels.get(key) };
+    let planned = match operation.mode {
+        LevelMode::Set => view.plan_set(operation)?,
+        LevelMode::Add => Some(view.plan_add(operation)?),
+        LevelMode::Hold => view.plan_hold(operation.at.window, operation.value)?,
+    };
+    let Some(Change { mut cells, mut series }) = planned else {
+        return Ok(());
+    };
+
+    // A hold only copies a level that is already stored, so it ignores `integer`.
+    let allowed = Allowed::from_integer_flag(operation.integer && operation.mode != LevelMode::Hold);
+    for cell in &mut cells {
+        cell.value = checked_number(cell.value, allowed)?;
+    }
+    series.value = checked_number(series.value, allowed)?;
+    series.carried = checked_number(series.carried, Allowed::AnyFinite)?;
+
+    for cell in cells {
+        draft.put_cell(cell.window, key, Cell::Level(cell.value, cell.origin));
+    }
+    draft.put_series(series);
+    Ok(())
+}
+
+/// A [`Cell::Level`] and its window.
 #[derive(Clone, Copy)]
 struct LevelCell {
     window: Millis,
@@ -14,156 +57,272 @@ struct LevelCell {
     origin: Origin,
 }
 
-/// What an operation would leave. Nothing changes until all of it has been checked.
+impl LevelCell {
+    /// Returns whether a set or an add made this cell, rather than a hold.
+    fn is_write(&self) -> bool {
+        self.origin != Origin::Carried
+    }
+}
+
+/// The planned result of an operation. None of it is stored until all of it has been checked.
 struct Change {
+    /// The cells to create or replace.
     cells: Vec<LevelCell>,
+    /// The new state of the series.
     series: LevelSeries,
 }
 
-/// One series, as it is just before an operation.
-struct Before<'a> {
-    metric: &'a Metric,
+/// Where a set or an add lands.
+struct Target {
+    /// The window at which the write was aimed, or a later one if that window is closed.
+    window: Millis,
+    /// Whether `window` differs from the window at which the write was aimed.
+    is_moved: bool,
+    /// The series' cell in `window` before the write.
+    existing: Option<LevelCell>,
+}
+
+impl Target {
+    /// Returns whether an earlier write was aimed at this very window.
+    fn is_already_written(&self) -> bool {
+        self.existing.is_some_and(|cell| cell.origin == Origin::Written)
+    }
+
+    /// Returns the cell that the write leaves in its window. A `Written` cell never goes back to `Moved`.
+    fn new_cell(&self, value: f64) -> LevelCell {
+        let origin =
+            if self.is_moved && !self.is_already_written() { Origin::Moved } else { Origin::Written };
+        LevelCell { window: self.window, value, origin }
+    }
+}
+
+/// A read-only view of one series, as it is just before an operation.
+struct SeriesView<'a> {
+    state: &'a MetricState,
     key: &'a str,
+    /// `None` if the series is unknown. It can still have cells then, left from before it was dropped.
     series: Option<&'a LevelSeries>,
 }
 
-pub(super) fn apply(draft: &mut Draft<'_>, operation: &LevelWrite<'_>) -> Result<(), Refusal> {
-    let (metric, key) = (draft.metric(), operation.at.key);
-    let before = Before { metric, key, series: metric.levels.get(key) };
-    let change = match operation.mode {
-        LevelMode::Hold => before.hold(operation.at.window, operation.value)?,
-        LevelMode::Set | LevelMode::Add => before.write(operation)?,
-    };
-    let Some(Change { mut cells, mut series }) = change else { return Ok(()) };
-    let integer = operation.integer && operation.mode != LevelMode::Hold;
-    for number in cells.iter_mut().map(|cell| &mut cell.value).chain([&mut series.value]) {
-        *number = storable(*number, integer)?;
-    }
-    series.carried = storable(series.carried, false)?;
-    cells.into_iter().for_each(|cell| draft.put(cell.window, key, Cell::Level(cell.value, cell.origin)));
-    draft.put_series(series);
-    Ok(())
-}
-
-fn after(window: Millis) -> Millis {
-    Millis(window.0 + 1)
-}
-
-impl Before<'_> {
-    /// The series' level cells, oldest first.
-    fn cells(&self, windows: Range<Millis>) -> impl DoubleEndedIterator<Item = LevelCell> {
-        self.metric.windows_in(windows).filter_map(|(&window, cells)| match *cells.get(self.key)? {
-            Cell::Level(value, origin) => Some(LevelCell { window, value, origin }),
-            _ => None,
-        })
-    }
-
-    fn cell_at(&self, window: Millis) -> Result<Option<LevelCell>, Refusal> {
-        match self.metric.cell(window, self.key) {
-            Some(Cell::Level(value, origin)) => Ok(Some(LevelCell { window, value, origin })),
-            Some(_) => Err(Refusal::WrongKind),
-            None => Ok(None),
+/// Planning the three operations.
+impl SeriesView<'_> {
+    /// Plans a set, which replaces the level from its window up to the next write. Returns `None` if the set
+    /// changes nothing.
+    fn plan_set(&self, operation: &LevelWrite<'_>) -> Result<Option<Change>, Refusal> {
+        let value = operation.value;
+        let target = self.target(operation)?;
+        let window = target.window;
+        if target.is_moved && target.is_already_written() {
+            // This set is older than the write that was aimed at the window, and must not replace it.
+            return Ok(None);
         }
-    }
 
-    /// Where the series stood just before `window`.
-    fn prior(&self, series: &LevelSeries, window: Millis) -> f64 {
-        self.cells(after(series.held_through)..window).next_back().map_or(series.carried, |cell| cell.value)
-    }
-
-    /// The window of the newest write before `window`.
-    fn last_write(&self, series: &LevelSeries, window: Millis) -> Millis {
-        let newest =
-            self.cells(after(series.held_through)..window).rfind(|cell| cell.origin != Origin::Carried);
-        newest.map_or(series.carried_from, |cell| cell.window)
-    }
-
-    fn write(&self, operation: &LevelWrite<'_>) -> Result<Option<Change>, Refusal> {
-        let LevelWrite { at, value, hold_for, .. } = *operation;
-        let (window, is_set) =
-            (self.metric.landing(at.window, at.resolution), operation.mode == LevelMode::Set);
-        let here = self.cell_at(window)?;
-        let origin = match here.map(|cell| cell.origin) {
-            _ if window == at.window => Origin::Written,
-            Some(Origin::Written) if is_set => return Ok(None),
-            Some(Origin::Written) => Origin::Written,
-            _ => Origin::Moved,
-        };
-        let has_lapsed = |written: Millis| {
-            hold_for.is_some_and(|hold_for| written.0 + duration_to_millis(hold_for) < window.0)
-        };
-        let start = |series: &LevelSeries| match window < series.held_through {
-            false if hold_for.is_none() || !has_lapsed(self.last_write(series, window)) => {
-                self.prior(series, window)
-            }
-            _ => 0.0,
-        };
-
-        let base = || here.map(|cell| cell.value).or_else(|| self.series.map(start)).unwrap_or(0.0);
-        let own = if is_set { value } else { base() + value };
-        let (mut cells, mut next_write) = (vec![LevelCell { window, value: own, origin }], None);
-        for later in self.cells(after(window)..Millis::MAX) {
-            if is_set && later.origin != Origin::Carried {
+        let mut cells = vec![target.new_cell(value)];
+        let mut next_write = None;
+        for later in self.cells_after(window) {
+            if later.is_write() {
                 next_write = Some(later.window);
                 break;
             }
-            cells.push(LevelCell { value: if is_set { value } else { later.value + value }, ..later });
+            cells.push(LevelCell { value, ..later });
         }
 
         let Some(mut series) = self.series.cloned() else {
-            let key = self.key.into();
-            let series = LevelSeries {
-                key,
-                value,
-                written_at: window,
-                held_through: window,
-                carried: value,
-                carried_from: window,
-            };
-            return Ok(Some(Change { cells, series }));
+            return Ok(Some(Change { cells, series: self.new_series(window, value) }));
         };
-        if !is_set {
-            series.value = if has_lapsed(series.written_at) { 0.0 } else { series.value } + value;
-        } else if next_write.is_none() {
+        if next_write.is_none() {
             series.value = value;
         }
         series.written_at = series.written_at.max(window);
-        let pointer = series.held_through;
-        if window < pointer && self.cells(window..pointer).next().is_none() {
-            (series.held_through, series.carried_from, series.carried) = (window, window, own);
-        } else if window <= pointer {
+        if self.is_before_first_cell(&series, window) {
+            move_start_back(&mut series, window, value);
+        } else if window <= series.held_through {
             series.carried_from = series.carried_from.max(window);
-            if !is_set {
-                series.carried += value;
-            } else if next_write.is_none_or(|next| next > pointer) {
+            let reaches_held_through = next_write.is_none_or(|next_write| next_write > series.held_through);
+            if reaches_held_through {
                 series.carried = value;
             }
         }
         Ok(Some(Change { cells, series }))
     }
 
-    fn hold(&self, window: Millis, named: f64) -> Result<Option<Change>, Refusal> {
-        let Some(before) = self.series else { return Ok(None) };
-        let is_claimed = self.metric.watermark.is_some_and(|watermark| window < watermark);
-        let here = if is_claimed { None } else { self.cell_at(window)? };
-        let (mut cells, mut series) = (Vec::new(), before.clone());
-        let mut fill = |value: f64| {
-            cells.push(LevelCell { window, value, origin: Origin::Carried });
-            value
+    /// Plans an add, which shifts the level in its window and in every later one.
+    fn plan_add(&self, operation: &LevelWrite<'_>) -> Result<Change, Refusal> {
+        let delta = operation.value;
+        let target = self.target(operation)?;
+        let window = target.window;
+
+        let base = match target.existing {
+            Some(cell) => cell.value,
+            None => self.base_for_add_to_empty_window(window, operation.hold_for),
         };
-        if is_claimed {
+        let cell_value = base + delta;
+        let mut cells = vec![target.new_cell(cell_value)];
+        for later in self.cells_after(window) {
+            cells.push(LevelCell { value: later.value + delta, ..later });
+        }
+
+        let Some(mut series) = self.series.cloned() else {
+            return Ok(Change { cells, series: self.new_series(window, delta) });
+        };
+        // Expiry resets only the current value. Earlier windows still have to be shipped as they were.
+        if operation.hold_for.is_some_and(|hold_for| has_expired(series.written_at, hold_for, window)) {
+            series.value = 0.0;
+        }
+        series.value += delta;
+        series.written_at = series.written_at.max(window);
+        if self.is_before_first_cell(&series, window) {
+            move_start_back(&mut series, window, cell_value);
+        } else if window <= series.held_through {
+            series.carried_from = series.carried_from.max(window);
+            series.carried += delta;
+        }
+        Ok(Change { cells, series })
+    }
+
+    /// Plans a hold, which carries the series into `window`. Returns `None` for an unknown series.
+    ///
+    /// `shipper_value` is the level that the shipper read for the window. It may be out of date, so it is
+    /// used only where the store cannot work the level out for itself.
+    fn plan_hold(&self, window: Millis, shipper_value: f64) -> Result<Option<Change>, Refusal> {
+        let Some(before) = self.series else {
+            return Ok(None);
+        };
+        let mut series = before.clone();
+        let mut cells = Vec::new();
+
+        let is_closed = self.state.watermark.is_some_and(|watermark| window < watermark);
+        if is_closed {
+            // The window can take no cell any more, so the series only moves past it.
             if window > before.held_through {
-                (series.held_through, series.carried) = (window, named);
+                series.held_through = window;
+                series.carried = shipper_value;
                 series.carried_from = before.carried_from.max(before.written_at.min(window));
             }
-        } else if window < before.held_through {
-            here.is_none().then(|| fill(named));
-        } else {
-            series.held_through = window;
-            series.carried = here.map_or_else(|| fill(self.prior(before, window)), |cell| cell.value);
-            let is_write = here.is_some_and(|cell| cell.origin != Origin::Carried);
-            series.carried_from = if is_write { window } else { self.last_write(before, window) };
+            return Ok(Some(Change { cells, series }));
         }
+
+        let existing = self.cell_at(window)?;
+        if window < before.held_through {
+            // The series is already past the window, so the hold only fills a gap.
+            if existing.is_none() {
+                cells.push(LevelCell { window, value: shipper_value, origin: Origin::Carried });
+            }
+            return Ok(Some(Change { cells, series }));
+        }
+
+        // The usual case: the series advances to the window, and fills it if it is empty.
+        let cell = match existing {
+            Some(cell) => cell,
+            None => {
+                let value = self.level_before(before, window);
+                let cell = LevelCell { window, value, origin: Origin::Carried };
+                cells.push(cell);
+                cell
+            }
+        };
+        series.held_through = window;
+        series.carried = cell.value;
+        series.carried_from = if cell.is_write() { window } else { self.last_write_before(before, window) };
         Ok(Some(Change { cells, series }))
     }
+}
+
+/// Looking at the series and its cells.
+impl SeriesView<'_> {
+    fn target(&self, operation: &LevelWrite<'_>) -> Result<Target, Refusal> {
+        let window = self.state.landing_window(operation.at.window, operation.at.resolution);
+        Ok(Target { window, is_moved: window != operation.at.window, existing: self.cell_at(window)? })
+    }
+
+    /// Returns the series' cell in one window. Fails if that cell is a total or a fold.
+    fn cell_at(&self, window: Millis) -> Result<Option<LevelCell>, Refusal> {
+        match self.state.cell(window, self.key) {
+            Some(Cell::Level(value, origin)) => Ok(Some(LevelCell { window, value, origin })),
+            Some(_) => Err(Refusal::WrongKind),
+            None => Ok(None),
+        }
+    }
+
+    /// Iterates over the series' unclaimed level cells in `windows`, oldest first.
+    fn cells_in(&self, windows: Range<Millis>) -> impl DoubleEndedIterator<Item = LevelCell> {
+        self.state.windows_in(windows).filter_map(|(&window, cells)| match cells.get(self.key) {
+            Some(&Cell::Level(value, origin)) => Some(LevelCell { window, value, origin }),
+            _ => None,
+        })
+    }
+
+    /// Iterates over the cells strictly between two windows, oldest first.
+    fn cells_between(&self, after: Millis, before: Millis) -> impl DoubleEndedIterator<Item = LevelCell> {
+        self.cells_in(Millis(after.0 + 1)..before)
+    }
+
+    fn cells_after(&self, window: Millis) -> impl Iterator<Item = LevelCell> {
+        self.cells_between(window, Millis::MAX)
+    }
+
+    /// Returns where the series stood just before `window`, which must not be before `held_through`.
+    fn level_before(&self, series: &LevelSeries, window: Millis) -> f64 {
+        match self.cells_between(series.held_through, window).next_back() {
+            Some(cell) => cell.value,
+            None => series.carried,
+        }
+    }
+
+    /// Returns the window of the write that [`level_before`](Self::level_before) goes back to.
+    fn last_write_before(&self, series: &LevelSeries, window: Millis) -> Millis {
+        match self.cells_between(series.held_through, window).rfind(LevelCell::is_write) {
+            Some(cell) => cell.window,
+            None => series.carried_from,
+        }
+    }
+
+    /// Returns the level on which an add builds if its window has no cell.
+    ///
+    /// That is the level just before the window. It is 0 if the series is new, if the window is before
+    /// `held_through`, or if the level had expired by this window.
+    fn base_for_add_to_empty_window(&self, window: Millis, hold_for: Option<Duration>) -> f64 {
+        let Some(series) = self.series else {
+            return 0.0;
+        };
+        if window < series.held_through {
+            return 0.0;
+        }
+        if let Some(hold_for) = hold_for
+            && has_expired(self.last_write_before(series, window), hold_for, window)
+        {
+            return 0.0;
+        }
+        self.level_before(series, window)
+    }
+
+    /// Returns whether a write to `window` is older than the whole series: the window is before
+    /// `held_through`, and the series has no cell from there up to `held_through`.
+    fn is_before_first_cell(&self, series: &LevelSeries, window: Millis) -> bool {
+        window < series.held_through && self.cells_in(window..series.held_through).next().is_none()
+    }
+
+    /// Returns the state of a series whose first write puts `value` in `window`.
+    fn new_series(&self, window: Millis, value: f64) -> LevelSeries {
+        LevelSeries {
+            key: self.key.into(),
+            value,
+            written_at: window,
+            held_through: window,
+            carried: value,
+            carried_from: window,
+        }
+    }
+}
+
+/// Makes a series start at an earlier window, so that the shipper's next holds begin from there.
+fn move_start_back(series: &mut LevelSeries, window: Millis, cell_value: f64) {
+    series.held_through = window;
+    series.carried = cell_value;
+    series.carried_from = window;
+}
+
+/// Returns whether a level that was last written at `last_write`, and lasts `hold_for`, is gone by `window`.
+fn has_expired(last_write: Millis, hold_for: Duration, window: Millis) -> bool {
+    last_write.0 + duration_to_millis(hold_for) < window.0
 }

@@ -1,200 +1,114 @@
-//! All that the memory store has of one metric, and applying a group of writes to it.
+//! The state that the memory store keeps for one metric, and the simple ways to read it.
+//!
+//! Writes are in `draft.rs`, and claims are in `claims.rs`. The store saves these types with postcard, which
+//! encodes by position, so the order of their fields is part of the saved format.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::store::batch::{Refusals, WRITER_MEMORY};
-use crate::store::{BatchId, Cell, LevelSeries, LevelsVersion, Millis, Record, Refusal, Row, Stamp};
-use crate::util::millis::duration_to_millis;
+use super::records::RecordQueue;
+use super::writers::WriterHistory;
+use crate::store::data::{Cell, LevelSeries, LevelsVersion, Row};
+use crate::store::shipping::Stamp;
+use crate::util::millis::{Millis, duration_to_millis};
 
+/// The cells of one window of time, by series key.
 pub(super) type Cells = BTreeMap<String, Cell>;
-/// No window in it is empty.
+/// Windows by their start time. A window is never empty: it exists only while it has a cell.
 pub(super) type Windows = BTreeMap<Millis, Cells>;
-/// By the order in which they were appended.
-pub(super) type Queue = BTreeMap<u64, Queued>;
 
-/// A record with its fields packed, in which form it takes a sixth of the memory.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Queued {
-    id: Uuid,
-    pub(super) ts: Millis,
-    fields: Box<[u8]>,
-}
-
-impl Queued {
-    pub(super) fn record(&self) -> Record {
-        Record { id: self.id, ts: self.ts, fields: postcard::from_bytes(&self.fields).unwrap_or_default() }
-    }
-}
-
+/// Everything that the memory store holds for one metric.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Metric {
+pub(super) struct MetricState {
+    /// The unclaimed windows.
     pub(super) windows: Windows,
+    /// Windows that start before this time are closed to writes, because they may have been shipped. Claims
+    /// set it and raise it.
     pub(super) watermark: Option<Millis>,
-    pub(super) queue: Queue,
-    appended: u64,
+    /// The unclaimed records (events).
+    pub(super) queue: RecordQueue,
+    /// The serial number of the record that was appended last.
+    pub(super) last_serial: u64,
+    /// The state of each level (gauge) series, by series key.
     pub(super) levels: BTreeMap<String, LevelSeries>,
+    /// Rises with each group of writes that adds an entry to `series_starts`.
     pub(super) levels_version: LevelsVersion,
-    /// The windows at which series have started, or to which pointers went back, and when. Both
-    /// ascend, since a later start at an earlier window says all that the others did.
-    pub(super) starts: BTreeMap<Millis, LevelsVersion>,
-    pub(super) claims: HashMap<Uuid, Taken>,
-    pub(super) turn: Option<Stamp>,
-    writers: HashMap<Uuid, Latest>,
+    /// The windows at which level series have started, or to which a late write moved a series' start back,
+    /// each with the `levels_version` in which that happened. A claim uses this to detect a series that
+    /// started after the shipper read the levels.
+    ///
+    /// A new entry replaces those for later windows, because any claim that covers them covers the new entry
+    /// too. So the versions ascend along with the windows.
+    pub(super) series_starts: BTreeMap<Millis, LevelsVersion>,
+    /// The data of each unsettled claim, by the claim's id.
+    pub(super) claims: HashMap<Uuid, ClaimedData>,
+    /// The latest turn to ship this metric that was granted and not returned.
+    pub(super) latest_turn: Option<Stamp>,
+    /// Recognises batches that are sent a second time.
+    pub(super) writers: WriterHistory,
 }
 
+/// The data that one claim has taken, which is hidden until the claim is settled.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Taken {
+pub(super) struct ClaimedData {
     pub(super) windows: Windows,
-    pub(super) records: Queue,
+    pub(super) records: RecordQueue,
 }
 
-/// A writer's latest batch.
-#[derive(Serialize, Deserialize)]
-struct Latest {
-    sequence: u64,
-    /// What each of its parts was answered.
-    answers: HashMap<usize, Refusals>,
-    #[serde(skip, default = "Instant::now")]
-    seen: Instant,
-}
+impl MetricState {
+    /// Returns whether the metric has no window, record, level series or unsettled claim.
+    pub(super) fn is_empty(&self) -> bool {
+        self.windows.is_empty() && self.queue.is_empty() && self.levels.is_empty() && self.claims.is_empty()
+    }
 
-pub(super) fn rows<'a>(windows: impl Iterator<Item = (&'a Millis, &'a Cells)>) -> Vec<Row> {
-    windows
-        .flat_map(|(&window, cells)| {
-            cells.iter().map(move |(key, &cell)| Row { window, key: key.clone(), cell })
-        })
-        .collect()
-}
-
-impl Metric {
+    /// Iterates over the unclaimed windows that start in `range`, oldest first.
     pub(super) fn windows_in(
         &self,
         range: Range<Millis>,
     ) -> impl DoubleEndedIterator<Item = (&Millis, &Cells)> {
-        self.windows.range(range.start..range.end.max(range.start))
+        // `BTreeMap::range` panics if the range ends before it starts.
+        let end = range.end.max(range.start);
+        self.windows.range(range.start..end)
     }
 
+    /// Returns the unclaimed cells of one series in the windows that start in `range`, oldest first.
+    pub(super) fn rows_of_series(&self, range: Range<Millis>, key: &str) -> Vec<Row> {
+        let mut rows = Vec::new();
+        for (&window, cells) in self.windows_in(range) {
+            if let Some(&cell) = cells.get(key) {
+                rows.push(Row { window, key: key.into(), cell });
+            }
+        }
+        rows
+    }
+
+    /// Returns a series' unclaimed cell in one window.
     pub(super) fn cell(&self, window: Millis, key: &str) -> Option<Cell> {
         self.windows.get(&window)?.get(key).copied()
     }
 
-    pub(super) fn landing(&self, window: Millis, resolution: Duration) -> Millis {
+    /// Returns the window in which a write that is aimed at `window` lands. If `window` is closed, that is
+    /// the first multiple of `resolution` at or after the watermark.
+    pub(super) fn landing_window(&self, window: Millis, resolution: Duration) -> Millis {
         match self.watermark {
             Some(watermark) if window < watermark => {
-                Millis(watermark.0 + (-watermark.0).rem_euclid(duration_to_millis(resolution)))
+                let distance_to_next_multiple = (-watermark.0).rem_euclid(duration_to_millis(resolution));
+                Millis(watermark.0 + distance_to_next_multiple)
             }
             _ => window,
         }
     }
-
-    /// Applies a group, unless it has been already. Without `id`, one refusal undoes it all.
-    pub(super) fn write<T>(
-        &mut self,
-        operations: &[(usize, &T)],
-        id: Option<BatchId>,
-        part: usize,
-        apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
-    ) -> Refusals {
-        if let Some(answer) = id.and_then(|id| self.earlier_answer(id, part)) {
-            return answer;
-        }
-        let mut draft = Draft { metric: self, undo: Vec::new(), earliest_start: None };
-        let refused = operations
-            .iter()
-            .filter_map(|&(index, operation)| Some((index, apply(&mut draft, operation).err()?)));
-        let refusals: Refusals = refused.take(if id.is_some() { usize::MAX } else { 1 }).collect();
-        if id.is_none() && !refusals.is_empty() {
-            draft.roll_back();
-        } else {
-            draft.commit();
-        }
-        if let Some(latest) = id.and_then(|id| self.writers.get_mut(&id.writer)) {
-            latest.answers.insert(part, refusals.clone());
-        }
-        refusals
-    }
-
-    fn earlier_answer(&mut self, BatchId { writer, sequence }: BatchId, part: usize) -> Option<Refusals> {
-        match self.writers.get(&writer) {
-            Some(latest) if sequence < latest.sequence => return Some(Refusals::new()),
-            Some(latest) if sequence == latest.sequence => return latest.answers.get(&part).cloned(),
-            Some(_) => {}
-            None => self.writers.retain(|_, latest| latest.seen.elapsed() < WRITER_MEMORY),
-        }
-        self.writers.insert(writer, Latest { sequence, answers: HashMap::new(), seen: Instant::now() });
-        None
-    }
 }
 
-/// A metric with changes that can still be undone.
-pub(super) struct Draft<'a> {
-    metric: &'a mut Metric,
-    undo: Vec<Undo>,
-    earliest_start: Option<Millis>,
-}
-
-enum Undo {
-    Cell(Millis, String, Option<Cell>),
-    Series(String, Option<LevelSeries>),
-}
-
-impl Draft<'_> {
-    pub(super) fn metric(&self) -> &Metric {
-        self.metric
+/// Copies every cell of `windows` into a flat list.
+pub(super) fn to_rows<'a>(windows: impl Iterator<Item = (&'a Millis, &'a Cells)>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (&window, cells) in windows {
+        rows.extend(cells.iter().map(|(key, &cell)| Row { window, key: key.clone(), cell }));
     }
-
-    pub(super) fn put(&mut self, window: Millis, key: &str, cell: Cell) {
-        let before = self.metric.windows.entry(window).or_default().insert(key.into(), cell);
-        self.undo.push(Undo::Cell(window, key.into(), before));
-    }
-
-    pub(super) fn put_series(&mut self, series: LevelSeries) {
-        let (key, pointer) = (series.key.clone(), series.held_through);
-        let before = self.metric.levels.insert(key.clone(), series);
-        if before.as_ref().is_none_or(|before| pointer < before.held_through) {
-            self.earliest_start = Some(self.earliest_start.map_or(pointer, |earliest| earliest.min(pointer)));
-        }
-        self.undo.push(Undo::Series(key, before));
-    }
-
-    /// No append is ever refused, so none has to be undone.
-    pub(super) fn append(&mut self, &Record { id, ts, ref fields }: &Record) {
-        // Writing these types to memory cannot fail.
-        let fields = postcard::to_stdvec(fields).unwrap_or_default().into();
-        self.metric.appended += 1;
-        self.metric.queue.insert(self.metric.appended, Queued { id, ts, fields });
-    }
-
-    fn commit(self) {
-        if let Some(window) = self.earliest_start {
-            self.metric.levels_version.0 += 1;
-            self.metric.starts.split_off(&window);
-            self.metric.starts.insert(window, self.metric.levels_version);
-        }
-    }
-
-    fn roll_back(self) {
-        let Metric { windows, levels, .. } = self.metric;
-        for undo in self.undo.into_iter().rev() {
-            match undo {
-                Undo::Series(key, Some(before)) => drop(levels.insert(key, before)),
-                Undo::Series(key, None) => drop(levels.remove(&key)),
-                Undo::Cell(window, key, Some(before)) => {
-                    windows.entry(window).or_default().insert(key, before);
-                }
-                Undo::Cell(window, key, None) => {
-                    let cells = windows.entry(window).or_default();
-                    cells.remove(&key);
-                    if cells.is_empty() {
-                        windows.remove(&window);
-                    }
-                }
-            }
-        }
-    }
+    rows
 }

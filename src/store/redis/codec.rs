@@ -1,130 +1,184 @@
-//! The bytes of operations, cells, series and records, as the scripts read and write them.
-
-use std::collections::BTreeMap;
+//! The binary forms in which the Redis store's scripts take operations and store cells, series and records.
+//!
+//! Every number is a little-endian f64, even a time or a count, because that is Lua's only type of number.
+//! Binary f64s keep every bit, which Redis's own decimal arithmetic (`HINCRBYFLOAT`) would not.
+//!
+//! The layouts of stored values are part of the format of a namespace, and must not change. Each decoding
+//! function returns `None` for bytes that do not have the expected layout.
 
 use uuid::Uuid;
 
-use crate::store::batch::Addressed;
-use crate::store::{
-    Address, Cell, Field, Increment, LevelMode, LevelSeries, LevelWrite, Millis, Observation, Origin, Record,
-    Refusal, StoreError, SummaryStats,
-};
-use crate::util::millis::{MAX_TIME, duration_to_millis};
+use crate::error::store::Refusal;
+use crate::store::data::{Cell, LevelSeries, Origin, Record, SummaryStats};
+use crate::store::operation::Operation;
+use crate::store::writes::{Address, Increment, LevelMode, LevelWrite, Observation};
+use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
-/// A bound on times, within the range in which Lua is exact, and beyond any that is stored.
-pub(super) fn bound(time: Millis) -> i64 {
+// The first byte of a stored cell, which gives its kind. `scripts/lib/cells.lua` has the same letters.
+const TOTAL_TAG: u8 = b't';
+const FOLD_TAG: u8 = b'f';
+const WRITTEN_LEVEL_TAG: u8 = b'w';
+const MOVED_LEVEL_TAG: u8 = b'm';
+const CARRIED_LEVEL_TAG: u8 = b'c';
+
+/// Converts a time that may be extreme, such as [`Millis::MAX`] at the end of a range, into a script's
+/// argument. The limit is small enough to be exact in Lua, and still lies beyond every stored time.
+pub(super) fn clamp_time(time: Millis) -> i64 {
     time.0.clamp(-4 * MAX_TIME, 4 * MAX_TIME)
 }
 
-pub(super) fn garbled() -> StoreError {
-    StoreError::Rejected("Redis holds something unexpected in this namespace".into())
-}
+/// An operation on a cell, which `scripts/lib/draft.lua` applies.
+pub(super) trait CellOperation: Operation {
+    fn address(&self) -> &Address<'_>;
 
-fn put(numbers: impl IntoIterator<Item = f64>, out: &mut Vec<u8>) {
-    out.extend(numbers.into_iter().flat_map(f64::to_le_bytes));
-}
+    /// Appends the part of the encoding that is particular to this kind of operation.
+    fn encode_payload(&self, out: &mut Vec<u8>);
 
-fn numbers<const N: usize>(bytes: &[u8]) -> Option<[f64; N]> {
-    let (words, []) = bytes.as_chunks() else { return None };
-    Some(<[[u8; 8]; N]>::try_from(words).ok()?.map(f64::from_le_bytes))
-}
-
-fn fold_numbers(fold: SummaryStats) -> [f64; 5] {
-    [fold.last, fold.min, fold.max, fold.sum, fold.count as f64]
-}
-
-/// An operation that `draft.lua` applies.
-pub(super) trait Packed: Addressed {
-    /// Writes what follows the window and the resolution.
-    fn pack_value(&self, out: &mut Vec<u8>);
-
-    fn pack(&self, out: &mut Vec<u8>) {
-        let Address { window, resolution, .. } = *self.at();
-        put([window.0 as f64, duration_to_millis(resolution) as f64], out);
-        self.pack_value(out);
+    /// Appends the operation's window, its resolution and its payload. The series key is sent separately.
+    fn encode(&self, out: &mut Vec<u8>) {
+        let address = self.address();
+        write_f64s([address.window.0 as f64, duration_to_millis(address.resolution) as f64], out);
+        self.encode_payload(out);
     }
 }
 
-impl Packed for Increment<'_> {
-    fn pack_value(&self, out: &mut Vec<u8>) {
-        put([self.delta], out);
-        out.push(self.integer.into());
+impl CellOperation for Increment<'_> {
+    fn address(&self) -> &Address<'_> {
+        &self.at
+    }
+
+    /// Appends what `scripts/increment.lua` reads.
+    fn encode_payload(&self, out: &mut Vec<u8>) {
+        write_f64s([self.delta], out);
+        out.push(u8::from(self.integer));
     }
 }
 
-impl Packed for Observation<'_> {
-    fn pack_value(&self, out: &mut Vec<u8>) {
-        put(fold_numbers(self.fold), out);
+impl CellOperation for Observation<'_> {
+    fn address(&self) -> &Address<'_> {
+        &self.at
+    }
+
+    /// Appends what `scripts/observe.lua` reads.
+    fn encode_payload(&self, out: &mut Vec<u8>) {
+        write_fold(self.fold, out);
     }
 }
 
-impl Packed for LevelWrite<'_> {
-    fn pack_value(&self, out: &mut Vec<u8>) {
-        put(
-            [self.value, self.hold_for.map_or(f64::INFINITY, |hold_for| duration_to_millis(hold_for) as f64)],
-            out,
-        );
+impl CellOperation for LevelWrite<'_> {
+    fn address(&self) -> &Address<'_> {
+        &self.at
+    }
+
+    /// Appends what `scripts/set_level.lua` reads.
+    fn encode_payload(&self, out: &mut Vec<u8>) {
+        let hold_for = match self.hold_for {
+            Some(duration) => duration_to_millis(duration) as f64,
+            None => f64::INFINITY,
+        };
         let mode = match self.mode {
             LevelMode::Set => 0,
             LevelMode::Add => 1,
             LevelMode::Hold => 2,
         };
-        out.extend([mode, self.integer.into()]);
+        write_f64s([self.value, hold_for], out);
+        out.extend([mode, u8::from(self.integer)]);
     }
 }
 
-pub(super) fn refusal(code: i64) -> Option<Refusal> {
-    [Refusal::NotFinite, Refusal::NotWhole, Refusal::WrongKind]
-        .get(usize::try_from(code).ok()?.checked_sub(1)?)
-        .copied()
-}
-
-const ORIGINS: [(u8, Origin); 3] = [(b'w', Origin::Written), (b'm', Origin::Moved), (b'c', Origin::Carried)];
-
-pub(super) fn cell(bytes: &[u8]) -> Option<Cell> {
-    match bytes.split_first()? {
-        (b't', rest) => numbers(rest).map(|[total]| Cell::Total(total)),
-        (b'f', rest) => numbers(rest).map(|[last, min, max, sum, count]| {
-            Cell::Fold(SummaryStats { last, min, max, sum, count: count as u64 })
-        }),
-        (kind, rest) => {
-            Some(Cell::Level(numbers::<1>(rest)?[0], ORIGINS.iter().find(|(letter, _)| letter == kind)?.1))
-        }
+/// Decodes one of the refusal codes that `scripts/lib/cells.lua` defines.
+pub(super) fn decode_refusal(code: i64) -> Option<Refusal> {
+    match code {
+        1 => Some(Refusal::NotFinite),
+        2 => Some(Refusal::NotWhole),
+        3 => Some(Refusal::WrongKind),
+        _ => None,
     }
 }
 
+/// Decodes a cell: one byte for its kind, and then its numbers.
+pub(super) fn decode_cell(bytes: &[u8]) -> Option<Cell> {
+    let (&tag, numbers) = bytes.split_first()?;
+    if tag == FOLD_TAG {
+        let [last, min, max, sum, count] = read_f64s(numbers)?;
+        return Some(Cell::Fold(SummaryStats { last, min, max, sum, count: count as u64 }));
+    }
+    let [number] = read_f64s(numbers)?;
+    match tag {
+        TOTAL_TAG => Some(Cell::Total(number)),
+        WRITTEN_LEVEL_TAG => Some(Cell::Level(number, Origin::Written)),
+        MOVED_LEVEL_TAG => Some(Cell::Level(number, Origin::Moved)),
+        CARRIED_LEVEL_TAG => Some(Cell::Level(number, Origin::Carried)),
+        _ => None,
+    }
+}
+
+/// Encodes a cell. Only the contract's tests need this, because otherwise the scripts build the cells.
 #[cfg(feature = "contract")]
-pub(super) fn pack_cell(cell: Cell) -> Vec<u8> {
-    let (kind, numbers) = match cell {
-        Cell::Total(total) => (b't', vec![total]),
-        Cell::Fold(fold) => (b'f', fold_numbers(fold).into()),
-        Cell::Level(value, origin) => (ORIGINS[origin as usize].0, vec![value]),
+pub(super) fn encode_cell(cell: Cell) -> Vec<u8> {
+    let tag = match cell {
+        Cell::Total(_) => TOTAL_TAG,
+        Cell::Fold(_) => FOLD_TAG,
+        Cell::Level(_, Origin::Written) => WRITTEN_LEVEL_TAG,
+        Cell::Level(_, Origin::Moved) => MOVED_LEVEL_TAG,
+        Cell::Level(_, Origin::Carried) => CARRIED_LEVEL_TAG,
     };
-    let mut bytes = vec![kind];
-    put(numbers, &mut bytes);
+    let mut bytes = vec![tag];
+    match cell {
+        Cell::Total(number) | Cell::Level(number, _) => write_f64s([number], &mut bytes),
+        Cell::Fold(fold) => write_fold(fold, &mut bytes),
+    }
     bytes
 }
 
-pub(super) fn series(key: String, bytes: &[u8]) -> Option<LevelSeries> {
-    let [value, written_at, held_through, carried, carried_from, _newest] = numbers(bytes)?;
-    let [written_at, held_through, carried_from] =
-        [written_at, held_through, carried_from].map(|time| Millis(time as i64));
-    Some(LevelSeries { key, value, written_at, held_through, carried, carried_from })
+/// Decodes the state of a level series. Its sixth number only serves to shorten the scripts' searches.
+pub(super) fn decode_series(key: String, bytes: &[u8]) -> Option<LevelSeries> {
+    let [value, written_at, held_through, carried, carried_from, _newest_cell] = read_f64s(bytes)?;
+    Some(LevelSeries {
+        key,
+        value,
+        written_at: Millis(written_at as i64),
+        held_through: Millis(held_through as i64),
+        carried,
+        carried_from: Millis(carried_from as i64),
+    })
 }
 
-/// A record's time, its id, and its fields in postcard's wire format.
-pub(super) fn pack_record(record: &Record) -> Vec<u8> {
+/// Encodes a record for `scripts/append.lua`: its time, the 16 bytes of its id, and its fields in postcard's
+/// wire format.
+pub(super) fn encode_record(record: &Record) -> Vec<u8> {
     let mut bytes = Vec::new();
-    put([record.ts.0 as f64], &mut bytes);
+    write_f64s([record.ts.0 as f64], &mut bytes);
     bytes.extend(record.id.as_bytes());
-    // Writing these types to memory cannot fail.
+    // Encoding these types into memory cannot fail.
     postcard::to_extend(&record.fields, bytes).unwrap_or_default()
 }
 
-/// Reads a record as it is in a queue, with its serial number in front.
-pub(super) fn record(bytes: &[u8]) -> Option<Record> {
-    let (head, rest) = bytes.split_at_checked(16)?;
-    let ([_serial, time], (id, fields)) = (numbers(head)?, rest.split_first_chunk()?);
-    let fields: BTreeMap<String, Field> = postcard::from_bytes(fields).ok()?;
+/// Decodes a record as it is stored: a serial number that the script added, and then what
+/// [`encode_record`] wrote.
+pub(super) fn decode_record(bytes: &[u8]) -> Option<Record> {
+    let (numbers, rest) = bytes.split_at_checked(2 * size_of::<f64>())?;
+    let [_serial, time] = read_f64s(numbers)?;
+    let (id, encoded_fields) = rest.split_first_chunk()?;
+    let fields = postcard::from_bytes(encoded_fields).ok()?;
     Some(Record { id: Uuid::from_bytes(*id), ts: Millis(time as i64), fields })
+}
+
+fn write_fold(fold: SummaryStats, out: &mut Vec<u8>) {
+    write_f64s([fold.last, fold.min, fold.max, fold.sum, fold.count as f64], out);
+}
+
+fn write_f64s<const N: usize>(numbers: [f64; N], out: &mut Vec<u8>) {
+    for number in numbers {
+        out.extend_from_slice(&number.to_le_bytes());
+    }
+}
+
+/// Reads `N` numbers, or returns `None` if `bytes` has any other length.
+fn read_f64s<const N: usize>(bytes: &[u8]) -> Option<[f64; N]> {
+    let (chunks, remainder) = bytes.as_chunks::<8>();
+    if chunks.len() != N || !remainder.is_empty() {
+        return None;
+    }
+    Some(std::array::from_fn(|index| f64::from_le_bytes(chunks[index])))
 }

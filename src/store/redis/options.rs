@@ -1,72 +1,89 @@
-//! How to open a [`RedisStore`].
+//! [`RedisOptions`], the builder that opens a [`RedisStore`].
 
 use std::time::Duration;
 
-use super::RedisStore;
-use super::dial::Dialer;
-use super::link::Link;
+use super::connector::Connector;
+use super::router::RedisRouter;
 use super::session::Session;
-use super::url::Url;
-use crate::store::{Result, StoreError};
+use super::store::RedisStore;
+use super::url::RedisUrl;
+use crate::error::store::StoreError;
+use crate::store::result::Result;
 
-/// A call that went on for much longer could outlast what Redis remembers of its handle.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const DEFAULT_NAMESPACE: &str = "shmeter";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(5);
+/// A socket does not accept a timeout of zero.
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
+/// The limit on both timeouts. Redis remembers a handle's latest call for an hour, and a call that was still
+/// being retried after that could take effect twice.
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// How to open a [`RedisStore`].
+/// The settings with which to open a [`RedisStore`].
 ///
-/// | URL | For |
+/// | URL | Connects to |
 /// |---|---|
 /// | `redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]` | one server |
-/// | `redis+sentinel://[USER:PASSWORD@]HOST,HOST/NAME[/DATABASE]` | the primary that sentinels call `NAME` |
-/// | `redis+cluster://[USER:PASSWORD@]HOST,HOST` | a cluster, by some of its nodes |
+/// | `redis+sentinel://[USER:PASSWORD@]HOST,HOST/NAME[/DATABASE]` | the sentinels' primary `NAME` |
+/// | `redis+cluster://[USER:PASSWORD@]HOST,HOST` | a cluster, through any of these nodes |
 ///
-/// `rediss` in place of `redis` is TLS, and `?ca=FILE` then trusts those certificates in place of the
-/// system's. Sentinels that need a login of their own take `?sentinel_user=&sentinel_password=`.
+/// Write `rediss` in place of `redis` to use TLS. With TLS, `?ca=FILE` trusts the certificates in that file
+/// instead of the system's. If the sentinels need a login of their own, add
+/// `?sentinel_user=USER&sentinel_password=PASSWORD`.
 #[derive(Clone)]
 pub struct RedisOptions {
     url: String,
     namespace: String,
     timeout: Duration,
-    patience: Duration,
+    retry_timeout: Duration,
 }
 
 impl RedisOptions {
-    /// Options for the Redis at `url`.
+    /// Creates the default options for the Redis at `url`. The URL is checked by [`open`](Self::open).
     pub fn new(url: impl Into<String>) -> RedisOptions {
-        let (timeout, patience) = (Duration::from_secs(2), Duration::from_secs(5));
-        RedisOptions { url: url.into(), namespace: "shmeter".into(), timeout, patience }
+        RedisOptions {
+            url: url.into(),
+            namespace: DEFAULT_NAMESPACE.into(),
+            timeout: DEFAULT_TIMEOUT,
+            retry_timeout: DEFAULT_RETRY_TIMEOUT,
+        }
     }
 
-    /// What every key starts with. It may not hold braces, and the default is `shmeter`.
+    /// Sets the prefix of every key, which must not be empty or contain braces. The default is `shmeter`.
     #[must_use]
     pub fn namespace(self, namespace: impl Into<String>) -> RedisOptions {
         RedisOptions { namespace: namespace.into(), ..self }
     }
 
-    /// How long to wait for a connection or a reply before trying anew. The default is 2 seconds.
+    /// Sets how long one attempt waits for a connection or a reply. The default is 2 seconds, and the value
+    /// is kept between 1 millisecond and 10 minutes.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> RedisOptions {
-        RedisOptions { timeout: timeout.clamp(Duration::from_millis(1), LONGEST_WAIT), ..self }
+        RedisOptions { timeout: timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT), ..self }
     }
 
-    /// How long to go on trying a round trip before the call fails. The default is 5 seconds,
-    /// and the most is 10 minutes.
+    /// Sets how long the store goes on retrying a request to Redis before the call fails. The default is
+    /// 5 seconds, and the maximum is 10 minutes.
     #[must_use]
     pub fn patience(self, patience: Duration) -> RedisOptions {
-        RedisOptions { patience: patience.min(LONGEST_WAIT), ..self }
+        RedisOptions { retry_timeout: patience.min(MAX_TIMEOUT), ..self }
     }
 
-    /// Checks the options. The store connects at its first call, and again whenever it needs to.
+    /// Checks the options, and creates a handle on the store.
+    ///
+    /// This makes no connection. The store connects at its first call, and again whenever it needs to.
     pub fn open(&self) -> Result<RedisStore> {
-        let url = Url::parse(&self.url)
+        let url = RedisUrl::parse(&self.url)
             .map_err(|cause| StoreError::Invalid(format!("the Redis URL is invalid: {cause}")))?;
+        // Braces would form a hash tag, which would take the place of each metric's own tag in a cluster.
         if self.namespace.is_empty() || self.namespace.contains(['{', '}']) {
             return Err(StoreError::Invalid(format!(
                 "the namespace {:?} must not be empty or hold braces",
                 self.namespace
             )));
         }
-        let link = Link::new(Dialer::new(url, self.timeout)?, self.patience);
-        Ok(RedisStore(Session::new(link, self.namespace.clone()).into()))
+        let connector = Connector::new(url, self.timeout)?;
+        let router = RedisRouter::new(connector, self.retry_timeout);
+        Ok(RedisStore::new(Session::new(router, self.namespace.clone())))
     }
 }

@@ -1,95 +1,101 @@
-//! The Lua scripts, each put together from its common parts.
+//! The Lua scripts of the Redis store, assembled at compile time.
+//!
+//! Redis has no `require`, so each script is the concatenation of some shared files from `scripts/lib/` and
+//! the script's own file. The header of each file describes its arguments and its reply.
 
 use std::sync::LazyLock;
 
+/// One complete script.
 pub(super) struct Script {
     pub(super) source: &'static str,
+    /// The SHA-1 of `source` in hex, by which `EVALSHA` runs a script that the server has cached.
     pub(super) sha: LazyLock<String>,
 }
 
+/// Expands to a script's first line, which tells Redis when the script may run.
+macro_rules! shebang {
+    // A Redis that has reached its `maxmemory` refuses such a script before it starts, so the script is never
+    // left half done.
+    (writes) => {
+        "#!lua\n"
+    };
+    // Such a script runs even on a full Redis. Shipping has to go on then, because shipping frees memory.
+    (writes_even_when_full) => {
+        "#!lua flags=allow-oom\n"
+    };
+    (read_only) => {
+        "#!lua flags=no-writes\n"
+    };
+}
+
+/// Defines a `static` [`Script`] for each line of the form `NAME: access [files];`.
+///
+/// `access` is an argument for `shebang!`. The files are named relative to `scripts/`, without `.lua`.
 macro_rules! scripts {
-    ($($(#[$attribute:meta])* $name:ident: $flags:literal, $($part:literal)+;)+) => {$(
+    ($($(#[$attribute:meta])* $name:ident: $access:ident [$($file:literal),+];)+) => {$(
         $(#[$attribute])*
         pub(super) static $name: Script = Script {
-            source: concat!("#!lua", $flags, "\n", $(include_str!(concat!("scripts/", $part, ".lua"))),+),
+            source: concat!(shebang!($access), $(include_str!(concat!("scripts/", $file, ".lua"))),+),
             sha: LazyLock::new(|| redis::Script::new($name.source).get_hash().into()),
         };
     )+};
 }
 
-// A full Redis refuses a script without flags before it starts, so none is left half done. Those
-// that ship may still run, since they are what makes room.
+// Writing a metric's data.
 scripts! {
-    INCREMENT: "", "common" "once" "cells" "draft" "increment";
-    OBSERVE: "", "common" "once" "cells" "draft" "observe";
-    SET_LEVEL: "", "common" "once" "cells" "draft" "set_level";
-    APPEND: "", "common" "once" "append";
-
-    HOLD_LEVEL: " flags=allow-oom", "common" "once" "cells" "draft" "set_level";
-    DROP_LEVELS: " flags=allow-oom", "common" "once" "drop_levels";
-    CLAIM: " flags=allow-oom", "common" "once" "claims" "claim";
-    CLAIM_RECORDS: " flags=allow-oom", "common" "once" "claims" "claim_records";
-    SETTLE: " flags=allow-oom", "common" "once" "cells" "claims" "settling" "settle";
-    RECOVER: " flags=allow-oom", "common" "once" "cells" "claims" "settling" "recover";
-    TAKE_TURN: " flags=allow-oom", "common" "once" "take_turn";
-    RETURN_TURN: " flags=allow-oom", "common" "once" "return_turn";
-    ANNOUNCE: " flags=allow-oom", "common" "announce";
-    WITHDRAW: " flags=allow-oom", "common" "withdraw";
-    FORMAT: " flags=allow-oom", "format";
-
-    READ_WINDOWS: " flags=no-writes", "common" "cells" "claims" "read_windows";
-    READ_RECORDS: " flags=no-writes", "common" "claims" "read_records";
-    READ_LEVELS: " flags=no-writes", "common" "read_levels";
-    READ_LEVEL: " flags=no-writes", "common" "read_level";
-    COUNT_PENDING: " flags=no-writes", "common" "count_pending";
-    LIST_WINDOWS: " flags=no-writes", "common" "list_windows";
-    IS_EMPTY: " flags=no-writes", "common" "is_empty";
-    READ_ANNOUNCEMENTS: " flags=no-writes", "common" "read_announcements";
-    NOW: " flags=no-writes", "common" "now";
-    LANDING: " flags=no-writes", "common" "landing";
-
-    POST: "", "common" "once" "ledger/keys" "ledger/post";
-    NOTE_INSTANCE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/note_instance";
-    AUDIT: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/audit";
-    SET_PLACE: " flags=allow-oom", "common" "ledger/keys" "ledger/set_place";
-    REMOVE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/remove";
-    LEASE: " flags=allow-oom", "common" "once" "ledger/keys" "ledger/lease";
-    HEAD: " flags=no-writes", "common" "ledger/keys" "ledger/head";
-    NAMES: " flags=no-writes", "common" "ledger/keys" "ledger/names";
-    CHANGED: " flags=no-writes", "common" "ledger/keys" "ledger/changed";
-    TOTALS: " flags=no-writes", "common" "ledger/keys" "ledger/totals";
-    BREAKDOWN: " flags=no-writes", "common" "ledger/keys" "ledger/breakdown";
-
+    INCREMENT: writes ["lib/common", "lib/once", "lib/cells", "lib/draft", "increment"];
+    OBSERVE: writes ["lib/common", "lib/once", "lib/cells", "lib/draft", "observe"];
+    SET_LEVEL: writes ["lib/common", "lib/once", "lib/cells", "lib/draft", "set_level"];
+    APPEND: writes ["lib/common", "lib/once", "append"];
     #[cfg(feature = "contract")]
-    PLANT: "", "common" "plant";
+    PLANT: writes ["lib/common", "plant"];
 }
 
-/// One run of a script, on the keys that start with `key`.
-pub(super) struct Call {
-    pub(super) script: &'static Script,
-    pub(super) key: String,
-    args: redis::Cmd,
+// Shipping.
+scripts! {
+    /// The same code as [`SET_LEVEL`], for a batch that has only holds, which are a step of shipping.
+    HOLD_LEVEL: writes_even_when_full ["lib/common", "lib/once", "lib/cells", "lib/draft", "set_level"];
+    DROP_LEVELS: writes_even_when_full ["lib/common", "lib/once", "drop_levels"];
+    CLAIM: writes_even_when_full ["lib/common", "lib/once", "lib/claims", "claim"];
+    CLAIM_RECORDS: writes_even_when_full ["lib/common", "lib/once", "lib/claims", "claim_records"];
+    SETTLE: writes_even_when_full
+        ["lib/common", "lib/once", "lib/cells", "lib/claims", "lib/settling", "settle"];
+    RECOVER: writes_even_when_full
+        ["lib/common", "lib/once", "lib/cells", "lib/claims", "lib/settling", "recover"];
+    TAKE_TURN: writes_even_when_full ["lib/common", "lib/once", "take_turn"];
+    RETURN_TURN: writes_even_when_full ["lib/common", "lib/once", "return_turn"];
+    ANNOUNCE: writes_even_when_full ["lib/common", "announce"];
+    WITHDRAW: writes_even_when_full ["lib/common", "withdraw"];
 }
 
-impl Call {
-    pub(super) fn new(script: &'static Script, key: String) -> Call {
-        Call { script, key, args: redis::Cmd::new() }
-    }
+// Reading, and checking the namespace's format.
+scripts! {
+    READ_WINDOWS: read_only ["lib/common", "lib/cells", "lib/claims", "read_windows"];
+    READ_RECORDS: read_only ["lib/common", "lib/claims", "read_records"];
+    READ_LEVELS: read_only ["lib/common", "read_levels"];
+    READ_LEVEL: read_only ["lib/common", "read_level"];
+    COUNT_PENDING: read_only ["lib/common", "count_pending"];
+    LIST_WINDOWS: read_only ["lib/common", "list_windows"];
+    IS_EMPTY: read_only ["lib/common", "is_empty"];
+    READ_ANNOUNCEMENTS: read_only ["lib/common", "read_announcements"];
+    NOW: read_only ["lib/common", "now"];
+    LANDING: read_only ["lib/common", "landing"];
+    FORMAT: writes_even_when_full ["format"];
+}
 
-    pub(super) fn arg(mut self, arg: impl redis::ToRedisArgs) -> Call {
-        self.args.arg(arg);
-        self
-    }
-
-    /// Appends the command to `out`. `with_source` is for a server that lacks the script.
-    pub(super) fn pack(&self, with_source: bool, out: &mut Vec<u8>) {
-        let mut command = redis::cmd(if with_source { "EVAL" } else { "EVALSHA" });
-        command.arg(if with_source { self.script.source } else { &self.script.sha }).arg(1).arg(&self.key);
-        for arg in self.args.args_iter() {
-            if let redis::Arg::Simple(bytes) = arg {
-                command.arg(bytes);
-            }
-        }
-        command.write_packed_command(out);
-    }
+// The usage ledger.
+scripts! {
+    LEDGER_POST: writes ["lib/common", "lib/once", "lib/ledger", "ledger/post"];
+    LEDGER_SET_INSTANCE: writes_even_when_full
+        ["lib/common", "lib/once", "lib/ledger", "ledger/set_instance"];
+    LEDGER_AUDIT: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/audit"];
+    LEDGER_SET_LAST_RECONCILED: writes_even_when_full
+        ["lib/common", "lib/ledger", "ledger/set_last_reconciled"];
+    LEDGER_REMOVE: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/remove"];
+    LEDGER_LEASE: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/lease"];
+    LEDGER_HEAD: read_only ["lib/common", "lib/ledger", "ledger/head"];
+    LEDGER_TENANT_NAMES: read_only ["lib/common", "lib/ledger", "ledger/tenant_names"];
+    LEDGER_CHANGED_TENANTS: read_only ["lib/common", "lib/ledger", "ledger/changed_tenants"];
+    LEDGER_TOTALS: read_only ["lib/common", "lib/ledger", "ledger/totals"];
+    LEDGER_BREAKDOWN: read_only ["lib/common", "lib/ledger", "ledger/breakdown"];
 }

@@ -1,151 +1,198 @@
-//! One handle's conversation with Redis: naming keys, numbering calls, and checking the format.
+//! The state that one handle of the Redis store keeps between its script calls.
+//!
+//! A session does three things on top of the router, which only delivers calls:
+//!
+//! - It gives each call the prefix of its keys, which starts with the namespace.
+//! - It numbers the calls that change something, so that `scripts/lib/once.lua` can ignore a call that
+//!   arrives twice or out of order.
+//! - It checks that the namespace's data is in the format that this program understands.
+//!
+//! Each prefix contains a hash tag, in braces. Redis Cluster puts all keys with the same tag in one slot,
+//! which a script needs in order to use them together.
 
 use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use redis::FromRedisValue;
+use redis::{FromRedisValue, Value};
 use uuid::Uuid;
 
-use super::codec::{self, garbled};
-use super::link::Link;
-use super::script::{self, Call, Script};
-use crate::store::batch::{self, Group, Operation, Refusals, WRITER_MEMORY};
-use crate::store::{BatchId, Receipt, Result, StoreError};
+use super::call::Call;
+use super::errors::unexpected_data;
+use super::router::RedisRouter;
+use super::script::{self, Script};
+use crate::error::store::StoreError;
+use crate::store::batch::WRITER_TTL;
+use crate::store::result::Result;
+use crate::store::writes::BatchId;
 
-const FORMAT: u32 = 1;
-/// How often the format is looked at again, in case a newer host has migrated the namespace.
-const FORMAT_CHECK: Duration = Duration::from_secs(10);
-/// How long Redis remembers an idle handle. It outlasts the longest patience, and any delay on the way.
-const HANDLE_MEMORY: Duration = Duration::from_secs(3600);
-/// Braces would end the hash tag that keeps a metric's keys together.
-const IN_TAG: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}');
+/// The version of the layout of keys and values that this program reads and writes.
+const FORMAT_VERSION: u32 = 1;
+/// How often the namespace's format is checked again, in case a newer program has migrated it.
+const FORMAT_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// How long Redis remembers the latest call of an idle handle. This outlasts the longest retry timeout, which
+/// is 10 minutes, plus any delay in the network.
+const HANDLE_TTL: Duration = Duration::from_secs(3600);
+/// The ASCII characters that are percent-encoded in a metric's name. A brace would end the hash tag early.
+const ESCAPED_IN_HASH_TAG: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}');
 
-/// The first word of the answer of a script that works in steps. See `claims.lua`.
-pub(super) mod status {
-    pub(in super::super) const DONE: i64 = 0;
-    pub(in super::super) const MORE: i64 = 1;
-    pub(in super::super) const SETTLED: i64 = 2;
-    pub(in super::super) const LEVELS_CHANGED: i64 = 3;
-    pub(in super::super) const REFUSED: i64 = 4;
+/// One handle's conversation with Redis.
+pub(super) struct Session {
+    router: RedisRouter,
+    /// The text with which every key starts.
+    namespace: String,
+    /// Identifies this handle to Redis, as the sender of numbered calls.
+    handle_id: Uuid,
+    /// The sequence number of this handle's latest numbered call.
+    last_sequence: u64,
+    /// The latest check of the format, or `None` if there has been none or the format was wrong.
+    last_format_check: Option<FormatCheck>,
 }
 
-pub(super) struct Session {
-    link: Link,
-    pub(super) namespace: String,
-    /// This handle's latest call.
-    latest: BatchId,
-    /// When the format was last found right, and how many connections had been made by then.
-    checked: Option<(Instant, u64)>,
+#[derive(Clone, Copy)]
+struct FormatCheck {
+    at: Instant,
+    /// The router's count at the time. After a new connection, the server's contents may be different.
+    connection_attempts: u64,
+}
+
+/// Identifies one part of a batch that has a [`BatchId`].
+#[derive(Clone, Copy)]
+pub(super) struct BatchPart {
+    pub(super) id: BatchId,
+    /// Which part of the batch this is, counted from 0.
+    pub(super) number: usize,
 }
 
 impl Session {
-    pub(super) fn new(link: Link, namespace: String) -> Session {
-        Session { link, namespace, latest: BatchId { writer: Uuid::now_v7(), sequence: 0 }, checked: None }
+    pub(super) fn new(router: RedisRouter, namespace: String) -> Session {
+        Session { router, namespace, handle_id: Uuid::now_v7(), last_sequence: 0, last_format_check: None }
     }
 
-    /// A session with the same Redis, and connections of its own.
-    pub(super) fn another(&self) -> Session {
-        Session::new(self.link.another(), self.namespace.clone())
+    /// Creates a session on the same servers and namespace, with its own connections and call numbers.
+    pub(super) fn duplicate(&self) -> Session {
+        Session::new(self.router.duplicate(), self.namespace.clone())
     }
 
-    /// Starts a call that only reads.
-    pub(super) fn reading(&self, script: &'static Script, metric: &str) -> Call {
-        Call::new(script, format!("{}:{{m:{}}}:", self.namespace, utf8_percent_encode(metric, IN_TAG)))
+    pub(super) fn namespace(&self) -> &str {
+        &self.namespace
     }
 
-    /// Starts a call that changes something, after all that this handle has started before.
-    pub(super) fn changing(&mut self, script: &'static Script, metric: &str) -> Call {
-        self.numbered(self.reading(script, metric), None)
+    /// Returns a count that changes whenever calls may have started to reach another server process.
+    pub(super) fn disruptions(&self) -> u64 {
+        self.router.disruptions()
+    }
+}
+
+/// Starting calls. The caller adds the script's own arguments, and passes the call to [`Session::run`].
+impl Session {
+    /// Starts a call on the keys of one metric. Each metric has its own hash tag, so that metrics spread over
+    /// the nodes of a cluster.
+    pub(super) fn metric_call(&self, script: &'static Script, metric: &str) -> Call {
+        let escaped_metric = utf8_percent_encode(metric, ESCAPED_IN_HASH_TAG);
+        Call::new(script, format!("{}:{{m:{escaped_metric}}}:", self.namespace))
     }
 
-    pub(super) fn ledger_key(&self) -> String {
-        format!("{}:{{usage}}:", self.namespace)
+    /// Starts a call on the list of announced metrics.
+    pub(super) fn metric_list_call(&self, script: &'static Script) -> Call {
+        Call::new(script, format!("{}:{{metrics}}:", self.namespace))
     }
 
-    /// Makes a call take effect once, and also once as a part of a named batch if it is one.
-    pub(super) fn numbered(&mut self, call: Call, named: Option<(BatchId, usize)>) -> Call {
-        let identify = |call: Call, id: BatchId, memory: Duration| {
-            call.arg(id.writer.to_string()).arg(format!("{:016x}", id.sequence)).arg(memory.as_secs())
-        };
-        self.latest.sequence += 1;
-        let call = identify(call, self.latest, HANDLE_MEMORY);
-        match named {
-            Some((id, part)) => identify(call, id, WRITER_MEMORY).arg(part),
+    /// Starts a call on the usage ledger.
+    pub(super) fn ledger_call(&self, script: &'static Script) -> Call {
+        Call::new(script, format!("{}:{{usage}}:", self.namespace))
+    }
+
+    /// Starts a call on one metric, of a script that uses `scripts/lib/once.lua`.
+    pub(super) fn numbered_metric_call(&mut self, script: &'static Script, metric: &str) -> Call {
+        let call = self.metric_call(script, metric);
+        self.number_call(call, None)
+    }
+
+    /// Starts a call on the usage ledger, of a script that uses `scripts/lib/once.lua`.
+    pub(super) fn numbered_ledger_call(&mut self, script: &'static Script) -> Call {
+        let call = self.ledger_call(script);
+        self.number_call(call, None)
+    }
+
+    /// Adds the seven arguments that `scripts/lib/once.lua` reads, to a call that has no arguments yet.
+    ///
+    /// The call then takes effect at most once, and never after a later call of this handle on the same keys.
+    /// With a `batch_part`, it also does nothing if any other handle has applied that part.
+    pub(super) fn number_call(&mut self, call: Call, batch_part: Option<BatchPart>) -> Call {
+        self.last_sequence += 1;
+        let call = add_sender(call, self.handle_id, self.last_sequence, HANDLE_TTL);
+        match batch_part {
+            Some(BatchPart { id, number }) => {
+                add_sender(call, id.writer, id.sequence, WRITER_TTL).arg(number)
+            }
+            // The script still expects the four arguments that would describe the batch.
             None => call.arg(&[""; 4]),
         }
     }
+}
 
-    /// Runs a call that goes on from a scan's `cursor`. `None` if it may have reached another server
-    /// than the one that gave the cursor, where that would mean another place.
-    pub(super) fn run_scan<T: FromRedisValue>(&mut self, call: Call, cursor: &str) -> Result<Option<T>> {
-        let before = self.link.upsets;
-        Ok(Some(self.run(call)?).filter(|_| cursor == "0" || self.link.upsets == before))
-    }
+/// Adds the three arguments that identify a call's sender and its place in the sender's sequence.
+fn add_sender(call: Call, sender: Uuid, sequence: u64, ttl: Duration) -> Call {
+    call.arg(sender.to_string()).arg(format!("{sequence:016x}")).arg(ttl.as_secs())
+}
 
+/// Running calls.
+impl Session {
+    /// Runs one call, and converts its reply to `T`.
     pub(super) fn run<T: FromRedisValue>(&mut self, call: Call) -> Result<T> {
-        self.run_all(&[call])?.pop().ok_or_else(garbled)
+        let mut replies = self.run_pipeline(&[call])?;
+        replies.pop().ok_or_else(unexpected_data)
     }
 
-    fn run_all<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
-        if self
-            .checked
-            .is_none_or(|(at, connects)| at.elapsed() > FORMAT_CHECK || connects != self.link.connects)
-        {
+    /// Runs calls that all have different keys in one round trip per server, and converts each reply to `T`.
+    pub(super) fn run_pipeline<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
+        if self.is_format_check_due() {
             self.check_format()?;
         }
-        self.link
-            .run(calls)?
-            .into_iter()
-            .map(|answer| T::from_redis_value(answer).map_err(|_| garbled()))
-            .collect()
+        let replies = self.router.run(calls)?;
+        replies.into_iter().map(parse_reply).collect()
     }
 
+    fn is_format_check_due(&self) -> bool {
+        let Some(check) = self.last_format_check else {
+            return true;
+        };
+        let has_reconnected = check.connection_attempts != self.router.connection_attempts();
+        check.at.elapsed() > FORMAT_CHECK_INTERVAL || has_reconnected
+    }
+
+    /// Fails if the namespace has another format than this program's. An unused namespace gets this format.
     fn check_format(&mut self) -> Result<()> {
-        let call = Call::new(&script::FORMAT, format!("{}:format", self.namespace)).arg(FORMAT);
-        // In a cluster this key has a slot of its own, whose trouble must not stop every metric.
-        let answers = match self.checked {
-            None => self.link.run(&[call]),
-            Some(_) => self.link.run_within(&[call], Duration::ZERO),
-        };
-        let found = match answers {
-            Err(StoreError::Unavailable(_)) if self.checked.is_some() => Some(FORMAT),
-            answers => answers?.pop().and_then(|answer| u32::from_redis_value(answer).ok()),
-        };
-        match found.ok_or_else(garbled)? {
-            FORMAT => self.checked = Some((Instant::now(), self.link.connects)),
-            other => {
-                self.checked = None;
-                let namespace = &self.namespace;
-                let cause = format!(
-                    "the namespace {namespace:?} has format version {other}, and this program reads version {FORMAT}"
-                );
-                return Err(StoreError::Rejected(cause));
-            }
+        let version = self.read_format_version()?;
+        if version != FORMAT_VERSION {
+            self.last_format_check = None;
+            let namespace = &self.namespace;
+            return Err(StoreError::Rejected(format!(
+                "the namespace {namespace:?} has format version {version}, \
+                 and this program reads version {FORMAT_VERSION}"
+            )));
         }
+        self.last_format_check =
+            Some(FormatCheck { at: Instant::now(), connection_attempts: self.router.connection_attempts() });
         Ok(())
     }
 
-    /// Sends a batch. `finish` adds a group's own arguments to its call.
-    pub(super) fn write<T: Operation>(
-        &mut self,
-        script: &'static Script,
-        batch: &[T],
-        id: Option<BatchId>,
-        finish: impl Fn(Call, &Group<'_, T>) -> Call,
-    ) -> Result<Receipt> {
-        batch::apply_in_parts(batch, id.is_some(), |part, groups| {
-            let named = id.map(|id| (id, part));
-            let calls: Vec<Call> = groups
-                .iter()
-                .map(|group| finish(self.numbered(self.reading(script, group.metric), named), group))
-                .collect();
-            let answers: Vec<Vec<(usize, i64)>> = self.run_all(&calls)?;
-            let refused = groups.iter().zip(answers).flat_map(|(group, answer)| {
-                answer
-                    .into_iter()
-                    .map(|(place, code)| Some((group.operations.get(place)?.0, codec::refusal(code)?)))
-            });
-            refused.collect::<Option<Refusals>>().ok_or_else(garbled)
-        })
+    fn read_format_version(&mut self) -> Result<u32> {
+        let call = Call::new(&script::FORMAT, format!("{}:format", self.namespace)).arg(FORMAT_VERSION);
+        let mut replies = if self.last_format_check.is_none() {
+            self.router.run(&[call])?
+        } else {
+            // In a cluster the format key has a slot of its own, and trouble with that slot must not stop
+            // every metric. So a repeated check does not wait, and assumes that nothing has changed.
+            match self.router.run_with_retry_timeout(&[call], Duration::ZERO) {
+                Err(StoreError::Unavailable(_)) => return Ok(FORMAT_VERSION),
+                result => result?,
+            }
+        };
+        parse_reply(replies.pop().ok_or_else(unexpected_data)?)
     }
+}
+
+fn parse_reply<T: FromRedisValue>(reply: Value) -> Result<T> {
+    T::from_redis_value(reply).map_err(|_| unexpected_data())
 }

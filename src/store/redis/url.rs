@@ -1,24 +1,52 @@
-//! Reading a Redis URL. No error here quotes any of it, as a mistake can put the password anywhere.
+//! Parses the URL of a single Redis server, a primary behind sentinels, or a cluster.
+//!
+//! ```text
+//! redis[s][+sentinel|+cluster]://[[USER:]PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/PATH][?OPTIONS]
+//! ```
+//!
+//! `PATH` is `DATABASE`, or with sentinels `NAME[/DATABASE]`. A general URL parser does not accept a list of
+//! hosts, so this module splits the text itself.
+//!
+//! No error quotes any part of the URL, because a typing mistake can put the password anywhere in it. For the
+//! same reason, the types that hold a password do not implement `Debug`.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-/// A server's address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Node {
-    pub(super) host: String,
-    pub(super) port: u16,
+const DEFAULT_PORT: u16 = 6379;
+const DEFAULT_SENTINEL_PORT: u16 = 26379;
+
+/// A parsed URL.
+#[derive(Clone)]
+pub(super) struct RedisUrl {
+    pub(super) topology: Topology,
+    /// The one server, the sentinels, or some of the cluster's nodes. This list is never empty.
+    pub(super) nodes: Vec<Node>,
+    /// How to log in to the servers that hold the data.
+    pub(super) login: Login,
+    pub(super) tls: bool,
+    /// A file of CA certificates to trust in place of the system's.
+    pub(super) ca_file: Option<PathBuf>,
 }
 
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Node { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
+/// How the Redis servers are organised.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Topology {
+    Standalone,
+    /// Sentinels say which server is the primary at the moment.
+    Sentinel {
+        /// The name under which the sentinels know the primary.
+        primary_name: String,
+        /// How to log in to the sentinels themselves.
+        login: Login,
+    },
+    Cluster,
 }
 
+/// The credentials for a connection, and the number of the database to select.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Login {
     pub(super) user: Option<String>,
@@ -26,95 +54,215 @@ pub(super) struct Login {
     pub(super) database: i64,
 }
 
-#[derive(Clone, PartialEq, Eq)]
-pub(super) enum Topology {
-    Standalone,
-    /// The name of the primary, and how to log in to the sentinels.
-    Sentinel(String, Login),
-    Cluster,
+/// The address of one server.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Node {
+    /// A host name or an IP address. An IPv6 address has no brackets here.
+    pub(super) host: String,
+    pub(super) port: u16,
 }
 
-#[derive(Clone)]
-pub(super) struct Url {
-    pub(super) topology: Topology,
-    /// At least one.
-    pub(super) nodes: Vec<Node>,
-    pub(super) login: Login,
-    pub(super) tls: bool,
-    /// The certificates to trust in place of the system's.
-    pub(super) ca: Option<PathBuf>,
-}
-
-impl Url {
-    pub(super) fn parse(text: &str) -> Result<Url, &'static str> {
-        const SCHEMES: &str =
-            "it must start with redis://, redis+sentinel:// or redis+cluster://, or rediss for TLS";
-        let (scheme, rest) = text.split_once("://").ok_or(SCHEMES)?;
-        let (protocol, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
-        if !matches!(protocol, "redis" | "rediss") || !matches!(kind, "" | "sentinel" | "cluster") {
-            return Err(SCHEMES);
-        }
-        // Splitting here first lets a password hold `/`, `?` or `@` unescaped.
-        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let default_port = if kind == "sentinel" { 26379 } else { 6379 };
-        let nodes: Vec<Node> =
-            hosts.split(',').map(|host| node(host, default_port)).collect::<Result<_, _>>()?;
-
-        let (mut ca, mut sentinel) = (None, Login::default());
-        for (name, value) in
-            query.split_terminator('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")))
-        {
-            match name {
-                "ca" if protocol == "rediss" => ca = decode(value)?.map(PathBuf::from),
-                "sentinel_user" if kind == "sentinel" => sentinel.user = decode(value)?,
-                "sentinel_password" if kind == "sentinel" => sentinel.password = decode(value)?,
-                _ => {
-                    return Err(
-                        "its options can be ca with rediss, and sentinel_user and sentinel_password with sentinel",
-                    );
-                }
-            }
-        }
-        let (topology, database) = match kind {
-            "sentinel" => {
-                let (name, database) = path.split_once('/').unwrap_or((path, ""));
-                let name = decode(name)?.ok_or("the primary's name must follow the sentinels, as /NAME")?;
-                (Topology::Sentinel(name, sentinel), database)
-            }
-            "cluster" if !matches!(path, "" | "0") => return Err("a cluster has only database 0"),
-            "cluster" => (Topology::Cluster, path),
-            _ if nodes.len() > 1 => return Err("several hosts need redis+sentinel:// or redis+cluster://"),
-            _ => (Topology::Standalone, path),
-        };
-        let database = if database.is_empty() { Ok(0) } else { database.parse::<u32>() };
-        let database = database.map_err(|_| "the database must be a number")?.into();
-        let login = Login { user: decode(user)?, password: decode(password)?, database };
-        Ok(Url { topology, nodes, login, tls: protocol == "rediss", ca })
+impl fmt::Display for Node {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Node { host, port } = self;
+        let is_ipv6 = host.contains(':');
+        if is_ipv6 { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
     }
 }
 
-/// `None` for empty text.
-fn decode(text: &str) -> Result<Option<String>, &'static str> {
-    let decoded = percent_decode_str(text).decode_utf8().map_err(|_| "an escape in it is not UTF-8")?;
-    Ok(Some(decoded.into_owned()).filter(|text| !text.is_empty()))
+/// What is wrong with a URL. Each message is shown after "the Redis URL is invalid: ".
+#[derive(Debug, thiserror::Error)]
+pub(super) enum UrlError {
+    #[error("it must start with redis://, redis+sentinel:// or redis+cluster://, or rediss for TLS")]
+    UnknownScheme,
+    #[error("a host in it is not a name or an address")]
+    InvalidHost,
+    #[error("a port in it is not from 1 to 65535")]
+    InvalidPort,
+    #[error("several hosts need redis+sentinel:// or redis+cluster://")]
+    TooManyHosts,
+    #[error("the primary's name must follow the sentinels, as /NAME")]
+    MissingPrimaryName,
+    #[error("the database must be a number")]
+    InvalidDatabase,
+    #[error("a cluster has only database 0")]
+    DatabaseInCluster,
+    #[error("its options can be ca with rediss, and sentinel_user and sentinel_password with sentinel")]
+    UnknownOption,
+    #[error("an escape in it is not UTF-8")]
+    InvalidEscape,
 }
 
-fn node(text: &str, default_port: u16) -> Result<Node, &'static str> {
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok().filter(|&port| port > 0)),
-        _ => (text, Some(default_port)),
-    };
-    let is_name =
-        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    let ipv6 = host
-        .strip_prefix('[')
-        .and_then(|host| host.strip_suffix(']'))
-        .filter(|host| host.parse::<std::net::Ipv6Addr>().is_ok());
-    let host = ipv6.or(is_name.then_some(host)).ok_or("a host in it is not a name or an address")?;
-    Ok(Node { host: host.into(), port: port.ok_or("a port in it is not from 1 to 65535")? })
+impl RedisUrl {
+    pub(super) fn parse(text: &str) -> Result<RedisUrl, UrlError> {
+        let (scheme, rest) = text.split_once("://").ok_or(UrlError::UnknownScheme)?;
+        let scheme = Scheme::parse(scheme)?;
+        // Splitting at the last `@` before anything else lets a password contain `/`, `?` or `@` unescaped.
+        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
+        let (rest, query) = split_optional_suffix(rest, '?');
+        let (hosts, path) = split_optional_suffix(rest, '/');
+
+        let mut nodes = Vec::new();
+        for host in hosts.split(',') {
+            nodes.push(parse_node(host, scheme.default_port())?);
+        }
+        let options = QueryOptions::parse(query, scheme)?;
+
+        let mut database = path;
+        let topology = match scheme.kind {
+            SchemeKind::Standalone if nodes.len() > 1 => return Err(UrlError::TooManyHosts),
+            SchemeKind::Standalone => Topology::Standalone,
+            SchemeKind::Cluster if !matches!(database, "" | "0") => return Err(UrlError::DatabaseInCluster),
+            SchemeKind::Cluster => Topology::Cluster,
+            SchemeKind::Sentinel => {
+                let (name, after_name) = split_optional_suffix(path, '/');
+                database = after_name;
+                let primary_name = percent_decode(name)?.ok_or(UrlError::MissingPrimaryName)?;
+                Topology::Sentinel { primary_name, login: options.sentinel_login }
+            }
+        };
+
+        let database = parse_database(database)?;
+        let login = Login { user: percent_decode(user)?, password: percent_decode(password)?, database };
+        Ok(RedisUrl { topology, nodes, login, tls: scheme.tls, ca_file: options.ca_file })
+    }
+
+    /// Returns every password in the URL, so that they can be kept out of error messages.
+    pub(super) fn passwords(&self) -> Vec<&str> {
+        let mut passwords = Vec::new();
+        if let Topology::Sentinel { login, .. } = &self.topology
+            && let Some(password) = &login.password
+        {
+            passwords.push(password.as_str());
+        }
+        if let Some(password) = &self.login.password {
+            passwords.push(password.as_str());
+        }
+        passwords
+    }
+}
+
+/// What the text before `://` says.
+#[derive(Clone, Copy)]
+struct Scheme {
+    tls: bool,
+    kind: SchemeKind,
+}
+
+/// Which [`Topology`] a scheme asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SchemeKind {
+    Standalone,
+    Sentinel,
+    Cluster,
+}
+
+impl Scheme {
+    fn parse(text: &str) -> Result<Scheme, UrlError> {
+        let (protocol, suffix) = split_optional_suffix(text, '+');
+        let tls = match protocol {
+            "redis" => false,
+            "rediss" => true,
+            _ => return Err(UrlError::UnknownScheme),
+        };
+        let kind = match suffix {
+            "" => SchemeKind::Standalone,
+            "sentinel" => SchemeKind::Sentinel,
+            "cluster" => SchemeKind::Cluster,
+            _ => return Err(UrlError::UnknownScheme),
+        };
+        Ok(Scheme { tls, kind })
+    }
+
+    fn default_port(self) -> u16 {
+        match self.kind {
+            SchemeKind::Sentinel => DEFAULT_SENTINEL_PORT,
+            SchemeKind::Standalone | SchemeKind::Cluster => DEFAULT_PORT,
+        }
+    }
+}
+
+/// What the text after `?` says.
+#[derive(Default)]
+struct QueryOptions {
+    ca_file: Option<PathBuf>,
+    sentinel_login: Login,
+}
+
+impl QueryOptions {
+    /// Parses `name=value&...`. An option that does not apply to the scheme is an error, like an unknown one.
+    fn parse(query: &str, scheme: Scheme) -> Result<QueryOptions, UrlError> {
+        let has_sentinels = scheme.kind == SchemeKind::Sentinel;
+        let mut options = QueryOptions::default();
+        for option in query.split_terminator('&') {
+            let (name, value) = split_optional_suffix(option, '=');
+            match name {
+                "ca" if scheme.tls => options.ca_file = percent_decode(value)?.map(PathBuf::from),
+                "sentinel_user" if has_sentinels => options.sentinel_login.user = percent_decode(value)?,
+                "sentinel_password" if has_sentinels => {
+                    options.sentinel_login.password = percent_decode(value)?;
+                }
+                _ => return Err(UrlError::UnknownOption),
+            }
+        }
+        Ok(options)
+    }
+}
+
+/// Splits `text` at the first `separator`. Without a separator, the second half is empty.
+fn split_optional_suffix(text: &str, separator: char) -> (&str, &str) {
+    text.split_once(separator).unwrap_or((text, ""))
+}
+
+/// Decodes `%XX` escapes. Empty text means that the value was left out, and gives `None`.
+fn percent_decode(text: &str) -> Result<Option<String>, UrlError> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let decoded = percent_decode_str(text).decode_utf8().map_err(|_| UrlError::InvalidEscape)?;
+    Ok(Some(decoded.into_owned()))
+}
+
+fn parse_database(text: &str) -> Result<i64, UrlError> {
+    if text.is_empty() {
+        return Ok(0);
+    }
+    let database: u32 = text.parse().map_err(|_| UrlError::InvalidDatabase)?;
+    Ok(database.into())
+}
+
+/// Parses `HOST` or `HOST:PORT`.
+fn parse_node(text: &str, default_port: u16) -> Result<Node, UrlError> {
+    // In a bare IPv6 address such as `[::1]`, the last colon does not start a port.
+    match text.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => {
+            Ok(Node { host: parse_host(host)?, port: parse_port(port)? })
+        }
+        _ => Ok(Node { host: parse_host(text)?, port: default_port }),
+    }
+}
+
+/// Parses a host name, an IPv4 address, or an IPv6 address in brackets.
+fn parse_host(text: &str) -> Result<String, UrlError> {
+    if let Some(after_bracket) = text.strip_prefix('[')
+        && let Some(address) = after_bracket.strip_suffix(']')
+        && address.parse::<Ipv6Addr>().is_ok()
+    {
+        return Ok(address.into());
+    }
+    let has_only_name_bytes = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if text.is_empty() || !has_only_name_bytes {
+        return Err(UrlError::InvalidHost);
+    }
+    Ok(text.into())
+}
+
+fn parse_port(text: &str) -> Result<u16, UrlError> {
+    match text.parse() {
+        Ok(port) if port > 0 => Ok(port),
+        _ => Err(UrlError::InvalidPort),
+    }
 }
 
 #[cfg(test)]
@@ -122,28 +270,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_part_is_read() {
-        let url = Url::parse(
-            "rediss+sentinel://ann:p@ss/w%3Fd@a,[::1]:7/main%20one/3?ca=/ca.pem&sentinel_password=s",
-        )
-        .unwrap();
-        assert_eq!(url.nodes.iter().map(Node::to_string).collect::<Vec<_>>(), ["a:26379", "[::1]:7"]);
+    fn every_part_of_a_url_is_parsed() {
+        let text = "rediss+sentinel://ann:p@ss/w%3Fd@a,[::1]:7/main%20one/3?ca=/ca.pem&sentinel_password=s";
+        let url = RedisUrl::parse(text).unwrap();
+
+        let nodes: Vec<String> = url.nodes.iter().map(Node::to_string).collect();
+        assert_eq!(nodes, ["a:26379", "[::1]:7"]);
+        // `Login` and `Topology` have no `Debug`, which `assert_eq!` would need.
+        let login = Login { user: Some("ann".into()), password: Some("p@ss/w?d".into()), database: 3 };
+        assert!(url.login == login);
+        let sentinel_login = Login { password: Some("s".into()), ..Login::default() };
         assert!(
-            url.login == Login { user: Some("ann".into()), password: Some("p@ss/w?d".into()), database: 3 }
+            url.topology == Topology::Sentinel { primary_name: "main one".into(), login: sentinel_login }
         );
-        assert!(
-            url.topology
-                == Topology::Sentinel(
-                    "main one".into(),
-                    Login { password: Some("s".into()), ..Login::default() }
-                )
-        );
-        assert_eq!((url.tls, url.ca), (true, Some("/ca.pem".into())));
-        assert_eq!(Url::parse("redis://secret@a/").unwrap().login.password.as_deref(), Some("secret"));
+        assert!(url.tls);
+        assert_eq!(url.ca_file, Some("/ca.pem".into()));
     }
 
     #[test]
-    fn mistakes_are_named() {
+    fn credentials_without_a_colon_are_a_password() {
+        let url = RedisUrl::parse("redis://secret@a/").unwrap();
+        assert_eq!(url.login.password.as_deref(), Some("secret"));
+    }
+
+    #[test]
+    fn an_invalid_url_gets_an_error_that_names_the_mistake() {
         let cases = [
             ("http://a", "must start with"),
             ("redis://", "a host"),
@@ -154,8 +305,11 @@ mod tests {
             ("redis+sentinel://a", "/NAME"),
             ("redis+cluster://a/1", "database 0"),
         ];
-        for (url, cause) in cases {
-            assert!(Url::parse(url).err().unwrap().contains(cause), "{url}");
+        for (url, expected_cause) in cases {
+            let Err(error) = RedisUrl::parse(url) else {
+                panic!("{url} was accepted");
+            };
+            assert!(error.to_string().contains(expected_cause), "{url}: {error}");
         }
     }
 }

@@ -1,3 +1,13 @@
--- The arguments are the metric and its description.
-call('ZADD', PREFIX .. 'names', 0, ARGV[1])
-call('HSET', PREFIX .. 'announcements', ARGV[1], whole(now()) .. ' ' .. ARGV[2])
+-- Adds a metric to the list of metrics, or renews its entry, so that any host can find and ship it.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the key prefix of the list of metrics
+-- ARGV[1]: the metric's name
+-- ARGV[2]: the metric's description, which the store does not interpret
+-- Returns: nothing
+local metric = ARGV[1]
+local description = ARGV[2]
+
+-- Every score is 0, which keeps the names in byte order for read_announcements.lua to page through.
+call('ZADD', PREFIX .. 'names', 0, metric)
+call('HSET', PREFIX .. 'announcements', metric, format_integer(now_millis()) .. ' ' .. description)

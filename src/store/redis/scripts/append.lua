@@ -1,11 +1,21 @@
--- Each argument is a record: its time as an f64, then what only the client reads. In the queue it has
--- its serial number in front, which keeps equal records apart.
-return once(function()
-  local count = #ARGV - ARGS
-  local before, list = call('HINCRBY', STATE, 'appended', count) - count, {}
+-- Appends records (events) to the end of a metric's queue.
+--
+-- Uses:    lib/common.lua, lib/once.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV:    after the values that lib/once.lua reads, one packed record each. A record starts with its time
+--          as a little-endian f64. Only the client reads the rest.
+-- Returns: the list of refused operations, which is always empty
+return run_once(function()
+  local count = #ARGV - ONCE_ARGS
+  local previous_serial = call('HINCRBY', STATE_KEY, 'appended', count) - count
+
+  local scores_and_members = {}
   for index = 1, count do
-    list[2 * index - 1], list[2 * index] = whole(before + index), pack('<d', before + index) .. ARGV[ARGS + index]
+    local serial = previous_serial + index
+    scores_and_members[2 * index - 1] = format_integer(serial)
+    -- The member starts with the serial number too, or the sorted set would merge two equal records.
+    scores_and_members[2 * index] = pack_bytes('<d', serial) .. ARGV[ONCE_ARGS + index]
   end
-  call('ZADD', RECORDS, unpack(list))
+  call('ZADD', RECORDS_KEY, unpack(scores_and_members))
   return {}
 end)

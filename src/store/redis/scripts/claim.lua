@@ -1,47 +1,89 @@
--- One step of claiming windows. The first raises the watermark, so later ones find them unchanged.
+-- Does one step of claiming a metric's time windows for shipping. The client repeats the call until it is
+-- done, and then fetches the claimed cells with read_windows.lua.
 --
--- The arguments are the claim's id, whether this is the first step, up_to, ahead_from, and the version
--- of the levels or nothing. The answer has the claim's time.
-return once(function()
-  local claim, is_first = claim_keys(ARGV[ARGS + 1]), ARGV[ARGS + 2] == '1'
-  local up_to, ahead_from, levels_as_of = ARGV[ARGS + 3], ARGV[ARGS + 4], tonumber(ARGV[ARGS + 5])
-  if is_first then
-    local latest_start = call('ZRANGE', STARTS, '(' .. up_to, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)[1]
-    if levels_as_of and latest_start and tonumber(latest_start) > levels_as_of then
+-- The first step raises the metric's watermark past every window that the claim will take. No write lands
+-- below the watermark, so later steps find those windows unchanged.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the claim's id
+--   2  "1" on the first step, and "0" on later ones
+--   3  up_to: the claim takes the windows that start before this time
+--   4  ahead_from: the claim also takes the windows that start at or after this time
+--   5  optional: the `levels_version` at which the client read the metric's level series
+-- Returns: { DONE or MORE, the time of the claim }, { LEVELS_CHANGED } or { SETTLED }
+local claim = claim_with_id(ARGV[ONCE_ARGS + 1])
+local is_first_step = ARGV[ONCE_ARGS + 2] == '1'
+local up_to = ARGV[ONCE_ARGS + 3]
+local ahead_from = ARGV[ONCE_ARGS + 4]
+local levels_as_of = tonumber(ARGV[ONCE_ARGS + 5])
+
+-- Returns whether a level series has started before `up_to` since the client read the levels. The client
+-- cannot have filled in that series' windows, so the series would be shipped with gaps.
+local function have_levels_changed()
+  local latest_version = call('ZRANGE', STARTS_KEY, '(' .. up_to, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)[1]
+  return levels_as_of and latest_version and tonumber(latest_version) > levels_as_of
+end
+
+-- Stores the claim's `reach`, the time before which all of its windows start, and raises the watermark to
+-- that time. `newest_window` is the start of the newest unclaimed window.
+local function raise_watermark(newest_window)
+  local reach = newest_window + 1
+  if newest_window < tonumber(ahead_from) then
+    reach = math.min(tonumber(up_to), reach)
+  end
+  local watermark = format_integer(math.max(reach, state_number('watermark') or reach))
+  call('HSET', STATE_KEY, 'watermark', watermark)
+  call('HSET', claim.state_key, 'reach', format_integer(reach))
+
+  -- No series can start below the watermark again, so of the starts there only the latest still matters.
+  local starts_below = call('ZCOUNT', STARTS_KEY, '-inf', '(' .. watermark)
+  if starts_below > 1 then
+    call('ZREMRANGEBYRANK', STARTS_KEY, 0, starts_below - 2)
+  end
+end
+
+-- Moves up to `limit` windows that start at or after `from` and before `to` into the claim. Returns how many.
+local function take_windows(from, to, limit)
+  local windows = call('ZRANGE', WINDOWS_KEY, from, '(' .. to, 'BYSCORE', 'LIMIT', 0, limit)
+  for _, window in ipairs(windows) do
+    -- RENAME fails on a missing key, and a window that Redis has evicted must not block all later ones.
+    if call('EXISTS', window_key(window)) == 1 then
+      call('RENAME', window_key(window), claim.window_prefix .. window)
+      call('ZADD', claim.windows_key, window, window)
+    end
+    call('ZREM', WINDOWS_KEY, window)
+  end
+  return #windows
+end
+
+return run_once(function()
+  if is_first_step then
+    if have_levels_changed() then
       return { LEVELS_CHANGED }
     end
-    register(claim)
-    local newest = tonumber(call('ZRANGE', WINDOWS, -1, -1)[1])
-    if not newest then
-      return { DONE, time_of(claim) }
+    open_claim(claim)
+    local newest_window = tonumber(call('ZRANGE', WINDOWS_KEY, -1, -1)[1])
+    if not newest_window then
+      return { DONE, claim_time(claim) }
     end
-    local reach = newest >= tonumber(ahead_from) and newest + 1 or math.min(tonumber(up_to), newest + 1)
-    local watermark = whole(math.max(reach, state_number('watermark') or reach))
-    call('HSET', STATE, 'watermark', watermark)
-    call('HSET', claim.state, 'reach', whole(reach))
-    -- No series can start below the watermark again, so the last that did stands for them all.
-    local below = call('ZCOUNT', STARTS, '-inf', '(' .. watermark)
-    if below > 1 then
-      call('ZREMRANGEBYRANK', STARTS, 0, below - 2)
-    end
-  elseif fate_of(claim) ~= 'open' then
+    raise_watermark(newest_window)
+  elseif claim_fate(claim) ~= 'open' then
     return { SETTLED }
   end
 
-  local reach, room = call('HGET', claim.state, 'reach'), PAGE
-  for _, range in ipairs({ { '-inf', whole(math.min(tonumber(up_to), tonumber(reach))) }, { ahead_from, reach } }) do
-    for _, window in ipairs(call('ZRANGE', WINDOWS, range[1], '(' .. range[2], 'BYSCORE', 'LIMIT', 0, room)) do
-      -- If Redis has evicted it, that must not stop all later windows too.
-      if call('EXISTS', window_key(window)) == 1 then
-        call('RENAME', window_key(window), claim.window .. window)
-        call('ZADD', claim.windows, window, window)
-      end
-      call('ZREM', WINDOWS, window)
-      room = room - 1
-    end
+  -- Both ranges stop at the reach, because a window beyond it may still be taking writes.
+  local reach = call('HGET', claim.state_key, 'reach')
+  local taken = take_windows('-inf', format_integer(math.min(tonumber(up_to), tonumber(reach))), PAGE_SIZE)
+  taken = taken + take_windows(ahead_from, reach, PAGE_SIZE - taken)
+  if taken > 0 then
+    -- This tells a paged read in progress that windows have moved. See read_windows.lua.
+    call('HINCRBY', STATE_KEY, 'moves', 1)
   end
-  if room < PAGE then
-    call('HINCRBY', STATE, 'moves', 1)
+
+  if taken == PAGE_SIZE then
+    return { MORE, claim_time(claim) }
   end
-  return { room == 0 and MORE or DONE, time_of(claim) }
+  return { DONE, claim_time(claim) }
 end)

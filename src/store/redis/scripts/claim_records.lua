@@ -1,17 +1,33 @@
--- One step of claiming records, of those that were queued at the first.
+-- Does one step of claiming records (events) from the head of a metric's queue, for shipping. The client
+-- repeats the call until it is done, and then fetches the claimed records with read_records.lua.
 --
--- The arguments are the claim's id, whether this is the first step, and the most records in all. The
--- answer has the claim's time.
-return once(function()
-  local claim, is_first, limit = claim_keys(ARGV[ARGS + 1]), ARGV[ARGS + 2] == '1', tonumber(ARGV[ARGS + 3])
-  if is_first then
-    register(claim)
-    call('HSET', claim.state, 'reach', call('HGET', STATE, 'appended') or 0)
-  elseif fate_of(claim) ~= 'open' then
+-- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the claim's id
+--   2  "1" on the first step, and "0" on later ones
+--   3  the maximum number of records that all steps together may take
+-- Returns: { DONE or MORE, the time of the claim }, or { SETTLED }
+local claim = claim_with_id(ARGV[ONCE_ARGS + 1])
+local is_first_step = ARGV[ONCE_ARGS + 2] == '1'
+local limit = tonumber(ARGV[ONCE_ARGS + 3])
+
+return run_once(function()
+  if is_first_step then
+    open_claim(claim)
+    -- The claim reaches only to the newest serial number so far, so that it ends even if appends go on.
+    call('HSET', claim.state_key, 'reach', call('HGET', STATE_KEY, 'appended') or 0)
+  elseif claim_fate(claim) ~= 'open' then
     return { SETTLED }
   end
-  local wanted = limit - call('ZCARD', claim.records)
-  local moved = move_records(RECORDS, claim.records, call('HGET', claim.state, 'reach'), math.min(wanted, PAGE))
-  call('HINCRBY', STATE, 'claimed_records', moved)
-  return { moved == PAGE and wanted > PAGE and MORE or DONE, time_of(claim) }
+
+  local still_wanted = limit - call('ZCARD', claim.records_key)
+  local last_serial = call('HGET', claim.state_key, 'reach')
+  local moved = move_records(RECORDS_KEY, claim.records_key, last_serial, math.min(still_wanted, PAGE_SIZE))
+  call('HINCRBY', STATE_KEY, 'claimed_records', moved)
+
+  if moved == PAGE_SIZE and still_wanted > PAGE_SIZE then
+    return { MORE, claim_time(claim) }
+  end
+  return { DONE, claim_time(claim) }
 end)

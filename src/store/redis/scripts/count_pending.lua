@@ -1,1 +1,9 @@
-return call('ZCARD', RECORDS) + (state_number('claimed_records') or 0)
+-- Counts a metric's records (events) that have not been acked: those in the queue, and those in claims.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV:    none
+-- Returns: the count
+local queued = call('ZCARD', RECORDS_KEY)
+local claimed = state_number('claimed_records') or 0
+return queued + claimed

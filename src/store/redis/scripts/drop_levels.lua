@@ -1,18 +1,32 @@
--- The arguments are the window from which a write spares a series, and the keys.
-return once(function()
-  local written_before, keys = tonumber(ARGV[ARGS + 1]), { unpack(ARGV, ARGS + 2) }
-  local leftovers, doomed = state_number('leftovers') or -HUGE, {}
-  for index, series in ipairs(call('HMGET', LEVELS, unpack(keys))) do
+-- Deletes level series (gauges) that have not been written recently. Their cells stay in their windows.
+--
+-- Uses:    lib/common.lua, lib/once.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1    a time: a series is deleted only if the window of its newest write starts before this
+--   2..  the keys of the series
+-- Returns: an empty list
+return run_once(function()
+  local written_before = tonumber(ARGV[ONCE_ARGS + 1])
+  local keys = { unpack(ARGV, ONCE_ARGS + 2) }
+
+  -- The state's `leftovers` field is the newest window in which a deleted series may have left a cell. If
+  -- such a series starts again, set_level.lua looks that far for its old cells.
+  local newest_leftover = state_number('leftovers') or -INFINITY
+  local keys_to_delete = {}
+  for index, series in ipairs(call('HMGET', LEVELS_KEY, unpack(keys))) do
     if series then
-      local _, written_at, _, _, _, newest = unpack_from(SERIES, series)
+      local _, written_at, _, _, _, newest_cell = unpack_bytes(SERIES_FORMAT, series)
       if written_at < written_before then
-        doomed[#doomed + 1], leftovers = keys[index], math.max(leftovers, newest)
+        keys_to_delete[#keys_to_delete + 1] = keys[index]
+        newest_leftover = math.max(newest_leftover, newest_cell)
       end
     end
   end
-  if #doomed > 0 then
-    call('HDEL', LEVELS, unpack(doomed))
-    call('HSET', STATE, 'leftovers', whole(leftovers))
+
+  if #keys_to_delete > 0 then
+    call('HDEL', LEVELS_KEY, unpack(keys_to_delete))
+    call('HSET', STATE_KEY, 'leftovers', format_integer(newest_leftover))
   end
   return {}
 end)

@@ -1,7 +1,20 @@
--- An operation is its window, resolution and delta, and a byte for `integer`.
-return once(function()
-  return merge_all(25, function(cell, at)
-    local delta, integer = unpack_from('<dB', NUMBERS, at)
-    return add_total(cell, delta, integer == 1)
-  end)
+-- Adds deltas to the totals (counters) of one metric.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1    "1" to skip refused operations, or "0" to apply nothing if one is refused
+--   2    the operations, packed end to end. Each is three little-endian f64s (window, resolution and
+--        delta), and then a byte that is 1 if the resulting total must be an integer.
+--   3..  the series key of each operation
+-- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
+local OPERATION_SIZE = 3 * 8 + 1
+
+local function increment(cell, position)
+  local delta, integer_flag = unpack_bytes('<dB', PACKED_OPERATIONS, position)
+  return add_to_total(cell, delta, integer_flag == 1)
+end
+
+return run_once(function()
+  return apply_single_cell_operations(OPERATION_SIZE, increment)
 end)

@@ -1,1 +1,12 @@
-return call('EXISTS', WINDOWS, RECORDS, LEVELS, CLAIMS) == 0 and 1 or 0
+-- Says whether a metric has no window, record, level series or unsettled claim.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV:    none
+-- Returns: 1 if the metric is empty, and otherwise 0
+
+-- Redis deletes a hash or a sorted set along with its last member, so an empty one does not exist.
+if call('EXISTS', WINDOWS_KEY, RECORDS_KEY, LEVELS_KEY, CLAIMS_KEY) == 0 then
+  return 1
+end
+return 0

@@ -1,2 +1,11 @@
--- The arguments are the window and the resolution.
-return landing(state_number('watermark'), tonumber(ARGV[1]), tonumber(ARGV[2]))
+-- Says in which time window a write would land. That is the window at which the write is aimed, unless a
+-- claim has closed that window to writes.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV[1]: the start of the window at which the write is aimed, in Unix milliseconds
+-- ARGV[2]: the length of the metric's windows, in milliseconds
+-- Returns: the start of the window in which the write would land
+local aimed_window = tonumber(ARGV[1])
+local resolution = tonumber(ARGV[2])
+return landing_window(state_number('watermark'), aimed_window, resolution)

@@ -1,3 +1,12 @@
--- For tests: puts a cell in place whatever the watermark. The arguments are its window, key and bytes.
-call('HSET', window_key(ARGV[1]), ARGV[2], ARGV[3])
-return call('ZADD', WINDOWS, ARGV[1], ARGV[1])
+-- Stores a cell directly, even in a window that is closed to writes. Only the store's contract tests use
+-- this, to set up states that ordinary calls cannot reach.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV[1]: the start of the cell's window
+-- ARGV[2]: the cell's series key
+-- ARGV[3]: the cell, packed as lib/cells.lua describes
+-- Returns: 1 if the window is new, and otherwise 0
+local window = ARGV[1]
+call('HSET', window_key(window), ARGV[2], ARGV[3])
+return call('ZADD', WINDOWS_KEY, window, window)

@@ -1,7 +1,18 @@
--- The arguments are where to start and the limit. The answer has each name, description and time.
+-- Reads one page of the list of metrics, in byte order of name.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the key prefix of the list of metrics
+-- ARGV[1]: where to start, as ZRANGE BYLEX takes it: `-` for the beginning, or `(NAME` for after a name
+-- ARGV[2]: the maximum number of metrics to return
+-- Returns: a list of { name, description, time of the announcement in Unix milliseconds }
+local start = ARGV[1]
+local limit = ARGV[2]
+
 local page = {}
-for index, name in ipairs(call('ZRANGE', PREFIX .. 'names', ARGV[1], '+', 'BYLEX', 'LIMIT', 0, ARGV[2])) do
-  local at, description = (call('HGET', PREFIX .. 'announcements', name) or '0 '):match('^(%d+) (.*)$')
-  page[index] = { name, description, at }
+for index, metric in ipairs(call('ZRANGE', PREFIX .. 'names', start, '+', 'BYLEX', 'LIMIT', 0, limit)) do
+  -- A name whose announcement is missing, as after an eviction, reads as time 0 with no description.
+  local announcement = call('HGET', PREFIX .. 'announcements', metric) or '0 '
+  local announced_at, description = announcement:match('^(%d+) (.*)$')
+  page[index] = { metric, description, announced_at }
 end
 return page

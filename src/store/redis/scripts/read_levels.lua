@@ -1,4 +1,12 @@
--- A page of level series, from the cursor that is the argument. The answer has the version of the
--- levels, the next cursor, and the keys and series.
-local cursor, page = unpack(call('HSCAN', LEVELS, ARGV[1], 'COUNT', PAGE))
-return { call('HGET', STATE, 'levels_version') or '0', cursor, page }
+-- Reads one page of a metric's level series (gauges), in no particular order.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV[1]: the HSCAN cursor, which is 0 for the first page
+-- Returns: a list of three items:
+--   1  the metric's `levels_version`, a counter that rises whenever a series starts
+--   2  the cursor for the next page, which is 0 after the last page
+--   3  a flat list of series keys, each followed by its series packed with SERIES_FORMAT
+local next_cursor, keys_and_series = unpack(call('HSCAN', LEVELS_KEY, ARGV[1], 'COUNT', PAGE_SIZE))
+local levels_version = call('HGET', STATE_KEY, 'levels_version') or '0'
+return { levels_version, next_cursor, keys_and_series }

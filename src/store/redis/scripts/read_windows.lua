@@ -1,59 +1,106 @@
--- A page of windows, live or of one claim.
+-- Reads one page of a metric's cells, oldest window first, from the unclaimed windows or from one claim.
+-- A cell is what one series holds in one time window. A page may end in the middle of a window.
 --
--- The arguments are the claim's id or nothing; the first window and the end; the cursor within the
--- first; `moves` as of the page before; and `all`, `sum`, or `key` and a key.
---
--- The answer is nil if the claim is no longer open. Otherwise it has `moves`; whether the first window
--- must start over; the next page's first window and cursor, which are empty at the end; and a list of
--- windows, each with its keys and cells.
-local claim, from, to, cursor, mode = ARGV[1] ~= '' and claim_keys(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[6]
-if claim and fate_of(claim) ~= 'open' then
-  return false
+-- Uses:    lib/common.lua, lib/cells.lua, lib/claims.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV[1]: the id of the claim to read, or empty to read the unclaimed windows
+-- ARGV[2]: the start of the range of windows, inclusive
+-- ARGV[3]: the end of that range, exclusive
+-- ARGV[4]: the HSCAN cursor within the first window, or 0 to read that window from its beginning
+-- ARGV[5]: `moves` as the previous page returned it, or empty for the first page
+-- ARGV[6]: the mode: `all` for every cell, `key` for the cells of one series, or `sum` for partial sums
+-- ARGV[7]: the series key, in the mode `key`
+-- Returns: nil if the claim is no longer open, and otherwise a list of five items:
+--   1  `moves`, a counter that rises whenever a claim or a release moves any of the metric's windows
+--   2  1 if the client must discard what it has of the first window and read it again, and otherwise 0
+--   3  ARGV[2] for the next page, or empty if this page is the last
+--   4  ARGV[4] for the next page
+--   5  a list of { the window's start, a flat list of series keys, each followed by its packed cell }
+local claim_id = ARGV[1]
+local from = ARGV[2]
+local to = ARGV[3]
+local cursor = ARGV[4]
+local previous_moves = ARGV[5]
+local mode = ARGV[6]
+local wanted_key = ARGV[7]
+
+-- Besides its cells, each window counts as this much of a page.
+local WINDOW_COST = 2
+
+local claim = nil
+local index_key = WINDOWS_KEY
+if claim_id ~= '' then
+  claim = claim_with_id(claim_id)
+  if claim_fate(claim) ~= 'open' then
+    return false
+  end
+  index_key = claim.windows_key
 end
 
--- A live window that was claimed between two pages would show in part.
-local moves = call('HGET', STATE, 'moves') or '0'
-if not claim and cursor ~= '0' and moves ~= ARGV[5] and tonumber(from) < (state_number('watermark') or -HUGE) then
-  return { moves, 1, from, '0', {} }
+-- If a window was claimed between two of its pages, the client would end up with only part of it. A window
+-- at or above the watermark has never been claimed.
+local moves = call('HGET', STATE_KEY, 'moves') or '0'
+local is_inside_unclaimed_window = not claim and cursor ~= '0'
+if is_inside_unclaimed_window and moves ~= previous_moves then
+  if tonumber(from) < (state_number('watermark') or -INFINITY) then
+    return { moves, 1, from, '0', {} }
+  end
 end
 
--- In place of a window's cells, one total for those above 0 and one for the rest. A cell that cannot
--- be summed exactly stands for itself, so that the client sees it too.
-local function sum(page)
-  local above, below = 0, 0
-  for index = 2, #page, 2 do
-    local kind, total = unpack_from('<Bd', page[index])
-    if kind ~= TOTAL or fault(total, true) then
-      return { '', page[index] }
+-- Reduces a flat list of keys and cells to two totals with empty keys: the sum of the positive totals, and
+-- the sum of the negative ones. The client needs both to tell whether the overall sum is exact.
+--
+-- If a cell is not an integer total, that cell is returned instead, so that the client gives up too.
+local function partial_sums(entries)
+  local positive = 0
+  local negative = 0
+  for index = 2, #entries, 2 do
+    local kind, total = unpack_bytes('<Bd', entries[index])
+    if kind ~= TOTAL or check_number(total, true) then
+      return { '', entries[index] }
     elseif total < 0 then
-      below = below + total
+      negative = negative + total
     else
-      above = above + total
+      positive = positive + total
     end
   end
-  return { '', pack('<Bd', TOTAL, above), '', pack('<Bd', TOTAL, below) }
+  return { '', pack_bytes('<Bd', TOTAL, positive), '', pack_bytes('<Bd', TOTAL, negative) }
 end
 
-local found, room = {}, PAGE
-local function answer(next_window, next_cursor)
-  return { moves, 0, next_window, next_cursor, found }
-end
+local page = {}
+local budget = PAGE_SIZE
 
-local index = claim and claim.windows or WINDOWS
-for _, window in ipairs(call('ZRANGE', index, from, '(' .. to, 'BYSCORE', 'LIMIT', 0, PAGE / 2 + 1)) do
-  if room <= 0 then
-    return answer(window, '0')
+-- One more window is listed than can fit in a page, to learn where the next page starts.
+local max_windows = PAGE_SIZE / WINDOW_COST + 1
+for _, window in ipairs(call('ZRANGE', index_key, from, '(' .. to, 'BYSCORE', 'LIMIT', 0, max_windows)) do
+  if budget <= 0 then
+    return { moves, 0, window, '0', page }
   end
-  local key, page = claim and claim.window .. window or window_key(window)
-  if mode == 'key' then
-    local cell = call('HGET', key, ARGV[7])
-    page = cell and { ARGV[7], cell } or {}
+
+  local cells_key
+  if claim then
+    cells_key = claim.window_prefix .. window
   else
-    cursor, page = unpack(call('HSCAN', key, cursor, 'COUNT', PAGE))
+    cells_key = window_key(window)
   end
-  found[#found + 1], room = { window, mode == 'sum' and sum(page) or page }, room - 2 - #page / 2
-  if cursor ~= '0' then
-    return answer(window, cursor)
+
+  local entries
+  if mode == 'key' then
+    local cell = call('HGET', cells_key, wanted_key)
+    entries = cell and { wanted_key, cell } or {}
+  else
+    cursor, entries = unpack(call('HSCAN', cells_key, cursor, 'COUNT', PAGE_SIZE))
+  end
+  budget = budget - WINDOW_COST - #entries / 2
+
+  if mode == 'sum' then
+    entries = partial_sums(entries)
+  end
+  page[#page + 1] = { window, entries }
+
+  local window_has_more = cursor ~= '0'
+  if window_has_more then
+    return { moves, 0, window, cursor, page }
   end
 end
-return answer('', '0')
+return { moves, 0, '', '0', page }

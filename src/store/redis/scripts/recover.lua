@@ -1,25 +1,55 @@
--- One step of releasing the claims that are at least as old as the argument, in milliseconds.
+-- Does one step of recovering a metric's old claims, whose takers are presumed dead. The client repeats the
+-- call until it is done.
 --
--- The answer has how many claims, windows and records it put back, and the time of the oldest.
-return once(function()
-  local cutoff, claims, oldest = whole(now() - tonumber(ARGV[ARGS + 1])), 0, 0
+-- An old claim is released, which puts its data back to be shipped again. The exception is a claim whose
+-- ack had begun: its data has been shipped, so the ack is finished instead.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/claims.lua, lib/settling.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the age from which a claim is recovered, in milliseconds
+-- Returns: { REFUSED, a refusal code } if a cell cannot be put back, and otherwise a list of five items:
+--   1  DONE or MORE
+--   2  the number of claims that this step finished releasing
+--   3  the number of windows that this step put back
+--   4  the number of records that this step put back
+--   5  when the oldest of the released claims was taken, or 0 if there was none
+local min_age = tonumber(ARGV[ONCE_ARGS + 1])
+
+-- What each claim takes from the step's `budget`, besides its contents. A claim needs more Redis commands
+-- than a window, which costs 1.
+local CLAIM_COST = 4
+
+return run_once(function()
+  local cutoff = format_integer(now_millis() - min_age)
   local status = MORE
-  while room > 0 do
-    local id, at = unpack(call('ZRANGE', CLAIMS, '-inf', cutoff, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES'))
-    if not id then
+  local released_claims = 0
+  local oldest_taken_at = 0
+
+  while budget > 0 do
+    local oldest = call('ZRANGE', CLAIMS_KEY, '-inf', cutoff, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+    local claim_id, taken_at = unpack(oldest)
+    if not claim_id then
       status = DONE
       break
     end
-    local claim = claim_keys(id)
-    local fate = fate_of(claim) == 'ack' and 'ack' or 'release'
-    local outcome, refusal = settle(claim, fate)
+
+    local claim = claim_with_id(claim_id)
+    local fate = 'release'
+    if claim_fate(claim) == 'ack' then
+      fate = 'ack'
+    end
+    local outcome, refusal = settle_step(claim, fate)
     if outcome == REFUSED then
       return { REFUSED, refusal }
-    elseif outcome == DONE and fate == 'release' then
-      claims, oldest = claims + 1, claims == 0 and tonumber(at) or oldest
     end
-    -- A claim costs more calls than a window does.
-    room = room - 4
+    if outcome == DONE and fate == 'release' then
+      if released_claims == 0 then
+        oldest_taken_at = tonumber(taken_at)
+      end
+      released_claims = released_claims + 1
+    end
+    budget = budget - CLAIM_COST
   end
-  return { status, claims, restored_windows, restored_records, oldest }
+  return { status, released_claims, restored_windows, restored_records, oldest_taken_at }
 end)

@@ -1,11 +1,24 @@
--- The arguments are the turn's time and token, and then those of the turn that it replaced, if any.
-return once(function()
-  local at, token = unpack(call('HMGET', STATE, 'turn_at', 'turn_token'))
-  if at == ARGV[ARGS + 1] and token == ARGV[ARGS + 2] then
-    if ARGV[ARGS + 3] then
-      call('HSET', STATE, 'turn_at', ARGV[ARGS + 3], 'turn_token', ARGV[ARGS + 4])
+-- Undoes a turn to ship a metric (see take_turn.lua), so that another host need not wait for the next one.
+-- Does nothing if another turn has been granted since.
+--
+-- Uses:    lib/common.lua, lib/once.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1, 2  the time and token of the turn to undo
+--   3, 4  the time and token of the turn that it replaced. These are absent if it replaced none.
+-- Returns: an empty list
+local returned_at = ARGV[ONCE_ARGS + 1]
+local returned_token = ARGV[ONCE_ARGS + 2]
+local replaced_at = ARGV[ONCE_ARGS + 3]
+local replaced_token = ARGV[ONCE_ARGS + 4]
+
+return run_once(function()
+  local latest_at, latest_token = unpack(call('HMGET', STATE_KEY, 'turn_at', 'turn_token'))
+  if latest_at == returned_at and latest_token == returned_token then
+    if replaced_at then
+      call('HSET', STATE_KEY, 'turn_at', replaced_at, 'turn_token', replaced_token)
     else
-      call('HDEL', STATE, 'turn_at', 'turn_token')
+      call('HDEL', STATE_KEY, 'turn_at', 'turn_token')
     end
   end
   return {}

@@ -1,234 +1,394 @@
--- The level rules, L1 to L12. memory/levels.rs must give the same bits.
+-- Applies set, add and hold operations to the levels of one metric.
 --
--- An operation is its window, resolution, value and hold_for, and a byte each for its mode and
--- `integer`. hold_for is infinite if there is none.
-local SIZE, SET, HOLD = 34, 0, 2
+-- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1    "1" to skip refused operations, or "0" to apply nothing if one is refused
+--   2    the operations, packed end to end. Each is four little-endian f64s (window, resolution, value and
+--        hold_for), a byte for the mode (0 set, 1 add, 2 hold), and a byte that is 1 if the results must be
+--        integers. hold_for is how long the level lasts without a write, or infinity.
+--   3..  the series key of each operation
+-- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
+--
+-- A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. Before a
+-- shipper claims time windows, it sends a hold for each, which copies the level into a window that had no
+-- write. Writes can arrive late, so a write may have to correct the cells of later windows.
+--
+-- A level's cell is WRITTEN if a write was aimed at its window, MOVED if a write was aimed below the
+-- watermark and landed there, and CARRIED if a hold filled it. The first two are called write cells.
+--
+-- Besides its cells, each series stores:
+--   value         the level now
+--   written_at    the window of the newest set or add
+--   held_through  the newest window that holds have reached, or at first the window of the first write
+--   carried       the level in the window `held_through`
+--   carried_from  the window of the newest write at or before `held_through`
+--   newest_cell   a window after which the series has no cell, so that searches can stop there
+--
+-- src/store/memory/levels.rs has the same logic, and the two must give bit-identical results. The functions
+-- here are longer than those, because each extra Lua call would be paid for every operation.
+local OPERATION_SIZE = 4 * 8 + 2
+local MODE_SET = 0
+local MODE_HOLD = 2
+-- Where `held_through` starts in a packed series, counted from 1.
+local HELD_THROUGH_POSITION = 17
 
-local watermark, levels, earliest_start
--- No cell that a dropped series left behind is after this window.
-local leftovers
--- Windows that are in the index only for this script's sake so far.
-local added = {}
--- The live window after, and before, each that has been asked about. `false` if there is none.
-local later, earlier = {}, {}
+-- These three are loaded at the bottom of this file, before the first operation is applied.
+-- Windows below the watermark are closed to writes. It is nil until a claim has set one.
+local watermark
+-- The draft of the hash of series.
+local levels_draft
+-- The newest window in which a series that drop_levels.lua deleted may have left a cell.
+local newest_leftover
 
-local function window_after(window)
-  if later[window] == nil then
-    local found = call('ZRANGE', WINDOWS, '(' .. whole(window), '+inf', 'BYSCORE', 'LIMIT', 0, 1)
-    later[window] = tonumber(found[1]) or false
+-- The earliest window at which this call has started a series or moved a `held_through` back, if any.
+local earliest_start = nil
+-- The windows that this call has added to WINDOWS_KEY. They are removed again if the drafts are not saved.
+local added_windows = {}
+-- The cached results of `next_window` and `previous_window`.
+local next_window_cache = {}
+local previous_window_cache = {}
+
+-- Returns the first unclaimed window after `window`, or false if there is none.
+local function next_window(window)
+  if next_window_cache[window] == nil then
+    local after = '(' .. format_integer(window)
+    local found = call('ZRANGE', WINDOWS_KEY, after, '+inf', 'BYSCORE', 'LIMIT', 0, 1)
+    next_window_cache[window] = tonumber(found[1]) or false
   end
-  return later[window]
+  return next_window_cache[window]
 end
 
-local function window_before(window)
-  if earlier[window] == nil then
-    local found = call('ZRANGE', WINDOWS, '(' .. whole(window), '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)
-    earlier[window] = tonumber(found[1]) or false
+-- Returns the last unclaimed window before `window`, or false if there is none.
+local function previous_window(window)
+  if previous_window_cache[window] == nil then
+    local before = '(' .. format_integer(window)
+    local found = call('ZRANGE', WINDOWS_KEY, before, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)
+    previous_window_cache[window] = tonumber(found[1]) or false
   end
-  return earlier[window]
+  return previous_window_cache[window]
 end
 
-local function put_level(window, key, origin, value)
-  local draft = windows[window]
-  if not draft.is_listed then
-    draft.is_listed = true
-    if call('ZADD', WINDOWS, whole(window), whole(window)) == 1 then
-      added[#added + 1], later, earlier = whole(window), {}, {}
+-- Puts a level cell in a window's draft.
+local function put_level_cell(window, key, origin, value)
+  local draft = window_drafts[window]
+  -- The window goes into WINDOWS_KEY at once, so that the searches of later operations find it.
+  if not draft.is_indexed then
+    draft.is_indexed = true
+    local is_new_window = call('ZADD', WINDOWS_KEY, format_integer(window), format_integer(window)) == 1
+    if is_new_window then
+      added_windows[#added_windows + 1] = format_integer(window)
+      next_window_cache = {}
+      previous_window_cache = {}
     end
   end
-  put(draft, key, pack('<Bd', origin, value + 0))
+  -- Adding 0, here and below, turns -0 into 0.
+  draft_set(draft, key, pack_bytes('<Bd', origin, value + 0))
 end
 
--- The origin and value of a level cell. `false` if the cell is of another kind.
-local function level_at(window, key)
-  local cell = get(windows[window], key)
+-- Returns the origin (WRITTEN, MOVED or CARRIED) and the value of a series' cell in one window.
+-- The origin is nil if there is no cell, and false if the cell is a total or a fold.
+local function level_cell_at(window, key)
+  local cell = draft_get(window_drafts[window], key)
   if cell then
-    local kind, value = unpack_from('<Bd', cell)
-    return kind ~= TOTAL and kind ~= FOLD and kind, value
+    local kind, value = unpack_bytes('<Bd', cell)
+    if kind == TOTAL or kind == FOLD then
+      return false
+    end
+    return kind, value
   end
 end
 
--- The series' first cell after `window`, up to `last`: its window, origin and value.
-local function cell_after(key, window, last)
-  while window < last do
-    window = window_after(window)
-    if not window or window > last then
+-- Returns the window, origin and value of a series' first level cell after `window`, or nothing.
+local function next_cell(key, window, newest_cell)
+  while window < newest_cell do
+    window = next_window(window)
+    if not window or window > newest_cell then
       return
     end
-    local origin, value = level_at(window, key)
+    local origin, value = level_cell_at(window, key)
     if origin then
       return window, origin, value
     end
   end
 end
 
--- The window and value of the series' last cell before `window` and after `pointer`.
-local function cell_before(key, window, pointer, newest, writes_only)
-  window = math.min(window, newest + 1)
-  while window > pointer + 1 do
-    window = window_before(window)
-    if not window or window <= pointer then
+-- Returns the window and value of a series' newest level cell between `held_through` and `window`, both
+-- exclusive, or nothing. Cells whose origin is `skipped_origin`, which is optional, are passed over.
+local function previous_cell(key, window, held_through, newest_cell, skipped_origin)
+  window = math.min(window, newest_cell + 1)
+  while window > held_through + 1 do
+    window = previous_window(window)
+    if not window or window <= held_through then
       return
     end
-    local origin, value = level_at(window, key)
-    if origin and not (writes_only and origin == CARRIED) then
+    local origin, value = level_cell_at(window, key)
+    if origin and origin ~= skipped_origin then
       return window, value
     end
   end
 end
 
-local function prior(key, window, pointer, newest, carried)
-  local _, value = cell_before(key, window, pointer, newest)
+-- Returns where a series stood just before `window`, which must not be before `held_through`.
+local function level_before(key, window, held_through, newest_cell, carried)
+  local _, value = previous_cell(key, window, held_through, newest_cell)
   return value or carried
 end
 
-local function hold(key, window, named)
-  local series = levels.known[key]
+-- Carries a series into `window`. Returns a refusal code, or nothing on success.
+--
+-- `shipper_value` is the level that the shipper read for the window. It may be out of date, so it is used
+-- only where the store cannot work the level out for itself.
+local function apply_hold(key, window, shipper_value)
+  local series = levels_draft.cached[key]
   if not series then
     return
   end
-  local is_claimed, origin, here = watermark and window < watermark
-  if not is_claimed then
-    origin, here = level_at(window, key)
+  local is_closed = watermark and window < watermark
+  local existing_origin, existing_value
+  if not is_closed then
+    existing_origin, existing_value = level_cell_at(window, key)
+    if existing_origin == false then
+      return WRONG_KIND
+    end
   end
-  if origin == false then
-    return WRONG_KIND
-  end
-  local value, written_at, pointer, carried, carried_from, newest = unpack_from(SERIES, series)
-  local fill
-  if is_claimed then
-    if window > pointer then
-      pointer, carried = window, named
+
+  local value, written_at, held_through, carried, carried_from, newest_cell =
+    unpack_bytes(SERIES_FORMAT, series)
+  -- The value of the CARRIED cell to create, if one is needed.
+  local fill_value = nil
+  if is_closed then
+    -- The window can take no cell any more, so the series only moves past it.
+    if window > held_through then
+      held_through = window
+      carried = shipper_value
       carried_from = math.max(carried_from, math.min(written_at, window))
     end
-  elseif window < pointer then
-    fill = not origin and named
+  elseif window < held_through then
+    -- The series is already past the window, so the hold only fills a gap.
+    if not existing_origin then
+      fill_value = shipper_value
+    end
   else
-    fill = not origin and prior(key, window, pointer, newest, carried)
-    if origin and origin ~= CARRIED then
+    -- The usual case: the series advances to the window, and fills it if it is empty.
+    if not existing_origin then
+      fill_value = level_before(key, window, held_through, newest_cell, carried)
+    end
+    if existing_origin and existing_origin ~= CARRIED then
       carried_from = window
     else
-      carried_from = cell_before(key, window, pointer, newest, true) or carried_from
+      carried_from = previous_cell(key, window, held_through, newest_cell, CARRIED) or carried_from
     end
-    pointer, carried = window, fill or here
+    held_through = window
+    carried = fill_value or existing_value
   end
-  if fault(fill or carried) then
+
+  if check_number(fill_value or carried) then
     return NOT_FINITE
-  elseif fill then
-    put_level(window, key, CARRIED, fill)
-    newest = math.max(newest, window)
   end
-  put(levels, key, pack(SERIES, value, written_at, pointer, carried + 0, carried_from, newest))
+  if fill_value then
+    put_level_cell(window, key, CARRIED, fill_value)
+    newest_cell = math.max(newest_cell, window)
+  end
+  local packed =
+    pack_bytes(SERIES_FORMAT, value, written_at, held_through, carried + 0, carried_from, newest_cell)
+  draft_set(levels_draft, key, packed)
 end
 
-local function write(key, window, aimed, is_set, given, hold_for, integer)
-  local found, here = level_at(window, key)
-  if found == false then
+-- Sets a series to `operand` if `is_set`, and otherwise adds `operand` to it. The write was aimed at
+-- `aimed_window`, and lands in `window`. Returns a refusal code, or nothing on success.
+--
+-- No draft changes until every result has been checked.
+local function apply_write(key, window, aimed_window, is_set, operand, hold_for, must_be_integer)
+  -- Step 1: decide the origin of the cell.
+  local existing_origin, existing_value = level_cell_at(window, key)
+  if existing_origin == false then
     return WRONG_KIND
-  elseif window ~= aimed and found == WRITTEN and is_set then
-    return
   end
-  local origin = (window == aimed or found == WRITTEN) and WRITTEN or MOVED
-  local series = levels.known[key]
-  local value, written_at, pointer, carried, carried_from, newest = given, window, window, given, window, leftovers
-  if series then
-    value, written_at, pointer, carried, carried_from, newest = unpack_from(SERIES, series)
+  local origin = WRITTEN
+  if window ~= aimed_window then
+    if existing_origin ~= WRITTEN then
+      origin = MOVED
+    elseif is_set then
+      -- The set is older than the write that was aimed at this window, and must not replace it.
+      return
+    end
   end
 
-  local own = given
-  if found and not is_set then
-    own = here + given
-  elseif series and not is_set and window >= pointer then
-    local last_write = hold_for < HUGE and cell_before(key, window, pointer, newest, true) or carried_from
-    if last_write + hold_for >= window then
-      own = prior(key, window, pointer, newest, carried) + given
-    end
-  end
-  local refusal, changes, next_write = fault(own, integer)
-  local at, its_origin, its_value = cell_after(key, window, newest)
-  local is_alone = not found and (not at or at >= pointer)
-  while at and not refusal do
-    if is_set and its_origin ~= CARRIED then
-      next_write = at
-      break
-    end
-    its_value = is_set and given or its_value + given
-    refusal, changes = fault(its_value, integer), { at, its_origin, its_value, changes }
-    at, its_origin, its_value = cell_after(key, at, newest)
+  -- Step 2: load the series, or start a new one at this window.
+  local series = levels_draft.cached[key]
+  local value, written_at, held_through, carried, carried_from, newest_cell
+  if series then
+    value, written_at, held_through, carried, carried_from, newest_cell = unpack_bytes(SERIES_FORMAT, series)
+  else
+    value = operand
+    written_at = window
+    held_through = window
+    carried = operand
+    carried_from = window
+    newest_cell = newest_leftover
   end
 
-  local starts = not series or window < pointer and is_alone
-  if series then
-    if not is_set then
-      value = (written_at + hold_for < window and 0 or value) + given
-    elseif not next_write then
-      value = given
-    end
-    if starts then
-      pointer, carried_from, carried = window, window, own
-    elseif window <= pointer then
-      carried_from = math.max(carried_from, window)
-      if not is_set then
-        carried = carried + given
-      elseif not next_write or next_write > pointer then
-        carried = given
+  -- Step 3: work out the cell's value. An add builds on the existing cell, or else on the level just before
+  -- the window. It starts from 0 if the series is new, if the window is before `held_through`, or if the
+  -- level had expired by this window.
+  local cell_value = operand
+  if not is_set then
+    if existing_origin then
+      cell_value = existing_value + operand
+    elseif series and window >= held_through then
+      local last_write = carried_from
+      if hold_for < INFINITY then
+        last_write = previous_cell(key, window, held_through, newest_cell, CARRIED) or carried_from
+      end
+      if last_write + hold_for >= window then
+        cell_value = level_before(key, window, held_through, newest_cell, carried) + operand
       end
     end
   end
-  refusal = refusal or fault(value, integer) or fault(carried)
+  local refusal = check_number(cell_value, must_be_integer)
+
+  -- Step 4: work out the corrections to later cells. An add shifts them all. A set replaces the CARRIED
+  -- cells up to the next write cell. The corrections form a linked list, so that the usual case, in which
+  -- there are none, allocates nothing.
+  local corrections = nil
+  local next_write_window = nil
+  local later_window, later_origin, later_value = next_cell(key, window, newest_cell)
+  local has_no_held_cell = not existing_origin and (not later_window or later_window >= held_through)
+  while later_window and not refusal do
+    if not is_set then
+      later_value = later_value + operand
+    elseif later_origin == CARRIED then
+      later_value = operand
+    else
+      next_write_window = later_window
+      break
+    end
+    refusal = check_number(later_value, must_be_integer)
+    corrections = { later_window, later_origin, later_value, corrections }
+    later_window, later_origin, later_value = next_cell(key, later_window, newest_cell)
+  end
+
+  -- Step 5: update an existing series. A write with no cell from its window up to `held_through` is older
+  -- than the whole series, so the series now starts at this window.
+  local starts_here = not series or (window < held_through and has_no_held_cell)
+  if series then
+    if not is_set then
+      if written_at + hold_for < window then
+        -- The level has expired.
+        value = 0
+      end
+      value = value + operand
+    elseif not next_write_window then
+      value = operand
+    end
+
+    if starts_here then
+      held_through = window
+      carried = cell_value
+      carried_from = window
+    elseif window <= held_through then
+      carried_from = math.max(carried_from, window)
+      if not is_set then
+        carried = carried + operand
+      elseif not next_write_window or next_write_window > held_through then
+        carried = operand
+      end
+    end
+  end
+  refusal = refusal or check_number(value, must_be_integer) or check_number(carried)
   if refusal then
     return refusal
   end
 
-  put_level(window, key, origin, own)
-  while changes do
-    put_level(changes[1], key, changes[2], changes[3])
-    changes = changes[4]
+  -- Step 6: everything is valid, so change the drafts.
+  put_level_cell(window, key, origin, cell_value)
+  while corrections do
+    -- A link is { window, origin, value, next link }.
+    put_level_cell(corrections[1], key, corrections[2], corrections[3])
+    corrections = corrections[4]
   end
-  written_at, newest = math.max(written_at, window), math.max(newest, window)
-  put(levels, key, pack(SERIES, value + 0, written_at, pointer, carried + 0, carried_from, newest))
-  if starts then
+  written_at = math.max(written_at, window)
+  newest_cell = math.max(newest_cell, window)
+  local packed =
+    pack_bytes(SERIES_FORMAT, value + 0, written_at, held_through, carried + 0, carried_from, newest_cell)
+  draft_set(levels_draft, key, packed)
+  if starts_here then
     earliest_start = math.min(earliest_start or window, window)
   end
 end
 
-return once(function()
-  watermark, leftovers = state_number('watermark'), state_number('leftovers') or -HUGE
-  levels = draft_of(LEVELS)
-  fetch(levels, { unpack(ARGV, FIRST_KEY) })
-  local landed, only_sets = {}, true
-  fetch_cells(function(index)
-    local aimed, resolution, _, _, mode = unpack_from('<ddddB', NUMBERS, (index - 1) * SIZE + 1)
-    landed[index] = mode == HOLD and aimed or landing(watermark, aimed, resolution)
-    only_sets = only_sets and mode == SET
-    return landed[index]
+-- Reads in bulk the cells that the operations are likely to need. Returns a list of the window in which
+-- each operation lands.
+local function prefetch_level_cells()
+  local landing_windows = {}
+  local has_only_sets = true
+  prefetch_cells(function(index)
+    local position = (index - 1) * OPERATION_SIZE + 1
+    local window, resolution, _, _, mode = unpack_bytes('<ddddB', PACKED_OPERATIONS, position)
+    -- The watermark never moves a hold.
+    if mode ~= MODE_HOLD then
+      window = landing_window(watermark, window, resolution)
+    end
+    if mode ~= MODE_SET then
+      has_only_sets = false
+    end
+    landing_windows[index] = window
+    return window
   end)
-  -- An add to an empty window most often starts from the one before, and one read serves them all.
-  if not only_sets then
-    fetch_cells(function(index)
-      local window, key = landed[index], ARGV[FIRST_KEY + index - 1]
-      local series, before = levels.known[key], window_before(window)
-      return series and not windows[window].known[key] and before and before > unpack_from('<d', series, 17) and before
-    end)
+  if has_only_sets then
+    return landing_windows
   end
 
-  local answer, is_saved = apply_all(function(index, key)
-    local aimed, _, value, hold_for, mode, integer = unpack_from('<ddddBB', NUMBERS, (index - 1) * SIZE + 1)
-    if mode == HOLD then
-      return hold(key, aimed, value)
+  -- An add or a hold on an empty cell most often builds on the series' cell in the window before.
+  prefetch_cells(function(index)
+    local window = landing_windows[index]
+    local key = ARGV[FIRST_KEY_ARG + index - 1]
+    local series = levels_draft.cached[key]
+    local window_before = previous_window(window)
+    if series and window_before and not window_drafts[window].cached[key] then
+      local held_through = unpack_bytes('<d', series, HELD_THROUGH_POSITION)
+      if window_before > held_through then
+        return window_before
+      end
     end
-    return write(key, landed[index], aimed, mode == SET, value, hold_for, integer == 1)
+  end)
+  return landing_windows
+end
+
+-- Raises the metric's `levels_version`, and notes that a series started at `window` in the new version.
+-- claim.lua uses this to detect a series that started after the shipper read the levels.
+local function record_series_start(window)
+  -- A claim that covers a later start covers this one too, so the entries for later windows can go.
+  call('ZREMRANGEBYSCORE', STARTS_KEY, format_integer(window), '+inf')
+  local version = call('HINCRBY', STATE_KEY, 'levels_version', 1)
+  call('ZADD', STARTS_KEY, format_integer(window), format_integer(version))
+end
+
+return run_once(function()
+  watermark = state_number('watermark')
+  newest_leftover = state_number('leftovers') or -INFINITY
+  levels_draft = new_draft(LEVELS_KEY)
+  draft_prefetch(levels_draft, { unpack(ARGV, FIRST_KEY_ARG) })
+  local landing_windows = prefetch_level_cells()
+
+  local reply, is_saved = apply_operations(function(index, key)
+    local aimed_window, _resolution, operand, hold_for, mode, integer_flag =
+      unpack_bytes('<ddddBB', PACKED_OPERATIONS, (index - 1) * OPERATION_SIZE + 1)
+    if mode == MODE_HOLD then
+      return apply_hold(key, aimed_window, operand)
+    end
+    local window = landing_windows[index]
+    return apply_write(key, window, aimed_window, mode == MODE_SET, operand, hold_for, integer_flag == 1)
   end)
 
   if is_saved then
-    save(levels)
+    draft_save(levels_draft)
     if earliest_start then
-      -- A later start at an earlier window says all that the others did.
-      call('ZREMRANGEBYSCORE', STARTS, whole(earliest_start), '+inf')
-      call('ZADD', STARTS, whole(earliest_start), whole(call('HINCRBY', STATE, 'levels_version', 1)))
+      record_series_start(earliest_start)
     end
-  elseif #added > 0 then
-    call('ZREM', WINDOWS, unpack(added))
+  elseif #added_windows > 0 then
+    call('ZREM', WINDOWS_KEY, unpack(added_windows))
   end
-  return answer
+  return reply
 end)

@@ -1,12 +1,28 @@
--- One step of an ack or a release. The arguments are the claim's id, whether this is the first step,
--- and the fate.
-return once(function()
-  local claim, is_first, fate = claim_keys(ARGV[ARGS + 1]), ARGV[ARGS + 2] == '1', ARGV[ARGS + 3]
-  local so_far = fate_of(claim)
-  if not is_first and not so_far then
+-- Does one step of settling a claim: an ack deletes the claimed data, and a release puts it back. The client
+-- repeats the call until it is done.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/claims.lua, lib/settling.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the claim's id
+--   2  "1" on the first step, and "0" on later ones
+--   3  `ack` or `release`
+-- Returns: { DONE }, { MORE }, { SETTLED } if another call got there first, or { REFUSED, a refusal code }
+local claim = claim_with_id(ARGV[ONCE_ARGS + 1])
+local is_first_step = ARGV[ONCE_ARGS + 2] == '1'
+local wanted_fate = ARGV[ONCE_ARGS + 3]
+
+return run_once(function()
+  local current_fate = claim_fate(claim)
+  if is_first_step then
+    if current_fate ~= 'open' then
+      return { SETTLED }
+    end
+  elseif not current_fate then
+    -- A recovery has finished what the earlier steps began.
     return { DONE }
-  elseif so_far ~= 'open' and (is_first or so_far ~= fate) then
+  elseif current_fate ~= 'open' and current_fate ~= wanted_fate then
     return { SETTLED }
   end
-  return { settle(claim, fate) }
+  return { settle_step(claim, wanted_fate) }
 end)

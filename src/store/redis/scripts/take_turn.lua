@@ -1,11 +1,24 @@
--- The arguments are the time, the gap and the token. The answer is whether the turn is granted, and
--- the time and token of the one before, which are empty if there was none.
-return once(function()
-  local now, gap, token = ARGV[ARGS + 1], tonumber(ARGV[ARGS + 2]), ARGV[ARGS + 3]
-  local last, last_token = unpack(call('HMGET', STATE, 'turn_at', 'turn_token'))
-  local is_granted = not last or math.abs(now - last) >= gap
+-- Asks for the turn to ship a metric. Every host asks on its own timer, and a turn is granted only if the
+-- previous one is far enough away in time, so the whole fleet ships at the rate of one host.
+--
+-- Uses:    lib/common.lua, lib/once.lua
+-- KEYS[1]: the metric's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the time by the client's clock, in Unix milliseconds
+--   2  the minimum gap between two turns, in milliseconds
+--   3  a token that identifies this turn
+-- Returns: { 1 if the turn is granted and otherwise 0, the previous turn's time, the previous turn's token }.
+--          The last two are empty if there was no previous turn.
+local now = ARGV[ONCE_ARGS + 1]
+local min_gap = tonumber(ARGV[ONCE_ARGS + 2])
+local token = ARGV[ONCE_ARGS + 3]
+
+return run_once(function()
+  local previous_at, previous_token = unpack(call('HMGET', STATE_KEY, 'turn_at', 'turn_token'))
+  -- The gap counts in both directions, so that a turn from a clock that is far ahead blocks nobody.
+  local is_granted = not previous_at or math.abs(now - previous_at) >= min_gap
   if is_granted then
-    call('HSET', STATE, 'turn_at', now, 'turn_token', token)
+    call('HSET', STATE_KEY, 'turn_at', now, 'turn_token', token)
   end
-  return { is_granted and 1 or 0, last or '', last_token or '' }
+  return { is_granted and 1 or 0, previous_at or '', previous_token or '' }
 end)

@@ -1,5 +1,14 @@
--- The arguments are the metric, and its announcement as it was read.
-if call('HGET', PREFIX .. 'announcements', ARGV[1]) == ARGV[2] then
-  call('HDEL', PREFIX .. 'announcements', ARGV[1])
-  call('ZREM', PREFIX .. 'names', ARGV[1])
+-- Takes a metric off the list of metrics, unless it has been announced again since the client read the list.
+--
+-- Uses:    lib/common.lua
+-- KEYS[1]: the key prefix of the list of metrics
+-- ARGV[1]: the metric's name
+-- ARGV[2]: the announcement as the client read it: its time, a space, and the description
+-- Returns: nothing
+local metric = ARGV[1]
+local expected_announcement = ARGV[2]
+
+if call('HGET', PREFIX .. 'announcements', metric) == expected_announcement then
+  call('HDEL', PREFIX .. 'announcements', metric)
+  call('ZREM', PREFIX .. 'names', metric)
 end

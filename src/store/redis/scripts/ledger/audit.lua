@@ -1,117 +1,187 @@
--- One step of making tenants' totals the sums of their rows.
+-- Does one step of auditing tenants in the usage ledger. The client repeats the call until every tenant is
+-- finished.
 --
--- The arguments are today, the oldest time that is kept, the day of the first tenant to go on from or
--- nothing, about how many fields to read, and the tenants. The answer is how many tenants are finished,
--- the day to go on from or nothing, and the places of those that had drifted.
-local TODAY, OLDEST, budget = tonumber(ARGV[ARGS + 1]), tonumber(ARGV[ARGS + 2]), tonumber(ARGV[ARGS + 4])
+-- The audit recomputes a tenant's totals from its resources' rows, and corrects any total that differs.
+-- Such a tenant is said to have drifted. The audit also deletes what has expired: old days, idle resources
+-- that hold no stock, and idle tenants that have no resources left.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1    today, in days since 1970-01-01
+--   2    the oldest time to keep, in Unix milliseconds
+--   3    the day at which to resume the first tenant, or empty to audit that tenant from the start
+--   4    the budget: about how many hash fields this step may read
+--   5..  the tenants
+-- Returns: a list of three items:
+--   1  how many of the tenants are finished
+--   2  the day at which to resume the next tenant, or empty
+--   3  a list of the indexes, from 0, of the tenants that had drifted
+local today = tonumber(ARGV[ONCE_ARGS + 1])
+local keep_from = tonumber(ARGV[ONCE_ARGS + 2])
+local first_tenant_resume_day = tonumber(ARGV[ONCE_ARGS + 3])
+local budget = tonumber(ARGV[ONCE_ARGS + 4])
+local FIRST_TENANT_ARG = ONCE_ARGS + 5
 
-local function fields_of(key)
-  local list, fields = call('HGETALL', key), {}
-  for index = 1, #list, 2 do
-    fields[list[index]] = list[index + 1]
+-- What reading a hash takes from the budget, besides 1 for each field.
+local HASH_COST = 10
+
+-- Reads a whole hash into a table, and charges the budget for it.
+local function read_hash(key)
+  local fields_and_values = call('HGETALL', key)
+  local hash = {}
+  for index = 1, #fields_and_values, 2 do
+    hash[fields_and_values[index]] = fields_and_values[index + 1]
   end
-  budget = budget - 10 - #list / 2
-  return fields
+  budget = budget - HASH_COST - #fields_and_values / 2
+  return hash
 end
 
--- Puts the sums of `rows` in the fields that start with `start`. `totals` are those that are there,
--- by meter. Says whether any was wrong.
-local function correct(tenant, start, totals, rows)
-  local sums, has_drifted = {}, false
-  for meter in pairs(totals) do
+-- Makes one group of a tenant's totals equal to the sums of its rows. Returns whether any total was wrong.
+--
+-- `stored_totals` maps each meter to its total, which is stored in the field `field_prefix .. meter`.
+-- `rows` maps `METER:RESOURCE` to a value that starts with an amount.
+local function correct_totals(tenant, field_prefix, stored_totals, rows)
+  local sums = {}
+  for meter in pairs(stored_totals) do
     sums[meter] = 0
   end
   for field, value in pairs(rows) do
     local meter = field:match('^[^:]*')
-    sums[meter] = math.min((sums[meter] or 0) + amount(value), MAX_WHOLE)
+    sums[meter] = math.min((sums[meter] or 0) + parse_amount(value), MAX_SAFE_INTEGER)
   end
+
+  local has_drifted = false
   for meter, sum in pairs(sums) do
-    if (totals[meter] or '0') ~= whole(sum) then
-      call('HSET', totals_key(tenant), start .. meter, whole(sum))
+    if (stored_totals[meter] or '0') ~= format_integer(sum) then
+      call('HSET', totals_key(tenant), field_prefix .. meter, format_integer(sum))
       has_drifted = true
     end
   end
   return has_drifted
 end
 
--- Forgets the resources that are idle and hold no stock, and says whether there were any.
-local function prune(tenant, stocks)
-  local holding, idle = {}, {}
-  for field, report in pairs(stocks) do
+-- Deletes a tenant's resources that are idle and hold no stock. Returns whether there were any.
+-- `stock_rows` maps `METER:RESOURCE` to the newest report.
+local function remove_idle_resources(tenant, stock_rows)
+  local holds_stock = {}
+  for field, report in pairs(stock_rows) do
     local resource = field:match(':(.*)') or ''
-    holding[resource] = holding[resource] or amount(report) > 0
+    holds_stock[resource] = holds_stock[resource] or parse_amount(report) > 0
   end
-  for resource, seen in pairs(fields_of(resources_key(tenant))) do
-    if not holding[resource] and (tonumber(seen) or OLDEST) < OLDEST then
-      idle[resource] = call('HDEL', resources_key(tenant), resource)
+
+  local removed = {}
+  for resource, last_seen in pairs(read_hash(resources_key(tenant))) do
+    -- A time that does not parse counts as recent, so that damage never causes a deletion.
+    if not holds_stock[resource] and (tonumber(last_seen) or keep_from) < keep_from then
+      call('HDEL', resources_key(tenant), resource)
+      removed[resource] = true
     end
   end
-  for field in pairs(stocks) do
-    if idle[field:match(':(.*)') or ''] then
+
+  for field in pairs(stock_rows) do
+    local resource = field:match(':(.*)') or ''
+    if removed[resource] then
       call('HDEL', stocks_key(tenant), field)
     end
   end
-  return next(idle) ~= nil
+  return next(removed) ~= nil
 end
 
--- Gives whether the tenant had drifted, and the day to go on from if the budget runs out.
-local function audit(tenant, from_day)
-  local fields, stocks, flows, days = fields_of(totals_key(tenant)), {}, { [TODAY] = {} }, { TODAY }
+-- Reads a tenant's totals, and deletes the flows of expired days on the way. Returns a table with:
+--   last_seen  the time of the tenant's latest activity, or nil if it is unknown
+--   stocks     the total of each stock, by meter
+--   flows      the total of each flow, by day and then by meter
+--   days       the days in `flows`, oldest first. Today is always among them.
+local function read_totals_and_expire_days(tenant)
+  local fields = read_hash(totals_key(tenant))
+  local stocks = {}
+  local flows = { [today] = {} }
+  local days = { today }
   for field, value in pairs(fields) do
-    local day, meter = field:match('^flow:(-?%d+):(.*)')
-    day = day and tonumber(day)
-    if day and day < math.floor(OLDEST / DAY) then
-      call('HDEL', totals_key(tenant), field)
-      call('UNLINK', flows_key(tenant, whole(day)))
-    elseif day then
-      if not flows[day] then
-        flows[day], days[#days + 1] = {}, day
+    local day_text, meter = field:match('^flow:(-?%d+):(.*)')
+    if day_text then
+      local day = tonumber(day_text)
+      if day < math.floor(keep_from / MILLIS_PER_DAY) then
+        call('HDEL', totals_key(tenant), field)
+        call('UNLINK', flows_key(tenant, format_integer(day)))
+      else
+        if not flows[day] then
+          flows[day] = {}
+          days[#days + 1] = day
+        end
+        flows[day][meter] = value
       end
-      flows[day][meter] = value
     elseif field:sub(1, 6) == 'stock:' then
       stocks[field:sub(7)] = value
     end
   end
+  table.sort(days)
+  return { last_seen = tonumber(fields.seen), stocks = stocks, flows = flows, days = days }
+end
 
-  local has_drifted, has_shrunk, next_day = false, false, nil
-  if not from_day then
-    local rows = fields_of(stocks_key(tenant))
-    has_drifted, has_shrunk = correct(tenant, 'stock:', stocks, rows), prune(tenant, rows)
-    if (tonumber(fields.seen) or OLDEST) < OLDEST and call('EXISTS', resources_key(tenant)) == 0 then
-      forget(tenant, call('HKEYS', totals_key(tenant)))
+-- Audits one tenant: first its stocks and resources, and then its flows day by day. With a `resume_day`, an
+-- earlier step has done everything before that day.
+--
+-- Returns whether the tenant had drifted, and the day at which to resume if the budget ran out.
+local function audit_tenant(tenant, resume_day)
+  local totals = read_totals_and_expire_days(tenant)
+  local has_drifted = false
+  local has_lost_resources = false
+
+  if not resume_day then
+    local stock_rows = read_hash(stocks_key(tenant))
+    has_drifted = correct_totals(tenant, 'stock:', totals.stocks, stock_rows)
+    has_lost_resources = remove_idle_resources(tenant, stock_rows)
+    local is_idle = totals.last_seen and totals.last_seen < keep_from
+    if is_idle and call('EXISTS', resources_key(tenant)) == 0 then
+      remove_tenant(tenant, call('HKEYS', totals_key(tenant)))
       return has_drifted
     end
   end
-  table.sort(days)
-  for _, day in ipairs(days) do
-    -- The day that a step goes on from is always done, so that every step gets further.
-    if budget <= 0 and day > (from_day or -HUGE) then
-      next_day = whole(day)
-      break
-    elseif day >= (from_day or day) then
-      local rows = fields_of(flows_key(tenant, whole(day)))
-      has_drifted = correct(tenant, 'flow:' .. whole(day) .. ':', flows[day], rows) or has_drifted
-    end
-  end
-  if has_drifted or has_shrunk then
-    note_change(tenant)
-  end
-  return has_drifted, next_day
-end
 
-return once(function()
-  local from_day, corrected = tonumber(ARGV[ARGS + 3]), {}
-  for place = 0, #ARGV - ARGS - 5 do
-    local tenant = ARGV[ARGS + 5 + place]
-    if budget <= 0 then
-      return { place, '', corrected }
-    elseif call('ZSCORE', NAMES, tenant) then
-      local has_drifted, next_day = audit(tenant, place == 0 and from_day or nil)
-      corrected[#corrected + 1] = has_drifted and place or nil
-      if next_day then
-        return { place, next_day, corrected }
+  local next_resume_day = nil
+  local first_day = resume_day or -INFINITY
+  for _, day in ipairs(totals.days) do
+    -- The day at which a step resumes is audited whatever the budget, so that every step makes progress.
+    if budget <= 0 and day > first_day then
+      next_resume_day = format_integer(day)
+      break
+    elseif day >= first_day then
+      local day_text = format_integer(day)
+      local flow_rows = read_hash(flows_key(tenant, day_text))
+      if correct_totals(tenant, 'flow:' .. day_text .. ':', totals.flows[day], flow_rows) then
+        has_drifted = true
       end
     end
   end
-  return { #ARGV - ARGS - 4, '', corrected }
+
+  if has_drifted or has_lost_resources then
+    mark_changed(tenant)
+  end
+  return has_drifted, next_resume_day
+end
+
+return run_once(function()
+  local tenant_count = #ARGV - FIRST_TENANT_ARG + 1
+  local drifted_indexes = {}
+  local resume_day = first_tenant_resume_day
+  for index = 0, tenant_count - 1 do
+    if budget <= 0 then
+      return { index, '', drifted_indexes }
+    end
+    local tenant = ARGV[FIRST_TENANT_ARG + index]
+    local tenant_exists = call('ZSCORE', TENANTS_KEY, tenant)
+    if tenant_exists then
+      local has_drifted, next_resume_day = audit_tenant(tenant, resume_day)
+      if has_drifted then
+        drifted_indexes[#drifted_indexes + 1] = index
+      end
+      if next_resume_day then
+        return { index, next_resume_day, drifted_indexes }
+      end
+    end
+    resume_day = nil
+  end
+  return { tenant_count, '', drifted_indexes }
 end)

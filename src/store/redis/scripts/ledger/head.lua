@@ -1,6 +1,26 @@
--- The answer is where the ledger's history comes from, its sequence, the number of tenants, the last
--- that was reconciled, and the instances. A server has new ids when it restarts or is promoted.
-local origin, sequence, place = unpack(call('HMGET', STATE, 'origin', 'sequence', 'place'))
-local info = call('INFO', 'server') .. call('INFO', 'replication')
-origin = (origin or '') .. (info:match('run_id:%x+') or '') .. (info:match('master_replid:%x+') or '')
-return { origin, sequence or '0', call('ZCARD', NAMES), place or '', call('HGETALL', INSTANCES) }
+-- Reads the state of the usage ledger as a whole.
+--
+-- Uses:    lib/common.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV:    none
+-- Returns: a list of five items:
+--   1  text that changes whenever the ledger may have lost history. The client hashes it into the epoch.
+--   2  the sequence number of the latest change
+--   3  the number of tenants
+--   4  the last tenant that was reconciled, or empty
+--   5  a flat list of instances (hosts), each followed by the time through which it has flushed
+local origin, sequence, last_reconciled = unpack(call('HMGET', STATE_KEY, 'origin', 'sequence', 'place'))
+
+-- `origin` changes if the ledger is emptied. The server's ids change if it restarts or a replica is promoted.
+local server_info = call('INFO', 'server') .. call('INFO', 'replication')
+local run_id = server_info:match('run_id:%x+') or ''
+local replication_id = server_info:match('master_replid:%x+') or ''
+local history_id = (origin or '') .. run_id .. replication_id
+
+return {
+  history_id,
+  sequence or '0',
+  call('ZCARD', TENANTS_KEY),
+  last_reconciled or '',
+  call('HGETALL', INSTANCES_KEY),
+}

@@ -1,12 +1,26 @@
--- The arguments are what is to be measured, who asks, and for how many milliseconds, or 0 to give it up.
-return once(function()
-  local key, holder, length = PREFIX .. 'lease:' .. ARGV[ARGS + 1], ARGV[ARGS + 2], ARGV[ARGS + 3]
-  if (call('GET', key) or holder) ~= holder then
+-- Takes, renews or gives up a lease: the sole right to measure something for the usage ledger. Leases keep
+-- two hosts from measuring the same resource at once. A lease expires in case its holder dies.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the name of what is to be measured
+--   2  the UUID of the caller
+--   3  for how many milliseconds to hold the lease, or 0 to give it up
+-- Returns: 0 if another caller holds the lease, and otherwise 1
+local lease_key = PREFIX .. 'lease:' .. ARGV[ONCE_ARGS + 1]
+local caller = ARGV[ONCE_ARGS + 2]
+local duration = ARGV[ONCE_ARGS + 3]
+
+return run_once(function()
+  local holder = call('GET', lease_key)
+  if holder and holder ~= caller then
     return 0
-  elseif length == '0' then
-    call('DEL', key)
+  end
+  if duration == '0' then
+    call('DEL', lease_key)
   else
-    call('SET', key, holder, 'PX', length)
+    call('SET', lease_key, caller, 'PX', duration)
   end
   return 1
 end)

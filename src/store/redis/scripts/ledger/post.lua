@@ -1,80 +1,141 @@
--- The arguments are the limits on tenants and on resources, and then for each posting its tenant,
--- resource, meter, whether that is a stock, amount and time. The answer lists places and remarks.
-local OVER_LIMIT, REFUSED, NEW_RESOURCE = 0, 1, 2
+-- Applies a batch of postings to the usage ledger. A posting either adds to a flow (an amount used on a
+-- day) or reports a stock (an amount held), for one meter of one resource of one tenant.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1    the maximum number of tenants
+--   2    the maximum number of resources per tenant
+--   3..  six values for each posting: the tenant, the resource, the meter, "1" for a stock or "0" for a
+--        flow, the amount, and the time in Unix milliseconds
+-- Returns: a flat list with the index, from 0, and the outcome code of each posting that has one
+local max_tenants = tonumber(ARGV[ONCE_ARGS + 1])
+local max_resources = tonumber(ARGV[ONCE_ARGS + 2])
+local FIRST_POSTING_ARG = ONCE_ARGS + 3
+local ARGS_PER_POSTING = 6
 
--- The name under which `name` is metered in the collection at `key`, and whether it is new there.
-local function admit(key, name, limit, find, count)
-  if call(find, key, name) then
+-- The outcome codes, which src/store/redis/ledger.rs turns into a `PostingOutcome`.
+-- The posting was metered under OVERFLOW, because of the limit on tenants or on resources.
+local OVER_LIMIT = 0
+-- The amount was left out, because a total would be too large or the tenant's keys are damaged.
+local REFUSED = 1
+-- The posting is a flow, and the first posting for its resource.
+local NEW_RESOURCE = 2
+
+-- Decides under which name to meter a tenant or a resource: its own, or OVERFLOW if it is new and the
+-- collection at `key` has `limit` names already. Returns that name, and whether the collection lacks it.
+--
+-- `lookup_command` and `count_command` are the Redis commands that suit the collection's type.
+local function name_within_limit(key, name, limit, lookup_command, count_command)
+  if call(lookup_command, key, name) then
     return name, false
   end
-  local has_overflow = call(find, key, OVERFLOW)
-  if call(count, key) - (has_overflow and 1 or 0) < limit then
+  local has_overflow = call(lookup_command, key, OVERFLOW)
+  local count = call(count_command, key)
+  if has_overflow then
+    -- OVERFLOW does not count towards the limit.
+    count = count - 1
+  end
+  if count < limit then
     return name, true
   end
   return OVERFLOW, not has_overflow
 end
 
-local function note_seen(key, field, time)
-  if not (time <= (tonumber(call('HGET', key, field)) or -HUGE)) then
-    call('HSET', key, field, whole(time))
+-- Stores `time` in a hash field, unless the field already has a time that is at least as late.
+local function raise_last_seen(key, field, time)
+  local last_seen = tonumber(call('HGET', key, field)) or -INFINITY
+  -- Written with `not`, the test also replaces a stored NaN.
+  if not (time <= last_seen) then
+    call('HSET', key, field, format_integer(time))
   end
 end
 
--- These say whether a figure has changed, or give nil if one would be too large.
-
-local function add_flow(tenant, row, meter, gain, time)
-  local day = whole(math.floor(time / DAY))
-  local field, rows = 'flow:' .. day .. ':' .. meter, flows_key(tenant, day)
-  local total = amount(call('HGET', totals_key(tenant), field)) + gain
-  if total <= MAX_WHOLE then
-    call('HSET', totals_key(tenant), field, whole(total))
-    call('HSET', rows, row, whole(amount(call('HGET', rows, row)) + gain))
-    return true
+-- Adds to a flow, in the resource's row and in the tenant's total for the day.
+-- Returns true, or nil if the total would be too large.
+local function add_to_flow(tenant, row_field, meter, amount, time)
+  local day = format_integer(math.floor(time / MILLIS_PER_DAY))
+  local total_field = 'flow:' .. day .. ':' .. meter
+  local total = parse_amount(call('HGET', totals_key(tenant), total_field)) + amount
+  if total > MAX_SAFE_INTEGER then
+    return nil
   end
+  call('HSET', totals_key(tenant), total_field, format_integer(total))
+
+  local rows_key = flows_key(tenant, day)
+  local row_amount = parse_amount(call('HGET', rows_key, row_field)) + amount
+  call('HSET', rows_key, row_field, format_integer(row_amount))
+  return true
 end
 
-local function set_stock(tenant, row, meter, level, time)
-  local report = call('HGET', stocks_key(tenant), row) or ''
-  if time < (tonumber(report:match(' (-?%d+)$') or '') or -HUGE) then
+-- Replaces a resource's stock, unless a newer report is stored, and adjusts the tenant's total.
+-- Returns whether the amount changed, or nil if the total would be too large.
+local function set_stock(tenant, row_field, meter, amount, time)
+  local old_report = call('HGET', stocks_key(tenant), row_field) or ''
+  local old_time = tonumber(old_report:match(' (-?%d+)$') or '') or -INFINITY
+  if time < old_time then
     return false
   end
-  local before = amount(report)
-  local total = math.max(amount(call('HGET', totals_key(tenant), 'stock:' .. meter)) - before, 0) + level
-  if total <= MAX_WHOLE then
-    call('HSET', totals_key(tenant), 'stock:' .. meter, whole(total))
-    call('HSET', stocks_key(tenant), row, whole(level) .. ' ' .. whole(time))
-    return level ~= before
+
+  local old_amount = parse_amount(old_report)
+  local total_field = 'stock:' .. meter
+  local old_total = parse_amount(call('HGET', totals_key(tenant), total_field))
+  local total = math.max(old_total - old_amount, 0) + amount
+  if total > MAX_SAFE_INTEGER then
+    return nil
   end
+  call('HSET', totals_key(tenant), total_field, format_integer(total))
+  call('HSET', stocks_key(tenant), row_field, format_integer(amount) .. ' ' .. format_integer(time))
+  return amount ~= old_amount
 end
 
--- Applies the posting whose arguments start at `at`, and gives any remark.
-local function post(at)
-  local meter, is_stock, time = ARGV[at + 2], ARGV[at + 3] == '1', tonumber(ARGV[at + 5])
-  local tenant, is_new_tenant = admit(NAMES, ARGV[at], tonumber(ARGV[ARGS + 1]), 'ZSCORE', 'ZCARD')
+-- Applies the posting whose values start at ARGV[first_arg]. Returns an outcome code, or nothing.
+local function apply_posting(first_arg)
+  local posted_tenant = ARGV[first_arg]
+  local posted_resource = ARGV[first_arg + 1]
+  local meter = ARGV[first_arg + 2]
+  local is_stock = ARGV[first_arg + 3] == '1'
+  local amount = tonumber(ARGV[first_arg + 4])
+  local time = tonumber(ARGV[first_arg + 5])
+
+  local tenant, is_new_tenant = name_within_limit(TENANTS_KEY, posted_tenant, max_tenants, 'ZSCORE', 'ZCARD')
   if is_new_tenant then
-    call('ZADD', NAMES, 0, tenant)
+    call('ZADD', TENANTS_KEY, 0, tenant)
   end
-  local resource, is_new = admit(resources_key(tenant), ARGV[at + 1], tonumber(ARGV[ARGS + 2]), 'HGET', 'HLEN')
-  note_seen(totals_key(tenant), 'seen', time)
-  note_seen(resources_key(tenant), resource, time)
-  local apply = is_stock and set_stock or add_flow
-  local applied = apply(tenant, meter .. ':' .. resource, meter, tonumber(ARGV[at + 4]), time)
-  if applied or is_new then
-    note_change(tenant)
+  local resource, is_new_resource =
+    name_within_limit(resources_key(tenant), posted_resource, max_resources, 'HGET', 'HLEN')
+  raise_last_seen(totals_key(tenant), 'seen', time)
+  -- This also creates the resource if it is new.
+  raise_last_seen(resources_key(tenant), resource, time)
+
+  local apply = is_stock and set_stock or add_to_flow
+  local has_changed = apply(tenant, meter .. ':' .. resource, meter, amount, time)
+  if has_changed or is_new_resource then
+    mark_changed(tenant)
   end
-  return applied == nil and REFUSED
-    or (tenant ~= ARGV[at] or resource ~= ARGV[at + 1]) and OVER_LIMIT
-    or is_new and not is_stock and NEW_RESOURCE
+
+  if has_changed == nil then
+    return REFUSED
+  elseif tenant ~= posted_tenant or resource ~= posted_resource then
+    return OVER_LIMIT
+  elseif is_new_resource and not is_stock then
+    return NEW_RESOURCE
+  end
 end
 
-return once(function()
-  local answer = {}
-  for at = ARGS + 3, #ARGV, 6 do
-    -- An error would keep the postings before it, and have them all sent again.
-    local has_run, remark = pcall(post, at)
-    if remark then
-      answer[#answer + 1], answer[#answer + 2] = (at - ARGS - 3) / 6, has_run and remark or REFUSED
+return run_once(function()
+  local reply = {}
+  for first_arg = FIRST_POSTING_ARG, #ARGV, ARGS_PER_POSTING do
+    -- A damaged key must not make the script fail. Redis would keep the earlier postings without recording
+    -- the batch as applied, so they would count again when the client resends it.
+    local succeeded, outcome = pcall(apply_posting, first_arg)
+    if not succeeded then
+      outcome = REFUSED
+    end
+    if outcome then
+      reply[#reply + 1] = (first_arg - FIRST_POSTING_ARG) / ARGS_PER_POSTING
+      reply[#reply + 1] = outcome
     end
   end
-  return answer
+  return reply
 end)

@@ -1,20 +1,34 @@
--- The arguments are a tenant, and a resource or nothing. The answer is whether there was such a thing.
-return once(function()
-  local tenant, resource = ARGV[ARGS + 1], ARGV[ARGS + 2]
-  local fields = call('HKEYS', totals_key(tenant))
+-- Removes a whole tenant from the usage ledger, or one resource of a tenant. A removed resource takes its
+-- stocks out of the tenant's totals. Its flows stay, because that usage has happened.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  the tenant
+--   2  optional: the resource. Without it, the whole tenant is removed.
+-- Returns: 1 if the tenant or resource existed, and otherwise 0
+local tenant = ARGV[ONCE_ARGS + 1]
+local resource = ARGV[ONCE_ARGS + 2]
+
+return run_once(function()
+  local total_fields = call('HKEYS', totals_key(tenant))
   if not resource then
-    return forget(tenant, fields)
-  elseif call('HDEL', resources_key(tenant), resource) == 0 then
+    return remove_tenant(tenant, total_fields)
+  end
+  if call('HDEL', resources_key(tenant), resource) == 0 then
     return 0
   end
-  for _, field in ipairs(fields) do
-    local meter = field:match('^stock:(.*)')
+
+  for _, total_field in ipairs(total_fields) do
+    local meter = total_field:match('^stock:(.*)')
     if meter then
-      local held = amount(call('HGET', stocks_key(tenant), meter .. ':' .. resource))
-      call('HDEL', stocks_key(tenant), meter .. ':' .. resource)
-      call('HSET', totals_key(tenant), field, whole(math.max(amount(call('HGET', totals_key(tenant), field)) - held, 0)))
+      local row_field = meter .. ':' .. resource
+      local amount = parse_amount(call('HGET', stocks_key(tenant), row_field))
+      call('HDEL', stocks_key(tenant), row_field)
+      local old_total = parse_amount(call('HGET', totals_key(tenant), total_field))
+      call('HSET', totals_key(tenant), total_field, format_integer(math.max(old_total - amount, 0)))
     end
   end
-  note_change(tenant)
+  mark_changed(tenant)
   return 1
 end)

@@ -1,0 +1,201 @@
+//! The [`Store`] trait, which every window store implements.
+//!
+//! The trait's documentation is the specification. The `contract` feature provides a test suite that checks
+//! an implementation against it.
+
+use std::any::Any;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::data::{LevelSeries, Levels, Record, Row, exact_sum};
+use super::ledger::Ledger;
+use super::result::Result;
+use super::shipping::{Announcement, Claim, ClaimRange, Lease, Recovery, TurnAnswer};
+use super::writes::{Append, BatchId, Increment, LevelWrite, Observation, Receipt};
+use crate::error::store::Ticket;
+use crate::util::millis::Millis;
+
+/// The usual age at which [`Store::recover`] presumes that the taker of a claim has died.
+pub const RECOVER_AFTER: Duration = Duration::from_secs(300);
+
+/// The maximum number of windows that [`Store::list_windows`] returns, whatever its `limit`.
+pub(super) const MAX_LISTED_WINDOWS: usize = 1000;
+
+/// The guarantees that a store gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Whether the store's contents outlive this process.
+    pub durable: bool,
+    /// Whether other processes see the store's contents.
+    pub shared: bool,
+    /// Whether concurrent writes to the same cell all take effect.
+    pub atomic_merge: bool,
+}
+
+impl Capabilities {
+    /// Creates the capabilities from the fields of the same names.
+    pub const fn new(durable: bool, shared: bool, atomic_merge: bool) -> Capabilities {
+        Capabilities { durable, shared, atomic_merge }
+    }
+}
+
+/// Adds up metrics in windows of time, and hands them out for shipping to a sink.
+///
+/// For each metric, a store holds three things:
+///
+/// - **Windows** of time, each with one [`Cell`](super::Cell) per series.
+/// - A queue of [`Record`]s, which are events.
+/// - [`LevelSeries`], which remember each gauge's value from one window to the next.
+///
+/// A store does not know what a metric means, and needs no declaration of one. Metric names and series keys
+/// are any UTF-8, and a metric that was never written reads as empty.
+///
+/// Calls block, and the calls on one handle take effect in the order in which they were made.
+///
+/// # Writing
+///
+/// Each write method applies a batch in order, with f64 arithmetic, and stores -0 as 0. An operation is
+/// refused if a result would not be finite, if it would change the kind of a cell, or for any other
+/// [`Refusal`](super::Refusal). What happens then depends on whether the batch has a [`BatchId`]:
+///
+/// - **With an id**, the refused operations are skipped and listed in the [`Receipt`]. The batch takes
+///   effect once, however often it is sent.
+/// - **Without an id**, the call fails at the first refusal. That undoes at least the neighbouring operations
+///   on the same window, up to 1,000 of them. Operations further away may have been applied.
+///
+/// # Shipping
+///
+/// A shipper takes the metric's turn, claims the finished windows, and sends them to the sink. Then it acks
+/// the claim, or releases it if the sink failed.
+///
+/// A claim raises the metric's *watermark*, below which windows are closed to writes. A write that is aimed
+/// at a closed window lands in the first open window that starts at a multiple of the write's resolution.
+pub trait Store: Any + Send + Sync {
+    /// Returns the guarantees that this store gives.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Opens another handle on the same contents, whose calls need not wait for this handle's.
+    fn handle(&self) -> Box<dyn Store>;
+
+    /// Returns a name that distinguishes these contents from those of any other store that may ship to the
+    /// same sink. The name is hashed into the id of each shipped row.
+    fn identity(&self) -> String;
+
+    /// Returns the time by the store's own clock.
+    fn now(&self) -> Result<Millis>;
+
+    /// Adds to totals. A total starts at 0.
+    fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt>;
+
+    /// Merges observations into summaries.
+    fn observe(&self, batch: &[Observation<'_>], id: Option<BatchId>) -> Result<Receipt>;
+
+    /// Sets levels, adds to them, or carries them into later windows. See [`LevelMode`](super::LevelMode).
+    fn set_level(&self, batch: &[LevelWrite<'_>], id: Option<BatchId>) -> Result<Receipt>;
+
+    /// Appends records to their metrics' queues.
+    fn append(&self, batch: &[Append<'_>], id: Option<BatchId>) -> Result<Receipt>;
+
+    /// Returns the unclaimed cells of the windows that start in `windows`, ordered by window and then by the
+    /// bytes of the key. With a `key`, returns only the cells of that series.
+    fn read_windows(&self, metric: &str, windows: Range<Millis>, key: Option<&str>) -> Result<Vec<Row>>;
+
+    /// Returns the start times of the unclaimed windows in `windows`, oldest first. Returns at most `limit`
+    /// of them, and never more than 1,000.
+    fn list_windows(&self, metric: &str, windows: Range<Millis>, limit: usize) -> Result<Vec<Millis>>;
+
+    /// Returns whether the metric has no window, record, level series or unsettled claim.
+    fn is_empty(&self, metric: &str) -> Result<bool>;
+
+    /// Returns up to `limit` unclaimed records whose times are in `times`, in queue order.
+    fn read_pending(&self, metric: &str, times: Range<Millis>, limit: Option<usize>) -> Result<Vec<Record>>;
+
+    /// Counts the records that have not been acked: those in the queue, and those in unsettled claims.
+    fn count_pending(&self, metric: &str) -> Result<u64>;
+
+    /// Returns all of the metric's level series, ordered by key.
+    fn read_levels(&self, metric: &str) -> Result<Levels>;
+
+    /// Takes the windows in `range` for shipping, and hides them from reads and from other claims. Even an
+    /// empty claim must be settled, with [`ack`](Store::ack) or [`release`](Store::release).
+    ///
+    /// The watermark rises to `range.up_to`, or to 1 ms past the newest unclaimed window if that is earlier,
+    /// and in any case past every window that the claim takes. It stays where it is if the metric has no
+    /// unclaimed window, and it never falls.
+    fn claim(&self, metric: &str, range: ClaimRange) -> Result<Claim>;
+
+    /// Takes up to `limit` records from the head of the queue for shipping, whatever their times.
+    fn claim_records(&self, metric: &str, limit: Option<usize>) -> Result<Claim>;
+
+    /// Settles a claim by deleting what it took.
+    ///
+    /// A claim is settled only once. A later `ack` or `release` fails with
+    /// [`StoreError::Settled`](super::StoreError::Settled).
+    fn ack(&self, ticket: &Ticket) -> Result<()>;
+
+    /// Settles a claim by putting back what it took. Records regain their places in the queue. Windows can
+    /// be claimed again, but stay closed to writes.
+    ///
+    /// Should a window have gained cells all the same, the claimed cells are merged with them as the older
+    /// of the two. If a cell cannot be merged, the call fails and the rest stays claimed.
+    fn release(&self, ticket: &Ticket) -> Result<()>;
+
+    /// Releases the claims that are at least `older_than` old, whose takers are presumed dead.
+    /// [`RECOVER_AFTER`] is the usual age.
+    ///
+    /// A store that is not durable dies along with the takers, so it recovers nothing.
+    fn recover(&self, metric: &str, older_than: Duration) -> Result<Recovery>;
+
+    /// Deletes the level series with the given keys, and leaves their cells in the windows.
+    ///
+    /// With `written_before`, a series is kept if its newest write is in that window or a later one.
+    fn drop_levels(&self, metric: &str, keys: &[&str], written_before: Option<Millis>) -> Result<()>;
+
+    /// Asks for the turn to ship a metric. The turn is refused if the latest one was taken less than `gap`
+    /// before or after `now`.
+    fn take_turn(&self, metric: &str, now: Millis, gap: Duration) -> Result<TurnAnswer>;
+
+    /// Undoes a turn, so that the turn which it replaced is the latest again. Does nothing if another turn
+    /// has been granted since.
+    fn return_turn(&self, turn: &Lease) -> Result<()>;
+
+    /// Adds a metric to the store's list of metrics, or renews its entry, so that any host can find and ship
+    /// it. The store does not interpret `description`.
+    fn announce(&self, metric: &str, description: &str) -> Result<()>;
+
+    /// Returns the latest announcement of each listed metric, ordered by name.
+    fn announcements(&self) -> Result<Vec<Announcement>>;
+
+    /// Takes a metric off the list, unless it has been announced again since `announcement`.
+    fn withdraw(&self, announcement: &Announcement) -> Result<()>;
+
+    /// Returns one level series. The default implementation reads them all and picks that one.
+    fn read_level(&self, metric: &str, key: &str) -> Result<Option<LevelSeries>> {
+        let levels = self.read_levels(metric)?;
+        Ok(levels.series.into_iter().find(|series| series.key == key))
+    }
+
+    /// Returns the sum of all unclaimed cells in `windows`, or 0 if there are none.
+    ///
+    /// Returns `None` unless the sum is exact in any order of addition. For that, every cell must be an
+    /// integer total, and neither the positive nor the negative totals may add up beyond ±(2^53 − 1).
+    fn sum_windows(&self, metric: &str, windows: Range<Millis>) -> Result<Option<f64>> {
+        let rows = self.read_windows(metric, windows, None)?;
+        Ok(exact_sum(rows.iter().map(|row| row.cell)))
+    }
+
+    /// Returns the window in which a write that is aimed at `window` would land.
+    ///
+    /// The default implementation knows no watermark and returns `window`, so a store should override it.
+    fn landing(&self, metric: &str, window: Millis, resolution: Duration) -> Result<Millis> {
+        let _ = (metric, resolution);
+        Ok(window)
+    }
+
+    /// Returns the store's usage ledger. Only this crate's stores keep one, so others leave the default.
+    #[doc(hidden)]
+    fn usage_ledger(&self) -> Option<&dyn Ledger> {
+        None
+    }
+}

@@ -1,0 +1,136 @@
+//! Applies a group of writes to one metric of the memory store, as one atomic step.
+//!
+//! A group is the operations on one metric in one part of a batch. The operations change the metric through a
+//! [`Draft`], which keeps an undo log, so that a refused operation can cancel the whole group.
+
+use super::metric::MetricState;
+use super::records::QueuedRecord;
+use super::writers::Arrival;
+use crate::error::store::Refusal;
+use crate::store::batch::{Indexed, Refusals};
+use crate::store::data::{Cell, LevelSeries, Record};
+use crate::store::writes::BatchId;
+use crate::util::millis::Millis;
+
+/// Applies a group, and returns its refusals. `apply` applies one operation, and must change nothing if it
+/// refuses that operation.
+///
+/// With an `id`, refused operations are skipped, and a group that was applied before is not applied again.
+/// Without an `id`, the first refusal undoes the whole group.
+pub(super) fn apply_group<T>(
+    state: &mut MetricState,
+    operations: &[Indexed<'_, T>],
+    id: Option<BatchId>,
+    part_number: usize,
+    apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
+) -> Refusals {
+    if let Some(id) = id
+        && let Arrival::Repeat(refusals) = state.writers.begin_part(id, part_number)
+    {
+        return refusals;
+    }
+
+    let mut draft = Draft { state, undo_log: Vec::new(), earliest_series_start: None };
+    let mut refusals = Refusals::new();
+    for indexed in operations {
+        if let Err(refusal) = apply(&mut draft, indexed.operation) {
+            refusals.push((indexed.index, refusal));
+            if id.is_none() {
+                draft.roll_back();
+                return refusals;
+            }
+        }
+    }
+    draft.commit();
+
+    if let Some(id) = id {
+        state.writers.finish_part(id, part_number, refusals.clone());
+    }
+    refusals
+}
+
+/// A metric's state, with changes that can still be undone.
+pub(super) struct Draft<'a> {
+    /// Changes are made here at once, so that each operation sees those before it.
+    state: &'a mut MetricState,
+    /// What each change replaced, oldest first.
+    undo_log: Vec<Undo>,
+    /// The earliest window at which this draft has started a level series, or to which it has moved a
+    /// series' `held_through` back.
+    earliest_series_start: Option<Millis>,
+}
+
+/// What one change replaced. `previous` is `None` if the change created the cell or the series.
+enum Undo {
+    Cell { window: Millis, key: String, previous: Option<Cell> },
+    Series { key: String, previous: Option<LevelSeries> },
+}
+
+impl Draft<'_> {
+    /// Returns the metric's state, including the changes so far.
+    pub(super) fn state(&self) -> &MetricState {
+        self.state
+    }
+
+    /// Creates or replaces a series' cell in one window.
+    pub(super) fn put_cell(&mut self, window: Millis, key: &str, cell: Cell) {
+        let previous = self.state.windows.entry(window).or_default().insert(key.into(), cell);
+        self.undo_log.push(Undo::Cell { window, key: key.into(), previous });
+    }
+
+    /// Creates or replaces a level series.
+    pub(super) fn put_series(&mut self, series: LevelSeries) {
+        let key = series.key.clone();
+        let held_through = series.held_through;
+        let previous = self.state.levels.insert(key.clone(), series);
+
+        let is_new_start = previous.as_ref().is_none_or(|previous| held_through < previous.held_through);
+        if is_new_start && self.earliest_series_start.is_none_or(|earliest| held_through < earliest) {
+            self.earliest_series_start = Some(held_through);
+        }
+        self.undo_log.push(Undo::Series { key, previous });
+    }
+
+    /// Appends a record to the queue. This needs no undo entry: a group of appends contains only appends,
+    /// and none that gets this far is refused.
+    pub(super) fn append_record(&mut self, record: &Record) {
+        self.state.last_serial += 1;
+        self.state.queue.insert(self.state.last_serial, QueuedRecord::new(record));
+    }
+
+    /// Keeps the changes, and records the earliest series start in a new version of the levels.
+    fn commit(self) {
+        if let Some(window) = self.earliest_series_start {
+            self.state.levels_version.0 += 1;
+            // Any claim that covers a later start covers this one too, so the later entries can go.
+            let _later_starts = self.state.series_starts.split_off(&window);
+            self.state.series_starts.insert(window, self.state.levels_version);
+        }
+    }
+
+    /// Undoes the changes, newest first.
+    fn roll_back(self) {
+        let MetricState { windows, levels, .. } = self.state;
+        for undo in self.undo_log.into_iter().rev() {
+            match undo {
+                Undo::Series { key, previous: Some(series) } => {
+                    levels.insert(key, series);
+                }
+                Undo::Series { key, previous: None } => {
+                    levels.remove(&key);
+                }
+                Undo::Cell { window, key, previous: Some(cell) } => {
+                    windows.entry(window).or_default().insert(key, cell);
+                }
+                Undo::Cell { window, key, previous: None } => {
+                    let cells = windows.entry(window).or_default();
+                    cells.remove(&key);
+                    // An empty window would still count as the newest when a claim raises the watermark.
+                    if cells.is_empty() {
+                        windows.remove(&window);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The contents of the memory store's usage ledger: all tenants, and the order in which they last changed.
+//!
+//! The ledger records what each tenant has used, broken down by resource. `ledger_tenant.rs` has the meters
+//! of one tenant. The store saves these types with postcard, which encodes by position, so the order of their
+//! fields is part of the saved format.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::ledger_tenant::{PostingEffect, TenantUsage};
+use crate::store::ledger::{CHANGES_PAGE_SIZE, LedgerHead, LedgerLimits, OVERFLOW, Posting, PostingOutcome};
+use crate::store::writes::BatchId;
+use crate::util::millis::Millis;
+
+/// The whole usage ledger.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct LedgerData {
+    /// The sequence number of the latest change to any tenant.
+    sequence: u64,
+    tenants: BTreeMap<String, TenantUsage>,
+    /// Each tenant's name, by the sequence number of its last change. A poll for changes reads the end of
+    /// this map, so its cost does not depend on the number of tenants.
+    tenants_by_change: BTreeMap<u64, String>,
+    /// The last tenant that a reconcile pass has checked.
+    pub(super) last_reconciled: String,
+    /// The time through which each instance (host) has flushed its usage, by the instance's name.
+    pub(super) instances: BTreeMap<String, Millis>,
+    /// Each writer's latest batch of postings, by which a repeat is recognised.
+    latest_batches: HashMap<Uuid, LatestBatch>,
+    /// Who has the sole right to measure each subject. The holders are in this process, so this is not saved.
+    #[serde(skip)]
+    pub(super) leases: HashMap<String, Uuid>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LatestBatch {
+    sequence: u64,
+    /// What [`LedgerData::post_batch`] returned for the batch. A repeat gets the same again.
+    outcomes: Vec<(usize, PostingOutcome)>,
+}
+
+/// Reading.
+impl LedgerData {
+    pub(super) fn head(&self, epoch: u32) -> LedgerHead {
+        LedgerHead {
+            epoch,
+            sequence: self.sequence,
+            tenants: self.tenants.len() as u64,
+            last_reconciled: self.last_reconciled.clone(),
+            instances: self.instances.clone(),
+        }
+    }
+
+    pub(super) fn tenant(&self, name: &str) -> Option<&TenantUsage> {
+        self.tenants.get(name)
+    }
+
+    /// Returns the names of the first `limit` tenants that come after `after` in byte order.
+    pub(super) fn tenant_names(&self, after: &str, limit: usize) -> Vec<String> {
+        let later_tenants = self.tenants.range::<str, _>((Excluded(after), Unbounded));
+        later_tenants.take(limit).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Returns one page of the tenants whose last change came after `sequence`, each with that change's
+    /// number.
+    pub(super) fn changed_tenants(&self, sequence: u64) -> Vec<(String, u64)> {
+        let later_changes = self.tenants_by_change.range((Excluded(sequence), Unbounded));
+        later_changes.take(CHANGES_PAGE_SIZE).map(|(&sequence, name)| (name.clone(), sequence)).collect()
+    }
+}
+
+/// Changing.
+impl LedgerData {
+    /// Applies a batch, unless its writer has sent this batch or a later one before. Returns the index and
+    /// the outcome of each posting that has one.
+    pub(super) fn post_batch(
+        &mut self,
+        batch: &[Posting<'_>],
+        limits: LedgerLimits,
+        id: BatchId,
+    ) -> Vec<(usize, PostingOutcome)> {
+        if let Some(latest) = self.latest_batches.get(&id.writer) {
+            if id.sequence == latest.sequence {
+                return latest.outcomes.clone();
+            }
+            if id.sequence < latest.sequence {
+                return Vec::new();
+            }
+        }
+
+        let mut outcomes = Vec::new();
+        for (index, posting) in batch.iter().enumerate() {
+            if let Some(outcome) = self.post(posting, limits) {
+                outcomes.push((index, outcome));
+            }
+        }
+        self.latest_batches
+            .insert(id.writer, LatestBatch { sequence: id.sequence, outcomes: outcomes.clone() });
+        outcomes
+    }
+
+    /// Applies one posting, and creates its tenant and resource if they are new.
+    fn post(&mut self, posting: &Posting<'_>, limits: LedgerLimits) -> Option<PostingOutcome> {
+        let tenant_name = name_within_limit(&self.tenants, posting.tenant, limits.tenants);
+        let tenant = self.tenants.entry(tenant_name.into()).or_default();
+        let resource_name = name_within_limit(&tenant.resources, posting.resource, limits.resources);
+        let is_new_resource = !tenant.resources.contains_key(resource_name);
+
+        let effect = tenant.apply(resource_name, posting);
+        if is_new_resource || effect == PostingEffect::Changed {
+            self.mark_changed(tenant_name);
+        }
+
+        if effect == PostingEffect::TooLarge {
+            Some(PostingOutcome::Refused)
+        } else if tenant_name != posting.tenant || resource_name != posting.resource {
+            Some(PostingOutcome::OverLimit)
+        } else if is_new_resource && !posting.is_stock {
+            Some(PostingOutcome::NewResource)
+        } else {
+            None
+        }
+    }
+
+    /// Deletes a tenant's expired data, and corrects its totals. Returns whether any total was wrong.
+    pub(super) fn audit_tenant(&mut self, name: &str, keep_from: Millis) -> bool {
+        let Some(tenant) = self.tenants.get_mut(name) else {
+            return false;
+        };
+        let resources_before = tenant.resources.len();
+        tenant.remove_expired(keep_from);
+        let has_lost_resources = tenant.resources.len() != resources_before;
+        let has_drifted = tenant.correct_totals();
+
+        if tenant.resources.is_empty() && tenant.last_seen < keep_from {
+            self.remove_tenant(name);
+        } else if has_drifted || has_lost_resources {
+            self.mark_changed(name);
+        }
+        has_drifted
+    }
+
+    /// Returns whether the tenant existed.
+    pub(super) fn remove_tenant(&mut self, name: &str) -> bool {
+        let Some(tenant) = self.tenants.remove(name) else {
+            return false;
+        };
+        self.tenants_by_change.remove(&tenant.last_change);
+        true
+    }
+
+    /// Returns whether the resource existed.
+    pub(super) fn remove_resource(&mut self, tenant_name: &str, resource_name: &str) -> bool {
+        let Some(tenant) = self.tenants.get_mut(tenant_name) else {
+            return false;
+        };
+        let existed = tenant.remove_resource(resource_name);
+        if existed {
+            self.mark_changed(tenant_name);
+        }
+        existed
+    }
+
+    /// Gives a tenant the next sequence number, so that a poll for changes reports the tenant.
+    fn mark_changed(&mut self, name: &str) {
+        let Some(tenant) = self.tenants.get_mut(name) else {
+            return;
+        };
+        self.sequence += 1;
+        // Reusing the string of the old entry saves an allocation for each posting.
+        let owned_name = self.tenants_by_change.remove(&tenant.last_change).unwrap_or_else(|| name.into());
+        self.tenants_by_change.insert(self.sequence, owned_name);
+        tenant.last_change = self.sequence;
+    }
+}
+
+/// Returns the name under which to meter a tenant or a resource: its own, or [`OVERFLOW`] if it is new and
+/// `existing` has `limit` names already. [`OVERFLOW`] does not count towards the limit.
+fn name_within_limit<'a, T>(existing: &BTreeMap<String, T>, name: &'a str, limit: u32) -> &'a str {
+    let count = existing.len() - usize::from(existing.contains_key(OVERFLOW));
+    if count < limit as usize || existing.contains_key(name) { name } else { OVERFLOW }
+}

@@ -1,0 +1,34 @@
+-- Records how far an instance (a host) has flushed its usage to the ledger, or removes the instance. A
+-- billing system reads these times to learn when a day's figures are complete.
+--
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV, after the values that lib/once.lua reads:
+--   1  a fresh UUID. It becomes the ledger's `origin` (see head.lua) if the ledger has none yet.
+--   2  the instance's name
+--   3  the time through which the instance has flushed, in Unix milliseconds
+--   4  the UUID of the instance's zone (its shared memory)
+--   Without 3 and 4, the instance is removed.
+-- Returns: the number of instances added or removed, which the client ignores
+local new_origin = ARGV[ONCE_ARGS + 1]
+local name = ARGV[ONCE_ARGS + 2]
+local flushed_through = ARGV[ONCE_ARGS + 3]
+local zone = ARGV[ONCE_ARGS + 4]
+
+-- For how long the ledger remembers the name under which a zone last flushed.
+local ZONE_NAME_TTL = 400 * MILLIS_PER_DAY
+
+return run_once(function()
+  call('HSETNX', STATE_KEY, 'origin', new_origin)
+  if not zone then
+    return call('HDEL', INSTANCES_KEY, name)
+  end
+
+  -- If the instance has been renamed, the entry under its old name would never advance again.
+  local zone_key = PREFIX .. 'zone:' .. zone
+  local previous_name = call('SET', zone_key, name, 'GET', 'PX', format_integer(ZONE_NAME_TTL))
+  if previous_name and previous_name ~= name then
+    call('HDEL', INSTANCES_KEY, previous_name)
+  end
+  return call('HSET', INSTANCES_KEY, name, flushed_through)
+end)

@@ -1,1 +1,0 @@
-call('HSET', STATE, 'place', ARGV[1])

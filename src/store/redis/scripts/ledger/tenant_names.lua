@@ -1,0 +1,8 @@
+-- Lists one page of the usage ledger's tenants, in byte order of name.
+--
+-- Uses:    lib/common.lua, lib/ledger.lua
+-- KEYS[1]: the ledger's key prefix
+-- ARGV[1]: the name after which to start, or empty for the first page
+-- ARGV[2]: the maximum number of tenants to return
+-- Returns: a list of the tenants' names
+return call('ZRANGE', TENANTS_KEY, '(' .. ARGV[1], '+', 'BYLEX', 'LIMIT', 0, ARGV[2])

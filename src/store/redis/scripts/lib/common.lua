@@ -1,0 +1,75 @@
+-- Key names, constants and small helpers for the store's scripts.
+--
+-- Redis has no `require`, so script.rs builds each script by concatenating some files of lib/ with the
+-- script's own file. This file comes first. docs/redis.md has the full layout of the keys.
+--
+-- KEYS[1]: the prefix of every key that the script touches. That is `NAMESPACE:{m:METRIC}:` for a metric,
+-- `NAMESPACE:{metrics}:` for the list of metrics, and `NAMESPACE:{usage}:` for the usage ledger.
+--
+-- No key with the name of the prefix itself ever exists, and that is deliberate. While a slot migrates,
+-- Redis Cluster does not run a script whose declared key is missing. So no script can run on a node that
+-- has only some of a metric's keys.
+local PREFIX = KEYS[1]
+
+-- A hash of single values, such as the metric's watermark, its latest turn and its counters.
+local STATE_KEY = PREFIX .. 'state'
+-- A sorted set of the start times of the unclaimed windows, in Unix milliseconds.
+local WINDOWS_KEY = PREFIX .. 'windows'
+-- A sorted set of the queued records (events), scored by serial number.
+local RECORDS_KEY = PREFIX .. 'records'
+-- A hash of the level series (gauges) by series key. Each value is packed with SERIES_FORMAT.
+local LEVELS_KEY = PREFIX .. 'levels'
+-- A sorted set that notes when level series started. A member is a value of the `levels_version` counter,
+-- and its score is the window at which a series started in that version.
+local STARTS_KEY = PREFIX .. 'starts'
+-- A sorted set of the ids of unsettled claims, scored by the time at which each was taken.
+local CLAIMS_KEY = PREFIX .. 'claims'
+
+-- How many cells, windows or records a script handles before it leaves the rest to the next call. Redis
+-- serves no other client while a script runs, so each call has to be short.
+local PAGE_SIZE = 250
+-- Every integer up to this one is exact in an f64, which is Lua's only type of number.
+local MAX_SAFE_INTEGER = 2 ^ 53 - 1
+local INFINITY = math.huge
+
+-- A level series is stored as six little-endian f64s: value, written_at, held_through, carried,
+-- carried_from and newest_cell. set_level.lua explains each of them.
+local SERIES_FORMAT = '<dddddd'
+
+-- Locals are faster to reach than the fields of a global table.
+local call = redis.call
+local pack_bytes = struct.pack
+local unpack_bytes = struct.unpack
+
+-- Formats an integer with all of its digits. Lua's own conversion to text keeps only 14.
+local function format_integer(number)
+  return string.format('%d', number)
+end
+
+-- Returns the time by the server's clock, in Unix milliseconds.
+local function now_millis()
+  local seconds_and_micros = call('TIME')
+  return seconds_and_micros[1] * 1000 + math.floor(seconds_and_micros[2] / 1000)
+end
+
+-- Returns the key of the hash that holds an unclaimed window's cells, by series key.
+local function window_key(window)
+  return PREFIX .. 'window:' .. window
+end
+
+-- Returns a field of the state hash as a number, or nil if the field is not set.
+local function state_number(field)
+  return tonumber(call('HGET', STATE_KEY, field))
+end
+
+-- Returns the window in which a write that is aimed at `window` lands.
+--
+-- Windows below the watermark may have been shipped already, so they take no more writes. A write aimed
+-- there moves to the first multiple of `resolution` at or after the watermark. `watermark` is nil until a
+-- claim has set one.
+local function landing_window(watermark, window, resolution)
+  if watermark and window < watermark then
+    return watermark + (-watermark) % resolution
+  end
+  return window
+end

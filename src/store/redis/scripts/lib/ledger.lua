@@ -1,0 +1,75 @@
+-- Key names and helpers for the scripts of the usage ledger, in ledger/. Comes after lib/common.lua.
+--
+-- The ledger records what each tenant has used, broken down by resource and by meter. A meter is a flow,
+-- which adds up over a UTC day, or a stock, whose newest report replaces the one before. Each tenant also
+-- has totals, which are kept equal to the sums over its resources.
+--
+-- Numbers are stored as decimal text, times are Unix milliseconds, and days count from 1970-01-01.
+-- src/store/memory/ledger.rs implements the same ledger, and the two must give the same answers.
+
+-- A sorted set of the tenants' names. Every score is 0, so the set is in byte order.
+local TENANTS_KEY = PREFIX .. 'tenants'
+-- A sorted set of the tenants' names, scored by the sequence number of each tenant's last change.
+local CHANGED_KEY = PREFIX .. 'changed'
+-- A hash from the name of each instance (host) to the time through which it has flushed its usage.
+local INSTANCES_KEY = PREFIX .. 'instances'
+
+-- The name under which tenants or resources beyond the configured limits are metered together.
+local OVERFLOW = '_overflow'
+local MILLIS_PER_DAY = 86400000
+
+-- Names a hash with the fields `stock:METER` and `flow:DAY:METER`, and `seen` for the latest activity.
+local function totals_key(tenant)
+  return PREFIX .. 'totals:' .. tenant
+end
+
+-- Names a hash from each of the tenant's resources to the time of its latest activity.
+local function resources_key(tenant)
+  return PREFIX .. 'resources:' .. tenant
+end
+
+-- Names a hash from `METER:RESOURCE` to the newest report: the amount, a space, and the report's time.
+local function stocks_key(tenant)
+  return PREFIX .. 'stocks:' .. tenant
+end
+
+-- Names a hash from `METER:RESOURCE` to the amount used on one day.
+local function flows_key(tenant, day)
+  return PREFIX .. 'flows:' .. day .. ':' .. tenant
+end
+
+-- Returns the amount at the start of a stored value. A missing value reads as 0, and so does anything
+-- invalid that an edit by hand may have left.
+local function parse_amount(value)
+  if not value then
+    return 0
+  end
+  -- The pattern matches leading digits that are followed by a space or by the end of the text.
+  local number = tonumber(value:match('^%d+%f[ %z]') or '')
+  if number and number <= MAX_SAFE_INTEGER then
+    return number
+  end
+  return 0
+end
+
+-- Gives a tenant the ledger's next sequence number, so that a poll for changes reports the tenant.
+local function mark_changed(tenant)
+  local sequence = format_integer(parse_amount(call('HGET', STATE_KEY, 'sequence')) + 1)
+  call('HSET', STATE_KEY, 'sequence', sequence)
+  call('ZADD', CHANGED_KEY, sequence, tenant)
+end
+
+-- Deletes all that the ledger has on a tenant. Returns 1 if the tenant existed, and otherwise 0.
+--
+-- `total_fields` lists the fields of the tenant's totals, which show on which days it has flows.
+local function remove_tenant(tenant, total_fields)
+  for _, field in ipairs(total_fields) do
+    local day = field:match('^flow:(-?%d+):')
+    if day then
+      call('UNLINK', flows_key(tenant, day))
+    end
+  end
+  call('UNLINK', totals_key(tenant), resources_key(tenant), stocks_key(tenant))
+  call('ZREM', CHANGED_KEY, tenant)
+  return call('ZREM', TENANTS_KEY, tenant)
+end

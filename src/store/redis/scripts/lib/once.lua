@@ -1,0 +1,69 @@
+-- Defines `run_once`, which makes a script that changes something safe to send again. Comes after
+-- lib/common.lua.
+--
+-- The client resends a call whose reply it did not get, so the same call can arrive twice, or arrive after
+-- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
+-- number, and the reply that went with it, in the hash `writer:UUID`.
+--
+-- A call has up to two senders. The client's handle numbers every call, which covers the handle's own
+-- retries. A write may also belong to a batch with a `BatchId`, which covers another process sending the
+-- same batch after a crash.
+--
+-- ARGV starts with these seven values, and the script's own arguments follow them:
+--   1  the UUID of the handle
+--   2  the handle's sequence number, as 16 hex digits
+--   3  for how many seconds to remember the handle
+--   4  the UUID of the batch's writer
+--   5  the batch's sequence number, as 16 hex digits
+--   6  for how many seconds to remember the batch's writer
+--   7  which part of the batch this call carries, counted from 0
+-- Values 4 to 7 are empty if there is no `BatchId`.
+local ONCE_ARGS = 7
+
+-- Returns whether one sequence number of 16 hex digits is lower than another.
+--
+-- The numbers are compared in 32-bit halves, because a Lua number has only 53 bits of precision, and the
+-- order of Lua's strings depends on the locale.
+local function is_older(sequence, other)
+  local high_difference = tonumber(sequence:sub(1, 8), 16) - tonumber(other:sub(1, 8), 16)
+  local low_difference = tonumber(sequence:sub(9, 16), 16) - tonumber(other:sub(9, 16), 16)
+  return high_difference * 2 ^ 32 + low_difference < 0
+end
+
+-- Runs `work` and returns its reply, unless `sender` has made this call, or a later one, before.
+--
+-- A repeat of the sender's latest call gets the saved reply. An older call gets an empty list.
+local function deduplicate(sender, sequence, ttl_seconds, part, work)
+  local sender_key = PREFIX .. 'writer:' .. sender
+  local latest_sequence, saved_reply = unpack(call('HMGET', sender_key, 'sequence', part))
+  if latest_sequence == sequence then
+    -- Without a saved reply, this is a part of the latest batch that has not arrived before.
+    if saved_reply then
+      return cmsgpack.unpack(saved_reply)
+    end
+  elseif latest_sequence and is_older(sequence, latest_sequence) then
+    return {}
+  end
+
+  local reply = work()
+  if latest_sequence and latest_sequence ~= sequence then
+    -- Only the replies of the latest sequence number are kept.
+    call('UNLINK', sender_key)
+  end
+  call('HSET', sender_key, 'sequence', sequence, part, cmsgpack.pack(reply))
+  call('EXPIRE', sender_key, ttl_seconds)
+  return reply
+end
+
+-- Runs `work`, the body of a script, at most once for this call. Returns the script's reply.
+local function run_once(work)
+  local function run_once_per_batch()
+    local has_batch_id = ARGV[4] ~= ''
+    if has_batch_id then
+      return deduplicate(ARGV[4], ARGV[5], ARGV[6], ARGV[7], work)
+    end
+    return work()
+  end
+  -- Each call of a handle has a sequence number of its own, so its only part is part 0.
+  return deduplicate(ARGV[1], ARGV[2], ARGV[3], '0', run_once_per_batch)
+end

@@ -1,0 +1,6 @@
+//! The result type of the window store's calls.
+
+use crate::error::store::StoreError;
+
+/// The result of a call on a [`Store`](super::Store).
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
