@@ -95,7 +95,7 @@ fn a_store_that_breaks_a_rule_fails_the_suite() {
     }
 
     let failure = std::panic::catch_unwind(|| check(&Forgetful)).unwrap_err();
-    assert!(failure.downcast_ref::<String>().unwrap().contains("c7_a_release_merges"));
+    assert!(failure.downcast_ref::<String>().unwrap().contains("a_release_merges"));
 }
 
 #[test]

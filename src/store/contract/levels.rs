@@ -1,138 +1,386 @@
-//! The rules of levels.
+//! The contract's tests of levels. A level is a gauge: a value that lasts until it is changed.
+//!
+//! Hosts write to a level with `set` and `add`. A shipper sends a `hold` for each time window that it is
+//! about to claim, which carries the level into that window if it had no write. Writes can arrive late, so
+//! most tests here write to a window after later windows have been written or held.
+//!
+//! The first argument of `set`, `add` and `hold`, and of the cells `written`, `moved` and `carried`, is the
+//! start of a window. The second is a value. [`LevelSeries`] explains the fields of a series.
 
-use super::probe::*;
+use std::time::Duration;
 
-super::rules! {
-    fn l1_a_write_starts_a_series_even_among_leftover_cells(p) {
-        p.play("add 20 5");
-        p.expect("20:5w", "5@20 5@20 from 20");
-        p.play("set 30 7");
-        p.drop_levels(M, &[K], None).unwrap();
-        p.play("add 20 1");
-        p.expect("20:6w 30:8w", "1@20 1@20 from 20");
+use super::fixture::{
+    Fixture, KEY, METRIC, address, address_with_key, assert_same_bits, carried, moved, total, windows_of,
+    written,
+};
+use super::test_case::{TestCase, test_cases};
+use crate::error::store::StoreError;
+use crate::store::data::LevelSeries;
+use crate::store::shipping::ClaimRange;
+use crate::store::writes::{LevelMode, LevelWrite};
+use crate::util::millis::Millis;
+
+pub(super) const TESTS: &[TestCase] = test_cases![
+    a_write_starts_a_series_even_among_the_cells_of_a_dropped_one,
+    a_set_replaces_carried_cells_up_to_the_next_write,
+    an_add_shifts_every_later_cell,
+    a_write_to_a_held_window_updates_the_carried_value,
+    writes_never_advance_held_through_and_holds_never_change_the_value,
+    a_write_before_the_first_cell_moves_held_through_back,
+    an_add_to_an_expired_level_starts_from_zero,
+    a_late_set_never_replaces_a_write_that_was_aimed_at_the_window,
+    a_hold_carries_the_stored_level_and_not_the_shippers_value,
+    a_hold_on_an_unknown_series_does_nothing,
+    a_hold_on_a_closed_window_advances_the_series_and_writes_no_cell,
+    a_hold_before_held_through_only_fills_an_empty_window,
+    claims_and_acks_leave_the_series_unchanged,
+    dropping_series_keeps_their_cells_and_spares_recently_written_series,
+    a_claim_is_refused_if_a_series_has_started_in_its_range_since_the_read,
+];
+
+/// The expected fields of a [`LevelSeries`], with times as plain numbers.
+struct Series {
+    value: f64,
+    written_at: i64,
+    held_through: i64,
+    carried: f64,
+    carried_from: i64,
+}
+
+impl Series {
+    /// The state of a series that started in `window`, stands at `value`, and has no later write or hold.
+    fn started(window: i64, value: f64) -> Series {
+        Series { value, written_at: window, held_through: window, carried: value, carried_from: window }
     }
+}
 
-    fn l2_a_set_replaces_carried_cells_up_to_the_next_write(p) {
-        p.play("set 10 1, hold 20 0, hold 30 0, set 40 9, hold 40 0, hold 50 0, set 20 2");
-        p.expect("10:1w 20:2w 30:2c 40:9w 50:9c", "9@40 9@50 from 40");
-        p.play("set 40 3");
-        p.expect("10:1w 20:2w 30:2c 40:3w 50:3c", "3@40 3@50 from 40");
-    }
+#[track_caller]
+fn assert_series(fixture: &Fixture<'_>, expected: Series) {
+    let expected = LevelSeries {
+        key: KEY.into(),
+        value: expected.value,
+        written_at: Millis(expected.written_at),
+        held_through: Millis(expected.held_through),
+        carried: expected.carried,
+        carried_from: Millis(expected.carried_from),
+    };
+    assert_same_bits(fixture.series(), Some(expected));
+}
 
-    fn l3_an_add_shifts_every_later_cell(p) {
-        p.play("set 10 1, hold 20 0, set 50 9, add 30 2");
-        p.expect("10:1w 20:1c 30:3w 50:11w", "11@50 1@20 from 10");
-        p.play("add 40 1, add 10 10");
-        p.expect("10:11w 20:11c 30:13w 40:14w 50:22w", "22@50 11@20 from 10");
-    }
+fn a_write_starts_a_series_even_among_the_cells_of_a_dropped_one(fixture: &Fixture<'_>) {
+    fixture.add(20, 5.0);
+    fixture.assert_cells(&[written(20, 5.0)]);
+    assert_series(fixture, Series::started(20, 5.0));
 
-    fn l4_carried_follows_a_write_up_to_the_pointer(p) {
-        p.play("set 10 1, hold 20 0, hold 30 0, add 20 2");
-        p.expect("10:1w 20:3w 30:3c", "3@20 3@30 from 20");
-        p.play("set 10 7");
-        p.expect("10:7w 20:3w 30:3c", "3@20 3@30 from 20");
-        p.play("set 40 9, set 30 4");
-        p.expect("10:7w 20:3w 30:4w 40:9w", "9@40 4@30 from 30");
-    }
+    fixture.set(30, 7.0);
+    fixture.store.drop_levels(METRIC, &[KEY], None).unwrap();
+    fixture.add(20, 1.0);
+    fixture.assert_cells(&[written(20, 6.0), written(30, 8.0)]);
+    assert_series(fixture, Series::started(20, 1.0));
+}
 
-    fn l5_writes_leave_the_pointer_and_holds_leave_the_value(p) {
-        p.play("set 10 1, set 30 2");
-        p.expect("10:1w 30:2w", "2@30 1@10 from 10");
-        p.play("hold 20 0, add 10 0");
-        p.expect("10:1w 20:1c 30:2w", "2@30 1@20 from 10");
-    }
+fn a_set_replaces_carried_cells_up_to_the_next_write(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.hold(20, 0.0);
+    fixture.hold(30, 0.0);
+    fixture.set(40, 9.0);
+    fixture.hold(40, 0.0);
+    fixture.hold(50, 0.0);
 
-    fn l6_a_write_before_the_series_takes_the_pointer_back(p) {
-        p.play("set 30 5, add 10 2");
-        p.expect("10:2w 30:7w", "7@30 2@10 from 10");
-    }
+    // The write at 40 is newer, so this set stops there and leaves the series' value alone.
+    fixture.set(20, 2.0);
+    fixture.assert_cells(&[
+        written(10, 1.0),
+        written(20, 2.0),
+        carried(30, 2.0),
+        written(40, 9.0),
+        carried(50, 9.0),
+    ]);
+    assert_series(
+        fixture,
+        Series { value: 9.0, written_at: 40, held_through: 50, carried: 9.0, carried_from: 40 },
+    );
 
-    fn l7_an_add_after_a_lapse_starts_from_zero(p) {
-        p.play("set 10 5, add 30 1 20");
-        p.expect("10:5w 30:6w", "6@30 5@10 from 10");
-        p.play("add 90 1 20");
-        p.expect("10:5w 30:6w 90:1w", "1@90 5@10 from 10");
-        // The series has not lapsed, but had at this window.
-        p.play("add 60 2 20");
-        p.expect("10:5w 30:6w 60:2w 90:3w", "3@90 5@10 from 10");
-        // A lapsed add onto a cell, at the pointer, still builds on that cell.
-        p.play("hold 100 0, hold 120 0, add 120 4 20");
-        p.expect("10:5w 30:6w 60:2w 90:3w 100:3c 120:7w", "4@120 7@120 from 120");
-    }
+    fixture.set(40, 3.0);
+    fixture.assert_cells(&[
+        written(10, 1.0),
+        written(20, 2.0),
+        carried(30, 2.0),
+        written(40, 3.0),
+        carried(50, 3.0),
+    ]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 40, held_through: 50, carried: 3.0, carried_from: 40 },
+    );
+}
 
-    fn l8_a_moved_write_gives_way_to_a_written_cell(p) {
-        p.close_below(20);
-        p.play("set 0 1");
-        p.expect("20:1m", "1@20 1@20 from 20");
-        p.play("add 20 1, add 0 1, set 0 9");
-        p.expect("20:3w", "3@20 3@20 from 20");
-        p.drop_levels(M, &[K], None).unwrap();
-        p.play("set 0 9");
-        p.expect("20:3w", "");
-    }
+fn an_add_shifts_every_later_cell(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.hold(20, 0.0);
+    fixture.set(50, 9.0);
+    fixture.add(30, 2.0);
+    fixture.assert_cells(&[written(10, 1.0), carried(20, 1.0), written(30, 3.0), written(50, 11.0)]);
+    assert_series(
+        fixture,
+        Series { value: 11.0, written_at: 50, held_through: 20, carried: 1.0, carried_from: 10 },
+    );
 
-    fn l9_a_hold_carries_what_came_before(p) {
-        p.play("set 10 1, set 20 2, hold 30 99, hold 30 98");
-        p.expect("10:1w 20:2w 30:2c", "2@20 2@30 from 20");
-        p.play("set 40 4, hold 40 99");
-        p.expect("10:1w 20:2w 30:2c 40:4w", "4@40 4@40 from 40");
-    }
+    fixture.add(40, 1.0);
+    fixture.add(10, 10.0);
+    fixture.assert_cells(&[
+        written(10, 11.0),
+        carried(20, 11.0),
+        written(30, 13.0),
+        written(40, 14.0),
+        written(50, 22.0),
+    ]);
+    assert_series(
+        fixture,
+        Series { value: 22.0, written_at: 50, held_through: 20, carried: 11.0, carried_from: 10 },
+    );
+}
 
-    fn l10_a_hold_starts_no_series(p) {
-        p.inc(20, 1.0);
-        p.play("hold 10 1, hold 20 1");
-        p.expect("20:1", "");
-    }
+fn a_write_to_a_held_window_updates_the_carried_value(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.hold(20, 0.0);
+    fixture.hold(30, 0.0);
+    fixture.add(20, 2.0);
+    fixture.assert_cells(&[written(10, 1.0), written(20, 3.0), carried(30, 3.0)]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 20, held_through: 30, carried: 3.0, carried_from: 20 },
+    );
 
-    fn l11_a_hold_below_the_watermark_only_moves_the_pointer(p) {
-        p.play("set 10 1, set 30 3");
-        p.close_below(60);
-        p.play("hold 20 7");
-        p.expect("", "3@30 7@20 from 20");
-        p.play("hold 50 8, hold 40 9");
-        p.expect("", "3@30 8@50 from 30");
-    }
+    // The write at 20 lies between this set and `held_through`, so `carried` stays.
+    fixture.set(10, 7.0);
+    fixture.assert_cells(&[written(10, 7.0), written(20, 3.0), carried(30, 3.0)]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 20, held_through: 30, carried: 3.0, carried_from: 20 },
+    );
 
-    fn l12_a_hold_before_the_pointer_only_fills(p) {
-        p.play("set 10 1, hold 30 0, hold 20 7, hold 10 8");
-        p.expect("10:1w 20:7c 30:1c", "1@10 1@30 from 10");
-    }
+    // The write at 40 is beyond `held_through`, so `carried` follows the set at 30.
+    fixture.set(40, 9.0);
+    fixture.set(30, 4.0);
+    fixture.assert_cells(&[written(10, 7.0), written(20, 3.0), written(30, 4.0), written(40, 9.0)]);
+    assert_series(
+        fixture,
+        Series { value: 9.0, written_at: 40, held_through: 30, carried: 4.0, carried_from: 30 },
+    );
+}
 
-    fn l13_claims_and_acks_leave_the_series(p) {
-        p.play("set 10 1");
-        let claim = p.take(20);
-        p.expect("", "1@10 1@10 from 10");
-        p.ack(&claim.ticket).unwrap();
-        p.expect("", "1@10 1@10 from 10");
-    }
+fn writes_never_advance_held_through_and_holds_never_change_the_value(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.set(30, 2.0);
+    fixture.assert_cells(&[written(10, 1.0), written(30, 2.0)]);
+    assert_series(
+        fixture,
+        Series { value: 2.0, written_at: 30, held_through: 10, carried: 1.0, carried_from: 10 },
+    );
 
-    fn l14_dropping_keeps_cells_and_spares_fresh_series(p) {
-        p.play("set 20 1");
-        p.drop_levels(M, &[K, "unknown"], Some(Millis(20))).unwrap();
-        p.expect("20:1w", "1@20 1@20 from 20");
-        p.drop_levels(M, &[K], Some(Millis(21))).unwrap();
-        p.expect("20:1w", "");
-    }
+    fixture.hold(20, 0.0);
+    fixture.add(10, 0.0);
+    fixture.assert_cells(&[written(10, 1.0), carried(20, 1.0), written(30, 2.0)]);
+    assert_series(
+        fixture,
+        Series { value: 2.0, written_at: 30, held_through: 20, carried: 1.0, carried_from: 10 },
+    );
+}
 
-    fn l15_a_claim_is_refused_if_a_series_has_started_inside_it(p) {
-        let start = |window, key| drop(p.other.set_level(&[LevelWrite::new(keyed(window, key), LevelMode::Set, 1.0)], None).unwrap());
-        let cut = |up_to| ClaimRange::up_to(Millis(up_to)).levels_as_of(p.read_levels(M).unwrap().version);
-        let refused = |cut| assert_eq!(p.claim(M, cut).err(), Some(StoreError::LevelsChanged { metric: M.into() }));
-        start(30, "a");
-        let stale = cut(50);
-        start(20, "b");
-        start(60, "c");
-        refused(stale);
-        let stale = cut(50);
-        start(10, "c");
-        refused(stale);
-        assert_eq!((p.watermark(), p.rows().len()), (0, 4));
+fn a_write_before_the_first_cell_moves_held_through_back(fixture: &Fixture<'_>) {
+    fixture.set(30, 5.0);
+    fixture.add(10, 2.0);
+    fixture.assert_cells(&[written(10, 2.0), written(30, 7.0)]);
+    assert_series(
+        fixture,
+        Series { value: 7.0, written_at: 30, held_through: 10, carried: 2.0, carried_from: 10 },
+    );
+}
 
-        // Series that start after the cut, as they do all the time, are no reason to refuse.
-        let (fresh, longer) = (cut(50), cut(70));
-        start(50, "d");
-        start(40, "a");
-        assert_eq!(windows(&p.claim(M, fresh).unwrap().rows), [10, 20, 30, 40]);
-        refused(longer);
-    }
+fn an_add_to_an_expired_level_starts_from_zero(fixture: &Fixture<'_>) {
+    let add_with_expiry_after_20 = |window, delta| {
+        let add = LevelWrite::new(address(window), LevelMode::Add, delta).hold_for(Duration::from_millis(20));
+        fixture.store.set_level(&[add], None).unwrap();
+    };
+
+    // Exactly 20 ms after the last write, the level has not expired yet.
+    fixture.set(10, 5.0);
+    add_with_expiry_after_20(30, 1.0);
+    fixture.assert_cells(&[written(10, 5.0), written(30, 6.0)]);
+    assert_series(
+        fixture,
+        Series { value: 6.0, written_at: 30, held_through: 10, carried: 5.0, carried_from: 10 },
+    );
+
+    add_with_expiry_after_20(90, 1.0);
+    fixture.assert_cells(&[written(10, 5.0), written(30, 6.0), written(90, 1.0)]);
+    assert_series(
+        fixture,
+        Series { value: 1.0, written_at: 90, held_through: 10, carried: 5.0, carried_from: 10 },
+    );
+
+    // The level had expired at 60, so that cell starts from 0. The series' value dates from 90, and is kept.
+    add_with_expiry_after_20(60, 2.0);
+    fixture.assert_cells(&[written(10, 5.0), written(30, 6.0), written(60, 2.0), written(90, 3.0)]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 90, held_through: 10, carried: 5.0, carried_from: 10 },
+    );
+
+    // The series' value has expired by 120, but the add still builds on the cell that is there.
+    fixture.hold(100, 0.0);
+    fixture.hold(120, 0.0);
+    add_with_expiry_after_20(120, 4.0);
+    fixture.assert_cells(&[
+        written(10, 5.0),
+        written(30, 6.0),
+        written(60, 2.0),
+        written(90, 3.0),
+        carried(100, 3.0),
+        written(120, 7.0),
+    ]);
+    assert_series(
+        fixture,
+        Series { value: 4.0, written_at: 120, held_through: 120, carried: 7.0, carried_from: 120 },
+    );
+}
+
+fn a_late_set_never_replaces_a_write_that_was_aimed_at_the_window(fixture: &Fixture<'_>) {
+    // From here on, a write aimed at window 0 lands in window 20.
+    fixture.raise_watermark_to(20);
+    fixture.set(0, 1.0);
+    fixture.assert_cells(&[moved(20, 1.0)]);
+    assert_series(fixture, Series::started(20, 1.0));
+
+    // Once the cell is `written`, a late add still applies and a late set does nothing.
+    fixture.add(20, 1.0);
+    fixture.add(0, 1.0);
+    fixture.set(0, 9.0);
+    fixture.assert_cells(&[written(20, 3.0)]);
+    assert_series(fixture, Series::started(20, 3.0));
+
+    // Such a set does not even start a series.
+    fixture.store.drop_levels(METRIC, &[KEY], None).unwrap();
+    fixture.set(0, 9.0);
+    fixture.assert_cells(&[written(20, 3.0)]);
+    assert_eq!(fixture.series(), None);
+}
+
+fn a_hold_carries_the_stored_level_and_not_the_shippers_value(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.set(20, 2.0);
+    fixture.hold(30, 99.0);
+    fixture.hold(30, 98.0);
+    fixture.assert_cells(&[written(10, 1.0), written(20, 2.0), carried(30, 2.0)]);
+    assert_series(
+        fixture,
+        Series { value: 2.0, written_at: 20, held_through: 30, carried: 2.0, carried_from: 20 },
+    );
+
+    fixture.set(40, 4.0);
+    fixture.hold(40, 99.0);
+    fixture.assert_cells(&[written(10, 1.0), written(20, 2.0), carried(30, 2.0), written(40, 4.0)]);
+    assert_series(fixture, Series::started(40, 4.0));
+}
+
+fn a_hold_on_an_unknown_series_does_nothing(fixture: &Fixture<'_>) {
+    fixture.increment(20, 1.0);
+    fixture.hold(10, 1.0);
+    // The hold is not even refused for meeting a cell of another kind.
+    fixture.hold(20, 1.0);
+    fixture.assert_cells(&[total(20, 1.0)]);
+    assert_eq!(fixture.series(), None);
+}
+
+fn a_hold_on_a_closed_window_advances_the_series_and_writes_no_cell(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.set(30, 3.0);
+    fixture.raise_watermark_to(60);
+    fixture.hold(20, 7.0);
+    fixture.assert_cells(&[]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 30, held_through: 20, carried: 7.0, carried_from: 20 },
+    );
+
+    // The second hold is before `held_through`, and changes nothing.
+    fixture.hold(50, 8.0);
+    fixture.hold(40, 9.0);
+    fixture.assert_cells(&[]);
+    assert_series(
+        fixture,
+        Series { value: 3.0, written_at: 30, held_through: 50, carried: 8.0, carried_from: 30 },
+    );
+}
+
+fn a_hold_before_held_through_only_fills_an_empty_window(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    fixture.hold(30, 0.0);
+    fixture.hold(20, 7.0);
+    fixture.hold(10, 8.0);
+    fixture.assert_cells(&[written(10, 1.0), carried(20, 7.0), carried(30, 1.0)]);
+    assert_series(
+        fixture,
+        Series { value: 1.0, written_at: 10, held_through: 30, carried: 1.0, carried_from: 10 },
+    );
+}
+
+fn claims_and_acks_leave_the_series_unchanged(fixture: &Fixture<'_>) {
+    fixture.set(10, 1.0);
+    let claim = fixture.claim_up_to(20);
+    fixture.assert_cells(&[]);
+    assert_series(fixture, Series::started(10, 1.0));
+
+    fixture.ack(&claim);
+    fixture.assert_cells(&[]);
+    assert_series(fixture, Series::started(10, 1.0));
+}
+
+fn dropping_series_keeps_their_cells_and_spares_recently_written_series(fixture: &Fixture<'_>) {
+    fixture.set(20, 1.0);
+    fixture.store.drop_levels(METRIC, &[KEY, "unknown"], Some(Millis(20))).unwrap();
+    fixture.assert_cells(&[written(20, 1.0)]);
+    assert_series(fixture, Series::started(20, 1.0));
+
+    fixture.store.drop_levels(METRIC, &[KEY], Some(Millis(21))).unwrap();
+    fixture.assert_cells(&[written(20, 1.0)]);
+    assert_eq!(fixture.series(), None);
+}
+
+fn a_claim_is_refused_if_a_series_has_started_in_its_range_since_the_read(fixture: &Fixture<'_>) {
+    let set_from_another_host = |window, key| {
+        let set = LevelWrite::new(address_with_key(window, key), LevelMode::Set, 1.0);
+        fixture.sibling.set_level(&[set], None).unwrap();
+    };
+    let read_levels_for_claim_up_to = |end| {
+        let version = fixture.store.read_levels(METRIC).unwrap().version;
+        ClaimRange::up_to(Millis(end)).levels_as_of(version)
+    };
+    let levels_changed = Err(StoreError::LevelsChanged { metric: METRIC.into() });
+
+    // Series "b" starts inside the range. The later start of "c", outside the range, must not hide that.
+    set_from_another_host(30, "a");
+    let range = read_levels_for_claim_up_to(50);
+    set_from_another_host(20, "b");
+    set_from_another_host(60, "c");
+    assert_eq!(fixture.store.claim(METRIC, range), levels_changed);
+
+    // A late write moves the start of "c" back into the range.
+    let range = read_levels_for_claim_up_to(50);
+    set_from_another_host(10, "c");
+    assert_eq!(fixture.store.claim(METRIC, range), levels_changed);
+
+    // The refused claims changed nothing.
+    assert_eq!(fixture.watermark(), 0);
+    assert_eq!(fixture.rows().len(), 4);
+
+    // Series start after the range all the time, and known series get writes. Neither stops a claim.
+    let range_before_start = read_levels_for_claim_up_to(50);
+    let range_over_start = read_levels_for_claim_up_to(70);
+    set_from_another_host(50, "d");
+    set_from_another_host(40, "a");
+    let claim = fixture.store.claim(METRIC, range_before_start).unwrap();
+    assert_eq!(windows_of(&claim.rows), [10, 20, 30, 40]);
+    assert_eq!(fixture.store.claim(METRIC, range_over_start), levels_changed);
 }

@@ -1,92 +1,159 @@
-//! The rules of reading.
+//! The contract's tests of reading: cells by time window, queued records (events), and level series (gauges).
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use super::probe::*;
+use super::fixture::{
+    Fixture, KEY, MAX_SAFE_INTEGER, METRIC, address, address_with_key, row, times_of, total, windows_of,
+};
+use super::test_case::{TestCase, test_cases};
+use crate::store::data::{Cell, Row};
+use crate::store::writes::{Address, LevelMode, LevelWrite};
+use crate::util::millis::Millis;
 
-super::rules! {
-    fn r1_windows_come_in_order_and_in_range(p) {
-        assert_eq!(p.rows(), []);
-        let addresses = [keyed(100, "a"), keyed(20, "é"), keyed(20, "a"), keyed(20, "Z"), keyed(20, ""), keyed(10, "a")];
-        p.increment(&addresses.map(|at| Increment::new(at, 1.0)), None).unwrap();
-        let read = |from, to, key| p.read_windows(M, Millis(from)..Millis(to), key).unwrap();
-        assert_eq!(read(20, 100, None), ["", "Z", "a", "é"].map(|key| row(20, key, Cell::Total(1.0))));
-        assert_eq!((windows(&read(0, 101, Some("a"))), read(100, 20, None)), (vec![10, 20, 100], vec![]));
-    }
+pub(super) const TESTS: &[TestCase] = test_cases![
+    cells_in_a_range_are_read_by_window_and_then_by_key_bytes,
+    a_read_returns_every_cell_however_many_there_are,
+    records_are_read_in_queue_order_whatever_their_times,
+    a_read_neither_skips_nor_repeats_records_while_others_are_claimed,
+    records_count_as_pending_until_they_are_acked,
+    level_series_are_read_in_order_of_key,
+    a_sum_is_returned_only_if_it_is_exact_in_any_order,
+    landing_says_in_which_window_a_write_would_land,
+    reads_see_earlier_writes_and_change_nothing,
+];
 
-    fn r1_any_number_of_windows_and_cells_is_read_whole(p) {
-        let keys: Vec<String> = (0..3000).map(|key| format!("{key:04}")).collect();
-        let addresses: Vec<Address<'_>> = keys.iter().map(|key| keyed(0, key)).chain((1..1500).map(|window| at(window * 10))).collect();
-        p.increment(&addresses.iter().map(|&at| Increment::new(at, 1.0)).collect::<Vec<_>>(), None).unwrap();
-        assert!(p.rows() == addresses.iter().map(|at| row(at.window.0, at.key, Cell::Total(1.0))).collect::<Vec<Row>>());
-        assert_eq!(p.read_windows(M, Millis::ALL, Some(K)).unwrap().len(), 1499);
-        assert_eq!(p.sum_windows(M, Millis::ALL).unwrap(), Some(4499.0));
-    }
+fn cells_in_a_range_are_read_by_window_and_then_by_key_bytes(fixture: &Fixture<'_>) {
+    assert_eq!(fixture.rows(), []);
+    fixture.increment_each(&[
+        address_with_key(100, "a"),
+        address_with_key(20, "é"),
+        address_with_key(20, "a"),
+        address_with_key(20, "Z"),
+        address_with_key(20, ""),
+        address_with_key(10, "a"),
+    ]);
+    let read = |from, to, key| fixture.store.read_windows(METRIC, Millis(from)..Millis(to), key).unwrap();
 
-    fn r2_records_come_in_queue_order(p) {
-        p.push([30, 10, 20, 10, 40]);
-        let read = |from, to, limit| times(&p.read_pending(M, Millis(from)..Millis(to), limit).unwrap());
-        assert_eq!([read(10, 40, None), read(0, 30, Some(2)), read(0, 99, Some(0))], [vec![30, 10, 20, 10], vec![10, 20], vec![]]);
-    }
+    assert_eq!(read(20, 100, None), ["", "Z", "a", "é"].map(|key| row(20, key, Cell::Total(1.0))));
+    assert_eq!(windows_of(&read(0, 101, Some("a"))), [10, 20, 100]);
+    // A range that ends before it starts is empty.
+    assert_eq!(read(100, 20, None), []);
+}
 
-    fn r2_a_read_skips_and_repeats_nothing_while_others_claim(p) {
-        p.push(0..3000);
-        let (done, other) = (AtomicBool::new(false), p.other);
-        let reads: Vec<Result<Vec<Record>>> = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                while !done.load(Relaxed) {
-                    other.release(&other.claim_records(M, Some(300)).unwrap().ticket).unwrap();
-                }
-            });
-            let reads = (0..20).map(|_| p.read_pending(M, Millis::ALL, None)).collect();
-            done.store(true, Relaxed);
-            reads
+fn a_read_returns_every_cell_however_many_there_are(fixture: &Fixture<'_>) {
+    // One window has 3,000 cells, and 1,499 more windows have one each.
+    let keys: Vec<String> = (0..3000).map(|index| format!("{index:04}")).collect();
+    let mut addresses: Vec<Address<'_>> = keys.iter().map(|key| address_with_key(0, key)).collect();
+    addresses.extend((1..1500).map(|index| address(index * 10)));
+    fixture.increment_each(&addresses);
+
+    let expected: Vec<Row> = addresses.iter().map(|at| row(at.window.0, at.key, Cell::Total(1.0))).collect();
+    // `assert_eq!` would print thousands of rows on failure.
+    assert!(fixture.rows() == expected);
+    assert_eq!(fixture.store.read_windows(METRIC, Millis::ALL, Some(KEY)).unwrap().len(), 1499);
+    assert_eq!(fixture.store.sum_windows(METRIC, Millis::ALL).unwrap(), Some(4499.0));
+}
+
+fn records_are_read_in_queue_order_whatever_their_times(fixture: &Fixture<'_>) {
+    fixture.append_records([30, 10, 20, 10, 40]);
+    let read = |from, to, limit| fixture.store.read_pending(METRIC, Millis(from)..Millis(to), limit).unwrap();
+
+    assert_eq!(times_of(&read(10, 40, None)), [30, 10, 20, 10]);
+    assert_eq!(times_of(&read(0, 30, Some(2))), [10, 20]);
+    assert_eq!(read(0, 99, Some(0)), []);
+}
+
+fn a_read_neither_skips_nor_repeats_records_while_others_are_claimed(fixture: &Fixture<'_>) {
+    fixture.append_records(0..3000);
+    let sibling = fixture.sibling;
+    let is_done = AtomicBool::new(false);
+    let mut reads = Vec::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                let claim = sibling.claim_records(METRIC, Some(300)).unwrap();
+                sibling.release(&claim.ticket).unwrap();
+            }
         });
-        for read in reads {
-            let read = times(&read.unwrap());
-            assert!(read.is_sorted_by(|a, b| a < b) && read.ends_with(&(300..3000).collect::<Vec<i64>>()));
+        // The results are checked later, because a panic here would leave the other thread running.
+        for _ in 0..20 {
+            reads.push(fixture.store.read_pending(METRIC, Millis::ALL, None));
         }
-    }
+        is_done.store(true, Ordering::Relaxed);
+    });
 
-    fn r3_records_count_until_they_are_acked(p) {
-        assert_eq!(p.count_pending(M).unwrap(), 0);
-        p.push(0..5);
-        let [first, second] = [2, 1].map(|limit| p.claim_records(M, Some(limit)).unwrap());
-        assert_eq!(p.count_pending(M).unwrap(), 5);
-        p.ack(&first.ticket).unwrap();
-        p.release(&second.ticket).unwrap();
-        assert_eq!(p.count_pending(M).unwrap(), 3);
+    let never_claimed = Vec::from_iter(300..3000);
+    for read in reads {
+        let times = times_of(&read.unwrap());
+        assert!(times.is_sorted_by(|earlier, later| earlier < later));
+        assert!(times.ends_with(&never_claimed));
     }
+}
 
-    fn r4_level_series_come_in_order_of_key(p) {
-        let keys: Vec<String> = (0..1500).map(|key| format!("é{key:04}")).collect();
-        let sets: Vec<LevelWrite<'_>> = keys.iter().rev().map(|key| LevelWrite::new(keyed(10, key), LevelMode::Set, 1.0)).collect();
-        p.set_level(&sets, None).unwrap();
-        let all = p.read_levels(M).unwrap().series;
-        assert!(all.iter().map(|series| &series.key).eq(&keys));
-        assert_eq!([p.read_level(M, &keys[7]).unwrap(), p.read_level(M, K).unwrap()], [Some(all[7].clone()), None]);
-    }
+fn records_count_as_pending_until_they_are_acked(fixture: &Fixture<'_>) {
+    assert_eq!(fixture.count_pending(), 0);
+    fixture.append_records(0..5);
+    let claim_of_two = fixture.claim_records(Some(2));
+    let claim_of_one = fixture.claim_records(Some(1));
+    assert_eq!(fixture.count_pending(), 5);
 
-    fn r5_a_sum_is_given_only_if_it_is_exact(p) {
-        [(10, MAX_WHOLE), (20, -MAX_WHOLE), (30, 1.0), (40, 0.5)].into_iter().for_each(|(window, delta)| p.inc(window, delta));
-        p.try_observe(50, 1.0).unwrap();
-        p.play("set 60 1");
-        let sums = [(0, 10), (10, 30), (20, 40), (10, 40), (40, 50), (50, 60), (60, 70)].map(|(from, to)| p.sum_windows(M, Millis(from)..Millis(to)).unwrap());
-        assert_eq!(sums, [Some(0.0), Some(0.0), Some(1.0 - MAX_WHOLE), None, None, None, None]);
-    }
+    fixture.ack(&claim_of_two);
+    fixture.release(&claim_of_one);
+    assert_eq!(fixture.count_pending(), 3);
+}
 
-    fn r6_landing_says_where_a_write_would_go(p) {
-        let landing = |window, resolution| p.landing(M, Millis(window), ms(resolution)).unwrap().0;
-        assert_eq!(landing(-10, 10), -10);
-        p.close_below(-15);
-        assert_eq!([landing(-20, 10), landing(-20, 5), landing(-12, 10)], [-10, -15, -12]);
-    }
+fn level_series_are_read_in_order_of_key(fixture: &Fixture<'_>) {
+    let keys: Vec<String> = (0..1500).map(|index| format!("é{index:04}")).collect();
+    let sets_in_reverse: Vec<LevelWrite<'_>> = keys
+        .iter()
+        .rev()
+        .map(|key| LevelWrite::new(address_with_key(10, key), LevelMode::Set, 1.0))
+        .collect();
+    fixture.store.set_level(&sets_in_reverse, None).unwrap();
 
-    fn r7_reads_see_earlier_writes_and_consume_nothing(p) {
-        p.inc(10, 1.0);
-        p.push([1]);
-        for _ in 0..2 {
-            assert_eq!((&*p.cells(), p.pending(), p.watermark()), ("10:1", vec![1], 0));
-        }
+    let all_series = fixture.store.read_levels(METRIC).unwrap().series;
+    assert!(all_series.iter().map(|series| &series.key).eq(&keys));
+    assert_eq!(fixture.store.read_level(METRIC, &keys[7]).unwrap().as_ref(), Some(&all_series[7]));
+    assert_eq!(fixture.store.read_level(METRIC, KEY).unwrap(), None);
+}
+
+fn a_sum_is_returned_only_if_it_is_exact_in_any_order(fixture: &Fixture<'_>) {
+    fixture.increment(10, MAX_SAFE_INTEGER);
+    fixture.increment(20, -MAX_SAFE_INTEGER);
+    fixture.increment(30, 1.0);
+    fixture.increment(40, 0.5);
+    fixture.observe(50, 1.0);
+    fixture.set(60, 1.0);
+    let sum = |from, to| fixture.store.sum_windows(METRIC, Millis(from)..Millis(to)).unwrap();
+
+    assert_eq!(sum(0, 10), Some(0.0));
+    assert_eq!(sum(10, 30), Some(0.0));
+    assert_eq!(sum(20, 40), Some(1.0 - MAX_SAFE_INTEGER));
+    assert_eq!(sum(10, 40), None, "the positive totals alone are too large");
+    assert_eq!(sum(40, 50), None, "the total is not an integer");
+    assert_eq!(sum(50, 60), None, "the cell is a fold");
+    assert_eq!(sum(60, 70), None, "the cell is a level");
+}
+
+fn landing_says_in_which_window_a_write_would_land(fixture: &Fixture<'_>) {
+    let landing = |window, resolution| {
+        fixture.store.landing(METRIC, Millis(window), Duration::from_millis(resolution)).unwrap()
+    };
+    assert_eq!(landing(-10, 10), Millis(-10));
+
+    fixture.raise_watermark_to(-15);
+    assert_eq!(landing(-20, 10), Millis(-10));
+    assert_eq!(landing(-20, 5), Millis(-15));
+    assert_eq!(landing(-12, 10), Millis(-12));
+}
+
+fn reads_see_earlier_writes_and_change_nothing(fixture: &Fixture<'_>) {
+    fixture.increment(10, 1.0);
+    fixture.append_records([1]);
+    for _ in 0..2 {
+        fixture.assert_cells(&[total(10, 1.0)]);
+        assert_eq!(fixture.queued_times(), [1]);
+        assert_eq!(fixture.watermark(), 0);
     }
 }

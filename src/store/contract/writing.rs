@@ -1,151 +1,319 @@
-//! The rules of writing.
+//! The contract's tests of writing totals, folds and records, and of batches that are refused or repeated.
+//!
+//! A total is a counter's sum in one time window, a fold is a summary of observations, and a record is an
+//! event. The tests of levels (gauges) are in `levels.rs`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::probe::*;
+use uuid::Uuid;
 
-super::rules! {
-    fn w1_increments_add_up_apart_from_each_other(p) {
-        p.increment(&[], None).unwrap();
-        let elsewhere = ["", "m}{", "{m}", "%7Bm%7D", "mé"].map(|metric| Address::new(metric, Millis(10), ms(10), K));
-        let here = [(at(10), 2.0), (at(20), 5.0), (keyed(10, "é"), 1.0), (at(10), -2.5), (at(-10), 1.0)];
-        let all = here.into_iter().chain(elsewhere.map(|at| (at, 9.0))).map(|(at, delta)| Increment::new(at, delta));
-        p.increment(&all.collect::<Vec<_>>(), None).unwrap();
-        assert_eq!(p.cells(), "-10:1 10:-0.5 10:1 20:5");
-        for at in elsewhere {
-            assert_eq!(p.read_windows(at.metric, Millis::ALL, None).unwrap(), [row(10, K, Cell::Total(9.0))]);
+use super::fixture::{
+    Fixture, KEY, MAX_SAFE_INTEGER, METRIC, RESOLUTION, address, address_in_metric, address_with_key,
+    assert_same_bits, fold, record_at, refusal_of, row, total, windows_of, written,
+};
+use super::test_case::{TestCase, test_cases};
+use crate::error::store::Refusal;
+use crate::store::data::{Cell, Field, Origin, Record, SummaryStats};
+use crate::store::writes::{Address, Append, BatchId, Increment, LevelMode, LevelWrite, Observation};
+use crate::util::millis::Millis;
+
+pub(super) const TESTS: &[TestCase] = test_cases![
+    increments_add_up_separately_for_each_metric_window_and_key,
+    concurrent_increments_lose_nothing,
+    single_values_and_whole_folds_merge_into_a_fold,
+    arithmetic_is_f64_in_batch_order_and_negative_zero_becomes_zero,
+    a_result_that_is_not_finite_is_refused,
+    an_integer_write_is_refused_unless_every_result_is_an_exact_integer,
+    a_window_or_resolution_that_is_out_of_range_is_refused,
+    a_cell_never_changes_its_kind,
+    a_refusal_undoes_up_to_a_thousand_neighbours_in_the_same_window,
+    a_late_write_moves_to_the_first_open_window_of_its_own_resolution,
+    records_are_queued_unchanged_and_never_merged,
+    a_record_nested_more_than_32_deep_is_refused,
+    a_batch_with_an_id_takes_effect_once_and_skips_refused_operations,
+    the_calls_of_one_handle_take_effect_in_order,
+];
+
+fn increments_add_up_separately_for_each_metric_window_and_key(fixture: &Fixture<'_>) {
+    // An empty batch is allowed.
+    fixture.store.increment(&[], None).unwrap();
+
+    let mut batch = vec![
+        Increment::new(address(10), 2.0),
+        Increment::new(address(20), 5.0),
+        Increment::new(address_with_key(10, "é"), 1.0),
+        Increment::new(address(10), -2.5),
+        Increment::new(address(-10), 1.0),
+    ];
+    // A store that builds its own keys from these names could confuse them with each other.
+    let other_metrics = ["", "m}{", "{m}", "%7Bm%7D", "mé"];
+    for metric in other_metrics {
+        batch.push(Increment::new(address_in_metric(metric, 10), 9.0));
+    }
+    fixture.store.increment(&batch, None).unwrap();
+
+    fixture.assert_cells(&[total(-10, 1.0), total(10, -0.5), total(10, 1.0), total(20, 5.0)]);
+    for metric in other_metrics {
+        let rows = fixture.store.read_windows(metric, Millis::ALL, None).unwrap();
+        assert_eq!(rows, [row(10, KEY, Cell::Total(9.0))]);
+    }
+}
+
+fn concurrent_increments_lose_nothing(fixture: &Fixture<'_>) {
+    std::thread::scope(|scope| {
+        for store in [fixture.store, fixture.sibling, fixture.store] {
+            scope.spawn(move || {
+                for _ in 0..100 {
+                    store.increment(&[Increment::new(address(10), 1.0)], None).unwrap();
+                }
+            });
+        }
+    });
+    // Only a store that claims `atomic_merge` promises this.
+    if fixture.store.capabilities().atomic_merge {
+        fixture.assert_cells(&[total(10, 300.0)]);
+    }
+}
+
+fn single_values_and_whole_folds_merge_into_a_fold(fixture: &Fixture<'_>) {
+    for value in [3.0, -1.0, 2.0] {
+        fixture.observe(10, value);
+    }
+    fixture.assert_cells(&[fold(10, SummaryStats { last: 2.0, min: -1.0, max: 3.0, sum: 4.0, count: 3 })]);
+
+    fixture.observe(10, SummaryStats { last: 0.5, min: 0.5, max: 9.0, sum: 10.0, count: 3 });
+    fixture.assert_cells(&[fold(10, SummaryStats { last: 0.5, min: -1.0, max: 9.0, sum: 14.0, count: 6 })]);
+
+    let fold_of_nothing = SummaryStats { count: 0, ..SummaryStats::from(1.0) };
+    assert_eq!(refusal_of(fixture.try_observe(10, fold_of_nothing)), Refusal::OutOfRange);
+}
+
+fn arithmetic_is_f64_in_batch_order_and_negative_zero_becomes_zero(fixture: &Fixture<'_>) {
+    let batch = [
+        Increment::new(address(10), 0.1),
+        Increment::new(address(10), 0.2),
+        // This number is subnormal, and a store that keeps decimal text may round it away.
+        Increment::new(address(20), 1e-310),
+        Increment::new(address(30), -0.0),
+        // In this order, the 1 is lost to rounding.
+        Increment::new(address(40), 1e17),
+        Increment::new(address(40), 1.0),
+        Increment::new(address(40), -1e17),
+    ];
+    fixture.store.increment(&batch, None).unwrap();
+    fixture.observe(50, -0.0);
+    fixture.set(60, -0.0);
+
+    fixture.assert_cells(&[
+        total(10, 0.30000000000000004),
+        total(20, 1e-310),
+        total(30, 0.0),
+        total(40, 0.0),
+        fold(50, SummaryStats::from(0.0)),
+        written(60, 0.0),
+    ]);
+}
+
+fn a_result_that_is_not_finite_is_refused(fixture: &Fixture<'_>) {
+    for number in [f64::NAN, f64::INFINITY] {
+        assert_eq!(refusal_of(fixture.try_increment(10, number)), Refusal::NotFinite);
+        assert_eq!(refusal_of(fixture.try_observe(10, number)), Refusal::NotFinite);
+        assert_eq!(refusal_of(fixture.try_write_level(LevelMode::Set, 10, number)), Refusal::NotFinite);
+    }
+
+    // Each of these numbers is finite, but their sum is not.
+    fixture.increment(10, f64::MAX);
+    fixture.observe(20, f64::MAX);
+    assert_eq!(refusal_of(fixture.try_increment(10, f64::MAX)), Refusal::NotFinite);
+    assert_eq!(refusal_of(fixture.try_observe(20, f64::MAX)), Refusal::NotFinite);
+}
+
+fn an_integer_write_is_refused_unless_every_result_is_an_exact_integer(fixture: &Fixture<'_>) {
+    let increment_integer =
+        |delta| fixture.store.increment(&[Increment::new(address(30), delta).integer(true)], None);
+    increment_integer(-MAX_SAFE_INTEGER).unwrap();
+    assert_eq!(refusal_of(increment_integer(-1.0)), Refusal::NotWhole);
+    assert_eq!(refusal_of(increment_integer(2.0 * MAX_SAFE_INTEGER + 2.0)), Refusal::NotWhole);
+
+    // An add also shifts the later cells, and the one at 50 is not an integer.
+    fixture.set(40, 1.0);
+    fixture.set(50, 0.5);
+    fixture.set(60, 1.0);
+    let add = LevelWrite::new(address(40), LevelMode::Add, 1.0).integer(true);
+    assert_eq!(refusal_of(fixture.store.set_level(&[add], None)), Refusal::NotWhole);
+    fixture.assert_cells(&[
+        total(30, -MAX_SAFE_INTEGER),
+        written(40, 1.0),
+        written(50, 0.5),
+        written(60, 1.0),
+    ]);
+}
+
+fn a_window_or_resolution_that_is_out_of_range_is_refused(fixture: &Fixture<'_>) {
+    let far_future = Address::new(METRIC, Millis::MAX, RESOLUTION, KEY);
+    let zero_resolution = Address::new(METRIC, Millis(0), Duration::ZERO, KEY);
+    for at in [far_future, zero_resolution] {
+        let result = fixture.store.increment(&[Increment::new(at, 1.0)], None);
+        assert_eq!(refusal_of(result), Refusal::OutOfRange);
+    }
+}
+
+fn a_cell_never_changes_its_kind(fixture: &Fixture<'_>) {
+    let level_window = 10;
+    let total_window = 20;
+    let fold_window = 30;
+    fixture.increment(total_window, 1.0);
+    fixture.observe(fold_window, 1.0);
+    fixture.set(level_window, 1.0);
+    let rows_before = fixture.rows();
+
+    for mode in [LevelMode::Set, LevelMode::Add, LevelMode::Hold] {
+        for window in [total_window, fold_window] {
+            assert_eq!(refusal_of(fixture.try_write_level(mode, window, 1.0)), Refusal::WrongKind);
         }
     }
+    for window in [level_window, fold_window] {
+        assert_eq!(refusal_of(fixture.try_increment(window, 1.0)), Refusal::WrongKind);
+    }
+    for window in [level_window, total_window] {
+        assert_eq!(refusal_of(fixture.try_observe(window, 1.0)), Refusal::WrongKind);
+    }
+    assert_eq!(fixture.rows(), rows_before);
+}
 
-    fn w1_writers_at_the_same_time_lose_nothing(p) {
-        std::thread::scope(|scope| {
-            for store in [p.store, p.other, p.store] {
-                scope.spawn(|| (0..100).for_each(|_| drop(store.increment(&[Increment::new(at(10), 1.0)], None).unwrap())));
-            }
-        });
-        assert!(p.cells() == "10:300" || !p.capabilities().atomic_merge);
+fn a_refusal_undoes_up_to_a_thousand_neighbours_in_the_same_window(fixture: &Fixture<'_>) {
+    // There are 600 writes to window 10, and then 1,000 to window 20, of which the last is invalid.
+    let keys: Vec<String> = (0..1600).map(|index| index.to_string()).collect();
+    let mut increments = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        let window = if index < 600 { 10 } else { 20 };
+        increments.push(Increment::new(address_with_key(window, key), 1.0));
+    }
+    increments[1599].delta = f64::NAN;
+    assert_eq!(refusal_of(fixture.store.increment(&increments, None)), Refusal::NotFinite);
+
+    let sets: Vec<LevelWrite<'_>> = increments[600..]
+        .iter()
+        .map(|increment| LevelWrite::new(increment.at, LevelMode::Set, increment.delta))
+        .collect();
+    assert_eq!(refusal_of(fixture.store.set_level(&sets, None)), Refusal::NotFinite);
+
+    assert!(!windows_of(&fixture.rows()).contains(&20));
+    assert!(fixture.store.read_levels(METRIC).unwrap().series.is_empty());
+    // If an empty window 20 had been left behind, this claim would raise the watermark to 21.
+    let _claim = fixture.claim_up_to(100);
+    assert!(fixture.watermark() <= 11);
+}
+
+fn a_late_write_moves_to_the_first_open_window_of_its_own_resolution(fixture: &Fixture<'_>) {
+    fixture.raise_watermark_to(21);
+    let in_long_window = Address::new(METRIC, Millis(0), Duration::from_millis(100), KEY);
+    let batch = [
+        Observation::new(address(0), 1.0),
+        Observation::new(address(30), 2.0),
+        Observation::new(address(20), 3.0),
+        Observation::new(in_long_window, 4.0),
+    ];
+    fixture.store.observe(&batch, None).unwrap();
+
+    // `last` is 3, so the moved writes kept their order in the batch.
+    fixture.assert_cells(&[
+        fold(30, SummaryStats { last: 3.0, min: 1.0, max: 3.0, sum: 6.0, count: 3 }),
+        fold(100, SummaryStats::from(4.0)),
+    ]);
+}
+
+fn records_are_queued_unchanged_and_never_merged(fixture: &Fixture<'_>) {
+    let list = vec![
+        Field::Null,
+        Field::Bool(false),
+        Field::Number(1e-310),
+        Field::Number(f64::INFINITY),
+        Field::List(Vec::new()),
+    ];
+    // Some names look like type tags, to catch an encoding that mistakes them for such.
+    let map = BTreeMap::from([("timestamp".into(), Field::Number(5.0)), ("Text".into(), Field::List(list))]);
+    let fields = BTreeMap::from([
+        (String::new(), Field::Text("1 \0 é".into())),
+        ("timestamp".into(), Field::Timestamp(Millis(-1))),
+        ("map".into(), Field::Map(map)),
+    ]);
+    let with_fields = Record { id: Uuid::now_v7(), ts: Millis(9), fields };
+    let without_fields = record_at(3);
+
+    let records = [with_fields.clone(), without_fields.clone(), without_fields, with_fields];
+    let batch = records.each_ref().map(|record| Append::new(METRIC, record));
+    fixture.store.append(&batch, None).unwrap();
+    assert_eq!(fixture.store.read_pending(METRIC, Millis::ALL, None).unwrap(), records);
+}
+
+fn a_record_nested_more_than_32_deep_is_refused(fixture: &Fixture<'_>) {
+    let mut nested = Field::Null;
+    for _ in 0..33 {
+        nested = Field::List(vec![nested]);
+    }
+    let record = Record { fields: BTreeMap::from([("deep".into(), nested)]), ..record_at(0) };
+    let result = fixture.store.append(&[Append::new(METRIC, &record)], None);
+    assert_eq!(refusal_of(result), Refusal::OutOfRange);
+}
+
+fn batch_id(writer: u128, sequence: u64) -> BatchId {
+    BatchId { writer: Uuid::from_u128(writer), sequence }
+}
+
+fn a_batch_with_an_id_takes_effect_once_and_skips_refused_operations(fixture: &Fixture<'_>) {
+    let one = Increment::new(address(10), 1.0);
+    let invalid_indexes = [7, 1207, 2407];
+    let mut batch = vec![one; 2500];
+    for index in invalid_indexes {
+        batch[index].delta = f64::NAN;
     }
 
-    fn w2_values_and_whole_folds_merge(p) {
-        [3.0, -1.0, 2.0].into_iter().for_each(|value| drop(p.try_observe(10, value).unwrap()));
-        assert_eq!(p.cells(), "10:2,-1,3,4,3");
-        p.try_observe(10, SummaryStats { last: 0.5, min: 0.5, max: 9.0, sum: 10.0, count: 3 }).unwrap();
-        assert_eq!(p.cells(), "10:0.5,-1,9,14,6");
-        assert_eq!(refusal(p.try_observe(10, SummaryStats { count: 0, ..1.0.into() })), Refusal::OutOfRange);
+    // The repeat, through another handle, changes nothing and gets the same receipt.
+    for store in [fixture.store, fixture.sibling] {
+        let receipt = store.increment(&batch, Some(batch_id(1, 5))).unwrap();
+        assert_eq!(receipt.skipped, invalid_indexes.map(|index| (index, Refusal::NotFinite)));
     }
+    fixture.assert_cells(&[total(10, 2497.0)]);
 
-    fn w3_arithmetic_is_exact_and_in_batch_order(p) {
-        let deltas = [(10, 0.1), (10, 0.2), (20, 1e-310), (30, -0.0), (40, 1e17), (40, 1.0), (40, -1e17)];
-        p.increment(&deltas.map(|(window, delta)| Increment::new(at(window), delta)), None).unwrap();
-        p.try_observe(50, -0.0).unwrap();
-        p.play("set 60 -0");
-        assert_eq!(p.cells(), format!("10:0.30000000000000004 20:{} 30:0 40:0 50:0,0,0,0,1 60:0w", 1e-310));
+    // Only the second and third of these are higher than their writer's latest sequence number.
+    let ids =
+        [batch_id(1, 4), batch_id(2, 4), batch_id(1, u64::MAX), batch_id(1, u64::MAX - 1), batch_id(1, 5)];
+    for id in ids {
+        fixture.store.increment(&[one], Some(id)).unwrap();
     }
+    fixture.assert_cells(&[total(10, 2499.0)]);
 
-    fn w4_results_must_be_finite_and_if_asked_whole(p) {
-        for number in [f64::NAN, f64::INFINITY] {
-            let tries = [p.try_inc(10, number), p.try_observe(10, number), p.try_level(LevelMode::Set, 10, number)];
-            assert_eq!(tries.map(refusal), [Refusal::NotFinite; 3]);
-        }
-        p.inc(10, f64::MAX);
-        p.try_observe(20, f64::MAX).unwrap();
-        assert_eq!([p.try_inc(10, f64::MAX), p.try_observe(20, f64::MAX)].map(refusal), [Refusal::NotFinite; 2]);
+    // One metric's share of a batch can be repeated without the other metrics' shares.
+    let on_last_metric = Increment::new(address_in_metric("last", 10), 1.0);
+    batch.push(on_last_metric);
+    fixture.store.increment(&batch, Some(batch_id(3, 0))).unwrap();
+    fixture.store.increment(&[on_last_metric], Some(batch_id(3, 0))).unwrap();
+    assert_eq!(fixture.store.sum_windows("last", Millis::ALL).unwrap(), Some(1.0));
 
-        let whole = |delta| p.increment(&[Increment::new(at(30), delta).integer(true)], None);
-        whole(-MAX_WHOLE).unwrap();
-        assert_eq!([whole(-1.0), whole(2.0 * MAX_WHOLE + 2.0)].map(refusal), [Refusal::NotWhole; 2]);
-        p.play("set 40 1, set 50 0.5, set 60 1");
-        let add = LevelWrite::new(at(40), LevelMode::Add, 1.0).integer(true);
-        assert_eq!(refusal(p.set_level(&[add], None)), Refusal::NotWhole);
-        assert!(p.cells().ends_with(" 40:1w 50:0.5w 60:1w"));
-        let unusable = [Address::new(M, Millis::MAX, ms(10), K), Address::new(M, Millis(0), ms(0), K)];
-        assert_eq!(unusable.map(|at| refusal(p.increment(&[Increment::new(at, 1.0)], None))), [Refusal::OutOfRange; 2]);
+    // Each metric has its own sequence, so writer 1 can start from 0 on another. The other three kinds of
+    // write take effect once too.
+    let observation = Observation::new(address_in_metric("other", 10), 1.0);
+    let add = LevelWrite::new(address_in_metric("other", 20), LevelMode::Add, 1.0);
+    for store in [fixture.store, fixture.sibling] {
+        store.observe(&[observation], Some(batch_id(1, 0))).unwrap();
+        store.set_level(&[add], Some(batch_id(1, 1))).unwrap();
+        store.append(&[Append::new("other", &record_at(1))], Some(batch_id(1, 2))).unwrap();
     }
+    assert_same_bits(
+        fixture.store.read_windows("other", Millis::ALL, None).unwrap(),
+        vec![row(10, KEY, Cell::Fold(1.0.into())), row(20, KEY, Cell::Level(1.0, Origin::Written))],
+    );
+    assert_eq!(fixture.store.count_pending("other").unwrap(), 1);
+}
 
-    fn w5_no_kind_of_cell_is_written_over_another(p) {
-        p.inc(20, 1.0);
-        p.try_observe(30, 1.0).unwrap();
-        p.play("set 10 1");
-        let before = p.rows();
-        let levels = [LevelMode::Set, LevelMode::Add, LevelMode::Hold].map(|mode| [20, 30].map(|window| p.try_level(mode, window, 1.0)));
-        let others = [p.try_inc(10, 1.0), p.try_inc(30, 1.0), p.try_observe(10, 1.0), p.try_observe(20, 1.0)];
-        assert!(levels.into_iter().flatten().chain(others).all(|result| refusal(result) == Refusal::WrongKind));
-        assert_eq!(p.rows(), before);
+fn the_calls_of_one_handle_take_effect_in_order(fixture: &Fixture<'_>) {
+    for number in 1..=50 {
+        fixture.observe(10, f64::from(number));
+        fixture.append_records([i64::from(number)]);
     }
-
-    fn w6_a_refusal_undoes_its_neighbours(p) {
-        let keys: Vec<String> = (0..1600).map(|key| key.to_string()).collect();
-        let place = |index: usize| (keyed(if index < 600 { 10 } else { 20 }, &keys[index]), if index == 1599 { f64::NAN } else { 1.0 });
-        let increments: Vec<Increment<'_>> = (0..1600).map(place).map(|(at, delta)| Increment::new(at, delta)).collect();
-        assert_eq!(refusal(p.increment(&increments, None)), Refusal::NotFinite);
-        let sets: Vec<LevelWrite<'_>> = (600..1600).map(place).map(|(at, value)| LevelWrite::new(at, LevelMode::Set, value)).collect();
-        assert_eq!(refusal(p.set_level(&sets, None)), Refusal::NotFinite);
-        assert!(!windows(&p.rows()).contains(&20) && p.read_levels(M).unwrap().series.is_empty());
-        // An undone write leaves no window behind for the watermark to pass.
-        drop(p.take(100));
-        assert!(p.watermark() <= 11);
-    }
-
-    fn w7_a_late_write_moves_to_its_own_resolution(p) {
-        p.close_below(21);
-        let coarse = Address::new(M, Millis(0), ms(100), K);
-        let late = [(at(0), 1.0), (at(30), 2.0), (at(20), 3.0), (coarse, 4.0)];
-        p.observe(&late.map(|(at, value)| Observation::new(at, value)), None).unwrap();
-        assert_eq!(p.cells(), "30:3,1,3,6,3 100:4,4,4,4,1");
-    }
-
-    fn w8_records_are_queued_as_they_are_given(p) {
-        let map = |fields: &[(&str, Field)]| -> BTreeMap<String, Field> {
-            fields.iter().map(|(name, field)| (name.to_string(), field.clone())).collect()
-        };
-        let list = vec![Field::Null, Field::Bool(false), Field::Number(1e-310), Field::Number(f64::INFINITY), Field::List(vec![])];
-        let fields = map(&[
-            ("", Field::Text("1 \0 é".into())),
-            ("timestamp", Field::Timestamp(Millis(-1))),
-            ("map", Field::Map(map(&[("timestamp", Field::Number(5.0)), ("Text", Field::List(list))]))),
-        ]);
-        let (rich, plain) = (Record { id: Uuid::now_v7(), fields, ..record(9) }, record(3));
-        let queue = [&rich, &plain, &plain, &rich];
-        p.append(&queue.map(|record| Append::new(M, record)), None).unwrap();
-        assert_eq!(p.read_pending(M, Millis::ALL, None).unwrap(), queue.map(Record::clone));
-
-        let deep = (0..33).fold(Field::Null, |inner, _| Field::List(vec![inner]));
-        let deep = Record { fields: map(&[("deep", deep)]), ..record(0) };
-        assert_eq!(refusal(p.append(&[Append::new(M, &deep)], None)), Refusal::OutOfRange);
-    }
-
-    fn w9_a_named_batch_takes_effect_once_and_skips_refusals(p) {
-        let batch: Vec<Increment<'_>> = (0..2500).map(|index| Increment::new(at(10), if index % 1200 == 7 { f64::NAN } else { 1.0 })).collect();
-        for store in [p.store, p.other] {
-            let skipped = store.increment(&batch, batch_id(1, 5)).unwrap().skipped;
-            assert_eq!(skipped, [7, 1207, 2407].map(|index| (index, Refusal::NotFinite)));
-        }
-        assert_eq!(p.cells(), "10:2497");
-        for (writer, sequence) in [(1, 4), (2, 4), (1, u64::MAX), (1, u64::MAX - 1), (1, 5)] {
-            p.increment(&batch[..1], batch_id(writer, sequence)).unwrap();
-        }
-        assert_eq!(p.cells(), "10:2499");
-
-        // Each metric has its own sequence, and may be sent again without the others.
-        let last = Increment::new(Address::new("last", Millis(10), ms(10), K), 1.0);
-        p.increment(&[&batch[..], &[last]].concat(), batch_id(3, 0)).unwrap();
-        p.increment(&[last], batch_id(3, 0)).unwrap();
-        assert_eq!(p.sum_windows("last", Millis::ALL).unwrap(), Some(1.0));
-        let elsewhere = |window| Address::new("other", Millis(window), ms(10), K);
-        for store in [p.store, p.other] {
-            store.observe(&[Observation::new(elsewhere(10), 1.0)], batch_id(1, 0)).unwrap();
-            store.set_level(&[LevelWrite::new(elsewhere(20), LevelMode::Add, 1.0)], batch_id(1, 1)).unwrap();
-            store.append(&[Append::new("other", &record(1))], batch_id(1, 2)).unwrap();
-        }
-        let once = [row(10, K, Cell::Fold(1.0.into())), row(20, K, Cell::Level(1.0, Origin::Written))];
-        assert_eq!((p.read_windows("other", Millis::ALL, None).unwrap(), p.count_pending("other").unwrap()), (once.into(), 1));
-    }
-
-    fn w10_calls_take_effect_in_order(p) {
-        for round in 1..=50 {
-            p.try_observe(10, f64::from(round)).unwrap();
-            p.push([round.into()]);
-        }
-        assert_eq!((&*p.cells(), p.pending()), ("10:50,1,50,1275,50", (1..=50).collect()));
-    }
+    fixture
+        .assert_cells(&[fold(10, SummaryStats { last: 50.0, min: 1.0, max: 50.0, sum: 1275.0, count: 50 })]);
+    assert_eq!(fixture.queued_times(), Vec::from_iter(1..=50));
 }
