@@ -1,56 +1,26 @@
-//! From a line of a trace to a call on the store.
+//! Turns each line of a trace into a call on the store. The comment on each method lists the arguments of
+//! one `op`, with `?` after those that are optional. Times and durations are in milliseconds.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use serde_json::{Value, json};
-use shmeter::store::*;
+use shmeter::store::{Append, ClaimRange, Lease, Store, Ticket, TurnAnswer};
 
-use crate::Result;
-use crate::json::{self as convert, Args};
+use crate::answers::{ok_or_refused, record_to_json, row_to_json, series_to_json};
+use crate::arguments::Arguments;
+use crate::error::LineError;
 
+/// The store's answer to a call, in the JSON form that traces use.
+type Answer = Result<Value, LineError>;
+
+/// A store, and the claims and turns that the lines since the latest `reset` have taken from it.
+///
+/// A trace cannot know the ids that the store will hand out. So it gives each claim and turn a number of
+/// its own, by which later lines refer to it.
 pub struct Scenario {
     store: Box<dyn Store>,
-    /// By the numbers that the trace gives them.
     claims: HashMap<i64, Ticket>,
     turns: HashMap<i64, Lease>,
-}
-
-/// What a call should answer. A claim's rows may be recorded in any order within a window.
-pub fn expected(call: &Value) -> Result<Value> {
-    let mut expected = call.get("expect").ok_or("\"expect\" is missing")?.clone();
-    if let (Some(rows), true) = (expected.as_array_mut(), call["op"] == "claim") {
-        for window in rows.chunk_by_mut(|a, b| a["window"] == b["window"]) {
-            window.sort_by(|a, b| a["key"].as_str().cmp(&b["key"].as_str()));
-        }
-    }
-    Ok(expected)
-}
-
-/// A store that cannot be reached has refused nothing, so that is a failure of the replay.
-fn verdict<T>(result: shmeter::store::Result<T>) -> Result<Value> {
-    match result {
-        Ok(_) => Ok(json!("ok")),
-        Err(StoreError::Refused { .. } | StoreError::Settled(_)) => Ok(json!("refused")),
-        Err(failure) => Err(failure.into()),
-    }
-}
-
-fn address(op: Args<'_>) -> Result<Address<'_>> {
-    Ok(Address::new(op.text("metric")?, op.time("window")?, op.span("resolution")?, op.text("key")?))
-}
-
-fn level_write(op: Args<'_>) -> Result<LevelWrite<'_>> {
-    let mode = match op.text("mode")? {
-        "set" => LevelMode::Set,
-        "add" => LevelMode::Add,
-        "hold" => LevelMode::Hold,
-        other => return Err(format!("unknown mode {other:?}").into()),
-    };
-    let hold_for: Option<Duration> = op.optional("hold_for", Args::span)?;
-    Ok(LevelWrite::new(address(op)?, mode, op.number("value")?)
-        .integer(op.flag("integer"))
-        .hold_for(hold_for))
 }
 
 impl Scenario {
@@ -58,78 +28,157 @@ impl Scenario {
         Scenario { store, claims: HashMap::new(), turns: HashMap::new() }
     }
 
-    pub fn answer(&mut self, call: &Value) -> Result<Value> {
-        let (call, store) = (Args(call), &self.store);
-        let (metric, limit) =
-            (|| call.text("metric"), call.optional("limit", Args::whole)?.map(|limit| limit as usize));
-        let range = call.optional("from", Args::time)?.unwrap_or(Millis::MIN)
-            ..call.optional("to", Args::time)?.unwrap_or(Millis::MAX);
-        let ticket = || -> Result<&Ticket> {
-            Ok(self.claims.get(&call.whole("claim")?).ok_or("there is no such claim")?)
-        };
-        Ok(match call.text("op")? {
-            "increment" => {
-                let increment =
-                    |op| Ok(Increment::new(address(op)?, op.number("delta")?).integer(op.flag("integer")));
-                verdict(store.increment(&call.list("batch", increment)?, None))?
+    /// Makes the call that a line of a trace describes.
+    pub fn call(&mut self, line: &Value) -> Answer {
+        let args = Arguments(line);
+        match args.text("op")? {
+            "increment" => self.increment(args),
+            "observe" => self.observe(args),
+            "set_level" => self.set_level(args),
+            "append" => self.append(args),
+            "read_windows" => self.read_windows(args),
+            "sum_windows" => self.sum_windows(args),
+            "read_pending" => self.read_pending(args),
+            "count_pending" => self.count_pending(args),
+            "read_levels" => self.read_levels(args),
+            "read_level" => self.read_level(args),
+            "drop_levels" => self.drop_levels(args),
+            "landing" => self.landing(args),
+            "claim" => self.claim(args),
+            "claim_records" => self.claim_records(args),
+            "ack" => self.ack(args),
+            "release" => self.release(args),
+            "take_turn" => self.take_turn(args),
+            "return_turn" => self.return_turn(args),
+            other => Err(LineError::UnknownOp(other.into())),
+        }
+    }
+
+    /// Takes `batch`, a list of `{metric, window, resolution, key, delta, integer?}`.
+    fn increment(&self, args: Arguments<'_>) -> Answer {
+        let batch = args.list("batch", Arguments::increment)?;
+        ok_or_refused(self.store.increment(&batch, None))
+    }
+
+    /// Takes `batch`, a list of `{metric, window, resolution, key, value}`.
+    fn observe(&self, args: Arguments<'_>) -> Answer {
+        let batch = args.list("batch", Arguments::observation)?;
+        ok_or_refused(self.store.observe(&batch, None))
+    }
+
+    /// Takes `batch`, a list of `{metric, window, resolution, key, mode, value, integer?, hold_for?}`.
+    fn set_level(&self, args: Arguments<'_>) -> Answer {
+        let batch = args.list("batch", Arguments::level_write)?;
+        ok_or_refused(self.store.set_level(&batch, None))
+    }
+
+    /// Takes `batch`, a list of `{metric, id, ts, fields}`.
+    fn append(&self, args: Arguments<'_>) -> Answer {
+        let metrics = args.list("batch", Arguments::metric)?;
+        let records = args.list("batch", Arguments::record)?;
+        let batch: Vec<Append<'_>> =
+            metrics.iter().zip(&records).map(|(metric, record)| Append::new(metric, record)).collect();
+        ok_or_refused(self.store.append(&batch, None))
+    }
+
+    /// Takes `metric`, `from?`, `to?` and `key?`.
+    fn read_windows(&self, args: Arguments<'_>) -> Answer {
+        let key = args.optional("key", Arguments::text)?;
+        let rows = self.store.read_windows(args.metric()?, args.time_range()?, key)?;
+        Ok(rows.iter().map(row_to_json).collect())
+    }
+
+    /// Takes `metric`, `from?` and `to?`.
+    fn sum_windows(&self, args: Arguments<'_>) -> Answer {
+        let sum = self.store.sum_windows(args.metric()?, args.time_range()?)?;
+        Ok(json!(sum))
+    }
+
+    /// Takes `metric`, `from?`, `to?` and `limit?`.
+    fn read_pending(&self, args: Arguments<'_>) -> Answer {
+        let records = self.store.read_pending(args.metric()?, args.time_range()?, args.limit()?)?;
+        Ok(records.iter().map(record_to_json).collect())
+    }
+
+    /// Takes `metric`.
+    fn count_pending(&self, args: Arguments<'_>) -> Answer {
+        let count = self.store.count_pending(args.metric()?)?;
+        Ok(json!(count))
+    }
+
+    /// Takes `metric`.
+    fn read_levels(&self, args: Arguments<'_>) -> Answer {
+        let levels = self.store.read_levels(args.metric()?)?;
+        Ok(levels.series.iter().map(series_to_json).collect())
+    }
+
+    /// Takes `metric` and `key`.
+    fn read_level(&self, args: Arguments<'_>) -> Answer {
+        match self.store.read_level(args.metric()?, args.text("key")?)? {
+            Some(series) => Ok(series_to_json(&series)),
+            None => Ok(Value::Null),
+        }
+    }
+
+    /// Takes `metric`, `keys` and `written_before?`.
+    fn drop_levels(&self, args: Arguments<'_>) -> Answer {
+        let keys = args.list("keys", |key| key.0.as_str().ok_or(LineError::KeyNotText))?;
+        let written_before = args.optional("written_before", Arguments::time)?;
+        ok_or_refused(self.store.drop_levels(args.metric()?, &keys, written_before))
+    }
+
+    /// Takes `metric`, `window` and `resolution`.
+    fn landing(&self, args: Arguments<'_>) -> Answer {
+        let window =
+            self.store.landing(args.metric()?, args.time("window")?, args.duration("resolution")?)?;
+        Ok(json!(window.0))
+    }
+
+    /// Takes `metric`, `up_to`, `ahead_from?`, and in `claim` the number to give the new claim.
+    fn claim(&mut self, args: Arguments<'_>) -> Answer {
+        let ahead_from = args.optional("ahead_from", Arguments::time)?;
+        let range = ClaimRange::up_to(args.time("up_to")?).ahead_from(ahead_from);
+        let claim = self.store.claim(args.metric()?, range)?;
+        self.claims.insert(args.integer("claim")?, claim.ticket);
+        Ok(claim.rows.iter().map(row_to_json).collect())
+    }
+
+    /// Takes `metric`, `limit?`, and in `claim` the number to give the new claim.
+    fn claim_records(&mut self, args: Arguments<'_>) -> Answer {
+        let claim = self.store.claim_records(args.metric()?, args.limit()?)?;
+        self.claims.insert(args.integer("claim")?, claim.ticket);
+        Ok(claim.records.iter().map(record_to_json).collect())
+    }
+
+    /// Takes in `claim` the number of an earlier claim.
+    fn ack(&self, args: Arguments<'_>) -> Answer {
+        ok_or_refused(self.store.ack(self.ticket(args)?))
+    }
+
+    /// Takes in `claim` the number of an earlier claim.
+    fn release(&self, args: Arguments<'_>) -> Answer {
+        ok_or_refused(self.store.release(self.ticket(args)?))
+    }
+
+    fn ticket(&self, args: Arguments<'_>) -> Result<&Ticket, LineError> {
+        self.claims.get(&args.integer("claim")?).ok_or(LineError::UnknownClaim)
+    }
+
+    /// Takes `metric`, `now`, `gap`, and in `turn` the number to give the turn if it is granted.
+    fn take_turn(&mut self, args: Arguments<'_>) -> Answer {
+        match self.store.take_turn(args.metric()?, args.time("now")?, args.duration("gap")?)? {
+            TurnAnswer::Refused(latest_turn_at) => Ok(json!({ "granted": false, "last": latest_turn_at.0 })),
+            TurnAnswer::Granted(lease) => {
+                let replaced_turn_at = lease.replaced.map(|stamp| stamp.at.0);
+                self.turns.insert(args.integer("turn")?, lease);
+                Ok(json!({ "granted": true, "replaced": replaced_turn_at }))
             }
-            "observe" => verdict(store.observe(
-                &call.list("batch", |op| Ok(Observation::new(address(op)?, op.number("value")?)))?,
-                None,
-            ))?,
-            "set_level" => verdict(store.set_level(&call.list("batch", level_write)?, None))?,
-            "append" => {
-                let records = call.list("batch", |op| Ok((op.text("metric")?, convert::read_record(op)?)))?;
-                verdict(store.append(
-                    &records.iter().map(|(metric, record)| Append::new(metric, record)).collect::<Vec<_>>(),
-                    None,
-                ))?
-            }
-            "read_windows" => store
-                .read_windows(metric()?, range, call.optional("key", Args::text)?)?
-                .iter()
-                .map(convert::row)
-                .collect(),
-            "sum_windows" => json!(store.sum_windows(metric()?, range)?),
-            "read_pending" => {
-                store.read_pending(metric()?, range, limit)?.iter().map(convert::record).collect()
-            }
-            "count_pending" => json!(store.count_pending(metric()?)?),
-            "read_levels" => store.read_levels(metric()?)?.series.iter().map(convert::series).collect(),
-            "read_level" => {
-                store.read_level(metric()?, call.text("key")?)?.as_ref().map_or(Value::Null, convert::series)
-            }
-            "drop_levels" => {
-                let keys = call.list("keys", |key| Ok(key.0.as_str().ok_or("a key is not text")?))?;
-                verdict(store.drop_levels(metric()?, &keys, call.optional("written_before", Args::time)?))?
-            }
-            "landing" => json!(store.landing(metric()?, call.time("window")?, call.span("resolution")?)?.0),
-            "ack" => verdict(store.ack(ticket()?))?,
-            "release" => verdict(store.release(ticket()?))?,
-            op @ ("claim" | "claim_records") => {
-                let claim = match op {
-                    "claim" => store.claim(
-                        metric()?,
-                        ClaimRange::up_to(call.time("up_to")?)
-                            .ahead_from(call.optional("ahead_from", Args::time)?),
-                    )?,
-                    _ => store.claim_records(metric()?, limit)?,
-                };
-                self.claims.insert(call.whole("claim")?, claim.ticket);
-                claim.rows.iter().map(convert::row).chain(claim.records.iter().map(convert::record)).collect()
-            }
-            "take_turn" => match store.take_turn(metric()?, call.time("now")?, call.span("gap")?)? {
-                TurnAnswer::Refused(last) => json!({ "granted": false, "last": last.0 }),
-                TurnAnswer::Granted(turn) => {
-                    let replaced = turn.replaced.map(|stamp| stamp.at.0);
-                    self.turns.insert(call.whole("turn")?, turn);
-                    json!({ "granted": true, "replaced": replaced })
-                }
-            },
-            "return_turn" => verdict(
-                store.return_turn(self.turns.get(&call.whole("turn")?).ok_or("there is no such turn")?),
-            )?,
-            other => return Err(format!("unknown op {other:?}").into()),
-        })
+        }
+    }
+
+    /// Takes in `turn` the number of an earlier turn.
+    fn return_turn(&self, args: Arguments<'_>) -> Answer {
+        let lease = self.turns.get(&args.integer("turn")?).ok_or(LineError::UnknownTurn)?;
+        ok_or_refused(self.store.return_turn(lease))
     }
 }

@@ -1,53 +1,109 @@
-//! Replays recorded calls on a store, and prints the first wrong answer.
+//! Replays recorded calls on a store, and prints the first answer that differs from the recording.
 //!
-//! `cargo run --example replay -- URL FILE...`, where `URL` is `memory` or a Redis URL. The format is
-//! in docs/store.md. Each scenario leaves its keys in Redis, in a namespace that starts with `replay-`.
+//! Run it as `cargo run --example replay -- URL FILE...`, where `URL` is `memory` or a Redis URL. It exits
+//! with 1 if an answer is wrong or a trace cannot be replayed.
+//!
+//! Each file is a trace, with one JSON object per line. `op` names a method of [`store::Store`], `expect` is
+//! the recorded answer, and the other members are the arguments, which `calls.rs` lists. The special `op`
+//! `reset` starts a new scenario on an empty store:
+//!
+//! ```json
+//! {"op":"reset","name":"an empty queue"}
+//! {"op":"count_pending","metric":"m","expect":0}
+//! ```
+//!
+//! On Redis, each scenario uses a new namespace that starts with `replay-`, and leaves its keys there.
 
+mod answers;
+mod arguments;
 mod calls;
-mod json;
+mod error;
 
-use std::error::Error;
 use std::process::ExitCode;
 
 use serde_json::Value;
 use shmeter::store::{self, Uuid};
 
 use self::calls::Scenario;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use self::error::{LineError, ReplayError};
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let outcome = match &args[..] {
-        [url, files @ ..] if !files.is_empty() => files.iter().try_for_each(|file| replay(url, file)),
-        _ => Err("usage: replay URL FILE...".into()),
-    };
-    outcome.inspect_err(|failure| println!("{failure}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match replay_files(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            println!("{error}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn replay(url: &str, file: &str) -> Result<()> {
-    let text = std::fs::read_to_string(file).map_err(|error| format!("{file}: {error}"))?;
-    let fresh = || store::open(url, &format!("replay-{}", Uuid::now_v7())).map(Scenario::new);
-    let (mut scenario, mut name, mut answers) = (fresh()?, Value::Null, 0);
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let mut step = || -> Result<()> {
-            let call: Value = serde_json::from_str(line)?;
-            if call["op"] == "reset" {
-                (scenario, name) = (fresh()?, call["name"].clone());
-                return Ok(());
-            }
-            let (answer, expected) = (scenario.answer(&call)?, calls::expected(&call)?);
-            if !json::same_bits(&answer, &expected) {
-                return Err(format!(
-                    "a wrong answer in {name}\n    call: {line}\nexpected: {expected}\n     got: {answer}"
-                )
-                .into());
-            }
-            answers += 1;
-            Ok(())
-        };
-        step().map_err(|failure| format!("{file}:{number}: {failure}"))?;
+/// Replays the files that the command line names, and stops at the first failure.
+fn replay_files(args: &[String]) -> Result<(), ReplayError> {
+    let (url, files) = match args {
+        [url, files @ ..] if !files.is_empty() => (url, files),
+        _ => return Err(ReplayError::Usage),
+    };
+    for file in files {
+        let right_answers = replay_file(url, file)?;
+        println!("{file}: {right_answers} answers are right");
     }
-    println!("{file}: {answers} answers are right");
     Ok(())
+}
+
+/// Replays one trace, and returns how many answers it checked.
+fn replay_file(url: &str, file: &str) -> Result<usize, ReplayError> {
+    let trace = std::fs::read_to_string(file)
+        .map_err(|cause| ReplayError::Unreadable { file: file.into(), cause })?;
+    let mut replay =
+        Replay { url, scenario: new_scenario(url)?, scenario_name: Value::Null, right_answers: 0 };
+    for (index, line) in trace.lines().enumerate() {
+        if line.trim().is_empty() {
+            continue;
+        }
+        if let Err(cause) = replay.run_line(line) {
+            return Err(ReplayError::AtLine { file: file.into(), line: index + 1, cause: Box::new(cause) });
+        }
+    }
+    Ok(replay.right_answers)
+}
+
+/// Starts a scenario on an empty store.
+fn new_scenario(url: &str) -> store::Result<Scenario> {
+    let namespace = format!("replay-{}", Uuid::now_v7());
+    Ok(Scenario::new(store::open(url, &namespace)?))
+}
+
+/// The progress through one trace.
+struct Replay<'a> {
+    url: &'a str,
+    scenario: Scenario,
+    /// The `name` of the latest `reset`, which is shown with a wrong answer.
+    scenario_name: Value,
+    right_answers: usize,
+}
+
+impl Replay<'_> {
+    /// Starts a new scenario, or makes a call and checks its answer.
+    fn run_line(&mut self, line: &str) -> Result<(), LineError> {
+        let call: Value = serde_json::from_str(line)?;
+        if call["op"] == "reset" {
+            self.scenario = new_scenario(self.url)?;
+            self.scenario_name = call["name"].clone();
+            return Ok(());
+        }
+
+        let actual = self.scenario.call(&call)?;
+        let expected = answers::expected(&call)?;
+        if !answers::are_identical(&actual, &expected) {
+            return Err(LineError::WrongAnswer {
+                scenario: self.scenario_name.to_string(),
+                call: line.into(),
+                expected: expected.to_string(),
+                actual: actual.to_string(),
+            });
+        }
+        self.right_answers += 1;
+        Ok(())
+    }
 }
