@@ -1,133 +1,174 @@
-//! Logins, TLS, and servers that will not do.
+//! Tests of logging in to Redis, of TLS, and of the errors that the store gives when it cannot use a server.
 
-use std::process::Command;
+use std::net::TcpListener;
+use std::path::Path;
+use std::time::Duration;
 
-use crate::*;
-use shmeter_test_kit::{Redis, RedisCluster, free_port};
+use shmeter::store::{
+    Cell, Increment, LevelMode, LevelWrite, Millis, Receipt, RedisOptions, RedisStore, Result, Store,
+    StoreError, TurnAnswer,
+};
+use shmeter_test_kit::{Redis, RedisCluster, free_port, required_program, stdout_of};
 
+use crate::agreement::assert_agrees_with_memory_store;
+use crate::support::{METRIC, address, claim_all_windows, open_store};
+
+/// A password that no error may show.
 const SECRET: &str = "s3cr3t";
 
-fn write(store: &RedisStore) -> Result<Receipt> {
-    store.increment(&[Increment::new(at(10, "k"), 1.0)], None)
+/// Adds 1 to a total in window 10.
+fn try_write(store: &RedisStore) -> Result<Receipt> {
+    store.increment(&[Increment::new(address(10, "k"), 1.0)], None)
 }
 
+/// Asserts that opening `url` or writing to it fails, with an error that contains `expected_text` and does
+/// not contain [`SECRET`]. Returns the error.
 #[track_caller]
-fn assert_fails(url: &str, cause: &str) -> StoreError {
-    let error = RedisOptions::new(url)
-        .patience(Duration::from_millis(300))
-        .open()
-        .and_then(|store| write(&store))
-        .unwrap_err();
-    assert!(error.to_string().contains(cause), "{error}");
+fn assert_write_fails(url: &str, expected_text: &str) -> StoreError {
+    let options = RedisOptions::new(url).patience(Duration::from_millis(300));
+    let error = options.open().and_then(|store| try_write(&store)).unwrap_err();
+    assert!(error.to_string().contains(expected_text), "{error}");
     assert!(!format!("{error} {error:?}").contains(SECRET), "{error}");
     error
 }
 
 #[test]
-fn a_wrong_or_missing_password_is_named_and_never_shown() {
+fn a_wrong_or_missing_password_is_reported_and_never_shown() {
     let redis = Redis::start("requirepass right");
-    let address = redis.address();
-    assert!(matches!(
-        assert_fails(&format!("redis://:{SECRET}@{address}"), "password is wrong"),
-        StoreError::Rejected(_)
-    ));
-    assert_fails(&redis.url(), "needs a password");
-    assert_fails(&format!("redis://:{SECRET}"), "URL is invalid");
-    write(&patient(&format!("redis://:right@{address}"))).unwrap();
+    let server = redis.address();
 
+    let error = assert_write_fails(&format!("redis://:{SECRET}@{server}"), "password is wrong");
+    assert!(matches!(error, StoreError::Rejected(_)));
+    assert_write_fails(&redis.url(), "needs a password");
+    // Without the `@HOST`, the password stands where a port should.
+    assert_write_fails(&format!("redis://:{SECRET}"), "URL is invalid");
+    try_write(&open_store(&format!("redis://:right@{server}"))).unwrap();
+
+    // A server that does not know `AUTH` quotes the password in its error.
     let without_auth = Redis::start("rename-command AUTH \"\"");
-    assert_fails(&format!("redis://:{SECRET}@{}", without_auth.address()), &without_auth.address());
+    let server = without_auth.address();
+    assert_write_fails(&format!("redis://:{SECRET}@{server}"), &server);
 }
 
 #[test]
-fn an_unreachable_or_silent_server_is_named() {
-    let address = format!("127.0.0.1:{}", free_port());
-    for url in [
-        format!("redis://:{SECRET}@{address}"),
-        format!("redis+cluster://:{SECRET}@{address}"),
-        format!("redis+sentinel://:{SECRET}@{address}/main"),
-    ] {
-        assert!(matches!(
-            assert_fails(&url, &format!("{address}: Connection refused")),
-            StoreError::Unavailable(_)
-        ));
+fn an_unreachable_or_silent_server_is_reported() {
+    let server = format!("127.0.0.1:{}", free_port());
+    let urls = [
+        format!("redis://:{SECRET}@{server}"),
+        format!("redis+cluster://:{SECRET}@{server}"),
+        format!("redis+sentinel://:{SECRET}@{server}/main"),
+    ];
+    for url in urls {
+        let error = assert_write_fails(&url, &format!("{server}: Connection refused"));
+        assert!(matches!(error, StoreError::Unavailable(_)));
     }
-    let _silent = std::net::TcpListener::bind(&address).unwrap();
-    assert_fails(&format!("redis://:{SECRET}@{address}"), "did not answer in time");
+
+    // The kernel completes connections to this listener, but nothing ever reads from them.
+    let _silent_listener = TcpListener::bind(&server).unwrap();
+    assert_write_fails(&format!("redis://:{SECRET}@{server}"), "did not answer in time");
 }
 
 #[test]
-fn a_full_redis_refuses_writes_whole_and_can_still_be_emptied() {
+fn a_full_redis_refuses_writes_entirely_but_still_allows_shipping() {
     let redis = Redis::start("");
-    let store = patient(&redis.url());
-    write(&store).unwrap();
-    store.set_level(&[LevelWrite::new(at(10, "level"), LevelMode::Set, 1.0)], None).unwrap();
-    redis.execute("CONFIG SET maxmemory 1");
-    assert_fails(&redis.url(), "maxmemory");
+    let store = open_store(&redis.url());
+    try_write(&store).unwrap();
+    store.set_level(&[LevelWrite::new(address(10, "level"), LevelMode::Set, 1.0)], None).unwrap();
 
-    store.set_level(&[LevelWrite::new(at(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
-    assert!(matches!(store.take_turn(M, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
-    let claim = store.claim(M, ClaimRange::up_to(Millis::MAX)).unwrap();
-    assert_eq!((claim.rows.len(), claim.rows[0].cell), (3, Cell::Total(1.0)));
+    redis.execute("CONFIG SET maxmemory 1");
+    assert_write_fails(&redis.url(), "maxmemory");
+
+    // Every step of shipping still works: the hold, the turn, the claim and the ack.
+    store.set_level(&[LevelWrite::new(address(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
+    assert!(matches!(store.take_turn(METRIC, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
+    let claim = claim_all_windows(&store);
+    assert_eq!(claim.rows.len(), 3);
+    assert_eq!(claim.rows[0].cell, Cell::Total(1.0), "the refused write must not have counted");
     store.ack(&claim.ticket).unwrap();
+
     redis.execute("CONFIG SET maxmemory 0");
-    write(&store).unwrap();
+    try_write(&store).unwrap();
 }
 
 #[test]
-fn a_namespace_of_a_newer_format_is_refused_and_left_alone() {
+fn a_namespace_in_a_newer_format_is_refused_and_left_unchanged() {
     let redis = Redis::start("");
     redis.execute("SET shmeter:format 2");
-    assert_fails(&redis.url(), "format version 2, and this program reads version 1");
+    assert_write_fails(&redis.url(), "format version 2, and this program reads version 1");
     assert_eq!(redis.query::<Vec<String>>("KEYS *"), ["shmeter:format"]);
-    assert!(
-        RedisOptions::new(redis.url()).namespace("a{b}").open().err().unwrap().to_string().contains("braces")
-    );
 }
 
 #[test]
-fn a_cluster_that_is_taken_for_one_server_says_so() {
-    let cluster = RedisCluster::start();
-    let errors = cluster.nodes.iter().filter_map(|node| write(&patient(&node.url())).err());
-    assert!(errors.filter(|error| error.to_string().contains("use redis+cluster://")).count() >= 2);
-}
-
-#[test]
-fn an_acl_user_needs_only_its_own_namespace() {
-    let rules = "+eval +evalsha +select +time +@read +@write -@dangerous";
-    let redis = Redis::start(&format!(
-        "user ann on >{SECRET} ~shmeter:* {rules}\nuser bob on >{SECRET} ~other:* {rules}\nuser default off"
-    ));
-    let url = |user: &str| format!("redis://{user}:{SECRET}@{}/1", redis.address());
-    agreement::assert_agrees(&patient(&url("ann")), 1, 500, |_| ());
-    assert_fails(&url("bob"), "NOPERM");
-}
-
-#[test]
-fn tls_works_with_a_trusted_certificate_only() {
-    let folder = tempfile::tempdir().unwrap();
-    let openssl = |args: &str| {
-        let output = Command::new("openssl").args(args.split(' ')).current_dir(&folder).output();
-        assert!(
-            output
-                .expect("this test needs openssl: run scripts/test, or apt-get install openssl")
-                .status
-                .success()
-        );
+fn a_namespace_with_braces_is_refused() {
+    let redis = Redis::start("");
+    let Err(error) = RedisOptions::new(redis.url()).namespace("a{b}").open() else {
+        panic!("the namespace was accepted");
     };
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    openssl(&format!("{new} -subj /CN=ca -keyout ca.key -out ca.pem"));
-    openssl(&format!("{new} -subj /CN=other -keyout other.key -out other.pem"));
-    openssl(&format!(
-        "{new} -subj /CN=redis -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    assert!(error.to_string().contains("braces"), "{error}");
+}
+
+#[test]
+fn a_cluster_node_that_is_opened_as_a_single_server_suggests_the_cluster_url() {
+    let cluster = RedisCluster::start();
+    let mut nodes_with_suggestion = 0;
+    for node in &cluster.nodes {
+        if let Err(error) = try_write(&open_store(&node.url()))
+            && error.to_string().contains("use redis+cluster://")
+        {
+            nodes_with_suggestion += 1;
+        }
+    }
+    // One of the three nodes may own every key that the write needs, and so has no reason to redirect.
+    assert!(nodes_with_suggestion >= 2);
+}
+
+#[test]
+fn an_acl_user_needs_access_only_to_its_own_namespace() {
+    // These are the commands that the manual tells operators to allow.
+    let commands = "+eval +evalsha +select +time +@read +@write -@dangerous";
+    let redis = Redis::start(&format!(
+        "user ann on >{SECRET} ~shmeter:* {commands}\n\
+         user bob on >{SECRET} ~other:* {commands}\n\
+         user default off"
     ));
-    let (port, path) = (free_port(), folder.path().display());
+    let url_for = |user: &str| format!("redis://{user}:{SECRET}@{}/1", redis.address());
+
+    assert_agrees_with_memory_store(&open_store(&url_for("ann")), 1, 500);
+    assert_write_fails(&url_for("bob"), "NOPERM");
+}
+
+#[test]
+fn tls_works_only_with_a_trusted_certificate() {
+    let folder = tempfile::tempdir().unwrap();
+    create_certificate(folder.path(), "-subj /CN=ca -keyout ca.key -out ca.pem");
+    create_certificate(folder.path(), "-subj /CN=other -keyout other.key -out other.pem");
+    create_certificate(
+        folder.path(),
+        "-subj /CN=redis -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    );
+
+    let port = free_port();
+    let path = folder.path().display();
     let _redis = Redis::start(&format!(
-        "tls-port {port}\ntls-cert-file {path}/cert.pem\ntls-key-file {path}/key.pem\ntls-auth-clients no"
+        "tls-port {port}\n\
+         tls-cert-file {path}/cert.pem\n\
+         tls-key-file {path}/key.pem\n\
+         tls-auth-clients no"
     ));
-    let url = |ca: &str| format!("rediss://127.0.0.1:{port}?ca={path}/{ca}");
-    agreement::assert_agrees(&patient(&url("ca.pem")), 1, 200, |_| ());
-    assert_fails(&url("other.pem"), "certificate");
-    assert_fails(&url("missing.pem"), "cannot read");
+    let url_trusting = |ca_file: &str| format!("rediss://127.0.0.1:{port}?ca={path}/{ca_file}");
+
+    assert_agrees_with_memory_store(&open_store(&url_trusting("ca.pem")), 1, 200);
+    assert_write_fails(&url_trusting("other.pem"), "certificate");
+    assert_write_fails(&url_trusting("missing.pem"), "cannot read");
+}
+
+/// Creates a key and a certificate in `folder`. `options` are further arguments for `openssl req`.
+fn create_certificate(folder: &Path, options: &str) {
+    let mut openssl = required_program("openssl", "openssl");
+    openssl.current_dir(folder);
+    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(' '));
+    openssl.args(options.split(' '));
+    // This panics if openssl fails.
+    stdout_of(&mut openssl);
 }

@@ -1,91 +1,156 @@
-//! A namespace of format 1, spelt out byte by byte. Every later version must read it whole.
+//! Checks that the store can read a Redis namespace in version 1 of its storage format.
+//!
+//! The keys and values here are spelt out byte by byte, without any of the store's code, so that a change to
+//! the format cannot go unnoticed. Every later version must still pass this test. `docs/redis.md` describes
+//! the layout.
 
-use crate::*;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use shmeter::store::{
+    Address, BatchId, Cell, Field, Increment, LevelSeries, Millis, Origin, RECOVER_AFTER, Record, Store,
+    SummaryStats, TurnAnswer, Uuid,
+};
 use shmeter_test_kit::Redis;
 
-fn bytes(start: &[u8], numbers: &[f64]) -> Vec<u8> {
-    start.iter().copied().chain(numbers.iter().flat_map(|number| number.to_le_bytes())).collect()
+use crate::support::open_store;
+
+/// A metric whose name has to be escaped in keys.
+const METRIC: &str = "a{b}";
+const CLAIM_ID: &str = "01900000-0000-7000-8000-000000000001";
+const TURN_TOKEN: &str = "01900000-0000-7000-8000-000000000002";
+const WRITER_ID: &str = "01900000-0000-7000-8000-000000000003";
+
+/// Returns the full name of one of the metric's keys.
+fn key(name: &str) -> String {
+    format!("shmeter:{{m:a%7Bb%7D}}:{name}")
 }
 
-#[test]
-fn a_namespace_of_format_1_opens_whole() {
-    const CLAIM: &str = "01900000-0000-7000-8000-000000000001";
-    const TOKEN: &str = "01900000-0000-7000-8000-000000000002";
-    let key = |name: &str| format!("shmeter:{{m:a%7Bb%7D}}:{name}");
-    // One field, `f`: a list of null, true, "é", the time -1, an empty map and 0.5.
-    let fields = bytes(b"\x01\x01f\x05\x06\x00\x01\x01\x03\x02\xc3\xa9\x04\x01\x06\x00\x02", &[0.5]);
-    let record = |serial: f64| [bytes(b"", &[serial, 77.0]), vec![9; 16], fields.clone()].concat();
-    let state = [
-        ("watermark", "11"),
-        ("appended", "2"),
-        ("claimed_records", "1"),
-        ("turn_at", "50"),
-        ("turn_token", TOKEN),
-    ];
-    let cells = [("fold", bytes(b"f", &[2.0, 1.0, 3.0, 6.0, 3.0])), ("level", bytes(b"m", &[4.0]))];
+/// Encodes numbers as little-endian f64s.
+fn encode_f64s(numbers: &[f64]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+}
 
-    let redis = Redis::start("");
-    let mut fill = redis::pipe();
-    fill.set("shmeter:format", 1).hset_multiple(key("state"), &state);
-    fill.zadd(key("windows"), 20, 20).hset_multiple(key("window:20"), &cells);
-    fill.hset(key("levels"), "level", bytes(b"", &[4.0, 20.0, 10.0, 3.0, 0.0, 20.0]));
-    fill.zadd(key("records"), record(2.0), 2);
-    fill.zadd(key("claims"), CLAIM, 1000).hset(key(&format!("claim:{CLAIM}")), "fate", "open");
-    fill.zadd(key(&format!("claim:{CLAIM}:windows")), 10, 10).zadd(
-        key(&format!("claim:{CLAIM}:records")),
-        record(1.0),
-        1,
-    );
-    fill.hset(key(&format!("claim:{CLAIM}:window:10")), "total", bytes(b"t", &[1.5]));
-    fill.hset(key(&format!("writer:{TOKEN}")), "sequence", "0000000000000010");
-    fill.exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
+/// Encodes a cell: a letter for its kind, and then its numbers.
+fn encode_cell(kind: u8, numbers: &[f64]) -> Vec<u8> {
+    let mut bytes = vec![kind];
+    bytes.extend(encode_f64s(numbers));
+    bytes
+}
 
-    let (store, metric) = (patient(&redis.url()), "a{b}");
-    let late = Address::new(metric, Millis(0), Duration::from_millis(10), "total");
-    for sequence in [15, 17] {
-        store
-            .increment(
-                &[Increment::new(late, 1.0)],
-                Some(BatchId { writer: TOKEN.parse().unwrap(), sequence }),
-            )
-            .unwrap();
-    }
-    assert_eq!(
-        (store.count_pending(metric), store.recover(metric, RECOVER_AFTER).unwrap().oldest),
-        (Ok(2), Some(Millis(1000)))
-    );
-    let cells: Vec<(i64, Cell)> = store
-        .read_windows(metric, Millis::ALL, None)
-        .unwrap()
-        .iter()
-        .map(|row| (row.window.0, row.cell))
-        .collect();
-    let fold = Cell::Fold(SummaryStats { last: 2.0, min: 1.0, max: 3.0, sum: 6.0, count: 3 });
-    assert_eq!(
-        cells,
-        [(10, Cell::Total(1.5)), (20, fold), (20, Cell::Level(4.0, Origin::Moved)), (20, Cell::Total(1.0))]
-    );
+/// Encodes [`expected_record`] as it is stored in a queue, with the given serial number.
+fn encode_record(serial: f64) -> Vec<u8> {
+    let time = 77.0;
+    let id = [9; 16];
+    let mut bytes = encode_f64s(&[serial, time]);
+    bytes.extend(id);
+    // The fields follow, in postcard's wire format. Each value starts with the index of its `Field` variant.
+    bytes.extend(b"\x01\x01f"); // One field, whose name is the one byte "f".
+    bytes.extend(b"\x05\x06"); // A list of six items:
+    bytes.extend(b"\x00"); // null,
+    bytes.extend(b"\x01\x01"); // true,
+    bytes.extend(b"\x03\x02\xc3\xa9"); // the two bytes of "é",
+    bytes.extend(b"\x04\x01"); // the timestamp -1, in zigzag encoding,
+    bytes.extend(b"\x06\x00"); // an empty map,
+    bytes.extend(b"\x02"); // and the number 0.5.
+    bytes.extend(encode_f64s(&[0.5]));
+    bytes
+}
 
-    let (written_at, held_through, carried_from) = (Millis(20), Millis(10), Millis(0));
-    let series =
-        LevelSeries { key: "level".into(), value: 4.0, written_at, held_through, carried: 3.0, carried_from };
-    assert_eq!(store.read_levels(metric).unwrap().series, [series]);
+fn expected_record() -> Record {
     let list = vec![
         Field::Null,
         Field::Bool(true),
         Field::Text("é".into()),
         Field::Timestamp(Millis(-1)),
-        Field::Map([].into()),
+        Field::Map(BTreeMap::new()),
         Field::Number(0.5),
     ];
-    let record = Record {
+    Record {
         id: Uuid::from_bytes([9; 16]),
         ts: Millis(77),
-        fields: [("f".into(), Field::List(list))].into(),
+        fields: BTreeMap::from([("f".into(), Field::List(list))]),
+    }
+}
+
+/// Fills Redis with a metric that has every kind of cell, a level series, records, an abandoned claim, a turn
+/// and a known writer.
+fn write_version_1_namespace(redis: &Redis) {
+    let mut pipeline = redis::pipe();
+    pipeline.set("shmeter:format", 1);
+    let state = [
+        ("watermark", "11"),
+        ("appended", "2"),
+        ("claimed_records", "1"),
+        ("turn_at", "50"),
+        ("turn_token", TURN_TOKEN),
+    ];
+    pipeline.hset_multiple(key("state"), &state);
+
+    // The unclaimed data: window 20 with a fold and a moved level, the level's series, and record 2.
+    pipeline.zadd(key("windows"), 20, 20);
+    pipeline.hset(key("window:20"), "fold", encode_cell(b'f', &[2.0, 1.0, 3.0, 6.0, 3.0]));
+    pipeline.hset(key("window:20"), "level", encode_cell(b'm', &[4.0]));
+    pipeline.hset(key("levels"), "level", encode_f64s(&[4.0, 20.0, 10.0, 3.0, 0.0, 20.0]));
+    pipeline.zadd(key("records"), encode_record(2.0), 2);
+
+    // A claim that was taken at the time 1000 and never settled. It holds window 10 and record 1.
+    let claim_key = key(&format!("claim:{CLAIM_ID}"));
+    pipeline.zadd(key("claims"), CLAIM_ID, 1000);
+    pipeline.hset(&claim_key, "fate", "open");
+    pipeline.zadd(format!("{claim_key}:windows"), 10, 10);
+    pipeline.hset(format!("{claim_key}:window:10"), "total", encode_cell(b't', &[1.5]));
+    pipeline.zadd(format!("{claim_key}:records"), encode_record(1.0), 1);
+
+    // A writer whose latest batch had the sequence number 16, which is stored in hex.
+    pipeline.hset(key(&format!("writer:{WRITER_ID}")), "sequence", "0000000000000010");
+
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    pipeline.exec(&mut connection).unwrap();
+}
+
+#[test]
+fn everything_in_a_namespace_of_format_1_is_read() {
+    let redis = Redis::start("");
+    write_version_1_namespace(&redis);
+    let store = open_store(&redis.url());
+
+    // Batch 15 is older than the writer's latest and is ignored. Batch 17 counts, and since window 0 is below
+    // the watermark of 11, it lands in window 20.
+    let late_increment =
+        Increment::new(Address::new(METRIC, Millis(0), Duration::from_millis(10), "total"), 1.0);
+    let writer = WRITER_ID.parse().unwrap();
+    for sequence in [15, 17] {
+        store.increment(&[late_increment], Some(BatchId { writer, sequence })).unwrap();
+    }
+
+    assert_eq!(store.count_pending(METRIC), Ok(2));
+    // The recovery releases the abandoned claim, so the reads below see its contents too.
+    assert_eq!(store.recover(METRIC, RECOVER_AFTER).unwrap().oldest, Some(Millis(1000)));
+
+    let rows = store.read_windows(METRIC, Millis::ALL, None).unwrap();
+    let cells: Vec<(i64, Cell)> = rows.iter().map(|row| (row.window.0, row.cell)).collect();
+    let expected_cells = [
+        (10, Cell::Total(1.5)),
+        (20, Cell::Fold(SummaryStats { last: 2.0, min: 1.0, max: 3.0, sum: 6.0, count: 3 })),
+        (20, Cell::Level(4.0, Origin::Moved)),
+        (20, Cell::Total(1.0)),
+    ];
+    assert_eq!(cells, expected_cells);
+
+    let expected_series = LevelSeries {
+        key: "level".into(),
+        value: 4.0,
+        written_at: Millis(20),
+        held_through: Millis(10),
+        carried: 3.0,
+        carried_from: Millis(0),
     };
-    assert_eq!(store.read_pending(metric, Millis::ALL, None).unwrap(), [record.clone(), record]);
-    assert_eq!(
-        store.take_turn(metric, Millis(55), Duration::from_secs(1)),
-        Ok(TurnAnswer::Refused(Millis(50)))
-    );
+    assert_eq!(store.read_levels(METRIC).unwrap().series, [expected_series]);
+
+    let records = store.read_pending(METRIC, Millis::ALL, None).unwrap();
+    assert_eq!(records, [expected_record(), expected_record()]);
+
+    let answer = store.take_turn(METRIC, Millis(55), Duration::from_secs(1));
+    assert_eq!(answer, Ok(TurnAnswer::Refused(Millis(50))));
 }

@@ -1,0 +1,60 @@
+//! Tests of what the Redis store costs: the keys that it leaves behind, and the round trips that it makes.
+
+use shmeter::store::{Append, BatchId, Increment, LevelMode, LevelWrite, RedisOptions, Store, Uuid};
+use shmeter_test_kit::{FaultyRelay, Redis};
+
+use crate::support::{METRIC, address, claim_all_windows, increment_of_metric, open_store, record_at};
+
+#[test]
+fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
+    let redis = Redis::start("");
+    let store = RedisOptions::new(redis.url()).namespace("shop").open().unwrap();
+    let writer = Uuid::now_v7();
+    let record = record_at(0);
+
+    // Write and ship every kind of data, in each of 200 windows.
+    for sequence in 0..200 {
+        let window = sequence as i64 * 10;
+        let increment = Increment::new(address(window, "total"), 1.0);
+        store.increment(&[increment], Some(BatchId { writer, sequence })).unwrap();
+        store.set_level(&[LevelWrite::new(address(window, "level"), LevelMode::Set, 1.0)], None).unwrap();
+        store.append(&[Append::new(METRIC, &record)], None).unwrap();
+
+        store.ack(&claim_all_windows(&store).ticket).unwrap();
+        store.ack(&store.claim_records(METRIC, None).unwrap().ticket).unwrap();
+        store.drop_levels(METRIC, &["level"], None).unwrap();
+    }
+
+    let mut keys: Vec<String> = redis.query("KEYS *");
+    keys.sort();
+    assert_eq!(keys.len(), 5, "{keys:?}");
+    let (permanent_keys, writer_keys) = keys.split_at(3);
+    assert_eq!(permanent_keys, ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
+    // The level series started 200 times, and only the last start is remembered.
+    assert_eq!(redis.query::<u32>("ZCARD shop:{m:m}:starts"), 1);
+
+    // The handle and the batches' writer each have a key, which holds a sequence number and one reply.
+    for key in writer_keys {
+        assert_eq!(redis.query::<u32>(&format!("HLEN {key}")), 2);
+        assert!(redis.query::<i64>(&format!("TTL {key}")) > 0, "{key} must expire");
+    }
+}
+
+#[test]
+fn a_batch_takes_one_round_trip_per_thousand_operations_whatever_its_metrics() {
+    let redis = Redis::start("");
+    // The relay causes no faults here. It only counts the round trips.
+    let relay = FaultyRelay::start(redis.port);
+    let store = open_store(&relay.url);
+    let metrics: Vec<String> = (0..3000).map(|index| (index % 7).to_string()).collect();
+    let batch: Vec<Increment<'_>> = metrics.iter().map(|metric| increment_of_metric(metric)).collect();
+
+    // A handle's first calls also load the script and check the namespace's format.
+    for _ in 0..2 {
+        store.increment(&batch[..7], None).unwrap();
+    }
+
+    let round_trips_before = relay.round_trips();
+    store.increment(&batch, None).unwrap();
+    assert_eq!(relay.round_trips() - round_trips_before, 3);
+}
