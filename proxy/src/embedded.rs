@@ -9,9 +9,8 @@ use pingora::services::{Service, listening};
 use shmeter::{Error, Metrics, ReclaimHandle, Scraper};
 use tokio::sync::watch;
 
+use crate::admin::{AdminServer, Role, WorkerInfo, WorkerList};
 use crate::net::tls::ByName;
-use crate::process::{Member, Role, Roster};
-use crate::reader::Reader;
 use crate::{Conf, Failure, Plugin, builtin};
 
 /// A conf's metrics, store and usage, for a Pingora server of your own.
@@ -92,12 +91,12 @@ impl ReaderService {
         self.conf.reclaim(&self.metrics, None).map_err(Error::from)?.spawn()
     }
 
-    fn listen(&self, reclaiming: &ReclaimHandle) -> Result<listening::Service<Reader>, Failure> {
+    fn listen(&self, reclaiming: &ReclaimHandle) -> Result<listening::Service<AdminServer>, Failure> {
         let workers =
-            [Role::Writer, Role::Reader].map(|role| Member { pid: std::process::id(), role }).into();
-        let roster = watch::channel(Roster { ready: true, workers, draining: Vec::new() }).1;
+            [Role::Writer, Role::Reader].map(|role| WorkerInfo { pid: std::process::id(), role }).into();
+        let roster = watch::channel(WorkerList { ready: true, workers, draining: Vec::new() }).1;
         let scraper = self.scraper.lock().take().unwrap_or_else(|| self.metrics.scraper());
-        let reader = Reader::new(self.conf, self.metrics.clone(), scraper, reclaiming, roster)?;
+        let reader = AdminServer::new(self.conf, self.metrics.clone(), scraper, reclaiming, roster)?;
         let (mut service, conf) = (listening::Service::new(self.name().into(), reader), &self.conf.metrics);
         for address in &conf.listen {
             if conf.secure.contains(address) {

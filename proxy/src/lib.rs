@@ -30,6 +30,7 @@
 
 #![forbid(unsafe_code)]
 
+mod admin;
 mod builtin;
 mod cli;
 mod conf;
@@ -38,7 +39,6 @@ mod net;
 mod plugin;
 mod process;
 mod program;
-mod reader;
 mod reverse;
 mod vars;
 

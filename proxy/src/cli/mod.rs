@@ -23,8 +23,9 @@ use rustix::process::Signal;
 use shmeter::{Scrape, Scraper};
 
 use self::api::Api;
+use crate::admin::Role;
 use crate::process::pid_file::Running;
-use crate::process::{Role, logger, master, worker};
+use crate::process::{logger, master, worker};
 use crate::{Conf, Failure, Program};
 
 const DEFAULT_CONFS: [&str; 2] = ["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
@@ -83,7 +84,22 @@ enum Command {
     /// Print the manual page, as roff
     Man,
     #[command(hide = true)]
-    Worker { role: Role },
+    Worker { role: RoleArg },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum RoleArg {
+    Writer,
+    Reader,
+}
+
+impl From<RoleArg> for Role {
+    fn from(role: RoleArg) -> Role {
+        match role {
+            RoleArg::Writer => Role::Writer,
+            RoleArg::Reader => Role::Reader,
+        }
+    }
 }
 
 pub(crate) fn main(program: &Program) -> ExitCode {
@@ -111,7 +127,7 @@ fn run(cli: Cli, program: &Program) -> Result<(), Failure> {
     };
     let api = || Api::of(&conf()?);
     match (&cli.command, cli.signal) {
-        (Some(Command::Worker { role }), _) => worker::run(*role, program),
+        (Some(Command::Worker { role }), _) => worker::run(Role::from(*role), program),
         (Some(Command::Dump), _) => dump(&zone_of(&conf()?)?),
         (Some(Command::Verify), _) => verify(&zone_of(&conf()?)?),
         (Some(Command::Status(args)), _) => say(&args.run(&api()?)?),

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::{Notify, mpsc};
 
-use super::control::{self, Order, Report, Role};
+use super::control::{self, Order, Report};
+use crate::admin::Role;
 use crate::conf::inputs::Inputs;
 
 /// What a worker is handed.

@@ -5,7 +5,6 @@
 //! lines of JSON, the master's first being the conf's [`Inputs`](crate::conf::inputs::Inputs).
 //! Both ends are always the same program, so none of this is a format.
 
-use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -20,46 +19,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, Interest, Lines};
 use tokio::net::UnixStream;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Role {
-    Writer,
-    Reader,
-}
-
-impl Role {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Role::Writer => "writer",
-            Role::Reader => "reader",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-/// What readers tell their clients of the instance.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Roster {
-    pub(crate) ready: bool,
-    pub(crate) workers: Vec<Member>,
-    pub(crate) draining: Vec<Member>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Member {
-    pub(crate) pid: u32,
-    pub(crate) role: Role,
-}
+use crate::admin::WorkerList;
 
 /// From the master.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Order {
-    Roster(Roster),
+    Roster(WorkerList),
     ReopenLog,
     /// For a reader: no other will follow, so flush for the last time on leaving.
     Conclude,

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::child::{Child, Event, News};
-use super::control::{Member, Order, Report, Role, Roster};
+use super::control::{Order, Report};
 use super::generation::{Generation, GenerationId};
+use crate::admin::{Role, WorkerInfo, WorkerList};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 pub(super) const STOP_PATIENCE: Duration = Duration::from_secs(1);
@@ -45,7 +46,7 @@ pub(super) struct Worker {
     has_failed: bool,
     is_stopping: bool,
     /// The roster that it has been sent.
-    told: Option<Roster>,
+    told: Option<WorkerList>,
 }
 
 impl Worker {
@@ -261,12 +262,12 @@ impl Crew {
     pub(super) fn publish_roster(&mut self, serving: bool) {
         let members = |leaving: bool| {
             let workers = self.workers.iter().filter(|worker| worker.is_leaving() == leaving);
-            workers.map(|worker| Member { pid: worker.child.pid, role: worker.role }).collect()
+            workers.map(|worker| WorkerInfo { pid: worker.child.pid, role: worker.role }).collect()
         };
         let has_writer =
             self.workers.iter().any(|worker| worker.role == Role::Writer && worker.state == State::Ready);
         let roster =
-            Roster { ready: serving && has_writer, workers: members(false), draining: members(true) };
+            WorkerList { ready: serving && has_writer, workers: members(false), draining: members(true) };
         for reader in &mut self.workers {
             if reader.role == Role::Reader && reader.told.as_ref() != Some(&roster) {
                 reader.child.order(Order::Roster(reader.told.insert(roster.clone()).clone()));

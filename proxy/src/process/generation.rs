@@ -8,8 +8,8 @@ use std::sync::Arc;
 use shmeter::shm::Zone;
 use shmeter::{Counter, Gauge, Metrics};
 
-use super::Role;
 use super::child::Kit;
+use crate::admin::Role;
 use crate::reverse::access_log::AccessLogs;
 use crate::reverse::tidy_upstream_series;
 use crate::{Conf, Failure, Plugin, Program, builtin, net};

@@ -17,12 +17,13 @@ use sd_notify::NotifyState;
 use tokio::sync::mpsc;
 
 use super::child::Event;
-use super::control::{Order, Role};
+use super::control::Order;
 use super::crew::{Crew, FLUSH_PATIENCE, Loss, STOP_PATIENCE, State, TICK, Worker};
 use super::generation::{Generation, GenerationId, Sockets, bind};
 use super::logger::{self, Destination};
 use super::pid_file::{Moment, PidFile};
 use super::signals::{Signal, Signals};
+use crate::admin::Role;
 use crate::{Conf, Failure, Program};
 
 /// How long a reload waits for the old workers to stop accepting.

@@ -14,8 +14,6 @@ mod signals;
 pub(crate) mod worker;
 mod writer;
 
-pub(crate) use self::control::{Member, Role, Roster};
-
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }

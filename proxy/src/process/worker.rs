@@ -15,12 +15,12 @@ use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::control::{self, Order, Report, Role, Roster};
+use super::control::{self, Order, Report};
 use super::logger;
 use super::signals::{Signal, Signals};
+use crate::admin::{AdminServer, Role, WorkerList};
 use crate::conf::metrics::overlap;
 use crate::net::{Door, Server, tls};
-use crate::reader::Reader;
 use crate::{Conf, Failure, Program};
 
 const BEAT: Duration = Duration::from_millis(500);
@@ -140,7 +140,7 @@ async fn ending(signals: &mut Signals) {
 impl Duty {
     async fn read(
         self,
-        mut roster: watch::Receiver<Roster>,
+        mut roster: watch::Receiver<WorkerList>,
         handover: File,
         is_last: &Cell<bool>,
     ) -> Result<(), Failure> {
@@ -158,7 +158,7 @@ impl Duty {
             })
         };
         let server = Server {
-            app: Arc::new(Reader::new(conf, metrics, scraper, &reclaiming, roster.clone())?),
+            app: Arc::new(AdminServer::new(conf, metrics, scraper, &reclaiming, roster.clone())?),
             plugin: None,
             doors: Arc::new(door),
             most_connections: Some(READER_CONNECTIONS),
@@ -167,7 +167,7 @@ impl Duty {
         };
         let serve = async {
             // Answering before the first roster would say that a running instance is not ready.
-            let _ = roster.wait_for(|roster| *roster != Roster::default()).await;
+            let _ = roster.wait_for(|roster| *roster != WorkerList::default()).await;
             let _ = reports.send(Report::Ready);
             server.run(sockets, accepting).await
         };
