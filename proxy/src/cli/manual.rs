@@ -1,4 +1,7 @@
-//! `shmeter man`.
+//! `shmeter man`: generates the manual page, in roff.
+//!
+//! The page's prose is in `manual.roff`. The options, commands and examples are filled in from the same
+//! definitions that `--help` uses, so the two cannot disagree.
 
 use std::io;
 
@@ -7,46 +10,63 @@ use clap_mangen::roff::{Roff, bold, roman};
 
 use super::examples;
 
-/// The page, with a line of `@NAME@` for each part that comes from the command line's definition.
-const PAGE: &str = include_str!("manual.roff");
+/// The page, with a placeholder of the form `@NAME@` for each generated part.
+const TEMPLATE: &str = include_str!("manual.roff");
 
-pub(super) fn page(program: clap::Command) -> io::Result<String> {
-    let commands: String = program.get_subcommands().map(command).collect::<io::Result<_>>()?;
-    Ok(PAGE
-        .replace("@VERSION@", crate::VERSION)
-        .replace("@OPTIONS@\n", &options(program)?)
-        .replace("@COMMANDS@\n", &commands)
-        .replace("@EXAMPLES@\n", &examples()))
-}
+/// The starts of the lines that are removed from a generated part. `.ie` and `.el` lines are the preamble
+/// that the `roff` crate adds, and `.SH` is a section heading. The template has its own of both.
+const UNWANTED_LINE_STARTS: [&str; 3] = [".ie ", ".el ", ".SH "];
 
-fn command(command: &clap::Command) -> io::Result<String> {
-    let mut command = command.clone().disable_help_flag(true);
-    let usage = command.render_usage().to_string();
-    let about = command.get_long_about().or(command.get_about()).unwrap_or_default().to_string();
-    let mut roff = Roff::new();
-    roff.control("SS", [usage.replace("Usage:", "shmeter").as_str()]);
-    for paragraph in about.split("\n\n") {
-        roff.control("PP", []).text([roman(format!("{}.", paragraph.trim_end_matches('.')))]);
+/// Returns the manual page for the command line `definition`.
+pub(super) fn page(definition: clap::Command) -> io::Result<String> {
+    let mut commands = String::new();
+    for subcommand in definition.get_subcommands() {
+        commands.push_str(&render_subcommand(subcommand)?);
     }
-    Ok(body(&roff.render()) + &options(command)?)
+    let options = render_options(definition)?;
+    Ok(TEMPLATE
+        .replace("@VERSION@", crate::VERSION)
+        .replace("@OPTIONS@\n", &options)
+        .replace("@COMMANDS@\n", &commands)
+        .replace("@EXAMPLES@\n", &render_examples()))
 }
 
-fn options(command: clap::Command) -> io::Result<String> {
+/// Renders a subsection: the subcommand's usage as the heading, then its description and its options.
+fn render_subcommand(subcommand: &clap::Command) -> io::Result<String> {
+    // Without this, every subsection would list `--help` again.
+    let mut subcommand = subcommand.clone().disable_help_flag(true);
+    let heading = subcommand.render_usage().to_string().replace("Usage:", "shmeter");
+    let description = subcommand.get_long_about().or(subcommand.get_about()).unwrap_or_default().to_string();
+
+    let mut roff = Roff::new();
+    roff.control("SS", [heading.as_str()]);
+    for paragraph in description.split("\n\n") {
+        // Help text may lack its final full stop, so each paragraph is given exactly one.
+        let sentence = format!("{}.", paragraph.trim_end_matches('.'));
+        roff.control("PP", []).text([roman(sentence)]);
+    }
+    let introduction = strip_preamble_and_heading(&roff.render());
+    Ok(introduction + &render_options(subcommand)?)
+}
+
+fn render_options(command: clap::Command) -> io::Result<String> {
     let mut section = Vec::new();
     Man::new(command).render_options_section(&mut section)?;
-    Ok(body(&String::from_utf8_lossy(&section)))
+    Ok(strip_preamble_and_heading(&String::from_utf8_lossy(&section)))
 }
 
-fn examples() -> String {
+fn render_examples() -> String {
     let mut roff = Roff::new();
-    for (args, does) in examples::all() {
-        roff.control("TP", []).text([bold(format!("shmeter {args}"))]).text([roman(format!("{does}."))]);
+    for example in examples::all() {
+        // `.TP` starts a paragraph whose first line is its tag.
+        roff.control("TP", []);
+        roff.text([bold(format!("shmeter {}", example.arguments))]);
+        roff.text([roman(format!("{}.", example.purpose))]);
     }
-    body(&roff.render())
+    strip_preamble_and_heading(&roff.render())
 }
 
-/// Leaves out the preamble and the heading that each part comes with, since the page has its own.
-fn body(part: &str) -> String {
-    let is_kept = |line: &&str| ![".ie ", ".el ", ".SH "].iter().any(|start| line.starts_with(start));
-    part.split_inclusive('\n').filter(is_kept).collect()
+fn strip_preamble_and_heading(roff: &str) -> String {
+    let is_unwanted = |line: &str| UNWANTED_LINE_STARTS.iter().any(|start| line.starts_with(start));
+    roff.split_inclusive('\n').filter(|line| !is_unwanted(line)).collect()
 }

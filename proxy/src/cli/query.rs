@@ -1,13 +1,22 @@
-//! `shmeter query`.
+//! `shmeter query`: prints the rows or events that the store holds for a metric.
+//!
+//! The *store* (memory or Redis) adds up each flushed series over *windows* of time, such as minutes. A
+//! *row* is one series in one window. Rows and events stay in the store until they are shipped to a sink.
+//!
+//! The options are passed to the API as text. The server checks them, and its error message is printed.
+
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::api::Api;
-use super::rows;
-use crate::Failure;
+use super::api_client::{ApiClient, ApiRequest};
+use super::error::CommandError;
+use super::json_table::{self, JsonRow};
+use crate::admin::api_types::rows::{EventRow, EventsResponse, QueryResponse, SeriesRow};
 
+/// The arguments of `shmeter query`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct QueryArgs {
     /// The metric's name
     metric: String,
 
@@ -48,42 +57,82 @@ pub(super) struct Args {
     json: bool,
 }
 
-impl Args {
-    pub(super) fn run(&self, api: &Api) -> Result<String, Failure> {
-        let label = |label: &String| {
-            let (name, value) =
-                label.split_once('=').ok_or(format!("the label {label:?} is not NAME=VALUE"))?;
-            Ok((format!("label.{name}"), value.to_owned()))
-        };
-        let labels: Vec<(String, String)> = self.label.iter().map(label).collect::<Result<_, String>>()?;
-        let Args { from, to, by, step, top, limit, .. } = self;
-        let named = [("from", from), ("to", to), ("by", by), ("step", step), ("top", top), ("limit", limit)];
-        let mut parameters = vec![("metric", Some(self.metric.clone()))];
-        parameters.extend(named.map(|(name, value)| (name, value.clone())));
-        parameters.extend(labels.iter().map(|(name, value)| (&**name, Some(value.clone()))));
-
-        let path = if self.events { "events" } else { "query" };
+impl QueryArgs {
+    /// Calls the API, and returns the text to print.
+    pub(super) fn run(&self, api: &ApiClient) -> Result<String, CommandError> {
+        let request = self.request()?;
         if self.json {
-            return api.json(path, &parameters);
+            return Ok(api.get_printable_json(&request)?);
         }
-        let answer: Value = api.get(path, &parameters)?;
-        let rows = answer[if self.events { "events" } else { "rows" }].as_array().into_iter().flatten();
-        let rows: Vec<_> = rows.map(|row| self.cells(row)).collect();
-        let shown = if rows.is_empty() { "no rows".into() } else { rows::render(&rows) };
-        Ok(if self.events {
-            format!("{shown}\n{} pending", answer["pending"].as_u64().unwrap_or(0))
+        if self.events {
+            let response: EventsResponse<EventRow> = api.get(&request)?;
+            let rows: Vec<JsonRow> = response.events.into_iter().map(event_table_row).collect();
+            Ok(format!("{}\n{} pending", render_rows(&rows), response.pending))
         } else {
-            shown
-        })
+            let response: QueryResponse<SeriesRow> = api.get(&request)?;
+            let rows: Vec<JsonRow> = response.rows.into_iter().map(series_table_row).collect();
+            Ok(render_rows(&rows))
+        }
     }
 
-    fn cells(&self, row: &Value) -> [Vec<(String, Value)>; 3] {
-        let (time, names) = if self.events { ("ts", "fields") } else { ("window", "labels") };
-        let numbers = ["value", "count", "sum", "min", "max", "last"].into_iter();
-        [
-            vec![(time.into(), rows::time(&row[time]))],
-            rows::cells(&row[names]).collect(),
-            numbers.filter_map(|name| Some((name.into(), row.get(name)?.clone()))).collect(),
-        ]
+    fn request(&self) -> Result<ApiRequest, CommandError> {
+        let route = if self.events { "events" } else { "query" };
+        let mut request = ApiRequest::new(route)
+            .parameter("metric", &self.metric)
+            .optional("from", self.from.as_deref())
+            .optional("to", self.to.as_deref())
+            .optional("by", self.by.as_deref())
+            .optional("step", self.step.as_deref())
+            .optional("top", self.top.as_deref())
+            .optional("limit", self.limit.as_deref());
+        for label in &self.label {
+            let Some((name, value)) = label.split_once('=') else {
+                return Err(CommandError::MalformedLabel(label.clone()));
+            };
+            request = request.parameter(&format!("label.{name}"), value);
+        }
+        Ok(request)
+    }
+}
+
+fn render_rows(rows: &[JsonRow]) -> String {
+    if rows.is_empty() { "no rows".to_owned() } else { json_table::render(rows) }
+}
+
+/// Lays out a series' row as its window, its labels and its numbers. A histogram's buckets are not shown.
+fn series_table_row(row: SeriesRow) -> JsonRow {
+    match row {
+        SeriesRow::Value(row) => window_and_labels(row.window, row.labels).with_group([("value", row.value)]),
+        SeriesRow::Histogram(row) => {
+            let numbers = [("count", Value::from(row.count)), ("sum", row.sum)];
+            window_and_labels(row.window, row.labels).with_group(numbers)
+        }
+        SeriesRow::Summary(row) => {
+            let numbers = [
+                ("count", Value::from(row.count)),
+                ("sum", row.sum),
+                ("min", row.min),
+                ("max", row.max),
+                ("last", row.last),
+            ];
+            window_and_labels(row.window, row.labels).with_group(numbers)
+        }
+    }
+}
+
+fn window_and_labels(window_start: i64, labels: BTreeMap<String, String>) -> JsonRow {
+    JsonRow::default().with_group([("window", format_time(window_start))]).with_group(labels)
+}
+
+/// Lays out an event as its time and its fields.
+fn event_table_row(event: EventRow) -> JsonRow {
+    JsonRow::default().with_group([("ts", format_time(event.ts))]).with_group(event.fields)
+}
+
+/// Formats Unix milliseconds as RFC 3339. A time outside the years that jiff supports becomes null.
+fn format_time(unix_millis: i64) -> Value {
+    match jiff::Timestamp::from_millisecond(unix_millis) {
+        Ok(time) => Value::String(time.to_string()),
+        Err(_) => Value::Null,
     }
 }

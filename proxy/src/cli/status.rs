@@ -1,15 +1,22 @@
-//! `shmeter status`.
+//! `shmeter status`: a summary of the running instance, or the cardinality of one metric's labels.
+//!
+//! The summary covers the worker processes, the *zone* (the shared-memory file that holds the metrics) and
+//! the *store* (memory or Redis, to which the zone is flushed). A table of the metrics follows it.
 
 use std::cmp::Reverse;
 
-use super::answers::{Labels, Metric, Overview, Status, Store, Worker, WriteErrors};
-use super::api::Api;
+use super::api_client::{ApiClient, ApiRequest};
+use super::error::CommandError;
 use super::table::{self, Column};
-use super::{harmless, units};
-use crate::Failure;
+use super::{sanitize, units};
+use crate::admin::api_types::labels::{Label, Labels};
+use crate::admin::api_types::overview::{Overview, WriteErrors};
+use crate::admin::api_types::status::{MetricStatus, Status, StoreStatus};
+use crate::admin::{Role, WorkerInfo};
 
+/// The arguments of `shmeter status`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct StatusArgs {
     /// Show how many values each label of this metric has, and the commonest
     metric: Option<String>,
 
@@ -22,99 +29,171 @@ pub(super) struct Args {
     json: bool,
 }
 
-impl Args {
-    pub(super) fn run(&self, api: &Api) -> Result<String, Failure> {
-        let parameters = [("metric", self.metric.clone()), ("top", self.top.clone())];
-        match (&self.metric, self.json) {
-            (Some(_), true) => api.json("labels", &parameters),
-            (Some(_), false) => Ok(labels(&api.get("labels", &parameters)?)),
-            (None, true) => api.json("status", &[]),
-            (None, false) => {
-                let (status, overview): (Status, Overview) =
-                    (api.get("status", &[])?, api.get("overview", &[])?);
-                Ok(format!("{}\n\n{}", summary(&status), metrics(status.metrics, &overview.errors)))
-            }
+impl StatusArgs {
+    /// Calls the API, and returns the text to print.
+    pub(super) fn run(&self, api: &ApiClient) -> Result<String, CommandError> {
+        match &self.metric {
+            Some(metric) => self.show_labels(api, metric),
+            None => self.show_instance(api),
         }
+    }
+
+    fn show_instance(&self, api: &ApiClient) -> Result<String, CommandError> {
+        let request = ApiRequest::new("status");
+        if self.json {
+            return Ok(api.get_printable_json(&request)?);
+        }
+        let status: Status = api.get(&request)?;
+        // Only the overview says which metrics have had write errors.
+        let overview: Overview = api.get(&ApiRequest::new("overview"))?;
+        let summary = summary(&status);
+        let metrics = metrics_table(status.metrics, &overview.errors);
+        Ok(format!("{summary}\n\n{metrics}"))
+    }
+
+    fn show_labels(&self, api: &ApiClient, metric: &str) -> Result<String, CommandError> {
+        let request =
+            ApiRequest::new("labels").parameter("metric", metric).optional("top", self.top.as_deref());
+        if self.json {
+            return Ok(api.get_printable_json(&request)?);
+        }
+        let labels: Labels = api.get(&request)?;
+        Ok(labels_report(&labels))
     }
 }
 
+/// Renders one line for each fact about the instance. Lines about trouble appear only if there is trouble.
 fn summary(status: &Status) -> String {
-    let pids = |workers: &[Worker], role: Option<&str>| {
-        let chosen = workers.iter().filter(|worker| role.is_none_or(|role| worker.role == role));
-        let pids: Vec<String> = chosen.map(|worker| worker.pid.to_string()).collect();
-        (!pids.is_empty()).then(|| format!("{} (pid {})", pids.len(), pids.join(", ")))
-    };
-    let Status { version, workers, zone, store, .. } = status;
-    let facts = [
-        ("version", Some(version.clone())),
-        ("writers", pids(workers, Some("writer")).or(Some("0".into()))),
-        ("readers", pids(workers, Some("reader"))),
-        ("draining", pids(&status.draining, None)),
-        ("restarts", (status.restarts > 0).then(|| status.restarts.to_string())),
-        (
-            "reload",
-            (!status.last_reload_successful).then(|| "FAILED, so the conf before it is in use".into()),
-        ),
-        ("zone", Some(format!("{}, at {}", zone.fill(), zone.path))),
-        ("store", Some(health(store))),
-        ("error", store.error.clone()),
-    ];
-    let line = |(name, fact): (&str, Option<String>)| Some(format!("{name:10}{}", harmless::text(&fact?)));
-    facts.into_iter().filter_map(line).collect::<Vec<_>>().join("\n")
+    let mut lines = vec![summary_line("version", &status.version)];
+
+    let writers = describe_workers(&workers_in_role(status, Role::Writer));
+    lines.push(summary_line("writers", writers.as_deref().unwrap_or("0")));
+    if let Some(readers) = describe_workers(&workers_in_role(status, Role::Reader)) {
+        lines.push(summary_line("readers", &readers));
+    }
+    if let Some(draining) = describe_workers(&status.draining) {
+        lines.push(summary_line("draining", &draining));
+    }
+    if status.restarts > 0 {
+        lines.push(summary_line("restarts", &status.restarts.to_string()));
+    }
+    if !status.last_reload_successful {
+        lines.push(summary_line("reload", "FAILED, so the conf before it is in use"));
+    }
+
+    let fullness = units::fullness(status.zone.used_bytes, status.zone.size_bytes);
+    lines.push(summary_line("zone", &format!("{fullness}, at {}", status.zone.path)));
+    lines.push(summary_line("store", &describe_store(&status.store)));
+    if let Some(error) = &status.store.error {
+        lines.push(summary_line("error", error));
+    }
+    lines.join("\n")
 }
 
-fn health(store: &Store) -> String {
-    let flushed = store.flushed_through.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-    let parts = [
-        Some(store.kind.clone()),
-        Some(if store.up { "up" } else { "DOWN" }.into()),
-        Some(format!(
-            "backlog {} of {}",
-            units::bytes(store.backlog_bytes),
-            units::bytes(store.capacity_bytes)
-        )),
-        flushed.map(|time| format!("flushed through {time:.0}")),
-        store.sink.as_ref().map(|sink| format!("{sink} sink")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+fn summary_line(name: &str, value: &str) -> String {
+    format!("{name:10}{}", sanitize::text(value))
 }
 
-fn metrics(mut metrics: Vec<Metric>, errors: &[WriteErrors]) -> String {
+fn workers_in_role(status: &Status, role: Role) -> Vec<WorkerInfo> {
+    status.workers.iter().filter(|worker| worker.role == role).copied().collect()
+}
+
+/// Describes workers as `2 (pid 101, 102)`. Returns `None` if there are none.
+fn describe_workers(workers: &[WorkerInfo]) -> Option<String> {
+    if workers.is_empty() {
+        return None;
+    }
+    let pids: Vec<String> = workers.iter().map(|worker| worker.pid.to_string()).collect();
+    Some(format!("{} (pid {})", workers.len(), pids.join(", ")))
+}
+
+/// Describes the store on one line: `redis, up, backlog 0 B of 8.00 MiB, flushed through ..., file sink`.
+fn describe_store(store: &StoreStatus) -> String {
+    let health = if store.up { "up" } else { "DOWN" };
+    let backlog = units::bytes(store.backlog_bytes as f64);
+    let capacity = units::bytes(store.capacity_bytes as f64);
+    let mut parts = vec![format!("{}, {health}, backlog {backlog} of {capacity}", store.kind.as_str())];
+    if let Some(millis) = store.flushed_through
+        && let Ok(time) = jiff::Timestamp::from_millisecond(millis)
+    {
+        // The precision of 0 leaves out the fraction of a second.
+        parts.push(format!("flushed through {time:.0}"));
+    }
+    if let Some(sink) = &store.sink {
+        parts.push(format!("{sink} sink"));
+    }
+    parts.join(", ")
+}
+
+/// Renders the metrics, most series first. The `ERRORS` column appears only if there are write errors.
+fn metrics_table(mut metrics: Vec<MetricStatus>, errors: &[WriteErrors]) -> String {
     metrics.sort_by_cached_key(|metric| (Reverse(metric.series), metric.name.clone()));
-    let errors_of = |metric: &Metric| {
-        let own = errors.iter().filter(|errors| errors.metric == metric.name);
-        own.map(|errors| format!("{} {}", errors.count, errors.reason)).collect::<Vec<_>>().join(", ")
-    };
     let mut columns = vec![
         Column::text("METRIC", metrics.iter().map(|metric| &metric.name)),
         Column::text("KIND", metrics.iter().map(|metric| &metric.kind)),
         Column::numbers("SERIES", metrics.iter().map(|metric| metric.series)),
     ];
-    columns.extend((!errors.is_empty()).then(|| Column::text("ERRORS", metrics.iter().map(errors_of))));
+    if !errors.is_empty() {
+        let cells = metrics.iter().map(|metric| describe_write_errors(&metric.name, errors));
+        columns.push(Column::text("ERRORS", cells));
+    }
     table::render(&columns)
 }
 
-fn labels(Labels { metric, series, labels }: &Labels) -> String {
-    let heading = harmless::text(&format!("{metric} has {series} series"));
-    let mut rows: Vec<[String; 4]> = Vec::new();
-    for label in labels {
-        let mut first =
-            Some((label.name.clone(), format!("{}{}", if label.exact { "" } else { "~" }, label.values)));
-        for top in &label.top {
-            let (name, values) = first.take().unwrap_or_default();
-            rows.push([name, values, top.series.to_string(), format!("\"{}\"", top.value)]);
-        }
-        rows.extend(first.map(|(name, values)| [name, values, String::new(), String::new()]));
-    }
-    if rows.is_empty() {
+/// Lists the write errors of one metric: `3 bad_value, 12 series_limit`.
+fn describe_write_errors(metric_name: &str, all_errors: &[WriteErrors]) -> String {
+    let descriptions: Vec<String> = all_errors
+        .iter()
+        .filter(|errors| errors.metric == metric_name)
+        .map(|errors| format!("{} {}", errors.count, errors.reason))
+        .collect();
+    descriptions.join(", ")
+}
+
+/// One line of the table of labels. An empty string leaves a cell blank.
+#[derive(Default)]
+struct LabelRow {
+    label_name: String,
+    /// The number of different values that the label has.
+    value_count: String,
+    /// The number of series that have `value`.
+    series_count: String,
+    value: String,
+}
+
+/// Renders a metric's labels, each with its most common values.
+fn labels_report(report: &Labels) -> String {
+    let heading = sanitize::text(&format!("{} has {} series", report.metric, report.series));
+    if report.labels.is_empty() {
         return format!("{heading}, and no labels");
     }
-    let cells = |column: usize| rows.iter().map(move |row| &row[column]);
+    let rows: Vec<LabelRow> = report.labels.iter().flat_map(label_rows).collect();
     let columns = [
-        Column::text("LABEL", cells(0)),
-        Column::numbers("VALUES", cells(1)),
-        Column::numbers("SERIES", cells(2)),
-        Column::text("WITH THE VALUE", cells(3)),
+        Column::text("LABEL", rows.iter().map(|row| &row.label_name)),
+        Column::numbers("VALUES", rows.iter().map(|row| &row.value_count)),
+        Column::numbers("SERIES", rows.iter().map(|row| &row.series_count)),
+        Column::text("WITH THE VALUE", rows.iter().map(|row| &row.value)),
     ];
     format!("{heading}\n\n{}", table::render(&columns))
+}
+
+/// Returns one row for each of a label's top values. Only the first row names the label.
+fn label_rows(label: &Label) -> Vec<LabelRow> {
+    let mut rows = Vec::new();
+    for top in &label.top {
+        rows.push(LabelRow {
+            series_count: top.series.to_string(),
+            value: format!("\"{}\"", top.value),
+            ..LabelRow::default()
+        });
+    }
+    // The labels of a metric that has no series have no values, and are listed all the same.
+    if rows.is_empty() {
+        rows.push(LabelRow::default());
+    }
+
+    let estimate_mark = if label.exact { "" } else { "~" };
+    rows[0].label_name = label.name.clone();
+    rows[0].value_count = format!("{estimate_mark}{}", label.values);
+    rows
 }

@@ -1,14 +1,22 @@
-//! `shmeter usage`.
+//! `shmeter usage`: prints what each tenant (customer) has used, or one tenant's usage by resource.
+//!
+//! Usage consists of *stocks*, which are current levels (such as bytes stored), and *flows*, which add up
+//! over a UTC day (such as requests). The table has a column for each.
+//!
+//! The options are passed to the API as text. The server checks them, and its error message is printed.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::api::Api;
-use super::{harmless, rows};
-use crate::Failure;
+use super::api_client::{ApiClient, ApiRequest};
+use super::error::CommandError;
+use super::json_table::{self, JsonRow};
+use super::sanitize;
+use crate::admin::api_types::usage::{ResourceUsage, TenantTotals, TenantUsage, UsagePage};
 
+/// The arguments of `shmeter usage`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct UsageArgs {
     /// One tenant, measured now and broken down by resource
     #[arg(conflicts_with_all = ["after", "page_size", "changed_since"])]
     tenant: Option<String>,
@@ -34,46 +42,77 @@ pub(super) struct Args {
     json: bool,
 }
 
-impl Args {
-    pub(super) fn run(&self, api: &Api) -> Result<String, Failure> {
-        let path = match &self.tenant {
-            Some(tenant) => format!("usage/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC)),
-            None => "usage".into(),
-        };
-        let parameters = |day: Option<&str>, after: Option<&str>| {
-            let (page_size, since) = (self.page_size.as_deref(), self.changed_since.as_deref());
-            let all = [("day", day), ("after", after), ("page_size", page_size), ("changed_since", since)];
-            all.map(|(name, value)| (name, value.map(String::from)))
-        };
-        let asked = parameters(self.day.as_deref(), self.after.as_deref());
+impl UsageArgs {
+    /// Calls the API, and returns the text to print.
+    pub(super) fn run(&self, api: &ApiClient) -> Result<String, CommandError> {
+        match &self.tenant {
+            Some(tenant) => self.show_tenant(api, tenant),
+            None => self.show_all_tenants(api),
+        }
+    }
+
+    fn show_tenant(&self, api: &ApiClient, tenant: &str) -> Result<String, CommandError> {
+        let route = format!("usage/{}", utf8_percent_encode(tenant, NON_ALPHANUMERIC));
+        let request = ApiRequest::new(route).optional("day", self.day.as_deref());
         if self.json {
-            return api.json(&path, &asked);
+            return Ok(api.get_printable_json(&request)?);
         }
-        let first: Value = api.get(&path, &asked)?;
-        let day = first["day"].as_str().unwrap_or_default();
-        let (list, names) = match self.tenant {
-            Some(_) => ("breakdown", &["resource"][..]),
-            None => ("tenants", &["tenant", "resources"][..]),
-        };
-        let (mut rows, mut page) = (Vec::new(), first.clone());
-        loop {
-            let listed = page[list].as_array().map_or(&[][..], Vec::as_slice);
-            rows.extend(listed.iter().map(|row| cells(row, names)));
-            match listed.last().and_then(|last| last["tenant"].as_str()) {
-                Some(last) if page["more"] == true && self.page_size.is_none() => {
-                    page = api.get(&path, &parameters(Some(day), Some(last)))?;
-                }
-                _ => break,
+        let usage: TenantUsage = api.get(&request)?;
+        let rows: Vec<JsonRow> = usage.breakdown.into_iter().map(resource_row).collect();
+        Ok(render_report(&rows, &format!("day {}", usage.day)))
+    }
+
+    /// Lists the tenants on all pages, or only on the first page if `--page-size` is given.
+    fn show_all_tenants(&self, api: &ApiClient) -> Result<String, CommandError> {
+        let first_request = self.page_request(self.day.as_deref(), self.after.as_deref());
+        if self.json {
+            return Ok(api.get_printable_json(&first_request)?);
+        }
+
+        // The cursor to show is the first page's. A later page's cursor would make the next `--changed-since`
+        // miss the changes that were made to earlier pages meanwhile.
+        let UsagePage { day, cursor, mut tenants, mut more, .. } = api.get(&first_request)?;
+        let wants_all_pages = self.page_size.is_none();
+        while wants_all_pages
+            && more
+            && let Some(last) = tenants.last()
+        {
+            // Naming the first page's day keeps a listing that runs past midnight within one day.
+            let page: UsagePage = api.get(&self.page_request(Some(&day), Some(&last.tenant)))?;
+            more = page.more;
+            if page.tenants.is_empty() {
+                break;
             }
+            tenants.extend(page.tenants);
         }
-        let shown = if rows.is_empty() { "no tenants".into() } else { rows::render(&rows) };
-        let cursor = first["cursor"].as_str().map(|cursor| format!(", cursor {cursor}")).unwrap_or_default();
-        let more = if page["more"] == true { ", and more follow" } else { "" };
-        Ok(format!("{shown}\n{}", harmless::text(&format!("day {day}{cursor}{more}"))))
+
+        let rows: Vec<JsonRow> = tenants.into_iter().map(tenant_row).collect();
+        let more_note = if more { ", and more follow" } else { "" };
+        Ok(render_report(&rows, &format!("day {day}, cursor {cursor}{more_note}")))
+    }
+
+    /// Builds the request for the page of `day` that starts after the tenant `after`.
+    fn page_request(&self, day: Option<&str>, after: Option<&str>) -> ApiRequest {
+        ApiRequest::new("usage")
+            .optional("day", day)
+            .optional("after", after)
+            .optional("page_size", self.page_size.as_deref())
+            .optional("changed_since", self.changed_since.as_deref())
     }
 }
 
-fn cells(row: &Value, names: &[&str]) -> [Vec<(String, Value)>; 3] {
-    let names = names.iter().map(|&name| (name.into(), row[name].clone())).collect();
-    [names, rows::cells(&row["stocks"]).collect(), rows::cells(&row["flows"]).collect()]
+fn tenant_row(tenant: TenantTotals) -> JsonRow {
+    let identity = [("tenant", Value::from(tenant.tenant)), ("resources", Value::from(tenant.resources))];
+    JsonRow::default().with_group(identity).with_group(tenant.stocks).with_group(tenant.flows)
+}
+
+fn resource_row(resource: ResourceUsage) -> JsonRow {
+    let identity = [("resource", resource.resource)];
+    JsonRow::default().with_group(identity).with_group(resource.stocks).with_group(resource.flows)
+}
+
+/// Renders the table, and `footer` on a line below it.
+fn render_report(rows: &[JsonRow], footer: &str) -> String {
+    let table = if rows.is_empty() { "no tenants".to_owned() } else { json_table::render(rows) };
+    format!("{table}\n{}", sanitize::text(footer))
 }

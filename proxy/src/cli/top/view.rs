@@ -1,200 +1,172 @@
-//! Two samples as lines of text.
+//! Lays out the report of `shmeter top` as lines of text: a heading, the routes, and the upstreams.
+//!
+//! This file does no I/O. The same lines are drawn on the live screen and printed by `--once`.
 
-use std::cmp::Ordering;
-
-use super::Samples;
-use super::rates::{self, Latency, Quantile, Rates, Row};
-use crate::cli::answers::{Route, Upstream};
+use super::columns::{NO_VALUE, route_columns, upstream_columns};
+use super::rates::{self, Row};
+use super::samples::Samples;
+use super::sort::{SortOrder, sort_rows};
+use crate::admin::api_types::overview::{Connections, RouteTotals, UpstreamTotals};
 use crate::cli::table::{self, Column};
-use crate::cli::{harmless, units};
+use crate::cli::{sanitize, units};
 
-/// Room for most numbers, so that the columns stay put as those change.
-const STEADY: usize = 6;
-/// A window lower than this has no line to spare.
-const CRAMPED: usize = 8;
+/// With fewer lines than this, none is spared for a gap below the heading.
+const MIN_HEIGHT_FOR_GAP: usize = 8;
+/// The table of upstreams needs two lines besides its rows: a gap above it, and its titles.
+const UPSTREAM_TABLE_OVERHEAD: usize = 2;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum Order {
-    /// The most requests a second
-    Rate,
-    /// The most server errors a second
-    Errors,
-    /// The highest p99
-    Latency,
-    /// The first name in the alphabet
-    Name,
-}
-
+/// The space that is available, in terminal cells.
 #[derive(Clone, Copy)]
-pub(super) enum Look {
-    Plain,
-    Titles,
-    Alarm,
-    Faint,
+pub(super) struct Size {
+    pub(super) width: usize,
+    pub(super) height: usize,
 }
 
+impl Size {
+    /// The size for plain-text output, from which nothing is cut.
+    pub(super) const UNLIMITED: Size = Size { width: usize::MAX, height: usize::MAX };
+}
+
+/// How a line is drawn on the live screen.
+#[derive(Clone, Copy)]
+pub(super) enum LineStyle {
+    Plain,
+    /// The column titles of a table.
+    TableHeader,
+    /// Something that is failing.
+    Alert,
+    /// A hint, such as the list of keys.
+    Dim,
+}
+
+/// One line of the report. Its text is safe to print.
 pub(super) struct Line {
     pub(super) text: String,
-    pub(super) look: Look,
+    pub(super) style: LineStyle,
 }
 
 impl Line {
-    pub(super) fn new(look: Look, text: &str) -> Line {
-        Line { text: harmless::text(text), look }
+    /// Creates a line, sanitizing `text`.
+    pub(super) fn new(style: LineStyle, text: &str) -> Line {
+        Line { text: sanitize::text(text), style }
+    }
+
+    pub(super) fn plain(text: &str) -> Line {
+        Line::new(LineStyle::Plain, text)
+    }
+
+    pub(super) fn blank() -> Line {
+        Line::plain("")
     }
 }
 
-/// The tables are made to fit, but the lines above them can be wider or more than there is room for.
-pub(super) fn lines(samples: &Samples, order: Order, width: usize, height: usize) -> Vec<Line> {
-    let (overview, status) = (&samples.now.overview, &samples.now.status);
-    let plain = |text: &str| Line::new(Look::Plain, text);
-    let connections =
-        units::count(overview.connections.values().copied().fold(0, u64::saturating_add), "connection");
-    let mut lines = vec![plain(&format!("shmeter {}, zone {}", status.version, status.zone.fill()))];
+/// Lays out the report. The tables are made to fit in `size`. The heading is not, so on a very small
+/// terminal the caller must cut off what does not fit.
+pub(super) fn lines(samples: &Samples, order: SortOrder, size: Size) -> Vec<Line> {
+    let status = &samples.latest().status;
+    let overview = &samples.latest().overview;
+    let zone_fullness = units::fullness(status.zone.used_bytes, status.zone.size_bytes);
+    let mut lines = vec![Line::plain(&format!("shmeter {}, zone {zone_fullness}", status.version))];
+
+    let connections = describe_connections(&overview.connections);
     let Some(traffic) = &overview.traffic else {
-        let why = "The conf says \"builtin off\", so routes and upstreams are not counted.";
-        lines.extend(
-            [&*connections, "", why, "\"shmeter status\" lists the metrics that there are."].map(plain),
-        );
+        lines.extend([
+            Line::plain(&connections),
+            Line::blank(),
+            Line::plain("The conf says \"builtin off\", so routes and upstreams are not counted."),
+            Line::plain("\"shmeter status\" lists the metrics that there are."),
+        ]);
         return lines;
     };
-    let since = samples.before.as_ref().and_then(|before| {
-        Some((before.traffic.as_ref()?, overview.time_ms.saturating_sub(before.time_ms) as f64 / 1e3))
-    });
-    let (routes, upstreams) =
-        (sorted(rates::routes(traffic, since), order), sorted(rates::upstreams(traffic, since), order));
-    let rate = routes.iter().filter_map(|row| row.rates).fold(0.0, |sum, rates| sum + rates.requests);
-    let rate = or_dash(since.map(|_| units::number(rate)));
-    lines.push(plain(&format!("{rate} requests/s, {} in flight, {connections}", traffic.in_flight)));
-    lines.extend((height >= CRAMPED).then(|| plain("")));
 
-    // Upstreams get a third of the room, or what the routes leave. Their table needs a gap and titles.
-    let room = height.saturating_sub(lines.len());
-    let for_upstreams = (room / 3).max(room.saturating_sub(routes.len().max(1) + 1)).min(upstreams.len() + 2);
-    let for_upstreams = if for_upstreams < 3 { 0 } else { for_upstreams };
+    let baseline = samples.baseline();
+    let mut routes = rates::route_rows(traffic, baseline);
+    let mut upstreams = rates::upstream_rows(traffic, baseline);
+    sort_rows(&mut routes, order);
+    sort_rows(&mut upstreams, order);
+
+    let request_rate = if baseline.is_some() { total_request_rate(&routes) } else { NO_VALUE.to_owned() };
+    let in_flight = traffic.in_flight;
+    lines.push(Line::plain(&format!("{request_rate} requests/s, {in_flight} in flight, {connections}")));
+    if size.height >= MIN_HEIGHT_FOR_GAP {
+        lines.push(Line::blank());
+    }
+
+    let tables_height = size.height.saturating_sub(lines.len());
+    let upstreams_height = upstreams_height(tables_height, routes.len(), upstreams.len());
+    lines.extend(route_table(&routes, Size { height: tables_height - upstreams_height, ..size }));
+    if upstreams_height > 0 {
+        lines.push(Line::blank());
+        lines.extend(upstream_table(&upstreams, Size { height: upstreams_height - 1, ..size }));
+    }
+    lines
+}
+
+fn describe_connections(connections: &Connections) -> String {
+    let total = connections.reading.saturating_add(connections.writing).saturating_add(connections.waiting);
+    units::count(total, "connection")
+}
+
+/// Adds up the request rates of the routes whose rates are known.
+fn total_request_rate(routes: &[Row<'_, RouteTotals>]) -> String {
+    let total: f64 = routes.iter().filter_map(|row| row.rates).map(|rates| rates.requests).sum();
+    units::number(total)
+}
+
+/// Returns how many of the `available` lines go to the table of upstreams, including the gap above it.
+///
+/// The upstreams may take a third of the lines, or all that the routes do not need if that is more. They
+/// get no lines if not even one upstream would be shown.
+fn upstreams_height(available: usize, route_count: usize, upstream_count: usize) -> usize {
+    let needed_by_routes = route_count.max(1) + 1;
+    let allowed = (available / 3).max(available.saturating_sub(needed_by_routes));
+    let height = allowed.min(upstream_count + UPSTREAM_TABLE_OVERHEAD);
+    if height > UPSTREAM_TABLE_OVERHEAD { height } else { 0 }
+}
+
+/// Lays out the routes. A route that had server errors during the interval is highlighted.
+fn route_table(routes: &[Row<'_, RouteTotals>], size: Size) -> Vec<Line> {
     if routes.is_empty() {
-        lines.push(plain("No requests yet."));
-    } else {
-        lines.extend(section(
-            route_columns(&routes),
-            routes.iter().map(is_failing),
-            width,
-            room - for_upstreams,
-        ));
+        return vec![Line::plain("No requests yet.")];
     }
-    if for_upstreams > 0 {
-        let alarms =
-            upstreams.iter().map(|row| is_failing(row) || row.of.servers.iter().any(|server| !server.up));
-        lines.push(plain(""));
-        lines.extend(section(upstream_columns(&upstreams), alarms, width, for_upstreams - 1));
-    }
-    lines
+    let row_styles = routes.iter().map(error_style);
+    table_lines(route_columns(routes), row_styles, size)
 }
 
-fn is_failing<T>(row: &Row<T>) -> bool {
-    row.rates.is_some_and(|rates| rates.errors > 0.0)
-}
-
-fn sorted<T>(mut rows: Vec<Row<T>>, order: Order) -> Vec<Row<T>> {
-    let weight = |row: &Row<T>| {
-        let Rates { requests, errors, client_errors, .. } = row.rates.unwrap_or_default();
-        match order {
-            Order::Rate => (None, [requests, row.total as f64, 0.0]),
-            Order::Errors => (None, [errors, client_errors, requests]),
-            Order::Latency => (row.latency.map(|latency| (latency.p99, latency.mean)), [0.0; 3]),
-            Order::Name => (None, [0.0; 3]),
-        }
-    };
-    rows.sort_by(|a, b| {
-        weight(b).partial_cmp(&weight(a)).unwrap_or(Ordering::Equal).then(a.name.cmp(&b.name))
+/// Lays out the upstreams. An upstream that had errors, or has a server that is down, is highlighted.
+fn upstream_table(upstreams: &[Row<'_, UpstreamTotals>], size: Size) -> Vec<Line> {
+    let row_styles = upstreams.iter().map(|row| {
+        let has_server_down = row.totals.servers.iter().any(|server| !server.up);
+        if has_server_down { LineStyle::Alert } else { error_style(row) }
     });
-    rows
+    table_lines(upstream_columns(upstreams), row_styles, size)
 }
 
-fn section(
+/// Returns the alert style if the row had server errors during the interval, and otherwise the plain style.
+fn error_style<Totals>(row: &Row<'_, Totals>) -> LineStyle {
+    let has_errors = row.rates.is_some_and(|rates| rates.server_errors > 0.0);
+    if has_errors { LineStyle::Alert } else { LineStyle::Plain }
+}
+
+/// Fits a table in `size`. `row_styles` has a style for each row below the titles.
+fn table_lines(
     mut columns: Vec<Column>,
-    alarms: impl Iterator<Item = bool>,
-    width: usize,
-    height: usize,
+    row_styles: impl Iterator<Item = LineStyle>,
+    size: Size,
 ) -> Vec<Line> {
-    table::fit(&mut columns, width);
-    let looks =
-        [Look::Titles].into_iter().chain(alarms.map(|alarm| if alarm { Look::Alarm } else { Look::Plain }));
+    table::fit_to_width(&mut columns, size.width);
+    let styles = std::iter::once(LineStyle::TableHeader).chain(row_styles);
+    // The table has sanitized its cells already.
     let mut lines: Vec<Line> =
-        table::lines(&columns).into_iter().zip(looks).map(|(text, look)| Line { text, look }).collect();
-    if lines.len() > height && height > 2 {
-        let more = lines.drain(height - 1..).len();
-        lines.push(Line::new(Look::Faint, &format!("and {more} more")));
+        table::lines(&columns).into_iter().zip(styles).map(|(text, style)| Line { text, style }).collect();
+
+    // The last line says how many rows are hidden, unless that would leave no line for a row.
+    if lines.len() > size.height && size.height > 2 {
+        let shown_lines = size.height - 1;
+        let hidden_rows = lines.len() - shown_lines;
+        lines.truncate(shown_lines);
+        lines.push(Line::new(LineStyle::Dim, &format!("and {hidden_rows} more")));
     }
-    lines.truncate(height);
+    lines.truncate(size.height);
     lines
-}
-
-fn route_columns(rows: &[Row<Route>]) -> Vec<Column> {
-    let names = |title, part: usize| Column::text(title, rows.iter().map(|row| name(row.name[part])));
-    let has_hosts = rows.iter().any(|row| !row.of.host.is_empty());
-    let mut columns = Vec::from_iter(has_hosts.then(|| names("HOST", 0)));
-    columns.extend([
-        names("ROUTE", 1),
-        of_rates("REQ/S", rows, |rates| Some(units::number(rates.requests))),
-        of_rates("4XX", rows, |rates| share(rates.client_errors, rates)),
-        of_rates("5XX", rows, |rates| share(rates.errors, rates)),
-    ]);
-    columns.extend(of_latency(rows));
-    columns.extend([
-        Column::numbers("TOTAL", rows.iter().map(|row| row.total)),
-        of_rates("OUT/S", rows, |rates| Some(units::bytes(rates.sent_bytes))).at_least(8),
-        of_rates("IN/S", rows, |rates| Some(units::bytes(rates.received_bytes))).at_least(8),
-    ]);
-    columns
-}
-
-fn upstream_columns(rows: &[Row<Upstream>]) -> Vec<Column> {
-    let up = |row: &Row<Upstream>| {
-        format!("{}/{}", row.of.servers.iter().filter(|server| server.up).count(), row.of.servers.len())
-    };
-    let mut columns = vec![
-        Column::text("UPSTREAM", rows.iter().map(|row| name(&row.of.upstream))),
-        Column::numbers("UP", rows.iter().map(up)),
-        of_rates("REQ/S", rows, |rates| Some(units::number(rates.requests))),
-        of_rates("ERRORS", rows, |rates| share(rates.errors, rates)),
-    ];
-    columns.extend(of_latency(rows));
-    columns.push(Column::numbers("TOTAL", rows.iter().map(|row| row.total)));
-    columns
-}
-
-fn of_rates<T>(title: &str, rows: &[Row<T>], cell: fn(Rates) -> Option<String>) -> Column {
-    Column::numbers(title, rows.iter().map(|row| or_dash(row.rates.and_then(cell)))).at_least(STEADY)
-}
-
-fn of_latency<T>(rows: &[Row<T>]) -> [Column; 3] {
-    let column = |title, cell: fn(Latency) -> String| {
-        Column::numbers(title, rows.iter().map(|row| or_dash(row.latency.map(cell)))).at_least(STEADY)
-    };
-    [
-        column("P50", |latency| quantile(latency.p50)),
-        column("P99", |latency| quantile(latency.p99)),
-        column("MEAN", |latency| units::seconds(latency.mean)),
-    ]
-}
-
-fn quantile(quantile: Quantile) -> String {
-    match quantile {
-        Quantile::Below(bound) => format!("<{}ms", bound * 1e3),
-        Quantile::About(seconds) => units::seconds(seconds),
-        Quantile::Above(bound) => format!(">{bound}s"),
-    }
-}
-
-fn share(part: f64, of: Rates) -> Option<String> {
-    (of.requests > 0.0).then(|| units::percent(part / of.requests))
-}
-
-fn name(name: &str) -> &str {
-    if name.is_empty() { "-" } else { name }
-}
-
-fn or_dash(cell: Option<String>) -> String {
-    cell.unwrap_or_else(|| "-".into())
 }

@@ -1,0 +1,122 @@
+//! The entry point of the command line: it parses the arguments, finds the conf, and runs the command.
+//!
+//! With no subcommand, `shmeter` behaves like `nginx`. It runs the master process, or with `-t` checks the
+//! conf, or with `-s` signals the master that is already running.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches};
+use rustix::process::Signal;
+
+use super::api_client::ApiClient;
+use super::args::{Cli, Command, SignalArg, public_definition};
+use super::error::CommandError;
+use super::output::print;
+use super::{completions, examples, manual, zone};
+use crate::process::pid_file::Running;
+use crate::process::{logger, master, worker};
+use crate::{Conf, Failure, Program};
+
+/// Where the conf is looked for, in order, if `-c` is not given.
+const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
+
+/// Runs the command that the process's arguments name. `program` supplies the proxy that workers run.
+pub(crate) fn main(program: &Program) -> ExitCode {
+    let cli = parse_arguments();
+    let conf_option = cli.conf.as_deref();
+    let outcome = match &cli.command {
+        Some(command) => run_subcommand(command, conf_option, program),
+        None => run_without_subcommand(&cli, program),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            logger::fatal(&Failure::from(error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Parses the process's arguments. After `--help`, `--version` or a usage error, this exits the process.
+fn parse_arguments() -> Cli {
+    let matches = examples::add_to_help(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // clap's own `args_conflicts_with_subcommands` would also forbid `-c` before a subcommand.
+    if cli.command.is_some() && (cli.test || cli.signal.is_some()) {
+        Cli::command().error(ErrorKind::ArgumentConflict, "-t and -s take no command").exit();
+    }
+    cli
+}
+
+/// Runs `command`. `conf_option` is the value of `-c`. Only the commands that need a conf look for one.
+fn run_subcommand(
+    command: &Command,
+    conf_option: Option<&Path>,
+    program: &Program,
+) -> Result<(), CommandError> {
+    match command {
+        Command::Status(args) => print(&args.run(&api_client(conf_option)?)?),
+        Command::Top(args) => args.run(api_client(conf_option)?),
+        Command::Query(args) => print(&args.run(&api_client(conf_option)?)?),
+        Command::Usage(args) => print(&args.run(&api_client(conf_option)?)?),
+        Command::Dump => zone::dump(&find_conf(conf_option)?),
+        Command::Verify => zone::verify(&find_conf(conf_option)?),
+        Command::Completions { shell } => print(&completions::script(public_definition(), *shell)),
+        Command::Man => print(&manual::page(public_definition())?),
+        Command::Worker { role } => worker::run((*role).into(), program).map_err(CommandError::Process),
+    }
+}
+
+fn run_without_subcommand(cli: &Cli, program: &Program) -> Result<(), CommandError> {
+    let conf_path = find_conf(cli.conf.as_deref())?;
+    if let Some(signal) = cli.signal {
+        signal_master(&conf_path, signal)
+    } else if cli.test {
+        check_conf(&conf_path, program)
+    } else {
+        master::run(&conf_path, program).map_err(CommandError::Process)
+    }
+}
+
+/// Returns the path that `-c` gave, or else the first of the default paths that exists.
+fn find_conf(conf_option: Option<&Path>) -> Result<PathBuf, CommandError> {
+    if let Some(path) = conf_option {
+        return Ok(path.to_owned());
+    }
+    let existing = DEFAULT_CONF_PATHS.iter().map(PathBuf::from).find(|path| path.exists());
+    existing.ok_or(CommandError::NoConf { searched: DEFAULT_CONF_PATHS })
+}
+
+/// Creates a client for the API of the instance that the conf describes.
+fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
+    let conf_path = find_conf(conf_option)?;
+    let metrics_conf = Conf::listener_of(&conf_path)?;
+    Ok(ApiClient::new(&metrics_conf)?)
+}
+
+/// `shmeter -t`: loads the conf, and says so if it has no errors.
+fn check_conf(conf_path: &Path, program: &Program) -> Result<(), CommandError> {
+    let conf = Conf::load_for(conf_path, program)?;
+    print(&format!("{}: the conf is ok", conf.inputs.path.display()))
+}
+
+/// `shmeter -s`: signals the master process that the conf's pid file names, and waits for the outcome.
+///
+/// This works even if the conf has a syntax error, so that a bad edit cannot keep an instance from stopping.
+fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError> {
+    let (paths, syntax_error) = Conf::paths_of(conf_path)?;
+    let master = match (Running::find(&paths.pid), syntax_error) {
+        (Ok(master), _) => master,
+        // A syntax error before the `pid` directive hides that directive, and so explains the missing master.
+        (Err(_), Some(syntax_error)) => return Err(CommandError::Conf(syntax_error)),
+        (Err(failure), None) => return Err(CommandError::Process(failure)),
+    };
+    let outcome = match signal {
+        SignalArg::Reload => master.reload(),
+        SignalArg::Quit => master.end(Signal::QUIT),
+        SignalArg::Stop => master.end(Signal::INT),
+    };
+    outcome.map_err(CommandError::Process)
+}

@@ -1,0 +1,49 @@
+//! `shmeter dump` and `shmeter verify`.
+//!
+//! Both open the *zone*, the shared-memory file that holds the metrics, directly. They therefore work when
+//! no instance is running, for example after a crash.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use shmeter::{Scrape, Scraper};
+
+use super::error::CommandError;
+use super::output::print;
+use crate::Conf;
+
+/// Prints every metric in the conf's zone, in the Prometheus text format.
+pub(super) fn dump(conf_path: &Path) -> Result<(), CommandError> {
+    let zone_path = zone_path(conf_path)?;
+    let mut scraper = Scraper::open(&zone_path).map_err(CommandError::Dump)?;
+    match scraper.write(&Scrape::default(), io::stdout().lock()) {
+        Ok(()) => Ok(()),
+        // A closed pipe, as in `shmeter dump | head`, only means that no more output is wanted.
+        Err(shmeter::Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) => Err(CommandError::Dump(error)),
+    }
+}
+
+/// Checks the structures in the conf's zone, which no process may be using, and prints a summary.
+pub(super) fn verify(conf_path: &Path) -> Result<(), CommandError> {
+    let zone_path = zone_path(conf_path)?;
+    let report = shmeter::shm::verify(&zone_path).map_err(CommandError::Verify)?;
+    let leak_note = if report.leaked > 0 { ", which the next start frees" } else { "" };
+    print(&format!(
+        "{}: ok, with {} tables, {} records and {} bytes leaked{leak_note}",
+        zone_path.display(),
+        report.tables,
+        report.records,
+        report.leaked,
+    ))
+}
+
+/// Reads the zone's path from the conf. A syntax error is fatal, because it may have hidden the `shm_zone`
+/// directive, and the default path would then be the wrong zone.
+fn zone_path(conf_path: &Path) -> Result<PathBuf, CommandError> {
+    let (paths, syntax_error) = Conf::paths_of(conf_path)?;
+    match syntax_error {
+        Some(error) => Err(CommandError::Conf(error)),
+        None => Ok(paths.zone),
+    }
+}
