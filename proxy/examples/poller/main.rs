@@ -1,69 +1,115 @@
-//! A billing poller. Run it every few minutes:
+//! A billing poller, which copies shmeter's usage ledger into a file of JSON lines. Run it every few minutes:
 //!
 //! ```sh
 //! cargo run --example poller -- http://127.0.0.1:9145 poller.state >> usage.jsonl
 //! ```
 //!
-//! It prints a line for each tenant that has changed. The last line for a day and a tenant stands. It
-//! goes on polling a day until every host has flushed past its end, and then says that it is final.
+//! Each run prints `{"day": ..., "usage": ...}` for every tenant (customer) whose usage has changed. The line
+//! holds the tenant's totals for that UTC day, so it replaces any earlier line for the same day and tenant.
+//!
+//! Hosts flush their usage to the ledger with some delay, so a day's totals can still change after midnight.
+//! The poller therefore keeps a day *open*, and goes on polling it, until every host has flushed past the
+//! day's end. It then prints `{"day": ..., "final": true}`. The state file remembers the open days.
 
 mod poll;
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::io::{ErrorKind, Write};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use poll::{Failure, poll};
 use serde_json::json;
 
-fn main() -> Result<(), Failure> {
-    let [_, reader, state] = &std::env::args().collect::<Vec<String>>()[..] else {
+use self::poll::{PollResult, poll};
+
+/// The number of tenants to ask for in one request.
+const PAGE_SIZE: u32 = 500;
+
+/// Maps each open day, as `YYYY-MM-DD`, to the cursor that its last poll returned. With that cursor, the next
+/// poll lists only the tenants that have changed since. A day that has not been polled has an empty cursor.
+type OpenDays = BTreeMap<String, String>;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [base_url, state_path] = arguments.as_slice() else {
         return Err("give the reader's URL, and a file to keep the cursors in".into());
     };
-    // A cursor for each day that is not final.
-    let mut open: BTreeMap<String, String> = match std::fs::read(state) {
-        Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
-        saved => serde_json::from_slice(&saved?)?,
-    };
-    let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
-    let newest: Date = open.keys().next_back().map_or(Ok(today), |day| day.parse())?;
-    let mut day = newest.min(today);
-    while day <= today {
-        open.entry(day.to_string()).or_default();
-        day = day.tomorrow()?;
-    }
+    let mut open_days = load_state(state_path)?;
+    open_new_days(&mut open_days)?;
 
-    let mut out = std::io::stdout().lock();
-    for (day, cursor) in open.clone() {
-        let polled = match poll(reader, &day, &cursor, 500) {
-            Ok(polled) => polled,
-            Err(failure) => {
-                eprintln!("cannot poll {day}, which stays open: {failure}");
+    let mut output = std::io::stdout().lock();
+    for (day, cursor) in open_days.clone() {
+        let result = match poll(base_url, &day, &cursor, PAGE_SIZE) {
+            Ok(result) => result,
+            Err(error) => {
+                eprintln!("cannot poll {day}, which stays open: {error}");
                 continue;
             }
         };
-        for tenant in &polled.tenants {
-            writeln!(out, "{}", json!({ "day": polled.day, "usage": tenant }))?;
+        for tenant in &result.tenants {
+            writeln!(output, "{}", json!({ "day": result.day, "usage": tenant }))?;
         }
-        let end = day.parse::<Date>()?.tomorrow()?.to_zoned(TimeZone::UTC)?.timestamp();
-        match polled.slowest {
-            Some((_, flushed_through)) if flushed_through >= end.as_millisecond() => {
-                writeln!(out, "{}", json!({ "day": day, "final": true }))?;
-                open.remove(&day);
-            }
-            slowest => {
-                slowest
-                    .filter(|_| end < Timestamp::now())
-                    .inspect(|(host, _)| eprintln!("{day} waits for {host:?}"));
-                open.insert(day, polled.cursor);
-            }
+
+        let day_end = end_of_day(&day)?;
+        if is_final(&result, day_end) {
+            writeln!(output, "{}", json!({ "day": day, "final": true }))?;
+            open_days.remove(&day);
+            continue;
         }
+        if let Some(host) = &result.slowest_host
+            && day_end < Timestamp::now()
+        {
+            eprintln!("{day} waits for {:?}", host.name);
+        }
+        open_days.insert(day, result.cursor);
     }
-    out.flush()?;
-    // If this is cut short, the next run prints the same tenants again, which does no harm.
-    let draft = format!("{state}.new");
-    std::fs::write(&draft, serde_json::to_vec(&open)?)?;
-    Ok(std::fs::rename(draft, state)?)
+
+    // The cursors are saved only after the output is written. If the program dies in between, the next run
+    // prints the same tenants again, which does no harm.
+    output.flush()?;
+    save_state(state_path, &open_days)
+}
+
+/// Reads the state file, which does not exist before the first run.
+fn load_state(path: &str) -> Result<OpenDays, Box<dyn Error>> {
+    match std::fs::read(path) {
+        Ok(json) => Ok(serde_json::from_slice(&json)?),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(OpenDays::new()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Replaces the state file by renaming a new file over it, so that the state is never seen half written.
+fn save_state(path: &str, open_days: &OpenDays) -> Result<(), Box<dyn Error>> {
+    let temporary_path = format!("{path}.new");
+    std::fs::write(&temporary_path, serde_json::to_vec(open_days)?)?;
+    std::fs::rename(temporary_path, path)?;
+    Ok(())
+}
+
+/// Opens every day from the newest open day up to today, so that no day is missed if the poller did not run.
+fn open_new_days(open_days: &mut OpenDays) -> Result<(), jiff::Error> {
+    let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
+    let mut day = match open_days.keys().next_back() {
+        Some(newest) => newest.parse::<Date>()?.min(today),
+        None => today,
+    };
+    while day <= today {
+        open_days.entry(day.to_string()).or_default();
+        day = day.tomorrow()?;
+    }
+    Ok(())
+}
+
+/// Returns the UTC midnight at which `day` ends.
+fn end_of_day(day: &str) -> Result<Timestamp, jiff::Error> {
+    let next_day = day.parse::<Date>()?.tomorrow()?;
+    Ok(next_day.to_zoned(TimeZone::UTC)?.timestamp())
+}
+
+/// Returns whether every host had flushed past `day_end` when the poll began.
+fn is_final(result: &PollResult, day_end: Timestamp) -> bool {
+    result.slowest_host.as_ref().is_some_and(|host| host.flushed_through >= day_end.as_millisecond())
 }
