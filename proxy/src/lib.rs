@@ -1,57 +1,37 @@
-//! Shared-memory metrics for Pingora proxies, and a reverse proxy built on them.
+//! A reverse proxy that reads an nginx-style conf, and keeps its metrics in shared memory.
 //!
-//! A [`Plugin`] wraps any [`ProxyHttp`](pingora::proxy::ProxyHttp), and writes its metrics as each
-//! request ends:
+//! [`main`] is the `shmeter` program: a master process, the workers that it supervises, and the commands. [`Program`] is
+//! the same program around a Pingora proxy of your own.
 //!
-//! ```
-//! use pingora::prelude::*;
-//! use shmeter::Metrics;
-//! use shmeter_proxy::Plugin;
-//! # struct MyProxy;
-//! # #[async_trait::async_trait]
-//! # impl ProxyHttp for MyProxy {
-//! #     type CTX = ();
-//! #     fn new_ctx(&self) {}
-//! #     async fn upstream_peer(&self, _: &mut Session, _: &mut ()) -> Result<Box<HttpPeer>> {
-//! #         Ok(Box::new(HttpPeer::new("127.0.0.1:8081", false, String::new())))
-//! #     }
-//! # }
-//! # let folder = tempfile::tempdir()?;
-//! # let path = folder.path().join("proxy.zone");
-//! # let configuration = std::sync::Arc::default();
-//!
-//! let metrics = Metrics::open(&path, 32 << 20)?;
-//! let service = http_proxy_service(&configuration, Plugin::new(&metrics)?.wrap(MyProxy));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
-//! [`Embedded`] adds what a [`Conf`] declares, and a reader to serve it. [`Program`] runs a proxy in
-//! several processes under shmeter's master, and [`main`] is the `shmeter` program itself.
+//! This crate also re-exports the plugin of the `shmeter-pingora` crate. If you only want metrics in a Pingora server of
+//! your own, depend on that crate instead, which leaves out the reverse proxy and the commands.
 
 #![forbid(unsafe_code)]
 
-mod admin;
-mod builtin;
+// The modules are layers, and each may use only those above it in this list:
+//
+//     net          connections, TLS and HTTP/2
+//     http         the request pipeline
+//     upstream     balancing, and talking to upstream servers
+//     modules      the features of the `http` block
+//     config       loading a conf
+//     supervisor   the master and its workers
+//     cli          the command line
+//     program      the public entry points
 mod cli;
-mod conf;
-mod embedded;
+mod config;
+mod http;
+mod modules;
 mod net;
-mod plugin;
-mod process;
 mod program;
-mod reverse;
-mod vars;
+mod supervisor;
+mod upstream;
 
-pub use conf::{Conf, ConfError};
-pub use embedded::Embedded;
-pub use plugin::{ConnectionState, Metered, MeteredCtx, Plugin, RequestInfo};
-pub use program::{Program, main};
+pub use shmeter_pingora::{ConfError, ConnectionState, Embedded, Metered, MeteredCtx, Plugin, RequestInfo};
+
+pub use self::config::Conf;
+pub use self::program::{Program, main};
 
 /// The former name of [`RequestInfo`].
 #[deprecated(note = "renamed to `RequestInfo`")]
 pub type Trace = RequestInfo;
-
-/// What stops a command, worded for the person who ran it.
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -13,10 +13,9 @@ use serde::de::DeserializeOwned;
 use ureq::tls::TlsConfig;
 
 use super::sanitize;
-use crate::admin::api_types::common::ErrorResponse;
-use crate::conf::credentials::Credentials;
-use crate::conf::metrics::MetricsConf;
-use crate::net::tls::provider;
+use shmeter_pingora::admin::api_types::common::ErrorResponse;
+use shmeter_pingora::config::tls::crypto_provider;
+use shmeter_pingora::config::{Credentials, ListenerConf};
 
 /// The environment variable that holds `NAME:PASSWORD` for HTTP Basic authentication.
 const LOGIN_VARIABLE: &str = "SHMETER_LOGIN";
@@ -99,9 +98,9 @@ pub(super) struct ApiClient {
 
 impl ApiClient {
     /// Creates a client for the first address on which the `metrics` block listens. This does not connect.
-    pub(super) fn new(conf: &MetricsConf) -> Result<ApiClient, ApiClientError> {
-        let listen_address = *conf.listen.first().ok_or(ApiClientError::NoAddress)?;
-        let uses_tls = conf.secure.contains(&listen_address);
+    pub(super) fn new(conf: &ListenerConf) -> Result<ApiClient, ApiClientError> {
+        let listen_address = *conf.addresses.first().ok_or(ApiClientError::NoAddress)?;
+        let uses_tls = conf.tls_addresses.contains(&listen_address);
         Ok(ApiClient {
             address: connect_address(listen_address),
             scheme: if uses_tls { "https" } else { "http" },
@@ -159,7 +158,7 @@ impl ApiClient {
         // The address is one of this machine's own, which a certificate seldom names, so it is not verified.
         let tls = TlsConfig::builder()
             .disable_verification(true)
-            .unversioned_rustls_crypto_provider(provider().into())
+            .unversioned_rustls_crypto_provider(crypto_provider().into())
             .build();
         // Without proxies and redirects, the credentials go to the conf's address and nowhere else.
         let http_request = http_request

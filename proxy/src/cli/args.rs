@@ -12,7 +12,7 @@ use super::query::QueryArgs;
 use super::status::StatusArgs;
 use super::top::TopArgs;
 use super::usage::UsageArgs;
-use crate::admin::Role;
+use shmeter_pingora::admin::Role;
 
 /// A reverse proxy with Prometheus metrics in shared memory. With no command, it runs in the foreground.
 #[derive(Parser)]
@@ -96,7 +96,7 @@ pub(super) fn public_definition() -> clap::Command {
     let full = Cli::command();
     let visible_commands = full.get_subcommands().filter(|command| !command.is_hide_set());
     clap::Command::new("shmeter")
-        .version(crate::VERSION)
+        .version(shmeter_pingora::builtin::VERSION)
         .args(full.get_arguments())
         .subcommands(visible_commands)
 }

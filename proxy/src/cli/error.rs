@@ -3,7 +3,8 @@
 use std::io;
 
 use super::api_client::ApiClientError;
-use crate::{ConfError, Failure};
+use crate::supervisor::Failure;
+use shmeter_pingora::ConfError;
 
 /// Why a command failed. The message is printed after `shmeter: `, and the exit status is 1.
 #[derive(Debug, thiserror::Error)]

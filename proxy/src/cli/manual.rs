@@ -25,7 +25,7 @@ pub(super) fn page(definition: clap::Command) -> io::Result<String> {
     }
     let options = render_options(definition)?;
     Ok(TEMPLATE
-        .replace("@VERSION@", crate::VERSION)
+        .replace("@VERSION@", shmeter_pingora::builtin::VERSION)
         .replace("@OPTIONS@\n", &options)
         .replace("@COMMANDS@\n", &commands)
         .replace("@EXAMPLES@\n", &render_examples()))

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::api_client::{ApiClient, ApiRequest};
 use super::error::CommandError;
 use super::json_table::{self, JsonRow};
-use crate::admin::api_types::rows::{EventRow, EventsResponse, QueryResponse, SeriesRow};
+use shmeter_pingora::admin::api_types::rows::{EventRow, EventsResponse, QueryResponse, SeriesRow};
 
 /// The arguments of `shmeter query`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]

@@ -15,20 +15,21 @@ use super::args::{Cli, Command, SignalArg, public_definition};
 use super::error::CommandError;
 use super::output::print;
 use super::{completions, examples, manual, zone};
-use crate::process::pid_file::Running;
-use crate::process::{logger, master, worker};
-use crate::{Conf, Failure, Program};
+use crate::config::Conf;
+use crate::supervisor::pid_file::Running;
+use crate::supervisor::{Failure, ProxyDefinition};
+use crate::supervisor::{logger, master, worker};
 
 /// Where the conf is looked for, in order, if `-c` is not given.
 const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
 
-/// Runs the command that the process's arguments name. `program` supplies the proxy that workers run.
-pub(crate) fn main(program: &Program) -> ExitCode {
+/// Runs the command that the process's arguments name. `proxy` is the proxy that writers run.
+pub(crate) fn main(proxy: &ProxyDefinition) -> ExitCode {
     let cli = parse_arguments();
     let conf_option = cli.conf.as_deref();
     let outcome = match &cli.command {
-        Some(command) => run_subcommand(command, conf_option, program),
-        None => run_without_subcommand(&cli, program),
+        Some(command) => run_subcommand(command, conf_option, proxy),
+        None => run_without_subcommand(&cli, proxy),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -54,7 +55,7 @@ fn parse_arguments() -> Cli {
 fn run_subcommand(
     command: &Command,
     conf_option: Option<&Path>,
-    program: &Program,
+    proxy: &ProxyDefinition,
 ) -> Result<(), CommandError> {
     match command {
         Command::Status(args) => print(&args.run(&api_client(conf_option)?)?),
@@ -65,18 +66,18 @@ fn run_subcommand(
         Command::Verify => zone::verify(&find_conf(conf_option)?),
         Command::Completions { shell } => print(&completions::script(public_definition(), *shell)),
         Command::Man => print(&manual::page(public_definition())?),
-        Command::Worker { role } => worker::run((*role).into(), program).map_err(CommandError::Process),
+        Command::Worker { role } => worker::run((*role).into(), proxy).map_err(CommandError::Process),
     }
 }
 
-fn run_without_subcommand(cli: &Cli, program: &Program) -> Result<(), CommandError> {
+fn run_without_subcommand(cli: &Cli, proxy: &ProxyDefinition) -> Result<(), CommandError> {
     let conf_path = find_conf(cli.conf.as_deref())?;
     if let Some(signal) = cli.signal {
         signal_master(&conf_path, signal)
     } else if cli.test {
-        check_conf(&conf_path, program)
+        check_conf(&conf_path, proxy)
     } else {
-        master::run(&conf_path, program).map_err(CommandError::Process)
+        master::run(&conf_path, proxy).map_err(CommandError::Process)
     }
 }
 
@@ -92,22 +93,22 @@ fn find_conf(conf_option: Option<&Path>) -> Result<PathBuf, CommandError> {
 /// Creates a client for the API of the instance that the conf describes.
 fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
     let conf_path = find_conf(conf_option)?;
-    let metrics_conf = Conf::listener_of(&conf_path)?;
-    Ok(ApiClient::new(&metrics_conf)?)
+    let listener = Conf::load_listener(&conf_path)?;
+    Ok(ApiClient::new(&listener)?)
 }
 
 /// `shmeter -t`: loads the conf, and says so if it has no errors.
-fn check_conf(conf_path: &Path, program: &Program) -> Result<(), CommandError> {
-    let conf = Conf::load_for(conf_path, program)?;
-    print(&format!("{}: the conf is ok", conf.inputs.path.display()))
+fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandError> {
+    let conf = Conf::load_for_master(conf_path, &proxy.variables)?;
+    print(&format!("{}: the conf is ok", conf.snapshot.path().display()))
 }
 
 /// `shmeter -s`: signals the master process that the conf's pid file names, and waits for the outcome.
 ///
 /// This works even if the conf has a syntax error, so that a bad edit cannot keep an instance from stopping.
 fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError> {
-    let (paths, syntax_error) = Conf::paths_of(conf_path)?;
-    let master = match (Running::find(&paths.pid), syntax_error) {
+    let (files, syntax_error) = Conf::load_runtime_files(conf_path)?;
+    let master = match (Running::find(&files.pid), syntax_error) {
         (Ok(master), _) => master,
         // A syntax error before the `pid` directive hides that directive, and so explains the missing master.
         (Err(_), Some(syntax_error)) => return Err(CommandError::Conf(syntax_error)),

@@ -9,10 +9,10 @@ use super::api_client::{ApiClient, ApiRequest};
 use super::error::CommandError;
 use super::table::{self, Column};
 use super::{sanitize, units};
-use crate::admin::api_types::labels::{Label, Labels};
-use crate::admin::api_types::overview::{Overview, WriteErrors};
-use crate::admin::api_types::status::{MetricStatus, Status, StoreStatus};
-use crate::admin::{Role, WorkerInfo};
+use shmeter_pingora::admin::api_types::labels::{Label, Labels};
+use shmeter_pingora::admin::api_types::overview::{Overview, WriteErrors};
+use shmeter_pingora::admin::api_types::status::{MetricStatus, Status, StoreStatus};
+use shmeter_pingora::admin::{Role, WorkerInfo};
 
 /// The arguments of `shmeter status`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use super::api_client::{ApiClient, ApiRequest};
 use super::error::CommandError;
 use super::json_table::{self, JsonRow};
 use super::sanitize;
-use crate::admin::api_types::usage::{ResourceUsage, TenantTotals, TenantUsage, UsagePage};
+use shmeter_pingora::admin::api_types::usage::{ResourceUsage, TenantTotals, TenantUsage, UsagePage};
 
 /// The arguments of `shmeter usage`. The fields' doc comments are the text of `--help`.
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use shmeter::{Scrape, Scraper};
 
 use super::error::CommandError;
 use super::output::print;
-use crate::Conf;
+use crate::config::Conf;
 
 /// Prints every metric in the conf's zone, in the Prometheus text format.
 pub(super) fn dump(conf_path: &Path) -> Result<(), CommandError> {
@@ -41,9 +41,9 @@ pub(super) fn verify(conf_path: &Path) -> Result<(), CommandError> {
 /// Reads the zone's path from the conf. A syntax error is fatal, because it may have hidden the `shm_zone`
 /// directive, and the default path would then be the wrong zone.
 fn zone_path(conf_path: &Path) -> Result<PathBuf, CommandError> {
-    let (paths, syntax_error) = Conf::paths_of(conf_path)?;
+    let (files, syntax_error) = Conf::load_runtime_files(conf_path)?;
     match syntax_error {
         Some(error) => Err(CommandError::Conf(error)),
-        None => Ok(paths.zone),
+        None => Ok(files.zone.path),
     }
 }

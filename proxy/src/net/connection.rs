@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::http2::PREFACE;
 use super::wire::Wire;
 use super::{Door, Server};
-use crate::ConnectionState;
+use shmeter_pingora::ConnectionState;
 
 const READ_BYTES: usize = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Server;
 use super::server::Door;
 use super::wire::Wire;
-use crate::ConnectionState;
+use shmeter_pingora::ConnectionState;
 
 /// How a client starts HTTP/2, as far as it looks like the head of a request.
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::Plugin;
+use shmeter_pingora::Plugin;
 
 const BACKLOG: i32 = 4096;
 /// How long the requests that a stop cuts off have to be counted.

@@ -37,7 +37,7 @@ fn start_embed_example(sandbox: &Sandbox, extra_args: &[&str]) -> KillOnDrop {
 #[test]
 fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     let sandbox = Sandbox::new();
-    write_example_conf(&sandbox, include_str!("../../examples/embed.conf"));
+    write_example_conf(&sandbox, include_str!("../../../plugin/examples/embed.conf"));
     sandbox.write(
         "pingora.yml",
         "upgrade_sock: upgrade.sock\ngrace_period_seconds: 1\ngraceful_shutdown_timeout_seconds: 1\n",

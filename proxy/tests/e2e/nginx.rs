@@ -1,5 +1,5 @@
 //! shmeter against nginx. Both run the same `http` block and get the same requests, and must treat
-//! them alike, apart from a list of known differences. `docs/nginx.md` has the same list.
+//! them alike, apart from a list of known differences. `docs/reference/nginx-differences.md` has the same list.
 //!
 //! The *outcome* of a request is either the request as it reached an upstream server (`one` or
 //! `two`), or the status with which the proxy answered it.

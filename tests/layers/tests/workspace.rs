@@ -28,6 +28,8 @@ const LAYERS: &[(&str, &[&str])] = &[
             "metrics, store < flush < ship < usage < query < reader",
         ],
     ),
+    ("plugin/src", &["request, syntax < vars < config < plugin < admin < embedded", "builtin < config"]),
+    ("proxy/src", &["net < http < upstream < modules < config < supervisor < cli < program"]),
 ];
 
 #[test]

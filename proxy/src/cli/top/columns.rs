@@ -3,9 +3,9 @@
 //! A narrow terminal drops columns from the right, so each table lists its most important columns first.
 
 use super::rates::{Latency, Quantile, Rates, Row};
-use crate::admin::api_types::overview::{RouteTotals, UpstreamTotals};
 use crate::cli::table::Column;
 use crate::cli::units;
+use shmeter_pingora::admin::api_types::overview::{RouteTotals, UpstreamTotals};
 
 /// What a cell shows if its value is unknown or empty.
 pub(super) const NO_VALUE: &str = "-";

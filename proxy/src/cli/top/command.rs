@@ -10,7 +10,7 @@ use super::view::{self, Size};
 use crate::cli::api_client::ApiClient;
 use crate::cli::error::CommandError;
 use crate::cli::output::print;
-use crate::conf::values::parse_time;
+use shmeter_pingora::syntax::values::parse_time;
 
 /// A server that hangs is reported after this long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::admin::api_types::overview::{RouteTotals, ServerTotals, Traffic, UpstreamTotals};
+use shmeter_pingora::admin::api_types::overview::{RouteTotals, ServerTotals, Traffic, UpstreamTotals};
 
 /// The start of the interval: the earlier totals, and how long before the current totals they were read.
 #[derive(Clone, Copy)]

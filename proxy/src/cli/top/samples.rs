@@ -3,9 +3,9 @@
 //! A *sample* is the instance's running totals at one time. A rate needs two of them.
 
 use super::rates::Baseline;
-use crate::admin::api_types::overview::Overview;
-use crate::admin::api_types::status::Status;
 use crate::cli::api_client::{ApiClient, ApiClientError, ApiRequest};
+use shmeter_pingora::admin::api_types::overview::Overview;
+use shmeter_pingora::admin::api_types::status::Status;
 
 /// The state of the instance at one time.
 pub(super) struct Sample {

@@ -6,9 +6,9 @@ use super::columns::{NO_VALUE, route_columns, upstream_columns};
 use super::rates::{self, Row};
 use super::samples::Samples;
 use super::sort::{SortOrder, sort_rows};
-use crate::admin::api_types::overview::{Connections, RouteTotals, UpstreamTotals};
 use crate::cli::table::{self, Column};
 use crate::cli::{sanitize, units};
+use shmeter_pingora::admin::api_types::overview::{Connections, RouteTotals, UpstreamTotals};
 
 /// With fewer lines than this, none is spared for a gap below the heading.
 const MIN_HEIGHT_FOR_GAP: usize = 8;

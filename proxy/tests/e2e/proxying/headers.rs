@@ -74,3 +74,33 @@ fn an_upstreams_chunking_and_hop_by_hop_headers_do_not_reach_the_client() {
         assert_eq!(response.header(name), None, "{name}");
     }
 }
+
+#[test]
+fn a_clients_hop_by_hop_headers_do_not_reach_the_upstream() {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    let headers: Headers = &[
+        ("Connection", b"keep-alive, X-Hop"),
+        ("X-Hop", b"1"),
+        ("Keep-Alive", b"timeout=2"),
+        ("Proxy-Authorization", b"Basic dXNlcg=="),
+        ("X-Kept", b"1"),
+    ];
+
+    let upstream_request = sandbox.client().get_with_headers("/echo", headers).text();
+
+    assert_contains(&upstream_request, "\nX-Kept: 1\r");
+    for name in ["X-Hop", "Keep-Alive", "Proxy-Authorization"] {
+        assert!(!upstream_request.contains(name), "{upstream_request}");
+    }
+}
+
+#[test]
+fn a_connection_header_cannot_remove_what_an_earlier_proxy_has_set() {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(DEFAULT_CONF);
+    for name in ["Host", "X-Forwarded-For", "x-forwarded-proto"] {
+        let response = sandbox.client().get_with_headers("/echo", &[("Connection", name.as_bytes())]);
+        assert_eq!(response.status, 400, "{name}");
+    }
+}

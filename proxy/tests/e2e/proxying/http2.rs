@@ -18,12 +18,11 @@ const HTTP2_CONF: TestConf = TestConf {
     ..DEFAULT_CONF
 };
 
-/// Returns two curl commands that request `path`: one short, and one that a `Trailer` header forces
+/// Returns two curl commands that request `path`: one short, and one that an `Expect` header forces
 /// the proxy to stream.
 fn short_and_streamed_requests(sandbox: &Sandbox, path: &str) -> [Command; 2] {
     let url = format!("http://test:{HTTP2_PORT}{path}");
-    ["X-Plain: 1", "Trailer: X-None"]
-        .map(|header| sandbox.curl(&["--http2-prior-knowledge", "-H", header, &url]))
+    ["X-Plain: 1", "Expect: 1"].map(|header| sandbox.curl(&["--http2-prior-knowledge", "-H", header, &url]))
 }
 
 #[test]

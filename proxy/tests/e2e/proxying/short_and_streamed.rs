@@ -1,7 +1,7 @@
 //! Short and streamed requests must be indistinguishable to clients, to servers and in the metrics.
 //!
-//! The proxy has two transports to an HTTP/1 server. A *short* request, with a small body and only
-//! ordinary headers, is sent whole, which is faster. Any other request is *streamed*. Each test here
+//! The proxy has two transports to an HTTP/1 server. A *short* request, which has a small body or
+//! none, is sent whole, which is faster. Any other request is *streamed*. Each test here
 //! sends the same request both ways, by adding a header that forces streaming and is then dropped.
 
 use std::io::{BufReader, Read, Write};
@@ -12,8 +12,8 @@ use shmeter_test_kit::read_head;
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 
-/// A hop-by-hop header, which makes the proxy stream the request and never reaches the server.
-const FORCE_STREAMING: &str = "Keep-Alive: 1\r\n";
+/// The proxy streams any request that has `Expect`, and does not pass the header on to the server.
+const FORCE_STREAMING: &str = "Expect: 1\r\n";
 
 /// The body of every `POST` in these tests.
 const POST_BODY: &str = "body";
@@ -132,7 +132,7 @@ fn short_and_streamed_requests_send_the_same_and_count_the_same() {
         // The label `streamed` is 1 for a request with the header `FORCE_STREAMING`, and otherwise empty.
         metrics: r#"
             counter seen_total {
-                label streamed $http_keep_alive;
+                label streamed $http_expect;
                 label facts "$status $upstream_status $upstream_tries $body_bytes_sent $body_bytes_received";
             }"#,
         server: "

@@ -1,0 +1,111 @@
+//! The JSON body of `GET /api/v1/overview`: the built-in metrics, added up by route and by upstream.
+//!
+//! The doc comments on these types are published in the OpenAPI description.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Running totals of an instance's traffic. To get rates, subtract an earlier overview from a later one.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Overview {
+    /// When the numbers were read, in Unix milliseconds.
+    pub time_ms: u64,
+    /// The client connections that are open.
+    pub connections: Connections,
+    /// The totals by route and by upstream. It is null with `builtin off`.
+    #[schema(required = true)]
+    pub traffic: Option<Traffic>,
+    /// The series of `metric_errors_total` that are above 0, sorted by metric and reason.
+    pub errors: Vec<WriteErrors>,
+}
+
+/// The number of open client connections in each state.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Connections {
+    /// Connections on which the head of a request is being read.
+    pub reading: u64,
+    /// Idle connections that are waiting for a request.
+    pub waiting: u64,
+    /// Connections on which a request is being answered.
+    pub writing: u64,
+}
+
+/// The totals of the built-in metrics about requests and upstreams.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Traffic {
+    /// The number of requests that are open.
+    pub in_flight: u64,
+    /// The upper bounds of the latency buckets, in seconds, without the last bound, which is infinite.
+    pub bounds: Vec<f64>,
+    /// The totals of each route, sorted by host and route.
+    pub routes: Vec<RouteTotals>,
+    /// The totals of each upstream, sorted by name.
+    pub upstreams: Vec<UpstreamTotals>,
+}
+
+/// The totals of the finished requests of one route on one host.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Route)]
+pub struct RouteTotals {
+    /// The value of the `host` label.
+    pub host: String,
+    /// The value of the `route` label.
+    pub route: String,
+    /// The number of requests.
+    pub requests: u64,
+    /// The number of requests that ended with a 4xx status.
+    pub client_errors: u64,
+    /// The number of requests that ended with a 5xx status.
+    pub server_errors: u64,
+    /// The bytes received from clients, including request heads.
+    pub received_bytes: u64,
+    /// The bytes sent to clients, including response heads.
+    pub sent_bytes: u64,
+    /// The sum of the requests' durations.
+    pub seconds: f64,
+    /// Cumulative counts of the durations: one count for each of `bounds`, and then the total.
+    pub buckets: Vec<u64>,
+}
+
+/// The totals of one upstream. They count attempts, so a request that is retried counts more than once.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Upstream)]
+pub struct UpstreamTotals {
+    /// The upstream's name.
+    pub upstream: String,
+    /// The number of attempts.
+    pub requests: u64,
+    /// The number of attempts that got a 5xx status or no response.
+    pub errors: u64,
+    /// The sum of the attempts' durations.
+    pub seconds: f64,
+    /// Cumulative counts of the durations: one count for each of `bounds`, and then the total.
+    pub buckets: Vec<u64>,
+    /// The totals of each of the upstream's servers.
+    pub servers: Vec<ServerTotals>,
+}
+
+/// The totals of one server of an upstream.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Server)]
+pub struct ServerTotals {
+    /// The server's address.
+    pub server: String,
+    /// False if the server's `upstream_server_up` gauge is 0.
+    pub up: bool,
+    /// The number of attempts.
+    pub requests: u64,
+    /// The number of attempts that got a 5xx status or no response.
+    pub errors: u64,
+}
+
+/// The writes to one metric that, for one reason, were dropped or went to an overflow series.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct WriteErrors {
+    /// The metric's name.
+    pub metric: String,
+    /// The reason, such as `series_limit` or `bad_value`.
+    pub reason: String,
+    /// The number of writes.
+    pub count: u64,
+}

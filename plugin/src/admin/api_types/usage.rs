@@ -1,0 +1,182 @@
+//! The JSON bodies of the routes that read the usage ledger: `/api/v1/usage` and `/api/v1/tenants`.
+//!
+//! The *ledger* holds usage by *tenant* (a customer) and by *resource* (one of a tenant's things, such as a
+//! bucket). A *meter* is one measured quantity, and is either a flow or a stock: see [`MeterKind`].
+//!
+//! The doc comments on these types are published in the OpenAPI description.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use shmeter::usage;
+use utoipa::ToSchema;
+
+use crate::admin::time::format_day;
+
+/// One page of the usage ledger.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct UsagePage {
+    /// The UTC day that the flows belong to.
+    #[schema(format = Date)]
+    pub day: String,
+    /// Whether another page follows.
+    pub more: bool,
+    /// The ledger's position. Pass the cursor of a poll's first page as `changed_since` in the next poll.
+    pub cursor: String,
+    /// If this is false, `changed_since` was not applied, and unchanged tenants are listed too.
+    pub changed_since_honoured: bool,
+    /// The hosts that write to the ledger.
+    pub instances: Vec<Instance>,
+    /// The tenants on this page, in byte order of their names.
+    pub tenants: Vec<TenantTotals>,
+}
+
+/// A host that writes to the usage ledger.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Instance {
+    /// The host's name.
+    pub name: String,
+    /// All usage that the host metered before this time, in Unix milliseconds, is in the ledger.
+    pub flushed_through: i64,
+}
+
+/// The usage of one tenant, added up over its resources.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TenantTotals {
+    /// The tenant's name.
+    pub tenant: String,
+    /// The number of resources that the tenant has.
+    pub resources: u64,
+    /// The current level of each stock, by name.
+    pub stocks: BTreeMap<String, u64>,
+    /// The day's total of each flow, by name.
+    pub flows: BTreeMap<String, u64>,
+}
+
+/// The usage of one tenant, in total and by resource.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Tenant)]
+pub struct TenantUsage {
+    /// The UTC day that the flows belong to.
+    #[schema(format = Date)]
+    pub day: String,
+    /// The tenant's name.
+    pub tenant: String,
+    /// The number of resources that the tenant has.
+    pub resources: u64,
+    /// The current level of each stock, by name.
+    pub stocks: BTreeMap<String, u64>,
+    /// The day's total of each flow, by name.
+    pub flows: BTreeMap<String, u64>,
+    /// The usage of each resource, in order of name.
+    pub breakdown: Vec<ResourceUsage>,
+}
+
+/// The usage of one of a tenant's resources.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ResourceUsage {
+    /// The resource's name, which may be empty.
+    pub resource: String,
+    /// The day's total of each flow, by name.
+    pub flows: BTreeMap<String, u64>,
+    /// The current level of each stock, by name.
+    pub stocks: BTreeMap<String, u64>,
+}
+
+/// The tenants that have used the most of one meter.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TopTenants {
+    /// The name of the meter by which the tenants are ranked.
+    pub by: String,
+    /// The number of tenants in the ledger.
+    pub count: usize,
+    /// The UTC day that the flows belong to.
+    #[schema(format = Date)]
+    pub day: String,
+    /// The meters that the `by` parameter can name.
+    pub meters: Vec<Meter>,
+    /// The top tenants, greatest amount first. Tenants whose amount is 0 are left out.
+    pub tenants: Vec<RankedTenant>,
+    /// When the ledger was read, in Unix milliseconds.
+    pub time_ms: u64,
+    /// The sum of the meter over all tenants, including those that are not listed.
+    pub total: u64,
+}
+
+/// A quantity that is measured for each tenant.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Meter {
+    /// Whether the meter is a flow or a stock.
+    pub kind: MeterKind,
+    /// The meter's name.
+    pub name: String,
+}
+
+/// A flow adds up over a UTC day, as requests do. A stock is a current level, such as bytes stored.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MeterKind {
+    /// A total for each UTC day.
+    Flow,
+    /// A current level.
+    Stock,
+}
+
+/// One tenant in a ranking.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct RankedTenant {
+    /// The tenant's amount of the meter.
+    pub amount: u64,
+    /// The tenant's name.
+    pub tenant: String,
+}
+
+impl From<usage::Page> for UsagePage {
+    fn from(page: usage::Page) -> UsagePage {
+        UsagePage {
+            day: format_day(page.day),
+            more: page.more,
+            cursor: page.cursor,
+            changed_since_honoured: page.changed_since_honoured,
+            instances: page.instances.into_iter().map(Instance::from).collect(),
+            tenants: page.tenants.into_iter().map(TenantTotals::from).collect(),
+        }
+    }
+}
+
+impl From<usage::Instance> for Instance {
+    fn from(instance: usage::Instance) -> Instance {
+        Instance { name: instance.name, flushed_through: instance.flushed_through.0 }
+    }
+}
+
+impl From<usage::Tenant> for TenantTotals {
+    fn from(tenant: usage::Tenant) -> TenantTotals {
+        TenantTotals {
+            tenant: tenant.tenant,
+            resources: tenant.resources,
+            stocks: tenant.stocks,
+            flows: tenant.flows,
+        }
+    }
+}
+
+impl From<usage::Tenant> for TenantUsage {
+    fn from(tenant: usage::Tenant) -> TenantUsage {
+        let breakdown = tenant.breakdown.unwrap_or_default();
+        TenantUsage {
+            day: format_day(tenant.day),
+            tenant: tenant.tenant,
+            resources: tenant.resources,
+            stocks: tenant.stocks,
+            flows: tenant.flows,
+            breakdown: breakdown.into_iter().map(ResourceUsage::from).collect(),
+        }
+    }
+}
+
+impl From<usage::Resource> for ResourceUsage {
+    fn from(resource: usage::Resource) -> ResourceUsage {
+        ResourceUsage { resource: resource.resource, flows: resource.flows, stocks: resource.stocks }
+    }
+}

@@ -1,0 +1,122 @@
+//! A snapshot of the zone (the shared-memory file that holds the metrics), taken in one walk.
+//!
+//! Both `/api/v1/status` and `/api/v1/overview` are built from a snapshot, so a client that polls the two
+//! can share one walk between them. A snapshot has the number of series of every metric. It has the series
+//! themselves only for the built-in metrics, because a conf's own metrics can be of any size.
+
+use std::time::Duration;
+
+use shmeter::shm::Usage;
+use shmeter::{MetricSnapshot, Metrics, Schema, SeriesSnapshot, Value};
+
+use super::time::now_unix_millis;
+use crate::builtin;
+use crate::config::MetricsConf;
+
+/// The longest time for which a snapshot is cached. It is under a second, so that a client that polls once
+/// a second gets new numbers each time.
+pub(super) const MAX_TTL: Duration = Duration::from_millis(900);
+
+/// The name, without the prefix, of the counter of writes that were dropped or went to an overflow series.
+/// The `shmeter` library declares this counter itself, so [`builtin`] does not list it.
+pub(super) const METRIC_ERRORS: &str = "metric_errors_total";
+
+/// The state of the zone at one time.
+///
+/// The methods take the name of a built-in metric without its prefix (`shmeter_` by default), and treat a
+/// metric that does not exist as having no series.
+pub(super) struct ZoneSnapshot {
+    /// When the walk started, in Unix milliseconds.
+    pub(super) time_ms: u64,
+    /// Every metric in the zone.
+    pub(super) metrics: Vec<MetricSnapshot>,
+    /// The path of the zone's file.
+    pub(super) path: String,
+    /// The zone's size, and how much of it is in use.
+    pub(super) space: Usage,
+    /// The built-in metrics that are about shmeter itself, and so exist even with `builtin off`.
+    pub(super) bookkeeping_metrics: Schema,
+    /// What the names of the built-in metrics start with.
+    prefix: String,
+}
+
+impl ZoneSnapshot {
+    /// Walks the zone.
+    pub(super) fn take(metrics: &Metrics, conf: &MetricsConf) -> Result<ZoneSnapshot, shmeter::Error> {
+        let time_ms = now_unix_millis();
+        let prefix = metrics.prefix();
+        let path = metrics.zone().path().to_string_lossy().into_owned();
+        let space = metrics.zone().usage();
+
+        // With `builtin off` the traffic metrics are left out. The conf may then reuse their names for
+        // metrics of its own, whose series must not be copied.
+        let builtin_names: Vec<String> = builtin::all(conf.builtin)
+            .map(|metric| metric.name)
+            .chain([METRIC_ERRORS])
+            .map(|name| format!("{prefix}{name}"))
+            .collect();
+        let builtin_names: Vec<&str> = builtin_names.iter().map(String::as_str).collect();
+        let metric_snapshots = metrics.survey(&builtin_names)?;
+
+        let include_traffic_metrics = false;
+        let bookkeeping_metrics = builtin::schema(prefix, include_traffic_metrics)?;
+        Ok(ZoneSnapshot {
+            time_ms,
+            metrics: metric_snapshots,
+            path,
+            space,
+            bookkeeping_metrics,
+            prefix: prefix.to_owned(),
+        })
+    }
+
+    /// Finds the built-in metric called `name`.
+    pub(super) fn builtin_metric(&self, name: &str) -> Option<&MetricSnapshot> {
+        self.metrics.iter().find(|snapshot| snapshot.metric.name.strip_prefix(&self.prefix) == Some(name))
+    }
+
+    /// Lists the series of a built-in metric. Each item has the series' values for `label_names`, in that
+    /// order, and the series' value.
+    pub(super) fn series<const N: usize>(
+        &self,
+        name: &str,
+        label_names: [&str; N],
+    ) -> Vec<([&str; N], &Value)> {
+        let Some(snapshot) = self.builtin_metric(name) else {
+            return Vec::new();
+        };
+        let declared_labels = &snapshot.metric.labels;
+        let label_indexes =
+            label_names.map(|wanted| declared_labels.iter().position(|label| label == wanted));
+
+        let mut listed = Vec::with_capacity(snapshot.series.len());
+        for series in &snapshot.series {
+            let label_values = label_indexes.map(|index| label_value(series, index));
+            listed.push((label_values, &series.value));
+        }
+        listed
+    }
+
+    /// Like [`ZoneSnapshot::series`], for a built-in counter or gauge. Those only hold whole numbers, so
+    /// the values are given as integers.
+    pub(super) fn counts<const N: usize>(&self, name: &str, label_names: [&str; N]) -> Vec<([&str; N], u64)> {
+        let mut counts = Vec::new();
+        for (label_values, value) in self.series(name, label_names) {
+            if let Value::Counter(number) | Value::Gauge(number) = *value {
+                counts.push((label_values, number as u64));
+            }
+        }
+        counts
+    }
+
+    /// Adds up all the series of a built-in counter or gauge.
+    pub(super) fn total(&self, name: &str) -> u64 {
+        self.counts(name, []).into_iter().map(|(_, count)| count).fold(0, u64::saturating_add)
+    }
+}
+
+/// Returns the value of the label at `index`. As in Prometheus, a missing label reads as empty.
+fn label_value(series: &SeriesSnapshot, index: Option<usize>) -> &str {
+    let value = index.and_then(|index| series.labels.get(index));
+    value.map_or("", String::as_str)
+}

@@ -1,0 +1,154 @@
+//! The names, labels and help lines of the built-in metrics that describe the proxy and its traffic.
+//!
+//! The plugin, the proxy's upstream layer and the master write these metrics, and the status API reads them.
+//! The metrics that describe the zone and the flush belong to the `shmeter` crate.
+
+use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
+
+/// The version of shmeter, which all of its crates share.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The definition of a built-in metric.
+pub struct BuiltinMetric {
+    /// The name without the conf's `prefix`, which is `shmeter_` by default.
+    pub name: &'static str,
+    kind: Kind,
+    labels: &'static [&'static str],
+    help: &'static str,
+}
+
+impl BuiltinMetric {
+    /// Returns the spec with which to declare this metric in `metrics`.
+    pub fn spec(&self, metrics: &Metrics) -> Spec {
+        self.spec_with_prefix(metrics.prefix())
+    }
+
+    fn spec_with_prefix(&self, prefix: &str) -> Spec {
+        let name = format!("{prefix}{}", self.name);
+        // An essential metric can still create series when the user's metrics have filled the zone.
+        Spec::new(name).labels(self.labels.iter().copied()).help(self.help).essential()
+    }
+}
+
+pub const REQUESTS: BuiltinMetric = BuiltinMetric {
+    name: "http_requests_total",
+    kind: Kind::Counter,
+    labels: &["host", "route", "method", "status"],
+    help: "Requests that have ended.",
+};
+
+pub const REQUEST_DURATION: BuiltinMetric = BuiltinMetric {
+    name: "http_request_duration_seconds",
+    kind: Kind::Histogram,
+    labels: &["host", "route"],
+    help: "Time from a request's head to its response's last byte.",
+};
+
+pub const REQUEST_BYTES: BuiltinMetric = BuiltinMetric {
+    name: "http_request_bytes_total",
+    kind: Kind::Counter,
+    labels: &["host", "route"],
+    help: "Bytes received from clients, heads included.",
+};
+
+pub const RESPONSE_BYTES: BuiltinMetric = BuiltinMetric {
+    name: "http_response_bytes_total",
+    kind: Kind::Counter,
+    labels: &["host", "route"],
+    help: "Bytes sent to clients, heads included.",
+};
+
+pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
+    name: "http_requests_in_flight",
+    kind: Kind::InFlight,
+    labels: &[],
+    help: "Requests that are open.",
+};
+
+pub const CONNECTIONS: BuiltinMetric = BuiltinMetric {
+    name: "http_connections",
+    kind: Kind::InFlight,
+    labels: &["state"],
+    help: "Client connections that are open.",
+};
+
+pub const UPSTREAM_REQUESTS: BuiltinMetric = BuiltinMetric {
+    name: "upstream_requests_total",
+    kind: Kind::Counter,
+    labels: &["upstream", "server", "status"],
+    help: "Tries at upstream servers.",
+};
+
+pub const UPSTREAM_DURATION: BuiltinMetric = BuiltinMetric {
+    name: "upstream_duration_seconds",
+    kind: Kind::Histogram,
+    labels: &["upstream"],
+    help: "Time from the start of a try to its end.",
+};
+
+pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
+    name: "upstream_server_up",
+    kind: Kind::Gauge,
+    labels: &["upstream", "server"],
+    help: "0 if the last try at the server failed, and otherwise 1.",
+};
+
+pub const RESTARTS: BuiltinMetric = BuiltinMetric {
+    name: "worker_restarts_total",
+    kind: Kind::Counter,
+    labels: &["role"],
+    help: "Workers that ended unasked and were replaced.",
+};
+
+pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {
+    name: "config_last_reload_successful",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "0 if the last reload failed, and otherwise 1.",
+};
+
+pub const BUILD_INFO: BuiltinMetric =
+    BuiltinMetric { name: "build_info", kind: Kind::Gauge, labels: &["version"], help: "Always 1." };
+
+/// The metrics that every conf has.
+const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
+
+/// The metrics about traffic, which `builtin off` turns off.
+const TRAFFIC: [BuiltinMetric; 8] = [
+    REQUESTS,
+    REQUEST_DURATION,
+    REQUEST_BYTES,
+    RESPONSE_BYTES,
+    IN_FLIGHT,
+    UPSTREAM_REQUESTS,
+    UPSTREAM_DURATION,
+    UPSTREAM_UP,
+];
+
+/// Lists the built-in metrics. `with_traffic` is false for a conf that has `builtin off`.
+pub(crate) fn all(with_traffic: bool) -> impl Iterator<Item = &'static BuiltinMetric> {
+    let traffic: &[BuiltinMetric] = if with_traffic { &TRAFFIC } else { &[] };
+    BOOKKEEPING.iter().chain(traffic)
+}
+
+/// Returns a schema that holds the built-in metrics, against which to check the names of a conf's own metrics.
+pub(crate) fn schema(prefix: &str, with_traffic: bool) -> Result<Schema, Error> {
+    let mut schema = Schema::new(prefix)?;
+    for metric in all(with_traffic) {
+        schema.add(metric.kind, &metric.spec_with_prefix(prefix))?;
+    }
+    Ok(schema)
+}
+
+/// Returns whether a conf's metric clashes with a built-in metric, but would not under `builtin off`.
+pub(crate) fn clashes_only_with_traffic(prefix: &str, kind: Kind, spec: &Spec) -> bool {
+    let is_accepted =
+        |with_traffic| schema(prefix, with_traffic).and_then(|mut schema| schema.add(kind, spec)).is_ok();
+    is_accepted(false) && !is_accepted(true)
+}
+
+/// Sets the `build_info` gauge for this program's version, and removes the series of any earlier version.
+pub fn publish_version(build_info: &Gauge) {
+    build_info.retain(|labels| labels == [VERSION]);
+    build_info.set([VERSION], 1.0);
+}

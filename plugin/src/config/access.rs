@@ -1,0 +1,60 @@
+//! The `allow` and `deny` directives, which admit or refuse clients by their address.
+//!
+//! The `metrics` block uses these rules for its listener, and the proxy uses them for its locations.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use crate::syntax::{Block, Result, address};
+
+/// A block's `allow` and `deny` directives, in order. The first rule that matches a client decides, and a
+/// client that matches no rule is admitted.
+#[derive(Clone, Debug, Default)]
+pub struct AccessRules(Arc<[Rule]>);
+
+#[derive(Debug)]
+struct Rule {
+    allows: bool,
+    /// `None` stands for `all`.
+    network: Option<IpNet>,
+}
+
+impl AccessRules {
+    /// Reads the `allow` and `deny` directives of `block`.
+    pub fn read(block: Block<'_>) -> Result<AccessRules> {
+        let mut rules = Vec::new();
+        for directive in block.all_of(["allow", "deny"]) {
+            let [word] = directive.args()?;
+            let network = address::network(word);
+            if network.is_none() && word.text() != "all" {
+                return Err(word.expected("an address, a network such as 10.0.0.0/8, or \"all\""));
+            }
+            rules.push(Rule { allows: directive.name.text() == "allow", network });
+        }
+        Ok(AccessRules(rules.into()))
+    }
+
+    /// Returns whether there are no rules, in which case every client is admitted.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns whether the rules admit `client`. A client whose address is unknown matches only `all`.
+    pub fn admits(&self, client: Option<IpAddr>) -> bool {
+        match self.0.iter().find(|rule| rule.matches(client)) {
+            Some(rule) => rule.allows,
+            None => true,
+        }
+    }
+}
+
+impl Rule {
+    fn matches(&self, client: Option<IpAddr>) -> bool {
+        match self.network {
+            Some(network) => client.is_some_and(|client| network.contains(&client.to_canonical())),
+            None => true,
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Loading a whole conf for the plugin.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use http::HeaderName;
+use shmeter::store::StoreError;
+use shmeter::{Metrics, Reclaim};
+
+use super::credentials;
+use super::listener::{self, ListenerConf};
+use super::metric::{self, MetricConf};
+use super::metrics::{self, MetricsConf};
+use super::store::{self, StoreConf};
+use super::usage::{self, UsageConf};
+use super::zone::{self, ZoneConf};
+use crate::syntax::{
+    Block, ConfError, ConfigSnapshot, Context, DirectiveSpec, Grammar, ParsedConf, Result, Span,
+};
+use crate::vars::{MAP_DIRECTIVE, VariableRegistry};
+
+/// As in nginx, a `map` goes inside `http`. The plugin reads nothing else in that block.
+const HTTP_DIRECTIVES: &[DirectiveSpec] = &[DirectiveSpec::new("http", &[Context::Top]), MAP_DIRECTIVE];
+
+/// A conf file that has been read and checked.
+///
+/// The file may have `shm_zone`, the `metrics`, `store` and `usage` blocks, and an `http` block that holds
+/// `map`s. The directives for proxying and for worker processes belong to the `shmeter-proxy` crate, and are
+/// errors here. That crate has a `Conf` of its own, which is accepted wherever this one is.
+pub struct Conf {
+    #[doc(hidden)]
+    pub zone: ZoneConf,
+    #[doc(hidden)]
+    pub listener: ListenerConf,
+    #[doc(hidden)]
+    pub metrics: MetricsConf,
+    #[doc(hidden)]
+    pub store: StoreConf,
+    pub(crate) usage: Option<UsageConf>,
+    /// The headers that `$upstream_http_NAME` reads anywhere in the conf.
+    pub(crate) upstream_headers: Vec<HeaderName>,
+}
+
+/// The addresses and files that the proxy's part of a conf has taken, and that the plugin's part must avoid.
+#[derive(Default)]
+pub struct ProxyResources<'a> {
+    /// The addresses that servers listen on, each with the `listen` that names it.
+    pub addresses: Vec<(SocketAddr, Span)>,
+    /// The pid file and the logs.
+    pub files: Vec<&'a Path>,
+}
+
+impl Conf {
+    /// Reads the file at `path`, and the files that it includes.
+    pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
+        Conf::load_with_variables(path, Vec::<String>::new())
+    }
+
+    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those variables
+    /// with [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
+    pub fn load_with_variables(
+        path: impl AsRef<Path>,
+        variables: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Conf, ConfError> {
+        let variables: Vec<String> = variables.into_iter().map(Into::into).collect();
+        let mut snapshot = ConfigSnapshot::live(path.as_ref())?;
+        let parsed = ParsedConf::parse(&mut snapshot);
+        parsed.check_syntax()?;
+        Conf::read_standalone(&parsed, &variables, &mut snapshot)
+            .map_err(|diagnostic| parsed.render(&diagnostic))
+    }
+
+    /// Reads a conf that has only the plugin's directives.
+    fn read_standalone(
+        parsed: &ParsedConf,
+        program_variables: &[String],
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<Conf> {
+        let mut grammar = Conf::grammar();
+        grammar
+            .set_outer_hint(" (a conf for proxying or for worker processes needs the Conf of shmeter-proxy)");
+        let top = Block::top(&parsed.directives, &grammar)?;
+        let zone = ZoneConf::read(top, snapshot)?;
+        let mut variables = VariableRegistry::default();
+        variables.define_program_variables(program_variables)?;
+        variables.define_maps(top.enter_optional("http", Context::Http)?)?;
+        Conf::read(top, zone, variables, &ProxyResources::default(), snapshot)
+    }
+}
+
+/// These methods are not part of the public API. `shmeter-proxy` uses them to build on this conf.
+#[doc(hidden)]
+impl Conf {
+    /// Returns the grammar of the plugin's directives.
+    pub fn grammar() -> Grammar {
+        let mut grammar = Grammar::default();
+        for table in [
+            zone::DIRECTIVES,
+            metrics::DIRECTIVES,
+            metric::DIRECTIVES,
+            listener::DIRECTIVES,
+            credentials::DIRECTIVES,
+            store::DIRECTIVES,
+            usage::DIRECTIVES,
+            HTTP_DIRECTIVES,
+        ] {
+            grammar.add(table);
+        }
+        grammar
+    }
+
+    /// Reads the `metrics`, `store` and `usage` blocks. This must be the last use of `variables`, because the
+    /// conf keeps the list of upstream headers that all of the templates read.
+    pub fn read(
+        top: Block<'_>,
+        zone: ZoneConf,
+        mut variables: VariableRegistry<'_>,
+        proxy: &ProxyResources<'_>,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<Conf> {
+        let usage = UsageConf::read(top, &mut variables)?;
+        let metrics_block = top.enter_optional("metrics", Context::Metrics)?;
+        let listener = ListenerConf::read(metrics_block, &proxy.addresses, snapshot)?;
+        let metrics = MetricsConf::read(metrics_block, &mut variables)?;
+
+        let mut files_in_use = vec![snapshot.path(), &zone.path];
+        files_in_use.extend(&proxy.files);
+        let store = StoreConf::read(top.enter_optional("store", Context::Store)?, &files_in_use, snapshot)?;
+
+        Ok(Conf {
+            zone,
+            listener,
+            metrics,
+            store,
+            usage,
+            upstream_headers: variables.into_upstream_headers(),
+        })
+    }
+
+    /// Returns whether anything is flushed to a store that lives only in the reader's memory.
+    pub fn flushes_to_memory(&self) -> bool {
+        let flushes = self.usage.is_some() || self.metrics.declared.iter().any(MetricConf::is_flushed);
+        flushes && self.store.is_in_memory()
+    }
+
+    /// Builds the reader's background loop, which reclaims expired series, flushes and ships.
+    ///
+    /// `handover_file` is the file through which one reader process passes a memory store to the next.
+    pub fn build_reclaim(
+        &self,
+        metrics: &Metrics,
+        handover_file: Option<File>,
+    ) -> Result<Reclaim, StoreError> {
+        let mut flush = self.store.build_flush()?;
+        if let Some(file) = handover_file {
+            flush = flush.hand_over_through(file);
+        }
+        if let Some(usage) = &self.usage {
+            flush = flush.usage(usage.ledger_config());
+        }
+        Ok(Reclaim::new(metrics).interval(self.metrics.reclaim_interval).flush(flush))
+    }
+}

@@ -1,0 +1,100 @@
+//! The `metrics` block: which metrics there are, and how often expired series are reclaimed.
+//!
+//! The same block also configures the reader's listener, which `listener.rs` reads.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use shmeter::Schema;
+
+use super::metric::{MetricConf, same_label_names};
+use crate::builtin;
+use crate::syntax::{Block, Context, DirectiveSpec, Result, Span, Word, values};
+use crate::vars::VariableRegistry;
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("metrics", &[Context::Top]),
+    DirectiveSpec::new("prefix", &[Context::Metrics]),
+    DirectiveSpec::new("builtin", &[Context::Metrics]),
+    DirectiveSpec::new("reclaim_interval", &[Context::Metrics]),
+];
+
+const DEFAULT_PREFIX: &str = "shmeter_";
+const DEFAULT_RECLAIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The metrics of a conf.
+pub struct MetricsConf {
+    /// What the names of the built-in metrics start with.
+    pub prefix: String,
+    /// Whether the built-in metrics about traffic are on.
+    pub builtin: bool,
+    /// How often a reader looks for expired series.
+    pub(super) reclaim_interval: Duration,
+    /// The conf's own metrics, in the order in which each first appears.
+    pub(crate) declared: Vec<MetricConf>,
+}
+
+impl MetricsConf {
+    pub(super) fn read(block: Block<'_>, variables: &mut VariableRegistry<'_>) -> Result<MetricsConf> {
+        let prefix = block.argument("prefix")?;
+        let mut conf = MetricsConf {
+            prefix: prefix.map_or(DEFAULT_PREFIX, Word::text).into(),
+            builtin: block.value("builtin", values::switch)?.unwrap_or(true),
+            reclaim_interval: block
+                .value("reclaim_interval", values::positive_time)?
+                .unwrap_or(DEFAULT_RECLAIM_INTERVAL),
+            declared: Vec::new(),
+        };
+        let schema = builtin::schema(&conf.prefix, conf.builtin).map_err(|error| {
+            let span = prefix.map_or_else(Span::default, Word::span);
+            span.error(format!("the prefix is invalid: {error}"))
+        })?;
+        conf.read_declared(block, schema, variables)?;
+        Ok(conf)
+    }
+
+    /// Reads the blocks that declare metrics. `schema` starts with the built-in metrics, and rejects each
+    /// declaration that clashes with one before it.
+    fn read_declared(
+        &mut self,
+        block: Block<'_>,
+        mut schema: Schema,
+        variables: &mut VariableRegistry<'_>,
+    ) -> Result<()> {
+        let mut index_by_name: HashMap<String, usize> = HashMap::new();
+        for directive in block.all_of(["counter", "gauge", "histogram", "summary", "event"]) {
+            let [name] = directive.block_args()?;
+            let mut metric = MetricConf::read(block, directive, variables)?;
+            let earlier_index = index_by_name.get(&metric.name).copied();
+
+            // A later block may list the same labels in another order.
+            if let Some(index) = earlier_index
+                && same_label_names(&self.declared[index].labels, &metric.labels)
+            {
+                metric.labels.clone_from(&self.declared[index].labels);
+            }
+            self.add_to_schema(&mut schema, &metric, name)?;
+
+            if let Some(index) = earlier_index {
+                self.declared[index].merge(metric, name)?;
+            } else {
+                index_by_name.insert(metric.name.clone(), self.declared.len());
+                self.declared.push(metric);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_to_schema(&self, schema: &mut Schema, metric: &MetricConf, name: &Word) -> Result<()> {
+        let spec = metric.spec();
+        let Err(error) = schema.add(metric.kind, &spec) else {
+            return Ok(());
+        };
+        if self.builtin && builtin::clashes_only_with_traffic(&self.prefix, metric.kind, &spec) {
+            return Err(
+                name.error(format!("{error}; free the name with \"builtin off\", or another \"prefix\""))
+            );
+        }
+        Err(name.error(error))
+    }
+}

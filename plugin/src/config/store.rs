@@ -1,0 +1,133 @@
+//! The `store` block: where flushed metrics and usage are kept, and where finished time windows are shipped.
+
+use std::path::Path;
+use std::time::Duration;
+
+use shmeter::Flush;
+use shmeter::store::{self, Store, StoreError};
+
+use super::sink::SinkConf;
+use crate::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Word, values};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("store", &[Context::Top]),
+    DirectiveSpec::new("url", &[Context::Store]),
+    DirectiveSpec::new("namespace", &[Context::Store]),
+    DirectiveSpec::new("instance", &[Context::Store]),
+    DirectiveSpec::new("interval", &[Context::Store]),
+    DirectiveSpec::new("grace", &[Context::Store]),
+    DirectiveSpec::new("recover_after", &[Context::Store]),
+    DirectiveSpec::new("keep", &[Context::Store]),
+    DirectiveSpec::new("sink", &[Context::Store]),
+];
+
+/// The `url` of the store that lives in the reader's memory.
+const MEMORY_URL: &str = "memory";
+const DEFAULT_NAMESPACE: &str = "shmeter";
+/// The limit on a namespace, and on an instance's name.
+const MAX_NAME_BYTES: usize = 256;
+
+/// The settings of the store. Each optional setting is passed to the method of [`Flush`] that has its name, and
+/// takes that method's default if it is `None`.
+pub struct StoreConf {
+    /// The URL may hold a password, so it must not be shown or logged.
+    url: String,
+    /// The prefix of this deployment's keys in Redis.
+    pub namespace: String,
+    instance: Option<String>,
+    interval: Option<Duration>,
+    grace: Option<Duration>,
+    recover_after: Option<Duration>,
+    keep: Option<Duration>,
+    sink: Option<SinkConf>,
+}
+
+impl StoreConf {
+    /// Reads the `store` block. A file sink must not be any of `files_in_use`.
+    pub(super) fn read(
+        block: Block<'_>,
+        files_in_use: &[&Path],
+        snapshot: &ConfigSnapshot,
+    ) -> Result<StoreConf> {
+        let url = block.argument("url")?;
+        let sink = block.single("sink")?;
+        let conf = StoreConf {
+            url: url.map_or(MEMORY_URL, Word::text).into(),
+            namespace: block.value("namespace", parse_namespace)?.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+            instance: block.value("instance", parse_name)?,
+            interval: block.value("interval", values::positive_time)?,
+            grace: block.value("grace", values::time)?,
+            recover_after: block.value("recover_after", values::positive_time)?,
+            keep: block.value("keep", values::positive_time)?,
+            sink: sink.map(|sink| SinkConf::read(sink, files_in_use, snapshot)).transpose()?,
+        };
+        // Opening the store checks the URL, without connecting. The URL may name a certificate file, which is not
+        // in the snapshot. A worker skips the check, so that it can still start if that file has gone.
+        if let Some(url) = url
+            && snapshot.is_live()
+        {
+            conf.open().map_err(|error| url.error(error))?;
+        }
+        Ok(conf)
+    }
+
+    /// Returns whether the store is in the reader's memory, and not in Redis.
+    pub fn is_in_memory(&self) -> bool {
+        self.url == MEMORY_URL
+    }
+
+    /// Returns `file` or `http`, or `None` if the conf has no sink.
+    pub fn sink_kind(&self) -> Option<&'static str> {
+        self.sink.as_ref().map(SinkConf::kind)
+    }
+
+    fn open(&self) -> Result<Box<dyn Store>, StoreError> {
+        #[cfg(feature = "redis")]
+        if !self.is_in_memory() {
+            // A failed flush is repeated later anyway, and a query should not wait long for a Redis that is down.
+            const RETRY_FOR: Duration = Duration::from_millis(500);
+            let options = store::RedisOptions::new(&self.url).namespace(&self.namespace).patience(RETRY_FOR);
+            return Ok(Box::new(options.open()?));
+        }
+        store::open(&self.url, &self.namespace)
+    }
+
+    /// Opens the store, and returns a flush to it with these settings.
+    pub(super) fn build_flush(&self) -> Result<Flush, StoreError> {
+        let mut flush = Flush::new(self.open()?);
+        if let Some(instance) = &self.instance {
+            flush = flush.instance(instance);
+        }
+        if let Some(interval) = self.interval {
+            flush = flush.interval(interval);
+        }
+        if let Some(grace) = self.grace {
+            flush = flush.grace(grace);
+        }
+        if let Some(age) = self.recover_after {
+            flush = flush.recover_after(age);
+        }
+        if let Some(age) = self.keep {
+            flush = flush.keep(age);
+        }
+        if let Some(sink) = &self.sink {
+            flush = sink.add_to(flush);
+        }
+        Ok(flush)
+    }
+}
+
+fn parse_namespace(word: &Word) -> Result<String> {
+    // Redis Cluster reads braces in a key as a hash tag, and the store places its own.
+    if word.text().contains(['{', '}']) {
+        return Err(word.error("a namespace must not hold braces"));
+    }
+    parse_name(word)
+}
+
+fn parse_name(word: &Word) -> Result<String> {
+    if !(1..=MAX_NAME_BYTES).contains(&word.text().len()) {
+        return Err(word.expected(&format!("a name of 1 to the limit of {MAX_NAME_BYTES} bytes")));
+    }
+    Ok(word.text().into())
+}

@@ -1,0 +1,65 @@
+//! Loading certificates with rustls, and choosing one for each TLS handshake.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use super::directives::IdentityFiles;
+use crate::syntax::{Block, ConfigSnapshot, Result, Word, values};
+
+/// A chain of certificates, with the private key of the first.
+pub type Identity = Arc<CertifiedKey>;
+
+/// Returns the cryptography that all of shmeter's TLS uses.
+#[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
+pub fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Loads the files of `ssl_certificate` and `ssl_certificate_key`, if the block has those directives.
+pub fn read_identity(block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<Option<Identity>> {
+    let Some(IdentityFiles { chain, key }) = IdentityFiles::find(block)? else {
+        return Ok(None);
+    };
+    let certificates = read_certificates(chain, snapshot)?;
+    let key_text = values::file_text(key, snapshot)?;
+    let private_key = PrivateKeyDer::from_pem_slice(key_text.as_bytes())
+        .map_err(|_| key.expected("a file with a private key in PEM, and no passphrase"))?;
+    match CertifiedKey::from_der(certificates, private_key, &crypto_provider()) {
+        Ok(identity) => Ok(Some(Arc::new(identity))),
+        Err(rustls::Error::InconsistentKeys(_)) => Err(key.expected(&format!("the key of {chain}"))),
+        Err(error) => Err(chain.error(format!("cannot use {chain} with its key: {error}"))),
+    }
+}
+
+/// Reads the certificates in the PEM file that `file` names. There is at least one.
+pub fn read_certificates(file: &Word, snapshot: &mut ConfigSnapshot) -> Result<Vec<CertificateDer<'static>>> {
+    let text = values::file_text(file, snapshot)?;
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    match parsed {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(file.expected("a file of certificates in PEM")),
+    }
+}
+
+/// Chooses a handshake's certificate by calling a function with the server name that the client asks for. The
+/// name is empty if the client sends none.
+pub struct CertificateResolver<F>(pub F);
+
+impl<F: Fn(&str) -> Option<Identity> + Send + Sync> ResolvesServerCert for CertificateResolver<F> {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Identity> {
+        let server_name = hello.server_name().unwrap_or_default();
+        (self.0)(server_name)
+    }
+}
+
+impl<F> fmt::Debug for CertificateResolver<F> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("CertificateResolver")
+    }
+}

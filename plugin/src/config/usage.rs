@@ -1,0 +1,217 @@
+//! The `usage` block, which meters what each tenant uses, for billing.
+//!
+//! A meter is either a flow, which is an amount that adds up over a day, such as requests, or a stock, which is
+//! an amount that is held, such as stored bytes. The totals are kept in the ledger, which is part of the store.
+
+use std::time::Duration;
+
+use shmeter::usage::{LedgerConfig, check_meter_name};
+
+use super::value::ValueRule;
+use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, values};
+use crate::vars::{Condition, Stage, Template, VariableRegistry};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("usage", &[Context::Top]),
+    DirectiveSpec::new("tenant", &[Context::Usage]),
+    DirectiveSpec::new("resource", &[Context::Usage]),
+    DirectiveSpec::new("flow", &[Context::Usage]),
+    DirectiveSpec::new("stock", &[Context::Usage]),
+    DirectiveSpec::new("max_tenants", &[Context::Usage]),
+    DirectiveSpec::new("max_resources", &[Context::Usage]),
+    DirectiveSpec::new("reconcile", &[Context::Usage]),
+    DirectiveSpec::new("keep", &[Context::Usage]),
+    DirectiveSpec::new("value", &[Context::Meter]),
+    DirectiveSpec::new("when", &[Context::Meter]),
+];
+
+/// The limit on the number of `flow` and `stock` directives.
+const MAX_METERS: usize = 64;
+/// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other client
+/// during that call.
+const MAX_RESOURCES: u32 = 100_000;
+const DEFAULT_RECONCILE_TICK: Duration = Duration::from_secs(60);
+const DEFAULT_RECONCILE_CYCLE: Duration = Duration::from_secs(1800);
+
+/// The settings of the `usage` block. A setting that is `None` takes the default of [`LedgerConfig`].
+pub struct UsageConf {
+    /// Who is billed for a request. A request whose tenant is empty is not metered.
+    pub(crate) tenant: Template,
+    /// Which of the tenant's resources a request uses. The template is empty if the conf has no `resource`.
+    pub(crate) resource: Template,
+    /// One rule for each `flow` and `stock`. Rules that have one name write to one meter.
+    pub(crate) rules: Vec<MeterRule>,
+    max_tenants: Option<u32>,
+    max_resources: Option<u32>,
+    reconcile: Option<ReconcileSchedule>,
+    keep: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MeterKind {
+    Flow,
+    Stock,
+}
+
+/// What one `flow` or `stock` directive writes to its meter for each request.
+#[derive(Clone)]
+pub(crate) struct MeterRule {
+    pub(crate) name: String,
+    pub(crate) kind: MeterKind,
+    /// The rule applies to the requests for which all of these hold.
+    pub(crate) conditions: Vec<Condition>,
+    /// The amount to write. `None` stands for 1.
+    pub(crate) value: Option<ValueRule>,
+}
+
+/// How often the ledger's totals are checked: a share of the tenants every `tick`, so that all of the tenants
+/// are checked in each `cycle`.
+#[derive(Clone, Copy)]
+struct ReconcileSchedule {
+    tick: Duration,
+    cycle: Duration,
+}
+
+impl UsageConf {
+    /// Reads the `usage` block, if the top level of the conf has one.
+    pub(super) fn read(top: Block<'_>, variables: &mut VariableRegistry<'_>) -> Result<Option<UsageConf>> {
+        let Some(directive) = top.single("usage")? else {
+            return Ok(None);
+        };
+        let [] = directive.block_args()?;
+        let block = top.enter(directive, Context::Usage)?;
+        let tenant =
+            block.argument("tenant")?.ok_or_else(|| directive.error("\"usage\" needs a \"tenant\""))?;
+
+        let mut rules = Vec::new();
+        for meter in block.all_of(["flow", "stock"]) {
+            let rule = MeterRule::read(block, meter, &rules, variables)?;
+            rules.push(rule);
+        }
+        if rules.is_empty() {
+            return Err(directive.error("\"usage\" needs a \"flow\" or a \"stock\""));
+        }
+
+        Ok(Some(UsageConf {
+            tenant: variables.compile(tenant, Stage::End)?,
+            resource: block
+                .value("resource", |word| variables.compile(word, Stage::End))?
+                .unwrap_or_default(),
+            rules,
+            max_tenants: block.value("max_tenants", |word| values::integer(word, 1..=u32::MAX))?,
+            max_resources: block.value("max_resources", |word| values::integer(word, 1..=MAX_RESOURCES))?,
+            reconcile: block.single("reconcile")?.map(ReconcileSchedule::read).transpose()?,
+            keep: block.value("keep", values::positive_time)?,
+        }))
+    }
+
+    /// Returns the settings with which the flush keeps the ledger.
+    pub(super) fn ledger_config(&self) -> LedgerConfig {
+        let mut ledger = LedgerConfig::new();
+        if let Some(max) = self.max_tenants {
+            ledger = ledger.max_tenants(max);
+        }
+        if let Some(max) = self.max_resources {
+            ledger = ledger.max_resources(max);
+        }
+        if let Some(schedule) = self.reconcile {
+            ledger = ledger.reconcile(schedule.tick, schedule.cycle);
+        }
+        if let Some(age) = self.keep {
+            ledger = ledger.keep(age);
+        }
+        ledger
+    }
+
+    /// Returns the distinct names of the flows, in the conf's order.
+    pub(crate) fn flow_names(&self) -> Vec<String> {
+        self.meter_names(MeterKind::Flow)
+    }
+
+    /// Returns the distinct names of the stocks, in the conf's order.
+    pub(crate) fn stock_names(&self) -> Vec<String> {
+        self.meter_names(MeterKind::Stock)
+    }
+
+    fn meter_names(&self, kind: MeterKind) -> Vec<String> {
+        let mut names = Vec::new();
+        for rule in &self.rules {
+            if rule.kind == kind && !names.contains(&rule.name) {
+                names.push(rule.name.clone());
+            }
+        }
+        names
+    }
+}
+
+impl MeterRule {
+    /// Reads `flow NAME;`, `flow NAME { ... }` or `stock NAME { ... }`. `earlier` are the rules above this one.
+    fn read<'a>(
+        usage: Block<'a>,
+        directive: &'a Directive,
+        earlier: &[MeterRule],
+        variables: &mut VariableRegistry<'_>,
+    ) -> Result<MeterRule> {
+        // A second argument on a new line means a missing `;`, which the count of arguments reports below.
+        if directive.arguments.get(1).is_some_and(|amount| !amount.starts_line()) {
+            let form = format!("{} NAME {{ value AMOUNT; }}", directive.name.text());
+            return Err(directive.error(format!("an amount goes in a block; write this as \"{form}\"")));
+        }
+        let ([name], block) = if directive.body.is_some() {
+            (directive.block_args()?, usage.enter(directive, Context::Meter)?)
+        } else {
+            (directive.args()?, usage.empty(Context::Meter))
+        };
+        let kind = if directive.name.text() == "stock" { MeterKind::Stock } else { MeterKind::Flow };
+
+        check_meter_name(name.text()).map_err(|error| name.error(error))?;
+        if earlier.iter().any(|other| other.name == name.text() && other.kind != kind) {
+            return Err(name.error(format!("{name} cannot be both a flow and a stock")));
+        }
+        if earlier.len() == MAX_METERS {
+            return Err(name.error(format!("there are more than the limit of {MAX_METERS} flows and stocks")));
+        }
+        let value = block.single("value")?.map(|value| read_whole_value(value, variables)).transpose()?;
+        if value.is_none() && kind == MeterKind::Stock {
+            return Err(name.error("a stock needs \"value\""));
+        }
+        let conditions = Condition::read_all(block, variables, Stage::End)?;
+        Ok(MeterRule { name: name.text().into(), kind, conditions, value })
+    }
+}
+
+/// Reads a meter's `value`, and refuses a constant that the ledger could never accept.
+fn read_whole_value(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<ValueRule> {
+    let (rule, constant) = ValueRule::read(directive, variables)?;
+    if let Some(constant) = constant
+        && (constant.amount < 0.0 || constant.amount.fract() != 0.0)
+    {
+        return Err(constant.word.error("usage is counted in whole numbers, from 0"));
+    }
+    Ok(rule)
+}
+
+impl ReconcileSchedule {
+    /// Reads `reconcile [tick=TIME] [cycle=TIME]`.
+    fn read(directive: &Directive) -> Result<ReconcileSchedule> {
+        let mut tick = None;
+        let mut cycle = None;
+        for option in directive.args_between(1, 2)? {
+            match (option.parameter("tick"), option.parameter("cycle")) {
+                (Some(time), _) if tick.is_none() => tick = Some(values::positive_time(&time)?),
+                (_, Some(time)) if cycle.is_none() => cycle = Some(values::positive_time(&time)?),
+                _ => {
+                    let message = format!("{option} is unexpected; give tick=TIME and cycle=TIME, once each");
+                    return Err(option.error(message));
+                }
+            }
+        }
+        // Each default gives way to the other setting, so that giving only one of the two is never an error.
+        let cycle = cycle.unwrap_or(DEFAULT_RECONCILE_CYCLE.max(tick.unwrap_or_default()));
+        let tick = tick.unwrap_or(DEFAULT_RECONCILE_TICK.min(cycle));
+        if tick > cycle {
+            return Err(directive.error("the cycle must be at least one tick"));
+        }
+        Ok(ReconcileSchedule { tick, cycle })
+    }
+}

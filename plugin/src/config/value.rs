@@ -1,0 +1,62 @@
+//! The `value` directive, which says what amount a request adds to a metric or a meter.
+
+use crate::syntax::{Directive, Result, Word, values};
+use crate::vars::{Scope, Stage, Template, VariableRegistry};
+
+/// A compiled `value TEMPLATE [scale=N]`.
+#[derive(Clone)]
+pub(crate) struct ValueRule {
+    template: Template,
+    scale: f64,
+}
+
+/// A `value` that has no variables, which the loader can check once and for all.
+pub(super) struct ConstantValue<'a> {
+    /// The argument, for errors to point at.
+    pub(super) word: &'a Word,
+    /// The amount, after scaling.
+    pub(super) amount: f64,
+}
+
+impl ValueRule {
+    /// Reads a `value` directive. If the value is a constant, this also returns the constant.
+    pub(super) fn read<'a>(
+        directive: &'a Directive,
+        variables: &mut VariableRegistry<'_>,
+    ) -> Result<(ValueRule, Option<ConstantValue<'a>>)> {
+        let (word, options) = directive.first_arg_and_rest(2)?;
+        let mut scale = 1.0;
+        if let Some(option) = options.first() {
+            let number = option.parameter("scale").ok_or_else(|| option.expected("scale=N"))?;
+            scale = values::number(&number)?;
+        }
+        let rule = ValueRule { template: variables.compile(word, Stage::End)?, scale };
+
+        // An empty value is allowed, and writes nothing.
+        if !rule.template.is_literal() || word.text().is_empty() {
+            return Ok((rule, None));
+        }
+        let amount = rule.scale_to_whole(values::number(word)?);
+        Ok((rule, Some(ConstantValue { word, amount })))
+    }
+
+    /// Returns the scaled value for a request. The result is `None` if the text is empty, and NaN if the text is
+    /// not a number.
+    pub(crate) fn evaluate(&self, scope: &Scope<'_>) -> Option<f64> {
+        Some(self.template.number(scope)? * self.scale)
+    }
+
+    /// Like [`ValueRule::evaluate`], for usage, which is counted in whole numbers.
+    pub(crate) fn evaluate_whole(&self, scope: &Scope<'_>) -> Option<f64> {
+        Some(self.scale_to_whole(self.template.number(scope)?))
+    }
+
+    /// Scales `value`. A product that misses a whole number only by floating-point error becomes that number, so
+    /// that 0.000123 times a million is 123. A real fraction stays a fraction.
+    fn scale_to_whole(&self, value: f64) -> f64 {
+        let product = value * self.scale;
+        let tolerance = 4.0 * f64::EPSILON * product.abs();
+        let is_rounding_error = self.scale != 1.0 && (product - product.round()).abs() <= tolerance;
+        if is_rounding_error { product.round() } else { product }
+    }
+}

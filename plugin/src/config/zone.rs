@@ -1,0 +1,93 @@
+//! The `shm_zone` directive, and opening the zone. The zone is the memory-mapped file that holds the metrics.
+
+use std::path::PathBuf;
+
+use shmeter::shm::{self, OpenOptions, Origin, Zone};
+
+use crate::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Span, values};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[DirectiveSpec::new("shm_zone", &[Context::Top])];
+
+const DEFAULT_SIZE: u64 = 32 << 20;
+
+/// Where the zone is, and how large it is.
+#[derive(Clone, Debug)]
+pub struct ZoneConf {
+    /// The absolute path of the file.
+    pub path: PathBuf,
+    /// The size of the file in bytes.
+    pub size: u64,
+    /// Where the conf gives the path, unless the path is the default.
+    pub path_span: Option<Span>,
+}
+
+impl ZoneConf {
+    /// Reads `shm_zone [size=SIZE] [path=FILE]` from the top level of a conf.
+    pub fn read(top: Block<'_>, snapshot: &ConfigSnapshot) -> Result<ZoneConf> {
+        let mut zone =
+            ZoneConf { path: default_runtime_path(snapshot, "zone"), size: DEFAULT_SIZE, path_span: None };
+        let Some(directive) = top.single("shm_zone")? else {
+            return Ok(zone);
+        };
+        let mut has_size = false;
+        for option in directive.args_between(1, 2)? {
+            if let Some(size) = option.parameter("size")
+                && !has_size
+            {
+                has_size = true;
+                zone.size = values::size(&size)?;
+                // Working out the zone's layout rejects a size that is too small or too large.
+                Zone::slots(zone.size).map_err(|error| option.error(error))?;
+            } else if let Some(path) = option.parameter("path")
+                && zone.path_span.is_none()
+            {
+                zone.path = values::file_path(&path, snapshot)?;
+                zone.path_span = Some(option.span());
+            } else {
+                return Err(
+                    option.error(format!("{option} is unexpected; give size=SIZE and path=FILE, once each"))
+                );
+            }
+        }
+        Ok(zone)
+    }
+
+    /// Opens the zone for a master process. This fails if another master has the zone open.
+    pub fn open_as_master(&self) -> Result<Zone, shm::Error> {
+        self.open_with(OpenOptions::new(self.size).instance(true))
+    }
+
+    /// Opens the zone for a process that may share it with others, as the old and the new process do during
+    /// Pingora's graceful upgrade.
+    pub(crate) fn open_shared(&self) -> Result<Zone, shm::Error> {
+        self.open_with(OpenOptions::new(self.size))
+    }
+
+    /// Opens the zone, and logs what became of the values that the file held.
+    fn open_with(&self, options: OpenOptions) -> Result<Zone, shm::Error> {
+        let (zone, origin) = options.open(&self.path)?;
+        let path = self.path.display();
+        match origin {
+            Origin::Created => log::info!("created the zone {path}"),
+            Origin::Resized { from, .. } => {
+                log::info!("resized the zone {path} from {from} to {} bytes, with its values", self.size);
+            }
+            Origin::Replaced { damage, set_aside, .. } => {
+                let set_aside = set_aside.display();
+                log::error!(
+                    "the zone {path} was damaged: {damage}; it is set aside as {set_aside}, and a new one started"
+                );
+            }
+            _ => log::info!("going on with the zone {path}"),
+        }
+        Ok(zone)
+    }
+}
+
+/// Returns the default path of the zone or the pid file: a file in `/dev/shm` that is named after the conf's
+/// path and ends in `extension`.
+pub fn default_runtime_path(snapshot: &ConfigSnapshot, extension: &str) -> PathBuf {
+    // A restart or an upgrade finds its zone by this name, so the hash is a numbered version that never changes.
+    let hash = rapidhash::v3::rapidhash_v3(snapshot.path().as_os_str().as_encoded_bytes());
+    format!("/dev/shm/shmeter-{hash:016x}.{extension}").into()
+}

@@ -1,0 +1,17 @@
+//! The plugin, which turns the requests of any Pingora proxy into metrics.
+//!
+//! A [`Recorder`] holds the metrics and writes them as requests start and end. [`Metered`] wraps a user's
+//! `ProxyHttp`, and calls the recorder from Pingora's hooks. [`Plugin`] is the public handle that creates both.
+//! shmeter's own proxy has its own request pipeline, and calls the recorder directly.
+
+mod connections;
+mod declared;
+mod handle;
+mod metered;
+mod recorder;
+mod traffic;
+mod usage;
+
+pub use self::handle::Plugin;
+pub use self::metered::{Metered, MeteredCtx};
+pub use self::recorder::{ConnectionState, Recorder};

@@ -1,0 +1,131 @@
+//! Writing every metric of a request: the built-in metrics, the conf's own metrics, and usage.
+
+use std::time::Instant;
+
+use http::HeaderName;
+use pingora::protocols::http::ServerSession;
+use shmeter::{Error, InFlight, InFlightGuard, Metrics};
+use smallvec::SmallVec;
+
+use super::declared::DeclaredMetrics;
+use super::traffic::TrafficMetrics;
+use super::usage::UsageMeters;
+use crate::builtin;
+use crate::config::Conf;
+use crate::request::RequestInfo;
+use crate::vars::Scope;
+
+/// What a client's connection is doing. These are the states that nginx's `stub_status` counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConnectionState {
+    /// Part of a request's head has arrived.
+    Reading,
+    /// A request is being answered.
+    Writing,
+    /// The connection is idle.
+    Waiting,
+}
+
+/// The metrics that requests write, already declared in the zone.
+pub struct Recorder {
+    metrics: Metrics,
+    connections: InFlight,
+    /// `None` under `builtin off`.
+    traffic: Option<TrafficMetrics>,
+    declared: DeclaredMetrics,
+    usage: Option<UsageMeters>,
+    upstream_headers: Vec<HeaderName>,
+}
+
+impl Recorder {
+    /// Declares the built-in metrics and no others.
+    pub(super) fn builtin_only(metrics: &Metrics) -> Result<Recorder, Error> {
+        let mut recorder = Recorder::connections_only(metrics)?;
+        recorder.traffic = Some(TrafficMetrics::declare(metrics)?);
+        Ok(recorder)
+    }
+
+    /// Declares the metrics and the meters that `conf` asks for.
+    pub(super) fn from_conf(metrics: &Metrics, conf: &Conf) -> Result<Recorder, Error> {
+        let usage = conf.usage.as_ref().map(|usage| UsageMeters::declare(metrics, usage)).transpose()?;
+        let declared = DeclaredMetrics::declare(metrics, &conf.metrics.declared)?;
+        let builtin = if conf.metrics.builtin {
+            Recorder::builtin_only(metrics)?
+        } else {
+            Recorder::connections_only(metrics)?
+        };
+        Ok(Recorder { declared, usage, upstream_headers: conf.upstream_headers.clone(), ..builtin })
+    }
+
+    fn connections_only(metrics: &Metrics) -> Result<Recorder, Error> {
+        let recorder = Recorder {
+            metrics: metrics.clone(),
+            connections: metrics.in_flight(builtin::CONNECTIONS.spec(metrics))?,
+            traffic: None,
+            declared: DeclaredMetrics::default(),
+            usage: None,
+            upstream_headers: Vec::new(),
+        };
+        // Entering and leaving each state creates its series, so that the first scrape already shows all three.
+        for state in [ConnectionState::Reading, ConnectionState::Writing, ConnectionState::Waiting] {
+            let _guard = recorder.count_connection(state);
+        }
+        Ok(recorder)
+    }
+
+    /// Counts a connection in the `http_connections` gauge, until the result is dropped.
+    pub fn count_connection(&self, state: ConnectionState) -> InFlightGuard {
+        let label = match state {
+            ConnectionState::Reading => "reading",
+            ConnectionState::Writing => "writing",
+            ConnectionState::Waiting => "waiting",
+        };
+        self.connections.enter([label])
+    }
+
+    /// Returns the headers of an upstream's response that some variable reads, and that a request must
+    /// therefore keep until it ends.
+    pub fn upstream_headers(&self) -> &[HeaderName] {
+        &self.upstream_headers
+    }
+
+    /// Raises the in-flight gauges for a request that has started.
+    ///
+    /// The gauges fall again in [`Recorder::end_request`], or when `info` is dropped if the request never gets
+    /// that far.
+    pub fn start_request(&self, session: &ServerSession, info: &mut RequestInfo) {
+        let has_gauges = self.traffic.is_some() || self.declared.has_in_flight_gauges();
+        if !info.record || !has_gauges {
+            return;
+        }
+        // A batch pays once, for all of its writes, to keep the reader from freeing the series meanwhile.
+        info.in_flight_guards = self.metrics.batch(|| {
+            let mut guards = SmallVec::new();
+            if let Some(traffic) = &self.traffic {
+                guards.push(traffic.start_request());
+            }
+            self.declared.start_request(&Scope::new(session, info), |guard| guards.push(guard));
+            guards
+        });
+    }
+
+    /// Writes the metrics of a request that has ended, and lowers the request's in-flight gauges.
+    pub fn end_request(&self, session: &ServerSession, info: &mut RequestInfo) {
+        if info.record {
+            let now = Instant::now();
+            info.ended = Some(now);
+            let scope = Scope::new(session, info);
+            self.metrics.batch(|| {
+                if let Some(traffic) = &self.traffic {
+                    traffic.end_request(&scope, now);
+                }
+                self.declared.end_request(&scope);
+                if let Some(usage) = &self.usage {
+                    usage.end_request(&scope);
+                }
+            });
+        }
+        info.in_flight_guards.clear();
+    }
+}

@@ -1,0 +1,85 @@
+//! Writing the built-in metrics about requests and upstreams, which `builtin off` turns off.
+
+use std::time::Instant;
+
+use http::Method;
+use shmeter::{Counter, Error, Histogram, InFlight, InFlightGuard, Metrics};
+
+use crate::builtin;
+use crate::request::Attempt;
+use crate::vars::{Scope, Text, append_display, seconds};
+
+/// The status of an upgraded connection, such as a WebSocket. Such a connection lasts as long as the client
+/// likes, so its duration is not a latency, and the histograms leave it out.
+const SWITCHING_PROTOCOLS: u16 = 101;
+
+pub(super) struct TrafficMetrics {
+    requests: Counter,
+    request_duration: Histogram,
+    request_bytes: Counter,
+    response_bytes: Counter,
+    in_flight: InFlight,
+    upstream_requests: Counter,
+    upstream_duration: Histogram,
+}
+
+impl TrafficMetrics {
+    pub(super) fn declare(metrics: &Metrics) -> Result<TrafficMetrics, Error> {
+        Ok(TrafficMetrics {
+            requests: metrics.counter(builtin::REQUESTS.spec(metrics))?,
+            request_duration: metrics.histogram(builtin::REQUEST_DURATION.spec(metrics))?,
+            request_bytes: metrics.counter(builtin::REQUEST_BYTES.spec(metrics))?,
+            response_bytes: metrics.counter(builtin::RESPONSE_BYTES.spec(metrics))?,
+            in_flight: metrics.in_flight(builtin::IN_FLIGHT.spec(metrics))?,
+            upstream_requests: metrics.counter(builtin::UPSTREAM_REQUESTS.spec(metrics))?,
+            upstream_duration: metrics.histogram(builtin::UPSTREAM_DURATION.spec(metrics))?,
+        })
+    }
+
+    /// Counts a request as in flight, until the result is dropped.
+    pub(super) fn start_request(&self) -> InFlightGuard {
+        self.in_flight.enter(())
+    }
+
+    /// Writes the metrics of a request that ended at `now`.
+    pub(super) fn end_request(&self, scope: &Scope<'_>, now: Instant) {
+        let info = scope.info;
+        let host = info.server_name();
+        let route = info.route();
+        let method = method_label(&scope.request().method);
+        let status = scope.status();
+
+        self.requests.inc([host, route, method, itoa::Buffer::new().format(status)]);
+        self.request_bytes.inc_by([host, route], scope.request_length());
+        self.response_bytes.inc_by([host, route], scope.bytes_sent());
+        if status != SWITCHING_PROTOCOLS {
+            self.request_duration.observe([host, route], seconds(now - info.started));
+        }
+        for attempt in &info.attempts {
+            self.record_attempt(info.upstream(), attempt, now);
+        }
+    }
+
+    fn record_attempt(&self, upstream: &str, attempt: &Attempt, now: Instant) {
+        let mut server = Text::new();
+        append_display(&attempt.server, &mut server);
+        let mut digits = itoa::Buffer::new();
+        let status = match attempt.status {
+            Some(status) => digits.format(status),
+            None => "error",
+        };
+        self.upstream_requests.inc([upstream.as_bytes(), &server, status.as_bytes()]);
+        if attempt.status != Some(SWITCHING_PROTOCOLS) {
+            self.upstream_duration.observe([upstream], seconds(attempt.duration(now)));
+        }
+    }
+}
+
+/// A client can invent methods, so every method that is not standard shares one label value.
+fn method_label(method: &Method) -> &str {
+    match method.as_str() {
+        standard @ ("GET" | "POST" | "PUT" | "DELETE" | "HEAD" | "PATCH" | "OPTIONS" | "CONNECT"
+        | "TRACE") => standard,
+        _ => "OTHER",
+    }
+}

@@ -1,0 +1,57 @@
+//! Writing each request to the flows and stocks that the conf's `usage` block declares.
+
+use shmeter::usage::{Flow, Stock};
+use shmeter::{Error, Metrics};
+
+use crate::config::{MeterKind, MeterRule, UsageConf};
+use crate::vars::{Condition, Scope, Template};
+
+pub(super) struct UsageMeters {
+    tenant: Template,
+    resource: Template,
+    /// Each of the conf's rules, with the meter that the rule writes to.
+    rules: Vec<(MeterRule, Meter)>,
+}
+
+enum Meter {
+    Flow(Flow),
+    Stock(Stock),
+}
+
+impl UsageMeters {
+    pub(super) fn declare(metrics: &Metrics, conf: &UsageConf) -> Result<UsageMeters, Error> {
+        let mut rules = Vec::new();
+        for rule in &conf.rules {
+            let meter = match rule.kind {
+                MeterKind::Flow => Meter::Flow(metrics.flow(&rule.name)?),
+                MeterKind::Stock => Meter::Stock(metrics.stock(&rule.name)?),
+            };
+            rules.push((rule.clone(), meter));
+        }
+        Ok(UsageMeters { tenant: conf.tenant.clone(), resource: conf.resource.clone(), rules })
+    }
+
+    /// Meters a request that has ended. A request with no tenant is not metered, and a rule whose value is
+    /// empty is skipped.
+    pub(super) fn end_request(&self, scope: &Scope<'_>) {
+        let tenant = self.tenant.render(scope);
+        if tenant.is_empty() {
+            return;
+        }
+        let resource = self.resource.render(scope);
+        for (rule, meter) in &self.rules {
+            if !Condition::all_hold(&rule.conditions, scope) {
+                continue;
+            }
+            let amount = match &rule.value {
+                Some(value) => value.evaluate_whole(scope),
+                None => Some(1.0),
+            };
+            let Some(amount) = amount else { continue };
+            match meter {
+                Meter::Flow(flow) => flow.add(&tenant, &resource, amount),
+                Meter::Stock(stock) => stock.report(&tenant, &resource, amount),
+            }
+        }
+    }
+}

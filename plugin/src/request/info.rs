@@ -1,0 +1,226 @@
+//! What is known about a request beyond its HTTP session: timings, upstream attempts, and the names that the
+//! proxy gives the request.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use pingora::Error;
+use pingora::http::ResponseHeader;
+use pingora::protocols::l4::socket::SocketAddr;
+use shmeter::InFlightGuard;
+use smallvec::SmallVec;
+
+use super::failure::{gateway_status, has_client_left};
+use super::head::is_interim;
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+
+/// One request's timings, and the names that its proxy gives it.
+///
+/// The request's time starts when this value is created. A proxy that wants to set the names keeps this
+/// value in its own context; see [`Metered::traced_in`](crate::Metered::traced_in).
+///
+/// The server name, the route and the upstream become labels of built-in metrics, which have no cap on
+/// their series. Never let a client choose those three.
+pub struct RequestInfo {
+    pub(crate) started: Instant,
+    /// Set just before the metrics are written, so that all of them see the same duration.
+    pub(crate) ended: Option<Instant>,
+    /// The client's address, if a load balancer has named one.
+    pub(crate) client: Option<IpAddr>,
+    server_name: Option<Arc<str>>,
+    route: Option<Arc<str>>,
+    upstream: Option<Arc<str>>,
+    /// The path and query that an internal redirect has put in place of the client's.
+    pub(crate) redirected_target: Option<Box<[u8]>>,
+    /// Whether the request writes metrics.
+    pub(crate) record: bool,
+    /// The names and values of the variables that have been set. The last value for a name counts.
+    variables: Vec<(String, Vec<u8>)>,
+    pub(crate) attempts: SmallVec<[Attempt; 1]>,
+    /// The headers of the last attempt's response that some `$upstream_http_NAME` reads.
+    pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) grpc_status: Option<HeaderValue>,
+    /// The status with which the proxy gave up on the request, whether or not the status could be sent.
+    pub(crate) failure_status: Option<u16>,
+    /// The request counts in its in-flight gauges until these guards are dropped.
+    pub(crate) in_flight_guards: SmallVec<[InFlightGuard; 2]>,
+}
+
+/// One attempt to have an upstream server answer a request.
+pub struct Attempt {
+    pub(crate) server: SocketAddr,
+    pub(crate) started: Instant,
+    pub(crate) connected: Option<Instant>,
+    /// When the head of the response arrived.
+    pub(crate) responded: Option<Instant>,
+    ended: Option<Instant>,
+    /// The status that the server sent.
+    pub(crate) status: Option<u16>,
+    /// 502 or 504, if the attempt failed through the server's fault.
+    pub(crate) failure_status: Option<u16>,
+}
+
+impl Attempt {
+    /// Returns how long the attempt took, or how long it has taken by `now` if it has not ended.
+    pub(crate) fn duration(&self, now: Instant) -> Duration {
+        self.ended.unwrap_or(now) - self.started
+    }
+}
+
+impl Default for RequestInfo {
+    fn default() -> RequestInfo {
+        RequestInfo {
+            started: Instant::now(),
+            ended: None,
+            client: None,
+            server_name: None,
+            route: None,
+            upstream: None,
+            redirected_target: None,
+            record: true,
+            variables: Vec::new(),
+            attempts: SmallVec::new(),
+            upstream_headers: Vec::new(),
+            grpc_status: None,
+            failure_status: None,
+            in_flight_guards: SmallVec::new(),
+        }
+    }
+}
+
+impl RequestInfo {
+    /// Sets `$server_name`, which is the `host` label of the built-in metrics.
+    pub fn set_server_name(&mut self, name: impl Into<Arc<str>>) {
+        self.server_name = Some(name.into());
+    }
+
+    /// Sets `$route`, which is the `route` label of the built-in metrics.
+    pub fn set_route(&mut self, route: impl Into<Arc<str>>) {
+        self.route = Some(route.into());
+    }
+
+    /// Sets `$upstream_name`, which is the `upstream` label of the built-in metrics.
+    pub fn set_upstream(&mut self, name: impl Into<Arc<str>>) {
+        self.upstream = Some(name.into());
+    }
+
+    /// Chooses whether the request writes metrics. By default it does.
+    pub fn set_record(&mut self, record: bool) {
+        self.record = record;
+    }
+
+    /// Sets `$remote_addr`, for a client behind a load balancer.
+    pub fn set_client(&mut self, address: IpAddr) {
+        self.client = Some(address);
+    }
+
+    /// Sets one of the variables that the conf was [loaded with](crate::Conf::load_with_variables).
+    pub fn set_variable(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
+        self.variables.push((name.into(), value.into()));
+    }
+
+    pub(crate) fn server_name(&self) -> &str {
+        self.server_name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn route(&self) -> &str {
+        self.route.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&[u8]> {
+        let (_, value) = self.variables.iter().rfind(|(candidate, _)| candidate == name)?;
+        Some(value)
+    }
+}
+
+/// These methods are not part of the public API. [`Metered`](crate::Metered) and `shmeter-proxy` call them as
+/// a request proceeds.
+#[doc(hidden)]
+impl RequestInfo {
+    /// Returns `$upstream_name`.
+    #[inline]
+    pub fn upstream(&self) -> &str {
+        self.upstream.as_deref().unwrap_or_default()
+    }
+
+    /// Makes `$remote_addr` the address of the connection's peer again.
+    pub fn clear_client(&mut self) {
+        self.client = None;
+    }
+
+    /// Replaces the path and query that `$uri` and `$args` read, and forgets the previous location's upstream.
+    /// `$request_uri` stays as the client sent it.
+    pub fn redirect_to(&mut self, target: Box<[u8]>) {
+        self.redirected_target = Some(target);
+        self.upstream = None;
+    }
+
+    /// Starts an attempt at `server`, and forgets what the previous attempt's response said.
+    pub fn begin_attempt(&mut self, server: SocketAddr, now: Instant) {
+        self.upstream_headers.clear();
+        self.grpc_status = None;
+        self.attempts.push(Attempt {
+            server,
+            started: now,
+            connected: None,
+            responded: None,
+            ended: None,
+            status: None,
+            failure_status: None,
+        });
+    }
+
+    /// Records that the current attempt has a connection.
+    pub fn record_connected(&mut self, now: Instant) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            attempt.connected = Some(now);
+        }
+    }
+
+    /// Records the head of the current attempt's response, and keeps the headers named in `headers_to_keep`.
+    /// An interim response is ignored.
+    pub fn record_response(
+        &mut self,
+        response: &ResponseHeader,
+        headers_to_keep: &[HeaderName],
+        now: Instant,
+    ) {
+        let Some(attempt) = self.attempts.last_mut() else { return };
+        if is_interim(response) {
+            return;
+        }
+        attempt.responded = Some(now);
+        attempt.status = Some(response.status.as_u16());
+        for name in headers_to_keep {
+            for value in response.headers.get_all(name) {
+                self.upstream_headers.push((name.clone(), value.clone()));
+            }
+        }
+        self.record_grpc_status(&response.headers);
+    }
+
+    /// Records `grpc-status` if `fields` has it. A gRPC server sends that field in its trailers, or in its
+    /// headers if the response has no body.
+    pub fn record_grpc_status(&mut self, fields: &HeaderMap) {
+        if let Some(status) = fields.get(GRPC_STATUS) {
+            self.grpc_status = Some(status.clone());
+        }
+    }
+
+    /// Ends the current attempt, with the error that ended it if there was one. An attempt that has ended
+    /// already keeps its time.
+    pub fn end_attempt(&mut self, error: Option<&Error>, now: Instant) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            attempt.ended.get_or_insert(now);
+            attempt.failure_status = error.and_then(gateway_status);
+        }
+    }
+
+    /// Records that the proxy gave up because of `error`, with the status that the proxy chose, if any.
+    pub fn record_failure(&mut self, error: &Error, status: Option<u16>) {
+        self.failure_status = if has_client_left(error) { None } else { status };
+    }
+}

@@ -1,0 +1,11 @@
+//! What is known about one request: the parts of its head, its timings, and why it failed.
+//!
+//! Variables and metrics are computed from this layer. The proxy and the reader's HTTP server also use the
+//! layer to take requests apart.
+
+pub mod failure;
+pub mod head;
+mod info;
+pub mod target;
+
+pub use self::info::{Attempt, RequestInfo};

@@ -1,0 +1,124 @@
+//! A request's target, which is the path and query in its request line.
+
+use std::borrow::Cow;
+
+use pingora::http::RequestHeader;
+
+/// A request's target as the client sent it, without the scheme and host of an absolute target.
+pub struct Target<'a> {
+    /// The path and the query together.
+    pub whole: &'a [u8],
+    /// The path, still percent-encoded.
+    pub path: &'a [u8],
+    /// The text after the `?`, if there is a `?`.
+    pub query: Option<&'a [u8]>,
+}
+
+impl<'a> Target<'a> {
+    /// Splits the target of `request`.
+    #[inline]
+    pub fn of(request: &'a RequestHeader) -> Self {
+        Target::parse(request.raw_path())
+    }
+
+    /// Splits a target such as `/path?query` or `http://host/path?query`.
+    pub fn parse(target: &'a [u8]) -> Self {
+        let (authority, whole) = split_authority(target);
+        let path_end = memchr::memchr2(b'?', b'#', whole).unwrap_or(whole.len());
+        let (mut path, after_path) = whole.split_at(path_end);
+        let query = after_path.strip_prefix(b"?").map(without_fragment);
+        // Only an absolute target may leave out its path.
+        if path.is_empty() && authority.is_some() {
+            path = b"/";
+        }
+        let whole = if whole.is_empty() { b"/" } else { whole };
+        Target { whole, path, query }
+    }
+}
+
+fn without_fragment(query: &[u8]) -> &[u8] {
+    let end = memchr::memchr(b'#', query).unwrap_or(query.len());
+    &query[..end]
+}
+
+/// Splits an absolute target into its `HOST:PORT` and what follows. Any other target has no such part.
+pub(super) fn split_authority(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    let scheme_length = target.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    let Some(after_scheme) = target[scheme_length..].strip_prefix(b"://") else {
+        return (None, target);
+    };
+    let authority_end = memchr::memchr2(b'/', b'?', after_scheme).unwrap_or(after_scheme.len());
+    let (authority, rest) = after_scheme.split_at(authority_end);
+    (Some(authority), rest)
+}
+
+/// Returns a path as locations and `$uri` see it: percent-decoded, with repeated slashes merged, and with `.`
+/// and `..` resolved.
+///
+/// Returns `None` if the path does not start with `/`, climbs above the root, has a broken escape, or encodes
+/// a NUL.
+pub fn normalize(path: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if !path.starts_with(b"/") {
+        return None;
+    }
+    let is_already_normal =
+        !path.contains(&b'%') && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
+    if is_already_normal {
+        return Some(path.into());
+    }
+
+    let decoded = decode(path)?;
+    let mut normal = Vec::with_capacity(decoded.len());
+    let mut ends_in_folder = false;
+    for segment in decoded.split(|&byte| byte == b'/') {
+        ends_in_folder = matches!(segment, b"" | b"." | b"..");
+        if segment == b".." {
+            let parent_end = memchr::memrchr(b'/', &normal)?;
+            normal.truncate(parent_end);
+        } else if !ends_in_folder {
+            normal.push(b'/');
+            normal.extend_from_slice(segment);
+        }
+    }
+    if ends_in_folder {
+        normal.push(b'/');
+    }
+    Some(normal.into())
+}
+
+/// Percent-decodes a path. Returns `None` if a `%` lacks its two hex digits, or if the result has a NUL.
+fn decode(path: &[u8]) -> Option<Cow<'_, [u8]>> {
+    for percent in memchr::memchr_iter(b'%', path) {
+        let digits = path.get(percent + 1..percent + 3)?;
+        if !digits.iter().all(u8::is_ascii_hexdigit) {
+            return None;
+        }
+    }
+    let decoded = Cow::from(percent_encoding::percent_decode(path));
+    if decoded.contains(&0) { None } else { Some(decoded) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::normalize;
+
+    #[test]
+    fn paths_are_normalized_as_by_nginx() {
+        let cases = [
+            ("/", Some("/")),
+            ("/a//b/./c/../d", Some("/a/b/d")),
+            ("/a/b/..", Some("/a/")),
+            ("/a/%2e%2e/b%20c%2F", Some("/b c/")),
+            ("/.well-known/...", Some("/.well-known/...")),
+            ("/%252e", Some("/%2e")),
+            ("/a/../..", None),
+            ("/%zz", None),
+            ("/%4", None),
+            ("/%00", None),
+            ("*", None),
+        ];
+        for (path, expected) in cases {
+            assert_eq!(normalize(path.as_bytes()).as_deref(), expected.map(str::as_bytes), "{path}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Which directives exist, and in which kinds of block each may appear.
+//!
+//! The code that reads a directive also declares it, in a table of [`DirectiveSpec`]s. The loader gathers
+//! those tables into a [`Grammar`], against which every block is checked before it is read.
+
+use std::collections::BTreeSet;
+
+use super::diagnostic::{Diagnostic, did_you_mean};
+use super::nginx;
+use super::word::Word;
+
+/// A kind of block. Each is named after the directive that opens it, unless noted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Context {
+    /// The top level of the conf, outside any block.
+    Top,
+    Metrics,
+    Counter,
+    Gauge,
+    Histogram,
+    Summary,
+    Event,
+    Store,
+    Usage,
+    /// A `flow` or a `stock`.
+    Meter,
+    Http,
+    Upstream,
+    Server,
+    Location,
+}
+
+impl Context {
+    /// The contexts of a setting that a `server` inherits from `http`, and a `location` from the block around it.
+    pub const INHERITED: &[Context] = &[Context::Http, Context::Server, Context::Location];
+
+    /// Returns the words that complete "is not allowed ...".
+    fn description(self) -> &'static str {
+        match self {
+            Context::Top => "at the top level",
+            Context::Metrics => "in \"metrics\"",
+            Context::Counter => "in \"counter\"",
+            Context::Gauge => "in \"gauge\"",
+            Context::Histogram => "in \"histogram\"",
+            Context::Summary => "in \"summary\"",
+            Context::Event => "in \"event\"",
+            Context::Store => "in \"store\"",
+            Context::Usage => "in \"usage\"",
+            Context::Meter => "in \"flow\" or \"stock\"",
+            Context::Http => "in \"http\"",
+            Context::Upstream => "in \"upstream\"",
+            Context::Server => "in \"server\"",
+            Context::Location => "in \"location\"",
+        }
+    }
+}
+
+/// Declares a directive. The code that reads the directive checks its arguments.
+#[derive(Clone, Copy, Debug)]
+pub struct DirectiveSpec {
+    /// The directive's name.
+    pub name: &'static str,
+    /// The kinds of block in which the directive may appear.
+    pub contexts: &'static [Context],
+}
+
+impl DirectiveSpec {
+    /// Declares that the directive `name` may appear in `contexts`.
+    pub const fn new(name: &'static str, contexts: &'static [Context]) -> DirectiveSpec {
+        DirectiveSpec { name, contexts }
+    }
+}
+
+/// Every directive that a conf may use, by context.
+#[derive(Default)]
+pub struct Grammar {
+    allowed: BTreeSet<(Context, &'static str)>,
+    /// Added to the message for a directive that is rejected at the top level or in `http`.
+    outer_hint: &'static str,
+}
+
+impl Grammar {
+    /// Allows the directives of one table. Several tables may declare one name, each for its own contexts.
+    pub fn add(&mut self, table: &[DirectiveSpec]) {
+        for spec in table {
+            self.allowed.extend(spec.contexts.iter().map(|&context| (context, spec.name)));
+        }
+    }
+
+    /// Sets text to add to the message for a directive that is rejected at the top level or in `http`. A grammar that has
+    /// only some of shmeter's directives can say there where the others are.
+    pub(crate) fn set_outer_hint(&mut self, hint: &'static str) {
+        self.outer_hint = hint;
+    }
+
+    /// Lists each directive's name once for each context in which the directive is allowed.
+    pub fn directives(&self) -> impl Iterator<Item = (Context, &'static str)> {
+        self.allowed.iter().copied()
+    }
+
+    pub(super) fn allows(&self, context: Context, name: &str) -> bool {
+        let allowed: &BTreeSet<(Context, &str)> = &self.allowed;
+        allowed.contains(&(context, name))
+    }
+
+    /// Explains why the directive `name` is not allowed in `context`, and what to do about that.
+    pub(super) fn explain_rejection(&self, context: Context, name: &Word) -> Diagnostic {
+        let mut diagnostic = self.diagnose(context, name);
+        if matches!(context, Context::Top | Context::Http) {
+            diagnostic.message.push_str(self.outer_hint);
+        }
+        diagnostic
+    }
+
+    fn diagnose(&self, context: Context, name: &Word) -> Diagnostic {
+        let right_places: Vec<&str> = self
+            .directives()
+            .filter(|&(_, known)| known == name.text())
+            .map(|(right_context, _)| right_context.description())
+            .collect();
+        // In nginx this directive protects a site. Following advice to move it into `metrics` would protect
+        // only the metrics listener, and leave the site open.
+        let is_meant_for_a_site =
+            name.text() == "auth_basic_user_file" && Context::INHERITED.contains(&context);
+        if !right_places.is_empty() && !is_meant_for_a_site {
+            let wrong_place = context.description();
+            return name.error(format!(
+                "{name} is not allowed {wrong_place}; it goes {}",
+                right_places.join(" or ")
+            ));
+        }
+        if let Some(diagnostic) = nginx::directive_error(name) {
+            return diagnostic;
+        }
+        let allowed_here = self.directives().filter(|&(known, _)| known == context).map(|(_, known)| known);
+        let hint = did_you_mean(name.text(), allowed_here.chain(["include"]));
+        name.error(format!("unknown directive {name}{hint}"))
+    }
+}

@@ -1,0 +1,32 @@
+//! The syntax of a conf file, which is nginx's.
+//!
+//! This layer turns files into a tree of [`Directive`]s, and gives the layers above it the means to read
+//! that tree and to report a mistake with its file and line. It gives no directive a meaning, apart from
+//! `include`.
+//!
+//! ```text
+//! files --lexer--> words --parser--> directives --grammar--> blocks --values--> numbers, times, addresses
+//! ```
+
+pub mod address;
+mod block;
+mod diagnostic;
+mod directive;
+mod error;
+mod grammar;
+mod lexer;
+pub(crate) mod nginx;
+mod parser;
+mod snapshot;
+pub mod values;
+mod word;
+
+pub use self::block::Block;
+pub(crate) use self::diagnostic::closest_name;
+pub use self::diagnostic::{Diagnostic, Result, Span, did_you_mean};
+pub use self::directive::Directive;
+pub use self::error::ConfError;
+pub use self::grammar::{Context, DirectiveSpec, Grammar};
+pub use self::parser::ParsedConf;
+pub use self::snapshot::{ConfigSnapshot, resolve_host};
+pub use self::word::Word;

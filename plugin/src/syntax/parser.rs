@@ -1,0 +1,176 @@
+//! Builds the tree of directives from a conf's files, and splices in the files that `include` names.
+
+use std::path::{Path, PathBuf};
+
+use super::diagnostic::{Diagnostic, Result, Span};
+use super::directive::Directive;
+use super::error::{ConfError, SourceFile};
+use super::lexer::{Lexer, Token};
+use super::nginx;
+use super::snapshot::{ConfigSnapshot, MAX_CONF_BYTES, too_large_message};
+use super::word::Word;
+
+/// How deeply blocks may nest, and how deeply includes may. The limit keeps a conf from overflowing the stack.
+const MAX_DEPTH: usize = 16;
+
+/// A conf's directives, with the text of its files for quoting in errors.
+pub struct ParsedConf {
+    /// The top-level directives. After a syntax error, these are the directives that came before the error.
+    pub directives: Vec<Directive>,
+    syntax_error: Option<Diagnostic>,
+    files: Vec<SourceFile>,
+}
+
+impl ParsedConf {
+    /// Parses the snapshot's main file and the files that the main file includes.
+    ///
+    /// A syntax error is kept for [`ParsedConf::check_syntax`], because the commands that only need to find
+    /// a running instance can use the directives before the error.
+    pub fn parse(snapshot: &mut ConfigSnapshot) -> ParsedConf {
+        let path = snapshot.path().to_owned();
+        let mut parser = Parser { snapshot, files: Vec::new(), total_bytes: 0, include_depth: 0 };
+        let mut directives = Vec::new();
+        let syntax_error = parser.parse_file(&path, Span::default(), 0, &mut directives).err();
+        ParsedConf { directives, syntax_error, files: parser.files }
+    }
+
+    /// Returns the syntax error that stopped the parser, if there was one.
+    pub fn check_syntax(&self) -> Result<(), ConfError> {
+        match &self.syntax_error {
+            Some(diagnostic) => Err(self.render(diagnostic)),
+            None => Ok(()),
+        }
+    }
+
+    /// Turns a diagnostic about these directives into an error that quotes the source line.
+    pub fn render(&self, diagnostic: &Diagnostic) -> ConfError {
+        ConfError::new(diagnostic, &self.files)
+    }
+}
+
+struct Parser<'a> {
+    snapshot: &'a mut ConfigSnapshot,
+    files: Vec<SourceFile>,
+    /// The size of the conf so far. A file counts each time that it is included.
+    total_bytes: usize,
+    include_depth: usize,
+}
+
+impl Parser<'_> {
+    /// Appends a file's directives to `output`. `included_at` is where to report that the file is unusable,
+    /// and `depth` is the number of blocks around the `include`.
+    fn parse_file(
+        &mut self,
+        path: &Path,
+        included_at: Span,
+        depth: usize,
+        output: &mut Vec<Directive>,
+    ) -> Result<()> {
+        let text = self
+            .snapshot
+            .read_file(path)
+            .map_err(|error| included_at.error(format!("cannot read {}: {error}", path.display())))?;
+        // An empty file counts as the length of its path, so that the limit also bounds the number of includes.
+        self.count_bytes(text.len().max(path.as_os_str().len()), included_at)?;
+
+        let mut lexer = Lexer::new(self.files.len() as u32, &text);
+        self.files.push(SourceFile { path: path.into(), text: text.clone() });
+        self.parse_directives(&mut lexer, None, depth, output)?;
+        self.count_bytes(lexer.expanded_bytes, included_at)
+    }
+
+    fn count_bytes(&mut self, bytes: usize, span: Span) -> Result<()> {
+        self.total_bytes += bytes;
+        if self.total_bytes > MAX_CONF_BYTES {
+            return Err(span.error(too_large_message()));
+        }
+        Ok(())
+    }
+
+    /// Appends directives to `output`, up to the `}` of the block called `open_block`. If no block is open,
+    /// this reads to the end of the file.
+    fn parse_directives(
+        &mut self,
+        lexer: &mut Lexer<'_>,
+        open_block: Option<&Word>,
+        depth: usize,
+        output: &mut Vec<Directive>,
+    ) -> Result<()> {
+        loop {
+            let name = match (lexer.next_token()?, open_block) {
+                (Token::Word(name), _) => name,
+                (Token::CloseBrace(_), Some(_)) | (Token::EndOfFile, None) => return Ok(()),
+                (Token::EndOfFile, Some(block)) => {
+                    return Err(block.error(format!("the {block} block is never closed with \"}}\"")));
+                }
+                (Token::CloseBrace(span), None) => return Err(span.error("this \"}\" closes no block")),
+                (Token::Semicolon(span) | Token::OpenBrace(span), _) => {
+                    return Err(span.error("unexpected punctuation; a directive's name must come first"));
+                }
+            };
+            let directive = self.parse_directive(lexer, name, depth)?;
+            if directive.name.text() == "include" {
+                self.include(&directive, depth, output)?;
+            } else {
+                output.push(directive);
+            }
+        }
+    }
+
+    /// Reads the arguments and the block of the directive whose name has just been read.
+    fn parse_directive(&mut self, lexer: &mut Lexer<'_>, name: Word, depth: usize) -> Result<Directive> {
+        let mut arguments = Vec::new();
+        let body = loop {
+            match lexer.next_token()? {
+                Token::Word(word) => arguments.push(word),
+                Token::Semicolon(_) => break None,
+                Token::OpenBrace(_) => break Some(self.parse_body(lexer, &name, depth)?),
+                Token::CloseBrace(_) | Token::EndOfFile => {
+                    return Err(name.error(format!("{name} is not ended with \";\"")));
+                }
+            }
+        };
+        Ok(Directive { name, arguments: arguments.into(), body })
+    }
+
+    /// Reads the block of the directive called `name`, whose `{` has just been read.
+    fn parse_body(&mut self, lexer: &mut Lexer<'_>, name: &Word, depth: usize) -> Result<Vec<Directive>> {
+        if depth == MAX_DEPTH {
+            return Err(name.error(format!("blocks are nested past the limit of {MAX_DEPTH}")));
+        }
+        // Lua code, if parsed as directives, would fail somewhere inside the block with a misleading message.
+        if let Some(diagnostic) = nginx::lua_directive_error(name) {
+            return Err(diagnostic);
+        }
+        let mut body = Vec::new();
+        self.parse_directives(lexer, Some(name), depth + 1, &mut body)?;
+        body.shrink_to_fit();
+        Ok(body)
+    }
+
+    /// Appends the directives of the files that an `include` names to `output`.
+    fn include(&mut self, directive: &Directive, depth: usize, output: &mut Vec<Directive>) -> Result<()> {
+        let [pattern] = directive.args()?;
+        if self.include_depth == MAX_DEPTH {
+            let message =
+                format!("includes are nested past the limit of {MAX_DEPTH}; does a file include itself?");
+            return Err(pattern.error(message));
+        }
+        self.include_depth += 1;
+        for path in self.included_paths(pattern)? {
+            self.parse_file(&path, pattern.span(), depth, output)?;
+        }
+        self.include_depth -= 1;
+        Ok(())
+    }
+
+    /// A glob may match no file, but a plain path must exist, as in nginx.
+    fn included_paths(&mut self, pattern: &Word) -> Result<Vec<PathBuf>> {
+        let is_glob = pattern.text().contains(['*', '?', '[']);
+        if !is_glob {
+            return Ok(vec![self.snapshot.absolute_path(pattern.text())]);
+        }
+        let paths = self.snapshot.glob(pattern.text());
+        paths.map_err(|error| pattern.error(format!("cannot list {pattern}: {error}")))
+    }
+}

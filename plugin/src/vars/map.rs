@@ -1,0 +1,93 @@
+//! The `map` directive, which defines a variable by looking up the value of other variables in a table.
+
+use regex::bytes::Regex;
+
+use super::matcher::Matcher;
+use super::scope::Scope;
+use super::template::Template;
+use super::variable::{DerivedVariable, Requirements, Text};
+use crate::syntax::{Directive, Result, Word};
+
+/// A compiled `map SOURCE $NAME { KEY VALUE; ... }`. The lookup runs each time that the variable is read.
+pub(super) struct Map {
+    source: Template,
+    entries: Matcher<Template>,
+    default: Template,
+    requirements: Requirements,
+}
+
+impl Map {
+    /// Reads a `map` block. `compile` turns a word into a template, given the regular expression whose groups
+    /// the word may use.
+    pub(super) fn read(
+        directive: &Directive,
+        mut compile: impl FnMut(&Word, Option<&Regex>) -> Result<Template>,
+    ) -> Result<Map> {
+        let [source, _name] = directive.block_args()?;
+        let source = compile(source, None)?;
+        let lines = directive.required_body()?;
+        let has_host_names = lines.iter().any(|line| is_flag(line, "hostnames"));
+        let mut entries = if has_host_names { Matcher::for_host_names() } else { Matcher::for_text() };
+        let mut default = None;
+        // A lookup renders one value, so the map needs the most that any one value needs.
+        let mut of_values = Requirements::default();
+
+        for line in lines {
+            // `volatile` turns off nginx's caching of the value, and there is no such cache here.
+            if is_flag(line, "hostnames") || is_flag(line, "volatile") {
+                continue;
+            }
+            let [value] = line.args()?;
+            let mut compile_value = |regex: Option<&Regex>| {
+                let template = compile(value, regex)?;
+                of_values = greater_of(of_values, template.requirements());
+                Ok(template)
+            };
+            let is_new = match line.name.text() {
+                "default" => default.replace(compile_value(None)?).is_none(),
+                _ => entries.insert(&line.name, compile_value)?,
+            };
+            if !is_new {
+                return Err(line.error(format!("{} is given twice in this map", line.name)));
+            }
+        }
+
+        let of_source = source.requirements();
+        let requirements = Requirements {
+            stage: of_source.stage.max(of_values.stage),
+            variable_reads: of_source.variable_reads + of_values.variable_reads,
+            map_depth: 1 + of_source.map_depth.max(of_values.map_depth),
+        };
+        Ok(Map { source, entries, default: default.unwrap_or_default(), requirements })
+    }
+}
+
+impl DerivedVariable for Map {
+    fn requirements(&self) -> Requirements {
+        self.requirements
+    }
+
+    fn append(&self, scope: &Scope<'_>, output: &mut Text) {
+        let key = self.source.render(scope);
+        let (value, regex) = self.entries.find(&key).unwrap_or((&self.default, None));
+        // Extracting groups costs more than matching, and a literal value cannot use them.
+        let captures = match regex {
+            Some(regex) if !value.is_literal() => regex.captures(&key),
+            _ => None,
+        };
+        value.append_with_captures(scope, captures.as_ref(), output);
+    }
+}
+
+/// Returns whether a line of a map is only the word `flag`, and so is an option and not an entry.
+fn is_flag(line: &Directive, flag: &str) -> bool {
+    line.name.text() == flag && line.args::<0>().is_ok()
+}
+
+fn greater_of(left: Requirements, right: Requirements) -> Requirements {
+    Requirements {
+        stage: left.stage.max(right.stage),
+        variable_reads: left.variable_reads.max(right.variable_reads),
+        map_depth: left.map_depth.max(right.map_depth),
+    }
+}

@@ -1,0 +1,120 @@
+//! Choosing a value by exact text, wildcard or regular expression, as both `map` and `server_name` do.
+
+use std::collections::HashMap;
+
+use regex::bytes::Regex;
+
+use super::variable::Text;
+use crate::syntax::values::{self, Case};
+use crate::syntax::{Result, Word};
+
+/// Longer text matches no wildcard. No valid host name is longer, and the cost of trying every wildcard grows
+/// with the square of the length.
+const MAX_HOST_NAME_BYTES: usize = 255;
+
+type Table<T> = HashMap<Box<[u8]>, T, rapidhash::fast::RandomState>;
+
+/// A table from keys to values, with nginx's order of precedence: an exact key, the longest leading wildcard,
+/// the longest trailing wildcard, and then the first regular expression that matches.
+///
+/// Exact keys and wildcards match in any letter case.
+pub struct Matcher<T> {
+    exact: Table<T>,
+    /// The key `*.example.com` is stored as `.example.com`.
+    suffixes: Table<T>,
+    /// The key `mail.*` is stored as `mail.`.
+    prefixes: Table<T>,
+    regexes: Vec<(Regex, T)>,
+    /// Whether the keys are host names. In any other key, a `*` is only a `*`.
+    allows_wildcards: bool,
+}
+
+impl<T> Matcher<T> {
+    /// Creates a matcher whose keys are plain text or regular expressions.
+    pub fn for_text() -> Self {
+        Matcher {
+            exact: Table::default(),
+            suffixes: Table::default(),
+            prefixes: Table::default(),
+            regexes: Vec::new(),
+            allows_wildcards: false,
+        }
+    }
+
+    /// Creates a matcher whose keys may also be wildcards, such as `*.example.com`.
+    pub fn for_host_names() -> Self {
+        Matcher { allows_wildcards: true, ..Matcher::for_text() }
+    }
+
+    /// Adds `key` with the value that `make_value` returns, and returns whether the key is new.
+    ///
+    /// A key that starts with `~` or `~*` is a regular expression, and `make_value` is then given the compiled
+    /// expression.
+    pub fn insert(
+        &mut self,
+        key: &Word,
+        mut make_value: impl FnMut(Option<&Regex>) -> Result<T>,
+    ) -> Result<bool> {
+        if let Some(regex) = Self::parse_regex_key(key)? {
+            let value = make_value(Some(&regex))?;
+            self.regexes.push((regex, value));
+            return Ok(true);
+        }
+
+        // A leading backslash lets a plain key start with `~`, or be the word `default`.
+        let text = key.text().strip_prefix('\\').unwrap_or(key.text()).to_ascii_lowercase();
+        let mut add = |table: &mut Table<T>, text: &str| {
+            let previous = table.insert(text.as_bytes().into(), make_value(None)?);
+            Ok(previous.is_none())
+        };
+        if !self.allows_wildcards {
+            return add(&mut self.exact, &text);
+        }
+        match text.matches('*').count() {
+            // `.example.com` stands for both `*.example.com` and `example.com`.
+            0 if text.starts_with('.') => {
+                Ok(add(&mut self.suffixes, &text)? && add(&mut self.exact, &text[1..])?)
+            }
+            0 => add(&mut self.exact, &text),
+            1 if text.starts_with("*.") => add(&mut self.suffixes, text.trim_start_matches('*')),
+            1 if text.ends_with(".*") => add(&mut self.prefixes, text.trim_end_matches('*')),
+            _ => Err(key.expected("a wildcard such as *.example.com or mail.*")),
+        }
+    }
+
+    /// Compiles `key` if it is a regular expression, which starts with `~` or `~*`.
+    pub fn parse_regex_key(key: &Word) -> Result<Option<Regex>> {
+        if key.text().starts_with("~*") {
+            values::regex(&key.skip_bytes(2), Case::Insensitive).map(Some)
+        } else if key.text().starts_with('~') {
+            values::regex(&key.skip_bytes(1), Case::Sensitive).map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Returns the value for `text`. If a regular expression selected the value, this also returns the
+    /// expression, so that the caller can extract its groups.
+    pub fn find(&self, text: &[u8]) -> Option<(&T, Option<&Regex>)> {
+        let mut lowercase = Text::from_slice(text);
+        lowercase.make_ascii_lowercase();
+        if let Some(value) = self.exact.get(&lowercase[..]).or_else(|| self.find_wildcard(&lowercase)) {
+            return Some((value, None));
+        }
+        // As in nginx, no regular expression matches empty text.
+        if text.is_empty() {
+            return None;
+        }
+        let (regex, value) = self.regexes.iter().find(|(regex, _)| regex.is_match(text))?;
+        Some((value, Some(regex)))
+    }
+
+    fn find_wildcard(&self, host: &[u8]) -> Option<&T> {
+        if !self.allows_wildcards || host.len() > MAX_HOST_NAME_BYTES {
+            return None;
+        }
+        let dots = || memchr::memchr_iter(b'.', host);
+        let by_longest_suffix = dots().find_map(|dot| self.suffixes.get(&host[dot..]));
+        by_longest_suffix.or_else(|| dots().rev().find_map(|dot| self.prefixes.get(&host[..=dot])))
+    }
+}

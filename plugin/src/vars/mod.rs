@@ -1,0 +1,24 @@
+//! Variables such as `$status` and `$http_x_tenant`: resolving their names in a conf, and reading their values
+//! from a request.
+//!
+//! When a conf is loaded, a [`VariableRegistry`] compiles each argument that may hold variables into a
+//! [`Template`]. For each request, the template is rendered in a [`Scope`].
+
+mod condition;
+mod map;
+mod matcher;
+mod registry;
+mod render_cache;
+mod scope;
+mod standard;
+mod template;
+mod variable;
+
+pub(crate) use self::condition::Condition;
+pub use self::matcher::Matcher;
+pub use self::registry::{MAP_DIRECTIVE, VariableRegistry};
+pub(crate) use self::render_cache::{RenderCache, TemplateId, TemplateSet};
+pub use self::scope::Scope;
+pub use self::template::Template;
+pub(crate) use self::variable::seconds;
+pub use self::variable::{Stage, Text, VariableSpec, append_display, append_header_values};

@@ -1,0 +1,326 @@
+//! Resolving the names of variables while a conf is loaded, and compiling arguments into templates.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use http::HeaderName;
+use regex::bytes::Regex;
+
+use super::map::Map;
+use super::standard;
+use super::template::Template;
+use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
+use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Span, Word, closest_name, nginx};
+
+/// The directive that [`VariableRegistry::define_maps`] reads.
+pub const MAP_DIRECTIVE: DirectiveSpec = DirectiveSpec::new("map", &[Context::Http]);
+
+/// The limit on a chain of maps in which each uses the next. Evaluating a chain recurses.
+const MAX_MAP_DEPTH: usize = 16;
+/// The limit on the variables that one template may read. Without a limit, maps that each use the next map
+/// twice would take exponential time to evaluate.
+const MAX_VARIABLE_READS: u32 = 10_000;
+
+/// The variables that a conf may use.
+///
+/// As in nginx, a variable may be used above its definition. So a loader first defines every variable, in the
+/// order of the methods here, and only then compiles templates.
+pub struct VariableRegistry<'conf> {
+    /// The standard variables, and the variables of the proxy's modules.
+    fixed: Vec<&'static VariableSpec>,
+    /// The names of the variables that the proxy sets for each request.
+    assigned: BTreeSet<String>,
+    maps: BTreeMap<&'conf str, MapState<'conf>>,
+    /// How many maps are being compiled now, each because the previous one uses it.
+    maps_in_progress: usize,
+    /// The headers that the templates so far read through `$upstream_http_NAME`.
+    upstream_headers: Vec<HeaderName>,
+}
+
+/// A map is compiled when it is first used, so that the maps which it uses are compiled before it.
+enum MapState<'conf> {
+    Pending(&'conf Directive),
+    InProgress,
+    Compiled(Arc<Map>),
+}
+
+impl Default for VariableRegistry<'_> {
+    /// Creates a registry with the standard variables.
+    fn default() -> Self {
+        VariableRegistry {
+            fixed: standard::VARIABLES.iter().collect(),
+            assigned: BTreeSet::new(),
+            maps: BTreeMap::new(),
+            maps_in_progress: 0,
+            upstream_headers: Vec::new(),
+        }
+    }
+}
+
+impl<'conf> VariableRegistry<'conf> {
+    /// The prefixes of the variables that stand for a header, a query argument or a cookie.
+    pub const FAMILIES: [&'static str; 5] = ["http_", "sent_http_", "upstream_http_", "arg_", "cookie_"];
+
+    /// Adds the variables of one of the proxy's modules.
+    pub fn define_fixed(&mut self, variables: &'static [VariableSpec]) {
+        self.fixed.extend(variables);
+    }
+
+    /// Adds the variables that the user's own program sets.
+    pub fn define_program_variables(&mut self, names: &[String]) -> Result<()> {
+        for name in names {
+            if !is_name(name) || self.find_fixed(name).is_some() {
+                let message = format!("the program's variable {name:?} is invalid or already defined");
+                return Err(Span::default().error(message));
+            }
+            self.assigned.insert(name.clone());
+        }
+        Ok(())
+    }
+
+    /// Adds the groups of the regular expression of a location or a server name, both by number and by name.
+    /// Errors point at `pattern`, the word that `regex` was compiled from.
+    pub fn define_captures(&mut self, regex: &Regex, pattern: &Word) -> Result<()> {
+        // Group 0 is the whole match, which has no variable.
+        for (number, name) in regex.capture_names().enumerate().skip(1) {
+            self.assigned.insert(number.to_string());
+            let Some(name) = name else { continue };
+            if self.find_fixed(name).is_some() {
+                return Err(pattern.error(format!("the variable \"${name}\" is already defined")));
+            }
+            self.assigned.insert(name.into());
+        }
+        Ok(())
+    }
+
+    /// Adds and compiles the `map`s of the `http` block.
+    pub fn define_maps(&mut self, http: Block<'conf>) -> Result<()> {
+        let mut defined = Vec::new();
+        for directive in http.all(MAP_DIRECTIVE.name) {
+            let [_source, word] = directive.block_args()?;
+            let name = word.text().strip_prefix('$').unwrap_or_default();
+            if !is_name(name) || starts_with_digit(name) {
+                return Err(word.expected("a variable's name, such as $tier"));
+            }
+            let is_taken = self.find_fixed(name).is_some()
+                || self.assigned.contains(name)
+                || self.maps.contains_key(name);
+            if is_taken {
+                return Err(word.error(format!("the variable {word} is already defined")));
+            }
+            self.maps.insert(name, MapState::Pending(directive));
+            defined.push((name, word));
+        }
+        // Compiling every map now finds the mistakes in the maps that nothing uses.
+        for (name, word) in defined {
+            self.find_map(name, word)?;
+        }
+        Ok(())
+    }
+
+    /// Lists the names of the variables that have fixed names.
+    pub fn fixed_names(&self) -> impl Iterator<Item = &'static str> {
+        self.fixed.iter().map(|spec| spec.name)
+    }
+
+    /// Returns the headers that `$upstream_http_NAME` reads anywhere in the conf. A request keeps only these
+    /// headers of its upstream's response.
+    pub fn into_upstream_headers(self) -> Vec<HeaderName> {
+        self.upstream_headers
+    }
+
+    /// Compiles `word` into a template that will be rendered at `stage`. A variable that has no value by that
+    /// stage is an error.
+    pub fn compile(&mut self, word: &Word, stage: Stage) -> Result<Template> {
+        self.compile_with_captures(word, stage, None)
+    }
+
+    /// Like [`VariableRegistry::compile`], for a value of a map, which may also use the groups of `map_regex`.
+    fn compile_with_captures(
+        &mut self,
+        word: &Word,
+        stage: Stage,
+        map_regex: Option<&Regex>,
+    ) -> Result<Template> {
+        let mut template = Template::default();
+        for piece in split_pieces(word)? {
+            let name = match piece {
+                SourcePiece::Literal(text) => {
+                    template.push_literal(text);
+                    continue;
+                }
+                SourcePiece::Variable(name) => name,
+            };
+            let variable = self.resolve(name, word, map_regex)?;
+            if variable.requirements().stage > stage {
+                let reason = match stage {
+                    Stage::Start => "when a request starts, which is when this is used",
+                    Stage::Response | Stage::End => "until a request ends, which is after this is used",
+                };
+                return Err(word.error(format!("\"${name}\" is not known {reason}")));
+            }
+            template.push_variable(variable);
+            if template.requirements().variable_reads > MAX_VARIABLE_READS {
+                let message = format!("this reads more than the limit of {MAX_VARIABLE_READS} variables");
+                return Err(word.error(message));
+            }
+        }
+        Ok(template)
+    }
+
+    /// Finds the variable called `name`, which `word` uses.
+    fn resolve(&mut self, name: &str, word: &Word, map_regex: Option<&Regex>) -> Result<Variable> {
+        if let Some(index) = map_regex.and_then(|regex| find_group(regex, name)) {
+            return Ok(Variable::MapCapture(index));
+        }
+        if let Some(map) = self.find_map(name, word)? {
+            return Ok(Variable::Derived(map));
+        }
+        if self.assigned.contains(name) {
+            return Ok(Variable::Assigned(name.into()));
+        }
+        if let Some(spec) = self.find_fixed(name) {
+            return Ok(Variable::Fixed(spec));
+        }
+        let variable = parse_family_member(name).ok_or_else(|| word.error(self.explain_unknown(name)))?;
+        if let Variable::UpstreamHeader(header) = &variable
+            && !self.upstream_headers.contains(header)
+        {
+            self.upstream_headers.push(header.clone());
+        }
+        Ok(variable)
+    }
+
+    fn find_fixed(&self, name: &str) -> Option<&'static VariableSpec> {
+        self.fixed.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns the map called `name`, compiling the map if this is its first use. Errors point at `used_in`.
+    fn find_map(&mut self, name: &str, used_in: &Word) -> Result<Option<Arc<Map>>> {
+        let (name, directive) = match self.maps.get_key_value(name) {
+            None => return Ok(None),
+            Some((_, MapState::Compiled(map))) => return Ok(Some(map.clone())),
+            Some((_, MapState::InProgress)) => {
+                return Err(used_in.error(format!("the map \"${name}\" depends on itself")));
+            }
+            Some((&name, &MapState::Pending(directive))) => (name, directive),
+        };
+        let too_deep = || used_in.error(format!("maps are nested past the limit of {MAX_MAP_DEPTH}"));
+        if self.maps_in_progress == MAX_MAP_DEPTH {
+            return Err(too_deep());
+        }
+
+        self.maps.insert(name, MapState::InProgress);
+        self.maps_in_progress += 1;
+        // A map may use any variable. Each use of the map is then checked against the map's own stage.
+        let map = Map::read(directive, |word, regex| self.compile_with_captures(word, Stage::End, regex))?;
+        self.maps_in_progress -= 1;
+
+        // The chain may also pass through maps that were compiled earlier.
+        if map.requirements().map_depth > MAX_MAP_DEPTH {
+            return Err(too_deep());
+        }
+        let map = Arc::new(map);
+        self.maps.insert(name, MapState::Compiled(map.clone()));
+        Ok(Some(map))
+    }
+
+    fn explain_unknown(&self, name: &str) -> String {
+        if let Some(message) = nginx::variable_error_message(name) {
+            return message;
+        }
+        let mut known: Vec<&str> = self.fixed_names().collect();
+        known.extend(self.maps.keys());
+        known.extend(self.assigned.iter().map(String::as_str));
+        match closest_name(name, known) {
+            Some(closest) => format!("unknown variable \"${name}\"; did you mean \"${closest}\"?"),
+            None => format!("unknown variable \"${name}\""),
+        }
+    }
+}
+
+/// Parses a name that starts with one of [`VariableRegistry::FAMILIES`], such as `http_user_agent`.
+fn parse_family_member(name: &str) -> Option<Variable> {
+    let family = VariableRegistry::FAMILIES.into_iter().find(|family| name.starts_with(family))?;
+    let member = &name[family.len()..];
+    if member.is_empty() {
+        return None;
+    }
+    let header = || member.replace('_', "-").parse::<HeaderName>().ok();
+    match family {
+        "http_" => header().map(Variable::RequestHeader),
+        "sent_http_" => header().map(Variable::ResponseHeader),
+        "upstream_http_" => header().map(Variable::UpstreamHeader),
+        "arg_" => Some(Variable::QueryArgument(member.into())),
+        "cookie_" => Some(Variable::Cookie(member.into())),
+        _ => None,
+    }
+}
+
+/// Returns the index of the group of `regex` that has `name` as its name or as its number.
+fn find_group(regex: &Regex, name: &str) -> Option<usize> {
+    let mut groups = regex.capture_names().enumerate();
+    groups.position(|(index, group_name)| group_name == Some(name) || name.parse() == Ok(index))
+}
+
+/// A part of an argument, before the names of variables have been resolved.
+enum SourcePiece<'a> {
+    Literal(&'a str),
+    /// A variable's name, without the `$` and any braces.
+    Variable(&'a str),
+}
+
+/// Splits `word` into literal text and variables. Text that came from the environment is always literal.
+fn split_pieces(word: &Word) -> Result<Vec<SourcePiece<'_>>> {
+    let text = word.text();
+    let mut pieces = Vec::new();
+    let mut position = 0;
+    for from_environment in word.environment_parts() {
+        split_written_text(&text[position..from_environment.start], word, &mut pieces)?;
+        pieces.push(SourcePiece::Literal(&text[from_environment.clone()]));
+        position = from_environment.end;
+    }
+    split_written_text(&text[position..], word, &mut pieces)?;
+    Ok(pieces)
+}
+
+/// Appends the pieces of `text`, which is a part of `word` that the user wrote, to `pieces`.
+fn split_written_text<'a>(mut text: &'a str, word: &Word, pieces: &mut Vec<SourcePiece<'a>>) -> Result<()> {
+    while let Some((literal, after_dollar)) = text.split_once('$') {
+        pieces.push(SourcePiece::Literal(literal));
+        let Some((name, rest)) = split_name(after_dollar) else {
+            return Err(word.error("a \"${\" must have a name and a \"}\" after it"));
+        };
+        // A `$` that no name follows is only a `$`.
+        pieces.push(if name.is_empty() { SourcePiece::Literal("$") } else { SourcePiece::Variable(name) });
+        text = rest;
+    }
+    pieces.push(SourcePiece::Literal(text));
+    Ok(())
+}
+
+/// Splits the text after a `$` into a name, which may be empty, and the rest. Returns `None` for a `{` that is
+/// not followed by a name and a `}`.
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    if let Some(inside) = text.strip_prefix('{') {
+        return inside.split_once('}').filter(|(name, _)| is_name(name));
+    }
+    // As in nginx, `$12` is group 1 followed by the digit 2.
+    if starts_with_digit(text) {
+        return Some(text.split_at(1));
+    }
+    let name_end = text.find(|c| !is_name_char(c)).unwrap_or(text.len());
+    Some(text.split_at(name_end))
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_name_char)
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+fn starts_with_digit(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+}

@@ -1,0 +1,208 @@
+//! A whole conf, and the ways to load all of it or a part of it.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use shmeter_pingora::config::{ListenerConf, ProxyResources};
+use shmeter_pingora::syntax::{Block, ConfError, ConfigSnapshot, Context, Grammar, ParsedConf, Result, Span};
+use shmeter_pingora::vars::VariableRegistry;
+
+use super::http_block::{self, HttpConf};
+use super::processes::{self, ProcessesConf};
+use super::runtime_files::{self, RuntimeFiles};
+use super::{locations, settings};
+use crate::modules;
+
+/// A conf file that has been read and checked.
+///
+/// This wraps the [`Conf`](shmeter_pingora::Conf) of the `shmeter-pingora` crate, and is accepted wherever that type is. It
+/// adds the directives for worker processes and for proxying, so one file can serve both the `shmeter` program and a proxy
+/// of your own.
+pub struct Conf {
+    plugin: shmeter_pingora::Conf,
+    /// What the conf was built from. The master sends this to its workers, which build the same conf from it.
+    pub(crate) snapshot: Arc<ConfigSnapshot>,
+    pub(crate) pid_file: PathBuf,
+    pub(crate) processes: ProcessesConf,
+    pub(crate) http: HttpConf,
+}
+
+/// Whether a conf must have an `http` block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HttpBlock {
+    /// The master takes the addresses to listen on from the block.
+    Required,
+    /// A Pingora server of the user's own listens for itself.
+    Optional,
+}
+
+impl Conf {
+    /// Reads the file at `path` and the files that it includes, and resolves its host names. The file need not have an
+    /// `http` block.
+    pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
+        Conf::load_with_variables(path, Vec::<String>::new())
+    }
+
+    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those variables with
+    /// [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
+    pub fn load_with_variables(
+        path: impl AsRef<Path>,
+        variables: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Conf, ConfError> {
+        let variables: Vec<String> = variables.into_iter().map(Into::into).collect();
+        Conf::parse_and_read(ConfigSnapshot::live(path.as_ref())?, &variables, HttpBlock::Optional)
+    }
+
+    /// Loads the conf at `path` for the master. `program_variables` are the variables that the user's own proxy sets.
+    pub(crate) fn load_for_master(path: &Path, program_variables: &[String]) -> Result<Conf, ConfError> {
+        Conf::from_snapshot(ConfigSnapshot::live(path)?, program_variables)
+    }
+
+    /// Builds a conf from a snapshot, as a worker does from the snapshot that the master sends.
+    pub(crate) fn from_snapshot(
+        snapshot: ConfigSnapshot,
+        program_variables: &[String],
+    ) -> Result<Conf, ConfError> {
+        Conf::parse_and_read(snapshot, program_variables, HttpBlock::Required)
+    }
+
+    /// Builds a conf from these bytes alone, reading no file and resolving no name.
+    #[cfg(any(test, fuzzing))]
+    pub fn from_bytes(bytes: &[u8]) -> Result<Conf, ConfError> {
+        Conf::from_snapshot(ConfigSnapshot::from_bytes(bytes), &[])
+    }
+
+    fn parse_and_read(
+        mut snapshot: ConfigSnapshot,
+        program_variables: &[String],
+        http_block: HttpBlock,
+    ) -> Result<Conf, ConfError> {
+        let parsed = ParsedConf::parse(&mut snapshot);
+        parsed.check_syntax()?;
+        Conf::read(&parsed, snapshot, program_variables, http_block)
+            .map_err(|diagnostic| parsed.render(&diagnostic))
+    }
+
+    fn read(
+        parsed: &ParsedConf,
+        mut snapshot: ConfigSnapshot,
+        program_variables: &[String],
+        http_block: HttpBlock,
+    ) -> Result<Conf> {
+        let grammar = grammar();
+        let top = Block::top(&parsed.directives, &grammar)?;
+        let files = RuntimeFiles::read(top, &snapshot)?;
+        let processes = ProcessesConf::read(top, &files, &snapshot)?;
+
+        let mut variables = fixed_variables();
+        variables.define_program_variables(program_variables)?;
+        let http = HttpConf::read(top.enter_optional("http", Context::Http)?, &mut variables, &mut snapshot)?;
+
+        let mut resources = ProxyResources { addresses: http.addresses.clone(), files: vec![&files.pid] };
+        resources.files.extend(processes.error_log.file.as_deref());
+        for (log, span) in &http.log_files {
+            files.check_log(log, *span, &snapshot)?;
+            // A sink may share a device such as `/dev/stdout` with a log.
+            if !log.starts_with("/dev") {
+                resources.files.push(log);
+            }
+        }
+        let plugin =
+            shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, &mut snapshot)?;
+
+        if http_block == HttpBlock::Required && top.single("http")?.is_none() {
+            return Err(Span::default().error("there is no \"http\" block"));
+        }
+        if let Some(directive) = top.single("reader_processes")?
+            && processes.readers > 1
+            && plugin.flushes_to_memory()
+        {
+            let message = "several readers cannot share the memory store; give \"store\" a Redis \"url\", or have one reader";
+            return Err(directive.error(message));
+        }
+        Ok(Conf { plugin, snapshot: Arc::new(snapshot), pid_file: files.pid, processes, http })
+    }
+
+    /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's files.
+    ///
+    /// A mistake elsewhere in the conf must not keep anyone from stopping a running instance. So a syntax error is returned
+    /// beside the files, which are then those of the directives before the error.
+    pub(crate) fn load_runtime_files(path: &Path) -> Result<(RuntimeFiles, Option<ConfError>), ConfError> {
+        let mut snapshot = ConfigSnapshot::live(path)?;
+        let mut parsed = ParsedConf::parse(&mut snapshot);
+        parsed.directives.retain(|directive| matches!(directive.name.text(), "pid" | "shm_zone"));
+
+        let grammar = grammar();
+        let files =
+            Block::top(&parsed.directives, &grammar).and_then(|top| RuntimeFiles::read(top, &snapshot));
+        let files = files.map_err(|diagnostic| parsed.render(&diagnostic))?;
+        Ok((files, parsed.check_syntax().err()))
+    }
+
+    /// Reads only what a command needs from the conf at `path` in order to call the reader's API.
+    ///
+    /// The rest of the conf may be in the middle of an edit, or may use variables that only the user's own proxy defines.
+    pub(crate) fn load_listener(path: &Path) -> Result<ListenerConf, ConfError> {
+        const NEEDED: [&str; 5] =
+            ["listen", "ssl_certificate", "ssl_certificate_key", "auth_token_file", "api_token_file"];
+
+        let mut snapshot = ConfigSnapshot::live(path)?;
+        let mut parsed = ParsedConf::parse(&mut snapshot);
+        parsed.directives.retain(|directive| directive.name.text() == "metrics");
+        // With no `metrics` block the defaults apply, but a syntax error may have hidden the block.
+        if parsed.directives.is_empty() {
+            parsed.check_syntax()?;
+        }
+        for body in parsed.directives.iter_mut().filter_map(|metrics| metrics.body.as_mut()) {
+            body.retain(|directive| NEEDED.contains(&directive.name.text()));
+        }
+
+        let grammar = grammar();
+        let listener = Block::top(&parsed.directives, &grammar)
+            .and_then(|top| top.enter_optional("metrics", Context::Metrics))
+            .and_then(|metrics| ListenerConf::read(metrics, &[], &mut snapshot));
+        listener.map_err(|diagnostic| parsed.render(&diagnostic))
+    }
+}
+
+impl Deref for Conf {
+    type Target = shmeter_pingora::Conf;
+
+    fn deref(&self) -> &shmeter_pingora::Conf {
+        &self.plugin
+    }
+}
+
+impl From<Conf> for shmeter_pingora::Conf {
+    fn from(conf: Conf) -> shmeter_pingora::Conf {
+        conf.plugin
+    }
+}
+
+/// Returns the grammar of every directive: the plugin's, this layer's, and each module's.
+pub(super) fn grammar() -> Grammar {
+    let mut grammar = shmeter_pingora::Conf::grammar();
+    for table in [
+        runtime_files::DIRECTIVES,
+        processes::DIRECTIVES,
+        http_block::DIRECTIVES,
+        locations::DIRECTIVES,
+        settings::DIRECTIVES,
+    ] {
+        grammar.add(table);
+    }
+    for module in modules::all() {
+        grammar.add(module.directives());
+    }
+    grammar
+}
+
+/// Returns a registry with the standard variables, and the variables of each module.
+pub(super) fn fixed_variables<'conf>() -> VariableRegistry<'conf> {
+    let mut variables = VariableRegistry::default();
+    for module in modules::all() {
+        variables.define_fixed(module.variables());
+    }
+    variables
+}

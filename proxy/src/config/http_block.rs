@@ -1,0 +1,153 @@
+//! Reading the `http` block and its `server` blocks.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_pingora::config::tls::{self, Identity};
+use shmeter_pingora::syntax::{
+    Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Span, Word, values,
+};
+use shmeter_pingora::vars::{Matcher, VariableRegistry};
+
+use super::listen::{PortTableBuilder, read_listens};
+use super::locations::{read_kind_and_pattern, read_locations};
+use super::settings::BlockSettings;
+use crate::http::{LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("server", &[Context::Http]),
+    DirectiveSpec::new("listen", &[Context::Server]),
+    DirectiveSpec::new("server_name", &[Context::Server]),
+    DirectiveSpec::new("ssl_certificate", &[Context::Http, Context::Server]),
+    DirectiveSpec::new("ssl_certificate_key", &[Context::Http, Context::Server]),
+    DirectiveSpec::new("client_header_timeout", &[Context::Http, Context::Server]),
+];
+
+const DEFAULT_HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The compiled `http` block.
+pub(crate) struct HttpConf {
+    pub(crate) ports: PortTable,
+    /// The modules' work outside requests.
+    pub(crate) services: Vec<Box<dyn Service>>,
+    /// Each address that servers listen on, with the first `listen` that names it.
+    pub(super) addresses: Vec<(SocketAddr, Span)>,
+    /// Each file that modules log to, with where the conf first names it.
+    pub(super) log_files: Vec<(PathBuf, Span)>,
+}
+
+/// The settings that apply to a connection before any request on it has been routed. A `server` inherits these from `http`.
+#[derive(Clone)]
+struct ConnectionSettings {
+    header_timeout: Duration,
+    identity: Option<Identity>,
+}
+
+impl ConnectionSettings {
+    fn merge(&mut self, block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<()> {
+        block.merge_value("client_header_timeout", &mut self.header_timeout, values::positive_time)?;
+        if let Some(identity) = tls::read_identity(block, snapshot)? {
+            self.identity = Some(identity);
+        }
+        Ok(())
+    }
+}
+
+impl HttpConf {
+    /// Reads the `http` block, and adds the variables that the block defines to `variables`.
+    pub(super) fn read<'conf>(
+        http: Block<'conf>,
+        variables: &mut VariableRegistry<'conf>,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<HttpConf> {
+        for server in http.all("server") {
+            define_captures(server, variables)?;
+        }
+        variables.define_maps(http)?;
+
+        let mut context =
+            LoadContext { variables, snapshot, location: LocationPattern::default(), log_files: Vec::new() };
+        let settings = BlockSettings::defaults().merged(http, &mut context)?;
+        let mut connection = ConnectionSettings { header_timeout: DEFAULT_HEADER_TIMEOUT, identity: None };
+        connection.merge(http, context.snapshot)?;
+
+        let mut ports = PortTableBuilder::default();
+        for directive in http.all("server") {
+            let [] = directive.block_args()?;
+            let block = http.enter(directive, Context::Server)?;
+            let names = read_server_names(block)?;
+            let server = Arc::new(read_server(block, &names, &settings, connection.clone(), &mut context)?);
+            for (address, listen) in read_listens(directive, block, context.snapshot)? {
+                ports.add(address, listen, &server, &names)?;
+            }
+        }
+        Ok(HttpConf {
+            addresses: ports.addresses(),
+            ports: ports.finish()?,
+            services: settings.into_services(),
+            log_files: context.log_files,
+        })
+    }
+}
+
+/// Defines a variable for each group of the regular expressions inside `parent`, which is a `server` or a `location`.
+///
+/// This is a pass of its own, because a conf may use such a variable anywhere, even above the expression.
+fn define_captures(parent: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()> {
+    for directive in parent.body.iter().flatten() {
+        match directive.name.text() {
+            "server_name" => {
+                for name in &directive.arguments {
+                    if let Some(regex) = Matcher::<()>::parse_regex_key(name)? {
+                        variables.define_captures(&regex, name)?;
+                    }
+                }
+            }
+            "location" => {
+                if let (LocationKind::Regex(regex), pattern) = read_kind_and_pattern(directive)? {
+                    variables.define_captures(&regex, &pattern)?;
+                }
+                define_captures(directive, variables)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn read_server_names(server: Block<'_>) -> Result<Vec<&Word>> {
+    let mut names = Vec::new();
+    for directive in server.all("server_name") {
+        names.extend(directive.args_between(1, Directive::ANY_NUMBER)?);
+    }
+    Ok(names)
+}
+
+/// Compiles a `server` block. `http_settings` and `connection` are what the server inherits.
+fn read_server(
+    block: Block<'_>,
+    names: &[&Word],
+    http_settings: &BlockSettings,
+    mut connection: ConnectionSettings,
+    context: &mut LoadContext<'_, '_>,
+) -> Result<VirtualServer> {
+    let settings = http_settings.merged(block, context)?;
+    connection.merge(block, context.snapshot)?;
+
+    let mut fallback = settings.build_location("");
+    // A request that nothing handles has no route, even if the server gives one for its locations to inherit.
+    if !fallback.has_content_handler() {
+        fallback.settings.route = "".into();
+    }
+    // The name `.example.com` stands for `example.com` and its subdomains.
+    let first_name = names.first().map_or("", |name| name.text().trim_start_matches('.'));
+    Ok(VirtualServer {
+        name: first_name.to_ascii_lowercase().into(),
+        header_timeout: connection.header_timeout,
+        identity: connection.identity,
+        fallback,
+        locations: read_locations(block, &settings, "", context)?,
+    })
+}

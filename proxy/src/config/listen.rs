@@ -1,0 +1,131 @@
+//! The `listen` directives of servers, and grouping the servers by the addresses that they listen on.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Directive, Result, Span, Word, address};
+use shmeter_pingora::vars::Matcher;
+
+use crate::http::{Port, PortTable, VirtualServer};
+
+/// The port of a `listen` that gives only a host. This is also the port of a server that has no `listen`, if run by root.
+const DEFAULT_PORT: u16 = 80;
+/// The port of a server that has no `listen`, if run by any other user. Both defaults are nginx's.
+const DEFAULT_UNPRIVILEGED_PORT: u16 = 8000;
+
+/// What one server says about one address.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Listen {
+    span: Span,
+    is_default_server: bool,
+    is_tls: bool,
+    has_http2: bool,
+}
+
+/// Reads each `listen ADDRESS [default_server] [ssl] [http2]` of `block`, which is the body of the directive `server`.
+pub(super) fn read_listens(
+    server: &Directive,
+    block: Block<'_>,
+    snapshot: &mut ConfigSnapshot,
+) -> Result<BTreeMap<SocketAddr, Listen>> {
+    let mut listens = BTreeMap::new();
+    for directive in block.all("listen") {
+        let (word, options) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
+        let mut listen = Listen { span: word.span(), ..Listen::default() };
+        for option in options {
+            match option.text() {
+                "default_server" => listen.is_default_server = true,
+                "ssl" => listen.is_tls = true,
+                "http2" => listen.has_http2 = true,
+                _ => return Err(option.unsupported_parameter()),
+            }
+        }
+        for address in address::listen_addresses(word, DEFAULT_PORT, snapshot)? {
+            if listens.insert(address, listen).is_some() {
+                return Err(word.error(format!("this server listens on {address} twice")));
+            }
+        }
+    }
+    if listens.is_empty() {
+        let port =
+            if rustix::process::geteuid().is_root() { DEFAULT_PORT } else { DEFAULT_UNPRIVILEGED_PORT };
+        listens.insert(
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+            Listen { span: server.name.span(), ..Listen::default() },
+        );
+    }
+    Ok(listens)
+}
+
+/// Collects the servers of each address as the `server` blocks are read.
+#[derive(Default)]
+pub(super) struct PortTableBuilder {
+    ports: BTreeMap<SocketAddr, PendingPort>,
+}
+
+struct PendingPort {
+    port: Port,
+    /// The first `listen` that names the address.
+    first_listen: Span,
+    /// Whether a `listen` has said `default_server`. Until one does, the first server is the default.
+    has_explicit_default: bool,
+}
+
+impl PortTableBuilder {
+    /// Makes `server` handle the requests to `address` whose host matches any of `names`.
+    pub(super) fn add(
+        &mut self,
+        address: SocketAddr,
+        listen: Listen,
+        server: &Arc<VirtualServer>,
+        names: &[&Word],
+    ) -> Result<()> {
+        let pending = self.ports.entry(address).or_insert_with(|| PendingPort {
+            port: Port {
+                address,
+                servers_by_name: Matcher::for_host_names(),
+                default_server: server.clone(),
+                is_tls: false,
+                has_http2: false,
+            },
+            first_listen: listen.span,
+            has_explicit_default: false,
+        });
+        pending.port.is_tls |= listen.is_tls;
+        pending.port.has_http2 |= listen.has_http2;
+        if listen.is_default_server {
+            if pending.has_explicit_default {
+                return Err(listen.span.error(format!("{address} already has a default_server")));
+            }
+            pending.has_explicit_default = true;
+            pending.port.default_server = server.clone();
+        }
+        for name in names {
+            let is_new = pending.port.servers_by_name.insert(name, |_| Ok(server.clone()))?;
+            if !is_new {
+                return Err(name.error(format!("the server name {name} is given twice for {address}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists each address, with the first `listen` that names it.
+    pub(super) fn addresses(&self) -> Vec<(SocketAddr, Span)> {
+        self.ports.iter().map(|(&address, pending)| (address, pending.first_listen)).collect()
+    }
+
+    pub(super) fn finish(self) -> Result<PortTable> {
+        let mut ports = Vec::new();
+        for PendingPort { port, first_listen, .. } in self.ports.into_values() {
+            // A client that asks for no known name gets the default server's certificate.
+            if port.is_tls && port.default_server.identity.is_none() {
+                let message =
+                    format!("{} takes TLS, so its default server needs \"ssl_certificate\"", port.address);
+                return Err(first_listen.error(message));
+            }
+            ports.push(port);
+        }
+        Ok(PortTable::new(ports))
+    }
+}

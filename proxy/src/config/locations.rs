@@ -1,0 +1,85 @@
+//! Reading `location` blocks into the tree that the pipeline searches.
+
+use shmeter_pingora::syntax::values::{self, Case};
+use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
+
+use super::settings::BlockSettings;
+use crate::http::{LoadContext, LocationKind, LocationPattern, LocationTree};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] =
+    &[DirectiveSpec::new("location", &[Context::Server, Context::Location])];
+
+/// The words that may precede a location's pattern. `~*` comes before `~`, because the first that fits is used.
+const MODIFIERS: [&str; 5] = ["=", "^~", "~*", "~", ""];
+
+/// Reads the `location`s that are directly inside `parent_block`, which is a `server` or a `location`.
+///
+/// `parent_pattern` is the pattern of the enclosing location, and is empty for a server.
+pub(super) fn read_locations(
+    parent_block: Block<'_>,
+    parent_settings: &BlockSettings,
+    parent_pattern: &str,
+    context: &mut LoadContext<'_, '_>,
+) -> Result<LocationTree> {
+    let mut tree = LocationTree::default();
+    for directive in parent_block.all("location") {
+        let (kind, pattern) = read_kind_and_pattern(directive)?;
+        let is_regex = matches!(kind, LocationKind::Regex(_));
+        let block = parent_block.enter(directive, Context::Location)?;
+        if matches!(kind, LocationKind::Exact)
+            && let Some(nested) = block.all("location").next()
+        {
+            return Err(nested.error("a location cannot be inside an exact one"));
+        }
+        if !is_regex {
+            check_path(&pattern, parent_pattern)?;
+        }
+
+        context.location = LocationPattern { text: pattern.text().into(), is_regex };
+        let settings = parent_settings.merged(block, context)?;
+        context.location = LocationPattern::default();
+
+        let location = settings.build_location(pattern.text());
+        let nested = read_locations(block, &settings, pattern.text(), context)?;
+        let is_new = tree.insert(kind, pattern.text(), location, nested);
+        if !is_new {
+            return Err(pattern.error(format!("the location {pattern} is given twice")));
+        }
+    }
+    Ok(tree)
+}
+
+/// Reads the arguments of `location [MODIFIER] PATTERN`. As in nginx, the space after the modifier is optional.
+pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKind, Word)> {
+    let (modifier, pattern) = match &*directive.arguments {
+        [modifier, pattern] if MODIFIERS.contains(&modifier.text()) => (modifier.text(), pattern.clone()),
+        [modifier, _] => return Err(modifier.expected("a location's modifier: =, ^~, ~ or ~*")),
+        [joined] => {
+            let modifier = MODIFIERS
+                .into_iter()
+                .find(|modifier| joined.text().starts_with(modifier))
+                .unwrap_or_default();
+            (modifier, joined.skip_bytes(modifier.len()))
+        }
+        _ => return Err(directive.wrong_argument_count(1, 2)),
+    };
+    let kind = match modifier {
+        "=" => LocationKind::Exact,
+        "^~" => LocationKind::PreferredPrefix,
+        "~" => LocationKind::Regex(values::regex(&pattern, Case::Sensitive)?),
+        "~*" => LocationKind::Regex(values::regex(&pattern, Case::Insensitive)?),
+        _ => LocationKind::Prefix,
+    };
+    Ok((kind, pattern))
+}
+
+/// Refuses an exact or prefix location that no request could reach.
+fn check_path(pattern: &Word, parent_pattern: &str) -> Result<()> {
+    if !pattern.text().starts_with('/') {
+        return Err(pattern.expected("a path that starts with \"/\""));
+    }
+    if !pattern.text().starts_with(parent_pattern) {
+        return Err(pattern.error(format!("the location {pattern} is outside the one around it")));
+    }
+    Ok(())
+}

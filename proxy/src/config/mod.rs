@@ -1,0 +1,19 @@
+//! Loading a whole conf: the processes, the `http` block, and the plugin's blocks for metrics.
+//!
+//! This layer reads only the structure of `http`, which is its servers, locations and `listen`s. Every feature's
+//! directives are read by that feature's module.
+
+mod conf;
+mod http_block;
+mod listen;
+mod locations;
+#[cfg(test)]
+mod manual_tests;
+mod processes;
+mod runtime_files;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+pub use self::conf::Conf;
+pub(crate) use self::processes::ErrorLogConf;

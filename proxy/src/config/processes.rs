@@ -1,0 +1,135 @@
+//! The top-level directives about processes: how many workers run, how they shut down, and where they log errors.
+//!
+//! There are two kinds of worker. Writers proxy requests and write metrics. Readers serve scrapes, and reclaim and flush.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use log::LevelFilter;
+use shmeter::shm::Zone;
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Word, values};
+
+use super::runtime_files::RuntimeFiles;
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("worker_processes", &[Context::Top]),
+    DirectiveSpec::new("worker_threads", &[Context::Top]),
+    DirectiveSpec::new("reader_processes", &[Context::Top]),
+    DirectiveSpec::new("shutdown_delay", &[Context::Top]),
+    DirectiveSpec::new("shutdown_timeout", &[Context::Top]),
+    DirectiveSpec::new("error_log", &[Context::Top]),
+];
+
+/// The limit on the threads of all writers together, and on each of the three counts.
+const MAX_THREADS: u32 = 1024;
+/// How many of the zone's slots one reader takes. Each process that uses a zone takes a slot, and so does each of the
+/// process's threads that uses the zone.
+const SLOTS_PER_READER: u32 = 7;
+const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Debug)]
+pub(crate) struct ProcessesConf {
+    pub(crate) writers: u32,
+    pub(crate) threads_per_writer: u32,
+    pub(crate) readers: u32,
+    /// How long to keep accepting connections after a request to quit, so that a load balancer can notice first.
+    pub(crate) shutdown_delay: Duration,
+    /// How long open requests have to finish, at a shutdown or a reload.
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) error_log: ErrorLogConf,
+}
+
+impl ProcessesConf {
+    pub(super) fn read(
+        top: Block<'_>,
+        files: &RuntimeFiles,
+        snapshot: &ConfigSnapshot,
+    ) -> Result<ProcessesConf> {
+        let threads_per_writer = top.value("worker_threads", parse_count)?.unwrap_or(1);
+        let readers = top.value("reader_processes", parse_count)?.unwrap_or(1);
+        let max_writers_by_threads = MAX_THREADS / threads_per_writer;
+        let max_writers_by_slots = writers_that_fit_zone(files.zone.size, threads_per_writer, readers);
+        let writers = match top.argument("worker_processes")? {
+            Some(word) if word.text() != "auto" => parse_count(word)?,
+            _ => (snapshot.cpus() as u32).min(max_writers_by_threads).min(max_writers_by_slots).max(1),
+        };
+
+        // The three counts are too many only together, so the error points at whichever comes last.
+        if let Some(last_count) =
+            top.all_of(["worker_processes", "worker_threads", "reader_processes"]).last()
+        {
+            if writers > max_writers_by_threads {
+                let total = writers * threads_per_writer;
+                return Err(last_count
+                    .error(format!("{total} worker threads in all are over the limit of {MAX_THREADS}")));
+            }
+            if writers > max_writers_by_slots {
+                return Err(last_count
+                    .error("the zone has too few slots for this many workers; raise the shm_zone size"));
+            }
+        }
+
+        Ok(ProcessesConf {
+            writers,
+            threads_per_writer,
+            readers,
+            shutdown_delay: top.value("shutdown_delay", values::time)?.unwrap_or_default(),
+            shutdown_timeout: top
+                .value("shutdown_timeout", values::time)?
+                .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT),
+            error_log: ErrorLogConf::read(top, files, snapshot)?,
+        })
+    }
+}
+
+fn parse_count(word: &Word) -> Result<u32> {
+    values::integer(word, 1..=MAX_THREADS)
+}
+
+/// Returns how many writers have room in the slots of a zone of `zone_size` bytes.
+fn writers_that_fit_zone(zone_size: u64, threads_per_writer: u32, readers: u32) -> u32 {
+    // During a reload the old workers and the new both hold slots, so one conf may use only half.
+    let slots = Zone::slots(zone_size).unwrap_or(0) as u32 / 2;
+    // One more reader's worth of slots is set aside, for the master and for any other process that opens the zone.
+    let slots_for_writers = slots.saturating_sub(SLOTS_PER_READER * (readers + 1));
+    slots_for_writers / (threads_per_writer + 1)
+}
+
+/// The `error_log` directive.
+#[derive(Clone, Debug)]
+pub(crate) struct ErrorLogConf {
+    /// `None` means standard error.
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) level: LevelFilter,
+}
+
+impl ErrorLogConf {
+    /// Reads `error_log FILE|stderr [LEVEL]`.
+    fn read(top: Block<'_>, files: &RuntimeFiles, snapshot: &ConfigSnapshot) -> Result<ErrorLogConf> {
+        let mut log = ErrorLogConf { file: None, level: LevelFilter::Info };
+        let Some(directive) = top.single("error_log")? else {
+            return Ok(log);
+        };
+        let (destination, rest) = directive.first_arg_and_rest(2)?;
+        if destination.text() != "stderr" {
+            let path = values::file_path(destination, snapshot)?;
+            files.check_log(&path, destination.span(), snapshot)?;
+            log.file = Some(path);
+        }
+        if let Some(level) = rest.first() {
+            log.level = parse_level(level)?;
+        }
+        Ok(log)
+    }
+}
+
+/// Maps nginx's eight levels to the four that shmeter logs at.
+fn parse_level(word: &Word) -> Result<LevelFilter> {
+    match word.text() {
+        "debug" => Ok(LevelFilter::Debug),
+        "info" | "notice" => Ok(LevelFilter::Info),
+        "warn" => Ok(LevelFilter::Warn),
+        "error" | "crit" | "alert" | "emerg" => Ok(LevelFilter::Error),
+        _ => Err(word.expected("a level: debug, info, notice, warn, error, crit, alert or emerg")),
+    }
+}

@@ -1,0 +1,36 @@
+//! The files by which a running instance is found: its pid file and its zone. A reload cannot change either.
+
+use std::path::{Path, PathBuf};
+
+use shmeter_pingora::config::{ZoneConf, default_runtime_path};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Span, values};
+
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[DirectiveSpec::new("pid", &[Context::Top])];
+
+/// The `pid` and `shm_zone` directives.
+pub(crate) struct RuntimeFiles {
+    pub(crate) pid: PathBuf,
+    pub(crate) zone: ZoneConf,
+}
+
+impl RuntimeFiles {
+    pub(super) fn read(top: Block<'_>, snapshot: &ConfigSnapshot) -> Result<RuntimeFiles> {
+        let pid = top.value("pid", |word| values::file_path(word, snapshot))?;
+        let pid = pid.unwrap_or_else(|| default_runtime_path(snapshot, "pid"));
+        let zone = ZoneConf::read(top, snapshot)?;
+        if let Some(span) = zone.path_span
+            && zone.path == pid
+        {
+            return Err(span.error("the zone and the pid file must be different files"));
+        }
+        Ok(RuntimeFiles { pid, zone })
+    }
+
+    /// Fails if writing to the log at `log` would damage one of these files or the conf. The error points at `span`.
+    pub(super) fn check_log(&self, log: &Path, span: Span, snapshot: &ConfigSnapshot) -> Result<()> {
+        if log == self.pid || log == self.zone.path || log == snapshot.path() {
+            return Err(span.error("the log must be another file than the conf, the zone and the pid file"));
+        }
+        Ok(())
+    }
+}

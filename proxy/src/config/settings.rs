@@ -1,0 +1,102 @@
+//! The settings of one `http`, `server` or `location` block, which the blocks inside it inherit.
+//!
+//! The settings are those of every module, and a few that the pipeline itself applies to each request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result, Word, values};
+
+use crate::http::{DynModule, LoadContext, Location, RequestSettings, Service};
+use crate::modules;
+use crate::net::KeepAlive;
+
+/// The directives of the settings that belong to no module.
+pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("route", Context::INHERITED),
+    DirectiveSpec::new("record", Context::INHERITED),
+    DirectiveSpec::new("client_max_body_size", Context::INHERITED),
+    DirectiveSpec::new("keepalive_timeout", Context::INHERITED),
+];
+
+const DEFAULT_MAX_BODY_SIZE: u64 = 1 << 20;
+
+pub(super) struct BlockSettings {
+    core: CoreSettings,
+    /// The settings of each module, in the order of [`modules::all`].
+    modules: Vec<Box<dyn DynModule>>,
+}
+
+#[derive(Clone)]
+struct CoreSettings {
+    /// `None` if neither this block nor one around it has `route`.
+    route: Option<Arc<str>>,
+    record: bool,
+    max_body_size: Option<u64>,
+    keepalive_timeout: Duration,
+}
+
+impl BlockSettings {
+    /// Returns the settings that apply where a conf says nothing.
+    pub(super) fn defaults() -> BlockSettings {
+        let core = CoreSettings {
+            route: None,
+            record: true,
+            max_body_size: Some(DEFAULT_MAX_BODY_SIZE),
+            keepalive_timeout: KeepAlive::DEFAULT.0,
+        };
+        BlockSettings { core, modules: modules::all() }
+    }
+
+    /// Returns the settings of `block`, which is directly inside the block that has these settings.
+    pub(super) fn merged(
+        &self,
+        block: Block<'_>,
+        context: &mut LoadContext<'_, '_>,
+    ) -> Result<BlockSettings> {
+        let mut core = self.core.clone();
+        block.merge_value("route", &mut core.route, parse_route)?;
+        block.merge_value("record", &mut core.record, values::switch)?;
+        block.merge_value("client_max_body_size", &mut core.max_body_size, parse_max_body_size)?;
+        block.merge_value("keepalive_timeout", &mut core.keepalive_timeout, values::time)?;
+
+        let mut modules = Vec::new();
+        for module in &self.modules {
+            modules.push(module.merged(block, context)?);
+        }
+        Ok(BlockSettings { core, modules })
+    }
+
+    /// Compiles these settings into a location. `default_route` is the location's `$route` if no `route` applies.
+    pub(super) fn build_location(&self, default_route: &str) -> Location {
+        let mut location = Location::new(RequestSettings {
+            route: self.core.route.clone().unwrap_or_else(|| default_route.into()),
+            record: self.core.record,
+            max_body_size: self.core.max_body_size,
+            keepalive_timeout: self.core.keepalive_timeout,
+            ..RequestSettings::default()
+        });
+        for module in &self.modules {
+            module.install(&mut location);
+        }
+        location
+    }
+
+    /// Returns the modules' services. These must be the settings of the `http` block, and the whole block must have been read.
+    pub(super) fn into_services(self) -> Vec<Box<dyn Service>> {
+        self.modules.iter().filter_map(|module| module.service()).collect()
+    }
+}
+
+fn parse_route(word: &Word) -> Result<Option<Arc<str>>> {
+    if word.has_variable() {
+        return Err(word.error("a route is a literal name, as a variable would let clients add series"));
+    }
+    Ok(Some(word.text().into()))
+}
+
+/// As in nginx, 0 means no limit.
+fn parse_max_body_size(word: &Word) -> Result<Option<u64>> {
+    let size = values::size(word)?;
+    Ok(if size == 0 { None } else { Some(size) })
+}

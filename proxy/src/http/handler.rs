@@ -1,0 +1,58 @@
+//! The phases of a request, and the handlers that modules add to those phases.
+
+use async_trait::async_trait;
+use pingora::Result;
+use shmeter_pingora::vars::Scope;
+
+use super::request::Request;
+use super::response::Response;
+
+/// A step in handling a request. The phases run in this order, and mean what they mean in nginx.
+///
+/// Within a phase, handlers run in the order of the list of modules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// The head has been read and the server chosen. The handlers are the server's own, and run even if the request's
+    /// host or path is malformed.
+    PostRead,
+    /// The server's own handlers may change the path before a location is chosen.
+    ServerRewrite,
+    /// The location has been chosen. From here on the handlers are the location's.
+    Rewrite,
+    /// For limits on the rate of requests, which should apply before the cost of authentication.
+    PreAccess,
+    /// Deciding whether the client may make this request.
+    Access,
+    /// Making the response. If no handler responds, the response is 404.
+    Content,
+}
+
+impl Phase {
+    pub(super) const COUNT: usize = Phase::Content as usize + 1;
+}
+
+/// What a handler wants to happen next.
+pub(crate) enum Action {
+    /// Go on to the next handler.
+    Continue,
+    /// Skip the remaining handlers, and send this response.
+    Respond(Response),
+    /// Choose a location again, for this path and query. The client does not see an internal redirect.
+    #[cfg_attr(not(test), expect(dead_code, reason = "none of today's directives redirects internally"))]
+    Redirect(Box<[u8]>),
+}
+
+/// A module's work in one phase, with the settings of one location.
+#[async_trait]
+pub(crate) trait Handler: Send + Sync {
+    /// Handles a request. An error ends the request with an error response, and closes the connection.
+    ///
+    /// The handler is `'static`, so a response's body can keep a reference to the handler's settings.
+    async fn handle(&'static self, request: &mut Request) -> Result<Action>;
+}
+
+/// A module's work in the log phase, which every request reaches, whatever its outcome.
+pub(crate) trait Logger: Send + Sync {
+    /// Records a request whose response has been sent or has failed.
+    fn log(&self, scope: &Scope<'_>);
+}

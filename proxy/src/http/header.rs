@@ -1,0 +1,69 @@
+//! Helpers for the headers of both requests and responses.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{CONTROLS, percent_encode};
+use shmeter_pingora::syntax::{Result, Word, values};
+use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
+
+/// A header that the conf sets, with a value that may have variables.
+pub(crate) struct HeaderTemplate {
+    pub(crate) name: HeaderName,
+    /// The name in the letter case that the conf uses, which is how HTTP/1 sends it.
+    pub(crate) spelling: Bytes,
+    pub(crate) value: Template,
+}
+
+impl HeaderTemplate {
+    /// Compiles a directive's `NAME VALUE`. The value will be rendered at `stage`.
+    pub(crate) fn compile(
+        name: &Word,
+        value: &Word,
+        variables: &mut VariableRegistry<'_>,
+        stage: Stage,
+    ) -> Result<HeaderTemplate> {
+        let header = HeaderTemplate {
+            value: variables.compile(value, stage)?,
+            name: values::header_name(name)?,
+            spelling: Bytes::copy_from_slice(name.text().as_bytes()),
+        };
+        if is_framing(&header.name) {
+            return Err(name.error(format!("{name} says where the body ends, so it cannot be set")));
+        }
+        Ok(header)
+    }
+}
+
+/// Returns whether the header `name` says where a body ends.
+pub(crate) fn is_framing(name: &HeaderName) -> bool {
+    name == CONTENT_LENGTH || name == TRANSFER_ENCODING
+}
+
+/// Turns rendered text into a header's value.
+///
+/// A variable such as `$uri` is percent-decoded, so a client can put a line break in it. Text that has such a character
+/// is percent-encoded again, which keeps the client from injecting headers.
+pub(crate) fn header_value(text: &[u8]) -> HeaderValue {
+    if let Ok(value) = HeaderValue::from_bytes(text) {
+        return value;
+    }
+    let encoded = percent_encode(text, CONTROLS).to_string();
+    HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
+}
+
+/// Splits the value of a header that is a comma-separated list.
+pub(crate) fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
+/// If `headers` give `Content-Length` more than once, returns the one value to send instead.
+///
+/// Pingora accepts a repeated length, such as `4, 4`, if the values agree. The next recipient might treat that as no
+/// length at all, and so disagree with us about where the message ends.
+pub(crate) fn deduplicated_content_length(headers: &HeaderMap) -> Option<HeaderValue> {
+    let mut lengths = headers.get_all(CONTENT_LENGTH).iter().flat_map(|value| list_items(value.as_bytes()));
+    let first = lengths.next()?;
+    let is_repeated = lengths.next().is_some();
+    is_repeated.then(|| header_value(first))
+}

@@ -1,0 +1,48 @@
+//! A `location` block as it is compiled at load time: exactly the handlers, filters and loggers that its requests need.
+
+use super::filter::ResponseFilter;
+use super::handler::{Handler, Logger, Phase};
+use super::request::RequestSettings;
+
+/// How the requests for one location are handled. Each module adds its part in [`Module::install`](super::Module::install).
+///
+/// A `server` block is also compiled to a location, which handles the requests that match none of its `location`s.
+pub(crate) struct Location {
+    pub(crate) settings: RequestSettings,
+    /// Whether a request that lacks only the final slash of the location's prefix is redirected to the path with the
+    /// slash. As in nginx, this holds for locations that proxy.
+    pub(crate) redirects_to_slash: bool,
+    handlers: [Vec<Box<dyn Handler>>; Phase::COUNT],
+    pub(super) loggers: Vec<Box<dyn Logger>>,
+}
+
+impl Location {
+    /// Creates a location with no handlers.
+    pub(crate) fn new(settings: RequestSettings) -> Location {
+        Location { settings, redirects_to_slash: false, handlers: Default::default(), loggers: Vec::new() }
+    }
+
+    /// Adds a handler, which runs after the handlers that `phase` already has.
+    pub(crate) fn add_handler(&mut self, phase: Phase, handler: impl Handler + 'static) {
+        self.handlers[phase as usize].push(Box::new(handler));
+    }
+
+    /// Adds a filter, which runs after the filters that the location already has.
+    pub(crate) fn add_filter(&mut self, filter: impl ResponseFilter + 'static) {
+        self.settings.filters.push(Box::new(filter));
+    }
+
+    /// Adds a logger.
+    pub(crate) fn add_logger(&mut self, logger: impl Logger + 'static) {
+        self.loggers.push(Box::new(logger));
+    }
+
+    /// Returns whether a module has added a handler to the content phase.
+    pub(crate) fn has_content_handler(&self) -> bool {
+        !self.handlers(Phase::Content).is_empty()
+    }
+
+    pub(super) fn handlers(&self, phase: Phase) -> &[Box<dyn Handler>] {
+        &self.handlers[phase as usize]
+    }
+}

@@ -1,0 +1,44 @@
+//! The request pipeline: how a request moves through phases to a response, and how modules take part.
+//!
+//! ```text
+//! post-read > server rewrite > find location > rewrite > pre-access > access > content > log
+//!                                   ^             |                               |
+//!                                   +--- internal redirect (at most 10) ----------+
+//!
+//! every response, whoever made it  >  header filters  >  body filters  >  the client
+//! ```
+//!
+//! The phases are nginx's. This layer implements no feature of its own. Each feature is a [`Module`], which
+//! reads its directives and adds a [`Handler`], a [`ResponseFilter`] or a [`Logger`] to each [`Location`] that
+//! uses the feature. A location that does not use a feature spends no time on it.
+//!
+//! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
+
+mod filter;
+mod handler;
+pub(crate) mod header;
+mod location;
+mod module;
+mod phases;
+mod pipeline;
+mod request;
+mod response;
+mod router;
+mod server;
+mod service;
+#[cfg(test)]
+mod tests;
+pub(crate) mod uri;
+mod writer;
+
+pub(crate) use self::filter::{BodyFilter, ResponseFilter};
+pub(crate) use self::handler::{Action, Handler, Logger, Phase};
+pub(crate) use self::location::Location;
+pub(crate) use self::module::{DynModule, LoadContext, LocationPattern, Module};
+pub(crate) use self::pipeline::Pipeline;
+pub(crate) use self::request::{Request, RequestSettings, ThreadContext, status_error};
+pub(crate) use self::response::{BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Response};
+pub(crate) use self::router::{LocationKind, LocationTree};
+pub(crate) use self::server::{Port, PortTable, VirtualServer};
+pub(crate) use self::service::{Service, ServiceContext, ServiceError};
+pub(crate) use self::writer::send_interim;

@@ -1,0 +1,124 @@
+//! The life of one request: read its head, run the phases, send the response, and then log and count the request.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
+use pingora::protocols::http::ServerSession;
+use pingora::server::ShutdownWatch;
+use pingora::{Error, ErrorSource, ErrorType};
+use shmeter_pingora::request::failure::{gateway_status, has_client_left};
+use shmeter_pingora::request::head::read_request;
+
+use super::phases::Routing;
+use super::request::{Request, ThreadContext};
+use super::server::PortTable;
+use super::writer;
+use crate::net::KeepAlive;
+
+/// The reverse proxy of one thread. The network layer hands it each request.
+pub(crate) struct Pipeline {
+    ports: &'static PortTable,
+    thread: &'static ThreadContext,
+}
+
+impl Pipeline {
+    /// Creates the pipeline for one thread. `thread` is kept until the process exits.
+    pub(crate) fn new(ports: &'static PortTable, thread: ThreadContext) -> Pipeline {
+        Pipeline { ports, thread: Box::leak(Box::new(thread)) }
+    }
+}
+
+#[async_trait]
+impl HttpServerApp for Pipeline {
+    /// Serves one request, and returns the connection if it can take another.
+    async fn process_new_http(
+        self: &Arc<Self>,
+        mut session: ServerSession,
+        draining: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        if !read_request(&mut session).await {
+            return None;
+        }
+        if session.req_header().method == Method::CONNECT {
+            // The futures of rare paths are boxed, which keeps their state out of every request's future.
+            Box::pin(refuse_tunnel(&mut session)).await;
+            return None;
+        }
+        if *draining.borrow() {
+            session.set_keepalive(None);
+        }
+        let local_address = *session.server_addr()?.as_inet()?;
+        let port = self.ports.find(local_address)?;
+        let mut request = Request::new(session, &port.default_server.fallback.settings, self.thread);
+
+        let mut routing = Routing::choose_server(port, &mut request);
+        let outcome = match routing.produce_response(&mut request).await {
+            Ok(response) => writer::send_response(&mut request, response).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = &outcome {
+            Box::pin(report_failure(&mut request, error)).await;
+        }
+
+        for logger in &routing.location.loggers {
+            logger.log(&request.scope());
+        }
+        self.thread.recorder.end_request(&request.session, &mut request.info);
+
+        if outcome.is_err() {
+            return None;
+        }
+        let settings = connection_settings(&request);
+        match request.session.finish().await {
+            Ok(Some(stream)) => Some(ReusedHttpStream::from_reusable_stream(stream, settings)),
+            Ok(None) | Err(_) => None,
+        }
+    }
+}
+
+/// Answers `CONNECT` with 405. A reverse proxy opens no tunnels.
+async fn refuse_tunnel(session: &mut ServerSession) {
+    // If the write fails, the client has left, and there is nobody to tell.
+    let _ = session.respond_error(StatusCode::METHOD_NOT_ALLOWED.as_u16()).await;
+    session.shutdown().await;
+}
+
+/// Tells the client that its request has failed, if that is still possible, and records the failure.
+async fn report_failure(request: &mut Request, error: &Error) {
+    let status = status_for_error(error);
+    if let Some(status) = status {
+        writer::send_error(request, status).await;
+    }
+    request.info.record_failure(error, status);
+}
+
+/// Returns the status for a request that has failed with `error`, or `None` if the client has left.
+fn status_for_error(error: &Error) -> Option<u16> {
+    if let Some(status) = gateway_status(error) {
+        return Some(status);
+    }
+    let status = match (&error.etype, &error.esource) {
+        (ErrorType::HTTPStatus(status), _) => return Some(*status),
+        _ if has_client_left(error) => return None,
+        (ErrorType::ReadTimedout, ErrorSource::Downstream) => StatusCode::REQUEST_TIMEOUT,
+        (_, ErrorSource::Downstream) => StatusCode::BAD_REQUEST,
+        (kind, _) => {
+            log::error!("cannot proxy a request: {}", kind.as_str());
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    };
+    Some(status.as_u16())
+}
+
+/// Returns what the network layer needs to know while it waits for the connection's next request.
+fn connection_settings(request: &Request) -> HttpPersistentSettings {
+    let mut settings = HttpPersistentSettings::for_session(&request.session);
+    let keep_alive = KeepAlive(request.settings.keepalive_timeout);
+    // Leaving out the default saves most requests an allocation.
+    if keep_alive != KeepAlive::DEFAULT {
+        settings.set_user_context(Box::new(keep_alive));
+    }
+    settings
+}

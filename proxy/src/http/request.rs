@@ -1,0 +1,165 @@
+//! A request as handlers see it, and reading the request's body.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, EXPECT};
+use http::{Extensions, StatusCode, Version};
+use pingora::http::RequestHeader;
+use pingora::protocols::http::ServerSession;
+use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::RequestInfo;
+use shmeter_pingora::plugin::Recorder;
+use shmeter_pingora::vars::Scope;
+
+use super::filter::ResponseFilter;
+
+/// How long a client may leave a response unread, or pause in sending a body that the proxy is waiting for.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Creates the error that ends a request with `status`, and then closes the connection.
+pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
+    Error::new(ErrorType::HTTPStatus(status.as_u16()))
+}
+
+/// The settings of a location that the pipeline itself applies to each request.
+#[derive(Default)]
+pub(crate) struct RequestSettings {
+    /// The value of `$route`.
+    pub(crate) route: Arc<str>,
+    /// The value of `$upstream_name`, if the location proxies.
+    pub(crate) upstream_name: Option<Arc<str>>,
+    /// Whether requests write metrics.
+    pub(crate) record: bool,
+    /// `client_max_body_size`, or `None` for no limit.
+    pub(crate) max_body_size: Option<u64>,
+    /// How long the connection may stay idle after the response. Zero closes the connection.
+    pub(crate) keepalive_timeout: Duration,
+    /// The filters for the response, in order.
+    pub(crate) filters: Vec<Box<dyn ResponseFilter>>,
+}
+
+/// What the requests of one thread share.
+pub(crate) struct ThreadContext {
+    /// Writes the requests' metrics.
+    pub(crate) recorder: Arc<Recorder>,
+    /// The modules' own state for this thread, by type. See [`Service::init_thread`](super::Service::init_thread).
+    pub(crate) state: Extensions,
+}
+
+/// A client's request, from when its head has been read until it has been logged.
+///
+/// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to both,
+/// and need not count references.
+pub(crate) struct Request {
+    /// The HTTP exchange with the client. Handlers may read from the session, but only `writer.rs` sends responses.
+    pub(crate) session: ServerSession,
+    /// The timings and names from which variables and metrics are computed.
+    pub(crate) info: RequestInfo,
+    /// The settings of the location that is handling the request.
+    pub(super) settings: &'static RequestSettings,
+    pub(crate) thread: &'static ThreadContext,
+}
+
+impl Request {
+    /// Creates the request for a session whose head has been read.
+    #[inline]
+    pub(super) fn new(
+        mut session: ServerSession,
+        settings: &'static RequestSettings,
+        thread: &'static ThreadContext,
+    ) -> Request {
+        session.set_write_timeout(Some(CLIENT_TIMEOUT));
+        Request { session, info: RequestInfo::default(), settings, thread }
+    }
+
+    /// Makes a location's `settings` the ones that apply to the request.
+    pub(super) fn apply_settings(&mut self, settings: &'static RequestSettings) {
+        self.settings = settings;
+        self.info.set_route(settings.route.clone());
+        self.info.set_record(settings.record);
+        if let Some(name) = &settings.upstream_name {
+            self.info.set_upstream(name.clone());
+        }
+    }
+
+    /// Returns the head that the client sent.
+    pub(crate) fn head(&self) -> &RequestHeader {
+        self.session.req_header()
+    }
+
+    /// Returns the view from which variables are read.
+    pub(crate) fn scope(&self) -> Scope<'_> {
+        Scope::new(&self.session, &self.info)
+    }
+
+    /// Returns the size of the body, if `Content-Length` gives it as one number.
+    pub(crate) fn content_length(&self) -> Option<u64> {
+        let header = self.head().headers.get(CONTENT_LENGTH)?;
+        header.to_str().ok()?.parse().ok()
+    }
+
+    /// Returns whether the request has `Expect`, in which case the client may be holding its body back.
+    pub(crate) fn has_expectation(&self) -> bool {
+        self.head().headers.contains_key(EXPECT)
+    }
+
+    /// Fails with 413 if a body of `size` bytes is over `client_max_body_size`.
+    pub(super) fn check_body_size(&self, size: u64) -> Result<()> {
+        match self.settings.max_body_size {
+            Some(max) if size > max => Err(status_error(StatusCode::PAYLOAD_TOO_LARGE)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells a client that has sent `Expect: 100-continue` to go on and send its body.
+    pub(crate) async fn send_continue(&mut self) -> Result<()> {
+        let expectation = self.head().headers.get(EXPECT).map(|value| value.as_bytes());
+        let expects_continue = expectation.is_some_and(|value| value.eq_ignore_ascii_case(b"100-continue"));
+        if !expects_continue || self.head().version != Version::HTTP_11 {
+            return Ok(());
+        }
+        // Pingora closes a connection if any response precedes the end of the body, and would count this one.
+        self.session.set_close_on_response_before_downstream_finish(false);
+        self.session.write_continue_response().await.map_err(|error| error.into_down())?;
+        self.session.set_close_on_response_before_downstream_finish(true);
+        Ok(())
+    }
+
+    /// Returns the next chunk of the body, or `None` at the body's end. Cancelling the call loses no data.
+    ///
+    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. An HTTP/2 client may
+    /// pause for any length of time, as a gRPC stream does.
+    pub(crate) async fn read_body_chunk(&mut self) -> Result<Option<Bytes>> {
+        let chunk = self.session.read_request_body().await.map_err(|error| error.into_down())?;
+        if !self.session.was_upgraded() {
+            self.check_body_size(self.session.body_bytes_read() as u64)?;
+        }
+        Ok(chunk)
+    }
+
+    /// Reads the body to its end, and passes each chunk to `consume`. A client that pauses for too long gets 408.
+    pub(crate) async fn read_whole_body(&mut self, mut consume: impl FnMut(Bytes)) -> Result<()> {
+        while !self.session.is_body_done() {
+            let Ok(read) = tokio::time::timeout(CLIENT_TIMEOUT, self.read_body_chunk()).await else {
+                return Err(status_error(StatusCode::REQUEST_TIMEOUT));
+            };
+            match read? {
+                Some(chunk) => consume(chunk),
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the client closes its connection or resets its stream, and returns that as an error. The body must
+    /// have been read to its end.
+    pub(crate) async fn client_disconnected(&mut self) -> Box<Error> {
+        let error = match self.session.read_body_or_idle(true).await {
+            Ok(_) => Error::new(ErrorType::ConnectionClosed),
+            Err(error) => error,
+        };
+        error.into_down()
+    }
+}

@@ -1,0 +1,107 @@
+//! A response as a handler returns it, before any of it has been sent.
+//!
+//! A handler never writes to the client. It returns the head, and a source from which the pipeline pulls the body. So
+//! every response takes the same path through the filters, and a response can still be replaced after it is made.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, LOCATION};
+use http::{HeaderMap, StatusCode};
+use pingora::Result;
+use pingora::http::ResponseHeader;
+
+use super::header::header_value;
+use super::request::Request;
+
+/// nginx's status for closing the connection with no response. Only logs and metrics ever show this status.
+pub(crate) const CLOSE_WITHOUT_RESPONSE: u16 = 444;
+
+/// A piece of a response's body.
+pub(crate) enum Frame {
+    /// Data that more frames will follow. The data may be empty.
+    Data(Bytes),
+    /// The data that ends the body. The data may be empty.
+    Last(Bytes),
+    /// The trailers that end the body. Only an HTTP/2 client receives them.
+    Trailers(Box<HeaderMap>),
+}
+
+impl Frame {
+    /// Returns whether the body ends with this frame.
+    pub(crate) fn is_end(&self) -> bool {
+        !matches!(self, Frame::Data(_))
+    }
+}
+
+/// Produces a body that is not all in memory, such as one that is arriving from an upstream.
+///
+/// If the response fails or is abandoned, the source is dropped.
+#[async_trait]
+pub(crate) trait BodySource: Send {
+    /// Waits for the next frame. The pipeline does not call this after the frame that ends the body.
+    async fn next_frame(&mut self, request: &mut Request) -> Result<Frame>;
+
+    /// Does any remaining work, once the whole body has been sent to the client.
+    async fn finish(self: Box<Self>, request: &mut Request) -> Result<()>;
+}
+
+/// Who made a response.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// This proxy made the response, without reading the request's body.
+    Local,
+    /// An upstream server made the response, and the request's body goes to that server.
+    Upstream,
+}
+
+/// A response that is ready to be filtered and sent.
+pub(crate) struct Response {
+    pub(super) head: Box<ResponseHeader>,
+    /// The part of the body that is already at hand. For most responses this is the whole body.
+    pub(super) first_frame: Frame,
+    /// Where the frames after `first_frame` come from. This may be `None` only if `first_frame` ends the body.
+    pub(super) source: Option<Box<dyn BodySource>>,
+    pub(super) origin: Origin,
+}
+
+impl Response {
+    /// Creates a response with `body`. The type is `text/plain`, unless a filter sets another.
+    pub(crate) fn text(status: StatusCode, body: Bytes) -> Result<Response> {
+        let mut head = Box::new(ResponseHeader::build(status, None)?);
+        let mut first_frame = Frame::Last(Bytes::new());
+        if status_allows_body(status) {
+            head.insert_header(CONTENT_LENGTH, body.len())?;
+            first_frame = Frame::Last(body);
+        }
+        Ok(Response { head, first_frame, source: None, origin: Origin::Local })
+    }
+
+    /// Creates the default response for `status`. An error's body names the status, as in `404 Not Found`.
+    pub(crate) fn for_status(status: StatusCode) -> Result<Response> {
+        let is_error = status.as_u16() >= 400;
+        let body = if is_error { format!("{status}\n").into() } else { Bytes::new() };
+        Response::text(status, body)
+    }
+
+    /// Creates a response that redirects the client to `url`.
+    pub(crate) fn redirect(status: StatusCode, url: &[u8]) -> Result<Response> {
+        let mut response = Response::text(status, Bytes::new())?;
+        response.head.insert_header(LOCATION, header_value(url))?;
+        Ok(response)
+    }
+
+    /// Creates the response that passes an upstream's response on. `source` may be `None` only if `first_frame` ends
+    /// the body.
+    pub(crate) fn proxied(
+        head: Box<ResponseHeader>,
+        first_frame: Frame,
+        source: Option<Box<dyn BodySource>>,
+    ) -> Response {
+        Response { head, first_frame, source, origin: Origin::Upstream }
+    }
+}
+
+/// Returns whether HTTP lets a response with `status` have a body.
+pub(super) fn status_allows_body(status: StatusCode) -> bool {
+    !status.is_informational() && !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+}

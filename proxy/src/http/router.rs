@@ -1,0 +1,152 @@
+//! Choosing the location for a path, by nginx's rules.
+//!
+//! 1. An exact location (`= /path`) wins at once.
+//! 2. Otherwise the longest matching prefix is remembered, and the locations nested in that prefix are searched.
+//! 3. Unless the prefix was written with `^~`, the regular expressions are tried in the conf's order. The first that
+//!    matches wins over the prefix.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use regex::bytes::Regex;
+
+use super::location::Location;
+
+/// How a location's pattern is compared with a path.
+pub(crate) enum LocationKind {
+    /// `location = /path`.
+    Exact,
+    /// `location /prefix`.
+    Prefix,
+    /// `location ^~ /prefix`, which the regular expressions beside it do not override.
+    PreferredPrefix,
+    /// `location ~ REGEX` or `location ~* REGEX`.
+    Regex(Regex),
+}
+
+/// The locations that are directly inside a server or another location.
+#[derive(Default)]
+pub(crate) struct LocationTree {
+    exact: HashMap<Box<[u8]>, Location>,
+    /// Sorted from the longest prefix to the shortest, and alphabetically among prefixes of one length.
+    prefixes: Vec<PrefixNode>,
+    regexes: Vec<RegexNode>,
+}
+
+struct PrefixNode {
+    prefix: Box<str>,
+    is_preferred: bool,
+    /// Boxing the location keeps the nodes small, and a search scans through many nodes.
+    location: Box<Location>,
+    nested: Box<LocationTree>,
+}
+
+struct RegexNode {
+    regex: Regex,
+    location: Location,
+    nested: LocationTree,
+}
+
+/// The result of a search for a path.
+#[derive(Default)]
+pub(super) struct LocationMatch<'a> {
+    /// `None` if no location matches.
+    pub(super) location: Option<&'a Location>,
+    /// The location's prefix, if the path is that prefix without its final slash.
+    pub(super) path_with_slash: Option<&'a str>,
+    /// The regular expressions that matched on the way to the location, from the outermost.
+    pub(super) regexes: Vec<&'a Regex>,
+}
+
+/// Whether the regular expressions of the enclosing levels may still override what a search has found.
+#[derive(PartialEq, Eq)]
+enum Outcome {
+    Final,
+    MayBeOverridden,
+}
+
+impl LocationTree {
+    /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has a location
+    /// of the same kind and pattern.
+    #[must_use]
+    pub(crate) fn insert(
+        &mut self,
+        kind: LocationKind,
+        pattern: &str,
+        location: Location,
+        nested: LocationTree,
+    ) -> bool {
+        let is_preferred = match kind {
+            LocationKind::Exact => return self.exact.insert(pattern.as_bytes().into(), location).is_none(),
+            LocationKind::Regex(regex) => {
+                self.regexes.push(RegexNode { regex, location, nested });
+                return true;
+            }
+            LocationKind::Prefix => false,
+            LocationKind::PreferredPrefix => true,
+        };
+        let sort_key = (Reverse(pattern.len()), pattern);
+        let position =
+            self.prefixes.binary_search_by_key(&sort_key, |node| (Reverse(node.prefix.len()), &node.prefix));
+        let Err(index) = position else {
+            return false;
+        };
+        let node = PrefixNode {
+            prefix: pattern.into(),
+            is_preferred,
+            location: Box::new(location),
+            nested: Box::new(nested),
+        };
+        self.prefixes.insert(index, node);
+        true
+    }
+
+    /// Finds the location for a normalized `path`.
+    pub(super) fn find(&self, path: &[u8]) -> LocationMatch<'_> {
+        let mut found = LocationMatch::default();
+        self.search(path, &mut found);
+        found
+    }
+
+    /// Improves `found` with the best location at this level or below, if any matches.
+    fn search<'a>(&'a self, path: &[u8], found: &mut LocationMatch<'a>) -> Outcome {
+        if let Some(location) = self.exact.get(path) {
+            found.location = Some(location);
+            return Outcome::Final;
+        }
+
+        let longest = self.prefixes.iter().find(|node| path.starts_with(node.prefix.as_bytes()));
+        let is_whole_path = longest.is_some_and(|node| node.prefix.len() == path.len());
+        if !is_whole_path && let Some(node) = self.find_prefix_lacking_slash(path) {
+            found.location = Some(&node.location);
+            found.path_with_slash = Some(&node.prefix);
+            return Outcome::Final;
+        }
+
+        if let Some(node) = longest {
+            found.location = Some(&node.location);
+            let outcome = node.nested.search(path, found);
+            if outcome == Outcome::Final || node.is_preferred {
+                return outcome;
+            }
+        }
+
+        let Some(node) = self.regexes.iter().find(|node| node.regex.is_match(path)) else {
+            return Outcome::MayBeOverridden;
+        };
+        found.location = Some(&node.location);
+        // Group 0 is the whole match, so an expression with only that group defines no variable.
+        if node.regex.captures_len() > 1 {
+            found.regexes.push(&node.regex);
+        }
+        node.nested.search(path, found);
+        Outcome::Final
+    }
+
+    /// Finds a location whose prefix is `path` plus a slash, and that wants such requests redirected.
+    fn find_prefix_lacking_slash(&self, path: &[u8]) -> Option<&PrefixNode> {
+        self.prefixes.iter().find(|node| {
+            node.prefix.as_bytes().strip_suffix(b"/") == Some(path) && node.location.redirects_to_slash
+        })
+    }
+}

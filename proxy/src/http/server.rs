@@ -1,0 +1,90 @@
+//! The `server` blocks of a conf, arranged by the address that they listen on and by their names.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_pingora::config::tls::Identity;
+use shmeter_pingora::syntax::address::overlap;
+use shmeter_pingora::vars::Matcher;
+
+use super::location::Location;
+use super::router::LocationTree;
+
+/// A compiled `server` block.
+pub(crate) struct VirtualServer {
+    /// The first `server_name`, or empty. This is the value of `$server_name`.
+    pub(crate) name: Arc<str>,
+    /// How long a TLS handshake, or a request's head, may take to arrive.
+    pub(crate) header_timeout: Duration,
+    /// The server's certificate.
+    pub(crate) identity: Option<Identity>,
+    /// The directives of the `server` block itself. This handles the requests that match no location. If it has a
+    /// content handler, which is the server's own `return`, it handles every request.
+    pub(crate) fallback: Location,
+    pub(crate) locations: LocationTree,
+}
+
+/// The servers that listen on one address.
+pub(crate) struct Port {
+    pub(crate) address: SocketAddr,
+    pub(crate) servers_by_name: Matcher<Arc<VirtualServer>>,
+    /// Handles the requests whose host matches no server's name.
+    pub(crate) default_server: Arc<VirtualServer>,
+    /// As in nginx, an address has TLS if any one of its `listen`s has `ssl`.
+    pub(crate) is_tls: bool,
+    /// Likewise, an address has HTTP/2 if any one of its `listen`s has `http2`.
+    pub(crate) has_http2: bool,
+}
+
+impl Port {
+    /// Returns the certificate for a client that asks for `server_name` in its TLS handshake.
+    pub(crate) fn identity(&self, server_name: &str) -> Option<Identity> {
+        let named_server = self.servers_by_name.find(server_name.as_bytes());
+        let named_identity = named_server.and_then(|(server, _)| server.identity.as_ref());
+        named_identity.or(self.default_server.identity.as_ref()).cloned()
+    }
+}
+
+/// Every address that the conf's servers listen on.
+#[derive(Default)]
+pub(crate) struct PortTable {
+    /// Sorted by address.
+    ports: Vec<Port>,
+}
+
+impl PortTable {
+    pub(crate) fn new(mut ports: Vec<Port>) -> PortTable {
+        ports.sort_by_key(|port| port.address);
+        PortTable { ports }
+    }
+
+    pub(crate) fn ports(&self) -> &[Port] {
+        &self.ports
+    }
+
+    /// Returns the addresses to bind.
+    ///
+    /// If a conf listens on both `*:80` and `10.0.0.1:80`, only the wildcard is bound, as in nginx. The wildcard's
+    /// socket receives the connections for both, and [`PortTable::find`] tells the two apart.
+    pub(crate) fn socket_addresses(&self) -> Vec<SocketAddr> {
+        let is_under_a_wildcard = |address: SocketAddr| {
+            let is_wildcard_for_it = |port: &Port| {
+                port.address != address
+                    && port.address.ip().is_unspecified()
+                    && overlap(port.address, address)
+            };
+            self.ports.iter().any(is_wildcard_for_it)
+        };
+        let addresses = self.ports.iter().map(|port| port.address);
+        addresses.filter(|&address| !is_under_a_wildcard(address)).collect()
+    }
+
+    /// Returns the servers for a connection whose local address is `local`. An exact address wins over a wildcard.
+    pub(crate) fn find(&self, local: SocketAddr) -> Option<&Port> {
+        match self.ports.binary_search_by_key(&local, |port| port.address) {
+            Ok(index) => Some(&self.ports[index]),
+            Err(_) => self.ports.iter().find(|port| overlap(port.address, local)),
+        }
+    }
+}

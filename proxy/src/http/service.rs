@@ -1,0 +1,63 @@
+//! The work of a module that belongs to no request, such as keeping files open or checking upstreams in the background.
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use http::Extensions;
+use shmeter::Metrics;
+
+/// The zone, as a service sees it.
+#[derive(Clone)]
+pub(crate) struct ServiceContext {
+    pub(crate) metrics: Metrics,
+    /// Whether the conf has the built-in metrics about traffic on.
+    pub(crate) has_builtin_metrics: bool,
+}
+
+/// Why a service cannot work with a conf.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServiceError {
+    #[error("cannot open the {purpose} {}: {source}", path.display())]
+    OpenFile {
+        /// What the file is for, such as `access log`.
+        purpose: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+    #[error(transparent)]
+    Metrics(#[from] shmeter::Error),
+}
+
+/// Hooks into the life of the master and of the writers, the processes that proxy requests.
+///
+/// The master and each writer build the conf for themselves, so each has its own copy of a service. No hook is called
+/// for a [`Program`](crate::Program) that brings its own proxy.
+#[async_trait]
+pub(crate) trait Service: Send + Sync {
+    /// Runs in the master before it starts workers with this conf. An error fails the start or the reload.
+    fn check(&self) -> Result<(), ServiceError> {
+        Ok(())
+    }
+
+    /// Runs in the master whenever this conf must be the only one with series in the zone, as after a reload. The
+    /// service removes the series that another conf has left.
+    fn remove_stale_series(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
+        Ok(())
+    }
+
+    /// Runs in each writer before the writer serves requests. An error stops the writer.
+    fn start(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
+        Ok(())
+    }
+
+    /// Runs once for each thread of a writer. Handlers on that thread find what this adds to `state` in
+    /// [`ThreadContext::state`](super::ThreadContext::state).
+    fn init_thread(&self, _state: &mut Extensions) {}
+
+    /// Runs in the background in each writer. The future is dropped when the writer starts to drain.
+    async fn run(&'static self, _context: ServiceContext) {}
+
+    /// Runs in each writer when log files have been rotated.
+    fn reopen_files(&self) {}
+}

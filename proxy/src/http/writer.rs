@@ -1,0 +1,158 @@
+//! Sending a response to the client. Every response goes through this file, whoever made it.
+//!
+//! The head passes through the location's filters and gets its framing. Then each frame of the body passes through the
+//! body filters that the head's filters asked for.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{Method, StatusCode, Version};
+use pingora::http::ResponseHeader;
+use pingora::protocols::http::ServerSession;
+use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::head::is_interim;
+
+use super::filter::BodyFilter;
+use super::request::Request;
+use super::response::{CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
+
+type BodyFilters = Vec<Box<dyn BodyFilter>>;
+
+/// Sends the response that a handler has returned.
+pub(super) async fn send_response(request: &mut Request, response: Response) -> Result<()> {
+    if response.origin == Origin::Local {
+        if request.has_expectation() {
+            // The client may or may not send its body now, so the next request on this connection could not be found.
+            request.session.set_keepalive(None);
+        } else {
+            // Reading the body lets the connection be used again, and counts the body in the metrics.
+            request.read_whole_body(drop).await?;
+        }
+    }
+    write_response(request, response).await
+}
+
+/// Tells the client that its request has failed with `status`, unless a response has already begun.
+pub(super) async fn send_error(request: &mut Request, status: u16) {
+    let has_responded = request.session.response_written().is_some_and(|head| !is_interim(head));
+    if has_responded || status == CLOSE_WITHOUT_RESPONSE {
+        return;
+    }
+    // The request's body may be half read, so the connection cannot be used again.
+    request.session.set_keepalive(None);
+    if let Ok(status) = StatusCode::from_u16(status)
+        && let Ok(response) = Response::for_status(status)
+    {
+        // The request has failed already, so a failure to say so changes nothing.
+        let _ = write_response(request, response).await;
+    }
+}
+
+/// Sends a 1xx response, such as `103 Early Hints`, ahead of the real response.
+pub(crate) async fn send_interim(request: &mut Request, mut head: Box<ResponseHeader>) -> Result<()> {
+    // A client of HTTP/1.0 would take an interim response for the final one.
+    if request.head().version == Version::HTTP_10 {
+        return Ok(());
+    }
+    run_header_filters(request, &mut head)?;
+    request.session.write_response_header(head).await.map_err(|error| error.into_down())
+}
+
+async fn write_response(request: &mut Request, response: Response) -> Result<()> {
+    let Response { mut head, first_frame, mut source, origin } = response;
+    let mut body_filters = run_header_filters(request, &mut head)?;
+    finish_head(request, &mut head, origin)?;
+
+    let mut frame = first_frame;
+    if request.head().method == Method::HEAD {
+        frame = Frame::Last(Bytes::new());
+        body_filters.clear();
+    }
+    let has_no_body = body_filters.is_empty() && matches!(&frame, Frame::Last(data) if data.is_empty());
+    write_head(&mut request.session, head, has_no_body).await.map_err(|error| error.into_down())?;
+
+    if !has_no_body {
+        while !frame.is_end() {
+            write_frame(request, &mut body_filters, frame).await?;
+            let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
+            frame = source.next_frame(request).await?;
+        }
+        write_frame(request, &mut body_filters, frame).await?;
+    }
+    match source {
+        Some(source) => source.finish(request).await,
+        None => Ok(()),
+    }
+}
+
+/// Passes `head` through the location's filters, and returns the body filters that those filters ask for.
+fn run_header_filters(request: &Request, head: &mut ResponseHeader) -> Result<BodyFilters> {
+    let mut body_filters = Vec::new();
+    for filter in &request.settings.filters {
+        body_filters.extend(filter.filter_head(request.scope(), head)?);
+    }
+    Ok(body_filters)
+}
+
+/// Makes the changes to a head that must follow the filters: the default type, and how the body will be delimited.
+fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin) -> Result<()> {
+    if request.settings.keepalive_timeout.is_zero() {
+        request.session.set_keepalive(None);
+    }
+    let allows_body = status_allows_body(head.status);
+    if origin == Origin::Local && allows_body && !head.headers.contains_key(CONTENT_TYPE) {
+        head.insert_header(CONTENT_TYPE, "text/plain")?;
+    }
+    let version = request.head().version;
+    // HTTP/1.0 has no chunks, so a body of unknown length ends when the connection closes.
+    if version == Version::HTTP_10 {
+        head.remove_header(&TRANSFER_ENCODING);
+    }
+    // In HTTP/1.1, sending a body of unknown length in chunks lets the connection stay open.
+    let has_body = allows_body && request.head().method != Method::HEAD;
+    if version == Version::HTTP_11 && has_body && !has_framing(head) {
+        head.insert_header(TRANSFER_ENCODING, "chunked")?;
+    }
+    Ok(())
+}
+
+/// Returns whether `head` says where its body ends.
+fn has_framing(head: &ResponseHeader) -> bool {
+    head.headers.contains_key(CONTENT_LENGTH) || head.headers.contains_key(TRANSFER_ENCODING)
+}
+
+/// Writes a final head. If `ends_response` is set, this also ends the response.
+async fn write_head(
+    session: &mut ServerSession,
+    head: Box<ResponseHeader>,
+    ends_response: bool,
+) -> Result<()> {
+    // gRPC puts the status of a call that has no body in the head, and that head must itself end the stream.
+    if let ServerSession::H2(stream) = session {
+        return stream.write_response_header(head, ends_response);
+    }
+    session.write_response_header(head).await?;
+    if ends_response {
+        session.finish_body().await?;
+    }
+    Ok(())
+}
+
+async fn write_frame(request: &mut Request, body_filters: &mut BodyFilters, frame: Frame) -> Result<()> {
+    let is_last = frame.is_end();
+    let (mut data, trailers) = match frame {
+        Frame::Data(data) | Frame::Last(data) => (data, None),
+        Frame::Trailers(trailers) => (Bytes::new(), Some(trailers)),
+    };
+    for filter in body_filters {
+        data = filter.filter_chunk(&mut request.info, data, is_last)?;
+    }
+
+    let session = &mut request.session;
+    let ends_with_data = is_last && trailers.is_none();
+    session.write_response_body(data, ends_with_data).await.map_err(|error| error.into_down())?;
+    if let Some(trailers) = trailers {
+        session.write_response_trailers(*trailers).await.map_err(|error| error.into_down())?;
+        session.finish_body().await.map_err(|error| error.into_down())?;
+    }
+    Ok(())
+}

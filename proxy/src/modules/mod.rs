@@ -1,0 +1,29 @@
+//! The features of the `http` block. Each is a [`Module`](crate::http::Module) in a file or a folder of its own.
+//!
+//! To add a module, write its file and add it to the list in [`all`]. `CONTRIBUTING.md` has an example. A module does not
+//! import another module.
+
+mod access;
+mod access_log;
+mod headers;
+mod proxy;
+mod real_ip;
+mod reply;
+
+use crate::http::DynModule;
+
+/// Returns every module, with its default settings.
+///
+/// The order matters. The handlers of one phase run in this order, and so do the response filters.
+pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
+    vec![
+        // This comes first, so that every other handler sees the client's real address.
+        Box::new(real_ip::RealIp::default()),
+        Box::new(access::Access::default()),
+        // A location that has both `return` and `proxy_pass` returns, as in nginx.
+        Box::new(reply::Return::default()),
+        Box::new(proxy::Proxy::default()),
+        Box::new(headers::AddHeaders::default()),
+        Box::new(access_log::AccessLogs::default()),
+    ]
+}

@@ -1,0 +1,84 @@
+//! Parsing the URL of a location's `proxy_pass` or `grpc_pass`.
+
+use shmeter_pingora::syntax::{Block, Result, Word};
+
+use crate::http::LocationPattern;
+
+/// The argument of `proxy_pass` or `grpc_pass`, taken apart.
+pub(super) struct PassUrl<'a> {
+    /// The whole argument, for errors to point at.
+    pub(super) word: &'a Word,
+    pub(super) is_grpc: bool,
+    pub(super) is_tls: bool,
+    /// The name of an upstream, or `HOST[:PORT]`.
+    pub(super) host: &'a str,
+    /// The path after the host, which may be empty. A path replaces the location's prefix in each request.
+    pub(super) path: &'a str,
+}
+
+impl<'a> PassUrl<'a> {
+    /// Reads the `proxy_pass` or the `grpc_pass` of a location, if the location has either.
+    pub(super) fn read(block: Block<'a>, location: &LocationPattern) -> Result<Option<PassUrl<'a>>> {
+        let url = match (block.argument("proxy_pass")?, block.argument("grpc_pass")?) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(grpc)) => return Err(grpc.error("give \"proxy_pass\" or \"grpc_pass\", not both")),
+            (Some(word), None) => PassUrl::parse_http(word)?,
+            (None, Some(word)) => PassUrl::parse_grpc(word)?,
+        };
+        url.check(location)?;
+        Ok(Some(url))
+    }
+
+    fn parse_http(word: &'a Word) -> Result<PassUrl<'a>> {
+        let (is_tls, rest) = match word.text().split_once("://") {
+            Some(("http", rest)) => (false, rest),
+            Some(("https", rest)) => (true, rest),
+            _ => return Err(word.expected("a URL that starts with http:// or https://")),
+        };
+        let (host, path) = split_host(rest);
+        Ok(PassUrl { word, is_grpc: false, is_tls, host, path })
+    }
+
+    fn parse_grpc(word: &'a Word) -> Result<PassUrl<'a>> {
+        let (is_tls, rest) = match word.text().split_once("://") {
+            None => (false, word.text()),
+            Some(("grpc", rest)) => (false, rest),
+            Some(("grpcs", rest)) => (true, rest),
+            Some(_) => return Err(word.expected("an address, or a URL that starts with grpc:// or grpcs://")),
+        };
+        let (host, path) = split_host(rest);
+        Ok(PassUrl { word, is_grpc: true, is_tls, host, path })
+    }
+
+    fn check(&self, location: &LocationPattern) -> Result<()> {
+        if self.word.text().contains('$') {
+            return Err(self.word.error("an upstream's address takes no variables"));
+        }
+        if self.path.is_empty() {
+            return Ok(());
+        }
+        if self.is_grpc {
+            return Err(self.word.error("\"grpc_pass\" cannot have a URI"));
+        }
+        // A regular expression has no prefix for the path to replace.
+        if location.is_regex {
+            return Err(self
+                .word
+                .error("in a location with a regular expression, \"proxy_pass\" cannot have a URI"));
+        }
+        if !self.path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
+            return Err(self.word.error("the URI has characters that need percent-encoding"));
+        }
+        Ok(())
+    }
+
+    /// Returns the port for a host that is given without one.
+    pub(super) fn default_port(&self) -> u16 {
+        if self.is_tls { 443 } else { 80 }
+    }
+}
+
+/// Splits the text after a URL's `://` into the host and the path.
+fn split_host(text: &str) -> (&str, &str) {
+    text.split_at(text.find('/').unwrap_or(text.len()))
+}

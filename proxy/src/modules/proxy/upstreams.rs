@@ -1,0 +1,204 @@
+//! The `upstream` blocks of a conf, and the implicit upstreams that a `proxy_pass` creates by naming an address.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_pingora::syntax::{
+    Block, ConfigSnapshot, Context, Directive, Result, Word, address, did_you_mean, values,
+};
+use shmeter_pingora::vars::Stage;
+
+use crate::http::LoadContext;
+use crate::upstream::{
+    ConnectOptions, HashConf, HealthCheck, HealthCheckConf, LoadBalancer, MAX_PEERS, PeerPolicy, ServerConf,
+    UpstreamConf, UpstreamService,
+};
+
+/// The limit on a server's weight. The ring of a consistent hash takes 160 points for each unit of weight.
+const MAX_WEIGHT: u32 = 1000;
+const MAX_KEEPALIVE: u32 = 1_000_000;
+const DEFAULT_SERVER_PORT: u16 = 80;
+const DEFAULT_HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The upstreams that have been found so far while a conf is loaded.
+#[derive(Default)]
+pub(super) struct UpstreamTable {
+    upstreams: Vec<Upstream>,
+    /// Each upstream's index in `upstreams`.
+    index: HashMap<UpstreamKey, usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct UpstreamKey {
+    lowercase_name: String,
+    /// `None` for an `upstream` block. An implicit upstream's key has the default port of its scheme, because
+    /// `http://app` and `https://app` are different servers.
+    default_port: Option<u16>,
+}
+
+/// An upstream, with the parts that locations may still add to it.
+pub(super) struct Upstream {
+    pub(super) balancer: Arc<LoadBalancer>,
+    pub(super) health_check: Option<HealthCheckConf>,
+    /// How the health check connects. These are the options of the location that has the `health_check`, or else of the
+    /// first location that proxies to this upstream.
+    pub(super) health_check_connect: Option<ConnectOptions>,
+}
+
+impl UpstreamTable {
+    /// Reads the `upstream` blocks of the `http` block.
+    pub(super) fn read(http: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<UpstreamTable> {
+        let mut table = UpstreamTable::default();
+        for directive in http.all("upstream") {
+            let [name] = directive.block_args()?;
+            let key = UpstreamKey { lowercase_name: name.text().to_ascii_lowercase(), default_port: None };
+            if table.index.contains_key(&key) {
+                return Err(name.error(format!("the upstream {name} is given twice")));
+            }
+            let block = http.enter(directive, Context::Upstream)?;
+            let conf = read_upstream(name, block, context)?;
+            let health_check = block.single("health_check")?.map(read_health_check).transpose()?;
+            table.add(key, conf).health_check = health_check;
+        }
+        Ok(table)
+    }
+
+    /// Returns the upstream for the `host` of a URL, which is part of `url`. That is the `upstream` block of that name, or
+    /// else an implicit upstream whose only server is the host.
+    pub(super) fn find_or_add(
+        &mut self,
+        url: &Word,
+        host: &str,
+        default_port: u16,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<&mut Upstream> {
+        let key = |default_port| UpstreamKey { lowercase_name: host.to_ascii_lowercase(), default_port };
+        if let Some(&index) = self.index.get(&key(None)).or_else(|| self.index.get(&key(Some(default_port))))
+        {
+            return Ok(&mut self.upstreams[index]);
+        }
+        let server = resolve_server(url, host, default_port, snapshot).map_err(|diagnostic| {
+            // A bare word is more likely to be a misspelt upstream than a host.
+            let is_bare_word = !host.contains([':', '.']);
+            if !is_bare_word {
+                return diagnostic;
+            }
+            let hint =
+                did_you_mean(host, self.upstreams.iter().map(|upstream| &*upstream.balancer.conf.name));
+            url.error(format!("{url} names neither an upstream nor a known host{hint}"))
+        })?;
+        let conf = UpstreamConf { name: host.into(), servers: vec![server], hash: None, keepalive: None };
+        Ok(self.add(key(Some(default_port)), conf))
+    }
+
+    fn add(&mut self, key: UpstreamKey, conf: UpstreamConf) -> &mut Upstream {
+        let index = self.upstreams.len();
+        self.index.insert(key, index);
+        let balancer = Arc::new(LoadBalancer::new(conf));
+        self.upstreams.push(Upstream { balancer, health_check: None, health_check_connect: None });
+        &mut self.upstreams[index]
+    }
+
+    /// Turns the finished table into the service that runs the upstreams.
+    pub(super) fn into_service(self) -> UpstreamService {
+        let mut service = UpstreamService { balancers: Vec::new(), health_checks: Vec::new() };
+        for Upstream { balancer, health_check, health_check_connect } in self.upstreams {
+            if let Some(conf) = health_check {
+                let connect = health_check_connect.unwrap_or_default();
+                service.health_checks.push(HealthCheck { balancer: balancer.clone(), conf, connect });
+            }
+            service.balancers.push(balancer);
+        }
+        service
+    }
+}
+
+fn read_upstream(name: &Word, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<UpstreamConf> {
+    let mut servers = Vec::new();
+    for directive in block.all("server") {
+        servers.push(read_server(directive, context.snapshot)?);
+    }
+    if servers.iter().all(|server| server.policy.is_backup) {
+        return Err(name.error(format!("the upstream {name} has no \"server\", backups aside")));
+    }
+    if servers.len() > MAX_PEERS {
+        return Err(name.error(format!("the upstream {name} has more than the limit of {MAX_PEERS} servers")));
+    }
+    Ok(UpstreamConf {
+        name: name.text().into(),
+        servers,
+        hash: block.single("hash")?.map(|directive| read_hash(directive, context)).transpose()?,
+        keepalive: block.value("keepalive", |word| values::integer(word, 1..=MAX_KEEPALIVE))?,
+    })
+}
+
+/// Reads `server ADDRESS [PARAMETER]...`.
+fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<ServerConf> {
+    let (address, options) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
+    let mut server = resolve_server(address, address.text(), DEFAULT_SERVER_PORT, snapshot)?;
+    let policy = &mut server.policy;
+    for option in options {
+        if let Some(weight) = option.parameter("weight") {
+            policy.weight = values::integer(&weight, 1..=MAX_WEIGHT)?;
+        } else if let Some(count) = option.parameter("max_fails") {
+            policy.max_fails = values::integer(&count, 0..=u32::MAX)?;
+        } else if let Some(time) = option.parameter("fail_timeout") {
+            policy.fail_timeout = values::time(&time)?;
+        } else {
+            match option.text() {
+                "backup" => policy.is_backup = true,
+                "down" => policy.is_down = true,
+                // In nginx this asks for the name to be resolved again while the proxy runs, which is always done here.
+                "resolve" => {}
+                _ => return Err(option.unsupported_parameter()),
+            }
+        }
+    }
+    Ok(server)
+}
+
+/// Creates a server with the default parameters for `HOST[:PORT]`. Errors point at `word`, of which `text` is a part.
+fn resolve_server(
+    word: &Word,
+    text: &str,
+    default_port: u16,
+    snapshot: &mut ConfigSnapshot,
+) -> Result<ServerConf> {
+    let host_and_port = address::host_and_port(word, text, default_port)?;
+    let addresses = address::resolve(word, &host_and_port, snapshot)?;
+    let is_ip_address = host_and_port.parse::<SocketAddr>().is_ok();
+    let host_name = if is_ip_address { None } else { Some(host_and_port) };
+    Ok(ServerConf { addresses, host_name, policy: PeerPolicy::default() })
+}
+
+/// Reads `hash KEY [consistent]`.
+fn read_hash(directive: &Directive, context: &mut LoadContext<'_, '_>) -> Result<HashConf> {
+    let (key, flags) = directive.first_arg_and_rest(2)?;
+    if let Some(flag) = flags.first()
+        && flag.text() != "consistent"
+    {
+        return Err(flag.expected("\"consistent\"; quote a key that has spaces"));
+    }
+    Ok(HashConf { key: context.variables.compile(key, Stage::Start)?, is_consistent: !flags.is_empty() })
+}
+
+/// Reads `health_check [uri=PATH] [interval=TIME]`.
+pub(super) fn read_health_check(directive: &Directive) -> Result<HealthCheckConf> {
+    let mut check = HealthCheckConf { uri: "/".into(), interval: DEFAULT_HEALTH_CHECK_INTERVAL };
+    for option in directive.args_between(0, 2)? {
+        if let Some(uri) = option.parameter("uri") {
+            let is_path = uri.text().starts_with('/') && uri.text().parse::<http::Uri>().is_ok();
+            if !is_path {
+                return Err(uri.expected("a path, such as /health"));
+            }
+            check.uri = uri.text().into();
+        } else if let Some(time) = option.parameter("interval") {
+            check.interval = values::positive_time(&time)?;
+        } else {
+            return Err(option.error(format!("{option} is unexpected; give uri=PATH and interval=TIME")));
+        }
+    }
+    Ok(check)
+}

@@ -1,0 +1,76 @@
+//! Which proxy the writers run: shmeter's own reverse proxy, or a user's `ProxyHttp`.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use pingora::apps::{HttpServerApp, ReusedHttpStream};
+use pingora::protocols::http::ServerSession;
+use pingora::proxy::ProxyHttp;
+use pingora::server::ShutdownWatch;
+use shmeter::Metrics;
+use shmeter_pingora::{Metered, Plugin};
+
+/// An error from the user's own code.
+pub(crate) type UserError = Box<dyn Error + Send + Sync>;
+
+/// What the executable has chosen to run.
+pub(crate) struct ProxyDefinition {
+    /// `None` means shmeter's own reverse proxy.
+    pub(crate) custom: Option<CustomProxy>,
+    /// The variables that a custom proxy sets, and that the conf may therefore use.
+    pub(crate) variables: Vec<String>,
+}
+
+/// The function that builds a user's proxy, with the proxy's type erased.
+pub(crate) struct CustomProxy(Box<BuildApp>);
+
+type BuildApp = dyn Fn(&Metrics, &Plugin) -> Result<BoxedApp, UserError>;
+
+impl CustomProxy {
+    pub(crate) fn new<P>(
+        make_proxy: impl Fn(&Metrics, &Plugin) -> Result<Metered<P>, UserError> + 'static,
+    ) -> CustomProxy
+    where
+        P: ProxyHttp + Send + Sync + 'static,
+        P::CTX: Send + Sync,
+    {
+        CustomProxy(Box::new(move |metrics, plugin| {
+            let proxy = make_proxy(metrics, plugin)?;
+            let app = Arc::new(pingora::proxy::http_proxy(&Arc::default(), proxy));
+            Ok(BoxedApp(Box::new(app)))
+        }))
+    }
+
+    /// Builds one instance of the user's proxy, which declares the proxy's metrics.
+    pub(super) fn build(&self, metrics: &Metrics, plugin: &Plugin) -> Result<BoxedApp, UserError> {
+        (self.0)(metrics, plugin)
+    }
+}
+
+/// An [`HttpServerApp`] of any type.
+pub(super) struct BoxedApp(Box<dyn DynApp>);
+
+/// [`HttpServerApp`] in a form that can be a trait object. That trait cannot, because its method takes `&Arc<Self>`.
+#[async_trait]
+trait DynApp: Send + Sync {
+    async fn serve(&self, session: ServerSession, draining: &ShutdownWatch) -> Option<ReusedHttpStream>;
+}
+
+#[async_trait]
+impl<A: HttpServerApp + Send + Sync> DynApp for Arc<A> {
+    async fn serve(&self, session: ServerSession, draining: &ShutdownWatch) -> Option<ReusedHttpStream> {
+        self.process_new_http(session, draining).await
+    }
+}
+
+#[async_trait]
+impl HttpServerApp for BoxedApp {
+    async fn process_new_http(
+        self: &Arc<Self>,
+        session: ServerSession,
+        draining: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        self.0.serve(session, draining).await
+    }
+}

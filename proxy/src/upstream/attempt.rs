@@ -1,0 +1,206 @@
+//! One attempt to have a peer answer a request: getting a connection, sending the request, and waiting for the head of
+//! the final response.
+
+use std::time::Instant;
+
+use http::StatusCode;
+use http::uri::Scheme;
+use pingora::http::ResponseHeader;
+use pingora::protocols::Stream;
+use pingora::protocols::http::client::HttpSession;
+use pingora::upstreams::peer::{HttpPeer, Peer as _};
+use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::head::is_interim;
+
+use super::body;
+use super::client::UpstreamClient;
+use super::connect::Protocol;
+use super::exchange::{Exchange, Transport, Upload};
+use super::http1::{Http1Connection, PoolPlace, write_whole_request};
+use super::http2::Http2Stream;
+use super::options::{ForwardOptions, HeadEditor};
+use super::peer::Peer;
+use super::pool::PoolKey;
+use super::request_head::{RequestHead, RequestShape};
+use super::response_head::remove_hop_by_hop;
+use super::retry::Progress;
+use crate::http::{Request, Response, send_interim};
+
+/// The room that is allocated for a request's head, which is enough for most.
+const TYPICAL_HEAD_BYTES: usize = 1024;
+
+/// One attempt at one peer.
+pub(super) struct Attempt<'a, E> {
+    pub(super) options: &'static ForwardOptions,
+    pub(super) editor: &'a E,
+    pub(super) client: &'static UpstreamClient,
+    pub(super) shape: &'a RequestShape,
+    /// The request's whole body, unless the body is to be streamed.
+    pub(super) buffered_body: Option<&'a [u8]>,
+    pub(super) peer: &'a Peer,
+    /// Updated as the attempt proceeds, for the decision on a retry.
+    pub(super) progress: Progress,
+}
+
+impl<E: HeadEditor> Attempt<'_, E> {
+    /// Connects, sends the request, and waits for the head of the final response.
+    pub(super) async fn run(&mut self, request: &mut Request) -> Result<Response> {
+        let started = Instant::now();
+        request.info.begin_attempt(self.peer.address.into(), started);
+        // The futures of the less common paths are boxed, which keeps their state out of every request's future.
+        let mut exchange = if self.options.connect.protocol == Protocol::Http2 {
+            Box::pin(self.start_http2(request)).await?
+        } else {
+            let pool_place = self.pool_place(request);
+            let stream = self.connect_http1(request, pool_place, started).await?;
+            match self.buffered_body {
+                Some(body) => self.send_buffered(request, stream, pool_place, body).await?,
+                None => Box::pin(self.start_streamed_http1(request, stream, Some(pool_place))).await?,
+            }
+        };
+
+        loop {
+            let mut head: Box<ResponseHeader> = exchange.read(request).await?;
+            let now = Instant::now();
+            request.info.record_response(&head, request.thread.recorder.upstream_headers(), now);
+            if head.status == StatusCode::SWITCHING_PROTOCOLS {
+                exchange.accept_upgrade(request)?;
+            }
+            self.peer.record_success();
+            remove_hop_by_hop(&mut head)?;
+            self.editor.edit_response(&mut head)?;
+            if !is_interim(&head) {
+                return Ok(body::into_response(
+                    request,
+                    head,
+                    exchange,
+                    &self.options.balancer,
+                    self.peer.address,
+                    now,
+                )
+                .await);
+            }
+            Box::pin(send_interim(request, head)).await?;
+        }
+    }
+
+    /// Takes an idle HTTP/1 connection from the pool, or else opens one.
+    async fn connect_http1(
+        &mut self,
+        request: &mut Request,
+        pool_place: PoolPlace,
+        started: Instant,
+    ) -> Result<Stream> {
+        if let Some(stream) = pool_place.pool.take(pool_place.key) {
+            self.record_connected(request, Progress::ReusedConnection, started);
+            return Ok(stream);
+        }
+        let peer = Box::new(self.pingora_peer(request));
+        let connecting = Box::pin(self.client.connector.transport().new_stream(&*peer));
+        let stream = connecting.await.map_err(|error| error.into_up())?;
+        self.record_connected(request, Progress::NewConnection, Instant::now());
+        Ok(stream)
+    }
+
+    /// Sends the head and the whole `body` in one write.
+    async fn send_buffered(
+        &self,
+        request: &mut Request,
+        mut stream: Stream,
+        pool_place: PoolPlace,
+        body: &[u8],
+    ) -> Result<Exchange> {
+        let mut message = Vec::with_capacity(TYPICAL_HEAD_BYTES + body.len());
+        let allows_reuse =
+            self.request_head(request, self.options.connect.protocol).write_http1(&mut message);
+        message.extend_from_slice(body);
+
+        let timeouts = &self.options.timeouts;
+        write_whole_request(&mut stream, &message, timeouts.send).await.map_err(|error| error.into_up())?;
+        let connection = Http1Connection::new(stream, allows_reuse.then_some(pool_place), timeouts);
+        Ok(Exchange { transport: Transport::Http1(connection), upload: Upload::Finished })
+    }
+
+    /// Sends the head over HTTP/1. The returned exchange streams the body.
+    async fn start_streamed_http1(
+        &self,
+        request: &mut Request,
+        stream: Stream,
+        pool_place: Option<PoolPlace>,
+    ) -> Result<Exchange> {
+        let protocol = match self.options.connect.protocol {
+            Protocol::Http10 => Protocol::Http10,
+            Protocol::Http11 | Protocol::Http2 => Protocol::Http11,
+        };
+        let head = self.request_head(request, protocol).to_http1()?;
+        let mut connection = Http1Connection::new(stream, pool_place, &self.options.timeouts);
+        connection.write_head(head).await.map_err(|error| error.into_up())?;
+        self.start_upload(request, Transport::Http1(connection)).await
+    }
+
+    /// Opens a stream on an HTTP/2 connection, and sends the head. The returned exchange streams the body.
+    async fn start_http2(&mut self, request: &mut Request) -> Result<Exchange> {
+        let connector = &self.client.connector;
+        let peer = self.pingora_peer(request);
+        let (session, progress) =
+            match connector.reused_http_session(&peer).await.map_err(|error| error.into_up())? {
+                Some(session) => (HttpSession::H2(session), Progress::ReusedConnection),
+                None => {
+                    let session =
+                        connector.new_http_session::<_, ()>(&peer).await.map_err(|error| error.into_up())?;
+                    (session, Progress::NewConnection)
+                }
+            };
+        self.record_connected(request, progress, Instant::now());
+
+        let session = match session {
+            HttpSession::H2(session) => session,
+            // A peer that does not agree to HTTP/2 in its TLS handshake gets HTTP/1.1, on a connection that is not kept.
+            HttpSession::H1(session) => {
+                return self.start_streamed_http1(request, session.into_inner(), None).await;
+            }
+            HttpSession::Custom(()) => return Err(Error::new_in(ErrorType::InternalError)),
+        };
+        let mut stream = Box::new(Http2Stream::new(session, connector, peer, &self.options.timeouts));
+        let scheme = if self.options.connect.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
+        let head = self.request_head(request, Protocol::Http2).to_http2(scheme)?;
+        stream.write_head(head, self.shape.is_empty).map_err(|error| error.into_up())?;
+        self.start_upload(request, Transport::Http2(stream)).await
+    }
+
+    async fn start_upload(&self, request: &mut Request, transport: Transport) -> Result<Exchange> {
+        if self.shape.is_empty {
+            return Ok(Exchange { transport, upload: Upload::Finished });
+        }
+        let mut exchange = Exchange { transport, upload: Upload::InProgress };
+        exchange.replay_body(request).await?;
+        Ok(exchange)
+    }
+
+    fn record_connected(&mut self, request: &mut Request, progress: Progress, now: Instant) {
+        self.progress = progress;
+        request.info.record_connected(now);
+    }
+
+    fn request_head<'r>(&'r self, request: &'r Request, protocol: Protocol) -> RequestHead<'r> {
+        let scope = request.scope();
+        let target = self.editor.upstream_target(&scope);
+        RequestHead::new(scope, self.shape, target, &self.options.set_headers, protocol)
+    }
+
+    fn pool_place(&self, request: &Request) -> PoolPlace {
+        let is_tls = self.options.connect.tls.is_some();
+        let tls_hash = is_tls.then(|| self.pingora_peer(request).reuse_hash());
+        PoolPlace { pool: &self.client.http1_pool, key: PoolKey { address: self.peer.address, tls_hash } }
+    }
+
+    /// Describes the connection to this attempt's peer, for Pingora's connectors.
+    fn pingora_peer(&self, request: &Request) -> HttpPeer {
+        let ForwardOptions { balancer, connect, timeouts, .. } = self.options;
+        let name_template = connect.tls.as_ref().and_then(|tls| tls.server_name.as_ref());
+        let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
+        let mut peer = connect.pingora_peer(self.peer.address, &balancer.conf.name, &tls_name);
+        peer.options.connection_timeout = Some(timeouts.connect);
+        peer
+    }
+}

@@ -1,0 +1,92 @@
+//! The body of an upstream's response, as the pipeline pulls it.
+//!
+//! Once the head of a response has been accepted, the request cannot be retried. A failure in the body is logged, and
+//! ends the response early.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use pingora::http::ResponseHeader;
+use pingora::{Error, Result};
+use shmeter_pingora::request::failure::gateway_status;
+
+use super::balancer::LoadBalancer;
+use super::exchange::Exchange;
+use super::retry::log_failure;
+use crate::http::{BodySource, Frame, Request, Response};
+
+/// Creates the response for a final `head`, which arrived at `now` from the peer at `address`.
+///
+/// A short response has usually arrived whole along with its head. Its connection then returns to the pool at once, and
+/// the response needs no body source.
+pub(super) async fn into_response(
+    request: &mut Request,
+    head: Box<ResponseHeader>,
+    mut exchange: Exchange,
+    balancer: &'static LoadBalancer,
+    address: SocketAddr,
+    now: Instant,
+) -> Response {
+    let (first_frame, early_error) = match exchange.try_read_frame() {
+        Some(Ok(frame)) => (frame, None),
+        // The client still gets the head, and then sees the response end early.
+        Some(Err(error)) => (Frame::Data(Bytes::new()), Some(error)),
+        None => (Frame::Data(Bytes::new()), None),
+    };
+    if first_frame.is_end() {
+        record_end(request, &first_frame, now);
+        if !exchange.is_uploading() {
+            exchange.release(now).await;
+            return Response::proxied(head, first_frame, None);
+        }
+    }
+    let source = UpstreamBody { exchange, balancer, address, early_error };
+    Response::proxied(head, first_frame, Some(Box::new(source)))
+}
+
+/// The rest of a response that is still arriving, or of a request that is still being sent.
+struct UpstreamBody {
+    exchange: Exchange,
+    /// The upstream and the peer, for the error log.
+    balancer: &'static LoadBalancer,
+    address: SocketAddr,
+    /// An error that came before the head had been sent to the client.
+    early_error: Option<Box<Error>>,
+}
+
+#[async_trait]
+impl BodySource for UpstreamBody {
+    async fn next_frame(&mut self, request: &mut Request) -> Result<Frame> {
+        let result: Result<Frame> = match self.early_error.take() {
+            Some(error) => Err(error),
+            None => self.exchange.read(request).await,
+        };
+        match &result {
+            Ok(frame) if frame.is_end() => record_end(request, frame, Instant::now()),
+            Ok(_) => {}
+            Err(error) => {
+                request.info.end_attempt(Some(error), Instant::now());
+                if gateway_status(error).is_some() {
+                    log_failure(self.balancer, self.address, request, error);
+                }
+            }
+        }
+        result
+    }
+
+    async fn finish(mut self: Box<Self>, request: &mut Request) -> Result<()> {
+        self.exchange.finish_upload(request).await?;
+        self.exchange.release(Instant::now()).await;
+        Ok(())
+    }
+}
+
+/// Records that the response ended with `last_frame` at `now`.
+fn record_end(request: &mut Request, last_frame: &Frame, now: Instant) {
+    if let Frame::Trailers(trailers) = last_frame {
+        request.info.record_grpc_status(trailers);
+    }
+    request.info.end_attempt(None, now);
+}

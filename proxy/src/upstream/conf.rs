@@ -1,0 +1,79 @@
+//! The settings of an upstream and its servers. The proxy module reads these from the conf.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter_pingora::vars::Template;
+
+/// The limit on the servers of one upstream, and on the addresses that those servers resolve to.
+pub(crate) const MAX_PEERS: usize = 4096;
+
+/// An `upstream` block, or the single server that a `proxy_pass` names by its address.
+pub(crate) struct UpstreamConf {
+    /// The block's name, or the address as `proxy_pass` wrote it.
+    pub(crate) name: Arc<str>,
+    /// At least one of the servers is not a backup.
+    pub(crate) servers: Vec<ServerConf>,
+    /// `None` means round robin.
+    pub(crate) hash: Option<HashConf>,
+    /// How many idle connections the `keepalive` directive asks each thread to keep.
+    pub(crate) keepalive: Option<u32>,
+}
+
+impl UpstreamConf {
+    /// Returns whether any server is given by a host name, so that its addresses can change while the proxy runs.
+    pub(super) fn has_host_names(&self) -> bool {
+        self.servers.iter().any(|server| server.host_name.is_some())
+    }
+}
+
+/// The `hash` directive, which sends the requests that have one key to one peer.
+pub(crate) struct HashConf {
+    pub(crate) key: Template,
+    /// Whether to use a consistent hash, with which adding or removing a peer moves few keys.
+    pub(crate) is_consistent: bool,
+}
+
+/// A `server` directive of an upstream.
+pub(crate) struct ServerConf {
+    /// The addresses that the server had when the conf was loaded. Each becomes a peer.
+    pub(crate) addresses: Vec<SocketAddr>,
+    /// `HOST:PORT`, unless the server is given by its IP address.
+    pub(crate) host_name: Option<String>,
+    pub(crate) policy: PeerPolicy,
+}
+
+/// The parameters of a `server` directive, which apply to each of the server's peers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PeerPolicy {
+    pub(crate) weight: u32,
+    /// A backup gets requests only when no other peer can take them.
+    pub(crate) is_backup: bool,
+    /// A peer that is marked `down` never gets a request.
+    pub(crate) is_down: bool,
+    /// How many failures within `fail_timeout` take the peer out of use. With 0, no number of failures does.
+    pub(crate) max_fails: u32,
+    /// Both the time within which failures add up, and how long the peer then stays out of use.
+    pub(crate) fail_timeout: Duration,
+}
+
+impl Default for PeerPolicy {
+    /// Returns nginx's defaults.
+    fn default() -> PeerPolicy {
+        PeerPolicy {
+            weight: 1,
+            is_backup: false,
+            is_down: false,
+            max_fails: 1,
+            fail_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+/// The `health_check` directive.
+pub(crate) struct HealthCheckConf {
+    /// The path to request.
+    pub(crate) uri: Box<str>,
+    pub(crate) interval: Duration,
+}

@@ -1,0 +1,81 @@
+//! Forwarding a request to an upstream: making attempts at its peers until one responds.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::{Method, StatusCode};
+use pingora::{Error, ErrorType, Result};
+
+use super::attempt::Attempt;
+use super::client::UpstreamClient;
+use super::connect::Protocol;
+use super::options::{ForwardOptions, HeadEditor};
+use super::request_head::RequestShape;
+use super::retry::{Progress, RetryState};
+use crate::http::{Request, Response, status_error};
+
+/// A body of up to this size is read into memory, and sent with its head. A socket accepts this much at once, so the
+/// write cannot be held up by a peer that answers without reading.
+const MAX_BUFFERED_BODY: u64 = 16 << 10;
+
+/// Sends `request` to a peer of the upstream, and returns the peer's response as soon as its head has arrived.
+///
+/// Interim responses are sent on to the client meanwhile. Each attempt is recorded in the request's info.
+pub(crate) async fn forward(
+    request: &mut Request,
+    options: &'static ForwardOptions,
+    editor: &impl HeadEditor,
+) -> Result<Response> {
+    let client = request.thread.state.get::<Arc<UpstreamClient>>();
+    let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
+    let shape = RequestShape::of(request)?;
+
+    let buffered_body = if can_be_buffered(request, &shape, options.connect.protocol) {
+        let mut body = Vec::new();
+        request.read_whole_body(|chunk| body.extend_from_slice(&chunk)).await?;
+        Some(body)
+    } else {
+        // The proxy answers `Expect` itself, because a peer might never do so.
+        request.send_continue().await?;
+        // Pingora keeps the first 64 KiB of the body. That copy is of use only if the request may be sent twice.
+        if request.head().method.is_idempotent() || options.connect.protocol == Protocol::Http2 {
+            request.session.enable_retry_buffering();
+        }
+        None
+    };
+
+    let mut retries = RetryState::new(&options.balancer, options.max_tries);
+    let mut peer = retries.first_peer(request).ok_or_else(|| status_error(StatusCode::BAD_GATEWAY))?;
+    loop {
+        let mut attempt = Attempt {
+            options,
+            editor,
+            client,
+            shape: &shape,
+            buffered_body: buffered_body.as_deref(),
+            peer: &peer,
+            progress: Progress::NotConnected,
+        };
+        let mut error = match attempt.run(request).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        let progress = attempt.progress;
+        request.info.end_attempt(Some(&error), Instant::now());
+        match retries.next_peer(request, peer, progress, &mut error) {
+            Some(next) => peer = next,
+            None => return Err(error),
+        }
+    }
+}
+
+/// Returns whether the request can be read whole, and then sent in one write.
+///
+/// Pingora's session does not see a request that is sent that way. The session must see `HEAD` and upgrades, because
+/// both change where the response ends.
+fn can_be_buffered(request: &Request, shape: &RequestShape, protocol: Protocol) -> bool {
+    let is_short =
+        shape.is_empty || request.content_length().is_some_and(|length| length <= MAX_BUFFERED_BODY);
+    let changes_response_framing = shape.asks_for_upgrade || request.head().method == Method::HEAD;
+    is_short && protocol != Protocol::Http2 && !changes_response_framing && !request.has_expectation()
+}

@@ -1,0 +1,143 @@
+//! One request to a peer over HTTP/1.
+//!
+//! There are two ways to send a request. A request that is already complete in memory goes out in a single write, with no
+//! header map built for it. Any other request goes through Pingora's session, which frames the body as it streams. Either
+//! way, Pingora's session parses the response.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::protocols::Stream;
+use pingora::protocols::http::v1::client::HttpSession;
+use pingora::{Error, ErrorType, Result};
+use tokio::io::AsyncWriteExt;
+
+use super::connect::Timeouts;
+use super::pool::{ConnectionPool, PoolKey};
+use crate::http::Frame;
+
+/// How many reads of a response's body are joined into one write to the client, if their data has already arrived.
+const MAX_READS_PER_FRAME: usize = 4;
+
+/// Where a connection goes when its request is over.
+#[derive(Clone, Copy)]
+pub(super) struct PoolPlace {
+    pub(super) pool: &'static ConnectionPool,
+    pub(super) key: PoolKey,
+}
+
+/// A connection on which a request has been started.
+pub(super) struct Http1Connection {
+    session: HttpSession,
+    /// `None` if the connection must be closed after this request.
+    pool_place: Option<PoolPlace>,
+    /// An error that came after data that had to be delivered first.
+    deferred_error: Option<Box<Error>>,
+}
+
+impl Http1Connection {
+    /// Creates the connection for a request that the caller has already written to `stream`, or that
+    /// [`Http1Connection::write_head`] will start.
+    #[inline]
+    pub(super) fn new(stream: Stream, pool_place: Option<PoolPlace>, timeouts: &Timeouts) -> Http1Connection {
+        let mut session = HttpSession::new(stream);
+        session.read_timeout = Some(timeouts.read);
+        session.write_timeout = Some(timeouts.send);
+        Http1Connection { session, pool_place, deferred_error: None }
+    }
+
+    /// Starts a request whose body, if it has one, will follow through [`Http1Connection::write_body`].
+    pub(super) async fn write_head(&mut self, head: Box<RequestHeader>) -> Result<()> {
+        self.session.write_request_header(head).await?;
+        Ok(())
+    }
+
+    /// Sends a chunk of the request's body. After an upgrade, the chunk is bytes of the new protocol.
+    pub(super) async fn write_body(&mut self, chunk: &[u8], is_last: bool) -> Result<()> {
+        self.session.maybe_upgrade_body_writer();
+        // In chunked encoding, an empty chunk would end the body.
+        if !chunk.is_empty() {
+            self.session.write_body(chunk).await?;
+        }
+        if is_last {
+            self.session.finish_body().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the head of the next response, which may be an interim one. Cancelling the call loses no data.
+    pub(super) async fn read_head(&mut self) -> Result<Box<ResponseHeader>> {
+        self.session.read_resp_header_parts().await
+    }
+
+    /// Reads the next frame of the response's body. Cancelling the call loses no data.
+    pub(super) async fn read_frame(&mut self) -> Result<Frame> {
+        if let Some(error) = self.deferred_error.take() {
+            return Err(error);
+        }
+        if self.session.is_body_done() {
+            return Ok(Frame::Last(Bytes::new()));
+        }
+        let first = self.session.read_body_ref().await?.unwrap_or_default();
+        let mut data = BytesMut::with_capacity(first.len() * MAX_READS_PER_FRAME);
+        data.extend_from_slice(first);
+
+        for _ in 1..MAX_READS_PER_FRAME {
+            if self.session.is_body_done() {
+                break;
+            }
+            match self.session.read_body_ref().now_or_never() {
+                Some(Ok(more)) => data.extend_from_slice(more.unwrap_or_default()),
+                Some(Err(error)) => {
+                    self.deferred_error = Some(error);
+                    return Ok(Frame::Data(data.freeze()));
+                }
+                None => break,
+            }
+        }
+        let data = data.freeze();
+        Ok(if self.session.is_body_done() { Frame::Last(data) } else { Frame::Data(data) })
+    }
+
+    /// Returns whether the request that was sent asks to switch protocols.
+    pub(super) fn asked_for_upgrade(&self) -> bool {
+        self.session.is_upgrade_req()
+    }
+
+    /// Returns whether the peer has agreed to switch protocols.
+    pub(super) fn is_upgraded(&self) -> bool {
+        self.session.was_upgraded()
+    }
+
+    /// Returns the connection to the pool if both sides allow that, and otherwise closes it. The request and the
+    /// response must both be complete.
+    pub(super) async fn release(mut self, now: Instant) {
+        let Some(PoolPlace { pool, key }) = self.pool_place else { return };
+        self.session.respect_keepalive();
+        if let Some(stream) = self.session.reuse().await {
+            pool.put(key, stream, now);
+        }
+    }
+}
+
+/// Writes a whole request, head and body, straight to `stream`.
+pub(super) async fn write_whole_request(
+    stream: &mut Stream,
+    request: &[u8],
+    timeout: Duration,
+) -> Result<()> {
+    let mut write = std::pin::pin!(async {
+        stream.write_all(request).await?;
+        stream.flush().await
+    });
+    // The write seldom has to wait, so it is tried first without a timer, which would cost a reading of the clock.
+    let result = match write.as_mut().now_or_never() {
+        Some(result) => result,
+        None => {
+            tokio::time::timeout(timeout, write).await.map_err(|_| Error::new(ErrorType::WriteTimedout))?
+        }
+    };
+    result.map_err(|_| Error::new(ErrorType::WriteError))
+}

@@ -1,0 +1,45 @@
+//! Passing a request to an upstream server, and getting its response.
+//!
+//! An upstream is a named group of servers, and a peer is one address of one of those servers. [`forward`] is the way
+//! in. It asks the upstream's [`LoadBalancer`] for a peer, sends the request over HTTP/1 or HTTP/2, tries other peers on
+//! failure, and returns a response whose body streams from the peer. Nothing above this layer can tell which protocol or
+//! connection was used.
+//!
+//! ```text
+//! forward, retry   making attempts, and deciding who is to blame for a failure
+//! attempt          connecting to one peer, and sending the request
+//! exchange, body   relaying both bodies at once
+//! http1, http2     one request on one connection, through Pingora's sessions
+//! client, pool     a thread's connector, and its pool of idle connections
+//! ```
+//!
+//! [`UpstreamService`] does the work that belongs to no request: health checks, and resolving host names again.
+
+mod attempt;
+mod balancer;
+mod body;
+mod client;
+mod conf;
+mod connect;
+mod exchange;
+mod forward;
+mod health_check;
+mod http1;
+mod http2;
+mod options;
+mod peer;
+mod pool;
+mod request_head;
+mod resolver;
+mod response_head;
+mod retry;
+mod series;
+mod service;
+
+pub(crate) use self::balancer::LoadBalancer;
+pub(crate) use self::conf::{HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
+pub(crate) use self::connect::{ConnectOptions, Protocol, Timeouts, TlsOptions, TrustedRoots};
+pub(crate) use self::forward::forward;
+pub(crate) use self::health_check::HealthCheck;
+pub(crate) use self::options::{ForwardOptions, HeadEditor};
+pub(crate) use self::service::UpstreamService;

@@ -1,0 +1,120 @@
+//! The idle HTTP/1 connections that one thread keeps to upstream peers.
+//!
+//! Pingora has a pool, but that pool spawns a task to watch each idle connection, and makes a system call at each reuse.
+//! Here one task checks all of the connections once a second, and a connection is checked again when it is taken.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use pingora::protocols::Stream;
+use rapidhash::fast::RandomState;
+use tokio::io::AsyncReadExt;
+
+use super::connect::IDLE_TIMEOUT;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Two connections are interchangeable if they have the same key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct PoolKey {
+    pub(super) address: SocketAddr,
+    /// For TLS, Pingora's hash of the name that was asked for and of how the certificate was verified.
+    pub(super) tls_hash: Option<u64>,
+}
+
+/// A bounded set of idle connections. Only one thread uses a pool, so the lock is never contended.
+pub(super) struct ConnectionPool(Arc<Mutex<PoolState>>);
+
+struct PoolState {
+    /// Each queue has its least recently used connection at the front.
+    queues: HashMap<PoolKey, VecDeque<IdleConnection>, RandomState>,
+    /// How many more connections the pool can hold.
+    free_places: usize,
+    has_sweeper: bool,
+}
+
+struct IdleConnection {
+    stream: Stream,
+    idle_since: Instant,
+}
+
+impl ConnectionPool {
+    /// Creates a pool that holds up to `capacity` connections, over all keys.
+    pub(super) fn new(capacity: usize) -> ConnectionPool {
+        let state = PoolState { queues: HashMap::default(), free_places: capacity, has_sweeper: false };
+        ConnectionPool(Arc::new(Mutex::new(state)))
+    }
+
+    /// Takes a usable connection for `key`, if there is one.
+    ///
+    /// The most recently used connection is taken first, so the extra connections that a burst opened can time out.
+    pub(super) fn take(&self, key: PoolKey) -> Option<Stream> {
+        let state = &mut *self.0.lock();
+        let queue = state.queues.get_mut(&key)?;
+        while let Some(mut connection) = queue.pop_back() {
+            state.free_places += 1;
+            if is_usable(&mut connection.stream) {
+                return Some(connection.stream);
+            }
+        }
+        None
+    }
+
+    /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used connection.
+    pub(super) fn put(&self, key: PoolKey, stream: Stream, now: Instant) {
+        let state = &mut *self.0.lock();
+        state.queues.entry(key).or_default().push_back(IdleConnection { stream, idle_since: now });
+        if state.free_places > 0 {
+            state.free_places -= 1;
+        } else {
+            state.close_oldest();
+        }
+        // The pool is created before its thread's runtime is running, so the sweeper cannot be spawned any earlier.
+        if !state.has_sweeper {
+            state.has_sweeper = true;
+            tokio::spawn(sweep(Arc::downgrade(&self.0)));
+        }
+    }
+}
+
+impl PoolState {
+    fn close_oldest(&mut self) {
+        let queues = self.queues.values_mut().filter(|queue| !queue.is_empty());
+        if let Some(queue) = queues.min_by_key(|queue| queue[0].idle_since) {
+            queue.pop_front();
+        }
+    }
+
+    /// Closes the connections that have been idle for too long, or that are no longer usable.
+    fn close_stale(&mut self) {
+        for queue in self.queues.values_mut() {
+            let count_before = queue.len();
+            queue.retain_mut(|idle| idle.idle_since.elapsed() < IDLE_TIMEOUT && is_usable(&mut idle.stream));
+            self.free_places += count_before - queue.len();
+        }
+        self.queues.retain(|_, queue| !queue.is_empty());
+    }
+}
+
+/// Returns whether the peer has neither closed an idle connection nor sent anything on it.
+///
+/// Tokio tracks which sockets are readable, so for a quiet connection this makes no system call.
+fn is_usable(stream: &mut Stream) -> bool {
+    let mut byte = [0];
+    // Tokio makes every read look pending once a task has used its share of time, unless the read is unconstrained.
+    let read = tokio::task::unconstrained(stream.read(&mut byte));
+    read.now_or_never().is_none()
+}
+
+/// Closes stale connections at intervals, until the pool is dropped.
+async fn sweep(pool: Weak<Mutex<PoolState>>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(pool) = pool.upgrade() else { return };
+        pool.lock().close_stale();
+    }
+}

@@ -1,0 +1,309 @@
+//! The head of the request that goes to an upstream.
+//!
+//! The head is the client's, with these changes:
+//!
+//! - `Host` is the upstream's name, and the conf's `proxy_set_header`s replace the client's headers of the same names.
+//! - Hop-by-hop headers, which concern only the client's connection, are left out.
+//! - The framing and the cookies are adapted to the upstream's version of HTTP.
+//!
+//! [`RequestHead::for_each_header`] is the one place that decides on the headers. The other methods only put the result
+//! in the form that a transport needs.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, UPGRADE};
+use http::uri::{Authority, Scheme};
+use http::{HeaderName, HeaderValue, StatusCode, Uri, Version};
+use pingora::http::{HeaderNameVariant, RequestHeader};
+use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::vars::Scope;
+
+use super::connect::Protocol;
+use crate::http::header::{
+    HeaderTemplate, deduplicated_content_length, header_value, is_framing, list_items,
+};
+use crate::http::{Request, status_error};
+
+/// The limit on the items of a client's `Connection` headers. Each item is compared with every header.
+const MAX_CONNECTION_ITEMS: usize = 9;
+
+/// The facts about a client's request that shape the upstream request. These stay the same for every attempt.
+pub(super) struct RequestShape {
+    /// Whether the request has no body.
+    pub(super) is_empty: bool,
+    /// Whether the request has a body whose length is not known in advance.
+    has_unknown_length: bool,
+    /// Whether the client asks to switch to any other protocol.
+    pub(super) asks_for_upgrade: bool,
+    /// The headers that the client's `Connection` header marks as hop-by-hop.
+    connection_headers: Vec<HeaderName>,
+}
+
+impl RequestShape {
+    /// Fails with 400 if the request's `Connection` header is not acceptable.
+    pub(super) fn of(request: &mut Request) -> Result<RequestShape> {
+        let is_empty = request.session.is_body_empty();
+        Ok(RequestShape {
+            is_empty,
+            has_unknown_length: !is_empty && !request.head().headers.contains_key(CONTENT_LENGTH),
+            asks_for_upgrade: request.session.is_upgrade_req(),
+            connection_headers: parse_connection(request.head())
+                .ok_or_else(|| status_error(StatusCode::BAD_REQUEST))?,
+        })
+    }
+}
+
+/// Returns the headers that a request's `Connection` names, or `None` if the list is malformed, is too long, or tries to
+/// remove a header that a proxy in front of this one may have set.
+fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
+    let values = head.headers.get_all(CONNECTION).iter();
+    let items = values.flat_map(|value| list_items(value.as_bytes())).filter(|item| !item.is_empty());
+    let mut names = Vec::new();
+    for (index, item) in items.enumerate() {
+        if index == MAX_CONNECTION_ITEMS {
+            return None;
+        }
+        if item.eq_ignore_ascii_case(b"keep-alive") || item.eq_ignore_ascii_case(b"close") {
+            continue;
+        }
+        let name = HeaderName::from_bytes(item).ok()?;
+        if matches!(name.as_str(), "host" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto") {
+            return None;
+        }
+        if !is_framing(&name) {
+            names.push(name);
+        }
+    }
+    Some(names)
+}
+
+/// The head for one attempt.
+pub(super) struct RequestHead<'a> {
+    scope: Scope<'a>,
+    shape: &'a RequestShape,
+    target: Cow<'a, [u8]>,
+    /// The conf's `proxy_set_header`s.
+    set_headers: &'a [HeaderTemplate],
+    protocol: Protocol,
+    /// The one `Content-Length` to send, if the client repeated its own.
+    content_length: Option<HeaderValue>,
+    /// The one `Cookie` to send, if the client's cookies have to be joined.
+    cookie: Option<HeaderValue>,
+}
+
+impl<'a> RequestHead<'a> {
+    /// Creates the head for a connection that speaks `protocol`. `target` is the path and query to ask for.
+    pub(super) fn new(
+        scope: Scope<'a>,
+        shape: &'a RequestShape,
+        target: Cow<'a, [u8]>,
+        set_headers: &'a [HeaderTemplate],
+        mut protocol: Protocol,
+    ) -> Self {
+        // HTTP/1.0 has neither chunks nor upgrades.
+        if protocol == Protocol::Http10 && (shape.has_unknown_length || shape.asks_for_upgrade) {
+            protocol = Protocol::Http11;
+        }
+        let original = scope.request();
+        // HTTP/2 may send each cookie as a header of its own, but HTTP/1 allows only one `Cookie` header.
+        let must_join_cookies = original.version == Version::HTTP_2 && protocol != Protocol::Http2;
+        RequestHead {
+            scope,
+            shape,
+            target,
+            set_headers,
+            protocol,
+            content_length: deduplicated_content_length(&original.headers),
+            cookie: if must_join_cookies { joined_cookies(original) } else { None },
+        }
+    }
+
+    /// Calls `emit` with the name and the value of each header to send.
+    fn for_each_header(&self, mut emit: impl FnMut(&[u8], &[u8])) {
+        self.for_each_generated_header(|name, value| {
+            let is_set_by_conf =
+                self.set_headers.iter().any(|header| header.spelling.eq_ignore_ascii_case(name.as_bytes()));
+            if !is_set_by_conf {
+                emit(name.as_bytes(), value);
+            }
+        });
+        self.for_each_configured_header(&mut emit);
+
+        // Pingora's `map` gives each name as the client spelt it, in the same order as the header map's own iterator.
+        let original = self.scope.request();
+        let mut names = original.headers.iter().map(|(name, _)| name);
+        // The closure never fails, so neither does `map`.
+        let _ = original.map(|spelling, value| {
+            if names.next().is_some_and(|name| self.passes_on(name)) {
+                let spelling = match &spelling {
+                    HeaderNameVariant::Case(spelling) => spelling.as_slice(),
+                    HeaderNameVariant::Titled(spelling) => spelling.as_bytes(),
+                };
+                emit(spelling, value.as_bytes());
+            }
+            Ok(())
+        });
+    }
+
+    /// Calls `emit` with each header that the proxy adds by default.
+    fn for_each_generated_header(&self, mut emit: impl FnMut(&str, &[u8])) {
+        emit("Host", self.scope.info.upstream().as_bytes());
+        if let Some(length) = &self.content_length {
+            emit("Content-Length", length.as_bytes());
+        }
+        if let Some(cookie) = &self.cookie {
+            emit("Cookie", cookie.as_bytes());
+        }
+        match self.protocol {
+            Protocol::Http10 => emit("Connection", b"close"),
+            Protocol::Http11 => {
+                if self.shape.has_unknown_length {
+                    emit("Transfer-Encoding", b"chunked");
+                }
+                // Any other upgrade is passed on only if the conf sets these two headers itself.
+                if self.is_websocket() {
+                    emit("Connection", b"Upgrade");
+                    emit("Upgrade", b"websocket");
+                }
+            }
+            Protocol::Http2 => {}
+        }
+    }
+
+    /// Calls `emit` with each header that `proxy_set_header` gives a value.
+    fn for_each_configured_header(&self, emit: &mut impl FnMut(&[u8], &[u8])) {
+        let is_http2 = self.protocol == Protocol::Http2;
+        for header in self.set_headers {
+            // HTTP/2 forbids these headers, which a conf may have set at an outer level for its other locations.
+            if is_http2
+                && matches!(
+                    header.name.as_str(),
+                    "connection" | "upgrade" | "keep-alive" | "proxy-connection"
+                )
+            {
+                continue;
+            }
+            let text = header.value.render(&self.scope);
+            // An empty value removes a header, except that HTTP/1.1 needs a `Host` even if that is empty.
+            let is_required = header.name == HOST && !is_http2;
+            if is_required || !text.is_empty() {
+                emit(&header.spelling, header_value(&text).as_bytes());
+            }
+        }
+    }
+
+    /// Returns whether the client's header `name` goes to the upstream unchanged.
+    fn passes_on(&self, name: &HeaderName) -> bool {
+        // Many servers treat `X_User` or `X.User` as `X-User`, which a client could use to forge a trusted header.
+        let is_ambiguous = name.as_str().bytes().any(|byte| matches!(byte, b'_' | b'.'));
+        // The proxy itself answers `Expect`.
+        let is_handled_here = name == HOST || name == EXPECT;
+        let is_replaced = (name == CONTENT_LENGTH && self.content_length.is_some())
+            || (name == COOKIE && self.cookie.is_some())
+            || self.set_headers.iter().any(|header| header.name == name);
+        !is_ambiguous && !is_handled_here && !is_replaced && !self.is_hop_by_hop(name)
+    }
+
+    fn is_hop_by_hop(&self, name: &HeaderName) -> bool {
+        // Between two HTTP/2 connections every header passes. gRPC depends on that for its `TE: trailers`.
+        if self.protocol == Protocol::Http2 && self.scope.request().version == Version::HTTP_2 {
+            return false;
+        }
+        let is_standard_hop_by_hop = matches!(
+            name.as_str(),
+            "connection"
+                | "http2-settings"
+                | "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "proxy-connection"
+                | "te"
+                | "trailer"
+                | "transfer-encoding"
+                | "upgrade"
+        );
+        is_standard_hop_by_hop || self.shape.connection_headers.contains(name)
+    }
+
+    fn is_websocket(&self) -> bool {
+        let names_websocket = |upgrade: &HeaderValue| upgrade.as_bytes().eq_ignore_ascii_case(b"websocket");
+        self.shape.asks_for_upgrade && self.scope.request().headers.get(UPGRADE).is_some_and(names_websocket)
+    }
+
+    /// Appends the head to `output` in HTTP/1's format. Returns whether the head lets the connection be used again.
+    pub(super) fn write_http1(&self, output: &mut Vec<u8>) -> bool {
+        let is_http10 = self.protocol == Protocol::Http10;
+        output.extend_from_slice(self.scope.request().method.as_str().as_bytes());
+        output.push(b' ');
+        output.extend_from_slice(&self.target);
+        output.extend_from_slice(if is_http10 { b" HTTP/1.0\r\n" } else { b" HTTP/1.1\r\n" });
+
+        let mut allows_reuse = !is_http10;
+        self.for_each_header(|name, value| {
+            output.extend_from_slice(name);
+            output.extend_from_slice(b": ");
+            output.extend_from_slice(value);
+            output.extend_from_slice(b"\r\n");
+            if name.eq_ignore_ascii_case(b"connection")
+                && list_items(value).any(|item| item.eq_ignore_ascii_case(b"close"))
+            {
+                allows_reuse = false;
+            }
+        });
+        output.extend_from_slice(b"\r\n");
+        allows_reuse
+    }
+
+    /// Returns the head in the form that Pingora's HTTP/1 session sends.
+    pub(super) fn to_http1(&self) -> Result<Box<RequestHeader>> {
+        let original = self.scope.request();
+        let mut head =
+            Box::new(RequestHeader::build(&original.method, &self.target, Some(original.headers.len()))?);
+        if self.protocol == Protocol::Http10 {
+            head.set_version(Version::HTTP_10);
+        }
+        self.append_headers_to(&mut head)?;
+        Ok(head)
+    }
+
+    /// Returns the head in the form that Pingora's HTTP/2 session sends, in which `:authority` takes the place of `Host`.
+    pub(super) fn to_http2(&self, scheme: Scheme) -> Result<Box<RequestHeader>> {
+        let original = self.scope.request();
+        let mut head =
+            Box::new(RequestHeader::build_no_case(&original.method, b"/", Some(original.headers.len()))?);
+        self.append_headers_to(&mut head)?;
+
+        // If the conf has emptied `Host`, an HTTP/2 client's own authority is used.
+        let authority = match head.remove_header(&HOST) {
+            Some(host) => Authority::try_from(host.as_bytes()).ok(),
+            None => original.uri.authority().cloned(),
+        };
+        let authority = authority.ok_or_else(|| Error::new_in(ErrorType::InvalidHTTPHeader))?;
+        let uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(&*self.target).build();
+        // HTTP/1 tolerates bytes in a target that HTTP/2 cannot carry.
+        head.set_uri(uri.map_err(|_| status_error(StatusCode::BAD_REQUEST))?);
+        Ok(head)
+    }
+
+    fn append_headers_to(&self, head: &mut RequestHeader) -> Result<()> {
+        let mut result = Ok(());
+        self.for_each_header(|name, value| {
+            if let Err(error) = head.append_header(Bytes::copy_from_slice(name), value) {
+                result = Err(error);
+            }
+        });
+        result
+    }
+}
+
+/// Returns the request's `Cookie` headers as one value, or `None` if there are fewer than two.
+fn joined_cookies(head: &RequestHeader) -> Option<HeaderValue> {
+    let cookies = head.headers.get_all(COOKIE);
+    let has_several = cookies.iter().nth(1).is_some();
+    if !has_several {
+        return None;
+    }
+    let values: Vec<&[u8]> = cookies.iter().map(HeaderValue::as_bytes).collect();
+    Some(header_value(&values.join(&b"; "[..])))
+}

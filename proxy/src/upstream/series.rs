@@ -1,0 +1,71 @@
+//! Removing the series of the built-in metrics that describe upstreams and peers which no longer exist.
+//!
+//! The zone outlives a conf, and the built-in metrics do not expire. Without this, each address that a server ever had
+//! would stay in the scrape.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use shmeter::Error;
+use shmeter_pingora::builtin;
+
+use super::balancer::LoadBalancer;
+use crate::http::ServiceContext;
+
+/// Removes the series of the upstreams and servers that are not in the conf. The master calls this after a reload.
+pub(super) fn remove_unconfigured(
+    context: &ServiceContext,
+    balancers: &[Arc<LoadBalancer>],
+) -> Result<(), Error> {
+    if !context.has_builtin_metrics {
+        return Ok(());
+    }
+    let mut upstreams = HashSet::new();
+    let mut peers = HashSet::new();
+    // Only the writers know the current addresses of an upstream that has host names, so its series are left to them.
+    let mut upstreams_with_host_names = HashSet::new();
+    for balancer in balancers {
+        let name = &*balancer.conf.name;
+        upstreams.insert(name);
+        if balancer.conf.has_host_names() {
+            upstreams_with_host_names.insert(name);
+        }
+        for server in &balancer.conf.servers {
+            peers.extend(server.addresses.iter().map(|address| (name, address.to_string())));
+        }
+    }
+
+    retain_peers(context, |upstream, address| {
+        upstreams_with_host_names.contains(upstream) || peers.contains(&(upstream, address.into()))
+    })?;
+    let durations = context.metrics.histogram(builtin::UPSTREAM_DURATION.spec(&context.metrics))?;
+    durations.retain(|labels| matches!(labels, [upstream] if upstreams.contains(upstream.as_str())));
+    Ok(())
+}
+
+/// Removes the series of the peers that have left the upstream called `name`. A writer calls this when a host name has
+/// resolved to new addresses.
+pub(super) fn remove_departed_peers(
+    context: &ServiceContext,
+    balancers: &[Arc<LoadBalancer>],
+    name: &str,
+) -> Result<(), Error> {
+    if !context.has_builtin_metrics {
+        return Ok(());
+    }
+    // `http://app` and `https://app` are two upstreams with one name, whose series share a label.
+    let with_this_name = balancers.iter().filter(|balancer| &*balancer.conf.name == name);
+    let peers = with_this_name.flat_map(|balancer| balancer.peers());
+    let addresses: HashSet<String> = peers.map(|peer| peer.address.to_string()).collect();
+    retain_peers(context, |upstream, address| upstream != name || addresses.contains(address))
+}
+
+/// In the metrics that have a series for each peer, keeps only the series for which `keep(upstream, address)` holds.
+fn retain_peers(context: &ServiceContext, keep: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
+    let metrics = &context.metrics;
+    let keep_series =
+        |labels: &[String]| matches!(labels, [upstream, address, ..] if keep(upstream, address));
+    metrics.gauge(builtin::UPSTREAM_UP.spec(metrics))?.retain(keep_series);
+    metrics.counter(builtin::UPSTREAM_REQUESTS.spec(metrics))?.retain(keep_series);
+    Ok(())
+}
