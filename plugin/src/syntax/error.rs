@@ -34,15 +34,16 @@ impl ConfError {
     /// Creates the error for `diagnostic`, quoting the line of `files` that the diagnostic points at.
     pub(super) fn new(diagnostic: &Diagnostic, files: &[SourceFile]) -> ConfError {
         let Diagnostic { span, message } = diagnostic;
+        let message = mask_secrets(message);
         let Some(file) = files.get(span.file as usize) else {
-            return ConfError::without_source(message);
+            return ConfError::without_source(&message);
         };
         let Some(excerpt) = Excerpt::new(&file.text, *span) else {
-            return ConfError::without_source(message);
+            return ConfError::without_source(&message);
         };
 
         let Excerpt { line_number, source, underline } = excerpt;
-        let heading = format!("{}:{line_number}: {}", file.path.display(), mask_secrets(message));
+        let heading = format!("{}:{line_number}: {message}", file.path.display());
         let heading = replace_control_characters(&heading);
         let margin = " ".repeat(line_number.to_string().len());
         ConfError(format!("{heading}\n  {line_number} | {source}\n  {margin} | {underline}"))
@@ -76,7 +77,7 @@ impl Excerpt {
         // The line is masked before it is shortened, because half a URL would not be recognised as one.
         let masked_line = mask_secrets(&format!("{line_before}{line_after}"));
         let column = line_before.chars().count();
-        let first_shown = column.saturating_sub(CONTEXT_CHARS + 1);
+        let first_shown = column.saturating_sub(CONTEXT_CHARS);
         let source: String = masked_line.chars().take(column + CONTEXT_CHARS).skip(first_shown).collect();
 
         // Tabs stay tabs, so that the marks line up whatever the terminal's tab width is.
@@ -98,9 +99,9 @@ impl Excerpt {
 static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
     let alternatives = [
         // A URL with both a login and a query.
-        r#"://([^ "']*@[^ "';?]*\?[^ "';]*)"#,
-        // A URL's login.
-        r#"://([^ "']*)@"#,
+        r#"://([^ ]*@[^ "';?]*\?[^ "';]*)"#,
+        // A URL's login. The password may contain a quotation mark.
+        "://([^ ]*)@",
         // A URL's query.
         r#"://[^ "';?]*\?([^ "';]*)"#,
         // Our own messages show how to write a sink's header with this placeholder, which is no secret.

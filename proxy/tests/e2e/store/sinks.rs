@@ -43,6 +43,7 @@ fn an_error_in_the_store_block_shows_no_secret() {
         ("url redis://user:hunter2(at)host:port;", "the Redis URL is invalid"),
         ("url redis+sentinel://a/b?sentinel_password=hunter2&what=1;", "the Redis URL is invalid"),
         ("url redis://:hunter2(at)host; grace soon;", "not a time"),
+        ("url \"redis://:it's-hunter2(at)host\"; grace soon;", "not a time"),
         ("sink http ftp://host/?key=hunter2;", "its URL must be like"),
         ("sink http http://host \"header=Key hunter2\";", "NAME: VALUE"),
         // This directive has two mistakes, and the error may name either.
