@@ -1,6 +1,7 @@
 //! Tests of the files that ship with the program: example confs, the files for monitoring, and the manual.
 
 mod confs;
+mod contributing;
 mod demo;
 mod exporter_confs;
 mod links;
