@@ -1,7 +1,7 @@
 //! The window store, where the metrics of many hosts are added up and kept until they are shipped to a sink.
 //!
 //! [`Store`] is the interface. [`MemoryStore`] implements it within one process, and `RedisStore` for a
-//! fleet of hosts. [`open`] picks one of them by URL.
+//! fleet of hosts. [`open()`] picks one of them by URL.
 //!
 //! ```
 //! use std::time::Duration;
