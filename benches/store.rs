@@ -1,15 +1,100 @@
-//! How long any one call holds Redis, with a million cells or records waiting, by its slow log.
+//! Measures how long any one call of the store keeps Redis busy, when a million cells or records are waiting.
 //!
-//! `cargo bench --bench store` starts a `redis-server` of its own.
+//! Redis runs one script at a time, so a long call would hold up every other client. The times come from
+//! Redis's slow log. `cargo bench --bench store` runs this program, which starts a `redis-server` of its own.
+//!
+//! The store groups a metric's data into *windows* of time, and a *cell* is the value of one series in one
+//! window. A cell is a *total* for a counter, or a *level* for a gauge. A *record* is a single event. To ship
+//! data, a caller *claims* it, and then settles the claim: *ack* deletes the data, and *release* puts it
+//! back. *Recover* releases the claims of callers that have died.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use shmeter::store::*;
+use shmeter::store::{
+    Address, Append, BatchId, Claim, ClaimRange, Field, Increment, LevelMode, LevelWrite, Millis, Record,
+    RedisOptions, RedisStore, Result, Store, Uuid,
+};
 use shmeter_test_kit::Redis;
 
-const MILLION: usize = 1_000_000;
-const M: &str = "m";
+/// How many cells or records each benchmark puts in the store.
+const BACKLOG: usize = 1_000_000;
+const METRIC: &str = "m";
 
+fn main() {
+    let series_keys: Vec<String> = (0..BACKLOG).map(|number| format!("tenant-{number}")).collect();
+    totals(&series_keys);
+    totals(&series_keys[..10]);
+    levels(&series_keys[..BACKLOG / 10]);
+    records();
+}
+
+/// Gives every series a total in as many windows as it takes to make up the backlog.
+fn totals(series_keys: &[String]) {
+    let bench = Bench::start(&format!("a million totals, {} to a window", series_keys.len()));
+    let window_count = BACKLOG / series_keys.len();
+    let batch: Vec<Increment> =
+        cells(0..window_count, series_keys).map(|cell| Increment::new(cell, 1.0)).collect();
+    bench.measure("increment", |store| store.increment(&batch, None));
+
+    let rows = bench.measure("read", |store| store.read_windows(METRIC, Millis::ALL, None));
+    assert_eq!(rows.len(), BACKLOG);
+    let sum = bench.measure("sum", |store| store.sum_windows(METRIC, Millis::ALL));
+    assert_eq!(sum, Some(BACKLOG as f64));
+    bench.measure_shipping(claim_all_windows);
+}
+
+/// Gives every series a level in ten windows, through each of the ways to write a level.
+fn levels(series_keys: &[String]) {
+    let bench = Bench::start(&format!("a million level cells, {} to a window", series_keys.len()));
+    let write_levels = |label: &str, mode: LevelMode, windows: Range<usize>, id: Option<BatchId>| {
+        let batch: Vec<LevelWrite> =
+            cells(windows, series_keys).map(|cell| LevelWrite::new(cell, mode, 1.0)).collect();
+        bench.measure(label, |store| store.set_level(&batch, id));
+    };
+    // An id lets the store recognise a batch that is sent twice.
+    let new_batch_id = || Some(BatchId { writer: Uuid::now_v7(), sequence: 0 });
+    write_levels("set", LevelMode::Set, 0..3, new_batch_id());
+    write_levels("add", LevelMode::Add, 3..6, new_batch_id());
+    write_levels("hold", LevelMode::Hold, 1..10, new_batch_id());
+    write_levels("add, no id", LevelMode::Add, 9..10, None);
+
+    let levels = bench.measure("read levels", |store| store.read_levels(METRIC));
+    assert_eq!(levels.series.len(), series_keys.len());
+    bench.measure_shipping(claim_all_windows);
+
+    let keys: Vec<&str> = series_keys.iter().map(String::as_str).collect();
+    bench.measure("drop levels", |store| store.drop_levels(METRIC, &keys, None));
+}
+
+fn records() {
+    let bench = Bench::start("a million records");
+    let record = Record {
+        id: Uuid::now_v7(),
+        ts: Millis(0),
+        fields: [("uri".into(), Field::Text("/api/orders/1234".into()))].into(),
+    };
+    let batch = vec![Append::new(METRIC, &record); BACKLOG];
+    bench.measure("append", |store| store.append(&batch, None));
+
+    let pending = bench.measure("read", |store| store.read_pending(METRIC, Millis::ALL, None));
+    assert_eq!(pending.len(), BACKLOG);
+    bench.measure_shipping(|store| store.claim_records(METRIC, None));
+}
+
+/// Returns the address of each series in each of `windows`. Window `n` is the `n`th second after 1970.
+fn cells(windows: Range<usize>, series_keys: &[String]) -> impl Iterator<Item = Address<'_>> {
+    windows.flat_map(move |window| {
+        let start = Millis(window as i64 * 1000);
+        series_keys.iter().map(move |key| Address::new(METRIC, start, Duration::from_secs(1), key))
+    })
+}
+
+fn claim_all_windows(store: &RedisStore) -> Result<Claim> {
+    store.claim(METRIC, ClaimRange::up_to(Millis::MAX))
+}
+
+/// An empty Redis, and a store in it.
 struct Bench {
     redis: Redis,
     store: RedisStore,
@@ -18,81 +103,39 @@ struct Bench {
 impl Bench {
     fn start(title: &str) -> Bench {
         println!("\n{title}");
+        // The slow log keeps the calls that take over 0.5 ms.
         let redis = Redis::start("save \"\"\nslowlog-log-slower-than 500\nslowlog-max-len 1000000");
-        Bench { store: RedisOptions::new(redis.url()).open().unwrap(), redis }
+        let store = RedisOptions::new(redis.url()).open().unwrap();
+        Bench { redis, store }
     }
 
-    /// Prints how long `work` takes in all, and its longest script.
-    fn measure<R>(&self, what: &str, work: impl FnOnce(&RedisStore) -> Result<R>) -> R {
+    /// Runs `work`, prints how long it took in all and how long its longest script took, and returns its
+    /// result.
+    fn measure<T>(&self, label: &str, work: impl FnOnce(&RedisStore) -> Result<T>) -> T {
         self.redis.execute("SLOWLOG RESET");
         let began = Instant::now();
         let outcome = work(&self.store).unwrap();
         let seconds = began.elapsed().as_secs_f64();
+
         let longest = match self.redis.longest_script() {
             Duration::ZERO => "under 0.5".into(),
             longest => format!("{:.1}", longest.as_secs_f64() * 1e3),
         };
-        println!("  {what:<14}{seconds:>6.2} s in all, longest call {longest} ms");
+        println!("  {label:<14}{seconds:>6.2} s in all, longest call {longest} ms");
         outcome
     }
 
-    /// Takes a backlog through each way of settling it.
-    fn ship(&self, claim: impl Fn(&RedisStore) -> Result<Claim>, size: usize) {
-        let taken = self.measure("claim", &claim);
-        assert_eq!(taken.rows.len() + taken.records.len(), size);
-        self.measure("release", |store| store.release(&taken.ticket));
-        drop(claim(&self.store).unwrap());
-        self.measure("recover", |store| store.recover(M, Duration::ZERO));
-        let taken = claim(&self.store).unwrap();
-        self.measure("ack", |store| store.ack(&taken.ticket));
+    /// Claims the whole backlog three times, and settles the claim in a different way each time.
+    fn measure_shipping(&self, claim_backlog: impl Fn(&RedisStore) -> Result<Claim>) {
+        let claim = self.measure("claim", &claim_backlog);
+        assert_eq!(claim.rows.len() + claim.records.len(), BACKLOG);
+        self.measure("release", |store| store.release(&claim.ticket));
+
+        // This claim is left unsettled, as if its caller had died.
+        let _abandoned = claim_backlog(&self.store).unwrap();
+        self.measure("recover", |store| store.recover(METRIC, Duration::ZERO));
+
+        let claim = claim_backlog(&self.store).unwrap();
+        self.measure("ack", |store| store.ack(&claim.ticket));
     }
-}
-
-fn main() {
-    let keys: Vec<String> = (0..MILLION).map(|index| format!("tenant-{index}")).collect();
-    let at = |window: usize, key: usize| {
-        Address::new(M, Millis(window as i64 * 1000), Duration::from_secs(1), &keys[key])
-    };
-    let all_windows = |store: &RedisStore| store.claim(M, ClaimRange::up_to(Millis::MAX));
-
-    for per_window in [MILLION, 10] {
-        let bench = Bench::start(&format!("a million totals, {per_window} to a window"));
-        let batch: Vec<Increment> = (0..MILLION)
-            .map(|index| Increment::new(at(index / per_window, index % per_window), 1.0))
-            .collect();
-        bench.measure("increment", |store| store.increment(&batch, None));
-        assert_eq!(bench.measure("read", |store| store.read_windows(M, Millis::ALL, None)).len(), MILLION);
-        assert_eq!(bench.measure("sum", |store| store.sum_windows(M, Millis::ALL)), Some(1e6));
-        bench.ship(all_windows, MILLION);
-    }
-
-    let bench = Bench::start("a million level cells, 100000 to a window");
-    let series = MILLION / 10;
-    for (what, mode, windows) in
-        [("set", LevelMode::Set, 0..3), ("add", LevelMode::Add, 3..6), ("hold", LevelMode::Hold, 1..10)]
-    {
-        let batch: Vec<LevelWrite> = windows
-            .flat_map(|window| (0..series).map(move |key| LevelWrite::new(at(window, key), mode, 1.0)))
-            .collect();
-        let id = BatchId { writer: Uuid::now_v7(), sequence: 0 };
-        bench.measure(what, |store| store.set_level(&batch, Some(id)));
-    }
-    let batch: Vec<LevelWrite> =
-        (0..series).map(|key| LevelWrite::new(at(9, key), LevelMode::Add, 1.0)).collect();
-    bench.measure("add, unnamed", |store| store.set_level(&batch, None));
-    assert_eq!(bench.measure("read levels", |store| store.read_levels(M)).series.len(), series);
-    bench.ship(all_windows, MILLION);
-    bench.measure("drop levels", |store| {
-        store.drop_levels(M, &keys[..series].iter().map(String::as_str).collect::<Vec<_>>(), None)
-    });
-
-    let bench = Bench::start("a million records");
-    let record = Record {
-        id: Uuid::now_v7(),
-        ts: Millis(0),
-        fields: [("uri".into(), Field::Text("/api/orders/1234".into()))].into(),
-    };
-    bench.measure("append", |store| store.append(&vec![Append::new(M, &record); MILLION], None));
-    assert_eq!(bench.measure("read", |store| store.read_pending(M, Millis::ALL, None)).len(), MILLION);
-    bench.ship(|store| store.claim_records(M, None), MILLION);
 }

@@ -5,8 +5,9 @@
 //! in that part and waits for a line on standard input. The driver, which runs the program under callgrind,
 //! reads the instruction count during the pauses. It is `proxy/benches/proxies/instructions/library.rs`.
 //!
-//! A *zone* is the shared memory-mapped file that holds the series. To *reclaim* is to free the series that have
-//! expired, and to *flush* is to send what has changed to a store. *Usage* is a running total per tenant.
+//! A *zone* is the shared memory-mapped file that holds the series. To *reclaim* is to free the series that
+//! have expired, and to *flush* is to send what has changed to a store. *Usage* is a running total per
+//! tenant.
 //!
 //! This file uses nothing but the API of shmeter 0.1.0, `fastrand` and `tempfile`. So it can be copied into
 //! an older checkout, to compare that version with this one.

@@ -1,33 +1,33 @@
-//! Speed and memory, beside the `prometheus` and `prometheus-client` crates.
+//! Measures the library's speed and memory, beside the `prometheus` and `prometheus-client` crates.
 //!
-//! `scripts/bench` runs it.
+//! `scripts/bench` runs this program, and `docs/benchmarks.md` describes the method and the results. An
+//! argument that is not an option selects the rows whose names contain it.
 
+mod fixtures;
 mod flushing;
 mod memory;
+mod memory_probe;
 mod reading;
 #[path = "../report/mod.rs"]
 mod report;
-mod subjects;
+mod timing;
 mod usage;
 mod writing;
 
+use crate::report::Report;
+
 fn main() {
-    if memory::run_if_child() {
+    if let Some(probe) = memory_probe::Probe::requested() {
+        probe.run_in_this_process();
         return;
     }
-    let report = report::Report::new();
-    writing::counters(&report);
-    writing::histograms(&report);
-    writing::kept_handle(&report);
-    writing::hot_series(&report);
-    reading::scrape(&report);
-    memory::bytes_per_series(&report);
-    memory::writer_memory(&report);
-    reading::reclaim(&report);
-    reading::at_scale(&report);
-    memory::at_scale(&report);
-    flushing::rate(&report);
-    flushing::cost_to_writers(&report);
-    usage::polls(&report);
-    memory::churn(&report);
+
+    // `cargo bench` adds the option `--bench`.
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let report = Report::new(filter);
+    writing::run(&report);
+    reading::run(&report);
+    memory::run(&report);
+    flushing::run(&report);
+    usage::run(&report);
 }

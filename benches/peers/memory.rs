@@ -1,190 +1,120 @@
-//! What series cost in memory. Each figure comes from a process of its own.
+//! Measures what series cost in memory, both in the shared zone and in a process's *private* memory, which is
+//! its heap and stacks. [`Probe`] takes each figure for private memory in a fresh process.
 
-use std::process::Command;
-use std::time::Duration;
+use crate::fixtures::{HUGE, LARGE, SMALL, labels_of, new_zone, spec};
+use crate::memory_probe::{CHURN_ROUNDS, ChurnPeaks, EARLY_CHURN_ROUNDS, Library, Probe};
+use crate::report::{Contender, Report, Samples, Target};
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+const BYTES_PER_KB: f64 = 1e3;
+const BYTES_PER_MB: f64 = 1e6;
 
-use shmeter::{Reclaim, Scrape};
-
-use crate::report::{Figures, Report, Target};
-use crate::subjects::*;
-
-const CHILD: &str = "PEERS_CHILD";
-
-/// In a child: writes some series with one library, and prints its private memory in bytes.
-pub fn run_if_child() -> bool {
-    let Ok(task) = std::env::var(CHILD) else { return false };
-    let Some((library, series)) = task.split_once(' ') else {
-        churn_and_scrape();
-        return true;
-    };
-    if library == "reader" {
-        println!("{}", peak_of_reader(series.parse().unwrap()));
-        return true;
-    }
-    let (ours, prometheus) = (zone(32).counter(spec(None)).unwrap(), prometheus_counter());
-    let client = Family::<ClientLabels<String>, Counter>::default();
-    for (tenant, status) in (0..series.parse().unwrap()).map(values_of) {
-        match library {
-            "shmeter" => ours.inc([&*tenant, status]),
-            "prometheus" => prometheus.with_label_values(&[&*tenant, status]).inc(),
-            _ => drop(client.get_or_create(&ClientLabels { tenant, status: status.into() }).inc()),
-        }
-    }
-    println!("{}", private_bytes());
-    true
+pub fn run(report: &Report) {
+    memory_per_series(report);
+    writer_private_memory(report);
+    smallest_zone_at_scale(report);
+    reader_private_memory(report);
+    churn(report);
 }
 
-/// Its peak of private memory, while it scrapes some series and then reclaims them.
-fn peak_of_reader(series: usize) -> u64 {
-    struct Watcher(u64);
-    impl std::io::Write for Watcher {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.flush().map(|()| bytes.len())
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            self.0 = self.0.max(private_bytes());
-            Ok(())
-        }
-    }
-    let (metrics, mut peak) = (zone_for(series), Watcher(0));
-    fill(&metrics.counter(spec(Some(Duration::from_secs(1)))).unwrap(), series);
-    metrics.scraper().write(&Scrape::default(), &mut peak).unwrap();
-    let (full, _reclaiming) = (metrics.zone().usage().used, Reclaim::new(&metrics).spawn().unwrap());
-    while metrics.zone().usage().used > full / 100 {
-        peak.0 = peak.0.max(private_bytes());
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    peak.0
-}
-
-fn private_bytes() -> u64 {
-    shmeter_test_kit::private_memory(std::process::id())
-}
-
-/// What a child prints.
-fn figures_of(task: &str) -> Vec<f64> {
-    let output = Command::new(std::env::current_exe().unwrap()).env(CHILD, task).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().split_whitespace().map(|word| word.parse().unwrap()).collect()
-}
-
-/// How much more private memory a writer has with many series than with few.
-fn growth(library: &str) -> f64 {
-    figures_of(&format!("{library} {MANY}"))[0] - figures_of(&format!("{library} {FEW}"))[0]
-}
-
-/// The whole file of the smallest zone that holds them all, to a MiB per 200,000: index and reserves too.
-fn smallest_zone(series: usize) -> f64 {
-    let fits = |&megabytes: &u64| {
-        let counter = zone(megabytes).counter(spec(None)).unwrap();
-        (0..series).map(values_of).all(|(tenant, status)| {
-            counter.inc([&*tenant, status]);
-            counter.get([&*tenant, status]).is_some()
-        })
-    };
-    ((12..).map(|steps| steps * (series / MANY) as u64).find(fits).unwrap() << 20) as f64
-}
-
-/// Sizes do not vary, so these have one round.
-pub fn at_scale(report: &Report) {
-    let both = |of: &dyn Fn(usize) -> f64| {
-        vec![
-            Figures::new("shmeter", vec![of(MOST) / 1e6]),
-            Figures::new(&format!("with {MANY}"), vec![of(MANY) / 1e6]),
-        ]
-    };
-    let row = format!("smallest zone, {MOST} series");
-    if report.wants(&row) {
-        report.record(&row, "MB", Target::RatioAtMost(12.0), both(&smallest_zone));
-    }
-    let row = format!("a reader's private memory, {MOST} series");
-    if report.wants(&row) {
-        report.record(
-            &row,
-            "MB",
-            Target::AtMost(20.0),
-            both(&|series| figures_of(&format!("reader {series}"))[0]),
-        );
-    }
-}
-
-pub fn bytes_per_series(report: &Report) {
-    let row = format!("memory per series, {MANY} series");
+/// Compares shmeter's whole zone with the growth of the peers' heaps.
+fn memory_per_series(report: &Report) {
+    let row = format!("memory per series, {LARGE} series");
     if !report.wants(&row) {
         return;
     }
-    report.compare(
-        &row,
-        "bytes",
-        Target::AtMost(96.0),
-        &mut [
-            ("shmeter", &mut || smallest_zone(MANY) / MANY as f64),
-            ("prometheus", &mut || growth("prometheus") / MANY as f64),
-            ("prometheus-client", &mut || growth("prometheus-client") / MANY as f64),
-        ],
-    );
+    let series_count = LARGE as f64;
+    let contenders = vec![
+        Contender::new("shmeter", || smallest_zone_bytes(LARGE) / series_count),
+        Contender::new("prometheus", || writer_growth_bytes(Library::Prometheus) / series_count),
+        Contender::new("prometheus-client", || writer_growth_bytes(Library::PrometheusClient) / series_count),
+    ];
+    report.compare(&row, "bytes", Target::AtMost(96.0), contenders);
 }
 
-pub fn writer_memory(report: &Report) {
-    let row = format!("a writer's private memory, {MANY} series less {FEW}");
+fn writer_private_memory(report: &Report) {
+    let row = format!("a writer's private memory, {LARGE} series less {SMALL}");
+    if !report.wants(&row) {
+        return;
+    }
+    let contenders = vec![
+        Contender::new("shmeter", || writer_growth_bytes(Library::Shmeter) / BYTES_PER_MB),
+        Contender::new("prometheus", || writer_growth_bytes(Library::Prometheus) / BYTES_PER_MB),
+        Contender::new("prometheus-client", || writer_growth_bytes(Library::PrometheusClient) / BYTES_PER_MB),
+    ];
+    report.compare(&row, "MB", Target::AtMost(1.0), contenders);
+}
+
+fn smallest_zone_at_scale(report: &Report) {
+    let row = format!("smallest zone, {HUGE} series");
     if report.wants(&row) {
-        let megabytes = |library: &str| growth(library) / 1e6;
-        report.compare(
-            &row,
-            "MB",
-            Target::AtMost(1.0),
-            &mut [
-                ("shmeter", &mut || megabytes("shmeter")),
-                ("prometheus", &mut || megabytes("prometheus")),
-                ("prometheus-client", &mut || megabytes("prometheus-client")),
-            ],
-        );
+        report.record(&row, "MB", Target::RatioAtMost(12.0), megabytes_at_two_scales(smallest_zone_bytes));
     }
 }
 
-pub fn churn(report: &Report) {
+fn reader_private_memory(report: &Report) {
+    let row = format!("a reader's private memory, {HUGE} series");
+    if report.wants(&row) {
+        let peak_bytes = |series_count| Probe::Reader { series_count }.run_in_new_process();
+        report.record(&row, "MB", Target::AtMost(20.0), megabytes_at_two_scales(peak_bytes));
+    }
+}
+
+/// Checks that memory stays level when series keep being created and expiring.
+fn churn(report: &Report) {
     if !report.wants("churn") {
         return;
     }
-    let peaks = figures_of("churn");
-    for (at, (what, unit)) in
-        [("listed", "series"), ("zone in use", "kB"), ("private memory", "kB")].into_iter().enumerate()
-    {
-        let figures =
-            vec![Figures::new("shmeter", vec![peaks[3 + at]]), Figures::new("after 8", vec![peaks[at]])];
-        report.record(
-            &format!("churn, peak after 80 rounds: {what}"),
-            unit,
-            Target::RatioAtMost(1.1),
-            figures,
-        );
-    }
+    let [early, late]: [ChurnPeaks; 2] = Probe::Churn.run_in_new_process();
+    let record = |what: &str, unit: &str, peak_of: fn(&ChurnPeaks) -> f64| {
+        let row = format!("churn, peak after {CHURN_ROUNDS} rounds: {what}");
+        let samples = vec![
+            Samples::new("shmeter", vec![peak_of(&late)]),
+            Samples::new(&format!("after {EARLY_CHURN_ROUNDS}"), vec![peak_of(&early)]),
+        ];
+        report.record(&row, unit, Target::RatioAtMost(1.1), samples);
+    };
+    record("listed", "series", |peaks| peaks.scraped_series as f64);
+    record("zone in use", "kB", |peaks| peaks.zone_bytes as f64 / BYTES_PER_KB);
+    record("private memory", "kB", |peaks| peaks.private_bytes as f64 / BYTES_PER_KB);
 }
 
-/// 5,000 new series a second, which expire after one.
-fn churn_and_scrape() {
-    const SECOND: Duration = Duration::from_secs(1);
-    let metrics = zone(32);
-    let counter = metrics.counter(spec(Some(SECOND))).unwrap();
-    let _reclaiming = Reclaim::new(&metrics).spawn().unwrap();
-    let (mut scraper, mut text, mut peaks) = (metrics.scraper(), Vec::new(), [0; 3]);
-    for round in 1..=80 {
-        (round * 5000..(round + 1) * 5000)
-            .map(values_of)
-            .for_each(|(tenant, status)| counter.inc([&*tenant, status]));
-        text.clear();
-        scraper.write(&Scrape::default(), &mut text).unwrap();
-        let listed =
-            text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"requests_total")).count();
-        let now = [listed as u64, metrics.zone().usage().used / 1000, private_bytes() / 1000];
-        peaks = std::array::from_fn(|index| now[index].max(peaks[index]));
-        if let (8 | 80, [listed, zone, private]) = (round, peaks) {
-            println!("{listed} {zone} {private}");
-        }
-        std::thread::sleep(SECOND);
+/// Measures a size with [`HUGE`] and with [`LARGE`] series. Sizes do not vary, so each is measured once.
+fn megabytes_at_two_scales(bytes_with: impl Fn(usize) -> f64) -> Vec<Samples> {
+    vec![
+        Samples::new("shmeter", vec![bytes_with(HUGE) / BYTES_PER_MB]),
+        Samples::new(&format!("with {LARGE}"), vec![bytes_with(LARGE) / BYTES_PER_MB]),
+    ]
+}
+
+/// Returns how much more private memory a writer has with [`LARGE`] series than with [`SMALL`].
+fn writer_growth_bytes(library: Library) -> f64 {
+    let with_large: f64 = Probe::Writer { library, series_count: LARGE }.run_in_new_process();
+    let with_small: f64 = Probe::Writer { library, series_count: SMALL }.run_in_new_process();
+    with_large - with_small
+}
+
+/// Returns the size of the smallest zone that holds `series_count` counters. That is the whole file, with its
+/// index and reserves. The search goes up in steps of 1 MiB for every [`LARGE`] series.
+fn smallest_zone_bytes(series_count: usize) -> f64 {
+    let step_mebibytes = (series_count / LARGE) as u64;
+    // The records alone, at 64 bytes each, need more than 12 steps.
+    let mut mebibytes = 12 * step_mebibytes;
+    while !zone_holds(mebibytes, series_count) {
+        mebibytes += step_mebibytes;
     }
+    (mebibytes << 20) as f64
+}
+
+fn zone_holds(mebibytes: u64, series_count: usize) -> bool {
+    let counter = new_zone(mebibytes).counter(spec()).unwrap();
+    for series_number in 0..series_count {
+        let (tenant, status) = labels_of(series_number);
+        let label_values = [tenant.as_str(), status];
+        counter.inc(label_values);
+        // A full zone does not create the series.
+        if counter.get(label_values).is_none() {
+            return false;
+        }
+    }
+    true
 }

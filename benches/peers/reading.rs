@@ -1,138 +1,185 @@
-//! What the reader's work costs.
+//! Measures the two jobs of a reader: scraping, and *reclaiming*, which frees the series that have expired.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use prometheus::Encoder;
 use shmeter::shm::{Progress, Reclaimer};
-use shmeter::{Counter, Scrape};
+use shmeter::{Counter, Scrape, Scraper};
 
-use crate::report::{Figures, Report, Target};
-use crate::subjects::*;
+use crate::fixtures::{
+    ClientLabels, HUGE, LARGE, METRIC_NAME, client_counter, each_series, increment_series,
+    lines_starting_with, new_zone, new_zone_for, prometheus_counter, spec,
+};
+use crate::report::{Contender, Report, Samples, Target};
+use crate::timing::time_in_milliseconds;
 
-fn millis(work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    began.elapsed().as_secs_f64() * 1e3
+/// Ten times the series should take little more than ten times as long.
+const SCALING_TARGET: Target = Target::RatioAtMost(12.0);
+
+const EXPIRE: Duration = Duration::from_millis(1);
+
+/// How long the reclaimer works before it yields. The library's own reclaim loop uses the same.
+const SLICE_BUDGET: Duration = Duration::from_micros(500);
+
+pub fn run(report: &Report) {
+    scrape_against_peers(report);
+    reclaim(report);
+    scrape_at_scale(report);
+    reclaim_at_scale(report);
 }
 
-pub fn scrape(report: &Report) {
-    let row = format!("text scrape, {MANY} series");
+fn scrape_against_peers(report: &Report) {
+    let row = format!("text scrape, {LARGE} series");
     if !report.wants(&row) {
         return;
     }
-    let metrics = zone(32);
-    let (ours, prometheus, client) =
-        (metrics.counter(spec(None)).unwrap(), prometheus_counter(), client_counter());
+    let zone = new_zone(32);
+    let shmeter = zone.counter(spec()).unwrap();
+    let prometheus = prometheus_counter();
+    let client = client_counter();
     let mut random = fastrand::Rng::with_seed(3);
-    for values @ [tenant, status] in workload(MANY, MANY) {
-        let count = random.u64(1..100_000);
-        ours.inc_by(values, count);
-        prometheus.with_label_values(&values).inc_by(count);
-        client.get_or_create(&ClientLabels { tenant, status }).inc_by(count);
+    for [tenant, status] in each_series(LARGE) {
+        let value = random.u64(1..100_000);
+        shmeter.inc_by([tenant, status], value);
+        prometheus.with_label_values(&[tenant, status]).inc_by(value);
+        client.get_or_create(&ClientLabels { tenant, status }).inc_by(value);
     }
-    let registry = prometheus::Registry::new();
-    registry.register(Box::new(prometheus)).unwrap();
+
+    let mut scraper = zone.scraper();
+    let prometheus_registry = prometheus::Registry::new();
+    prometheus_registry.register(Box::new(prometheus)).unwrap();
     let mut client_registry = prometheus_client::registry::Registry::default();
+    // `prometheus-client` adds `_total` to the name of a counter.
     client_registry.register("requests", "Requests", client);
 
-    // Each writes into a buffer that it keeps between scrapes.
-    let (mut scraper, mut texts) = (metrics.scraper(), (Vec::new(), Vec::new(), String::new()));
+    // Each library writes into a buffer that is kept between scrapes.
+    let mut shmeter_text = Vec::new();
+    let mut prometheus_text = Vec::new();
+    let mut client_text = String::new();
+    let contenders = vec![
+        Contender::new("shmeter", || {
+            shmeter_text.clear();
+            time_in_milliseconds(|| scraper.write(&Scrape::default(), &mut shmeter_text).unwrap())
+        }),
+        Contender::new("prometheus", || {
+            prometheus_text.clear();
+            time_in_milliseconds(|| {
+                let families = prometheus_registry.gather();
+                prometheus::TextEncoder::new().encode(&families, &mut prometheus_text).unwrap();
+            })
+        }),
+        Contender::new("prometheus-client", || {
+            client_text.clear();
+            time_in_milliseconds(|| {
+                prometheus_client::encoding::text::encode(&mut client_text, &client_registry).unwrap();
+            })
+        }),
+    ];
+    report.compare(&row, "ms", Target::RatioAtMost(0.25), contenders);
+
+    for text in [&shmeter_text, &prometheus_text, client_text.as_bytes()] {
+        assert_eq!(lines_starting_with(text, METRIC_NAME).count(), LARGE);
+    }
+}
+
+fn scrape_at_scale(report: &Report) {
+    let row = format!("text scrape, {HUGE} series");
+    if !report.wants(&row) {
+        return;
+    }
+    let mut huge = scraper_of_filled_zone(HUGE);
+    let mut large = scraper_of_filled_zone(LARGE);
+    let contenders = vec![
+        Contender::new("shmeter", || time_discarded_scrape(&mut huge)),
+        Contender::new(&format!("with {LARGE}"), || time_discarded_scrape(&mut large)),
+    ];
+    report.compare(&row, "ms", SCALING_TARGET, contenders);
+}
+
+fn scraper_of_filled_zone(series_count: usize) -> Scraper {
+    let zone = new_zone_for(series_count);
+    increment_series(&zone.counter(spec()).unwrap(), 0..series_count);
+    zone.scraper()
+}
+
+fn time_discarded_scrape(scraper: &mut Scraper) -> f64 {
+    time_in_milliseconds(|| scraper.write(&Scrape::default(), std::io::sink()).unwrap())
+}
+
+fn reclaim(report: &Report) {
+    let row = format!("reclaim, {LARGE} series");
+    if !report.wants(&row) {
+        return;
+    }
+    let mut zone = ExpiringZone::new(LARGE);
     report.compare(
         &row,
         "ms",
-        Target::RatioAtMost(0.25),
-        &mut [
-            ("shmeter", &mut || {
-                texts.0.clear();
-                millis(|| scraper.write(&Scrape::default(), &mut texts.0).unwrap())
-            }),
-            ("prometheus", &mut || {
-                texts.1.clear();
-                millis(|| prometheus::TextEncoder::new().encode(&registry.gather(), &mut texts.1).unwrap())
-            }),
-            ("prometheus-client", &mut || {
-                texts.2.clear();
-                millis(|| prometheus_client::encoding::text::encode(&mut texts.2, &client_registry).unwrap())
-            }),
-        ],
+        Target::AtMost(25.0),
+        vec![Contender::new("shmeter", || zone.fill_and_reclaim())],
     );
-    for text in [&texts.0, &texts.1, texts.2.as_bytes()] {
-        assert_eq!(
-            text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"requests_total")).count(),
-            MANY
-        );
-    }
+
+    let longest_slices = Samples::new("shmeter", zone.longest_slices);
+    report.record("longest slice of that reclaim", "ms", Target::AtMost(1.0), vec![longest_slices]);
 }
 
-/// A zone whose series all expire in each round.
-struct Expiring {
-    series: usize,
+fn reclaim_at_scale(report: &Report) {
+    let row = format!("reclaim, {HUGE} series");
+    if !report.wants(&row) {
+        return;
+    }
+    let mut huge = ExpiringZone::new(HUGE);
+    let mut large = ExpiringZone::new(LARGE);
+    let contenders = vec![
+        Contender::new("shmeter", || huge.fill_and_reclaim()),
+        Contender::new(&format!("with {LARGE}"), || large.fill_and_reclaim()),
+    ];
+    report.compare(&row, "ms", SCALING_TARGET, contenders);
+}
+
+/// A zone whose series are all created, and all expire, in every round.
+struct ExpiringZone {
+    series_count: usize,
     counter: Counter,
     reclaimer: Reclaimer,
+    /// For each round so far, the milliseconds of its longest uninterrupted slice of work.
     longest_slices: Vec<f64>,
 }
 
-impl Expiring {
-    fn new(series: usize) -> Expiring {
-        let metrics = zone_for(series);
-        let counter = metrics.counter(spec(Some(Duration::from_millis(1)))).unwrap();
-        Expiring {
-            series,
-            counter,
-            reclaimer: metrics.zone().reclaimer().unwrap().unwrap(),
-            longest_slices: Vec::new(),
-        }
+impl ExpiringZone {
+    fn new(series_count: usize) -> ExpiringZone {
+        let metrics = new_zone_for(series_count);
+        let counter = metrics.counter(spec().expire(EXPIRE)).unwrap();
+        let reclaimer = metrics.zone().reclaimer().unwrap().unwrap();
+        ExpiringZone { series_count, counter, reclaimer, longest_slices: Vec::new() }
     }
 
-    /// Two passes: one finds the series written, and the next finds them expired and frees them.
-    fn round(&mut self) -> f64 {
-        fill(&self.counter, self.series);
-        let (mut total, mut longest, mut removed) = (0.0, 0.0_f64, 0);
-        while removed < self.series {
+    /// Creates the series, and returns the milliseconds that the reclaimer works to remove them.
+    ///
+    /// That takes two passes over the zone. The first notes that the series were written, and the second
+    /// finds them expired and frees them.
+    fn fill_and_reclaim(&mut self) -> f64 {
+        increment_series(&self.counter, 0..self.series_count);
+
+        let mut total_time = 0.0;
+        let mut longest_slice: f64 = 0.0;
+        let mut removed = 0;
+        while removed < self.series_count {
             let mut progress = Progress::More;
-            let slice =
-                millis(|| progress = self.reclaimer.slice(Duration::from_micros(500), |_| removed += 1));
-            (total, longest) = (total + slice, longest.max(slice));
+            let slice_time = time_in_milliseconds(|| {
+                progress = self.reclaimer.slice(SLICE_BUDGET, |_| removed += 1);
+            });
+            total_time += slice_time;
+            longest_slice = longest_slice.max(slice_time);
             if progress == Progress::Done {
-                std::thread::sleep(Duration::from_millis(2));
+                // The series expire between the passes.
+                std::thread::sleep(2 * EXPIRE);
             }
         }
+
+        // The next round must not begin in the middle of a pass.
         self.reclaimer.pass(Duration::ZERO, |_| ());
-        self.longest_slices.push(longest);
-        total
-    }
-}
-
-pub fn reclaim(report: &Report) {
-    let row = format!("reclaim, {MANY} series");
-    if report.wants(&row) {
-        let mut expiring = Expiring::new(MANY);
-        report.compare(&row, "ms", Target::AtMost(25.0), &mut [("shmeter", &mut || expiring.round())]);
-        let slices = vec![Figures::new("shmeter", expiring.longest_slices)];
-        report.record("longest slice of that reclaim", "ms", Target::AtMost(1.0), slices);
-    }
-}
-
-pub fn at_scale(report: &Report) {
-    let (row, target, fewer) =
-        (format!("text scrape, {MOST} series"), Target::RatioAtMost(12.0), format!("with {MANY}"));
-    if report.wants(&row) {
-        let [mut most, mut many] = [MOST, MANY].map(|series| {
-            let metrics = zone_for(series);
-            fill(&metrics.counter(spec(None)).unwrap(), series);
-            let mut scraper = metrics.scraper();
-            move || millis(|| scraper.write(&Scrape::default(), std::io::sink()).unwrap())
-        });
-        report.compare(&row, "ms", target, &mut [("shmeter", &mut most), (&fewer, &mut many)]);
-    }
-    let row = format!("reclaim, {MOST} series");
-    if report.wants(&row) {
-        let [mut most, mut many] = [MOST, MANY].map(Expiring::new);
-        report.compare(
-            &row,
-            "ms",
-            target,
-            &mut [("shmeter", &mut || most.round()), (&fewer, &mut || many.round())],
-        );
+        self.longest_slices.push(longest_slice);
+        total_time
     }
 }

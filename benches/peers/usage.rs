@@ -1,109 +1,165 @@
-//! Whether a poll of the usage ledger costs in proportion to what it returns.
+//! Measures reads of the *ledger*, which keeps each tenant's usage in a store.
+//!
+//! A billing system *polls* the ledger for the tenants that have changed since its last poll. The cost should
+//! follow the number of tenants that a poll returns, and not the number in the ledger. So these benchmarks do
+//! the same work on a large ledger and on a small one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shmeter::usage::{Flow, LedgerConfig, UsageQuery};
 use shmeter::{Flush, Reclaim, ReclaimHandle, store};
 
-use crate::report::{Figures, Report, Target};
-use crate::subjects::zone;
-use shmeter_test_kit::Redis;
+use crate::fixtures::{new_zone, redis_with_slow_log};
+use crate::report::{Contender, Report, Samples, Target};
+use crate::timing::{milliseconds, time_in_milliseconds};
 
-const CHANGED: usize = 100;
-const POLLS: usize = 20;
+const LARGE_LEDGER_TENANTS: usize = 100_000;
+const SMALL_LEDGER_TENANTS: usize = 1000;
 
-struct Books {
-    tenants: usize,
-    requests: Flow,
-    reclaiming: ReclaimHandle,
-    cursor: String,
-}
+/// How many tenants change between one poll and the next.
+const CHANGED_TENANTS: usize = 100;
 
-impl Books {
-    fn of(tenants: usize, url: &str) -> Books {
-        let metrics = zone(32);
-        let (requests, bytes) = (metrics.flow("requests").unwrap(), metrics.stock("bytes").unwrap());
-        let flush = Flush::new(store::open(url, &format!("n{tenants}")).unwrap()).usage(LedgerConfig::new());
-        let reclaiming = Reclaim::new(&metrics).flush(flush).spawn().unwrap();
-        for index in 0..tenants {
-            requests.add(format!("tenant-{index}"), "", 1.0);
-            bytes.report(format!("tenant-{index}"), "", 1.0);
-        }
-        assert!(reclaiming.flushing().unwrap().flush_now(Duration::from_secs(120)));
-        let mut books = Books { tenants, requests, reclaiming, cursor: String::new() };
-        books.list_all();
-        books
+/// One poll is too short to time well, so a round takes the mean of this many.
+const POLLS_PER_ROUND: usize = 20;
+
+pub fn run(report: &Report) {
+    if report.wants(&poll_row_name("memory")) {
+        Ledgers::fill("memory").compare(report, "memory");
     }
 
-    /// Milliseconds for a whole poll, which must list `expected` tenants.
-    fn poll(&mut self, poll: UsageQuery, expected: usize) -> f64 {
-        let (began, flushing) = (Instant::now(), self.reclaiming.flushing().unwrap());
-        let mut page = flushing.usage(&poll).unwrap();
-        let mut listed = page.tenants.len();
-        self.cursor = page.cursor.clone();
-        while page.more {
-            page = flushing.usage(&poll.clone().after(&page.tenants.last().unwrap().tenant)).unwrap();
-            listed += page.tenants.len();
-        }
-        assert_eq!(listed, expected);
-        began.elapsed().as_secs_f64() * 1e3
-    }
-
-    /// Microseconds per tenant.
-    fn list_all(&mut self) -> f64 {
-        self.poll(UsageQuery::new(), self.tenants) * 1e3 / self.tenants as f64
-    }
-
-    /// The changes are still pending, so the poll flushes them too.
-    fn list_changes(&mut self, random: &mut fastrand::Rng) -> f64 {
-        let poll = |_| {
-            let stride = self.tenants / CHANGED;
-            (0..CHANGED).for_each(|index| {
-                self.requests.add(format!("tenant-{}", index * stride + random.usize(..stride)), "", 1.0)
-            });
-            self.poll(UsageQuery::new().changed_since(&self.cursor), CHANGED)
-        };
-        (0..POLLS).map(poll).sum::<f64>() / POLLS as f64
-    }
-}
-
-pub fn polls(report: &Report) {
-    for kind in ["memory", "Redis"] {
-        let row = format!("usage poll of {CHANGED} changed tenants, {kind}");
-        if !report.wants(&row) {
-            continue;
-        }
-        let redis = Redis::start("save \"\"\nslowlog-log-slower-than 500\nslowlog-max-len 100000");
-        let url = if kind == "Redis" { redis.url() } else { kind.into() };
-        let [mut many, mut few] = [100_000, 1000].map(|tenants| Books::of(tenants, &url));
-        let filling = redis.longest_script();
+    if report.wants(&poll_row_name("Redis")) {
+        let redis = redis_with_slow_log();
+        let mut ledgers = Ledgers::fill(&redis.url());
+        let longest_while_filling = redis.longest_script();
         redis.execute("SLOWLOG RESET");
-        let [mut one, mut other] = [1, 2].map(fastrand::Rng::with_seed);
-        report.compare(
-            &row,
-            "ms",
-            Target::RatioAtMost(2.0),
-            &mut [
-                ("among 100000", &mut || many.list_changes(&mut one)),
-                ("among 1000", &mut || few.list_changes(&mut other)),
-            ],
+        ledgers.compare(report, "Redis");
+
+        record_longest_call(report, "polls", redis.longest_script());
+        record_longest_call(
+            report,
+            &format!("for {LARGE_LEDGER_TENANTS} new tenants"),
+            longest_while_filling,
         );
-        report.compare(
-            &format!("usage listing, per tenant, {kind}"),
-            "µs",
-            Target::None,
-            &mut [("of 100000", &mut || many.list_all()), ("of 1000", &mut || few.list_all())],
-        );
-        if kind == "Redis" {
-            for (doing, longest) in [("polls", redis.longest_script()), ("for 100000 new tenants", filling)] {
-                let figures = vec![Figures::new("shmeter", vec![longest.as_secs_f64() * 1e3])];
-                report.record(
-                    &format!("longest Redis call of usage {doing}"),
-                    "ms",
-                    Target::AtMost(10.0),
-                    figures,
-                );
-            }
+    }
+}
+
+fn poll_row_name(store_name: &str) -> String {
+    format!("usage poll of {CHANGED_TENANTS} changed tenants, {store_name}")
+}
+
+fn record_longest_call(report: &Report, activity: &str, longest: Duration) {
+    let row = format!("longest Redis call of usage {activity}");
+    report.record(
+        &row,
+        "ms",
+        Target::AtMost(10.0),
+        vec![Samples::new("shmeter", vec![milliseconds(longest)])],
+    );
+}
+
+/// The two ledgers that are compared, in the same kind of store.
+struct Ledgers {
+    large: Ledger,
+    small: Ledger,
+}
+
+impl Ledgers {
+    fn fill(store_url: &str) -> Ledgers {
+        Ledgers {
+            large: Ledger::fill(store_url, LARGE_LEDGER_TENANTS),
+            small: Ledger::fill(store_url, SMALL_LEDGER_TENANTS),
         }
+    }
+
+    /// Records one row for polls, and one for listings of all tenants.
+    fn compare(&mut self, report: &Report, store_name: &str) {
+        let Ledgers { large, small } = self;
+        let polls = vec![
+            Contender::new(&format!("among {LARGE_LEDGER_TENANTS}"), || large.milliseconds_per_poll()),
+            Contender::new(&format!("among {SMALL_LEDGER_TENANTS}"), || small.milliseconds_per_poll()),
+        ];
+        report.compare(&poll_row_name(store_name), "ms", Target::RatioAtMost(2.0), polls);
+
+        let listings = vec![
+            Contender::new(&format!("of {LARGE_LEDGER_TENANTS}"), || large.microseconds_per_listed_tenant()),
+            Contender::new(&format!("of {SMALL_LEDGER_TENANTS}"), || small.microseconds_per_listed_tenant()),
+        ];
+        report.compare(&format!("usage listing, per tenant, {store_name}"), "µs", Target::None, listings);
+    }
+}
+
+/// A ledger, with the zone and the background flush that feed it.
+struct Ledger {
+    tenant_count: usize,
+    /// A running total for each tenant. Adding to it makes the tenant count as changed.
+    requests: Flow,
+    reclaim: ReclaimHandle,
+    /// Marks the time of the last query, so that a poll can ask what has changed since.
+    cursor: String,
+    random: fastrand::Rng,
+}
+
+impl Ledger {
+    /// Creates a ledger in which each tenant has one flow (a running total) and one stock (a current level).
+    fn fill(store_url: &str, tenant_count: usize) -> Ledger {
+        let zone = new_zone(32);
+        let requests = zone.flow("requests").unwrap();
+        let bytes = zone.stock("bytes").unwrap();
+        // Both ledgers may be in one Redis, so each has a namespace of its own.
+        let store = store::open(store_url, &format!("n{tenant_count}")).unwrap();
+        let reclaim =
+            Reclaim::new(&zone).flush(Flush::new(store).usage(LedgerConfig::new())).spawn().unwrap();
+
+        for number in 0..tenant_count {
+            let tenant = format!("tenant-{number}");
+            requests.add(&tenant, "", 1.0);
+            bytes.report(&tenant, "", 1.0);
+        }
+        assert!(reclaim.flushing().unwrap().flush_now(Duration::from_secs(120)));
+
+        let random = fastrand::Rng::with_seed(1);
+        let mut ledger = Ledger { tenant_count, requests, reclaim, cursor: String::new(), random };
+        // This listing provides the cursor for the first poll.
+        ledger.read_all_pages(&UsageQuery::new(), tenant_count);
+        ledger
+    }
+
+    fn microseconds_per_listed_tenant(&mut self) -> f64 {
+        let elapsed = time_in_milliseconds(|| self.read_all_pages(&UsageQuery::new(), self.tenant_count));
+        elapsed * 1e3 / self.tenant_count as f64
+    }
+
+    /// The changes are still in the zone when a poll begins, so its time includes flushing them.
+    fn milliseconds_per_poll(&mut self) -> f64 {
+        let mut total = 0.0;
+        for _ in 0..POLLS_PER_ROUND {
+            self.change_some_tenants();
+            let query = UsageQuery::new().changed_since(&self.cursor);
+            total += time_in_milliseconds(|| self.read_all_pages(&query, CHANGED_TENANTS));
+        }
+        total / POLLS_PER_ROUND as f64
+    }
+
+    /// Divides the tenants into [`CHANGED_TENANTS`] equal groups, and changes one at random in each group.
+    fn change_some_tenants(&mut self) {
+        let group_size = self.tenant_count / CHANGED_TENANTS;
+        for group in 0..CHANGED_TENANTS {
+            let number = group * group_size + self.random.usize(..group_size);
+            self.requests.add(format!("tenant-{number}"), "", 1.0);
+        }
+    }
+
+    /// Reads every page of a query, checks how many tenants it listed, and keeps its cursor.
+    fn read_all_pages(&mut self, query: &UsageQuery, expected_tenants: usize) {
+        let flush = self.reclaim.flushing().unwrap();
+        let mut page = flush.usage(query).unwrap();
+        self.cursor = page.cursor.clone();
+        let mut listed_tenants = page.tenants.len();
+        while page.more {
+            let last_tenant = &page.tenants.last().unwrap().tenant;
+            page = flush.usage(&query.clone().after(last_tenant)).unwrap();
+            listed_tenants += page.tenants.len();
+        }
+        assert_eq!(listed_tenants, expected_tenants);
     }
 }

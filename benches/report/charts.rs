@@ -1,4 +1,5 @@
-//! Bar charts of the rows.
+//! Draws the two bar charts of `docs/benchmarks.md`. Each bar is the ratio of shmeter's cost to the cheapest
+//! peer's in one row, and a grey bar of length 1 stands for that peer.
 
 use std::error::Error;
 use std::path::Path;
@@ -6,44 +7,70 @@ use std::path::Path;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::row::{Row, short};
+use super::row::Row;
+use super::samples::format_number;
 
-const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xb2);
-const THEIRS: RGBColor = RGBColor(0xa8, 0xb0, 0xb8);
+const SHMETER_BLUE: RGBColor = RGBColor(0x1f, 0x6f, 0xb2);
+const PEER_GREY: RGBColor = RGBColor(0xa8, 0xb0, 0xb8);
 
-pub fn draw(rows: &[Row], folder: &Path) -> Result<(), Box<dyn Error>> {
-    let against_crates = rows.iter().filter(|row| row.figures.iter().any(|each| each.name == "prometheus"));
-    let ratios = against_crates.filter_map(|row| Some((&*row.name, row.ratio()?.median(), OURS)));
-    let all = [("the better of the two crates", 1.0, THEIRS)].into_iter().chain(ratios);
-    bars(
-        &folder.join("library.svg"),
-        "Cost against prometheus and prometheus-client (less is better)",
-        all.collect(),
-    )?;
+// The layout, in pixels. Labels are to the left of `BARS_LEFT`, and each value is to the right of its bar.
+const WIDTH: i32 = 800;
+const FONT_SIZE: i32 = 17;
+const TITLE_Y: i32 = 20;
+const FIRST_BAR_Y: i32 = 58;
+const BAR_SPACING: i32 = 28;
+const BAR_HALF_HEIGHT: i32 = 10;
+const BARS_LEFT: i32 = 360;
+const LONGEST_BAR: f64 = 380.0;
+const TEXT_GAP: i32 = 8;
 
-    let of_proxies = rows.iter().filter(|row| row.name.starts_with("CPU per request"));
-    let color = |name: &str| if name.starts_with("shmeter") { OURS } else { THEIRS };
-    let mut all: Vec<(&str, f64, RGBColor)> = of_proxies
-        .flat_map(|row| &row.figures)
-        .map(|each| (&*each.name, each.median(), color(&each.name)))
-        .collect();
-    all.sort_by(|a, b| a.1.total_cmp(&b.1));
-    all.dedup_by_key(|bar| bar.0);
-    bars(&folder.join("proxies.svg"), "Microseconds of CPU per proxied request (less is better)", all)
+struct Bar<'a> {
+    label: &'a str,
+    value: f64,
+    color: RGBColor,
 }
 
-fn bars(path: &Path, title: &str, bars: Vec<(&str, f64, RGBColor)>) -> Result<(), Box<dyn Error>> {
-    const LEFT: i32 = 360;
-    let area = SVGBackend::new(path, (800, 60 + 28 * bars.len() as u32)).into_drawing_area();
-    let style = |side: HPos| TextStyle::from(("sans-serif", 17)).pos(Pos::new(side, VPos::Center));
-    area.fill(&WHITE)?;
-    area.draw_text(title, &style(HPos::Center), (400, 20))?;
-    let longest = bars.iter().map(|bar| bar.1).fold(0.0, f64::max);
-    for ((name, value, color), y) in bars.into_iter().zip((58..).step_by(28)) {
-        let right = LEFT + (380.0 * value / longest) as i32;
-        area.draw_text(name, &style(HPos::Right), (LEFT - 8, y))?;
-        area.draw(&Rectangle::new([(LEFT, y - 10), (right, y + 10)], color.filled()))?;
-        area.draw_text(&short(value), &style(HPos::Left), (right + 6, y))?;
+/// Writes `library.svg` and `proxies.svg` into `folder`.
+pub fn draw_all(rows: &[Row], folder: &Path) -> Result<(), Box<dyn Error>> {
+    let mut library_bars = vec![Bar { label: "the better of the two crates", value: 1.0, color: PEER_GREY }];
+    let mut proxy_bars = vec![Bar { label: "the better of the two proxies", value: 1.0, color: PEER_GREY }];
+    for row in rows {
+        let Some(ratios) = row.ratios() else { continue };
+        let value = ratios.median();
+        if row.peers.iter().any(|peer| peer.name == "prometheus") {
+            library_bars.push(Bar { label: &row.name, value, color: SHMETER_BLUE });
+        }
+        if let Some(traffic) = row.name.strip_prefix("CPU by traffic: ") {
+            proxy_bars.push(Bar { label: traffic, value, color: SHMETER_BLUE });
+        }
     }
-    Ok(area.present()?)
+
+    let library_title = "Cost against prometheus and prometheus-client (less is better)";
+    draw(&folder.join("library.svg"), library_title, &library_bars)?;
+    let proxy_title = "CPU per request against nginx and HAProxy with no metrics (less is better)";
+    draw(&folder.join("proxies.svg"), proxy_title, &proxy_bars)
+}
+
+fn draw(path: &Path, title: &str, bars: &[Bar<'_>]) -> Result<(), Box<dyn Error>> {
+    let height = FIRST_BAR_Y + BAR_SPACING * bars.len() as i32;
+    let canvas = SVGBackend::new(path, (WIDTH as u32, height as u32)).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    canvas.draw_text(title, &text_style(HPos::Center), (WIDTH / 2, TITLE_Y))?;
+
+    let largest_value = bars.iter().map(|bar| bar.value).fold(0.0, f64::max);
+    for (index, bar) in bars.iter().enumerate() {
+        let y = FIRST_BAR_Y + BAR_SPACING * index as i32;
+        let right = BARS_LEFT + (LONGEST_BAR * bar.value / largest_value) as i32;
+        let corners = [(BARS_LEFT, y - BAR_HALF_HEIGHT), (right, y + BAR_HALF_HEIGHT)];
+        canvas.draw_text(bar.label, &text_style(HPos::Right), (BARS_LEFT - TEXT_GAP, y))?;
+        canvas.draw(&Rectangle::new(corners, bar.color.filled()))?;
+        canvas.draw_text(&format_number(bar.value), &text_style(HPos::Left), (right + TEXT_GAP, y))?;
+    }
+    canvas.present()?;
+    Ok(())
+}
+
+/// `anchor` is the side of the text that sits at the position where the text is drawn.
+fn text_style(anchor: HPos) -> TextStyle<'static> {
+    TextStyle::from(("sans-serif", FONT_SIZE)).pos(Pos::new(anchor, VPos::Center))
 }

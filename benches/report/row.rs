@@ -1,105 +1,96 @@
-//! One comparison, and how it is written.
+//! One finished comparison of shmeter with its peers, and its two forms: text for the terminal, and a line
+//! of the Markdown table that `docs/benchmarks.md` is made from.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Figures {
-    pub name: String,
-    pub rounds: Vec<f64>,
-}
+use super::samples::{Samples, format_number};
 
+/// The result that the project aims at in a row. A miss is shown in the terminal, and fails nothing.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Target {
+    /// The row is for information only.
     None,
-    /// For our own figure.
+    /// A limit on shmeter's own median, in the row's unit.
     AtMost(f64),
+    /// A limit on the ratio of shmeter's cost to the cheapest peer's.
     RatioAtMost(f64),
+    /// A minimum for the ratio of shmeter's rate to its one peer's.
     RatioAtLeast(f64),
 }
 
+/// The measurements of shmeter and its peers for one kind of work.
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
+    /// The unit of all the row's samples, such as `ns`.
     pub unit: String,
     pub target: Target,
-    /// Ours first.
-    pub figures: Vec<Figures>,
-}
-
-/// To three figures or so.
-pub fn short(number: f64) -> String {
-    let decimals = [100.0, 10.0].iter().filter(|&&bound| number.abs() < bound).count();
-    format!("{number:.decimals$}")
-}
-
-impl Figures {
-    pub fn new(name: &str, rounds: Vec<f64>) -> Figures {
-        Figures { name: name.into(), rounds }
-    }
-
-    fn quantile(&self, share: f64) -> f64 {
-        let mut sorted = self.rounds.clone();
-        sorted.sort_by(f64::total_cmp);
-        sorted[((sorted.len() - 1) as f64 * share).round() as usize]
-    }
-
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
-    }
-
-    fn with_spread(&self) -> String {
-        let [median, low, high] = [0.5, 0.0, 1.0].map(|share| short(self.quantile(share)));
-        format!("{median} ({low} to {high})")
-    }
+    /// The samples of shmeter, in the configuration that the row is about.
+    pub subject: Samples,
+    /// What the subject is compared with: other software, or shmeter in another configuration.
+    pub peers: Vec<Samples>,
 }
 
 impl Row {
-    /// Of each round, against the other with the lowest median.
-    pub fn ratio(&self) -> Option<Figures> {
-        let (ours, others) = self.figures.split_first()?;
-        let best = others.iter().min_by(|a, b| a.median().total_cmp(&b.median()))?;
-        Some(Figures::new(
-            &best.name,
-            ours.rounds.iter().zip(&best.rounds).map(|(ours, best)| ours / best).collect(),
-        ))
+    /// Returns each round's ratio of the subject to the cheapest peer, or `None` if the row has no peers.
+    pub fn ratios(&self) -> Option<Samples> {
+        let cheapest = self.subject.cheapest_peer(&self.peers)?;
+        Some(self.subject.ratios_to(cheapest))
     }
 
-    fn verdict(&self) -> String {
-        let ratio = self.ratio().map_or(f64::NAN, |ratio| ratio.median());
+    /// Returns the subject's samples, followed by those of the peers.
+    pub fn contenders(&self) -> impl Iterator<Item = &Samples> {
+        std::iter::once(&self.subject).chain(&self.peers)
+    }
+
+    /// States the target and whether it is met, or returns `None` if the row has no target.
+    fn verdict(&self) -> Option<String> {
+        let ratio = self.ratios().map_or(f64::NAN, |ratios| ratios.median());
         let (target, is_met) = match self.target {
-            Target::None => return String::new(),
-            Target::AtMost(most) => (format!("≤ {most} {}", self.unit), self.figures[0].median() <= most),
-            Target::RatioAtMost(most) => (format!("≤ {most}×"), ratio <= most),
-            Target::RatioAtLeast(least) => (format!("≥ {least}×"), ratio >= least),
+            Target::None => return None,
+            Target::AtMost(max) => (format!("≤ {max} {}", self.unit), self.subject.median() <= max),
+            Target::RatioAtMost(max) => (format!("≤ {max}×"), ratio <= max),
+            Target::RatioAtLeast(min) => (format!("≥ {min}×"), ratio >= min),
         };
-        target + if is_met { ", met" } else { ", **missed**" }
+        let outcome = if is_met { "met" } else { "missed" };
+        Some(format!("{target}, {outcome}"))
+    }
+
+    fn markdown_line(&self) -> String {
+        let subject = format!("{} {}", format_number(self.subject.median()), self.unit);
+        let peers: Vec<String> = self
+            .peers
+            .iter()
+            .map(|peer| format!("{}: {}", peer.name, format_number(peer.median())))
+            .collect();
+        let ratio = self.ratios().map(|ratios| ratios.summary()).unwrap_or_default();
+        format!("| {} | {subject} | {} | {ratio} |\n", self.name, peers.join("; "))
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "{}, in {}", self.name, self.unit)?;
-        for figures in &self.figures {
-            writeln!(out, "  {:<32}{}", figures.name, figures.with_spread())?;
+        for samples in self.contenders() {
+            writeln!(out, "  {:<32}{}", samples.name, samples.summary())?;
         }
-        self.ratio().map_or(Ok(()), |ratio| writeln!(out, "  {:<32}{}", "ratio", ratio.with_spread()))?;
-        write!(out, "  {}", self.verdict())
+        if let Some(ratios) = self.ratios() {
+            writeln!(out, "  {:<32}{}", "ratio", ratios.summary())?;
+        }
+        if let Some(verdict) = self.verdict() {
+            writeln!(out, "  {:<32}{verdict}", "target")?;
+        }
+        Ok(())
     }
 }
 
-/// In Markdown.
-pub fn table(rows: &[Row]) -> String {
-    let line = |row: &Row| {
-        let others =
-            row.figures[1..].iter().map(|other| format!("{}: {}", other.name, short(other.median())));
-        let (ours, others) = (short(row.figures[0].median()), others.collect::<Vec<String>>().join("; "));
-        let ratio = row.ratio().map(|ratio| ratio.with_spread()).unwrap_or_default();
-        format!("| {} | {ours} {} | {others} | {ratio} | {} |\n", row.name, row.unit, row.verdict())
-    };
-    rows.iter().map(line).fold(
-        "| Work | shmeter | Against | Ratio | Target |\n|---|--:|---|---|---|\n".into(),
-        |table, line| table + &line,
-    )
+/// Formats the rows as a Markdown table.
+pub fn markdown_table(rows: &[Row]) -> String {
+    let mut table = String::from("| Work | shmeter | Against | Ratio |\n|---|--:|---|---|\n");
+    for row in rows {
+        table.push_str(&row.markdown_line());
+    }
+    table
 }

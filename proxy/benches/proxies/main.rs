@@ -1,26 +1,71 @@
-//! What a proxied request costs, beside nginx, HAProxy and a bare Pingora. `scripts/bench` runs it.
+//! Measures what a proxied request costs in shmeter, beside nginx, HAProxy and a bare Pingora.
 //!
-//! `LUA_PROMETHEUS` is the path of a checkout of api7/nginx-lua-prometheus.
+//! `scripts/bench` runs this program, and `docs/benchmarks.md` describes the method and the results.
+//!
+//! - [`servers`] starts the proxies, and the upstream behind them.
+//! - [`load`] sends requests to a proxy. All of them go to loopback addresses.
+//! - [`rows`] measures CPU time, memory and latency.
+//! - [`instructions`] counts instructions instead, to compare two builds of shmeter.
 
-mod bare;
-mod contestants;
-mod cpu;
+mod instructions;
 mod load;
-mod memory;
-#[allow(dead_code)]
+mod procfs;
 #[path = "../../../benches/report/mod.rs"]
 mod report;
-mod tail;
+mod rows;
+mod servers;
 
-/// For the bare Pingora, since shmeter has it.
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::report::Report;
+use crate::servers::Testbed;
+
+/// The bare Pingora runs inside this program, and gets the allocator that shmeter has.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() {
-    bare::run_if_child();
-    let report = report::Report::new();
-    let upstream = contestants::upstream();
-    cpu::per_request(&report, &upstream);
-    memory::of_a_scrape(&report, &upstream);
-    tail::while_reclaiming(&report, &upstream);
+/// Measures what a proxied request costs. Give every path as an absolute path.
+#[derive(Parser)]
+struct Options {
+    /// Run only the rows whose names contain this text.
+    filter: Option<String>,
+
+    /// The shmeter program to measure.
+    #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_shmeter"))]
+    shmeter: PathBuf,
+
+    /// A checkout of api7/nginx-lua-prometheus. Without it, nginx with Lua is left out.
+    #[arg(long, value_name = "PATH")]
+    lua: Option<PathBuf>,
+
+    /// Count instructions instead of measuring time.
+    #[arg(long)]
+    instructions: bool,
+
+    #[command(flatten)]
+    counting: instructions::Options,
+
+    /// `cargo bench` passes this option, which has no effect.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    servers::pingora::serve_if_requested();
+
+    let options = Options::parse();
+    let report = Report::new(options.filter);
+    let testbed = Testbed::new(options.shmeter);
+    if options.instructions {
+        return instructions::run(&report, &testbed, &options.counting);
+    }
+
+    rows::cpu_by_traffic::run(&report, &testbed);
+    rows::cpu_of_metrics::run(&report, &testbed, options.lua.as_deref());
+    rows::scrape_memory::run(&report, &testbed);
+    rows::tail_latency::run(&report, &testbed);
+    ExitCode::SUCCESS
 }

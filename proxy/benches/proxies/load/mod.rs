@@ -1,0 +1,13 @@
+//! The two ways in which the benchmark sends requests. Both send an exact number, and check every response.
+//!
+//! - [`Traffic`] runs `h2load` or `ab`, for the kinds of request that a proxy commonly meets.
+//! - [`TenantClient`] is a client of our own. It varies a header, keeps its connections from one batch to the
+//!   next, and can time each request.
+
+mod generator;
+mod tenant_client;
+mod traffic;
+
+pub use generator::LoadGenerator;
+pub use tenant_client::TenantClient;
+pub use traffic::{SMALL_GET, TRAFFIC_KINDS, Traffic};

@@ -1,0 +1,7 @@
+//! The proxy's benchmarks that measure time or memory. Each public module fills some rows of the report.
+
+pub mod cpu_by_traffic;
+pub mod cpu_of_metrics;
+pub mod scrape_memory;
+mod slices;
+pub mod tail_latency;
