@@ -3,7 +3,9 @@
 use std::io;
 
 use super::api_client::ApiClientError;
-use crate::supervisor::Failure;
+use crate::supervisor::master::MasterError;
+use crate::supervisor::pid_file::SignalError;
+use crate::supervisor::worker::WorkerError;
 use shmeter_pingora::ConfError;
 
 /// Why a command failed. The message is printed after `shmeter: `, and the exit status is 1.
@@ -37,9 +39,17 @@ pub(super) enum CommandError {
     #[error(transparent)]
     Verify(shmeter::shm::Error),
 
-    /// Running or signalling the master process, or running a worker process, failed.
+    /// This process ran as the master, and failed to start or to shut down cleanly.
     #[error(transparent)]
-    Process(Failure),
+    Master(MasterError),
+
+    /// This process ran as a worker, and failed.
+    #[error(transparent)]
+    Worker(WorkerError),
+
+    /// `-s` could not signal the master, or the master reported a failure.
+    #[error(transparent)]
+    Signal(SignalError),
 
     /// Writing the output, or another system call, failed.
     #[error(transparent)]

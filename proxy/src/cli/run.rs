@@ -16,9 +16,8 @@ use super::error::CommandError;
 use super::output::print;
 use super::{completions, examples, manual, zone};
 use crate::config::Conf;
-use crate::supervisor::pid_file::Running;
-use crate::supervisor::{Failure, ProxyDefinition};
-use crate::supervisor::{logger, master, worker};
+use crate::supervisor::pid_file::RunningMaster;
+use crate::supervisor::{ProxyDefinition, logger, master, worker};
 
 /// Where the conf is looked for, in order, if `-c` is not given.
 const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
@@ -34,7 +33,7 @@ pub(crate) fn main(proxy: &ProxyDefinition) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            logger::fatal(&Failure::from(error));
+            logger::fatal(&error);
             ExitCode::FAILURE
         }
     }
@@ -66,7 +65,7 @@ fn run_subcommand(
         Command::Verify => zone::verify(&find_conf(conf_option)?),
         Command::Completions { shell } => print(&completions::script(public_definition(), *shell)),
         Command::Man => print(&manual::page(public_definition())?),
-        Command::Worker { role } => worker::run((*role).into(), proxy).map_err(CommandError::Process),
+        Command::Worker { role } => worker::run((*role).into(), proxy).map_err(CommandError::Worker),
     }
 }
 
@@ -77,7 +76,7 @@ fn run_without_subcommand(cli: &Cli, proxy: &ProxyDefinition) -> Result<(), Comm
     } else if cli.test {
         check_conf(&conf_path, proxy)
     } else {
-        master::run(&conf_path, proxy).map_err(CommandError::Process)
+        master::run(&conf_path, proxy).map_err(CommandError::Master)
     }
 }
 
@@ -108,16 +107,16 @@ fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandEr
 /// This works even if the conf has a syntax error, so that a bad edit cannot keep an instance from stopping.
 fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError> {
     let (files, syntax_error) = Conf::load_runtime_files(conf_path)?;
-    let master = match (Running::find(&files.pid), syntax_error) {
+    let master = match (RunningMaster::find(&files.pid), syntax_error) {
         (Ok(master), _) => master,
         // A syntax error before the `pid` directive hides that directive, and so explains the missing master.
         (Err(_), Some(syntax_error)) => return Err(CommandError::Conf(syntax_error)),
-        (Err(failure), None) => return Err(CommandError::Process(failure)),
+        (Err(failure), None) => return Err(CommandError::Signal(failure)),
     };
     let outcome = match signal {
         SignalArg::Reload => master.reload(),
-        SignalArg::Quit => master.end(Signal::QUIT),
-        SignalArg::Stop => master.end(Signal::INT),
+        SignalArg::Quit => master.shut_down(Signal::QUIT),
+        SignalArg::Stop => master.shut_down(Signal::INT),
     };
-    outcome.map_err(CommandError::Process)
+    outcome.map_err(CommandError::Signal)
 }

@@ -1,4 +1,8 @@
-//! One HTTP/2 connection, whose requests each run as a task.
+//! The requests of one HTTP/2 connection. Each request runs as a task of its own.
+//!
+//! A connection is *idle* while it has no open request. It starts *closing* when it has been idle for too
+//! long, or when the server drains before it exits. The client is then sent a `GOAWAY` frame, and its open
+//! requests may finish.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,82 +11,176 @@ use pingora::apps::HttpServerApp;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
 use pingora::protocols::{Digest, GetSocketDigest, Ssl};
+use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Server;
-use super::server::Door;
-use super::wire::Wire;
-use shmeter_pingora::ConnectionState;
+use super::listener::ListenerConfig;
+use super::server::Server;
+use super::stream::DownstreamStream;
 
-/// How a client starts HTTP/2, as far as it looks like the head of a request.
-pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";
-/// How much of a body may be on its way, which bounds both a connection's memory and an upload's speed.
+/// The first part of the preface with which a client starts HTTP/2. This part looks like an HTTP/1 request's
+/// head.
+pub(super) const PREFACE_HEAD: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";
+
+/// How many bytes of one request's body may be in flight. This bounds both memory and the speed of an upload.
 const STREAM_WINDOW: u32 = 512 << 10;
+/// The same bound, for all the requests of a connection together.
 const CONNECTION_WINDOW: u32 = 2 << 20;
-const MAX_MALFORMED: u32 = 32;
-/// How long an idle client has to answer when it is told to go.
-const FAREWELL: Duration = Duration::from_secs(1);
-/// How long a response that has ended may still be on its way to a slow client.
-const DELIVERY: Duration = Duration::from_secs(30);
+/// A connection is dropped once the client has sent this many malformed requests.
+const MAX_MALFORMED_REQUESTS: u32 = 32;
+/// How long an idle client has to answer a `GOAWAY`. This is also the shortest idle timeout.
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a response may still be on its way to a slow client after the request's task has ended.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl<A: HttpServerApp + Send + Sync + 'static> Server<A> {
-    pub(super) async fn serve_http2(&self, wire: Box<Wire>, door: &Door) {
-        let digest = Digest {
-            ssl_digest: wire.get_ssl_digest(),
-            socket_digest: wire.get_socket_digest(),
-            ..Digest::default()
-        };
-        let (digest, mut options) = (Arc::new(digest), default_h2_options());
-        options.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        let mut state = self.count(ConnectionState::Waiting);
-        let Ok(Ok(mut connection)) = timeout(door.header_timeout, handshake(wire, Some(options))).await
-        else {
-            return;
-        };
+/// Serves the connection's requests, and returns when the connection has closed and every request has ended.
+pub(super) async fn serve_requests<A>(
+    server: &Server<A>,
+    stream: Box<DownstreamStream>,
+    listener: &ListenerConfig,
+) where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let digest = Arc::new(Digest {
+        ssl_digest: stream.get_ssl_digest(),
+        socket_digest: stream.get_socket_digest(),
+        ..Digest::default()
+    });
+    let mut options = default_h2_options();
+    options.initial_window_size(STREAM_WINDOW);
+    options.initial_connection_window_size(CONNECTION_WINDOW);
 
-        let (mut requests, mut draining) = (JoinSet::new(), self.draining.clone());
-        let (mut idle_until, mut is_closing, mut malformed) =
-            (Instant::now() + door.header_timeout, false, 0);
-        let mut delivered = Instant::now();
-        while malformed < MAX_MALFORMED {
-            let (was_idle, was_closing) = (requests.is_empty(), is_closing);
-            tokio::select! {
-                biased;
-                Some(_) = requests.join_next() => {}
-                _ = draining.wait_for(|&draining| draining), if !is_closing => is_closing = true,
-                accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
-                    Ok(Some(H2Accept::Session(session))) => {
-                        let (app, draining) = (self.app.clone(), self.draining.clone());
-                        requests.spawn(async move { drop(app.process_new_http(ServerSession::new_http2(session), &draining).await) });
-                    }
-                    Ok(Some(H2Accept::Rejected)) => malformed += 1,
-                    Ok(None) | Err(_) => break,
-                },
-                () = sleep_until(idle_until), if was_idle => match is_closing {
-                    true => break,
-                    false => is_closing = true,
-                },
-            }
-            if is_closing != was_closing {
-                connection.graceful_shutdown();
-            }
-            if requests.is_empty() != was_idle {
-                state =
-                    self.count(if was_idle { ConnectionState::Writing } else { ConnectionState::Waiting });
-            }
-            if (requests.is_empty(), is_closing) != (was_idle, was_closing) {
-                let now = Instant::now();
-                delivered = if was_idle { delivered } else { now + DELIVERY };
-                idle_until = if is_closing {
-                    delivered.max(now + FAREWELL)
-                } else {
-                    now + door.idle_timeout.max(FAREWELL)
-                };
+    let mut state_guard = server.count_connection(ConnectionState::Waiting);
+    let Ok(Ok(mut connection)) = timeout(listener.header_timeout, handshake(stream, Some(options))).await
+    else {
+        return;
+    };
+
+    let mut requests = JoinSet::new();
+    let mut draining = server.draining.clone();
+    let mut deadlines = Deadlines::new(Instant::now(), listener.header_timeout);
+    let mut is_closing = false;
+    let mut malformed_requests = 0;
+    while malformed_requests < MAX_MALFORMED_REQUESTS {
+        let was_idle = requests.is_empty();
+        let was_closing = is_closing;
+        tokio::select! {
+            biased;
+            Some(_) = requests.join_next() => {}
+            _ = draining.wait_for(|&draining| draining), if !is_closing => is_closing = true,
+            // Waiting for the next request also drives the reads and writes of the open requests.
+            accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
+                Ok(Some(H2Accept::Session(session))) => spawn_request(server, session, &mut requests),
+                Ok(Some(H2Accept::Rejected)) => malformed_requests += 1,
+                Ok(None) | Err(_) => break,
+            },
+            () = sleep_until(deadlines.idle), if was_idle => {
+                if is_closing {
+                    break;
+                }
+                is_closing = true;
             }
         }
-        // Open requests then fail, and so are counted.
-        drop((connection, state));
-        while requests.join_next().await.is_some() {}
+
+        let began_closing = is_closing && !was_closing;
+        let idleness_changed = requests.is_empty() != was_idle;
+        if began_closing {
+            connection.graceful_shutdown();
+        }
+        if idleness_changed {
+            let state = if was_idle { ConnectionState::Writing } else { ConnectionState::Waiting };
+            state_guard = server.count_connection(state);
+        }
+        if began_closing || idleness_changed {
+            let now = Instant::now();
+            if !was_idle {
+                deadlines.allow_for_delivery(now);
+            }
+            if is_closing {
+                deadlines.restart_for_closing(now);
+            } else {
+                deadlines.restart(now, listener.http2_idle_timeout);
+            }
+        }
+    }
+
+    // Dropping the connection makes the open requests fail. Waiting for their tasks lets them be logged and
+    // counted.
+    drop(connection);
+    drop(state_guard);
+    while requests.join_next().await.is_some() {}
+}
+
+/// Adds a task to `requests` in which the server's app answers one request.
+fn spawn_request<A>(server: &Server<A>, session: HttpSession, requests: &mut JoinSet<()>)
+where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let app = server.app.clone();
+    let draining = server.draining.clone();
+    requests.spawn(async move {
+        app.process_new_http(ServerSession::new_http2(session), &draining).await;
+    });
+}
+
+/// The times that decide how long an idle connection is kept.
+struct Deadlines {
+    /// When an idle connection starts closing or, if it is closing already, is dropped.
+    idle: Instant,
+    /// Until when an earlier response may still be on its way to the client.
+    delivery: Instant,
+}
+
+impl Deadlines {
+    fn new(now: Instant, first_request_timeout: Duration) -> Deadlines {
+        Deadlines { idle: now + first_request_timeout, delivery: now }
+    }
+
+    /// Notes that a request was open until `now`, so that its response has time to arrive.
+    fn allow_for_delivery(&mut self, now: Instant) {
+        self.delivery = now + DELIVERY_TIMEOUT;
+    }
+
+    /// Starts the idle timeout afresh, for a connection that is not closing.
+    fn restart(&mut self, now: Instant, idle_timeout: Duration) {
+        self.idle = now + idle_timeout.max(GOAWAY_TIMEOUT);
+    }
+
+    /// Gives a closing connection time to answer the `GOAWAY`, and to receive its last response.
+    fn restart_for_closing(&mut self, now: Instant) {
+        self.idle = self.delivery.max(now + GOAWAY_TIMEOUT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn the_idle_timeout_has_a_minimum() {
+        let now = Instant::now();
+        let mut deadlines = Deadlines::new(now, MINUTE);
+        deadlines.restart(now, Duration::ZERO);
+        assert_eq!(deadlines.idle, now + GOAWAY_TIMEOUT);
+        deadlines.restart(now, MINUTE);
+        assert_eq!(deadlines.idle, now + MINUTE);
+    }
+
+    #[test]
+    fn a_closing_connection_waits_longer_only_after_a_recent_response() {
+        let start = Instant::now();
+        let mut deadlines = Deadlines::new(start, MINUTE);
+        deadlines.restart_for_closing(start);
+        assert_eq!(deadlines.idle, start + GOAWAY_TIMEOUT);
+
+        deadlines.allow_for_delivery(start);
+        deadlines.restart_for_closing(start);
+        assert_eq!(deadlines.idle, start + DELIVERY_TIMEOUT);
+
+        deadlines.restart_for_closing(start + MINUTE);
+        assert_eq!(deadlines.idle, start + MINUTE + GOAWAY_TIMEOUT);
     }
 }

@@ -1,24 +1,28 @@
-//! The master and its workers.
+//! The processes of a running instance: one master, and the workers that the master supervises.
 //!
-//! The master binds the sockets, opens the zone and takes the signals. It serves nothing itself.
-//! A worker is this same program run again, which is handed the sockets, the zone and the conf.
+//! The *master* binds the listening sockets, opens the *zone* (the shared-memory file that holds the
+//! metrics), and handles the signals. It serves nothing itself. It starts each *worker* by running this same
+//! executable again, and hands the worker the sockets, the zone and the conf. A worker has one of two roles:
+//!
+//! - A *writer* proxies requests, and writes their metrics to the zone.
+//! - A *reader* serves scrapes and the API, reclaims expired series, and flushes the zone to the store.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `master` | The master process: starting, reloading and shutting down |
+//! | `pool` | The master's decisions about each worker: when to replace it, stop it or kill it |
+//! | `worker` | A worker process, in either role |
+//! | `control` | The messages between the master and a worker |
+//! | `pid_file` | How `shmeter -s` finds the master, and learns the outcome of a reload or a shutdown |
 
-mod child;
 mod control;
-mod crew;
-mod failure;
-mod generation;
 pub(crate) mod logger;
 pub(crate) mod master;
 pub(crate) mod pid_file;
+mod pool;
 mod proxy_definition;
+mod runtime;
 mod signals;
 pub(crate) mod worker;
-mod writer;
 
-pub(crate) use self::failure::Failure;
 pub(crate) use self::proxy_definition::{CustomProxy, ProxyDefinition};
-
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}

@@ -1,38 +1,55 @@
-//! The signals that mean something here.
+//! The Unix signals that the master and its workers catch, and what each signal asks for.
 
 use std::io;
 
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{self, SignalKind};
 
+/// What a signal asks the instance to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Signal {
+    /// `SIGHUP`: load the conf again, and replace the workers.
     Reload,
-    ReopenLog,
+    /// `SIGUSR1`: open the log files again, after they have been rotated.
+    ReopenLogs,
+    /// `SIGTERM` or `SIGQUIT`: shut down once the open requests are done.
     Quit,
+    /// `SIGINT`: shut down without waiting for open requests.
     Stop,
 }
 
-/// From when this is made, these signals no longer end the process.
-pub(super) struct Signals([unix::Signal; 5]);
+/// The signals that this process receives.
+pub(super) struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    quit: unix::Signal,
+    hangup: unix::Signal,
+    user_defined1: unix::Signal,
+}
 
 impl Signals {
-    pub(super) fn new() -> io::Result<Signals> {
-        use SignalKind as Kind;
-        let [a, b, c, d, e] =
-            [Kind::interrupt(), Kind::terminate(), Kind::quit(), Kind::hangup(), Kind::user_defined1()]
-                .map(unix::signal);
-        Ok(Signals([a?, b?, c?, d?, e?]))
+    /// Installs the handlers. From then on these signals no longer end the process, and wait for
+    /// [`Signals::next`].
+    pub(super) fn install(runtime: &Runtime) -> io::Result<Signals> {
+        let _context = runtime.enter();
+        Ok(Signals {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            quit: unix::signal(SignalKind::quit())?,
+            hangup: unix::signal(SignalKind::hangup())?,
+            user_defined1: unix::signal(SignalKind::user_defined1())?,
+        })
     }
 
+    /// Waits for a signal. If several are pending, the most drastic comes first.
     pub(super) async fn next(&mut self) -> Signal {
-        let [interrupt, terminate, quit, hangup, user] = &mut self.0;
         tokio::select! {
             biased;
-            _ = interrupt.recv() => Signal::Stop,
-            _ = terminate.recv() => Signal::Quit,
-            _ = quit.recv() => Signal::Quit,
-            _ = hangup.recv() => Signal::Reload,
-            _ = user.recv() => Signal::ReopenLog,
+            _ = self.interrupt.recv() => Signal::Stop,
+            _ = self.terminate.recv() => Signal::Quit,
+            _ = self.quit.recv() => Signal::Quit,
+            _ = self.hangup.recv() => Signal::Reload,
+            _ = self.user_defined1.recv() => Signal::ReopenLogs,
         }
     }
 }

@@ -1,0 +1,148 @@
+//! Accepting connections on listening sockets, and running each connection as a task.
+//!
+//! The sockets are inherited from the master process, and other workers accept from them too. Accepting goes
+//! on until the server *drains*, which means that it takes no more connections and lets its open requests
+//! finish.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pingora::apps::HttpServerApp;
+use pingora::protocols::{GetSocketDigest, SocketDigest, l4};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::connection::serve_connection;
+use super::listener::BACKLOG;
+use super::server::{AcceptGuard, Server};
+
+/// How long a server that has been told to stop waits for the requests that it cuts off to be counted.
+const STOP_GRACE: Duration = Duration::from_millis(250);
+/// How long to pause after `accept` fails. A cause such as a lack of file descriptors would recur at once.
+const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves the connections that arrive on `sockets`, and returns once `server` has drained or stopped.
+///
+/// `accept_guard` is dropped as soon as no more connections are accepted, which may be long before this
+/// returns.
+pub(crate) async fn serve<A>(
+    server: Server<A>,
+    sockets: Vec<std::net::TcpListener>,
+    accept_guard: AcceptGuard,
+) -> io::Result<()>
+where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let server = Arc::new(server);
+    let mut socket_tasks = JoinSet::new();
+    for socket in sockets {
+        let listener = TcpListener::from_std(socket)?;
+        socket_tasks.spawn(serve_socket(server.clone(), listener, accept_guard.clone()));
+    }
+    drop(accept_guard);
+
+    // A server with no sockets has no tasks to wait for, and must still run until it is told to drain.
+    let _ = server.draining.clone().wait_for(|&draining| draining).await;
+    let stop_grace_over = async {
+        let _ = server.stopping.clone().wait_for(|&stopping| stopping).await;
+        tokio::time::sleep(STOP_GRACE).await;
+    };
+    tokio::select! {
+        _ = socket_tasks.join_all() => {}
+        () = stop_grace_over => {}
+    }
+    Ok(())
+}
+
+/// Accepts connections on one socket until the server drains, and then waits for those connections to close.
+async fn serve_socket<A>(server: Arc<Server<A>>, listener: TcpListener, accept_guard: AcceptGuard)
+where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let mut draining = server.draining.clone();
+    let mut connections = Connections::new(server);
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            _ = draining.wait_for(|&draining| draining) => break,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((stream, client_address)) => connections.spawn(stream, client_address),
+            // The client gave up while its connection was in the queue.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                log::error!("cannot accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_ERROR_PAUSE).await;
+            }
+        }
+        // Yielding gives the other workers a chance at their share of a burst of connections.
+        tokio::task::yield_now().await;
+    }
+    connections.accept_queued_and_close(listener);
+    drop(accept_guard);
+    while connections.tasks.join_next().await.is_some() {}
+}
+
+/// The open connections that were accepted on one socket.
+struct Connections<A> {
+    server: Arc<Server<A>>,
+    /// One task for each connection.
+    tasks: JoinSet<()>,
+    /// The same tasks, the oldest first. This stays empty unless the server limits its connections.
+    oldest_first: VecDeque<AbortHandle>,
+}
+
+impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
+    fn new(server: Arc<Server<A>>) -> Connections<A> {
+        Connections { server, tasks: JoinSet::new(), oldest_first: VecDeque::new() }
+    }
+
+    /// Starts a task that serves a newly accepted connection.
+    fn spawn(&mut self, stream: TcpStream, client_address: SocketAddr) {
+        // A finished task holds its memory until it is joined.
+        while self.tasks.try_join_next().is_some() {}
+
+        let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
+        // Asking the socket for the address later would fail if the client had reset the connection by then.
+        let _ = digest.peer_addr.set(Some(client_address.into()));
+        let mut stream = l4::stream::Stream::from(stream);
+        stream.set_socket_digest(digest);
+
+        let task = self.tasks.spawn(serve_connection(self.server.clone(), stream));
+        if let Some(max_connections) = self.server.max_connections {
+            self.oldest_first.retain(|task| !task.is_finished());
+            self.oldest_first.push_back(task);
+            let excess = self.oldest_first.len().saturating_sub(max_connections);
+            for oldest in self.oldest_first.drain(..excess) {
+                oldest.abort();
+            }
+        }
+    }
+
+    /// Accepts the connections that are already in the socket's queue, and closes this thread's copy of the
+    /// socket.
+    ///
+    /// If this is the last copy, as at a shutdown, the kernel resets every connection that is left in the
+    /// queue.
+    fn accept_queued_and_close(&mut self, listener: TcpListener) {
+        let Ok(listener) = listener.into_std() else {
+            return;
+        };
+        // The bound keeps a steady flow of new connections from holding up the drain.
+        for _ in 0..BACKLOG {
+            let Ok((stream, client_address)) = listener.accept() else {
+                break;
+            };
+            if stream.set_nonblocking(true).is_ok()
+                && let Ok(stream) = TcpStream::from_std(stream)
+            {
+                self.spawn(stream, client_address);
+            }
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The HTTP/1 requests of one connection: waiting for each, reading its head, and handing it to the app.
+//!
+//! The *head* is the request line and the headers. Pingora could read the head itself, but reading it here
+//! has three benefits:
+//!
+//! - The whole head has one deadline, however slowly its bytes arrive.
+//! - The gauge of connections can tell an idle connection (`waiting`) from one with a partial head
+//!   (`reading`).
+//! - A *drain*, which lets open requests finish before the process exits, can close the idle connections
+//!   without cutting a request off.
+//!
+//! Every connection starts here. One that opens with HTTP/2's preface is passed on to `http2.rs`.
+
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use futures_util::future::{FusedFuture, FutureExt};
+use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
+use pingora::protocols::Stream;
+use pingora::protocols::http::ServerSession;
+use shmeter_pingora::ConnectionState;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::head::{self, HeadError, READ_SIZE};
+use super::http2;
+use super::keep_alive::KeepAlive;
+use super::listener::{HttpVersions, ListenerConfig};
+use super::server::Server;
+use super::stream::DownstreamStream;
+
+/// How long a new connection may be idle during a drain. Its first request is probably on the way.
+pub(super) const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
+/// How long a connection may be idle after a response, during a drain.
+///
+/// A client that was just active is likely to be sending another request, which a close would cut off. The
+/// response to that request says `Connection: close`, so the client then leaves in good order.
+const NEXT_REQUEST_GRACE: Duration = Duration::from_secs(1);
+/// How long the response that refuses a head may take to write.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a connection may stay idle. Both limits count from when the connection became idle.
+struct IdleLimits {
+    timeout: Duration,
+    /// Applies as well, once the server is draining.
+    drain_grace: Duration,
+}
+
+/// How the wait for a request has ended.
+#[derive(PartialEq, Eq)]
+enum WaitOutcome {
+    /// The buffer holds at least the first byte of a request.
+    RequestBegan,
+    /// The client has left, or has been idle for too long.
+    Close,
+}
+
+/// Serves one request after another, and returns when the connection is to be closed.
+pub(super) async fn serve_requests<A>(
+    server: &Server<A>,
+    mut stream: Box<DownstreamStream>,
+    listener: &ListenerConfig,
+) where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let mut limits = IdleLimits { timeout: listener.header_timeout, drain_grace: FIRST_REQUEST_GRACE };
+    // These two futures are made once for the connection, because making them for each request would cost
+    // more.
+    let mut draining = server.draining.clone();
+    let wait_for_drain = async {
+        let _ = draining.wait_for(|&draining| draining).await;
+    };
+    let mut drain_began = pin!(wait_for_drain.fuse());
+    let mut idle_timer = pin!(sleep(limits.timeout));
+
+    loop {
+        let mut state_guard = server.count_connection(ConnectionState::Waiting);
+        let Ok((socket, buffer)) = stream.socket_and_buffer() else {
+            return;
+        };
+        let outcome = wait_for_request(
+            socket,
+            buffer,
+            &limits,
+            idle_timer.as_mut(),
+            drain_began.as_mut(),
+            &server.stopping,
+        )
+        .await;
+        if outcome == WaitOutcome::Close {
+            return;
+        }
+
+        let head_length = match head::head_length(buffer, 0) {
+            Some(length) => length,
+            None => {
+                state_guard = server.count_connection(ConnectionState::Reading);
+                let read = timeout(listener.header_timeout, head::read_rest_of_head(socket, buffer)).await;
+                match read.unwrap_or(Err(HeadError::TimedOut)) {
+                    Ok(length) => length,
+                    Err(error) => {
+                        refuse(socket, error).await;
+                        return;
+                    }
+                }
+            }
+        };
+        if listener.versions == HttpVersions::Http1AndHttp2 && buffer.starts_with(http2::PREFACE_HEAD) {
+            drop(state_guard);
+            stream.remove_read_limit();
+            // Boxing keeps HTTP/2's state out of the future of every HTTP/1 connection.
+            Box::pin(http2::serve_requests(server, stream, listener)).await;
+            return;
+        }
+
+        let head = take_head(buffer, head_length);
+        drop(state_guard);
+        let _writing = server.count_connection(ConnectionState::Writing);
+        let Some(reused) = server.app.process_new_http(new_session(stream, head), &server.draining).await
+        else {
+            return;
+        };
+        let Some((returned_stream, KeepAlive(idle_timeout))) = take_back_stream(reused) else {
+            return;
+        };
+        stream = returned_stream;
+        limits = IdleLimits { timeout: idle_timeout, drain_grace: NEXT_REQUEST_GRACE };
+    }
+}
+
+/// Reads from an idle connection until `buffer` starts with a request. A pipelined request may be there
+/// already.
+async fn wait_for_request(
+    socket: &mut Stream,
+    buffer: &mut BytesMut,
+    limits: &IdleLimits,
+    mut idle_timer: Pin<&mut Sleep>,
+    mut drain_began: Pin<&mut impl FusedFuture<Output = ()>>,
+    stopping: &watch::Receiver<bool>,
+) -> WaitOutcome {
+    let idle_since = Instant::now();
+    loop {
+        head::skip_blank_lines(buffer);
+        if !buffer.is_empty() {
+            return WaitOutcome::RequestBegan;
+        }
+
+        let max_idle = if !drain_began.is_terminated() {
+            limits.timeout
+        } else if *stopping.borrow() {
+            Duration::ZERO
+        } else {
+            limits.drain_grace.min(limits.timeout)
+        };
+        let deadline = idle_since + max_idle;
+        // Resetting the timer for each request costs more than letting it fire too early now and then. So a
+        // timer that is set for an earlier deadline is left alone.
+        if idle_timer.is_elapsed() || deadline < idle_timer.deadline() {
+            idle_timer.as_mut().reset(deadline);
+        }
+
+        buffer.reserve(READ_SIZE);
+        tokio::select! {
+            biased;
+            read = socket.read_buf(buffer) => {
+                if matches!(read, Ok(0) | Err(_)) {
+                    return WaitOutcome::Close;
+                }
+            }
+            // The next turn of the loop shortens the deadline.
+            () = &mut drain_began => {}
+            () = &mut idle_timer => {
+                let fired_too_early = idle_timer.deadline() < deadline;
+                if !fired_too_early {
+                    return WaitOutcome::Close;
+                }
+            }
+        }
+    }
+}
+
+/// Removes the first `length` bytes from `buffer`, and returns a copy of them.
+///
+/// The request's parsed headers will refer to the returned bytes. Copying leaves `buffer` free to be used
+/// again.
+fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
+    let head = BytesMut::from(&buffer[..length]);
+    buffer.advance(length);
+    head
+}
+
+/// Creates the Pingora session for one request. The session parses `head`, and reads the body from `stream`.
+#[inline]
+fn new_session(mut stream: Box<DownstreamStream>, head: BytesMut) -> ServerSession {
+    stream.begin_request(head::body_length(&head));
+    let mut session = ServerSession::new_http1(stream);
+    session.set_pipelined_prefix(head);
+    session
+}
+
+/// Recovers the connection from an app that has finished a request, with the idle timeout that the app has
+/// chosen.
+///
+/// Returns `None` if the connection cannot take another request.
+fn take_back_stream(reused: ReusedHttpStream) -> Option<(Box<DownstreamStream>, KeepAlive)> {
+    let (stream, settings) = reused.consume();
+    let Ok(mut stream) = stream.into_any().downcast::<DownstreamStream>() else {
+        return None;
+    };
+    // If Pingora has read a shorter body than the head announced, the rest of the body would pass for a
+    // request.
+    if stream.has_unread_body() {
+        return None;
+    }
+    stream.end_request();
+    Some((stream, chosen_keep_alive(settings).unwrap_or(KeepAlive::DEFAULT)))
+}
+
+/// Returns the [`KeepAlive`] that the app has stored in `settings`, if any.
+fn chosen_keep_alive(settings: Option<HttpPersistentSettings>) -> Option<KeepAlive> {
+    let context = settings?.take_user_context()?;
+    context.downcast_ref::<KeepAlive>().copied()
+}
+
+/// Tells the client why its head could not be read, if the client is still there.
+async fn refuse(socket: &mut Stream, error: HeadError) {
+    let Some(status) = error.status() else {
+        return;
+    };
+    let response = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+    // The connection is closed next, whether or not the write succeeds.
+    let _ = timeout(REFUSAL_TIMEOUT, socket.write_all(response.as_bytes())).await;
+}

@@ -1,0 +1,429 @@
+//! The wrapper through which Pingora's sessions read and write a client's connection.
+//!
+//! Every app uses such a session: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy`
+//! around a user's own proxy. The wrapper changes four things about how an HTTP/1 session treats its
+//! connection.
+//!
+//! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
+//!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
+//!   bytes of a pipelined request are held back here until that request's turn.
+//! - **A connection with unread input outlives the session.** A session that is dropped closes its
+//!   connection. With input unread, that would reset the connection, and the client could lose the response.
+//!   So the wrapper hands such a connection back to its creator, to be closed with care.
+//! - **A response's head is sent together with the start of its body.** A session writes the two one after
+//!   the other. The head waits here for the next write, read or flush. That saves a system call and a packet,
+//!   and unlike a buffered writer it needs no memory while the connection is idle.
+//! - **The connection can be aborted from outside**, after which reads and writes fail.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker, ready};
+
+use async_trait::async_trait;
+use bytes::{Buf, BytesMut};
+use pingora::protocols::raw_connect::ProxyDigest;
+use pingora::protocols::tls::{SslDigest, TlsRef};
+use pingora::protocols::{
+    GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
+    TimingDigest, UniqueID, UniqueIDType,
+};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::sync::oneshot;
+
+/// How many bytes are read beyond the current request, in order to notice a client that leaves.
+const MAX_READ_AHEAD: usize = 4096;
+/// The size of each of those reads.
+const READ_AHEAD_STEP: usize = 256;
+/// The limit on a response's head and body together, above which the body is not copied to be sent with the
+/// head.
+const MAX_COMBINED_WRITE: usize = 16 << 10;
+/// The room that is reserved after a response's head, so that adding a small body needs no second allocation.
+const SMALL_BODY_ROOM: usize = 1024;
+
+/// A client's connection, as a Pingora session sees it.
+#[derive(Debug)]
+pub(super) struct DownstreamStream {
+    /// Always `Some`, until `drop` takes the socket out.
+    inner: Option<Inner>,
+    /// The bytes that have been read from the socket, and not yet given to a session.
+    read_buffer: BytesMut,
+    /// How many more bytes belong to the current request. `None` if only Pingora can tell where the request
+    /// ends.
+    read_limit: Option<u64>,
+    /// Whether the next write will be the head of a response.
+    next_write_is_head: bool,
+    /// The bytes that have been reported as written, and have not yet been written to the socket.
+    write_buffer: BytesMut,
+    /// Once this is set, every use of the socket fails.
+    is_aborted: Arc<AtomicBool>,
+}
+
+/// The parts of a [`DownstreamStream`] that its `drop` needs to own.
+#[derive(Debug)]
+struct Inner {
+    /// The TCP or TLS connection.
+    socket: Stream,
+    /// Where the socket is sent if the client may still be sending when the stream is dropped.
+    return_to: oneshot::Sender<Stream>,
+}
+
+impl DownstreamStream {
+    /// Wraps `socket`. The returned receiver gets the socket back if the stream is dropped with input unread.
+    pub(super) fn new(
+        socket: Stream,
+        is_aborted: Arc<AtomicBool>,
+    ) -> (Box<DownstreamStream>, oneshot::Receiver<Stream>) {
+        let (return_to, returned_socket) = oneshot::channel();
+        let stream = Box::new(DownstreamStream {
+            inner: Some(Inner { socket, return_to }),
+            read_buffer: BytesMut::new(),
+            read_limit: Some(0),
+            next_write_is_head: false,
+            write_buffer: BytesMut::new(),
+            is_aborted,
+        });
+        (stream, returned_socket)
+    }
+
+    /// Returns the socket and the bytes that have been read ahead from it, or an error if the stream is
+    /// aborted.
+    pub(super) fn socket_and_buffer(&mut self) -> io::Result<(&mut Stream, &mut BytesMut)> {
+        let socket = usable_socket(&mut self.inner, &self.is_aborted)?;
+        Ok((socket, &mut self.read_buffer))
+    }
+
+    /// Prepares for a request whose head has been read. A session may then read `body_length` bytes, or any
+    /// number if the length is unknown.
+    pub(super) fn begin_request(&mut self, body_length: Option<u64>) {
+        self.read_limit = body_length;
+        self.next_write_is_head = true;
+    }
+
+    /// Returns whether the current request has a body of known length that has not been read to its end.
+    pub(super) fn has_unread_body(&self) -> bool {
+        matches!(self.read_limit, Some(1..))
+    }
+
+    /// Notes that the current request has been read completely.
+    pub(super) fn end_request(&mut self) {
+        self.read_limit = Some(0);
+    }
+
+    /// Lets every byte through from now on. HTTP/2 tells its requests apart by itself.
+    pub(super) fn remove_read_limit(&mut self) {
+        self.read_limit = None;
+    }
+
+    fn pinned_socket(&mut self) -> io::Result<Pin<&mut Stream>> {
+        usable_socket(&mut self.inner, &self.is_aborted).map(Pin::new)
+    }
+
+    /// Writes the write buffer to the socket, and is ready once the buffer is empty.
+    fn poll_write_buffer(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.write_buffer.is_empty() {
+            let socket = usable_socket(&mut self.inner, &self.is_aborted)?;
+            let written = ready!(Pin::new(socket).poll_write(context, &self.write_buffer))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            if written == self.write_buffer.len() {
+                // Replacing the buffer frees its memory, which an idle connection should not keep.
+                self.write_buffer = BytesMut::new();
+            } else {
+                self.write_buffer.advance(written);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Is ready only when the client has closed the connection. Whatever the client sends meanwhile is
+    /// buffered.
+    ///
+    /// Once the buffer is full this stops reading, and so no longer notices a close.
+    fn poll_client_close(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (socket, read_buffer) = self.socket_and_buffer()?;
+        while read_buffer.len() < MAX_READ_AHEAD {
+            let mut space = [0; READ_AHEAD_STEP];
+            let mut received = ReadBuf::new(&mut space);
+            ready!(Pin::new(&mut *socket).poll_read(context, &mut received))?;
+            if received.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            read_buffer.extend_from_slice(received.filled());
+        }
+        Poll::Pending
+    }
+
+    /// Counts up to `available` bytes against the read limit, and returns how many belong to the current
+    /// request.
+    fn take_from_read_limit(&mut self, available: usize) -> usize {
+        let Some(limit) = &mut self.read_limit else {
+            return available;
+        };
+        let allowed = (*limit).min(available as u64);
+        *limit -= allowed;
+        allowed as usize
+    }
+}
+
+/// Returns the socket unless the stream is aborted. This is not a method, so that callers can also borrow a
+/// buffer.
+fn usable_socket<'a>(inner: &'a mut Option<Inner>, is_aborted: &AtomicBool) -> io::Result<&'a mut Stream> {
+    match inner {
+        Some(inner) if !is_aborted.load(Relaxed) => Ok(&mut inner.socket),
+        _ => Err(io::ErrorKind::ConnectionAborted.into()),
+    }
+}
+
+impl Drop for DownstreamStream {
+    fn drop(&mut self) {
+        // A head may still be waiting for its body. `drop` cannot wait, so the head gets one attempt.
+        let _ = self.poll_write_buffer(&mut Context::from_waker(Waker::noop()));
+
+        let may_have_unread_input = self.read_limit != Some(0) || !self.read_buffer.is_empty();
+        if may_have_unread_input
+            && !self.is_aborted.load(Relaxed)
+            && let Some(Inner { socket, return_to }) = self.inner.take()
+        {
+            // If the receiver has gone, the socket is simply closed.
+            let _ = return_to.send(socket);
+        }
+    }
+}
+
+impl AsyncRead for DownstreamStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        output: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // A proxy that is waiting for the upstream reads from the client, to notice if the client leaves.
+        // Writing here therefore keeps a head from waiting for a slow body. The read goes ahead even if the
+        // write is pending.
+        let _ = self.poll_write_buffer(context)?;
+
+        if self.read_limit == Some(0) {
+            return self.poll_client_close(context);
+        }
+        if !self.read_buffer.is_empty() {
+            let available = self.read_buffer.len().min(output.remaining());
+            let length = self.take_from_read_limit(available);
+            output.put_slice(&self.read_buffer[..length]);
+            self.read_buffer.advance(length);
+            return Poll::Ready(Ok(()));
+        }
+
+        let start = output.filled().len();
+        ready!(self.pinned_socket()?.poll_read(context, output))?;
+        let request_end = start + self.take_from_read_limit(output.filled().len() - start);
+        if request_end < output.filled().len() {
+            // The read went past this request, so the rest is kept for the next request.
+            self.read_buffer.extend_from_slice(&output.filled()[request_end..]);
+            output.set_filled(request_end);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for DownstreamStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if self.next_write_is_head {
+            self.next_write_is_head = false;
+            self.write_buffer.reserve(bytes.len() + SMALL_BODY_ROOM);
+            self.write_buffer.extend_from_slice(bytes);
+            return Poll::Ready(Ok(bytes.len()));
+        }
+
+        let buffered = self.write_buffer.len();
+        if buffered > 0 && buffered + bytes.len() <= MAX_COMBINED_WRITE {
+            self.write_buffer.extend_from_slice(bytes);
+            // What the socket does not take now goes out with the next write, read or flush.
+            let _ = self.poll_write_buffer(context)?;
+            return Poll::Ready(Ok(bytes.len()));
+        }
+
+        ready!(self.poll_write_buffer(context))?;
+        self.pinned_socket()?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_write_buffer(context))?;
+        self.pinned_socket()?.poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.as_ref().is_some_and(|inner| inner.socket.is_write_vectored())
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_write_buffer(context))?;
+        self.pinned_socket()?.poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_write_buffer(context))?;
+        self.pinned_socket()?.poll_shutdown(context)
+    }
+}
+
+// Pingora requires the traits below of every connection. A *digest* is Pingora's word for facts about a
+// connection, such as its addresses or its TLS cipher.
+
+#[async_trait]
+impl Shutdown for DownstreamStream {
+    async fn shutdown(&mut self) {
+        let _ = AsyncWriteExt::shutdown(self).await;
+    }
+}
+
+impl UniqueID for DownstreamStream {
+    fn id(&self) -> UniqueIDType {
+        self.inner.as_ref().map_or(-1, |inner| inner.socket.id())
+    }
+}
+
+impl GetSocketDigest for DownstreamStream {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        self.inner.as_ref()?.socket.get_socket_digest()
+    }
+}
+
+impl GetTimingDigest for DownstreamStream {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl GetProxyDigest for DownstreamStream {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl Ssl for DownstreamStream {
+    fn get_ssl(&self) -> Option<&TlsRef> {
+        self.inner.as_ref()?.socket.get_ssl()
+    }
+
+    fn get_ssl_digest(&self) -> Option<Arc<SslDigest>> {
+        self.inner.as_ref()?.socket.get_ssl_digest()
+    }
+}
+
+impl Peek for DownstreamStream {}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, DuplexStream};
+
+    use super::*;
+
+    /// A stream over an in-memory pipe, with the other ends of everything that the stream is connected to.
+    struct Fixture {
+        stream: Box<DownstreamStream>,
+        client: DuplexStream,
+        returned_socket: oneshot::Receiver<Stream>,
+        is_aborted: Arc<AtomicBool>,
+    }
+
+    /// Returns a stream in the middle of a request with `body_length`, to which the client has sent `input`.
+    fn begin_request(body_length: Option<u64>, input: &str) -> Fixture {
+        let (mut client, socket) = tokio::io::duplex(64 << 10);
+        client.write_all(input.as_bytes()).now_or_never().unwrap().unwrap();
+        let is_aborted = Arc::new(AtomicBool::new(false));
+        let (mut stream, returned_socket) = DownstreamStream::new(Box::new(socket), is_aborted.clone());
+        stream.begin_request(body_length);
+        Fixture { stream, client, returned_socket, is_aborted }
+    }
+
+    /// Returns the result of one read, or `None` if the read would have to wait.
+    fn try_read(reader: &mut (impl AsyncRead + Unpin)) -> Option<String> {
+        let mut space = [0; 64];
+        let length = reader.read(&mut space).now_or_never()?.unwrap();
+        Some(String::from_utf8(space[..length].to_vec()).unwrap())
+    }
+
+    fn write(stream: &mut DownstreamStream, text: &str) -> io::Result<()> {
+        stream.write_all(text.as_bytes()).now_or_never().unwrap()
+    }
+
+    #[test]
+    fn bytes_after_the_body_are_held_back_until_the_next_request() {
+        let mut fixture = begin_request(Some(4), "bodynext and more");
+        assert!(fixture.stream.has_unread_body());
+        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("body"));
+        assert!(!fixture.stream.has_unread_body());
+        assert_eq!(try_read(&mut fixture.stream), None);
+
+        fixture.stream.begin_request(Some(4));
+        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("next"));
+    }
+
+    #[test]
+    fn a_body_of_unknown_length_is_not_limited() {
+        let mut fixture = begin_request(None, "all of this");
+        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("all of this"));
+    }
+
+    #[test]
+    fn a_client_that_leaves_is_noticed_behind_a_pipelined_request() {
+        let mut fixture = begin_request(Some(0), "next");
+        assert_eq!(try_read(&mut fixture.stream), None);
+        drop(fixture.client);
+        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some(""));
+    }
+
+    #[test]
+    fn a_head_waits_for_its_body() {
+        let mut fixture = begin_request(Some(0), "");
+        write(&mut fixture.stream, "head ").unwrap();
+        assert_eq!(try_read(&mut fixture.client), None);
+        write(&mut fixture.stream, "body").unwrap();
+        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("head body"));
+    }
+
+    #[test]
+    fn a_waiting_head_is_sent_by_a_read_or_a_drop() {
+        let mut fixture = begin_request(Some(0), "");
+        write(&mut fixture.stream, "first").unwrap();
+        assert_eq!(try_read(&mut fixture.stream), None);
+        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("first"));
+
+        fixture.stream.begin_request(Some(0));
+        write(&mut fixture.stream, "second").unwrap();
+        drop(fixture.stream);
+        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("second"));
+    }
+
+    #[test]
+    fn the_socket_is_handed_back_only_if_input_may_be_unread() {
+        for (body_length, is_handed_back) in [(Some(0), false), (Some(4), true), (None, true)] {
+            let mut fixture = begin_request(body_length, "");
+            drop(fixture.stream);
+            assert_eq!(fixture.returned_socket.try_recv().is_ok(), is_handed_back, "{body_length:?}");
+        }
+    }
+
+    #[test]
+    fn an_aborted_stream_fails_and_is_not_handed_back() {
+        let mut fixture = begin_request(Some(4), "body");
+        write(&mut fixture.stream, "head").unwrap();
+        fixture.is_aborted.store(true, Relaxed);
+
+        let error = write(&mut fixture.stream, "body").unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionAborted);
+        drop(fixture.stream);
+        assert!(fixture.returned_socket.try_recv().is_err());
+    }
+}

@@ -1,0 +1,113 @@
+//! The messages between the master and a worker. Each travels over the control socket as one line of JSON.
+
+use std::io;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use shmeter_pingora::admin::WorkerList;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, Lines};
+
+/// A message from the master to a worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// For a reader: the instance's current workers, which the reader reports in its API and in `/-/ready`.
+    SetWorkerList(WorkerList),
+    /// Open the log files again, because they have been rotated.
+    ReopenLogs,
+    /// For a reader: no other reader will follow. So when told to exit, flush for the last time and do not
+    /// hand over.
+    FinalFlushOnExit,
+    /// Accept no more connections, and exit when the open requests are done.
+    Drain,
+    /// Cut the open requests off, and exit.
+    Stop,
+}
+
+/// A message from a worker to the master.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Status {
+    /// The worker has started, and is about to accept connections.
+    Ready,
+    /// A reader is alive, and so is its reclaim loop. Writers send no heartbeats.
+    Heartbeat,
+    /// The worker has received a signal to end.
+    ///
+    /// The worker does not act on the signal itself. The signal may have gone to every process of the
+    /// instance, and the master must then choose the order in which they exit.
+    Signalled,
+    /// The worker accepts no more connections.
+    StoppedAccepting,
+    /// The worker is about to exit because of an error, with this message.
+    Failed(String),
+}
+
+/// Writes one message to the control socket.
+pub(crate) async fn send_message(
+    socket: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    socket.write_all(&line).await
+}
+
+/// The receiving half of a control socket.
+pub(crate) struct MessageReader<R> {
+    lines: Lines<BufReader<R>>,
+}
+
+impl<R: AsyncRead + Unpin> MessageReader<R> {
+    pub(crate) fn new(socket: R) -> MessageReader<R> {
+        MessageReader { lines: BufReader::new(socket).lines() }
+    }
+
+    /// Returns the next message, or `None` if the other process has gone or has sent something other than a
+    /// `T`.
+    ///
+    /// This may be used in `select!`: a call that is cancelled loses no part of a message.
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        match self.lines.next_line().await {
+            Ok(Some(line)) => serde_json::from_str(&line).ok(),
+            Ok(None) | Err(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn messages_arrive_in_order_even_if_they_hold_line_breaks() {
+        let statuses = [Status::Ready, Status::Failed("line one\nline two".into()), Status::StoppedAccepting];
+        let mut sent = Vec::new();
+        for status in &statuses {
+            send_message(&mut sent, status).await.unwrap();
+        }
+
+        let mut reader = MessageReader::new(&sent[..]);
+        for status in statuses {
+            assert_eq!(reader.receive().await, Some(status));
+        }
+        assert_eq!(reader.receive::<Status>().await, None);
+    }
+
+    #[tokio::test]
+    async fn a_message_that_is_cut_short_counts_as_the_end() {
+        let mut reader = MessageReader::new(&b"\"Dra"[..]);
+        assert_eq!(reader.receive::<Command>().await, None);
+    }
+
+    #[tokio::test]
+    async fn a_cancelled_receive_loses_nothing() {
+        let (mut master, worker) = tokio::io::duplex(64);
+        let mut reader = MessageReader::new(worker);
+        master.write_all(b"\"Dra").await.unwrap();
+        assert_eq!(reader.receive::<Command>().now_or_never(), None);
+
+        master.write_all(b"in\"\n").await.unwrap();
+        assert_eq!(reader.receive().await, Some(Command::Drain));
+    }
+}

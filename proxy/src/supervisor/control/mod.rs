@@ -1,0 +1,18 @@
+//! The control socket, over which the master and one worker talk. The worker has this Unix socket as its
+//! stdin.
+//!
+//! ```text
+//! master                                                    worker
+//!   | -- file descriptors: zone, handover file, sockets ----> |     descriptors.rs
+//!   | -- the conf's snapshot, as one line of JSON ----------> |     messages.rs
+//!   | -- any number of Commands, one line of JSON each -----> |
+//!   | <----- any number of Statuses, one line of JSON each -- |
+//! ```
+//!
+//! Both ends are always the same executable, so this protocol may change freely between versions.
+
+mod descriptors;
+mod messages;
+
+pub(super) use self::descriptors::{receive_descriptors, send_descriptors};
+pub(super) use self::messages::{Command, MessageReader, Status, send_message};

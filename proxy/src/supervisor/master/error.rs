@@ -1,0 +1,110 @@
+//! The master's errors: why an instance fails to start or to end cleanly, and why a reload fails.
+//!
+//! The *zone* is the shared-memory file that holds the metrics. Readers flush it to the *store* (memory or
+//! Redis), and ship rows from the store to a *sink*.
+
+use std::io;
+use std::net::SocketAddr;
+
+use shmeter::shm;
+use shmeter_pingora::ConfError;
+
+use crate::http::ServiceError;
+use crate::supervisor::logger::OpenLogError;
+use crate::supervisor::pid_file::CreatePidFileError;
+use crate::supervisor::pool::{SpawnError, UnexpectedExit, WorkerFailure};
+use crate::supervisor::proxy_definition::UserError;
+
+/// Why the master exits with a failure.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MasterError {
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+
+    #[error(transparent)]
+    PidFile(#[from] CreatePidFileError),
+
+    /// One of the first workers could not be started.
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+
+    /// One of the first workers exited before all of them were ready.
+    #[error(transparent)]
+    WorkerExited(#[from] UnexpectedExit),
+
+    /// A worker failed while the instance was shutting down.
+    #[error(transparent)]
+    Shutdown(WorkerFailure),
+
+    /// A reader saved the memory store for a successor, and the instance ended before a successor loaded it.
+    #[error("no reader took the memory store over, so its last rows are lost")]
+    MemoryStoreLost,
+
+    /// The last flush was incomplete. The next instance that opens the zone flushes the rest.
+    #[error("some changes have not reached the store, and wait in the zone")]
+    UnflushedChanges,
+
+    /// The zone could not be checked for unflushed changes.
+    #[error(transparent)]
+    CheckZone(shmeter::Error),
+
+    #[error(transparent)]
+    CloseZone(shm::Error),
+
+    /// A system call of the master's own failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Why a reload has failed. The workers of the old conf go on serving.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReloadError {
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+
+    /// The new conf changes a setting that is fixed for the life of the master.
+    #[error("changing {setting} takes a restart")]
+    NeedsRestart { setting: &'static str },
+
+    /// One of the new workers could not be started.
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+
+    /// One of the new workers exited before all of them were ready.
+    #[error(transparent)]
+    WorkerExited(#[from] UnexpectedExit),
+
+    #[error("a new worker was signalled to end")]
+    WorkerSignalled,
+
+    #[error("the instance is shutting down")]
+    ShuttingDown,
+}
+
+/// Why the master cannot load a conf and open what the conf needs, whether at the start or in a reload.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SetupError {
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+
+    #[error(transparent)]
+    Log(#[from] OpenLogError),
+
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
+
+    #[error(transparent)]
+    Zone(#[from] shm::Error),
+
+    /// A metric cannot be declared in the zone, or removed from it.
+    #[error(transparent)]
+    Metrics(#[from] shmeter::Error),
+
+    /// A feature of the reverse proxy cannot work with the conf, as when an access log cannot be opened.
+    #[error(transparent)]
+    Service(#[from] ServiceError),
+
+    /// The function that builds a user's own proxy has failed.
+    #[error(transparent)]
+    CustomProxy(UserError),
+}

@@ -1,0 +1,157 @@
+//! A *generation*: one loading of the conf, with the sockets and the metrics that the master opens for that
+//! conf.
+//!
+//! The master makes a generation when it starts, and another for each reload. All generations use the same
+//! *zone*, the shared-memory file that holds the metrics, so values survive a reload.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use shmeter::shm::Zone;
+use shmeter::{Counter, Gauge, Metrics};
+use shmeter_pingora::admin::Role;
+use shmeter_pingora::{Plugin, builtin};
+use tokio::sync::mpsc;
+
+use super::child::{ChildProcess, WorkerInit};
+use super::error::SetupError;
+use super::sockets::ListeningSockets;
+use crate::config::Conf;
+use crate::http::ServiceContext;
+use crate::supervisor::pool::{ChildEvent, GenerationId, Spawner};
+use crate::supervisor::proxy_definition::ProxyDefinition;
+
+/// What every generation of an instance has in common.
+#[derive(Clone)]
+pub(super) struct InstanceResources<'a> {
+    /// The proxy that the writers run.
+    pub(super) proxy: &'a ProxyDefinition,
+    /// The file in which an exiting reader saves the memory store, for the next reader to load.
+    pub(super) handover_file: Arc<OwnedFd>,
+    /// Where the workers' messages and exits are sent, for the master's main loop.
+    pub(super) events: mpsc::UnboundedSender<ChildEvent>,
+}
+
+/// One conf, and all that the master needs in order to start workers with that conf.
+pub(super) struct Generation<'a> {
+    pub(super) id: GenerationId,
+    pub(super) conf: Conf,
+    pub(super) sockets: ListeningSockets,
+    pub(super) metrics: Metrics,
+    pub(super) instance: InstanceResources<'a>,
+    /// The descriptor through which a worker joins the zone.
+    zone_descriptor: Arc<OwnedFd>,
+    // The master's own metrics. Each generation declares them anew, because a conf can change their prefix.
+    restarts: Counter,
+    reload_successful: Gauge,
+    build_info: Gauge,
+}
+
+impl<'a> Generation<'a> {
+    /// Checks that workers can run with `conf`, and declares the conf's metrics in the zone.
+    ///
+    /// If the zone has a metric of the same name and another shape, that metric is hidden but not yet lost.
+    /// Calling [`Generation::claim_zone`] on the older generation brings it back.
+    pub(super) fn new(
+        id: GenerationId,
+        conf: Conf,
+        sockets: ListeningSockets,
+        zone: Zone,
+        instance: InstanceResources<'a>,
+    ) -> Result<Generation<'a>, SetupError> {
+        let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
+        // A user's own proxy uses none of the reverse proxy's services, such as upstreams and access logs.
+        if instance.proxy.custom.is_none() {
+            for service in &conf.http.services {
+                service.check()?;
+            }
+        }
+        let plugin = Plugin::from_conf(&metrics, &conf)?;
+        if let Some(custom) = &instance.proxy.custom {
+            // The proxy is built only so that it declares its metrics.
+            custom.build(&metrics, &plugin).map_err(SetupError::CustomProxy)?;
+        }
+        if conf.flushes_to_memory() {
+            log::warn!(
+                "the store is in memory, which is not durable: what has not shipped is lost if the reader crashes"
+            );
+        }
+
+        let restarts = metrics.counter(builtin::RESTARTS.spec(&metrics))?;
+        let reload_successful = metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?;
+        let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
+        let zone_descriptor = Arc::new(metrics.zone().share()?);
+        Ok(Generation {
+            id,
+            conf,
+            sockets,
+            metrics,
+            instance,
+            zone_descriptor,
+            restarts,
+            reload_successful,
+            build_info,
+        })
+    }
+
+    /// Leaves the zone with this conf's metrics and upstream servers, and with those of no other conf.
+    pub(super) fn claim_zone(&self) {
+        builtin::publish_version(&self.build_info);
+        for role in [Role::Writer, Role::Reader] {
+            // Adding zero creates the series, so that a query can see the first restart as an increase.
+            self.restarts.inc_by([role.as_str()], 0);
+        }
+        if let Err(error) = self.remove_metrics_of_other_generations() {
+            log::error!("{error}");
+        }
+    }
+
+    fn remove_metrics_of_other_generations(&self) -> Result<(), SetupError> {
+        if self.instance.proxy.custom.is_none() {
+            let context = ServiceContext {
+                metrics: self.metrics.clone(),
+                has_builtin_metrics: self.conf.metrics.builtin,
+            };
+            for service in &self.conf.http.services {
+                service.remove_stale_series(&context)?;
+            }
+        }
+        self.metrics.retain_declared()?;
+        // Another generation, even one that has failed, leaves its own expiry on the metrics that both confs
+        // have. Declaring this conf's metrics again restores their expiry.
+        Plugin::from_conf(&self.metrics, &self.conf)?;
+        Ok(())
+    }
+
+    /// Sets the gauge that says whether the latest reload has succeeded.
+    pub(super) fn set_reload_successful(&self, is_successful: bool) {
+        self.reload_successful.set((), f64::from(is_successful));
+    }
+}
+
+impl Spawner for Generation<'_> {
+    type Process = ChildProcess;
+
+    fn generation(&self) -> GenerationId {
+        self.id
+    }
+
+    fn worker_count(&self, role: Role) -> u32 {
+        match role {
+            Role::Writer => self.conf.processes.writers,
+            Role::Reader => self.conf.processes.readers,
+        }
+    }
+
+    fn spawn(&self, role: Role) -> io::Result<ChildProcess> {
+        let mut descriptors = vec![self.zone_descriptor.clone(), self.instance.handover_file.clone()];
+        descriptors.extend(self.sockets.for_role(&self.conf, role));
+        let init = WorkerInit { descriptors, snapshot: self.conf.snapshot.clone() };
+        ChildProcess::spawn(role, init, self.instance.events.clone())
+    }
+
+    fn count_restart(&self, role: Role) {
+        self.restarts.inc([role.as_str()]);
+    }
+}

@@ -1,0 +1,405 @@
+//! The master's state machine: starting, serving, reloading and shutting down.
+//!
+//! ```text
+//!                    SIGHUP                   the new workers are ready
+//! Starting --> Serving ----> Reloading ------------------------------------> HandingOver
+//!               |  ^             | the reload fails                              |
+//!               |  +-------------+-----------------------------------------------+
+//!               | SIGTERM, SIGQUIT                      the old workers have stopped accepting
+//!               v
+//!        DelayingShutdown --> RetiringWriters --> RetiringReaders --> exit
+//! ```
+//!
+//! A shutdown can begin in any phase. `SIGINT`, or a failure to start, goes straight to `RetiringWriters`.
+//!
+//! To *retire* a worker is to tell it to exit. The writers, which proxy requests, are retired before the
+//! readers, so that a reader can still flush what the last requests have counted. A *generation* is one
+//! loading of the conf. The fate of each single worker is decided by the [`WorkerPool`].
+
+use std::time::{Duration, Instant};
+
+use shmeter_pingora::admin::Role;
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+
+use super::child::ChildProcess;
+use super::error::{MasterError, ReloadError};
+use super::generation::Generation;
+use super::reload::{self, PreparedReload};
+use super::{sockets, systemd};
+use crate::supervisor::control::Command;
+use crate::supervisor::logger;
+use crate::supervisor::pid_file::{MonotonicTime, PidFile, ReloadOutcome};
+use crate::supervisor::pool::{
+    ChildEvent, ExitMode, GenerationId, MIN_FLUSH_TIMEOUT, ROLES, TICK, WRITER_STOP_TIMEOUT, WorkerPool,
+};
+use crate::supervisor::signals::{Signal, Signals};
+
+/// How long a reload waits for the old workers to stop accepting, before it reports success anyway.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long readers drain at a shutdown. With the default `shutdown_timeout`, a shutdown then fits in 30
+/// seconds.
+const READER_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+enum Phase<'a> {
+    /// The first workers are starting.
+    Starting,
+    Serving,
+    /// The workers of the `next` conf are starting, while the current workers serve.
+    Reloading {
+        began: MonotonicTime,
+        next: Box<PreparedReload<'a>>,
+    },
+    /// The new conf has become the current one, and the old workers have been told to accept no more
+    /// connections.
+    HandingOver {
+        began: MonotonicTime,
+        deadline: Instant,
+    },
+    /// The instance no longer reports ready but still accepts connections, so that a load balancer has time
+    /// to notice.
+    DelayingShutdown {
+        until: Instant,
+    },
+    /// The writers have been told to exit, the first time at `since`. The readers will be told in the same
+    /// `mode`.
+    RetiringWriters {
+        since: Instant,
+        mode: ExitMode,
+    },
+    /// Every writer has exited, and the readers have been told to.
+    RetiringReaders,
+}
+
+/// The state of a running instance.
+pub(super) struct Master<'a> {
+    phase: Phase<'a>,
+    /// The generation that serves. During a reload, this changes only once the new workers are all ready.
+    current: Generation<'a>,
+    /// The id of the latest attempt at a generation. A failed attempt's workers may linger, so no id is used
+    /// twice.
+    latest_id: GenerationId,
+    pool: WorkerPool<ChildProcess>,
+    pid_file: &'a PidFile,
+    /// Whether a reload has been asked for and has not begun. A request waits for a start or another reload
+    /// to end.
+    is_reload_requested: bool,
+    /// Whether the zone must be cleaned again when the workers of other generations have exited. Until then,
+    /// those workers can add series that the current conf does not want.
+    needs_zone_cleanup: bool,
+    startup_failure: Option<MasterError>,
+}
+
+/// What is left of an instance once its last worker has exited.
+pub(super) struct Ending<'a> {
+    pub(super) last_generation: Generation<'a>,
+    /// Why the instance failed to start, or else what went wrong with a worker during the shutdown.
+    pub(super) failure: Option<MasterError>,
+}
+
+/// The main loop.
+impl<'a> Master<'a> {
+    pub(super) fn new(first_generation: Generation<'a>, pid_file: &'a PidFile) -> Master<'a> {
+        Master {
+            phase: Phase::Starting,
+            latest_id: first_generation.id,
+            current: first_generation,
+            pool: WorkerPool::new(),
+            pid_file,
+            is_reload_requested: false,
+            needs_zone_cleanup: false,
+            startup_failure: None,
+        }
+    }
+
+    /// Starts the workers, and supervises them until the instance has shut down.
+    pub(super) async fn supervise(
+        mut self,
+        mut signals: Signals,
+        mut events: mpsc::UnboundedReceiver<ChildEvent>,
+    ) -> Ending<'a> {
+        self.current.set_reload_successful(true);
+        self.current.claim_zone();
+        if let Err(error) = self.pool.spawn_generation(&self.current, Instant::now()) {
+            self.fail_to_start(error.into());
+        }
+
+        let mut ticks = tokio::time::interval(TICK);
+        // Making up for missed ticks would count a pause of the master as silence of the workers.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.take_due_steps();
+            if self.is_retiring_workers() && self.pool.is_empty() {
+                break;
+            }
+            // Signals come first. If a signal went to every process, the master must know of its own copy
+            // before it hears from the workers, or it would replace them.
+            tokio::select! {
+                biased;
+                signal = signals.next() => self.handle_signal(signal),
+                Some(event) = events.recv() => self.handle_event(event),
+                _ = ticks.tick() => self.pool.tick(Instant::now()),
+            }
+        }
+
+        let shutdown_failure = self.pool.take_retirement_failure().map(MasterError::Shutdown);
+        Ending { last_generation: self.current, failure: self.startup_failure.or(shutdown_failure) }
+    }
+
+    fn is_shutting_down(&self) -> bool {
+        matches!(self.phase, Phase::DelayingShutdown { .. }) || self.is_retiring_workers()
+    }
+
+    fn is_retiring_workers(&self) -> bool {
+        matches!(self.phase, Phase::RetiringWriters { .. } | Phase::RetiringReaders)
+    }
+
+    fn handle_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Reload => self.is_reload_requested = true,
+            Signal::ReopenLogs => {
+                logger::reopen(&self.current.conf.processes.error_log);
+                self.pool.broadcast(&Command::ReopenLogs);
+            }
+            Signal::Quit if self.is_shutting_down() => {}
+            Signal::Quit => {
+                self.announce_shutdown("shutting down once the open requests are done");
+                let until = Instant::now() + self.current.conf.processes.shutdown_delay;
+                self.phase = Phase::DelayingShutdown { until };
+            }
+            Signal::Stop => {
+                self.announce_shutdown("stopping");
+                self.stop();
+            }
+        }
+    }
+
+    fn handle_event(&mut self, event: ChildEvent) {
+        let drain_timeout =
+            if self.is_shutting_down() { None } else { Some(self.current.conf.processes.shutdown_timeout) };
+        let Some(exit) = self.pool.handle_event(event, drain_timeout, Instant::now()) else {
+            return;
+        };
+        match &self.phase {
+            Phase::Starting => self.fail_to_start(exit.into()),
+            Phase::Reloading { next, .. } if next.generation.id == exit.generation => {
+                self.abandon_reload(exit.into());
+            }
+            // The pool has scheduled a replacement.
+            _ => log::error!("{exit}"),
+        }
+    }
+
+    /// Does whatever the latest signal, event or tick has made due.
+    fn take_due_steps(&mut self) {
+        while self.try_next_phase() {}
+
+        match self.phase {
+            Phase::Starting | Phase::Serving | Phase::HandingOver { .. } | Phase::DelayingShutdown { .. } => {
+                self.pool.restart_due_workers(&self.current, &ROLES, Instant::now());
+                if self.needs_zone_cleanup && !self.pool.has_other_generations(self.current.id) {
+                    self.needs_zone_cleanup = false;
+                    self.current.claim_zone();
+                }
+            }
+            // A worker of the current conf that started now would declare its metrics over those of the next
+            // conf.
+            Phase::Reloading { .. } => {}
+            // A reader is still needed, to flush what the writers count.
+            Phase::RetiringWriters { .. } => {
+                self.pool.restart_due_workers(&self.current, &[Role::Reader], Instant::now());
+            }
+            Phase::RetiringReaders => {}
+        }
+
+        if self.is_shutting_down() && self.is_reload_requested {
+            self.is_reload_requested = false;
+            let result = Err(ReloadError::ShuttingDown.to_string());
+            self.pid_file.publish_reload(&ReloadOutcome { began: MonotonicTime::now(), result });
+        }
+
+        let wants_traffic = !matches!(self.phase, Phase::Starting) && !self.is_shutting_down();
+        let worker_list = self.pool.worker_list(wants_traffic);
+        self.pool.publish_worker_list(&worker_list);
+    }
+
+    /// Takes the step that ends the current phase, if that step is due. Returns whether a step was taken.
+    fn try_next_phase(&mut self) -> bool {
+        let now = Instant::now();
+        match &self.phase {
+            Phase::Starting if self.pool.is_ready(&self.current) => self.begin_serving(),
+            Phase::Serving if self.is_reload_requested => self.begin_reload(),
+            Phase::Reloading { next, .. } if self.pool.is_ready(&next.generation) => self.hand_over(),
+            Phase::Reloading { next, .. } if self.pool.has_retiring_worker(next.generation.id) => {
+                self.abandon_reload(ReloadError::WorkerSignalled);
+            }
+            &Phase::HandingOver { began, deadline }
+                if deadline <= now || self.pool.have_retired_workers_stopped_accepting() =>
+            {
+                log::info!("reloaded");
+                self.end_reload(began, Ok(()));
+            }
+            &Phase::DelayingShutdown { until } if until <= now => {
+                self.retire_writers(ExitMode::Drain, self.current.conf.processes.shutdown_timeout);
+            }
+            &Phase::RetiringWriters { since, mode } if !self.pool.has_writers() => {
+                self.retire_readers_after_writers(since, mode);
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+/// Starting.
+impl Master<'_> {
+    fn begin_serving(&mut self) {
+        let proxy_urls = sockets::urls(&self.current.conf, Role::Writer);
+        let metrics_urls = sockets::urls(&self.current.conf, Role::Reader);
+        log::info!("ready: proxying on {proxy_urls} with metrics at {metrics_urls}");
+        systemd::notify_ready();
+        self.phase = Phase::Serving;
+    }
+
+    fn fail_to_start(&mut self, failure: MasterError) {
+        self.startup_failure = Some(failure);
+        self.stop();
+    }
+}
+
+/// Reloading.
+impl Master<'_> {
+    /// Loads the conf again, and starts its workers beside the current workers.
+    fn begin_reload(&mut self) {
+        self.is_reload_requested = false;
+        let began = MonotonicTime::now();
+        systemd::notify_reloading();
+
+        self.latest_id = self.latest_id.next();
+        match reload::prepare(&self.current, self.latest_id) {
+            Ok(next) => {
+                let spawned = self.pool.spawn_generation(&next.generation, Instant::now());
+                self.phase = Phase::Reloading { began, next: Box::new(next) };
+                if let Err(error) = spawned {
+                    self.abandon_reload(error.into());
+                }
+            }
+            Err(error) => {
+                // The new conf may have declared some of its metrics before it failed.
+                self.current.claim_zone();
+                self.end_reload(began, Err(error));
+            }
+        }
+    }
+
+    /// Makes the next generation the current one, now that its workers are ready, and retires the old
+    /// workers.
+    fn hand_over(&mut self) {
+        let Phase::Reloading { began, next } = std::mem::replace(&mut self.phase, Phase::Serving) else {
+            return;
+        };
+        let PreparedReload { generation, log } = *next;
+        log.activate();
+        self.current = generation;
+        self.retire_other_generations();
+        self.phase = Phase::HandingOver { began, deadline: Instant::now() + HANDOVER_TIMEOUT };
+    }
+
+    /// Gives up the reload whose workers are starting, if there is such a reload, and retires those workers.
+    fn abandon_reload(&mut self, error: ReloadError) {
+        let Phase::Reloading { began, .. } = self.phase else {
+            return;
+        };
+        self.retire_other_generations();
+        self.end_reload(began, Err(error));
+    }
+
+    /// Removes the metrics of every generation but the current one, and tells those generations' workers to
+    /// drain.
+    fn retire_other_generations(&mut self) {
+        self.current.claim_zone();
+        let deadline = Instant::now() + self.current.conf.processes.shutdown_timeout;
+        self.pool.drain_other_generations(self.current.id, deadline);
+        self.needs_zone_cleanup = true;
+    }
+
+    /// Returns to serving, and reports the reload's result to the metrics, to `shmeter -s reload` and to
+    /// systemd.
+    fn end_reload(&mut self, began: MonotonicTime, result: Result<(), ReloadError>) {
+        let result = result.map_err(|error| error.to_string());
+        if let Err(message) = &result {
+            // An error in a conf goes on to quote the source, which does not fit in one line of the log.
+            let first_line = message.lines().next().unwrap_or_default();
+            log::error!("the reload failed, and the old conf goes on: {first_line}");
+        }
+        self.phase = Phase::Serving;
+        self.current.set_reload_successful(result.is_ok());
+        self.pid_file.publish_reload(&ReloadOutcome { began, result });
+        systemd::notify_ready();
+    }
+}
+
+/// Shutting down.
+impl Master<'_> {
+    /// Ends any reload that is under way, logs `message`, and tells systemd that the instance is shutting
+    /// down.
+    fn announce_shutdown(&mut self, message: &str) {
+        match self.phase {
+            Phase::Reloading { .. } => self.abandon_reload(ReloadError::ShuttingDown),
+            Phase::HandingOver { began, .. } => self.end_reload(began, Ok(())),
+            _ => {}
+        }
+        if !self.is_shutting_down() {
+            // A worker that failed when an earlier reload retired it must not fail this shutdown.
+            self.pool.take_retirement_failure();
+        }
+        log::info!("{message}");
+        systemd::notify_stopping();
+    }
+
+    /// Ends the instance without waiting for open requests. This also hastens a shutdown that is under way.
+    fn stop(&mut self) {
+        if matches!(self.phase, Phase::RetiringReaders) {
+            self.retire_role(Role::Reader, ExitMode::Stop, MIN_FLUSH_TIMEOUT);
+        } else {
+            self.retire_writers(ExitMode::Stop, WRITER_STOP_TIMEOUT);
+        }
+    }
+
+    fn retire_writers(&mut self, mode: ExitMode, timeout: Duration) {
+        self.retire_role(Role::Writer, mode, timeout);
+        let since = match self.phase {
+            Phase::RetiringWriters { since, .. } => since,
+            _ => Instant::now(),
+        };
+        self.phase = Phase::RetiringWriters { since, mode };
+    }
+
+    /// Has the readers flush for the last time and exit, now that no writer is left.
+    fn retire_readers_after_writers(&mut self, writers_retired_at: Instant, mode: ExitMode) {
+        // After a failed start, a reader that was started for the last flush would probably fail as well.
+        if self.startup_failure.is_none() {
+            self.pool.request_final_flush(&self.current, Instant::now());
+        }
+
+        // A slow sink may have whatever the writers have left of `shutdown_timeout`.
+        let time_left =
+            self.current.conf.processes.shutdown_timeout.saturating_sub(writers_retired_at.elapsed());
+        let flush_timeout = time_left.max(MIN_FLUSH_TIMEOUT);
+        self.pool.set_flush_timeout(flush_timeout);
+
+        let timeout = match mode {
+            ExitMode::Drain => READER_DRAIN_TIMEOUT,
+            ExitMode::Stop => flush_timeout,
+        };
+        self.retire_role(Role::Reader, mode, timeout);
+        self.phase = Phase::RetiringReaders;
+    }
+
+    /// Closes the master's copies of the sockets of `role`, and tells that role's workers to exit within
+    /// `timeout`.
+    fn retire_role(&mut self, role: Role, mode: ExitMode, timeout: Duration) {
+        self.current.sockets.close(&self.current.conf, role);
+        self.pool.retire_role(role, mode, Instant::now() + timeout);
+    }
+}

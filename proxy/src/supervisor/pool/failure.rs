@@ -1,0 +1,65 @@
+//! The ways in which a worker process can fail, with the words that the master reports them in.
+
+use std::io;
+use std::process::ExitStatus;
+
+use shmeter_pingora::admin::Role;
+
+use super::process::GenerationId;
+
+/// A worker's process could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start a {role}: {source}")]
+pub(crate) struct SpawnError {
+    pub(super) role: Role,
+    pub(super) source: io::Error,
+}
+
+/// A worker has exited without being told to.
+#[derive(Debug, thiserror::Error)]
+#[error("the {role} {pid} ended: {cause}")]
+pub(crate) struct UnexpectedExit {
+    pub(crate) generation: GenerationId,
+    pub(super) role: Role,
+    pub(super) pid: u32,
+    pub(super) cause: WorkerFailure,
+}
+
+/// Why a worker has ended.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WorkerFailure {
+    /// The worker sent this error message before it exited.
+    #[error("{0}")]
+    Reported(String),
+
+    /// The master killed the worker.
+    #[error("it {0}")]
+    Killed(KillReason),
+
+    /// The master killed a reader that had been told to exit, and that may therefore not have finished its
+    /// last flush.
+    #[error("a reader {0}")]
+    KilledWhileFlushing(KillReason),
+
+    /// Nothing is known but how the process exited, as after a crash.
+    #[error("{0}")]
+    Exited(ExitStatus),
+
+    /// Waiting for the process failed.
+    #[error(transparent)]
+    Wait(io::Error),
+}
+
+/// Why the master kills a worker. Each message completes a sentence whose subject is the worker.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum KillReason {
+    #[error("has not started in time")]
+    StartTimedOut,
+
+    #[error("has not stopped in time")]
+    StopTimedOut,
+
+    /// A reader has stopped sending heartbeats.
+    #[error("hangs")]
+    Hung,
+}

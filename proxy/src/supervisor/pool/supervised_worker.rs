@@ -1,0 +1,266 @@
+//! The master's view of one worker: its state, its deadlines, and what to do when it misses one.
+//!
+//! ```text
+//!            reports Ready           is retired                 deadline                 deadline
+//! Starting ----------------> Ready -------------> Retiring(Drain) ------> Retiring(Stop) ------> killed
+//! ```
+//!
+//! To *retire* a worker is to tell it to exit. A worker can be retired in any state, and straight to `Stop`.
+//! The master also kills a worker that takes too long to start, and a reader that stops sending heartbeats.
+//!
+//! Silence is measured in *ticks* of the master's timer, and not by the clock. Ticks stand still while the
+//! master does, so a pause of the whole instance, such as a suspended machine, does not make the workers look
+//! hung.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use log::Level;
+use shmeter_pingora::admin::{Role, WorkerInfo, WorkerList};
+
+use super::failure::{KillReason, UnexpectedExit, WorkerFailure};
+use super::process::{GenerationId, WorkerProcess};
+use crate::supervisor::control::{Command, Status};
+
+/// How often the master checks its workers.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+/// How long a writer has to exit once it has been told to stop.
+pub(crate) const WRITER_STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// The least time that a reader has for its last flush once it has been told to stop.
+pub(crate) const MIN_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A reader that is silent for more ticks than this (5 seconds) is hung.
+pub(super) const MAX_SILENT_TICKS: u32 = 50;
+/// A starting worker that is silent for more ticks than this (30 seconds) has failed to start.
+pub(super) const MAX_STARTING_TICKS: u32 = 300;
+/// A worker that ends sooner than this after its start has *failed early*, which can delay its replacement.
+pub(super) const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(1);
+
+/// How a worker is told to exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ExitMode {
+    /// The worker accepts no more connections, and lets its open requests finish.
+    Drain,
+    /// The worker cuts its open requests off.
+    Stop,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// The process has been started, and has not yet reported that it is ready.
+    Starting,
+    /// The worker is serving.
+    Ready,
+    /// The worker has been told to exit.
+    Retiring(Retirement),
+}
+
+/// The progress of a worker that has been told to exit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Retirement {
+    mode: ExitMode,
+    /// When a drain turns into a stop, or a stop into a kill.
+    deadline: Instant,
+    /// True until the worker reports that it accepts no more connections.
+    is_accepting: bool,
+}
+
+/// What the master does about a worker that has missed a deadline.
+enum Escalation {
+    Stop,
+    Kill(KillReason),
+}
+
+/// One worker, from the start of its process until the master hears of its exit.
+pub(super) struct SupervisedWorker<P> {
+    pub(super) process: P,
+    pub(super) role: Role,
+    pub(super) generation: GenerationId,
+    state: State,
+    started_at: Instant,
+    /// The ticks since the worker last sent a message, or since it was killed.
+    silent_ticks: u32,
+    /// How many workers in a row had failed early in this worker's place before it was started.
+    earlier_failures: u32,
+    /// Why the worker is about to exit, if it has reported an error or has been killed.
+    failure: Option<WorkerFailure>,
+    /// The last worker list that this worker was sent. Only readers are sent one.
+    sent_list: Option<WorkerList>,
+}
+
+impl<P: WorkerProcess> SupervisedWorker<P> {
+    /// Begins to supervise `process`, which has just been started.
+    pub(super) fn new(
+        process: P,
+        role: Role,
+        generation: GenerationId,
+        earlier_failures: u32,
+        now: Instant,
+    ) -> SupervisedWorker<P> {
+        SupervisedWorker {
+            process,
+            role,
+            generation,
+            state: State::Starting,
+            started_at: now,
+            silent_ticks: 0,
+            earlier_failures,
+            failure: None,
+            sent_list: None,
+        }
+    }
+
+    pub(super) fn info(&self) -> WorkerInfo {
+        WorkerInfo { pid: self.process.pid(), role: self.role }
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.state == State::Ready
+    }
+
+    pub(super) fn is_retiring(&self) -> bool {
+        matches!(self.state, State::Retiring(_))
+    }
+
+    /// Returns whether the worker has been told to exit, and may still be accepting connections.
+    pub(super) fn is_retiring_but_accepting(&self) -> bool {
+        matches!(self.state, State::Retiring(Retirement { is_accepting: true, .. }))
+    }
+
+    /// Tells the worker to exit by `deadline`. Doing so again can only hasten the exit: the earlier deadline
+    /// holds, and a stop never turns back into a drain.
+    pub(super) fn retire(&mut self, mode: ExitMode, deadline: Instant) {
+        if let State::Retiring(retirement) = &mut self.state {
+            retirement.deadline = retirement.deadline.min(deadline);
+            if mode == ExitMode::Stop {
+                retirement.mode = ExitMode::Stop;
+            }
+        } else {
+            self.state = State::Retiring(Retirement { mode, deadline, is_accepting: true });
+        }
+        self.process.send(match mode {
+            ExitMode::Drain => Command::Drain,
+            ExitMode::Stop => Command::Stop,
+        });
+    }
+
+    /// Sends `list` to the worker, unless that is the list that the worker already has.
+    pub(super) fn update_worker_list(&mut self, list: &WorkerList) {
+        if self.sent_list.as_ref() != Some(list) {
+            self.sent_list = Some(list.clone());
+            self.process.send(Command::SetWorkerList(list.clone()));
+        }
+    }
+
+    /// Updates the worker's state for a message from it. Any message shows that the worker is not hung.
+    pub(super) fn record_status(&mut self, status: Status) {
+        self.silent_ticks = 0;
+        match status {
+            Status::Ready => {
+                // A worker may be retired before its `Ready` arrives, and then stays retired.
+                if self.state == State::Starting {
+                    self.state = State::Ready;
+                }
+            }
+            Status::StoppedAccepting => {
+                if let State::Retiring(retirement) = &mut self.state {
+                    retirement.is_accepting = false;
+                }
+            }
+            Status::Failed(message) => self.failure = Some(WorkerFailure::Reported(message)),
+            // What follows from a signal depends on the whole instance, so the pool decides that.
+            Status::Heartbeat | Status::Signalled => {}
+        }
+    }
+
+    /// Counts one tick, and stops or kills the worker if it is overdue.
+    ///
+    /// `flush_timeout` is how long a reader has to exit if this call tells it to stop.
+    pub(super) fn tick(&mut self, flush_timeout: Duration, now: Instant) {
+        self.silent_ticks = self.silent_ticks.saturating_add(1);
+        match self.escalation_due(now) {
+            Some(Escalation::Stop) => self.stop_after_slow_drain(flush_timeout, now),
+            Some(Escalation::Kill(reason)) => self.kill(reason),
+            None => {}
+        }
+    }
+
+    fn escalation_due(&self, now: Instant) -> Option<Escalation> {
+        // A worker that has reported an error or has been killed is exiting already, and gets some time for
+        // that.
+        let is_exiting = self.failure.is_some() && self.silent_ticks < MAX_SILENT_TICKS;
+        if is_exiting {
+            return None;
+        }
+        match self.state {
+            State::Starting => {
+                let is_overdue = self.silent_ticks > MAX_STARTING_TICKS;
+                is_overdue.then_some(Escalation::Kill(KillReason::StartTimedOut))
+            }
+            State::Retiring(retirement) if retirement.deadline <= now => match retirement.mode {
+                ExitMode::Drain => Some(Escalation::Stop),
+                ExitMode::Stop => Some(Escalation::Kill(KillReason::StopTimedOut)),
+            },
+            State::Ready | State::Retiring(_) => {
+                let is_hung = self.role == Role::Reader && self.silent_ticks > MAX_SILENT_TICKS;
+                is_hung.then_some(Escalation::Kill(KillReason::Hung))
+            }
+        }
+    }
+
+    /// Turns a drain that has run out of time into a stop, with a new deadline.
+    fn stop_after_slow_drain(&mut self, flush_timeout: Duration, now: Instant) {
+        // Stopping a writer cuts clients' requests off, which deserves a warning. A reader loses only open
+        // scrapes.
+        let (level, timeout) = match self.role {
+            Role::Writer => (Level::Warn, WRITER_STOP_TIMEOUT),
+            Role::Reader => (Level::Info, flush_timeout),
+        };
+        log::log!(level, "the {} {} has not drained in time, and is stopped", self.role, self.process.pid());
+        if let State::Retiring(retirement) = &mut self.state {
+            retirement.mode = ExitMode::Stop;
+            retirement.deadline = now + timeout;
+        }
+        self.process.send(Command::Stop);
+    }
+
+    fn kill(&mut self, reason: KillReason) {
+        log::warn!("the {} {} {reason}, and is killed", self.role, self.process.pid());
+        let failure = if self.role == Role::Reader && self.is_retiring() {
+            WorkerFailure::KilledWhileFlushing(reason)
+        } else {
+            WorkerFailure::Killed(reason)
+        };
+        self.failure = Some(failure);
+        self.silent_ticks = 0;
+        self.process.kill();
+    }
+
+    /// Returns how many workers in a row will have failed early in this place, if this worker ends at `now`.
+    pub(super) fn early_failures_if_ended(&self, now: Instant) -> u32 {
+        let is_young = now.duration_since(self.started_at) < MIN_HEALTHY_UPTIME;
+        let has_failed_early = is_young || self.state == State::Starting;
+        if has_failed_early { self.earlier_failures + 1 } else { 0 }
+    }
+
+    /// Describes the exit of a worker that had not been told to exit.
+    pub(super) fn into_unexpected_exit(self, exit: io::Result<ExitStatus>) -> UnexpectedExit {
+        let cause = match (self.failure, exit) {
+            (Some(failure), _) => failure,
+            (None, Ok(exit_status)) => WorkerFailure::Exited(exit_status),
+            (None, Err(error)) => WorkerFailure::Wait(error),
+        };
+        UnexpectedExit { generation: self.generation, role: self.role, pid: self.process.pid(), cause }
+    }
+
+    /// Returns what went wrong with a worker that had been told to exit, if that should fail a shutdown.
+    pub(super) fn into_retirement_failure(self) -> Option<WorkerFailure> {
+        match self.failure {
+            // A writer that had to be killed is no failure, because what it has counted is in the zone
+            // already.
+            Some(WorkerFailure::Killed(_)) => None,
+            failure => failure,
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! All of the master's workers: starting them, retiring them, and replacing those that end unexpectedly.
+//!
+//! To *retire* a worker is to tell it to exit. A *generation* is one loading of the conf, and the workers
+//! that run with that conf. The master decides when a generation starts and ends, and the pool keeps track of
+//! the individual workers.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use shmeter_pingora::admin::{Role, WorkerList};
+
+use super::failure::{SpawnError, UnexpectedExit, WorkerFailure};
+use super::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
+use super::restart::{PendingRestart, back_off};
+use super::supervised_worker::{ExitMode, MIN_FLUSH_TIMEOUT, SupervisedWorker, TICK};
+use crate::supervisor::control::{Command, Status};
+
+/// The workers of every generation. `P` is the handle to a worker's process.
+pub(crate) struct WorkerPool<P> {
+    /// Every worker whose exit has not yet been heard of, the oldest first.
+    workers: Vec<SupervisedWorker<P>>,
+    pending_restarts: Vec<PendingRestart>,
+    /// How long a reader has to exit when its drain turns into a stop.
+    flush_timeout: Duration,
+    /// The latest failure of a worker that had been retired.
+    retirement_failure: Option<WorkerFailure>,
+}
+
+/// Starting workers.
+impl<P: WorkerProcess> WorkerPool<P> {
+    pub(crate) fn new() -> WorkerPool<P> {
+        WorkerPool {
+            workers: Vec::new(),
+            pending_restarts: Vec::new(),
+            flush_timeout: MIN_FLUSH_TIMEOUT,
+            retirement_failure: None,
+        }
+    }
+
+    /// Starts all the workers of a generation. After an error, the workers that did start stay in the pool.
+    pub(crate) fn spawn_generation(
+        &mut self,
+        spawner: &impl Spawner<Process = P>,
+        now: Instant,
+    ) -> Result<(), SpawnError> {
+        for role in ROLES {
+            for _ in 0..spawner.worker_count(role) {
+                self.spawn(spawner, role, 0, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the replacements whose back-off is over.
+    ///
+    /// A replacement is given up if it is for another generation than `current`, or if its role is not in
+    /// `roles`.
+    pub(crate) fn restart_due_workers(
+        &mut self,
+        current: &impl Spawner<Process = P>,
+        roles: &[Role],
+        now: Instant,
+    ) {
+        self.pending_restarts
+            .retain(|restart| restart.generation == current.generation() && roles.contains(&restart.role));
+        let due: Vec<PendingRestart> =
+            self.pending_restarts.extract_if(.., |restart| restart.due <= now).collect();
+
+        for mut restart in due {
+            match self.spawn(current, restart.role, restart.early_failures, now) {
+                Ok(()) => current.count_restart(restart.role),
+                Err(error) => {
+                    log::error!("{error}");
+                    restart.early_failures += 1;
+                    restart.due = now + back_off(restart.early_failures);
+                    self.pending_restarts.push(restart);
+                }
+            }
+        }
+    }
+
+    /// Has the readers flush for the last time when they exit, because the instance is shutting down.
+    ///
+    /// A reader that has been retired is already handing its work over to a successor. If there is no other
+    /// reader, this starts one to do the last flush.
+    pub(crate) fn request_final_flush(&mut self, current: &impl Spawner<Process = P>, now: Instant) {
+        let has_active_reader =
+            self.workers.iter().any(|worker| worker.role == Role::Reader && !worker.is_retiring());
+        if !has_active_reader && let Err(error) = self.spawn(current, Role::Reader, 0, now) {
+            log::error!("{error}");
+        }
+        self.broadcast(&Command::FinalFlushOnExit);
+    }
+
+    fn spawn(
+        &mut self,
+        spawner: &impl Spawner<Process = P>,
+        role: Role,
+        earlier_failures: u32,
+        now: Instant,
+    ) -> Result<(), SpawnError> {
+        let process = spawner.spawn(role).map_err(|source| SpawnError { role, source })?;
+        self.workers.push(SupervisedWorker::new(process, role, spawner.generation(), earlier_failures, now));
+        Ok(())
+    }
+}
+
+/// Commanding workers.
+impl<P: WorkerProcess> WorkerPool<P> {
+    /// Sends `command` to every worker.
+    pub(crate) fn broadcast(&self, command: &Command) {
+        for worker in &self.workers {
+            worker.process.send(command.clone());
+        }
+    }
+
+    /// Tells every worker of `role` to exit by `deadline`.
+    pub(crate) fn retire_role(&mut self, role: Role, mode: ExitMode, deadline: Instant) {
+        for worker in &mut self.workers {
+            if worker.role == role {
+                worker.retire(mode, deadline);
+            }
+        }
+    }
+
+    /// Tells the workers of every generation but `current` to drain by `deadline`.
+    pub(crate) fn drain_other_generations(&mut self, current: GenerationId, deadline: Instant) {
+        for worker in &mut self.workers {
+            if worker.generation != current {
+                worker.retire(ExitMode::Drain, deadline);
+            }
+        }
+    }
+
+    /// Sets how long a reader has to exit when its drain runs out of time and it is told to stop.
+    pub(crate) fn set_flush_timeout(&mut self, timeout: Duration) {
+        self.flush_timeout = timeout;
+    }
+
+    /// Returns the list of workers that the readers report. `wants_traffic` is false at a start and at a
+    /// shutdown.
+    pub(crate) fn worker_list(&self, wants_traffic: bool) -> WorkerList {
+        let has_ready_writer =
+            self.workers.iter().any(|worker| worker.role == Role::Writer && worker.is_ready());
+        let mut list = WorkerList { ready: wants_traffic && has_ready_writer, ..WorkerList::default() };
+        for worker in &self.workers {
+            if worker.is_retiring() {
+                list.draining.push(worker.info());
+            } else {
+                list.workers.push(worker.info());
+            }
+        }
+        list
+    }
+
+    /// Sends `list` to each reader that does not have it yet.
+    pub(crate) fn publish_worker_list(&mut self, list: &WorkerList) {
+        for worker in &mut self.workers {
+            if worker.role == Role::Reader {
+                worker.update_worker_list(list);
+            }
+        }
+    }
+}
+
+/// Reacting to events and to the passing of time.
+impl<P: WorkerProcess> WorkerPool<P> {
+    /// Stops or kills the workers that are overdue or hung. The master calls this once every [`TICK`].
+    pub(crate) fn tick(&mut self, now: Instant) {
+        for worker in &mut self.workers {
+            worker.tick(self.flush_timeout, now);
+        }
+    }
+
+    /// Updates the pool for `event`, and returns the exit if a worker has ended without being told to.
+    ///
+    /// A ready worker that reports a signal to end is replaced, and gets `drain_timeout` to drain. During a
+    /// shutdown, pass `None` to ignore such reports, because the master then retires the workers in an order
+    /// of its own.
+    pub(crate) fn handle_event(
+        &mut self,
+        event: ChildEvent,
+        drain_timeout: Option<Duration>,
+        now: Instant,
+    ) -> Option<UnexpectedExit> {
+        match event {
+            ChildEvent::Status { pid, status } => {
+                self.handle_status(pid, status, drain_timeout, now);
+                None
+            }
+            ChildEvent::Exited { pid, exit } => self.handle_exit(pid, exit, now),
+        }
+    }
+
+    fn handle_status(&mut self, pid: u32, status: Status, drain_timeout: Option<Duration>, now: Instant) {
+        let Some(worker) = self.workers.iter_mut().find(|worker| worker.process.pid() == pid) else {
+            return;
+        };
+        let asks_to_exit = status == Status::Signalled && worker.is_ready();
+        worker.record_status(status);
+
+        if asks_to_exit && let Some(drain_timeout) = drain_timeout {
+            worker.retire(ExitMode::Drain, now + drain_timeout);
+            self.pending_restarts.push(PendingRestart {
+                role: worker.role,
+                generation: worker.generation,
+                early_failures: worker.early_failures_if_ended(now),
+                // The signal may be on its way to the master too, and no replacement is wanted then.
+                due: now + TICK,
+            });
+        }
+    }
+
+    fn handle_exit(
+        &mut self,
+        pid: u32,
+        exit: io::Result<ExitStatus>,
+        now: Instant,
+    ) -> Option<UnexpectedExit> {
+        let index = self.workers.iter().position(|worker| worker.process.pid() == pid)?;
+        let worker = self.workers.remove(index);
+        if worker.is_retiring() {
+            if let Some(failure) = worker.into_retirement_failure() {
+                self.retirement_failure = Some(failure);
+            }
+            return None;
+        }
+
+        let early_failures = worker.early_failures_if_ended(now);
+        self.pending_restarts.push(PendingRestart {
+            role: worker.role,
+            generation: worker.generation,
+            early_failures,
+            due: now + back_off(early_failures),
+        });
+        Some(worker.into_unexpected_exit(exit))
+    }
+
+    /// Returns the latest failure of a worker that had been retired, and forgets that failure.
+    pub(crate) fn take_retirement_failure(&mut self) -> Option<WorkerFailure> {
+        self.retirement_failure.take()
+    }
+}
+
+/// The questions that decide when the master moves on to its next phase.
+impl<P: WorkerProcess> WorkerPool<P> {
+    /// Returns whether a generation has as many ready workers as its conf asks for.
+    pub(crate) fn is_ready(&self, spawner: &impl Spawner) -> bool {
+        let wanted = spawner.worker_count(Role::Writer) + spawner.worker_count(Role::Reader);
+        let ready = self
+            .workers
+            .iter()
+            .filter(|worker| worker.generation == spawner.generation() && worker.is_ready());
+        ready.count() >= wanted as usize
+    }
+
+    pub(crate) fn has_retiring_worker(&self, generation: GenerationId) -> bool {
+        self.workers.iter().any(|worker| worker.generation == generation && worker.is_retiring())
+    }
+
+    /// Returns whether every retired worker has reported that it accepts no more connections.
+    pub(crate) fn have_retired_workers_stopped_accepting(&self) -> bool {
+        !self.workers.iter().any(SupervisedWorker::is_retiring_but_accepting)
+    }
+
+    /// Returns whether any worker belongs to another generation than `current`.
+    pub(crate) fn has_other_generations(&self, current: GenerationId) -> bool {
+        self.workers.iter().any(|worker| worker.generation != current)
+    }
+
+    pub(crate) fn has_writers(&self) -> bool {
+        self.workers.iter().any(|worker| worker.role == Role::Writer)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+}

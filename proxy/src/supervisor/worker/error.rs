@@ -1,0 +1,67 @@
+//! The errors that end a worker process. The worker sends the message to the master, which logs or reports
+//! it.
+
+use std::io;
+
+use shmeter::shm;
+use shmeter::store::StoreError;
+use shmeter_pingora::ConfError;
+use shmeter_pingora::admin::StartError;
+use tokio::task::JoinError;
+
+use crate::http::ServiceError;
+use crate::supervisor::proxy_definition::UserError;
+
+/// Why a worker exits with a failure.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WorkerError {
+    /// Standard input is not a master's control socket, as when a person runs `shmeter worker`.
+    #[error("only a master can start a worker: {0}")]
+    NotStartedByMaster(io::Error),
+
+    /// The control socket closed before the conf had arrived.
+    #[error("the master has gone")]
+    MasterGone,
+
+    #[error("the master sent no zone")]
+    MissingZone,
+
+    #[error("the master sent too little")]
+    MissingHandoverFile,
+
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+
+    /// The worker cannot join the zone, the shared-memory file that holds the metrics.
+    #[error(transparent)]
+    Zone(#[from] shm::Error),
+
+    /// Declaring the metrics has failed, or a reader's reclaim loop has failed to start or to end.
+    #[error(transparent)]
+    Metrics(#[from] shmeter::Error),
+
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+
+    /// A writer cannot start a feature of the reverse proxy, such as an access log.
+    #[error(transparent)]
+    Service(#[from] ServiceError),
+
+    /// The function that builds a user's own proxy has failed.
+    #[error(transparent)]
+    CustomProxy(UserError),
+
+    /// A reader cannot open the store or the sink.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+
+    #[error(transparent)]
+    AdminServer(#[from] StartError),
+
+    /// The task in which a reader ends its reclaim loop has panicked.
+    #[error(transparent)]
+    ReclaimTask(#[from] JoinError),
+
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

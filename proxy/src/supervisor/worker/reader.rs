@@ -1,0 +1,129 @@
+//! The work of a reader process: serving scrapes and the API, and running the reclaim loop.
+//!
+//! The *reclaim loop* is a background thread that removes expired series from the zone (the shared-memory
+//! file that holds the metrics), and flushes the zone to the store. The reader sends the master heartbeats
+//! while that loop makes progress, and the master replaces a reader whose heartbeats stop.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shmeter::ReclaimHandle;
+use shmeter_pingora::admin::{AdminServer, WorkerList};
+use shmeter_pingora::syntax::address::overlap;
+use tokio::time::{sleep, timeout};
+
+use super::context::{CommandState, StatusSender, WorkerContext};
+use super::error::WorkerError;
+use crate::config::Conf;
+use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
+use crate::supervisor::control::Status;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a TLS handshake, or a request's head, may take to arrive.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The limit on the open connections of each listening socket. At the limit, a new connection closes the
+/// oldest.
+const MAX_CONNECTIONS: usize = 512;
+
+/// Serves as a reader, and returns once the open requests have ended and the reclaim loop has stopped.
+///
+/// `handover_file` is the file through which one reader passes the memory store to the next.
+pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Result<(), WorkerError> {
+    let WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands } = context;
+    let reclaim = conf.build_reclaim(&metrics, Some(handover_file))?.spawn()?;
+    let find_listener = listener_lookup(conf)?;
+    let scraper = metrics.scraper();
+    let admin_server = AdminServer::new(conf, metrics, scraper, &reclaim, commands.worker_list.subscribe())?;
+    let server = Server {
+        app: Arc::new(admin_server),
+        plugin: None,
+        find_listener,
+        max_connections: Some(MAX_CONNECTIONS),
+        draining: commands.draining.subscribe(),
+        stopping: commands.stopping.subscribe(),
+    };
+
+    let serve_http = async {
+        // A reader that answered before it had a worker list would say that a running instance is not ready.
+        let _ = commands.worker_list.subscribe().wait_for(|list| *list != WorkerList::default()).await;
+        to_master.send(Status::Ready);
+        net::serve(server, sockets, accept_guard).await
+    };
+    let supervise_reclaim = async {
+        send_heartbeats_until_drain(&reclaim, commands, to_master).await;
+        // The loop stops as soon as the drain begins, so that the next reader can take over however long the
+        // open scrapes take. The outcome is wrapped in `Ok` so that a failure does not cut those scrapes off.
+        Ok(stop_reclaim(reclaim, commands).await)
+    };
+    let work = async {
+        let ((), reclaim_outcome) = tokio::try_join!(serve_http, supervise_reclaim)?;
+        reclaim_outcome
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        never = send_heartbeats_while_draining(commands, to_master) => match never {},
+    }
+}
+
+/// Returns the settings for the addresses of the conf's `metrics` block, which differ only in whether they
+/// use TLS.
+fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
+    let acceptor =
+        tls::acceptor(move |_server_name| conf.listener.identity.clone(), HttpVersions::Http1Only)?;
+    Ok(Arc::new(move |local_address: SocketAddr| {
+        let is_tls = conf.listener.tls_addresses.iter().any(|&address| overlap(address, local_address));
+        Some(ListenerConfig {
+            header_timeout: HEADER_TIMEOUT,
+            http2_idle_timeout: Duration::ZERO,
+            tls: is_tls.then(|| acceptor.clone()),
+            versions: HttpVersions::Http1Only,
+        })
+    }))
+}
+
+/// Sends a heartbeat for each interval in which the reclaim loop has made progress. Returns when a drain
+/// begins.
+async fn send_heartbeats_until_drain(
+    reclaim: &ReclaimHandle,
+    commands: &CommandState,
+    to_master: &StatusSender,
+) {
+    let mut draining = commands.draining.subscribe();
+    let mut previous_beats = 0;
+    loop {
+        let has_drain_begun =
+            timeout(HEARTBEAT_INTERVAL, draining.wait_for(|&draining| draining)).await.is_ok();
+        if has_drain_begun {
+            return;
+        }
+        let beats = reclaim.beats();
+        if beats != previous_beats {
+            to_master.send(Status::Heartbeat);
+        }
+        previous_beats = beats;
+    }
+}
+
+/// Sends heartbeats from the start of a drain on, and never returns.
+///
+/// The reclaim loop is stopping by then, so these heartbeats do not depend on its progress. The master's
+/// deadline for the exit is what catches a last flush that hangs.
+async fn send_heartbeats_while_draining(commands: &CommandState, to_master: &StatusSender) -> Infallible {
+    let _ = commands.draining.subscribe().wait_for(|&draining| draining).await;
+    loop {
+        to_master.send(Status::Heartbeat);
+        sleep(HEARTBEAT_INTERVAL).await;
+    }
+}
+
+/// Stops the reclaim loop. The last reader of an instance does the last flush, and any other hands its work
+/// over.
+async fn stop_reclaim(reclaim: ReclaimHandle, commands: &CommandState) -> Result<(), WorkerError> {
+    let stop = if commands.is_last_reader.get() { ReclaimHandle::finish } else { ReclaimHandle::hand_over };
+    // Stopping waits for the store and the sink, and this thread must go on serving meanwhile.
+    let outcome = tokio::task::spawn_blocking(move || stop(reclaim)).await?;
+    Ok(outcome?)
+}

@@ -1,0 +1,158 @@
+//! The work of a writer process: proxying requests on one or more threads, and writing their metrics.
+//!
+//! The threads accept from the same listening sockets. Each has a runtime, an *app* (the proxy that answers
+//! requests) and upstream connections of its own, so a request stays on one thread.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use pingora::apps::HttpServerApp;
+use shmeter_pingora::Plugin;
+
+use super::context::WorkerContext;
+use super::error::WorkerError;
+use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
+use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
+use crate::supervisor::control::Status;
+use crate::supervisor::proxy_definition::ProxyDefinition;
+use crate::supervisor::runtime;
+
+/// How often the main thread checks whether the other threads have drained. Joining them would block its
+/// runtime.
+const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Serves as a writer, and returns once every thread has drained or stopped.
+pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
+    let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
+    match &proxy.custom {
+        Some(custom) => {
+            let metrics = context.metrics.clone();
+            let new_app = || custom.build(&metrics, &plugin).map_err(WorkerError::CustomProxy);
+            serve_on_threads(context, &plugin, new_app).await
+        }
+        None => serve_reverse_proxy(context, &plugin).await,
+    }
+}
+
+/// Serves shmeter's own reverse proxy, with the services that its features need, such as access logs and
+/// health checks.
+async fn serve_reverse_proxy(context: WorkerContext<'_>, plugin: &Plugin) -> Result<(), WorkerError> {
+    start_services(&context)?;
+
+    let http = &context.conf.http;
+    let commands = context.commands;
+    let new_pipeline = || {
+        let mut thread = ThreadContext { recorder: plugin.recorder().clone(), state: Default::default() };
+        for service in &http.services {
+            service.init_thread(&mut thread.state);
+        }
+        Ok(Pipeline::new(&http.ports, thread))
+    };
+    let mut serve = pin!(serve_on_threads(context, plugin, new_pipeline));
+    loop {
+        tokio::select! {
+            outcome = &mut serve => return outcome,
+            () = commands.logs_rotated.notified() => {
+                for service in &http.services {
+                    service.reopen_files();
+                }
+            }
+        }
+    }
+}
+
+/// Starts each service, and runs its background work on this thread until the writer begins to drain.
+fn start_services(context: &WorkerContext<'_>) -> Result<(), WorkerError> {
+    let conf = context.conf;
+    let service_context =
+        ServiceContext { metrics: context.metrics.clone(), has_builtin_metrics: conf.metrics.builtin };
+    for service in &conf.http.services {
+        service.start(&service_context)?;
+        let background_work = service.run(service_context.clone());
+        let mut draining = context.commands.draining.subscribe();
+        // If a draining writer went on with this work, it could remove the series of a newer conf's upstream
+        // servers.
+        tokio::spawn(async move {
+            tokio::select! {
+                () = background_work => {}
+                _ = draining.wait_for(|&draining| draining) => {}
+            }
+        });
+    }
+    Ok(())
+}
+
+/// Serves on as many threads as the conf asks for, this thread being one. `new_app` is called once for each
+/// thread.
+async fn serve_on_threads<A>(
+    context: WorkerContext<'_>,
+    plugin: &Plugin,
+    new_app: impl Fn() -> Result<A, WorkerError>,
+) -> Result<(), WorkerError>
+where
+    A: HttpServerApp + Send + Sync + 'static,
+{
+    let WorkerContext { conf, sockets, accept_guard, to_master, commands, .. } = context;
+    let find_listener = listener_lookup(&conf.http.ports)?;
+    let new_server = || -> Result<Server<A>, WorkerError> {
+        Ok(Server {
+            app: Arc::new(new_app()?),
+            plugin: Some(plugin.clone()),
+            find_listener: find_listener.clone(),
+            max_connections: None,
+            draining: commands.draining.subscribe(),
+            stopping: commands.stopping.subscribe(),
+        })
+    };
+
+    let mut other_threads = Vec::new();
+    for _ in 1..conf.processes.threads_per_writer {
+        let socket_copies = sockets.iter().map(TcpListener::try_clone).collect::<io::Result<_>>()?;
+        let runtime = runtime::single_threaded()?;
+        let serve = net::serve(new_server()?, socket_copies, accept_guard.clone());
+        other_threads.push(thread::Builder::new().spawn(move || runtime.block_on(serve))?);
+    }
+    let server = new_server()?;
+    to_master.send(Status::Ready);
+    net::serve(server, sockets, accept_guard).await?;
+
+    while !other_threads.iter().all(JoinHandle::is_finished) {
+        tokio::time::sleep(THREAD_POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Returns the settings for the addresses of the conf's `http` block.
+fn listener_lookup(ports: &'static PortTable) -> Result<ListenerLookup, WorkerError> {
+    let mut listeners = HashMap::new();
+    for port in ports.ports() {
+        listeners.insert(port.address, listener_config(port)?);
+    }
+    Ok(Arc::new(move |local_address: SocketAddr| {
+        // The port's address may be a wildcard, so the local address cannot be the key.
+        let port = ports.find(local_address)?;
+        listeners.get(&port.address).cloned()
+    }))
+}
+
+/// Returns the settings for one address. They apply before a request has named a server, so the timeouts are
+/// those of the address's default server.
+fn listener_config(port: &'static Port) -> Result<ListenerConfig, WorkerError> {
+    let versions = if port.has_http2 { HttpVersions::Http1AndHttp2 } else { HttpVersions::Http1Only };
+    let tls = if port.is_tls {
+        Some(tls::acceptor(move |server_name| port.identity(server_name), versions)?)
+    } else {
+        None
+    };
+    Ok(ListenerConfig {
+        header_timeout: port.default_server.header_timeout,
+        http2_idle_timeout: port.default_server.fallback.settings.keepalive_timeout,
+        tls,
+        versions,
+    })
+}
