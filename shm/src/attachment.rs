@@ -1,12 +1,17 @@
 //! An attachment: everything that a process keeps for one opening of a zone.
 //!
 //! All clones of a [`Zone`](crate::Zone) share one [`Attachment`]. It has the mapped file, and an
-//! identity in the zone, the *owner id*. The thread slots and holds of this process carry that id. The
-//! attachment keeps a file lock for the id, which the kernel releases when the process dies, and that
-//! is how other processes know when to clean up after it (see `file/locks.rs`).
+//! identity in the zone, the *owner id*. This process's thread slots and holds (its counts on records,
+//! see `hold.rs`) carry that id. The attachment keeps a file lock for the id, which the kernel releases
+//! when the process dies, and that is how other processes know when to clean up after it (see
+//! `file/locks.rs`).
 //!
 //! A forked child inherits the attachment, but must not act as its parent. It registers as a new owner
 //! when it first uses the zone.
+//!
+//! A *slot* is a thread's entry in the zone. The thread *pins* its slot while it uses records, so that
+//! the reclaimer does not free them. It does so by storing the *epoch* there, a counter that the
+//! reclaimer advances (see `raw/epoch.rs`).
 
 use std::fs::File;
 use std::io;
@@ -46,7 +51,8 @@ pub(crate) struct Attachment {
     pub(crate) file: File,
     /// The path at which the zone was opened, for messages.
     pub(crate) path: PathBuf,
-    /// The lock of [`OpenOptions::instance`](crate::OpenOptions::instance), if the zone was opened so.
+    /// The lock that keeps out a second instance of the program, if the zone was opened with
+    /// [`OpenOptions::instance`](crate::OpenOptions::instance).
     pub(crate) instance_lock: Option<Arc<File>>,
 }
 
@@ -165,8 +171,9 @@ fn register_owner(memory: &Memory<'_>, file: &File) -> io::Result<Registration> 
     // The lock needs an open file of its own. Liveness is probed through `file`, and a probe does not
     // see the locks of the open file that it goes through.
     let liveness_lock = locks::reopen(file)?;
-    // AcqRel pairs with the reclaimer's read of this counter in `have_all_users_detached`. If the
-    // reclaimer does not count this owner as a user of a retired table, this owner sees it retired.
+    // AcqRel pairs with the reclaimer's read of this counter in `have_all_users_detached`. Before it
+    // frees a removed table, the reclaimer waits only for the owners that it counted with that read. Any
+    // later owner sees that the table has been removed, and so never opens it.
     let previous_id = memory.control.last_owner_id.fetch_add(1, AcqRel);
     let id = OwnerId(previous_id.wrapping_add(1));
     locks::mark_owner_alive(&liveness_lock, id)?;

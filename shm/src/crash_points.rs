@@ -1,7 +1,7 @@
 //! The test build's implementation of crash points, at which a process can kill or stop itself.
 //!
 //! The lock-free code calls [`pause`] with a name between the steps of each protocol. The calls do
-//! nothing until a victim process of `crash_tests.rs` calls [`arm`].
+//! nothing until the process calls [`arm`], as the child processes of `crash_tests.rs` do.
 
 use std::cell::Cell;
 use std::io::Write;
@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{Signal, getpid, kill_process};
 
-/// The crash point at which a new record has been filled in, and is about to be published.
+/// The crash point at which a new record has been filled in, and is about to be *published*: linked into
+/// the hash table, where other threads can find it.
 const BEFORE_PUBLISHING: &str = "create.filled";
 
 /// When and how this process interrupts itself.

@@ -54,15 +54,16 @@ struct Tables {
     counts: Dict,
     /// Keys that expire at once, and so give the reclaimer something to free.
     expiring: Dict,
-    /// The table in which the victim takes a hold.
+    /// The table in which the victim takes a hold: a count on a record that must end with its process.
     held: Table,
-    /// A table whose changes are tracked, and whose records expire at once.
+    /// A table whose changed records the zone keeps for `Reclaimer::take_changed`. They expire at once.
     tracked: Table,
 }
 
 impl Tables {
     fn open(zone: &Zone) -> Tables {
         let tracked = zone.table("tracked", 1, TableOptions::default().expire(SHORT_TTL)).unwrap();
+        // Any value other than 0 turns tracking on.
         tracked.track(|_| Some(1));
         Tables {
             counts: Dict::open(zone, "counts", LONG_TTL).unwrap(),
@@ -121,8 +122,8 @@ fn run_victim_script(signal: Signal) {
     crash_points::before_next_publish(move || increment_and_report(&counts, b"contested"));
     increment_and_report(&tables.counts, b"contested");
 
-    // Leave work for the reclaimer: records to expire and to free, a hold, a change, and the slot of an
-    // attachment that has ended.
+    // Leave work for the reclaimer: records to expire and to free, a hold, a change, and the thread slot
+    // that a second opening of the zone leaves behind when it is dropped.
     tables.expiring.set("expires", 1).unwrap();
     tables.expiring.set("deleted", 1).unwrap();
     tables.expiring.delete("deleted");
@@ -260,6 +261,7 @@ fn assert_zone_recovers(zone: Zone, tables: Tables, point: &str) {
     drop(reclaimer);
     drop(tables);
     drop(zone);
+    // `leaked` counts the bytes that are allocated but belong to no record.
     assert_eq!(verify_once_unused(&path).leaked, 0, "after {point}");
 }
 
@@ -326,6 +328,7 @@ fn a_stop_at_any_point_blocks_no_writer_and_corrupts_nothing() {
             assert!(!(passes_finished && is_victim_writing), "a pass did not wait for a writer at {point}");
         }
         for key in 0..20 {
+            // These keys only fill space. A stray write by the victim would be missing from the counts.
             tables.expiring.set([key], -1).unwrap();
         }
 

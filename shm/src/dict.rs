@@ -1,6 +1,7 @@
 //! [`Dict`], a simple map from byte strings to integers.
 //!
-//! It is a thin wrapper around a [`Table`] whose keys have one part and whose values have one word.
+//! It is a thin wrapper around a [`Table`] in which each key is one byte string and each value is one
+//! atomic 64-bit word.
 
 use std::time::Duration;
 

@@ -27,15 +27,16 @@ impl<'a> Entry<'a> {
     }
 
     /// Returns whether the record has been deleted or has expired. The reclaimer also deletes the
-    /// records of a retired table, when it reaches them.
+    /// records of a table that was removed with `Zone::retire`, when it reaches them.
     #[inline]
     pub fn is_deleted(&self) -> bool {
         self.record.state().is_dead()
     }
 
-    /// Returns the record's value.
+    /// Returns the record's value, which is an array of atomic 64-bit words.
     ///
-    /// A write through this slice does not postpone the record's expiry, and is not tracked as a change.
+    /// A write through this slice does not postpone the record's expiry, and does not make
+    /// `Reclaimer::take_changed` report the record.
     #[inline]
     pub fn value(&self) -> &'a [AtomicU64] {
         self.record.value

@@ -73,13 +73,14 @@ pub enum Error {
         damage: String,
     },
 
-    /// The zone has already been claimed with [`OpenOptions::instance`](crate::OpenOptions::instance).
+    /// Another instance of the program has the zone open. Both asked to be the only one, with
+    /// [`OpenOptions::instance`](crate::OpenOptions::instance).
     #[error("the zone {path} belongs to a running instance, with pid {pid}")]
     #[non_exhaustive]
     Instance {
         /// The zone's path.
         path: PathBuf,
-        /// The id of the process that made the claim.
+        /// The id of the process that opened the zone as the running instance.
         pid: u32,
     },
 
@@ -117,7 +118,8 @@ pub enum Error {
         size: u64,
     },
 
-    /// The zone cannot take another user, because living processes have all of its thread slots.
+    /// The zone cannot take another user, because living processes have all of its thread slots. Those
+    /// are the fixed number of entries in which threads show that they are using records.
     #[error("all {slots} thread slots of the zone {path} are taken; a larger zone has more")]
     #[non_exhaustive]
     NoSlot {

@@ -3,6 +3,9 @@
 //! Holds suit anything that is "in progress", such as open connections, where a killed process must
 //! not leave its share counted. Each process counts its holds on a record in a separate small record,
 //! the *hold counter* (see `raw/hold.rs`). [`View::holds`](crate::View::holds) adds the counters up.
+//!
+//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
+//! freeing any that it can reach (see `pin.rs`).
 
 use crate::fork::ForkGeneration;
 use crate::raw::heap::Priority;
@@ -48,7 +51,8 @@ impl Table {
     /// `key`, or if the zone has no room to count the hold.
     #[inline]
     pub fn hold_existing(&self, key: &[impl AsRef<[u8]>]) -> Option<Hold> {
-        // `update` pins the thread and touches the record.
+        // `update` pins the thread and touches the record. The error is dropped, because a lack of room
+        // is reported as `None`.
         let added = self.update(key, |_| self.add_hold(key, Priority::Normal).ok());
         added.flatten()
     }
@@ -58,7 +62,8 @@ impl Table {
     fn add_hold(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
         let memory = self.zone.memory();
         let key_hash = memory.seed.hash(self.id, &BorrowedKey(key));
-        // The counter may use a reserve, so that a record that exists can be held in a full zone.
+        // The counter may use at least the space that is reserved for `Priority::Spill`, so that a record
+        // that exists can be held when ordinary records have filled the zone.
         let priority = priority.max(Priority::Spill);
         let counter = memory.add_hold(self.zone.attachment.owner_id(), self.id, key_hash, priority)?;
         Ok(Hold { zone: self.zone.clone(), counter, generation: ForkGeneration::current() })

@@ -1,6 +1,6 @@
 //! A lock-free dictionary in a memory-mapped file, shared by any number of processes.
 //!
-//! Keys are byte strings and values are atomic words. Killing or stopping a process at any
+//! Keys are byte strings and values are atomic 64-bit words. Killing or stopping a process at any
 //! instruction leaves the others running and the file usable, because no lock lives in it.
 //!
 //! ```
@@ -35,8 +35,9 @@
 //! - The first process to open a zone checks it. If that process is stopped during the check, other
 //!   processes that open the zone wait for it.
 //! - A forked child may use its parent's [`Zone`], provided that no thread was using the zone at the
-//!   time of the fork. If all the zone's thread slots are taken, the child waits for one. Even if the
-//!   parent dies, it counts as alive until the child first uses the zone or executes another program.
+//!   time of the fork. Each process needs one of the zone's fixed number of [thread slots](Zone::slots).
+//!   If all are taken, the child waits for one. Even if the parent dies, it counts as alive until the
+//!   child first uses the zone or executes another program.
 //! - Fork before creating a [`Reclaimer`]. A child would keep the reclaimer's file lock, and so keep
 //!   any other process from becoming the reclaimer.
 

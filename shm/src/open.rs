@@ -12,6 +12,8 @@
 //! A new zone is built under a temporary name and then moved into place, so no process ever opens a
 //! half-built zone. Any number of processes may open one path at the same time. When the file at the
 //! path changes during an attempt, the attempt is abandoned and made again.
+//!
+//! An *attachment* is one opening of the zone by a process, and a zone is *in use* while it has any.
 
 use std::fs::{File, Permissions};
 use std::io::ErrorKind;
@@ -72,7 +74,8 @@ impl Zone {
     }
 }
 
-/// Opens a zone like [`Zone::open`], but can claim the zone for one program, and reports the [`Origin`].
+/// Opens a zone like [`Zone::open`], but can keep out a second instance of the program, and reports the
+/// [`Origin`].
 #[derive(Clone, Debug)]
 pub struct OpenOptions {
     size: u64,
@@ -208,8 +211,9 @@ impl OpenOptions {
         let file = temporary_file.as_file();
         reserve_space(file, path, self.size)?;
         preamble.write(file).map_err(Error::io(path))?;
-        // Everything else in an empty zone is 0. The epoch starts at 1, because a thread slot that
-        // shows the epoch 0 is not pinned.
+        // Everything else in an empty zone is 0. The epoch, a counter that threads copy to show that they
+        // are using records, starts at 1. That is because a copy of 0 means "not using records" (see
+        // `raw/epoch.rs`).
         Mapping::shared(file, path)?.memory().control.epoch.0.store(1, Relaxed);
 
         let attached_file = locks::reopen(file).map_err(Error::io(path))?;

@@ -1,8 +1,12 @@
 //! Pinning: keeping records from being freed while the current thread uses them.
 //!
 //! Every operation on records starts by calling [`Zone::pin`], and keeps the guard until it has
-//! finished. The pin is a note in the thread's *slot* in the zone, which the reclaimer checks before it
-//! frees anything. `raw/epoch.rs` explains that protocol.
+//! finished. Each thread has an entry in the zone, its *slot*. To pin itself, the thread stores the
+//! *epoch* there, which is a counter that the reclaimer advances. The reclaimer checks the slots before
+//! it frees anything. `raw/epoch.rs` explains that protocol.
+//!
+//! The zone has a fixed number of slots. Each *attachment* (one opening of the zone by a process) keeps
+//! one as a *shared slot*, for its threads that find none free.
 
 use crate::attachment::Attachment;
 use crate::raw::slot::{Epoch, Slot};

@@ -29,6 +29,7 @@ use crate::sync::{AtomicU64, fence};
 /// A zone that this process has mapped for reading, without becoming one of its users.
 pub(crate) struct ReadOnlyZone {
     pub(crate) mapping: Mapping,
+    /// The zone's file, through which a view probes the locks that show which processes are alive.
     pub(crate) file: File,
     path: PathBuf,
 }
@@ -67,7 +68,7 @@ impl ReadOnlyZone {
 /// A copy of one chain's records, in this process's own memory.
 #[derive(Default)]
 struct ChainCopy {
-    /// The words of all the records, one record after another. They are atomics only because
+    /// The 64-bit words of all the records, one record after another. They are atomics only because
     /// [`Record`] is a view of atomics.
     words: Vec<AtomicU64>,
     records: Vec<CopiedRecord>,

@@ -38,21 +38,22 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// If the reclaimer's process dies, the next reclaimer finishes whatever it left undone.
 pub struct Reclaimer {
     zone: Zone,
-    /// The open file that has the reclaimer's lock. The locks of the zone's users, including this
-    /// process's own, are probed through it.
+    /// The open file that has the reclaimer's lock. Each user of the zone has a file lock that shows that
+    /// it is alive. Those locks, including this process's own, are probed through this file.
     lock_file: File,
     sweeper: Sweeper,
     clock: ZoneClock,
     /// Since when the pass has been waiting for another thread, if it is waiting.
     waiting_since: Option<Instant>,
-    /// The block of the heap at which the next call of [`Reclaimer::take_changed`] starts.
+    /// The 2 KiB block of the heap at which the next call of [`Reclaimer::take_changed`] starts.
     next_changed_block: usize,
     /// The process that became the reclaimer. A forked child's copy does nothing, because otherwise
     /// both processes would free the same space.
     generation: ForkGeneration,
 }
 
-/// Continues the zone's clock from where the previous reclaimer left it.
+/// The clock on which expiry is measured. It is a count of milliseconds in the zone, which each reclaimer
+/// continues from where the previous one left it.
 struct ZoneClock {
     started_at: Instant,
     /// What the zone's clock read at `started_at`.
@@ -75,7 +76,8 @@ impl Zone {
             return Ok(None);
         }
         let owner = {
-            // In a forked child, the owner id is the parent's until the first pin.
+            // The owner id is this process's identity in the zone. A forked child has its parent's id
+            // until it first calls `pin`, which every operation on records does.
             let _pin = self.pin();
             self.attachment.owner_id()
         };
@@ -210,8 +212,9 @@ impl Reclaimer {
         self.sweeper.is_between_passes()
     }
 
-    /// Returns whether every attachment to the zone that is older than the newest one to declare `table`
-    /// has ended. After a reload, that means that the processes with the old configuration have gone.
+    /// Finds the newest attachment (opening of the zone) that has declared `table`, and returns whether
+    /// all older attachments have ended. After a reload, `true` means that the processes with the old
+    /// configuration have gone.
     pub fn is_established(&self, table: &TableInfo) -> bool {
         let newest_older_owner = OwnerId(table.newest_declarer.0.saturating_sub(1));
         !LockProber(&self.lock_file).any_attached_up_to(newest_older_owner)

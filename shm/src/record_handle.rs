@@ -1,8 +1,11 @@
 //! [`RecordHandle`], which writes to one key repeatedly without hashing it and searching each time.
 //!
-//! The handle caches the record's location. The cache expires whenever the reclaimer starts a new
-//! epoch, since records may be freed after that (see `raw/cached_ref.rs`). The handle keeps its key as
-//! well, so that it can then look the record up again.
+//! The handle caches the record's location. The cache expires whenever the reclaimer advances the zone's
+//! *epoch*, a counter that it raises before it frees records (see `raw/cached_ref.rs`). The handle keeps
+//! its key as well, so that it can then look the record up again.
+//!
+//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
+//! freeing any that it can reach (see `pin.rs`).
 
 use crate::raw::cached_ref::CachedRef;
 use crate::raw::key::{BorrowedKey, Key};
@@ -18,7 +21,7 @@ use crate::zone::Zone;
 pub struct RecordHandle {
     zone: Zone,
     table: TableId,
-    /// The key, encoded as the words that a record stores.
+    /// The key, encoded as the 64-bit words that a record stores.
     key: Box<[u64]>,
     location: CachedRef,
 }

@@ -3,6 +3,9 @@
 //! This is the public face of the lock-free code in `raw`. Each operation *pins* the thread, so that
 //! the reclaimer frees no record that the thread can reach, and then calls that code. A write also
 //! *touches* its record, which postpones the record's expiry.
+//!
+//! The calls of `pause` name the points at which the crash tests kill the process. In other builds they
+//! compile to nothing.
 
 use std::time::Duration;
 
@@ -26,8 +29,8 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
-    /// The longest time to live. A record's idle time has 38 bits of milliseconds, and so wraps around
-    /// after a little more than this.
+    /// The longest time to live. The time since a record's last write is measured in 38 bits of
+    /// milliseconds, and so wraps around after a little more than this.
     const MAX_TTL: Duration = Duration::from_secs(8 * 365 * 86_400);
 
     /// Has the reclaimer remove records that have not been written for the time `after`.
@@ -65,8 +68,8 @@ impl Default for Create<'_> {
 }
 
 impl<'a> Create<'a> {
-    /// Sets the first words of the new value. They are in place before any other thread can see the
-    /// record. The remaining words are 0.
+    /// Sets the first 64-bit words of the new value. They are in place before any other thread can see
+    /// the record. The remaining words are 0.
     #[must_use]
     pub fn initial(mut self, words: &'a [u64]) -> Self {
         self.initial = words;
@@ -91,7 +94,8 @@ impl<'a> Create<'a> {
         self
     }
 
-    /// Lets the record use the zone's reserves, up to the reserve for `priority`.
+    /// Lets the record use the space that is set aside for `priority` and for lower priorities, once the
+    /// space for ordinary records is full.
     #[must_use]
     pub fn priority(mut self, priority: Priority) -> Self {
         self.priority = priority;
@@ -101,7 +105,7 @@ impl<'a> Create<'a> {
 
 /// A set of records in a zone. Get one from [`Zone::table`].
 ///
-/// A record's key is a list of byte strings. Its value is an array of atomic words, which has the
+/// A record's key is a list of byte strings. Its value is an array of atomic 64-bit words, which has the
 /// length that the table was declared with unless [`Create::extra`] made it longer.
 ///
 /// The methods that read and write a value pass it to a closure. The zone frees no space while that
@@ -134,8 +138,8 @@ impl Zone {
         Ok(Table { zone: self.clone(), id, words })
     }
 
-    /// Finds or creates a table's record in the catalogue, and notes a new declaration in it. The
-    /// caller must be pinned.
+    /// Finds or creates a table's record in the catalogue (the zone's list of tables), and notes a new
+    /// declaration in it. The caller must be pinned.
     fn declare(&self, name: &[u8], value_words: u32) -> Result<CatalogueEntry<'_>, InsertError> {
         let memory = self.memory();
         loop {
@@ -161,7 +165,8 @@ impl Zone {
         Some(Table { zone: self.clone(), id: TableId(record.location), words: table.words })
     }
 
-    /// Removes a table, unless it has been declared again since `table` was listed.
+    /// Removes a table, which is called *retiring* it, unless it has been declared again since `table`
+    /// was listed.
     ///
     /// Every [`View`](crate::View) shows the table as retired at once, and the reclaimer later frees its
     /// records. Processes that still have the table open may go on writing to it. Their writes are

@@ -24,13 +24,17 @@ pub struct TableInfo {
     pub expire: Option<Duration>,
     /// How many records the table has, including deleted records that have not been reclaimed yet.
     pub records: u32,
-    /// The table's tracking word. See [`Table::track`](crate::Table::track).
+    /// A number that is not 0 if the zone notes which of the table's records change. See
+    /// [`Table::track`](crate::Table::track).
     pub tracking: u64,
-    /// Whether the table has been [retired](crate::Zone::retire), and is waiting to be reclaimed.
+    /// Whether the table has been removed with [`Zone::retire`](crate::Zone::retire), and is waiting to
+    /// be reclaimed.
     pub retired: bool,
-    /// The number of the table's latest declaration, among all declarations in the zone.
+    /// The number of the table's latest declaration, among all calls of `Zone::table` in the zone. Views
+    /// sort by it, and `Zone::retire` uses it to notice that the table has been declared again.
     pub(crate) last_declaration: u64,
     /// The most recently attached of the processes that have declared the table.
+    /// `Reclaimer::is_established` checks that all older processes have gone.
     pub(crate) newest_declarer: OwnerId,
 }
 

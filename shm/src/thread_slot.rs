@@ -21,7 +21,7 @@ thread_local! {
 struct ThreadSlot {
     /// The reference is weak, so that a thread that once used a zone does not keep it open.
     attachment: Weak<Attachment>,
-    /// The process that claimed the slot.
+    /// The process that claimed the slot, so that a forked child neither uses nor releases its parent's.
     generation: ForkGeneration,
     /// The slot, or `None` if all were taken. A failure is remembered too, so that the thread does not
     /// search the zone's slots again on every operation.
@@ -50,7 +50,8 @@ impl Drop for ThreadSlot {
 
 /// Returns the index of the calling thread's slot, and claims a slot on the first call.
 ///
-/// Returns `None` if the zone had no slot to spare, or if the thread is ending.
+/// Returns `None` if the zone had no slot to spare, or if the thread is ending. The caller then uses the
+/// slot that the attachment keeps for such threads (see `shared_slot.rs`).
 #[inline(always)]
 pub(crate) fn current_slot_index(attachment: &Arc<Attachment>) -> Option<usize> {
     let cached = slot_cache::get();

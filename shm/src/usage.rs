@@ -19,9 +19,11 @@ pub struct Usage {
     pub capacity: u64,
     /// How many bytes of `capacity` are free.
     pub free: u64,
-    /// How many bytes all records take, including the records in the reserves.
+    /// How many bytes all records take, including those in the space that is reserved for higher
+    /// priorities.
     pub used: u64,
-    /// How many threads are stopped in the middle of a write, and so are holding up the reclaimer.
+    /// How many threads had kept the reclaimer waiting for over a second when it last ran, for example
+    /// because they were stopped in the middle of a write.
     pub stalled: u64,
 }
 
@@ -52,7 +54,8 @@ impl Usage {
     }
 }
 
-/// Returns how many bytes a part of the bitmap shows as allocated. Each bit stands for one granule.
+/// Returns how many bytes a part of the bitmap shows as allocated. Each bit stands for one granule, the
+/// 32-byte unit of allocation.
 fn allocated_bytes(used_map: &[AtomicU64]) -> u64 {
     let granules: u64 = used_map.iter().map(|block| u64::from(block.load(Relaxed).count_ones())).sum();
     granules * GRANULE_BYTES as u64

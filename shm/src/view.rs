@@ -1,9 +1,12 @@
 //! [`View`], which lists the tables, records and holds of a zone while other threads go on writing.
 //!
-//! Listing means walking the chains (hash buckets) of the zone. A view gets at them in one of two
-//! ways. A view of an open [`Zone`] *pins* the thread, which keeps records from being freed, and reads
-//! them in place. A view that is opened from a path may not write to the zone and so cannot pin. It
-//! reads copies of the records instead (see `read_only.rs`).
+//! Listing means walking the zone's *chains*, the linked lists that start at its hash buckets (*heads*).
+//! A view gets at them in one of two ways. A view of an open [`Zone`] *pins* the thread, which keeps
+//! records from being freed, and reads them in place. A view that is opened from a path may not write to
+//! the zone and so cannot pin. It reads copies of the records instead (see `read_only.rs`).
+//!
+//! A *hold* is a count on a record that ends when it is dropped or its process dies. A *retired* table
+//! has been removed, but stays in the zone until the reclaimer has freed it.
 
 use std::fs::File;
 use std::ops::Range;

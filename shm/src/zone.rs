@@ -1,8 +1,9 @@
 //! [`Zone`], the handle through which a process uses a dictionary file.
 //!
 //! This file has the type, and the methods that share a zone, close it and describe it. Each other
-//! feature adds its own methods to `Zone`: opening in `open.rs`, tables in `table.rs`, batches in
-//! `pin.rs`, listing in `view.rs` and reclaiming in `reclaimer.rs`.
+//! feature adds its own methods to `Zone`: opening in `open.rs`, tables in `table.rs`, `Zone::batch`
+//! (which makes a group of writes cheaper) in `pin.rs`, listing in `view.rs` and reclaiming in
+//! `reclaimer.rs`.
 
 use std::fmt;
 use std::fs::File;
@@ -51,11 +52,12 @@ impl Zone {
     }
 
     /// Makes a new attachment to the same zone. If this one was opened with
-    /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new one shares that claim.
+    /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new one shares its lock, which keeps
+    /// a second instance of the program from opening the zone.
     ///
-    /// The description of a retired table stays in the zone until every attachment that is older than
-    /// the retirement has ended. A process that outlives many tables should therefore replace its
-    /// attachment from time to time.
+    /// When a table is removed with [`Zone::retire`], its name and settings stay in the zone until every
+    /// attachment that could still have the table open has ended. A process that outlives many tables
+    /// should therefore replace its attachment from time to time.
     pub fn renew(&self) -> Result<Zone, Error> {
         let file = self.reopen_file()?;
         Zone::attach(file, self.path(), self.attachment.instance_lock.clone())
@@ -68,7 +70,8 @@ impl Zone {
     pub fn close(self) -> Result<(), Error> {
         let path = self.path().to_owned();
         let file = self.reopen_file()?;
-        // This attachment's own lock would count as a user.
+        // Each attachment has a file lock that shows that the zone is in use. This attachment's lock must
+        // go first, or the check below would find it.
         drop(self);
         let is_only_user = locks::try_attach_exclusively(&file).map_err(Error::io(&path))?;
         if is_only_user {
@@ -111,8 +114,9 @@ impl Zone {
 
     /// Returns how many thread slots a zone of `size` bytes has.
     ///
-    /// Each attachment takes one slot, and so does each thread that uses the attachment. A thread that
-    /// finds no free slot shares its attachment's slot, which is slower.
+    /// A *thread slot* is where a thread shows that it is using records, so that the reclaimer does not
+    /// free them. Each attachment takes one slot, and so does each thread that uses the attachment. A
+    /// thread that finds no free slot shares its attachment's slot, which is slower.
     pub fn slots(size: u64) -> Result<usize, Error> {
         Ok(Layout::for_size(size)?.slot_count)
     }

@@ -2,6 +2,10 @@
 //!
 //! The test has an executable to itself. A forked child inherits the file locks of every test that is
 //! running in the same process, which would disturb those tests.
+//!
+//! A *hold* is a count on a record that ends when it is dropped or its process dies. A thread is *pinned*
+//! while it uses records, as it does throughout `Zone::batch`, and the reclaimer waits for pinned threads
+//! of living processes.
 
 use std::time::Duration;
 

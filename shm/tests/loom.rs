@@ -4,6 +4,11 @@
 //! that the memory model allows. It can do that only for code that uses its own atomics. So this file
 //! compiles the crate's `raw` folder a second time, against the `sync` module below, and runs it on a
 //! tiny zone in ordinary memory.
+//!
+//! A thread *pins* its slot (its entry in the zone) while it uses records, so that the reclaimer does not
+//! free them. A *pass* is one round of the reclaimer over all records. It makes a written record *idle*,
+//! which starts its time to live. A *chain* is the list of records in one hash bucket. The heap is
+//! allocated in *granules* of 32 bytes, and a *block* is 64 granules.
 
 // The tests use only part of the folder.
 #[allow(dead_code)]
@@ -81,6 +86,7 @@ impl TinyZone {
             // This is a placeholder until the table has been created.
             table: TableId::CATALOGUE,
         };
+        // Epochs start at 1, because a slot that shows 0 is not pinned.
         zone.control.epoch.0.store(1, Relaxed);
         let table = zone.memory().find_or_create_table(b"t", 1).unwrap();
         table.descriptor.ttl_millis.store(1, Relaxed);
@@ -97,7 +103,9 @@ impl TinyZone {
             changed_map: &self.changed_map,
             heap: &self.heap,
             sections: Sections { hold_heads: 1, record_heads: 1, catalogue_heads: 1 },
+            // The only block is for records of normal priority, and nothing is reserved for the others.
             area_ends: [1, 0, 0, 0],
+            // Any seed will do, because each kind of record has only one chain.
             seed: Seed { initial: 1, multiplier: 3 },
         }
     }
@@ -154,6 +162,7 @@ struct Reclaimer {
 
 impl Reclaimer {
     fn new(zone: &TinyZone) -> Reclaimer {
+        // The owner id is arbitrary. It is used only to take over the slots of dead processes.
         Reclaimer { sweeper: Sweeper::new(&zone.memory(), OwnerId(9)), now: Millis(0), removed_total: 0 }
     }
 

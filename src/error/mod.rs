@@ -84,7 +84,8 @@ pub enum Error {
         cause: String,
     },
 
-    /// The flush stopped while its in-memory store still had rows that the sink had not accepted.
+    /// The flush stopped while its in-memory store still had rows (a series' values for one window) that
+    /// the sink had not accepted.
     #[error("the memory store's last rows are lost: {cause}")]
     #[non_exhaustive]
     Unshipped {

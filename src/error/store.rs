@@ -42,8 +42,9 @@ pub enum StoreError {
     #[error("the claim {} on the metric {:?} has already been settled or recovered", .0.id, .0.metric)]
     Settled(Ticket),
 
-    /// A claim was based on a reading of the metric's levels (its gauge values), and a series has
-    /// started since that reading. Read the levels again, and retry.
+    /// Before a claim, the caller reads the metric's *levels* (its gauge values) to fill in the windows
+    /// in which they were not written. A gauge series has started since that reading, and would ship with
+    /// windows missing. Read the levels again, and retry.
     #[error("a level series of the metric {metric:?} has started since the levels were read")]
     LevelsChanged {
         /// The metric's name in the store.

@@ -1,8 +1,9 @@
 //! The list of the metrics in a zone, which is worked out from the names of the zone's tables.
 //!
 //! Each table's name is a [`TableKind`] as JSON, so even a process that has declared nothing can
-//! build the list. One metric has several tables: one for its series, and perhaps others for its
-//! overflow series, its help text and its exemplars.
+//! build the list. One metric has several tables: one for its series, and perhaps others for its help
+//! text, its exemplars and its *overflow series*, which take the writes for which no ordinary series
+//! could be created.
 //!
 //! Declaring a metric again with another [`Shape`] or help text creates new tables, while older
 //! processes may still be writing to the old ones. The most recently declared table then *supersedes*
@@ -61,8 +62,8 @@ pub(crate) enum SeriesKind {
     Overflow,
 }
 
-/// A table that a later declaration has replaced. A reader retires such a table once the processes
-/// that declared it have exited.
+/// A table that a later declaration has replaced. A reader *retires* (removes) such a table once every
+/// process that is older than the later declaration has exited.
 pub(crate) struct SupersededTable {
     pub(crate) table: TableInfo,
     /// The table that replaced `table`.
@@ -80,7 +81,8 @@ pub(crate) struct Catalogue {
     /// Has an entry for every table in the zone, which is `None` unless the table holds series of
     /// one of `metrics`.
     locations: FxHashMap<TableId, Option<TableLocation>>,
-    /// The tables that the catalogue was built from, or `None` before the first refresh.
+    /// The tables that the catalogue was built from, or `None` before the first refresh. A refresh
+    /// compares them with the zone's tables, and skips the rebuild if they are the same.
     built_from: Option<Vec<TableInfo>>,
 }
 

@@ -1,12 +1,13 @@
 //! The zone's description of each metric that is flushed to the store.
 //!
 //! A change in the journal (the zone's queue for the store) identifies its metric only by a
-//! fingerprint. The description gives the rest of what is needed to send the change. It is stored in
-//! the name of a table of its own, so it is still there if the metric's tables have been removed.
+//! *fingerprint*, a hash of its declaration. The description gives the rest of what is needed to send the
+//! change. It is stored in the name of a table of its own, so it is still there if the metric's tables
+//! have been removed.
 //!
 //! A gauge's description also names the *instance*, which is the host that reports the gauge. The store
 //! keeps a gauge's last value until it is told that the series has ended. So when a gauge stops being
-//! flushed, or gets another shape or instance, its leftover description says which series to end.
+//! flushed, or gets other labels or another instance, its leftover description says which series to end.
 
 use serde::{Deserialize, Serialize};
 

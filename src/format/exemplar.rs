@@ -8,9 +8,9 @@
 //!
 //! Exemplars have a table of their own, so a metric keeps its values when they are turned on or off.
 //!
-//! Writers store the words one by one, with no lock. A record can therefore be *torn*: a mixture of two
-//! exemplars, because writers raced or one was killed halfway. A torn record fails its checksum and is
-//! left out of scrapes, until the next write replaces it.
+//! Writers store the value's 64-bit words one by one, with no lock. A record can therefore be *torn*: a
+//! mixture of two exemplars, because writers raced or one was killed halfway. A torn record fails its
+//! checksum and is left out of scrapes, until the next write replaces it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -9,9 +9,10 @@
 //!                             Head       SendingTo    Tail
 //! ```
 //!
-//! A *checkpoint* appends what each series has gained since the last checkpoint. For each series it
-//! must both move the tail and update the series' own note of what has been flushed. It first writes
-//! both updates to the header's *redo* words, so that if its process is killed, the next can finish them.
+//! A *checkpoint* is the step of the flush that appends what each series has gained since the last
+//! checkpoint. For each series it must both move the tail and update the series' own note of what has
+//! been flushed. It first writes both updates to the header's *redo* words, so that if its process is
+//! killed, the next can finish them.
 
 use super::limits::MAX_BUCKETS;
 use super::shape::classic_histogram_words;
@@ -30,12 +31,14 @@ pub(crate) enum HeaderWord {
     Head,
     /// The offset at which the next change will be appended.
     Tail,
-    /// The offset at which the batch that is being sent ends.
+    /// The offset at which the current *batch* ends. A batch is the changes that go to the store in one
+    /// call.
     SendingTo,
     /// The sequence number of the batch that is being sent, by which the store recognizes a resend.
     Sequence,
-    /// The time of the last checkpoint, in milliseconds since the Unix epoch. It is 0 if the last reader
-    /// stopped after a checkpoint that took every change, and no other reader has made one since.
+    /// The time of the last checkpoint, in milliseconds since the Unix epoch. It is 0 in a new zone. A
+    /// reader that stops with no change left behind also sets it to 0, so that the first changes after a
+    /// restart go in the window of the restart.
     CheckpointTime,
     /// How many immediate flushes all processes have requested. Each request is known by its number.
     FlushesRequested,
@@ -47,6 +50,7 @@ pub(crate) enum HeaderWord {
     RedoTail,
     /// How many of the words from `Redo` on are in use.
     RedoLength,
-    /// The first of the words that are to be copied to the end of the series that is being flushed.
+    /// The first word of the series' new note of what has been flushed. The note is to be copied to the
+    /// end of the series' record.
     Redo,
 }

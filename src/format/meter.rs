@@ -2,8 +2,10 @@
 //!
 //! Usage is counted for each resource of each tenant, by *meters*. A *flow* adds up over a day, as bytes
 //! sent do. A *stock* is an amount that is held, such as bytes stored. Each meter has one table, keyed by
-//! tenant and resource. One more table holds *marks*, which are requests to measure resources again.
-//! The words of a record are all `u64`:
+//! tenant and resource. One more table holds *marks*, which are requests that the reader measure
+//! resources again, with the application's callback. A *report* is one call of `Stock::report`. The flush
+//! compares their number with the last that it saw, to tell whether the amount is new. A record's value
+//! is these `u64` words:
 //!
 //! ```text
 //! flow   | total | total at the last flush |

@@ -5,7 +5,8 @@
 //! values have a mirrored set of buckets, and values that are almost zero have a bucket of their own.
 //!
 //! Only a few of the possible buckets are ever used, and a record in the zone cannot grow. So each
-//! series has a fixed number of *slots*, and a bucket claims a slot when it gets its first value:
+//! series has a fixed number of *slots*, each one 64-bit word, and a bucket claims a slot when it gets
+//! its first value:
 //!
 //! ```text
 //! series  | count of the zero bucket | slot | slot | ... |
@@ -156,8 +157,9 @@ impl NativeWriter {
         let index_within_power = self.mantissa_bounds.partition_point(|&bound| bound < mantissa) as i32;
         let index = exponent * buckets_per_power + index_within_power;
 
-        // For a negative schema, `index` is so far that of schema 0. Each of its buckets merges `2^shift`
-        // of those, so divide by that number and round up. For other schemas, `shift` is 0.
+        // If the schema is negative, `index` is still the index in schema 0. One bucket of a negative
+        // schema merges `2^shift` buckets of schema 0, so divide by that number and round up. For other
+        // schemas, `shift` is 0.
         let shift = self.schema.0.min(0).unsigned_abs();
         (index + (1 << shift) - 1) >> shift
     }

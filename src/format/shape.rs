@@ -37,6 +37,7 @@ impl Shape {
 
     /// Returns a histogram's upper bounds as numbers, without `+Inf`.
     pub(crate) fn finite_bounds(&self) -> impl Iterator<Item = f64> {
+        // The bounds were formatted from floats, so none should fail to parse.
         self.bounds.iter().filter_map(|bound| bound.parse().ok())
     }
 
@@ -44,8 +45,11 @@ impl Shape {
     /// what each word holds.
     pub(crate) fn words(&self) -> usize {
         match self.kind {
+            // A counter has an integer part and a float part. A summary has a sum and a count.
             Kind::Counter | Kind::Summary => 2,
             Kind::Gauge => 1,
+            // The zone counts what is in flight separately for each process, and an event is all in its
+            // key.
             Kind::InFlight | Kind::Event => 0,
             Kind::Histogram => self.classic_words() + self.native.map_or(0, NativeSchema::words),
         }
@@ -63,9 +67,11 @@ impl Shape {
             Kind::Counter => self.words(),
             // Native buckets are not flushed.
             Kind::Histogram => self.classic_words(),
+            // The last, lowest and highest values, and the sum and the count as of the last flush.
             Kind::Summary => 5,
             // The flush sends a gauge's current value, and not a difference from the last flush.
             Kind::Gauge | Kind::InFlight => 0,
+            // Whether the event has been flushed.
             Kind::Event => 1,
         }
     }

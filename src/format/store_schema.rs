@@ -22,7 +22,7 @@ use crate::util::millis::Millis;
 pub(crate) const INSTANCE_LABEL: &str = "instance";
 
 /// A hash of a [`StoreSchema`]. It tells apart the schemas that share a name, and it identifies the
-/// metric of each change in the journal.
+/// metric of each change in the journal, the zone's queue for the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Fingerprint([u8; 8]);
 
@@ -34,8 +34,9 @@ impl Fingerprint {
 /// What the store needs to know about a flushed metric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoreSchema {
-    /// The metric's shape in the store. The labels are sorted by name, so that the order in which a host
-    /// declares them does not matter. A gauge that each host reports has [`INSTANCE_LABEL`] after them.
+    /// The metric's name, type, labels and bounds in the store. The labels are sorted by name, so that
+    /// the order in which a host declares them does not matter. A gauge that each host reports has
+    /// [`INSTANCE_LABEL`] after them.
     pub(crate) shape: Shape,
     /// The length of the metric's windows.
     resolution_ms: u64,
@@ -47,8 +48,8 @@ pub(crate) struct StoreSchema {
 impl StoreSchema {
     /// Returns the schema of a metric that is declared with `shape`, without adding [`INSTANCE_LABEL`].
     ///
-    /// This is the whole schema of a gauge that a reader collects for the entire fleet. For a metric
-    /// in the zone, use [`StoreSchema::for_table`].
+    /// This suits a gauge from `Flush::collect`, which a callback measures once for all hosts. For a
+    /// metric in the zone, use [`StoreSchema::for_table`].
     pub(crate) fn new(mut shape: Shape, resolution: Duration, expire: Option<Duration>) -> StoreSchema {
         shape.labels.sort_unstable();
         // Native buckets are not flushed, and the store makes no difference between the two kinds of gauge.
@@ -64,7 +65,7 @@ impl StoreSchema {
         }
     }
 
-    /// Returns the schema of the metric whose series are in `table`.
+    /// Returns the schema of the metric whose series are in `table`. `tracking` has its window length.
     pub(crate) fn for_table(table: &TableInfo, shape: &Shape, tracking: FlushTracking) -> StoreSchema {
         let mut schema = StoreSchema::new(shape.clone(), tracking.resolution, table.expire);
         if schema.shape.kind == Kind::Gauge {
@@ -83,6 +84,7 @@ impl StoreSchema {
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         let Shape { name, kind, labels, bounds, .. } = &self.shape;
         let identity = (name, kind, labels, bounds, self.resolution_ms);
+        // As in `to_json`, serializing cannot fail.
         let json_array = serde_json::to_vec(&identity).unwrap_or_default();
         Fingerprint(xxhash_rust::xxh3::xxh3_64(&json_array).to_be_bytes())
     }

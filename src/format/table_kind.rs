@@ -4,6 +4,9 @@
 //! `{"prefix":"shmeter_"}`. The zone therefore describes itself, and a process that has declared no
 //! metrics can still scrape, reclaim and flush all of them. Some tables have no records at all, and
 //! exist only so that their name can store a piece of text.
+//!
+//! A `Shape` is the part of a metric's declaration that determines how its series are stored. A record's
+//! value is an array of 64-bit *words*.
 
 use serde::{Deserialize, Serialize};
 use shmeter_shm::TableInfo;
@@ -43,7 +46,8 @@ pub(crate) enum TableKind {
     /// An empty table that stores the description of a metric which has changes in the journal.
     #[serde(rename = "stored")]
     Description(Description),
-    /// Usage that has not yet reached the ledger.
+    /// The usage of one flow or stock that has not yet reached the ledger, or the requests to measure
+    /// resources again.
     Meter(Meter),
 }
 
@@ -57,6 +61,8 @@ impl TableKind {
     /// Returns the kind of `table`, or `None` if some other user of the zone created the table.
     pub(crate) fn from_table(table: &TableInfo) -> Option<TableKind> {
         let kind = serde_json::from_slice::<TableKind>(&table.name);
+        // A name that does not parse, or values of another length, show that the table is not this
+        // crate's.
         kind.ok().filter(|kind| kind.words() == table.words)
     }
 

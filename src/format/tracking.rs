@@ -1,16 +1,16 @@
 //! How the zone records that a table is flushed to the store.
 //!
-//! Every table has one *tracking word*, which starts at 0. While the word is not 0, the zone notes which
-//! of the table's records change, so that the flush need not look at the others. `shmeter-shm` leaves
-//! the meaning of the word to its caller, and this is what the word means here:
+//! Every table has one 64-bit *tracking word*, which starts at 0. While the word is not 0, the zone notes
+//! which of the table's records change, so that the flush need not look at the others. `shmeter-shm`
+//! leaves the meaning of the word to its caller, and this is what the word means here:
 //!
 //! ```text
 //!  63                                            2  1     0
 //! | resolution (the length of a window), in ms     | phase |
 //! ```
 //!
-//! The word is part of the table's own descriptor. So it lasts exactly as long as the table, even a
-//! retired one, can have changes to flush.
+//! The zone stores the word with the table's own settings. So the word lasts for as long as the table can
+//! have changes to flush, which it still can for a while after it has been removed.
 
 use std::time::Duration;
 

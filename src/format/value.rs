@@ -17,8 +17,8 @@
 //!   has yet to be flushed. Writers never touch these words.
 //! - A histogram has a count for each bound and one for `+Inf`. The counts are not cumulative. Any
 //!   [native buckets](super::native) follow them, before the flush words.
-//! - An in-flight gauge has no words. Its value is the number of *holds* on its record, which the zone
-//!   keeps for each process so that they end when the process dies.
+//! - An in-flight gauge has no words. Its value is the number of *holds* on its record, one for each
+//!   thing in flight. The zone counts holds for each process, so that they end when the process dies.
 //!
 //! Each word has a meaning by itself, so accesses are `Relaxed` unless a comment says otherwise.
 //!
@@ -185,7 +185,7 @@ pub(crate) fn observe_in_histogram(words: &[AtomicU64], bucket: usize, value: f6
 /// Records `value` in a summary's series.
 #[inline(always)]
 pub(crate) fn observe_in_summary(words: &[AtomicU64], value: f64) {
-    // Only a series with flush words has these three.
+    // Only a series with flush words has `last`, `min` and `max`.
     if let [_sum, _count, last, min, max, ..] = words {
         last.store(value.to_bits(), Relaxed);
         // The minimum is stored negated, so that both words only grow, and both start at 0 for "none yet".
@@ -231,7 +231,7 @@ impl OrderedBits {
 
     #[inline(always)]
     fn store_if_greater(self, word: &AtomicU64) {
-        // Most values set no new record, and a load is much cheaper than an atomic update.
+        // Most values are no new extreme, and a load is much cheaper than an atomic update.
         if word.load(Relaxed) < self.0 {
             word.fetch_max(self.0, Relaxed);
         }

@@ -27,6 +27,7 @@ pub(crate) fn point(name: &str) {
     // Removing the file disarms the point, so that only one process dies and its successor gets past.
     let was_armed = std::fs::remove_file(folder.join(name)).is_ok();
     if was_armed {
+        // A process may always signal itself, so there is no error to handle.
         let _ = kill_process(getpid(), Signal::KILL);
     }
 }

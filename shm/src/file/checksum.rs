@@ -18,8 +18,9 @@ pub(crate) fn checksum(words: impl Iterator<Item = u64>) -> u64 {
     words.fold(1, |sum, word| folded_multiply(sum ^ word, MULTIPLIER).wrapping_add(1))
 }
 
-/// Returns a checksum of a zone's hash buckets, its two bitmaps, and every block of its heap in which
-/// something is allocated. No other thread may be writing to the zone.
+/// Returns a checksum of a zone's hash buckets, its bitmaps of allocated space and of changed records,
+/// and every 2 KiB block of its heap in which something is allocated. No other thread may be writing to
+/// the zone.
 ///
 /// The result is never 0, because a stored 0 means that the zone has no checksum.
 pub(crate) fn contents_checksum(memory: &Memory<'_>) -> u64 {

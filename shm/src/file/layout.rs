@@ -36,7 +36,7 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 pub(crate) const CONTROL_OFFSET: usize = 128;
 /// The size of a granule, the unit in which the heap is allocated.
 pub(crate) const GRANULE_BYTES: usize = GRANULE_WORDS * size_of::<u64>();
-/// The size of a block, the part of the heap that one word of each map covers.
+/// The size of a block, the part of the heap that one 64-bit word of each map covers.
 pub(crate) const BLOCK_BYTES: usize = BLOCK_GRANULES * GRANULE_BYTES;
 
 // A zone has a thread slot for every 2 KiB of its size, within limits.
@@ -44,14 +44,16 @@ const ZONE_BYTES_PER_SLOT: usize = 2048;
 const MIN_SLOTS: usize = 512;
 const MAX_SLOTS: usize = 8192;
 
-// A zone has a head for every 64 bytes of its size. One head in 16 is for hold counters, a fixed number
-// are for the catalogue of tables, and the rest are for the tables' records.
+// A zone has a head for every 64 bytes of its size. One head in 16 is for the records that count each
+// process's holds (see `raw/hold.rs`), a fixed number are for the catalogue (the list of tables), and the
+// rest are for the tables' records.
 const ZONE_BYTES_PER_HEAD: usize = 64;
 const HEADS_PER_HOLD_HEAD: usize = 16;
 const CATALOGUE_HEADS: usize = 256;
 
-// The heap ends with three reserves for records of higher priorities. Each is the number of blocks in
-// the heap divided by its divisor, but no more than 16 MiB.
+// The heap ends with three reserves that only records of the matching `Priority` or a higher one may use
+// (see `raw/heap.rs`). Each is the number of blocks in the heap divided by its divisor, but no more than
+// 16 MiB.
 const SPILL_RESERVE_DIVISOR: usize = 32;
 const ESSENTIAL_RESERVE_DIVISOR: usize = 16;
 const LAST_RESORT_RESERVE_DIVISOR: usize = 32;

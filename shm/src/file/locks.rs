@@ -83,8 +83,9 @@ pub(crate) fn attach(file: &File) -> io::Result<()> {
 
 /// Makes `file` the zone's only user, if the zone has none. Returns whether it did.
 ///
-/// Whatever the result, other callers wait until `file` is closed or passed to [`attach`]. Otherwise
-/// they would take a process that is merely checking the zone for a user, and join the zone unchecked.
+/// Whatever the result, other callers wait until `file` is closed or passed to [`attach`]. Without that
+/// wait, they would mistake the lock of a process that is only checking the zone for the lock of a user.
+/// They would then join the zone without checking it.
 pub(crate) fn try_attach_exclusively(file: &File) -> io::Result<bool> {
     fcntl(file, F_OFD_SETLKW, F_WRLCK, ByteRange::single(OPENING))?;
     try_lock_exclusively(file, ByteRange::single(IN_USE))
@@ -129,7 +130,8 @@ pub(crate) fn mark_attachment_open(file: &File, owner: OwnerId) -> io::Result<()
     Ok(())
 }
 
-/// Finds out which owners exist, by probing for their locks through an open file of the zone.
+/// Finds out which owners (attached processes) exist, by probing for their locks through an open file of
+/// the zone.
 pub(crate) struct LockProber<'a>(pub(crate) &'a File);
 
 impl LockProber<'_> {

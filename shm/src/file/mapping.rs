@@ -1,8 +1,8 @@
 //! Mapping a zone file into memory, and viewing its regions as slices of atomics.
 //!
 //! This is the only file that creates references into the mapping. Other processes write to that memory
-//! at any time, so every reference is to atomic integers, for which Rust allows that. The rest of the
-//! crate reaches the zone through those slices, in safe code.
+//! at any time, so every reference is to atomic integers, for which Rust allows that. `layout.rs`
+//! describes the regions. The rest of the crate reaches the zone through those slices, in safe code.
 
 use std::fs::File;
 use std::io;
@@ -76,6 +76,7 @@ impl Mapping {
         options.len(preamble.size as usize);
         let map = map_file(options).map_err(Error::io(path))?;
 
+        // The heads are the hash buckets. The catalogue's come last, so their end is the total.
         let head_count = layout.sections.catalogue().end;
         let heap_words = layout.block_count * BLOCK_BYTES / size_of::<u64>();
         // SAFETY: the slices are stored in the same struct as `map`, and are lent out for no longer than

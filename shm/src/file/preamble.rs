@@ -1,16 +1,17 @@
 //! The preamble: the header that identifies a file as a zone, and that never changes once written.
 //!
-//! It is nine little-endian words at the start of the file. They have the same places in every version
-//! of the format, so any build can tell which version a zone has.
+//! It is nine little-endian 64-bit words at the start of the file. They have the same places in every
+//! version of the format, so any build can tell which version a zone has.
 //!
 //! ```text
 //! word     0        1           2          3     4, 5     6, 7         8
 //!      | magic | version | fingerprint | size | UUID | hash seed | checksum |
 //! ```
 //!
-//! The checksum covers the eight words before it. The magic is repeated in the last eight bytes of the
-//! first page. A zone that has lost one copy can then still be recognized as a damaged zone, which may
-//! be replaced, as opposed to some other file, which must be left alone.
+//! The fingerprint sums up how the build lays a zone out. The checksum covers the eight words before it.
+//! The magic is repeated in the last eight bytes of the first page. A zone that has lost one copy can
+//! then still be recognized as a damaged zone, which may be replaced, as opposed to some other file,
+//! which must be left alone.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -48,7 +49,7 @@ pub(crate) struct Preamble {
 impl Preamble {
     /// Returns the preamble for a new zone, with a random UUID and a random seed.
     pub(crate) fn new(size: u64) -> Preamble {
-        // This second UUID is only a source of random bits.
+        // This second UUID is only a source of random bits. The hash needs an odd multiplier.
         let (initial, multiplier) = Uuid::new_v4().as_u64_pair();
         let seed = Seed { initial, multiplier: multiplier | 1 };
         Preamble { size, uuid: Uuid::new_v4(), seed }
@@ -131,6 +132,7 @@ fn layout_fingerprint() -> u64 {
         is_big_endian,
     ];
     // Hashing a fixed key with a fixed seed reveals any change to the hash or to the encoding of keys.
+    // The seed (digits of pi), the table and the key are arbitrary, but must never change.
     let sample_seed = Seed { initial: 0x243f_6a88_85a3_08d3, multiplier: 0x1319_8a2e_0370_7345 };
     let sample_hash = sample_seed.hash(TableId::HOLDS, &BorrowedKey(&["a sample key"]));
 

@@ -3,13 +3,16 @@
 //! The places of all regions and the number of hash buckets depend on a zone's size, so each record is
 //! inserted into the new zone afresh. No other process has either zone open meanwhile.
 //!
-//! Besides the live tables and their live records, the copy includes dead (deleted) records of *tracked*
-//! tables whose last change has not been taken yet, so that a flush does not lose that change. A dead
-//! table or record is copied by inserting it and deleting it again. That has to happen before a live one
-//! with the same key is copied, or the insertion would find the live one and the deletion would remove it.
+//! The copy has the *live* tables and records, which are those that have not been removed. It also has
+//! some *dead* (removed) ones. In a *tracked* table, the zone marks each changed record until a consumer,
+//! such as a flush, has taken its value. A dead record whose last change has not been taken is copied, so
+//! that the change is not lost. A tracked table that is dead, or *retired*, is copied for the same
+//! reason. A dead table or record is copied by inserting it and deleting it again. That has to happen
+//! before a live one with the same key is copied, or the insertion would find the live one and the
+//! deletion would remove it.
 //!
-//! Holds are not copied, because the processes that took them have gone. Every copied record counts as
-//! newly written, so its time to live starts again.
+//! Holds (each process's counts on records, see `hold.rs`) are not copied, because the processes that
+//! took them have gone. Every copied record counts as newly written, so its time to live starts again.
 
 use rustc_hash::FxHashMap;
 
@@ -25,7 +28,8 @@ type NewTableIds = FxHashMap<TableId, TableId>;
 
 /// Copies the contents of `old` into `new`. Fails if they do not fit.
 pub(crate) fn copy_contents(old: &Memory<'_>, new: &Memory<'_>) -> Result<(), InsertError> {
-    // The copied tables keep the numbers of their declarations, so the numbering must go on from there.
+    // Each call of `Zone::table` takes the next number from this counter, and stores it in the table. The
+    // copied tables keep those numbers, so the numbering must go on from there.
     let declarations = old.control.declarations.load(Relaxed);
     new.control.declarations.store(declarations, Relaxed);
 
@@ -34,7 +38,8 @@ pub(crate) fn copy_contents(old: &Memory<'_>, new: &Memory<'_>) -> Result<(), In
     copy_live_records(old, new, &new_table_ids)
 }
 
-/// Copies the catalogue records that describe the live tables and the retired tables that are tracked.
+/// Copies the live tables, and the retired tables that are tracked. A table is described by one record in
+/// the catalogue, and the location of that record is the table's id.
 fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, InsertError> {
     let retired_and_tracked = old
         .records(old.sections.catalogue())
@@ -45,7 +50,8 @@ fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, Insert
     for record in retired_and_tracked.chain(live) {
         let copy = copy_record(new, TableId::CATALOGUE, record, Priority::Essential)?;
         let descriptor = Descriptor::from_record(copy).ok_or(InsertError::Full)?;
-        // The table's records are counted again as they are copied, and owner ids start again from 1.
+        // The table's records are counted again as they are copied, and the new zone numbers its
+        // processes from 1 again.
         descriptor.reset_counts();
         descriptor.reset_owners();
         if record.state().is_dead() {
@@ -81,8 +87,8 @@ fn may_have_untaken_change(memory: &Memory<'_>, record: Record<'_>) -> bool {
     memory.is_tracked(record.table()) && !record.state().is_dead_at(DeadStage::Marked)
 }
 
-/// Copies the live records, lowest priority first, so that the new zone's reserves go to the records
-/// that were in the old zone's reserves.
+/// Copies the live records, lowest priority first, so that the space that the new zone reserves for
+/// higher priorities goes to the records that were in such space in the old zone.
 fn copy_live_records(
     old: &Memory<'_>,
     new: &Memory<'_>,

@@ -1,6 +1,7 @@
 //! Preparing an existing zone for its first user, after it has passed the integrity check.
 //!
-//! No process has the zone open, so whatever its earlier users claimed in it can be cleared.
+//! No process has the zone open, so what belonged to its earlier users can be cleared: their thread slots
+//! (`raw/slot.rs`), and their counts of holds on records (`raw/hold.rs`).
 //!
 //! The zone may also have been through a power cut. The kernel writes pages to disk in any order, so its
 //! pages can then be of different ages. That need not break any structure, but one page may be out of
@@ -38,20 +39,23 @@ fn forget_owners(memory: &Memory<'_>) {
 
 /// Makes the zone's clock and its bitmap of changed records agree with the records. One walk serves both.
 fn repair_clock_and_changed_map(memory: &Memory<'_>) {
-    // This has the shape of the changed map, with a bit set wherever a record starts.
+    // Like the changed map, this has a bit for every 32 bytes of the heap. A bit is set where a record
+    // starts.
     let mut record_starts = vec![0_u64; memory.changed_map.len()];
     for record in memory.records(memory.sections.records()) {
         let start = BlockBits::first_granule_of(record.location);
         if let Some(starts_in_block) = record_starts.get_mut(start.block) {
             *starts_in_block |= start.mask;
         }
-        // If the clock were behind the time at which a record became idle, the record's idle time
-        // would wrap around to a huge number, and the record would expire at once.
+        // An idle record stores when the reclaimer began to count its time to live. If the clock were
+        // behind that time, the record's idle time would wrap around to a huge number, and the record
+        // would expire at once.
         if let Some(idle_since) = record.state().idle_since() {
             memory.control.clock.fetch_max(idle_since.0, Relaxed);
         }
     }
-    // A mark where no record starts would make the reclaimer read arbitrary words as a record.
+    // A bit of the changed map where no record starts would make the reclaimer read arbitrary bytes as a
+    // record.
     for (marks, starts_in_block) in memory.changed_map.iter().zip(record_starts) {
         marks.fetch_and(starts_in_block, Relaxed);
     }

@@ -3,10 +3,11 @@
 //! A zone file is not trusted until it has passed this check, which the first process to open it runs.
 //! Mapping the file has already checked its header. This file checks that:
 //!
-//! 1. the counters in the control block are in range;
+//! 1. the counters in the control block (the zone's global variables) are in range;
 //! 2. every record in every chain (hash bucket) is well formed, is in the right chain, and has allocated
 //!    space that no other record overlaps;
-//! 3. every record belongs to a table in the catalogue, and no key has two live records;
+//! 3. every record belongs to a table in the catalogue (the list of tables), and no key has two *live*
+//!    records, which are those that are neither deleted nor expired;
 //! 4. the contents match their checksum, if the zone was closed cleanly and so has one.
 //!
 //! Space that is allocated but belongs to no record is not damage. A killed process can leave some, and
@@ -44,7 +45,7 @@ const COUNTER_LIMIT: u64 = MAX_OWNERS / 2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The number of tables that have not been retired.
+    /// The number of tables, not counting those that were removed with `Zone::retire`.
     pub tables: u64,
     /// The number of records in those tables, not counting deleted and expired records.
     pub records: u64,
@@ -130,7 +131,8 @@ pub(crate) fn check_record(
         return Err(RecordDamage::WrongChain);
     }
 
-    // The allocator puts a short record within one block, and starts a long record on a block.
+    // The heap is allocated in *granules* of 32 bytes, and a *block* is 64 granules. The allocator puts a
+    // record that fits in a block within one block, and starts a longer record at the start of a block.
     let offset_in_block = record.location.granule() % BLOCK_GRANULES;
     let granules_in_first_block = granules_for(record.word_count()).min(BLOCK_GRANULES);
     if offset_in_block + granules_in_first_block > BLOCK_GRANULES {
@@ -152,7 +154,7 @@ struct Checker<'a> {
 }
 
 struct KnownTable {
-    /// The least number of words that a value in the table must have.
+    /// The least number of 64-bit words that a value in the table must have.
     value_words: usize,
     /// Whether the table has not been retired.
     is_live: bool,
@@ -161,6 +163,7 @@ struct KnownTable {
 impl<'a> Checker<'a> {
     fn new(memory: &'a Memory<'a>) -> Self {
         let mut unaccounted = UnaccountedSpace::default();
+        // Copy the whole bitmap of allocated space in one step.
         unaccounted.copy_more(memory, usize::MAX);
         Checker {
             memory,
@@ -241,6 +244,7 @@ impl<'a> Checker<'a> {
         }
 
         match record.table() {
+            // The records that count holds are in a built-in table, which the catalogue does not list.
             TableId::HOLDS => {}
             TableId::CATALOGUE => {
                 let value_words = TableKey::read(record).map_or(0, |key| key.value_words);

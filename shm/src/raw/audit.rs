@@ -1,7 +1,8 @@
 //! The audit, which finds leaked space: space that is allocated but belongs to no record.
 //!
-//! Space leaks when a writer dies between allocating a record and publishing it, and when a reclaimer
-//! dies between unlinking a record and freeing it. The reclaimer finds such space in four steps:
+//! Space leaks when a writer dies between allocating a record and *publishing* it (linking it into the
+//! hash table), and when a reclaimer dies between unlinking a record and freeing it. The reclaimer finds
+//! such space in four steps:
 //!
 //! 1. It tells writers to stop freeing the records that they allocated and did not publish, and waits
 //!    until they have all noticed. From then on, only the reclaimer frees space.
@@ -20,8 +21,8 @@ use crate::sync::Ordering::Relaxed;
 /// The allocated granules for which no record has been found yet.
 #[derive(Default)]
 pub(crate) struct UnaccountedSpace {
-    /// A copy of the used map, with a word for each block of the heap. To save memory, it stops at
-    /// the last block that had anything allocated.
+    /// A copy of the used map, with a 64-bit word for each block (64 granules) of the heap. To save
+    /// memory, it stops at the last block that had anything allocated.
     blocks: Vec<u64>,
     /// How many words of the used map have been read.
     blocks_read: usize,

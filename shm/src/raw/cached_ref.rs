@@ -1,14 +1,18 @@
 //! Remembering where a record is, so that repeated writes to one key can skip the lookup.
 //!
 //! A remembered location is unsafe to use once the record may have been freed, because the space may
-//! then hold another record. But a record that is alive during one epoch is not freed until a later
-//! epoch has begun (see `epoch.rs`). So the location is stored with the epoch in which the record was
-//! seen alive, and a pinned thread may use it for as long as the zone is still in that epoch.
+//! then hold another record. The *epoch* is a counter that the reclaimer advances before it frees
+//! records. A record that is *alive* (neither deleted nor expired) during one epoch is not freed until a
+//! later epoch has begun (see `epoch.rs`). So the location is stored with the epoch in which the record
+//! was seen alive, and a pinned thread may use it for as long as the zone is still in that epoch.
 //!
 //! ```text
 //!  63                          32 31                           0
 //! |    location of the record    |   low 32 bits of the epoch   |
 //! ```
+//!
+//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
+//! freeing any that it can reach.
 
 use super::memory::Memory;
 use super::record::{Record, RecordRef};

@@ -5,12 +5,17 @@
 //! value:  | the table's descriptor (see descriptor.rs)                                     |
 //! ```
 //!
-//! The location of that record is the table's id. Because the length is part of the key, two tables
-//! with the same name and different lengths are different tables.
+//! The location of that record is the table's id. A word has 64 bits, and the *descriptor* has the
+//! table's settings and counts. Because the length is part of the key, two tables with the same name and
+//! different lengths are different tables.
 //!
 //! To *declare* a table is to find or create its catalogue record, so processes that race to declare
 //! a table agree on one id. To *retire* a table is to delete that record. The reclaimer frees the
-//! record only when the table is empty and every process that could know its id has detached.
+//! record only when the table is empty and every process that could know its id has closed the zone or
+//! died.
+//!
+//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
+//! freeing any that it can reach (see `epoch.rs`).
 
 use super::descriptor::{DESCRIPTOR_WORDS, Descriptor};
 use super::heap::Priority;
@@ -61,6 +66,8 @@ impl<'a> Memory<'a> {
             priority: Priority::Essential,
         };
         let record = self.upsert(TableId::CATALOGUE, &BorrowedKey(&key), spec)?.record;
+        // Only damage can make the record too short. `InsertError` has no variant for that, so `Full`
+        // stands in.
         let descriptor = Descriptor::from_record(record).ok_or(InsertError::Full)?;
         Ok(CatalogueEntry { id: TableId(record.location), descriptor })
     }

@@ -1,8 +1,9 @@
 //! Change tracking: which records have been written since their values were last taken.
 //!
 //! This lets a consumer, such as a flush to Redis, visit only the records that have changed. It
-//! applies only to tables that are *tracked*. The *changed map* has a bit for each granule of the
-//! heap, and a record is *marked* when the bit of its first granule is set.
+//! applies only to tables that are *tracked*. The *changed map* has a bit for each granule (32 bytes) of
+//! the heap, and one word of it covers a *block* of 64 granules. A record is *marked* when the bit of its
+//! first granule is set.
 //!
 //! 1. A writer marks a record when it creates it, or when it makes an idle record touched, so that
 //!    the change shows promptly. Further writes to the touched record do not mark it.
@@ -12,6 +13,9 @@
 //!    between two of the reclaimer's passes, when every write that the mark stands for has finished.
 //!
 //! A marked record is neither expired nor freed, so its final value is always taken.
+//!
+//! A write makes a record *touched*. The reclaimer's *sweep*, which visits every record once in each of
+//! its passes, makes the record *idle* again. `record.rs` describes those states.
 
 use super::control::BLOCK_GRANULES;
 use super::heap::BlockBits;
@@ -26,7 +30,7 @@ impl<'a> Memory<'a> {
         let bit = BlockBits::first_granule_of(location);
         if let Some(marks) = self.changed_map.get(bit.block) {
             // Release pairs with the Acquire operations in `take_changed` and `clear_mark`. The
-            // consumer reaches the record through this bit, and not through the record's chain.
+            // consumer reaches the record through this bit, and not through the hash table.
             marks.fetch_or(bit.mask, Release);
         }
     }

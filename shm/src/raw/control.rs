@@ -27,17 +27,22 @@ pub(crate) struct CacheAligned<T>(pub(crate) T);
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Control {
-    /// The current epoch. Every write reads it, and the reclaimer advances it. See `epoch.rs`.
+    /// A counter that the reclaimer advances before it frees records. Each thread copies it while it uses
+    /// records, which *pins* the thread, so that the reclaimer can tell which threads to wait for. See
+    /// `epoch.rs`.
     pub(crate) epoch: CacheAligned<AtomicU64>,
-    /// The id that was given to the process that attached most recently.
+    /// The id that was given to the process that opened the zone most recently. See `owner.rs`.
     pub(crate) last_owner_id: AtomicU64,
-    /// How many times any table has been declared. Each declaration takes the next number.
+    /// How many times any table has been declared (opened with `Zone::table`). Each declaration takes the
+    /// next number, which shows in what order tables were last declared.
     pub(crate) declarations: AtomicU64,
     /// For how many milliseconds the zone has had a reclaimer. Expiry is measured on this clock.
     pub(crate) clock: AtomicU64,
-    /// How many threads have been keeping the reclaimer waiting for a long time.
+    /// How many threads have kept the reclaimer waiting for over a second. It is stored here so that any
+    /// process can report it.
     pub(crate) stalled_threads: AtomicU64,
-    /// Nonzero when space may have leaked, so that the reclaimer should audit. See `audit.rs`.
+    /// Nonzero when the reclaimer should *audit*: look for allocated space that belongs to no record. See
+    /// `audit.rs`.
     audit_requested: AtomicU64,
     /// Nonzero during an audit, when only the reclaimer may free space.
     audit_running: AtomicU64,

@@ -1,6 +1,7 @@
 //! A table's descriptor: the settings and counts that the zone stores for the table.
 //!
-//! The descriptor is the value of the table's record in the catalogue (see `catalogue.rs`).
+//! The descriptor is the value of the table's record in the catalogue, the zone's list of tables (see
+//! `catalogue.rs`).
 //!
 //! ```text
 //!          63                          32 31                           0
@@ -13,7 +14,7 @@
 //! ```
 //!
 //! To *declare* a table is to open it by name, creating it if necessary. To *retire* a table is to
-//! remove it. An *owner* is one attachment of a process to the zone, and owner ids only rise.
+//! remove it. An *owner* is one opening of the zone by a process, and owner ids only rise.
 //!
 //! Every word is accessed with `Relaxed`, because none of them publishes other memory.
 
@@ -40,7 +41,8 @@ pub(crate) struct TableCounts {
     /// so the reclaimer can tell from it that nothing has been created between two of its passes.
     pub(crate) attempts: u32,
     /// How many records count toward the table's limit. That includes records that are still being
-    /// created, and dead records that have not been unlinked yet.
+    /// created, and deleted or expired records that the reclaimer has not yet unlinked from the hash
+    /// table.
     pub(crate) records: u32,
 }
 
@@ -67,7 +69,8 @@ pub(crate) struct Descriptor<'a> {
     pub(crate) tracking: &'a AtomicU64,
     /// The zone-wide number of the table's latest declaration, or [`RETIRING`].
     pub(crate) last_declaration: &'a AtomicU64,
-    /// The highest id among the owners that have declared the table.
+    /// The highest id among the owners that have declared the table. `Reclaimer::is_established` uses it
+    /// to tell when all older owners have gone.
     pub(crate) newest_declarer: &'a AtomicU64,
     /// The zone's last owner id when the reclaimer first saw the table retired, or 0 until then. No
     /// owner with a higher id can have the table open.
@@ -146,7 +149,8 @@ impl<'a> Descriptor<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// Returns the descriptor of `table`, or `None` for the built-in tables, which have none.
+    /// Returns the descriptor of `table`, or `None` for the two built-in tables (the catalogue and the
+    /// table of holds), which have none.
     pub(crate) fn descriptor(&self, table: TableId) -> Option<Descriptor<'a>> {
         let TableId(location) = table;
         Descriptor::from_record(self.record(location)?)

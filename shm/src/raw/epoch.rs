@@ -1,12 +1,13 @@
 //! Epoch-based reclamation: knowing when no living thread can still reach a removed record.
 //!
-//! The zone has a counter, the *epoch*, and each thread has a [`Slot`]. The *reclaimer* is the one
-//! party per zone that frees published records. The protocol is:
+//! The zone has a counter, the *epoch*, and each thread has an entry in the zone, its [`Slot`]. A slot
+//! belongs to an *owner*, which is one opening of the zone by a process. The *reclaimer* is the one party
+//! per zone that frees records once they have been in the hash table. The protocol is:
 //!
 //! 1. Before a thread uses records, it *pins* its slot by copying the epoch into it. It unpins the
 //!    slot when it has finished.
-//! 2. The reclaimer unlinks dead records from their chains. A thread that was pinned already may
-//!    still have a reference to one of them.
+//! 2. The reclaimer unlinks deleted and expired records from the hash table. A thread that was pinned
+//!    already may still have a reference to one of them.
 //! 3. The reclaimer advances the epoch. A thread that reads the new epoch also sees the unlinking,
 //!    so it cannot reach those records.
 //! 4. The reclaimer waits until no slot is pinned in an older epoch, and then frees the records.
@@ -77,7 +78,8 @@ impl<'a> Memory<'a> {
         }
         pause("reclaim.slot_taken");
         if slot.is_pinned() {
-            // The owner may have died between allocating a record and publishing it.
+            // The owner may have died between allocating a record and linking it into the hash table. An
+            // audit finds and frees such space (see `audit.rs`).
             self.control.request_audit();
             slot.clear_pin();
         }

@@ -1,8 +1,9 @@
 //! The hash function that chooses which chain (hash bucket) of the zone a key belongs in.
 //!
 //! The hash is written here, and not taken from a library, for two reasons. It is part of the file
-//! format, so it must never change when a dependency is upgraded. It also takes a key one word at a
-//! time, whereas a general-purpose hash would need the key's parts copied into one byte string.
+//! format, so it must never change when a dependency is upgraded. It also takes a key one 64-bit word at
+//! a time, whereas a general-purpose hash would need the key's several byte strings copied into one byte
+//! string.
 
 use super::key::Key;
 use super::record::TableId;

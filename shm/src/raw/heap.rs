@@ -1,7 +1,7 @@
 //! The allocator, which finds space for records by means of a bitmap.
 //!
-//! The heap is made of 32-byte *granules*, and the *used map* has a bit for each. One word of the map
-//! covers a *block* of 64 granules.
+//! The heap is made of 32-byte *granules*, and the *used map* has a bit for each. One 64-bit word of the
+//! map covers a *block* of 64 granules.
 //!
 //! ```text
 //! used map  |         word 0         |         word 1         | ...
@@ -20,6 +20,9 @@
 //!
 //! An allocation tries the areas from the left, and stops after the area of its own priority. The
 //! three small areas are therefore reserves, which ordinary records cannot use up.
+//!
+//! So that an allocation need not search an area from its start, each area has a *cursor* for each size
+//! of record. It is the first block that may have room for that size.
 
 use super::control::{AREA_COUNT, BLOCK_GRANULES};
 use super::memory::Memory;
@@ -148,9 +151,10 @@ impl Memory<'_> {
 
     /// Frees space that the caller allocated and never made visible to another thread.
     pub(crate) fn free_unpublished(&self, location: RecordRef, words: usize) {
-        // An audit copies the used map, and later frees what no record accounts for. If this space
-        // were freed and allocated again in between, the audit could take the new record for a leak.
-        // So the space is left allocated, for this audit or the next to free.
+        // An audit, the reclaimer's search for leaked space, copies the used map and later frees what no
+        // record accounts for. If this space were freed and allocated again in between, the audit could
+        // take the new record for a leak. So the space is left allocated, for this audit or the next to
+        // free.
         if self.control.is_audit_running() {
             self.control.request_audit();
             return;
@@ -168,7 +172,8 @@ impl Memory<'_> {
         let (Some(used), Some(changed)) = (self.used_map.get(block), self.changed_map.get(block)) else {
             return;
         };
-        // A mark in the changed map must not be left for whatever is allocated here next.
+        // The changed map marks the records that have been written (see `changes.rs`). A mark must not be
+        // left for whatever is allocated here next.
         if changed.load(Relaxed) & mask != 0 {
             changed.fetch_and(!mask, Relaxed);
         }

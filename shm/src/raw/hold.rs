@@ -14,6 +14,9 @@
 //!
 //! The counter identifies the held record by its key and not by its location, so a record that is
 //! deleted and created again keeps its holds.
+//!
+//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
+//! freeing any that it can reach (see `epoch.rs`).
 
 use super::hash::KeyHash;
 use super::heap::Priority;
@@ -68,6 +71,8 @@ impl Memory<'_> {
         let key = [owner.0, table.to_word(), key_hash.0];
         let spec = RecordSpec { value_words: 1, initial: &[], limit: NO_LIMIT, priority };
         let counter = self.upsert(TableId::HOLDS, key.as_slice(), spec)?.record;
+        // Only damage can leave the value empty. `InsertError` has no variant for that, so `Full` stands
+        // in.
         let count = counter.value.first().ok_or(InsertError::Full)?;
         count.fetch_add(1, Relaxed);
         pause("hold.taken");

@@ -11,8 +11,11 @@
 //! therefore insert after a record that is being unlinked, and links need none of the deletion marks
 //! that lock-free lists usually have.
 //!
-//! To keep records from being freed under it, the caller of a method that reads records must be
-//! pinned (see `epoch.rs`) or be the reclaimer.
+//! To keep records from being freed under it, the caller of a method that reads records must be the
+//! reclaimer, or be *pinned*: it has shown in the zone that it is using records (see `epoch.rs`).
+//!
+//! A record is *dead* once it has been deleted or has expired, and *live* until then. A dead record stays
+//! in its chain until the reclaimer unlinks it.
 
 use super::hash::KeyHash;
 use super::key::Key;
@@ -87,8 +90,9 @@ impl<'a> Memory<'a> {
         found.map_or(RecordRef::NULL, |record| record.location)
     }
 
-    /// Prepares `record` for a write, so that it cannot expire during the write and the change is
-    /// tracked. Returns the record, or `None` if it is dead and must not be written.
+    /// Prepares `record` for a write, so that it cannot expire during the write and the change is noted
+    /// if its table tracks changes (see `changes.rs`). Returns the record, or `None` if it is dead and
+    /// must not be written.
     #[inline(always)]
     pub(crate) fn touch(&self, record: Record<'a>) -> Option<Record<'a>> {
         match record.touch() {

@@ -1,6 +1,8 @@
 //! Creating a record, in such a way that of any number of racing creators exactly one succeeds.
 //!
-//! The creator is pinned throughout (see `epoch.rs`), and takes these steps:
+//! Each hash bucket is a linked list of records, a *chain*, which starts at a *head*. The creator is
+//! *pinned* throughout, which keeps the reclaimer from freeing any record that it can reach (see
+//! `epoch.rs`). It takes these steps:
 //!
 //! 1. It reads the head of the key's chain, and searches the chain. If the key is there, it is done.
 //! 2. It counts the record against its table's limit, and allocates space.
@@ -12,6 +14,9 @@
 //! Publishing is the only registration that a record needs, because scrapes and the reclaimer walk
 //! these same chains. A creator that dies before step 4 leaves a count that is too high and space
 //! that is allocated to nothing. The reclaimer repairs both (see `retention.rs` and `audit.rs`).
+//!
+//! The calls of `pause` name the points at which the crash tests kill the process. In other builds they
+//! compile to nothing.
 
 use super::heap::Priority;
 use super::key::Key;
@@ -41,7 +46,7 @@ pub(crate) const NO_LIMIT: u32 = u32::MAX;
 /// Describes the record that [`Memory::upsert`] creates if the key is missing.
 #[derive(Clone, Copy)]
 pub(crate) struct RecordSpec<'a> {
-    /// The length of the value in words.
+    /// The length of the value in 64-bit words.
     pub(crate) value_words: usize,
     /// The first words of the value. The rest are 0.
     pub(crate) initial: &'a [u64],
@@ -52,7 +57,8 @@ pub(crate) struct RecordSpec<'a> {
 
 /// The result of [`Memory::upsert`].
 pub(crate) struct Upserted<'a> {
-    /// The key's record, which has been touched and so may be written.
+    /// The key's record, which has been *touched*: noted as written, so that it cannot expire during the
+    /// write.
     pub(crate) record: Record<'a>,
     /// Whether this call created the record.
     pub(crate) created: bool,

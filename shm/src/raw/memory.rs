@@ -29,19 +29,20 @@ use crate::sync::{AtomicU32, AtomicU64, prefetch};
 #[derive(Clone, Copy)]
 pub(crate) struct Memory<'a> {
     pub(crate) control: &'a Control,
-    /// A slot for each thread that uses the zone.
+    /// An entry for each thread, in which it shows the reclaimer that it is using records. See `slot.rs`.
     pub(crate) slots: &'a [Slot],
     /// The [`RecordRef`] of the first record in each chain.
     pub(crate) heads: &'a [AtomicU32],
     /// A bit for each granule (32 bytes) of the heap, which is set while the granule is allocated.
     pub(crate) used_map: &'a [AtomicU64],
-    /// A bit for each granule of the heap, which is set if a changed record of a tracked table starts
-    /// there. See `changes.rs`.
+    /// A bit for each granule of the heap, which is set if a record starts there whose change has yet to
+    /// be reported. See `changes.rs`.
     pub(crate) changed_map: &'a [AtomicU64],
     /// The space in which records are allocated.
     pub(crate) heap: &'a [AtomicU64],
     pub(crate) sections: Sections,
-    /// For each area of the heap, the index of the first block after it. See `heap.rs`.
+    /// The heap has an area for each priority of record. This has the index of the first 2 KiB block
+    /// after each area. See `heap.rs`.
     pub(crate) area_ends: [u32; AREA_COUNT],
     pub(crate) seed: Seed,
 }
@@ -75,8 +76,9 @@ impl<'a> Memory<'a> {
 /// | hold counters |             records of users' tables             | catalogue |
 /// ```
 ///
-/// With separate sections, the hold counters and the tables can be listed without walking every
-/// record. The order matters too. A sweep that goes through the heads in order meets hold counters
+/// A *hold counter* is one process's count of the things that it has open on a record (see `hold.rs`).
+/// With separate sections, the hold counters and the tables can be listed without walking every record.
+/// The order matters too. The reclaimer goes through the heads in order, and so meets hold counters
 /// before the records that they hold, and records before the catalogue's entry for their table.
 #[derive(Clone, Copy)]
 pub(crate) struct Sections {

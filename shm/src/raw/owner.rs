@@ -1,8 +1,9 @@
 //! The identity under which a process uses a zone.
 //!
-//! Each time a process attaches to a zone, it becomes a new *owner*. Whatever it claims in the zone
-//! (thread slots and hold counters) carries its owner id, so that other processes can clean up after
-//! it dies. A process id would not do, because the kernel reuses process ids.
+//! Each time a process opens a zone, it makes an *attachment* and becomes a new *owner*. Its threads'
+//! entries in the zone (`slot.rs`) and its counts on records (`hold.rs`) carry its owner id, so that
+//! other processes can clean up after it dies. A process id would not do, because the kernel reuses
+//! process ids.
 
 /// Identifies one attachment of a process to a zone. Ids start at 1, rise, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +17,7 @@ pub(crate) trait Liveness {
     /// Returns whether `owner` is still attached to the zone.
     fn is_alive(&self, owner: OwnerId) -> bool;
 
-    /// Returns whether any attachment that was made with an id of `newest` or lower is still open.
+    /// Returns whether any attachment that was made with an id of `newest` or lower is still open. The
+    /// reclaimer uses this to wait for the processes that could still have a removed table open.
     fn any_attached_up_to(&self, newest: OwnerId) -> bool;
 }

@@ -105,7 +105,7 @@ pub struct TableId(pub(crate) RecordRef);
 impl TableId {
     /// The built-in table whose records describe the users' tables. See `catalogue.rs`.
     pub(crate) const CATALOGUE: TableId = TableId(RecordRef(0));
-    /// The built-in table whose records count each process's holds. See `hold.rs`.
+    /// The built-in table whose records count what each process has open on other records. See `hold.rs`.
     pub(crate) const HOLDS: TableId = TableId(RecordRef(1));
 
     /// Returns the id as the number that is stored and hashed.
@@ -122,7 +122,8 @@ impl TableId {
     }
 }
 
-/// A time on the zone's clock, in milliseconds. That clock runs only while there is a reclaimer.
+/// A time on the zone's clock, in milliseconds. That clock is a counter in the zone, and runs only while
+/// there is a reclaimer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Millis(pub(crate) u64);
 
@@ -132,7 +133,8 @@ pub(crate) struct Millis(pub(crate) u64);
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub(crate) enum DeadStage {
-    /// The record has been marked as changed, so that its last writes will be reported.
+    /// The record has been marked as changed, so that its last writes will be reported to a consumer such
+    /// as a flush. See `changes.rs`.
     Marked = MAX_STAMP,
     /// The record has been taken out of its chain, and is waiting to be freed.
     Unlinked = MAX_STAMP - 1,

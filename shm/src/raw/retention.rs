@@ -3,16 +3,18 @@
 //! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record
 //! in the order below, so what it learns from one kind is complete before it reaches the next.
 //!
-//! 1. A **hold counter** is one process's count of holds on a record. It is removed if its process is
-//!    dead, or if it has been 0 and unused since the previous sweep.
-//! 2. A **record of a user's table** is removed if it was deleted, if its table was retired, or if it
-//!    has been idle for the table's time to live and nobody holds it. In a *tracked* table, whose
-//!    changes a consumer takes, it stays until its last change has been taken.
+//! 1. A **hold counter** is one process's count of *holds* on a record, such as its requests in flight.
+//!    It is removed if its process is dead, or if it has been 0 and unused since the previous sweep.
+//! 2. A **record of a user's table** is removed if it was deleted, if its table was *retired* (removed),
+//!    or if it has been idle for the table's time to live and nobody holds it. In a *tracked* table,
+//!    a changed record is *marked* until a consumer, such as a flush, takes its value. A marked record
+//!    stays.
 //! 3. A **catalogue record** describes a table. It is removed if the table was retired and is empty,
-//!    and every process that could know the table's id has detached.
+//!    and every process that could know the table's id has *detached* (closed the zone or died).
 //!
 //! The sweep also turns *touched* (recently written) records *idle*, which starts their time to live.
-//! `record.rs` describes those states.
+//! A deleted or expired record is *dead*. `record.rs` describes those states. An *owner* is one opening
+//! of the zone by a process.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -183,7 +185,8 @@ struct TableState {
     records_seen: u32,
     /// How many of the records that it met this sweep has left in their chains.
     records_kept: u32,
-    /// The table's number of attempts to create a record, at the end of the previous sweep.
+    /// The table's number of attempts to create a record, at the end of the previous sweep. If it has not
+    /// moved, this sweep's count of records can be trusted.
     previous_attempts: Option<u32>,
     /// Whether the table is retired and all its users had detached before this sweep began, so that
     /// it can get no more records.

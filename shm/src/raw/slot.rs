@@ -5,9 +5,11 @@
 //! | pinned epoch |   owner id   |  process id  |         padding          |
 //! ```
 //!
-//! A thread *pins* its slot, by storing the zone's current epoch in it, before it looks up a record.
-//! It unpins the slot when it has finished. The reclaimer frees no record that a pinned thread might
-//! still reach. `epoch.rs` explains the whole protocol, and has the reclaimer's side of it.
+//! The *epoch* is a counter that the reclaimer advances before it frees records, and an *owner id*
+//! identifies one opening of the zone by a process. A thread *pins* its slot, by storing the zone's
+//! current epoch in it, before it looks up a record. It unpins the slot when it has finished. The
+//! reclaimer frees no record that a pinned thread might still reach. `epoch.rs` explains the whole
+//! protocol, and has the reclaimer's side of it.
 
 use super::owner::OwnerId;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -29,8 +31,8 @@ pub(crate) struct Slot {
     /// The epoch that the thread read when it pinned the slot, or [`NOT_PINNED`].
     ///
     /// This also shows that the thread may be allocating. A thread that creates a record is pinned
-    /// from before it allocates until it has published the record, so only an owner that died while
-    /// pinned can have leaked space.
+    /// from before it allocates until it has linked the record into the hash table, so only an owner that
+    /// died while pinned can have leaked space.
     pinned_epoch: AtomicU64,
     /// The [`OwnerId`] of the thread's process, or [`NO_OWNER`].
     owner: AtomicU64,
@@ -72,7 +74,8 @@ impl Slot {
         self.clear_pin();
     }
 
-    /// Unpins the slot without the crash point of [`Slot::unpin`], which stands for a finished write.
+    /// Unpins the slot without the `pause` of [`Slot::unpin`], which tells the crash tests that a write
+    /// has finished.
     #[inline(always)]
     pub(super) fn clear_pin(&self) {
         // Release pairs with the Acquire in `is_pinned_before`, so that the thread's writes to a

@@ -13,20 +13,23 @@
 //!                                           used map
 //! ```
 //!
-//! 1. **Release dead slots.** The thread slots of dead processes are made free for others.
-//! 2. **Sweep.** Every record is visited, and `retention.rs` decides about it. Recently written
-//!    records become idle, and expired or deleted records are unlinked from their chains.
-//! 3. **Wait for pins.** The epoch is advanced, and the pass waits for every thread that was *pinned*
-//!    (using records) before that. See `epoch.rs`. Every pass waits here, even if it unlinked nothing,
-//!    so a record that a sweep finds idle has no write in progress.
+//! 1. **Release dead slots.** Each thread has a *slot* in the zone, where it shows that it is using
+//!    records. The slots of dead processes are made free for others.
+//! 2. **Sweep.** Every record is visited, and `retention.rs` decides about it. Recently written records
+//!    become *idle*, which starts their time to live. Expired or deleted records are unlinked from their
+//!    *chains*, the linked lists that start at the hash table's *heads*.
+//! 3. **Wait for pins.** The *epoch*, a counter that threads copy into their slots, is advanced, and the
+//!    pass waits for every thread that was *pinned* (using records) before that. See `epoch.rs`. Every
+//!    pass waits here, even if it unlinked nothing, so a record that a sweep finds idle has no write in
+//!    progress.
 //! 4. **Free.** The unlinked records have had their last write, and their space is freed.
 //!
 //! A sweep that has unlinked many records pauses, goes through phases 3 and 4, and then continues.
 //!
-//! An *audit* finds space that a killed process leaked (see `audit.rs`). It copies the used map at
-//! the end of one pass, and crosses off the records that the next sweep meets. A paused sweep has
-//! crossed off the records that it frees, so the audit does not take a new record in their space for
-//! a leak.
+//! An *audit* finds space that a killed process leaked (see `audit.rs`). At the end of one pass it copies
+//! the *used map*, the bitmap of allocated space. It then crosses off the records that the next sweep
+//! meets, and what is left has leaked. A paused sweep frees only records that it has crossed off already.
+//! So if a new record takes their space, the audit does not mistake it for a leak.
 //!
 //! All of this state is in the reclaimer's own memory. If the reclaimer dies, its successor needs none
 //! of it: the successor starts at phase 3, and audits.
@@ -110,7 +113,8 @@ pub(crate) struct Sweeper {
     unlinked: Vec<RecordRef>,
     /// The head at which the sweep continues, if it has paused to free records.
     resume_sweep_at: Option<usize>,
-    /// The lowest block of the heap in which space has been freed since the last wait for pins.
+    /// The lowest 2 KiB block of the heap in which space has been freed since the last wait for pins. The
+    /// allocator's searches must be moved back to this block, or they would miss that space.
     lowest_freed_block: Option<usize>,
 }
 
@@ -118,7 +122,8 @@ impl Sweeper {
     /// Takes over from the previous reclaimer, if any, wherever it stopped.
     ///
     /// The predecessor may have died with records unlinked and not freed, so this starts an audit. It
-    /// may also have freed space without rewinding the allocator's cursors, so they are all rewound.
+    /// may also have freed space without rewinding the allocator's *cursors*, the positions at which
+    /// searches for free space start. So they are all rewound.
     pub(crate) fn new(memory: &Memory<'_>, owner: OwnerId) -> Self {
         memory.control.set_audit_running(true);
         memory.control.clear_audit_request();

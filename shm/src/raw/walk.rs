@@ -5,7 +5,9 @@
 //! list of records that could disagree with the hash table.
 //!
 //! Other threads may be writing during a walk. To keep records from being freed under it, the caller
-//! must be pinned (see `epoch.rs`), be the reclaimer, or be the zone's only user.
+//! must be the reclaimer, be the zone's only user, or be *pinned*: it has shown in the zone that it is
+//! using records (see `epoch.rs`). A *dead* record has been deleted or has expired, and stays in its
+//! chain until the reclaimer unlinks it.
 //!
 //! Each Acquire load of a head pairs with the compare-and-swap that last changed the head, in
 //! `Memory::upsert` or `Memory::unlink`, so that the head's record is seen fully initialized.

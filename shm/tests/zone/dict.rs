@@ -148,7 +148,8 @@ fn no_write_is_lost_when_there_are_more_threads_than_slots() {
     let (_folder, zone) = new_zone();
     let dict = Dict::open(&zone, "dict", None).unwrap();
     let thread_count = Zone::slots(MIB).unwrap() + 20;
-    // A thread keeps its slot until it ends, so the barrier makes the slots run out.
+    // Each thread takes one of the zone's fixed number of slots, in which it shows that it is using
+    // records. It keeps the slot until it ends, so the barrier makes the slots run out.
     let all_have_written = Barrier::new(thread_count);
 
     std::thread::scope(|scope| {
@@ -162,7 +163,7 @@ fn no_write_is_lost_when_there_are_more_threads_than_slots() {
     });
 
     assert_eq!(dict.get("key"), Some(2 * thread_count as i64));
-    // This pass would time out if a thread had left a slot pinned.
+    // This pass would time out if a thread had left its slot showing that it was still using records.
     run_passes(&mut new_reclaimer(&zone), 1);
 }
 
@@ -179,7 +180,8 @@ fn a_key_is_found_behind_any_number_of_deleted_records() {
             dict.set(key.to_string(), key).unwrap();
         }
 
-        // There is no reclaimer, so each round leaves one more dead record at the front of one chain.
+        // There is no reclaimer, so each round leaves one more deleted record at the front of one chain.
+        // The chain grows beyond 65,536 records, to catch a search that gives up after a fixed number.
         for _ in 0..66_000 {
             dict.set("churn", 1).unwrap();
             dict.delete("churn");

@@ -61,6 +61,7 @@ fn a_new_zone_is_private_and_has_its_space_reserved() {
     let metadata = path.metadata().unwrap();
     assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
     assert_eq!(metadata.len(), MIB);
+    // `stat` counts blocks of 512 bytes.
     let allocated_bytes = metadata.blocks() * 512;
     assert!(allocated_bytes >= MIB);
     assert_eq!(file_count(&folder), 1);
@@ -130,7 +131,7 @@ fn a_zone_that_is_in_use_or_would_not_fit_is_not_resized() {
 fn a_second_instance_is_refused_with_the_pid_of_the_first() {
     let (_folder, path) = temporary_path();
     let as_instance = OpenOptions::new(MIB).instance(true);
-    // The claim must pass to a renewed attachment, and outlast the original.
+    // The lock that keeps a second instance out must pass to a renewed handle, and outlast the original.
     let (original, _) = as_instance.open(&path).unwrap();
     let first_instance = original.renew().unwrap();
     drop(original);
@@ -138,7 +139,8 @@ fn a_second_instance_is_refused_with_the_pid_of_the_first() {
     let second_instance = as_instance.open(&path);
     assert!(matches!(second_instance, Err(Error::Instance { pid, .. }) if pid == std::process::id()));
 
-    // A user that makes no claim is let in, and does not stand in the way of the next instance.
+    // A user that does not open the zone as an instance is let in, and does not stand in the way of the
+    // next instance.
     let _other_user = Zone::open(&path, MIB).unwrap();
     drop(first_instance);
     as_instance.open(&path).unwrap();
@@ -181,6 +183,8 @@ fn a_zone_that_is_truncated_or_has_lost_its_header_is_replaced() {
     open_and_fill(&path, MIB, 100);
     let mut bytes = fs::read(&path).unwrap();
 
+    // The file is empty, or ends within the magic bytes, the first page, the second page or the last
+    // page.
     for length in [0, 5, 100, 5000, bytes.len() - 1] {
         assert_replaced_as_damaged(&path, &bytes[..length]);
     }
@@ -254,6 +258,8 @@ fn random_damage_never_breaks_opening_reading_or_using_a_zone() {
         drop(zone);
         assert_eq!(verify(&path).unwrap().leaked, 0);
     }
+    // Damage to a value or to padding cannot be noticed. This bound only shows that much of the damage
+    // hit something that is checked.
     assert!(times_noticed > 15, "the damage was noticed only {times_noticed} times");
 }
 
@@ -288,8 +294,8 @@ fn creating_a_zone_removes_the_temporary_file_of_a_killed_process() {
     assert_eq!(file_count(&folder), 1);
 }
 
-/// Only the first user of a zone checks it. `verify` also locks the zone, and an open that took that
-/// lock for another user's would join the damaged zone without a check.
+/// Only the first user of a zone checks it. `verify` also locks the zone. If an open mistook that lock
+/// for the lock of a user, it would join the damaged zone without a check.
 #[test]
 fn a_damaged_zone_is_replaced_even_while_it_is_being_verified() {
     // The two threads overlap in only some of the rounds.

@@ -1,4 +1,10 @@
 //! Tests of the reclaimer: what it removes, what it waits for, and how holds and retirement affect it.
+//!
+//! A *pass* is one round of the reclaimer over all records. A *hold* is a count on a record that ends
+//! when it is dropped or its process dies. To *retire* a table is to remove it. An *attachment* is one
+//! opening of the zone by a process. Each attachment and each thread takes one of the zone's *slots*, in
+//! which a thread shows that it is using records. A thread shows that for as long as it is in a *batch*
+//! (`Zone::batch`).
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;

@@ -2,6 +2,9 @@
 //!
 //! In a *tracked* table, `Reclaimer::take_changed` offers each changed record to a callback, which either
 //! takes its value or declines it. The record must not disappear before its last value has been taken.
+//!
+//! A *pass* is one round of the reclaimer over all records. A *held* record is kept from expiring by
+//! `Table::hold`, and a *retired* table has been removed with `Zone::retire`.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +15,7 @@ use crate::support::{MIB, SHORT_TTL, new_reclaimer, new_zone, run_passes};
 /// Declares a tracked table of counters, which expire as soon as they can.
 fn declare_tracked_table(zone: &Zone) -> Table {
     let table = zone.table("tracked", 1, TableOptions::default().expire(SHORT_TTL)).unwrap();
+    // Any value other than 0 turns tracking on.
     table.track(|_| Some(1));
     table
 }
