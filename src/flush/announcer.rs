@@ -4,6 +4,10 @@
 //! any host can ship a metric, even one that it does not declare. A metric is therefore announced before
 //! its first change is sent. Shippers remove a metric that is empty and has not been announced for
 //! `recover_after`, so the announcements are also renewed from time to time.
+//!
+//! A *shipper* is the thread on each host that moves finished windows from the store to the sink. The
+//! *journal* is the zone's queue of changes that wait for the store. It names a metric by a *fingerprint*, a
+//! hash of the schema, and the zone keeps a *description* with the whole schema.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,7 +34,7 @@ pub(super) struct Announcer {
 
 struct KnownMetric {
     metric: StoreMetric,
-    /// Whether the metric has been announced for a batch since the last renewal.
+    /// Whether the metric has been announced, ahead of sending its changes, since the last renewal.
     is_announced: bool,
 }
 
@@ -101,9 +105,9 @@ impl Announcer {
         self.known.get(&fingerprint).map(|known| &known.metric)
     }
 
-    /// Reads the [descriptions](super::descriptions) that checkpoints have saved in the zone.
+    /// Reads the [descriptions](super::descriptions) that the flush has saved in the zone.
     fn read_descriptions(&mut self) {
-        // Listing the tables of an attached zone cannot fail.
+        // Listing tables can fail only in a zone that was opened read-only, and this one was not.
         let tables = self.context.metrics.zone().view().tables().unwrap_or_default();
         // Two descriptions of a gauge can have one fingerprint and differ in their expiry. The tables come
         // oldest first, so the newest description wins.

@@ -3,6 +3,9 @@
 //! The checkpointer moves changes from the series into the journal, and the sender takes them from
 //! there to the store. The changes themselves pass through the journal. This file has the rest: that
 //! a checkpoint has been made, and what will be true once its changes have been sent.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. A *checkpoint* is one run of the
+//! checkpointer over all the series that have changed.
 
 use parking_lot::Mutex;
 

@@ -3,6 +3,10 @@
 //! A batch is a run of changes from the head of the journal, sent under one sequence number. The store
 //! applies each number once. A batch's extent and number are recorded in the zone before it is sent, so
 //! after a lost reply or a killed reader, exactly the same batch is sent again.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. Its *head* is the oldest change that
+//! the store has not acknowledged, and its *tail* is its end. A batch is *open* from when it is recorded
+//! until the store acknowledges it. A *fingerprint* is the hash by which the journal names a metric.
 
 use rustc_hash::FxHashMap;
 
@@ -15,8 +19,8 @@ use crate::util::throttle::Throttle;
 /// How much of the journal one batch may cover.
 const MAX_BATCH_BYTES: u64 = 256 << 10;
 /// How much [work](weight) one metric may have in a batch. The store applies this much in one atomic step,
-/// so the cells of a histogram land in the same window. Such a step holds Redis for a few milliseconds at
-/// most.
+/// so a histogram's sum and bucket counts land in the same window. Such a step holds Redis for a few
+/// milliseconds at most.
 const MAX_WEIGHT_PER_METRIC: usize = 500;
 
 /// A batch that has been recorded in the journal, and is ready to send.
@@ -80,7 +84,8 @@ fn weight(delta: &Delta) -> usize {
         Delta::Histogram { counts, .. } => 1 + counts.iter().filter(|&&count| count > 0).count(),
         Delta::Flow { .. } | Delta::Stock { .. } => 8,
         // The writes of a batch are regrouped by kind. This weight keeps the gauge's other changes out
-        // of the batch, so that the end stays in order with them.
+        // of the batch, so that this change, which ends all of a host's series of the gauge, stays in order
+        // with them.
         Delta::InstanceEnded => MAX_WEIGHT_PER_METRIC,
         Delta::Counter { rest: Some(_), .. }
         | Delta::Summary(_)
@@ -118,6 +123,7 @@ mod tests {
         for _ in 0..600 {
             append(journal, Delta::Level(1.0));
         }
+        // A level weighs 2, so 250 of them reach the limit of 500.
         assert_eq!(batch_sizes(journal), [250, 250, 100]);
     }
 

@@ -3,6 +3,12 @@
 //! A checkpoint takes what was written since the previous checkpoint, and dates it at the time of that
 //! previous checkpoint. There is a checkpoint at the end of every window, so that time lies in the window
 //! in which the writes were made.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. A series' *gain* is what has been
+//! added to it since it was last flushed. Its *flushed words*, the last 64-bit words of its record, note how
+//! much has been taken so far. A gauge has neither, and sends its *level*, which is its current value. A
+//! *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
+//! application's callback.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
@@ -81,6 +87,8 @@ impl Capture<'_> {
         }
 
         let context = self.context;
+        // The journal names a metric only by a hash. So the metric's description must be saved in the zone
+        // before its first change. If there is no room for it, the change waits.
         if !table.is_described {
             let description = Description::new(&table.schema, &context.settings.instance);
             table.is_described = descriptions::save(context.metrics.zone(), description).is_ok();
@@ -123,6 +131,7 @@ impl Capture<'_> {
         table.schema.window_start(self.period.start) == table.schema.window_start(self.period.end)
     }
 
+    /// Returns the time that decides which window a change goes in.
     fn time_of_change(&self, table: &FlushedTable) -> Millis {
         let Period { start, end } = self.period;
         let longest_normal_period = self.context.settings.interval.saturating_add(DOWNTIME_MARGIN);

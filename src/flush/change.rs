@@ -2,6 +2,9 @@
 //!
 //! A change is stored in postcard's wire format, and one build may have to send what another wrote.
 //! Postcard stores no names, but the order of the fields and variants here is part of the zone's format.
+//!
+//! A *checkpoint* is the step of a flush that appends each series' change to the journal. A *fingerprint* is
+//! the hash by which the journal names a metric.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -24,7 +27,7 @@ pub(super) struct Change {
 /// The content of a [`Change`], which depends on the kind of metric.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Delta {
-    /// What a counter has gained in each of the two words that make up its total.
+    /// What a counter has gained in each of the two parts of its total, an integer and a float.
     Counter {
         /// The gain from small whole amounts, which a counter adds up as an integer.
         whole: u64,

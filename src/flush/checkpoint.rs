@@ -4,6 +4,11 @@
 //! [`super::schedule`] decides when a checkpoint is due. Checkpoints run on the reclaim thread, because the
 //! zone's [`Reclaimer`] is what lists the series that have been written, and keeps them from expiring
 //! until their changes have been taken.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. The *sender* is the thread that
+//! takes the journal's changes to the store. A checkpoint gives the sender a *barrier*: a position in the
+//! journal, such that the windows before the checkpoint may ship once the store has everything up to there. A
+//! checkpoint is *partial* if it leaves some changes in their series. A gauge's *level* is its current value.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,6 +33,7 @@ const OVERLOAD_AFTER: Duration = Duration::from_secs(30);
 pub(crate) struct Checkpointer {
     context: Arc<FlushContext>,
     tables: TableSet,
+    /// Removes the descriptions of metrics that the zone keeps for the sender, once they are not needed.
     description_cleaner: DescriptionCleaner,
     /// Whether the store has never heard from this zone. Only the first checkpoint needs to know.
     is_store_new: bool,
@@ -75,7 +81,8 @@ impl Checkpointer {
         let journal = &context.journal;
         let zone = context.metrics.zone();
         let view = zone.view();
-        // This is read before any series, so every write that came before these requests is taken below.
+        // This is read before any series, so every write that came before these requests for an immediate
+        // flush is taken below.
         let requests_seen = journal.request_count();
         let zone_tables = view.tables()?;
         let is_store_down = context.sender_status.is_store_down();
@@ -171,6 +178,8 @@ impl Checkpointer {
     fn take_changes(&mut self, reclaimer: &mut Reclaimer, holds: Holds, now: Millis) -> CheckpointOutcome {
         let context = &*self.context;
         let journal = &context.journal;
+        // Once an outage has filled a quarter of the journal, changes wait in their series until their window
+        // ends. The rest of the journal then lasts much longer.
         let is_filling_up = journal.backlog_bytes() > journal.capacity_bytes() / 4;
         let mut capture = Capture {
             context,
@@ -197,8 +206,10 @@ impl Checkpointer {
     /// Takes any change that is left in a series of usage which the reclaimer is about to free.
     ///
     /// There should be none, since a write lists its series as changed, and a listed series is not freed.
-    /// One that is found counts as drift. This is the place to check, because every series of usage passes
-    /// through here after its last write, so a write in progress cannot be mistaken for drift.
+    /// One that is found counts as *drift*, an error in the usage ledger. The messages call it a change that
+    /// has lost its mark, meaning its place on the list of changed series. This is the place to check,
+    /// because every series of usage passes through here after its last write, so a write in progress cannot
+    /// be mistaken for drift.
     #[inline]
     pub(crate) fn rescue_usage(&mut self, entry: Entry<'_>) {
         let Some(meter) = self.tables.meters.get(&entry.table()) else { return };
@@ -267,6 +278,7 @@ mod tests {
         let changes = flush.drain_journal();
         assert_eq!(changes.len(), 1);
         assert_eq!(changes[0].at, Millis(1000));
+        // The store's key has the values in the order of the labels' names: `a`, and then `z`.
         assert_eq!(changes[0].key, r#"["2","1"]"#);
         assert_eq!(changes[0].delta, Delta::Counter { whole: 3, rest: None });
     }
@@ -289,6 +301,7 @@ mod tests {
 
         let changes = flush.drain_journal();
         assert_eq!(changes[0].at, Millis(3_600_000));
+        // A gauge's key ends with the host's name.
         assert_eq!(changes[0].key, r#"["x","host"]"#);
         assert_eq!(changes[0].delta, Delta::Level(7.0));
     }
@@ -309,6 +322,7 @@ mod tests {
     fn a_full_journal_gives_no_barrier_and_later_checkpoints_take_the_rest() {
         let mut flush = TestFlush::new();
         let counter = flush.metrics().counter(flushed("c").labels(["l"])).unwrap();
+        // 1,500 labels of 200 bytes are more than the journal of this 1 MiB zone can hold.
         for index in 0..1500 {
             counter.inc([format!("{index:0200}")]);
         }

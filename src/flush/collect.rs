@@ -1,8 +1,8 @@
 //! Collected gauges, which measure something that the whole fleet shares, such as the depth of a queue.
 //!
-//! If every host reported such a level, the store would have it once for each host. So in each window the
-//! hosts race for a turn in the store, and only the winner runs the application's callback. Its samples go
-//! straight to the store, without passing through the zone or the journal.
+//! If every host reported such a *level* (a gauge's value), the store would have it once for each host. So in
+//! each window the hosts race for a *turn*, which the store grants to just one of them, and only the winner
+//! runs the application's callback. Its samples go straight to the store, without passing through the zone.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -137,7 +137,8 @@ pub(crate) fn run(context: &FlushContext, store: &dyn Store, mut collectors: Vec
     while context.lifecycle.is_running() {
         let mut pause = MAX_SLEEP;
         for collector in &mut collectors {
-            // An error is not logged here, because the sender logs why the store is down.
+            // An error is not logged here, because the thread that sends the zone's changes logs why the
+            // store is down.
             if let Ok(until_next_window) = collector.poll(store) {
                 pause = pause.min(until_next_window);
             }

@@ -1,6 +1,11 @@
 //! The parts of a flush that more than one of its threads use.
 //!
 //! Each part is defined in a file of its own, which says which thread writes it and which read it.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store. The *sender* is the thread that takes the journal's changes to the
+//! store. The *active reader* is the one process that reclaims and flushes the zone, while any other readers
+//! stand by.
 
 use std::sync::OnceLock;
 use std::thread::{self, Thread};
@@ -33,8 +38,11 @@ pub(crate) struct FlushContext {
     pub(crate) journal: Journal,
     pub(crate) flush_metrics: FlushMetrics,
     pub(crate) lifecycle: Lifecycle,
+    /// Tells the sender about each checkpoint.
     pub(super) checkpoints: CheckpointFeed,
+    /// The sender's progress, and whether the store is up.
     pub(crate) sender_status: SenderStatus,
+    /// The tenants and resources that wait to be measured by the application's callback.
     pub(crate) measure_queue: MeasureQueue,
     /// The thread that makes the checkpoints. It is set when this process becomes the active reader.
     checkpoint_thread: OnceLock<Thread>,

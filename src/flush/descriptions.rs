@@ -1,12 +1,14 @@
 //! Keeping a description in the zone of each metric that has changes in the journal.
 //!
-//! A change names its metric only by a fingerprint. The sender needs the whole schema, and the metric's
-//! own tables may be gone by the time that the change is sent. So before a metric's first change is
+//! The *journal* is the zone's queue of changes that wait for the store. A change names its metric only by a
+//! *fingerprint*, a hash of its schema. The thread that sends the change needs the whole schema, and the
+//! metric's own tables may be gone by the time that the change is sent. So before a metric's first change is
 //! appended, its [`Description`] is saved as the name of an empty table.
 //!
 //! A gauge's description also names the instance, which is this host's name. The store carries a gauge's
-//! levels forward from window to window until it is told to stop. When a gauge is removed, loses its
-//! `flush`, or gets another shape or instance, the description that is left over tells which levels to end.
+//! *levels* (its values) forward from window to window until it is told to stop. When a gauge is removed,
+//! loses its `flush`, or gets other labels or another instance, the description that is left over tells which
+//! levels to end.
 
 use rustc_hash::FxHashSet;
 use shmeter_shm::{InsertError, TableInfo, TableOptions, Zone};
@@ -21,6 +23,7 @@ use crate::store::Millis;
 /// Saves a description in the zone, unless it is there already. Fails if the zone has no room.
 pub(super) fn save(zone: &Zone, description: Description) -> Result<(), InsertError> {
     let table_name = TableKind::Description(description).table_name();
+    // The table never has a record, so the size of its records is 0.
     zone.table(table_name, 0, TableOptions::default())?;
     Ok(())
 }
@@ -38,7 +41,8 @@ impl DescriptionId {
         DescriptionId { metric: description.schema.fingerprint(), instance: description.instance }
     }
 
-    /// Returns the id of the description that `table` carries, if it carries one and is not retired.
+    /// Returns the id of the description that `table` carries, if it carries one and has not been retired
+    /// (removed).
     fn from_table(table: &TableInfo) -> Option<DescriptionId> {
         if table.retired {
             return None;
@@ -85,7 +89,7 @@ impl DescriptionCleaner {
                 continue;
             }
             if !self.ended.contains(&id) && end_levels(context, &id, now).is_err() {
-                // The journal is full. The next checkpoint tries again.
+                // The journal is full. The next call tries again.
                 continue;
             }
             ended.insert(id);
@@ -101,5 +105,6 @@ impl DescriptionCleaner {
 fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
     let Some(instance) = &id.instance else { return Ok(()) };
     let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
+    // This change comes from no series, so there is no series to update along with the append.
     context.journal.append(&change, &[], &[], &mut Vec::new())
 }

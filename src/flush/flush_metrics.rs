@@ -14,7 +14,7 @@ use crate::{Counter, Error, Gauge, Metrics};
 pub(crate) struct FlushMetrics {
     /// 1 if the store answered the last call, and otherwise 0.
     store_up: Gauge,
-    /// How many bytes of changes wait in the journal.
+    /// How many bytes of changes wait in the journal, the zone's queue for the store.
     backlog_bytes: Gauge,
     /// The Unix time, in seconds, before which every write has reached the store. It is 0 at first.
     flushed_through_seconds: Gauge,
@@ -26,7 +26,7 @@ pub(crate) struct FlushMetrics {
     pub(crate) reconcile_missed: Counter,
     /// The errors in the usage ledger that were found and corrected.
     usage_drift: Counter,
-    /// Limits the log lines about drift, which two threads can find.
+    /// Limits the log lines about drift, which both the reclaim thread and the usage thread can find.
     drift_log: Mutex<Throttle>,
 }
 

@@ -1,9 +1,13 @@
 //! Working out what a series has gained since it was last flushed.
 //!
-//! A series' record has its live value, which writers add to, and then its flushed words: a copy of the
-//! value as of the last flush, which only the flush touches. The gain is the difference. So a flush never
-//! resets a live value, and scrapes are unaffected. [`crate::format::value`] has the layout for each kind
-//! of metric, and [`crate::format::meter`] the layouts for usage.
+//! A series' record is a list of *words*, which are 64-bit atomics. It starts with the *live value*, which
+//! writers add to, and ends with the *flushed words*: a copy of the value as of the last flush, which only
+//! the flush touches. The gain is the difference. So a flush never resets a live value, and scrapes are
+//! unaffected. [`crate::format::value`] has the layout for each kind of metric, and [`crate::format::meter`]
+//! the layouts for usage.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -40,8 +44,8 @@ pub(super) struct UsageGain {
 
 /// Returns what the counter, histogram or summary whose record is `words` has gained.
 ///
-/// Returns `None` if it has gained nothing. That is also the answer for a series that was created before
-/// its metric was flushed, since such a series has no flushed words to compare with.
+/// Returns `None` if it has gained nothing. That is also the answer for a series that was created before its
+/// metric got a `flush` setting, since such a series has no flushed words to compare with.
 pub(super) fn series_gain(shape: &Shape, words: &[AtomicU64]) -> Option<Gain> {
     let (live, flushed) = words.split_at_checked(shape.words())?;
     if flushed.len() != shape.flush_words() {
@@ -128,7 +132,8 @@ pub(super) fn reset_extremes(taken: &Delta, words: &[AtomicU64]) {
 }
 
 fn reset_unless_exceeded(extreme: &AtomicU64, taken: f64) {
-    // A greater value comes from an observation that has not been taken yet, so it must stay.
+    // A greater value comes from an observation that has not been taken yet, so it must stay. `fetch_update`
+    // then returns an `Err`, which is no failure. The bits 0 mean "no value yet".
     let _ = extreme.fetch_update(Relaxed, Relaxed, |bits| (OrderedBits(bits).to_f64() <= taken).then_some(0));
 }
 
@@ -148,9 +153,10 @@ pub(super) fn event_gain(entry: Entry<'_>) -> Option<Gain> {
 /// Returns what has not been flushed of a series of usage, which is keyed by tenant and resource.
 pub(super) fn usage_gain(meter: &Meter, entry: Entry<'_>) -> Option<UsageGain> {
     let words = entry.value();
-    // For a flow the count is its total. For a stock it is how often a level has been reported.
+    // For a flow the count is its total. For a stock it is how often an amount has been reported.
     let [.., count, flushed_count] = words else { return None };
-    // Acquire pairs with the Release in `Stock::report`, so the level is as new as the count of reports.
+    // Acquire pairs with the Release in `Stock::report`, so the stock's amount, in the first word, is as new
+    // as the count of reports.
     let count = count.load(Acquire);
     let count_gain = count_since(count, flushed_count);
     if count_gain == 0 {
@@ -199,6 +205,7 @@ mod tests {
 
     #[test]
     fn a_counter_gains_the_difference_in_each_of_its_words() {
+        // The words are `whole`, `rest`, the flushed `rest` and the flushed `whole`.
         let words = [7, 2.5_f64.to_bits(), 1_f64.to_bits(), 3].map(AtomicU64::new);
         let gain = series_gain(&shape(Kind::Counter), &words).unwrap();
         assert_eq!(gain.delta, Delta::Counter { whole: 4, rest: Some(1.5) });
@@ -229,6 +236,7 @@ mod tests {
     fn a_histogram_gains_an_observation_of_zero() {
         let sum = 9_f64.to_bits();
         let expected = Delta::Histogram { sum: 0.0, counts: vec![1, 0] };
+        // The words are the sum and two bucket counts, and then the flushed copies of those three.
         assert_eq!(delta_of(Kind::Histogram, [sum, 3, 4, sum, 2, 4]), Some(expected));
         assert_eq!(delta_of(Kind::Histogram, [sum, 3, 4, sum, 3, 4]), None);
     }
@@ -237,6 +245,8 @@ mod tests {
     fn a_summary_whose_extremes_were_reset_takes_them_from_its_last_observation() {
         let five = 5_f64.to_bits();
         let expected = Delta::Summary(SummaryStats::from(5.0));
+        // The words are the sum, the count, the last value, two reset extremes, and the flushed sum and
+        // count.
         assert_eq!(delta_of(Kind::Summary, [five, 1, five, 0, 0, 0, 0]), Some(expected));
     }
 }

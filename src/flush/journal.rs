@@ -10,13 +10,16 @@
 //! one change:  | length in bytes (4) | the change, in postcard's format | zeros to the end of a word |
 //! ```
 //!
-//! Only the thread that makes checkpoints moves the tail, and only the thread that sends moves the head.
+//! Only the *active reader*, the one process that flushes the zone, changes the queue. One of its threads
+//! moves the tail, in *checkpoints* that append the change of each series. Another moves the head, as it
+//! sends the changes to the store.
 //!
 //! # Appending exactly once
 //!
-//! Appending a change must do two things together: move the tail, and update the series' flushed words,
-//! which record how much of the series has been taken. A reader that was killed between the two would
-//! lose the change or count it twice. So an append has three steps, like a redo log:
+//! Appending a change must do two things together: move the tail, and update the series' *flushed words*, the
+//! last 64-bit words of its record, which note how much of the series has been taken. A reader that was
+//! killed between the two would lose the change or count it twice. So an append has three steps, like a redo
+//! log:
 //!
 //! 1. The change is written beyond the tail, where nothing reads it. The new tail and the series' new
 //!    flushed words are saved in the header's redo area.
@@ -24,7 +27,8 @@
 //! 3. The flushed words and the tail are copied from the redo area. Storing the last word clears the bit.
 //!
 //! A successor that finds a series with the bit set repeats step 3. Every store here is `Release`, which
-//! keeps the stores in this order.
+//! keeps the stores in this order. The calls to `crash::point` name the steps at which tests can kill the
+//! process. Those of an append start with `cut.`.
 //!
 //! # Requests for an immediate flush
 //!
@@ -119,8 +123,8 @@ pub(crate) struct Journal {
     pages: Table,
     /// How a page is usually created.
     create_page: Create<'static>,
-    /// How a page is created if that fails: from the zone's reserve. Series cannot expire until they are
-    /// flushed, so without a way into the reserve a full zone would stay full.
+    /// How a page is created if that fails: from the zone's reserve for essential records. Series cannot
+    /// expire until they are flushed, so without a way into that reserve a full zone would stay full.
     create_page_in_reserve: Create<'static>,
     capacity_bytes: u64,
 }
@@ -136,6 +140,8 @@ impl Journal {
         let page_bytes = Zone::record_size(&page_key(0), PAGE_WORDS);
         let create_up_to =
             |bytes: u64, priority| Create::default().limit((bytes / page_bytes) as u32).priority(priority);
+        // The journal may take a quarter of the space for ordinary records. It may use the essential reserve
+        // only while it is smaller than half of that reserve, which leaves room for the built-in metrics.
         let capacity_bytes = zone.room_for(Priority::Normal) / 4;
         let reserve_bytes = zone.room_for(Priority::Essential) / 2;
         Ok(Journal {
@@ -321,6 +327,8 @@ impl Journal {
         }
         let word_count = padded_bytes as usize / WORD_BYTES;
         self.read_words(start, word_count, bytes)?;
+        // A change that does not decode is returned as damaged. Its length is still known, so the next change
+        // can be read.
         let change = postcard::from_bytes(&bytes[LENGTH_BYTES..]).ok();
         Some(JournalEntry { change, end: start.plus_words(word_count) })
     }
@@ -490,6 +498,7 @@ mod tests {
     #[test]
     fn a_full_journal_refuses_a_change_and_leaves_its_series_alone() {
         let (journal, _folder) = new_journal();
+        // The series has one word for its value, and one flushed word.
         let series = [9, 0].map(AtomicU64::new);
         let mut appended = 0;
         while journal.append(&change("key"), &series, &[appended + 1], &mut Vec::new()).is_ok() {

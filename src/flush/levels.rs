@@ -1,4 +1,4 @@
-//! Carrying a gauge's levels forward through the windows in which nobody wrote them.
+//! Carrying a gauge's levels (its values) forward through the windows in which nobody wrote them.
 //!
 //! A gauge is flushed only when it is written, yet it must have a row in every window. So before windows
 //! ship, each series' level is copied into the windows that it skipped. Such a copy is called a hold.
@@ -51,6 +51,7 @@ struct Hold {
 /// Sends writes of levels to the store, in calls that are small enough not to stall it.
 pub(super) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> {
     for part in writes.chunks(MAX_WRITES_PER_CALL) {
+        // These writes belong to no batch of the journal, so they have no batch id.
         store.set_level(part, None)?;
     }
     Ok(())
@@ -59,7 +60,7 @@ pub(super) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> 
 /// Holds every series of a gauge through the windows before `up_to`, and then forgets the series that have
 /// expired. An abandoned gauge's series all count as expired.
 ///
-/// Returns the range of windows that are now complete, and so may be claimed for shipping. After a long gap
+/// Returns the range of windows that are now complete, and so may be shipped. After a long gap
 /// this ends before `up_to`, and the caller must call again.
 pub(crate) fn hold_all(
     store: &dyn Store,
@@ -85,6 +86,8 @@ pub(crate) fn hold_all(
     }
     // With the cutoff, the store spares a series that has been written since it was read above.
     store.drop_levels(&metric, &expired_keys, expiry_cutoff)?;
+    // With the version, the store refuses to hand over these windows if a series has started in them since
+    // the levels were read. That series would lack its holds.
     Ok(ClaimRange::up_to(reached).levels_as_of(levels.version))
 }
 
@@ -184,6 +187,8 @@ fn future_holds(
     stored: &LevelsByWindow,
 ) -> impl Iterator<Item = Hold> {
     let mut window = series.held_through;
+    // `carried` is the level in the window `held_through`, and `carried_from` is the window in which that
+    // level was written.
     let mut value = series.carried;
     let mut last_written = series.carried_from;
     std::iter::from_fn(move || {
@@ -222,7 +227,7 @@ mod tests {
         write(store, &[LevelWrite::new(address, LevelMode::Set, value)]).unwrap();
     }
 
-    /// Returns the minute and the level of each cell of one series.
+    /// Returns the minute and the level of each window of one series.
     fn levels_of(store: &MemoryStore, gauge: &StoreSchema, key: &str) -> Vec<(i64, f64)> {
         let mut levels = Vec::new();
         for row in store.read_windows(&gauge.store_name(), Millis::ALL, Some(key)).unwrap() {
@@ -235,6 +240,8 @@ mod tests {
     #[test]
     fn a_level_is_held_until_it_expires_and_again_after_the_next_write() {
         let store = MemoryStore::new();
+        // The gauge has windows of a minute, and expires a minute after a write. `[]` is the key of its only
+        // series.
         let gauge = StoreSchema::new(schema(Kind::Gauge, &[]).shape, MINUTE, Some(MINUTE));
         set(&store, &gauge, "[]", 0, 1.0);
         set(&store, &gauge, "[]", 4, 2.0);

@@ -16,7 +16,7 @@ pub(crate) enum Stage {
     Standby,
     /// This process is the active reader.
     Running,
-    /// Nothing more is flushed. The shipper empties a store that would be lost with the process.
+    /// Nothing more is flushed. If the store would be lost with the process, all its rows are shipped.
     FinalShipment,
     /// Every thread is to exit as soon as it can.
     Stopped,

@@ -60,9 +60,11 @@ impl Marks {
         if has_empty_tenant || !has_valid_names {
             return;
         }
+        // `Spill` lets the mark use the first of the zone's reserves, if ordinary series have filled the
+        // rest.
         if self.increment(key, Priority::Spill).is_err() {
-            // The zone has no room for this mark, so everything is marked in its place. If the zone's last
-            // reserve is full too, nothing more can be done.
+            // The zone has no room for this mark, so everything is marked in its place. If the zone's
+            // last-resort reserve is full too, nothing more can be done.
             let _ = self.increment(&[], Priority::LastResort);
         }
     }
@@ -93,7 +95,7 @@ impl Marks {
     }
 }
 
-/// Does what [`Marks::pending`] does, given the words of a mark's record.
+/// Does what [`Marks::pending`] does, given the two counts of a mark's record.
 pub(super) fn pending_marks(words: &[AtomicU64]) -> Option<u64> {
     let [marked, dealt_with] = words else { return None };
     // Acquire pairs with the Release in `Marks::increment`.

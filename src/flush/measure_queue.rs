@@ -1,7 +1,7 @@
 //! The marks that wait to be measured.
 //!
 //! A [mark](super::marks) is a record in the zone that asks for a tenant's resources to be measured
-//! again by the application's callback. A checkpoint finds the marks and queues their keys here. The
+//! again by the application's callback. The flush finds the marks and queues their keys here. The
 //! usage thread works through the queue in rounds, since the callback may be slow.
 
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 /// The key of a mark: a tenant and a resource, a tenant alone, or nothing at all for "everything".
 type MarkKey = Vec<String>;
 
-/// The keys of the marks that checkpoints have found, and the usage thread's progress with them.
+/// The keys of the marks that the flush has found, and the usage thread's progress with them.
 #[derive(Default)]
 pub(crate) struct MeasureQueue {
     state: Mutex<State>,
@@ -19,7 +19,7 @@ pub(crate) struct MeasureQueue {
 
 #[derive(Default)]
 struct State {
-    /// A set, because every checkpoint finds a mark again until it has been dealt with.
+    /// A set, because every flush finds a mark again until it has been dealt with.
     waiting: BTreeSet<MarkKey>,
     is_in_round: bool,
     finished_rounds: u64,

@@ -15,9 +15,9 @@
 //!   readers stand by, and one of them takes over if it dies.
 //! - A **window** is one interval of a metric's resolution, such as one minute. The store keeps a value
 //!   for each series in each window.
-//! - A series' **flushed words** follow its live value in its record. They hold the value as it was when
-//!   the series was last flushed, so the difference between the two is what is left to flush.
-//! - A **change** is that difference, for one series. For a gauge it is the current level.
+//! - A series' **flushed words** are 64-bit words that follow its current value in its record. They hold the
+//!   value as it was when the series was last flushed, so the difference is what is left to flush.
+//! - A **change** is that difference, for one series. For a gauge it is the **level**, or current value.
 //! - The **journal** is a queue of changes. It is in the zone, so it outlives any reader.
 //! - A **checkpoint** moves the changes of all series into the journal.
 //! - A **batch** is a run of changes that is sent under one number, which lets the store ignore a repeat.

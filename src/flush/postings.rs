@@ -1,6 +1,9 @@
 //! Taking the usage in a batch of the journal's changes to the store's ledger.
 //!
 //! A posting is one entry for the ledger: what a tenant's resource has added to a flow, or holds of a stock.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
+//! that is sent under one id.
 
 use super::change::{Change, Delta};
 use super::context::FlushContext;
@@ -33,7 +36,8 @@ pub(super) fn post_usage(
             PostingOutcome::OverLimit => count_error(ErrorReason::SeriesLimit),
             PostingOutcome::Refused => count_error(ErrorReason::StoreRefused),
             PostingOutcome::NewResource => {
-                // The application's callback is asked to measure each resource when it is first seen.
+                // The application's callback is asked to measure each resource when it is first seen. Marking
+                // the resource makes that request.
                 if let Some(marks) = marks
                     && let Some(posting) = postings.get(index)
                 {

@@ -1,4 +1,5 @@
-//! Deciding when the next checkpoint is due. A checkpoint moves the zone's changes into the journal.
+//! Deciding when the next checkpoint is due. A checkpoint moves the zone's changes into the journal, which is
+//! the zone's queue for the store.
 //!
 //! A checkpoint is made at the flush interval, at the end of every window, and whenever a process asks
 //! for an immediate flush. The reclaim thread makes checkpoints between its slices of reclaim work.
@@ -18,7 +19,8 @@ use crate::store::Millis;
 /// The time between checkpoints, and between reclaim passes, while the journal or the events are short
 /// of room.
 const URGENT_INTERVAL: Duration = Duration::from_millis(50);
-/// About how much of the zone an event or a series of usage takes.
+/// About how much of the zone an event or a series of usage takes. These records are *short-lived*, because
+/// they only wait in the zone to be flushed.
 const SHORT_LIVED_RECORD_BYTES: f64 = 128.0;
 /// About how long such a record stays in the zone at the usual pace of checkpoints and passes.
 const SHORT_LIVED_RECORD_SECONDS: f64 = 3.0;
@@ -64,7 +66,8 @@ impl CheckpointScheduler {
     pub(crate) fn run_now(&mut self, reclaimer: &mut Reclaimer) -> CheckpointOutcome {
         let began = Instant::now();
         let time = self.context.settings.clock.now();
-        // A checkpoint fails only if the zone cannot be read, and an attached zone always can.
+        // A checkpoint fails only if the zone cannot be read, which happens only to a zone that was opened
+        // read-only.
         let outcome = self.checkpointer.checkpoint(reclaimer, time).unwrap_or_default();
 
         // While the store is down the journal cannot drain, so hurrying would not make room in it.
@@ -84,11 +87,12 @@ impl CheckpointScheduler {
     }
 
     /// Whether events and usage come so fast that, at the usual pace, their records would take more than a
-    /// quarter of the room that events may have. `outcome` is that of the checkpoint which started at
-    /// `began`.
+    /// quarter of the room that one type of event may have. `outcome` is that of the checkpoint which started
+    /// at `began`.
     fn are_short_lived_records_crowding(&self, outcome: CheckpointOutcome, began: Instant) -> bool {
         let seconds_since_last = match &self.last {
             Some(last) => (began - last.began).as_secs_f64(),
+            // The first checkpoint has no earlier one to measure from, so it assumes the default interval.
             None => 1.0,
         };
         let bytes_per_second =

@@ -3,6 +3,8 @@
 //! A [`StoreSchema`] describes a metric as the store knows it. A host finds the schemas of its own metrics
 //! in its zone. Those of the whole fleet are in the store's announcements: a list to which each host adds
 //! the metrics that it flushes, so that any other host can ship or query them.
+//!
+//! A *retired* table is one that has been removed, but whose records may not have been freed yet.
 
 use shmeter_shm::{TableInfo, Zone};
 
@@ -14,7 +16,7 @@ use crate::store::Announcement;
 
 /// Returns the schemas of the metrics that the zone's writers currently declare with `flush`.
 pub(crate) fn declared_in(zone: &Zone) -> Vec<StoreSchema> {
-    // Listing the tables of an attached zone cannot fail.
+    // Listing tables can fail only in a zone that was opened read-only, and this one was not.
     let tables = zone.view().tables().unwrap_or_default();
     tables.iter().filter(|table| !table.retired).filter_map(declared_by).collect()
 }

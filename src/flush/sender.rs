@@ -3,6 +3,12 @@
 //! A batch leaves the journal only after the store has acknowledged it. If the store fails, the changes
 //! wait in the journal and the sender tries again. When the sender passes the [`Barrier`] that marks the
 //! end of a checkpoint, it reports that the checkpoint's windows may ship.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store. A *batch* is a run of those changes that is sent under one number, so
+//! that the store can ignore a repeat. A *request* is a call for an immediate flush, which any process can
+//! make. The *shipper* is the thread that moves finished windows from the store to the sink. The calls to
+//! `crash::point` name the steps at which tests can kill the process.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,6 +32,7 @@ const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Sender {
     context: Arc<FlushContext>,
     store: Box<dyn Store>,
+    /// Keeps this host's metrics on the store's list of metrics.
     announcer: Announcer,
     /// The barrier that the sender is working towards. It takes no newer one until it has passed this one,
     /// or else a steady stream of checkpoints could keep it from ever passing any.
@@ -68,6 +75,7 @@ impl Sender {
             let checkpoint_count = checkpoints.checkpoint_count();
             let requests_seen = checkpoints.requests_seen();
             match self.step() {
+                // More changes are waiting, so the next batch follows without a sleep.
                 Ok(()) if context.journal.backlog_bytes() > 0 => {}
                 Ok(()) => lifecycle.sleep_until(self.announcer.renewal_interval(), || {
                     checkpoints.checkpoint_count() != checkpoint_count || checkpoints.has_barrier()
@@ -121,6 +129,7 @@ impl Sender {
         crash::point("send.begun");
         let store = &*self.store;
         let id = BatchId { writer: self.context.metrics.zone().uuid(), sequence: batch.marker.sequence };
+        // Changes to usage meters are filed under this special fingerprint, in place of a metric's.
         if let Some(usage) = batch.changes.remove(&Fingerprint::LEDGER) {
             post_usage(&self.context, store, &usage, id)?;
         }
@@ -150,6 +159,8 @@ impl Sender {
     /// Records in the usage ledger how far this host has flushed. From that, a billing system can tell
     /// when a day is complete.
     fn report_to_ledger(&self, passed: Barrier) -> Result<()> {
+        // An incomplete checkpoint left changes in their series, so it does not show how far the flush has
+        // got.
         if !passed.is_complete || self.context.usage.is_none() {
             return Ok(());
         }

@@ -2,6 +2,10 @@
 //!
 //! The checkpointer needs to know whether the store is down, or has just come back. The shipper needs
 //! to know which windows this host has flushed completely, and when it has listed another metric.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store. The *checkpointer* makes the checkpoints. The *shipper* is the thread
+//! that moves finished windows from the store to the sink.
 
 use std::time::Instant;
 

@@ -2,6 +2,11 @@
 //!
 //! A metric can have several tables, such as one for its series and one for its overflow. Each is a
 //! [`FlushedTable`] of its own, and their changes go to the same metric in the store.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store. A series' *gain* is what has been added to it since it was last
+//! flushed. A gauge's *level* is its current value. A *retired* table is one that has been removed, but whose
+//! records may not have been freed yet.
 
 use std::ops::Range;
 
@@ -32,7 +37,8 @@ pub(super) struct FlushedTable {
     pub(super) fingerprint: Fingerprint,
     /// For each label in the store's order, its position in the table's keys.
     label_positions: Vec<usize>,
-    /// Whether `schema` has been [saved in the zone](super::descriptions), where the sender looks it up.
+    /// Whether `schema` has been [saved in the zone](super::descriptions), where the thread that sends the
+    /// journal looks it up.
     pub(super) is_described: bool,
     /// Whether this is a gauge whose levels the store may lack, so that even unchanged ones must be sent.
     pub(super) needs_resend: bool,
@@ -94,8 +100,9 @@ impl FlushedTable {
         FlushTracking::turn_off(zone, &self.info);
     }
 
-    /// Whether a series ends with flushed words, in which the flush records how much it has taken. A
-    /// gauge has none, and nor has a series that was created before its metric was flushed.
+    /// Whether a series' record ends with flushed words: the 64-bit words in which the flush records how much
+    /// it has taken. A gauge has none, and nor has a series that was created before its metric got a `flush`
+    /// setting.
     pub(super) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
         entry.value().len() > self.shape.words() && !self.is_gauge()
     }

@@ -1,6 +1,9 @@
 //! The tables of a zone that checkpoints take changes from.
 //!
 //! Writers may declare or remove a metric at any time, so each checkpoint begins by refreshing this set.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store. A gauge's *level* is its current value.
 
 use std::time::Duration;
 
@@ -66,8 +69,8 @@ impl TableSet {
         self.metrics.is_empty() && self.meters.is_empty()
     }
 
-    /// Whether `entry` is a series that ends with flushed words, in which the flush records how much it
-    /// has taken.
+    /// Whether `entry` is a series whose record ends with flushed words: the 64-bit words in which the flush
+    /// records how much it has taken.
     pub(super) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
         self.meters.contains_key(&entry.table())
             || self.metrics.get(&entry.table()).is_some_and(|table| table.has_flushed_words(entry))
@@ -78,8 +81,7 @@ impl TableSet {
         self.metrics.values().filter(|table| !table.has_ended).map(|table| table.fingerprint).collect()
     }
 
-    /// Returns the first moment after `time` at which any metric's window ends, or else the usage ledger's
-    /// day.
+    /// Returns the first moment after `time` at which a metric's window or the usage ledger's day ends.
     pub(super) fn next_window_end(&self, time: Millis) -> Millis {
         let window_end = |length: Duration| time.floor(length).plus(length);
         let mut earliest = window_end(DAY);

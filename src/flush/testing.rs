@@ -1,4 +1,7 @@
 //! Fixtures for the unit tests of the flush and of the modules built on it.
+//!
+//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
+//! of changes that wait for the store.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,6 +2,9 @@
 //!
 //! A change that has not reached the store is in one of two places: still in its series, or in the journal,
 //! the queue in the zone from which changes are sent. The check only reads, so any process can make it.
+//!
+//! A series' *gain* is what has been added to it since it was last flushed. Gauges have none, so they are not
+//! checked.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,7 +24,8 @@ impl Metrics {
         let zone_tables = view.tables()?;
         let journal_header = zone_tables.iter().find(|table| is_journal_header(table)).map(|table| table.id);
         let mut tables = TableSet::default();
-        // No levels are sent here, so it does not matter whether the store has them.
+        // The closure says whether the store has a gauge's values. Nothing is sent here, so its answer does
+        // not matter.
         tables.refresh(&zone_tables, |_| true);
 
         let mut found = false;
@@ -46,11 +50,12 @@ fn has_backlog(header: Entry<'_>) -> bool {
     load(HeaderWord::Head) < load(HeaderWord::Tail)
 }
 
-/// Whether `entry` is a series that a checkpoint would take a gain from.
+/// Whether `entry` is a series from which the next flush would take a gain.
 fn has_gain(tables: &TableSet, entry: Entry<'_>) -> bool {
     if let Some(meter) = tables.meters.get(&entry.table()) {
         return usage_gain(meter, entry).is_some();
     }
     let Some(table) = tables.metrics.get(&entry.table()) else { return false };
+    // A metric that has lost its `flush` setting still gains, but none of that is meant for the store.
     table.phase != FlushPhase::Off && table.gain(entry).is_some()
 }

@@ -2,6 +2,10 @@
 //!
 //! The store has one call for each kind of write, so the changes are first sorted by kind. The store
 //! recognises a repeated batch by its id alone, so the same batch must always give the same calls.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
+//! that is sent under one id. A gauge's *level* is its current value. The store carries a level forward from
+//! window to window, until a write *ends* the series.
 
 use std::borrow::Cow;
 
@@ -151,7 +155,7 @@ impl<'a> Writes<'a> {
         let receipt = store.set_level(&level_writes, Some(id))?;
         collect_refusals(&self.levels, receipt, &mut refused);
 
-        // A checkpoint takes events in the order in which they lie in the zone. Their ids give the order in
+        // Events enter the journal in the order in which they lie in the zone. Their ids give the order in
         // which they happened.
         self.events.sort_by_key(|write| write.value.id);
         let appends: Vec<_> =
@@ -197,6 +201,7 @@ mod tests {
     use crate::flush::testing::schema;
     use crate::store::{Cell, MemoryStore};
 
+    /// Every batch in these tests has this id, so a store takes a second one for a repeat.
     const BATCH_ID: BatchId = BatchId { writer: Uuid::nil(), sequence: 1 };
 
     /// Applies one batch of changes to the metric's only series, and returns the keys that were refused.
@@ -264,6 +269,7 @@ mod tests {
     fn events_are_queued_in_the_order_of_the_times_in_their_ids() {
         let store = MemoryStore::new();
         let metric = StoreMetric::new(schema(Kind::Event, &[]));
+        // A UUIDv7 has its time in the top 48 of its 128 bits.
         let event_at = |millis: u128| Delta::Event(Uuid::from_u128(millis << 80));
         apply(&store, &metric, vec![event_at(9), event_at(4)]);
         let records = store.read_pending(&metric.store_name, Millis::ALL, None).unwrap();

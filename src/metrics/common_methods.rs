@@ -2,7 +2,8 @@
 //!
 //! A macro defines them, and not a trait, so that users can call them without importing anything.
 
-/// Implements `prefetch`, `delete`, `reset` and `retain` for a type that has a field `family: Family`.
+/// Implements `prefetch`, `delete`, `reset` and `retain` for a type that has a field `family: Family`, which
+/// holds all the series of its metric.
 macro_rules! impl_common_methods {
     ($metric:ty) => {
         impl $metric {

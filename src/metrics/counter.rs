@@ -1,5 +1,7 @@
 //! Counters: totals that only go up. [`Family`] finds or creates the series that a write goes to, and
 //! [`CounterValue`] is how the total is stored.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value.
 
 use super::common_methods::impl_common_methods;
 use super::family::Family;

@@ -1,8 +1,13 @@
 //! Turns a metric's declaration into tables in the zone, and remembers what this process has declared.
 //!
-//! Besides the table of its series, a metric may need tables for its help text, its exemplars, its
-//! overflow series and its shadow series. [`TableKind`] explains each. Declaring a table that already
-//! exists just opens it, which is how processes come to share a metric.
+//! Besides the table of its series, a metric may need tables for its help text, its exemplars, its overflow
+//! series and its shadow series. [`TableKind`] explains each. Declaring a table that already exists just
+//! opens it, which is how processes come to share a metric.
+//!
+//! A *family* is all the series of one metric. A metric's *shape* is its name, kind, labels and buckets. A
+//! series' record stores its value in 64-bit *words*, and a flushed metric may need extra *flush words* to
+//! note how much has been flushed. A series from before the metric's `flush` setting lacks them, so its
+//! writes are repeated in a *shadow series* that has them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +45,9 @@ pub(super) struct Declarations {
     pub(super) tables: FxHashSet<TableId>,
     /// The declared tables that are flushed to the store.
     pub(super) flushed_tables: FxHashSet<TableId>,
-    /// How many bytes of the zone's last-resort reserve the declared metrics may come to need.
+    /// How many bytes the declared metrics may come to need in the zone's last-resort reserve. That reserve
+    /// holds each metric's overflow series with no label values, which takes the writes that fit nowhere
+    /// else.
     last_resort_bytes: u64,
 }
 
@@ -108,8 +115,11 @@ impl Declarations {
         let mut config = basic_config(spec, shape.flush_words());
         config.errors = error_table;
         let table = self.declare_table(&TableKind::Series(shape), Some(EVENT_EXPIRY))?;
+        // A resolution of zero means that the events have no windows.
         self.enable_flush(&table, spec.flush.unwrap_or_default());
 
+        // `required_words` only serves to detect an existing series that lacks its flush words. An event is
+        // always a new record, so the field is never read.
         let family = Family { series: table, required_words: 0, config: Arc::new(config) };
         family.create_error_series(ErrorReason::EventLimit);
         Ok(family)
@@ -132,6 +142,7 @@ impl Declarations {
             if registration.is_new {
                 let empty_key = vec![""; shape.labels.len()];
                 let series_size = Zone::record_size(&empty_key, shape.words() + flush_words);
+                // The shadow series have an overflow series of their own.
                 let series_count = if needs_shadow { 2 } else { 1 };
                 self.last_resort_bytes += series_count * series_size;
             }
@@ -223,7 +234,8 @@ impl Declarations {
 
 /// Returns the settings that follow from `spec` alone, with none of the optional tables.
 fn basic_config(spec: &Spec, flush_words: usize) -> FamilyConfig {
-    // Without labels there is only one series, so it needs no limit and may use the zone's reserve.
+    // Without labels there is only one series, so it needs no limit and may use the space that the zone
+    // reserves for essential records.
     let may_use_reserve = spec.essential || !spec.has_labels();
     let priority = if may_use_reserve { Priority::Essential } else { Priority::Normal };
     let limit = match spec.max_series {
@@ -245,12 +257,16 @@ fn basic_config(spec: &Spec, flush_words: usize) -> FamilyConfig {
 /// Creates, at 0, the series of the errors counter for each error that this metric is liable to have.
 /// An alert on `increase()` would miss the first errors of a series that appeared with a value above 0.
 fn create_likely_error_series(family: &Family, kind: Kind, spec: &Spec) {
+    // A write to an in-flight gauge has no number that could be bad. Essential metrics are mostly the
+    // built-in ones, whose numbers come from the program itself and not from a request.
     if !spec.essential && kind != Kind::InFlight {
         family.create_error_series(ErrorReason::BadValue);
     }
     if spec.has_labels() && spec.max_series.is_some() {
         family.create_error_series(ErrorReason::SeriesLimit);
     }
+    // A metric that is essential or has no labels may use the essential reserve, so a full zone is unlikely
+    // to affect it.
     if spec.has_labels() && !spec.essential {
         family.create_error_series(ErrorReason::ZoneFull);
     }

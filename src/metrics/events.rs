@@ -2,7 +2,8 @@
 //!
 //! Each event is a record of its own in the zone. All of its data is in the record's key, which is the
 //! event's fields followed by a UUIDv7 that gives its time and makes it unique. The record is removed
-//! soon after the flush has taken it.
+//! soon after the flush has taken it. Its value is a single 64-bit word (`flush_words`), which the flush sets
+//! when it takes the event.
 
 use shmeter_shm::{Create, InsertError, Priority, Zone};
 use smallvec::SmallVec;
@@ -13,14 +14,16 @@ use super::labels::{Labels, with_sanitized_to};
 use super::self_metrics::ErrorReason;
 use crate::format::limits::MAX_LABELS;
 
-/// The longest value of a field. With this limit, an event with [`MAX_LABELS`] fields still fits in a key.
+/// The longest value of a field. The zone limits a record's key to 32,760 bytes, and this lets an event with
+/// [`MAX_LABELS`] fields and its id fit in one.
 const MAX_FIELD_BYTES: usize = 1000;
 
 /// A type of event. Each event is kept as a record of its own in the store, and is never added up.
 /// [`Metrics::events`](crate::Metrics::events) declares one.
 ///
-/// Events do not appear in scrapes. Those that wait for a [`Flush`](crate::Flush) may take up a quarter
-/// of the zone. Beyond that, new events are dropped and counted as `event_limit` errors.
+/// Events do not appear in scrapes. The events of each type that wait for a [`Flush`](crate::Flush) may take
+/// up about a quarter of the zone. Beyond that, new events of that type are dropped and counted as
+/// `event_limit` errors.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -32,7 +35,7 @@ const MAX_FIELD_BYTES: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Events {
     family: Family,
-    /// The value of [`Events::byte_limit`] for the family's zone.
+    /// The value of [`Events::byte_limit`] for the zone that the events are in.
     byte_limit: u64,
 }
 
@@ -42,7 +45,8 @@ impl Events {
         Events { family, byte_limit }
     }
 
-    /// Returns how many bytes of `zone` the waiting events of one type may take up.
+    /// Returns how many bytes of `zone` the waiting events of one type may take up: a quarter of the space
+    /// for ordinary records.
     pub(crate) fn byte_limit(zone: &Zone) -> u64 {
         zone.room_for(Priority::Normal) / 4
     }

@@ -1,5 +1,6 @@
 //! Writes exemplars. An exemplar is one recent write to a counter or a histogram, together with a piece
-//! of text such as a trace id. [`crate::format::exemplar`] has the layout of its record.
+//! of text such as a trace id. [`crate::format::exemplar`] has the layout of its record. The record's key is
+//! the series' label values, followed by the index of the bucket.
 
 use shmeter_shm::{Create, Table};
 use smallvec::SmallVec;

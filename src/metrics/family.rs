@@ -1,5 +1,7 @@
 //! The write path that all kinds of metric share. A *family* is all the series of one metric, and each
-//! series is a record in the zone that is keyed by its label values.
+//! series is a record in the zone that is keyed by its label values. The record stores the series' value in
+//! *words*, which are 64-bit atomics. A series of a flushed metric may have extra *flush words*, in which the
+//! flush notes how much it has taken.
 //!
 //! Nearly every write finds its series, and is then just a lookup and atomic operations. That path is
 //! inlined into the caller. Any other write takes the slow path, which tries these in turn:
@@ -33,7 +35,7 @@ pub(super) struct Family {
     /// The table of the metric's ordinary series.
     pub(super) series: Table,
     /// How many words a new series gets. An existing series has fewer if it was created before the
-    /// metric got its `flush` setting, and such a series cannot be flushed.
+    /// metric got its `flush` setting, and then lacks its flush words.
     pub(super) required_words: usize,
     pub(super) config: Arc<FamilyConfig>,
 }
@@ -47,10 +49,11 @@ pub(super) struct FamilyConfig {
     pub(super) is_label_kept: Vec<bool>,
     /// The limit, priority and size with which ordinary series are created.
     pub(super) create: Create<'static>,
-    /// How many extra words a new series gets, in which the flush notes what it has taken.
+    /// How many flush words a new series gets. This is 0 for a gauge, and for a metric that is not flushed.
     pub(super) flush_words: usize,
-    /// The family in which the writes to a series that lacks those words are repeated, so that the
-    /// writes still reach the store. Scrapes do not show it.
+    /// The *shadow family*, a second set of series that is flushed but never scraped. A series that lacks its
+    /// flush words cannot be flushed, and a record cannot grow. So each write to such a series is repeated in
+    /// the shadow family, and reaches the store from there.
     pub(super) shadow: Option<Family>,
     pub(super) exemplars: Option<ExemplarWriter>,
     /// The table of the overflow series. A metric without labels has none.
@@ -71,8 +74,8 @@ impl Family {
     /// cannot be created. `update` must add to the words, because overflow series are shared.
     #[inline(always)]
     pub(super) fn add(&self, labels: impl Labels, update: impl Fn(&[AtomicU64]) + Copy) {
-        // The values are not sanitized for this lookup. Only sanitized values are ever stored, so values
-        // that need sanitizing find nothing, and take the slow path.
+        // The values are not sanitized (made valid UTF-8 and cut to length) for this lookup. Only sanitized
+        // values are ever stored, so values that need sanitizing find nothing, and take the slow path.
         let found_words = self.series.update(labels.values(), returning_word_count(update));
         if self.needs_slow_path(found_words) {
             self.add_slow_path(found_words, labels.values(), update);
@@ -104,6 +107,7 @@ impl Family {
 
         let lacks_flush_words = written_words.is_some_and(|words| words < self.required_words);
         if lacks_flush_words && let Some(shadow) = &self.config.shadow {
+            // `None` says that the shadow series has not been looked up or updated yet.
             shadow.add_slow_path(None, values, update);
         }
     }
@@ -144,12 +148,16 @@ impl Family {
 
         let has_kept_values = overflow_key.iter().any(|value| !value.is_empty());
         if has_kept_values {
+            // `Spill` is the reserve for records that stand in for refused ones, so these series can still be
+            // created when ordinary series have filled the zone.
             let create = create.limit(MAX_LABELLED_OVERFLOW_SERIES).priority(Priority::Spill);
             if let Ok(result) = write(table, &overflow_key, create) {
                 return Some(result);
             }
             overflow_key.fill(b"");
         }
+        // `LastResort` is the reserve that has room for this one series of each metric. If even this fails,
+        // the write is dropped. The caller has already counted an error for it.
         write(table, &overflow_key, create.priority(Priority::LastResort)).ok()
     }
 
@@ -206,7 +214,8 @@ impl Family {
         };
         let key = [self.config.name.as_str(), reason.label()];
         let create = Create::default().priority(Priority::Essential);
-        // This fails only if even the zone's reserve is full, and then there is nowhere left to report it.
+        // This fails only if even the reserve for essential records is full, and then there is nowhere left
+        // to report it.
         let _ = errors.upsert(&key, create, |words, _created| CounterValue::from_u64(amount).add_to(words));
     }
 

@@ -3,6 +3,9 @@
 //! Adding to a gauge takes the same path as adding to a counter, through [`Family::add`]. Setting one has
 //! a path of its own, because a set must never go to an overflow series. Many series share an overflow
 //! series, and each would overwrite the others' values.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. The `family`
+//! holds all the series of the metric, and finds or creates the one that a write goes to.
 
 use super::common_methods::impl_common_methods;
 use super::family::Family;

@@ -4,6 +4,9 @@
 //! just one bucket, and a scrape derives the cumulative counts and `_count` from those. The *classic*
 //! buckets have the bounds that were declared. A histogram may also have Prometheus's
 //! [native buckets](crate::format::native), in the same record.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. The `family`
+//! holds all the series of the metric, and finds or creates the one that a write goes to.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -113,6 +116,7 @@ impl Buckets {
     fn new(spec: &Spec) -> Buckets {
         let bounds = spec.bounds(Kind::Histogram);
         let has_negative_bound = bounds.iter().any(|&bound| bound < 0.0);
+        // In a series' record, the native buckets follow the sum and the classic buckets.
         let first_native_word = classic_histogram_words(bounds.len());
         Buckets {
             bounds: bounds.into(),

@@ -2,7 +2,8 @@
 //!
 //! An ordinary gauge would stay too high forever if a process were killed between raising and lowering
 //! it. So an in-flight series stores no number. Each thing in progress takes a [`Hold`] on the series'
-//! record, and a scrape counts the holds of the processes that are still alive.
+//! record, and a scrape counts the holds of the processes that are still alive. A hold is a reference to a
+//! record, which the zone counts under the process that took it.
 
 use shmeter_shm::Hold;
 

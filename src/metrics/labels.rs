@@ -155,6 +155,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let mut value = Vec::new();
+            // Up to 130 pieces give values on both sides of the limit of 256 bytes.
             for _ in 0..random.usize(..130) {
                 value.extend_from_slice(pieces[random.usize(..pieces.len())]);
             }

@@ -1,5 +1,8 @@
 //! Listing and removing metrics by name. These methods learn about the metrics from the zone, so they
 //! work on the metrics of any process, and not only on those that this one has declared.
+//!
+//! The *catalogue* is the list of the metrics in the zone. A metric's *shape* is its name, kind, labels and
+//! buckets. A *retired* table is one that has been removed, but whose records may not have been freed yet.
 
 use shmeter_shm::{Entry, TableInfo};
 
@@ -69,6 +72,8 @@ impl Metrics {
             tables.push(overflow);
         }
 
+        // A metric without labels gets its one series back below, at 0. If the metric is flushed, that series
+        // needs the extra 64-bit words in which the flush notes what it has taken.
         let has_been_flushed = FlushTracking::from_table(&entry.series).is_some();
         let flush_words = if has_been_flushed { entry.shape.flush_words() } else { 0 };
         let mut deleted = 0;
@@ -103,6 +108,8 @@ impl Metrics {
             if !declarations.tables.contains(&table.id) {
                 self.zone().retire(table);
             } else if !declarations.flushed_tables.contains(&table.id) {
+                // The metric is still declared, but without `flush`. It is flushed once more, and then no
+                // longer.
                 FlushTracking::end(self.zone(), table);
             }
         }

@@ -37,7 +37,8 @@ use crate::format::table_kind::TableKind;
 /// declaration through this value, and with [`Error::NoRoom`] if the zone is too small.
 #[derive(Clone, Debug)]
 pub struct Metrics {
-    /// The lock is local to this process, and no write to a metric takes it.
+    /// What this value and its clones have declared. The lock is local to this process, and no write to a
+    /// metric takes it.
     pub(super) declarations: Arc<Mutex<Declarations>>,
     zone: Zone,
     prefix: Arc<str>,
@@ -69,6 +70,7 @@ impl Metrics {
         let reclaimed = declarations.declare(Kind::Counter, &self_metrics::RECLAIMED.spec(prefix), None)?;
 
         // A scraper computes the other built-in metrics itself, and reads their prefix from the zone.
+        // The error must name a metric, so it names one of those.
         if declarations.declare_table(&TableKind::Prefix(prefix.into()), None).is_err() {
             return Err(Error::NoRoom { metric: self_metrics::SERIES.name(prefix) });
         }
@@ -128,6 +130,8 @@ impl Metrics {
         Ok(Events::new(family))
     }
 
+    /// Declares a metric, and returns its family: the handle on all its series, which each public type of
+    /// metric wraps.
     fn declare_family(&self, kind: Kind, spec: &Spec) -> Result<Family, Error> {
         let error_table = self.errors.family.series.clone();
         self.declarations.lock().declare(kind, spec, Some(error_table))

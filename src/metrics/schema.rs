@@ -2,6 +2,9 @@
 //!
 //! Two metrics clash if a scrape would use the same name for both. That includes the names of their
 //! samples, so a histogram called `latency` clashes with a gauge called `latency_count`.
+//!
+//! A metric's *shape* is its name, kind, labels and buckets. A metric can be declared twice only with the
+//! same shape.
 
 use rustc_hash::FxHashMap;
 

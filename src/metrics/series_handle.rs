@@ -1,5 +1,8 @@
 //! A handle to one series, which remembers where the series is in the zone and so saves the lookup on
 //! each write. [`CounterSeries`](crate::CounterSeries) and its siblings are built on it.
+//!
+//! A *family* is all the series of one metric. A series' *words* are the 64-bit atomics in which its record
+//! in the zone stores its value.
 
 use std::sync::atomic::AtomicU64;
 
@@ -31,6 +34,7 @@ impl SeriesHandle {
     /// Does what [`Family::add`] does, for this series.
     #[inline(always)]
     pub(super) fn add(&self, update: impl Fn(&[AtomicU64]) + Copy) {
+        // This is the length of the series in words, or `None` if the series does not exist.
         let found_words = self.record.update(returning_word_count(update));
         if self.family.needs_slow_path(found_words) {
             self.family.add_slow_path(found_words, &self.label_values, update);

@@ -1,5 +1,8 @@
 //! Summaries: the sum and count of observations. Unlike the summaries of Prometheus's own clients, these
 //! have no quantiles.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. The `family`
+//! holds all the series of the metric, and finds or creates the one that a write goes to.
 
 use super::common_methods::impl_common_methods;
 use super::family::Family;
@@ -43,6 +46,7 @@ impl Summary {
 
     /// Returns the sum and count of the series with `labels`, or `None` if there is no such series.
     pub fn get(&self, labels: impl Labels) -> Option<Value> {
+        // Only a histogram has bucket bounds.
         let bound_count = 0;
         self.family.read(labels, |words| Value::read(Kind::Summary, bound_count, words))
     }

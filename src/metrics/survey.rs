@@ -19,7 +19,7 @@ pub struct MetricSnapshot {
     pub metric: MetricInfo,
     /// A histogram's upper bounds, without `+Inf`. Empty for other types of metric.
     pub bounds: Vec<f64>,
-    /// How many live series the metric has.
+    /// How many series the metric has, not counting those that have expired or been deleted.
     pub count: u64,
     /// The series, in no particular order. Empty unless the survey was asked to read this metric.
     pub series: Vec<SeriesSnapshot>,
@@ -57,7 +57,8 @@ impl Metrics {
         let view = self.zone().view();
         let catalogue = Catalogue::read(&view)?;
 
-        // Both lists have an element for each metric of the catalogue, at the same index.
+        // Both lists have an element for each metric of the catalogue (the zone's list of metrics), at the
+        // same index.
         let mut snapshots = Vec::with_capacity(catalogue.metrics.len());
         let mut should_read = Vec::with_capacity(catalogue.metrics.len());
         for metric in &catalogue.metrics {

@@ -1,4 +1,7 @@
 //! Adding rows up for a [`Query`]: over series (`by`), over time (`step`), and ranking the sums (`top`).
+//!
+//! A metric has one *shape* for each combination of kind, labels, buckets and resolution that it has had. The
+//! rows of different shapes are never added together. A gauge's *level* is its value.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -56,6 +59,7 @@ impl<'a> Aggregator<'a> {
         let step_start = match self.query.step {
             None => row.window,
             Some(Step::Every(step)) => row.window.floor(step),
+            // Any fixed time puts all windows in one group. `finish_row` sets the real time.
             Some(Step::All) => Millis::MIN,
         };
         if self.defers_grouping() {
@@ -189,6 +193,7 @@ mod tests {
         };
         let cells =
             [cell(60_000, r#"["a"]"#, 1.0), cell(60_000, r#"["b"]"#, 10.0), cell(120_000, r#"["a"]"#, 2.0)];
+        // Grouping by no labels adds up all series.
         let query = Query::new("m").by([""; 0]).step(Step::All);
         let mut aggregator = Aggregator::new(&query, &builder);
         for row in builder.series_rows(&cells) {

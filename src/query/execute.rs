@@ -60,6 +60,7 @@ fn read_one_shape(store: &dyn Store, schema: &StoreSchema, query: &Query) -> Res
     loop {
         let windows = store.list_windows(&builder.store_name, page_start..query.windows.end, page_windows)?;
         let Some(last_window) = windows.last() else { return Ok(aggregator.finish()) };
+        // The end of a range is exclusive, so adding a millisecond includes the page's last window.
         let page_end = Millis(last_window.0 + 1);
         let cells = store.read_windows(&builder.store_name, page_start..page_end, None)?;
         for row in builder.series_rows(&cells) {
@@ -114,6 +115,7 @@ fn find_schemas(context: &FlushContext, store: &dyn Store, metric: &str) -> Resu
         .filter(|announcement| announcement.metric.starts_with(metric))
         .filter_map(schemas::from_announcement);
     let declared = schemas::declared_in(context.metrics.zone());
+    // These gauges come from a callback, and have no table in the zone.
     let collected = context.collected_gauges.iter().cloned();
 
     let mut by_store_name = BTreeMap::new();

@@ -47,8 +47,8 @@ pub enum Step {
 impl Query {
     /// Creates a query of the metric with this name.
     ///
-    /// If the metric's labels, buckets or resolution have changed, the store may have it in several shapes.
-    /// The query reads them all.
+    /// If the metric's labels, buckets or resolution have changed, the store may have it in several *shapes*,
+    /// one for each version of the metric. The query reads them all.
     pub fn new(metric: impl Into<String>) -> Query {
         Query {
             metric: metric.into(),
@@ -82,7 +82,7 @@ impl Query {
     }
 
     /// Adds up windows into longer steps. A gauge is not added up over time: each of its series gives its
-    /// last level in the step.
+    /// last value in the step.
     #[must_use]
     pub fn step(self, step: Step) -> Query {
         Query { step: Some(step), ..self }

@@ -3,6 +3,8 @@
 //! A write is on the path of a request, so a writer never logs. It only counts a failed write in
 //! `shmeter_metric_errors_total`, by metric and reason. The reclaim loop watches those counts, and logs each
 //! increase together with advice on what to change.
+//!
+//! The *catalogue* is the list of the metrics in the zone.
 
 use rustc_hash::FxHashMap;
 

@@ -1,8 +1,8 @@
 //! Passing the contents of a memory store from one reader to the next, through a file that both have open.
 //!
 //! A memory store lives in its reader's process, and a reload replaces that process. So the old reader saves
-//! the store just before it gives up the zone's reclaimer lock, and the new reader restores it just after
-//! taking the lock.
+//! the store just before it gives up the zone's reclaimer lock, which lets one reader at a time flush, and
+//! the new reader restores it just after taking the lock.
 //!
 //! The reload may also have switched to another kind of store. The new reader then keeps the old contents
 //! in a separate memory store, called the inherited store, until it has shipped them to the sink.

@@ -1,4 +1,4 @@
-//! What a reader runs in the background: the reclaim loop, and the flush that rides on it.
+//! What a reader runs in the background: the reclaim loop, and the flush that this loop drives.
 //!
 //! Writers only add to the zone. A reader is a process that also frees the zone's expired series, and may
 //! take its changes to a store. A zone can have many readers, but only the one that holds the zone's

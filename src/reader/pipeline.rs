@@ -9,6 +9,10 @@
 //! | `usage` | Maintains the usage ledger, if there is one |
 //!
 //! Each thread that calls the store has a handle of its own, so that no thread waits for another's calls.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. The code calls the `flush` thread
+//! the *sender*, and the `ship` thread the *shipper*. A *collected gauge* gets its values from an
+//! application's callback, and not from the zone.
 
 use std::fs::File;
 use std::io;
@@ -39,6 +43,7 @@ const RESTORE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub(super) struct FlushPipeline {
     pub(super) context: Arc<FlushContext>,
     pub(super) store: Box<dyn Store>,
+    /// Makes the checkpoints, when the reclaim thread calls it.
     pub(super) scheduler: CheckpointScheduler,
     pub(super) shipper_state: Arc<ShipperState>,
     ledger_state: Option<Arc<LedgerState>>,
@@ -111,8 +116,9 @@ impl FlushPipeline {
 
     /// Takes over the previous reader's memory store, if it left one, and lets the threads begin.
     ///
-    /// The reclaim thread calls this once it has the zone's reclaimer lock. Loading a large store takes a
-    /// while, so `heartbeat` is called meanwhile, to show that the reader does not hang.
+    /// The reclaim thread calls this once it has the zone's reclaimer lock, which lets one reader at a time
+    /// flush. Loading a large store takes a while, so `heartbeat` is called meanwhile, to show that the
+    /// reader does not hang.
     pub(super) fn start(&mut self, heartbeat: impl Fn()) {
         let has_restored = match self.restore_in_background(heartbeat) {
             Ok(has_restored) => has_restored,
@@ -123,6 +129,8 @@ impl FlushPipeline {
         };
         let is_store_new = !has_restored && !self.store.capabilities().durable;
         if is_store_new {
+            // The store starts empty, so it must be sent every gauge's value, even those that have not
+            // changed.
             self.scheduler.checkpointer.assume_new_store();
         }
         self.context.start_running();

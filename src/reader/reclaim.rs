@@ -44,7 +44,7 @@ impl Reclaim {
     /// Calls `callback` once for each expired or deleted series, with its final value.
     ///
     /// The callback is not called for series that are removed along with their whole metric. Nor is it called
-    /// for series that a reader had already taken out of the zone when that reader was killed.
+    /// for series that a reader had taken out of the zone, but not yet reported, when it was killed.
     #[must_use]
     pub fn on_removed(mut self, callback: impl FnMut(Removed<'_>) + Send + 'static) -> Reclaim {
         self.on_removed = Some(Box::new(callback));

@@ -3,7 +3,7 @@
 //! The thread first stands by until it gets the zone's reclaimer lock, which one process holds at a time. It
 //! then makes one pass over the whole zone in each interval. A pass is cut into short slices with pauses
 //! between them, so that it never takes a core for long. The flush's checkpoints, which move changes into its
-//! journal, are made in those pauses and between passes.
+//! journal (the zone's queue for the store), are made in those pauses and between passes.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -138,8 +138,8 @@ impl ReclaimLoop {
             } else {
                 self.sleep(MAX_SLEEP);
             }
-            // The active reader logs the writers' errors meanwhile. Starting afresh from the current counts
-            // keeps this reader from logging the same errors again when it takes over.
+            // The reader that holds the lock logs the writers' errors meanwhile. Starting afresh from the
+            // current counts keeps this reader from logging the same errors again when it takes over.
             self.removals.refresh_catalogue();
             self.error_logger = ErrorLogger::new(&self.metrics.errors, self.removals.catalogue());
         }
@@ -172,10 +172,11 @@ impl ReclaimLoop {
         }
     }
 
-    /// Removes the tables of metrics that have since been declared in another shape.
+    /// Removes the tables of metrics that have since been declared with another kind, other labels or other
+    /// buckets.
     fn retire_superseded_tables(&self, reclaimer: &Reclaimer) {
         for superseded in &self.removals.catalogue().superseded {
-            // A process that is older than the new declaration may yet declare the old shape again. So the
+            // A process that is older than the new declaration may yet repeat the old declaration. So the
             // old table stays until all such processes have gone.
             if reclaimer.is_established(&superseded.by) {
                 self.metrics.zone().retire(&superseded.table);
@@ -186,6 +187,7 @@ impl ReclaimLoop {
     fn run_slice(&mut self, reclaimer: &mut Reclaimer) -> Progress {
         let progress = reclaimer.slice(SLICE, |removed| {
             if let Some(pipeline) = &mut self.pipeline {
+                // This is the last chance to flush any usage that is left in the record.
                 pipeline.scheduler.checkpointer.rescue_usage(removed);
             }
             self.removals.report(removed);

@@ -69,7 +69,7 @@ impl RemovalReporter {
     pub(super) fn refresh_catalogue(&mut self) {
         // The counts go by position in the catalogue, and a refresh may change the positions.
         self.publish_counts();
-        // Reading an attached zone cannot fail.
+        // Reading can fail only in a zone that was opened read-only, and this one was not.
         let _ = self.catalogue.refresh(&self.metrics.zone().view());
         self.unpublished_counts.resize(self.catalogue.metrics.len(), 0);
     }

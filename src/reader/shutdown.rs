@@ -3,6 +3,12 @@
 //! Changes that are still in the zone are safe, since the zone outlives the process. The rows in a memory
 //! store are not. They must either be shipped to the sink or handed over to the next reader, and the
 //! [`StopMode`] says which.
+//!
+//! The *journal* is the zone's queue of changes that wait for the store. The *sender* is the thread that
+//! takes the journal's changes to the store. The *shipper* is the thread that moves rows from the store to
+//! the sink. The *active reader* is the one process that reclaims and flushes the zone, while any other
+//! readers stand by. An *inherited store* is the previous reader's memory store, kept until it is shipped,
+//! after a reload has switched to another kind of store.
 
 use std::thread;
 use std::time::Duration;
@@ -72,8 +78,8 @@ fn final_flush(
 ) -> RequestStatus {
     let journal = &pipeline.context.journal;
     let request = journal.request_flush();
-    // A writer that was killed just after a write may not have listed its series as changed. A pass does
-    // that.
+    // A writer that was killed just after a write may not have listed its series as changed. A reclaim pass
+    // finds such series and lists them.
     reclaim_pass(reclaimer);
     let mut outcome = pipeline.scheduler.run_now(reclaimer);
 
@@ -81,6 +87,7 @@ fn final_flush(
         StopMode::Finish => Deadline::after_stall(FLUSH_STALL_TIMEOUT),
         StopMode::HandOver => Deadline::fixed(SHORT_TIMEOUT),
     };
+    // The journal's head advances whenever the store acknowledges changes, so it measures progress.
     while journal.request_status(request) == RequestStatus::Pending
         && !deadline.has_passed(journal.head().words())
     {
@@ -92,6 +99,8 @@ fn final_flush(
             outcome = pipeline.scheduler.run_now(reclaimer);
         }
     }
+    // Nothing is left in the series, so the first changes after a restart belong in the window of the
+    // restart, and not in this one.
     if mode == StopMode::Finish && !outcome.is_partial {
         journal.clear_checkpoint_time();
     }
@@ -180,8 +189,9 @@ fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> Shipper
             Err(_panic) => ShipperExit::NoAnswer,
         };
     }
-    // A shipper that is stuck has rows claimed. Settling the claim here puts them back at once. Otherwise, or
-    // if this fails, they stay hidden until `recover_after` has passed.
+    // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claim here
+    // puts them back at once. If the store is down, or if this fails, they stay hidden until `recover_after`
+    // has passed.
     if !pipeline.context.sender_status.is_store_down() {
         let _ = pipeline.shipper_state.open_claim.settle(&*pipeline.store);
     }

@@ -190,6 +190,7 @@ impl FamilyBuffer {
         match self.kind {
             Kind::Counter => {
                 text::end_line_with_counter(out, CounterValue::read(entry.value()));
+                // A counter has no buckets, so its one exemplar is stored as that of bucket 0.
                 if let Some(exemplar) = exemplars.of_bucket(0) {
                     text::append_exemplar(out, exemplar);
                 }

@@ -22,7 +22,8 @@ pub(super) fn write_label(out: &mut Vec<u8>, label: &Label) {
 pub(super) fn write_label_value(out: &mut Vec<u8>, value: KeyPart<'_>) {
     let value_start = out.len();
     value.append_to(out);
-    // Combining the flags of all the words avoids a branch for each.
+    // The zone stores the value in words of eight bytes. Combining the flags of all the words avoids a branch
+    // for each.
     let flags = value.words().fold(0, |flags, word| flags | special_byte_flags(word));
     if flags != 0 {
         escape_tail(out, value_start);

@@ -2,6 +2,8 @@
 //!
 //! An exemplar is a record of its own, in another table than its series. A walk over the zone meets the two
 //! in no particular order, so all exemplars are first collected in a separate walk.
+//!
+//! The *catalogue* is the list of the metrics in the zone.
 
 use rustc_hash::FxHashMap;
 use shmeter_shm::{Entry, KeyPart, TableId, View};

@@ -1,4 +1,8 @@
 //! Converts a series in the zone to its message in Prometheus's protobuf format.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. A histogram's
+//! *classic* buckets have the bounds that were declared, and its *native* buckets are those of Prometheus's
+//! native histograms.
 
 use std::sync::atomic::AtomicU64;
 
@@ -39,6 +43,7 @@ impl MessageBuilder {
         match self.shape.kind {
             Kind::Counter => {
                 let value = CounterValue::read(words).to_f64();
+                // A counter has no buckets, so its one exemplar is stored as that of bucket 0.
                 message.counter = Some(Scalar { value, exemplar: exemplars.of_bucket(0).cloned() });
             }
             Kind::Gauge | Kind::Event => message.gauge = Some(Scalar::new(first_float(words))),

@@ -9,6 +9,9 @@
 //!
 //! A walk reads the zone in short *strides*. During a stride, no removed series can be freed. Output is
 //! written only between strides, so a slow client never holds up the reclaiming of space.
+//!
+//! The *catalogue* is the list of the metrics in the zone. A *family* is Prometheus's term for one metric
+//! with all its series.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -62,6 +65,8 @@ pub struct Scraper {
     names: NameSet,
     /// [`BUFFER_BUDGET`], except in tests.
     budget: usize,
+    /// The sources of further metrics. `Scraper::include` adds one for each registry of the `prometheus`
+    /// crate.
     pub(super) extra_sources: Vec<ExtraSource>,
 }
 
@@ -111,7 +116,8 @@ impl Scraper {
     fn write_uncompressed(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
         self.refresh_catalogue()?;
         self.start_buffers(scrape)?;
-        // The values of in-flight gauges are the numbers of holds on their series.
+        // An in-flight gauge stores no number. Each thing in progress takes a hold on its series, and the
+        // series' value is the number of holds.
         let holds = self.view.holds()?;
 
         for walk_index in 0_u32.. {
@@ -175,6 +181,8 @@ impl Scraper {
             buffered.retain(|&other| other != index);
             buffers[index].write_header(out, names)?;
         }
+        // If no metric is streamed, one must stay buffered whatever its size, or the walk would write
+        // nothing.
         let min_buffered = if streamed.is_some() { 0 } else { 1 };
 
         let strides = view.strides();
@@ -224,6 +232,7 @@ impl Scraper {
             let suffixes = ["", "_bucket", "_sum", "_count"];
             let possible_names = suffixes.iter().map(|suffix| format!("{}{suffix}", family.name));
             if scrape.selects(possible_names) {
+                // The family holds all its samples, so 0 bytes of further samples follow it.
                 write_family(&mut output, &family, 0, scrape.format, &self.names);
             }
         }
@@ -303,6 +312,7 @@ mod tests {
 
         for format in [Format::Text, Format::OpenMetrics, Format::Protobuf] {
             let in_one_walk = scrape_with_budget(&metrics, format, BUFFER_BUDGET);
+            // A budget of 1,000 bytes is too small for all but the smallest metrics.
             let in_many_walks = scrape_with_budget(&metrics, format, 1000);
             // These use `assert!`, because `assert_eq!` would print both scrapes in full.
             assert!(in_one_walk != in_many_walks, "{format:?}: no metric was deferred");

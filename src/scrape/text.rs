@@ -3,6 +3,8 @@
 //!
 //! A scrape spends most of its time here. So whatever all the series of a metric have in common is rendered
 //! once, in a [`SeriesFormatter`], and a line is then put together by copying bytes.
+//!
+//! A series' *words* are the 64-bit atomics in which its record in the zone stores its value.
 
 use std::sync::atomic::AtomicU64;
 

@@ -1,8 +1,9 @@
-//! Keeping track of the claim that the shipper has open.
+//! Keeping track of the claim that the shipper, the thread that moves rows from the store to the sink, has
+//! open.
 //!
 //! To ship rows, the shipper first claims them, which hides them in the store from every other host. It
 //! must then settle the claim: acknowledge it, which deletes the rows, or release it, which puts them back.
-//! A claim that is never settled keeps its rows hidden until `recover_after` has passed.
+//! A claim that is never settled keeps its rows hidden until the flush's `recover_after` setting has passed.
 
 use parking_lot::Mutex;
 
@@ -18,6 +19,7 @@ enum Disposition {
 }
 
 struct Unsettled {
+    /// Identifies the claim to the store.
     ticket: Ticket,
     disposition: Disposition,
 }

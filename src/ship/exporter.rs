@@ -3,6 +3,10 @@
 //! Every host of a fleet has a shipper, but each metric should ship once per interval, from any one of
 //! them. So a host first asks the store for the metric's turn, which the store grants only if the previous
 //! turn is at least one interval old. The host that gets the turn runs a [`Shipment`].
+//!
+//! Hosts *announce* the metrics that they flush, by renewing them on a list in the store. A metric is
+//! *abandoned* once no host has done so for `recover_after`. A *claim* hides rows from other hosts while this
+//! one ships them. A gauge's *level* is its current value.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,7 +81,8 @@ impl Exporter {
         let mut shipment = self.shipment(store, &state.open_claim, &metric.schema);
         let shipped = shipment.run(range, status);
         // After a failure, another host may do better. After a turn that found nothing to ship, the next
-        // window should not have to wait for a whole interval. In both cases the turn is given back.
+        // window should not have to wait for a whole interval. In both cases the turn is given back. A host
+        // without a sink keeps a turn that found nothing, since deleting is not urgent.
         let keeps_turn = shipped.is_ok() && (shipment.has_removed_rows || shipment.sink.is_none());
         let returned = if keeps_turn { Ok(()) } else { store.return_turn(&turn) };
         shipped?;
@@ -89,6 +94,7 @@ impl Exporter {
         if keeps_turn {
             return Ok(interval);
         }
+        // Looking ten times in each window ships a window soon after it has finished.
         let idle_retry = (metric.schema.resolution() / 10).max(MIN_IDLE_RETRY);
         Ok(idle_retry.min(interval))
     }
@@ -119,7 +125,8 @@ impl Exporter {
         if self.sink.is_none() {
             return Ok(());
         }
-        // The shared claim is always settled with the flush's own store, and this may be another store.
+        // Other threads settle the claim in `self.state` against the flush's own store. `store` may be
+        // another store, so it gets a separate `OpenClaim`.
         let open_claim = OpenClaim::default();
         let now = self.context.settings.clock.now();
         let mut first_error = None;

@@ -1,8 +1,9 @@
 //! The shipper's copy of the store's list of metrics, with the time at which each is next due to ship.
 //!
-//! Each host announces the metrics that it flushes, and renews those announcements while it runs. The
-//! shipper works from that list and not from its own zone, so it also ships the metrics of other hosts,
-//! and of hosts that are gone.
+//! The *shipper* is the thread that moves rows from the store to the sink. Each host *announces* the metrics
+//! that it flushes, by adding them to the store's list, and renews those announcements while it runs. The
+//! shipper works from that list and not from its own zone, so it also ships the metrics of other hosts, and
+//! of hosts that are gone.
 
 use std::time::{Duration, Instant};
 

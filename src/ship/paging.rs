@@ -1,7 +1,8 @@
 //! Choosing how many of a metric's windows to read from the store at a time.
 //!
-//! A window can hold one cell or a million, and the store cannot say beforehand. So a reader starts with
-//! few windows, and sizes each page by the one before. That keeps both memory and round trips bounded.
+//! A *cell* is what the store holds for one key of a metric in one window. A window can hold one cell or a
+//! million, and the store cannot say beforehand. So the caller starts with a *page* of few windows, and sizes
+//! each later page by the one before. That keeps both memory and round trips bounded.
 
 /// How many windows the first page has.
 pub(crate) const FIRST_PAGE_WINDOWS: usize = 2;

@@ -1,7 +1,7 @@
 //! The rows that a sink is given and that a query answers with, and how they are written as JSON.
 //!
 //! Users load this JSON into their own tables, so its field names and number formats must not change.
-//! `docs/flush.md` describes it for them.
+//! `docs/reference/rows.md` describes it for them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub struct Row {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Measure {
-    /// What a counter gained in the window, or a gauge's last level in it.
+    /// What a counter gained in the window, or a gauge's last value in it.
     Value(f64),
     /// The observations that a histogram had in the window.
     #[non_exhaustive]

@@ -37,6 +37,7 @@ impl<'a> RowBuilder<'a> {
     /// Any host must give a row the same id, in any version, so this is part of the store's format.
     pub(crate) fn row_id(&self, window: Millis, series: &impl Serialize) -> Uuid {
         let parts = (&self.store_identity, &self.store_name, window, series);
+        // Serializing cannot fail, as there is no map with keys other than strings.
         let json = serde_json::to_vec(&parts).unwrap_or_default();
         Uuid::from_u128(xxhash_rust::xxh3::xxh3_128(&json))
     }
@@ -110,6 +111,7 @@ mod tests {
     #[test]
     fn the_cells_of_a_histogram_become_one_cumulative_row_in_each_window() {
         let histogram = schema(Kind::Histogram, &[]);
+        // `[]` is the key of the only series. The suffix is a bucket's number, or `sum`.
         let cells =
             [cell(0, "[]0", 2.0), cell(0, "[]1", 3.0), cell(0, "[]sum", 9.5), cell(60_000, "[]1", 1.0)];
         let builder = RowBuilder::new(&histogram, "store".into());

@@ -3,6 +3,10 @@
 //! Each part of a shipment goes through the same steps. It is claimed, which hides it from other hosts. It
 //! is written to the sink. The claim is then acknowledged, which deletes the part, or after a failure
 //! released. A flush with no sink uses the same steps without the write, to delete what has grown old.
+//!
+//! Acknowledging or releasing a claim *settles* it. A *cell* is what the store holds for one key of a metric
+//! in one window. A gauge's *level* is its value, and a gauge is *abandoned* once no host flushes it any
+//! more. The calls to `crash::point` name the steps at which tests can kill the process.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -105,6 +109,7 @@ impl Shipment<'_> {
             let name = &self.metric.store_name;
             let windows = self.store.list_windows(name, Millis::MIN..range.up_to, page_windows)?;
             let Some(last_window) = windows.last() else { return Ok(()) };
+            // `up_to` is exclusive, so adding a millisecond includes the page's last window.
             let claim = self.store.claim(name, ClaimRange { up_to: Millis(last_window.0 + 1), ..range })?;
             page_windows = next_page_windows(windows.len(), claim.rows.len());
             self.deliver(claim)?;
@@ -149,6 +154,7 @@ impl Shipment<'_> {
     /// Drops the oldest events of a memory store that has no sink, and counts them as errors. The `keep`
     /// setting alone would let a busy metric's events take all of this process's memory.
     fn drop_surplus_events(&self) -> Result<(), ShipError> {
+        // A store that is shared with other processes does not use this process's memory.
         if self.sink.is_some() || self.store.capabilities().shared {
             return Ok(());
         }

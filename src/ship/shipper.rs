@@ -3,6 +3,10 @@
 //! It works in rounds. In each round it goes through the [list of the store's metrics](super::listing), and
 //! has the [`Exporter`] ship those that are due. The thread runs even if there is no sink, and then deletes
 //! what is older than the `keep` setting.
+//!
+//! To ship rows, the shipper *claims* them, which hides them from other hosts. It then *settles* the claim,
+//! which deletes the rows or puts them back. `sender_status` comes from the thread that sends this host's
+//! changes to the store, and says how far that has got.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -144,8 +148,8 @@ impl Shipper {
 
     fn refresh_listing_if_stale(&mut self) -> Result<(), ShipError> {
         let announcement_count = self.context.sender_status.announcement_count();
-        // The list is read at least twice within `recover_after`, the time after which a metric that
-        // nobody announces counts as abandoned.
+        // The list is read at least twice within `recover_after`, the time after which a metric that no host
+        // announces (renews on the list) counts as abandoned.
         let max_age =
             self.exporter.interval.min(MAX_LISTING_AGE).min(self.context.settings.recover_after / 2);
         if !self.listing.is_stale(announcement_count, max_age) {
@@ -178,7 +182,7 @@ impl Shipper {
     fn final_shipment(&mut self) -> Result<(), ShipError> {
         let is_durable = self.store.capabilities().durable;
         let shipped_current = if is_durable { Ok(()) } else { self.exporter.ship_everything(&*self.store) };
-        // This is tried even if the other has failed.
+        // This is tried even if shipping the current store has failed.
         let shipped_inherited = self.ship_inherited_store();
         shipped_current.and(shipped_inherited)
     }

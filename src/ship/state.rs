@@ -1,7 +1,8 @@
 //! What the shipper's thread shares with the thread that starts and stops the flush.
 //!
-//! A sink may hang, so a shutdown cannot rely on the shipper's thread to end. What the shutdown needs
-//! in order to clean up without that thread is kept here.
+//! The *shipper* moves finished windows and events from the store to the sink. A sink may hang, so a shutdown
+//! cannot rely on the shipper's thread to end. What the shutdown needs in order to clean up without that
+//! thread is kept here.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

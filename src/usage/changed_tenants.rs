@@ -1,4 +1,5 @@
-//! Listing, a page at a time, the tenants that have changed since a poller's last poll.
+//! Listing, a page at a time, the tenants that have changed since the last poll by a poller, such as a
+//! billing system.
 //!
 //! Each change to a tenant takes the next number of one sequence, and the ledger lists tenants in the order
 //! of their latest changes. But a poll's pages go by name, so each page needs the whole list of changed
@@ -24,7 +25,8 @@ pub(super) struct ChangedTenantsCache {
 
 /// The tenants that changed in one stretch of the ledger's sequence.
 struct ChangedTenants {
-    /// The epoch of the ledger. Sequence numbers from different epochs cannot be compared.
+    /// The ledger's epoch, a number that changes whenever the ledger may have lost history. Sequence numbers
+    /// from different epochs cannot be compared.
     epoch: u32,
     /// The stretch starts after this number, which comes from the poller's cursor.
     since: u64,
@@ -35,7 +37,8 @@ struct ChangedTenants {
 
 impl ChangedTenantsCache {
     /// Returns the first `limit` tenants whose names come after `after`, among those that have changed since
-    /// the sequence number `since`. Every change up to `head` is included, and later ones may be.
+    /// the sequence number `since`. Every change up to `head`, which is where the ledger stood when the
+    /// caller began, is included, and later ones may be.
     pub(super) fn page(
         &self,
         ledger: &dyn Ledger,

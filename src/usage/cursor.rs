@@ -1,4 +1,5 @@
-//! The cursor with which a poller asks for only the tenants that have changed since its last poll.
+//! The cursor with which a poller, such as a billing system, asks for only the tenants that have changed
+//! since its last poll.
 //!
 //! ```text
 //! 01a3f0c2.20812.4711

@@ -33,7 +33,8 @@ impl<'a> MarkProcessor<'a> {
         MarkProcessor { context, ledger, measurer, failure_log: Throttle::default() }
     }
 
-    /// Tries each mark that is in the queue now, and then wakes any reader of the ledger that waits for that.
+    /// Tries each mark that is in the queue now, and then wakes any thread that waits for the measurements
+    /// before it reads the ledger.
     pub(super) fn run_round(&mut self) {
         for key in self.context.measure_queue.begin_round() {
             if !self.context.lifecycle.is_running() {
@@ -88,6 +89,7 @@ impl<'a> MarkProcessor<'a> {
     }
 
     fn measure_everything(&mut self) -> Result<MarkStatus, Error> {
+        // The ledger lists the tenants after a given name, so the empty name starts from the first.
         let mut tenants = self.ledger.tenant_names("", TENANTS_PER_CALL)?;
         while let Some(last_tenant) = tenants.last() {
             for tenant in &tenants {

@@ -2,6 +2,7 @@
 //!
 //! The amounts that the callback returns are reported like any others: they are written to the zone, and a
 //! flush takes them to the ledger. A lease in the ledger keeps two hosts from measuring one resource at once.
+//! A *mark* is a record in the zone that asks for a resource, a tenant or everything to be measured again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -102,10 +103,11 @@ impl Measurer {
         id: ResourceId<'_>,
         known: Option<&Totals>,
     ) -> Result<MeasureOutcome, Error> {
-        // As JSON, no two pairs of names give the same text.
+        // As JSON, no two pairs of names give the same text. Serializing two strings cannot fail.
         let lease_name = serde_json::to_string(&[id.tenant, id.resource]).unwrap_or_default();
         let holder = Uuid::now_v7();
-        // The lease runs out by itself if this process dies. A length of zero means giving a lease up.
+        // The lease runs out by itself if this process dies. A length of zero means giving a lease up, so the
+        // length here is at least a millisecond.
         let lease_length = context.settings.recover_after.max(Duration::from_millis(1));
         if !ledger.lease(&lease_name, holder, lease_length)? {
             return Ok(MeasureOutcome::Busy);

@@ -2,7 +2,8 @@
 //! zone.
 //!
 //! Each meter has a table in the zone, with a series for each tenant and resource. A series holds only what
-//! has not been flushed to the ledger, and expires soon after it has been. Its words are:
+//! has not been flushed to the ledger, and expires soon after it has been flushed. Its value is these 64-bit
+//! *words*, in which a stock's *level* is the amount last reported:
 //!
 //! ```text
 //! flow   | total | total when last flushed |
@@ -75,6 +76,7 @@ struct MeterWriter {
 impl MeterWriter {
     /// Declares the table of `meter`. `name` is what the error calls it, if the zone has no room.
     fn declare(metrics: &Metrics, meter: Meter, name: &str) -> Result<MeterWriter, Error> {
+        // The table is flushed in windows of a day, because the ledger keeps flows by day.
         let Ok(table) = metrics.tracked_table(&TableKind::Meter(meter), SERIES_EXPIRY, DAY) else {
             return Err(Error::NoRoom { metric: name.into() });
         };
@@ -107,8 +109,8 @@ impl MeterWriter {
         }
         if self.table.upsert(&key, Create::default(), |words, _| apply(words, whole_amount)).is_err() {
             self.count_error(ErrorReason::ZoneFull);
-            // The amount still counts, under no tenant's name. If the zone's last reserve is full too, the
-            // error that was just counted is all that can be done.
+            // The amount still counts, under no tenant's name. If the zone's last-resort reserve is full too,
+            // the error that was just counted is all that can be done.
             let in_reserve = Create::default().priority(Priority::LastResort);
             let _ = self.table.upsert(&[OVERFLOW; 2], in_reserve, |words, _| apply(words, whole_amount));
         }

@@ -3,6 +3,10 @@
 //!
 //! Usage reaches the ledger only when it is flushed. So most calls here first flush what this host has
 //! pending, and a caller sees the usage that its own host metered before the call.
+//!
+//! A *poller* is a program that reads the tenants page by page, such as a billing system. Its *cursor* says
+//! where the ledger stood at its previous poll. To *measure* a resource is to ask the application's callback
+//! for its stocks, and a *mark* is a record in the zone that asks for a measurement.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -46,8 +50,9 @@ impl<'a> LedgerReader<'a> {
         if is_first_page {
             self.catch_up();
         }
-        // The head, which gives the new cursor, is read before the tenants. So a change that races with this
-        // call is reported again by the next poll, and is never missed.
+        // The ledger's head (its latest sequence number and its list of hosts), which gives the new cursor,
+        // is read before the tenants. So a change that races with this call is reported again by the next
+        // poll, and is never missed.
         let head = self.ledger.head()?;
         let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, &head, day));
         let meters = DeclaredMeters::read(&self.context.metrics)?;
@@ -174,8 +179,8 @@ impl<'a> LedgerReader<'a> {
     }
 }
 
-/// The names of the meters that this host declares now. Answers have an amount for exactly these meters,
-/// whichever others the ledger has.
+/// The names of the meters that this host declares now, which are those whose tables have not been retired
+/// (removed). Answers have an amount for exactly these meters, whichever others the ledger has.
 #[derive(Default)]
 struct DeclaredMeters {
     flows: Vec<String>,

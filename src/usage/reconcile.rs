@@ -1,7 +1,8 @@
 //! Reconciling: checking the usage ledger for errors, a few tenants at a time.
 //!
 //! The ledger keeps each tenant's totals up to date by applying changes to them, so an error would stay
-//! for ever. At every tick, one host of the fleet therefore makes a pass over the next slice of tenants. It:
+//! for ever. At a fixed interval, the *tick*, one host of the fleet therefore makes a pass over the next
+//! slice of tenants. It:
 //!
 //! - adds up each tenant's totals afresh from its resources;
 //! - measures those resources again, if the application has supplied a callback for that;
@@ -69,6 +70,7 @@ impl<'a> Reconciler<'a> {
         let keep_from = retention_start(now.min(self.store.now()?), self.state.keep);
         for (instance, &flushed_through) in &head.instances {
             if flushed_through < keep_from {
+                // `None` takes the host off the ledger's list of hosts.
                 self.ledger.set_instance(instance, None)?;
             }
         }
@@ -83,6 +85,8 @@ impl<'a> Reconciler<'a> {
             if is_ledger_empty {
                 break;
             }
+            // The audit adds up the totals afresh, forgets what is older than `keep_from`, and counts the
+            // tenants whose totals were wrong.
             let corrected = self.ledger.audit(&tenants, Day::from(now), keep_from)?;
             self.context.flush_metrics.record_drift(corrected, "totals differed from their resources");
             if let Some(measurer) = &self.state.measurer
@@ -116,7 +120,8 @@ impl<'a> Reconciler<'a> {
     /// Measures every resource of `tenants`. A tenant that fails does not keep the others from being
     /// measured. The first error is returned at the end.
     fn remeasure_tenants(&self, measurer: &Measurer, tenants: &[String]) -> Result<(), Error> {
-        // Reports that still wait in the zone would make the ledger look wrong.
+        // Amounts of stocks that still wait in the zone would make the ledger look wrong. The pass goes on
+        // even if this flush fails or times out.
         self.context.flush_now(FLUSH_TIMEOUT);
         let mut first_error = None;
         for tenant in tenants {
@@ -160,7 +165,7 @@ fn retention_start(now: Millis, keep: Duration) -> Millis {
 }
 
 /// Returns how many tenants a pass must check, if it stands for `ticks` ticks, so that all `tenant_count`
-/// are covered within a cycle.
+/// are covered within the time `schedule.cycle`.
 fn tenants_per_pass(schedule: ReconcileSchedule, tenant_count: u64, ticks: u64) -> u64 {
     let ticks_per_cycle = schedule.cycle.as_nanos() / schedule.tick.as_nanos();
     let ticks_per_cycle = u64::try_from(ticks_per_cycle).unwrap_or(u64::MAX).max(1);

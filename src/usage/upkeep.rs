@@ -2,6 +2,10 @@
 //!
 //! It [measures marked resources](super::marked) as soon as their marks are found, and
 //! [checks a slice of the tenants](super::reconcile) at every tick.
+//!
+//! A *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
+//! application's callback. A *tick* is the configured time between two checks, and each check is called a
+//! *pass*.
 
 use std::time::Instant;
 

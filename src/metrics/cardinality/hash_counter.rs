@@ -135,9 +135,11 @@ mod tests {
             }
         }
 
+        // The table has not doubled beyond the size that 25,000 entries need.
         assert!(counter.frequencies.capacity() < 30_000);
         assert_eq!(counter.smallest_hashes.len(), SAMPLE_SIZE);
 
+        // The estimate must be within 2% of the two million hashes.
         let estimate = counter.distinct_count();
         assert!((1_960_000..2_040_000).contains(&estimate), "{estimate}");
 

@@ -28,7 +28,8 @@ const MAX_VALUES_IN_TOTAL: usize = 800_000;
 pub struct Cardinality {
     /// The metric's name.
     pub metric: String,
-    /// How many live series the metric has. Overflow series are counted here, but not in `labels`.
+    /// How many series the metric has, apart from expired and deleted ones. Overflow series are counted here,
+    /// but not in `labels`.
     pub series: u64,
     /// The metric's labels, starting with the label that has the most values.
     pub labels: Vec<LabelCardinality>,

@@ -37,7 +37,7 @@ pub struct Spec {
     /// How long a series lasts without a write, or `None` for no limit.
     pub(crate) expire: Option<Duration>,
     pub(crate) max_series: Option<u32>,
-    /// Whether the series may use the zone's reserve.
+    /// Whether the series may use the space that the zone reserves for essential records.
     pub(crate) essential: bool,
     /// The length of the metric's windows in the store, or `None` if it is not flushed.
     pub(crate) flush: Option<Duration>,
@@ -136,10 +136,11 @@ impl Spec {
         self
     }
 
-    /// Lets the metric's series use the zone's reserve when the rest of the zone is full, and removes the
-    /// limit on their number.
+    /// Lets the metric's series use the space that the zone reserves for essential records, once the rest of
+    /// the zone is full. It also removes the limit on their number.
     ///
-    /// Use this only if no client can choose the label values. Otherwise a client could use up the reserve.
+    /// Use this only if no client can choose the label values. Otherwise a client could use up that reserve,
+    /// which the built-in metrics need too.
     #[must_use]
     pub fn essential(mut self) -> Spec {
         self.essential = true;

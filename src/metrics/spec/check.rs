@@ -89,7 +89,8 @@ impl Spec {
         }
     }
 
-    /// Checks the spec, and returns the shape that it gives a metric of `kind`.
+    /// Checks the spec, and returns the shape that it gives a metric of `kind`: the name, kind, labels and
+    /// buckets, which together decide how the series are stored.
     pub(crate) fn shape(&self, kind: Kind) -> Result<Shape, SpecError> {
         check_name(&self.name, "a metric's name", "_:")?;
         self.check_labels(kind)?;

@@ -24,6 +24,8 @@ impl Metrics {
     pub fn collector(&self) -> Box<dyn Collector> {
         let name = ZONE_SIZE.name(self.prefix());
         let descriptor = Desc::new(name, ZONE_SIZE.help.into(), Vec::new(), HashMap::new());
+        // `Desc::new` refuses only an invalid name or an empty help text. `Metrics` has already checked this
+        // name, so `ok()` discards no error in practice.
         Box::new(ZoneCollector { scraper: Mutex::new(self.scraper()), descriptor: descriptor.ok() })
     }
 }
@@ -43,11 +45,14 @@ impl Collector for ZoneCollector {
     fn collect(&self) -> Vec<proto::MetricFamily> {
         let scrape = Scrape::default().format(Format::Protobuf);
         let mut encoded = Vec::new();
-        // This cannot fail: the output is a `Vec`, and only a zone that was opened read-only reports damage.
+        // A scrape fails only if its output does, or if it finds damage in a zone that `Scraper::open` opened
+        // read-only. Here the output is a `Vec`, and the scraper comes from `Metrics::scraper`, which never
+        // fails to read its zone.
         let _ = self.scraper.lock().write(&scrape, &mut encoded);
 
         let mut families = Vec::new();
         let mut unread = encoded.as_slice();
+        // Decoding fails once no bytes are left, which ends the loop.
         while let Ok(family) = Family::decode_length_delimited(&mut unread) {
             families.push(export_family(family));
         }

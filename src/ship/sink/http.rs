@@ -78,8 +78,10 @@ impl HttpSink {
         Agent::config_builder()
             .tls_config(self.tls_config())
             .timeout_global(Some(self.timeout))
+            // `post` checks the status itself.
             .http_status_as_error(false)
             .max_redirects(0)
+            // No connection is kept, so a request never fails on one that the server has closed meanwhile.
             .max_idle_connections(0)
             .proxy(None)
             .user_agent(concat!("shmeter/", env!("CARGO_PKG_VERSION")))
@@ -90,6 +92,7 @@ impl HttpSink {
     fn tls_config(&self) -> TlsConfig {
         let mut roots: Vec<Certificate<'static>> = Vec::new();
         if self.url.scheme_str() == Some("https") {
+            // Certificates that cannot be loaded are skipped. If one of them is needed, the request fails.
             for root in rustls_native_certs::load_native_certs().certs {
                 roots.push(Certificate::from_der(&root).to_owned());
             }
