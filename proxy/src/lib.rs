@@ -1,10 +1,11 @@
 //! A reverse proxy that reads an nginx-style conf, and keeps its metrics in shared memory.
 //!
-//! [`main`] is the `shmeter` program: a master process, the workers that it supervises, and the commands. [`Program`] is
-//! the same program around a Pingora proxy of your own.
+//! [`main`] is the `shmeter` program: a master process, the workers that it supervises, and the commands.
+//! [`Program`] is the same program around a Pingora proxy of your own.
 //!
-//! This crate also re-exports the plugin of the `shmeter-pingora` crate. If you only want metrics in a Pingora server of
-//! your own, depend on that crate instead, which leaves out the reverse proxy and the commands.
+//! This crate also re-exports the plugin of the `shmeter-pingora` crate. If you only want metrics in a
+//! Pingora server of your own, depend on that crate instead, which leaves out the reverse proxy and the
+//! commands.
 
 #![forbid(unsafe_code)]
 

@@ -188,7 +188,8 @@ fn connect_address(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// Chooses the `Authorization` header. An API token comes first, because the API then accepts nothing else.
+/// Chooses the `Authorization` header. A token from `api_token_file` comes first, because the API accepts
+/// nothing else if there is one. A token from `auth_token_file` comes next, and then a password.
 fn authorization_header(credentials: &Credentials) -> Option<String> {
     if let Some(token) = credentials.api_tokens.first().or(credentials.tokens.first()) {
         return Some(format!("Bearer {token}"));

@@ -74,7 +74,8 @@ pub(super) enum Command {
     Worker { role: RoleArg },
 }
 
-/// The argument of `shmeter worker`. It mirrors [`Role`], so that the admin server need not depend on `clap`.
+/// The argument of `shmeter worker`. It mirrors [`Role`], so that `shmeter-pingora`, which defines `Role`,
+/// need not depend on `clap`.
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum RoleArg {
     Writer,

@@ -35,6 +35,8 @@ pub(super) fn page(definition: clap::Command) -> io::Result<String> {
 fn render_subcommand(subcommand: &clap::Command) -> io::Result<String> {
     // Without this, every subsection would list `--help` again.
     let mut subcommand = subcommand.clone().disable_help_flag(true);
+    // clap renders the usage as `Usage: status [OPTIONS]`, without the program's name, because the subcommand
+    // is detached from its parent here. The heading should read `shmeter status [OPTIONS]`.
     let heading = subcommand.render_usage().to_string().replace("Usage:", "shmeter");
     let description = subcommand.get_long_about().or(subcommand.get_about()).unwrap_or_default().to_string();
 

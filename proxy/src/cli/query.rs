@@ -66,6 +66,7 @@ impl QueryArgs {
         }
         if self.events {
             let response: EventsResponse<EventRow> = api.get(&request)?;
+            // `response.pending` counts the metric's events that have not been shipped yet.
             let rows: Vec<JsonRow> = response.events.into_iter().map(event_table_row).collect();
             Ok(format!("{}\n{} pending", render_rows(&rows), response.pending))
         } else {

@@ -22,7 +22,8 @@ use crate::supervisor::{ProxyDefinition, logger, master, worker};
 /// Where the conf is looked for, in order, if `-c` is not given.
 const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
 
-/// Runs the command that the process's arguments name. `proxy` is the proxy that writers run.
+/// Runs the command that the process's arguments name. `proxy` says which proxy the writers run: the built-in
+/// reverse proxy, or a Pingora proxy of the user's own.
 pub(crate) fn main(proxy: &ProxyDefinition) -> ExitCode {
     let cli = parse_arguments();
     let conf_option = cli.conf.as_deref();

@@ -44,7 +44,7 @@ impl StatusArgs {
             return Ok(api.get_printable_json(&request)?);
         }
         let status: Status = api.get(&request)?;
-        // Only the overview says which metrics have had write errors.
+        // Only the API's `overview` route says which metrics have had write errors.
         let overview: Overview = api.get(&ApiRequest::new("overview"))?;
         let summary = summary(&status);
         let metrics = metrics_table(status.metrics, &overview.errors);
@@ -71,6 +71,7 @@ fn summary(status: &Status) -> String {
     if let Some(readers) = describe_workers(&workers_in_role(status, Role::Reader)) {
         lines.push(summary_line("readers", &readers));
     }
+    // A draining worker has been told to exit, and is finishing its open requests.
     if let Some(draining) = describe_workers(&status.draining) {
         lines.push(summary_line("draining", &draining));
     }
@@ -91,6 +92,7 @@ fn summary(status: &Status) -> String {
 }
 
 fn summary_line(name: &str, value: &str) -> String {
+    // Padding each name to 10 characters aligns the values.
     format!("{name:10}{}", sanitize::text(value))
 }
 
@@ -107,7 +109,8 @@ fn describe_workers(workers: &[WorkerInfo]) -> Option<String> {
     Some(format!("{} (pid {})", workers.len(), pids.join(", ")))
 }
 
-/// Describes the store on one line: `redis, up, backlog 0 B of 8.00 MiB, flushed through ..., file sink`.
+/// Describes the store on one line: `redis, up, backlog 0 B of 8.00 MiB, flushed through ..., file sink`. The
+/// backlog is the size of the changes that are waiting to be sent to the store.
 fn describe_store(store: &StoreStatus) -> String {
     let health = if store.up { "up" } else { "DOWN" };
     let backlog = units::bytes(store.backlog_bytes as f64);
@@ -192,6 +195,7 @@ fn label_rows(label: &Label) -> Vec<LabelRow> {
         rows.push(LabelRow::default());
     }
 
+    // A `~` marks a number of values that the server has estimated, and not counted exactly.
     let estimate_mark = if label.exact { "" } else { "~" };
     rows[0].label_name = label.name.clone();
     rows[0].value_count = format!("{estimate_mark}{}", label.values);

@@ -4,6 +4,9 @@
 //! over a UTC day (such as requests). The table has a column for each.
 //!
 //! The options are passed to the API as text. The server checks them, and its error message is printed.
+//!
+//! The API lists tenants a page at a time. Each page has a *cursor*, which marks how far the ledger had got.
+//! Passing it to a later `--changed-since` lists only the tenants that have changed since then.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;

@@ -28,6 +28,8 @@ pub(super) fn dump(conf_path: &Path) -> Result<(), CommandError> {
 pub(super) fn verify(conf_path: &Path) -> Result<(), CommandError> {
     let zone_path = zone_path(conf_path)?;
     let report = shmeter::shm::verify(&zone_path).map_err(CommandError::Verify)?;
+    // A table holds one metric or dictionary, and a record is one entry of a table, such as a series. Leaked
+    // bytes are those that a killed process left allocated to no record.
     let leak_note = if report.leaked > 0 { ", which the next start frees" } else { "" };
     print(&format!(
         "{}: ok, with {} tables, {} records and {} bytes leaked{leak_note}",

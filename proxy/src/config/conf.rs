@@ -1,4 +1,9 @@
 //! A whole conf, and the ways to load all of it or a part of it.
+//!
+//! The *plugin* is the `shmeter-pingora` crate, which reads the blocks about metrics. A `ConfigSnapshot`
+//! records the files and resolved host names that a conf was built from, so that every worker can build the
+//! same conf. A *live* snapshot fills itself from the file system and DNS as the conf is read. The copy that
+//! a worker receives is not live.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -16,10 +21,11 @@ use crate::modules;
 
 /// A conf file that has been read and checked.
 ///
-/// This wraps the [`Conf`](shmeter_pingora::Conf) of the `shmeter-pingora` crate, and is accepted wherever that type is. It
-/// adds the directives for worker processes and for proxying, so one file can serve both the `shmeter` program and a proxy
-/// of your own.
+/// This wraps the [`Conf`](shmeter_pingora::Conf) of the `shmeter-pingora` crate, and is accepted wherever
+/// that type is. It adds the directives for worker processes and for proxying, so one file can serve both the
+/// `shmeter` program and a proxy of your own.
 pub struct Conf {
+    /// The part of the conf that is about metrics, to which this type dereferences.
     plugin: shmeter_pingora::Conf,
     /// What the conf was built from. The master sends this to its workers, which build the same conf from it.
     pub(crate) snapshot: Arc<ConfigSnapshot>,
@@ -38,14 +44,14 @@ enum HttpBlock {
 }
 
 impl Conf {
-    /// Reads the file at `path` and the files that it includes, and resolves its host names. The file need not have an
-    /// `http` block.
+    /// Reads the file at `path` and the files that it includes, and resolves its host names. The file need
+    /// not have an `http` block.
     pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
         Conf::load_with_variables(path, Vec::<String>::new())
     }
 
-    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those variables with
-    /// [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
+    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those
+    /// variables with [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
     pub fn load_with_variables(
         path: impl AsRef<Path>,
         variables: impl IntoIterator<Item = impl Into<String>>,
@@ -54,7 +60,8 @@ impl Conf {
         Conf::parse_and_read(ConfigSnapshot::live(path.as_ref())?, &variables, HttpBlock::Optional)
     }
 
-    /// Loads the conf at `path` for the master. `program_variables` are the variables that the user's own proxy sets.
+    /// Loads the conf at `path` for the master. `program_variables` are the variables that the user's own
+    /// proxy sets.
     pub(crate) fn load_for_master(path: &Path, program_variables: &[String]) -> Result<Conf, ConfError> {
         Conf::from_snapshot(ConfigSnapshot::live(path)?, program_variables)
     }
@@ -99,6 +106,7 @@ impl Conf {
         variables.define_program_variables(program_variables)?;
         let http = HttpConf::read(top.enter_optional("http", Context::Http)?, &mut variables, &mut snapshot)?;
 
+        // The plugin refuses a metrics address or a sink's file that clashes with one of these resources.
         let mut resources = ProxyResources { addresses: http.addresses.clone(), files: vec![&files.pid] };
         resources.files.extend(processes.error_log.file.as_deref());
         for (log, span) in &http.log_files {
@@ -124,10 +132,12 @@ impl Conf {
         Ok(Conf { plugin, snapshot: Arc::new(snapshot), pid_file: files.pid, processes, http })
     }
 
-    /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's files.
+    /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's
+    /// files.
     ///
-    /// A mistake elsewhere in the conf must not keep anyone from stopping a running instance. So a syntax error is returned
-    /// beside the files, which are then those of the directives before the error.
+    /// A mistake elsewhere in the conf must not keep anyone from stopping a running instance. So a syntax
+    /// error does not fail the call, but is returned as the second value. The paths then come only from the
+    /// directives before the error.
     pub(crate) fn load_runtime_files(path: &Path) -> Result<(RuntimeFiles, Option<ConfError>), ConfError> {
         let mut snapshot = ConfigSnapshot::live(path)?;
         let mut parsed = ParsedConf::parse(&mut snapshot);
@@ -142,7 +152,8 @@ impl Conf {
 
     /// Reads only what a command needs from the conf at `path` in order to call the reader's API.
     ///
-    /// The rest of the conf may be in the middle of an edit, or may use variables that only the user's own proxy defines.
+    /// The rest of the conf may be in the middle of an edit, or may use variables that only the user's own
+    /// proxy defines.
     pub(crate) fn load_listener(path: &Path) -> Result<ListenerConf, ConfError> {
         const NEEDED: [&str; 5] =
             ["listen", "ssl_certificate", "ssl_certificate_key", "auth_token_file", "api_token_file"];
@@ -159,6 +170,7 @@ impl Conf {
         }
 
         let grammar = grammar();
+        // The `http` block has been dropped, so the list of the proxy's own addresses to avoid is empty.
         let listener = Block::top(&parsed.directives, &grammar)
             .and_then(|top| top.enter_optional("metrics", Context::Metrics))
             .and_then(|metrics| ListenerConf::read(metrics, &[], &mut snapshot));
@@ -180,7 +192,7 @@ impl From<Conf> for shmeter_pingora::Conf {
     }
 }
 
-/// Returns the grammar of every directive: the plugin's, this layer's, and each module's.
+/// Returns the grammar of every directive: the plugin's, this folder's, and each module's.
 pub(super) fn grammar() -> Grammar {
     let mut grammar = shmeter_pingora::Conf::grammar();
     for table in [

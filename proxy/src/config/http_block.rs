@@ -1,4 +1,8 @@
 //! Reading the `http` block and its `server` blocks.
+//!
+//! A *module* is one feature of the `http` block, such as proxying or access logs, and reads its own
+//! directives. A `ConfigSnapshot` records the files and resolved host names that a conf was built from, so
+//! that every worker can build the same conf.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -29,8 +33,10 @@ const DEFAULT_HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The compiled `http` block.
 pub(crate) struct HttpConf {
+    /// The servers, grouped by the address that they listen on.
     pub(crate) ports: PortTable,
-    /// The modules' work outside requests.
+    /// The modules' hooks for work that belongs to no request, such as opening log files and running health
+    /// checks. The master and the writers call them.
     pub(crate) services: Vec<Box<dyn Service>>,
     /// Each address that servers listen on, with the first `listen` that names it.
     pub(super) addresses: Vec<(SocketAddr, Span)>,
@@ -38,10 +44,12 @@ pub(crate) struct HttpConf {
     pub(super) log_files: Vec<(PathBuf, Span)>,
 }
 
-/// The settings that apply to a connection before any request on it has been routed. A `server` inherits these from `http`.
+/// The settings that apply to a connection before any request on it has been routed. A `server` inherits
+/// these from `http`.
 #[derive(Clone)]
 struct ConnectionSettings {
     header_timeout: Duration,
+    /// The TLS certificate and its private key.
     identity: Option<Identity>,
 }
 
@@ -75,6 +83,7 @@ impl HttpConf {
 
         let mut ports = PortTableBuilder::default();
         for directive in http.all("server") {
+            // `server` takes a block and no arguments.
             let [] = directive.block_args()?;
             let block = http.enter(directive, Context::Server)?;
             let names = read_server_names(block)?;
@@ -92,7 +101,8 @@ impl HttpConf {
     }
 }
 
-/// Defines a variable for each group of the regular expressions inside `parent`, which is a `server` or a `location`.
+/// Defines a variable for each group of the regular expressions inside `parent`, which is a `server` or a
+/// `location`.
 ///
 /// This is a pass of its own, because a conf may use such a variable anywhere, even above the expression.
 fn define_captures(parent: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()> {
@@ -136,18 +146,23 @@ fn read_server(
     let settings = http_settings.merged(block, context)?;
     connection.merge(block, context.snapshot)?;
 
-    let mut fallback = settings.build_location("");
+    // The fallback handles the requests that match no location. A location's default `$route` is its pattern,
+    // but a server has no pattern.
+    let default_route = "";
+    let mut fallback = settings.build_location(default_route);
     // A request that nothing handles has no route, even if the server gives one for its locations to inherit.
     if !fallback.has_content_handler() {
         fallback.settings.route = "".into();
     }
     // The name `.example.com` stands for `example.com` and its subdomains.
     let first_name = names.first().map_or("", |name| name.text().trim_start_matches('.'));
+    // A nested location's path must start with its parent's pattern. An empty pattern allows any path.
+    let parent_pattern = "";
     Ok(VirtualServer {
         name: first_name.to_ascii_lowercase().into(),
         header_timeout: connection.header_timeout,
         identity: connection.identity,
         fallback,
-        locations: read_locations(block, &settings, "", context)?,
+        locations: read_locations(block, &settings, parent_pattern, context)?,
     })
 }

@@ -9,7 +9,8 @@ use shmeter_pingora::vars::Matcher;
 
 use crate::http::{Port, PortTable, VirtualServer};
 
-/// The port of a `listen` that gives only a host. This is also the port of a server that has no `listen`, if run by root.
+/// The port of a `listen` that gives only a host. This is also the port of a server that has no `listen`, if
+/// run by root.
 const DEFAULT_PORT: u16 = 80;
 /// The port of a server that has no `listen`, if run by any other user. Both defaults are nginx's.
 const DEFAULT_UNPRIVILEGED_PORT: u16 = 8000;
@@ -23,7 +24,8 @@ pub(super) struct Listen {
     has_http2: bool,
 }
 
-/// Reads each `listen ADDRESS [default_server] [ssl] [http2]` of `block`, which is the body of the directive `server`.
+/// Reads each `listen ADDRESS [default_server] [ssl] [http2]` of `block`, which is the body of the directive
+/// `server`.
 pub(super) fn read_listens(
     server: &Directive,
     block: Block<'_>,
@@ -92,6 +94,7 @@ impl PortTableBuilder {
             first_listen: listen.span,
             has_explicit_default: false,
         });
+        // As in nginx, `ssl` or `http2` on any one `listen` applies to every server on the address.
         pending.port.is_tls |= listen.is_tls;
         pending.port.has_http2 |= listen.has_http2;
         if listen.is_default_server {
@@ -102,6 +105,7 @@ impl PortTableBuilder {
             pending.port.default_server = server.clone();
         }
         for name in names {
+            // The closure gives the value to store under the name, which is always this server.
             let is_new = pending.port.servers_by_name.insert(name, |_| Ok(server.clone()))?;
             if !is_new {
                 return Err(name.error(format!("the server name {name} is given twice for {address}")));

@@ -9,7 +9,8 @@ use crate::http::{LoadContext, LocationKind, LocationPattern, LocationTree};
 pub(super) const DIRECTIVES: &[DirectiveSpec] =
     &[DirectiveSpec::new("location", &[Context::Server, Context::Location])];
 
-/// The words that may precede a location's pattern. `~*` comes before `~`, because the first that fits is used.
+/// The words that may precede a location's pattern. `~*` comes before `~`, because the first that fits is
+/// used. The empty string stands for no modifier, and fits any pattern.
 const MODIFIERS: [&str; 5] = ["=", "^~", "~*", "~", ""];
 
 /// Reads the `location`s that are directly inside `parent_block`, which is a `server` or a `location`.
@@ -35,10 +36,12 @@ pub(super) fn read_locations(
             check_path(&pattern, parent_pattern)?;
         }
 
+        // Modules see the pattern while they read this block. `proxy_pass`, for one, replaces the prefix.
         context.location = LocationPattern { text: pattern.text().into(), is_regex };
         let settings = parent_settings.merged(block, context)?;
         context.location = LocationPattern::default();
 
+        // The pattern is the location's `$route`, unless a `route` directive applies.
         let location = settings.build_location(pattern.text());
         let nested = read_locations(block, &settings, pattern.text(), context)?;
         let is_new = tree.insert(kind, pattern.text(), location, nested);
@@ -49,7 +52,8 @@ pub(super) fn read_locations(
     Ok(tree)
 }
 
-/// Reads the arguments of `location [MODIFIER] PATTERN`. As in nginx, the space after the modifier is optional.
+/// Reads the arguments of `location [MODIFIER] PATTERN`. As in nginx, the space after the modifier is
+/// optional.
 pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKind, Word)> {
     let (modifier, pattern) = match &*directive.arguments {
         [modifier, pattern] if MODIFIERS.contains(&modifier.text()) => (modifier.text(), pattern.clone()),

@@ -26,11 +26,12 @@ fn heading_for(context: Context) -> &'static str {
     }
 }
 
-/// Returns the first word of each piece of code in the first column of the tables in `markdown`. For example, the cell
-/// `` `pid FILE` `` gives `pid`.
+/// Returns the first word of each piece of code in the first column of the tables in `markdown`. For example,
+/// the cell `` `pid FILE` `` gives `pid`.
 fn names_in_first_column(markdown: &str) -> BTreeSet<&str> {
     let rows = markdown.lines().filter_map(|line| line.strip_prefix("| "));
     let first_cells = rows.filter_map(|row| row.split(" |").next());
+    // After a split at backticks, every second piece is one that was between two backticks.
     let pieces_of_code = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
     pieces_of_code.filter_map(|code| code.split(' ').next()).collect()
 }
@@ -52,6 +53,7 @@ fn every_directive_is_in_the_table_for_its_block() {
 fn the_variables_in_the_manual_are_those_that_a_conf_has() {
     let mut known: BTreeSet<String> =
         fixed_variables().fixed_names().map(|name| format!("${name}")).collect();
+    // A family is a prefix that any name may follow. The manual lists `http_` as `$http_NAME`.
     known.extend(VariableRegistry::FAMILIES.map(|prefix| format!("${prefix}NAME")));
 
     let page = read_reference_page("variables.md");

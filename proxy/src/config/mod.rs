@@ -1,7 +1,8 @@
-//! Loading a whole conf: the processes, the `http` block, and the plugin's blocks for metrics.
+//! Loading a whole conf: the processes, the `http` block, and the blocks about metrics, which the
+//! `shmeter-pingora` crate reads.
 //!
-//! This layer reads only the structure of `http`, which is its servers, locations and `listen`s. Every feature's
-//! directives are read by that feature's module.
+//! This layer reads only the structure of `http`, which is its servers, locations and `listen`s. Every
+//! feature's directives are read by that feature's module, in `modules/`.
 
 mod conf;
 mod http_block;

@@ -1,6 +1,12 @@
-//! The top-level directives about processes: how many workers run, how they shut down, and where they log errors.
+//! The top-level directives about processes: how many workers run, how they shut down, and where they log
+//! errors.
 //!
-//! There are two kinds of worker. Writers proxy requests and write metrics. Readers serve scrapes, and reclaim and flush.
+//! There are two kinds of worker. Writers proxy requests and write metrics. Readers serve scrapes, and
+//! reclaim and flush.
+//!
+//! A zone has a fixed number of *slots*, which depends on its size. Each process that uses the zone takes a
+//! slot for its own bookkeeping, and so does each of the process's threads that uses the zone. The slots
+//! therefore limit how many workers a conf may have.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,10 +26,10 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("error_log", &[Context::Top]),
 ];
 
-/// The limit on the threads of all writers together, and on each of the three counts.
+/// The limit on the threads of all writers together, and also on each of `worker_processes`, `worker_threads`
+/// and `reader_processes`.
 const MAX_THREADS: u32 = 1024;
-/// How many of the zone's slots one reader takes. Each process that uses a zone takes a slot, and so does each of the
-/// process's threads that uses the zone.
+/// How many slots are set aside for one reader: one for the process, and six for its threads.
 const SLOTS_PER_READER: u32 = 7;
 const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -32,7 +38,8 @@ pub(crate) struct ProcessesConf {
     pub(crate) writers: u32,
     pub(crate) threads_per_writer: u32,
     pub(crate) readers: u32,
-    /// How long to keep accepting connections after a request to quit, so that a load balancer can notice first.
+    /// How long to keep accepting connections after a request to quit, so that a load balancer can notice
+    /// first.
     pub(crate) shutdown_delay: Duration,
     /// How long open requests have to finish, at a shutdown or a reload.
     pub(crate) shutdown_timeout: Duration,
@@ -51,6 +58,7 @@ impl ProcessesConf {
         let max_writers_by_slots = writers_that_fit_zone(files.zone.size, threads_per_writer, readers);
         let writers = match top.argument("worker_processes")? {
             Some(word) if word.text() != "auto" => parse_count(word)?,
+            // `auto`, which is the default, means a writer for each CPU, as far as the limits allow.
             _ => (snapshot.cpus() as u32).min(max_writers_by_threads).min(max_writers_by_slots).max(1),
         };
 
@@ -88,10 +96,13 @@ fn parse_count(word: &Word) -> Result<u32> {
 
 /// Returns how many writers have room in the slots of a zone of `zone_size` bytes.
 fn writers_that_fit_zone(zone_size: u64, threads_per_writer: u32, readers: u32) -> u32 {
-    // During a reload the old workers and the new both hold slots, so one conf may use only half.
+    // During a reload the old workers and the new both hold slots, so one conf may use only half. A size that
+    // no zone can have gives no slots.
     let slots = Zone::slots(zone_size).unwrap_or(0) as u32 / 2;
-    // One more reader's worth of slots is set aside, for the master and for any other process that opens the zone.
+    // One more reader's worth of slots is set aside, for the master and for any other process that opens the
+    // zone.
     let slots_for_writers = slots.saturating_sub(SLOTS_PER_READER * (readers + 1));
+    // A writer takes a slot for each thread, and one for the process.
     slots_for_writers / (threads_per_writer + 1)
 }
 
@@ -110,6 +121,7 @@ impl ErrorLogConf {
         let Some(directive) = top.single("error_log")? else {
             return Ok(log);
         };
+        // The directive takes at most two arguments.
         let (destination, rest) = directive.first_arg_and_rest(2)?;
         if destination.text() != "stderr" {
             let path = values::file_path(destination, snapshot)?;

@@ -18,6 +18,7 @@ impl RuntimeFiles {
         let pid = top.value("pid", |word| values::file_path(word, snapshot))?;
         let pid = pid.unwrap_or_else(|| default_runtime_path(snapshot, "pid"));
         let zone = ZoneConf::read(top, snapshot)?;
+        // `path_span` is where the conf gives the zone's path, and is `None` if the path is the default.
         if let Some(span) = zone.path_span
             && zone.path == pid
         {
@@ -26,7 +27,8 @@ impl RuntimeFiles {
         Ok(RuntimeFiles { pid, zone })
     }
 
-    /// Fails if writing to the log at `log` would damage one of these files or the conf. The error points at `span`.
+    /// Fails if writing to the log at `log` would damage one of these files or the conf. The error points at
+    /// `span`.
     pub(super) fn check_log(&self, log: &Path, span: Span, snapshot: &ConfigSnapshot) -> Result<()> {
         if log == self.pid || log == self.zone.path || log == snapshot.path() {
             return Err(span.error("the log must be another file than the conf, the zone and the pid file"));

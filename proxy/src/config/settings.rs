@@ -1,6 +1,7 @@
 //! The settings of one `http`, `server` or `location` block, which the blocks inside it inherit.
 //!
-//! The settings are those of every module, and a few that the pipeline itself applies to each request.
+//! The settings are those of every module (a feature, such as proxying), and a few that the request pipeline
+//! itself applies to each request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("keepalive_timeout", Context::INHERITED),
 ];
 
+/// nginx's default for `client_max_body_size`, 1 MiB.
 const DEFAULT_MAX_BODY_SIZE: u64 = 1 << 20;
 
 pub(super) struct BlockSettings {
@@ -31,7 +33,9 @@ pub(super) struct BlockSettings {
 struct CoreSettings {
     /// `None` if neither this block nor one around it has `route`.
     route: Option<Arc<str>>,
+    /// Whether requests write metrics.
     record: bool,
+    /// `None` means no limit.
     max_body_size: Option<u64>,
     keepalive_timeout: Duration,
 }
@@ -67,7 +71,8 @@ impl BlockSettings {
         Ok(BlockSettings { core, modules })
     }
 
-    /// Compiles these settings into a location. `default_route` is the location's `$route` if no `route` applies.
+    /// Compiles these settings into a location. `default_route` is the location's `$route` if no `route`
+    /// applies.
     pub(super) fn build_location(&self, default_route: &str) -> Location {
         let mut location = Location::new(RequestSettings {
             route: self.core.route.clone().unwrap_or_else(|| default_route.into()),
@@ -82,7 +87,8 @@ impl BlockSettings {
         location
     }
 
-    /// Returns the modules' services. These must be the settings of the `http` block, and the whole block must have been read.
+    /// Returns the modules' services, which do the work that belongs to no request, such as health checks.
+    /// These must be the settings of the `http` block, and the whole block must have been read.
     pub(super) fn into_services(self) -> Vec<Box<dyn Service>> {
         self.modules.iter().filter_map(|module| module.service()).collect()
     }

@@ -11,8 +11,8 @@ fn load(text: impl AsRef<[u8]>) -> Result<Conf, String> {
 
 /// Checks that each of several mistakes is refused with the right message and line number.
 ///
-/// Each line of `cases` is `MISTAKE => PART OF THE MESSAGE`. The mistake takes the place of the `_` in `surrounding_conf`,
-/// on a line of its own, which is line 2.
+/// Each line of `cases` is `MISTAKE => PART OF THE MESSAGE`. The mistake takes the place of the `_` in
+/// `surrounding_conf`, on a line of its own, which is line 2.
 fn assert_refused(surrounding_conf: &str, cases: &str) {
     for case in cases.trim().lines() {
         let (mistake, expected_message) = case.trim().rsplit_once(" => ").unwrap();
@@ -182,6 +182,7 @@ fn mistakes_in_metrics_name_their_cause_and_line() {
     );
 }
 
+/// `listen 9145` is a mistake because 9145 is the default port for metrics.
 #[test]
 fn mistakes_in_http_name_their_cause_and_line() {
     assert_refused(
@@ -290,6 +291,8 @@ fn a_variable_of_nginx_is_not_taken_for_a_misspelling() {
     assert!(load("http { map $http_x_id $request_id { } add_header A $request_id; }").is_ok());
 }
 
+/// `builtin off` drops the built-in metrics about traffic. The metrics about connections and write errors
+/// stay, so their names stay taken.
 #[test]
 fn builtin_off_is_suggested_only_where_it_frees_the_name() {
     let suggests = |metrics: &str| {
@@ -319,7 +322,8 @@ fn times_and_sizes_read_as_in_nginx() {
     }
 }
 
-/// If this changed, an upgrade would lose every zone that has the default name.
+/// If this changed, an upgrade would lose every zone that has the default name. The hex digits are a hash of
+/// the conf's path.
 #[test]
 fn the_default_zone_keeps_its_name() {
     assert_eq!(load("http { }").unwrap().zone.path.to_str(), Some("/dev/shm/shmeter-45126333c34c9cde.zone"));
@@ -367,7 +371,8 @@ fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
         }"#;
     assert_eq!(load(example).err(), None);
 
-    // Each round replaces up to three short stretches of the example with a character that matters to the syntax.
+    // Each round replaces up to three short stretches of the example with a character that matters to the
+    // syntax.
     let replacements: &[&[u8]] =
         &[b"", b"{", b"}", b";", b"\"", b"\\", b"$", b"${", b"~", b" ", "é".as_bytes(), b"\xff"];
     let mut random = fastrand::Rng::with_seed(9);
@@ -380,6 +385,7 @@ fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
             text.splice(start..end, replacement.iter().copied());
         }
         if let Err(error) = load(&text) {
+            // An error has three lines: the message, the conf's line, and a marker under the mistake.
             assert!(error.starts_with("/conf/test.conf:") && error.lines().count() == 3, "{error}");
         }
     }

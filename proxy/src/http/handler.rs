@@ -1,4 +1,7 @@
 //! The phases of a request, and the handlers that modules add to those phases.
+//!
+//! A *module* is one feature of the `http` block, such as proxying. A `Scope` is a read-only view of a
+//! request, from which variables get their values.
 
 use async_trait::async_trait;
 use pingora::Result;
@@ -9,11 +12,11 @@ use super::response::Response;
 
 /// A step in handling a request. The phases run in this order, and mean what they mean in nginx.
 ///
-/// Within a phase, handlers run in the order of the list of modules.
+/// Within a phase, handlers run in the order of the list in `modules/mod.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// The head has been read and the server chosen. The handlers are the server's own, and run even if the request's
-    /// host or path is malformed.
+    /// The request's line and headers have been read, and the server chosen. The handlers are the server's
+    /// own, and run even if the request's host or path is malformed.
     PostRead,
     /// The server's own handlers may change the path before a location is chosen.
     ServerRewrite,

@@ -16,7 +16,8 @@ pub(crate) struct HeaderTemplate {
 }
 
 impl HeaderTemplate {
-    /// Compiles a directive's `NAME VALUE`. The value will be rendered at `stage`.
+    /// Compiles a directive's `NAME VALUE`. `stage` is the point in a request at which the value will be
+    /// rendered. A variable that is not known by then is an error.
     pub(crate) fn compile(
         name: &Word,
         value: &Word,
@@ -42,13 +43,14 @@ pub(crate) fn is_framing(name: &HeaderName) -> bool {
 
 /// Turns rendered text into a header's value.
 ///
-/// A variable such as `$uri` is percent-decoded, so a client can put a line break in it. Text that has such a character
-/// is percent-encoded again, which keeps the client from injecting headers.
+/// A variable such as `$uri` is percent-decoded, so a client can put a line break in it. Text that has such a
+/// character is percent-encoded again, which keeps the client from injecting headers.
 pub(crate) fn header_value(text: &[u8]) -> HeaderValue {
     if let Ok(value) = HeaderValue::from_bytes(text) {
         return value;
     }
     let encoded = percent_encode(text, CONTROLS).to_string();
+    // The encoded text is all printable ASCII, so the empty fallback is never used.
     HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
 }
 
@@ -59,8 +61,8 @@ pub(crate) fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// If `headers` give `Content-Length` more than once, returns the one value to send instead.
 ///
-/// Pingora accepts a repeated length, such as `4, 4`, if the values agree. The next recipient might treat that as no
-/// length at all, and so disagree with us about where the message ends.
+/// Pingora accepts a repeated length, such as `4, 4`, if the values agree. The next recipient might treat
+/// that as no length at all, and so disagree with us about where the message ends.
 pub(crate) fn deduplicated_content_length(headers: &HeaderMap) -> Option<HeaderValue> {
     let mut lengths = headers.get_all(CONTENT_LENGTH).iter().flat_map(|value| list_items(value.as_bytes()));
     let first = lengths.next()?;

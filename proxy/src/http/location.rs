@@ -1,17 +1,21 @@
-//! A `location` block as it is compiled at load time: exactly the handlers, filters and loggers that its requests need.
+//! A `location` block as it is compiled at load time: exactly the handlers, filters and loggers that its
+//! requests need.
 
 use super::filter::ResponseFilter;
 use super::handler::{Handler, Logger, Phase};
 use super::request::RequestSettings;
 
-/// How the requests for one location are handled. Each module adds its part in [`Module::install`](super::Module::install).
+/// How the requests for one location are handled. Each module adds its part in
+/// [`Module::install`](super::Module::install).
 ///
-/// A `server` block is also compiled to a location, which handles the requests that match none of its `location`s.
+/// A `server` block is also compiled to a location, which handles the requests that match none of its
+/// `location`s.
 pub(crate) struct Location {
     pub(crate) settings: RequestSettings,
-    /// Whether a request that lacks only the final slash of the location's prefix is redirected to the path with the
-    /// slash. As in nginx, this holds for locations that proxy.
+    /// Whether a request that lacks only the final slash of the location's prefix is redirected to the path
+    /// with the slash. As in nginx, this holds for locations that proxy.
     pub(crate) redirects_to_slash: bool,
+    /// The handlers of each phase, indexed by `Phase`.
     handlers: [Vec<Box<dyn Handler>>; Phase::COUNT],
     pub(super) loggers: Vec<Box<dyn Logger>>,
 }

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! The phases are nginx's. This layer implements no feature of its own. Each feature is a [`Module`], which
-//! reads its directives and adds a [`Handler`], a [`ResponseFilter`] or a [`Logger`] to each [`Location`] that
-//! uses the feature. A location that does not use a feature spends no time on it.
+//! reads its directives and adds a [`Handler`], a [`ResponseFilter`] or a [`Logger`] to each [`Location`]
+//! that uses the feature. A location that does not use a feature spends no time on it.
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 

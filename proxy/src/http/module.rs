@@ -1,5 +1,5 @@
-//! What a module is. A module implements one feature of the `http` block, and owns that feature's directives, settings,
-//! variables and handlers.
+//! What a module is. A module implements one feature of the `http` block, and owns that feature's directives,
+//! settings, variables and handlers.
 //!
 //! When a conf is loaded, each module's settings flow down through the blocks:
 //!
@@ -19,8 +19,8 @@ use shmeter_pingora::vars::{VariableRegistry, VariableSpec};
 use super::location::Location;
 use super::service::Service;
 
-/// A feature of the `http` block. A value of the implementing type is the feature's settings for one block, and the
-/// default value is the settings of a conf that has none of the feature's directives.
+/// A feature of the `http` block. A value of the implementing type is the feature's settings for one block,
+/// and the default value is the settings of a conf that has none of the feature's directives.
 pub(crate) trait Module: Clone + Default + 'static {
     /// The module's directives, and the blocks in which each may appear.
     const DIRECTIVES: &'static [DirectiveSpec];
@@ -30,16 +30,17 @@ pub(crate) trait Module: Clone + Default + 'static {
 
     /// Applies the module's directives in `block`, which is `http`, a `server` or a `location`.
     ///
-    /// `self` starts as a copy of the enclosing block's settings. So a setting is inherited unless this method
-    /// overwrites it.
+    /// `self` starts as a copy of the enclosing block's settings. So a setting is inherited unless this
+    /// method overwrites it.
     fn merge(&mut self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<()>;
 
-    /// Adds the handlers, filters and loggers that these settings need to a server or a location. If the settings leave
-    /// the feature off, this must add nothing, so that the feature costs the location's requests nothing.
+    /// Adds the handlers, filters and loggers that these settings need to a server or a location. If the
+    /// settings leave the feature off, this must add nothing, so that the feature costs the location's
+    /// requests nothing.
     fn install(&self, location: &mut Location);
 
-    /// Returns the module's work outside requests, if it has any. This is called on the settings of the `http` block,
-    /// after the whole block has been read.
+    /// Returns the module's hooks for work that belongs to no request, such as opening log files, if it has
+    /// any. This is called on the settings of the `http` block, after the whole block has been read.
     fn service(&self) -> Option<Box<dyn Service>> {
         None
     }
@@ -49,12 +50,13 @@ pub(crate) trait Module: Clone + Default + 'static {
 pub(crate) struct LoadContext<'a, 'conf> {
     /// Compiles arguments that may have variables.
     pub(crate) variables: &'a mut VariableRegistry<'conf>,
-    /// Reads files and resolves host names. Going through the snapshot gives every worker the same results.
+    /// Reads files and resolves host names. The snapshot records the results, and the master sends it to the
+    /// workers, so that they all build the same conf.
     pub(crate) snapshot: &'a mut ConfigSnapshot,
     /// The pattern of the `location` that is being read. The pattern is empty in `http` and `server`.
     pub(crate) location: LocationPattern,
-    /// The log files that modules will write, each with where the conf first names it. The loader checks that none is
-    /// also the zone, the pid file or the sink.
+    /// The log files that modules will write, each with where the conf first names it. The loader checks that
+    /// none is also the zone, the pid file or the sink.
     pub(crate) log_files: Vec<(PathBuf, Span)>,
 }
 
@@ -66,8 +68,8 @@ pub(crate) struct LocationPattern {
     pub(crate) is_regex: bool,
 }
 
-/// The form of [`Module`] that can be a trait object, so that one list can hold the settings of every module. Every
-/// module has this trait automatically.
+/// The form of [`Module`] that can be a trait object, so that one list can hold the settings of every module.
+/// Every module has this trait automatically.
 pub(crate) trait DynModule {
     fn directives(&self) -> &'static [DirectiveSpec];
 

@@ -1,5 +1,5 @@
-//! Taking a request through the phases: choosing its server and its location, and running their handlers until one
-//! responds.
+//! Taking a request through the phases: choosing its server and its location, and running their handlers
+//! until one responds.
 
 use http::{StatusCode, Version};
 use pingora::Result;
@@ -23,14 +23,16 @@ const MAX_INTERNAL_REDIRECTS: usize = 10;
 /// The server and the location that a request has reached.
 pub(super) struct Routing {
     server: &'static VirtualServer,
-    /// The server's fallback, until a location has been chosen.
+    /// Until a location has been chosen, this is the server's *fallback*: the location that is compiled from
+    /// the directives of the `server` block itself.
     pub(super) location: &'static Location,
     /// Whether the request's host is well formed, and is present if the HTTP version needs one.
     has_valid_host: bool,
 }
 
 impl Routing {
-    /// Chooses among the servers of `port` by the request's host. A request with an invalid host gets the default server.
+    /// Chooses among the servers of `port` by the request's host. A request with an invalid host gets the
+    /// default server.
     pub(super) fn choose_server(port: &'static Port, request: &mut Request) -> Routing {
         let host = lowercase_host(request.head());
         let mut server = &port.default_server;
@@ -50,6 +52,8 @@ impl Routing {
     /// Runs the phases until a handler responds.
     pub(super) async fn produce_response(&mut self, request: &mut Request) -> Result<Response> {
         let mut action = run_phases(self.location, &[Phase::PostRead], request).await?;
+        // The post-read handlers have run first, so that even this request is logged with the client's real
+        // address.
         if !self.has_valid_host {
             return Err(status_error(StatusCode::BAD_REQUEST));
         }
@@ -90,6 +94,7 @@ impl Routing {
 
         // The in-flight gauges go up only now, because their labels may use what the rewrite phase has set.
         request.thread.recorder.start_request(&request.session, &mut request.info);
+        // A body of unknown length passes here, and is checked as it is read.
         request.check_body_size(request.content_length().unwrap_or(0))?;
 
         let action = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await?;
@@ -102,17 +107,19 @@ impl Routing {
         }
     }
 
-    /// Sets the location for the request's current path. If the path lacks only the final slash of the location's
-    /// prefix, this returns the prefix, to which the client is to be redirected.
+    /// Sets the location for the request's current path. If the path lacks only the final slash of the
+    /// location's prefix, this returns the prefix, to which the client is to be redirected.
     fn choose_location(&mut self, request: &mut Request) -> Result<Option<&'static str>> {
         let Some(path) = target::normalize(request.scope().target().path) else {
             return Err(status_error(StatusCode::BAD_REQUEST));
         };
+        // A `return` directly in the `server` block answers every request, so the fallback stays chosen.
         if self.server.fallback.has_content_handler() {
             return Ok(None);
         }
         let found = self.server.locations.find(&path);
         if !found.regexes.is_empty() {
+            // The path may borrow from the request, which setting a variable changes, so it is copied.
             let path = path.into_owned();
             for regex in &found.regexes {
                 set_capture_variables(regex, &path, &mut request.info);
@@ -148,7 +155,8 @@ fn lowercase_host(head: &RequestHeader) -> Option<Text> {
     Some(host)
 }
 
-/// Sets a variable for each group of `regex`, which matches `text`. Each is set by number, and by name if it has a name.
+/// Sets a variable for each group of `regex`, which matches `text`. Each is set by number, and by name if it
+/// has a name.
 fn set_capture_variables(regex: &Regex, text: &[u8], info: &mut RequestInfo) {
     // Group 0 is the whole match, which has no variable.
     if regex.captures_len() == 1 {

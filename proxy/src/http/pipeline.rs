@@ -1,4 +1,5 @@
-//! The life of one request: read its head, run the phases, send the response, and then log and count the request.
+//! The life of one request: read its head, run the phases, send the response, and then log and count the
+//! request.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ impl Pipeline {
 
 #[async_trait]
 impl HttpServerApp for Pipeline {
-    /// Serves one request, and returns the connection if it can take another.
+    /// Serves one request, and returns the connection if it can take another. `draining` becomes true when
+    /// the worker has been told to exit, and each connection then closes after its response.
     async fn process_new_http(
         self: &Arc<Self>,
         mut session: ServerSession,
@@ -49,6 +51,7 @@ impl HttpServerApp for Pipeline {
         if *draining.borrow() {
             session.set_keepalive(None);
         }
+        // If the connection's local address is unknown or has no server, the connection is closed.
         let local_address = *session.server_addr()?.as_inet()?;
         let port = self.ports.find(local_address)?;
         let mut request = Request::new(session, &port.default_server.fallback.settings, self.thread);

@@ -44,16 +44,18 @@ pub(crate) struct RequestSettings {
 pub(crate) struct ThreadContext {
     /// Writes the requests' metrics.
     pub(crate) recorder: Arc<Recorder>,
-    /// The modules' own state for this thread, by type. See [`Service::init_thread`](super::Service::init_thread).
+    /// The modules' own state for this thread, such as a pool of upstream connections, looked up by its type.
+    /// See [`Service::init_thread`](super::Service::init_thread).
     pub(crate) state: Extensions,
 }
 
 /// A client's request, from when its head has been read until it has been logged.
 ///
-/// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to both,
-/// and need not count references.
+/// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to
+/// both, and need not count references.
 pub(crate) struct Request {
-    /// The HTTP exchange with the client. Handlers may read from the session, but only `writer.rs` sends responses.
+    /// The HTTP exchange with the client. Handlers may read from the session, but only `writer.rs` sends
+    /// responses.
     pub(crate) session: ServerSession,
     /// The timings and names from which variables and metrics are computed.
     pub(crate) info: RequestInfo,
@@ -129,8 +131,8 @@ impl Request {
 
     /// Returns the next chunk of the body, or `None` at the body's end. Cancelling the call loses no data.
     ///
-    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. An HTTP/2 client may
-    /// pause for any length of time, as a gRPC stream does.
+    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. An HTTP/2
+    /// client may pause for any length of time, as a gRPC stream does.
     pub(crate) async fn read_body_chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = self.session.read_request_body().await.map_err(|error| error.into_down())?;
         if !self.session.was_upgraded() {
@@ -139,7 +141,8 @@ impl Request {
         Ok(chunk)
     }
 
-    /// Reads the body to its end, and passes each chunk to `consume`. A client that pauses for too long gets 408.
+    /// Reads the body to its end, and passes each chunk to `consume`. A client that pauses for too long gets
+    /// 408.
     pub(crate) async fn read_whole_body(&mut self, mut consume: impl FnMut(Bytes)) -> Result<()> {
         while !self.session.is_body_done() {
             let Ok(read) = tokio::time::timeout(CLIENT_TIMEOUT, self.read_body_chunk()).await else {
@@ -153,9 +156,10 @@ impl Request {
         Ok(())
     }
 
-    /// Waits until the client closes its connection or resets its stream, and returns that as an error. The body must
-    /// have been read to its end.
+    /// Waits until the client closes its connection or resets its stream, and returns that as an error. The
+    /// body must have been read to its end.
     pub(crate) async fn client_disconnected(&mut self) -> Box<Error> {
+        // `true` tells Pingora that no more of the body is expected, so it only watches the connection.
         let error = match self.session.read_body_or_idle(true).await {
             Ok(_) => Error::new(ErrorType::ConnectionClosed),
             Err(error) => error,

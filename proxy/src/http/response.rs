@@ -1,7 +1,8 @@
 //! A response as a handler returns it, before any of it has been sent.
 //!
-//! A handler never writes to the client. It returns the head, and a source from which the pipeline pulls the body. So
-//! every response takes the same path through the filters, and a response can still be replaced after it is made.
+//! A handler never writes to the client. It returns the head, and a source from which the pipeline pulls the
+//! body. So every response takes the same path through the filters, and a response can still be replaced
+//! after it is made.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -59,7 +60,8 @@ pub(crate) struct Response {
     pub(super) head: Box<ResponseHeader>,
     /// The part of the body that is already at hand. For most responses this is the whole body.
     pub(super) first_frame: Frame,
-    /// Where the frames after `first_frame` come from. This may be `None` only if `first_frame` ends the body.
+    /// Where the frames after `first_frame` come from. This may be `None` only if `first_frame` ends the
+    /// body.
     pub(super) source: Option<Box<dyn BodySource>>,
     pub(super) origin: Origin,
 }
@@ -67,6 +69,7 @@ pub(crate) struct Response {
 impl Response {
     /// Creates a response with `body`. The type is `text/plain`, unless a filter sets another.
     pub(crate) fn text(status: StatusCode, body: Bytes) -> Result<Response> {
+        // `None` gives Pingora no hint of how many headers there will be.
         let mut head = Box::new(ResponseHeader::build(status, None)?);
         let mut first_frame = Frame::Last(Bytes::new());
         if status_allows_body(status) {
@@ -90,8 +93,8 @@ impl Response {
         Ok(response)
     }
 
-    /// Creates the response that passes an upstream's response on. `source` may be `None` only if `first_frame` ends
-    /// the body.
+    /// Creates the response that passes an upstream's response on. `source` may be `None` only if
+    /// `first_frame` ends the body.
     pub(crate) fn proxied(
         head: Box<ResponseHeader>,
         first_frame: Frame,

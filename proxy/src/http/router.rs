@@ -1,9 +1,10 @@
 //! Choosing the location for a path, by nginx's rules.
 //!
 //! 1. An exact location (`= /path`) wins at once.
-//! 2. Otherwise the longest matching prefix is remembered, and the locations nested in that prefix are searched.
-//! 3. Unless the prefix was written with `^~`, the regular expressions are tried in the conf's order. The first that
-//!    matches wins over the prefix.
+//! 2. Otherwise the longest matching prefix is remembered, and the locations nested in that prefix are
+//!    searched.
+//! 3. Unless the prefix was written with `^~`, the regular expressions are tried in the conf's order. The
+//!    first that matches wins over the prefix.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -35,6 +36,7 @@ pub(crate) struct LocationTree {
 
 struct PrefixNode {
     prefix: Box<str>,
+    /// Whether the prefix was written with `^~`, so that this level's regular expressions are not tried.
     is_preferred: bool,
     /// Boxing the location keeps the nodes small, and a search scans through many nodes.
     location: Box<Location>,
@@ -54,7 +56,8 @@ pub(super) struct LocationMatch<'a> {
     pub(super) location: Option<&'a Location>,
     /// The location's prefix, if the path is that prefix without its final slash.
     pub(super) path_with_slash: Option<&'a str>,
-    /// The regular expressions that matched on the way to the location, from the outermost.
+    /// The regular expressions with groups that matched on the way to the location, from the outermost. The
+    /// caller sets variables such as `$1` from them.
     pub(super) regexes: Vec<&'a Regex>,
 }
 
@@ -66,8 +69,8 @@ enum Outcome {
 }
 
 impl LocationTree {
-    /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has a location
-    /// of the same kind and pattern.
+    /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has
+    /// a location of the same kind and pattern.
     #[must_use]
     pub(crate) fn insert(
         &mut self,
@@ -117,6 +120,8 @@ impl LocationTree {
 
         let longest = self.prefixes.iter().find(|node| path.starts_with(node.prefix.as_bytes()));
         let is_whole_path = longest.is_some_and(|node| node.prefix.len() == path.len());
+        // A request for `/app` is redirected to a location `/app/`, unless a location has the prefix `/app`
+        // itself.
         if !is_whole_path && let Some(node) = self.find_prefix_lacking_slash(path) {
             found.location = Some(&node.location);
             found.path_with_slash = Some(&node.prefix);

@@ -17,10 +17,10 @@ pub(crate) struct VirtualServer {
     pub(crate) name: Arc<str>,
     /// How long a TLS handshake, or a request's head, may take to arrive.
     pub(crate) header_timeout: Duration,
-    /// The server's certificate.
+    /// The server's TLS certificate and its private key.
     pub(crate) identity: Option<Identity>,
-    /// The directives of the `server` block itself. This handles the requests that match no location. If it has a
-    /// content handler, which is the server's own `return`, it handles every request.
+    /// The directives of the `server` block itself. This handles the requests that match no location. If it
+    /// has a content handler, which is the server's own `return`, it handles every request.
     pub(crate) fallback: Location,
     pub(crate) locations: LocationTree,
 }
@@ -65,8 +65,8 @@ impl PortTable {
 
     /// Returns the addresses to bind.
     ///
-    /// If a conf listens on both `*:80` and `10.0.0.1:80`, only the wildcard is bound, as in nginx. The wildcard's
-    /// socket receives the connections for both, and [`PortTable::find`] tells the two apart.
+    /// If a conf listens on both `*:80` and `10.0.0.1:80`, only the wildcard is bound, as in nginx. The
+    /// wildcard's socket receives the connections for both, and [`PortTable::find`] tells the two apart.
     pub(crate) fn socket_addresses(&self) -> Vec<SocketAddr> {
         let is_under_a_wildcard = |address: SocketAddr| {
             let is_wildcard_for_it = |port: &Port| {
@@ -80,7 +80,8 @@ impl PortTable {
         addresses.filter(|&address| !is_under_a_wildcard(address)).collect()
     }
 
-    /// Returns the servers for a connection whose local address is `local`. An exact address wins over a wildcard.
+    /// Returns the servers for a connection whose local address is `local`. An exact address wins over a
+    /// wildcard.
     pub(crate) fn find(&self, local: SocketAddr) -> Option<&Port> {
         match self.ports.binary_search_by_key(&local, |port| port.address) {
             Ok(index) => Some(&self.ports[index]),

@@ -1,4 +1,5 @@
-//! The work of a module that belongs to no request, such as keeping files open or checking upstreams in the background.
+//! The work that a module (a feature of the `http` block) does apart from any request, such as keeping files
+//! open or checking upstreams in the background.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use shmeter::Metrics;
 #[derive(Clone)]
 pub(crate) struct ServiceContext {
     pub(crate) metrics: Metrics,
-    /// Whether the conf has the built-in metrics about traffic on.
+    /// Whether the built-in metrics about traffic are on. `builtin off` turns them off.
     pub(crate) has_builtin_metrics: bool,
 }
 
@@ -31,8 +32,8 @@ pub(crate) enum ServiceError {
 
 /// Hooks into the life of the master and of the writers, the processes that proxy requests.
 ///
-/// The master and each writer build the conf for themselves, so each has its own copy of a service. No hook is called
-/// for a [`Program`](crate::Program) that brings its own proxy.
+/// The master and each writer build the conf for themselves, so each has its own copy of a service. No hook
+/// is called for a [`Program`](crate::Program) that brings its own proxy.
 #[async_trait]
 pub(crate) trait Service: Send + Sync {
     /// Runs in the master before it starts workers with this conf. An error fails the start or the reload.
@@ -40,8 +41,8 @@ pub(crate) trait Service: Send + Sync {
         Ok(())
     }
 
-    /// Runs in the master whenever this conf must be the only one with series in the zone, as after a reload. The
-    /// service removes the series that another conf has left.
+    /// Removes from the zone the series that only another conf had a use for, such as those of a deleted
+    /// upstream. This runs in the master, for example after a reload.
     fn remove_stale_series(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
         Ok(())
     }
@@ -55,7 +56,8 @@ pub(crate) trait Service: Send + Sync {
     /// [`ThreadContext::state`](super::ThreadContext::state).
     fn init_thread(&self, _state: &mut Extensions) {}
 
-    /// Runs in the background in each writer. The future is dropped when the writer starts to drain.
+    /// Runs in the background in each writer. The future is dropped when the writer starts to drain, that is,
+    /// to finish its open requests before it exits.
     async fn run(&'static self, _context: ServiceContext) {}
 
     /// Runs in each writer when log files have been rotated.

@@ -100,6 +100,7 @@ fn streamed(more_frames: Vec<Frame>) -> Result<Action> {
 }
 
 fn empty_location() -> Location {
+    // The default timeout of zero would turn keep-alive off.
     Location::new(RequestSettings { keepalive_timeout: Duration::from_secs(1), ..RequestSettings::default() })
 }
 
@@ -112,7 +113,8 @@ fn location_with(
     location
 }
 
-/// Sends `GET target` to a server that has these prefix locations, and returns the raw response.
+/// Sends `GET target` to a server that has these prefix locations, and returns the raw response. `fallback`
+/// stands for the directives of the `server` block itself.
 async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) -> String {
     let mut locations = LocationTree::default();
     for (prefix, location) in prefixes {
@@ -142,6 +144,8 @@ async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) 
         .await
         .unwrap();
     let mut session = ServerSession::new_http1(Box::new(proxy_end));
+    // The pipeline finds the server by the connection's local address. An in-memory connection has none, so
+    // it is given one, with -1 for its file descriptor.
     let socket = SocketDigest::from_raw_fd(-1);
     socket.local_addr.set(Some(address.into())).unwrap();
     session.digest_mut().unwrap().socket_digest = Some(Arc::new(socket));
@@ -210,6 +214,7 @@ async fn a_loop_of_internal_redirects_ends_with_500_after_ten() {
 
     let response = get("/", empty_location(), vec![("/", location)]).await;
     assert!(response.starts_with("HTTP/1.1 500"), "{response}");
+    // The location runs once for the request itself, and once for each of the ten redirects.
     assert_eq!(steps.0.lock().len(), 1 + 10);
 }
 
@@ -218,6 +223,7 @@ async fn filters_see_made_streamed_and_error_responses_alike() {
     let made = |_: &mut Request| Response::text(StatusCode::OK, "made".into()).map(Action::Respond);
     let stream = |_: &mut Request| streamed(vec![Frame::Last("two".into())]);
     let fail = |_: &mut Request| Err(status_error(StatusCode::BAD_GATEWAY));
+    // Each expected body is in chunked encoding, in which a chunk's length is in hex.
     let cases = [
         (location_with(Phase::Content, made), "5\r\nMADE!\r\n0\r\n\r\n"),
         (location_with(Phase::Content, stream), "3\r\nONE\r\n4\r\nTWO!\r\n0\r\n\r\n"),

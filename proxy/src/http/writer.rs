@@ -1,7 +1,8 @@
 //! Sending a response to the client. Every response goes through this file, whoever made it.
 //!
-//! The head passes through the location's filters and gets its framing. Then each frame of the body passes through the
-//! body filters that the head's filters asked for.
+//! The head passes through the location's filters and gets its framing (`Content-Length` or
+//! `Transfer-Encoding`). Each of those filters may ask for a body filter. Every *frame* of the body, which is
+//! a piece of data or the trailers, then passes through the body filters.
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -19,9 +20,11 @@ type BodyFilters = Vec<Box<dyn BodyFilter>>;
 
 /// Sends the response that a handler has returned.
 pub(super) async fn send_response(request: &mut Request, response: Response) -> Result<()> {
+    // A local response is one that the proxy made itself, so nothing has read the request's body.
     if response.origin == Origin::Local {
         if request.has_expectation() {
-            // The client may or may not send its body now, so the next request on this connection could not be found.
+            // The client may or may not send its body now, so the next request on this connection could not
+            // be found.
             request.session.set_keepalive(None);
         } else {
             // Reading the body lets the connection be used again, and counts the body in the metrics.
@@ -73,6 +76,7 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
     if !has_no_body {
         while !frame.is_end() {
             write_frame(request, &mut body_filters, frame).await?;
+            // A response whose first frame does not end the body always has a source.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
             frame = source.next_frame(request).await?;
         }
@@ -93,7 +97,8 @@ fn run_header_filters(request: &Request, head: &mut ResponseHeader) -> Result<Bo
     Ok(body_filters)
 }
 
-/// Makes the changes to a head that must follow the filters: the default type, and how the body will be delimited.
+/// Makes the changes to a head that must follow the filters: the default type, and how the body will be
+/// delimited.
 fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin) -> Result<()> {
     if request.settings.keepalive_timeout.is_zero() {
         request.session.set_keepalive(None);

@@ -16,7 +16,8 @@ pub(super) struct AddHeaders(Arc<[AddedHeader]>);
 /// A compiled `add_header NAME VALUE [always]`.
 struct AddedHeader {
     header: HeaderTemplate,
-    /// Whether the header is added whatever the status. Otherwise only successes and redirects get the header.
+    /// Whether the header is added whatever the status. Otherwise only successes and redirects get the
+    /// header.
     always: bool,
 }
 
@@ -60,7 +61,8 @@ impl ResponseFilter for AddHeaders {
         let is_success_or_redirect =
             matches!(head.status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308);
 
-        // Every value is rendered before any is added, so that `$sent_http_NAME` does not depend on the directives' order.
+        // Every value is rendered before any is added, so that `$sent_http_NAME` does not depend on the
+        // directives' order.
         let scope = scope.with_response(head);
         let mut rendered = Vec::new();
         for AddedHeader { header, always } in self.0.iter() {
@@ -68,6 +70,7 @@ impl ResponseFilter for AddHeaders {
                 continue;
             }
             let text = header.value.render(&scope);
+            // As in nginx, a header whose value is empty is not added.
             if !text.is_empty() {
                 rendered.push((header.spelling.clone(), header_value(&text)));
             }
@@ -75,6 +78,7 @@ impl ResponseFilter for AddHeaders {
         for (name, value) in rendered {
             head.append_header(name, value)?;
         }
+        // This filter has no need to see the body.
         Ok(None)
     }
 }

@@ -1,7 +1,8 @@
-//! The features of the `http` block. Each is a [`Module`](crate::http::Module) in a file or a folder of its own.
+//! The features of the `http` block. Each is a [`Module`](crate::http::Module) in a file or a folder of its
+//! own.
 //!
-//! To add a module, write its file and add it to the list in [`all`]. `CONTRIBUTING.md` has an example. A module does not
-//! import another module.
+//! To add a module, write its file and add it to the list in [`all`]. `CONTRIBUTING.md` has an example. A
+//! module does not import another module.
 
 mod access;
 mod access_log;

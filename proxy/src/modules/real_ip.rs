@@ -1,4 +1,5 @@
-//! `set_real_ip_from` and its companions: taking the client's address from a header that a trusted load balancer has set.
+//! `set_real_ip_from` and its companions: taking the client's address from a header that a trusted load
+//! balancer has set.
 //!
 //! The address that this module finds becomes `$remote_addr`, which `allow` and `deny` test.
 
@@ -19,7 +20,8 @@ pub(super) struct RealIp {
     /// The load balancers whose header is believed. If the list is empty, the module is off.
     trusted: Arc<[IpNet]>,
     header: HeaderName,
-    /// Whether to skip trusted addresses in the header, for a request that has passed through several load balancers.
+    /// Whether to skip trusted addresses in the header, for a request that has passed through several load
+    /// balancers.
     is_recursive: bool,
 }
 
@@ -49,8 +51,8 @@ impl Module for RealIp {
         if self.trusted.is_empty() {
             return;
         }
-        // The server's settings apply first, so that a request which reaches no location is logged with the right address.
-        // The location's settings then replace that result.
+        // The server's settings apply first, so that a request which reaches no location is logged with the
+        // right address. The location's settings then replace that result.
         location.add_handler(Phase::PostRead, self.clone());
         location.add_handler(Phase::Rewrite, self.clone());
     }
@@ -62,6 +64,7 @@ impl Handler for RealIp {
         let peer = peer_address(&request.session);
         match peer.and_then(|peer| self.find_client(peer, &request.head().headers)) {
             Some(client) => request.info.set_client(client),
+            // This undoes any address that the server's settings found in the post-read phase.
             None => request.info.clear_client(),
         }
         Ok(Action::Continue)
@@ -71,14 +74,15 @@ impl Handler for RealIp {
 impl RealIp {
     /// Returns the client that `headers` name, if the connection's `peer` is trusted.
     ///
-    /// The header is read from its end. Each load balancer appends the address that it saw, while the start of the header
-    /// is whatever the client chose to send.
+    /// The header is read from its end. Each load balancer appends the address that it saw, while the start
+    /// of the header is whatever the client chose to send.
     fn find_client(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
         if !self.is_trusted(peer) {
             return None;
         }
         let lines = headers.get_all(&self.header).into_iter().rev();
         let items = lines.flat_map(|line| line.as_bytes().rsplit(|byte| b", \t".contains(byte)));
+        // The search ends at the first item that is not an address.
         let addresses = items.filter(|item| !item.is_empty()).map_while(parse_address);
 
         let mut client = None;
@@ -104,6 +108,7 @@ fn parse_address(text: &[u8]) -> Option<IpAddr> {
         Ok(with_port) => with_port.ip(),
         Err(_) => text.parse().ok()?,
     };
+    // An IPv4 address in IPv6 form, such as `::ffff:10.0.0.1`, becomes plain IPv4.
     Some(address.to_canonical())
 }
 

@@ -1,6 +1,7 @@
 //! `return`: answering a request with a status, a text or a redirect from the conf.
 //!
-//! Unlike in nginx, `return` runs in the content phase. So `allow` and `deny` protect a location that returns.
+//! Unlike in nginx, `return` runs in the content phase. So `allow` and `deny` protect a location that
+//! returns.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -61,6 +62,8 @@ impl Handler for Reply {
     async fn handle(&'static self, request: &mut Request) -> pingora::Result<Action> {
         let text = self.text.as_ref().map(|text| text.render(&request.scope()));
         let response = match (self.status.as_u16(), text) {
+            // As in nginx, `return 444` closes the connection with no response, which this error brings
+            // about.
             (CLOSE_WITHOUT_RESPONSE, None) => {
                 return Err(Error::new(ErrorType::HTTPStatus(CLOSE_WITHOUT_RESPONSE)));
             }

@@ -1,5 +1,8 @@
-//! One attempt to have a peer answer a request: getting a connection, sending the request, and waiting for the head of
-//! the final response.
+//! One attempt to have a peer answer a request: getting a connection, sending the request, and waiting for
+//! the head of the final response.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. An `Exchange` is a request in
+//! progress at a peer: it passes on the request's body while it reads the response.
 
 use std::time::Instant;
 
@@ -32,8 +35,11 @@ const TYPICAL_HEAD_BYTES: usize = 1024;
 /// One attempt at one peer.
 pub(super) struct Attempt<'a, E> {
     pub(super) options: &'static ForwardOptions,
+    /// Rewrites the request's path and query, and the heads of the responses.
     pub(super) editor: &'a E,
+    /// This thread's connector, and its pool of idle connections.
     pub(super) client: &'static UpstreamClient,
+    /// Whether the request has a body, asks for an upgrade, and so on.
     pub(super) shape: &'a RequestShape,
     /// The request's whole body, unless the body is to be streamed.
     pub(super) buffered_body: Option<&'a [u8]>,
@@ -47,7 +53,8 @@ impl<E: HeadEditor> Attempt<'_, E> {
     pub(super) async fn run(&mut self, request: &mut Request) -> Result<Response> {
         let started = Instant::now();
         request.info.begin_attempt(self.peer.address.into(), started);
-        // The futures of the less common paths are boxed, which keeps their state out of every request's future.
+        // The futures of the less common paths are boxed, which keeps their state out of every request's
+        // future.
         let mut exchange = if self.options.connect.protocol == Protocol::Http2 {
             Box::pin(self.start_http2(request)).await?
         } else {
@@ -155,10 +162,12 @@ impl<E: HeadEditor> Attempt<'_, E> {
 
         let session = match session {
             HttpSession::H2(session) => session,
-            // A peer that does not agree to HTTP/2 in its TLS handshake gets HTTP/1.1, on a connection that is not kept.
+            // A peer that does not agree to HTTP/2 in its TLS handshake gets HTTP/1.1, on a connection that
+            // is not kept.
             HttpSession::H1(session) => {
                 return self.start_streamed_http1(request, session.into_inner(), None).await;
             }
+            // This connector has no custom protocol, so it never returns such a session.
             HttpSession::Custom(()) => return Err(Error::new_in(ErrorType::InternalError)),
         };
         let mut stream = Box::new(Http2Stream::new(session, connector, peer, &self.options.timeouts));
@@ -168,6 +177,8 @@ impl<E: HeadEditor> Attempt<'_, E> {
         self.start_upload(request, Transport::Http2(stream)).await
     }
 
+    /// Creates the exchange for a request whose head has been sent. Any part of the body that an earlier
+    /// attempt read from the client is sent again first.
     async fn start_upload(&self, request: &mut Request, transport: Transport) -> Result<Exchange> {
         if self.shape.is_empty {
             return Ok(Exchange { transport, upload: Upload::Finished });
@@ -188,6 +199,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         RequestHead::new(scope, self.shape, target, &self.options.set_headers, protocol)
     }
 
+    /// Returns the pool for this attempt's HTTP/1 connection, and the key under which the pool keeps it.
     fn pool_place(&self, request: &Request) -> PoolPlace {
         let is_tls = self.options.connect.tls.is_some();
         let tls_hash = is_tls.then(|| self.pingora_peer(request).reuse_hash());

@@ -1,7 +1,9 @@
 //! Choosing among the peers of an upstream, by weighted round robin or by a hash of a key.
 //!
-//! Pingora's selection algorithms give the order in which to consider the peers. Each [`Peer`] says whether it is
-//! available.
+//! Pingora's selection algorithms give the order in which to consider the peers. Each [`Peer`] says whether
+//! it is available.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -15,8 +17,8 @@ use shmeter::Gauge;
 use super::conf::{HashConf, MAX_PEERS, PeerPolicy, UpstreamConf};
 use super::peer::Peer;
 
-/// A hash yields an endless sequence of peers, with repeats. After this many steps for each peer, the balancer gives up
-/// on the sequence and takes any peer that is available.
+/// A hash yields an endless sequence of peers, with repeats. After this many steps for each peer, the
+/// balancer gives up on the sequence and takes any peer that is available.
 const HASH_STEPS_PER_PEER: usize = 20;
 
 type PeerMap = BTreeMap<SocketAddr, Arc<Peer>>;
@@ -30,6 +32,7 @@ pub(crate) struct LoadBalancer {
     groups: RwLock<Groups>,
 }
 
+/// An upstream's peers. The backups get a request only if no primary peer can take it.
 #[derive(Default)]
 struct Groups {
     primary: PeerGroup,
@@ -52,8 +55,8 @@ enum HashSelector {
 }
 
 impl LoadBalancer {
-    /// Creates a balancer that has no peers until [`LoadBalancer::start`]. So the master, which only checks the conf,
-    /// builds no hash rings.
+    /// Creates a balancer that has no peers until [`LoadBalancer::start`]. So the master, which only checks
+    /// the conf, builds no hash rings.
     pub(crate) fn new(conf: UpstreamConf) -> LoadBalancer {
         LoadBalancer { conf, up_gauge: OnceLock::new(), groups: RwLock::default() }
     }
@@ -67,7 +70,8 @@ impl LoadBalancer {
         self.set_addresses(&addresses);
     }
 
-    /// Replaces the peers. `addresses` has one list for each server of the conf. A peer that stays keeps its health.
+    /// Replaces the peers. `addresses` has one list for each server of the conf. A peer that stays keeps its
+    /// health.
     pub(super) fn set_addresses(&self, addresses: &[Vec<SocketAddr>]) {
         let previous: PeerMap = self.peers().into_iter().map(|peer| (peer.address, peer)).collect();
         let servers = self.conf.servers.iter().zip(addresses);
@@ -94,7 +98,8 @@ impl LoadBalancer {
             return Peer::new(address, policy, None);
         };
         let labels = [&*self.conf.name, &address.to_string()];
-        // A value that is already in the zone is another writer's observation, and is better than an assumption.
+        // A value that is already in the zone is another writer's observation, and is better than an
+        // assumption.
         if policy.is_down || gauge.get(labels).is_none() {
             gauge.set(labels, f64::from(!policy.is_down));
         }
@@ -107,8 +112,8 @@ impl LoadBalancer {
         groups.primary.peers.values().chain(groups.backup.peers.values()).cloned().collect()
     }
 
-    /// Chooses an available peer that is not among `already_tried`. `key` is the request's hash key. As in nginx, a
-    /// request whose key is empty goes by round robin.
+    /// Chooses an available peer that is not among `already_tried`. `key` is the request's hash key. As in
+    /// nginx, a request whose key is empty goes by round robin.
     pub(super) fn choose(&self, key: &[u8], already_tried: &[SocketAddr]) -> Option<Arc<Peer>> {
         let groups = self.groups.read();
         let is_only_peer = groups.primary.peers.len() + groups.backup.peers.len() == 1;
@@ -148,6 +153,7 @@ impl PeerGroup {
             }
             _ => self.choose_by_round_robin(accept),
         };
+        // A group with one peer has no order, and an order can run out before it reaches an available peer.
         preferred.or_else(|| self.peers.values().find(|peer| accept(peer)))
     }
 
@@ -169,7 +175,8 @@ impl PeerGroup {
         let round_robin = self.round_robin.as_ref()?;
         let total_weight: u32 = self.peers.values().map(|peer| peer.policy.weight).sum();
         for _ in 0..total_weight {
-            // Only the first item of one of Pingora's sequences respects the weights, so each step starts a new sequence.
+            // Only the first item of one of Pingora's sequences respects the weights, so each step starts a
+            // new sequence. Round robin ignores the key, which is left empty.
             let peer = self.peer_for(round_robin.iter(b"").next()?)?;
             if accept(peer) {
                 return Some(peer);

@@ -1,7 +1,10 @@
 //! The body of an upstream's response, as the pipeline pulls it.
 //!
-//! Once the head of a response has been accepted, the request cannot be retried. A failure in the body is logged, and
-//! ends the response early.
+//! Once the head of a response has been accepted, the request cannot be retried. A failure in the body is
+//! logged, and ends the response early.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the body, or
+//! its trailers. An `Exchange` is the request in progress at the peer.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -19,8 +22,8 @@ use crate::http::{BodySource, Frame, Request, Response};
 
 /// Creates the response for a final `head`, which arrived at `now` from the peer at `address`.
 ///
-/// A short response has usually arrived whole along with its head. Its connection then returns to the pool at once, and
-/// the response needs no body source.
+/// A short response has usually arrived whole along with its head. Its connection then returns to the pool at
+/// once, and the response needs no body source.
 pub(super) async fn into_response(
     request: &mut Request,
     head: Box<ResponseHeader>,
@@ -52,7 +55,8 @@ struct UpstreamBody {
     /// The upstream and the peer, for the error log.
     balancer: &'static LoadBalancer,
     address: SocketAddr,
-    /// An error that came before the head had been sent to the client.
+    /// An error in the body that came before the head had been sent to the client. The first call of
+    /// `next_frame` returns it.
     early_error: Option<Box<Error>>,
 }
 
@@ -68,6 +72,7 @@ impl BodySource for UpstreamBody {
             Ok(_) => {}
             Err(error) => {
                 request.info.end_attempt(Some(error), Instant::now());
+                // Only a failure that the peer caused has a gateway status (502 or 504).
                 if gateway_status(error).is_some() {
                     log_failure(self.balancer, self.address, request, error);
                 }

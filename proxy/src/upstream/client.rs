@@ -1,4 +1,6 @@
 //! What one thread needs in order to open and reuse connections to upstream peers.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use pingora::connectors::ConnectorOptions;
 use pingora::connectors::http::v2::Connector;
@@ -6,8 +8,8 @@ use pingora::server::configuration::ServerConf;
 
 use super::pool::ConnectionPool;
 
-/// A thread's connections to peers. A connection is driven by the runtime of the thread that opened it, so threads do
-/// not share connections.
+/// A thread's connections to peers. A connection is driven by the runtime of the thread that opened it, so
+/// threads do not share connections.
 pub(super) struct UpstreamClient {
     /// Opens every connection, and keeps the HTTP/2 connections, which many requests share.
     pub(super) connector: Connector,

@@ -1,4 +1,7 @@
 //! The settings of an upstream and its servers. The proxy module reads these from the conf.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. A server that is given by a host name
+//! has a peer for each address of that name.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +25,8 @@ pub(crate) struct UpstreamConf {
 }
 
 impl UpstreamConf {
-    /// Returns whether any server is given by a host name, so that its addresses can change while the proxy runs.
+    /// Returns whether any server is given by a host name, so that its addresses can change while the proxy
+    /// runs.
     pub(super) fn has_host_names(&self) -> bool {
         self.servers.iter().any(|server| server.host_name.is_some())
     }

@@ -1,4 +1,6 @@
 //! How to connect to an upstream's peers: the protocol, TLS and the timeouts.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -37,7 +39,8 @@ pub(crate) struct ConnectOptions {
 /// The `proxy_ssl_*` directives.
 #[derive(Clone)]
 pub(crate) struct TlsOptions {
-    /// The name to ask for in the handshake, and to check the certificate against. The default is the upstream's name.
+    /// The name to ask for in the handshake, and to check the certificate against. The default is the
+    /// upstream's name.
     pub(crate) server_name: Option<Template>,
     /// Whether to check the peer's certificate.
     pub(crate) verify: bool,
@@ -59,14 +62,16 @@ pub(crate) struct Timeouts {
 #[derive(Clone)]
 pub(crate) struct TrustedRoots {
     certificates: Arc<[WrappedX509]>,
-    /// A hash of the certificates, which is part of a connection's key in the pool. So a connection that was verified
-    /// against other roots is never reused.
+    /// A hash of the certificates, which is part of a connection's key in the pool. So a connection that was
+    /// verified against other roots is never reused.
     fingerprint: u64,
 }
 
 impl TrustedRoots {
     /// Returns `None` if any of the certificates cannot be parsed. Pingora would panic on such a certificate.
     pub(crate) fn new(certificates: &[CertificateDer<'static>]) -> Option<TrustedRoots> {
+        // The hash does not start from 0, which is the `group_key` of a connection that uses the system's
+        // roots.
         let mut fingerprint: u64 = 1;
         let mut parsed = Vec::new();
         for certificate in certificates {
@@ -87,6 +92,7 @@ impl ConnectOptions {
     ///
     /// `tls_name` is the rendered value of `proxy_ssl_name`, and may be empty.
     pub(super) fn pingora_peer(&self, address: SocketAddr, upstream_name: &str, tls_name: &[u8]) -> HttpPeer {
+        // The last argument is the name for a TLS handshake, which is set below if there is TLS.
         let mut peer = HttpPeer::new(address, self.tls.is_some(), String::new());
         peer.options.idle_timeout = Some(IDLE_TIMEOUT);
         if let Some(tls) = &self.tls {
@@ -99,6 +105,7 @@ impl ConnectOptions {
             }
         }
         if self.protocol == Protocol::Http2 {
+            // The arguments are the highest and the lowest version to offer.
             peer.options.set_http_version(2, 2);
             peer.options.max_h2_streams = HTTP2_STREAMS_PER_CONNECTION;
             peer.options.h2_stream_window_size = Some(HTTP2_STREAM_WINDOW);

@@ -1,10 +1,15 @@
-//! Relaying one request and its response between the client and a peer, once the request's head has been sent.
+//! Relaying one request and its response between the client and a peer, once the request's head has been
+//! sent.
 //!
-//! A peer may answer before it has the whole request, and in a gRPC stream or a WebSocket both sides talk at once. So
-//! whenever an [`Exchange`] waits for the response, it also passes on the request's body. Once that body has been sent, the
-//! exchange watches for the client to leave instead.
+//! A peer may answer before it has the whole request, and in a gRPC stream or a WebSocket both sides talk at
+//! once. So whenever an [`Exchange`] waits for the response, it also passes on the request's body. Once that
+//! body has been sent, the exchange watches for the client to leave instead.
 //!
-//! Every error says which side caused it, in its `esource`.
+//! Every error says which side caused it, in its `esource`: `into_up` blames the peer, and `new_down` the
+//! client.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. The *upload* is the passing on of the
+//! request's body. A *frame* is a piece of the response's body, or its trailers.
 
 use std::time::Instant;
 
@@ -41,8 +46,8 @@ impl Transport {
 pub(super) enum Upload {
     InProgress,
     Finished,
-    /// The peer has stopped taking the body. The peer may have sent a response first, such as a 413, so this error is
-    /// reported only if reading the response fails too.
+    /// The peer has stopped taking the body. The peer may have sent a response first, such as a 413, so this
+    /// error is reported only if reading the response fails too.
     Failed(Box<Error>),
 }
 
@@ -79,8 +84,8 @@ impl ResponsePart for Frame {
 }
 
 impl Exchange {
-    /// Waits for the next part of the response. Meanwhile this passes on the request's body, or watches for the client to
-    /// leave.
+    /// Waits for the next part of the response. Meanwhile this passes on the request's body, or watches for
+    /// the client to leave.
     pub(super) async fn read<P: ResponsePart>(&mut self, request: &mut Request) -> Result<P> {
         // Most requests have no upload, and boxing keeps the upload's state out of their futures.
         if self.is_uploading()
@@ -98,7 +103,8 @@ impl Exchange {
         part.map_err(|read_error| self.take_upload_error().unwrap_or(read_error))
     }
 
-    /// Passes on the request's body until the next part of the response arrives. Returns `None` if the upload ends first.
+    /// Passes on the request's body until the next part of the response arrives. Returns `None` if the upload
+    /// ends first.
     async fn read_while_uploading<P: ResponsePart>(&mut self, request: &mut Request) -> Result<Option<P>> {
         while self.is_uploading() {
             // If both are ready the choice is random, so that a busy direction cannot starve the other.
@@ -119,13 +125,15 @@ impl Exchange {
     /// Sends the start of the body again, if an earlier attempt has consumed it from the client.
     pub(super) async fn replay_body(&mut self, request: &mut Request) -> Result<()> {
         match request.session.get_retry_buffer() {
+            // This write is not marked as the last. The upload goes on to find where the body ends.
             Some(consumed) => self.write_to_peer(request, consumed, false).await,
             None => Ok(()),
         }
     }
 
-    /// Accepts a `101 Switching Protocols`, after which the request's and the response's bodies are the two directions of
-    /// the new protocol. A 101 is the peer's error unless both the client and the proxy asked for one.
+    /// Accepts a `101 Switching Protocols`, after which the request's and the response's bodies are the two
+    /// directions of the new protocol. A 101 is the peer's error unless both the client and the proxy asked
+    /// for one.
     pub(super) fn accept_upgrade(&mut self, request: &mut Request) -> Result<()> {
         let connection = match &self.transport {
             Transport::Http1(connection)
@@ -135,6 +143,7 @@ impl Exchange {
             }
             _ => return Err(Error::new_up(ErrorType::InvalidHTTPHeader)),
         };
+        // The upload starts again, to carry the client's bytes of the new protocol.
         if connection.is_upgraded() && matches!(self.upload, Upload::Finished) {
             self.upload = Upload::InProgress;
         }
@@ -157,7 +166,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// Ends an exchange whose response was read to its end at `now`, and keeps the connection if it can be used again.
+    /// Ends an exchange whose response was read to its end at `now`, and keeps the connection if it can be
+    /// used again.
     pub(super) async fn release(self, now: Instant) {
         // An HTTP/2 stream gives its connection back when it is dropped.
         if let (Transport::Http1(connection), Upload::Finished) = (self.transport, self.upload) {
@@ -171,11 +181,13 @@ impl Exchange {
         self.write_to_peer(request, chunk.unwrap_or_default(), is_last).await
     }
 
-    /// Writes part of the request's body. This fails only if the client leaves. A failure of the peer ends the upload.
+    /// Writes part of the request's body. This fails only if the client leaves. A failure of the peer ends
+    /// the upload.
     async fn write_to_peer(&mut self, request: &mut Request, chunk: Bytes, is_last: bool) -> Result<()> {
         let write = self.transport.write_body(chunk, is_last);
         let written = match request.session.watch_h2_stream_close() {
-            // A stream that the client has reset holds part of its connection's flow-control window until the request ends.
+            // An HTTP/2 stream that the client has reset holds part of its connection's flow-control window
+            // until the request ends. So a reset ends the request at once, even if the write is blocked.
             Some(client_reset) => tokio::select! {
                 biased;
                 written = write => written,

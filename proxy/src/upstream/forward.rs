@@ -1,4 +1,6 @@
 //! Forwarding a request to an upstream: making attempts at its peers until one responds.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,11 +16,12 @@ use super::request_head::RequestShape;
 use super::retry::{Progress, RetryState};
 use crate::http::{Request, Response, status_error};
 
-/// A body of up to this size is read into memory, and sent with its head. A socket accepts this much at once, so the
-/// write cannot be held up by a peer that answers without reading.
+/// A body of up to this size is read into memory, and sent with its head. A socket accepts this much at once,
+/// so the write cannot be held up by a peer that answers without reading.
 const MAX_BUFFERED_BODY: u64 = 16 << 10;
 
-/// Sends `request` to a peer of the upstream, and returns the peer's response as soon as its head has arrived.
+/// Sends `request` to a peer of the upstream, and returns the peer's response as soon as its head has
+/// arrived.
 ///
 /// Interim responses are sent on to the client meanwhile. Each attempt is recorded in the request's info.
 pub(crate) async fn forward(
@@ -26,6 +29,7 @@ pub(crate) async fn forward(
     options: &'static ForwardOptions,
     editor: &impl HeadEditor,
 ) -> Result<Response> {
+    // `UpstreamService::init_thread` has given each thread a client, which holds its upstream connections.
     let client = request.thread.state.get::<Arc<UpstreamClient>>();
     let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
     let shape = RequestShape::of(request)?;
@@ -37,7 +41,8 @@ pub(crate) async fn forward(
     } else {
         // The proxy answers `Expect` itself, because a peer might never do so.
         request.send_continue().await?;
-        // Pingora keeps the first 64 KiB of the body. That copy is of use only if the request may be sent twice.
+        // Pingora keeps the first 64 KiB of the body. That copy is of use only if the request may be sent
+        // twice: if its method is idempotent, or if an HTTP/2 peer refuses it without starting on it.
         if request.head().method.is_idempotent() || options.connect.protocol == Protocol::Http2 {
             request.session.enable_retry_buffering();
         }
@@ -71,8 +76,9 @@ pub(crate) async fn forward(
 
 /// Returns whether the request can be read whole, and then sent in one write.
 ///
-/// Pingora's session does not see a request that is sent that way. The session must see `HEAD` and upgrades, because
-/// both change where the response ends.
+/// Such a request is written straight to the socket, so Pingora's upstream session, which parses the
+/// response, does not see it. The session must see `HEAD` and upgrades, because both change where the
+/// response ends. A client that sent `Expect` may be holding its body back, so its request is streamed too.
 fn can_be_buffered(request: &Request, shape: &RequestShape, protocol: Protocol) -> bool {
     let is_short =
         shape.is_empty || request.content_length().is_some_and(|length| length <= MAX_BUFFERED_BODY);

@@ -1,7 +1,9 @@
 //! Active health checks, which probe each peer of an upstream at intervals.
 //!
-//! A peer that speaks HTTP/1 passes if it answers a `GET` with a status from 200 to 399. A peer that speaks HTTP/2 passes
-//! if it accepts a TCP connection, because a gRPC server has no page to get.
+//! A peer that speaks HTTP/1 passes if it answers a `GET` with a status from 200 to 399. A peer that speaks
+//! HTTP/2 passes if it accepts a TCP connection, because a gRPC server has no page to get.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +30,9 @@ type Probe = Arc<dyn health_check::HealthCheck + Send + Sync>;
 pub(crate) struct HealthCheck {
     pub(crate) balancer: Arc<LoadBalancer>,
     pub(crate) conf: HealthCheckConf,
-    /// How to connect to the peers. These are the options of a location that proxies to the upstream.
+    /// How to connect to the peers. These are the options of the location that has the `health_check`. If the
+    /// directive is in the `upstream` block, they are those of the first location that proxies to the
+    /// upstream, or plain HTTP/1.1 if no location does.
     pub(crate) connect: ConnectOptions,
 }
 
@@ -57,6 +61,7 @@ impl HealthCheck {
     /// Probes one peer, and records the result. Only a change is logged.
     async fn check_peer(&self, probe: Probe, peer: Arc<Peer>) {
         let address = peer.address;
+        // Pingora's checks take a `Backend`, but make no use of its weight.
         let backend = Backend { addr: address.into(), weight: 1, ext: Default::default() };
         let failure = match tokio::time::timeout(self.timeout(), probe.check(&backend)).await {
             Ok(Ok(())) => None,
@@ -87,6 +92,8 @@ impl HealthCheck {
         // Pingora replaces this address with each peer's own.
         let placeholder_address = ([0, 0, 0, 0], 1).into();
 
+        // The arguments are the host, and whether to use TLS. Neither matters, because the lines below
+        // replace all that they set: the `Host` header and `peer_template`.
         let mut probe = HttpHealthCheck::new("", false);
         probe.peer_template =
             self.connect.pingora_peer(placeholder_address, self.upstream_name(), tls_name.as_bytes());

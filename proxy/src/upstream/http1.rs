@@ -1,8 +1,11 @@
 //! One request to a peer over HTTP/1.
 //!
-//! There are two ways to send a request. A request that is already complete in memory goes out in a single write, with no
-//! header map built for it. Any other request goes through Pingora's session, which frames the body as it streams. Either
-//! way, Pingora's session parses the response.
+//! There are two ways to send a request. A request that is already complete in memory goes out in a single
+//! write, with no header map built for it. Any other request goes through Pingora's session, which frames the
+//! body as it streams. Either way, Pingora's session parses the response.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the
+//! response's body.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +21,8 @@ use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
 use crate::http::Frame;
 
-/// How many reads of a response's body are joined into one write to the client, if their data has already arrived.
+/// How many reads of a response's body are joined into one write to the client, if their data has already
+/// arrived.
 const MAX_READS_PER_FRAME: usize = 4;
 
 /// Where a connection goes when its request is over.
@@ -33,7 +37,8 @@ pub(super) struct Http1Connection {
     session: HttpSession,
     /// `None` if the connection must be closed after this request.
     pool_place: Option<PoolPlace>,
-    /// An error that came after data that had to be delivered first.
+    /// A read error that `read_frame` met when it already had data to return. The next call returns the
+    /// error.
     deferred_error: Option<Box<Error>>,
 }
 
@@ -56,6 +61,7 @@ impl Http1Connection {
 
     /// Sends a chunk of the request's body. After an upgrade, the chunk is bytes of the new protocol.
     pub(super) async fn write_body(&mut self, chunk: &[u8], is_last: bool) -> Result<()> {
+        // After a 101, this makes Pingora send the bytes as they are, without HTTP's framing.
         self.session.maybe_upgrade_body_writer();
         // In chunked encoding, an empty chunk would end the body.
         if !chunk.is_empty() {
@@ -111,10 +117,12 @@ impl Http1Connection {
         self.session.was_upgraded()
     }
 
-    /// Returns the connection to the pool if both sides allow that, and otherwise closes it. The request and the
-    /// response must both be complete.
+    /// Returns the connection to the pool if both sides allow that, and otherwise closes it. The request and
+    /// the response must both be complete.
     pub(super) async fn release(mut self, now: Instant) {
         let Some(PoolPlace { pool, key }) = self.pool_place else { return };
+        // This applies the `Connection` and `Keep-Alive` headers, which decide whether `reuse` gives the
+        // stream back.
         self.session.respect_keepalive();
         if let Some(stream) = self.session.reuse().await {
             pool.put(key, stream, now);
@@ -132,7 +140,8 @@ pub(super) async fn write_whole_request(
         stream.write_all(request).await?;
         stream.flush().await
     });
-    // The write seldom has to wait, so it is tried first without a timer, which would cost a reading of the clock.
+    // The write seldom has to wait, so it is tried first without a timer, which would cost a reading of the
+    // clock.
     let result = match write.as_mut().now_or_never() {
         Some(result) => result,
         None => {

@@ -1,4 +1,7 @@
 //! One request to a peer over HTTP/2, which is one stream of a connection that other requests share.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. A *frame* here is a piece of the
+//! response's body, or its trailers.
 
 use bytes::Bytes;
 use pingora::connectors::http::v2::Connector;
@@ -10,13 +13,13 @@ use pingora::{Error, ErrorType, Result};
 use super::connect::Timeouts;
 use crate::http::Frame;
 
-/// A stream of an HTTP/2 connection. Dropping the stream cancels the request if that is unfinished, and gives the
-/// connection back to the connector.
+/// A stream of an HTTP/2 connection. Dropping the stream cancels the request if that is unfinished, and gives
+/// the connection back to the connector.
 pub(super) struct Http2Stream {
     /// `None` only while the stream is being dropped.
     session: Option<Http2Session>,
     connector: &'static Connector,
-    /// The description under which the connector keeps the connection.
+    /// The peer's address and TLS settings, which are the connection's key in the connector's pool.
     peer: HttpPeer,
 }
 
@@ -77,8 +80,8 @@ async fn read_data_or_trailers(session: &mut Http2Session) -> Result<Frame> {
     })
 }
 
-/// Returns `read` unchanged. If the read has timed out, the whole connection may be dead, so this also keeps new requests
-/// off the connection.
+/// Returns `read` unchanged. If the read has timed out, the whole connection may be dead, so this also keeps
+/// new requests off the connection.
 fn retire_connection_after_timeout<T>(session: &Http2Session, read: Result<T>) -> Result<T> {
     if read.as_ref().is_err_and(|error| error.etype == ErrorType::ReadTimedout) {
         session.conn.mark_shutdown();

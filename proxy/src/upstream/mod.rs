@@ -1,9 +1,9 @@
 //! Passing a request to an upstream server, and getting its response.
 //!
-//! An upstream is a named group of servers, and a peer is one address of one of those servers. [`forward`] is the way
-//! in. It asks the upstream's [`LoadBalancer`] for a peer, sends the request over HTTP/1 or HTTP/2, tries other peers on
-//! failure, and returns a response whose body streams from the peer. Nothing above this layer can tell which protocol or
-//! connection was used.
+//! An upstream is a named group of servers, and a peer is one address of one of those servers. [`forward`] is
+//! the way in. It asks the upstream's [`LoadBalancer`] for a peer, sends the request over HTTP/1 or HTTP/2,
+//! tries other peers on failure, and returns a response whose body streams from the peer. Nothing above this
+//! layer can tell which protocol or connection was used.
 //!
 //! ```text
 //! forward, retry   making attempts, and deciding who is to blame for a failure
@@ -13,7 +13,8 @@
 //! client, pool     a thread's connector, and its pool of idle connections
 //! ```
 //!
-//! [`UpstreamService`] does the work that belongs to no request: health checks, and resolving host names again.
+//! [`UpstreamService`] does the work that belongs to no request: health checks, and resolving host names
+//! again.
 
 mod attempt;
 mod balancer;

@@ -1,7 +1,9 @@
-//! One address of an upstream server, and what this writer process knows about the address's health.
+//! A *peer*, which is one address of an upstream server, and what this writer process knows about the
+//! address's health.
 //!
-//! Two things can take a peer out of use. Failed requests do so as in nginx, by `max_fails` and `fail_timeout`. A failed
-//! health check does so until a later check passes. Each writer process keeps this state for itself.
+//! Two things can take a peer out of use. Failed requests do so as in nginx, by `max_fails` and
+//! `fail_timeout`. A failed health check does so until a later check passes. Each writer process keeps this
+//! state for itself.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +17,8 @@ use super::conf::PeerPolicy;
 
 /// A peer, shared by the threads of one writer.
 ///
-/// The atomics guard no other data, and a race between threads can at worst miscount a failure, so all are `Relaxed`.
+/// The atomics guard no other data, and a race between threads can at worst miscount a failure, so all are
+/// `Relaxed`.
 pub(super) struct Peer {
     pub(super) address: SocketAddr,
     pub(super) policy: PeerPolicy,
@@ -25,7 +28,9 @@ pub(super) struct Peer {
     failures: AtomicU32,
     /// When the peer last failed, or was last given a trial request while it was out of use.
     last_suspected: Mutex<Instant>,
+    /// Only the gauge uses this. It shows 0 after a single failure, even while the peer is still in use.
     last_attempt_failed: AtomicBool,
+    /// The result of the latest health check. This stays true if the upstream has no `health_check`.
     passes_health_check: AtomicBool,
 }
 
@@ -45,8 +50,8 @@ impl Peer {
 
     /// Returns whether the peer may take a request now. The caller must then send the request to this peer.
     ///
-    /// A peer with too many failures gets one trial request in each `fail_timeout`, and this call uses up that trial.
-    /// As in nginx, failures never take the only peer of an upstream out of use.
+    /// A peer with too many failures gets one trial request in each `fail_timeout`, and this call uses up
+    /// that trial. As in nginx, failures never take the only peer of an upstream out of use.
     pub(super) fn try_acquire(&self, is_only_peer: bool) -> bool {
         let PeerPolicy { is_down, max_fails, fail_timeout, .. } = self.policy;
         if is_down || !self.passes_health_check.load(Relaxed) {
@@ -84,7 +89,8 @@ impl Peer {
     pub(super) fn record_failure(&self) {
         let mut last_suspected = self.last_suspected.lock();
         let mut failures = self.failures.load(Relaxed);
-        // Old failures are forgotten, unless they have taken the peer out of use. Then a failed trial keeps it out.
+        // Old failures are forgotten, unless they have taken the peer out of use. Then a failed trial keeps
+        // it out.
         if failures < self.policy.max_fails && last_suspected.elapsed() >= self.policy.fail_timeout {
             failures = 0;
         }

@@ -1,7 +1,10 @@
 //! The idle HTTP/1 connections that one thread keeps to upstream peers.
 //!
-//! Pingora has a pool, but that pool spawns a task to watch each idle connection, and makes a system call at each reuse.
-//! Here one task checks all of the connections once a second, and a connection is checked again when it is taken.
+//! Pingora has a pool, but that pool spawns a task to watch each idle connection, and makes a system call at
+//! each reuse. Here one task checks all of the connections once a second, and a connection is checked again
+//! when it is taken.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
@@ -34,6 +37,7 @@ struct PoolState {
     queues: HashMap<PoolKey, VecDeque<IdleConnection>, RandomState>,
     /// How many more connections the pool can hold.
     free_places: usize,
+    /// Whether the task that closes stale connections (`sweep`) has been spawned. The first `put` spawns it.
     has_sweeper: bool,
 }
 
@@ -51,7 +55,8 @@ impl ConnectionPool {
 
     /// Takes a usable connection for `key`, if there is one.
     ///
-    /// The most recently used connection is taken first, so the extra connections that a burst opened can time out.
+    /// The most recently used connection is taken first, so the extra connections that a burst opened can
+    /// time out.
     pub(super) fn take(&self, key: PoolKey) -> Option<Stream> {
         let state = &mut *self.0.lock();
         let queue = state.queues.get_mut(&key)?;
@@ -64,7 +69,8 @@ impl ConnectionPool {
         None
     }
 
-    /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used connection.
+    /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used
+    /// connection.
     pub(super) fn put(&self, key: PoolKey, stream: Stream, now: Instant) {
         let state = &mut *self.0.lock();
         state.queues.entry(key).or_default().push_back(IdleConnection { stream, idle_since: now });
@@ -73,7 +79,8 @@ impl ConnectionPool {
         } else {
             state.close_oldest();
         }
-        // The pool is created before its thread's runtime is running, so the sweeper cannot be spawned any earlier.
+        // The pool is created before its thread's runtime is running, so the sweeper cannot be spawned any
+        // earlier.
         if !state.has_sweeper {
             state.has_sweeper = true;
             tokio::spawn(sweep(Arc::downgrade(&self.0)));
@@ -105,7 +112,8 @@ impl PoolState {
 /// Tokio tracks which sockets are readable, so for a quiet connection this makes no system call.
 fn is_usable(stream: &mut Stream) -> bool {
     let mut byte = [0];
-    // Tokio makes every read look pending once a task has used its share of time, unless the read is unconstrained.
+    // Tokio makes every read look pending once a task has used its share of time, unless the read is
+    // unconstrained.
     let read = tokio::task::unconstrained(stream.read(&mut byte));
     read.now_or_never().is_none()
 }

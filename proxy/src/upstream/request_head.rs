@@ -2,12 +2,14 @@
 //!
 //! The head is the client's, with these changes:
 //!
-//! - `Host` is the upstream's name, and the conf's `proxy_set_header`s replace the client's headers of the same names.
+//! - `Host` is the upstream's name, and the conf's `proxy_set_header`s replace the client's headers of the
+//!   same names.
 //! - Hop-by-hop headers, which concern only the client's connection, are left out.
-//! - The framing and the cookies are adapted to the upstream's version of HTTP.
+//! - The framing (`Content-Length` or `Transfer-Encoding`) and the cookies are adapted to the upstream's
+//!   version of HTTP.
 //!
-//! [`RequestHead::for_each_header`] is the one place that decides on the headers. The other methods only put the result
-//! in the form that a transport needs.
+//! [`RequestHead::for_each_header`] is the one place that decides on the headers. The other methods only put
+//! the result in the form that a transport needs.
 
 use std::borrow::Cow;
 
@@ -25,7 +27,8 @@ use crate::http::header::{
 };
 use crate::http::{Request, status_error};
 
-/// The limit on the items of a client's `Connection` headers. Each item is compared with every header.
+/// The limit on the items of a client's `Connection` headers. Each item is compared with every header, so a
+/// long list would be costly. Pingora's own proxy has the same limit.
 const MAX_CONNECTION_ITEMS: usize = 9;
 
 /// The facts about a client's request that shape the upstream request. These stay the same for every attempt.
@@ -54,8 +57,8 @@ impl RequestShape {
     }
 }
 
-/// Returns the headers that a request's `Connection` names, or `None` if the list is malformed, is too long, or tries to
-/// remove a header that a proxy in front of this one may have set.
+/// Returns the headers that a request's `Connection` names, or `None` if the list is malformed, is too long,
+/// or tries to remove a header that a proxy in front of this one may have set.
 fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
     let values = head.headers.get_all(CONNECTION).iter();
     let items = values.flat_map(|value| list_items(value.as_bytes())).filter(|item| !item.is_empty());
@@ -71,6 +74,7 @@ fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
         if matches!(name.as_str(), "host" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto") {
             return None;
         }
+        // The body cannot be passed on without its framing headers, so a client may not have them removed.
         if !is_framing(&name) {
             names.push(name);
         }
@@ -78,7 +82,8 @@ fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
     Some(names)
 }
 
-/// The head for one attempt.
+/// The head for one attempt at sending the request. `scope` is a read-only view of the client's request, and
+/// `target` is the path and query to ask for.
 pub(super) struct RequestHead<'a> {
     scope: Scope<'a>,
     shape: &'a RequestShape,
@@ -130,7 +135,8 @@ impl<'a> RequestHead<'a> {
         });
         self.for_each_configured_header(&mut emit);
 
-        // Pingora's `map` gives each name as the client spelt it, in the same order as the header map's own iterator.
+        // Pingora's `map` gives each name as the client spelt it, in the same order as the header map's own
+        // iterator.
         let original = self.scope.request();
         let mut names = original.headers.iter().map(|(name, _)| name);
         // The closure never fails, so neither does `map`.
@@ -175,7 +181,8 @@ impl<'a> RequestHead<'a> {
     fn for_each_configured_header(&self, emit: &mut impl FnMut(&[u8], &[u8])) {
         let is_http2 = self.protocol == Protocol::Http2;
         for header in self.set_headers {
-            // HTTP/2 forbids these headers, which a conf may have set at an outer level for its other locations.
+            // HTTP/2 forbids these headers, which a conf may have set at an outer level for its other
+            // locations.
             if is_http2
                 && matches!(
                     header.name.as_str(),
@@ -195,7 +202,8 @@ impl<'a> RequestHead<'a> {
 
     /// Returns whether the client's header `name` goes to the upstream unchanged.
     fn passes_on(&self, name: &HeaderName) -> bool {
-        // Many servers treat `X_User` or `X.User` as `X-User`, which a client could use to forge a trusted header.
+        // Many servers treat `X_User` or `X.User` as `X-User`, which a client could use to forge a trusted
+        // header.
         let is_ambiguous = name.as_str().bytes().any(|byte| matches!(byte, b'_' | b'.'));
         // The proxy itself answers `Expect`.
         let is_handled_here = name == HOST || name == EXPECT;
@@ -231,7 +239,8 @@ impl<'a> RequestHead<'a> {
         self.shape.asks_for_upgrade && self.scope.request().headers.get(UPGRADE).is_some_and(names_websocket)
     }
 
-    /// Appends the head to `output` in HTTP/1's format. Returns whether the head lets the connection be used again.
+    /// Appends the head to `output` in HTTP/1's format. Returns whether the head lets the connection be used
+    /// again.
     pub(super) fn write_http1(&self, output: &mut Vec<u8>) -> bool {
         let is_http10 = self.protocol == Protocol::Http10;
         output.extend_from_slice(self.scope.request().method.as_str().as_bytes());
@@ -267,7 +276,9 @@ impl<'a> RequestHead<'a> {
         Ok(head)
     }
 
-    /// Returns the head in the form that Pingora's HTTP/2 session sends, in which `:authority` takes the place of `Host`.
+    /// Returns the head in the form that Pingora's HTTP/2 session sends, in which `:authority` takes the
+    /// place of `Host`. The head is built with `/` as a placeholder, and gets its real URI once the authority
+    /// is known.
     pub(super) fn to_http2(&self, scheme: Scheme) -> Result<Box<RequestHeader>> {
         let original = self.scope.request();
         let mut head =

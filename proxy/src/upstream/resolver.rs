@@ -1,4 +1,8 @@
-//! Resolving the host names of an upstream's servers again while the proxy runs, so that the peers follow DNS.
+//! Resolving the host names of an upstream's servers again while the proxy runs, so that the peers follow
+//! DNS.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. Some built-in metrics have a series
+//! for each peer, which is removed from the zone when the peer's address is gone.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,7 +17,8 @@ use crate::http::ServiceContext;
 /// The system's resolver does not say how long an answer is valid, so names are resolved at a fixed interval.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Keeps the peers of `balancer` up to date, until the future is dropped. `all_balancers` is every upstream of the conf.
+/// Keeps the peers of `balancer` up to date, until the future is dropped. `all_balancers` is every upstream
+/// of the conf.
 pub(super) async fn follow_host_names(
     balancer: &'static LoadBalancer,
     all_balancers: &'static [Arc<LoadBalancer>],
@@ -47,7 +52,8 @@ pub(super) async fn follow_host_names(
             let _ = remove_departed_series().await;
         }
         tokio::time::sleep(RESOLVE_INTERVAL).await;
-        // Requests that were still open, and writers that saw the change later, may have created a series again.
+        // Requests that were still open, and writers that saw the change later, may have created a series
+        // again.
         if has_changed {
             let _ = remove_departed_series().await;
         }
@@ -65,8 +71,8 @@ struct ResolvedServer {
 }
 
 impl ResolvedServer {
-    /// Looks the name up, and returns whether the addresses have changed. A name that does not resolve keeps the addresses
-    /// that it had.
+    /// Looks the name up, and returns whether the addresses have changed. A name that does not resolve keeps
+    /// the addresses that it had.
     async fn resolve(&mut self, upstream: &str) -> bool {
         let Some(host) = self.host_name else { return false };
         let lookup = tokio::task::spawn_blocking(|| resolve_host(host))

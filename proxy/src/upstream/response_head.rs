@@ -37,8 +37,8 @@ pub(super) fn remove_hop_by_hop(head: &mut ResponseHeader) -> Result<()> {
     Ok(())
 }
 
-/// Lists the headers that the value of a `Connection` header marks as hop-by-hop. The framing headers are never listed,
-/// because the body cannot be passed on without them.
+/// Lists the headers that the value of a `Connection` header marks as hop-by-hop. The framing headers are
+/// never listed, because the body cannot be passed on without them.
 fn headers_named_by(connection: &[u8]) -> impl Iterator<Item = HeaderName> {
     list_items(connection)
         // Most responses name `keep-alive`, which is removed anyway. Parsing that name would allocate.

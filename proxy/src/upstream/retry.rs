@@ -1,4 +1,7 @@
 //! Deciding who is to blame when an attempt fails, and whether to make another attempt.
+//!
+//! An *attempt* sends the request to one *peer*, which is one IP address and port of one of an upstream's
+//! servers.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -29,7 +32,8 @@ pub(super) struct RetryState {
     /// `proxy_next_upstream_tries`. `None` allows one attempt at each peer.
     max_tries: Option<u32>,
     tried: SmallVec<[SocketAddr; 2]>,
-    /// Whether the request has had its one extra attempt at the same peer.
+    /// Whether the request has had its one extra attempt at the same peer, which it gets if a connection was
+    /// closed just as the request was sent.
     has_repeated: bool,
 }
 
@@ -51,8 +55,8 @@ impl RetryState {
         peer
     }
 
-    /// Handles an attempt at `peer` that failed before the head of a final response arrived. Returns the peer for the next
-    /// attempt, or `None` if the request fails with `error`.
+    /// Handles an attempt at `peer` that failed before the head of a final response arrived. Returns the peer
+    /// for the next attempt, or `None` if the request fails with `error`.
     ///
     /// If the client turns out to be at fault, this changes the source of `error`.
     pub(super) fn next_peer(
@@ -62,12 +66,13 @@ impl RetryState {
         progress: Progress,
         error: &mut Error,
     ) -> Option<Arc<Peer>> {
-        // A peer that is waiting for the rest of a body is not at fault. If it were blamed, one slow client could take
-        // every peer out of use.
+        // A peer that is waiting for the rest of a body is not at fault. If it were blamed, one slow client
+        // could take every peer out of use. So `as_down` marks the error as the client's.
         let has_connected = !matches!(progress, Progress::NotConnected);
         if has_connected && error.etype == ErrorType::ReadTimedout && !request.session.is_body_done() {
             error.as_down();
         }
+        // Only a failure that the peer caused has a gateway status: 504 for a timeout, and otherwise 502.
         let is_peers_fault = gateway_status(error).is_some();
         if !is_peers_fault {
             return None;
@@ -88,6 +93,7 @@ impl RetryState {
     fn untried_peer(&mut self, request: &Request) -> Option<Arc<Peer>> {
         let peer = match &self.balancer.conf.hash {
             Some(hash) => self.balancer.choose(&hash.key.render(&request.scope()), &self.tried)?,
+            // An empty key selects round robin.
             None => self.balancer.choose(b"", &self.tried)?,
         };
         self.tried.push(peer.address);
@@ -98,6 +104,7 @@ impl RetryState {
 /// Returns whether a request that a peer may have seen can be sent again.
 fn is_safe_to_resend(request: &Request, error: &Error) -> bool {
     let can_do_no_harm = request.head().method.is_idempotent() || was_refused(error);
+    // Pingora keeps only the start of a streamed body, so a long body cannot be sent again.
     let still_has_body = !request.session.retry_buffer_truncated();
     // As in nginx by default, a malformed response is not a reason to try another peer.
     let got_invalid_response = error.etype == ErrorType::InvalidHTTPHeader;
@@ -109,8 +116,8 @@ fn was_refused(error: &Error) -> bool {
     error.etype == ErrorType::H2Error && matches!(error.retry, RetryType::Decided(true))
 }
 
-/// Returns whether a failure is probably that of the connection, and not of the peer. A healthy peer may close an idle
-/// connection, or stop taking new HTTP/2 streams on one, just as a request is sent.
+/// Returns whether a failure is probably that of the connection, and not of the peer. A healthy peer may
+/// close an idle connection, or stop taking new HTTP/2 streams on one, just as a request is sent.
 fn is_connection_at_fault(progress: Progress, error: &Error) -> bool {
     let may_have_been_closing = match progress {
         Progress::NotConnected => false,
@@ -123,7 +130,8 @@ fn is_connection_at_fault(progress: Progress, error: &Error) -> bool {
 
 /// Logs that the peer at `address` has failed a request.
 pub(super) fn log_failure(balancer: &LoadBalancer, address: SocketAddr, request: &Request, error: &Error) {
-    // The full text of an error may quote headers, which can be secret. Only that of a TLS handshake is safe to log.
+    // The full text of an error may quote headers, which can be secret. Only that of a TLS handshake is safe
+    // to log.
     let cause = match &error.etype {
         ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => {
             format!("TLS fails: {}", error.root_cause().to_string().trim())

@@ -1,7 +1,9 @@
 //! Removing the series of the built-in metrics that describe upstreams and peers which no longer exist.
 //!
-//! The zone outlives a conf, and the built-in metrics do not expire. Without this, each address that a server ever had
-//! would stay in the scrape.
+//! The zone outlives a conf, and the built-in metrics do not expire. Without this, each address that a server
+//! ever had would stay in the scrape.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,7 +14,8 @@ use shmeter_pingora::builtin;
 use super::balancer::LoadBalancer;
 use crate::http::ServiceContext;
 
-/// Removes the series of the upstreams and servers that are not in the conf. The master calls this after a reload.
+/// Removes the series of the upstreams and servers that are not in the conf. The master calls this after a
+/// reload.
 pub(super) fn remove_unconfigured(
     context: &ServiceContext,
     balancers: &[Arc<LoadBalancer>],
@@ -22,7 +25,8 @@ pub(super) fn remove_unconfigured(
     }
     let mut upstreams = HashSet::new();
     let mut peers = HashSet::new();
-    // Only the writers know the current addresses of an upstream that has host names, so its series are left to them.
+    // Only the writers know the current addresses of an upstream that has host names, so its series are left
+    // to them.
     let mut upstreams_with_host_names = HashSet::new();
     for balancer in balancers {
         let name = &*balancer.conf.name;
@@ -43,8 +47,8 @@ pub(super) fn remove_unconfigured(
     Ok(())
 }
 
-/// Removes the series of the peers that have left the upstream called `name`. A writer calls this when a host name has
-/// resolved to new addresses.
+/// Removes the series of the peers that have left the upstream called `name`. A writer calls this when a host
+/// name has resolved to new addresses.
 pub(super) fn remove_departed_peers(
     context: &ServiceContext,
     balancers: &[Arc<LoadBalancer>],
@@ -60,7 +64,8 @@ pub(super) fn remove_departed_peers(
     retain_peers(context, |upstream, address| upstream != name || addresses.contains(address))
 }
 
-/// In the metrics that have a series for each peer, keeps only the series for which `keep(upstream, address)` holds.
+/// In the metrics that have a series for each peer, keeps only the series for which `keep(upstream, address)`
+/// holds.
 fn retain_peers(context: &ServiceContext, keep: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
     let metrics = &context.metrics;
     let keep_series =

@@ -1,5 +1,8 @@
-//! The work for upstreams that belongs to no request: creating the peers and each thread's client, running health checks,
-//! and following host names.
+//! The work for upstreams that belongs to no request: creating the peers and each thread's client, running
+//! health checks, and following host names.
+//!
+//! A *peer* is one IP address and port of one of an upstream's servers. A thread's *client* holds its
+//! connections to the peers.
 
 use std::sync::Arc;
 
@@ -24,11 +27,12 @@ pub(crate) struct UpstreamService {
 }
 
 impl UpstreamService {
-    /// Returns the size of a thread's pool of idle connections. The upstreams share the pool, and each `keepalive` adds to
-    /// its size.
+    /// Returns the size of a thread's pool of idle connections. The upstreams share the pool, and each
+    /// `keepalive` adds to its size.
     fn max_idle_connections(&self) -> usize {
         let keepalives = || self.balancers.iter().map(|balancer| balancer.conf.keepalive);
         let requested: usize = keepalives().flatten().map(|count| count as usize).sum();
+        // The default is added once if any upstream has no `keepalive`, or if there are no upstreams.
         let needs_default = requested == 0 || keepalives().any(|keepalive| keepalive.is_none());
         if needs_default { requested + DEFAULT_IDLE_CONNECTIONS } else { requested }
     }

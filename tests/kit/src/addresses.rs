@@ -18,7 +18,8 @@ const CLUSTER_BUS_OFFSET: u16 = 10_000;
 pub fn free_port() -> u16 {
     static PORTS_TRIED: AtomicU16 = AtomicU16::new(0);
 
-    // Each process starts at a different part of the range, so that test programs seldom race.
+    // Each process starts at a different part of the range, so that test programs seldom race. There are 100
+    // starting points, 100 ports apart.
     let process_offset = (std::process::id() % 100) as u16 * 100;
     loop {
         let offset = process_offset + PORTS_TRIED.fetch_add(1, Relaxed);
@@ -36,7 +37,7 @@ fn can_listen_on(port: u16) -> bool {
 /// Returns a loopback address for one test alone, on which the test can use fixed port numbers.
 ///
 /// Linux routes all of 127.0.0.0/8 to the loopback interface. The middle two bytes come from the
-/// process id, and the last counts the calls, so a process has 255 addresses before they repeat.
+/// process id, and the last counts the calls, so a process has 256 addresses before they repeat.
 pub fn unique_loopback_ip() -> Ipv4Addr {
     static NEXT_HOST: AtomicU8 = AtomicU8::new(1);
 

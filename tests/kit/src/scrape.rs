@@ -60,6 +60,7 @@ impl ParsedScrape {
                     let is_last = series.ends_with("le=\"+Inf\"}");
                     previous_bucket = Some(Bucket { cumulative_count: value, is_last });
                 }
+                // A summary has no buckets for its count to agree with.
                 "_count" if family_type == "summary" => {}
                 "_count" => {
                     let expected = Bucket { cumulative_count: value, is_last: true };
@@ -97,6 +98,7 @@ impl ParsedScrape {
     /// Asserts that Prometheus's own linter, `promtool check metrics`, finds no fault in the scrape.
     #[track_caller]
     pub fn assert_promtool_accepts(&self) {
+        // Debian ships `promtool` in the package `prometheus`.
         let mut promtool = required_program("promtool", "prometheus")
             .args(["check", "metrics"])
             .stdin(Stdio::piped())

@@ -1,4 +1,7 @@
 //! The check as a whole: reads a crate, and reports what breaks its layers.
+//!
+//! A crate's *layers* are its top-level modules, in a declared order that says which may import which. The
+//! rules that declare the order are also called the table of layers.
 
 use std::path::Path;
 

@@ -52,7 +52,7 @@ pub(crate) fn folder_cycles(imports: &[Import]) -> Vec<Cycle> {
         edges.push(Edge { from, to, import });
     }
     let mut cycles = find_cycles(&edges);
-    // `file_cycles` reports the cycles that consist only of files.
+    // `file_cycles` reports the cycles that consist only of files. A member with no extension is a folder.
     cycles.retain(|cycle| cycle.members.iter().any(|member| member.extension().is_none()));
     cycles
 }

@@ -31,6 +31,8 @@ impl fmt::Display for Import {
 pub(crate) fn find_imports(tree: &ModuleTree) -> Vec<Import> {
     let mut first_imports = BTreeMap::new();
     for (id, module) in tree.modules.iter().enumerate() {
+        // A `pub use` only passes a name on, and does not count as an import. The inline paths are those that
+        // the code writes outside `use` lines.
         let private_uses = module.uses.iter().filter(|leaf| !leaf.is_reexport);
         let paths = private_uses.map(|leaf| &leaf.path).chain(&module.inline_paths);
         for path in paths {

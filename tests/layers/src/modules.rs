@@ -1,5 +1,6 @@
-//! Reads a crate into a tree of modules, by following `mod` lines from `lib.rs` as the compiler does.
-//! Each module records the names that it defines and the paths that it mentions.
+//! Reads a crate into a tree of modules, by following `mod` lines from `lib.rs`. The file for `mod a;` is
+//! `a.rs` or else `a/mod.rs`, in the parent module's folder. `#[path]` attributes are ignored. Each module
+//! records the names that it defines and the paths that it mentions.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -43,7 +44,10 @@ pub(crate) struct Module {
     pub(crate) parent: Option<ModuleId>,
     pub(crate) children: BTreeMap<String, ModuleId>,
     pub(crate) definitions: Vec<Definition>,
+    /// What the module's `use` lines import, with one entry for each name or glob.
     pub(crate) uses: Vec<UseLeaf>,
+    /// The paths that the module writes outside `use` lines, such as `crate::a::f` in the call
+    /// `crate::a::f()`. These count as imports too.
     pub(crate) inline_paths: Vec<SourcePath>,
 }
 

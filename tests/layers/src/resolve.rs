@@ -7,7 +7,7 @@ use crate::modules::{ModuleId, ModuleTree, ROOT};
 #[derive(Clone, Copy)]
 enum Target {
     Module(ModuleId),
-    /// An item that this module defines, or a part of such an item (a variant or a method).
+    /// An item that the given module defines, or a part of such an item (a variant or a method).
     ItemIn(ModuleId),
     /// Something in another crate, or a name that is not an item at all, such as a local variable.
     Outside,
@@ -69,6 +69,7 @@ impl Resolver<'_> {
             "super" => return vec![scope.parent.map_or(Target::Outside, Target::Module)],
             _ => {}
         }
+        // A module's private names are visible to the module itself and to its descendants.
         let sees_private = self.tree.modules[viewer].path.starts_with(&scope.path);
 
         let mut targets = Vec::new();

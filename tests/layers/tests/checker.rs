@@ -1,5 +1,8 @@
 //! Tests of the checker itself, on small made-up crates. They show that it reports each kind of
 //! violation, however the import is written, and that it passes what is not an import.
+//!
+//! A rule such as `low < high` lets the module `high` import `low`, and not the reverse. `[""; 0]` is an
+//! empty list of messages, which means that the check found no violation.
 
 use shmeter_layers::{LoadError, check};
 

@@ -5,6 +5,8 @@
 //! `cargo-semver-checks` cannot do this job, because it does not follow an item that has moved to another
 //! crate and is re-exported from there.
 //!
+//! To *pin* an item is to use it in a way that compiles only while the item keeps its released form.
+//!
 //! | Item | How it is pinned |
 //! |---|---|
 //! | A function or a method | It is assigned to a function pointer of its released type. |

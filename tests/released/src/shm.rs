@@ -1,6 +1,7 @@
 //! The released API of `shmeter-shm`, the shared dictionary.
 //!
-//! There is a module for each type or trait. The crate's root explains how the items are pinned.
+//! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
+//! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
 
 use std::fmt::{Debug, Display};
 use std::hash::Hash;

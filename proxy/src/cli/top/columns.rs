@@ -12,7 +12,7 @@ pub(super) const NO_VALUE: &str = "-";
 
 /// The minimum width of a column of changing numbers. Most values fit, so the columns do not shift about.
 const MIN_NUMBER_WIDTH: usize = 6;
-/// The same, for sizes such as `1.23 KiB`.
+/// The minimum width of a column of sizes, such as `1.23 KiB`.
 const MIN_BYTES_WIDTH: usize = 8;
 
 /// Returns the columns of the table of routes. The `HOST` column is left out if no route has a host.
@@ -87,6 +87,8 @@ fn error_percentage(error_rate: f64, request_rate: f64) -> String {
     if request_rate > 0.0 { units::percent(error_rate / request_rate) } else { NO_VALUE.to_owned() }
 }
 
+/// Shows a quantile, which is in seconds. For the first or the last bucket of the histogram, only the
+/// bucket's bound is shown, as in `<5ms` or `>10s`.
 fn quantile_cell(quantile: Quantile) -> String {
     match quantile {
         Quantile::Below(bound) => format!("<{}ms", bound * 1e3),

@@ -97,6 +97,7 @@ impl LiveState {
 
     /// Returns the lines of the whole screen. The bottom line shows the current error, or else the keys.
     fn frame(&self, size: Size) -> Vec<Line> {
+        // The report gets every line but the bottom one.
         let report_size = Size { height: size.height.saturating_sub(1), ..size };
         let mut lines = view::lines(&self.samples, self.order, report_size);
         lines.resize_with(report_size.height, Line::blank);

@@ -187,6 +187,7 @@ fn latency(bounds: &[f64], earlier: Histogram<'_>, current: Histogram<'_>) -> Op
         return None;
     }
 
+    // The sum is a float, so rounding could make the difference slightly negative.
     let sum_seconds = (current.sum_seconds - earlier.sum_seconds).max(0.0);
     Some(Latency {
         mean_seconds: sum_seconds / observations,
@@ -231,6 +232,7 @@ mod tests {
 
     #[test]
     fn latency_covers_only_the_requests_of_the_interval() {
+        // The interval adds 100 requests that take 250 seconds in all: 10, 80 and 10 in the three buckets.
         let earlier = traffic([1000, 1000, 1000], 50.0);
         let current = traffic([1010, 1090, 1100], 300.0);
         let expected = Latency { mean_seconds: 2.5, p50: Quantile::About(2.0), p99: Quantile::Above(3.0) };
@@ -258,6 +260,7 @@ mod tests {
             |name: &str, requests| ServerTotals { server: name.into(), requests, ..Default::default() };
         let earlier = [server("a", 1000), server("b", 10)];
         let current = [server("b", 30), server("c", 4)];
+        // In 2 seconds, `b` gains 20 requests and the new server `c` gains 4.
         let expected = Rates { requests: 12.0, ..Rates::default() };
         assert_eq!(upstream_rates(&earlier, &current, 2.0), Some(expected));
     }

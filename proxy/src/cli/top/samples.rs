@@ -18,7 +18,7 @@ pub(super) struct Sample {
 impl Sample {
     pub(super) fn fetch(api: &ApiClient) -> Result<Sample, ApiClientError> {
         let overview = api.get(&ApiRequest::new("overview"))?;
-        // With `recent`, the server can reuse the walk of its shared memory that it made for the overview.
+        // With `recent`, the server can reuse the scan of the zone that it has just made for the overview.
         let status = api.get(&ApiRequest::new("status").parameter("recent", "true"))?;
         Ok(Sample { overview, status })
     }
@@ -57,7 +57,8 @@ impl Samples {
         self.previous = None;
     }
 
-    /// Returns whether another sample would make rates available. With `builtin off` there are never rates.
+    /// Returns whether another sample would make rates available. If the conf has `builtin off`, the overview
+    /// has no `traffic`, so there are never rates.
     pub(super) fn needs_second_sample(&self) -> bool {
         self.previous.is_none() && self.latest.overview.traffic.is_some()
     }

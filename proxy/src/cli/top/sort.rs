@@ -44,6 +44,7 @@ fn compare<Totals>(left: &Row<'_, Totals>, right: &Row<'_, Totals>, order: SortO
             let key = |row: &Row<'_, Totals>| row.latency.map(|latency| (latency.p99, latency.mean_seconds));
             key(left).partial_cmp(&key(right))
         }
+        // `sort_rows` breaks ties by name, so making every row tie sorts them by name.
         SortOrder::Name => Some(Ordering::Equal),
     }
 }

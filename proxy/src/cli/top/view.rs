@@ -97,6 +97,7 @@ pub(super) fn lines(samples: &Samples, order: SortOrder, size: Size) -> Vec<Line
     lines.extend(route_table(&routes, Size { height: tables_height - upstreams_height, ..size }));
     if upstreams_height > 0 {
         lines.push(Line::blank());
+        // The blank line above has taken one of the upstreams' lines.
         lines.extend(upstream_table(&upstreams, Size { height: upstreams_height - 1, ..size }));
     }
     lines
@@ -118,6 +119,7 @@ fn total_request_rate(routes: &[Row<'_, RouteTotals>]) -> String {
 /// The upstreams may take a third of the lines, or all that the routes do not need if that is more. They
 /// get no lines if not even one upstream would be shown.
 fn upstreams_height(available: usize, route_count: usize, upstream_count: usize) -> usize {
+    // The routes need a line of titles, and at least one more line.
     let needed_by_routes = route_count.max(1) + 1;
     let allowed = (available / 3).max(available.saturating_sub(needed_by_routes));
     let height = allowed.min(upstream_count + UPSTREAM_TABLE_OVERHEAD);

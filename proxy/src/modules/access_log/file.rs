@@ -1,7 +1,7 @@
 //! The files of the access logs: opening them, writing lines, and opening them again after a rotation.
 //!
-//! Every writer process opens each file for appending, and writes each line in one system call. So lines from different
-//! processes do not mix.
+//! Every writer process opens each file for appending, and writes each line in one system call. So lines from
+//! different processes do not mix.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -69,7 +69,8 @@ impl Service for LogFiles {
         Ok(())
     }
 
-    /// The master has checked the files. If one cannot be opened any more, the writer serves requests without that log.
+    /// The master has checked the files. If one cannot be opened any more, the writer serves requests without
+    /// that log.
     fn start(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
         self.reopen_files();
         Ok(())

@@ -1,6 +1,10 @@
 //! `log_format`, which says what a line of an access log holds, and how the values in the line are escaped.
 //!
-//! Clients choose the values of many variables. Escaping keeps a client from breaking a line or forging another.
+//! Clients choose the values of many variables. Escaping keeps a client from breaking a line or forging
+//! another.
+//!
+//! A `Scope` is a read-only view of a request, from which variables get their values. Formats are compiled
+//! for `Stage::End`, when the request is over and every variable is known.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -80,7 +84,8 @@ impl LogFormat {
 /// How the values of variables are escaped.
 #[derive(Clone, Copy)]
 enum Escape {
-    /// As in nginx, quotes, backslashes and all but printable ASCII become `\xHH`, and an empty value becomes `-`.
+    /// As in nginx, quotes, backslashes and all but printable ASCII become `\xHH`, and an empty value becomes
+    /// `-`.
     Default,
     /// The value is fit to go inside a JSON string.
     Json,

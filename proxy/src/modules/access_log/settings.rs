@@ -11,6 +11,7 @@ use super::file::{LogFile, LogFiles};
 use super::format::{DEFAULT_FORMAT_NAME, LogFormat, LogFormats};
 use crate::http::{LoadContext, Location, Logger, Module, Service};
 
+/// The settings of the access log module for one `http`, `server` or `location` block.
 #[derive(Clone, Default)]
 pub(crate) struct AccessLogs {
     /// The logs of the innermost block that has any `access_log`. By default there is no log.
@@ -77,6 +78,7 @@ impl AccessLogs {
     ) -> Result<Option<AccessLog>> {
         let (path, options) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
         if path.text() == "off" {
+            // `off` takes no further arguments.
             directive.args::<1>()?;
             return Ok(None);
         }
@@ -91,6 +93,7 @@ impl AccessLogs {
                 Some(word) if condition.is_none() => {
                     condition = Some(context.variables.compile(&word, Stage::End)?)
                 }
+                // An option with `=`, such as nginx's `buffer=`, is not taken for the name of a format.
                 None if format_name.is_none() && !option.text().contains('=') => format_name = Some(option),
                 _ => {
                     return Err(option
@@ -102,6 +105,8 @@ impl AccessLogs {
         Ok(Some(AccessLog { file: self.find_or_add_file(path, context)?, format, condition }))
     }
 
+    /// Returns the shared `LogFile` for the path in `word`. A new path is also added to `context.log_files`,
+    /// which the loader checks against the conf's other files.
     fn find_or_add_file(&self, word: &Word, context: &mut LoadContext<'_, '_>) -> Result<Arc<LogFile>> {
         let path = values::file_path(word, context.snapshot)?;
         let mut files = self.files.borrow_mut();

@@ -1,4 +1,7 @@
 //! The content handler of a location that proxies, and the changes that it makes to requests and responses.
+//!
+//! A request's *target* is the path and query in its request line. A `Scope` is a read-only view of a
+//! request, from which variables get their values.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -51,7 +54,8 @@ impl HeadEditor for ProxyHandler {
                 [b"/", target.whole].concat().into()
             };
         };
-        // The location matched the normalized path, so that is the path whose prefix can be replaced.
+        // The location matched the normalized path, so that is the path whose prefix can be replaced. Neither
+        // default is used, because the location has already matched this path.
         let path = target::normalize(target.path).unwrap_or_default();
         let after_prefix = path.get(prefixes.client.len()..).unwrap_or_default();
         let mut rewritten = Vec::with_capacity(prefixes.upstream.len() + target.whole.len());
@@ -65,7 +69,8 @@ impl HeadEditor for ProxyHandler {
         let mut to_remove = SmallVec::<[HeaderName; 4]>::new();
         let mut new_location = None;
         for (name, value) in &head.headers {
-            // `X-Accel-*` headers are meant for an nginx in front of the upstream, and may name private paths.
+            // `X-Accel-*` headers are meant for an nginx in front of the upstream, and may name private
+            // paths.
             if name.as_str().starts_with("x-accel-") || self.hidden_headers.contains(name) {
                 to_remove.push(name.clone());
             } else if name == LOCATION {
@@ -83,8 +88,8 @@ impl HeadEditor for ProxyHandler {
 }
 
 impl ProxyHandler {
-    /// If `url` points at the upstream by the upstream's own name, which clients cannot reach, returns the path under which
-    /// clients reach the same resource. This is nginx's `proxy_redirect default`.
+    /// If `url` points at the upstream by the upstream's own name, which clients cannot reach, returns the
+    /// path under which clients reach the same resource. This is nginx's `proxy_redirect default`.
     fn rewrite_redirect(&self, url: &[u8]) -> Option<HeaderValue> {
         let scheme = if self.options.connect.tls.is_some() { "https://" } else { "http://" };
         let (client_prefix, upstream_prefix) = match &self.prefixes {

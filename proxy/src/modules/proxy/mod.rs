@@ -1,7 +1,8 @@
 //! `proxy_pass`, `grpc_pass`, `upstream` and the `proxy_*` directives: passing requests to upstream servers.
 //!
-//! This module reads the directives, and decides what changes in a request's target and in a response's head. The
-//! [`upstream`](crate::upstream) layer does the balancing, the connecting and the relaying.
+//! This module reads the directives, and decides what changes in a request's path and query, and in a
+//! response's head. The [`upstream`](crate::upstream) layer does the balancing, the connecting and the
+//! relaying.
 
 mod handler;
 mod pass;

@@ -66,6 +66,7 @@ impl<'a> PassUrl<'a> {
                 .word
                 .error("in a location with a regular expression, \"proxy_pass\" cannot have a URI"));
         }
+        // The path goes into the request line as it is written.
         if !self.path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
             return Err(self.word.error("the URI has characters that need percent-encoding"));
         }

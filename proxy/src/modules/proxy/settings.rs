@@ -21,12 +21,13 @@ use crate::upstream::{ConnectOptions, ForwardOptions, Protocol, Timeouts, TlsOpt
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The settings of the proxy module for one `http`, `server` or `location` block.
 #[derive(Clone)]
 pub(crate) struct Proxy {
     set_headers: Arc<[HeaderTemplate]>,
     hidden_headers: Arc<[HeaderName]>,
     timeouts: Timeouts,
-    /// `None` allows one attempt at each peer.
+    /// `proxy_next_upstream_tries`. `None` allows one attempt at each address of the upstream's servers.
     max_tries: Option<u32>,
     protocol: Protocol,
     /// These apply only to an `https://` or `grpcs://` URL.
@@ -127,7 +128,8 @@ impl Proxy {
         })
     }
 
-    /// Builds the handler for the block's `proxy_pass` or `grpc_pass`, and reads the `health_check` that may go with that.
+    /// Builds the handler for the block's `proxy_pass` or `grpc_pass`, and reads the `health_check` that may
+    /// go with that.
     fn read_pass(&self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<Option<ProxyHandler>> {
         let health_check = block.single("health_check")?;
         let Some(url) = PassUrl::read(block, &context.location)? else {
@@ -149,6 +151,8 @@ impl Proxy {
                 return Err(directive.error("this upstream already has a \"health_check\""));
             }
         }
+        // A health check connects as the location that has the `health_check` does. If no location has it,
+        // the check connects as the first location that proxies to the upstream does.
         if health_check.is_some() || upstream.health_check_connect.is_none() {
             upstream.health_check_connect = Some(connect.clone());
         }

@@ -1,4 +1,5 @@
-//! The `upstream` blocks of a conf, and the implicit upstreams that a `proxy_pass` creates by naming an address.
+//! The `upstream` blocks of a conf, and the implicit upstreams that a `proxy_pass` creates by naming an
+//! address.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -16,8 +17,10 @@ use crate::upstream::{
     UpstreamConf, UpstreamService,
 };
 
-/// The limit on a server's weight. The ring of a consistent hash takes 160 points for each unit of weight.
+/// The limit on a server's weight. The ring of a consistent hash takes 160 points for each unit of weight, so
+/// the limit keeps a mistyped weight from using up memory.
 const MAX_WEIGHT: u32 = 1000;
+/// The limit on `keepalive`, which is a number of idle connections for each thread.
 const MAX_KEEPALIVE: u32 = 1_000_000;
 const DEFAULT_SERVER_PORT: u16 = 80;
 const DEFAULT_HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -42,8 +45,8 @@ struct UpstreamKey {
 pub(super) struct Upstream {
     pub(super) balancer: Arc<LoadBalancer>,
     pub(super) health_check: Option<HealthCheckConf>,
-    /// How the health check connects. These are the options of the location that has the `health_check`, or else of the
-    /// first location that proxies to this upstream.
+    /// How the health check connects. These are the options of the location that has the `health_check`, or
+    /// else of the first location that proxies to this upstream.
     pub(super) health_check_connect: Option<ConnectOptions>,
 }
 
@@ -65,8 +68,8 @@ impl UpstreamTable {
         Ok(table)
     }
 
-    /// Returns the upstream for the `host` of a URL, which is part of `url`. That is the `upstream` block of that name, or
-    /// else an implicit upstream whose only server is the host.
+    /// Returns the upstream for `host`, which is the host part of `url`. The upstream is the `upstream` block
+    /// of that name, or else an implicit upstream whose only server is the host.
     pub(super) fn find_or_add(
         &mut self,
         url: &Word,
@@ -106,6 +109,7 @@ impl UpstreamTable {
         let mut service = UpstreamService { balancers: Vec::new(), health_checks: Vec::new() };
         for Upstream { balancer, health_check, health_check_connect } in self.upstreams {
             if let Some(conf) = health_check {
+                // If no location proxies to the upstream, the check uses HTTP/1.1 without TLS.
                 let connect = health_check_connect.unwrap_or_default();
                 service.health_checks.push(HealthCheck { balancer: balancer.clone(), conf, connect });
             }
@@ -150,7 +154,8 @@ fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<S
             match option.text() {
                 "backup" => policy.is_backup = true,
                 "down" => policy.is_down = true,
-                // In nginx this asks for the name to be resolved again while the proxy runs, which is always done here.
+                // In nginx this asks for the name to be resolved again while the proxy runs, which is always
+                // done here.
                 "resolve" => {}
                 _ => return Err(option.unsupported_parameter()),
             }
@@ -159,7 +164,8 @@ fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<S
     Ok(server)
 }
 
-/// Creates a server with the default parameters for `HOST[:PORT]`. Errors point at `word`, of which `text` is a part.
+/// Creates a server with the default parameters for `HOST[:PORT]`. Errors point at `word`, of which `text` is
+/// a part.
 fn resolve_server(
     word: &Word,
     text: &str,

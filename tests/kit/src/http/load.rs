@@ -73,7 +73,7 @@ impl Load {
         self.state.succeeded.load(Relaxed)
     }
 
-    /// Waits until a few hundred more requests have succeeded, which shows that the server is serving.
+    /// Waits until 200 more requests have succeeded, which shows that the server is serving.
     #[track_caller]
     pub fn wait_for_progress(&self) {
         let before = self.succeeded();

@@ -64,7 +64,8 @@ impl MockUpstream {
 impl Drop for MockUpstream {
     fn drop(&mut self) {
         self.should_stop.store(true, Relaxed);
-        // The listening thread is blocked in `accept`, and sees the flag only after a connection.
+        // The listening thread is blocked in `accept`, and sees the flag only after a connection. If
+        // connecting fails, that thread merely lasts until the test program exits.
         let _ = TcpStream::connect(self.address);
     }
 }
@@ -104,6 +105,7 @@ fn serve_connection(mut stream: BufReader<TcpStream>, gate: &OnceLock<()>) -> io
             }
             [.., "drop"] => return Ok(()),
             [.., "hang"] => {
+                // This returns when the client closes the connection.
                 io::copy(&mut stream, &mut io::sink())?;
                 return Ok(());
             }

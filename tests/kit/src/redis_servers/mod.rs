@@ -1,4 +1,5 @@
-//! Real Redis servers that a test starts for itself, and a relay that makes the way to one unreliable.
+//! Real Redis servers that a test starts for itself, and `FaultyRelay`, a TCP proxy that drops or delays the
+//! traffic to one.
 
 mod cluster;
 mod relay;

@@ -62,6 +62,7 @@ impl FaultyRelay {
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let state = state.clone();
+                // An I/O error only ends this connection, so the thread's result is ignored.
                 std::thread::spawn(move || relay_connection(client, &state));
             }
         });

@@ -1,4 +1,5 @@
-//! Just enough of RESP, Redis's wire protocol, for the relay to tell where a command or reply ends.
+//! Just enough of RESP, Redis's wire protocol, to tell where a command or reply ends. `FaultyRelay`, the TCP
+//! proxy that tests put in front of Redis, needs that in order to drop or delay whole commands.
 //!
 //! Every RESP value starts with a line whose first byte gives its type. After `$N` come N bytes and
 //! a line ending, and after `*N` come N more values. Any other value is that one line alone.

@@ -25,6 +25,8 @@ impl SentinelGroup {
             replica.query::<String>("INFO replication").contains("master_link_status:up")
         });
 
+        // The sentinels know the primary as `main`, and 2 is their quorum. The failover timeout is cut from
+        // Redis's 3 minutes to 3 seconds, so that a failed election is soon tried again.
         let settings = format!(
             "sentinel monitor main 127.0.0.1 {primary_port} 2\n\
              sentinel down-after-milliseconds main {down_after_millis}\n\

@@ -103,6 +103,7 @@ impl Redis {
     ///
     /// Other commands are left out, because `SLOWLOG RESET` is itself slow when the log is long.
     pub fn longest_script(&self) -> Duration {
+        // A count of -1 asks for every entry.
         let slow_log: Vec<Vec<Value>> = self.query("SLOWLOG GET -1");
         let mut longest = Duration::ZERO;
         for entry in slow_log {
