@@ -1,7 +1,10 @@
 //! The names, labels and help lines of the built-in metrics that describe the proxy and its traffic.
 //!
-//! The plugin, the proxy's upstream layer and the master write these metrics, and the status API reads them.
-//! The metrics that describe the zone and the flush belong to the `shmeter` crate.
+//! The Pingora plugin in this crate, and the upstream code and master process of `shmeter-proxy`, write these
+//! metrics, and the status API reads them. The metrics that describe the zone and the flush belong to the
+//! `shmeter` crate.
+//!
+//! A metric of the kind `InFlight` is a gauge that counts the things that living processes have open.
 
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 
@@ -110,7 +113,7 @@ pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {
 pub const BUILD_INFO: BuiltinMetric =
     BuiltinMetric { name: "build_info", kind: Kind::Gauge, labels: &["version"], help: "Always 1." };
 
-/// The metrics that every conf has.
+/// The metrics about shmeter's own processes and connections, which exist even with `builtin off`.
 const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 
 /// The metrics about traffic, which `builtin off` turns off.
@@ -131,7 +134,8 @@ pub(crate) fn all(with_traffic: bool) -> impl Iterator<Item = &'static BuiltinMe
     BOOKKEEPING.iter().chain(traffic)
 }
 
-/// Returns a schema that holds the built-in metrics, against which to check the names of a conf's own metrics.
+/// Returns a schema that holds the built-in metrics, against which to check the names of a conf's own
+/// metrics.
 pub(crate) fn schema(prefix: &str, with_traffic: bool) -> Result<Schema, Error> {
     let mut schema = Schema::new(prefix)?;
     for metric in all(with_traffic) {

@@ -41,8 +41,8 @@ const READER_SERVICE_NAME: &str = "shmeter reader";
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// During Pingora's graceful upgrade, the old and the new process write to the same zone, and the new process takes
-/// over the reader's socket. So no count is lost, and no scrape is refused.
+/// During Pingora's graceful upgrade, the old and the new process write to the same zone, and the new process
+/// takes over the reader's socket. So no count is lost, and no scrape is refused.
 pub struct Embedded {
     conf: &'static Conf,
     metrics: Metrics,
@@ -72,13 +72,14 @@ impl Embedded {
         &self.plugin
     }
 
-    /// Returns the reader, which is a service to add to the server. The reader answers scrapes and the API on the
-    /// `metrics` block's `listen`, removes expired series, and flushes to the store.
+    /// Returns the reader, which is a service to add to the server. The reader answers scrapes and the API on
+    /// the `metrics` block's `listen`, removes expired series, and flushes to the store.
     pub fn reader(&self) -> impl Service + use<> {
         self.reader_with(self.metrics.scraper())
     }
 
-    /// Like [`Embedded::reader`], with a scraper of your own, such as one that includes a `prometheus` registry.
+    /// Like [`Embedded::reader`], with a scraper of your own, such as one that includes a `prometheus`
+    /// registry.
     pub fn reader_with(&self, scraper: Scraper) -> impl Service + use<> {
         ReaderService { conf: self.conf, metrics: self.metrics.clone(), scraper: Mutex::new(Some(scraper)) }
     }
@@ -95,6 +96,7 @@ enum ReaderError {
     Tls(#[from] Box<pingora::Error>),
 }
 
+/// The reader as a Pingora service: the HTTP listener, and the thread that reclaims and flushes.
 struct ReaderService {
     conf: &'static Conf,
     metrics: Metrics,
@@ -103,13 +105,14 @@ struct ReaderService {
 }
 
 impl ReaderService {
-    /// Starts the thread that reclaims and flushes, and builds the listener that reports on that thread.
+    /// Starts the thread that reclaims and flushes, and builds the listener for scrapes and the API.
     fn start(&self) -> Result<(ReclaimHandle, listening::Service<AdminServer>), ReaderError> {
         let reclaim = self.spawn_reclaim()?;
 
         // The status API lists workers, and this one process does the work of both kinds.
         let this_process_as = |role| WorkerInfo { pid: std::process::id(), role };
         let workers = vec![this_process_as(Role::Writer), this_process_as(Role::Reader)];
+        // The list never changes, so the sending half of the channel is dropped.
         let (_, worker_list) = watch::channel(WorkerList { ready: true, workers, draining: Vec::new() });
         let scraper = self.scraper.lock().take().unwrap_or_else(|| self.metrics.scraper());
         let admin = AdminServer::new(self.conf, self.metrics.clone(), scraper, &reclaim, worker_list)?;
@@ -122,7 +125,10 @@ impl ReaderService {
     }
 
     fn spawn_reclaim(&self) -> Result<ReclaimHandle, Error> {
-        self.conf.build_reclaim(&self.metrics, None)?.spawn()
+        // Only the master of `shmeter-proxy` has a file for passing a memory store from one reader to the
+        // next.
+        let handover_file = None;
+        self.conf.build_reclaim(&self.metrics, handover_file)?.spawn()
     }
 
     fn listen_on(
@@ -135,10 +141,12 @@ impl ReaderService {
         if self.conf.listener.tls_addresses.contains(&address) {
             let identity = self.conf.listener.identity.clone();
             let resolver = crate::config::tls::CertificateResolver(move |_: &str| identity.clone());
-            // The resolver takes the place of the two paths, which are those of a certificate and a key.
+            // Pingora asks for the paths of a certificate and a key. They are empty, because the resolver
+            // supplies both.
             let mut settings = pingora::listeners::tls::TlsSettings::intermediate("", "")?;
             settings.set_cert_resolver(std::sync::Arc::new(resolver));
-            listener.add_tls_with_settings(&address.to_string(), None, settings);
+            let socket_options = None;
+            listener.add_tls_with_settings(&address.to_string(), socket_options, settings);
             return Ok(());
         }
         listener.add_tcp(&address.to_string());
@@ -151,8 +159,9 @@ struct FinalFlush<'a>(&'a ReaderService);
 
 impl Drop for FinalFlush<'_> {
     fn drop(&mut self) {
-        // Dropping a reclaim handle flushes for the last time. After an upgrade the new process is already the one that
-        // flushes, and this does nothing.
+        // A reclaim loop flushes when its handle is dropped, so this starts a loop only to stop it. After an
+        // upgrade the new process is already the one that flushes, and this does nothing. An error is
+        // ignored, because the process is exiting and cannot try again.
         let handle = self.0.spawn_reclaim();
         drop(handle);
     }
@@ -177,8 +186,10 @@ impl Service for ReaderService {
         // This returns when the server begins to shut down, while requests may still be open.
         listener.start_service(fds, shutdown, listeners_per_fd).await;
 
-        // Only one process at a time reclaims and flushes. Stopping now lets the new process of an upgrade take over
-        // without waiting for this one's grace period.
+        // Only one process at a time reclaims and flushes. Stopping now lets the new process of an upgrade
+        // take over without waiting for this one's grace period. Dropping the handle blocks, so it runs on
+        // another thread. The task fails only by a panic or by being cancelled, and shutting down goes on in
+        // either case.
         let _ = tokio::task::spawn_blocking(|| drop(reclaim)).await;
         // Pingora drops this future at the end of the grace period, and that runs the final flush.
         std::future::pending().await
@@ -193,6 +204,7 @@ impl Service for ReaderService {
     }
 
     fn threads(&self) -> Option<usize> {
+        // One thread is enough, because the admin server walks the zone and calls the store on other threads.
         Some(1)
     }
 }

@@ -24,9 +24,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The metrics are written to the *zone*, a memory-mapped file that outlives the process. [`Embedded`] adds the
-//! metrics that a [`Conf`] declares, and a *reader*: a Pingora service that answers scrapes, removes expired
-//! series, and flushes counts to a store.
+//! The metrics are written to the *zone*, a memory-mapped file that outlives the process. [`Embedded`] adds
+//! the metrics that a [`Conf`] declares, and a *reader*: a Pingora service that answers scrapes, removes
+//! expired series, and flushes counts to a store.
 //!
 //! # Features
 //!
@@ -49,8 +49,8 @@
 //     admin
 //     embedded
 //
-// The hidden modules are public only so that `shmeter-proxy`, which depends on this exact version, can build on
-// them. They are not part of this crate's API, and may change in any release.
+// The hidden modules are public only so that `shmeter-proxy`, which depends on this exact version, can build
+// on them. They are not part of this crate's API, and may change in any release.
 #[doc(hidden)]
 pub mod admin;
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use shmeter::Metrics;
 use shmeter_pingora::{Conf, ConfError, Plugin};
 
+/// Loads `text` as the conf of a program that sets one variable of its own, `$plan`.
 fn load(text: &str) -> Result<Conf, ConfError> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("test.conf");
@@ -24,6 +25,7 @@ fn a_conf_may_declare_metrics_with_maps_and_the_programs_variables() {
     let conf = load(text).unwrap();
 
     let folder = tempfile::tempdir().unwrap();
+    // `Plugin::from_conf` uses the zone that it is given, and does not open the conf's `shm_zone`.
     let metrics = Metrics::open(folder.path().join("test.zone"), 1 << 20).unwrap();
     Plugin::from_conf(&metrics, &conf).unwrap();
     let declared = metrics.list().unwrap();
@@ -48,6 +50,7 @@ fn a_misspelt_directive_still_gets_a_suggestion() {
 #[test]
 #[cfg(not(feature = "redis"))]
 fn a_redis_store_needs_its_feature() {
+    // Loading a conf connects to nothing, so any address will do.
     let error = error_of("store { url redis://127.0.0.1:1; }");
     assert!(error.contains("no Redis support"), "{error}");
 }

@@ -99,9 +99,11 @@ impl Authenticator {
             return true;
         }
 
+        // Acquiring fails only if the semaphore is closed, which it never is.
         let _permit = self.bcrypt_permit.acquire().await;
         let candidate = login.clone();
         let verification = tokio::task::spawn_blocking(move || verify_with_bcrypt(&candidate, users));
+        // If the task panicked or was cancelled, the login is refused.
         let is_valid = verification.await.unwrap_or(false);
         if is_valid {
             let mut verified_logins = self.verified_logins.lock();
@@ -138,6 +140,7 @@ fn verify_with_bcrypt(login: &[u8], users: &[User]) -> bool {
     let Some((_, hash)) = user.or(users.first()) else {
         return false;
     };
+    // A hash that bcrypt cannot use matches no password.
     let password_matches = bcrypt::verify(login.password, hash).unwrap_or(false);
     password_matches && user.is_some()
 }

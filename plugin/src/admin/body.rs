@@ -193,6 +193,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_stalled_client_does_not_block_another_and_still_gets_the_whole_body() {
+        // The body is large enough to make the sender pause, and its last 7 bytes are a partial chunk. The
+        // pattern repeats every 251 bytes, a prime, so that neighbouring chunks differ.
         let body: Vec<u8> = (0..2 * PAUSE_THRESHOLD_BYTES + 7).map(|index| (index % 251) as u8).collect();
         let mut sender = BodySender::new();
         let receivers = [sender.subscribe(), sender.subscribe()];
@@ -220,6 +222,7 @@ mod tests {
         let mut sender = BodySender::new();
         let receiver = sender.subscribe();
         drop(receiver);
+        // The sender notices that a client has left only when it sends a chunk, so one chunk is not enough.
         assert!(sender.write_all(&vec![0; 2 * CHUNK_BYTES]).is_err());
     }
 }

@@ -17,7 +17,8 @@ use super::reply::Reply;
 /// Why the admin server could not be created.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    /// The reclaim loop was started without a flush, so the server has no way to reach the store.
+    /// The reader's background loop, which reclaims series, was started without a flush. The flush owns the
+    /// connection to the store, so the server has no way to reach the store.
     #[error("there is no flush")]
     NoFlush,
 
@@ -84,7 +85,7 @@ pub(super) enum ApiError {
     #[error("the conf has no \"usage\" block")]
     NoUsageBlock,
 
-    /// The conf declares nothing by which tenants could be ranked.
+    /// The conf declares no meter (a flow or a stock) by which tenants could be ranked.
     #[error("the conf has no meter")]
     NoMeter,
 

@@ -78,8 +78,8 @@ impl ScrapeExecutor {
 struct ScrapeWorker {
     metrics: Metrics,
     scraper: Scraper,
-    /// The backlogs of the scrapes that may still be being sent, oldest first. A backlog is dropped when
-    /// the last of its clients is done.
+    /// One backlog for each rendered scrape that clients may still be reading, oldest first. A backlog counts
+    /// the scrape's unsent bytes, and is dropped when the last of its clients is done.
     backlogs: Vec<Weak<Backlog>>,
 }
 
@@ -105,7 +105,8 @@ impl ScrapeWorker {
         }
     }
 
-    /// Calls the functions in `batch`, and then renders each distinct scrape in it once.
+    /// Runs `batch`, which is all the jobs that were queued when the worker became free. The functions are
+    /// called first, and then each distinct scrape is rendered once.
     fn run_batch(&mut self, batch: Vec<Job>) {
         let mut renders: Vec<SharedRender> = Vec::new();
         for job in batch {

@@ -26,6 +26,7 @@ use crate::admin::reply::Reply;
             Every GET route also answers HEAD. An unknown path gets 404 and an unsupported method gets 405, \
             each with an `Error` body. Later versions may add fields to responses.",
     ),
+    // The URL is relative to `/api/v1/openapi.json`, so `../..` is the root of the admin server.
     servers((url = "../..", description = "The server that serves this description, under any path prefix.")),
     // The empty requirement says that a server whose conf has no credentials needs none.
     security((), ("token" = []), ("login" = [])),

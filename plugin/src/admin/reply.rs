@@ -28,7 +28,8 @@ pub(super) struct Reply {
     body: Bytes,
     /// The source of the remaining chunks of a streamed body.
     remaining_chunks: Option<BodyReceiver>,
-    /// For a scrape, the backlog through which the reply is cancelled if unsent scrapes take too much memory.
+    /// For a scrape, the count of its bytes that are rendered but not yet sent. If unsent scrapes take too
+    /// much memory, the rendering thread cancels this reply through the backlog.
     backlog: Option<Arc<Backlog>>,
 }
 
@@ -109,8 +110,10 @@ impl Reply {
         let Some(reusable) = session.finish().await? else {
             return Ok(None);
         };
-        let stream = reusable.into_parts().0;
-        Ok(Some(ReusedHttpStream::new(stream, None)))
+        // Only the stream is reused. No pipelined bytes or session settings are carried to the next request.
+        let (stream, _pipelined_bytes) = reusable.into_parts();
+        let persistent_settings = None;
+        Ok(Some(ReusedHttpStream::new(stream, persistent_settings)))
     }
 
     async fn write_body(self, session: &mut ServerSession) -> pingora::Result<()> {
@@ -134,7 +137,8 @@ impl Reply {
 
     /// Builds the response head for a client that speaks HTTP `version`.
     fn head(&self, version: Version) -> pingora::Result<Box<ResponseHeader>> {
-        let mut head = Box::new(ResponseHeader::build(self.status, None)?);
+        let header_count_hint = None;
+        let mut head = Box::new(ResponseHeader::build(self.status, header_count_hint)?);
         for (name, value) in &self.headers {
             head.insert_header(name, value)?;
         }

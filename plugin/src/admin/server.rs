@@ -35,8 +35,9 @@ impl AdminServer {
     /// Creates the server, and starts the thread on which it walks the zone (the shared-memory file that
     /// holds the metrics).
     ///
-    /// `reclaim` is this process's reclaim loop, through whose flush the server reaches the store.
-    /// `workers` supplies the current list of worker processes.
+    /// `reclaim` is this process's background loop, which reclaims series and flushes. The server calls the
+    /// store through the connection that the loop's flush owns. `workers` supplies the current list of worker
+    /// processes.
     pub fn new(
         conf: &'static Conf,
         metrics: Metrics,

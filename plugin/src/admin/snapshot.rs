@@ -19,6 +19,8 @@ pub(super) const MAX_TTL: Duration = Duration::from_millis(900);
 
 /// The name, without the prefix, of the counter of writes that were dropped or went to an overflow series.
 /// The `shmeter` library declares this counter itself, so [`builtin`] does not list it.
+///
+/// An overflow series collects the writes for which a metric could not create a new series.
 pub(super) const METRIC_ERRORS: &str = "metric_errors_total";
 
 /// The state of the zone at one time.
@@ -56,6 +58,7 @@ impl ZoneSnapshot {
             .map(|name| format!("{prefix}{name}"))
             .collect();
         let builtin_names: Vec<&str> = builtin_names.iter().map(String::as_str).collect();
+        // The survey counts the series of every metric, and copies the series of the named metrics.
         let metric_snapshots = metrics.survey(&builtin_names)?;
 
         let include_traffic_metrics = false;

@@ -28,7 +28,8 @@ pub(super) struct AdminState {
     pub(super) store: StoreReader,
     /// The latest ranking of tenants by usage.
     pub(super) ranking_cache: Arc<TtlCache<Ranking>>,
-    /// The latest snapshot of the zone.
+    /// The latest snapshot of the zone, which has every metric's number of series and the values of the
+    /// built-in metrics.
     snapshot_cache: Arc<TtlCache<ZoneSnapshot>>,
 }
 

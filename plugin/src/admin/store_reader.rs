@@ -1,6 +1,6 @@
 //! Calls the store on behalf of the admin server's handlers.
 //!
-//! The *store* (memory or Redis) holds the rows, events and usage that have been flushed from shared
+//! The *store* (memory or Redis) holds the series, events and usage that have been flushed from shared
 //! memory. A call to it blocks, perhaps for long, so each call runs on one of Tokio's blocking threads.
 //! Scrapes and health checks therefore never wait for the store.
 
@@ -42,6 +42,7 @@ impl StoreReader {
         &self,
         call: impl FnOnce(&FlushHandle) -> Result<T, shmeter::Error> + Send + 'static,
     ) -> Result<T, ApiError> {
+        // Acquiring fails only if the semaphore is closed, which it never is, so only the timeout is checked.
         let acquire = self.permits.clone().acquire_owned();
         let permit = tokio::time::timeout(QUEUE_TIMEOUT, acquire).await.map_err(|_| ApiError::StoreBusy)?;
 

@@ -101,6 +101,7 @@ impl UsageTable {
 
     /// Finishes the table. `day` is the day that its flows belong to.
     fn into_reply(self, day: Day) -> Reply {
+        // This fails only if flushing the writer does, and flushing to memory cannot fail.
         let body = self.writer.into_inner().unwrap_or_default();
         Reply::new("text/csv; charset=utf-8", body).with_header(DAY_HEADER, format_day(day))
     }

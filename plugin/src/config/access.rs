@@ -53,6 +53,7 @@ impl AccessRules {
 impl Rule {
     fn matches(&self, client: Option<IpAddr>) -> bool {
         match self.network {
+            // `to_canonical` lets an IPv4 rule match an IPv4 client that arrived on an IPv6 socket.
             Some(network) => client.is_some_and(|client| network.contains(&client.to_canonical())),
             None => true,
         }

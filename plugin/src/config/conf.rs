@@ -1,4 +1,8 @@
 //! Loading a whole conf for the plugin.
+//!
+//! The `ConfigSnapshot` records each file and host name that the master reads for a conf, so that a worker
+//! can build the same conf without asking the system again. `ConfigSnapshot::live` creates one that starts
+//! empty and reads from the system.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -38,7 +42,8 @@ pub struct Conf {
     #[doc(hidden)]
     pub store: StoreConf,
     pub(crate) usage: Option<UsageConf>,
-    /// The headers that `$upstream_http_NAME` reads anywhere in the conf.
+    /// The headers that `$upstream_http_NAME` reads anywhere in the conf. A request keeps only these headers
+    /// of its upstream's response.
     pub(crate) upstream_headers: Vec<HeaderName>,
 }
 
@@ -57,8 +62,8 @@ impl Conf {
         Conf::load_with_variables(path, Vec::<String>::new())
     }
 
-    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those variables
-    /// with [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
+    /// Like [`Conf::load`], for a conf that may use `$NAME` for each of `variables`. A proxy sets those
+    /// variables with [`RequestInfo::set_variable`](crate::RequestInfo::set_variable).
     pub fn load_with_variables(
         path: impl AsRef<Path>,
         variables: impl IntoIterator<Item = impl Into<String>>,
@@ -71,7 +76,8 @@ impl Conf {
             .map_err(|diagnostic| parsed.render(&diagnostic))
     }
 
-    /// Reads a conf that has only the plugin's directives.
+    /// Reads a conf that has only the plugin's directives. `program_variables` are the names of the variables
+    /// that the user's own program sets for each request.
     fn read_standalone(
         parsed: &ParsedConf,
         program_variables: &[String],
@@ -110,8 +116,8 @@ impl Conf {
         grammar
     }
 
-    /// Reads the `metrics`, `store` and `usage` blocks. This must be the last use of `variables`, because the
-    /// conf keeps the list of upstream headers that all of the templates read.
+    /// Reads the `metrics`, `store` and `usage` blocks. This must be the last use of `variables`. The
+    /// registry notes each `$upstream_http_NAME` that it compiles, and the conf keeps the finished list.
     pub fn read(
         top: Block<'_>,
         zone: ZoneConf,

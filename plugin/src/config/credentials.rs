@@ -1,4 +1,7 @@
 //! The files of tokens and passwords that protect the reader's listener.
+//!
+//! Files are read through the `ConfigSnapshot`, which keeps their text so that a worker process sees what the
+//! master saw.
 
 use crate::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, values};
 
@@ -12,8 +15,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
 const TOKEN_FORMAT: &str = "a token of ASCII without spaces";
 const USER_FORMAT: &str = "NAME:HASH with bcrypt, as htpasswd -B writes it";
 
-/// The credentials that the reader accepts. A file with no entries is an error, so a list is empty only if its
-/// directive is absent.
+/// The credentials that the reader accepts. A file with no entries is an error, so a list is empty only if
+/// its directive is absent.
 pub struct Credentials {
     /// The bearer tokens from `auth_token_file`.
     pub tokens: Vec<String>,

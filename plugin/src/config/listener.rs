@@ -1,6 +1,9 @@
 //! The directives of the `metrics` block that say where the reader listens, and who may use the listener.
 //!
 //! The reader is the process or service that answers scrapes, the API and the status page.
+//!
+//! The `ConfigSnapshot` records each file and host name that the master reads for a conf, so that a worker
+//! can build the same conf without asking the system again.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -27,7 +30,7 @@ pub struct ListenerConf {
     pub addresses: Vec<SocketAddr>,
     /// The addresses whose `listen` has `ssl`.
     pub tls_addresses: Vec<SocketAddr>,
-    /// The certificate for the `tls_addresses`.
+    /// The certificate and private key for the `tls_addresses`.
     pub identity: Option<Identity>,
     /// The tokens and passwords that clients must present.
     pub credentials: Credentials,
@@ -67,6 +70,7 @@ impl ListenerConf {
         snapshot: &mut ConfigSnapshot,
     ) -> Result<()> {
         for directive in block.all("listen") {
+            // The directive is `listen ADDRESS [ssl]`.
             let (word, options) = directive.first_arg_and_rest(2)?;
             let is_tls = match options.first() {
                 None => false,

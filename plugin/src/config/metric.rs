@@ -2,6 +2,10 @@
 //!
 //! A block both declares a metric and gives a rule for writing the metric from a request. Several blocks may
 //! have one name. They then share the metric, and each contributes its rule.
+//!
+//! A *template* is an argument that may hold variables, such as `$host$uri`. A `Spec` is the `shmeter`
+//! library's description of a metric. A `Word` is a directive's name or one argument, with its place in the
+//! conf.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,7 +17,8 @@ use crate::syntax::Context::{self, Counter, Event, Gauge, Histogram, Metrics, Su
 use crate::syntax::{Block, Directive, DirectiveSpec, Result, Word, values};
 use crate::vars::{Condition, Stage, Template, VariableRegistry};
 
-/// The blocks of the metrics that have series. An `event` has records instead.
+/// The blocks of the metrics that have series. An `event` has none, because each occurrence is kept
+/// separately.
 const WITH_SERIES: &[Context] = &[Counter, Gauge, Histogram, Summary];
 const ANY_METRIC: &[Context] = &[Counter, Gauge, Histogram, Summary, Event];
 
@@ -37,8 +42,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("field", &[Event]),
 ];
 
-/// The greatest ratio between the bounds of neighbouring buckets of a `native` histogram, unless the conf gives
-/// a `factor`.
+/// The greatest ratio between the bounds of neighbouring buckets of a `native` histogram, unless the conf
+/// gives a `factor`.
 const DEFAULT_NATIVE_FACTOR: f64 = 1.1;
 
 /// A metric that the conf declares. A setting that is `None` takes the default of [`Spec`].
@@ -47,7 +52,8 @@ pub(crate) struct MetricConf {
     pub(crate) kind: Kind,
     /// The label names, in the order of the metric's first block.
     pub(crate) labels: Vec<String>,
-    /// The labels marked `keep`, whose values stay in the overflow series when the metric is full.
+    /// The labels marked `keep`. Once the metric can create no more series, writes with new label values go
+    /// to overflow series, which keep the values of these labels only.
     kept_labels: Vec<String>,
     help: Option<String>,
     buckets: Option<Vec<f64>>,
@@ -70,14 +76,15 @@ pub(crate) struct MetricRule {
     pub(crate) labels: HashMap<String, Template>,
     /// The amount to write. `None` stands for 1.
     pub(crate) value: Option<ValueRule>,
+    /// The value of the exemplar's label, such as a trace id.
     pub(crate) exemplar: Option<Template>,
 }
 
 impl MetricConf {
     /// Reads one block, which is `directive` inside the `metrics` block.
     ///
-    /// The library validates a whole [`Spec`] at once. So this adds one directive at a time and validates after
-    /// each, which makes an error point at the directive that caused it.
+    /// The library validates a whole [`Spec`] at once. So this adds one directive at a time and validates
+    /// after each, which makes an error point at the directive that caused it.
     pub(super) fn read<'a>(
         metrics: Block<'a>,
         directive: &'a Directive,
@@ -89,6 +96,7 @@ impl MetricConf {
             "gauge" => (Kind::Gauge, Gauge),
             "summary" => (Kind::Summary, Summary),
             "event" => (Kind::Event, Event),
+            // The caller passes only the five kinds of block, so this is `histogram`.
             _ => (Kind::Histogram, Histogram),
         };
         let block = metrics.enter(directive, context)?;
@@ -114,7 +122,8 @@ impl MetricConf {
         metric.validate(name)?;
         metric.read_options(block)?;
 
-        // An in-flight gauge goes up when a request starts. Every other metric is written when the request ends.
+        // An in-flight gauge goes up when a request starts. Every other metric is written when the request
+        // ends.
         let stage = if kind == Kind::InFlight { Stage::Start } else { Stage::End };
         let rule = MetricRule {
             exemplar: metric.read_exemplar(block, variables)?,
@@ -148,7 +157,8 @@ impl MetricConf {
         Ok(())
     }
 
-    /// Reads `exemplar LABEL TEMPLATE`. The label's name becomes part of the metric, and the template is returned.
+    /// Reads `exemplar LABEL TEMPLATE`. The label's name becomes part of the metric, and the template is
+    /// returned.
     fn read_exemplar(
         &mut self,
         block: Block<'_>,
@@ -164,14 +174,15 @@ impl MetricConf {
         Ok(Some(template))
     }
 
-    /// Reads each `label NAME TEMPLATE [keep]`, or each `field NAME TEMPLATE` of an event. The names become part
-    /// of the metric, and the templates are returned.
+    /// Reads each `label NAME TEMPLATE [keep]`, or each `field NAME TEMPLATE` of an event. The names become
+    /// part of the metric, and the templates are returned.
     fn read_labels(
         &mut self,
         block: Block<'_>,
         variables: &mut VariableRegistry<'_>,
         stage: Stage,
     ) -> Result<HashMap<String, Template>> {
+        // A `field` has a name and a template. A `label` may also have `keep`.
         let max_arguments = if self.kind == Kind::Event { 2 } else { 3 };
         let mut templates = HashMap::new();
         for directive in block.all_of(["label", "field"]) {

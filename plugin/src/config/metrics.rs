@@ -53,8 +53,8 @@ impl MetricsConf {
         Ok(conf)
     }
 
-    /// Reads the blocks that declare metrics. `schema` starts with the built-in metrics, and rejects each
-    /// declaration that clashes with one before it.
+    /// Reads the blocks that declare metrics. `schema` is the set of metrics declared so far, which starts
+    /// with the built-in ones. It rejects a declaration that clashes with an earlier one.
     fn read_declared(
         &mut self,
         block: Block<'_>,
@@ -85,6 +85,7 @@ impl MetricsConf {
         Ok(())
     }
 
+    /// Adds `metric` to `schema`. An error points at `name`, the argument that names the metric in the conf.
     fn add_to_schema(&self, schema: &mut Schema, metric: &MetricConf, name: &Word) -> Result<()> {
         let spec = metric.spec();
         let Err(error) = schema.add(metric.kind, &spec) else {

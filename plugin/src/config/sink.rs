@@ -1,6 +1,9 @@
 //! The `sink` directive of the `store` block, which names where finished time windows and events are shipped.
 //!
 //! A sink's URL and headers may be secret, so no error message here quotes either.
+//!
+//! The `ConfigSnapshot`, which records the conf's files, is used here for the path of the main file. Relative
+//! paths start at that file's folder.
 
 use std::path::Path;
 use std::time::Duration;
@@ -34,6 +37,8 @@ impl SinkConf {
         files_in_use: &[&Path],
         snapshot: &ConfigSnapshot,
     ) -> Result<SinkConf> {
+        // Any number of arguments is let through, so that too few get the message below, which shows the
+        // syntax.
         let [kind, target, options @ ..] = directive.args_between(0, Directive::ANY_NUMBER)? else {
             return Err(directive.error("give \"sink file PATH\" or \"sink http URL\""));
         };
@@ -46,6 +51,7 @@ impl SinkConf {
         for option in options {
             match option.parameter("every") {
                 Some(time) if interval.is_none() => interval = Some(values::positive_time(&time)?),
+                // A second `every=` also comes here, and is refused because it is not a header.
                 _ => destination = destination.with_header(option)?,
             }
         }

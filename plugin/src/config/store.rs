@@ -1,4 +1,7 @@
 //! The `store` block: where flushed metrics and usage are kept, and where finished time windows are shipped.
+//!
+//! The `ConfigSnapshot` records each file and host name that the master reads for a conf, so that a worker
+//! can build the same conf without asking the system again.
 
 use std::path::Path;
 use std::time::Duration;
@@ -24,20 +27,25 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
 /// The `url` of the store that lives in the reader's memory.
 const MEMORY_URL: &str = "memory";
 const DEFAULT_NAMESPACE: &str = "shmeter";
-/// The limit on a namespace, and on an instance's name.
+/// The limit on the length of `namespace` and of `instance`.
 const MAX_NAME_BYTES: usize = 256;
 
-/// The settings of the store. Each optional setting is passed to the method of [`Flush`] that has its name, and
-/// takes that method's default if it is `None`.
+/// The settings of the store. Each optional setting is passed to the method of [`Flush`] that has its name,
+/// and takes that method's default if it is `None`.
 pub struct StoreConf {
     /// The URL may hold a password, so it must not be shown or logged.
     url: String,
     /// The prefix of this deployment's keys in Redis.
     pub namespace: String,
+    /// This host's name among the hosts that share the store.
     instance: Option<String>,
+    /// How often changes are flushed.
     interval: Option<Duration>,
+    /// How long after its end a window may ship, which gives other hosts time to flush their part of it.
     grace: Option<Duration>,
+    /// How long shipping may stay unfinished before its host is presumed dead, and the data is shipped again.
     recover_after: Option<Duration>,
+    /// How long windows and events stay in the store if there is no sink.
     keep: Option<Duration>,
     sink: Option<SinkConf>,
 }
@@ -61,8 +69,10 @@ impl StoreConf {
             keep: block.value("keep", values::positive_time)?,
             sink: sink.map(|sink| SinkConf::read(sink, files_in_use, snapshot)).transpose()?,
         };
-        // Opening the store checks the URL, without connecting. The URL may name a certificate file, which is not
-        // in the snapshot. A worker skips the check, so that it can still start if that file has gone.
+        // Opening the store checks the URL, without connecting. The snapshot is live in the process that
+        // first loads the conf, and is not live in a worker, which gets a copy from the master. A worker
+        // skips the check because the URL may name a certificate file, which the snapshot does not hold. The
+        // worker can then still start if that file has gone.
         if let Some(url) = url
             && snapshot.is_live()
         {
@@ -84,7 +94,8 @@ impl StoreConf {
     fn open(&self) -> Result<Box<dyn Store>, StoreError> {
         #[cfg(feature = "redis")]
         if !self.is_in_memory() {
-            // A failed flush is repeated later anyway, and a query should not wait long for a Redis that is down.
+            // A failed flush is repeated later anyway, and a query should not wait long for a Redis that is
+            // down.
             const RETRY_FOR: Duration = Duration::from_millis(500);
             let options = store::RedisOptions::new(&self.url).namespace(&self.namespace).patience(RETRY_FOR);
             return Ok(Box::new(options.open()?));
@@ -118,7 +129,8 @@ impl StoreConf {
 }
 
 fn parse_namespace(word: &Word) -> Result<String> {
-    // Redis Cluster reads braces in a key as a hash tag, and the store places its own.
+    // Redis Cluster reads braces in a key as a hash tag, which chooses the key's node. The store puts its own
+    // hash tags in its keys.
     if word.text().contains(['{', '}']) {
         return Err(word.error("a namespace must not hold braces"));
     }

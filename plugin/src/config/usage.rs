@@ -1,7 +1,11 @@
 //! The `usage` block, which meters what each tenant uses, for billing.
 //!
-//! A meter is either a flow, which is an amount that adds up over a day, such as requests, or a stock, which is
-//! an amount that is held, such as stored bytes. The totals are kept in the ledger, which is part of the store.
+//! A meter is either a flow, which is an amount that adds up over a day, such as requests, or a stock, which
+//! is an amount that is held, such as stored bytes. The totals are kept in the ledger, which is part of the
+//! store.
+//!
+//! A *resource* is one of a tenant's things, such as a bucket. A *template* is an argument that may hold
+//! variables, such as `$host$uri`. `Stage::End` says that a template is rendered when the request has ended.
 
 use std::time::Duration;
 
@@ -27,8 +31,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
 
 /// The limit on the number of `flow` and `stock` directives.
 const MAX_METERS: usize = 64;
-/// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other client
-/// during that call.
+/// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other
+/// client during that call.
 const MAX_RESOURCES: u32 = 100_000;
 const DEFAULT_RECONCILE_TICK: Duration = Duration::from_secs(60);
 const DEFAULT_RECONCILE_CYCLE: Duration = Duration::from_secs(1800);
@@ -41,9 +45,12 @@ pub struct UsageConf {
     pub(crate) resource: Template,
     /// One rule for each `flow` and `stock`. Rules that have one name write to one meter.
     pub(crate) rules: Vec<MeterRule>,
+    /// The limit on the ledger's tenants. Further tenants are metered together under one name.
     max_tenants: Option<u32>,
+    /// The limit on each tenant's resources. Further resources are metered together under one name.
     max_resources: Option<u32>,
     reconcile: Option<ReconcileSchedule>,
+    /// How long the ledger keeps past days, and idle tenants that hold no stock.
     keep: Option<Duration>,
 }
 
@@ -64,8 +71,8 @@ pub(crate) struct MeterRule {
     pub(crate) value: Option<ValueRule>,
 }
 
-/// How often the ledger's totals are checked: a share of the tenants every `tick`, so that all of the tenants
-/// are checked in each `cycle`.
+/// How often the tenants' totals in the ledger are added up afresh, and corrected if they were wrong. A share
+/// of the tenants is checked every `tick`, so that all of them are checked in each `cycle`.
 #[derive(Clone, Copy)]
 struct ReconcileSchedule {
     tick: Duration,
@@ -145,14 +152,16 @@ impl UsageConf {
 }
 
 impl MeterRule {
-    /// Reads `flow NAME;`, `flow NAME { ... }` or `stock NAME { ... }`. `earlier` are the rules above this one.
+    /// Reads `flow NAME;`, `flow NAME { ... }` or `stock NAME { ... }`. `earlier` are the rules above this
+    /// one.
     fn read<'a>(
         usage: Block<'a>,
         directive: &'a Directive,
         earlier: &[MeterRule],
         variables: &mut VariableRegistry<'_>,
     ) -> Result<MeterRule> {
-        // A second argument on a new line means a missing `;`, which the count of arguments reports below.
+        // A second argument on the same line is taken to be an amount, as in `flow bytes $bytes_sent;`. One
+        // on a new line suggests a missing `;`, which the count of arguments reports below.
         if directive.arguments.get(1).is_some_and(|amount| !amount.starts_line()) {
             let form = format!("{} NAME {{ value AMOUNT; }}", directive.name.text());
             return Err(directive.error(format!("an amount goes in a block; write this as \"{form}\"")));

@@ -1,4 +1,7 @@
-//! The `value` directive, which says what amount a request adds to a metric or a meter.
+//! The `value` directive, which says what amount a request adds to a metric, a flow or a stock.
+//!
+//! A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
+//! request from which variables are read.
 
 use crate::syntax::{Directive, Result, Word, values};
 use crate::vars::{Scope, Stage, Template, VariableRegistry};
@@ -40,8 +43,8 @@ impl ValueRule {
         Ok((rule, Some(ConstantValue { word, amount })))
     }
 
-    /// Returns the scaled value for a request. The result is `None` if the text is empty, and NaN if the text is
-    /// not a number.
+    /// Returns the scaled value for a request. The result is `None` if the text is empty, and NaN if the text
+    /// is not a number.
     pub(crate) fn evaluate(&self, scope: &Scope<'_>) -> Option<f64> {
         Some(self.template.number(scope)? * self.scale)
     }
@@ -51,11 +54,14 @@ impl ValueRule {
         Some(self.scale_to_whole(self.template.number(scope)?))
     }
 
-    /// Scales `value`. A product that misses a whole number only by floating-point error becomes that number, so
-    /// that 0.000123 times a million is 123. A real fraction stays a fraction.
+    /// Scales `value`. A product that misses a whole number only by floating-point error becomes that number,
+    /// so that 0.000123 times a million is 123. A real fraction stays a fraction.
     fn scale_to_whole(&self, value: f64) -> f64 {
         let product = value * self.scale;
+        // Parsing the value, parsing the scale and multiplying each round once. Four epsilons cover all
+        // three.
         let tolerance = 4.0 * f64::EPSILON * product.abs();
+        // With a scale of 1 nothing was multiplied, so any fraction was in the value itself.
         let is_rounding_error = self.scale != 1.0 && (product - product.round()).abs() <= tolerance;
         if is_rounding_error { product.round() } else { product }
     }

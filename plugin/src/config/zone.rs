@@ -1,4 +1,6 @@
 //! The `shm_zone` directive, and opening the zone. The zone is the memory-mapped file that holds the metrics.
+//!
+//! The `ConfigSnapshot`, which records the conf's files, is used here for the path of the main file.
 
 use std::path::PathBuf;
 
@@ -17,7 +19,7 @@ pub struct ZoneConf {
     pub path: PathBuf,
     /// The size of the file in bytes.
     pub size: u64,
-    /// Where the conf gives the path, unless the path is the default.
+    /// Where the conf gives the path, for errors to point at. It is `None` if the path is the default.
     pub path_span: Option<Span>,
 }
 
@@ -36,7 +38,8 @@ impl ZoneConf {
             {
                 has_size = true;
                 zone.size = values::size(&size)?;
-                // Working out the zone's layout rejects a size that is too small or too large.
+                // The result is not needed. `Zone::slots` works out the zone's layout, and so rejects a size
+                // that is too small or too large.
                 Zone::slots(zone.size).map_err(|error| option.error(error))?;
             } else if let Some(path) = option.parameter("path")
                 && zone.path_span.is_none()
@@ -54,6 +57,8 @@ impl ZoneConf {
 
     /// Opens the zone for a master process. This fails if another master has the zone open.
     pub fn open_as_master(&self) -> Result<Zone, shm::Error> {
+        // While the zone is open with `instance(true)`, another open with that option fails, as with a pid
+        // file.
         self.open_with(OpenOptions::new(self.size).instance(true))
     }
 
@@ -87,7 +92,8 @@ impl ZoneConf {
 /// Returns the default path of the zone or the pid file: a file in `/dev/shm` that is named after the conf's
 /// path and ends in `extension`.
 pub fn default_runtime_path(snapshot: &ConfigSnapshot, extension: &str) -> PathBuf {
-    // A restart or an upgrade finds its zone by this name, so the hash is a numbered version that never changes.
+    // A restart or an upgrade finds its zone by this name, so the hash must be the same in every release. The
+    // output of rapidhash's `v3` is fixed.
     let hash = rapidhash::v3::rapidhash_v3(snapshot.path().as_os_str().as_encoded_bytes());
     format!("/dev/shm/shmeter-{hash:016x}.{extension}").into()
 }

@@ -1,4 +1,8 @@
 //! Writing each request to the metrics that the conf's `metrics` block declares.
+//!
+//! A *rule* is what one block of the conf writes to its metric: under which conditions, with which labels,
+//! and how much. A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the
+//! view of one request from which variables are read.
 
 use shmeter::{
     Counter, Error, Events, Gauge, Histogram, InFlight, InFlightGuard, Kind, MetricInfo, Metrics, Summary,
@@ -8,13 +12,14 @@ use smallvec::SmallVec;
 use crate::config::{MetricConf, MetricRule, ValueRule, same_label_names};
 use crate::vars::{Condition, RenderCache, Scope, Template, TemplateId, TemplateSet};
 
-/// A request that writes no more metrics than this allocates nothing.
+/// The list of a request's pending writes stays on the stack up to this length.
 const INLINE_WRITES: usize = 32;
 
 /// The conf's own metrics, each with the rules for writing it.
 #[derive(Default)]
 pub(super) struct DeclaredMetrics {
-    /// The templates of all of the labels. Metrics often share a label such as `$host`, which is rendered once.
+    /// The templates of all of the labels. Metrics often share a label such as `$host`, which is rendered
+    /// once.
     label_templates: TemplateSet,
     /// The in-flight gauges, which go up when a request starts.
     at_start: Vec<(InFlight, Rule)>,
@@ -67,6 +72,7 @@ impl DeclaredMetrics {
                 Kind::Histogram => Metric::Histogram(metrics.histogram(spec)?),
                 Kind::Summary => Metric::Summary(metrics.summary(spec)?),
                 Kind::Event => Metric::Events(metrics.events(spec)?),
+                // In-flight gauges were handled above, which leaves `Kind::Gauge`.
                 _ => Metric::Gauge(metrics.gauge(spec)?),
             };
             declared.at_end.extend(rules.map(|rule| (metric.clone(), rule)));
@@ -99,8 +105,8 @@ impl DeclaredMetrics {
                 writes.push(PendingWrite { metric, rule, value });
             }
         }
-        // The work of proxying pushes the series out of the CPU's caches between requests. Prefetching every series
-        // before writing the first makes the cache misses overlap.
+        // The work of proxying pushes the series out of the CPU's caches between requests. Prefetching every
+        // series before writing the first makes the cache misses overlap.
         for write in &writes {
             cache.with_texts(&write.rule.labels, |labels| write.metric.prefetch(labels));
         }
@@ -113,7 +119,7 @@ impl DeclaredMetrics {
     }
 }
 
-/// Returns the order in which to declare a metric's labels. `in_zone` lists the zone's metrics by name.
+/// Returns the order in which to declare a metric's labels. `in_zone` is the zone's metrics, sorted by name.
 ///
 /// Declaring the labels in a new order would start the metric afresh. So if the zone has the same labels, the
 /// zone's order is used, and reordering the lines of a conf loses no values.
@@ -158,7 +164,7 @@ impl Metric {
             Metric::Gauge(gauge) => gauge.prefetch(labels),
             Metric::Histogram(histogram) => histogram.prefetch(labels),
             Metric::Summary(summary) => summary.prefetch(labels),
-            // An event always creates a new record, so there is nothing to prefetch.
+            // Each event is stored anew and has no series to look up, so there is nothing to prefetch.
             Metric::Events(_) => {}
         }
     }
@@ -177,6 +183,7 @@ impl Metric {
         match self {
             Metric::Counter(counter) => counter.add_with_exemplar(labels, value, exemplar),
             Metric::Histogram(histogram) => histogram.observe_with_exemplar(labels, value, exemplar),
+            // The conf allows `exemplar` only on counters and histograms.
             _ => self.write(labels, value),
         }
     }

@@ -16,8 +16,8 @@ pub struct Plugin(Arc<Recorder>);
 impl Plugin {
     /// Declares the built-in metrics.
     ///
-    /// The built-in metrics have the address of each upstream peer as a label, and have no cap on their series.
-    /// If clients can choose the peer, use [`Plugin::from_conf`] with `builtin off`.
+    /// The built-in metrics have the address of each upstream server as a label, and have no cap on their
+    /// series. If clients can choose that server, use [`Plugin::from_conf`] with `builtin off`.
     pub fn new(metrics: &Metrics) -> Result<Plugin, Error> {
         Ok(Plugin(Arc::new(Recorder::builtin_only(metrics)?)))
     }
@@ -37,7 +37,9 @@ impl Plugin {
         self.0.count_connection(state)
     }
 
-    /// Returns the recorder, for `shmeter-proxy`. This method is not part of the public API.
+    /// Returns the recorder, which holds the metrics and writes them as requests start and end.
+    /// `shmeter-proxy` calls it directly, without wrapping a `ProxyHttp`. This method is not part of the
+    /// public API.
     #[doc(hidden)]
     pub fn recorder(&self) -> &Arc<Recorder> {
         &self.0

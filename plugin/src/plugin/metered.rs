@@ -1,7 +1,8 @@
 //! The wrapper that adds metrics to a user's `ProxyHttp`.
 //!
-//! The wrapper forwards every one of Pingora's hooks to the wrapped proxy. In some hooks it also records a time
-//! or a status in the request's [`RequestInfo`], and at the end of the request it writes the metrics.
+//! The wrapper forwards every one of Pingora's hooks to the wrapped proxy. In some hooks it also records a
+//! time or a status in the request's [`RequestInfo`], and at the end of the request it has the `Recorder`,
+//! which holds the metrics, write them.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -32,8 +33,8 @@ use crate::request::RequestInfo;
 
 /// A proxy with metrics, which [`Plugin::wrap`](crate::Plugin::wrap) creates.
 ///
-/// In-flight gauges go up after the wrapped proxy's `early_request_filter`. The other metrics are written after
-/// the wrapped proxy's `logging`.
+/// In-flight gauges go up after the wrapped proxy's `early_request_filter`. The other metrics are written
+/// after the wrapped proxy's `logging`.
 pub struct Metered<P: ProxyHttp> {
     recorder: Arc<Recorder>,
     inner: P,
@@ -57,8 +58,9 @@ impl<P: ProxyHttp> Metered<P> {
         Metered { recorder, inner, info_in_context: None }
     }
 
-    /// Uses a [`RequestInfo`] that the wrapped proxy keeps in its own context, and that `find_info` finds there.
-    /// Through that value, the wrapped proxy can name a request's route and upstream, and set variables.
+    /// Uses a [`RequestInfo`] that the wrapped proxy keeps in its own context, and that `find_info` finds
+    /// there. Through that value, the wrapped proxy can name a request's route and upstream, and set
+    /// variables.
     #[must_use]
     pub fn traced_in(mut self, find_info: fn(&mut P::CTX) -> &mut RequestInfo) -> Self {
         self.info_in_context = Some(find_info);
@@ -78,8 +80,9 @@ where
     P: ProxyHttp + Send + Sync + 'static,
     P::CTX: Send + Sync,
 {
-    /// Like Pingora's `http_proxy_service`, but also counts connections in `http_connections`. A connection is
-    /// `writing` while it has a request of HTTP/1, and is otherwise `waiting`.
+    /// Like Pingora's `http_proxy_service`, but also counts connections in `http_connections`. A connection
+    /// is `writing` while it serves an HTTP/1 request, and is otherwise `waiting`. An HTTP/2 connection is
+    /// always `waiting`.
     pub fn into_service(
         self,
         configuration: &Arc<ServerConf>,

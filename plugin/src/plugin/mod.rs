@@ -1,8 +1,8 @@
 //! The plugin, which turns the requests of any Pingora proxy into metrics.
 //!
 //! A [`Recorder`] holds the metrics and writes them as requests start and end. [`Metered`] wraps a user's
-//! `ProxyHttp`, and calls the recorder from Pingora's hooks. [`Plugin`] is the public handle that creates both.
-//! shmeter's own proxy has its own request pipeline, and calls the recorder directly.
+//! `ProxyHttp`, and calls the recorder from Pingora's hooks. [`Plugin`] is the public handle that creates
+//! both. shmeter's own proxy has its own request pipeline, and calls the recorder directly.
 
 mod connections;
 mod declared;

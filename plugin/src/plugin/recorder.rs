@@ -1,4 +1,7 @@
 //! Writing every metric of a request: the built-in metrics, the conf's own metrics, and usage.
+//!
+//! A `Scope` is the view of one request from which variables are read. An *in-flight gauge* counts things
+//! that are open: each adds 1 until its `InFlightGuard` is dropped.
 
 use std::time::Instant;
 
@@ -46,7 +49,7 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// Declares the metrics and the meters that `conf` asks for.
+    /// Declares the metrics, flows and stocks that `conf` asks for.
     pub(super) fn from_conf(metrics: &Metrics, conf: &Conf) -> Result<Recorder, Error> {
         let usage = conf.usage.as_ref().map(|usage| UsageMeters::declare(metrics, usage)).transpose()?;
         let declared = DeclaredMetrics::declare(metrics, &conf.metrics.declared)?;
@@ -67,7 +70,8 @@ impl Recorder {
             usage: None,
             upstream_headers: Vec::new(),
         };
-        // Entering and leaving each state creates its series, so that the first scrape already shows all three.
+        // Entering and leaving each state creates its series, so that the first scrape already shows all
+        // three.
         for state in [ConnectionState::Reading, ConnectionState::Writing, ConnectionState::Waiting] {
             let _guard = recorder.count_connection(state);
         }
@@ -92,14 +96,16 @@ impl Recorder {
 
     /// Raises the in-flight gauges for a request that has started.
     ///
-    /// The gauges fall again in [`Recorder::end_request`], or when `info` is dropped if the request never gets
-    /// that far.
+    /// The gauges fall again in [`Recorder::end_request`], or when `info` is dropped if the request never
+    /// gets that far.
     pub fn start_request(&self, session: &ServerSession, info: &mut RequestInfo) {
         let has_gauges = self.traffic.is_some() || self.declared.has_in_flight_gauges();
+        // The proxy clears `record` for a request that is to write no metrics.
         if !info.record || !has_gauges {
             return;
         }
-        // A batch pays once, for all of its writes, to keep the reader from freeing the series meanwhile.
+        // Each write normally needs a memory fence, to keep the reader from freeing its series meanwhile.
+        // Inside `batch`, one fence serves for all of the writes.
         info.in_flight_guards = self.metrics.batch(|| {
             let mut guards = SmallVec::new();
             if let Some(traffic) = &self.traffic {

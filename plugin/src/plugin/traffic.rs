@@ -1,4 +1,7 @@
 //! Writing the built-in metrics about requests and upstreams, which `builtin off` turns off.
+//!
+//! A `Scope` is the view of one request from which variables are read. An `Attempt` is one try at an upstream
+//! server, so a request that is retried has several.
 
 use std::time::Instant;
 
@@ -38,6 +41,7 @@ impl TrafficMetrics {
 
     /// Counts a request as in flight, until the result is dropped.
     pub(super) fn start_request(&self) -> InFlightGuard {
+        // The gauge has no labels, which `()` stands for.
         self.in_flight.enter(())
     }
 
@@ -66,6 +70,7 @@ impl TrafficMetrics {
         let mut digits = itoa::Buffer::new();
         let status = match attempt.status {
             Some(status) => digits.format(status),
+            // The server sent no response.
             None => "error",
         };
         self.upstream_requests.inc([upstream.as_bytes(), &server, status.as_bytes()]);

@@ -1,4 +1,8 @@
 //! Writing each request to the flows and stocks that the conf's `usage` block declares.
+//!
+//! A *meter* is a flow or a stock, and a *resource* is one of a tenant's things, such as a bucket. A
+//! *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
+//! request from which variables are read.
 
 use shmeter::usage::{Flow, Stock};
 use shmeter::{Error, Metrics};
@@ -45,6 +49,7 @@ impl UsageMeters {
             }
             let amount = match &rule.value {
                 Some(value) => value.evaluate_whole(scope),
+                // A flow without a `value` counts requests.
                 None => Some(1.0),
             };
             let Some(amount) = amount else { continue };

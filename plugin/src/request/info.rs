@@ -39,9 +39,12 @@ pub struct RequestInfo {
     pub(crate) record: bool,
     /// The names and values of the variables that have been set. The last value for a name counts.
     variables: Vec<(String, Vec<u8>)>,
+    /// The attempts at upstream servers, oldest first. One is kept inline, since most requests are not
+    /// retried.
     pub(crate) attempts: SmallVec<[Attempt; 1]>,
     /// The headers of the last attempt's response that some `$upstream_http_NAME` reads.
     pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The `grpc-status` field of the last attempt's response, for `$grpc_status`.
     pub(crate) grpc_status: Option<HeaderValue>,
     /// The status with which the proxy gave up on the request, whether or not the status could be sent.
     pub(crate) failure_status: Option<u16>,
@@ -146,13 +149,13 @@ impl RequestInfo {
         self.upstream.as_deref().unwrap_or_default()
     }
 
-    /// Makes `$remote_addr` the address of the connection's peer again.
+    /// Makes `$remote_addr` the address at the other end of the connection again, which undoes `set_client`.
     pub fn clear_client(&mut self) {
         self.client = None;
     }
 
-    /// Replaces the path and query that `$uri` and `$args` read, and forgets the previous location's upstream.
-    /// `$request_uri` stays as the client sent it.
+    /// Replaces the path and query that `$uri` and `$args` read, and forgets the previous location's
+    /// upstream. `$request_uri` stays as the client sent it.
     pub fn redirect_to(&mut self, target: Box<[u8]>) {
         self.redirected_target = Some(target);
         self.upstream = None;
@@ -181,7 +184,7 @@ impl RequestInfo {
     }
 
     /// Records the head of the current attempt's response, and keeps the headers named in `headers_to_keep`.
-    /// An interim response is ignored.
+    /// An interim response, which is any 1xx but 101, is ignored.
     pub fn record_response(
         &mut self,
         response: &ResponseHeader,
@@ -221,6 +224,7 @@ impl RequestInfo {
 
     /// Records that the proxy gave up because of `error`, with the status that the proxy chose, if any.
     pub fn record_failure(&mut self, error: &Error, status: Option<u16>) {
+        // With no status here and no response sent, the request is counted as 499, as in nginx.
         self.failure_status = if has_client_left(error) { None } else { status };
     }
 }

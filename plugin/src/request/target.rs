@@ -31,6 +31,7 @@ impl<'a> Target<'a> {
         if path.is_empty() && authority.is_some() {
             path = b"/";
         }
+        // A target such as `http://host` stands for `/`.
         let whole = if whole.is_empty() { b"/" } else { whole };
         Target { whole, path, query }
     }
@@ -73,6 +74,7 @@ pub fn normalize(path: &[u8]) -> Option<Cow<'_, [u8]>> {
     for segment in decoded.split(|&byte| byte == b'/') {
         ends_in_folder = matches!(segment, b"" | b"." | b"..");
         if segment == b".." {
+            // If no segment is left to remove, the path climbs above the root.
             let parent_end = memchr::memrchr(b'/', &normal)?;
             normal.truncate(parent_end);
         } else if !ends_in_folder {

@@ -1,4 +1,8 @@
 //! Parsers for arguments that are network addresses.
+//!
+//! A `Word` is a directive's name or one argument, with its place in the conf. Host names are resolved
+//! through the `ConfigSnapshot`, which keeps the answers so that a worker process gets the addresses that the
+//! master got.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 

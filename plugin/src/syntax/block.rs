@@ -1,4 +1,7 @@
 //! A block of directives that has been checked against the grammar, and picking directives out of it.
+//!
+//! The *grammar* says which directives may appear in each `Context`, which is a kind of block such as
+//! `server`. A `Word` is a directive's name or one argument, with its place in the conf.
 
 use super::diagnostic::Result;
 use super::directive::Directive;

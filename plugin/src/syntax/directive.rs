@@ -1,4 +1,6 @@
-//! A directive of a conf, and checking that the directive has the arguments that its reader expects.
+//! A directive of a conf, and checking the number of its arguments.
+//!
+//! A `Word` is a directive's name or one argument, with its place in the conf.
 
 use super::diagnostic::{Diagnostic, Result};
 use super::word::Word;

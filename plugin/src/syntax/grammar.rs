@@ -31,7 +31,8 @@ pub enum Context {
 }
 
 impl Context {
-    /// The contexts of a setting that a `server` inherits from `http`, and a `location` from the block around it.
+    /// The contexts of a setting that a `server` inherits from `http`, and a `location` from the block around
+    /// it.
     pub const INHERITED: &[Context] = &[Context::Http, Context::Server, Context::Location];
 
     /// Returns the words that complete "is not allowed ...".
@@ -87,8 +88,9 @@ impl Grammar {
         }
     }
 
-    /// Sets text to add to the message for a directive that is rejected at the top level or in `http`. A grammar that has
-    /// only some of shmeter's directives can say there where the others are.
+    /// Sets text to add to the message for a directive that is rejected at the top level or in `http`. The
+    /// plugin's grammar lacks the directives for proxying, and uses the text to say that `shmeter-proxy` has
+    /// them.
     pub(crate) fn set_outer_hint(&mut self, hint: &'static str) {
         self.outer_hint = hint;
     }
@@ -99,6 +101,7 @@ impl Grammar {
     }
 
     pub(super) fn allows(&self, context: Context, name: &str) -> bool {
+        // This shortens the names' `'static` lifetime, so that the set can be searched for a borrowed `name`.
         let allowed: &BTreeSet<(Context, &str)> = &self.allowed;
         allowed.contains(&(context, name))
     }
@@ -133,6 +136,7 @@ impl Grammar {
             return diagnostic;
         }
         let allowed_here = self.directives().filter(|&(known, _)| known == context).map(|(_, known)| known);
+        // The parser handles `include` itself, so no table declares it, though it is allowed in every block.
         let hint = did_you_mean(name.text(), allowed_here.chain(["include"]));
         name.error(format!("unknown directive {name}{hint}"))
     }

@@ -1,6 +1,7 @@
 //! Splits the text of one file into words and punctuation, by nginx's rules.
 //!
-//! The lexer skips comments, resolves quotes and escapes, and expands `${env:NAME}`.
+//! The lexer skips comments, resolves quotes and escapes, and expands `${env:NAME}`. A *word* is a
+//! directive's name or one argument. A *span* is a range of bytes in a file, at which an error can point.
 
 use std::env::VarError;
 
@@ -20,12 +21,13 @@ pub(super) enum Token {
 }
 
 pub(super) struct Lexer<'a> {
-    /// The file's index, for spans.
+    /// The file's index among the conf's files, which goes into each span.
     file: u32,
     text: &'a str,
     /// The end of `text` that has not been read yet.
     rest: &'a str,
-    /// How many bytes environment variables have added so far. These bytes count toward the conf's size limit.
+    /// How many bytes environment variables have added so far. These bytes count toward the conf's size
+    /// limit.
     pub(super) expanded_bytes: usize,
 }
 
@@ -36,6 +38,7 @@ impl<'a> Lexer<'a> {
 
     pub(super) fn next_token(&mut self) -> Result<Token> {
         let skipped = self.skip_blanks_and_comments();
+        // For punctuation, this picks the token's constructor, which is called below once the span is known.
         let punctuation = match self.rest.chars().next() {
             None => return Ok(Token::EndOfFile),
             Some(';') => Token::Semicolon,
@@ -61,10 +64,16 @@ impl<'a> Lexer<'a> {
         &before[..before.len() - self.rest.len()]
     }
 
+    /// Reads one word, which may be quoted. `starts_line` says that a line break comes between the previous
+    /// token and this word. The word keeps that fact, so that an error about a surplus argument can suggest
+    /// that the line before lacks its `;`.
     fn read_word(&mut self, starts_line: bool) -> Result<Word> {
         let start = self.offset();
         let quote = if self.rest.starts_with(['"', '\'']) { self.next_char() } else { None };
         let mut text = String::new();
+        // The ranges of `text` that come from `${env:NAME}`. The word keeps them so that a `$` in such a
+        // range is not read as a variable, and so that error messages do not quote a value that may be
+        // secret.
         let mut environment_parts = Vec::new();
 
         while quote.is_some() || !self.is_at_end_of_word() {
@@ -141,6 +150,7 @@ impl<'a> Lexer<'a> {
         Ok(value)
     }
 
+    /// Returns whether an unquoted word ends here. As in nginx, a `}` does not end a word.
     fn is_at_end_of_word(&self) -> bool {
         self.rest.chars().next().is_none_or(|c| c.is_ascii_whitespace() || c == ';' || c == '{')
     }

@@ -1,4 +1,7 @@
 //! Builds the tree of directives from a conf's files, and splices in the files that `include` names.
+//!
+//! Files and globs are read through the `ConfigSnapshot`, which keeps the results so that a worker process
+//! sees what the master saw. A `Word` is a directive's name or one argument, with its place in the conf.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +13,8 @@ use super::nginx;
 use super::snapshot::{ConfigSnapshot, MAX_CONF_BYTES, too_large_message};
 use super::word::Word;
 
-/// How deeply blocks may nest, and how deeply includes may. The limit keeps a conf from overflowing the stack.
+/// How deeply blocks may nest, and how deeply includes may. The limit keeps a conf from overflowing the
+/// stack.
 const MAX_DEPTH: usize = 16;
 
 /// A conf's directives, with the text of its files for quoting in errors.
@@ -30,7 +34,10 @@ impl ParsedConf {
         let path = snapshot.path().to_owned();
         let mut parser = Parser { snapshot, files: Vec::new(), total_bytes: 0, include_depth: 0 };
         let mut directives = Vec::new();
-        let syntax_error = parser.parse_file(&path, Span::default(), 0, &mut directives).err();
+        // No `include` names the main file, and no block is around it.
+        let included_at = Span::default();
+        let depth = 0;
+        let syntax_error = parser.parse_file(&path, included_at, depth, &mut directives).err();
         ParsedConf { directives, syntax_error, files: parser.files }
     }
 
@@ -70,7 +77,8 @@ impl Parser<'_> {
             .snapshot
             .read_file(path)
             .map_err(|error| included_at.error(format!("cannot read {}: {error}", path.display())))?;
-        // An empty file counts as the length of its path, so that the limit also bounds the number of includes.
+        // A file counts as at least the length of its path, so that the limit also bounds the number of
+        // includes.
         self.count_bytes(text.len().max(path.as_os_str().len()), included_at)?;
 
         let mut lexer = Lexer::new(self.files.len() as u32, &text);

@@ -1,8 +1,9 @@
 //! A record of everything outside the process that a conf depends on: files, globs and host names.
 //!
-//! The master loads a conf with a live snapshot, which remembers each thing that it reads. The master
-//! sends the snapshot to its workers, and each worker builds the same conf from that alone. So a worker that
-//! starts later meets neither a half-edited file nor a host name that has stopped resolving.
+//! The master loads a conf with a *live* snapshot, which reads from the system and remembers each thing that
+//! it reads. The master sends the snapshot to its workers, and each worker builds the same conf from that
+//! alone. So a worker that starts later meets neither a half-edited file nor a host name that has stopped
+//! resolving.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -29,6 +30,7 @@ pub(super) fn too_large_message() -> String {
 pub struct ConfigSnapshot {
     /// The main file. The folder is canonical, but the file may be a link, as in a Kubernetes ConfigMap.
     path: PathBuf,
+    /// How many CPUs the loading process could use. The automatic number of writers is worked out from this.
     cpus: usize,
     files: BTreeMap<PathBuf, String>,
     globs: BTreeMap<String, Vec<PathBuf>>,
@@ -77,7 +79,8 @@ impl ConfigSnapshot {
         self.cpus
     }
 
-    /// Returns whether this snapshot reads from the system, as it does in the process that loads the conf.
+    /// Returns whether this snapshot reads from the system, as it does in the process that first loads the
+    /// conf. The copy that a worker receives does not.
     pub fn is_live(&self) -> bool {
         self.is_live
     }
@@ -95,6 +98,7 @@ impl ConfigSnapshot {
 
     /// Returns the files that match `pattern`, in alphabetical order.
     pub(super) fn glob(&mut self, pattern: &str) -> io::Result<Vec<PathBuf>> {
+        // The empty relative path is the main file's folder.
         let folder = self.absolute_path("");
         get_or_record(&mut self.globs, pattern.into(), self.is_live, || list_matches(&folder, pattern))
     }
@@ -119,7 +123,8 @@ pub fn resolve_host(host_and_port: &str) -> io::Result<Vec<SocketAddr>> {
     Ok(addresses)
 }
 
-/// Returns the recorded value for `key`. If there is none, a live snapshot calls `read` and records the result.
+/// Returns the recorded value for `key`. If there is none, a live snapshot calls `read` and records the
+/// result.
 fn get_or_record<K: Ord, V: Clone>(
     recorded: &mut BTreeMap<K, V>,
     key: K,
@@ -153,6 +158,7 @@ fn in_canonical_folder(path: &Path) -> io::Result<PathBuf> {
 
 fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
+    // Reading one byte past the limit tells a file that is too large from one that just fits.
     File::open(path)?.take(MAX_CONF_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_CONF_BYTES {
         return Err(io::Error::other(too_large_message()));
@@ -171,6 +177,8 @@ fn list_matches(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
 
 /// Decodes a file as editors on Windows may save it: with a byte order mark, in UTF-16, or with CRLF.
 fn decode(bytes: &[u8]) -> String {
+    // A byte order mark overrides UTF-8 as the encoding. Invalid bytes become U+FFFD, which the lexer
+    // refuses.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }

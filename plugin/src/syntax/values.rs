@@ -1,6 +1,8 @@
 //! Parsers for arguments that are switches, numbers, sizes, times, regular expressions and files.
 //!
-//! Each parser takes a [`Word`], so that its error points at the argument.
+//! Most parsers take a [`Word`], which is an argument with its place in the conf, so that an error points at
+//! the argument. Files are read through the `ConfigSnapshot`, which keeps their text so that a worker process
+//! sees what the master saw.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;

@@ -16,6 +16,7 @@ const MAX_QUOTED_CHARS: usize = 80;
 pub struct Word {
     pub(super) text: Box<str>,
     pub(super) span: Span,
+    /// Whether a line break comes before the word. Errors use this to suggest that a `;` is missing.
     pub(super) starts_line: bool,
     /// The parts of `text` that came from environment variables. A `$` in such a part is only a `$`.
     pub(super) environment_parts: Box<[Range<usize>]>,
@@ -53,7 +54,8 @@ impl Word {
         &self.environment_parts
     }
 
-    /// Returns whether the user wrote a `$` in this word, for directives that take no variables.
+    /// Returns whether this word has a `$`, so that a directive that takes no variables can refuse it. The
+    /// result is false if any part of the word came from the environment.
     pub fn has_variable(&self) -> bool {
         self.environment_parts.is_empty() && self.text.contains('$')
     }

@@ -1,4 +1,8 @@
-//! The `when` directive, which makes a metric or a meter count only some requests.
+//! The `when` directive, which makes a metric, a flow or a stock count only some requests.
+//!
+//! A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
+//! request from which variables are read. A `Stage` is how far a request has come, which decides what
+//! variables have a value.
 
 use std::cmp::Ordering;
 

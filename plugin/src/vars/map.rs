@@ -1,4 +1,9 @@
 //! The `map` directive, which defines a variable by looking up the value of other variables in a table.
+//!
+//! A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
+//! request from which variables are read. A template's `Requirements` are checked when the conf is loaded.
+//! They say how far a request must have come for the template to have a value, how many variables it reads,
+//! and how deeply its maps nest.
 
 use regex::bytes::Regex;
 
@@ -52,6 +57,8 @@ impl Map {
             }
         }
 
+        // A lookup renders the source and then one value, so their reads add up. The map adds one level of
+        // nesting.
         let of_source = source.requirements();
         let requirements = Requirements {
             stage: of_source.stage.max(of_values.stage),

@@ -46,10 +46,11 @@ impl<T> Matcher<T> {
         Matcher { allows_wildcards: true, ..Matcher::for_text() }
     }
 
-    /// Adds `key` with the value that `make_value` returns, and returns whether the key is new.
+    /// Adds `key`, which is a word of the conf, with the value that `make_value` returns, and returns whether
+    /// the key is new.
     ///
-    /// A key that starts with `~` or `~*` is a regular expression, and `make_value` is then given the compiled
-    /// expression.
+    /// A key that starts with `~` or `~*` is a regular expression, and `make_value` is then given the
+    /// compiled expression.
     pub fn insert(
         &mut self,
         key: &Word,

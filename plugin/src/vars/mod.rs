@@ -1,5 +1,5 @@
-//! Variables such as `$status` and `$http_x_tenant`: resolving their names in a conf, and reading their values
-//! from a request.
+//! Variables such as `$status` and `$http_x_tenant`: resolving their names in a conf, and reading their
+//! values from a request.
 //!
 //! When a conf is loaded, a [`VariableRegistry`] compiles each argument that may hold variables into a
 //! [`Template`]. For each request, the template is rendered in a [`Scope`].

@@ -1,4 +1,8 @@
 //! Resolving the names of variables while a conf is loaded, and compiling arguments into templates.
+//!
+//! A *template* is an argument that has been split into literal text and variables, to be rendered for each
+//! request. A `Stage` is how far a request has come, which decides what variables have a value. A `Word` is a
+//! directive's name or one argument, with its place in the conf.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,9 +30,11 @@ const MAX_VARIABLE_READS: u32 = 10_000;
 /// As in nginx, a variable may be used above its definition. So a loader first defines every variable, in the
 /// order of the methods here, and only then compiles templates.
 pub struct VariableRegistry<'conf> {
-    /// The standard variables, and the variables of the proxy's modules.
+    /// The variables whose names are fixed in the code: those that every conf has, such as `$status`, and
+    /// those of the proxy's modules.
     fixed: Vec<&'static VariableSpec>,
-    /// The names of the variables that the proxy sets for each request.
+    /// The names of the variables that the proxy sets for each request: the groups of regular expressions,
+    /// and the variables of the user's own program.
     assigned: BTreeSet<String>,
     maps: BTreeMap<&'conf str, MapState<'conf>>,
     /// How many maps are being compiled now, each because the previous one uses it.
@@ -58,7 +64,8 @@ impl Default for VariableRegistry<'_> {
 }
 
 impl<'conf> VariableRegistry<'conf> {
-    /// The prefixes of the variables that stand for a header, a query argument or a cookie.
+    /// The prefixes of the variables that stand for a header, a query argument or a cookie. All the variables
+    /// with one prefix are a *family*.
     pub const FAMILIES: [&'static str; 5] = ["http_", "sent_http_", "upstream_http_", "arg_", "cookie_"];
 
     /// Adds the variables of one of the proxy's modules.
@@ -135,7 +142,8 @@ impl<'conf> VariableRegistry<'conf> {
         self.compile_with_captures(word, stage, None)
     }
 
-    /// Like [`VariableRegistry::compile`], for a value of a map, which may also use the groups of `map_regex`.
+    /// Like [`VariableRegistry::compile`], for a value of a map, which may also use the groups of
+    /// `map_regex`.
     fn compile_with_captures(
         &mut self,
         word: &Word,
@@ -246,6 +254,7 @@ fn parse_family_member(name: &str) -> Option<Variable> {
     if member.is_empty() {
         return None;
     }
+    // As in nginx, `_` stands for `-`. A name that no header can have makes the variable unknown.
     let header = || member.replace('_', "-").parse::<HeaderName>().ok();
     match family {
         "http_" => header().map(Variable::RequestHeader),
@@ -299,8 +308,8 @@ fn split_written_text<'a>(mut text: &'a str, word: &Word, pieces: &mut Vec<Sourc
     Ok(())
 }
 
-/// Splits the text after a `$` into a name, which may be empty, and the rest. Returns `None` for a `{` that is
-/// not followed by a name and a `}`.
+/// Splits the text after a `$` into a name, which may be empty, and the rest. Returns `None` for a `{` that
+/// is not followed by a name and a `}`.
 fn split_name(text: &str) -> Option<(&str, &str)> {
     if let Some(inside) = text.strip_prefix('{') {
         return inside.split_once('}').filter(|(name, _)| is_name(name));

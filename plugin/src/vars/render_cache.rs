@@ -2,6 +2,9 @@
 //!
 //! At load time, a [`TemplateSet`] gives equal templates the same [`TemplateId`]. For each request, a
 //! [`RenderCache`] on the stack keeps the text of the templates that have been rendered so far.
+//!
+//! A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
+//! request from which variables are read.
 
 use std::ops::Range;
 
@@ -11,7 +14,7 @@ use super::scope::Scope;
 use super::template::Template;
 use super::variable::Text;
 
-/// A request that needs no more templates than this, and no more labels on one metric, allocates nothing.
+/// The lists of a request's templates and of one metric's labels stay on the stack up to this length.
 const INLINE_TEMPLATES: usize = 32;
 
 /// A list of distinct templates.
@@ -64,8 +67,8 @@ impl<'a> RenderCache<'a> {
         }
     }
 
-    /// Calls `use_texts` with the text of each of the templates `ids`, which [`RenderCache::render`] must have
-    /// rendered.
+    /// Calls `use_texts` with the text of each of the templates `ids`, which [`RenderCache::render`] must
+    /// have rendered.
     #[inline]
     pub(crate) fn with_texts<R>(&self, ids: &[TemplateId], use_texts: impl FnOnce(&[&[u8]]) -> R) -> R {
         let text = self.text.as_slice();

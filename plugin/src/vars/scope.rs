@@ -55,7 +55,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Returns the client's address. That is the connection's peer, unless a load balancer has named another.
+    /// Returns the client's address. That is the other end of the connection, unless a load balancer has
+    /// named another.
     pub fn client(&self) -> Option<IpAddr> {
         self.info.client.or_else(|| peer_address(self.session))
     }
@@ -77,6 +78,7 @@ impl<'a> Scope<'a> {
     /// Returns the bytes received from the client. The head counts as the size that it has in HTTP/1.1.
     pub(crate) fn request_length(&self) -> u64 {
         let request = self.request();
+        // The two spaces are those after the method and after the target.
         let request_line = request.method.as_str().len() + request.raw_path().len() + "  HTTP/1.1\r\n".len();
         let mut length = request_line + headers_length(&request.headers) + self.session.body_bytes_read();
         // HTTP/2 sends `:authority` where HTTP/1.1 has a `Host` header.
@@ -92,6 +94,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn bytes_sent(&self) -> u64 {
         let mut length = self.session.body_bytes_sent();
         if let Some(response) = self.response {
+            // Every status has three digits, so 200 stands for any of them.
             let status_line = "HTTP/1.1 200 \r\n".len() + response.get_reason_phrase().map_or(0, str::len);
             length += status_line + headers_length(&response.headers);
         }

@@ -1,7 +1,12 @@
 //! The variables with fixed names that every conf has. Most mean what they mean in nginx.
 //!
-//! The modules of `shmeter-proxy` add variables of their own. The families such as `$http_NAME` are resolved by
-//! the registry.
+//! The modules of `shmeter-proxy` add variables of their own. Variables such as `$http_NAME`, of which only
+//! the prefix is fixed, are resolved in `registry.rs`.
+//!
+//! Each entry of the table has a variable's name, the first stage of a request at which it has a value, and
+//! the function that reads it from a `Scope`, which is a view of one request. `Start` is once the request's
+//! head has been read, `Response` is just before the response's head is sent, and `End` is when the request
+//! is over.
 
 use http::Version;
 use jiff::Timestamp;

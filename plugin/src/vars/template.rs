@@ -1,4 +1,6 @@
 //! Text with variables in it, such as `$host$uri`, compiled once and rendered for each request.
+//!
+//! A `Scope` is the view of one request from which variables are read.
 
 use regex::bytes::Captures;
 
@@ -16,9 +18,12 @@ enum Piece {
 #[derive(Clone, Default)]
 pub struct Template {
     pieces: Vec<Piece>,
+    /// When the variables first have values, and how much work reading them takes. The conf's loader checks
+    /// both.
     requirements: Requirements,
 }
 
+/// The requirements follow from the pieces, so only the pieces are compared.
 impl PartialEq for Template {
     fn eq(&self, other: &Template) -> bool {
         self.pieces == other.pieces
@@ -116,6 +121,7 @@ impl Template {
     /// Returns the template's text for a request as a number. The result is `None` if the text is empty, and
     /// NaN if the text is not a number.
     pub(crate) fn number(&self, scope: &Scope<'_>) -> Option<f64> {
+        // A lone numeric variable, such as `$request_time`, is read without being formatted and parsed again.
         if let [Piece::Variable(variable)] = &self.pieces[..]
             && let Some(get) = variable.number_getter()
         {

@@ -1,4 +1,7 @@
 //! The kinds of variable, and how each kind gets its value from a request.
+//!
+//! A `Scope` is the view of one request from which variables are read. A *template* is an argument that may
+//! hold variables, such as `$host$uri`.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -88,11 +91,12 @@ impl Number {
 
 /// Converts a time to seconds, rounded down to the microsecond as the time variables are.
 pub(crate) fn seconds(time: Duration) -> f64 {
+    // Converting to `f64` is cheaper from a `u64` than from a `u128`.
     time.as_micros() as u64 as f64 / 1e6
 }
 
-/// What it takes to evaluate a variable or a template. The registry checks these figures against its limits
-/// when a conf is loaded.
+/// What it takes to evaluate a variable or a template. `VariableRegistry` checks these figures against its
+/// limits when a conf is loaded.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Requirements {
     /// The first stage at which every variable that may be read has a value.
@@ -143,6 +147,7 @@ impl Variable {
             }
             _ => Requirements::default(),
         };
+        // This variable is one read, in addition to any that it makes.
         requirements.variable_reads += 1;
         requirements
     }

@@ -1,6 +1,9 @@
 //! The JSON body of `GET /api/v1/labels`, which shows which label gives a metric its many series.
 //!
 //! The doc comments on these types are published in the OpenAPI description.
+//!
+//! An *overflow series* collects the writes for which a metric could not create a new series, for example
+//! because it has reached `max_series`.
 
 use serde::{Deserialize, Serialize};
 use shmeter::{Cardinality, LabelCardinality, ValueCardinality};

@@ -163,6 +163,7 @@ impl From<usage::Tenant> for TenantTotals {
 
 impl From<usage::Tenant> for TenantUsage {
     fn from(tenant: usage::Tenant) -> TenantUsage {
+        // Only a lookup of one tenant has a breakdown by resource. The tenants of a page have `None`.
         let breakdown = tenant.breakdown.unwrap_or_default();
         TenantUsage {
             day: format_day(tenant.day),

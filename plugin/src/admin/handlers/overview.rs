@@ -4,6 +4,9 @@
 //! from fetching and parsing a whole scrape.
 //!
 //! The handler's doc comment is published in the OpenAPI description.
+//!
+//! A `ZoneSnapshot` is a copy of the built-in metrics' series, taken in one walk of the zone. Its `counts`
+//! and `series` methods list one metric's series, each with its values for the labels that are asked for.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +48,7 @@ pub(in crate::admin) async fn overview(
     state: &AdminState,
     query: QueryParameters,
 ) -> Result<Reply, ApiError> {
+    // The route has no parameters, so the error for an unexpected one ends in "give none".
     query.reject_remaining("none")?;
     let snapshot = state.snapshot(Freshness::Cached).await?;
     let has_traffic_metrics = state.conf.metrics.builtin;

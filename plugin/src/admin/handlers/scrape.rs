@@ -1,6 +1,7 @@
 //! `/metrics`: the route that Prometheus scrapes.
 //!
-//! This file negotiates the format and the compression. The body is rendered on the executor's thread.
+//! This file negotiates the format and the compression. The body is rendered by `state.executor`, on the one
+//! thread that walks the zone, and arrives here in chunks.
 //!
 //! The doc comments on the handler and on its parameters are published in the OpenAPI description.
 

@@ -1,6 +1,9 @@
 //! `/api/v1/status`: the state of the worker processes, the zone (the shared-memory file that holds the
 //! metrics) and the store (memory or Redis, to which the zone is flushed).
 //!
+//! A `ZoneSnapshot` is the result of one walk of the zone. It has the number of series of every metric, and
+//! the values of the built-in metrics.
+//!
 //! The doc comments on the handler and on its parameters are published in the OpenAPI description.
 
 use utoipa::IntoParams;
@@ -63,9 +66,10 @@ pub(in crate::admin) async fn status(state: &AdminState, query: QueryParameters)
     }))
 }
 
-/// Reads the gauge that the master process sets after a reload. An embedded server has no master and so no
-/// such gauge, which counts as success.
+/// Reads the gauge that the master process sets after a reload. A user's own Pingora server that embeds
+/// shmeter has no master, and so no such gauge. That counts as success.
 fn last_reload_successful(snapshot: &ZoneSnapshot) -> bool {
+    // The gauge has no labels, so this list has one series at most.
     let series = snapshot.counts(builtin::RELOAD_SUCCESSFUL.name, []);
     series.iter().all(|&(_, value)| value != 0)
 }

@@ -71,6 +71,7 @@ pub(in crate::admin) async fn top_tenants(
     let read = move |store: &FlushHandle| cache.get_or_compute(|| Ranking::read(store, meters));
     let ranking = state.store.run(read).await?;
 
+    // Without `by`, the tenants are ranked by the first meter.
     let chosen = ranking.meters.get(params.meter_index.unwrap_or(0)).ok_or(ApiError::NoMeter)?;
     let top = params.top.unwrap_or(DEFAULT_TOP);
     Ok(Reply::json(&TopTenants {

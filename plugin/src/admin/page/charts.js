@@ -55,8 +55,12 @@ function areaLine(points, color) {
   );
 }
 
-/** Draws a small chart of `rates` without axes. The newest rate is at the right edge. */
+/**
+ * Draws a small chart of `rates` without axes. The newest rate is at the right edge, and the width has room
+ * for SPARKLINE_POINTS rates, which rates.js defines.
+ */
 function sparkline(rates) {
+  // If all the rates are 0, a maximum of 1 avoids dividing by zero.
   const maximum = Math.max(...rates) || 1;
   const points = rates.map((rate, index) => {
     const stepsBeforeNewest = rates.length - 1 - index;
@@ -65,7 +69,9 @@ function sparkline(rates) {
   return svg("svg", { class: "sparkline", "aria-hidden": true, ...STRETCH_TO_FIT }, areaLine(points, "blue"));
 }
 
-/** Draws a horizontal bar that is filled to `ratio`. A ratio above zero fills at least 1%, to stay visible. */
+/**
+ * Draws a horizontal bar that is filled to `ratio`. A ratio above zero fills at least 1%, to stay visible.
+ */
 function bar(ratio, color = "blue") {
   const width = ratio > 0 ? Math.min(Math.max(ratio * 100, 1), 100) : 0;
   return svg("svg", { class: `bar ${color}`, "aria-hidden": true },
@@ -116,6 +122,7 @@ function lineChart(timeline, chart) {
   const values = chart.lines.flatMap(({ field }) => history.map((point) => point[field]));
   const maximum = roundAxisMaximum(Math.max(chart.minAxisMaximum, ...values.filter(Number.isFinite)));
 
+  // Each `dx` and `dy` is in pixels, and moves an axis label into the margin or level with its grid line.
   const gridLines = [0, maximum / 2, maximum].map((value) => {
     const y = `${yPosition(value, maximum)}%`;
     return [

@@ -6,7 +6,9 @@
 //
 // `state` is the page's state, which main.js defines.
 
-/** The fill ratios at which a bar turns amber and red. A zone that reaches the second also raises an alert. */
+/**
+ * The fill ratios at which a bar turns amber and red. A zone that reaches the second also raises an alert.
+ */
 const FILL_WARNING = 0.75;
 const FILL_CRITICAL = 0.9;
 

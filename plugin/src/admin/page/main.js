@@ -43,7 +43,8 @@ const state = {
 
 /** Fetches the overview and the status. The first success also starts to load the labels and the tenants. */
 async function pollInstance() {
-  // Asked for one after the other, the two responses share one cached walk of the server's shared memory.
+  // The requests are made one after the other. With `recent`, the server may then answer the second from the
+  // walk of the zone that it cached for the first.
   const overview = await fetchApi("overview");
   const status = overview.error ? null : await fetchApi("status", { recent: true });
   if (state.isPaused) return;

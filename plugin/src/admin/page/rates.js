@@ -5,6 +5,7 @@
 // - A "row" is a route, an upstream, one server of an upstream, or all routes together. Each has a key.
 // - An "increase" is how much a row's counters and histogram buckets grew between two overviews.
 // - "Stats" are a row's rates, ratios and quantiles over the last few seconds.
+// - The "window" is those last few seconds. It has nothing to do with the windows of the store.
 
 /** Stats cover the last this many milliseconds. */
 const RATE_WINDOW_MS = 10_000;
@@ -115,7 +116,9 @@ class RateTracker {
   #bounds = [];
   /** The `time` and the `totals` by key of the latest overview, or null after a reset. */
   #previous = null;
-  /** The intervals between overviews that lie in the window: `{from, to, increases}`, with increases by key. */
+  /**
+   * The intervals between overviews that lie in the window: `{from, to, increases}`, with increases by key.
+   */
   #intervals = [];
   /** The recent request rates of each route, by key, oldest first. */
   #sparklines = new Map();
@@ -158,7 +161,9 @@ class RateTracker {
     return this.#sparklines.get(key) ?? [];
   }
 
-  /** Returns the stats of the row `key`. Rates are per second, latencies are in seconds, and unknown is NaN. */
+  /**
+   * Returns the stats of the row `key`. Rates are per second, latencies are in seconds, and unknown is NaN.
+   */
   stats(key) {
     const seconds = sum(this.#intervals.map((interval) => interval.to - interval.from)) / 1000;
     const increase = sumIncreases(this.#intervals.flatMap((interval) => interval.increases.get(key) ?? []));

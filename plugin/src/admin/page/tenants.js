@@ -14,12 +14,14 @@ function renderTenants(state) {
   if (!ranking) return;
 
   const meterMenuLabel = byId("meter").parentElement;
+  // An error response lists no meters, so there is then nothing to choose from.
   meterMenuLabel.hidden = !ranking.meters;
   if (ranking.error) {
     setContent("tenants", placeholder(ranking.error));
     return;
   }
 
+  // An empty string sets the boolean attribute `selected`, and null leaves it out.
   const options = ranking.meters.map(({ name }) =>
     html("option", { value: name, selected: name === ranking.by ? "" : null }, name),
   );

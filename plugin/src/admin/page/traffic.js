@@ -51,7 +51,9 @@ const ROUTE_COLUMNS = [
 
 const UPSTREAM_COLUMNS = [{ title: "Upstream" }, { title: "Req/s" }, { title: "Errors" }, { title: "p99" }];
 
-/** Draws all the traffic cards. With `builtin off` the overview has no traffic, and a notice is shown instead. */
+/**
+ * Draws all the traffic cards. With `builtin off` the overview has no traffic, and a notice is shown instead.
+ */
 function renderTraffic(state) {
   const hasTraffic = Boolean(state.overview.traffic);
   byId("charts").hidden = !hasTraffic;
@@ -88,7 +90,9 @@ function renderCharts(state) {
   }
 }
 
-/** Creates the cell for an error ratio. It is muted if there are no errors, and coloured if there are many. */
+/**
+ * Creates the cell for an error ratio. It is muted if there are no errors, and coloured if there are many.
+ */
 function errorRatioCell(ratio, warning, className = "") {
   let color = "muted";
   if (ratio >= warning.threshold) {

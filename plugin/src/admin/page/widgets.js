@@ -47,7 +47,9 @@ function keyFigures(figures) {
   return html("dl", { class: "key-figures" }, items);
 }
 
-/** Creates a list with one line for each detail. A detail is `{name, text, color}`, where `color` is optional. */
+/**
+ * Creates a list with one line for each detail. A detail is `{name, text, color}`, where `color` is optional.
+ */
 function detailList(details) {
   const items = details.map(({ name, text, color }) =>
     html("div", {}, html("dt", {}, name), html("dd", { class: color }, text)),

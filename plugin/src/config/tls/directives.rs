@@ -2,7 +2,8 @@
 
 use crate::syntax::{Block, Result, Word};
 
-/// The arguments of `ssl_certificate` and `ssl_certificate_key`.
+/// The arguments of `ssl_certificate` and `ssl_certificate_key`, which name the file of the certificate chain
+/// and the file of its private key.
 pub(super) struct IdentityFiles<'a> {
     pub(super) chain: &'a Word,
     pub(super) key: &'a Word,

@@ -1,4 +1,7 @@
 //! Loading certificates with rustls, and choosing one for each TLS handshake.
+//!
+//! Files are read through the `ConfigSnapshot`, which keeps their text so that a worker process sees what the
+//! master saw. A `Word` is an argument of a directive, with its place in the conf.
 
 use std::fmt;
 use std::sync::Arc;
