@@ -27,7 +27,8 @@ const ZONE_SIZE: u64 = 1 << 20;
 
 static SAMPLE: LazyLock<SampleZone> = LazyLock::new(SampleZone::load);
 
-/// The undamaged zone from which every run starts.
+/// The undamaged zone from which every run starts. It is the end-to-end tests' fixture, whose metrics are
+/// declared in `zone-v1.conf`.
 struct SampleZone {
     bytes: Vec<u8>,
     /// The offsets of the 32-bit words that a patch may overwrite. Most of the file is unused zeros, so
@@ -106,8 +107,8 @@ fn apply_patches(path: &Path, patches: &[u8]) {
             0 => operand,
             // One flipped bit.
             1 => SAMPLE.word_at(offset) ^ (1 << (operand % 32)),
-            // A copy of another word. A copied link leads to a real record, and so can make a hash chain
-            // circular or join two chains.
+            // A copy of another word. Records point to each other by *links*, and a copied link leads to a
+            // real record. So this can make a hash chain circular, or join two chains.
             2 => SAMPLE.word_at(SAMPLE.pick_offset(operand as usize)),
             // A small number, which is plausible as a link or a count.
             _ => operand % 600,
@@ -116,9 +117,11 @@ fn apply_patches(path: &Path, patches: &[u8]) {
     }
 }
 
-/// Writes to the zone, takes a hold, deletes, reclaims and scrapes. Because of the damage, declaring or
-/// deleting a metric is allowed to fail.
+/// Writes to a counter, raises an in-flight gauge, deletes series, reclaims and scrapes. The metrics are
+/// those of the sample zone, so this uses the damaged records. Because of the damage, declaring or deleting
+/// a metric is allowed to fail.
 fn use_zone(metrics: &Metrics) {
+    // The series expire at once, which gives the reclaim passes below something to remove.
     let spec = Spec::new("spent_total").labels(["tenant", "status"]).expire(Duration::from_nanos(1));
     if let Ok(counter) = metrics.counter(spec) {
         counter.inc(["acme", "200"]);
@@ -169,6 +172,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let options = Options::decode(options_byte);
+    // Every run writes a whole zone, so the file is kept in memory.
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
     let path = folder.path().join("zone");
     fs::write(&path, &SAMPLE.bytes).unwrap();

@@ -1,4 +1,8 @@
 //! Which window a change goes in and when that window leaves the store, even if clocks are wrong.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 
 use std::time::Duration;
 
@@ -51,7 +55,9 @@ fn a_clock_that_steps_back_and_forward_loses_nothing_and_changes_no_shipped_row(
 #[test]
 fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
+    // Each number is how far a host's clock is ahead of the fleet's, in milliseconds.
     let hosts = [-60_000, 0, 60_000]
         .map(|skew| Host::start(fleet.flush_with_sink(redis_store(&redis)).clock(fleet.skewed_clock(skew))));
     let counters = hosts.each_ref().map(|host| host.metrics.counter(flushed("c")).unwrap());
@@ -59,6 +65,7 @@ fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
         for counter in &counters {
             counter.inc(());
         }
+        // Steps of 17 seconds fall at many different points within the windows.
         let seconds = step * 17;
         fleet.set_time(seconds);
         for host in &hosts {
@@ -79,6 +86,7 @@ fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
 fn a_fast_host_ships_no_window_that_the_store_has_not_reached() {
     let fleet = Fleet::default();
     let store = fleet.memory_store();
+    // This host's clock is an hour ahead.
     let fast_host = Host::start(fleet.flush_with_sink(store.handle()).clock(fleet.skewed_clock(3_600_000)));
     let correct_host = Host::start(fleet.flush_without_sink(store));
     let fast_counter = fast_host.metrics.counter(flushed("c")).unwrap();
@@ -110,6 +118,7 @@ fn a_window_ships_only_after_its_grace() {
     let fleet = Fleet::default();
     let host = Host::start(fleet.flush_with_sink(fleet.memory_store()).grace(Duration::from_secs(30)));
     let counter = host.metrics.counter(flushed("c")).unwrap();
+    // The second window ends at 120 seconds, so its grace period lasts until 150.
     for seconds in [60, 149] {
         counter.inc(());
         fleet.set_time_and_flush(seconds, &host);
@@ -123,6 +132,7 @@ fn a_window_ships_only_after_its_grace() {
 fn with_no_sink_windows_and_events_are_deleted_after_keep() {
     on_both_stores(|fleet, store| {
         // Events always have the system's time, so this test sets the fleet's clock near that.
+        // `this_minute` is the start of the system's current minute, in seconds on the fleet's clock.
         let this_minute = (Clock::default().now().0 - START) / 60_000 * 60;
         let is_redis = store.capabilities().shared;
         fleet.set_time(this_minute - 120);
@@ -139,10 +149,14 @@ fn with_no_sink_windows_and_events_are_deleted_after_keep() {
             fleet.advance_millis(10);
             let rows = host.handle().query(&Query::new("c")).unwrap();
             let stored_values: Vec<Value> = rows.iter().map(|row| json!(row)["value"].clone()).collect();
+            // The limit of 0 asks for no events, only for their number.
             let pending_events = host.handle().events("e", Millis::ALL, 0).unwrap().pending;
             stored_values == values && pending_events == event_count
         };
         wait_until("the old window is deleted", || store_holds(&[json!(2)], 1));
+        // Either jump takes the fleet's clock past all that is left. Deleting goes by the earlier of the
+        // host's clock and the store's, and Redis keeps the system's time, so a longer jump would not help
+        // there.
         let seconds_later = if is_redis { 120 } else { 3600 };
         fleet.set_time_and_flush(this_minute + seconds_later, &host);
         wait_until("the rest is deleted", || store_holds(&[], 0));

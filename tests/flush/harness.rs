@@ -60,8 +60,8 @@ impl Fleet {
         host.flush();
     }
 
-    /// Moves the clock on. A wait for rows must do this, since the memory store grants turns to ship by this
-    /// clock.
+    /// Moves the clock on. A test that waits for rows must keep doing this. Hosts take turns to ship, and
+    /// the memory store grants the next turn only once this clock has moved.
     pub fn advance_millis(&self, millis: i64) {
         self.millis_since_start.fetch_add(millis, Relaxed);
     }
@@ -71,7 +71,8 @@ impl Fleet {
         Box::new(MemoryStore::with_clock(self.skewed_clock(0)))
     }
 
-    /// Returns a flush with the fleet's clock and no grace period, for a host called `host`.
+    /// Returns a flush with the fleet's clock, for a host called `host`. It has no grace period, so a
+    /// window may ship as soon as it ends.
     pub fn flush_without_sink(&self, store: Box<dyn Store>) -> Flush {
         Flush::new(store)
             .clock(self.skewed_clock(0))
@@ -155,16 +156,17 @@ impl Host {
         self.handle().flush_now(MINUTE);
     }
 
+    /// Takes the running reader out of the host, for the caller to stop.
     pub fn take_reader(&mut self) -> ReclaimHandle {
         self.reader.take().unwrap()
     }
 
-    /// Stops the reader as at a shutdown.
+    /// Stops the reader as at a shutdown: it flushes for the last time, and ships all of a memory store.
     pub fn finish(&mut self) {
         self.take_reader().finish().unwrap();
     }
 
-    /// Stops the reader as at a reload.
+    /// Stops the reader as at a reload: promptly, leaving its work for the next reader.
     pub fn hand_over(&mut self) {
         self.take_reader().hand_over().unwrap();
     }
@@ -186,6 +188,7 @@ impl Host {
         Host { reader: None, metrics, folder }
     }
 
+    /// Returns the running reader's handle, through which a test flushes at once or queries the store.
     pub fn handle(&self) -> &FlushHandle {
         self.reader.as_ref().unwrap().flushing().unwrap()
     }
@@ -198,11 +201,14 @@ impl Host {
 
     /// Waits for several reclaim passes, and then flushes.
     ///
-    /// A written series is flushed again and again until a pass has found it idle. A test that then moves the
-    /// clock would see a gauge's level written in the new window too.
+    /// A series that has been written is flushed again and again, until a reclaim pass has found it idle.
+    /// Without this wait, a test that moves the clock would see a gauge's level written in the new window
+    /// too.
     pub fn wait_until_idle(&self) {
         let heartbeats = || self.reader.as_ref().unwrap().beats();
         let before = heartbeats();
+        // The reader's loop counts a heartbeat each time that it pauses, so 200 of them span several
+        // passes.
         wait_until("passes have run", || heartbeats() > before + 200);
         self.flush();
     }
@@ -239,6 +245,7 @@ pub fn redis_store(redis: &Redis) -> Box<dyn Store> {
 pub fn on_both_stores(test: impl Fn(&Fleet, Box<dyn Store>)) {
     let fleet = Fleet::default();
     test(&fleet, fleet.memory_store());
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     test(&Fleet::default(), redis_store(&redis));
 }

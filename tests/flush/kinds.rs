@@ -1,4 +1,8 @@
 //! The rows that each kind of metric ships.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -36,7 +40,8 @@ fn each_kind_ships_what_its_window_saw() {
         let histogram = host.metrics.histogram(flushed("h").labels(["l"]).buckets([1.0, 2.5])).unwrap();
         let summary = host.metrics.summary(flushed("s")).unwrap();
 
-        // These label values look like the ends of keys in the store.
+        // In the store, a key is a JSON array of the label values, followed by a suffix such as `sum` or a
+        // bucket's number. These label values imitate the end of such a key, and must not be taken for it.
         counter.inc_by(["\"]sum\n", ""], 2);
         host.flush();
         counter.add(["\"]sum\n", ""], 0.5);
@@ -94,9 +99,11 @@ fn events_ship_in_order_with_their_fields_and_leave_the_zone() {
         });
 
         let mut rows = fleet.rows("e");
+        // An event's id is a UUID of version 7, which sorts by time.
         rows.sort_by_key(|row| row["id"].to_string());
         let numbers = rows.iter().map(|row| row["fields"]["n"].as_str().unwrap().parse::<u32>().unwrap());
         assert!(numbers.eq(0..1200));
+        // An event's field is cut to 1000 bytes.
         assert_eq!(rows[0]["fields"], json!({ "n": "0", "message": long_message[..1000] }));
 
         // An event's time is the one in its id.
@@ -120,6 +127,7 @@ fn events_past_their_room_are_dropped_and_counted_and_leave_room_for_series() {
     }
     let dropped = host.errors("e", "event_limit");
     assert!(dropped > 0.0);
+    // Events may take only a share of the zone, so most of it is still free.
     assert!(host.scraped("shmeter_zone_used_bytes") < MB as f64 / 3.0);
     assert_eq!(host.scraped("e"), 0.0, "events are not scraped");
 

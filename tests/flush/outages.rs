@@ -1,4 +1,12 @@
 //! Nothing is lost when the store is down, the zone is full, or the reader is replaced.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//!
+//! The *journal* is the queue in the zone where changes wait for the store, and the *backlog* is what it
+//! holds. In a *handover*, a reader that is being replaced passes its memory store to the next one through
+//! a file.
 
 use std::time::Duration;
 
@@ -110,6 +118,7 @@ fn a_backlog_outlives_a_restart_with_another_zone_size() {
 #[test]
 fn a_memory_store_is_handed_over_whole_even_to_a_reader_of_redis() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let handover_file = tempfile::tempfile().unwrap();
     let mut host = Host::new(8 * MB);
@@ -129,6 +138,8 @@ fn a_memory_store_is_handed_over_whole_even_to_a_reader_of_redis() {
     fleet.expect_total("c", "value", 2.0);
 }
 
+/// Each run ships its own part of the same window. If the two rows had one id, the receiver would drop the
+/// second as a duplicate.
 #[test]
 fn two_runs_of_the_memory_store_give_one_window_two_ids() {
     let fleet = Fleet::default();

@@ -1,4 +1,8 @@
 //! Queries of the windows that the store holds.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute.
 
 use std::time::Duration;
 
@@ -15,7 +19,9 @@ fn answer(host: &Host, query: Query) -> Vec<Value> {
     host.handle().query(&query).unwrap().iter().map(|row| json!(row)).collect()
 }
 
-/// Returns the rows of an answer as text, each as `FIRST_MINUTE+MINUTES LABEL/LABEL=VALUE`.
+/// Returns the rows of an answer as text, each as `FIRST_MINUTE+MINUTES LABEL/LABEL=VALUE`. So
+/// `0+2 200/a=3` covers two minutes from minute 0, and has the label values `200` and `a`, and the value 3.
+/// The labels are in order of name, and an empty one is left out.
 fn answer_text(host: &Host, query: Query) -> String {
     let mut rows = Vec::new();
     for row in answer(host, query) {

@@ -1,6 +1,11 @@
 //! What happens when a reload changes a metric's declaration, and what a metric is called in the store.
 //!
-//! A metric's shape is its kind, labels, buckets and resolution. The store keeps each shape apart.
+//! A metric's shape is its kind, labels, buckets and resolution (the length of its windows). The store keeps
+//! each shape apart. A shape is *retired* once a reload has replaced or removed it.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 
 use std::time::Duration;
 
@@ -19,6 +24,7 @@ fn reload_and_write(host: &Host, spec: fn(&str) -> Spec, labels: &[&str]) {
     let counter = metrics.counter(spec("c").labels(["l"]).max_series(2)).unwrap();
     let histogram = metrics.histogram(spec("h")).unwrap();
     let summary = metrics.summary(spec("s")).unwrap();
+    // This removes the metrics that this version has not declared.
     metrics.retain_declared().unwrap();
     host.flush();
 
@@ -76,6 +82,7 @@ fn a_retired_shape_is_still_flushed_and_shipped_and_then_forgotten() {
         old_histogram.observe((), 0.5);
         new_histogram.observe((), 0.5);
         wait_until("the retired series are freed", || {
+            // The zone keeps the series of each shape as the records of a table.
             let tables = host.metrics.zone().view().tables().unwrap();
             tables.iter().all(|table| !table.retired || table.records == 0)
         });
@@ -85,6 +92,7 @@ fn a_retired_shape_is_still_flushed_and_shipped_and_then_forgotten() {
         let mut buckets: Vec<String> = fleet.rows("h").iter().map(|row| row["buckets"].to_string()).collect();
         buckets.sort();
         assert_eq!(buckets, [r#"{"+Inf":1,"2":1}"#, r#"{"+Inf":2,"1":2}"#]);
+        // An *announcement* is an entry in the store's list of the shapes that hosts flush.
         wait_until("only the new shape is listed", || {
             fleet.advance_millis(10);
             store.announcements().unwrap().len() == 1
@@ -96,6 +104,7 @@ fn a_retired_shape_is_still_flushed_and_shipped_and_then_forgotten() {
 #[test]
 fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_not_prolong_it() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let mut host = Host::new(8 * MB);
     for spec in
@@ -138,6 +147,8 @@ fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_
     assert_eq!(minutes_with_rows("expiring", "host"), [0, 1, 2]);
 }
 
+/// A *level* is a gauge's value, and the *journal* is the queue in the zone where changes wait for the
+/// store.
 #[test]
 fn more_levels_than_the_journal_holds_all_reach_the_store() {
     let fleet = Fleet::default();
@@ -186,6 +197,8 @@ fn names_keys_and_ids_keep_their_spelling() {
         announcement.description,
         r#"{"shape":{"name":"h","kind":"histogram","labels":["a","z"],"bounds":["0.5"]},"resolution_ms":60000,"hold_for_ms":null}"#
     );
+    // The store has one cell for each number of a series. Its key is the label values, in order of the
+    // labels' names, and then a bucket's index or `sum`.
     let cells = store.read_windows(&announcement.metric, Millis::ALL, None).unwrap();
     let keys: Vec<&str> = cells.iter().map(|cell| cell.key.as_str()).collect();
     assert_eq!(keys, [r#"["é","1"]1"#, r#"["é","1"]sum"#]);

@@ -1,4 +1,8 @@
 //! Sinks that fail, panic, hang or are slow, and the file sink's repair of its last line.
+//!
+//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
+//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -42,6 +46,7 @@ fn rows_that_a_sink_fails_or_panics_on_come_again_the_same() {
 #[test]
 fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let (report_call, sink_calls) = mpsc::channel();
     // Nothing is sent on this channel, so the sink hangs until the test ends and drops the sender.
@@ -65,6 +70,7 @@ fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back
     fleet.expect_total("c", "value", 2.0);
 }
 
+/// In a *handover*, a reader that is being replaced passes its memory store to the next one through a file.
 #[test]
 fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
     let fleet = Fleet::default();

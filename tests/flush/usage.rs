@@ -2,6 +2,11 @@
 //!
 //! Expected pages are written as `NAME:REQUESTS/BYTES` for each tenant. `requests` is a flow, which adds up
 //! over a day, and `bytes` is a stock, for which each report replaces the last.
+//!
+//! A write names a tenant and a *resource* of that tenant, which is `""` where it does not matter. A *poll*
+//! reads the tenants a page at a time. It returns a *cursor*, with which the next poll asks for only those
+//! that have changed. A cursor is `EPOCH.DAY.SEQUENCE`: the sequence counts the ledger's changes, and the
+//! *epoch* is an id that changes whenever the ledger may have lost history.
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -15,7 +20,7 @@ use shmeter_test_kit::{Redis, RedisCluster, SentinelGroup, free_port, wait_until
 use crate::harness::{DURABLE_REDIS, Fleet, Host, MB, MINUTE, START, on_both_stores, redis_store};
 use crate::usage_harness::{DAY_SECONDS, MeteredHost, summarize};
 
-/// The day on which a fleet's clock starts.
+/// The day on which the tests' clock starts, counted from 1970.
 const FIRST_DAY: Day = Day(20_000);
 /// A cursor begins with the ledger's epoch, in this many hexadecimal digits.
 const EPOCH_DIGITS: usize = 8;
@@ -60,6 +65,7 @@ fn changes_are_applied_once_and_their_series_leave_the_zone() {
         let expected = "a:8000/0 b:8000/0 c:8000/0";
         assert_eq!(metered.list_all(), expected);
 
+        // Each flow and stock has a table in the zone, whose name is JSON that starts with `{"meter"`.
         wait_until("the series leave the zone", || {
             let tables = metered.host.metrics.zone().view().tables().unwrap();
             tables
@@ -68,6 +74,7 @@ fn changes_are_applied_once_and_their_series_leave_the_zone() {
                 .all(|table| table.records == 0)
         });
         assert_eq!(metered.list_all(), expected);
+        // *Drift* is the number of errors that the ledger's own checks have had to correct.
         assert_eq!(metered.drift(), 0.0);
     });
 }
@@ -100,6 +107,7 @@ fn check_usage_of_two_hosts(fleet: &Fleet, store: Box<dyn Store>) {
 fn the_ledger_is_the_sum_over_hosts_and_the_newest_report_of_a_stock_stands() {
     on_both_stores(check_usage_of_two_hosts);
     let cluster = RedisCluster::start();
+    // The sentinels wait a minute before they replace a silent primary, so no failover disturbs the test.
     let sentinels = SentinelGroup::start(60_000);
     for url in [cluster.url(), sentinels.url()] {
         check_usage_of_two_hosts(&Fleet::default(), store::open(&url, "shmeter").unwrap());
@@ -111,6 +119,7 @@ fn bad_amounts_and_names_are_counted_and_no_two_names_merge() {
     on_both_stores(|fleet, store| {
         let ledger = LedgerConfig::new().max_tenants(6).max_resources(2);
         let metered = MeteredHost::with_ledger(fleet.flush_without_sink(store), ledger);
+        // An amount must be a whole number, from 0 to 2^53 - 1.
         for bad_amount in [0.5, -1.0, f64::NAN, 2_f64.powi(53)] {
             metered.requests.add("a", "", bad_amount);
         }
@@ -119,6 +128,8 @@ fn bad_amounts_and_names_are_counted_and_no_two_names_merge() {
         assert_eq!(metered.list_all(), "");
         assert_eq!(metered.errors("bad_value"), 4.0);
 
+        // A name may have 256 bytes. Usage under a name that is invalid, or over a limit, goes to the
+        // reserved name `_overflow`.
         let longest = "z".repeat(256);
         let too_long = format!("{longest}z");
         let bad_tenants: [&[u8]; 3] = [b"\xff", b"_overflow", too_long.as_bytes()];
@@ -169,6 +180,7 @@ fn pages_go_by_name_and_the_first_has_what_was_pending() {
 
         let first_page = metered.page(UsageQuery::new());
         assert!(first_page.more);
+        // A page has 500 tenants by default.
         assert_eq!(tenant_names(&first_page), names[..500]);
         let last_page = metered.page(UsageQuery::new().after(&names[499]).page_size(2000));
         assert!(!last_page.more);
@@ -182,6 +194,7 @@ fn a_change_between_the_pages_of_one_poll_is_in_the_next_poll() {
         let metered = MeteredHost::start(fleet.flush_without_sink(store));
         metered.add_requests(["b", "d"]);
         let cursor = metered.page(UsageQuery::new().page_size(1)).cursor;
+        // The ledger has had two changes, one for each tenant.
         assert_eq!(&cursor[EPOCH_DIGITS..], ".20000.2");
 
         metered.add_requests(["a", "b", "c"]);
@@ -196,6 +209,7 @@ fn a_tenant_that_keeps_changing_is_in_every_poll() {
     on_both_stores(|fleet, store| {
         let metered = MeteredHost::start(fleet.flush_without_sink(store));
         let cursor = metered.cursor();
+        // Multiplying by 7 visits all 3000 tenants in a scattered order.
         let change_every_tenant = || metered.add_requests((0..3000).map(|index| index * 7 % 3000));
         change_every_tenant();
         thread::scope(|scope| {
@@ -218,6 +232,7 @@ fn a_tenant_that_keeps_changing_is_in_every_poll() {
 #[test]
 fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let mut metered = MeteredHost::start(fleet.flush_without_sink(redis_store(&redis)));
     metered.host.hand_over();
@@ -253,6 +268,7 @@ fn only_a_cursor_of_this_epoch_and_day_is_honoured() {
         let other_day = format!("{epoch}.19999.2");
         let future_sequence = format!("{epoch}.20000.4");
         let other_epoch = "00000000.20000.2";
+        // A poll whose cursor is not honoured lists every tenant.
         for bad_cursor in ["", "nonsense", other_epoch, &other_day, &future_sequence] {
             let page = metered.page(UsageQuery::new().changed_since(bad_cursor));
             assert_eq!(summarize(&page), "a:0/1 b:0/2");
@@ -261,6 +277,7 @@ fn only_a_cursor_of_this_epoch_and_day_is_honoured() {
     });
 }
 
+/// Returns the ledger's epoch as `metered` sees it, even if Redis has just restarted.
 fn current_epoch(metered: &MeteredHost) -> String {
     metered.host.flush();
     metered.reconnect();
@@ -292,6 +309,7 @@ fn the_epoch_changes_whenever_history_may_be_lost() {
     redis.execute("FLUSHALL");
     assert!(epochs.insert(current_epoch(&metered)), "an emptied Redis");
 
+    // Redis becomes a replica, of a server that does not exist, and is then promoted as in a failover.
     redis.execute(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
     redis.execute("REPLICAOF NO ONE");
     assert!(epochs.insert(current_epoch(&metered)), "a failover");

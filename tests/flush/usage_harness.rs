@@ -1,4 +1,7 @@
 //! What the tests of the usage ledger share: a host with one flow and one stock, and a short form for pages.
+//!
+//! A *page* is one answer from the ledger, with some of its tenants. A *resource* is a part of a tenant's
+//! usage that is counted separately, such as one bucket of files.
 
 use shmeter::Flush;
 use shmeter::usage::{Flow, LedgerConfig, Page, Stock, Tenant, UsageQuery};
@@ -58,8 +61,8 @@ impl MeteredHost {
         self.host.handle().tenant(name, None).unwrap()
     }
 
-    /// Makes the handle's connection usable after Redis has restarted. The first call finds it gone, and
-    /// fails.
+    /// Makes the host's connection for queries usable after Redis has restarted. The first query finds the
+    /// connection gone and fails, so this makes one and ignores its result.
     pub fn reconnect(&self) {
         let _ = self.host.handle().usage(&UsageQuery::new());
     }

@@ -3,6 +3,10 @@
 //! Reconciling checks the tenants in turn for errors, which are called drift. Measuring runs the
 //! application's callback for a resource's stocks. Expected pages are written as `NAME:REQUESTS/BYTES` for
 //! each tenant.
+//!
+//! A *resource* is a part of a tenant's usage that is counted separately, and is `""` where it does not
+//! matter. A *mark* asks for a resource to be measured again. The tests' clock starts on day 20000, counted
+//! from 1970, and Redis's keys and fields name days by that number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +22,7 @@ use shmeter_test_kit::{Redis, wait_until};
 use crate::harness::{Fleet, MINUTE, SHORT_INTERVAL, on_both_stores, redis_store};
 use crate::usage_harness::{DAY_SECONDS, MeteredHost, summarize};
 
-/// Returns the settings of a ledger that checks every tenant many times a second.
+/// Returns the settings of a ledger that checks some tenants every 10 ms, and all of them within 50 ms.
 fn fast_reconcile() -> LedgerConfig {
     LedgerConfig::new().reconcile(SHORT_INTERVAL, 5 * SHORT_INTERVAL)
 }
@@ -26,6 +30,7 @@ fn fast_reconcile() -> LedgerConfig {
 #[test]
 fn totals_edited_by_hand_are_corrected_reported_and_counted() {
     let fleet = Fleet::default();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let metered = MeteredHost::with_ledger(fleet.flush_without_sink(redis_store(&redis)), fast_reconcile());
     for day in 0..3 {
@@ -59,8 +64,9 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
         }
         metered.host.finish();
 
-        // A reader begins with a pass if it gets the turn, and its next is an hour later. So each of these
-        // four readers makes one pass, over a quarter of the ten tenants, rounded up.
+        // Hosts take turns to reconcile. A reader begins with a pass if the store grants it the turn, and
+        // its next pass is an hour later. So each of these four readers makes one pass. The cycle is four
+        // hours, so a pass covers a quarter of the ten tenants, rounded up.
         let measured_tenants = Arc::new(Mutex::new(Vec::new()));
         for pass in 1..=4 {
             let log = measured_tenants.clone();
@@ -91,14 +97,17 @@ fn a_change_that_the_flush_was_not_told_of_is_flushed_and_counted_as_drift() {
         let metered = MeteredHost::with_ledger(fleet.flush_without_sink(store), fast_reconcile());
         let zone = metered.host.metrics.zone();
         let tables = zone.view().tables().unwrap();
+        // This finds the zone's table for the flow `requests`. A table's name is JSON, which here ends with
+        // the flow's name.
         let table_info = tables.iter().find(|table| table.name.ends_with(b"\"requests\"}}")).unwrap();
         let table = zone.open_table(table_info).unwrap();
         let is_table_empty =
             || zone.view().tables().unwrap().iter().all(|info| info.id != table.id() || info.records == 0);
 
-        // An add through `read` does not list the series as changed. It is drift only if it comes after the
-        // series' last flush and before its expiry. That moment cannot be observed, so the test tries until
-        // it hits it.
+        // `read` gives the series' 64-bit values, of which the first is its count. Adding to that directly
+        // bypasses the list of changed series that the flush works from. It is drift only if it comes after
+        // the series' last flush and before its expiry. That moment cannot be observed, so the test tries
+        // until it hits it.
         let mut total = 0;
         wait_until("drift is counted", || {
             metered.add_requests(["a"]);

@@ -1,5 +1,7 @@
 //! Declaring metrics: which declarations are refused, what declaring a metric again does to its values, and
 //! removing metrics and series. A metric's *shape* is its name, kind, labels and buckets.
+//!
+//! An *overflow series* takes the writes for which a metric cannot create a series of their own.
 
 use std::time::Duration;
 
@@ -89,6 +91,7 @@ fn the_space_of_an_old_shape_is_freed_once_its_users_have_closed_the_zone() {
 
     drop(old_program);
     drop(old_counter);
+    // The margin of 2000 bytes allows for the new gauge, and is far less than the old series took.
     wait_until("the space is freed", || new_program.zone().usage().used < used_when_empty + 2000);
 }
 
@@ -98,6 +101,7 @@ fn retain_declared_removes_every_trace_of_other_metrics_and_spares_other_tables(
     for name in ["stays", "goes"] {
         zone.metrics.counter(Spec::new(name).labels(["l"])).unwrap().inc(["a"]);
     }
+    // A `Dict` is a table of keys and values that shares the zone with the metrics.
     let dict = Dict::open(zone.metrics.zone(), "not a metric", None).unwrap();
     dict.set("key", 7).unwrap();
 

@@ -1,5 +1,8 @@
 //! What happens to a write when its series cannot be created, because the metric has reached `max_series` or
 //! the zone is full. Such a write goes to an *overflow series*, so that the metric's sum stays right.
+//!
+//! An overflow series has the label `overflow="true"`, and of the metric's own labels only those that
+//! `Spec::keep` names.
 
 use std::time::Duration;
 
@@ -66,6 +69,7 @@ fn past_max_series_an_in_flight_gauge_overflows_and_still_returns_to_zero() {
     assert_eq!(sum(&zone.metrics, "open{"), 0.0);
 }
 
+/// An *essential* metric may use space that the zone holds back from ordinary metrics.
 #[test]
 fn a_full_zone_keeps_every_sum_and_still_has_room_for_essential_metrics() {
     let zone = TempZone::new(MB);

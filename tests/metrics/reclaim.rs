@@ -90,6 +90,7 @@ fn a_second_reader_takes_over_from_the_first() {
         // This starts the next reader, and then stops the previous one by dropping its handle.
         reclaim_handle = start_fast_reclaim(&zone.reopen());
     }
+    // `beats` counts the heartbeats of the reader's loop.
     wait_until("the last reader has run its loop a few times", || reclaim_handle.beats() > 2);
 }
 

@@ -29,6 +29,7 @@ fn the_text_is_sorted_and_escaped() {
     histogram.observe(["v"], 0.75);
     metrics.gauge(Spec::new("c_level")).unwrap();
 
+    // `b_sum` selects all of the histogram `b`, and the unknown name `absent` is ignored.
     let scrape = Scrape::default().only(["c_level", "b_sum", "a_total", "absent"]);
     let text = scrape_bytes(&mut metrics.scraper(), &scrape);
     let expected = r#"# HELP a_total One \\ two\nthree.

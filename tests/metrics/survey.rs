@@ -1,5 +1,8 @@
 //! Reading the zone without a scrape: `Metrics::survey`, which returns series as values, and
 //! `Metrics::cardinality`, which reports the values of each label.
+//!
+//! An *overflow series* takes a metric's writes once it has `max_series` series. In a survey it has one
+//! more label value, `true`.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +48,7 @@ fn a_survey_counts_every_metric_and_reads_only_those_that_it_is_asked_for() {
     let _guard = metrics.in_flight(Spec::new("open")).unwrap().enter(());
 
     let not_asked_for = find_metric(metrics.survey(&["open"]).unwrap(), "h");
+    // `count` is the number of series.
     assert_eq!(not_asked_for.count, 1);
     assert_eq!(not_asked_for.bounds, [0.5, 2.0]);
     assert_eq!(not_asked_for.series, []);
@@ -60,11 +64,13 @@ fn cardinality_ranks_labels_and_values_and_leaves_overflow_series_out_of_them() 
         counter.inc(labels);
     }
 
+    // The number is how many of each label's most common values to report.
     let report = zone.metrics.cardinality("c", 1).unwrap();
     assert_eq!(report.series, 4);
     let value_counts: Vec<_> =
         report.labels.iter().map(|label| (label.name.as_str(), label.values)).collect();
     assert_eq!(value_counts, [("user", 3), ("status", 2)]);
+    // `exact` means that the number of values was counted, and not estimated.
     assert!(report.labels.iter().all(|label| label.exact));
     assert_eq!(top_values(&report.labels[1]), [("200", 2)]);
 }

@@ -53,6 +53,7 @@ fn an_observation_on_a_bound_falls_in_that_bucket() {
         panic!("the histogram has no series");
     };
     assert_eq!(sum, 6.5);
+    // These counts are not cumulative, and the last is for `+Inf`.
     assert_eq!(counts, [2, 1, 2, 1]);
 }
 
@@ -69,6 +70,7 @@ fn an_unusable_number_writes_nothing_and_is_counted_as_an_error() {
         gauge.series(["a"]).add(number);
         histogram.observe(["a"], number);
     }
+    // A counter takes no negative number, and nor does a histogram that has no negative bound.
     counter.series(["a"]).add(-1.0);
     histogram.observe(["a"], -0.001);
 
@@ -138,8 +140,9 @@ fn a_gauge_that_keeps_returning_to_zero_stays_one_series() {
     assert_eq!(samples(metrics, "g"), expected_samples(&[("g{l=\"a\"}", 0.0)]));
     assert_eq!(samples(metrics, "open"), expected_samples(&[("open{l=\"a\"}", 0.0)]));
 
-    // A table's count of records includes those that are deleted but not yet freed. So if the gauge has one
-    // record and none has been freed, only one was ever created. A table's name has its metric's name in it.
+    // The zone keeps a metric's series as the records of a table, whose name has the metric's name in it.
+    // The count of records includes those that are deleted but not yet freed. So if the gauge has one
+    // record and none has been freed, only one was ever created.
     let tables = metrics.zone().view().tables().unwrap();
     let gauge_tables = tables.iter().filter(|table| String::from_utf8_lossy(&table.name).contains("\"g\""));
     let record_count: u32 = gauge_tables.map(|table| table.records).sum();

@@ -1,4 +1,6 @@
 //! The example programs of the workspace's crates, run as a user would run them.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use std::net::TcpStream;
 use std::path::Path;
@@ -13,7 +15,8 @@ fn example_command(sandbox: &Sandbox, name: &str) -> Command {
     let path = Path::new(env!("CARGO_BIN_EXE_shmeter")).with_file_name("examples").join(name);
     assert!(path.exists(), "this test needs the examples: run scripts/test, or cargo build --examples");
     let mut command = Command::new(path);
-    command.current_dir(sandbox.path("")).env_remove("NOTIFY_SOCKET");
+    // If the tests themselves run under systemd, the example must not report to it.
+    command.current_dir(sandbox.folder()).env_remove("NOTIFY_SOCKET");
     command
 }
 
@@ -25,7 +28,8 @@ fn write_example_conf(sandbox: &Sandbox, conf: &str) {
     sandbox.write("test.conf", &conf);
 }
 
-/// Starts the `embed` example, a Pingora proxy with the plugin in it. `extra_args` are for Pingora.
+/// Starts the `embed` example, a Pingora proxy that records metrics with shmeter's plugin for Pingora.
+/// `extra_args` are for Pingora.
 fn start_embed_example(sandbox: &Sandbox, extra_args: &[&str]) -> KillOnDrop {
     let listen_address = sandbox.address(PROXY_PORT).to_string();
     let upstream_address = sandbox.address(UPSTREAM_PORT).to_string();

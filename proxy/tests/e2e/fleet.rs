@@ -3,6 +3,8 @@
 //! Each instance *flushes* what its metrics have gained to Redis, which adds the gains up by time
 //! window. The instances take turns to *ship* finished windows from Redis to the sink, as *rows*.
 //! Whatever fails on the way, the rows must add up to exactly the requests that were answered.
+//!
+//! The mock upstream acts on the end of a request's path: `/slow/N` takes N milliseconds.
 
 use std::collections::BTreeSet;
 
@@ -77,7 +79,9 @@ impl Fleet {
         self.sandboxes.each_ref().map(start_load)
     }
 
-    /// Has the next reader, on any host, that comes to the crash point `point` killed there.
+    /// Kills the next reader, on any host, that comes to `point`. That is a *crash point*: a named step of
+    /// flushing or shipping. A reader that finds a file of that name in its sandbox removes the file and is
+    /// killed.
     fn kill_a_reader_at(&self, point: &str) {
         let trigger_files = self.sandboxes.each_ref().map(|sandbox| sandbox.path(point));
         for file in &trigger_files {
@@ -147,8 +151,8 @@ fn window_start(row: &Value) -> i64 {
     row["window"].as_i64().unwrap()
 }
 
-/// Starts requests that go through 40 tenants in turn, 50 for each. Every request waits 2 ms in the
-/// upstream, which leaves the machine time for flushing and shipping.
+/// Starts requests that go through 40 tenants in turn, 50 for each. Every request records an event, and
+/// waits 2 ms in the upstream, which leaves the machine time for flushing and shipping.
 fn start_load(sandbox: &Sandbox) -> Load {
     sandbox.start_load(2, |number| format!("/slow/2?t={}&v={REQUEST_VALUE}&e=1", number / 50 % 40))
 }
@@ -174,6 +178,7 @@ fn assert_rows_add_up_without_faults(redis_url: &str) {
 
 #[test]
 fn rows_add_up_to_the_requests_on_a_single_redis() {
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     assert_rows_add_up_without_faults(&redis.url());
 }
@@ -187,6 +192,7 @@ fn rows_add_up_to_the_requests_on_a_redis_cluster() {
 #[test]
 fn rows_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
     let redis = Redis::start(DURABLE_REDIS);
+    // The relay is a TCP proxy between the instances and Redis, which can lose a request or its reply.
     let relay = FaultyRelay::start(redis.port);
     let fleet = Fleet::new(&relay.url);
     let _instances = fleet.start_instances();
@@ -201,6 +207,8 @@ fn rows_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
         _ => Delivery::Normal,
     });
     let points = crash_points();
+    // The names are found by searching the library's source. This guards against a search that finds too
+    // few.
     assert!(points.len() > 10);
     for _ in 0..2 {
         for point in &points {

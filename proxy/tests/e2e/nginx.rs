@@ -3,6 +3,9 @@
 //!
 //! The *outcome* of a request is either the request as it reached an upstream server (`one` or
 //! `two`), or the status with which the proxy answered it.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. An `@` in a request is a real
+//! one.
 
 use crate::harness::{Outcomes, Sandbox, SideBySide};
 

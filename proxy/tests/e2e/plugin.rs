@@ -1,5 +1,5 @@
-//! The plugin, wrapped around a user's own Pingora proxy. These tests run that proxy in their own
-//! process, with no master and no reader.
+//! The *plugin*, which adds shmeter's metrics to a user's own Pingora proxy by wrapping it. These tests run
+//! that proxy in their own process, with no master and no reader.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,6 +38,7 @@ impl ProxyHttp for UserProxy {
     async fn upstream_peer(&self, session: &mut Session, ctx: &mut u32) -> Result<Box<HttpPeer>> {
         assert_ne!(session.req_header().uri.path(), "/panic", "a bug in the wrapped proxy");
         *ctx += 1;
+        // The upstream speaks plain HTTP, so TLS is off and there is no server name for it.
         Ok(Box::new(HttpPeer::new(self.upstream, false, String::new())))
     }
 
@@ -131,9 +132,12 @@ where
     proxy.request_filter(session, ctx).await.unwrap();
     proxy.proxy_upstream_filter(session, ctx).await.unwrap();
     let peer = proxy.upstream_peer(session, ctx).await.unwrap();
-    proxy.connected_to_upstream(session, true, &peer, 0, None, ctx).await.unwrap();
+    let is_reused = true;
+    let unused_fd = 0;
+    proxy.connected_to_upstream(session, is_reused, &peer, unused_fd, None, ctx).await.unwrap();
     proxy.upstream_request_filter(session, &mut request, ctx).await.unwrap();
-    proxy.request_body_filter(session, &mut None, true, ctx).await.unwrap();
+    let is_end_of_body = true;
+    proxy.request_body_filter(session, &mut None, is_end_of_body, ctx).await.unwrap();
     proxy.upstream_response_filter(session, &mut response, ctx).await.unwrap();
     proxy.response_filter(session, &mut response, ctx).await.unwrap();
     proxy.logging(session, None, ctx).await;

@@ -28,9 +28,9 @@ fn number_from_env(name: &str, default: u64) -> u64 {
     }
 }
 
-/// Writes the conf for after `reload_count` reloads. Each has another number of writers, and other
-/// buckets for `shifting`. Every request creates a series of `brief_total` and of `open`, which soon
-/// expire.
+/// Writes the conf that is in force after `reload_count` reloads. Each reload changes the number of
+/// writers, and the buckets of the histogram `shifting`. Every request creates a series of `brief_total`
+/// and of `open`, which soon expire.
 fn configure(sandbox: &Sandbox, reload_count: u32) {
     let metrics = format!(
         "reclaim_interval 50ms;

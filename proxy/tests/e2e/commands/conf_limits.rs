@@ -90,6 +90,8 @@ fn a_conf_with_the_most_metrics_labels_and_buckets_runs() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf { zone: "32m", metrics: &metrics, ..DEFAULT_CONF });
 
+    // The path is longer than the limit of 256 bytes on a label value, so every series is as large as it
+    // can be.
     sandbox.get(&format!("/{}", "x".repeat(300)));
     let scrape = sandbox.wait_for_sum("c", 4095);
     // The `+Inf` bucket is added to the declared 128.

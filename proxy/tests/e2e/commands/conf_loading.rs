@@ -1,4 +1,7 @@
 //! How the program reads a conf, at start-up and with `-t`, and how it reports mistakes in one.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
+//! port 18081.
 
 use shmeter_test_kit::stderr_of_failure;
 
@@ -10,7 +13,7 @@ fn checking_a_conf_creates_no_files() {
     sandbox.configure(TestConf { top: "error_log error.log;", ..DEFAULT_CONF });
     assert_contains(&sandbox.run(&["-t"]), "ok");
     // The one file is the conf itself: there is no log, pid file or zone.
-    assert_eq!(sandbox.path("").read_dir().unwrap().count(), 1);
+    assert_eq!(sandbox.folder().read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -24,6 +27,7 @@ fn a_mistake_is_shown_with_its_file_line_and_source() {
   2 |     lable tenant $host;
     |     ^^^^^\n";
     assert_contains(&sandbox.run_failing(&["-t"]), expected);
+    // With no arguments, `shmeter` tries to start an instance.
     assert_contains(&sandbox.run_failing(&[]), expected);
 
     // The two files now include each other, which ends at the limit on nesting.
@@ -68,6 +72,7 @@ fn an_environment_variable_is_inserted_as_plain_text_and_kept_out_of_errors() {
     let mut command = sandbox.command(&[]);
     command.env("SHMETER_TEST", "$status; } \"${env:HOME}");
     let instance = Instance::start(&sandbox, command);
+    // `$host` is `test`, which the tests' client sends in its `Host` header.
     assert_eq!(sandbox.get("/env").text(), "test-$status; } \"${env:HOME}");
     drop(instance);
 

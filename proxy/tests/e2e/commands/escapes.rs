@@ -1,5 +1,7 @@
 //! The commands print text that the proxy's clients chose, such as label values. These tests check
 //! that control characters in that text are escaped, so that they cannot act on the user's terminal.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};

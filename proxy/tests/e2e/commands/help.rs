@@ -34,7 +34,8 @@ fn completions_offer_every_command_but_the_hidden_one() {
     let press_tab =
         "COMP_WORDS=(shmeter query --ev) COMP_CWORD=2; _shmeter shmeter --ev query; echo $COMPREPLY";
     let script = sandbox.run(&["completions", "bash"]) + press_tab;
-    assert_eq!(stdout_of(required_program("bash", "bash").args(["-c", &script])), "--events\n");
+    let debian_package = "bash";
+    assert_eq!(stdout_of(required_program("bash", debian_package).args(["-c", &script])), "--events\n");
 }
 
 #[test]
@@ -56,5 +57,6 @@ fn the_man_page_has_every_command_but_the_hidden_one() {
     assert_eq!(commands, COMMANDS);
 
     assert_contains(&page, r"\-\-changed\-since");
+    // The placeholders in the man page's template are marked with `@`.
     assert!(!page.contains('@'), "a placeholder of the page's template is left in:\n{page}");
 }

@@ -1,4 +1,6 @@
 //! `shmeter status`, and how it and the other commands find the instance to ask.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
 
 use serde_json::Value;
 use shmeter_test_kit::{wait_for, wait_until};
@@ -36,6 +38,7 @@ fn status_shows_how_full_the_zone_is_the_largest_metric_and_the_label_behind_it(
     assert_eq!(numeric_cell(&labels, "user", "VALUES"), Some(40.0));
     assert_eq!(numeric_cell(&labels, "method", "VALUES"), Some(1.0));
     assert!(labels.ends_with("40  \"GET\"\n"), "{labels}");
+    // `--top 2` keeps the output short, although `user` has 40 values.
     assert_eq!(labels.lines().count(), 6, "{labels}");
 
     // With `--json`, the command prints the API's answer.
@@ -47,6 +50,7 @@ fn status_shows_how_full_the_zone_is_the_largest_metric_and_the_label_behind_it(
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
 
     assert_contains(&sandbox.run_failing(&["status", "misses_total"]), "misses_total");
+    // This metric has no series in the zone whose labels could be counted.
     let error = sandbox.run_failing(&["status", "shmeter_zone_size_bytes"]);
     assert_contains(&error, "worked out by each scrape");
 }
@@ -71,9 +75,10 @@ fn status_reports_a_store_that_is_down_and_a_reload_that_failed() {
     });
 }
 
-/// A program that embeds the plugin has a conf that `shmeter` could not run: it may use variables
-/// that only that program defines, such as `$plan`, and may have no `http` block. The commands need
-/// only the reader's address and token from it.
+/// Another Pingora proxy can use shmeter as a library, on its own (*embedded*) or under shmeter's master
+/// (*supervised*). Its conf is one that `shmeter` could not run: it may use variables that only that
+/// program defines, such as `$plan`, and may have no `http` block. The commands need only the reader's
+/// address and token from it.
 #[test]
 fn the_commands_accept_the_conf_of_an_embedded_or_supervised_proxy() {
     let sandbox = Sandbox::new();

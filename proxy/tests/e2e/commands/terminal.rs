@@ -9,9 +9,9 @@ use crate::harness::Sandbox;
 
 /// The shell script that the terminal runs, with the path of `shmeter` as `$0`.
 ///
-/// It prints a line that must be back on the screen afterwards, and runs `shmeter top` with its pid
-/// in `top.pid`. It then reports the exit status, if the terminal's settings are as they were before.
-/// The final `read` keeps the terminal open.
+/// It prints a line that must be back on the screen afterwards, and runs `shmeter top` with its pid in
+/// `top.pid`. Once `top` has exited, the script compares the terminal's settings with those from before,
+/// and prints the exit status only if they match. The final `read` keeps the terminal open.
 const SCRIPT: &str = r#"
     echo earlier output
     settings=$(stty -g)
@@ -32,10 +32,11 @@ impl Terminal {
     pub fn run_top(sandbox: &Sandbox) -> Terminal {
         let terminal = Terminal { folder: tempfile::tempdir().unwrap() };
         let mut tmux = terminal.tmux_command();
-        tmux.current_dir(sandbox.path(""));
+        tmux.current_dir(sandbox.folder());
         tmux.args(["new-session", "-d", "-x", "160", "-y", "20"]);
         tmux.args(["sh", "-c", SCRIPT, env!("CARGO_BIN_EXE_shmeter")]);
         stdout_of(&mut tmux);
+        // This is part of the list of keys that `top` shows.
         terminal.wait_for_text("q quit");
         terminal
     }
@@ -83,7 +84,8 @@ impl Terminal {
     }
 
     fn tmux_command(&self) -> Command {
-        let mut tmux = required_program("tmux", "tmux");
+        let debian_package = "tmux";
+        let mut tmux = required_program("tmux", debian_package);
         // The terminal uses UTF-8, and ignores the user's settings and any tmux that the tests run in.
         tmux.args(["-u", "-f", "/dev/null"]).env_remove("TMUX");
         tmux.arg("-S").arg(self.folder.path().join("socket"));
@@ -98,6 +100,7 @@ impl Drop for Terminal {
         {
             eprintln!("The screen:\n{}", String::from_utf8_lossy(&screen.stdout));
         }
+        // An error is ignored, since a second panic while a test is failing would abort the test program.
         let _ = self.tmux_command().arg("kill-server").output();
     }
 }

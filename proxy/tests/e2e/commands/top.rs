@@ -1,4 +1,7 @@
 //! `shmeter top`, the live table of traffic by route, both in a terminal and printed to a pipe.
+//!
+//! The mock upstream acts on the end of a request's path: `/status/N` gets status N, and `/slow/N` takes N
+//! milliseconds.
 
 use shmeter_test_kit::{Signal, is_alive, send_signal, wait_for, wait_until};
 
@@ -23,7 +26,8 @@ fn is_idle_with_total(screen: &str, route: &str, total: u32) -> bool {
         && numeric_cell(screen, route, "TOTAL") == Some(total.into())
 }
 
-/// Returns whether `route` has a median latency, which it does only if it had requests in the interval.
+/// Returns whether `route` has a median latency, which it does only if it had requests in the interval. A
+/// median in the histogram's lowest bucket is shown as `<5ms`.
 fn has_median(table: &str, route: &str) -> bool {
     numeric_cell(table, route, "P50").is_some() || cell(table, route, "P50") == Some("<5ms")
 }
@@ -48,7 +52,7 @@ fn top_prints_one_table_when_there_is_no_terminal() {
     assert_eq!(cell(&table, "/", "5XX"), Some("100%"));
     assert_eq!(cell(&table, "shop", "5XX"), Some("0%"));
 
-    // One client whose requests each take 30 ms sends at most 33 a second.
+    // Each request to `shop` takes 30 ms, so the two clients together send fewer than 70 a second.
     assert!(numeric_cell(&table, "shop", "P50") >= Some(30.0), "{table}");
     let shop_rate = numeric_cell(&table, "shop", "REQ/S");
     assert!(shop_rate.is_some_and(|rate| (1.0..100.0).contains(&rate)), "{table}");
@@ -94,6 +98,8 @@ fn top_follows_the_traffic_in_a_window_of_any_size() {
     terminal.press("n");
     terminal.wait_for_text(&as_first_row("admin"));
 
+    // The smallest window has room only for the mark of a cut line, and the largest also shows the
+    // upstreams.
     for (columns, rows, expected_text) in [(1, 1, "…"), (30, 6, "q quit"), (100, 30, "UPSTREAM")] {
         terminal.resize(columns, rows);
         terminal.wait_for_text(expected_text);

@@ -35,7 +35,8 @@ fn conditions_compare_text_and_numbers() {
     for value in VALUES {
         client.get(&format!("/?v={value}&w=9"));
     }
-    // One connection's requests are recorded in order. Once this one shows, the others are whole.
+    // One connection's requests are recorded in order. So once this extra request is counted, the five
+    // before it have been recorded in every metric.
     client.get("/?v=last");
     let scrape = sandbox.wait_for_sum("shmeter_http_requests_total", 6);
 

@@ -1,4 +1,6 @@
 //! Which metrics a conf's `metrics` block brings into being, and under what names.
+//!
+//! The mock upstream acts on the end of a request's path: `/status/N` gets status N.
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, assert_contains};
 
@@ -48,6 +50,7 @@ fn blocks_of_one_name_feed_one_metric_and_builtin_off_frees_the_names() {
 
     // The first block adds 2 for each of the two recorded requests, and the second adds 1 for the 503.
     let scrape = sandbox.wait_for_sum("nginx_http_requests_total", 5);
+    // The tests' client sends `Host: test`.
     assert_eq!(scrape.get("nginx_http_requests_total{way=\"out\",host=\"test\"}"), 1.0);
     // The gauge of connections remains, with a series for each of its three states.
     assert_eq!(scrape.with_prefix("nginx_http_connections").len(), 3);

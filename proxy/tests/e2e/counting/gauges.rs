@@ -2,6 +2,10 @@
 //!
 //! As in nginx, a connection is `reading` until its request's head has arrived, `writing` until the
 //! response is sent, and `waiting` between requests.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! The mock upstream acts on the end of a request's path: `/hang` is never answered, and `/drop` closes the
+//! connection.
 
 use shmeter_test_kit::{Client, wait_until};
 

@@ -1,5 +1,8 @@
 //! Clients choose label values and numbers. Whatever they send, the scrape stays valid, the number
 //! of series stays bounded, and series that have expired go away.
+//!
+//! When a new series does not fit, its writes go to the metric's *overflow series*, which has the label
+//! `overflow="true"`.
 
 use std::time::Instant;
 
@@ -20,7 +23,7 @@ fn a_full_zone_serves_every_request_keeps_the_sum_and_says_what_to_change() {
     let _instance = sandbox.start(TestConf { zone: "1m", metrics, ..DEFAULT_CONF });
     sandbox.get("/?id=first");
     let started = Instant::now();
-    // This is more series than a zone of 1 MiB holds.
+    // This is more series than a zone of 1 MiB holds. With the requests before and after, it makes 50,000.
     send_in_parallel(&sandbox, 8, 49_998, request_with_new_id);
     // With the zone full, this adds to an existing declared series, and needs a new built-in one.
     sandbox.client().request("PUT", "/?id=first", &[], b"");

@@ -1,4 +1,9 @@
 //! Counts are exact: every request is counted once, however it ends and however many writers there are.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! The mock upstream acts on the end of a request's path: `/status/N` gets status N, `/slow/N` takes N
+//! milliseconds, `/gate` waits until `/open` is requested, `/hang` is never answered, and `/upgrade` gets
+//! status 101.
 
 use shmeter_test_kit::wait_until;
 

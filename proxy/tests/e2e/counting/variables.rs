@@ -1,4 +1,9 @@
 //! The values of the conf's variables, such as `$uri` and `$upstream_status`.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! The mock upstream listens on its port 18081. It acts on the end of a request's path: `/echo` returns the
+//! request as the body, `/status/N` gets status N, and `/slow/N` takes N milliseconds. It sends a request
+//! header `Reply-NAME` back as the response header `NAME`.
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 
@@ -194,6 +199,7 @@ fn maps_choose_a_value_as_in_nginx() {
         server: "location /map { return 200 \"$shout $zone\"; }",
         ..DEFAULT_CONF
     });
+    // Each case is the argument `k`, the `Host` header, and the expected `$shout $zone`.
     let cases = [
         ("", "test", "none! dot"),
         ("gOLD", "x.a.test", "gold! star"),

@@ -39,7 +39,7 @@ pub const DEFAULT_CONF: TestConf =
 impl TestConf<'_> {
     /// Returns the whole conf, with `@` still standing for the address.
     ///
-    /// A test of error messages relies on the `metrics` block being on line 2.
+    /// A test of error messages in `lifecycle/reload.rs` relies on the `metrics` block being on line 2.
     pub fn text(&self) -> String {
         let TestConf { zone, writers, top, metrics, http, server } = self;
         format!(

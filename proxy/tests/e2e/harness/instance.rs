@@ -28,12 +28,14 @@ impl Sandbox {
 
     /// Like [`Sandbox::start`], for a test that has written `test.conf` itself.
     pub fn start_configured(&self) -> Instance<'_> {
+        // With no further arguments, `shmeter` runs the instance in the foreground.
         Instance::start(self, self.command(&[]))
     }
 }
 
 impl<'a> Instance<'a> {
-    /// Runs `command` as the master, and waits until its log says that it is ready.
+    /// Runs `command` as the master, and waits until its log says that it is ready. Its standard error goes
+    /// to the sandbox's file `stderr`.
     pub fn start(sandbox: &'a Sandbox, mut command: Command) -> Instance<'a> {
         let stderr = File::create(sandbox.path("stderr")).unwrap();
         let mut master = KillOnDrop::spawn(command.stderr(stderr));

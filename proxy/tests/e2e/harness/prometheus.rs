@@ -1,4 +1,6 @@
 //! A real Prometheus server, for tests of how it reads shmeter's scrapes.
+//!
+//! In the settings, `@` stands for the test's own loopback address.
 
 use std::process::Stdio;
 
@@ -31,12 +33,13 @@ impl<'a> Prometheus<'a> {
     /// Starts a Prometheus whose `prometheus.yml` is `settings`. It does not wait until Prometheus is up.
     pub fn with_settings(sandbox: &'a Sandbox, settings: &str, flags: &[&str]) -> Prometheus<'a> {
         sandbox.write("prometheus.yml", settings);
+        let debian_package = "prometheus";
         let process = KillOnDrop::spawn(
-            required_program("prometheus", "prometheus")
+            required_program("prometheus", debian_package)
                 .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
                 .args(flags)
                 .arg(format!("--web.listen-address={}", sandbox.address(PROMETHEUS_PORT)))
-                .current_dir(sandbox.path(""))
+                .current_dir(sandbox.folder())
                 .stderr(Stdio::null()),
         );
         Prometheus { sandbox, _process: process }
@@ -48,6 +51,7 @@ impl<'a> Prometheus<'a> {
         let url = format!("http://prometheus:{PROMETHEUS_PORT}/api/v1/{route}");
         let parameter = format!("query={query}");
         let output = self.sandbox.curl(&["-G", "--data-urlencode", &parameter, &url]).output().unwrap();
+        // While Prometheus is starting, the output is empty or is not JSON, and so becomes null.
         let mut answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         answer["data"].take()
     }

@@ -44,6 +44,11 @@ impl Sandbox {
         self.folder.path().join(name)
     }
 
+    /// Returns the path of the sandbox's folder.
+    pub fn folder(&self) -> PathBuf {
+        self.path("")
+    }
+
     /// Writes a file in the folder, replacing `@` with the sandbox's address and `(at)` with `@`.
     pub fn write(&self, name: &str, text: &str) {
         let text = text.replace('@', &self.ip.to_string()).replace("(at)", "@");
@@ -86,7 +91,8 @@ impl Sandbox {
         command.arg("-c").arg(self.path("test.conf")).args(args);
         // If the tests themselves run under systemd, the instance must not report to it.
         command.env_remove("NOTIFY_SOCKET");
-        // See `crash_points.rs`.
+        // A test has a reader killed at a chosen step by creating a file in this folder. See
+        // `crash_points.rs`.
         command.env("SHMETER_CRASH_POINTS", self.folder.path());
         command
     }
@@ -130,7 +136,7 @@ impl Sandbox {
         self.client().get(target)
     }
 
-    /// Starts sending the proxy requests in the background. See [`Load::start`].
+    /// Starts `client_count` clients that send the proxy requests in the background. See [`Load::start`].
     pub fn start_load(&self, client_count: u32, make_target: fn(u32) -> String) -> Load {
         Load::start(self.address(PROXY_PORT), client_count, make_target)
     }
@@ -161,7 +167,8 @@ impl Sandbox {
         self.reader_get(&format!("/api/v1/{route}")).json()
     }
 
-    /// Scrapes `/metrics`, and checks that the scrape is consistent.
+    /// Scrapes `/metrics`. Parsing the scrape also checks it, for instance that each histogram's buckets
+    /// agree with its count.
     #[track_caller]
     pub fn scrape(&self) -> ParsedScrape {
         let response = self.reader_get("/metrics");

@@ -1,4 +1,6 @@
 //! Running the same `http` block under nginx and under shmeter, to compare what they do with a request.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -63,6 +65,7 @@ impl<'a> SideBySide<'a> {
     fn outcome(&self, port: u16, request: &[u8]) -> Vec<String> {
         let response = Client::new(self.sandbox.address(port)).send(request).receive();
         match (response.status, response.header("location")) {
+            // Only an upstream answers 200, and its body describes the request that it got.
             (200, _) => response.text().lines().map(String::from).collect(),
             (status, Some(location)) => vec![format!("{status} {location}")],
             (status, None) => vec![status.to_string()],
@@ -82,8 +85,9 @@ fn start_nginx(sandbox: &Sandbox, http: &str) -> KillOnDrop {
     );
     sandbox.write("nginx.conf", &conf);
 
-    let mut command = required_program("/usr/sbin/nginx", "nginx");
-    command.arg("-p").arg(sandbox.path("")).args(["-c", "nginx.conf", "-e", "nginx.log"]);
+    let debian_package = "nginx";
+    let mut command = required_program("/usr/sbin/nginx", debian_package);
+    command.arg("-p").arg(sandbox.folder()).args(["-c", "nginx.conf", "-e", "nginx.log"]);
     let mut nginx = KillOnDrop::spawn(&mut command);
     wait_until("nginx listens", || {
         assert!(!nginx.has_exited(), "nginx did not start:\n{}", sandbox.read_or_empty("nginx.log"));

@@ -23,8 +23,10 @@ pub struct ShippedRows {
     deliveries: Vec<RowDelivery>,
 }
 
+/// One arrival of a row at a sink.
 #[derive(Clone)]
 struct RowDelivery {
+    /// The row's JSON. It is shared, so that copying all the rows for each check is cheap.
     line: Arc<str>,
     /// Whether the sink acknowledged the row. If not, shmeter has to send it again.
     is_accepted: bool,
@@ -33,6 +35,7 @@ struct RowDelivery {
 impl ShippedRows {
     /// Reads the rows of a file sink. A last line that is still being written is left out.
     pub fn from_file(path: &Path) -> ShippedRows {
+        // The file does not exist until something has been shipped.
         let text = std::fs::read_to_string(path).unwrap_or_default();
         let deliveries = text
             .split_inclusive('\n')
@@ -170,6 +173,7 @@ fn serve_post(mut stream: BufReader<TcpStream>, state: &Mutex<SinkState>) -> io:
         SinkReply::Accept => 204,
         SinkReply::Fail => 500,
         SinkReply::Hang => {
+            // This returns once shmeter has closed the connection.
             io::copy(&mut stream, &mut io::sink())?;
             return Ok(());
         }

@@ -25,18 +25,23 @@ impl Sandbox {
     }
 
     fn openssl(&self, args: &str) {
-        stdout_of(required_program("openssl", "openssl").args(args.split(' ')).current_dir(self.path("")));
+        let debian_package = "openssl";
+        stdout_of(
+            required_program("openssl", debian_package).args(args.split(' ')).current_dir(self.folder()),
+        );
     }
 
     /// Returns a curl command that runs in the sandbox's folder and trusts `ca.pem`. Whatever host a
     /// URL names, curl connects to the sandbox's address.
     pub fn curl(&self, args: &[&str]) -> Command {
-        let mut curl = required_program("curl", "curl");
+        let debian_package = "curl";
+        let mut curl = required_program("curl", debian_package);
         // `-q` ignores the user's `.curlrc`, and `-sS` prints errors but no progress.
         curl.args(["-q", "-sS", "--noproxy", "*"]);
+        // The form is `HOST:PORT:NEW_HOST:NEW_PORT`. The empty parts match any URL, and keep its port.
         curl.args(["--connect-to", &format!("::{}:", self.ip)]);
         curl.args(args);
-        curl.env("CURL_CA_BUNDLE", "ca.pem").current_dir(self.path(""));
+        curl.env("CURL_CA_BUNDLE", "ca.pem").current_dir(self.folder());
         curl
     }
 
@@ -55,7 +60,7 @@ impl Sandbox {
         );
         python.arg(format!("{}/tests/e2e/fixtures/{script}", env!("CARGO_MANIFEST_DIR")));
         python.arg(self.ip.to_string());
-        python.env_clear().current_dir(self.path(""));
+        python.env_clear().current_dir(self.folder());
         python
     }
 }

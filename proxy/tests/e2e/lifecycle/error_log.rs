@@ -1,4 +1,6 @@
 //! Rotating the error log.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
 
 use shmeter_test_kit::{Signal, wait_until};
 

@@ -1,5 +1,9 @@
 //! Reloading the conf. The master starts new workers, and the old ones *drain*: they finish the
 //! requests that they have, and then exit. No request may fail, and no count may be lost.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
+//! port 18081. It acts on the end of a request's path: `/slow/N` takes N milliseconds, and `/gate` waits
+//! until `/open` is requested.
 
 use std::net::TcpStream;
 use std::process::Stdio;
@@ -130,11 +134,13 @@ fn a_removed_metric_leaves_the_scrape_at_once_and_its_memory_is_freed() {
         client.get(&format!("/?id={id}"));
     }
     let used_with_histogram = sandbox.wait_for_sum("sizes_count", 2000).get(ZONE_USED_BYTES);
+    // Each of the 2000 series takes more than 200 bytes.
     assert!(used_with_histogram > used_before + 400_000.0);
 
     sandbox.reload(without_histogram);
     assert!(!sandbox.scrape().text.contains("sizes"));
-    // The zone keeps the descriptions of the metric's tables until the next reload, hence the margin.
+    // The zone keeps the metric's declaration, though not its series, until the next reload. The margin of
+    // 2000 bytes allows for that.
     wait_until("the memory is freed", || sandbox.scrape().get(ZONE_USED_BYTES) <= used_before + 2000.0);
 }
 
@@ -157,6 +163,7 @@ fn a_reload_that_fails_names_the_cause_and_changes_nothing() {
         ),
         (TestConf { http: "server {", ..good_conf }, "never closed"),
         (TestConf { zone: "2m", ..good_conf }, "shm_zone size takes a restart"),
+        // The sandbox's upstream server already listens on this port.
         (TestConf { server: "listen @:18081;", ..good_conf }, "Address already in use"),
         (TestConf { top: "error_log missing/error.log;", ..good_conf }, "cannot open the log"),
         (TestConf { metrics: &too_many_metrics, ..good_conf }, "no room to declare"),

@@ -1,4 +1,7 @@
 //! Starting on a zone file that already exists, or that cannot be created.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! The mock upstream acts on the end of a request's path: `/hang` is never answered.
 
 use std::fs;
 use std::ops::Range;
@@ -59,6 +62,7 @@ fn a_second_instance_on_the_same_zone_is_refused_and_names_the_first() {
     let shared_zone = first.path("test.zone");
     second.write("test.conf", &DEFAULT_CONF.text().replace("test.zone", shared_zone.to_str().unwrap()));
     for sandbox in [&first, &second] {
+        // With no arguments, `shmeter` tries to start an instance.
         assert_contains(&sandbox.run_failing(&[]), &format!("pid {}", instance.pid()));
     }
 
@@ -195,7 +199,8 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
             }
         }
 
-        // The zone also holds changes that were waiting for Redis, which now reach the store.
+        // The zone also holds changes that were waiting for Redis, which now reach the store. The expected
+        // values come from the requests that were sent when the fixture was made.
         for (route, pointer, stored_value) in [
             ("query?metric=spent_total&by=&step=all", "/rows/0/value", 10_000_000_010.5),
             ("query?metric=sizes&step=all", "/rows/0/buckets/+Inf", 6.0),
@@ -208,7 +213,7 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
             });
         }
 
-        // A new request adds to a series of the old zone.
+        // A new request adds 1 to the 3.5 that this tenant has in the old zone.
         sandbox.get("/?tenant=acme&cost=1");
         sandbox.wait_for_sum("spent_total{tenant=\"acme\"", 4.5);
     }

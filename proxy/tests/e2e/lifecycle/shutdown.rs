@@ -1,5 +1,8 @@
 //! Shutting down. In a graceful shutdown the instance first reports that it is not ready, keeps
 //! accepting for `shutdown_delay`, and then *drains*: it finishes the requests that it has.
+//!
+//! The mock upstream acts on the end of a request's path: `/gate` waits until `/open` is requested, and
+//! `/hang` is never answered.
 
 use std::net::TcpStream;
 
@@ -40,6 +43,8 @@ fn on_sigterm_the_instance_turns_unready_accepts_for_the_delay_and_drains() {
 #[test]
 fn a_drain_ends_at_its_timeout_and_a_stop_does_not_wait() {
     let sandbox = Sandbox::new();
+    // `quit` shuts down gracefully, and so waits for the timeout. `stop` must skip both of its hour-long
+    // waits.
     for (top, signal_name) in
         [("shutdown_timeout 200ms;", "quit"), ("shutdown_delay 1h; shutdown_timeout 1h;", "stop")]
     {

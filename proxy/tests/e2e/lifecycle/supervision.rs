@@ -1,4 +1,6 @@
 //! How the master starts and replaces its workers, and how they end with it.
+//!
+//! The mock upstream acts on the end of a request's path: `/gate` waits until `/open` is requested.
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -13,6 +15,7 @@ fn workers_exit_with_their_master_even_when_stopped() {
     let sandbox = Sandbox::new();
     let instance = sandbox.start(DEFAULT_CONF);
     send_signal(sandbox.worker_pids("writer")[0], Signal::STOP);
+    // The default conf has two writers and one reader.
     assert_eq!(instance.children().len(), 3);
     // This fails unless all three workers exit.
     instance.crash();
@@ -33,6 +36,7 @@ fn a_worker_that_keeps_dying_is_restarted_after_ever_longer_delays() {
             killed_writers.insert(writer);
         }
     }
+    // The delay doubles with each early death, so the five restarts must add up to at least this.
     assert!(started.elapsed() >= Duration::from_millis(700), "there was no back-off");
 
     // With no writer, the instance is not ready. A request waits in the socket for the next writer.

@@ -1,5 +1,7 @@
 //! Workers share the zone without locks, so killing or stopping one at any moment must not hold up
 //! the others, damage the zone, or lose what was already counted.
+//!
+//! The mock upstream acts on the end of a request's path: `/hang` is never answered.
 
 use shmeter_test_kit::{Load, Signal, is_alive, is_stopped, send_signal, wait_until};
 
@@ -182,6 +184,7 @@ fn two_hundred_thousand_expired_series_are_left_by_the_writers_for_the_reader() 
 
     // The writers serve a thousand more requests, and remove none of the expired series.
     let load = sandbox.start_load(4, |_| "/".into());
+    // Each wait is for 200 requests.
     for _ in 0..5 {
         load.wait_for_progress();
     }

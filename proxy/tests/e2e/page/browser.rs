@@ -44,6 +44,7 @@ pub struct Browser<'a> {
     driver: KillOnDrop,
     /// The start of the URL of every WebDriver command.
     session_url: String,
+    /// Keeps other tests from starting a browser until this one is dropped.
     _lock: MutexGuard<'static, ()>,
 }
 
@@ -51,11 +52,12 @@ impl<'a> Browser<'a> {
     /// Waits until no other test has a browser, and starts one with its files in the sandbox.
     pub fn start(sandbox: &'a Sandbox) -> Browser<'a> {
         let lock = ONE_BROWSER_AT_A_TIME.lock();
+        let debian_package = "chromium-driver";
         let driver = KillOnDrop::spawn(
-            required_program("chromedriver", "chromium-driver")
+            required_program("chromedriver", debian_package)
                 .arg("--port=0")
-                .env("HOME", sandbox.path(""))
-                .env("TMPDIR", sandbox.path(""))
+                .env("HOME", sandbox.folder())
+                .env("TMPDIR", sandbox.folder())
                 .process_group(0)
                 .stdout(File::create(sandbox.path("driver.log")).unwrap())
                 .stderr(Stdio::null()),
@@ -65,6 +67,7 @@ impl<'a> Browser<'a> {
 
         let port = wait_for("chromedriver listens", || driver_port(&sandbox.read_or_empty("driver.log")));
         browser.session_url = format!("http://127.0.0.1:{port}/session");
+        // A command with no path goes to `/session` itself, which starts Chromium and a new session.
         let session = browser.command("", json!({"capabilities": {"alwaysMatch": capabilities(sandbox)}}));
         browser.session_url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser
@@ -147,9 +150,10 @@ impl<'a> Browser<'a> {
 
 impl Drop for Browser<'_> {
     fn drop(&mut self) {
+        // This fails only if the processes have already gone.
         let _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
         // Chromium's crash handlers leave the process group, and exit by themselves after the browser.
-        let folder = self.sandbox.path("").display().to_string();
+        let folder = self.sandbox.folder().display().to_string();
         wait_until("the browser is gone", || !is_chromium_running_in(&folder));
     }
 }
@@ -188,6 +192,7 @@ fn find_chromium() -> PathBuf {
 /// Returns whether any process of Chromium has `folder` in its command line, as all of a test's do.
 fn is_chromium_running_in(folder: &str) -> bool {
     std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
+        // The read fails for an entry that is not a process, and for a process that has just exited.
         let command_line = std::fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
         // The programs' names have either `chrome` or `chromium` in them.
         command_line.contains("chrom") && command_line.contains(folder)

@@ -116,6 +116,7 @@ impl Recorder<'_> {
 fn every_response_is_described_and_every_described_response_occurs() {
     avoid_midnight();
     let sandbox = Sandbox::new();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let mut redis = Redis::start("");
     sandbox.write("token", TOKEN);
     let top = format!("{USAGE_BLOCK} store {{ url {}; }}", redis.url());
@@ -199,6 +200,7 @@ fn record_other_media_types(recorder: &mut Recorder<'_>) {
 
 /// Shows that the comparison can fail, by recording a field and a route that the description does not have.
 fn assert_undescribed_things_are_reported(recorder: &mut Recorder<'_>) {
+    // The extra field goes beside `reading`, which is a field of the overview's `connections`.
     let overview = recorder.exchanges.iter().find(|exchange| exchange["target"] == "/api/v1/overview");
     let mut forged = overview.unwrap().clone();
     let body_with_extra_field =

@@ -1,4 +1,8 @@
 //! The API routes that the status page is drawn from: `overview`, `labels` and `tenants`.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its ports 1, 2
+//! and 3. The mock upstream acts on the end of a request's path: `/status/N` gets status N, `/slow/N` takes
+//! N milliseconds, and `/hang` is never answered.
 
 use std::time::UNIX_EPOCH;
 
@@ -69,6 +73,7 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     assert_eq!(overview["errors"], json!([{"metric": "sized_total", "reason": "bad_value", "count": 1}]));
     let traffic = &overview["traffic"];
     assert_eq!(traffic["in_flight"], json!(1));
+    // `bounds` has the upper bounds of the latency buckets, in seconds.
     assert_eq!(traffic["bounds"][0], json!(0.005));
     assert_eq!(
         table_of(&traffic["routes"], &["host", "route", "requests", "client_errors", "server_errors"]),
@@ -175,6 +180,8 @@ fn labels_are_listed_by_their_number_of_values_with_the_commonest_values() {
     }
 }
 
+/// A *meter* is a flow or a stock. `USAGE_BLOCK` has the flow `requests`, and the stock `held`, which the
+/// argument `held` sets.
 #[test]
 fn tenants_are_ranked_by_any_meter_over_all_the_ledgers_pages() {
     avoid_midnight();

@@ -1,6 +1,9 @@
 //! The status page, as a user sees it in a real browser.
 //!
 //! Each test starts its browser first, because it may have to wait for another test's to close.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
+//! of a request's path: `/status/N` gets status N.
 
 use serde_json::json;
 
@@ -118,7 +121,8 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     browser.wait_for_text("#store", "in memory Up");
     browser.wait_for_text("#zone", "of 8 MiB");
 
-    // The user picks another metric, and another meter to rank the tenants by.
+    // The user picks another metric, and ranks the tenants by the stock `held`. `meter` is the id of the
+    // page's menu of flows and stocks.
     browser.click("[data-metric=few_total]");
     browser.wait_for_text("#labels", "few_total Count again id 2 values");
     browser.run_script("meter.value = 'held'; meter.dispatchEvent(new Event('change'))");
@@ -176,6 +180,7 @@ fn rates_and_quantiles_are_exact_and_a_counter_that_falls_has_no_rate() {
     browser.wait_for_text("#routes tbody", "made-up 100 5% 1% 100 ms 1 s 2 KiB");
     browser.wait_for_text("#latency dl", "p50 100ms p90 900ms p99 1s");
 
+    // Every counter now falls at each step.
     browser.run_script("window.step = -1");
     browser.wait_for_text("#routes tbody", "made-up 0 – – – – 0 B");
     browser.assert_console_is_clean();
@@ -190,11 +195,13 @@ fn a_page_with_a_password_under_a_path_prefix_survives_a_restart_with_fewer_feat
     let server = format!("location /ops/status/ {{ proxy_pass http://@:{METRICS_PORT}/; }}");
     let conf = TestConf { metrics: "api_token_file token;", server: &server, ..DEFAULT_CONF };
     let instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..conf });
+    // The page takes the API's token as the password of any user. The `@` here is a real one.
     browser.open(&format!("http://anyone:s3cret@{}/ops/status/", sandbox.address(PROXY_PORT)));
     browser.wait_for_text("#routes", "/ops/status/");
     browser.wait_for_text("#usage", "There are none yet.");
 
     instance.crash();
+    // `#link` shows the state of the page's connection to the reader.
     browser.wait_for_text("#link", "Reconnecting");
     browser.wait_for_text("#alerts", "This is how it stood at");
 

@@ -1,6 +1,9 @@
 //! Which of an upstream's servers gets a request.
 //!
 //! Each writer balances for itself, so these tests run a single writer to make the order predictable.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
+//! port 18081.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;

@@ -1,4 +1,7 @@
 //! How the proxy reads HTTP/1 requests from a client's connection: limits, timeouts and pipelining.
+//!
+//! The mock upstream acts on the end of a request's path: `/echo` returns the request as the body,
+//! `/status/N` gets status N, `/gate` waits until `/open` is requested, and `/hang` is never answered.
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 
@@ -27,6 +30,7 @@ fn slow_and_idle_clients_time_out_and_oversized_or_garbled_requests_are_refused(
 
     // A client that stops within a request is told so. One that has begun no request is not.
     assert_eq!(sandbox.client().send("GET / HTTP/1.1\r\n").receive().status, 408);
+    // Sending no bytes only opens the connection.
     assert_eq!(sandbox.client().send("").read_until_closed(), b"");
     let mut idle_client = sandbox.client();
     idle_client.get("/");

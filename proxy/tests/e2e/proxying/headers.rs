@@ -1,4 +1,8 @@
 //! Which headers the proxy adds, changes and drops, on the way to the upstream and on the way back.
+//!
+//! The mock upstream acts on the end of a request's path: `/echo` returns the request as the body,
+//! `/status/N` gets status N, and `/chunked` returns `hello` in chunks. It sends a request header
+//! `Reply-NAME` back as the response header `NAME`.
 
 use shmeter_test_kit::Headers;
 
@@ -35,6 +39,7 @@ fn headers_are_set_inherited_and_dropped() {
     // This path decodes to a line break, which must not be able to start a new header through `$uri`.
     let response = sandbox.client().get_with_headers("/inner/%0d%0aEvil:%201/echo", headers);
     let upstream_request = response.text();
+    // The tests' client sends `Host: test`.
     assert_contains(&upstream_request, "\nHost: test\r");
     assert_contains(&upstream_request, "\nX-Forwarded-For: 10.0.0.1, 127.");
     assert_contains(&upstream_request, "\nX-Path: /inner/%0D%0AEvil: 1/echo\r");

@@ -2,6 +2,9 @@
 //!
 //! The proxy sends a *short* request, one with a small body and ordinary headers, to the server whole.
 //! It *streams* any other request. The two transports must behave alike.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
+//! of a request's path: `/echo` returns the request as the body, and `/hang` is never answered.
 
 use std::process::Command;
 
@@ -78,6 +81,7 @@ fn a_short_request_whose_body_is_cut_off_by_a_reset_reaches_no_server() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(HTTP2_CONF);
     let mut client = Client::new(sandbox.address(HTTP2_PORT));
+    // The two numbers of a frame are its flags and its stream. Stream 0 is the connection itself.
     let settings = frame(FrameType::Settings, 0, 0, b"");
     let headers = frame(FrameType::Headers, END_HEADERS_FLAG, 1, REQUEST_HEADERS);
     client.send([CONNECTION_PREFACE, &settings, &headers].concat());

@@ -1,4 +1,8 @@
 //! When a request that failed on one upstream server is tried again on another.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its ports 1, 2
+//! and 3. The mock upstream listens on its port 18081. It acts on the end of a request's path: `/echo`
+//! returns the request as the body, and `/drop` closes the connection.
 
 use shmeter_test_kit::MockUpstream;
 
@@ -45,6 +49,7 @@ fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
     }
 
     let scrape = sandbox.wait_for_sum("tries_total", 12);
+    // Each entry is a route, its status, and the tries of all its requests together.
     let expected_tries = [
         // The first request tries both servers. The second skips the one that failed.
         ("/half", 200, 3.0),

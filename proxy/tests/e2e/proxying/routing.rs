@@ -1,4 +1,8 @@
 //! Choosing the `server` and `location` for a request, and what `proxy_pass` and `return` do there.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
+//! of a request's path: `/echo` returns the request as the body, and `/status/N` gets status N. It sends a
+//! request header `Reply-NAME` back as the response header `NAME`.
 
 use shmeter_test_kit::Client;
 
@@ -112,6 +116,7 @@ fn the_proxy_itself_answers_redirects_denies_or_hangs_up() {
     let mut client = sandbox.client();
     assert_eq!(client.request("HEAD", "/json", &[], b"").header("content-length"), Some("2"));
     assert_eq!(client.get("/json").header("content-type"), Some("application/json"));
+    // `$host` is `test`, which the tests' client sends in its `Host` header.
     assert_eq!(client.get("/moved?a").header("location"), Some("https://test/moved?a"));
     assert_eq!(client.get("/found").status, 302);
     assert_eq!(client.get("/private").status, 403);

@@ -3,6 +3,8 @@
 //! The proxy has two transports to an HTTP/1 server. A *short* request, which has a small body or
 //! none, is sent whole, which is faster. Any other request is *streamed*. Each test here
 //! sends the same request both ways, by adding a header that forces streaming and is then dropped.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpListener;
@@ -167,6 +169,7 @@ fn short_and_streamed_requests_send_the_same_and_count_the_same() {
         |prefix: &str| -> Vec<&str> { scrape.lines().filter_map(|line| line.strip_prefix(prefix)).collect() };
     let short = facts_after("seen_total{streamed=\"\"");
     let streamed = facts_after("seen_total{streamed=\"1\"");
+    // This guards against comparing two lists that are nearly empty.
     assert!(short.len() > 10, "{short:?}");
     assert_eq!(short, streamed);
 }

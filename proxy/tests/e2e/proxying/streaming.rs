@@ -2,6 +2,9 @@
 //! The bytes must arrive without delay or buffering, and be counted exactly.
 //!
 //! The clients are curl and Python's libraries, so that the tests do not share the proxy's mistakes.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
+//! of a request's path: `/echo` returns the request as the body.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -41,6 +44,7 @@ fn curls_bytes_are_counted_exactly_over_each_protocol() {
         ("--http2-prior-knowledge", "http://a.test:18444", r#"protocol="HTTP/2.0",scheme="http""#),
         ("--http2", "https://a.test:18443", r#"protocol="HTTP/2.0",scheme="https""#),
     ] {
+        // Here `@` is curl's own syntax for sending the file `body`.
         let mut curl = sandbox.curl(&[protocol_flag, "--data-binary", "@body", "-o", "reply"]);
         curl.args(["-w", "%{size_header} %{size_download}", &format!("{origin}/echo")]);
         let sizes = stdout_of(&mut curl);
@@ -136,6 +140,7 @@ fn a_gibibyte_passes_each_way_without_being_buffered() {
     let sandbox = Sandbox::new();
     let listener = TcpListener::bind(sandbox.address(18082)).unwrap();
     let upstream = std::thread::spawn(move || {
+        // There is one request over HTTP/1.1, and one over HTTP/2.
         for stream in listener.incoming().take(2) {
             exchange_gibibytes(stream.unwrap());
         }

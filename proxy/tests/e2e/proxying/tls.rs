@@ -1,4 +1,6 @@
 //! TLS, both from clients to the proxy and from the proxy to upstream servers.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use shmeter_test_kit::{stdout_of, wait_until};
 

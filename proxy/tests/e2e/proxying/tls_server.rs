@@ -1,4 +1,6 @@
 //! A `server` block that speaks every protocol, for the tests of TLS and of streaming.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use crate::harness::Sandbox;
 

@@ -1,5 +1,9 @@
 //! Reusing idle connections to upstream servers. The tests play the server themselves, so that they
 //! can see which connection each request arrives on.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
+//! port 18081. The reader listens on its port 19145. The mock upstream acts on the end of a request's path:
+//! `/gate` waits until `/open` is requested.
 
 use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -39,6 +43,7 @@ fn assert_proxy_closes(connection: &mut TcpStream) {
 fn a_connection_is_reused_until_the_server_closes_it_or_sends_something_unasked() {
     let sandbox = Sandbox::new();
     let listener = TcpListener::bind(sandbox.address(18082)).unwrap();
+    // Only `/` goes to the test's own server. Any other path goes to the sandbox's mock upstream.
     let server = "location = / { proxy_pass http://@:18082; }";
     let _instance = sandbox.start(TestConf { writers: 1, server, ..DEFAULT_CONF });
     let mut client = sandbox.client();

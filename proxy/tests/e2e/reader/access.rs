@@ -99,6 +99,7 @@ fn every_route_but_health_refuses_wrong_credentials_and_a_reload_reads_them_agai
     let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
 
     let right_credentials = ["Bearer s3cret", "bearer s3cret", &basic_auth("ann:pa:ss")];
+    // The empty string stands for a request with no `Authorization` header.
     let wrong_credentials = [
         "",
         "Bearer",

@@ -18,6 +18,7 @@ fn the_status_route_lists_the_workers_the_zone_and_the_metrics() {
     assert_eq!(status["store"]["up"], true);
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
     assert!(status["zone"]["path"].as_str().unwrap().ends_with("/test.zone"));
+    // The exact size is not the point: the zone is in use, and nearly empty.
     assert!((1..100_000).contains(&status["zone"]["used_bytes"].as_u64().unwrap()));
     let sizes = json!({"name": "sizes", "kind": "histogram", "series": 2, "bookkeeping": false});
     assert!(status["metrics"].as_array().unwrap().contains(&sizes));

@@ -1,4 +1,7 @@
 //! The three formats of a scrape (text, OpenMetrics and protobuf), as a real Prometheus reads them.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address. The reader listens on its port
+//! 19145.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +11,7 @@ use crate::harness::{DEFAULT_CONF, METRICS_PORT, Prometheus, Sandbox, TestConf};
 
 const TRACE_ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
+/// The ports of the two servers in `FORMAT_SERVERS`.
 const TEXT_PORT: u16 = 18090;
 const OPENMETRICS_PORT: u16 = 18091;
 
@@ -79,6 +83,7 @@ fn prometheus_gets_the_same_samples_from_each_format_with_exemplars_and_native_b
     sandbox.wait_for_sum("t_hits_total", 1000);
     for (port, media_type) in [(TEXT_PORT, "text/plain"), (OPENMETRICS_PORT, "application/openmetrics-text")]
     {
+        // The host's name does not matter, since this curl always connects to the sandbox.
         let url = format!("http://a:{port}/metrics");
         let content_type = stdout_of(&mut sandbox.curl(&["-o", "reply", "-w", "%{content_type}", &url]));
         assert!(content_type.starts_with(media_type), "{content_type}");
@@ -89,6 +94,7 @@ fn prometheus_gets_the_same_samples_from_each_format_with_exemplars_and_native_b
         Prometheus::start(&sandbox, &jobs, &["--enable-feature=native-histograms,exemplar-storage"]);
     wait_until("all three jobs have scraped", || prometheus.value("sum(up)") == Some(3.0));
     let text_samples = samples_of_job(&prometheus, "text");
+    // This guards against comparing sets that are nearly empty.
     assert!(text_samples.len() > 25, "{text_samples:?}");
     assert_eq!(samples_of_job(&prometheus, "open"), text_samples);
     assert_eq!(samples_of_job(&prometheus, "proto"), text_samples);

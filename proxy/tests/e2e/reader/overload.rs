@@ -68,7 +68,7 @@ fn slow_scrapers_neither_stop_reclaim_nor_pile_up_memory() {
     client.get("/?id=new");
     wait_until("the new series is reclaimed", || reclaimed() > reclaimed_before);
 
-    // There are now more connections than the reader keeps open, and a new scraper still gets in.
+    // This makes more connections than the 512 that a reader keeps open, and a new scraper still gets in.
     let _more_unfinished_requests = start_unfinished_requests(&sandbox, 200);
     assert_eq!(sandbox.scrape().sum("shmeter_worker_restarts_total"), 0.0);
 }

@@ -67,6 +67,7 @@ fn name_parameters_limit_a_scrape_to_those_metrics() {
     // The brackets in the parameter's name may be percent-encoded or not.
     let response = sandbox.reader_get("/metrics?name[]=a_total&name%5B%5D=shmeter_zone_size_bytes");
     let scrape = ParsedScrape::parse(&response.text());
+    // The empty prefix matches every series. The default zone has 8 MiB.
     assert_eq!(scrape.with_prefix(""), [("a_total", 0.0), ("shmeter_zone_size_bytes", 8388608.0)]);
 }
 

@@ -31,9 +31,11 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
         sandbox.create_certificate(certificate, "shop.example");
     }
     for name in first_captures(r"([\w-]+\.token);", conf) {
+        // Any text will do as a token, so each file holds its own name.
         sandbox.write(name, name);
     }
     for name in first_captures(r"([\w-]+\.htpasswd);", conf) {
+        // 4 is bcrypt's lowest cost, and so the fastest.
         let hash = bcrypt::hash("secret", 4).unwrap();
         sandbox.write(name, &format!("alice:{hash}"));
     }
@@ -41,6 +43,7 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
 
 /// Runs `shmeter -t` on `conf`, and returns the error message if the conf is refused.
 fn refusal(sandbox: &Sandbox, conf: &str) -> Option<String> {
+    // `Sandbox::write` is not used, because it would replace any `@` in the conf with an address.
     std::fs::write(sandbox.path("test.conf"), conf).unwrap();
     let mut check = sandbox.command(&["-t"]);
 

@@ -1,4 +1,6 @@
 //! The demo conf, `conf/shmeter.conf`, which is the first thing that a new user runs.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use shmeter_test_kit::{Client, ParsedScrape, wait_until};
 

@@ -1,5 +1,8 @@
 //! The confs that reproduce the metrics of two Lua exporters, nginx-lua-prometheus and APISIX's
 //! plugin. Their series must have the same names, labels and buckets, so that dashboards keep working.
+//!
+//! The last argument of `start_shipped_conf` is the metrics port that the conf names, which the test
+//! replaces with its own.
 
 use shmeter_test_kit::ParsedScrape;
 

@@ -1,4 +1,4 @@
-//! Tests of the files that ship with the program: example confs, the files for monitoring, and the manual.
+//! Tests of the files that come with the program: example confs, the files for monitoring, and the manual.
 
 mod confs;
 mod contributing;

@@ -1,5 +1,7 @@
 //! The files in `conf/` for monitoring shmeter: Prometheus's settings, the alerting rules and the
 //! Grafana dashboard. They are checked with the real `promtool` and Prometheus.
+//!
+//! In the settings, `@` stands for the test's own loopback address.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +15,8 @@ use crate::harness::{METRICS_PORT, Prometheus, Sandbox, assert_contains};
 
 /// Runs `promtool` in the root of the repository, asserts that it succeeds, and returns its output.
 fn promtool(args: &[&str]) -> String {
-    stdout_of(required_program("promtool", "prometheus").args(args).current_dir(repo_path("")))
+    let debian_package = "prometheus";
+    stdout_of(required_program("promtool", debian_package).args(args).current_dir(repo_path("")))
 }
 
 /// Returns the distinct names that the first group of `pattern` captures in a file of the repository.
@@ -138,6 +141,7 @@ fn every_dashboard_query_has_data_from_the_demo_and_every_metric_of_an_alert_exi
     }
 
     // Prometheus has loaded every alert.
+    // This route takes no query.
     let loaded = prometheus.api("rules", "");
     let rules: Vec<&Value> =
         elements(&loaded["groups"]).iter().flat_map(|group| elements(&group["rules"])).collect();

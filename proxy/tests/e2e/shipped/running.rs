@@ -1,4 +1,6 @@
 //! Running the confs in `conf/` inside a sandbox.
+//!
+//! In the text of a conf, `@` stands for the test's own loopback address.
 
 use super::repository::read_repo_file;
 use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox};
@@ -19,5 +21,6 @@ pub fn start_shipped_conf<'a>(sandbox: &'a Sandbox, conf: &str, metrics_port: u1
 /// metrics about reclaiming have something to show.
 pub fn start_demo(sandbox: &Sandbox) -> Instance<'_> {
     let conf = read_repo_file("conf/shmeter.conf").replace("expire 10m", "expire 1s");
+    // The demo serves its metrics on this port.
     start_shipped_conf(sandbox, &conf, 9145)
 }

@@ -1,5 +1,7 @@
 //! The store that lives in a reader's memory when the conf names no Redis. Its contents must survive
 //! the replacement of that reader, and be shipped to the sink before the instance exits.
+//!
+//! `TENANT_COUNTER` declares the flushed counter `c`, to which `send_requests` adds under three tenants.
 
 use shmeter_test_kit::{Signal, is_alive, send_signal, wait_until};
 

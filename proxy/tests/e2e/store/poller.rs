@@ -2,7 +2,10 @@
 //!
 //! Each poll passes the *cursor* from the poll before, and gets only the tenants that have changed
 //! since. Whatever goes wrong meanwhile, the poller must end up with every tenant's exact total.
+//!
+//! The mock upstream acts on the end of a request's path: `/slow/N` takes N milliseconds.
 
+// The tests compile the example's own source, and do not use all of it.
 #[allow(dead_code)]
 #[path = "../../../examples/poller/poll.rs"]
 mod example;
@@ -25,7 +28,9 @@ const MAX_TRAFFIC_TIME: Duration = Duration::from_secs(120);
 /// Polls the readers of two instances in turn, and remembers what they have said.
 struct Poller<'a> {
     sandboxes: &'a [Sandbox; 2],
+    /// Decides which of the two readers is asked next.
     poll_count: usize,
+    /// Empty before the first poll, which therefore lists every tenant.
     cursor: String,
     requests_by_tenant: BTreeMap<String, u64>,
 }
@@ -39,6 +44,7 @@ impl<'a> Poller<'a> {
     fn poll(&mut self) -> Option<usize> {
         self.poll_count += 1;
         let url = format!("http://{}", self.sandboxes[self.poll_count % 2].address(METRICS_PORT));
+        // To the example, an empty day means today.
         let today = "";
         let Ok(changes) = example::poll(&url, today, &self.cursor, PAGE_SIZE) else {
             return None;
@@ -57,7 +63,8 @@ impl<'a> Poller<'a> {
     }
 }
 
-/// Starts an instance that flushes usage to `redis`, and checks it against the ledger, very often.
+/// Starts an instance that very often flushes usage to `redis` and *reconciles* the ledger. Reconciling
+/// adds up each tenant's totals afresh, and corrects any that are wrong.
 fn start_instance<'a>(sandbox: &'a Sandbox, name: &str, redis: &Redis) -> Instance<'a> {
     let url = redis.url();
     let top = format!(
@@ -85,7 +92,9 @@ fn send_traffic(sandbox: &Sandbox, seed: u64, should_stop: &AtomicBool) -> Vec<S
     tenants
 }
 
-/// Kills a reader at each step of a flush, and now and then restarts Redis, polling all the while.
+/// Kills a reader at each step of a flush, and now and then restarts Redis, polling all the while. The
+/// steps are named *crash points*. A reader that finds a file of a step's name in its sandbox removes the
+/// file and is killed there.
 fn inject_faults(sandboxes: &[Sandbox; 2], redis: &mut Redis, poller: &mut Poller) {
     // The instances have no sink, so they never come to the steps of shipping.
     let flush_points = crash_points().into_iter().filter(|point| !point.starts_with("ship."));

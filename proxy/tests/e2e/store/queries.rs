@@ -1,4 +1,6 @@
 //! Reading flushed metrics and events back from the store, through the API and `shmeter query`.
+//!
+//! The mock upstream acts on the end of a request's path: `/status/N` gets status N.
 
 use serde_json::json;
 use shmeter_test_kit::wait_until;
@@ -19,6 +21,7 @@ fn start_with_stored_data(sandbox: &Sandbox) -> Instance<'_> {
     let top = "store { interval 20ms; instance edge; }";
     let instance = sandbox.start(TestConf { metrics: &metrics, top, ..DEFAULT_CONF });
     send_requests(sandbox, 10);
+    // U+009B followed by `2J` is the control sequence that clears a screen.
     sandbox.get("/status/503?t=\u{9b}2J");
 
     wait_until("the counter is flushed", || stored_total(sandbox) == Some(11.0));

@@ -1,4 +1,10 @@
 //! One instance that flushes to Redis, when Redis is down or the conf's URL for it changes.
+//!
+//! `TENANT_COUNTER` declares the flushed counter `c`. `send_requests` adds to it, and `stored_total` reads
+//! its sum from the store.
+//!
+//! In the text of a conf, `(at)` stands for a real `@`, because the harness replaces `@` itself with the
+//! test's own loopback address.
 
 use std::time::Instant;
 
@@ -24,6 +30,7 @@ fn is_journal_full(sandbox: &Sandbox) -> bool {
 #[test]
 fn with_redis_down_from_the_start_the_proxy_serves_logs_why_and_keeps_its_counts() {
     let sandbox = Sandbox::new();
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let mut redis = Redis::start("");
     redis.kill();
     // A small zone, short windows and many tenants fill the journal quickly.
@@ -42,6 +49,7 @@ fn with_redis_down_from_the_start_the_proxy_serves_logs_why_and_keeps_its_counts
     let memory_before = private_memory(reader);
     let succeeded_before = load.succeeded();
     wait_until("many more requests are answered", || load.succeeded() > succeeded_before + 10_000);
+    // The reader may grow by less than 4 MiB.
     assert!(private_memory(reader) < memory_before + (4 << 20));
 
     let totals = load.finish();

@@ -1,4 +1,7 @@
 //! Shipping rows to an HTTP sink, and keeping the credentials of sinks and stores out of errors.
+//!
+//! In the text of a conf, `(at)` stands for a real `@`, because the harness replaces `@` itself with the
+//! test's own loopback address.
 
 use shmeter_test_kit::wait_until;
 
@@ -8,6 +11,7 @@ use crate::harness::{DEFAULT_CONF, MockSink, Sandbox, TestConf, assert_contains}
 fn the_http_sink_gets_the_configured_headers_and_a_change_that_the_store_refuses_is_logged() {
     let sandbox = Sandbox::new();
     let sink = MockSink::start();
+    // This puts a user and a password in the URL. The conf will have `user:pass@`.
     let url = sink.url.replace("://", "://user:pass(at)");
     let _instance = sandbox.start(TestConf {
         top: &format!(
@@ -17,7 +21,9 @@ fn the_http_sink_gets_the_configured_headers_and_a_change_that_the_store_refuses
         ..DEFAULT_CONF
     });
 
-    // The first two values add up to infinity, which the store refuses. The other series still ships.
+    // The first two values go to one series. Each is a valid number, but their sum is too large for an
+    // `f64` and becomes infinity. A store accepts only finite numbers, so it refuses that series' change.
+    // The other series must still ship.
     for target in ["/?v=1e308", "/?v=1e308", "/?v=1&l=fine"] {
         sandbox.get(target);
     }
@@ -46,7 +52,7 @@ fn an_error_in_the_store_block_shows_no_secret() {
         ("url \"redis://:it's-hunter2(at)host\"; grace soon;", "not a time"),
         ("sink http ftp://host/?key=hunter2;", "its URL must be like"),
         ("sink http http://host \"header=Key hunter2\";", "NAME: VALUE"),
-        // This directive has two mistakes, and the error may name either.
+        // This directive has two mistakes, and the error may name either, so the expected text is empty.
         ("sink http http://host header=\"Key: hunter2\" every=0;", ""),
     ] {
         // The block has a line to itself, so the part of the line that the error quotes is all from it.

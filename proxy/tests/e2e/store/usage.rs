@@ -2,6 +2,9 @@
 //!
 //! The ledger keeps figures for each *tenant*, broken down by *resource*. A *flow* adds up over a UTC
 //! day, such as requests. A *stock* is a level that the latest request sets, such as bytes stored.
+//!
+//! The mock upstream acts on the end of a request's path: `/status/N` gets status N. It sends a request
+//! header `Reply-NAME` back as the response header `NAME`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,7 +34,9 @@ fn get_as_tenant(client: &mut Client, tenant: &str, target: &str) {
 /// Runs `test` with the memory store, and then with Redis. `test` is given the conf's `store` block.
 fn with_each_store(test: impl Fn(&str)) {
     avoid_midnight();
+    // With no `store` block, the instance uses the memory store.
     test("");
+    // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     test(&format!("store {{ url {}; }}", redis.url()));
 }
@@ -84,8 +89,11 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         assert_eq!(page["tenants"], json!([acme]));
         assert_eq!(page["day"], today);
         assert_eq!(page["more"], false);
+        // Each host reports the time up to which it has flushed all its usage. That must be within the last
+        // minute.
         let flushed_through = page["instances"][0]["flushed_through"].as_i64().unwrap();
         assert!(flushed_through > jiff::Timestamp::now().as_millisecond() - 60_000);
+        // The resources are in order of name, so this one is `y`.
         assert_eq!(sandbox.api("usage/acme")["breakdown"][1]["stocks"], json!({ "stored": 2 }));
 
         // The same from the command.
@@ -194,6 +202,7 @@ fn awkward_tenant_names_round_trip_through_the_api_and_csv_and_never_become_form
         }
         assert_eq!(names_in_csv, sorted_names);
 
+        // This is the tenant `=1+1`. Its resource is `%3d`, because `$arg_r` is not decoded.
         let breakdown = sandbox.reader_get("/api/v1/usage/%3D1+1?format=csv").text();
         assert_contains(&breakdown, "\n\"'=1+1\",\"%3d\",0,1,0,0\n");
     });
