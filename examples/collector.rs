@@ -13,6 +13,7 @@ use std::error::Error;
 use prometheus::{IntCounter, Registry, TextEncoder};
 use shmeter::{Metrics, Spec};
 
+/// The size of the zone in bytes, which is 4 MiB.
 const ZONE_SIZE: u64 = 4 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -27,6 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // One collector covers the whole zone, including metrics that are declared later.
     let metrics = Metrics::open(zone_path, ZONE_SIZE)?;
     registry.register(metrics.collector())?;
+    // The label `of` names the program that ran.
     let runs = metrics.counter(Spec::new("runs_total").help("Runs, by any process.").labels(["of"]))?;
     runs.inc(["collector"]);
 

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use shmeter::{Metrics, Reclaim, Scrape, Spec};
 
+/// The size of the zone in bytes, which is 4 MiB.
 const ZONE_SIZE: u64 = 4 << 20;
 /// The queue of each worker. Two workers share `mail`, and so add to the same series.
 const QUEUES: [&str; 4] = ["mail", "mail", "invoices", "thumbnails"];

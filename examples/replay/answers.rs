@@ -1,4 +1,8 @@
 //! Writes a store's answers in the JSON form that traces use, and compares them with the recorded answers.
+//!
+//! A *trace* is a file of recorded store calls, with one JSON object per line. Each line's `expect` is the
+//! recorded answer. A *row* is one series' value in one window, a *record* is an event, and a *claim* is the
+//! data that a shipper has taken.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
 //! Reads the arguments of a store call from the JSON of a trace.
+//!
+//! A *trace* is a file of recorded store calls, with one JSON object per line. A *batch* is the list of
+//! operations of one write call. A *level* is a gauge's value, and a *record* is an event.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,5 +1,10 @@
 //! Turns each line of a trace into a call on the store. The comment on each method lists the arguments of
 //! one `op`, with `?` after those that are optional. Times and durations are in milliseconds.
+//!
+//! A *trace* is a file of recorded store calls, with one JSON object per line. Each `op` is a method of
+//! `Store`, whose documentation specifies it. A *claim* hides windows or records (events) while they are
+//! being shipped, until an *ack* deletes them or a *release* puts them back. A *turn* is the right to ship a
+//! metric now.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,8 @@
 //! The reasons for which the replay of a trace stops.
+//!
+//! A *trace* is a file of recorded store calls, with one JSON object per line. A *scenario* is a run of lines
+//! that starts on an empty store. A trace gives its own numbers to claims (data taken for shipping) and to
+//! turns (rights to ship), and later lines refer to them by those numbers.
 
 use shmeter::store::StoreError;
 

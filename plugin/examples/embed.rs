@@ -1,7 +1,7 @@
 //! A Pingora server of your own, in one process, with shmeter's metrics inside it.
 //!
 //! ```sh
-//! cargo run --example embed -- plugin/examples/embed.conf 127.0.0.1:8080 127.0.0.1:8081
+//! cargo run -p shmeter-pingora --example embed -- plugin/examples/embed.conf 127.0.0.1:8080 127.0.0.1:8081
 //! ```
 //!
 //! The server listens on the first address, and passes every request to the second. The conf says which

@@ -1,5 +1,8 @@
 //! Splits a batch of writes into pieces of bounded size, and collects the refusals from applying them.
 //!
+//! A *batch* is the list of operations that one write call takes. A *refusal* is the reason why the store
+//! will not apply an operation, such as a result that is not finite.
+//!
 //! A batch is split into *parts*, and each part into one *group* per metric. A store applies a group in one
 //! atomic step, and the Redis store sends all the groups of a part in one round trip.
 //!
@@ -17,6 +20,8 @@ use crate::error::store::{Refusal, StoreError};
 
 /// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. This must outlast
 /// any backlog, because a batch that is resent later would be applied again.
+///
+/// The writer here is the source that a batch's id names. For a flush, that is the zone.
 pub(super) const WRITER_TTL: Duration = Duration::from_secs(400 * 86_400);
 
 /// An operation, and its index in the caller's batch.

@@ -1,5 +1,9 @@
 //! The data that a window store holds and returns: cells, level series and records.
 //!
+//! A *shipper* is the code that delivers finished windows to a sink. It first *claims* them, which hides them
+//! from other shippers and closes them to writes. A *level* is a gauge's value. Hosts change a level with a
+//! *set* or an *add*.
+//!
 //! The memory store saves these types with postcard, which encodes by position. So the order of their
 //! fields and variants is part of a stored format.
 
@@ -102,6 +106,8 @@ pub struct Levels {
 
 /// A metric's counter that rises whenever a level series starts, or a late write moves a series'
 /// [`held_through`](LevelSeries::held_through) back.
+///
+/// A claim uses it to detect that the shipper's holds have missed such a series.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LevelsVersion(pub u64);
 

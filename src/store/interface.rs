@@ -48,6 +48,8 @@ impl Capabilities {
 /// - A queue of [`Record`]s, which are events.
 /// - [`LevelSeries`], which remember each gauge's value from one window to the next.
 ///
+/// A cell is a *total* (a counter's sum), a *summary* of observations, or a *level* (a gauge's value).
+///
 /// A store does not know what a metric means, and needs no declaration of one. Metric names and series keys
 /// are any UTF-8, and a metric that was never written reads as empty.
 ///
@@ -66,8 +68,9 @@ impl Capabilities {
 ///
 /// # Shipping
 ///
-/// A shipper takes the metric's turn, claims the finished windows, and sends them to the sink. Then it acks
-/// the claim, or releases it if the sink failed.
+/// A shipper first takes the metric's *turn*, which is the right to ship that metric now. It then *claims*
+/// the finished windows, which hides them from other shippers, and sends them to the sink. Finally it
+/// *settles* the claim: an *ack* deletes the windows, and a *release* puts them back if the sink failed.
 ///
 /// A claim raises the metric's *watermark*, below which windows are closed to writes. A write that is aimed
 /// at a closed window lands in the first open window that starts at a multiple of the write's resolution.
@@ -153,7 +156,7 @@ pub trait Store: Any + Send + Sync {
     fn drop_levels(&self, metric: &str, keys: &[&str], written_before: Option<Millis>) -> Result<()>;
 
     /// Asks for the turn to ship a metric. The turn is refused if the latest one was taken less than `gap`
-    /// before or after `now`.
+    /// before or after `now`. Any number of hosts therefore ship at the rate of one.
     fn take_turn(&self, metric: &str, now: Millis, gap: Duration) -> Result<TurnAnswer>;
 
     /// Undoes a turn, so that the turn which it replaced is the latest again. Does nothing if another turn

@@ -5,7 +5,8 @@
 //! - A **tenant** is a customer, and a **resource** is a subdivision of a tenant, such as a project.
 //! - A **meter** is something that is measured. It is a flow or a stock.
 //! - A **flow** adds up over a UTC day, as requests or bytes sent do.
-//! - A **stock** is an amount held, such as bytes on disk. Its newest report replaces the one before.
+//! - A **stock** is an amount held, such as bytes on disk. A *report* gives the whole amount, and the
+//!   newest report replaces the one before.
 //!
 //! The ledger has a row of meters for each resource, and for each tenant a row of totals that is kept equal
 //! to the sum of the resources' rows. Each change to a tenant takes the next number of one ledger-wide
@@ -155,6 +156,7 @@ pub trait Ledger {
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64>;
 
     /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there.
+    /// A reconcile pass runs on a timer, and audits a few tenants each time.
     fn set_last_reconciled(&self, tenant: &str) -> Result<()>;
 
     /// Removes a whole tenant, or one of its resources. Returns whether the tenant or resource existed.
@@ -164,5 +166,8 @@ pub trait Ledger {
 
     /// Gives `holder` the sole right to measure `subject` for `duration`, or takes that right back if
     /// `duration` is zero. Returns false, and changes nothing, if another holder has the right.
+    ///
+    /// `subject` names one resource of one tenant. To measure it is to ask the application for its stocks,
+    /// which two hosts must not do at once.
     fn lease(&self, subject: &str, holder: Uuid, duration: Duration) -> Result<bool>;
 }

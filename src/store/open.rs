@@ -21,7 +21,8 @@ fn open_redis(url: &str, namespace: &str) -> Result<Box<dyn Store>> {
     Ok(Box::new(store))
 }
 
-/// The error leaves the URL out, because a URL may contain a password.
+/// Fails, because this build has no Redis support. The error leaves the URL out,
+/// because a URL may contain a password.
 #[cfg(not(feature = "redis"))]
 fn open_redis(_url: &str, namespace: &str) -> Result<Box<dyn Store>> {
     Err(crate::error::store::StoreError::Invalid(format!(

@@ -1,5 +1,8 @@
 //! What the four kinds of write operation have in common, and the limits on their arguments.
 //!
+//! The four kinds are an increment of a counter, an observation, a write to a level (a gauge's value), and an
+//! append of a record (an event). A *batch* is the list of operations that one write call takes.
+//!
 //! The memory store and the Redis store both check the limits here, before they look at any stored data, so
 //! they refuse the same operations.
 
@@ -13,8 +16,9 @@ use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
 /// The maximum number of operations in one part of a batch. A store applies a batch part by part.
 ///
-/// A refusal in a batch without a `BatchId` must undo this many neighbouring operations, so only a batch
-/// with an id can have smaller parts.
+/// The `Store` trait promises that a refusal in a batch without a `BatchId` undoes up to 1,000 neighbouring
+/// operations on the same window. A store can undo only within one part, so such a batch needs parts of this
+/// size. A batch with an id undoes nothing, and can have smaller parts.
 pub(super) const MAX_PART_SIZE: usize = 1000;
 
 /// How deeply lists and maps may be nested in a record.

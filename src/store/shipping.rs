@@ -4,6 +4,9 @@
 //! - A *turn*, held as a [`Lease`], is the right to ship that metric now. Turns keep a fleet of hosts to the
 //!   shipping rate of one host.
 //! - A [`Claim`] holds the data while it is on its way to the sink.
+//!
+//! A *cell* is what one series holds in one window. A *record* is an event. A *level series* is a gauge, and
+//! a *hold* carries its value into a window that had no write.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -33,7 +36,8 @@ impl ClaimRange {
 
     /// Also selects the windows that start at or after `start`.
     ///
-    /// This is for the final shipment from a store that is not durable, which would otherwise lose them.
+    /// This is for the final shipment from a store that is not durable. Such a store would otherwise lose
+    /// those windows when its process exits.
     #[must_use]
     pub fn ahead_from(self, start: impl Into<Option<Millis>>) -> ClaimRange {
         ClaimRange { ahead_from: start.into(), ..self }

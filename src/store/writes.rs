@@ -1,6 +1,9 @@
 //! The operations that the write methods of a [`Store`](super::Store) take, and the receipt that they return.
 //!
 //! Most operations change a *cell*, which is what one series of a metric holds in one window of time.
+//!
+//! A *batch* is the list of operations that one write call takes. A *shipper* delivers finished windows to a
+//! sink. It first *claims* them, which closes them to writes.
 
 use std::time::Duration;
 
@@ -159,6 +162,8 @@ impl<'a> Append<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchId {
     /// Identifies the source of the batches. It must stay the same when another process takes over.
+    ///
+    /// This is not a writer in the sense of a worker process. A flush uses the UUID of its zone.
     pub writer: Uuid,
     /// The batch's number among the writer's batches.
     pub sequence: u64,

@@ -34,7 +34,8 @@ pub fn assert_agrees_with_hook(store: &dyn Store, seed: u64, steps: u32, mut bef
     }
 }
 
-/// Formats a metric's unclaimed cells and records. `Debug` output distinguishes every f64, even -0 from 0.
+/// Formats a metric's windows and events, except those that are claimed for shipping. `Debug` output keeps
+/// the full precision of an f64, and distinguishes -0 from 0.
 fn describe_contents(store: &dyn Store, metric: &str) -> String {
     let rows = store.read_windows(metric, Millis::ALL, None);
     let records = store.read_pending(metric, Millis::ALL, None);
@@ -47,9 +48,11 @@ fn redis_and_the_memory_store_give_identical_answers_to_random_calls() {
         Ok(count) => count.parse().unwrap(),
         Err(_) => DEFAULT_SEED_COUNT,
     };
+    // The server needs no extra lines in its `redis.conf`.
     let redis = Redis::start("");
     for seed in 0..seed_count {
         let store = open_store_in_namespace(&redis.url(), &seed.to_string());
-        assert_agrees_with_memory_store(&store, seed, 300);
+        let steps = 300;
+        assert_agrees_with_memory_store(&store, seed, steps);
     }
 }

@@ -1,5 +1,9 @@
 //! Runs the store's public contract suite, `shmeter::store::contract`, on the memory store and on each way of
 //! running Redis.
+//!
+//! A `Subject` tells the suite how to create a store. Its `sibling` opens a second handle on the same
+//! contents, and its `plant` stores a value directly, even in a window that is closed to writes. The argument
+//! of `Redis::start` is extra lines for the server's `redis.conf`.
 
 use std::cell::RefCell;
 
@@ -65,6 +69,7 @@ fn the_memory_store_meets_the_contract() {
 #[test]
 fn a_single_redis_meets_the_contract_in_its_database_without_scanning_keys() {
     let redis = Redis::start("");
+    // The URL selects database 3, to show that the store does not fall back to the default, database 0.
     check(&RedisSubject::new(format!("{}/3", redis.url())));
 
     let keyspace: String = redis.query("INFO keyspace");

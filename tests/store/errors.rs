@@ -1,4 +1,8 @@
 //! Tests of logging in to Redis, of TLS, and of the errors that the store gives when it cannot use a server.
+//!
+//! The argument of `Redis::start` is extra lines for the server's `redis.conf`. A store's `patience` is how
+//! long it retries a call. The numbers that `assert_agrees_with_memory_store` takes are a random seed, and
+//! how many random calls to compare.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -78,10 +82,12 @@ fn a_full_redis_refuses_writes_entirely_but_still_allows_shipping() {
     redis.execute("CONFIG SET maxmemory 1");
     assert_write_fails(&redis.url(), "maxmemory");
 
-    // Every step of shipping still works: the hold, the turn, the claim and the ack.
+    // Every step of shipping still works. The hold carries the gauge into window 20, the turn gives the right
+    // to ship, the claim takes the windows, and the ack deletes them.
     store.set_level(&[LevelWrite::new(address(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
     assert!(matches!(store.take_turn(METRIC, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
     let claim = claim_all_windows(&store);
+    // The rows are the total and the gauge in window 10, and the gauge in window 20.
     assert_eq!(claim.rows.len(), 3);
     assert_eq!(claim.rows[0].cell, Cell::Total(1.0), "the refused write must not have counted");
     store.ack(&claim.ticket).unwrap();
@@ -124,7 +130,7 @@ fn a_cluster_node_that_is_opened_as_a_single_server_suggests_the_cluster_url() {
 
 #[test]
 fn an_acl_user_needs_access_only_to_its_own_namespace() {
-    // These are the commands that the manual tells operators to allow.
+    // These are the commands that `docs/reference/redis.md` tells operators to allow.
     let commands = "+eval +evalsha +select +time +@read +@write -@dangerous";
     let redis = Redis::start(&format!(
         "user ann on >{SECRET} ~shmeter:* {commands}\n\
@@ -165,7 +171,8 @@ fn tls_works_only_with_a_trusted_certificate() {
 
 /// Creates a key and a certificate in `folder`. `options` are further arguments for `openssl req`.
 fn create_certificate(folder: &Path, options: &str) {
-    let mut openssl = required_program("openssl", "openssl");
+    let debian_package = "openssl";
+    let mut openssl = required_program("openssl", debian_package);
     openssl.current_dir(folder);
     openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(' '));
     openssl.args(options.split(' '));

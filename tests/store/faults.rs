@@ -2,6 +2,16 @@
 //!
 //! Several tests compare every answer with that of a memory store, which has no faults. Equal answers show
 //! that no call was lost, applied twice or applied out of order.
+//!
+//! The *relay* is a TCP proxy between the store and Redis. For each request, its policy chooses a `Delivery`:
+//! to pass the request on, to close the connection at some point, or to hold the request until
+//! `deliver_delayed`. The argument of `Redis::start` is extra lines for the server's `redis.conf`. The
+//! numbers that `assert_agrees_with_hook` takes are a random seed and a count of steps.
+//!
+//! A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
+//! *release* puts them back. A *recovery* releases the claims of shippers that are presumed dead. A *level*
+//! is a gauge's value. A *format check* is the extra request in which a store reads its namespace's format
+//! version after it has connected.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -51,6 +61,7 @@ fn nothing_is_applied_twice_or_late_through_a_faulty_relay() {
     });
 
     assert_agrees_with_hook(&open_store(&relay.url), 1, 1000, |step| {
+        // Now and then Redis forgets its scripts, and more often the held requests arrive, long out of date.
         let step_in_cycle = step % 50;
         if step_in_cycle == 0 {
             redis.execute("SCRIPT FLUSH");
@@ -58,6 +69,7 @@ fn nothing_is_applied_twice_or_late_through_a_faulty_relay() {
             relay.deliver_delayed();
         }
     });
+    // Without many faults, the run would have tested little.
     assert!(relay.faults() > 300);
 }
 
@@ -75,7 +87,8 @@ fn a_call_that_failed_cannot_take_effect_after_a_later_call() {
     relay.set_policy(|| Delivery::DelayRequest);
     assert!(matches!(set_level(2.0, None), Err(StoreError::Unavailable(_))));
 
-    // The later call has a batch id and the failed one had none. The handle's order must cover both.
+    // The later call has a batch id and the failed one had none. The store also numbers every call of a
+    // handle, and those numbers must keep the two in order.
     relay.set_policy(|| Delivery::Normal);
     let id = BatchId { writer: Uuid::nil(), sequence: 0 };
     wait_until("the store is connected again", || set_level(3.0, Some(id)).is_ok());
@@ -257,6 +270,7 @@ fn wait_for_replica(primary: &Redis) {
     // `WAIT` only covers the writes up to its own connection's last one, so make a write first.
     let mut connection = redis::Client::open(primary.url()).unwrap().get_connection().unwrap();
     redis::cmd("SET").arg("sync").arg(1).exec(&mut connection).unwrap();
+    // The arguments are the number of replicas to wait for, and a timeout in milliseconds.
     let replicas_in_sync: u32 = redis::cmd("WAIT").arg(1).arg(60_000).query(&mut connection).unwrap();
     assert_eq!(replicas_in_sync, 1);
 }

@@ -3,6 +3,10 @@
 //! Each host is a child process. It runs this same test binary and this same test, with the environment
 //! variable [`HOST_VARIABLE`] set, which makes the test act as a host. A host reports on its standard error
 //! the amount of each claim that it acks. In the end, the acked amounts must add up to what was written.
+//!
+//! A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
+//! *release* puts them back. A *recovery* releases every claim of a given age. A batch of writes has an id,
+//! which is its source (the *writer*) and a sequence number, and the store applies each id once.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -36,6 +40,7 @@ fn what_is_acked_adds_up_to_what_was_written_while_hosts_die() {
         return;
     }
 
+    // The server needs no extra lines in its `redis.conf`.
     let redis = Redis::start("");
     let url = redis.url();
     let reports: Vec<HostReport> = std::thread::scope(|scope| {
@@ -140,6 +145,7 @@ fn write_round(store: &RedisStore, writer: Uuid, round: u64) {
 ///
 /// This is the only point at which a host dies, so every ack that succeeds is also reported.
 fn claim_and_settle(store: &RedisStore, random: &mut Rng) -> Result<()> {
+    // The windows start at 0 to 490, so some claims take only the older windows, and others take them all.
     let claim = if random.bool() {
         store.claim(METRIC, ClaimRange::up_to(Millis(random.i64(0..1000))))?
     } else {

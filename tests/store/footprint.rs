@@ -1,4 +1,7 @@
 //! Tests of what the Redis store costs: the keys that it leaves behind, and the round trips that it makes.
+//!
+//! In a key, `{m:m}` stands for the metric called `m`. `docs/internals/redis-keys.md` describes the keys. The
+//! argument of `Redis::start` is extra lines for the server's `redis.conf`.
 
 use shmeter::store::{Append, BatchId, Increment, LevelMode, LevelWrite, RedisOptions, Store, Uuid};
 use shmeter_test_kit::{FaultyRelay, Redis};
@@ -30,10 +33,12 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     assert_eq!(keys.len(), 5, "{keys:?}");
     let (permanent_keys, writer_keys) = keys.split_at(3);
     assert_eq!(permanent_keys, ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
-    // The level series started 200 times, and only the last start is remembered.
+    // The gauge was dropped in each round, so its series started 200 times.
+    // Only the last start is remembered.
     assert_eq!(redis.query::<u32>("ZCARD shop:{m:m}:starts"), 1);
 
-    // The handle and the batches' writer each have a key, which holds a sequence number and one reply.
+    // To recognise a resent call, Redis keeps one key for `store` itself and one for `writer`. Each holds a
+    // sequence number and one reply.
     for key in writer_keys {
         assert_eq!(redis.query::<u32>(&format!("HLEN {key}")), 2);
         assert!(redis.query::<i64>(&format!("TTL {key}")) > 0, "{key} must expire");
@@ -43,13 +48,13 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
 #[test]
 fn a_batch_takes_one_round_trip_per_thousand_operations_whatever_its_metrics() {
     let redis = Redis::start("");
-    // The relay causes no faults here. It only counts the round trips.
+    // The relay is a TCP proxy in front of Redis. It causes no faults here, and only counts the round trips.
     let relay = FaultyRelay::start(redis.port);
     let store = open_store(&relay.url);
     let metrics: Vec<String> = (0..3000).map(|index| (index % 7).to_string()).collect();
     let batch: Vec<Increment<'_>> = metrics.iter().map(|metric| increment_of_metric(metric)).collect();
 
-    // A handle's first calls also load the script and check the namespace's format.
+    // A store's first calls also load the script and check the namespace's format.
     for _ in 0..2 {
         store.increment(&batch[..7], None).unwrap();
     }

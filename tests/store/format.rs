@@ -1,8 +1,14 @@
 //! Checks that the store can read a Redis namespace in version 1 of its storage format.
 //!
 //! The keys and values here are spelt out byte by byte, without any of the store's code, so that a change to
-//! the format cannot go unnoticed. Every later version must still pass this test. `docs/redis.md` describes
-//! the layout.
+//! the format cannot go unnoticed. Every later version must still pass this test.
+//! `docs/internals/redis-keys.md` describes the layout.
+//!
+//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
+//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while they are
+//! being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
+//! below which claims have closed a metric's windows to writes. A *turn* is the right to ship a metric now. A
+//! *writer* is a source of numbered batches of writes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -73,8 +79,8 @@ fn expected_record() -> Record {
     }
 }
 
-/// Fills Redis with a metric that has every kind of cell, a level series, records, an abandoned claim, a turn
-/// and a known writer.
+/// Fills Redis with a metric that has a total, a fold, a level, a level series, records, an abandoned
+/// claim, a turn and a known writer.
 fn write_version_1_namespace(redis: &Redis) {
     let mut pipeline = redis::pipe();
     pipeline.set("shmeter:format", 1);
@@ -89,8 +95,11 @@ fn write_version_1_namespace(redis: &Redis) {
 
     // The unclaimed data: window 20 with a fold and a moved level, the level's series, and record 2.
     pipeline.zadd(key("windows"), 20, 20);
+    // A fold's numbers are last, min, max, sum and count. A level is moved if its write was aimed at an
+    // earlier, closed window.
     pipeline.hset(key("window:20"), "fold", encode_cell(b'f', &[2.0, 1.0, 3.0, 6.0, 3.0]));
     pipeline.hset(key("window:20"), "level", encode_cell(b'm', &[4.0]));
+    // The numbers are `value`, `written_at`, `held_through`, `carried`, `carried_from` and `newest_cell`.
     pipeline.hset(key("levels"), "level", encode_f64s(&[4.0, 20.0, 10.0, 3.0, 0.0, 20.0]));
     pipeline.zadd(key("records"), encode_record(2.0), 2);
 
@@ -111,6 +120,7 @@ fn write_version_1_namespace(redis: &Redis) {
 
 #[test]
 fn everything_in_a_namespace_of_format_1_is_read() {
+    // The server needs no extra lines in its `redis.conf`.
     let redis = Redis::start("");
     write_version_1_namespace(&redis);
     let store = open_store(&redis.url());
@@ -151,6 +161,7 @@ fn everything_in_a_namespace_of_format_1_is_read() {
     let records = store.read_pending(METRIC, Millis::ALL, None).unwrap();
     assert_eq!(records, [expected_record(), expected_record()]);
 
+    // The stored turn was taken at the time 50, which is less than a second before this one.
     let answer = store.take_turn(METRIC, Millis(55), Duration::from_secs(1));
     assert_eq!(answer, Ok(TurnAnswer::Refused(Millis(50))));
 }

@@ -5,6 +5,11 @@
 //!
 //! Answers are formatted with `Debug`, which distinguishes every f64. They leave out the ids of claims and
 //! turns, and the times of claims, which differ from store to store.
+//!
+//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
+//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while a shipper
+//! sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which puts them
+//! back. A *turn* is the right to ship a metric now.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -51,7 +56,7 @@ pub struct RandomCaller<'a> {
     turns: Vec<Lease>,
     /// The version from the latest read of the main metric's levels.
     levels_version: Option<LevelsVersion>,
-    /// The sequence number for the latest batch, which is always even.
+    /// The sequence number for the latest batch, which is always even. `batch_id` says why.
     sequence: u64,
 }
 
@@ -146,7 +151,8 @@ impl RandomCaller<'_> {
         self.levels_version = Some(self.store.read_levels(MAIN_METRIC).unwrap().version);
         let metric = self.metric();
         let series = self.store.read_level(metric, LEVEL_KEYS[1]);
-        // No write uses this resolution, so the result shows the watermark from another angle.
+        // A write to a closed window lands at the next multiple of its resolution. No write uses 7 ms, so
+        // this checks the rounding with a length that does not divide the windows' starts.
         let landing = self.store.landing(metric, self.time(), Duration::from_millis(7));
         format!("{series:?} {landing:?}")
     }
@@ -216,7 +222,7 @@ impl RandomCaller<'_> {
         }
     }
 
-    /// Returns one of the last two turns, which may no longer be the latest.
+    /// Gives back one of the last two turns, which may no longer be the latest.
     fn return_turn(&mut self) -> String {
         match self.turns.iter().rev().nth(self.random.usize(..2)) {
             Some(turn) => format!("{:?}", self.store.return_turn(turn)),

@@ -35,12 +35,12 @@ pub fn increment_of_metric(metric: &str) -> Increment<'_> {
     Increment::new(Address::new(metric, Millis(0), Duration::from_secs(1), "k"), 1.0)
 }
 
-/// Returns a record that has a time and nothing else.
+/// Returns a record (an event) that has a time and nothing else.
 pub fn record_at(time: i64) -> Record {
     Record { id: Uuid::nil(), ts: Millis(time), fields: BTreeMap::new() }
 }
 
-/// Claims every window of [`METRIC`].
+/// Claims every window of [`METRIC`], which takes the windows out of the store as a shipper would.
 #[track_caller]
 pub fn claim_all_windows(store: &dyn Store) -> Claim {
     store.claim(METRIC, ClaimRange::up_to(Millis::MAX)).unwrap()

@@ -2,6 +2,9 @@
 //!
 //! Hosts announce their metrics in a list that the store keeps. A shipper reads the list, looks for each
 //! metric's windows, and withdraws a metric from the list once it is unused and empty.
+//!
+//! A *claim* hides windows while they are being shipped, and an *ack* then deletes them. `fixture.sibling` is
+//! a second handle on the same contents, as another host would have.
 
 use super::fixture::{Fixture, METRIC, address};
 use super::test_case::{TestCase, test_cases};
@@ -16,6 +19,7 @@ pub(super) const TESTS: &[TestCase] = test_cases![
 
 fn a_metric_is_listed_until_its_latest_announcement_is_withdrawn(fixture: &Fixture<'_>) {
     // The braces, spaces and line break are there to catch a store that fails to escape them.
+    // The Redis store reads this list in pages of 250, so 600 names take several pages.
     let names: Vec<String> = (0..600).map(|index| format!("{{m}} {index:03}")).collect();
     let description = "first\n 1";
     let started_at = fixture.store.now().unwrap();

@@ -3,6 +3,11 @@
 //! A shipper claims time windows or records (events), sends them to a sink, and then settles the claim: an
 //! ack deletes the data, and a release puts it back. Claiming windows also raises the metric's watermark,
 //! the time below which windows are closed to writes.
+//!
+//! A *cell* is what one series holds in one window. It is a total (a counter's sum), a fold (a summary of
+//! observations) or a level (a gauge's value). The fixture's write methods and the expected cells, such as
+//! `total(20, 1.0)`, take the start of a window and then a value. Windows are 10 ms long, and records are
+//! told apart by their times.
 
 use std::time::{Duration, SystemTime};
 
@@ -126,10 +131,12 @@ fn a_release_merges_with_cells_that_are_already_there(fixture: &Fixture<'_>) {
     fixture.increment(10, 1.0);
     fixture.observe(20, 1.0);
     fixture.set(30, 1.0);
+    // A hold carries the level of window 30 into window 40. The store ignores the 0 here.
     fixture.hold(40, 0.0);
     let claim = fixture.claim_up_to(50);
 
-    // The watermark keeps ordinary writes out of claimed windows, so these cells have to be planted.
+    // The watermark keeps ordinary writes out of claimed windows, so these cells have to be planted:
+    // stored directly, through a hook that exists for these tests.
     fixture.plant(10, KEY, Cell::Total(2.0));
     fixture.plant(20, KEY, Cell::Fold(SummaryStats::from(2.0)));
     fixture.plant(30, KEY, Cell::Level(2.0, Origin::Moved));
@@ -196,6 +203,7 @@ fn concurrent_recoveries_release_each_old_claim_once(fixture: &Fixture<'_>) {
     fixture.append_records(1..=3);
     let oldest_claim = fixture.claim_up_to(30);
     let _record_claim = fixture.claim_records(None);
+    // With this many claims, the Redis store needs several steps, so the two recoveries can interleave.
     for _ in 0..300 {
         let _empty_claim = fixture.claim_up_to(30);
     }
@@ -227,6 +235,7 @@ fn concurrent_recoveries_release_each_old_claim_once(fixture: &Fixture<'_>) {
 }
 
 fn a_long_backlog_is_claimed_and_settled_completely(fixture: &Fixture<'_>) {
+    // The Redis store moves 250 windows or records per step, so each claim here takes several steps.
     let windows: Vec<i64> = (0..1700).map(|index| index * 10).collect();
     let addresses: Vec<Address<'_>> = windows.iter().map(|&window| address(window)).collect();
     fixture.increment_each(&addresses);

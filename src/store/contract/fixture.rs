@@ -4,6 +4,12 @@
 //! plain numbers of milliseconds, and windows are 10 milliseconds long, so they start at 0, 10, 20 and so on.
 //!
 //! A helper whose name starts with `try_` returns the store's result. The others panic if the store fails.
+//!
+//! A *cell* is what one series holds in one window. It is a total (a counter's sum), a fold (a summary of
+//! observations) or a level (a gauge's value). A *hold* carries a level into a window that had no write. A
+//! *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
+//! *release* puts them back. The *watermark* is the time below which claims have closed a metric's windows to
+//! writes.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -29,7 +35,7 @@ pub(super) const MAX_SAFE_INTEGER: f64 = 9_007_199_254_740_991.0;
 /// A fresh store for one test.
 pub(super) struct Fixture<'a> {
     pub(super) store: &'a dyn Store,
-    /// A second handle on the same contents. If the subject offers none, this is `store` again.
+    /// A second handle on the same contents. If the store under test offers none, this is `store` again.
     pub(super) sibling: &'a dyn Store,
     /// Stores a cell of the given metric directly, even in a window that is closed to writes.
     pub(super) plant_cell: &'a dyn Fn(&str, &Row),
@@ -78,7 +84,8 @@ impl Fixture<'_> {
         self.try_write_level(LevelMode::Add, window, delta).unwrap();
     }
 
-    /// Carries the level into `window`, as a shipper would that had read `shipper_value` for that window.
+    /// Carries the level into `window`. `shipper_value` is the level that a shipper would have read for that
+    /// window, which the store uses only if it cannot work the level out itself.
     #[track_caller]
     pub(super) fn hold(&self, window: i64, shipper_value: f64) {
         self.try_write_level(LevelMode::Hold, window, shipper_value).unwrap();

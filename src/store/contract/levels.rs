@@ -6,6 +6,13 @@
 //!
 //! The first argument of `set`, `add` and `hold`, and of the cells `written`, `moved` and `carried`, is the
 //! start of a window. The second is a value. [`LevelSeries`] explains the fields of a series.
+//!
+//! A *cell* is what one series holds in one window. It is `written` if a write was aimed at that window,
+//! `moved` if a write was aimed at a closed window and landed there, and `carried` if a hold filled it.
+//! Claims close the windows below the metric's *watermark*.
+//!
+//! The store uses a hold's value only if the window is closed or is before `held_through`. Elsewhere the
+//! value is ignored, and most tests pass 0.
 
 use std::time::Duration;
 

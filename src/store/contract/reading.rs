@@ -1,4 +1,8 @@
 //! The contract's tests of reading: cells by time window, queued records (events), and level series (gauges).
+//!
+//! A *cell* is what one series holds in one window. A *claim* hides windows or records (events) while they
+//! are being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
+//! below which claims have closed a metric's windows to writes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -83,6 +87,7 @@ fn a_read_neither_skips_nor_repeats_records_while_others_are_claimed(fixture: &F
         is_done.store(true, Ordering::Relaxed);
     });
 
+    // The other thread only ever claims the first 300 records, so a read may lack those and no others.
     let never_claimed = Vec::from_iter(300..3000);
     for read in reads {
         let times = times_of(&read.unwrap());
@@ -104,6 +109,7 @@ fn records_count_as_pending_until_they_are_acked(fixture: &Fixture<'_>) {
 }
 
 fn level_series_are_read_in_order_of_key(fixture: &Fixture<'_>) {
+    // This is more series than the Redis store reads in one page.
     let keys: Vec<String> = (0..1500).map(|index| format!("é{index:04}")).collect();
     let sets_in_reverse: Vec<LevelWrite<'_>> = keys
         .iter()
@@ -140,6 +146,8 @@ fn landing_says_in_which_window_a_write_would_land(fixture: &Fixture<'_>) {
     let landing = |window, resolution| {
         fixture.store.landing(METRIC, Millis(window), Duration::from_millis(resolution)).unwrap()
     };
+    // The arguments are the window at which a write is aimed, and the length of a window. The times are
+    // negative to catch a store that rounds towards zero.
     assert_eq!(landing(-10, 10), Millis(-10));
 
     fixture.raise_watermark_to(-15);

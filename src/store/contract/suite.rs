@@ -24,7 +24,8 @@ pub trait Subject {
         None
     }
 
-    /// Stores a cell directly, even in a window that a claim has closed to writes.
+    /// Stores a cell (one series' value in one window) directly, even in a window that shipping has closed
+    /// to writes.
     ///
     /// No method of [`Store`] can do that, and some tests need it to set up a rare state.
     fn plant(&self, store: &Self::Store, metric: &str, row: &Row);

@@ -2,6 +2,9 @@
 //!
 //! A host must take a metric's turn before it ships that metric. A turn is granted only if the previous one
 //! is at least a given gap away in time, so any number of hosts ship at the rate of one.
+//!
+//! Each turn has a *stamp*: its time, and a unique token. To *return* a turn is to undo it, so that the turn
+//! before it is the latest again.
 
 use std::time::Duration;
 

@@ -2,6 +2,13 @@
 //!
 //! A total is a counter's sum in one time window, a fold is a summary of observations, and a record is an
 //! event. The tests of levels (gauges) are in `levels.rs`.
+//!
+//! A *cell* is what one series holds in one window. A *batch* is the list of operations that one write call
+//! takes. The *watermark* is the time below which windows are closed to writes, because a shipper has claimed
+//! them.
+//!
+//! The fixture's write methods and the expected cells, such as `total(20, 1.0)`, take the start of a window
+//! and then a value. Windows are 10 ms long.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -53,6 +60,7 @@ fn increments_add_up_separately_for_each_metric_window_and_key(fixture: &Fixture
     }
     fixture.store.increment(&batch, None).unwrap();
 
+    // Window 10 has two cells: that of `KEY`, and then that of "é".
     fixture.assert_cells(&[total(-10, 1.0), total(10, -0.5), total(10, 1.0), total(20, 5.0)]);
     for metric in other_metrics {
         let rows = fixture.store.read_windows(metric, Millis::ALL, None).unwrap();
@@ -264,6 +272,7 @@ fn batch_id(writer: u128, sequence: u64) -> BatchId {
 
 fn a_batch_with_an_id_takes_effect_once_and_skips_refused_operations(fixture: &Fixture<'_>) {
     let one = Increment::new(address(10), 1.0);
+    // A store applies increments in parts of 1,000, so each of the three parts has one invalid operation.
     let invalid_indexes = [7, 1207, 2407];
     let mut batch = vec![one; 2500];
     for index in invalid_indexes {

@@ -3,6 +3,9 @@
 //! A cell is what one series holds in one window of time. A total is a counter's sum, and a fold is a summary
 //! of observations. `redis/scripts/lib/cells.lua` has the same arithmetic, and the two must give
 //! bit-identical results and the same refusals.
+//!
+//! The third kind of cell is a level, which is a gauge's value. Writes to levels are in `levels.rs`. Every
+//! change goes through a `Draft`, which is a metric's state with an undo log.
 
 use super::draft::Draft;
 use crate::error::store::Refusal;

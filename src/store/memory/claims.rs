@@ -2,6 +2,10 @@
 //!
 //! A claim moves the data into [`MetricState::claims`], which hides it from reads and from other claims. An
 //! ack just removes that entry, and a release moves the data back.
+//!
+//! A *cell* is what one series holds in one window. A *record* is an event. The *watermark* is the time below
+//! which claims have closed a metric's windows to writes. A *level series* is a gauge, whose windows without
+//! a write the shipper fills in before it claims.
 
 use super::cells::{Allowed, merge};
 use super::metric::{Cells, ClaimedData, MetricState, Windows, to_rows};

@@ -1,7 +1,12 @@
 //! Applies a group of writes to one metric of the memory store, as one atomic step.
 //!
-//! A group is the operations on one metric in one part of a batch. The operations change the metric through a
-//! [`Draft`], which keeps an undo log, so that a refused operation can cancel the whole group.
+//! A write call's list of operations, its *batch*, is applied in parts of bounded size. A *group* is the
+//! operations on one metric in one part. The operations change the metric through a [`Draft`], which keeps an
+//! undo log, so that a refused operation can cancel the whole group.
+//!
+//! A *cell* is what one series holds in one window. A *level series* is the state of one gauge. Shippers copy
+//! a gauge's value into the windows without a write, and its `held_through` is the window that they have
+//! reached.
 
 use super::metric::MetricState;
 use super::records::QueuedRecord;
@@ -56,7 +61,8 @@ pub(super) struct Draft<'a> {
     /// What each change replaced, oldest first.
     undo_log: Vec<Undo>,
     /// The earliest window at which this draft has started a level series, or to which it has moved a
-    /// series' `held_through` back.
+    /// series' `held_through` back. It is recorded so that a shipper which read the levels earlier cannot
+    /// claim (take for shipping) windows in which that series has gaps.
     earliest_series_start: Option<Millis>,
 }
 

@@ -3,6 +3,10 @@
 //! The usage ledger records what each tenant has used. Each method here takes the store's lock and calls into
 //! [`LedgerData`](super::ledger_data::LedgerData), so none can fail. The scripts in `redis/scripts/ledger/`
 //! implement the same ledger, and the two must give the same answers.
+//!
+//! A *posting* is one update to one meter of a tenant's resource. An *instance* is a host. The *epoch* tells
+//! a poller whether sequence numbers come from the same history. A *lease* is the sole right to measure one
+//! resource's stocks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

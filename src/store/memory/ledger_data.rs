@@ -3,6 +3,10 @@
 //! The ledger records what each tenant has used, broken down by resource. `ledger_tenant.rs` has the meters
 //! of one tenant. The store saves these types with postcard, which encodes by position, so the order of their
 //! fields is part of the saved format.
+//!
+//! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
+//! to one meter of one resource. Postings arrive in *batches*, whose id names their source (the *writer*) and
+//! gives a rising sequence number.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -24,13 +28,15 @@ pub(super) struct LedgerData {
     /// Each tenant's name, by the sequence number of its last change. A poll for changes reads the end of
     /// this map, so its cost does not depend on the number of tenants.
     tenants_by_change: BTreeMap<u64, String>,
-    /// The last tenant that a reconcile pass has checked.
+    /// The last tenant that the periodic audit (the reconcile pass) has checked.
+    /// The next pass starts after it.
     pub(super) last_reconciled: String,
     /// The time through which each instance (host) has flushed its usage, by the instance's name.
     pub(super) instances: BTreeMap<String, Millis>,
     /// Each writer's latest batch of postings, by which a repeat is recognised.
     latest_batches: HashMap<Uuid, LatestBatch>,
-    /// Who has the sole right to measure each subject. The holders are in this process, so this is not saved.
+    /// Who has the sole right to measure each resource's stocks, by the lease's name. The holders are in this
+    /// process, so this is not saved.
     #[serde(skip)]
     pub(super) leases: HashMap<String, Uuid>,
 }

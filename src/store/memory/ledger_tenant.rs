@@ -1,5 +1,8 @@
 //! The meters of one tenant in the memory store's usage ledger.
 //!
+//! A *resource* is a subdivision of a tenant, such as a project. A *posting* is one update to one meter of
+//! one resource. A posting to a stock is a *report*, and gives the whole amount.
+//!
 //! A meter is a *flow*, which adds up over a UTC day, or a *stock*, whose newest report replaces the one
 //! before. Each is kept per resource, and again as a total for the tenant, so that a poll does not have to
 //! add the resources up.
@@ -19,7 +22,7 @@ use crate::util::millis::Millis;
 pub(super) struct TenantUsage {
     /// The ledger's sequence number for this tenant's last change.
     pub(super) last_change: u64,
-    /// The time of the newest posting.
+    /// The time of the newest posting. It decides when a tenant without resources expires.
     pub(super) last_seen: Millis,
     /// The sum of each stock over all resources.
     stock_totals: Amounts,
@@ -31,7 +34,7 @@ pub(super) struct TenantUsage {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Resource {
-    /// The time of the newest posting.
+    /// The time of the newest posting. It decides when a resource that holds no stock expires.
     last_seen: Millis,
     /// The newest report of each stock, by meter.
     stocks: BTreeMap<String, StockReport>,
@@ -88,8 +91,10 @@ impl TenantUsage {
         rows
     }
 
-    /// Applies a posting to the resource called `resource_name`, which is created if it is new. That name
-    /// replaces the posting's own, from which it differs if the tenant has too many resources.
+    /// Applies a posting to the resource called `resource_name`, which is created if it is new.
+    ///
+    /// `posting.resource` is ignored, because the caller passes `_overflow` in its place if the tenant has
+    /// too many resources.
     pub(super) fn apply(&mut self, resource_name: &str, posting: &Posting<'_>) -> PostingEffect {
         let resource = self.resources.entry(resource_name.into()).or_default();
         resource.last_seen = resource.last_seen.max(posting.at);

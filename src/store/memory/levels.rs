@@ -7,6 +7,12 @@
 //! A series consists of its cells, at most one per window, and a [`LevelSeries`], whose fields record the
 //! current value and how far the holds have come. A cell's [`Origin`] says whether a write or a hold made it.
 //!
+//! In a `LevelSeries`, `held_through` is the newest window that holds have reached, `carried` is the level in
+//! that window, and `carried_from` is the window of the write that gave that level.
+//!
+//! A claim takes windows for shipping, and closes the windows below the metric's *watermark*. A set or an add
+//! that is aimed at a closed window is *moved* to the first open one.
+//!
 //! `redis/scripts/set_level.lua` has the same logic, and the two must give bit-identical results.
 
 use std::ops::Range;

@@ -1,5 +1,9 @@
 //! The state that the memory store keeps for one metric, and the simple ways to read it.
 //!
+//! A *cell* is what one series holds in one window. A *claim* hides windows or records (events) while a
+//! shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which
+//! puts them back.
+//!
 //! Writes are in `draft.rs`, and claims are in `claims.rs`. The store saves these types with postcard, which
 //! encodes by position, so the order of their fields is part of the saved format.
 

@@ -9,6 +9,9 @@
 //!   write changes.
 //! - `claims` takes data out for shipping, and puts it back.
 //! - `ledger` implements the usage ledger, on top of `ledger_data` and `ledger_tenant`.
+//!
+//! A *cell* is what one series holds in one window, a *level* is a gauge's value, and a *record* is an event.
+//! `writers` recognises a list of writes that is sent a second time.
 
 mod cells;
 mod claims;

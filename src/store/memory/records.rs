@@ -9,7 +9,7 @@ use crate::store::data::Record;
 use crate::util::millis::Millis;
 
 /// Records by serial number, which is the order in which they were appended. A record keeps its number while
-/// it is claimed, so a release puts it back in its old place.
+/// it is claimed (taken out for shipping), so it returns to its old place if the shipment fails.
 pub(super) type RecordQueue = BTreeMap<u64, QueuedRecord>;
 
 /// A [`Record`] with its fields encoded as bytes, in which form it takes about a sixth of the memory.

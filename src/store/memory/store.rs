@@ -1,6 +1,10 @@
 //! [`MemoryStore`] and its implementation of the [`Store`] trait, whose documentation specifies each method.
 //!
 //! All the contents are behind one mutex, which makes every call atomic.
+//!
+//! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
+//! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
+//! by a *release*, which puts them back. A *turn* is the right to ship a metric now.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -45,6 +49,7 @@ pub struct MemoryStore {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     /// Distinguishes these contents from those of every other memory store, on any host and in any run.
+    /// It is part of the store's identity, and the ledger's epoch is derived from it.
     pub(super) epoch: Uuid,
     metrics: HashMap<String, MetricState>,
     /// The latest announcement of each metric, by the metric's name.

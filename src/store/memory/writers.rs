@@ -1,8 +1,11 @@
 //! Recognises a batch of writes that is sent to the memory store a second time, so that it takes effect once.
 //!
 //! A [`BatchId`] names the batch's writer and gives its sequence number. A long batch is applied in numbered
-//! parts, and the sender may have stopped between two of them, so each part is tracked by itself.
+//! parts, and the caller may have stopped between two of them, so each part is tracked by itself.
 //! `redis/scripts/lib/once.lua` does the same job for the Redis store.
+//!
+//! The *writer* is the source of the batches, which for a flush is the zone. A *refusal* is an operation that
+//! the store would not apply, with the reason.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -33,7 +36,7 @@ struct LatestBatch {
 pub(super) enum Arrival {
     /// The part has to be applied, and then reported to [`WriterHistory::finish_part`].
     First,
-    /// The part must not be applied, and its sender gets these refusals. The list is empty if the writer has
+    /// The part must not be applied, and the caller gets these refusals. The list is empty if the writer has
     /// sent a later batch since, because only the latest batch's refusals are kept.
     Repeat(Refusals),
 }

@@ -5,6 +5,9 @@
 //!
 //! Redis serves no other client while a script runs, so each script here does a limited amount of work,
 //! called a *step*. The functions in this module repeat the call until the script says that it is done.
+//!
+//! A *record* is an event, and a *cell* is what one series holds in one window. A *level series* is a gauge.
+//! A *numbered* call carries a sequence number, so that it takes effect once even if it is resent.
 
 use std::time::Duration;
 
@@ -42,6 +45,7 @@ pub(super) enum Settlement {
 pub(super) fn claim_windows(session: &mut Session, metric: &str, range: ClaimRange) -> Result<Claim> {
     let ticket = Ticket::new(metric);
     let up_to = clamp_time(range.up_to);
+    // The script always takes this argument. No window starts as late as the default, so that selects none.
     let ahead_from = clamp_time(range.ahead_from.unwrap_or(Millis::MAX));
     let levels_as_of = range.levels_as_of.map(|version| version.0);
     let last_reply = run_steps(session, &script::CLAIM, &ticket, |call| {

@@ -1,5 +1,9 @@
 //! The binary forms in which the Redis store's scripts take operations and store cells, series and records.
 //!
+//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
+//! observations) or a *level* (a gauge's value). A *level series* is the state that a gauge keeps between
+//! windows, and a *record* is an event.
+//!
 //! Every number is a little-endian f64, even a time or a count, because that is Lua's only type of number.
 //! Binary f64s keep every bit, which Redis's own decimal arithmetic (`HINCRBYFLOAT`) would not.
 //!
@@ -23,6 +27,9 @@ const CARRIED_LEVEL_TAG: u8 = b'c';
 
 /// Converts a time that may be extreme, such as [`Millis::MAX`] at the end of a range, into a script's
 /// argument. The limit is small enough to be exact in Lua, and still lies beyond every stored time.
+///
+/// A write's time is at most `MAX_TIME` (2^50), and moving it out of a closed window can add a window's
+/// length, which has the same limit. Four times `MAX_TIME` is 2^52.
 pub(super) fn clamp_time(time: Millis) -> i64 {
     time.0.clamp(-4 * MAX_TIME, 4 * MAX_TIME)
 }
@@ -131,7 +138,8 @@ pub(super) fn encode_cell(cell: Cell) -> Vec<u8> {
     bytes
 }
 
-/// Decodes the state of a level series. Its sixth number only serves to shorten the scripts' searches.
+/// Decodes the state of a level series. Its sixth number, `newest_cell`, is left out, because only the
+/// scripts use it, to shorten their searches.
 pub(super) fn decode_series(key: String, bytes: &[u8]) -> Option<LevelSeries> {
     let [value, written_at, held_through, carried, carried_from, _newest_cell] = read_f64s(bytes)?;
     Some(LevelSeries {

@@ -6,6 +6,10 @@
 //!
 //! An operator may have edited the ledger by hand. So values are read as bytes and parsed leniently, and one
 //! damaged value does not make a whole read fail.
+//!
+//! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
+//! to one meter of one resource. A *numbered* call carries a sequence number, so that it takes effect once
+//! even if it is resent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -66,7 +70,8 @@ impl Ledger for RedisStore {
     }
 
     fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
-        // The script stores this only if the ledger is new or has been emptied, which changes the epoch.
+        // The script stores this UUID only if the ledger is new or has been emptied. That changes the
+        // ledger's epoch, by which a poller learns that its sequence numbers are no longer valid.
         let new_origin = Uuid::now_v7().to_string();
         let mut session = self.session.lock();
         let mut call = session.numbered_ledger_call(&script::LEDGER_SET_INSTANCE).arg(new_origin).arg(name);
@@ -166,8 +171,8 @@ impl Ledger for RedisStore {
     }
 
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64> {
-        // A large tenant takes several calls, and more than one of them may report it, so a set does the
-        // count.
+        // A large tenant takes several calls, and more than one of them may report it, so a set keeps it from
+        // being counted twice. A tenant has drifted if its totals differ from the sums over its resources.
         let mut drifted_tenants: BTreeSet<&String> = BTreeSet::new();
         let mut remaining = tenants;
         // The day at which to go on with the first remaining tenant, or empty to audit it from the start.
@@ -264,7 +269,8 @@ fn parse_meter_entries(entries: HashEntries) -> Vec<MeterEntry> {
     parsed
 }
 
-/// Returns the amount at the start of a value, up to the first space. Anything invalid reads as 0.
+/// Returns the amount at the start of a value, up to the first space. In a stock's value, the time of the
+/// amount follows that space. Anything invalid reads as 0.
 fn parse_amount(value: &[u8]) -> u64 {
     let digits = value.split(|&byte| byte == b' ').next().unwrap_or_default();
     match to_text(digits).parse() {

@@ -15,8 +15,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A socket does not accept a timeout of zero.
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
-/// The limit on both timeouts. Redis remembers a handle's latest call for an hour, and a call that was still
-/// being retried after that could take effect twice.
+/// The limit on both timeouts. To recognise a resent call, Redis remembers the latest call of each
+/// `RedisStore` for an hour (`HANDLE_TTL` in `session.rs`). A call that was still being retried after that
+/// could take effect twice.
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings with which to open a [`RedisStore`].

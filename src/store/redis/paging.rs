@@ -3,6 +3,10 @@
 //! Redis serves no other client while a script runs, so no single call may read much. Other clients can
 //! therefore change the data between two pages, and each read here has its own way to cope with that. The
 //! header of each `scripts/read_*.lua` describes the arguments and the reply.
+//!
+//! A *cell* is what one series holds in one window. A *record* is an event, and a *level series* is the state
+//! of one gauge. A *claim* moves windows or records to keys of its own while they are being shipped, and a
+//! *release* moves them back.
 
 use std::ops::Range;
 
@@ -61,7 +65,8 @@ pub(super) enum Selection<'a> {
     AllSeries,
     /// The cell of the series with this key.
     OneSeries(&'a str),
-    /// Partial sums that Redis computes in place of the cells. They come as totals with an empty key.
+    /// Partial sums that Redis computes in place of the cells: for each page of a window, one of the
+    /// positive totals and one of the negative. They come as totals with an empty key.
     PartialSums,
 }
 
@@ -102,7 +107,8 @@ fn run_scan<T: FromRedisValue>(session: &mut Session, call: Call, cursor: &str) 
 
 /// The reply of `scripts/read_windows.lua`.
 struct WindowPage {
-    /// A counter that rises whenever a claim or a release moves any of the metric's windows.
+    /// A counter that rises whenever a claim or a release moves any of the metric's windows. It is sent
+    /// back with the next call, so that the script can tell whether any has moved between the two pages.
     moves: String,
     /// Whether the window that was being read may have been claimed since the previous page.
     must_restart_window: bool,

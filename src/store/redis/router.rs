@@ -1,7 +1,8 @@
 //! Gets each script call to the Redis server that has its keys, and sends it again until it is answered.
 //!
-//! That server is the only one, the primary that the sentinels name, or the node of a cluster that owns the
-//! key's slot. Every script of the store is safe to repeat, so a call whose reply is lost is simply resent.
+//! Depending on the URL, that server is a standalone Redis, the primary that the sentinels name, or the node
+//! of a cluster that owns the key's slot. Every script of the store is safe to repeat, so a call whose reply
+//! is lost is simply resent.
 //!
 //! The redis crate's own cluster and sentinel clients do not fit. They do not pipeline scripts, and they
 //! follow an `ASK` redirection to a node that has only some of a migrating slot's keys. This router instead
@@ -49,7 +50,9 @@ pub(super) struct RedisRouter {
     key_owners: HashMap<String, Node>,
     /// With sentinels, the server that they last named.
     primary: Option<KnownPrimary>,
+    /// How often a connection has been attempted. The session checks the namespace's format after each.
     connection_attempts: u64,
+    /// The number of new connections and failures. A paged read starts its scan over when this changes.
     disruptions: u64,
 }
 
@@ -64,6 +67,7 @@ struct PendingCall<'a> {
     /// The call's index in the caller's list, and so the index of its reply.
     index: usize,
     call: &'a Call,
+    /// Whether to send the script's hash, or its whole source because the server has answered `NOSCRIPT`.
     script_form: ScriptForm,
 }
 
@@ -257,6 +261,7 @@ impl RedisRouter {
         self.connections.remove(node);
         self.key_owners.retain(|_, owner| owner != node);
 
+        // Only a URL with sentinels has a known primary, and its `nodes` are the sentinels.
         if let Some(primary) = &mut self.primary {
             primary.recheck_at = Instant::now();
             // The sentinel that named this server may be cut off from the others, so ask another one next.

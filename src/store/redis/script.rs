@@ -53,7 +53,8 @@ scripts! {
 
 // Shipping.
 scripts! {
-    /// The same code as [`SET_LEVEL`], for a batch that has only holds, which are a step of shipping.
+    /// The same code as [`SET_LEVEL`], for a batch that has only holds. A hold copies a gauge's value into
+    /// a window that had no write, which is a step of shipping.
     HOLD_LEVEL: writes_even_when_full ["lib/common", "lib/once", "lib/cells", "lib/draft", "set_level"];
     DROP_LEVELS: writes_even_when_full ["lib/common", "lib/once", "drop_levels"];
     CLAIM: writes_even_when_full ["lib/common", "lib/once", "lib/claims", "claim"];

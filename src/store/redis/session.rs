@@ -1,6 +1,7 @@
 //! The state that one handle of the Redis store keeps between its script calls.
 //!
-//! A session does three things on top of the router, which only delivers calls:
+//! A *handle* is one `RedisStore` value. A session does three things on top of the router, which only
+//! delivers calls:
 //!
 //! - It gives each call the prefix of its keys, which starts with the namespace.
 //! - It numbers the calls that change something, so that `scripts/lib/once.lua` can ignore a call that
@@ -51,11 +52,13 @@ pub(super) struct Session {
 #[derive(Clone, Copy)]
 struct FormatCheck {
     at: Instant,
-    /// The router's count at the time. After a new connection, the server's contents may be different.
+    /// How many connections the router had attempted at the time of the check. A new connection makes
+    /// another check due, because the server's contents may be different.
     connection_attempts: u64,
 }
 
-/// Identifies one part of a batch that has a [`BatchId`].
+/// Identifies one part of a batch that has a [`BatchId`]. A batch is the list of operations of one write
+/// call, and a long one is sent in several parts.
 #[derive(Clone, Copy)]
 pub(super) struct BatchPart {
     pub(super) id: BatchId,
@@ -132,6 +135,7 @@ impl Session {
 }
 
 /// Adds the three arguments that identify a call's sender and its place in the sender's sequence.
+/// A sender is either this handle, or the source that a [`BatchId`] names.
 fn add_sender(call: Call, sender: Uuid, sequence: u64, ttl: Duration) -> Call {
     call.arg(sender.to_string()).arg(format!("{sequence:016x}")).arg(ttl.as_secs())
 }

@@ -3,6 +3,12 @@
 //! A method that needs only one script call builds that call here. The header of the script's file, in
 //! `scripts/`, describes the arguments and the reply. The other methods go to `writing`, `paging` or
 //! `claims`.
+//!
+//! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
+//! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
+//! by a *release*, which puts them back. A *turn* is the right to ship a metric now.
+//!
+//! A *numbered* call carries a sequence number, so that it takes effect once even if it is resent.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -92,7 +98,8 @@ impl Store for RedisStore {
     }
 
     fn set_level(&self, batch: &[LevelWrite<'_>], id: Option<BatchId>) -> Result<Receipt> {
-        // Holds are a step of shipping, which frees memory, so their script may run even when Redis is full.
+        // A hold copies a level into a window that had no write. Holds are a step of shipping, which frees
+        // memory, so their script may run even when Redis is full.
         let has_only_holds = batch.iter().all(|write| write.mode == LevelMode::Hold);
         let script = if has_only_holds { &script::HOLD_LEVEL } else { &script::SET_LEVEL };
         writing::write_cells(&mut self.session.lock(), script, batch, id)

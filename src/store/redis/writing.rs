@@ -1,5 +1,9 @@
 //! Sends a batch of writes to the Redis store.
 //!
+//! A *batch* is the list of operations that one write call takes. An operation appends a *record* (an event),
+//! or changes a *cell*, which is what one series holds in one window. A *refusal* is the reason why Redis
+//! would not apply an operation.
+//!
 //! [`apply_in_parts`] splits the batch into parts, and each part into one group per metric. Each group
 //! becomes one script call, which Redis applies atomically, and the calls of a part go in one pipeline.
 
@@ -23,6 +27,7 @@ pub(super) fn write_cells<T: CellOperation>(
     batch: &[T],
     id: Option<BatchId>,
 ) -> Result<Receipt> {
+    // With an id, the script skips a refused operation. Without one, a refusal cancels the whole group.
     let skip_refused = id.is_some();
     write_batch(session, script, batch, id, |call, group| {
         let mut packed_operations = Vec::new();

@@ -7,6 +7,7 @@
 -- Returns: the list of refused operations, which is always empty
 return run_once(function()
   local count = #ARGV - ONCE_ARGS
+  -- The state's `appended` field counts every record so far, and so gives each its serial number.
   local previous_serial = call('HINCRBY', STATE_KEY, 'appended', count) - count
 
   local scores_and_members = {}

@@ -1,8 +1,12 @@
 -- Does one step of claiming a metric's time windows for shipping. The client repeats the call until it is
 -- done, and then fetches the claimed cells with read_windows.lua.
 --
--- The first step raises the metric's watermark past every window that the claim will take. No write lands
--- below the watermark, so later steps find those windows unchanged.
+-- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+-- deletes them, or a release puts them back. A cell is what one series holds in one window, and a level
+-- series is a gauge. The statuses in the reply are defined in lib/claims.lua.
+--
+-- The metric's watermark is the time below which no write lands. The first step raises it past every window
+-- that the claim will take, so later steps find those windows unchanged.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix
@@ -30,6 +34,7 @@ end
 -- that time. `newest_window` is the start of the newest unclaimed window.
 local function raise_watermark(newest_window)
   local reach = newest_window + 1
+  -- Unless `ahead_from` selects the newest window, the claim takes nothing at or after `up_to`.
   if newest_window < tonumber(ahead_from) then
     reach = math.min(tonumber(up_to), reach)
   end

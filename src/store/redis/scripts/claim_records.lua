@@ -1,6 +1,9 @@
 -- Does one step of claiming records (events) from the head of a metric's queue, for shipping. The client
 -- repeats the call until it is done, and then fetches the claimed records with read_records.lua.
 --
+-- The claim moves the records to a key of its own, until an ack deletes them or a release puts them back. The
+-- statuses in the reply are defined in lib/claims.lua.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
@@ -24,6 +27,7 @@ return run_once(function()
   local still_wanted = limit - call('ZCARD', claim.records_key)
   local last_serial = call('HGET', claim.state_key, 'reach')
   local moved = move_records(RECORDS_KEY, claim.records_key, last_serial, math.min(still_wanted, PAGE_SIZE))
+  -- count_pending.lua reads this counter, so that it need not visit every claim.
   call('HINCRBY', STATE_KEY, 'claimed_records', moved)
 
   if moved == PAGE_SIZE and still_wanted > PAGE_SIZE then

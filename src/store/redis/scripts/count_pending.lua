@@ -1,5 +1,7 @@
 -- Counts a metric's records (events) that have not been acked: those in the queue, and those in claims.
 --
+-- A claim holds records while they are being shipped, and an ack deletes them once the sink has them.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV:    none

@@ -1,5 +1,7 @@
 -- Deletes level series (gauges) that have not been written recently. Their cells stay in their windows.
 --
+-- A level series is the state that a gauge keeps between windows. A cell is its value in one window.
+--
 -- Uses:    lib/common.lua, lib/once.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:

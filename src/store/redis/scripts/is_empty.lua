@@ -1,5 +1,8 @@
 -- Says whether a metric has no window, record, level series or unsettled claim.
 --
+-- A record is an event, and a level series is the state of a gauge. A claim holds data while it is being
+-- shipped, and is unsettled until that data has been deleted or put back.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV:    none

@@ -1,5 +1,7 @@
 -- Lists a metric's unclaimed time windows in a range, oldest first.
 --
+-- A window is unclaimed unless a shipper has taken it to send to a sink.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the start of the range, inclusive, in Unix milliseconds

@@ -1,5 +1,9 @@
 -- Merges observations into the folds (summaries) of one metric.
 --
+-- An operation is refused if it cannot be applied, for instance because a result would not be finite. Each
+-- operation changes one cell, which is what one series holds in one window. The resolution is the length of a
+-- window.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:

@@ -1,6 +1,8 @@
 -- Stores a cell directly, even in a window that is closed to writes. Only the store's contract tests use
 -- this, to set up states that ordinary calls cannot reach.
 --
+-- A cell is what one series holds in one window.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the start of the cell's window

@@ -4,7 +4,8 @@
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the HSCAN cursor, which is 0 for the first page
 -- Returns: a list of three items:
---   1  the metric's `levels_version`, a counter that rises whenever a series starts
+--   1  the metric's `levels_version`, a counter that rises whenever a series starts or its start moves back.
+--      The client passes it to claim.lua, which uses it to detect a series that this read missed.
 --   2  the cursor for the next page, which is 0 after the last page
 --   3  a flat list of series keys, each followed by its series packed with SERIES_FORMAT
 local next_cursor, keys_and_series = unpack(call('HSCAN', LEVELS_KEY, ARGV[1], 'COUNT', PAGE_SIZE))

@@ -1,5 +1,8 @@
 -- Reads one page of a metric's records (events) in queue order, from the queue or from one claim.
 --
+-- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+-- deletes them, or a release puts them back. The claim is open until either of those begins.
+--
 -- Pages are delimited by the records' serial numbers, which never change. So a read neither skips nor
 -- repeats a record that stays queued, whatever other clients claim or release between the pages.
 --

@@ -1,6 +1,9 @@
 -- Reads one page of a metric's cells, oldest window first, from the unclaimed windows or from one claim.
 -- A cell is what one series holds in one time window. A page may end in the middle of a window.
 --
+-- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+-- deletes them, or a release puts them back. The claim is open until either of those begins.
+--
 -- Uses:    lib/common.lua, lib/cells.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the id of the claim to read, or empty to read the unclaimed windows
@@ -38,7 +41,7 @@ if claim_id ~= '' then
 end
 
 -- If a window was claimed between two of its pages, the client would end up with only part of it. A window
--- at or above the watermark has never been claimed.
+-- at or above the watermark has never been claimed, because a claim raises the watermark past its windows.
 local moves = call('HGET', STATE_KEY, 'moves') or '0'
 local is_inside_unclaimed_window = not claim and cursor ~= '0'
 if is_inside_unclaimed_window and moves ~= previous_moves then

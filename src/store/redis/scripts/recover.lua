@@ -1,6 +1,10 @@
 -- Does one step of recovering a metric's old claims, whose takers are presumed dead. The client repeats the
 -- call until it is done.
 --
+-- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+-- deletes them, or a release puts them back. lib/settling.lua does both, and defines `budget`,
+-- `restored_windows` and `restored_records`.
+--
 -- An old claim is released, which puts its data back to be shipped again. The exception is a claim whose
 -- ack had begun: its data has been shipped, so the ack is finished instead.
 --

@@ -1,6 +1,9 @@
 -- Undoes a turn to ship a metric (see take_turn.lua), so that another host need not wait for the next one.
 -- Does nothing if another turn has been granted since.
 --
+-- A turn is the right to ship the metric now. Its token distinguishes it from another turn with the same
+-- time.
+--
 -- Uses:    lib/common.lua, lib/once.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:

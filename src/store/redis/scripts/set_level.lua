@@ -14,6 +14,9 @@
 -- shipper claims time windows, it sends a hold for each, which copies the level into a window that had no
 -- write. Writes can arrive late, so a write may have to correct the cells of later windows.
 --
+-- A cell is what one series holds in one window. The watermark is the time below which claims have closed
+-- the windows to writes. A draft (see lib/draft.lua) collects changes to a hash until all have been checked.
+--
 -- A level's cell is WRITTEN if a write was aimed at its window, MOVED if a write was aimed below the
 -- watermark and landed there, and CARRIED if a hold filled it. The first two are called write cells.
 --
@@ -254,6 +257,7 @@ local function apply_write(key, window, aimed_window, is_set, operand, hold_for,
   local corrections = nil
   local next_write_window = nil
   local later_window, later_origin, later_value = next_cell(key, window, newest_cell)
+  -- Whether the series had no cell from `window` up to, but not including, `held_through`. Step 5 uses this.
   local has_no_held_cell = not existing_origin and (not later_window or later_window >= held_through)
   while later_window and not refusal do
     if not is_set then

@@ -1,6 +1,9 @@
 -- Does one step of settling a claim: an ack deletes the claimed data, and a release puts it back. The client
 -- repeats the call until it is done.
 --
+-- A claim holds windows or records (events) while they are being shipped. Its fate is `open` until settling
+-- begins, and then `ack` or `release`. lib/claims.lua defines the statuses in the reply.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/claims.lua, lib/settling.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:

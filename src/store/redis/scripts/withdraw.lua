@@ -1,5 +1,7 @@
 -- Takes a metric off the list of metrics, unless it has been announced again since the client read the list.
 --
+-- Hosts announce their metrics in this list, so that any host can find and ship them. See announce.lua.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the key prefix of the list of metrics
 -- ARGV[1]: the metric's name

@@ -1,6 +1,10 @@
 -- Does one step of auditing tenants in the usage ledger. The client repeats the call until every tenant is
 -- finished.
 --
+-- A resource is a subdivision of a tenant, and a meter is one flow or stock. A row is the amount of one meter
+-- for one resource. A stock's row is called a report, and has a time after the amount. lib/ledger.lua
+-- describes the keys.
+--
 -- The audit recomputes a tenant's totals from its resources' rows, and corrects any total that differs.
 -- Such a tenant is said to have drifted. The audit also deletes what has expired: old days, idle resources
 -- that hold no stock, and idle tenants that have no resources left.

@@ -1,5 +1,7 @@
 -- Reads one tenant's usage by resource from the ledger, all as of the same moment.
 --
+-- A resource is a subdivision of a tenant, and a meter is one flow or stock.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV[1]: the tenant

@@ -4,10 +4,11 @@
 -- KEYS[1]: the ledger's key prefix
 -- ARGV:    none
 -- Returns: a list of five items:
---   1  text that changes whenever the ledger may have lost history. The client hashes it into the epoch.
+--   1  text that changes whenever the ledger may have lost history. The client hashes it into the epoch,
+--      by which a poller learns that its sequence numbers are no longer valid.
 --   2  the sequence number of the latest change
 --   3  the number of tenants
---   4  the last tenant that was reconciled, or empty
+--   4  the last tenant that the periodic audit has checked, which is stored as `place`, or empty
 --   5  a flat list of instances (hosts), each followed by the time through which it has flushed
 local origin, sequence, last_reconciled = unpack(call('HMGET', STATE_KEY, 'origin', 'sequence', 'place'))
 

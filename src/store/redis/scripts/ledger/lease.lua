@@ -4,7 +4,7 @@
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
---   1  the name of what is to be measured
+--   1  the name of what is to be measured, which is one resource of one tenant
 --   2  the UUID of the caller
 --   3  for how many milliseconds to hold the lease, or 0 to give it up
 -- Returns: 0 if another caller holds the lease, and otherwise 1

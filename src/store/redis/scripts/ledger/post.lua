@@ -1,6 +1,10 @@
 -- Applies a batch of postings to the usage ledger. A posting either adds to a flow (an amount used on a
 -- day) or reports a stock (an amount held), for one meter of one resource of one tenant.
 --
+-- A resource is a subdivision of a tenant, and a meter is one flow or stock. A row is the amount of one meter
+-- for one resource, and a tenant's totals are the sums of its rows. lib/ledger.lua describes the keys, and
+-- defines OVERFLOW.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:

@@ -1,6 +1,9 @@
 -- Removes a whole tenant from the usage ledger, or one resource of a tenant. A removed resource takes its
 -- stocks out of the tenant's totals. Its flows stay, because that usage has happened.
 --
+-- A resource is a subdivision of a tenant, and a meter is one flow or stock. lib/ledger.lua describes the
+-- keys.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:

@@ -4,7 +4,8 @@
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
---   1  a fresh UUID. It becomes the ledger's `origin` (see head.lua) if the ledger has none yet.
+--   1  a fresh UUID. It becomes the ledger's `origin` if the ledger has none yet. A new `origin` shows
+--      that the ledger has been emptied (see head.lua).
 --   2  the instance's name
 --   3  the time through which the instance has flushed, in Unix milliseconds
 --   4  the UUID of the instance's zone (its shared memory)

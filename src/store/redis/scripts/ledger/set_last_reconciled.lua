@@ -1,6 +1,9 @@
 -- Records the last tenant that a reconcile pass over the usage ledger has checked. The next pass, on any
 -- host, continues with the following tenant in name order.
 --
+-- A reconcile pass runs on a timer, and checks the totals of a few tenants each time. The tenant is stored in
+-- the state's field `place`.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV[1]: the tenant

@@ -1,5 +1,7 @@
 -- Reads some of the totals of several tenants from the usage ledger.
 --
+-- A meter is one flow or stock, and a total is its sum over a tenant's resources. DAY counts from 1970-01-01.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV:    the number of fields to read; then those fields, each `stock:METER` or `flow:DAY:METER`; and

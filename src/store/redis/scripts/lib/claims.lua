@@ -21,7 +21,8 @@ local function claim_with_id(id)
   local claim_key = PREFIX .. 'claim:' .. id
   return {
     id = id,
-    -- A hash with the fields `fate` (see `claim_fate`) and `reach` (how far the claim may take).
+    -- A hash with the fields `fate` (see `claim_fate`) and `reach`. The reach is fixed by the first step:
+    -- the time before which the claim's windows start, or the last serial number that it may take.
     state_key = claim_key,
     -- A sorted set of the starts of the claimed windows.
     windows_key = claim_key .. ':windows',

@@ -1,7 +1,11 @@
 -- Key names, constants and small helpers for the store's scripts.
 --
+-- A cell is what one series holds in one window. A claim moves windows or records (events) to keys of its own
+-- while they are being shipped. An ack then deletes them, or a release puts them back. The watermark is the
+-- time below which claims have closed a metric's windows to writes. A turn is the right to ship a metric now.
+--
 -- Redis has no `require`, so script.rs builds each script by concatenating some files of lib/ with the
--- script's own file. This file comes first. docs/redis.md has the full layout of the keys.
+-- script's own file. This file comes first. docs/internals/redis-keys.md has the full layout of the keys.
 --
 -- KEYS[1]: the prefix of every key that the script touches. That is `NAMESPACE:{m:METRIC}:` for a metric,
 -- `NAMESPACE:{metrics}:` for the list of metrics, and `NAMESPACE:{usage}:` for the usage ledger.
@@ -20,7 +24,8 @@ local RECORDS_KEY = PREFIX .. 'records'
 -- A hash of the level series (gauges) by series key. Each value is packed with SERIES_FORMAT.
 local LEVELS_KEY = PREFIX .. 'levels'
 -- A sorted set that notes when level series started. A member is a value of the `levels_version` counter,
--- and its score is the window at which a series started in that version.
+-- and its score is the window at which a series started in that version. claim.lua uses this set to detect
+-- a series that started after the shipper read the levels.
 local STARTS_KEY = PREFIX .. 'starts'
 -- A sorted set of the ids of unsettled claims, scored by the time at which each was taken.
 local CLAIMS_KEY = PREFIX .. 'claims'

@@ -1,6 +1,9 @@
 -- Applies a group of write operations to the cells of one metric. Comes after lib/common.lua and
 -- lib/once.lua, and serves increment.lua, observe.lua and set_level.lua.
 --
+-- A cell is what one series holds in one window. A group is the operations that one script call carries. An
+-- operation is refused if it cannot be applied, for instance because a result would not be finite.
+--
 -- Changes are collected in drafts, which are Lua tables, and reach Redis only when every operation has been
 -- checked. So a refused operation can cancel the whole group, and each hash is written with one command.
 --

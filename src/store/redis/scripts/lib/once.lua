@@ -5,9 +5,11 @@
 -- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
 -- number, and the reply that went with it, in the hash `writer:UUID`.
 --
--- A call has up to two senders. The client's handle numbers every call, which covers the handle's own
--- retries. A write may also belong to a batch with a `BatchId`, which covers another process sending the
--- same batch after a crash.
+-- A call has up to two senders:
+--   * The handle, which is one `RedisStore` value in the client. Its numbers cover its own retries.
+--   * The writer of a batch, if the call carries writes that have a `BatchId`. For a flush, the writer is
+--     the zone. Its numbers cover another process sending the same batch after a crash. A long batch takes
+--     several calls, called parts, which share one sequence number.
 --
 -- ARGV starts with these seven values, and the script's own arguments follow them:
 --   1  the UUID of the handle

@@ -2,8 +2,12 @@
 -- data for an ack, or putting it back for a release. Comes after lib/common.lua, lib/cells.lua and
 -- lib/claims.lua, and serves settle.lua and recover.lua.
 --
--- The claim's `fate` field records which of the two has begun. If the client dies between steps, a later
--- recovery reads that field and finishes the same job.
+-- A claim holds windows or records (events) while they are being shipped. A cell is what one series holds in
+-- one window. It is a total (a counter's sum), a fold (a summary of observations) or a level (a gauge's
+-- value). The watermark is the time below which claims have closed a metric's windows to writes.
+--
+-- The claim's `fate` field records whether an ack or a release has begun. If the client dies between steps,
+-- a later recovery reads that field and finishes the same job.
 
 -- How many more cells, windows or records this run of the script may handle.
 local budget = PAGE_SIZE
