@@ -117,6 +117,14 @@ pub(super) fn with_sanitized_to<R>(
 
 /// Passes the sanitized form of `value` to `append`, in pieces that total at most `max_bytes`.
 fn sanitize(value: &[u8], max_bytes: usize, mut append: impl FnMut(&str)) {
+    // Nearly every value is already short and valid.
+    if value.len() <= max_bytes
+        && let Ok(text) = str::from_utf8(value)
+    {
+        append(text);
+        return;
+    }
+
     // Replacing invalid bytes never makes the text shorter. So nothing after the character that straddles
     // the limit can affect the result, and a huge value costs no more than a long one.
     let value = &value[..value.len().min(max_bytes + MAX_CHAR_BYTES)];
