@@ -95,7 +95,11 @@ impl Routing {
         // The in-flight gauges go up only now, because their labels may use what the rewrite phase has set.
         request.thread.recorder.start_request(&request.session, &mut request.info);
         // A body of unknown length passes here, and is checked as it is read.
-        request.check_body_size(request.content_length().unwrap_or(0))?;
+        if !request.session.is_body_empty()
+            && let Some(length) = request.content_length()
+        {
+            request.check_body_size(length)?;
+        }
 
         let action = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await?;
         if !matches!(action, Action::Continue) {

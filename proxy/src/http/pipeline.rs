@@ -74,7 +74,9 @@ impl HttpServerApp for Pipeline {
             return None;
         }
         let settings = connection_settings(&request);
-        match request.session.finish().await {
+        // An HTTP/2 request is only a stream, so it has no connection to return.
+        let ServerSession::H1(session) = request.session else { return None };
+        match session.reuse().await {
             Ok(Some(stream)) => Some(ReusedHttpStream::from_reusable_stream(stream, settings)),
             Ok(None) | Err(_) => None,
         }

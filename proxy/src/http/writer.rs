@@ -5,7 +5,7 @@
 //! a piece of data or the trailers, then passes through the body filters.
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{Method, StatusCode, Version};
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
@@ -13,6 +13,7 @@ use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::head::is_interim;
 
 use super::filter::BodyFilter;
+use super::header::is_framing;
 use super::request::Request;
 use super::response::{CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
 
@@ -122,7 +123,7 @@ fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin)
 
 /// Returns whether `head` says where its body ends.
 fn has_framing(head: &ResponseHeader) -> bool {
-    head.headers.contains_key(CONTENT_LENGTH) || head.headers.contains_key(TRANSFER_ENCODING)
+    head.headers.keys().any(is_framing)
 }
 
 /// Writes a final head. If `ends_response` is set, this also ends the response.

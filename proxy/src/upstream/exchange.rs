@@ -23,12 +23,8 @@ use super::http2::Http2Stream;
 use crate::http::{Frame, Request};
 
 /// The peer's end of an exchange.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large variant is the common one, and boxing it would allocate"
-)]
 pub(super) enum Transport {
-    Http1(Http1Connection),
+    Http1(Box<Http1Connection>),
     Http2(Box<Http2Stream>),
 }
 

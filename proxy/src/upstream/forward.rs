@@ -12,7 +12,7 @@ use super::attempt::Attempt;
 use super::client::UpstreamClient;
 use super::connect::Protocol;
 use super::options::{ForwardOptions, HeadEditor};
-use super::request_head::RequestShape;
+use super::request_shape::RequestShape;
 use super::retry::{Progress, RetryState};
 use crate::http::{Request, Response, status_error};
 
@@ -83,5 +83,5 @@ fn can_be_buffered(request: &Request, shape: &RequestShape, protocol: Protocol) 
     let is_short =
         shape.is_empty || request.content_length().is_some_and(|length| length <= MAX_BUFFERED_BODY);
     let changes_response_framing = shape.asks_for_upgrade || request.head().method == Method::HEAD;
-    is_short && protocol != Protocol::Http2 && !changes_response_framing && !request.has_expectation()
+    is_short && protocol != Protocol::Http2 && !changes_response_framing && !shape.has_expectation
 }

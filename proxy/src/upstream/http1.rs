@@ -45,12 +45,19 @@ pub(super) struct Http1Connection {
 impl Http1Connection {
     /// Creates the connection for a request that the caller has already written to `stream`, or that
     /// [`Http1Connection::write_head`] will start.
+    ///
+    /// The connection is boxed because Pingora's session is large, and would be copied at every move.
     #[inline]
-    pub(super) fn new(stream: Stream, pool_place: Option<PoolPlace>, timeouts: &Timeouts) -> Http1Connection {
-        let mut session = HttpSession::new(stream);
-        session.read_timeout = Some(timeouts.read);
-        session.write_timeout = Some(timeouts.send);
-        Http1Connection { session, pool_place, deferred_error: None }
+    pub(super) fn new(
+        stream: Stream,
+        pool_place: Option<PoolPlace>,
+        timeouts: &Timeouts,
+    ) -> Box<Http1Connection> {
+        let session = HttpSession::new(stream);
+        let mut connection = Box::new(Http1Connection { session, pool_place, deferred_error: None });
+        connection.session.read_timeout = Some(timeouts.read);
+        connection.session.write_timeout = Some(timeouts.send);
+        connection
     }
 
     /// Starts a request whose body, if it has one, will follow through [`Http1Connection::write_body`].
@@ -119,7 +126,7 @@ impl Http1Connection {
 
     /// Returns the connection to the pool if both sides allow that, and otherwise closes it. The request and
     /// the response must both be complete.
-    pub(super) async fn release(mut self, now: Instant) {
+    pub(super) async fn release(mut self: Box<Self>, now: Instant) {
         let Some(PoolPlace { pool, key }) = self.pool_place else { return };
         // This applies the `Connection` and `Keep-Alive` headers, which decide whether `reuse` gives the
         // stream back.

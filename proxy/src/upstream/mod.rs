@@ -31,6 +31,7 @@ mod options;
 mod peer;
 mod pool;
 mod request_head;
+mod request_shape;
 mod resolver;
 mod response_head;
 mod retry;

@@ -14,7 +14,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, UPGRADE};
+use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderName, HeaderValue, StatusCode, Uri, Version};
 use pingora::http::{HeaderNameVariant, RequestHeader};
@@ -22,65 +22,9 @@ use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::vars::Scope;
 
 use super::connect::Protocol;
-use crate::http::header::{
-    HeaderTemplate, deduplicated_content_length, header_value, is_framing, list_items,
-};
-use crate::http::{Request, status_error};
-
-/// The limit on the items of a client's `Connection` headers. Each item is compared with every header, so a
-/// long list would be costly. Pingora's own proxy has the same limit.
-const MAX_CONNECTION_ITEMS: usize = 9;
-
-/// The facts about a client's request that shape the upstream request. These stay the same for every attempt.
-pub(super) struct RequestShape {
-    /// Whether the request has no body.
-    pub(super) is_empty: bool,
-    /// Whether the request has a body whose length is not known in advance.
-    has_unknown_length: bool,
-    /// Whether the client asks to switch to any other protocol.
-    pub(super) asks_for_upgrade: bool,
-    /// The headers that the client's `Connection` header marks as hop-by-hop.
-    connection_headers: Vec<HeaderName>,
-}
-
-impl RequestShape {
-    /// Fails with 400 if the request's `Connection` header is not acceptable.
-    pub(super) fn of(request: &mut Request) -> Result<RequestShape> {
-        let is_empty = request.session.is_body_empty();
-        Ok(RequestShape {
-            is_empty,
-            has_unknown_length: !is_empty && !request.head().headers.contains_key(CONTENT_LENGTH),
-            asks_for_upgrade: request.session.is_upgrade_req(),
-            connection_headers: parse_connection(request.head())
-                .ok_or_else(|| status_error(StatusCode::BAD_REQUEST))?,
-        })
-    }
-}
-
-/// Returns the headers that a request's `Connection` names, or `None` if the list is malformed, is too long,
-/// or tries to remove a header that a proxy in front of this one may have set.
-fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
-    let values = head.headers.get_all(CONNECTION).iter();
-    let items = values.flat_map(|value| list_items(value.as_bytes())).filter(|item| !item.is_empty());
-    let mut names = Vec::new();
-    for (index, item) in items.enumerate() {
-        if index == MAX_CONNECTION_ITEMS {
-            return None;
-        }
-        if item.eq_ignore_ascii_case(b"keep-alive") || item.eq_ignore_ascii_case(b"close") {
-            continue;
-        }
-        let name = HeaderName::from_bytes(item).ok()?;
-        if matches!(name.as_str(), "host" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto") {
-            return None;
-        }
-        // The body cannot be passed on without its framing headers, so a client may not have them removed.
-        if !is_framing(&name) {
-            names.push(name);
-        }
-    }
-    Some(names)
-}
+use super::request_shape::RequestShape;
+use crate::http::header::{HeaderTemplate, deduplicated_content_length, header_value, list_items};
+use crate::http::status_error;
 
 /// The head for one attempt at sending the request. `scope` is a read-only view of the client's request, and
 /// `target` is the path and query to ask for.
@@ -107,10 +51,12 @@ impl<'a> RequestHead<'a> {
         mut protocol: Protocol,
     ) -> Self {
         // HTTP/1.0 has neither chunks nor upgrades.
-        if protocol == Protocol::Http10 && (shape.has_unknown_length || shape.asks_for_upgrade) {
+        if protocol == Protocol::Http10 && (shape.has_unknown_length() || shape.asks_for_upgrade) {
             protocol = Protocol::Http11;
         }
         let original = scope.request();
+        let content_length =
+            if shape.has_content_length { deduplicated_content_length(&original.headers) } else { None };
         // HTTP/2 may send each cookie as a header of its own, but HTTP/1 allows only one `Cookie` header.
         let must_join_cookies = original.version == Version::HTTP_2 && protocol != Protocol::Http2;
         RequestHead {
@@ -119,7 +65,7 @@ impl<'a> RequestHead<'a> {
             target,
             set_headers,
             protocol,
-            content_length: deduplicated_content_length(&original.headers),
+            content_length,
             cookie: if must_join_cookies { joined_cookies(original) } else { None },
         }
     }
@@ -164,7 +110,7 @@ impl<'a> RequestHead<'a> {
         match self.protocol {
             Protocol::Http10 => emit("Connection", b"close"),
             Protocol::Http11 => {
-                if self.shape.has_unknown_length {
+                if self.shape.has_unknown_length() {
                     emit("Transfer-Encoding", b"chunked");
                 }
                 // Any other upgrade is passed on only if the conf sets these two headers itself.

@@ -12,7 +12,22 @@ use crate::http::header::{deduplicated_content_length, is_framing, list_items};
 ///
 /// `Connection` itself stays, because Pingora overwrites or removes that header as it sends a final response.
 pub(super) fn remove_hop_by_hop(head: &mut ResponseHeader) -> Result<()> {
-    if let Some(length) = deduplicated_content_length(&head.headers) {
+    let mut to_remove = SmallVec::<[HeaderName; 4]>::new();
+    let mut length_count = 0;
+    // One pass over the few headers of a response costs less than a hash lookup for each name of interest.
+    for (name, value) in &head.headers {
+        if name == CONTENT_LENGTH {
+            length_count += list_items(value.as_bytes()).count();
+        } else if name == CONNECTION {
+            to_remove.extend(headers_named_by(value.as_bytes()));
+        } else if name.as_str() == "keep-alive" {
+            to_remove.push(name.clone());
+        }
+    }
+
+    if length_count > 1
+        && let Some(length) = deduplicated_content_length(&head.headers)
+    {
         head.insert_header(CONTENT_LENGTH, length)?;
     }
     // A 101 needs its `Connection` and `Upgrade`, which describe the client's connection too.
@@ -21,16 +36,6 @@ pub(super) fn remove_hop_by_hop(head: &mut ResponseHeader) -> Result<()> {
     }
     // A client that saw an upstream's `HTTP/1.0` would not expect the body to come in chunks.
     head.set_version(Version::HTTP_11);
-
-    let mut to_remove = SmallVec::<[HeaderName; 4]>::new();
-    // One pass over the few headers of a response costs less than a hash lookup for each name of interest.
-    for (name, value) in &head.headers {
-        if name == CONNECTION {
-            to_remove.extend(headers_named_by(value.as_bytes()));
-        } else if name.as_str() == "keep-alive" {
-            to_remove.push(name.clone());
-        }
-    }
     for name in &to_remove {
         head.remove_header(name);
     }
