@@ -44,21 +44,21 @@ pub const REQUEST_DURATION: BuiltinMetric = BuiltinMetric {
     name: "http_request_duration_seconds",
     kind: Kind::Histogram,
     labels: &["host", "route"],
-    help: "Time from a request's head to its response's last byte.",
+    help: "Time from receiving a request's headers to sending the last byte of its response.",
 };
 
 pub const REQUEST_BYTES: BuiltinMetric = BuiltinMetric {
     name: "http_request_bytes_total",
     kind: Kind::Counter,
     labels: &["host", "route"],
-    help: "Bytes received from clients, heads included.",
+    help: "Bytes received from clients, including headers.",
 };
 
 pub const RESPONSE_BYTES: BuiltinMetric = BuiltinMetric {
     name: "http_response_bytes_total",
     kind: Kind::Counter,
     labels: &["host", "route"],
-    help: "Bytes sent to clients, heads included.",
+    help: "Bytes sent to clients, including headers.",
 };
 
 pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
@@ -79,28 +79,28 @@ pub const UPSTREAM_REQUESTS: BuiltinMetric = BuiltinMetric {
     name: "upstream_requests_total",
     kind: Kind::Counter,
     labels: &["upstream", "server", "status"],
-    help: "Tries at upstream servers.",
+    help: "Attempts to have an upstream server answer a request.",
 };
 
 pub const UPSTREAM_DURATION: BuiltinMetric = BuiltinMetric {
     name: "upstream_duration_seconds",
     kind: Kind::Histogram,
     labels: &["upstream"],
-    help: "Time from the start of a try to its end.",
+    help: "Time from the start of an attempt at an upstream server to its end.",
 };
 
 pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
     name: "upstream_server_up",
     kind: Kind::Gauge,
     labels: &["upstream", "server"],
-    help: "0 if the last try at the server failed, and otherwise 1.",
+    help: "0 if the last attempt at the server failed, and otherwise 1.",
 };
 
 pub const RESTARTS: BuiltinMetric = BuiltinMetric {
     name: "worker_restarts_total",
     kind: Kind::Counter,
     labels: &["role"],
-    help: "Workers that ended unasked and were replaced.",
+    help: "Workers that exited unexpectedly and were replaced.",
 };
 
 pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {

@@ -47,7 +47,7 @@ pub(crate) const RECLAIMED: SelfMetric = SelfMetric {
     name: "series_reclaimed_total",
     kind: Kind::Counter,
     labels: &["metric"],
-    help: "Expired and deleted series whose room has returned.",
+    help: "Expired and deleted series whose space in the zone has been freed.",
 };
 
 pub(crate) const SERIES: SelfMetric =
@@ -60,14 +60,14 @@ pub(crate) const ZONE_USED: SelfMetric = SelfMetric {
     name: "zone_used_bytes",
     kind: Kind::Gauge,
     labels: &[],
-    help: "What series take, with their share of the index. The zone is full at its size.",
+    help: "Bytes that series and their share of the index use. The zone is full when this equals its size.",
 };
 
 pub(crate) const ZONE_STALLED: SelfMetric = SelfMetric {
     name: "zone_stalled_writers",
     kind: Kind::Gauge,
     labels: &[],
-    help: "Threads that are stopped in the middle of a write, and so delay reclaim.",
+    help: "Threads of any process that are stopped in the middle of a write, and so delay reclaim.",
 };
 
 pub(crate) const STORE_UP: SelfMetric = SelfMetric {
@@ -81,42 +81,42 @@ pub(crate) const FLUSH_BACKLOG: SelfMetric = SelfMetric {
     name: "flush_backlog_bytes",
     kind: Kind::Gauge,
     labels: &[],
-    help: "What waits in the journal for the store.",
+    help: "Bytes of changes that are queued in the zone until the store has accepted them.",
 };
 
 pub(crate) const LAST_FLUSH: SelfMetric = SelfMetric {
     name: "flush_last_success_timestamp_seconds",
     kind: Kind::Gauge,
     labels: &[],
-    help: "All that was written before this time is in the store.",
+    help: "Everything that was written before this time is in the store.",
 };
 
 pub(crate) const SHIPPED_ROWS: SelfMetric = SelfMetric {
     name: "shipped_rows_total",
     kind: Kind::Counter,
     labels: &["metric"],
-    help: "Rows that the sink has taken from this host.",
+    help: "Rows from this host that the sink has accepted.",
 };
 
 pub(crate) const SINK_ERRORS: SelfMetric = SelfMetric {
     name: "sink_errors_total",
     kind: Kind::Counter,
     labels: &["metric"],
-    help: "Shipments that the sink did not take.",
+    help: "Attempts to ship rows that the sink did not accept.",
 };
 
 pub(crate) const USAGE_DRIFT: SelfMetric = SelfMetric {
     name: "usage_drift_corrections_total",
     kind: Kind::Counter,
     labels: &[],
-    help: "Figures of the usage ledger that were found wrong, and put right.",
+    help: "Amounts in the usage ledger that its periodic check found wrong and corrected.",
 };
 
 pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
     name: "usage_reconcile_missed_total",
     kind: Kind::Counter,
     labels: &[],
-    help: "Reconcile passes that could not run.",
+    help: "Periodic checks of the usage ledger that could not run.",
 };
 
 /// Why a write could not be made as asked. This is the `reason` label of [`ERRORS`].
