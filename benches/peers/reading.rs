@@ -16,9 +16,11 @@ use crate::timing::time_in_milliseconds;
 /// Ten times the series should take little more than ten times as long.
 const SCALING_TARGET: Target = Target::RatioAtMost(12.0);
 
+/// How long a series of an `ExpiringZone` lasts without a write.
 const EXPIRE: Duration = Duration::from_millis(1);
 
-/// How long the reclaimer works before it yields. The library's own reclaim loop uses the same.
+/// The length of a *slice*, which is one uninterrupted period of the reclaimer's work. The library's own
+/// reclaim loop uses the same length.
 const SLICE_BUDGET: Duration = Duration::from_micros(500);
 
 pub fn run(report: &Report) {
@@ -33,6 +35,7 @@ fn scrape_against_peers(report: &Report) {
     if !report.wants(&row) {
         return;
     }
+    // The size is in MiB. `LARGE` series fill about half of it.
     let zone = new_zone(32);
     let shmeter = zone.counter(spec()).unwrap();
     let prometheus = prometheus_counter();
@@ -137,7 +140,7 @@ fn reclaim_at_scale(report: &Report) {
     report.compare(&row, "ms", SCALING_TARGET, contenders);
 }
 
-/// A zone whose series are all created, and all expire, in every round.
+/// A zone whose series are all created, and all expire, in every *round*: one call of `fill_and_reclaim`.
 struct ExpiringZone {
     series_count: usize,
     counter: Counter,

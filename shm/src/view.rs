@@ -1,12 +1,14 @@
 //! [`View`], which lists the tables, records and holds of a zone while other threads go on writing.
 //!
-//! Listing means walking the zone's *chains*, the linked lists that start at its hash buckets (*heads*).
-//! A view gets at them in one of two ways. A view of an open [`Zone`] *pins* the thread, which keeps
-//! records from being freed, and reads them in place. A view that is opened from a path may not write to
-//! the zone and so cannot pin. It reads copies of the records instead (see `read_only.rs`).
+//! A *record* is a key with its value, and a *table* is a named set of records. Listing means walking the
+//! zone's *chains*, the linked lists of records that start at its hash buckets (*heads*). A view reads the
+//! records in one of two ways. A view of an open [`Zone`] *pins* the thread, which keeps records from being
+//! freed, and reads them in place. A view that is opened from a path may not write to the zone and so cannot
+//! pin. It reads copies of the records instead (see `read_only.rs`).
 //!
-//! A *hold* is a count on a record that ends when it is dropped or its process dies. A *retired* table
-//! has been removed, but stays in the zone until the reclaimer has freed it.
+//! A *hold* adds one to a count that belongs to a record, until the hold is dropped or its process dies. A
+//! *retired* table has been removed, but stays in the zone until it is freed by the *reclaimer*, the one
+//! thread that frees the zone's records.
 
 use std::fs::File;
 use std::ops::Range;
@@ -30,8 +32,8 @@ use crate::table_info::TableInfo;
 use crate::usage::Usage;
 use crate::zone::Zone;
 
-/// How many chains are walked under one pin, and so how many a [`Stride`] has. The reclaimer waits for
-/// pinned threads, so a long walk must unpin from time to time.
+/// How many chains are walked under one pin, which is also the number of chains in a [`Stride`]. The
+/// reclaimer waits for pinned threads, so a long walk must unpin from time to time.
 const HEADS_PER_STRIDE: usize = 2048;
 
 /// Lists what is in a zone, while other threads and processes go on writing to it.
@@ -103,8 +105,8 @@ impl View {
 
     /// Divides the walk of [`View::for_each`] into short parts.
     ///
-    /// A callback must not block, because no space is freed while it runs. Between two strides the
-    /// caller may block, for example to write to a socket.
+    /// The callback of `Stride::for_each` must not block, because a pinned thread keeps space from being
+    /// freed. Between two strides the caller may block, for example to write to a socket.
     pub fn strides(&self) -> impl ExactSizeIterator<Item = Stride<'_>> {
         split_into_strides(self.sections().records()).map(move |head_range| Stride { view: self, head_range })
     }

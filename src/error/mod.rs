@@ -1,7 +1,7 @@
 //! The crate's general error type, [`Error`].
 //!
 //! The errors of a store are in [`store`]. They are defined here, and not beside the stores, because
-//! [`Error`] wraps them and is used by modules that must not depend on any store.
+//! [`Error`] wraps them, and some modules that use `Error` must not depend on any store.
 
 pub(crate) mod store;
 
@@ -64,7 +64,8 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
 
-    /// The usage ledger could not measure how much one of a tenant's resources holds.
+    /// The usage ledger could not measure the stocks of a resource, which is a subdivision of a tenant, such
+    /// as a project.
     #[error("cannot measure the resource {resource:?} of the tenant {tenant:?}: {cause}")]
     #[non_exhaustive]
     Unmeasured {

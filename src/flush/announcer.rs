@@ -1,9 +1,10 @@
 //! Keeping this host's metrics on the store's list of metrics.
 //!
-//! An announcement is an entry in that list: a metric's name and schema. Shippers work from the list, so
-//! any host can ship a metric, even one that it does not declare. A metric is therefore announced before
-//! its first change is sent. Shippers remove a metric that is empty and has not been announced for
-//! `recover_after`, so the announcements are also renewed from time to time.
+//! An announcement is an entry in that list: a metric's name and schema. Shippers work from the list, so any
+//! host can ship a metric, even one that it does not declare. A metric is therefore announced before its
+//! first change is sent. Shippers remove a metric that is empty and has not been announced for the time in
+//! the flush's `recover_after` setting. So each host also *renews* its announcements, by making them again
+//! from time to time.
 //!
 //! A *shipper* is the thread on each host that moves finished windows from the store to the sink. The
 //! *journal* is the zone's queue of changes that wait for the store. It names a metric by a *fingerprint*, a
@@ -43,8 +44,8 @@ impl Announcer {
         Announcer { context, known: FxHashMap::default(), renewed_at: None }
     }
 
-    /// Returns the time between renewals, which is well within the time after which shippers give up on a
-    /// metric.
+    /// Returns the time between renewals, which is meant to be well within `recover_after`, the time after
+    /// which shippers remove an empty metric from the list.
     pub(super) fn renewal_interval(&self) -> Duration {
         (self.context.settings.recover_after / 5).clamp(MIN_RENEWAL_INTERVAL, MAX_RENEWAL_INTERVAL)
     }
@@ -68,6 +69,7 @@ impl Announcer {
         // declared, so that its last announcement comes after its last change.
         let recently_sent =
             self.known.drain().filter(|(_, known)| known.is_announced).map(|(_, known)| known.metric.schema);
+        // Collected gauges get their values from a callback, so they are not declared in the zone.
         for schema in recently_sent.chain(self.context.collected_gauges.iter().cloned()) {
             if !declared_names.contains(&schema.store_name()) {
                 to_announce.push(schema);

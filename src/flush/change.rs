@@ -1,7 +1,8 @@
 //! The entries of the journal, which is the queue of what waits to be sent to the store.
 //!
-//! A change is stored in postcard's wire format, and one build may have to send what another wrote.
-//! Postcard stores no names, but the order of the fields and variants here is part of the zone's format.
+//! A change is stored in postcard's wire format, and one build may have to send what another wrote. Postcard
+//! encodes by position and stores no names, so the order of the fields and variants here is part of the
+//! zone's format.
 //!
 //! A *checkpoint* is the step of a flush that appends each series' change to the journal. A *fingerprint* is
 //! the hash by which the journal names a metric.
@@ -17,7 +18,7 @@ use crate::store::{Millis, SummaryStats};
 pub(super) struct Change {
     /// The metric, or [`Fingerprint::LEDGER`] if this change is for the usage ledger.
     pub(super) metric: Fingerprint,
-    /// A time in the window, or for usage the day, that the change belongs to.
+    /// A time within the window that the change belongs to. For usage, it is a time within the change's day.
     pub(super) at: Millis,
     /// The [series' key](super::series_key) in the store, unless the variant of `delta` says otherwise.
     pub(super) key: String,
@@ -42,15 +43,17 @@ pub(super) enum Delta {
     },
     /// The observations that a summary has gained.
     Summary(SummaryStats),
-    /// The current level of a gauge.
+    /// The *level* of a gauge, which is its current value.
     Level(f64),
-    /// A gauge's series has been deleted, so the store must stop carrying its level forward.
+    /// A gauge's series has been deleted, so the store must stop repeating its last level in later windows.
     SeriesEnded,
-    /// A host no longer flushes a gauge, so all its series end. The key is the host's instance name.
+    /// A host no longer flushes a gauge, so all of that host's series of the gauge end. The key is the host's
+    /// instance name.
     InstanceEnded,
     /// An event with this id. The key holds the event's fields.
     Event(Uuid),
-    /// What a resource has added to a flow of the usage ledger. The key is the tenant.
+    /// What a resource (a subdivision of a tenant) has added to the usage ledger's flow named `meter`. The
+    /// key is the tenant.
     Flow { resource: String, meter: String, amount: u64 },
     /// What a resource now holds of a stock of the usage ledger. The key is the tenant.
     Stock { resource: String, meter: String, amount: u64 },

@@ -9,6 +9,7 @@
 //! takes the journal's changes to the store. A checkpoint gives the sender a *barrier*: a position in the
 //! journal, such that the windows before the checkpoint may ship once the store has everything up to there. A
 //! checkpoint is *partial* if it leaves some changes in their series. A gauge's *level* is its current value.
+//! A *table* holds the series of one metric, or of one meter of the usage ledger.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,14 +27,16 @@ use crate::format::description::Description;
 use crate::store::Millis;
 use crate::util::throttle::Throttle;
 
-/// How long checkpoints must stay short of room, while the store is up, to count as overloaded.
+/// How long checkpoints must stay short of room in the journal, while the store is up, to count as
+/// overloaded.
 const OVERLOAD_AFTER: Duration = Duration::from_secs(30);
 
 /// Makes the checkpoints of one flush, and keeps what one checkpoint passes on to the next.
 pub(crate) struct Checkpointer {
     context: Arc<FlushContext>,
     tables: TableSet,
-    /// Removes the descriptions of metrics that the zone keeps for the sender, once they are not needed.
+    /// Removes descriptions that are no longer needed. A *description* is a copy of a metric's schema, which
+    /// the zone keeps for the sender.
     description_cleaner: DescriptionCleaner,
     /// Whether the store has never heard from this zone. Only the first checkpoint needs to know.
     is_store_new: bool,
@@ -81,8 +84,8 @@ impl Checkpointer {
         let journal = &context.journal;
         let zone = context.metrics.zone();
         let view = zone.view();
-        // This is read before any series, so every write that came before these requests for an immediate
-        // flush is taken below.
+        // Any process can request an immediate flush. The requests are counted before any series is read, so
+        // this checkpoint sees every write that came before one of them.
         let requests_seen = journal.request_count();
         let zone_tables = view.tables()?;
         let is_store_down = context.sender_status.is_store_down();
@@ -129,6 +132,7 @@ impl Checkpointer {
     /// Catches up with the metrics that writers have declared or removed, and with the store's outages.
     fn refresh_tables(&mut self, zone_tables: &[TableInfo]) {
         let instance = &self.context.settings.instance;
+        // The closure says whether the store already has a gauge's levels.
         self.tables.refresh(zone_tables, |gauge| {
             if self.is_store_new {
                 return false;
@@ -156,8 +160,8 @@ impl Checkpointer {
         });
     }
 
-    /// Lists all series of the gauges that the store may lack as changed. A level that is never written
-    /// again would otherwise never reach the store.
+    /// Puts on the list of changed series every series of each gauge whose levels the store may lack. A level
+    /// that is never written again would otherwise never reach the store.
     fn offer_gauges_to_resend(&mut self, reclaimer: &mut Reclaimer) -> Result<(), Error> {
         let tables = &mut self.tables.metrics;
         if !tables.values().any(|table| table.needs_resend) {
@@ -179,7 +183,8 @@ impl Checkpointer {
         let context = &*self.context;
         let journal = &context.journal;
         // Once an outage has filled a quarter of the journal, changes wait in their series until their window
-        // ends. The rest of the journal then lasts much longer.
+        // ends. A series then adds one change per window instead of one per checkpoint, so the rest of the
+        // journal lasts much longer.
         let is_filling_up = journal.backlog_bytes() > journal.capacity_bytes() / 4;
         let mut capture = Capture {
             context,
@@ -205,9 +210,9 @@ impl Checkpointer {
 
     /// Takes any change that is left in a series of usage which the reclaimer is about to free.
     ///
-    /// There should be none, since a write lists its series as changed, and a listed series is not freed.
-    /// One that is found counts as *drift*, an error in the usage ledger. The messages call it a change that
-    /// has lost its mark, meaning its place on the list of changed series. This is the place to check,
+    /// There should be none, since a write lists its series as changed, and a listed series is not freed. One
+    /// that is found counts as *drift*, an error in the usage ledger. The log messages below call it a change
+    /// that has lost its mark, meaning its place on the list of changed series. This is the place to check,
     /// because every series of usage passes through here after its last write, so a write in progress cannot
     /// be mistaken for drift.
     #[inline]

@@ -1,14 +1,14 @@
 //! Starting, waking and stopping the background threads of a flush.
 //!
-//! The threads are spawned early, and wait until their process becomes the active reader, which is the
-//! one that holds the zone's reclaimer lock. From then on each alternates between work and sleep. All
-//! of them sleep on the one condition variable here, so that a request to stop ends every sleep at once.
+//! The threads are spawned early, and wait until their process becomes the active reader, which is the one
+//! that holds the zone's reclaimer lock. From then on each thread alternates between work and sleep. All of
+//! them sleep on the one condition variable here, so that a request to stop ends every sleep at once.
 
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// How far a flush has got in its life. The stages only ever move down this list.
+/// How far a flush has got in its life. A flush never goes back to an earlier stage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// This process is not the active reader yet, so the threads wait.
@@ -25,8 +25,8 @@ pub(crate) enum Stage {
 /// The current [`Stage`], and the means to sleep until it changes or some other condition holds.
 ///
 /// A thread that changes what another thread's condition reads must then call [`Lifecycle::wake_all`].
-/// Conditions run under this type's lock and may take other locks, so the caller of `wake_all` must
-/// hold none of those.
+/// Conditions run under this type's lock and may take other locks. The caller of `wake_all` must hold none of
+/// those other locks, or the two threads could deadlock.
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     stage: Mutex<Stage>,

@@ -3,7 +3,7 @@
 /// The most labels that a metric may have. Writers size their stack buffers for this many values.
 pub(crate) const MAX_LABELS: usize = 32;
 
-/// The most bounds that a histogram may have, not counting `+Inf`. The size of a record in the zone, the
-/// header of the flush's queue (see `journal.rs`), depends on this, so the number is part of the zone's
-/// format.
+/// The most bounds that a histogram may have, not counting `+Inf`. The number is part of the zone's format,
+/// because the header of the flush's queue (see `journal.rs`) is sized to hold the largest possible
+/// histogram.
 pub(crate) const MAX_BUCKETS: usize = 128;

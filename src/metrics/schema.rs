@@ -4,7 +4,7 @@
 //! samples, so a histogram called `latency` clashes with a gauge called `latency_count`.
 //!
 //! A metric's *shape* is its name, kind, labels and buckets. A metric can be declared twice only with the
-//! same shape.
+//! same shape. An *essential* metric, such as a built-in one, may use space that the zone holds in reserve.
 
 use rustc_hash::FxHashMap;
 
@@ -79,7 +79,8 @@ impl Schema {
         self.owners.get(metric).is_some_and(|owner| owner.shape.name == metric)
     }
 
-    /// Does what [`Schema::add`] does, and returns what declaring the metric in a zone needs to know.
+    /// Does what [`Schema::add`] does, and also returns the metric's shape and whether it is new. The caller
+    /// needs those to declare the metric in a zone.
     pub(super) fn register(&mut self, kind: Kind, spec: &Spec) -> Result<Registration, Error> {
         let invalid = |cause: String| Error::Invalid { metric: spec.name.clone(), cause };
         let shape = spec.shape(kind).map_err(|error| invalid(error.to_string()))?;

@@ -20,12 +20,13 @@ type ErrorCounts = [u64; ErrorReason::ALL.len()];
 /// What has been logged about one metric.
 #[derive(Default)]
 struct MetricLog {
-    /// The metric's errors as of its latest line.
+    /// The metric's errors as of the latest line that was logged about it.
     logged_counts: ErrorCounts,
     throttle: Throttle,
 }
 
-/// Logs the errors that writers have counted, and the writers that keep reclaim waiting.
+/// Logs the errors that writers have counted, and the writers that keep reclaim waiting because they are
+/// stopped in the middle of a write.
 pub(super) struct ErrorLogger {
     /// The built-in counter of failed writes.
     errors: Counter,
@@ -70,7 +71,8 @@ impl ErrorLogger {
     }
 }
 
-/// Returns every name under which errors are counted: that of each metric, and one for all usage meters.
+/// Returns every name under which errors are counted: that of each metric, and one that all the meters of the
+/// usage ledger share.
 fn metric_names(catalogue: &Catalogue) -> impl Iterator<Item = &str> {
     catalogue.metrics.iter().map(|metric| metric.shape.name.as_str()).chain([USAGE_METRIC_LABEL])
 }

@@ -17,17 +17,17 @@ use crate::store::{Announcement, Result, Store};
 pub(super) struct ListedMetric {
     pub(super) schema: StoreSchema,
     pub(super) announcement: Announcement,
-    /// When this announcement of the metric was first seen. The announcement has a time too, but that comes
-    /// from a clock which can jump.
+    /// When this announcement of the metric was first seen. A renewal counts as a new announcement. The
+    /// announcement has a time too, but that comes from a clock which can jump.
     first_seen: Instant,
-    /// When the list was last read, which is the latest time at which the announcement is known to have
-    /// stood.
+    /// When the list was last read, which is the latest time at which the announcement is known not to have
+    /// been renewed.
     last_seen: Instant,
     next_attempt: Timer,
 }
 
 impl ListedMetric {
-    /// Returns for how long no host is known to have renewed the announcement.
+    /// Returns for how long the announcement is known to have gone without a renewal by any host.
     pub(super) fn unannounced_for(&self) -> Duration {
         self.last_seen.saturating_duration_since(self.first_seen)
     }
@@ -53,7 +53,7 @@ struct Timer {
 /// The metrics that the store listed when it was last asked.
 #[derive(Default)]
 pub(super) struct Listing {
-    /// By their names in the store.
+    /// The metrics, by their names in the store.
     pub(super) metrics: FxHashMap<String, ListedMetric>,
     last_read: Option<LastRead>,
 }
@@ -101,8 +101,8 @@ impl Listing {
         Ok(())
     }
 
-    /// Treats every announcement as new. This is for while the store is down: no host can renew an
-    /// announcement then, so that time is no sign that a metric has been abandoned.
+    /// Treats every announcement as new. Call this while the store is down. No host can renew an announcement
+    /// then, so the length of the outage is no sign that a metric has been abandoned.
     pub(super) fn reset_ages(&mut self) {
         let now = Instant::now();
         for metric in self.metrics.values_mut() {

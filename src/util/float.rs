@@ -1,7 +1,8 @@
 //! Formats floats the way that Prometheus's text formats spell them.
 //!
-//! The spelling must never change. A histogram's bounds are stored as this text, and Prometheus sees
-//! them in the `le` label, so another spelling would make another metric in both places.
+//! The spelling must never change. A histogram's bounds are stored as this text, and Prometheus sees them in
+//! the `le` label, so with another spelling both shmeter and Prometheus would take a histogram for a
+//! different one.
 
 /// Appends the shortest text that parses back to `number`. A whole number has no `.0`, and the
 /// infinities are `+Inf` and `-Inf`.

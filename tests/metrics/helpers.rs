@@ -25,7 +25,8 @@ impl TempZone {
         TempZone { path, metrics, size, _folder: folder }
     }
 
-    /// Opens the zone again with no declarations, as another program would.
+    /// Opens the zone again, as another program would. The new `Metrics` has declared none of the test's
+    /// metrics.
     pub fn reopen(&self) -> Metrics {
         Metrics::open(&self.path, self.size).unwrap()
     }

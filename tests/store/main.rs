@@ -1,7 +1,8 @@
-//! Tests of the window store, in memory and on real Redis servers that the tests start.
+//! Tests of the two stores: the memory store, and the Redis store on real servers that the tests start.
 //!
-//! Two environment variables change the run. `REDIS_SERVER` names another program to start, such as
-//! `valkey-server`. `STORE_SEEDS` sets the number of random runs in which the two stores are compared.
+//! Two environment variables change the run. `REDIS_SERVER` names a program to start in place of
+//! `redis-server`, such as `valkey-server`. `STORE_SEEDS` sets the number of random runs in which the two
+//! stores are compared.
 
 mod agreement;
 mod contract;

@@ -37,8 +37,8 @@ impl SinkConf {
         files_in_use: &[&Path],
         snapshot: &ConfigSnapshot,
     ) -> Result<SinkConf> {
-        // Any number of arguments is let through, so that too few get the message below, which shows the
-        // syntax.
+        // `args_between` is told to accept any number of arguments, so that a directive with too few gets the
+        // message below, which shows the syntax.
         let [kind, target, options @ ..] = directive.args_between(0, Directive::ANY_NUMBER)? else {
             return Err(directive.error("give \"sink file PATH\" or \"sink http URL\""));
         };

@@ -2,7 +2,8 @@
 //! values from a request.
 //!
 //! When a conf is loaded, a [`VariableRegistry`] compiles each argument that may hold variables into a
-//! [`Template`]. For each request, the template is rendered in a [`Scope`].
+//! [`Template`]. For each request, the template is rendered in a [`Scope`], which is a read-only view of that
+//! request.
 
 mod condition;
 mod map;

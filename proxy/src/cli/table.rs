@@ -1,7 +1,8 @@
 //! Lays out text in aligned columns for a terminal.
 //!
-//! Widths are counted in terminal cells, of which a wide character such as `日` takes two. Every title and
-//! value is sanitized here, so callers can pass text that came from the proxy's clients.
+//! Widths are counted in terminal cells, of which a wide character such as `日` takes two. Elsewhere in this
+//! file, a plain *cell* is one title or value of a column. Every cell is sanitized here, so callers can pass
+//! text that came from the proxy's clients.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -46,6 +47,8 @@ impl Column {
         Column { cells, width, kind }
     }
 
+    /// Widens the column to at least `min_width`, so that a table that is redrawn does not shift as values
+    /// change.
     pub(super) fn with_min_width(self, min_width: usize) -> Column {
         Column { width: self.width.max(min_width), ..self }
     }

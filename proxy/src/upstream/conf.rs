@@ -32,7 +32,7 @@ impl UpstreamConf {
     }
 }
 
-/// The `hash` directive, which sends the requests that have one key to one peer.
+/// The `hash` directive, which sends all requests that have the same key to the same peer.
 pub(crate) struct HashConf {
     pub(crate) key: Template,
     /// Whether to use a consistent hash, with which adding or removing a peer moves few keys.
@@ -56,7 +56,8 @@ pub(crate) struct PeerPolicy {
     pub(crate) is_backup: bool,
     /// A peer that is marked `down` never gets a request.
     pub(crate) is_down: bool,
-    /// How many failures within `fail_timeout` take the peer out of use. With 0, no number of failures does.
+    /// How many failures within `fail_timeout` take the peer out of use. With 0, failures never take it out
+    /// of use.
     pub(crate) max_fails: u32,
     /// Both the time within which failures add up, and how long the peer then stays out of use.
     pub(crate) fail_timeout: Duration,

@@ -1,9 +1,9 @@
 //! The hash function that chooses which chain (hash bucket) of the zone a key belongs in.
 //!
-//! The hash is written here, and not taken from a library, for two reasons. It is part of the file
-//! format, so it must never change when a dependency is upgraded. It also takes a key one 64-bit word at
-//! a time, whereas a general-purpose hash would need the key's several byte strings copied into one byte
-//! string.
+//! The hash is written here, and not taken from a library, for two reasons. It is part of the file format, so
+//! it must never change when a dependency is upgraded. It also takes a key one 64-bit word at a time,
+//! straight from the several byte strings that make up the key. A general-purpose hash would need them copied
+//! into one string first.
 
 use super::key::Key;
 use super::record::TableId;
@@ -37,7 +37,7 @@ impl Seed {
             #[inline(always)]
             |word| hash = folded_multiply(hash ^ word, multiplier),
         );
-        // The top bits choose the chain. This multiplication makes them depend on all the others.
+        // The top bits choose the chain. This multiplication makes them depend on all the lower bits.
         KeyHash(hash.wrapping_mul(GOLDEN_RATIO))
     }
 }

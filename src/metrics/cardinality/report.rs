@@ -1,8 +1,9 @@
 //! [`Metrics::cardinality`], which reports how many values each label of a metric has.
 //!
-//! It walks the zone twice. The first walk counts only the hashes of each label's values, which takes
-//! little memory. The second recognizes the values whose hashes were the most frequent, keeps their
-//! text, and counts their series exactly.
+//! It walks the zone twice. The first walk counts only the hashes of each label's values, which takes little
+//! memory. The second recognizes the values whose hashes were the most frequent, keeps their text, and counts
+//! their series exactly. An *overflow series* takes the writes that could not have a series of their own, for
+//! example because the metric has reached `max_series`.
 
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
@@ -59,6 +60,7 @@ impl Metrics {
     pub fn cardinality(&self, metric: &str, top: usize) -> Result<Cardinality, Error> {
         let view = self.zone().view();
         let catalogue = Catalogue::read(&view)?;
+        // The catalogue lists the zone's metrics, each with the tables that hold its series.
         let Some(entry) = catalogue.find(metric) else {
             return Err(Error::UnknownMetric { metric: metric.into() });
         };

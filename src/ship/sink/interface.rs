@@ -9,11 +9,12 @@ pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// Any closure with the signature of [`Sink::write`] is a sink.
 pub trait Sink: Send {
-    /// Stores `rows`, which all belong to one metric.
+    /// Saves `rows`, which all belong to one metric. A row is one series' values for one window, or one
+    /// event.
     ///
-    /// Once this returns `Ok`, the rows are deleted from the store, so they must be safe by then. After an
-    /// error they are all offered again. Rows that were accepted may also come again, for example after a
-    /// crash, and then have the same [ids](Row::id).
+    /// Once this returns `Ok`, the rows are deleted from the store, so the sink must have saved them durably
+    /// by then. After an error they are all offered again. Rows that were accepted may also come again, for
+    /// example after a crash, and then have the same [ids](Row::id).
     fn write(&mut self, rows: &[Row]) -> Result<(), SinkError>;
 }
 

@@ -4,8 +4,8 @@
 //! one resource. A posting to a stock is a *report*, and gives the whole amount.
 //!
 //! A meter is a *flow*, which adds up over a UTC day, or a *stock*, whose newest report replaces the one
-//! before. Each is kept per resource, and again as a total for the tenant, so that a poll does not have to
-//! add the resources up.
+//! before. Each is kept per resource, and again as a total for the tenant, so that a client's poll for usage
+//! does not have to add the resources up.
 //!
 //! The store saves these types with postcard, which encodes by position, so the order of their fields is part
 //! of the saved format.
@@ -20,7 +20,8 @@ use crate::util::millis::Millis;
 /// Everything that the ledger holds for one tenant.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct TenantUsage {
-    /// The ledger's sequence number for this tenant's last change.
+    /// The number of this tenant's latest change. The ledger numbers the changes of all tenants in one
+    /// sequence.
     pub(super) last_change: u64,
     /// The time of the newest posting. It decides when a tenant without resources expires.
     pub(super) last_seen: Millis,
@@ -188,8 +189,8 @@ fn add_within_max(total: u64, amount: u64) -> Option<u64> {
 
 /// Replaces `totals` with the sums of `amounts` by meter. Returns whether that changed anything.
 fn replace_with_sums<'a>(totals: &mut Amounts, amounts: impl Iterator<Item = (&'a String, u64)>) -> bool {
-    // A meter whose resources are all gone keeps a total of 0, so that its absence does not count as a
-    // change.
+    // A meter whose resources are all gone has a stored total of 0. It gets a sum of 0 here too, or the
+    // comparison below would report a change.
     let mut sums: Amounts = totals.keys().map(|meter| (meter.clone(), 0)).collect();
     for (meter, amount) in amounts {
         *sums.entry(meter.clone()).or_default() += amount;

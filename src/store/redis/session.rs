@@ -1,7 +1,7 @@
 //! The state that one handle of the Redis store keeps between its script calls.
 //!
-//! A *handle* is one `RedisStore` value. A session does three things on top of the router, which only
-//! delivers calls:
+//! A *handle* is one `RedisStore` value. A session does three things on top of its `RedisRouter`, which only
+//! delivers each call to the right server:
 //!
 //! - It gives each call the prefix of its keys, which starts with the namespace.
 //! - It numbers the calls that change something, so that `scripts/lib/once.lua` can ignore a call that
@@ -80,7 +80,8 @@ impl Session {
         &self.namespace
     }
 
-    /// Returns a count that changes whenever calls may have started to reach another server process.
+    /// Returns a count that changes whenever calls may have started to reach another server process. A scan's
+    /// cursor from before such a change is no longer valid.
     pub(super) fn disruptions(&self) -> u64 {
         self.router.disruptions()
     }
@@ -134,8 +135,8 @@ impl Session {
     }
 }
 
-/// Adds the three arguments that identify a call's sender and its place in the sender's sequence.
-/// A sender is either this handle, or the source that a [`BatchId`] names.
+/// Adds the three arguments that identify a call's sender and its place in the sender's sequence. A sender is
+/// either this handle, or the origin of a batch, which is the `writer` of its [`BatchId`].
 fn add_sender(call: Call, sender: Uuid, sequence: u64, ttl: Duration) -> Call {
     call.arg(sender.to_string()).arg(format!("{sequence:016x}")).arg(ttl.as_secs())
 }
@@ -148,7 +149,8 @@ impl Session {
         replies.pop().ok_or_else(unexpected_data)
     }
 
-    /// Runs calls that all have different keys in one round trip per server, and converts each reply to `T`.
+    /// Runs `calls` in one round trip per server, and converts each reply to `T`. The calls must all have
+    /// different keys.
     pub(super) fn run_pipeline<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
         if self.is_format_check_due() {
             self.check_format()?;
@@ -187,7 +189,8 @@ impl Session {
             self.router.run(&[call])?
         } else {
             // In a cluster the format key has a slot of its own, and trouble with that slot must not stop
-            // every metric. So a repeated check does not wait, and assumes that nothing has changed.
+            // every metric. So a repeated check does not retry. If the slot is unavailable, it assumes that
+            // the format has not changed.
             match self.router.run_with_retry_timeout(&[call], Duration::ZERO) {
                 Err(StoreError::Unavailable(_)) => return Ok(FORMAT_VERSION),
                 result => result?,

@@ -59,7 +59,8 @@ impl Resolver<'_> {
         targets
     }
 
-    /// Returns all that `name` can refer to in `module`, as far as code in `viewer` may see.
+    /// Returns all that `name` can refer to in `module`, leaving out what is not visible to code in the
+    /// module `viewer`.
     fn look_up(&mut self, module: ModuleId, name: &str, viewer: ModuleId) -> Vec<Target> {
         let scope = &self.tree.modules[module];
         match name {
@@ -87,6 +88,7 @@ impl Resolver<'_> {
             return targets;
         }
         self.lookups_in_progress.push(lookup);
+        // A leaf is one path of a `use` line: `use a::{b, c::*};` has two. A glob's leaf has no name.
         let visible_uses = scope.uses.iter().filter(|leaf| sees_private || leaf.is_reexport);
         for leaf in visible_uses.clone() {
             if leaf.name.as_deref() == Some(name) {

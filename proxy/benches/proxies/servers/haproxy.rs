@@ -8,7 +8,7 @@ use super::testbed::Testbed;
 
 /// Starts a proxy that is tuned for CPU time. It logs nothing, shares its connections to the upstream among
 /// all clients, and has the kernel move large responses from socket to socket. Its buffers keep their default
-/// size, because larger ones make small requests dearer.
+/// size, because larger ones make small requests take more CPU time.
 pub fn start(testbed: &Testbed, upstream: SocketAddr) -> Server {
     let addresses = Addresses::free();
     let Addresses { plain, tls, metrics, .. } = addresses;

@@ -20,7 +20,8 @@ pub const DOWNLOAD_BYTES: usize = 1 << 20;
 /// A running upstream.
 pub struct Upstream {
     server: Server,
-    /// How often the upstream has been asked for its count, which includes those requests too.
+    /// How often nginx has been asked for its count of requests. It counts those status requests too, so they
+    /// must be subtracted.
     status_requests: usize,
 }
 
@@ -75,7 +76,7 @@ impl Upstream {
         all_requests - self.status_requests
     }
 
-    /// Checks that the proxy has passed each of `requests` on, and exactly once.
+    /// Checks that the upstream has received exactly `requests` proxied requests since it started.
     pub fn assert_received(&mut self, requests: usize) {
         assert_eq!(self.requests_received(), requests, "the upstream did not get each request once");
     }

@@ -12,7 +12,8 @@ pub(super) struct PassUrl<'a> {
     pub(super) is_tls: bool,
     /// The name of an upstream, or `HOST[:PORT]`.
     pub(super) host: &'a str,
-    /// The path after the host, which may be empty. A path replaces the location's prefix in each request.
+    /// The path after the host, which may be empty. Unless it is empty, it replaces the location's prefix in
+    /// each request. The error messages call it the URI, as nginx does.
     pub(super) path: &'a str,
 }
 

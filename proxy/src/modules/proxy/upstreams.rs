@@ -41,7 +41,7 @@ struct UpstreamKey {
     default_port: Option<u16>,
 }
 
-/// An upstream, with the parts that locations may still add to it.
+/// An upstream while the conf is being loaded. A location that proxies to it may still set its health check.
 pub(super) struct Upstream {
     pub(super) balancer: Arc<LoadBalancer>,
     pub(super) health_check: Option<HealthCheckConf>,
@@ -154,8 +154,8 @@ fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<S
             match option.text() {
                 "backup" => policy.is_backup = true,
                 "down" => policy.is_down = true,
-                // In nginx this asks for the name to be resolved again while the proxy runs, which is always
-                // done here.
+                // In nginx this asks for the name to be resolved again while the proxy runs, which shmeter
+                // always does.
                 "resolve" => {}
                 _ => return Err(option.unsupported_parameter()),
             }
@@ -181,6 +181,7 @@ fn resolve_server(
 
 /// Reads `hash KEY [consistent]`.
 fn read_hash(directive: &Directive, context: &mut LoadContext<'_, '_>) -> Result<HashConf> {
+    // The directive takes at most 2 arguments: the key and `consistent`.
     let (key, flags) = directive.first_arg_and_rest(2)?;
     if let Some(flag) = flags.first()
         && flag.text() != "consistent"

@@ -68,7 +68,7 @@ fn a_conf_past_a_limit_is_refused_by_name_in_bounded_memory_and_time() {
         // The size of the zone.
         ("shm_zone size=1023k; http { }".into(), "1m to 64g"),
         ("shm_zone size=65g; http { }".into(), "1m to 64g"),
-        // The work that one variable may cost a request.
+        // The number of variable reads that evaluating one variable may take.
         (format!("http {{ map $uri $m0 {{ }} {chained_maps} }}"), "limit of 10000"),
     ];
     for (conf, limit) in confs_and_limits {
@@ -93,6 +93,7 @@ fn a_conf_with_the_most_metrics_labels_and_buckets_runs() {
     // The path is longer than the limit of 256 bytes on a label value, so every series is as large as it
     // can be.
     sandbox.get(&format!("/{}", "x".repeat(300)));
+    // The prefix `c` matches all 4095 counters, and each has counted the one request.
     let scrape = sandbox.wait_for_sum("c", 4095);
     // The `+Inf` bucket is added to the declared 128.
     assert_eq!(scrape.with_prefix("h_bucket").len(), 129);

@@ -22,7 +22,8 @@ const CONDITIONS: [(&str, &[&str]); 9] = [
 
 #[test]
 fn conditions_compare_text_and_numbers() {
-    // A series of `held_total` comes into being for each pair of a condition and a value that meets it.
+    // `held_total` is declared once for each condition, and its label `test` is the condition's index. It
+    // gets a series for each pair of a condition and a value that meets it.
     let mut metrics = String::new();
     for (index, (condition, _)) in CONDITIONS.iter().enumerate() {
         metrics +=

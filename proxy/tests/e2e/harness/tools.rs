@@ -1,4 +1,5 @@
-//! Running OpenSSL, curl and Python in a sandbox.
+//! Running OpenSSL, curl and Python in a sandbox, which is one test's own temporary folder and loopback
+//! address.
 
 use std::process::Command;
 

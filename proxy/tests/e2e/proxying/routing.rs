@@ -114,6 +114,7 @@ fn the_proxy_itself_answers_redirects_denies_or_hangs_up() {
     let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
 
     let mut client = sandbox.client();
+    // The reply to HEAD has no body, but gives the length of the body `{}`.
     assert_eq!(client.request("HEAD", "/json", &[], b"").header("content-length"), Some("2"));
     assert_eq!(client.get("/json").header("content-type"), Some("application/json"));
     // `$host` is `test`, which the tests' client sends in its `Host` header.

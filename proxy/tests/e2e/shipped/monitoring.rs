@@ -68,8 +68,8 @@ fn elements(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Returns the names of the metrics in a PromQL query. Once strings and the names of functions are
-/// removed, they are the only words with an underscore.
+/// Returns the names of the metrics in a PromQL query. Once strings and the names of functions are removed,
+/// the metrics' names are the only words with an underscore.
 fn metric_names_in(query: &str) -> Vec<String> {
     let strings_and_functions = Regex::new(r#""[^"]*"|\w+\("#).unwrap();
     let rest = strings_and_functions.replace_all(query, " ");
@@ -107,7 +107,8 @@ fn every_dashboard_query_has_data_from_the_demo_and_every_metric_of_an_alert_exi
     let _instance = start_demo(&sandbox);
     let prometheus = start_prometheus(&sandbox);
     let mut client = sandbox.client();
-    // This tenant sends nothing more, so its series expire and are reclaimed.
+    // This tenant sends nothing more, so its series expire after the second that `start_demo` sets. That
+    // gives the metrics about reclaiming something to show.
     client.get_with_headers("/", &[("X-Tenant", b"goes quiet")]);
 
     // Each query of each panel has data, with the labels that its legend shows.
@@ -140,8 +141,7 @@ fn every_dashboard_query_has_data_from_the_demo_and_every_metric_of_an_alert_exi
         wait_for_data(&prometheus, &mut client, series, &[label]);
     }
 
-    // Prometheus has loaded every alert.
-    // This route takes no query.
+    // Prometheus has loaded every alert. Its `rules` route takes no query, so the second argument is empty.
     let loaded = prometheus.api("rules", "");
     let rules: Vec<&Value> =
         elements(&loaded["groups"]).iter().flat_map(|group| elements(&group["rules"])).collect();

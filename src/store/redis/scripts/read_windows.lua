@@ -27,7 +27,7 @@ local previous_moves = ARGV[5]
 local mode = ARGV[6]
 local wanted_key = ARGV[7]
 
--- Besides its cells, each window counts as this much of a page.
+-- A page has a budget of PAGE_SIZE. Each cell costs 1, and each window costs this much on top of its cells.
 local WINDOW_COST = 2
 
 local claim = nil
@@ -40,8 +40,9 @@ if claim_id ~= '' then
   index_key = claim.windows_key
 end
 
--- If a window was claimed between two of its pages, the client would end up with only part of it. A window
--- at or above the watermark has never been claimed, because a claim raises the watermark past its windows.
+-- If a window was claimed between two of its pages, the client would end up with only part of it. The
+-- watermark is the time below which claims have closed the metric's windows to writes. A window at or above
+-- it has never been claimed, because a claim raises the watermark past its windows.
 local moves = call('HGET', STATE_KEY, 'moves') or '0'
 local is_inside_unclaimed_window = not claim and cursor ~= '0'
 if is_inside_unclaimed_window and moves ~= previous_moves then
@@ -50,10 +51,12 @@ if is_inside_unclaimed_window and moves ~= previous_moves then
   end
 end
 
--- Reduces a flat list of keys and cells to two totals with empty keys: the sum of the positive totals, and
--- the sum of the negative ones. The client needs both to tell whether the overall sum is exact.
+-- A total is the cell of a counter. This reduces a flat list of keys and cells to two totals with empty keys:
+-- the sum of the positive totals, and the sum of the negative ones. The client needs both to tell whether the
+-- overall sum is exact.
 --
--- If a cell is not an integer total, that cell is returned instead, so that the client gives up too.
+-- If a cell is not an integer total, that cell is returned instead, so that the client also finds that there
+-- is no exact sum.
 local function partial_sums(entries)
   local positive = 0
   local negative = 0

@@ -101,7 +101,8 @@ impl Redis {
 
     /// Returns the run time of the slowest Lua script in the server's slow log, or zero if there is none.
     ///
-    /// Other commands are left out, because `SLOWLOG RESET` is itself slow when the log is long.
+    /// Other commands are left out, because the `SLOWLOG RESET` with which a caller clears a long log is
+    /// itself slow, and could be the slowest entry.
     pub fn longest_script(&self) -> Duration {
         // A count of -1 asks for every entry.
         let slow_log: Vec<Vec<Value>> = self.query("SLOWLOG GET -1");

@@ -1,5 +1,6 @@
 -- Takes, renews or gives up a lease: the sole right to measure something for the usage ledger. Leases keep
--- two hosts from measuring the same resource at once. A lease expires in case its holder dies.
+-- two hosts from measuring the same resource (a subdivision of a tenant) at once. A lease expires, so that a
+-- holder that dies does not keep it.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix

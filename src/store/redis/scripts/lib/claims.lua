@@ -1,7 +1,7 @@
 -- Helpers for the scripts that take, read or settle claims. Comes after lib/common.lua.
 --
--- A claim holds windows or records while a shipper sends them to a sink. The claimed data moves to keys of
--- the claim's own, which hides it from reads and from other claims. The claim is then settled: an ack
+-- A claim holds windows or records (events) while a host ships them to a sink. The claimed data moves to keys
+-- of the claim's own, which hides it from reads and from other claims. The claim is then settled: an ack
 -- deletes the data, and a release puts it back.
 
 -- A large claim is taken or settled in several steps, one call each. The reply to a step starts with one of
@@ -11,9 +11,11 @@ local DONE = 0
 local MORE = 1
 -- Another call has settled the claim, or has begun to.
 local SETTLED = 2
--- A level series has started since the client read the levels, so no claim was taken.
+-- A series of a gauge has started since the client read the gauge's values (its levels), so no claim was
+-- taken.
 local LEVELS_CHANGED = 3
--- A cell could not be put back. A refusal code from lib/cells.lua follows.
+-- A release could not put back a cell, which is what one series holds in one window. A refusal code from
+-- lib/cells.lua follows.
 local REFUSED = 4
 
 -- Returns a table with a claim's id and the names of its keys.
@@ -21,8 +23,9 @@ local function claim_with_id(id)
   local claim_key = PREFIX .. 'claim:' .. id
   return {
     id = id,
-    -- A hash with the fields `fate` (see `claim_fate`) and `reach`. The reach is fixed by the first step:
-    -- the time before which the claim's windows start, or the last serial number that it may take.
+    -- A hash with the fields `fate` (see `claim_fate`) and `reach`. The first step fixes the reach. For a
+    -- claim of windows, it is the time before which they all start. For a claim of records, which are
+    -- numbered as they are queued, it is the last serial number that the claim may take.
     state_key = claim_key,
     -- A sorted set of the starts of the claimed windows.
     windows_key = claim_key .. ':windows',

@@ -3,13 +3,14 @@
 --
 -- The client resends a call whose reply it did not get, so the same call can arrive twice, or arrive after
 -- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
--- number, and the reply that went with it, in the hash `writer:UUID`.
+-- number, and the reply that went with it, in the hash `writer:UUID`. In this file, "writer" does not mean a
+-- worker process. The hash has that name for both kinds of sender below.
 --
 -- A call has up to two senders:
---   * The handle, which is one `RedisStore` value in the client. Its numbers cover its own retries.
---   * The writer of a batch, if the call carries writes that have a `BatchId`. For a flush, the writer is
---     the zone. Its numbers cover another process sending the same batch after a crash. A long batch takes
---     several calls, called parts, which share one sequence number.
+--   * The handle, which is one `RedisStore` value in the client. Its numbers detect its own retries.
+--   * The writer of a batch, if the call carries writes that have a `BatchId`. A batch is a list of writes,
+--     and for a flush its writer is the zone. The writer's numbers detect another process sending the same
+--     batch after a crash. A long batch takes several calls, called parts, which share one sequence number.
 --
 -- ARGV starts with these seven values, and the script's own arguments follow them:
 --   1  the UUID of the handle
