@@ -21,7 +21,8 @@ thread_local! {
 struct ThreadSlot {
     /// The reference is weak, so that a thread that once used a zone does not keep it open.
     attachment: Weak<Attachment>,
-    /// The process that claimed the slot, so that a forked child neither uses nor releases its parent's.
+    /// Identifies the process that claimed the slot, so that a forked child neither uses nor releases its
+    /// parent's.
     generation: ForkGeneration,
     /// The slot, or `None` if all were taken. A failure is remembered too, so that the thread does not
     /// search the zone's slots again on every operation.
@@ -37,7 +38,8 @@ impl ThreadSlot {
 
 impl Drop for ThreadSlot {
     fn drop(&mut self) {
-        // The destructor of another thread-local may still use the zone, and must not find this slot.
+        // The destructor of another thread-local may still use the zone, and must not find the released slot
+        // in `slot_cache`, this thread's cache of the slot that it used last.
         slot_cache::clear();
         if self.is_valid()
             && let Some(attachment) = self.attachment.upgrade()

@@ -8,8 +8,8 @@ use crate::sync::Ordering::Relaxed;
 
 /// How full a zone is.
 ///
-/// Not all of the file is available to ordinary records. Some is the index, and some is reserved for
-/// records of a higher [`Priority`].
+/// Not all of the file is available to ordinary records. Part of it holds the index by which keys are found,
+/// and part is reserved for records of a higher [`Priority`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
@@ -30,8 +30,8 @@ pub struct Usage {
 impl Usage {
     /// Returns the used part of `capacity`, scaled to the size of the file.
     ///
-    /// This charges records for their share of the index and the reserves. The result goes from 0 in
-    /// a new zone to `size` in a full one, so it can be compared with the size that was configured.
+    /// The result thus includes a proportional share of the index and the reserves. It goes from 0 in a new
+    /// zone to `size` in a full one, so it can be compared with the size that was configured.
     pub fn taken(&self) -> u64 {
         let used_capacity = u128::from(self.capacity - self.free);
         let scaled = used_capacity * u128::from(self.size) / u128::from(self.capacity.max(1));

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// Why a store cannot apply a write to a cell, or cannot merge a returned cell back in.
+/// Why a store cannot apply a write to a cell, or cannot merge a cell back in when its claim is returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -42,9 +42,9 @@ pub enum StoreError {
     #[error("the claim {} on the metric {:?} has already been settled or recovered", .0.id, .0.metric)]
     Settled(Ticket),
 
-    /// Before a claim, the caller reads the metric's *levels* (its gauge values) to fill in the windows
-    /// in which they were not written. A gauge series has started since that reading, and would ship with
-    /// windows missing. Read the levels again, and retry.
+    /// Before a claim, the caller reads the metric's *levels* (its gauge values) to fill in the windows in
+    /// which a gauge was not written. This error means that a gauge series has started since that reading,
+    /// and would ship with windows missing. Read the levels again, and retry.
     #[error("a level series of the metric {metric:?} has started since the levels were read")]
     LevelsChanged {
         /// The metric's name in the store.
@@ -72,8 +72,8 @@ pub enum StoreError {
 pub struct Ticket {
     /// The metric that the claimed cells belong to.
     pub metric: String,
-    /// A UUIDv7. The caller generates it, because a store that has lost its latest writes could hand
-    /// out the same id twice.
+    /// A UUIDv7. The caller generates it, because if the store generated ids, it could hand out the same one
+    /// twice after losing its latest writes.
     pub id: Uuid,
 }
 

@@ -1,8 +1,9 @@
 //! The sender: the thread that takes the journal's changes to the store, one batch at a time.
 //!
-//! A batch leaves the journal only after the store has acknowledged it. If the store fails, the changes
-//! wait in the journal and the sender tries again. When the sender passes the [`Barrier`] that marks the
-//! end of a checkpoint, it reports that the checkpoint's windows may ship.
+//! A batch leaves the journal only after the store has acknowledged it. If the store fails, the changes wait
+//! in the journal and the sender tries again. A [`Barrier`] is the position in the journal at which a
+//! checkpoint ended. The sender *passes* it when the store has acknowledged everything up to there, and then
+//! reports that the windows before the checkpoint's time may ship.
 //!
 //! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
 //! of changes that wait for the store. A *batch* is a run of those changes that is sent under one number, so
@@ -32,13 +33,16 @@ const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Sender {
     context: Arc<FlushContext>,
     store: Box<dyn Store>,
-    /// Keeps this host's metrics on the store's list of metrics.
+    /// *Announces* this host's metrics: puts them on the store's list of metrics, from which shippers work.
+    /// It *renews* those entries from time to time, because shippers remove an old entry whose metric is
+    /// empty.
     announcer: Announcer,
     /// The barrier that the sender is working towards. It takes no newer one until it has passed this one,
     /// or else a steady stream of checkpoints could keep it from ever passing any.
     barrier: Option<Barrier>,
     /// When the store came back from an outage. This is cleared once the outage's backlog has been sent.
     recovered_at: Option<Instant>,
+    /// Limits the log lines about a store that fails.
     outage_log: Throttle,
     /// Whether the current outage has been logged, so that its end should be logged too.
     has_logged_outage: bool,
@@ -67,7 +71,8 @@ impl Sender {
         let checkpoints = &context.checkpoints;
         lifecycle.wait_for_start();
         if lifecycle.is_running() {
-            // The previous reader may have been killed between an acknowledgement and freeing its pages.
+            // The previous reader may have been killed after the store acknowledged a batch, but before it
+            // freed the journal's pages that held the batch.
             context.journal.free_sent_pages();
         }
         while lifecycle.is_running() {
@@ -128,6 +133,7 @@ impl Sender {
     fn send(&mut self, mut batch: Batch) -> Result<()> {
         crash::point("send.begun");
         let store = &*self.store;
+        // A batch's `writer` is the zone and not a process, so a new reader resends it under the same id.
         let id = BatchId { writer: self.context.metrics.zone().uuid(), sequence: batch.marker.sequence };
         // Changes to usage meters are filed under this special fingerprint, in place of a metric's.
         if let Some(usage) = batch.changes.remove(&Fingerprint::LEDGER) {
@@ -139,7 +145,7 @@ impl Sender {
         }
         let mut writes = Writes::default();
         for (&fingerprint, changes) in &batch.changes {
-            // The announcer has logged a metric that it does not know.
+            // If the zone has lost the metric's schema, the changes are dropped. `announce` has logged that.
             let Some(metric) = self.announcer.metric(fingerprint) else { continue };
             for change in changes {
                 writes.add(metric, change);
@@ -205,6 +211,7 @@ impl Sender {
 
     fn handle_failure(&mut self, error: &StoreError) {
         let context = &self.context;
+        // The store may come back empty, so every metric must be announced again.
         self.announcer.reset();
         context.flush_metrics.set_store_down();
         context.sender_status.record_failure(error.to_string());
@@ -235,7 +242,7 @@ mod tests {
         let store = MemoryStore::new();
         let mut sender = Sender::new(context.clone(), store.handle());
         let counter = flush.metrics().counter(flushed("c").labels(["l"])).unwrap();
-        // This is more than one batch can take.
+        // One batch takes at most 500 changes to a counter (`MAX_WEIGHT_PER_METRIC`), so these need two.
         for index in 0..600 {
             counter.inc([index.to_string()]);
         }

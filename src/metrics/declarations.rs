@@ -1,13 +1,15 @@
 //! Turns a metric's declaration into tables in the zone, and remembers what this process has declared.
 //!
-//! Besides the table of its series, a metric may need tables for its help text, its exemplars, its overflow
-//! series and its shadow series. [`TableKind`] explains each. Declaring a table that already exists just
-//! opens it, which is how processes come to share a metric.
+//! A *table* is a named dictionary in the zone, and a *record* is one of its entries. Besides the table of
+//! its series, a metric may need tables for its help text, its exemplars, its overflow series and its shadow
+//! series. [`TableKind`] explains each. Declaring a table that already exists just opens it, which is how
+//! processes come to share a metric.
 //!
 //! A *family* is all the series of one metric. A metric's *shape* is its name, kind, labels and buckets. A
 //! series' record stores its value in 64-bit *words*, and a flushed metric may need extra *flush words* to
-//! note how much has been flushed. A series from before the metric's `flush` setting lacks them, so its
-//! writes are repeated in a *shadow series* that has them.
+//! note how much has been flushed. A series that was created before the metric got its `flush` setting lacks
+//! them, so its writes are repeated in a *shadow series* that has them. An *overflow series* takes the writes
+//! for which no series could be created.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +31,8 @@ use crate::format::tracking::FlushTracking;
 /// An event only passes through the zone. The zone keeps a changed record until it has been flushed, so
 /// with this short expiry an event is removed right after its flush.
 const EVENT_EXPIRY: Duration = Duration::from_millis(1);
-/// The longest time that an exemplar is kept. Prometheus has scraped it long before, and deleting a
-/// series does not delete its exemplars, so those must expire.
+/// The longest time that an exemplar is kept. Exemplars must expire, because deleting a series does not
+/// delete them. An hour is far longer than Prometheus needs to scrape one.
 const MAX_EXEMPLAR_EXPIRY: Duration = Duration::from_secs(3600);
 /// A shadow series is never scraped, so nothing is lost if it is removed once it has been flushed.
 const SHADOW_EXPIRY: Duration = Duration::from_secs(60);
@@ -46,15 +48,15 @@ pub(super) struct Declarations {
     /// The declared tables that are flushed to the store.
     pub(super) flushed_tables: FxHashSet<TableId>,
     /// How many bytes the declared metrics may come to need in the zone's last-resort reserve. That reserve
-    /// holds each metric's overflow series with no label values, which takes the writes that fit nowhere
-    /// else.
+    /// holds one overflow series for each metric with labels: the one whose label values are all empty, which
+    /// takes the writes that fit nowhere else.
     last_resort_bytes: u64,
 }
 
 /// The tables that hold one family's series.
 struct SeriesTables {
     series: TableKind,
-    /// A metric without labels has only one series, which cannot overflow.
+    /// The table of overflow series. It is `None` for a metric without labels, which has only one series.
     overflow: Option<TableKind>,
     expire: Option<Duration>,
 }
@@ -115,7 +117,7 @@ impl Declarations {
         let mut config = basic_config(spec, shape.flush_words());
         config.errors = error_table;
         let table = self.declare_table(&TableKind::Series(shape), Some(EVENT_EXPIRY))?;
-        // A resolution of zero means that the events have no windows.
+        // `spec.flush` is the length of a window. The default of zero means that the events have no windows.
         self.enable_flush(&table, spec.flush.unwrap_or_default());
 
         // `required_words` only serves to detect an existing series that lacks its flush words. An event is

@@ -1,8 +1,9 @@
 //! Turning what the store holds into [`Row`]s, for a sink or for a query.
 //!
-//! The store holds cells and records. A cell is the value of one key in one window. Most series have one
-//! cell in a window, but a histogram's has one for its sum and one for each bucket that was hit, and those
-//! become a single row. A record is one event.
+//! The store holds cells and records. A cell is the value of one key in one window. Most series have one cell
+//! in a window, but a histogram's has one for its sum and one for each bucket that was hit, and those become
+//! a single row. A record is one event. Two types are called `Row` here: a `store::Row` is one cell with its
+//! window and key, and a plain `Row` is what a sink or a query receives.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +35,8 @@ impl<'a> RowBuilder<'a> {
 
     /// Returns the id of a row, as a hash of the store, the metric, the window and whatever names the series.
     ///
-    /// Any host must give a row the same id, in any version, so this is part of the store's format.
+    /// Any host must give a row the same id, in any version, so the hash function and its input are part of
+    /// the store's format.
     pub(crate) fn row_id(&self, window: Millis, series: &impl Serialize) -> Uuid {
         let parts = (&self.store_identity, &self.store_name, window, series);
         // Serializing cannot fail, as there is no map with keys other than strings.
@@ -54,6 +56,7 @@ impl<'a> RowBuilder<'a> {
     fn series_row(&self, cells: &[store::Row]) -> Row {
         let first = &cells[0];
         let series_key = CellKey::parse(&first.key).series;
+        // A total is a sum, a level is a gauge's value, and a fold is a summary of observations.
         let measure = match first.cell {
             Cell::Total(_) if self.schema.shape.kind == Kind::Histogram => self.histogram(cells),
             Cell::Total(value) | Cell::Level(value, _) => Measure::Value(value),

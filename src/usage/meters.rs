@@ -1,5 +1,5 @@
-//! Declaring usage meters, and writing to them. A write is on the path of a request, so it only touches the
-//! zone.
+//! Declaring usage meters, and writing to them. A *meter* is a flow or a stock, and a *resource* is one of a
+//! tenant's things, such as a bucket. A write is on the path of a request, so it only touches the zone.
 //!
 //! Each meter has a table in the zone, with a series for each tenant and resource. A series holds only what
 //! has not been flushed to the ledger, and expires soon after it has been flushed. Its value is these 64-bit
@@ -27,7 +27,8 @@ use crate::{Counter, Error, Metrics};
 /// How long a series stays once it is flushed and idle. This is short, so that a flood of tenants cannot
 /// fill the zone.
 const SERIES_EXPIRY: Duration = Duration::from_millis(250);
-/// When usage is given as CSV, each meter has a column beside these.
+/// The fixed columns of usage in CSV form. Each meter adds a column under its own name, so a meter may not
+/// have one of these names.
 const RESERVED_METER_NAMES: [&str; 3] = ["tenant", "resource", "resources"];
 
 /// Checks the name of a flow or a stock.
@@ -39,6 +40,7 @@ pub fn check_meter_name(name: &str) -> Result<(), Error> {
     if RESERVED_METER_NAMES.contains(&name) {
         return Err(invalid("this name is taken by a column of the CSV".into()));
     }
+    // The last argument lists the characters that are allowed besides letters and digits.
     check_name(name, "a meter's name", "_").map_err(|cause| invalid(cause.to_string()))
 }
 
@@ -58,7 +60,7 @@ impl Metrics {
     }
 
     /// Returns a handle with which any process can ask for resources to be
-    /// [measured](crate::usage::LedgerConfig::measure) again.
+    /// [measured](crate::usage::LedgerConfig::measure) again. Such a request is called a *mark*.
     pub fn marks(&self) -> Result<Marks, Error> {
         let writer = MeterWriter::declare(self, Meter::Marks, USAGE_METRIC_LABEL)?;
         Ok(Marks::new(writer.table))
@@ -109,8 +111,8 @@ impl MeterWriter {
         }
         if self.table.upsert(&key, Create::default(), |words, _| apply(words, whole_amount)).is_err() {
             self.count_error(ErrorReason::ZoneFull);
-            // The amount still counts, under no tenant's name. If the zone's last-resort reserve is full too,
-            // the error that was just counted is all that can be done.
+            // The amount still counts, with `OVERFLOW` as both its tenant and its resource. If the zone's
+            // last-resort reserve is full too, the error that was just counted is all that can be done.
             let in_reserve = Create::default().priority(Priority::LastResort);
             let _ = self.table.upsert(&[OVERFLOW; 2], in_reserve, |words, _| apply(words, whole_amount));
         }
@@ -151,8 +153,8 @@ impl Flow {
 pub struct Stock(MeterWriter);
 
 impl Stock {
-    /// Reports how much a tenant's resource holds now. This replaces the previous report, from whichever
-    /// host.
+    /// Reports how much a tenant's resource holds now. This replaces the previous report, even if another
+    /// host made that one.
     pub fn report(&self, tenant: impl AsRef<[u8]>, resource: impl AsRef<[u8]>, amount: f64) {
         self.0.write(tenant.as_ref(), resource.as_ref(), amount, |words, amount| {
             if let [level, report_count, _flushed] = words {

@@ -9,7 +9,8 @@
 //! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
 //! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while a shipper
 //! sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which puts them
-//! back. A *turn* is the right to ship a metric now.
+//! back. A *turn* is the right to ship a metric now. A write that is aimed at a window which a claim has
+//! closed goes to a later window, its *landing*.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -35,7 +36,8 @@ const FOLD_KEYS: [&str; 2] = ["f", "g"];
 const LEVEL_KEYS: [&str; 2] = ["level", "é"];
 
 const SMALL_INTEGERS: [f64; 4] = [1.0, 2.0, -3.0, 7.0];
-/// Numbers that round, overflow or are refused. The long one is 2^52, so two of it are no safe integer.
+/// Numbers that round, overflow or are refused. 4503599627370496 is 2^52, so adding it twice exceeds 2^53 -
+/// 1, the limit for a cell that must hold an integer.
 const AWKWARD_NUMBERS: [f64; 8] =
     [0.1, -0.0, 1e-310, 4503599627370496.0, 1e308, -1e308, f64::INFINITY, f64::NAN];
 
@@ -54,7 +56,8 @@ pub struct RandomCaller<'a> {
     tickets: Vec<Ticket>,
     /// Every turn that has been granted, whether or not it has been returned.
     turns: Vec<Lease>,
-    /// The version from the latest read of the main metric's levels.
+    /// The version from the latest read of the main metric's levels. A claim that names this version fails if
+    /// a level series has since started in the windows that it would take.
     levels_version: Option<LevelsVersion>,
     /// The sequence number for the latest batch, which is always even. `batch_id` says why.
     sequence: u64,
@@ -69,7 +72,7 @@ impl<'a> RandomCaller<'a> {
             tickets: Vec::new(),
             turns: Vec::new(),
             levels_version: None,
-            // This leaves room below for outdated numbers.
+            // `batch_id` subtracts 21 to make an outdated number, which must not go below 0.
             sequence: 100,
         }
     }
@@ -146,7 +149,7 @@ impl RandomCaller<'_> {
         format!("{records:?} {count:?}")
     }
 
-    /// Also notes the version of the levels, on which later claims may depend.
+    /// Reads one level series, and asks in which window a write would land. Also updates `levels_version`.
     fn read_level_and_landing(&mut self) -> String {
         self.levels_version = Some(self.store.read_levels(MAIN_METRIC).unwrap().version);
         let metric = self.metric();

@@ -7,8 +7,8 @@
 //! - `api_token_file` lists bearer tokens that replace both of the above on every route but `/metrics`.
 //!   With it, the credentials that Prometheus holds are good for scraping only.
 //!
-//! A route to which none of them applies is open. A *login* is the decoded `NAME:PASSWORD` of a Basic
-//! `Authorization` header.
+//! A route to which none of these directives applies needs no credentials. A *login* is the decoded
+//! `NAME:PASSWORD` of a Basic `Authorization` header.
 
 use parking_lot::Mutex;
 use pingora::http::RequestHeader;
@@ -32,7 +32,7 @@ pub(super) struct Authenticator {
     /// The logins that were last found to be right, newest first. bcrypt is slow by design, so a client
     /// that repeats its login should not pay for a hash on every request.
     verified_logins: Mutex<Vec<Vec<u8>>>,
-    /// Lets one bcrypt hash run at a time, so that guessing passwords can occupy one core at most.
+    /// Lets only one bcrypt hash run at a time, so that guessing passwords can occupy one core at most.
     bcrypt_permit: Semaphore,
 }
 

@@ -58,7 +58,8 @@ impl Ranking {
                 meter.add_page(&page.tenants);
             }
             match page.tenants.last() {
-                // Naming the first page's day keeps a pass that runs past midnight within one day.
+                // Later pages ask for the same day as the first, so that a pass that runs past midnight does
+                // not mix the flows of two days.
                 Some(last) if page.more => query = query.day(page.day).after(&last.tenant),
                 _ => return Ok(Ranking { time_ms, day: page.day, tenant_count, meters }),
             }

@@ -17,7 +17,8 @@ impl Plugin {
     /// Declares the built-in metrics.
     ///
     /// The built-in metrics have the address of each upstream server as a label, and have no cap on their
-    /// series. If clients can choose that server, use [`Plugin::from_conf`] with `builtin off`.
+    /// series. If clients can choose that server, they can fill the zone with series. In that case, use
+    /// [`Plugin::from_conf`] with `builtin off`.
     pub fn new(metrics: &Metrics) -> Result<Plugin, Error> {
         Ok(Plugin(Arc::new(Recorder::builtin_only(metrics)?)))
     }
@@ -32,7 +33,7 @@ impl Plugin {
         Metered::new(self.0.clone(), proxy)
     }
 
-    /// Counts a connection in the `http_connections` gauge, until the result is dropped.
+    /// Counts a connection in the `http_connections` gauge, until the returned guard is dropped.
     pub fn connection(&self, state: ConnectionState) -> InFlightGuard {
         self.0.count_connection(state)
     }

@@ -10,10 +10,12 @@ use shmeter::{Error, Metrics};
 use crate::config::{MeterKind, MeterRule, UsageConf};
 use crate::vars::{Condition, Scope, Template};
 
+/// The meters of a `usage` block, and the templates that give a request's tenant and resource.
 pub(super) struct UsageMeters {
     tenant: Template,
     resource: Template,
-    /// Each of the conf's rules, with the meter that the rule writes to.
+    /// Each of the conf's rules, with the meter that the rule writes to. A rule says which requests to meter,
+    /// and by what amount.
     rules: Vec<(MeterRule, Meter)>,
 }
 

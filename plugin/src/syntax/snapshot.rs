@@ -28,7 +28,8 @@ pub(super) fn too_large_message() -> String {
 /// The files include private keys and tokens, so this type does not implement `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ConfigSnapshot {
-    /// The main file. The folder is canonical, but the file may be a link, as in a Kubernetes ConfigMap.
+    /// The main file. Symlinks in the path of its folder are resolved. The file itself may still be a
+    /// symlink, as it is in a Kubernetes ConfigMap.
     path: PathBuf,
     /// How many CPUs the loading process could use. The automatic number of writers is worked out from this.
     cpus: usize,
@@ -175,7 +176,8 @@ fn list_matches(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
     matches.map(|path| path.map_err(io::Error::other)).collect()
 }
 
-/// Decodes a file as editors on Windows may save it: with a byte order mark, in UTF-16, or with CRLF.
+/// Decodes a file into text with LF line endings. Besides plain UTF-8, this accepts what editors on Windows
+/// may save: UTF-8 or UTF-16 with a byte order mark, and CRLF.
 fn decode(bytes: &[u8]) -> String {
     // A byte order mark overrides UTF-8 as the encoding. Invalid bytes become U+FFFD, which the lexer
     // refuses.

@@ -14,7 +14,8 @@ use super::scope::Scope;
 use super::template::Template;
 use super::variable::Text;
 
-/// The lists of a request's templates and of one metric's labels stay on the stack up to this length.
+/// How many items fit on the stack in `RenderCache::ranges`, and in the list that `with_texts` builds. A
+/// longer list moves to the heap.
 const INLINE_TEMPLATES: usize = 32;
 
 /// A list of distinct templates.

@@ -39,7 +39,7 @@ pub struct Conf {
 enum HttpBlock {
     /// The master takes the addresses to listen on from the block.
     Required,
-    /// A Pingora server of the user's own listens for itself.
+    /// The conf is for the user's own Pingora server, which sets up its listeners in code.
     Optional,
 }
 
@@ -192,7 +192,8 @@ impl From<Conf> for shmeter_pingora::Conf {
     }
 }
 
-/// Returns the grammar of every directive: the plugin's, this folder's, and each module's.
+/// Returns the grammar of every directive: the plugin's, those that `crate::config` reads, and each module's.
+/// A module is one feature of the proxy, such as `return` or `add_header`.
 pub(super) fn grammar() -> Grammar {
     let mut grammar = shmeter_pingora::Conf::grammar();
     for table in [
@@ -210,7 +211,7 @@ pub(super) fn grammar() -> Grammar {
     grammar
 }
 
-/// Returns a registry with the standard variables, and the variables of each module.
+/// Returns a registry with the variables that every conf has: the standard ones, and those of each module.
 pub(super) fn fixed_variables<'conf>() -> VariableRegistry<'conf> {
     let mut variables = VariableRegistry::default();
     for module in modules::all() {

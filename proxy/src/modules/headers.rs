@@ -9,7 +9,8 @@ use shmeter_pingora::vars::{Scope, Stage, VariableRegistry};
 use crate::http::header::{HeaderTemplate, header_value};
 use crate::http::{BodyFilter, LoadContext, Location, Module, ResponseFilter};
 
-/// The `add_header`s of the innermost block that has any.
+/// The `add_header`s that apply in a block. As in nginx, a block inherits those of the enclosing block only
+/// if it has none of its own.
 #[derive(Clone, Default)]
 pub(super) struct AddHeaders(Arc<[AddedHeader]>);
 

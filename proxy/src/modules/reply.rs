@@ -1,7 +1,7 @@
 //! `return`: answering a request with a status, a text or a redirect from the conf.
 //!
-//! Unlike in nginx, `return` runs in the content phase. So `allow` and `deny` protect a location that
-//! returns.
+//! Unlike in nginx, `return` runs in the content phase, which comes after the access checks. So `allow` and
+//! `deny` protect a location that returns.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -45,6 +45,7 @@ impl Module for Return {
 
 impl Reply {
     fn read(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<Reply> {
+        // There are at most two arguments: `STATUS [TEXT]`, or `URL` alone.
         let (first, rest) = directive.first_arg_and_rest(2)?;
         let is_url = ["http://", "https://", "$scheme"].iter().any(|start| first.text().starts_with(start));
         let (status, text) = match first.text().parse::<StatusCode>() {
@@ -62,8 +63,8 @@ impl Handler for Reply {
     async fn handle(&'static self, request: &mut Request) -> pingora::Result<Action> {
         let text = self.text.as_ref().map(|text| text.render(&request.scope()));
         let response = match (self.status.as_u16(), text) {
-            // As in nginx, `return 444` closes the connection with no response, which this error brings
-            // about.
+            // As in nginx, `return 444` closes the connection with no response. Failing the request with that
+            // status has this effect.
             (CLOSE_WITHOUT_RESPONSE, None) => {
                 return Err(Error::new(ErrorType::HTTPStatus(CLOSE_WITHOUT_RESPONSE)));
             }

@@ -1,12 +1,12 @@
 //! Passing a request to an upstream server, and getting its response.
 //!
 //! An upstream is a named group of servers, and a peer is one address of one of those servers. [`forward`] is
-//! the way in. It asks the upstream's [`LoadBalancer`] for a peer, sends the request over HTTP/1 or HTTP/2,
-//! tries other peers on failure, and returns a response whose body streams from the peer. Nothing above this
-//! layer can tell which protocol or connection was used.
+//! the entry point. It asks the upstream's [`LoadBalancer`] for a peer, sends the request over HTTP/1 or
+//! HTTP/2, tries other peers on failure, and returns a response whose body streams from the peer. Its callers
+//! cannot tell which protocol or connection was used.
 //!
 //! ```text
-//! forward, retry   making attempts, and deciding who is to blame for a failure
+//! forward, retry   trying peers in turn, and deciding whether a failure is the peer's fault
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
 //! http1, http2     one request on one connection, through Pingora's sessions

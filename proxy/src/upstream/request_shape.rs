@@ -14,7 +14,8 @@ use crate::http::{Request, status_error};
 /// long list would be costly. Pingora's own proxy has the same limit.
 const MAX_CONNECTION_ITEMS: usize = 9;
 
-/// The facts about a client's request that shape the upstream request. These stay the same for every attempt.
+/// The facts about a client's request that shape the upstream request. These stay the same when the request
+/// is retried on another server.
 pub(super) struct RequestShape {
     /// Whether the request has no body.
     pub(super) is_empty: bool,
@@ -80,7 +81,8 @@ fn parse_connection(head: &RequestHeader) -> Option<Vec<HeaderName>> {
         if matches!(name.as_str(), "host" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto") {
             return None;
         }
-        // The body cannot be passed on without its framing headers, so a client may not have them removed.
+        // The body cannot be passed on without `Content-Length` or `Transfer-Encoding`, so those names are
+        // ignored here.
         if !is_framing(&name) {
             names.push(name);
         }

@@ -1,5 +1,5 @@
 //! The work for upstreams that belongs to no request: creating the peers and each thread's client, running
-//! health checks, and following host names.
+//! health checks, and resolving the servers' host names again from time to time.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. A thread's *client* holds its
 //! connections to the peers.
@@ -17,7 +17,7 @@ use super::health_check::HealthCheck;
 use super::{resolver, series};
 use crate::http::{Service, ServiceContext, ServiceError};
 
-/// How many idle connections each thread keeps in all for the upstreams that have no `keepalive`.
+/// How many idle connections the upstreams that have no `keepalive` add, all together, to each thread's pool.
 const DEFAULT_IDLE_CONNECTIONS: usize = 1024;
 
 /// All of a conf's upstreams.

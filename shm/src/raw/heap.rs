@@ -21,8 +21,8 @@
 //! An allocation tries the areas from the left, and stops after the area of its own priority. The
 //! three small areas are therefore reserves, which ordinary records cannot use up.
 //!
-//! So that an allocation need not search an area from its start, each area has a *cursor* for each size
-//! of record. It is the first block that may have room for that size.
+//! So that an allocation need not search an area from its start, each area has a *cursor* for each size of
+//! record. A cursor is the index of the first block that may have room for that size.
 
 use super::control::{AREA_COUNT, BLOCK_GRANULES};
 use super::memory::Memory;
@@ -104,8 +104,8 @@ impl Memory<'_> {
         let areas = self.control.cursors.0.iter().zip(self.area_ends);
         let mut area_start = 0;
         for (cursors, area_end) in areas.take(priority as usize + 1) {
-            // A record of several blocks starts its search at the cursor for one whole block. It does
-            // not move that cursor, because it may pass over single empty blocks.
+            // A record of several blocks starts its search at the cursor for one whole block. The search does
+            // not move that cursor, because it may skip empty blocks that a one-block record could still use.
             let cursor = &cursors.0[granules.min(BLOCK_GRANULES) - 1];
             let hint = cursor.load(Relaxed);
             let first_block = hint.clamp(area_start, area_end) as usize;
@@ -152,9 +152,9 @@ impl Memory<'_> {
     /// Frees space that the caller allocated and never made visible to another thread.
     pub(crate) fn free_unpublished(&self, location: RecordRef, words: usize) {
         // An audit, the reclaimer's search for leaked space, copies the used map and later frees what no
-        // record accounts for. If this space were freed and allocated again in between, the audit could
-        // take the new record for a leak. So the space is left allocated, for this audit or the next to
-        // free.
+        // record accounts for. If this space were freed and allocated again in between, the audit could take
+        // the new record for a leak. So during an audit the space is left allocated, for this audit or the
+        // next to free.
         if self.control.is_audit_running() {
             self.control.request_audit();
             return;
@@ -172,8 +172,8 @@ impl Memory<'_> {
         let (Some(used), Some(changed)) = (self.used_map.get(block), self.changed_map.get(block)) else {
             return;
         };
-        // The changed map marks the records that have been written (see `changes.rs`). A mark must not be
-        // left for whatever is allocated here next.
+        // The changed map is a second bitmap, whose bits show which records have been written (see
+        // `changes.rs`). The bits for these granules are cleared, or the next record here would look written.
         if changed.load(Relaxed) & mask != 0 {
             changed.fetch_and(!mask, Relaxed);
         }
@@ -219,6 +219,7 @@ fn take_leading_empty_blocks(blocks: &[AtomicU64]) -> usize {
         if block.compare_exchange(0, u64::MAX, Acquire, Relaxed).is_err() {
             return taken;
         }
+        // The crash tests can kill or stop the process here. In other builds, `pause` does nothing.
         pause("create.block_taken");
     }
     blocks.len()
@@ -255,8 +256,8 @@ fn find_free_run(used: u64, granules: usize) -> Option<usize> {
         starts &= starts >> step;
         run_length += step;
     }
-    // Two granules make a cache line. A record whose size is a whole number of lines starts on a
-    // line, so that it does not spread over one more.
+    // Two granules make a cache line. A record whose size is a whole number of lines starts on a line, so
+    // that it does not touch one line more than it needs.
     if granules.is_multiple_of(2) {
         starts &= EVEN_GRANULES;
     }

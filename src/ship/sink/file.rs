@@ -22,9 +22,9 @@ const WRITE_BUFFER_BYTES: usize = 1 << 16;
 
 /// A sink that appends rows to a file as JSON Lines, and syncs the file.
 ///
-/// The file is opened anew for each shipment, so it can be moved away at any time. It is locked with
-/// `flock` while rows are written. So several processes can share one file, and a loader that takes the
-/// lock knows that the last line is complete.
+/// The file is opened anew for each shipment, so it can be moved away at any time. It is locked with `flock`
+/// while rows are written. So several processes can share one file, and a program that takes the lock to read
+/// the file knows that the last line is complete.
 #[derive(Clone, Debug)]
 pub struct FileSink {
     path: PathBuf,
@@ -52,8 +52,8 @@ impl FileSink {
         let original_length = repair_last_line(&file)?;
 
         if let Err(error) = write_and_sync(&file, rows) {
-            // The rows will all come again. If the truncation fails too, the next repair removes any half
-            // row.
+            // After an error, all of these rows are shipped again, so what was written of them is removed. If
+            // the truncation fails too, the next call of `repair_last_line` removes any half row.
             let _ = file.set_len(original_length);
             return Err(error);
         }

@@ -8,8 +8,8 @@ use super::script::Script;
 /// A script with its key and its arguments.
 pub(super) struct Call {
     script: &'static Script,
-    /// The script's `KEYS[1]`. For most scripts, this is the prefix of all the keys that they touch. In a
-    /// cluster, it decides which node runs the call.
+    /// The script's `KEYS[1]`. For most scripts, this is the prefix of all the keys that the script touches.
+    /// In a cluster, it decides which node runs the call.
     pub(super) key: String,
     /// The script's `ARGV`. The `Cmd` only serves as a buffer of encoded arguments, and has no command name.
     args: redis::Cmd,

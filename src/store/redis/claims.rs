@@ -29,7 +29,8 @@ const DONE: i64 = 0;
 const MORE: i64 = 1;
 /// Another call has settled the claim, or has begun to.
 const SETTLED: i64 = 2;
-/// A level series has started since the caller read the levels, so no claim was taken.
+/// A level series has started since the caller read the metric's level series to fill in their empty windows.
+/// The new series would ship with windows missing, so no claim was taken.
 const LEVELS_CHANGED: i64 = 3;
 /// A cell could not be put back. A refusal code follows.
 const REFUSED: i64 = 4;
@@ -45,7 +46,8 @@ pub(super) enum Settlement {
 pub(super) fn claim_windows(session: &mut Session, metric: &str, range: ClaimRange) -> Result<Claim> {
     let ticket = Ticket::new(metric);
     let up_to = clamp_time(range.up_to);
-    // The script always takes this argument. No window starts as late as the default, so that selects none.
+    // The claim also takes the windows that start at or after `ahead_from`. The script requires this
+    // argument, so `None` is sent as a time later than the start of any window.
     let ahead_from = clamp_time(range.ahead_from.unwrap_or(Millis::MAX));
     let levels_as_of = range.levels_as_of.map(|version| version.0);
     let last_reply = run_steps(session, &script::CLAIM, &ticket, |call| {

@@ -15,9 +15,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A socket does not accept a timeout of zero.
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
-/// The limit on both timeouts. To recognise a resent call, Redis remembers the latest call of each
-/// `RedisStore` for an hour (`HANDLE_TTL` in `session.rs`). A call that was still being retried after that
-/// could take effect twice.
+/// The upper limit on `timeout` and on `retry_timeout`. To recognise a resent call, Redis remembers the
+/// latest call of each `RedisStore` for an hour (`HANDLE_TTL` in `session.rs`). A call that was still being
+/// retried after that could take effect twice.
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings with which to open a [`RedisStore`].
@@ -63,8 +63,8 @@ impl RedisOptions {
         RedisOptions { timeout: timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT), ..self }
     }
 
-    /// Sets how long the store goes on retrying a request to Redis before the call fails. The default is
-    /// 5 seconds, and the maximum is 10 minutes.
+    /// Sets how long a method of `RedisStore` goes on retrying a request to Redis before it returns an error.
+    /// The default is 5 seconds, and the maximum is 10 minutes.
     #[must_use]
     pub fn patience(self, patience: Duration) -> RedisOptions {
         RedisOptions { retry_timeout: patience.min(MAX_TIMEOUT), ..self }
@@ -76,7 +76,8 @@ impl RedisOptions {
     pub fn open(&self) -> Result<RedisStore> {
         let url = RedisUrl::parse(&self.url)
             .map_err(|cause| StoreError::Invalid(format!("the Redis URL is invalid: {cause}")))?;
-        // Braces would form a hash tag, which would take the place of each metric's own tag in a cluster.
+        // A cluster places a key by its hash tag, the first part of the key that is in braces. Braces in the
+        // namespace would take the place of the tag that each metric's keys have.
         if self.namespace.is_empty() || self.namespace.contains(['{', '}']) {
             return Err(StoreError::Invalid(format!(
                 "the namespace {:?} must not be empty or hold braces",

@@ -188,8 +188,8 @@ pub mod wrapped_proxy {
     implements!(MeteredCtx<()>: Send + Sync + Unpin);
 }
 
-/// `Plugin::from_conf` took a `&Conf`, so deref coercion also let it take a reference to a smart pointer.
-/// Making its parameter generic would break such calls.
+/// As released, `Plugin::from_conf` takes a `&Conf`, so deref coercion also lets it take a reference to a
+/// smart pointer. Making its parameter generic would break such calls.
 pub mod conf_behind_a_pointer {
     use super::*;
 

@@ -110,8 +110,9 @@ pub(in crate::admin) async fn delete_series(
     Ok(Reply::json(&Deleted { deleted }))
 }
 
-/// Converts an error from the zone. An unknown name with the built-in metrics' prefix gets a message of
-/// its own, because a scrape shows a few built-in gauges that are not stored in the zone.
+/// Converts an error from the zone. A scrape shows a few built-in gauges that are not stored in the zone, and
+/// it would be confusing to call those unknown. So if the zone lacks a metric whose name has the built-in
+/// prefix, the error says that the metric is not in the zone.
 fn to_api_error(state: &AdminState, error: shmeter::Error) -> ApiError {
     let builtin_prefix = state.conf.metrics.prefix.as_str();
     match error {

@@ -67,6 +67,7 @@ pub(in crate::admin) async fn top_tenants(
     let meters = declared_meters(state.usage_conf()?);
     let params = TopTenantsParams::parse(query, &meters)?;
 
+    // One cached ranking covers every meter, so it serves any `by` and `top`.
     let cache = state.ranking_cache.clone();
     let read = move |store: &FlushHandle| cache.get_or_compute(|| Ranking::read(store, meters));
     let ranking = state.store.run(read).await?;

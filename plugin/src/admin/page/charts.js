@@ -5,13 +5,16 @@
 //
 // A "color" is the name of one of the colour classes in style.css, such as "blue".
 
-/** A chart's time axis starts this long, and grows with the history. */
+/** A chart's time axis spans at least this long. It grows once the history is longer. */
 const MIN_TIME_SPAN_MS = 60_000;
 
 /** The attributes that stretch an SVG's coordinates of 0 to 100 over its whole box. */
 const STRETCH_TO_FIT = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 
-/** Returns the smallest round number that is at least `value`, and whose half is round too. */
+/**
+ * Rounds `value` up to 1, 2, 3, 4, 6 or 8 times a power of ten. Half of such a number also makes a short
+ * label, for the grid line in the middle of the axis.
+ */
 function roundAxisMaximum(value) {
   const powerOfTen = 10 ** Math.floor(Math.log10(value));
   // The tolerance keeps a floating-point error from pushing a round value up to the next step.

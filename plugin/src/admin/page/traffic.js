@@ -1,7 +1,8 @@
 // The status page's cards about traffic: the three charts, and the tables of routes and upstreams.
 //
 // `state` is the page's state, which main.js defines. Its `rates` is the RateTracker of rates.js, whose
-// stats() method gives the numbers that are shown here.
+// stats() method gives the numbers that are shown here. Its `overview` is the latest response from
+// /api/v1/overview.
 
 /** The charts, keyed by the id of the element that holds each. `lineChart` explains the fields. */
 const CHARTS = {
@@ -111,7 +112,8 @@ function renderRoutes(state) {
     return;
   }
 
-  // Routes are sorted by their whole sparkline and not by their latest rate, so that rows do not jump about.
+  // Routes are sorted by the sum of the recent rates in their sparkline and not by their latest rate, so that
+  // rows do not jump about.
   const busiestFirst = routes.map((route) => ({ ...route, recentLoad: sum(rates.sparkline(routeKey(route))) }));
   busiestFirst.sort((a, b) => b.recentLoad - a.recentLoad || b.requests - a.requests);
 

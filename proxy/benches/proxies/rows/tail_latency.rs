@@ -15,7 +15,8 @@ use crate::servers::{Server, Testbed, Upstream};
 const IDLE_SERIES: usize = 200_000;
 const EXPIRE: Duration = Duration::from_secs(1);
 
-/// The load is 5,000 requests a second for three seconds, which is long enough for the idle series to go.
+/// The load is 5,000 requests a second for three seconds, which is long enough for the idle series to expire
+/// and be reclaimed.
 const REQUESTS: usize = 15_000;
 const REQUEST_GAP: Duration = Duration::from_micros(200);
 
@@ -31,6 +32,7 @@ pub fn run(report: &Report, testbed: &Testbed) {
         Contender::new("shmeter", || with_expiry.p99_milliseconds()),
         Contender::new("expiry off", || without_expiry.p99_milliseconds()),
     ];
+    // The target is a p99 with expiry of at most 1.2 times the p99 without it.
     report.compare(&row, "ms", Target::RatioAtMost(1.2), contenders);
 }
 
@@ -64,6 +66,8 @@ impl ProxyUnderLoad {
 
     /// Runs one round: writes the idle series, then sends the load and scrapes at the same time.
     fn p99_milliseconds(&mut self) -> f64 {
+        // This process creates the idle series directly in the proxy's zone, by declaring the same counter as
+        // the proxy's conf does.
         let mut spec = Spec::new("tenants_total").labels(["tenant"]).max_series(None);
         if let Some(expire) = self.expire {
             spec = spec.expire(expire);

@@ -18,7 +18,8 @@ use crate::http::{Service, ServiceContext, ServiceError};
 /// One file, shared by all of the `access_log`s that name it.
 pub(super) struct LogFile {
     pub(super) path: PathBuf,
-    /// `None` until the file has been opened. Lines are dropped until then.
+    /// `None` until the file has been opened. Lines are dropped until then. The lock lets `reopen_files`
+    /// replace the file while other threads are logging.
     file: RwLock<Option<File>>,
     /// Whether the last write failed. Only the first failure in a row goes to the error log.
     is_failing: AtomicBool,
@@ -69,8 +70,8 @@ impl Service for LogFiles {
         Ok(())
     }
 
-    /// The master has checked the files. If one cannot be opened any more, the writer serves requests without
-    /// that log.
+    /// Opens the files in a writer. The master has already opened each one in `check`. If one cannot be
+    /// opened any more, the writer serves requests without that log.
     fn start(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
         self.reopen_files();
         Ok(())

@@ -21,7 +21,8 @@ fn the_demo_conf_serves_and_counts_a_request_with_no_other_server() {
         Client::new(sandbox.address(8080)).get_with_headers("/api/orders", &[("X-Tenant", b"acme")]);
     assert_contains(&response.text(), "You asked for /api/orders");
 
-    // The demo's own upstream reports a queue depth of 3 in a response header.
+    // The demo's upstream is a second `server` in the same conf. It reports a queue depth of 3 in a response
+    // header, which the demo records in the gauge `api_queue_depth`.
     let scrape = || ParsedScrape::parse(&Client::new(sandbox.address(9145)).get("/metrics").text());
     wait_until("the request is counted", || scrape().sum("api_queue_depth") == 3.0);
     assert_eq!(scrape().get("api_requests_total{tenant=\"acme\",status=\"200\"}"), 1.0);

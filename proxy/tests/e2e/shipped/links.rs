@@ -93,6 +93,7 @@ fn every_link_leads_to_an_existing_file_and_heading() {
         }
     }
     assert!(broken.is_empty(), "these links are broken: {broken:#?}");
+    // The pages have more links than this, so a low count means that the search for links is broken.
     assert!(checked > 100, "only {checked} links were found");
 }
 

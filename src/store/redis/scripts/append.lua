@@ -4,10 +4,12 @@
 -- KEYS[1]: the metric's key prefix
 -- ARGV:    after the values that lib/once.lua reads, one packed record each. A record starts with its time
 --          as a little-endian f64. Only the client reads the rest.
--- Returns: the list of refused operations, which is always empty
+-- Returns: an empty list. The client expects every write script to list the operations that it refused, and
+--          this script refuses none.
 return run_once(function()
   local count = #ARGV - ONCE_ARGS
-  -- The state's `appended` field counts every record so far, and so gives each its serial number.
+  -- The `appended` field of the metric's state hash counts every record so far, and so gives each its serial
+  -- number. The queue is a sorted set, in which a record's score is that number.
   local previous_serial = call('HINCRBY', STATE_KEY, 'appended', count) - count
 
   local scores_and_members = {}

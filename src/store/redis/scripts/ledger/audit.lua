@@ -13,7 +13,8 @@
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1    today, in days since 1970-01-01
---   2    the oldest time to keep, in Unix milliseconds
+--   2    the oldest time to keep, in Unix milliseconds. Earlier days are old, and a resource or tenant
+--        whose latest activity is earlier is idle.
 --   3    the day at which to resume the first tenant, or empty to audit that tenant from the start
 --   4    the budget: about how many hash fields this step may read
 --   5..  the tenants
@@ -96,7 +97,8 @@ end
 --   last_seen  the time of the tenant's latest activity, or nil if it is unknown
 --   stocks     the total of each stock, by meter
 --   flows      the total of each flow, by day and then by meter
---   days       the days in `flows`, oldest first. Today is always among them.
+--   days       the days in `flows`, oldest first. Today is included even if it has no totals, so that
+--              today's rows are audited even if their totals are missing.
 local function read_totals_and_expire_days(tenant)
   local fields = read_hash(totals_key(tenant))
   local stocks = {}
@@ -160,6 +162,7 @@ local function audit_tenant(tenant, resume_day)
     end
   end
 
+  -- Clients that poll the ledger for changes must be given this tenant again.
   if has_drifted or has_lost_resources then
     mark_changed(tenant)
   end
