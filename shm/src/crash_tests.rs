@@ -63,7 +63,7 @@ struct Tables {
 impl Tables {
     fn open(zone: &Zone) -> Tables {
         let tracked = zone.table("tracked", 1, TableOptions::default().expire(SHORT_TTL)).unwrap();
-        // Any value other than 0 turns tracking on.
+        // `track` sets the table's tracking word. Any value other than 0 makes the zone note changed records.
         tracked.track(|_| Some(1));
         Tables {
             counts: Dict::open(zone, "counts", LONG_TTL).unwrap(),
@@ -117,13 +117,15 @@ fn run_victim_script(signal: Signal) {
     increment_and_report(&tables.counts, b"new");
     increment_and_report(&tables.counts, LONG_KEY);
 
-    // Lose a race to create a record.
+    // Lose a race to create a record. The closure creates the same key just before the increment below links
+    // its own new record into the hash table.
     let counts = tables.counts.clone();
     crash_points::before_next_publish(move || increment_and_report(&counts, b"contested"));
     increment_and_report(&tables.counts, b"contested");
 
-    // Leave work for the reclaimer: records to expire and to free, a hold, a change, and the thread slot
-    // that a second opening of the zone leaves behind when it is dropped.
+    // Leave work for the reclaimer: records to expire and to free, a hold, a changed record, and an abandoned
+    // thread slot. A thread slot is where a thread shows that it is using records. `renew` opens the zone a
+    // second time, and dropping the result abandons that opening's slot.
     tables.expiring.set("expires", 1).unwrap();
     tables.expiring.set("deleted", 1).unwrap();
     tables.expiring.delete("deleted");
@@ -187,8 +189,8 @@ impl Victim {
     }
 }
 
-/// Calls `check` once for each crash point of the script, with a new zone and a victim that has reached
-/// that point. `check` must see the victim to its end. Fails if some crash point is never reached.
+/// Calls `check` once for each crash point of the script, with a new zone and a victim that has reached that
+/// point. `check` must wait for the victim to exit. Fails if some crash point is never reached.
 fn for_each_crash_point(test_name: &str, check: impl Fn(&Zone, &Tables, &mut Victim)) {
     let all_points = crash_points_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
     let mut reached_points = BTreeSet::new();
@@ -237,6 +239,7 @@ fn crash_points_in(folder: &Path) -> BTreeSet<String> {
 fn assert_zone_recovers(zone: Zone, tables: Tables, point: &str) {
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
     let tracked_value = tables.increment_tracked();
+    // One pass is not enough, because a record expires no sooner than the second pass after its last write.
     for _ in 0..3 {
         run_pass(&mut reclaimer);
     }
@@ -323,12 +326,14 @@ fn a_stop_at_any_point_blocks_no_writer_and_corrupts_nothing() {
         // included a record that the victim is using, the victim will corrupt a new record.
         tables.expiring.delete("deleted");
         if let Some(mut reclaimer) = zone.reclaimer().unwrap() {
+            // With a timeout of zero, a pass returns false instead of waiting for the stopped victim.
             let passes_finished = (0..3).all(|_| reclaimer.pass(Duration::ZERO, |_| ()));
             let is_victim_writing = !point.starts_with("reclaim.");
             assert!(!(passes_finished && is_victim_writing), "a pass did not wait for a writer at {point}");
         }
         for key in 0..20 {
-            // These keys only fill space. A stray write by the victim would be missing from the counts.
+            // These keys only fill the freed space. If an increment of the victim's landed in one of them,
+            // the sum of the counts, which is checked below, would be too low.
             tables.expiring.set([key], -1).unwrap();
         }
 

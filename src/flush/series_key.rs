@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! ["acme","200"]       a series: its label values as a JSON array, in the order of the labels' names
-//! !["","200"]          an overflow series, which takes the writes that found no room for their own
+//! !["","200"]          an overflow series, which takes the writes whose own series could not be created
 //! ["acme","200"]sum    the cell that holds the sum of a histogram's series
 //! ["acme","200"]3      the cell that holds the count of its bucket number 3
 //! ```
@@ -67,7 +67,8 @@ pub(super) fn decode(schema: &StoreSchema, key: &str) -> impl Iterator<Item = (S
     schema.shape.labels.iter().cloned().zip(values)
 }
 
-/// Returns a series' labels as rows show them. As in Prometheus, an empty label is the same as none.
+/// Returns a series' labels as they appear in shipped rows and in the answers to queries. As in Prometheus,
+/// an empty label is the same as none.
 pub(crate) fn row_labels(schema: &StoreSchema, key: &str) -> BTreeMap<String, String> {
     let mut labels: BTreeMap<String, String> =
         decode(schema, key).filter(|(_, value)| !value.is_empty()).collect();

@@ -1,16 +1,17 @@
 //! How the zone records that a table is flushed to the store.
 //!
-//! Every table has one 64-bit *tracking word*, which starts at 0. While the word is not 0, the zone notes
-//! which of the table's records change, so that the flush need not look at the others. `shmeter-shm`
-//! leaves the meaning of the word to its caller, and this is what the word means here:
+//! A *table* is a named set of records in the zone, such as the series of one metric. Every table has one
+//! 64-bit *tracking word*, which starts at 0. While the word is not 0, the zone notes which of the table's
+//! records change, so that the flush need not look at the others. `shmeter-shm` leaves the meaning of the
+//! word to its caller, and this is what the word means here:
 //!
 //! ```text
 //!  63                                            2  1     0
 //! | resolution (the length of a window), in ms     | phase |
 //! ```
 //!
-//! The zone stores the word with the table's own settings. So the word lasts for as long as the table can
-//! have changes to flush, which it still can for a while after it has been removed.
+//! The zone stores the word with the table's own settings. A removed table can have changes to flush for a
+//! while longer, and its settings, with the word, last for that long too.
 
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use shmeter_shm::{Table, TableInfo, Zone};
 const PHASE_BITS: u32 = 2;
 const PHASE_MASK: u64 = (1 << PHASE_BITS) - 1;
 
-/// Whether a table that has been flushed at some time still is. The numbers are part of the zone's format.
+/// The state of flushing for a table whose flush has been turned on at some time. The numbers are part of the
+/// zone's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FlushPhase {
     /// The table's changes are flushed.

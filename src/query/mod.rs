@@ -1,7 +1,7 @@
 //! Reading the windows and events that the store holds and has not yet shipped.
 //!
-//! The store has the sums over a whole fleet, in windows of time. A [`Query`] picks rows of one metric from
-//! those, and can add them up over series and over time. Run one with
+//! The store has the sums over a whole fleet, in windows of time. A [`Query`] picks one metric's rows from
+//! those windows, and can add the rows up over series and over time. Run one with
 //! [`FlushHandle::query`](crate::FlushHandle::query). Events are read with
 //! [`FlushHandle::events`](crate::FlushHandle::events).
 //!

@@ -44,7 +44,7 @@ pub struct FlushStatus {
     pub up: bool,
     /// Why the store did not answer. If the zone has several readers, only the one that flushes knows this.
     pub error: Option<String>,
-    /// How much waits in the journal, which is the zone's queue of changes for the store.
+    /// How many bytes wait in the journal, which is the zone's queue of changes for the store.
     pub backlog_bytes: u64,
     /// The most that the journal can hold. Once it is full, further changes wait in their series.
     pub capacity_bytes: u64,
@@ -98,8 +98,8 @@ impl FlushHandle {
         execute::read_events(&self.context, self.readable_store()?, metric, times, limit)
     }
 
-    /// Returns one page of the usage ledger's tenants. For a first page, this host's pending usage is flushed
-    /// beforehand.
+    /// Returns one page of the usage ledger's tenants. If `query` asks for the first page, this host first
+    /// flushes the usage that is still in its zone.
     pub fn usage(&self, query: &UsageQuery) -> Result<Page, Error> {
         self.ledger_reader()?.page(query)
     }
@@ -113,14 +113,14 @@ impl FlushHandle {
         self.ledger_reader()?.tenant(tenant, day)
     }
 
-    /// Removes a tenant from the usage ledger, with all its days, and returns whether the ledger had it.
-    /// Pollers are not told of the removal.
+    /// Removes a tenant from the usage ledger, with all its days, and returns whether the ledger had it. A
+    /// later query for changed tenants does not report the removal.
     pub fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
         self.ledger_reader()?.remove_tenant(tenant)
     }
 
     /// Removes a resource from the usage ledger, with its stocks, and returns whether the ledger had it. The
-    /// resource's flows still count towards its tenant's.
+    /// resource's flows still count towards its tenant's totals.
     pub fn remove_resource(&self, tenant: &str, resource: &str) -> Result<bool, Error> {
         self.ledger_reader()?.remove_resource(tenant, resource)
     }
@@ -135,6 +135,7 @@ impl FlushHandle {
     /// A memory store is private to its process, and is empty until that process takes over from the previous
     /// reader. Reading it sooner would give an answer that looks valid but lacks everything.
     fn readable_store(&self) -> Result<&dyn Store, Error> {
+        // A reader is in `Standby` until it takes over the zone's flush.
         if !self.store.capabilities().shared {
             let stage = self.context.lifecycle.wait_until(HANDOVER_TIMEOUT, |stage| stage != Stage::Standby);
             if stage == Stage::Standby {

@@ -1,9 +1,9 @@
 //! What a reader runs in the background: the reclaim loop, and the flush that this loop drives.
 //!
 //! Writers only add to the zone. A reader is a process that also frees the zone's expired series, and may
-//! take its changes to a store. A zone can have many readers, but only the one that holds the zone's
+//! flush the zone's changes to a store. A zone can have many readers, but only the one that holds the zone's
 //! reclaimer lock does this work. That one is called the active reader. The others stand by, and one of them
-//! takes over if it exits or dies.
+//! takes over if the active reader exits or dies.
 //!
 //! | Part | Files |
 //! |---|---|

@@ -1,8 +1,9 @@
 //! [`FamilyBuffer`], which collects one metric's part of a scrape.
 //!
-//! A *walk* over the zone meets the series of all metrics in hash order, and hands each series to the
-//! buffer of its metric. The buffer renders the series at once, and holds the output until the
-//! [scraper](super::scraper) asks for it. A scrape takes several walks if the buffers exceed their budget.
+//! A *walk* over the zone meets the series of all metrics in hash order, and hands each series to the buffer
+//! of its metric. The buffer renders the series at once, and holds the output until the
+//! [scraper](super::scraper) asks for it. A scrape takes several walks if the buffers together outgrow the
+//! scraper's memory budget.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -26,7 +27,8 @@ const MAX_SORTED_SERIES: u64 = 1000;
 /// What a buffer does with the series that the current walk hands it.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It only counts them, for `shmeter_series`, because the scrape does not show the metric.
+    /// It only counts them, because the scrape does not show the metric. The built-in metric `shmeter_series`
+    /// reports the count.
     Counting,
     /// It counts and renders them.
     Collecting,
@@ -109,7 +111,8 @@ impl FamilyBuffer {
         self.clear_and_enter(State::Counting);
     }
 
-    /// Starts a scrape that has selected the metric. `names` has all the names in that scrape.
+    /// Starts a scrape that has selected the metric. `names` has the names of all the metrics in that scrape,
+    /// because a clash of names can make a counter's type `unknown` in OpenMetrics.
     pub(super) fn start_collecting(&mut self, format: Format, exemplars: MetricExemplars, names: &NameSet) {
         self.start_counting();
         // Scrapes never show events.
@@ -151,7 +154,8 @@ impl FamilyBuffer {
         self.state = state;
     }
 
-    /// Takes one of the metric's series from the walk. `holds` has the values of in-flight gauges.
+    /// Takes one of the metric's series from the walk. `series_kind` says whether it is an ordinary or an
+    /// overflow series. `holds` has the values of in-flight gauges, which their entries do not store.
     #[inline]
     pub(super) fn add_series(&mut self, entry: Entry<'_>, series_kind: SeriesKind, holds: &Holds) {
         let is_counted = matches!(self.state, State::Counting | State::Collecting);
@@ -207,7 +211,8 @@ impl FamilyBuffer {
         }
     }
 
-    /// Gives a counter that has no series one sample, with no labels and the value 0.
+    /// Gives a counter that has no series one sample, with no labels and the value 0. The scraper does this
+    /// for the counter of errors, so that an alert can tell "no errors" from "no such metric".
     pub(super) fn add_zero_counter_sample(&mut self) {
         self.header.metrics.push(Metric { counter: Some(Scalar::new(0.0)), ..Metric::default() });
     }

@@ -33,7 +33,7 @@ fn answer_text(host: &Host, query: Query) -> String {
     rows.join(", ")
 }
 
-/// Returns some fields of the one row that adds up all of a metric.
+/// Adds up all the series and windows of `metric` into one row, and returns that row's `fields`.
 fn grand_total(host: &Host, metric: &str, fields: &[&str]) -> Value {
     let rows = answer(host, Query::new(metric).by(NO_LABELS).step(Step::All));
     fields.iter().map(|field| rows[0][field].clone()).collect()
@@ -80,7 +80,7 @@ fn rows_are_picked_grouped_stepped_and_ranked() {
         for (query, expected) in counter_cases {
             assert_eq!(answer_text(&host, query), expected);
         }
-        // The gauge's first write has been replaced by a later level of the same series.
+        // The gauge's rows add up the latest value of each series: 2 + 4 + 8 + 16. The 8 has replaced the 1.
         assert_eq!(answer_text(&host, Query::new("g").by(NO_LABELS).step(Step::All)), "0+3 =30");
         assert_eq!(grand_total(&host, "s", &["min", "max", "sum", "count"]), json!([1, 16, 31, 5]));
         assert_eq!(

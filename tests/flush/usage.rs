@@ -99,7 +99,7 @@ fn check_usage_of_two_hosts(fleet: &Fleet, store: Box<dyn Store>) {
     let page = successor.page(UsageQuery::new());
     assert_eq!(summarize(&page), "a:4/27");
     assert_eq!(page.tenants[0].resources, 2);
-    // The hosts that have shut down are no longer listed.
+    // `slow` has shut down, so it is no longer listed. `correct` and `successor` are both called `host`.
     assert_eq!(json!(page.instances), json!([{ "name": "host", "flushed_through": START + 60_000 }]));
 }
 
@@ -157,6 +157,8 @@ fn bad_amounts_and_names_are_counted_and_no_two_names_merge() {
         let expected =
             format!("A:1/0 _overflow:4/0 a:4/0 a\0:1/0 a:b:1/0 big:9007199254740991/0 {longest}:1/0");
         assert_eq!(metered.list_all(), expected);
+        // The bad values are the four amounts, the three bad tenants, and the resource with the reserved
+        // name.
         assert_eq!(metered.errors("bad_value"), 8.0);
         assert_eq!(metered.errors("series_limit"), 2.0);
         assert_eq!(metered.errors("store_refused"), 1.0);
@@ -220,7 +222,8 @@ fn a_tenant_that_keeps_changing_is_in_every_poll() {
                 }
             });
             metered.host.flush();
-            // A space comes before every name. With it this is not a first page, so the poll does not flush.
+            // Asking for a first page would flush. `after(" ")` makes this a later page, and still lists
+            // every tenant, because a space sorts before all of their names.
             let query = UsageQuery::new().changed_since(&cursor).after(" ").page_size(5000);
             while !writer.is_finished() {
                 assert_eq!(metered.page(query.clone()).tenants.len(), 3000);
@@ -237,7 +240,7 @@ fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
     let mut metered = MeteredHost::start(fleet.flush_without_sink(redis_store(&redis)));
     metered.host.hand_over();
 
-    // This makes a string of a key that should be a hash.
+    // This stores a string at a key where the ledger expects a hash.
     redis.execute("SET shmeter:{usage}:totals:b 5");
     metered.add_requests(["a", "b", "c"]);
     let renamed_flush = fleet.flush_without_sink(redis_store(&redis)).instance("renamed");
@@ -265,6 +268,7 @@ fn only_a_cursor_of_this_epoch_and_day_is_honoured() {
         assert!(page.changed_since_honoured);
 
         let epoch = &cursor[..EPOCH_DIGITS];
+        // The ledger is at day 20000 and has had three changes.
         let other_day = format!("{epoch}.19999.2");
         let future_sequence = format!("{epoch}.20000.4");
         let other_epoch = "00000000.20000.2";
@@ -350,8 +354,8 @@ fn a_whole_poll_reads_only_the_tenants_that_changed_and_each_once() {
         assert_eq!(listed, 3000);
 
         if is_redis {
-            // Reading a tenant takes one HLEN. Reading the list of changes anew for each of the 30 pages
-            // would take at least one ZRANGE for each.
+            // Reading a tenant takes one HLEN, which counts its resources. Reading the list of changes anew
+            // for each of the 30 pages would take at least one ZRANGE for each.
             let stats: String = redis.query("INFO commandstats");
             assert_eq!(call_count(&stats, "hlen"), 3000, "{stats}");
             assert!(call_count(&stats, "zrange") < 30, "{stats}");
@@ -406,6 +410,7 @@ fn an_outage_over_midnight_leaves_each_request_in_its_own_day() {
     for (seconds, amount) in [(DAY_SECONDS - 1, 10.0), (DAY_SECONDS + 1, 100.0)] {
         fleet.set_time(seconds);
         for metered in [&early, &late] {
+            // The flush cannot reach Redis, but it dates the writes that follow at the new time.
             assert!(!metered.host.handle().flush_now(MINUTE));
             metered.requests.add("a", "", amount);
         }

@@ -36,7 +36,7 @@ fn totals_edited_by_hand_are_corrected_reported_and_counted() {
     for day in 0..3 {
         fleet.set_time_and_flush(day * DAY_SECONDS, &metered.host);
         metered.add_requests((0..50).map(|index| format!("t{index:02}")));
-        // This tenant has too many rows for Redis to check in one step.
+        // With 900 resources on each of three days, this tenant is too large to check in one script call.
         for resource in 0..900 {
             metered.requests.add("t49", resource.to_string(), 1.0);
         }
@@ -64,9 +64,9 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
         }
         metered.host.finish();
 
-        // Hosts take turns to reconcile. A reader begins with a pass if the store grants it the turn, and
-        // its next pass is an hour later. So each of these four readers makes one pass. The cycle is four
-        // hours, so a pass covers a quarter of the ten tenants, rounded up.
+        // Hosts take turns to reconcile. A pass checks the next few tenants. A new reader makes one at once
+        // if the store grants it the turn, and its next pass is an hour later. So each of these four readers
+        // makes one pass. The cycle is four hours, so a pass covers a quarter of the ten tenants, rounded up.
         let measured_tenants = Arc::new(Mutex::new(Vec::new()));
         for pass in 1..=4 {
             let log = measured_tenants.clone();
@@ -74,7 +74,8 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
                 log.lock().push(tenant.to_owned());
                 Ok(Some(vec![1]))
             };
-            // This backdates the last turn, so that the reader gets the next.
+            // This takes a turn dated 1970, so that the store finds the next turn due and grants it to the
+            // new reader.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
             let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
             metered.host.start_reader(fleet.flush_without_sink(store.handle()).usage(ledger));
@@ -84,7 +85,8 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
             metered.host.finish();
         }
 
-        // The very first reader's pass took one tenant, if any had been flushed by then.
+        // The reader that ran before the loop also made a pass. That pass checked tenant 0 if the tenants had
+        // been flushed by then, in which case the order starts at 1.
         let order = measured_tenants.lock().concat();
         assert!(order == "012345678901" || order == "123456789012", "{order}");
         assert_eq!(metered.drift(), 0.0);
@@ -105,9 +107,9 @@ fn a_change_that_the_flush_was_not_told_of_is_flushed_and_counted_as_drift() {
             || zone.view().tables().unwrap().iter().all(|info| info.id != table.id() || info.records == 0);
 
         // `read` gives the series' 64-bit values, of which the first is its count. Adding to that directly
-        // bypasses the list of changed series that the flush works from. It is drift only if it comes after
-        // the series' last flush and before its expiry. That moment cannot be observed, so the test tries
-        // until it hits it.
+        // bypasses the list of changed series that the flush works from. The addition is drift only if it
+        // comes after the series' last flush and before the series expires. The test cannot observe that
+        // interval, so it repeats until an addition falls inside it.
         let mut total = 0;
         wait_until("drift is counted", || {
             metered.add_requests(["a"]);
@@ -185,8 +187,10 @@ fn only_what_is_marked_or_new_is_measured() {
         let metered =
             MeteredHost::with_ledger(fleet.flush_without_sink(store), measuring(LedgerConfig::new(), &disk));
         metered.host.wait_until_idle();
+        // The marks come through a second opening of the zone, as they would from another process.
         let marks = metered.host.reopen_zone().marks().unwrap();
         // After each check every size grows tenfold, so an amount in the ledger shows when it was measured.
+        // `expected_calls` lists the resources that were measured since the previous check.
         let check_and_grow = |expected_usage: &str, expected_calls: &str| {
             wait_until("the measurements are in the ledger", || metered.list_all() == expected_usage);
             let mut disk = disk.lock();

@@ -22,7 +22,7 @@ pub struct Credentials {
     pub tokens: Vec<String>,
     /// The names and bcrypt hashes from `auth_basic_user_file`.
     pub users: Vec<(String, String)>,
-    /// The bearer tokens from `api_token_file`. If there are any, the other credentials are good only for
+    /// The bearer tokens from `api_token_file`. If there are any, `tokens` and `users` give access only to
     /// `/metrics`.
     pub api_tokens: Vec<String>,
 }
@@ -42,7 +42,7 @@ fn parse_token(line: &str) -> Option<String> {
     line.bytes().all(|byte| byte.is_ascii_graphic()).then(|| line.into())
 }
 
-/// Parses `NAME:HASH`. As in nginx, a comment may follow another colon.
+/// Parses `NAME:HASH`. As in nginx, a second colon and a comment may follow the hash.
 fn parse_user(line: &str) -> Option<(String, String)> {
     let mut fields = line.split(':');
     let name = fields.next()?;

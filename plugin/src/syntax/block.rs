@@ -24,7 +24,8 @@ impl<'a> Block<'a> {
         Block::check(directives, Context::Top, grammar)
     }
 
-    /// Checks the body of `directive`, which is one of this block's directives.
+    /// Checks the body of `directive`, which is one of this block's directives. `context` is the kind of
+    /// block that the body is.
     pub fn enter(self, directive: &'a Directive, context: Context) -> Result<Block<'a>> {
         Block::check(directive.required_body()?, context, self.grammar)
     }
@@ -68,7 +69,7 @@ impl<'a> Block<'a> {
         self.all_of([name])
     }
 
-    /// Returns the directive called `name`, or an error if the block has two.
+    /// Returns the directive called `name`, or an error if the block has more than one.
     pub fn single(self, name: &str) -> Result<Option<&'a Directive>> {
         let mut all = self.all(name);
         let first = all.next();

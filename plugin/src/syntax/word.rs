@@ -10,15 +10,16 @@ const MAX_QUOTED_CHARS: usize = 80;
 
 /// A word of a conf, with its quotes, escapes and `${env:NAME}` already resolved.
 ///
-/// A word displays as a message should quote it. Text that came from the environment may be a secret, so
-/// such a word displays as "the value from the environment".
+/// `Display` writes a word in the form for error messages: in quotes, and cut short if it is long. Text that
+/// came from the environment may be a secret, so such a word displays as "the value from the environment".
 #[derive(Clone, Debug)]
 pub struct Word {
     pub(super) text: Box<str>,
     pub(super) span: Span,
     /// Whether a line break comes before the word. Errors use this to suggest that a `;` is missing.
     pub(super) starts_line: bool,
-    /// The parts of `text` that came from environment variables. A `$` in such a part is only a `$`.
+    /// The parts of `text` that came from environment variables. A `$` in such a part is literal, and does
+    /// not start a variable.
     pub(super) environment_parts: Box<[Range<usize>]>,
 }
 

@@ -23,7 +23,7 @@ use clap::Parser;
 use crate::report::Report;
 use crate::servers::Testbed;
 
-/// The bare Pingora runs inside this program, and gets the allocator that shmeter has.
+/// The bare Pingora is a process of this same executable, so this gives it the allocator that shmeter uses.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -54,6 +54,8 @@ struct Options {
 }
 
 fn main() -> ExitCode {
+    // The benchmark starts the bare Pingora by running this program again. In that process, this call never
+    // returns.
     servers::pingora::serve_if_requested();
 
     let options = Options::parse();

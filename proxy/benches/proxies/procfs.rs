@@ -1,4 +1,4 @@
-//! Reads what a server's threads have used from `/proc`, and pins threads to cores.
+//! Reads from `/proc` the CPU time and memory that a server's threads have used, and pins threads to cores.
 //!
 //! A server is a tree of processes: a master and its workers. Any thread may end while it is being looked at,
 //! so the functions here skip a thread whose files have gone.
@@ -34,8 +34,8 @@ impl Thread {
 
     /// Returns the time that the thread has spent on a core, in user space and in the kernel.
     ///
-    /// The scheduler keeps this figure in nanoseconds. The one in `stat` moves in ticks of 10 ms, which is
-    /// too coarse for a short measurement.
+    /// The scheduler keeps this figure in nanoseconds. The same figure in the file `stat` moves in ticks of
+    /// 10 ms, which is too coarse for a short measurement.
     pub fn cpu_nanoseconds(self) -> Option<u64> {
         let statistics = self.read("schedstat")?;
         let first_field = statistics.split(' ').next()?;
@@ -60,8 +60,9 @@ impl Thread {
 
 /// Keeps the load away from the core on which a proxy is measured.
 ///
-/// While this value lives, the calling thread is pinned to the second core. So is every process that the
-/// thread starts, until that process is pinned to `proxy_core`.
+/// While this value lives, the calling thread is pinned to the second of the cores that it may use, and
+/// `proxy_core` is the first. Every process that the thread starts inherits the second core, so the caller
+/// must pin a proxy to `proxy_core`.
 pub struct CoreSplit {
     pub proxy_core: usize,
     original_cores: CpuSet,

@@ -1,7 +1,8 @@
 //! Filters, through which a module changes or watches a response on its way to the client.
 //!
 //! Every response passes through its location's filters, whether an upstream sent the response, a handler
-//! made it, or the pipeline made it for an error.
+//! made it, or the pipeline made it for an error. The *pipeline* is the code that takes each request to its
+//! handler and sends the response.
 //!
 //! A `Scope` is a read-only view of a request, from which variables get their values.
 

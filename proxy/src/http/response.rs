@@ -1,8 +1,8 @@
 //! A response as a handler returns it, before any of it has been sent.
 //!
-//! A handler never writes to the client. It returns the head, and a source from which the pipeline pulls the
-//! body. So every response takes the same path through the filters, and a response can still be replaced
-//! after it is made.
+//! A handler never writes to the client. It returns the head, and a source for the body. The *pipeline*,
+//! which is the code that calls the handler, pulls the body from that source and sends it. So every response
+//! takes the same path through the filters, and a response can still be replaced after it is made.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -46,7 +46,8 @@ pub(crate) trait BodySource: Send {
     async fn finish(self: Box<Self>, request: &mut Request) -> Result<()>;
 }
 
-/// Who made a response.
+/// Who made a response. This decides whether the pipeline must deal with an unread request body, and whether
+/// the response gets a default `Content-Type`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     /// This proxy made the response, without reading the request's body.

@@ -28,7 +28,8 @@ pub(super) struct Peer {
     failures: AtomicU32,
     /// When the peer last failed, or was last given a trial request while it was out of use.
     last_suspected: Mutex<Instant>,
-    /// Only the gauge uses this. It shows 0 after a single failure, even while the peer is still in use.
+    /// Whether the latest request to the peer failed. Only `up_gauge` uses this, so the gauge shows 0 after a
+    /// single failure, even while the peer is still in use.
     last_attempt_failed: AtomicBool,
     /// The result of the latest health check. This stays true if the upstream has no `health_check`.
     passes_health_check: AtomicBool,
@@ -71,8 +72,9 @@ impl Peer {
 
     /// Records that the peer has answered a request.
     ///
-    /// A success clears the failures only if it is that of a trial request, or if the failures are older than
-    /// `fail_timeout`. So a peer that fails every other request still reaches `max_fails`.
+    /// A success clears the failures only if the peer had reached `max_fails`, as it has for a trial request,
+    /// or if the failures are older than `fail_timeout`. So a peer that fails every other request still
+    /// reaches `max_fails`.
     pub(super) fn record_success(&self) {
         let failures = self.failures.load(Relaxed);
         if failures > 0 {
@@ -89,8 +91,8 @@ impl Peer {
     pub(super) fn record_failure(&self) {
         let mut last_suspected = self.last_suspected.lock();
         let mut failures = self.failures.load(Relaxed);
-        // Old failures are forgotten, unless they have taken the peer out of use. Then a failed trial keeps
-        // it out.
+        // Old failures are forgotten, unless they have taken the peer out of use. In that case they still
+        // count, so that a failed trial request keeps the peer out.
         if failures < self.policy.max_fails && last_suspected.elapsed() >= self.policy.fail_timeout {
             failures = 0;
         }

@@ -6,19 +6,23 @@
 //!        128 | the allocator's cursors: 4 areas, each with 64 cursors of 32 bits              |
 //! ```
 //!
-//! The order and sizes of the fields are part of the file format. The *reclaimer*, which several
-//! fields mention, is the one party per zone that expires records and frees their space.
+//! A *record* is one key with its value. A *table* is a named set of records, and the *heap* is the part of
+//! the file in which records are allocated. The order and sizes of the fields are part of the file format.
+//! The *reclaimer*, which several fields mention, is the one party per zone that expires records and frees
+//! their space.
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU32, AtomicU64};
 
-/// The number of granules (32-byte units of allocation) in a *block* of the heap. One word of a
-/// bitmap covers one block.
+/// The number of granules (32-byte units of allocation) in a *block* of the heap. The allocator's bitmap has
+/// a bit for each granule, so one 64-bit word of it covers one block.
 pub(crate) const BLOCK_GRANULES: usize = 64;
-/// The number of *areas* that the heap is divided into, one for each priority of allocation.
+/// The number of *areas* that the heap is divided into, one for each priority of allocation. All but the
+/// first are reserves, which ordinary records cannot use.
 pub(crate) const AREA_COUNT: usize = 4;
 
-/// Keeps a value on cache lines of its own, so that writes to its neighbours do not slow its readers.
+/// Keeps a value on cache lines of its own, so that writes to neighbouring fields do not slow the threads
+/// that read the value.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct CacheAligned<T>(pub(crate) T);
@@ -53,8 +57,8 @@ pub(crate) struct Control {
     pub(crate) cursors: CacheAligned<[Cursors; AREA_COUNT]>,
 }
 
-// The audit flags are `Relaxed`. The reclaimer advances the epoch and waits for pinned threads before
-// it relies on their having seen a change.
+// The audit flags are `Relaxed`. Before the reclaimer relies on other threads having seen a flag change, it
+// advances the epoch and waits for the pinned threads.
 impl Control {
     /// Asks the reclaimer to look for leaked space.
     pub(crate) fn request_audit(&self) {

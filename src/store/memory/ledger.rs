@@ -4,9 +4,9 @@
 //! [`LedgerData`](super::ledger_data::LedgerData), so none can fail. The scripts in `redis/scripts/ledger/`
 //! implement the same ledger, and the two must give the same answers.
 //!
-//! A *posting* is one update to one meter of a tenant's resource. An *instance* is a host. The *epoch* tells
-//! a poller whether sequence numbers come from the same history. A *lease* is the sole right to measure one
-//! resource's stocks.
+//! A *posting* is one update to one meter of a tenant's resource. An *instance* is a host. The ledger numbers
+//! its changes, and the *epoch* is an id that changes when that history may have been lost, so numbers from
+//! two epochs cannot be compared. A *lease* is the sole right to measure one resource's stocks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -66,7 +66,8 @@ impl Ledger for MemoryStore {
         Ok(self.contents.lock().ledger.tenant(tenant).map(|tenant| tenant.breakdown(day)))
     }
 
-    /// Audits every stored day. Only the Redis store needs `_today`, to find rows whose totals are missing.
+    /// Audits every stored day. Only the Redis store needs `_today`. It finds a tenant's days from the
+    /// tenant's totals, and adds today in case those totals are missing.
     fn audit(&self, tenants: &[String], _today: Day, keep_from: Millis) -> Result<u64> {
         let ledger = &mut self.contents.lock().ledger;
         let mut drifted_tenants = 0;
@@ -91,7 +92,8 @@ impl Ledger for MemoryStore {
         }
     }
 
-    /// A lease here never expires. Its holder is in this process, and always gives it up.
+    /// A lease here never expires. Its holder is in this process, and always gives it up, by calling this
+    /// with a `duration` of zero.
     fn lease(&self, subject: &str, holder: Uuid, duration: Duration) -> Result<bool> {
         let leases = &mut self.contents.lock().ledger.leases;
         let current_holder = *leases.entry(subject.into()).or_insert(holder);

@@ -5,8 +5,9 @@
 //! fields is part of the saved format.
 //!
 //! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
-//! to one meter of one resource. Postings arrive in *batches*, whose id names their source (the *writer*) and
-//! gives a rising sequence number.
+//! to one meter of one resource. Postings arrive in *batches*, whose id names their source and numbers that
+//! source's batches. The source is called the *writer* here, but is not a worker process: for a flush, it is
+//! the zone. A batch's number is unrelated to the sequence numbers of the ledger's changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -35,8 +36,8 @@ pub(super) struct LedgerData {
     pub(super) instances: BTreeMap<String, Millis>,
     /// Each writer's latest batch of postings, by which a repeat is recognised.
     latest_batches: HashMap<Uuid, LatestBatch>,
-    /// Who has the sole right to measure each resource's stocks, by the lease's name. The holders are in this
-    /// process, so this is not saved.
+    /// Who has the sole right to measure each resource's stocks, by a name that identifies the tenant and the
+    /// resource. That right is called a *lease*. The holders are in this process, so leases are not saved.
     #[serde(skip)]
     pub(super) leases: HashMap<String, Uuid>,
 }
@@ -81,7 +82,8 @@ impl LedgerData {
 /// Changing.
 impl LedgerData {
     /// Applies a batch, unless its writer has sent this batch or a later one before. Returns the index and
-    /// the outcome of each posting that has one.
+    /// the outcome of each posting that was refused, was over a limit, or was a flow that created its
+    /// resource.
     pub(super) fn post_batch(
         &mut self,
         batch: &[Posting<'_>],
@@ -131,7 +133,8 @@ impl LedgerData {
         }
     }
 
-    /// Deletes a tenant's expired data, and corrects its totals. Returns whether any total was wrong.
+    /// Deletes a tenant's data that has expired by `keep_from`, the oldest time to keep, and corrects the
+    /// totals that differ from the sums over its resources. Returns whether any total was wrong.
     pub(super) fn audit_tenant(&mut self, name: &str, keep_from: Millis) -> bool {
         let Some(tenant) = self.tenants.get_mut(name) else {
             return false;

@@ -1,15 +1,16 @@
 //! The Redis store's implementation of the [`Ledger`] trait, whose documentation specifies each method.
 //!
 //! The usage ledger records what each tenant has used. Its logic is in `scripts/ledger/`, where each file's
-//! header describes the arguments and the reply. All of its keys are in one slot of a cluster, so that the
-//! changes to all tenants can share one sequence.
+//! header describes the arguments and the reply. In a cluster, all of the ledger's keys are in one hash slot,
+//! so that one counter can number the changes to all tenants. A *poller*, such as a billing system, asks for
+//! the tenants that have changed since a given number.
 //!
 //! An operator may have edited the ledger by hand. So values are read as bytes and parsed leniently, and one
 //! damaged value does not make a whole read fail.
 //!
 //! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
-//! to one meter of one resource. A *numbered* call carries a sequence number, so that it takes effect once
-//! even if it is resent.
+//! to one meter of one resource. A *numbered* call carries a number from its sender, unrelated to the numbers
+//! of changes, so that the call takes effect once even if it is resent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -53,7 +54,7 @@ impl Ledger for RedisStore {
     ) -> Result<Vec<(usize, PostingOutcome)>> {
         let mut session = self.session.lock();
         let call = session.ledger_call(&script::LEDGER_POST);
-        // The whole batch goes in one call, so it has only one part.
+        // A batch may be sent in several calls, called parts. Postings all go in one, which is part 0.
         let call = session.number_call(call, Some(BatchPart { id, number: 0 }));
         let mut call = call.arg(limits.tenants).arg(limits.resources);
         for posting in batch {
@@ -171,8 +172,9 @@ impl Ledger for RedisStore {
     }
 
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64> {
-        // A large tenant takes several calls, and more than one of them may report it, so a set keeps it from
-        // being counted twice. A tenant has drifted if its totals differ from the sums over its resources.
+        // A tenant has drifted if its totals differ from the sums over its resources. A large tenant takes
+        // several calls, and more than one call may report its drift, so a set keeps it from being counted
+        // twice.
         let mut drifted_tenants: BTreeSet<&String> = BTreeSet::new();
         let mut remaining = tenants;
         // The day at which to go on with the first remaining tenant, or empty to audit it from the start.
@@ -198,7 +200,7 @@ impl Ledger for RedisStore {
     }
 
     fn set_last_reconciled(&self, tenant: &str) -> Result<()> {
-        // Storing the same name twice is harmless, so this call needs no number.
+        // Storing the same name twice is harmless, so this need not be a numbered call.
         let mut session = self.session.lock();
         let call = session.ledger_call(&script::LEDGER_SET_LAST_RECONCILED).arg(tenant);
         session.run(call)

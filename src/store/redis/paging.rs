@@ -6,7 +6,8 @@
 //!
 //! A *cell* is what one series holds in one window. A *record* is an event, and a *level series* is the state
 //! of one gauge. A *claim* moves windows or records to keys of its own while they are being shipped, and a
-//! *release* moves them back.
+//! *release* moves them back. A claim is *open* until its release begins, or the deletion of its shipped data
+//! does. A `Ticket` identifies a claim.
 
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ use crate::util::millis::Millis;
 
 /// The `HSCAN` cursor that starts a scan. Redis returns the same cursor when the scan is complete.
 const START_CURSOR: &str = "0";
-/// How often the scan of one hash may start over before the read fails.
+/// How many times the scan of one hash may start over before the read fails.
 const MAX_RESTARTS: u32 = 8;
 const ANNOUNCEMENTS_PER_PAGE: usize = 250;
 
@@ -65,8 +66,9 @@ pub(super) enum Selection<'a> {
     AllSeries,
     /// The cell of the series with this key.
     OneSeries(&'a str),
-    /// Partial sums that Redis computes in place of the cells: for each page of a window, one of the
-    /// positive totals and one of the negative. They come as totals with an empty key.
+    /// Partial sums that Redis computes in place of the cells: for each page of a window, one of the positive
+    /// totals and one of the negative. They come as totals with an empty key. (A *total* is a cell that holds
+    /// a single sum.) The caller needs both signs apart to tell whether the overall sum is exact.
     PartialSums,
 }
 
@@ -251,8 +253,9 @@ pub(super) fn read_levels(session: &mut Session, metric: &str) -> Result<Levels>
             cursor = START_CURSOR.to_owned();
             continue;
         };
-        // The scan may miss a series that starts while it runs. Reporting the version from the beginning of
-        // the scan makes a claim that depends on this read notice such a series.
+        // The scan may miss a series that starts while it runs. The version is a counter that rises whenever
+        // a series starts, and a claim that relies on this read checks it. So the first page's version is the
+        // one returned, which lets the claim detect a missed series.
         let version = *first_page_version.get_or_insert(LevelsVersion(page_version));
         for (key, encoded_series) in entries {
             series.push(decode_series(key, &encoded_series).ok_or_else(unexpected_data)?);
@@ -268,7 +271,8 @@ pub(super) fn read_levels(session: &mut Session, metric: &str) -> Result<Levels>
     }
 }
 
-/// Reads the whole list of announced metrics, ordered by name.
+/// Reads the store's whole list of metrics, ordered by name. A host *announces* a metric by adding it to that
+/// list, so that any host can find and ship it.
 pub(super) fn read_announcements(session: &mut Session) -> Result<Vec<Announcement>> {
     let mut announcements: Vec<Announcement> = Vec::new();
     loop {

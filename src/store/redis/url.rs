@@ -98,6 +98,7 @@ impl RedisUrl {
         let (scheme, rest) = text.split_once("://").ok_or(UrlError::UnknownScheme)?;
         let scheme = Scheme::parse(scheme)?;
         // Splitting at the last `@` before anything else lets a password contain `/`, `?` or `@` unescaped.
+        // An `@` in the path or the options must therefore be written as `%40`.
         let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
         let (rest, query) = split_optional_suffix(rest, '?');
@@ -234,7 +235,7 @@ fn parse_database(text: &str) -> Result<i64, UrlError> {
 
 /// Parses `HOST` or `HOST:PORT`.
 fn parse_node(text: &str, default_port: u16) -> Result<Node, UrlError> {
-    // In a bare IPv6 address such as `[::1]`, the last colon does not start a port.
+    // In an IPv6 address with no port, such as `[::1]`, the last colon does not start a port.
     match text.rsplit_once(':') {
         Some((host, port)) if !port.ends_with(']') => {
             Ok(Node { host: parse_host(host)?, port: parse_port(port)? })

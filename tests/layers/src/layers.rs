@@ -54,7 +54,8 @@ impl<'a> Layers<'a> {
         }
         match (self.layer_of(&import.from), self.layer_of(&import.to)) {
             (Some(importer), Some(definer)) => !self.graph.has_path(importer, definer),
-            // A module that has no layer is reported once, and not again for each of its imports.
+            // `check` reports a module that the rules do not mention once, so its imports are not reported
+            // too.
             _ => false,
         }
     }

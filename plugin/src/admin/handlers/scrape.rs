@@ -55,8 +55,8 @@ pub(in crate::admin) async fn scrape(
     let scrape = Scrape::default().format(format).only(params.names).gzip(use_gzip);
     let content_type = scrape.content_type();
 
-    // Waiting for the first chunk lets an early failure become a 503, and tells whether the body has to be
-    // streamed.
+    // Waiting for the first chunk lets an early failure become a 503, and shows whether more chunks follow,
+    // in which case the body has to be streamed.
     let mut receiver = state.executor.render(scrape).await?;
     let first_chunk = receiver.next_chunk().await.ok_or(ApiError::ZoneUnreadable)?;
 

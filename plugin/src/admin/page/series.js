@@ -48,6 +48,7 @@ function metricRow(metric, maxSeries, selectedMetric) {
   );
 }
 
+/** Draws the card's right half. "Count again" selects the same metric anew, which reloads its labels. */
 function renderLabels(state) {
   const metric = state.selectedMetric;
   setContent("labels",

@@ -13,7 +13,7 @@ use crate::report::Report;
 use crate::servers::shmeter::{self, Settings};
 use crate::servers::{Addresses, Server, Testbed, Upstream};
 
-/// How many requests are counted in the rows that [`TenantClient`] sends.
+/// How many requests are measured for each row of the table whose load comes from [`TenantClient`].
 const TENANT_REQUESTS: usize = 3200;
 
 /// Adds a row to `table` for each kind of request that `report` wants.
@@ -29,6 +29,7 @@ pub fn count(report: &Report, testbed: &Testbed, table: &mut CountTable) {
         }
     }
 
+    // The three metrics are a counter, a histogram and a gauge by tenant, in place of the built-in metrics.
     for (row, recording) in [("proxy: three metrics", Recording::On), ("proxy: record off", Recording::Off)] {
         if report.wants(row) {
             let proxy = CountedProxy::start(testbed, &preload, &Settings::three_metrics());
@@ -75,7 +76,8 @@ impl CountedProxy {
     /// Returns the instructions per request for one kind of traffic.
     ///
     /// Each run of a load generator opens its connections anew, and with TLS that costs as much as hundreds
-    /// of requests. So the count for a short run is subtracted from the count for a long one.
+    /// of requests. So the count for a short run is subtracted from the count for a long one. Both runs open
+    /// the same number of connections, so the difference is the cost of the extra requests alone.
     fn count_traffic(mut self, traffic: &Traffic) -> f64 {
         let warm_up_requests = traffic.requests_per_round / 2;
         let short_run_requests = 2 * traffic.requests_in_flight();
@@ -106,7 +108,7 @@ impl CountedProxy {
             Recording::On => TenantClient::connect(plain),
             Recording::Off => TenantClient::connect(unrecorded),
         };
-        // These requests create the series, and the connections to the upstream.
+        // This warm-up creates the series and the connections to the upstream, so that neither is measured.
         client.send(TENANT_REQUESTS / 4);
 
         let before = self.callgrind.instructions();

@@ -29,7 +29,8 @@ pub struct Traffic {
     request: Request,
     /// How many connections are open at once.
     connections: usize,
-    /// How many requests one sample of CPU time covers. They keep a proxy busy for about 50 ms.
+    /// How many requests make one *round*, over which CPU time is sampled once. That many requests keep a
+    /// proxy busy for about 50 ms.
     pub requests_per_round: usize,
 }
 
@@ -52,7 +53,7 @@ enum Request {
     Download,
 }
 
-/// The plainest traffic: small GETs on kept HTTP/1.1 connections.
+/// The plainest traffic: small GETs on keep-alive HTTP/1.1 connections.
 pub const SMALL_GET: Traffic = Traffic {
     name: "small GET",
     protocol: Protocol::Http1,
@@ -107,6 +108,7 @@ impl Traffic {
     fn start_h2load(&self, proxy: &Server, upstream: &Upstream, requests: usize) -> LoadGenerator {
         let mut h2load = self.command("h2load", requests);
         h2load.args(["--tls13-ciphers", CIPHER]);
+        // The run is valid only if the output of `h2load` contains each of these texts.
         let mut expected_reports = vec![
             format!(" {requests} succeeded, 0 failed, 0 errored"),
             format!("status codes: {requests} 2xx"),

@@ -59,7 +59,8 @@ impl TopArgs {
 
     /// Takes a second sample after one interval, and prints the rates between the two.
     fn print_once(&self, api: &ApiClient, mut samples: Samples) -> Result<(), CommandError> {
-        // After a short interval the server may repeat its cached totals. One more try outlasts its cache.
+        // After a short interval the server may repeat its cached totals, which do not count as a second
+        // sample. The second delay outlasts that cache.
         for delay in [self.interval, SERVER_CACHE_TIME] {
             if samples.needs_second_sample() {
                 std::thread::sleep(delay);

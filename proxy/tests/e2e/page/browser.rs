@@ -28,7 +28,8 @@ const CHROMIUM_FLAGS: [&str; 11] = [
     "--window-size=1280,1400",
 ];
 
-/// Starting Chromium is one command, and can be very slow while the other tests load the machine.
+/// How long a WebDriver command may take. The command that starts Chromium can be very slow while the other
+/// tests load the machine.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// An extra pause between readings of the page, each of which costs the browser some work.
@@ -62,7 +63,7 @@ impl<'a> Browser<'a> {
                 .stdout(File::create(sandbox.path("driver.log")).unwrap())
                 .stderr(Stdio::null()),
         );
-        // The value is built before anything can fail, so that a failure still ends the processes.
+        // `Browser` is built before the steps that can panic, so that its `Drop` still ends the processes.
         let mut browser = Browser { sandbox, driver, session_url: String::new(), _lock: lock };
 
         let port = wait_for("chromedriver listens", || driver_port(&sandbox.read_or_empty("driver.log")));
@@ -189,7 +190,8 @@ fn find_chromium() -> PathBuf {
         .expect("this test needs chromium: run scripts/test, or apt-get install chromium")
 }
 
-/// Returns whether any process of Chromium has `folder` in its command line, as all of a test's do.
+/// Returns whether any process of Chromium has `folder` in its command line, as every process of a test's
+/// browser has its sandbox's folder.
 fn is_chromium_running_in(folder: &str) -> bool {
     std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
         // The read fails for an entry that is not a process, and for a process that has just exited.

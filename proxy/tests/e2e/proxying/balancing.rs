@@ -2,8 +2,8 @@
 //!
 //! Each writer balances for itself, so these tests run a single writer to make the order predictable.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
-//! port 18081.
+//! In the text of a conf, `@` stands for the test's own loopback address. Every sandbox has a mock upstream
+//! on port 18081 of that address.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -63,6 +63,7 @@ fn weights_share_the_requests_and_a_backup_waits_until_the_rest_fail() {
     // Nothing listens on 18085. That server is tried once, and then left alone for an hour.
     let _instance = start_with_pool(&sandbox, "server @:18085 fail_timeout=1h; server @:18083 backup;");
     assert_eq!(chosen_ports(&sandbox, 5), [18083; 5]);
+    // This is a prefix with no closing brace, so it matches whatever labels follow.
     let tries_of_failed_server =
         format!("shmeter_upstream_requests_total{{upstream=\"pool\",server=\"{}\"", sandbox.address(18085));
     let scrape = sandbox.wait_for_sum(&tries_of_failed_server, 1);
@@ -125,8 +126,8 @@ fn a_health_check_takes_a_server_out_before_a_request_fails_and_brings_it_back()
 
 /// Replaces the sandbox's `hosts` file with one that resolves `localhost` to `ip`.
 ///
-/// nss_wrapper reads the file again only if the second of its modification time has changed, so each
-/// call needs a different `version`.
+/// nss_wrapper reads the file again only if its modification time, in whole seconds, has changed. `version`
+/// becomes that time, so each call needs a different one.
 fn point_localhost_at(sandbox: &Sandbox, ip: Ipv4Addr, version: u64) {
     sandbox.write("hosts.new", &format!("{ip} localhost\n"));
     let file = std::fs::File::open(sandbox.path("hosts.new")).unwrap();
@@ -174,5 +175,6 @@ fn a_client_that_stalls_its_body_takes_no_server_out() {
     // The server waits for the rest of the body, so the timeout is the client's fault.
     let stalled_request = "PUT /pool/ HTTP/1.1\r\nHost: test\r\nContent-Length: 100000\r\n\r\nab";
     assert_eq!(sandbox.client().send(stalled_request).receive().status, 408);
+    // Both servers are still in use, so they alternate.
     assert_ne!(chosen_port(&sandbox, "/pool/"), chosen_port(&sandbox, "/pool/"));
 }

@@ -21,8 +21,8 @@ const HTTP2_CONF: TestConf = TestConf {
     ..DEFAULT_CONF
 };
 
-/// Returns two curl commands that request `path`: one short, and one that an `Expect` header forces
-/// the proxy to stream.
+/// Returns two curl commands that request `path`: one short, and one that an `Expect` header forces the proxy
+/// to stream. `X-Plain` means nothing, and only stands in the place of `Expect`.
 fn short_and_streamed_requests(sandbox: &Sandbox, path: &str) -> [Command; 2] {
     let url = format!("http://test:{HTTP2_PORT}{path}");
     ["X-Plain: 1", "Expect: 1"].map(|header| sandbox.curl(&["--http2-prior-knowledge", "-H", header, &url]))
@@ -81,13 +81,14 @@ fn a_short_request_whose_body_is_cut_off_by_a_reset_reaches_no_server() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(HTTP2_CONF);
     let mut client = Client::new(sandbox.address(HTTP2_PORT));
-    // The two numbers of a frame are its flags and its stream. Stream 0 is the connection itself.
+    // The two numbers in each call of `frame` are the flags and the stream's id. Stream 0 is the connection
+    // itself.
     let settings = frame(FrameType::Settings, 0, 0, b"");
     let headers = frame(FrameType::Headers, END_HEADERS_FLAG, 1, REQUEST_HEADERS);
     client.send([CONNECTION_PREFACE, &settings, &headers].concat());
     sandbox.wait_for_in_flight(1);
 
-    // The reset gives no error, so only the length shows that half of the body is missing.
+    // The reset has the code `NO_ERROR`, so only `content-length` shows that half of the body is missing.
     let half_of_body = frame(FrameType::Data, 0, 1, b"ab");
     let reset = frame(FrameType::ResetStream, 0, 1, &NO_ERROR_CODE);
     client.send([half_of_body, reset].concat());

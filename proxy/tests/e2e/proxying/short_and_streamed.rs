@@ -101,7 +101,8 @@ fn exchange_through_plain_proxy(head: &str, response: &str) -> Exchange {
 #[test]
 fn short_and_streamed_requests_send_the_same_and_count_the_same() {
     let request_heads = [
-        // Headers that keep their case, are dropped, and are repeated.
+        // A header whose case is kept, one that is dropped for the `_` in its name, a hop-by-hop header, and
+        // one that is given twice.
         "GET /s?a=%20 HTTP/1.1\r\nHost: test\r\nX-Mixed-CASE: 1\r\nx_dropped: 1\r\nTE: trailers\r\n\
             X-Twice: 1\r\nX-Twice: 2\r\n",
         // A header that the conf replaces, on the way to a server of HTTP/1.0.
@@ -164,7 +165,7 @@ fn short_and_streamed_requests_send_the_same_and_count_the_same() {
     let request_count = 2 * request_heads.len() * responses.len();
     sandbox.wait_for_sum("seen_total", request_count as f64);
     let scrape = sandbox.scrape().text;
-    // These are the lines of one transport, each with the label `facts` and a count.
+    // This returns the rest of each line that starts with `prefix`: the label `facts`, and the count.
     let facts_after =
         |prefix: &str| -> Vec<&str> { scrape.lines().filter_map(|line| line.strip_prefix(prefix)).collect() };
     let short = facts_after("seen_total{streamed=\"\"");

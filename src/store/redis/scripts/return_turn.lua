@@ -1,5 +1,5 @@
--- Undoes a turn to ship a metric (see take_turn.lua), so that another host need not wait for the next one.
--- Does nothing if another turn has been granted since.
+-- Undoes a turn to ship a metric (see take_turn.lua), so that another host can take a turn without waiting
+-- out the gap between turns. Does nothing if another turn has been granted since.
 --
 -- A turn is the right to ship the metric now. Its token distinguishes it from another turn with the same
 -- time.

@@ -19,7 +19,8 @@ impl RedisCluster {
         let nodes: [Redis; 3] = std::array::from_fn(|_| Redis::start("cluster-enabled yes"));
         for (index, node) in nodes.iter().enumerate() {
             node.execute(&format!("CLUSTER ADDSLOTSRANGE {}", SLOT_RANGES[index]));
-            // Nodes that meet with equal epochs would first have to settle the collision.
+            // Redis Cluster needs a different config epoch on each primary. Setting them here saves the nodes
+            // from negotiating that when they meet.
             node.execute(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
         }
         for (first, second) in [(0, 1), (0, 2), (1, 2)] {

@@ -9,7 +9,7 @@
 --
 -- ARGV, after the values that lib/once.lua reads:
 --   1    "1" to skip refused operations and apply the others, or "0" to apply nothing if one is refused
---   2    the numbers of all operations, packed end to end in a layout that each script defines
+--   2    the numeric fields of all operations, packed end to end in a layout that each script defines
 --   3..  the series key of each operation
 --
 -- The reply is a flat list with two items for each refused operation: its index in the group, counted
@@ -119,6 +119,7 @@ local function apply_operations(apply)
   end
   for window, draft in pairs(window_drafts) do
     if draft_save(draft) then
+      -- This lists the window in the metric's sorted set of windows. Its start is both score and member.
       call('ZADD', WINDOWS_KEY, format_integer(window), format_integer(window))
     end
   end
@@ -127,10 +128,13 @@ end
 
 -- Applies operations that each change exactly one cell, and returns the script's reply.
 --
--- A packed operation is `operation_size` bytes long, and starts with two f64s: its window and its
--- resolution. `merge(cell, position)` gets the current cell, or false, and the position in PACKED_OPERATIONS
--- of the rest of the operation. It returns the new cell, or nil and a refusal code.
+-- A packed operation is `operation_size` bytes long, and starts with two f64s: the start of the window that
+-- it is aimed at, and its resolution, which is the length of a window. `merge(cell, position)` gets the
+-- current cell, or false, and the position in PACKED_OPERATIONS of the rest of the operation. It returns the
+-- new cell, or nil and a refusal code.
 local function apply_single_cell_operations(operation_size, merge)
+  -- Windows before the watermark may have been shipped, so an operation that is aimed at one lands in the
+  -- first window at or after the watermark.
   local watermark = state_number('watermark')
   local landing_windows = {}
   prefetch_cells(function(index)
