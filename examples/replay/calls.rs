@@ -4,7 +4,7 @@
 //! A *trace* is a file of recorded store calls, with one JSON object per line. Each `op` is a method of
 //! `Store`, whose documentation specifies it. A *claim* hides windows or records (events) while they are
 //! being shipped, until an *ack* deletes them or a *release* puts them back. A *turn* is the right to ship a
-//! metric now.
+//! metric now. A *level* is a gauge's value.
 
 use std::collections::HashMap;
 
@@ -132,7 +132,8 @@ impl Scenario {
         ok_or_refused(self.store.drop_levels(args.metric()?, &keys, written_before))
     }
 
-    /// Takes `metric`, `window` and `resolution`.
+    /// Takes `metric`, `window` and `resolution`. Answers with the window in which a write to `window` would
+    /// land, which is a later one if a claim has closed `window` to writes.
     fn landing(&self, args: Arguments<'_>) -> Answer {
         let window =
             self.store.landing(args.metric()?, args.time("window")?, args.duration("resolution")?)?;
@@ -169,7 +170,8 @@ impl Scenario {
         self.claims.get(&args.integer("claim")?).ok_or(LineError::UnknownClaim)
     }
 
-    /// Takes `metric`, `now`, `gap`, and in `turn` the number to give the turn if it is granted.
+    /// Takes `metric`, `now`, `gap`, and in `turn` the number to give the turn if it is granted. `gap` is the
+    /// least time between two turns.
     fn take_turn(&mut self, args: Arguments<'_>) -> Answer {
         match self.store.take_turn(args.metric()?, args.time("now")?, args.duration("gap")?)? {
             TurnAnswer::Refused(latest_turn_at) => Ok(json!({ "granted": false, "last": latest_turn_at.0 })),

@@ -5,8 +5,8 @@
 //! *epoch* there, which is a counter that the reclaimer advances. The reclaimer checks the slots before
 //! it frees anything. `raw/epoch.rs` explains that protocol.
 //!
-//! The zone has a fixed number of slots. Each *attachment* (one opening of the zone by a process) keeps
-//! one as a *shared slot*, for its threads that find none free.
+//! The zone has a fixed number of slots. Each *attachment* (one opening of the zone by a process) reserves
+//! one slot as its *shared slot*, which its threads use if they find no free slot of their own.
 
 use crate::attachment::Attachment;
 use crate::raw::slot::{Epoch, Slot};
@@ -41,7 +41,7 @@ impl Zone {
     /// Runs `writes`, and makes the operations on this zone within it cheaper.
     ///
     /// Each operation normally executes a memory fence to keep its record from being freed. In a
-    /// batch, one fence serves for all of them. No space is freed until `writes` returns, so it must
+    /// batch, one fence serves for all of them. No space is freed until `writes` returns, so `writes` must
     /// not block.
     #[inline(always)]
     pub fn batch<R>(&self, writes: impl FnOnce() -> R) -> R {

@@ -18,16 +18,17 @@ use crate::store::{
     Address, Cell, ClaimRange, LevelMode, LevelSeries, LevelWrite, Millis, Origin, Result, Store,
 };
 
-/// About the most holds that are made in one go, which bounds the memory that a long gap takes.
+/// Roughly the most holds that one call of `hold_series` makes. The limit bounds the memory that is needed to
+/// fill a long run of skipped windows.
 const MAX_HOLDS: usize = 100_000;
-/// The most writes in one call to the store. A thousand writes of levels can hold Redis for 10 ms.
+/// The most writes in one call to the store. A thousand writes of levels can block Redis for 10 ms.
 const MAX_WRITES_PER_CALL: usize = 250;
 
 /// Whether any host still flushes a metric.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MetricStatus {
     Active,
-    /// No host has announced the metric to the store for a long time.
+    /// For a long time, no host has told the store that it still flushes the metric.
     Abandoned,
 }
 
@@ -51,7 +52,8 @@ struct Hold {
 /// Sends writes of levels to the store, in calls that are small enough not to stall it.
 pub(super) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> {
     for part in writes.chunks(MAX_WRITES_PER_CALL) {
-        // These writes belong to no batch of the journal, so they have no batch id.
+        // A batch id lets the store recognize a resent batch of the journal (the zone's queue for the store).
+        // These writes do not come from the journal, so the id is `None`.
         store.set_level(part, None)?;
     }
     Ok(())
@@ -60,8 +62,8 @@ pub(super) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> 
 /// Holds every series of a gauge through the windows before `up_to`, and then forgets the series that have
 /// expired. An abandoned gauge's series all count as expired.
 ///
-/// Returns the range of windows that are now complete, and so may be shipped. After a long gap
-/// this ends before `up_to`, and the caller must call again.
+/// Returns the range of windows that are now complete, and so may be shipped. If there were too many holds
+/// for one call, the range ends before `up_to`, and the caller must call again.
 pub(crate) fn hold_all(
     store: &dyn Store,
     schema: &StoreSchema,
@@ -86,8 +88,9 @@ pub(crate) fn hold_all(
     }
     // With the cutoff, the store spares a series that has been written since it was read above.
     store.drop_levels(&metric, &expired_keys, expiry_cutoff)?;
-    // With the version, the store refuses to hand over these windows if a series has started in them since
-    // the levels were read. That series would lack its holds.
+    // `levels.version` identifies the state that was read above. With it, the store refuses to hand over
+    // these windows for shipping if a series has started in them since that read. That series would lack its
+    // holds.
     Ok(ClaimRange::up_to(reached).levels_as_of(levels.version))
 }
 

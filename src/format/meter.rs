@@ -4,8 +4,8 @@
 //! sent do. A *stock* is an amount that is held, such as bytes stored. Each meter has one table, keyed by
 //! tenant and resource. One more table holds *marks*, which are requests that the reader measure
 //! resources again, with the application's callback. A *report* is one call of `Stock::report`. The flush
-//! compares their number with the last that it saw, to tell whether the amount is new. A record's value
-//! is these `u64` words:
+//! tells whether a stock's amount is new by comparing the number of reports with the number that it last saw.
+//! A record's value is these `u64` words:
 //!
 //! ```text
 //! flow   | total | total at the last flush |
@@ -29,7 +29,7 @@ pub(crate) enum Meter {
     Flow(String),
     /// The stock that has this name.
     Stock(String),
-    /// The requests to measure resources again.
+    /// The marks, which are requests that the reader measure resources again.
     Marks,
 }
 

@@ -1,8 +1,9 @@
 //! A metric's *shape*: the parts of its declaration that determine how its series are stored.
 //!
-//! The shape is stored as JSON in the names of the metric's tables. So two processes that declare the
-//! same shape share the same series, and a changed shape gets new, empty tables. Settings such as the
-//! help text and the expiry are not part of the shape, and can change without losing any values.
+//! The shape is stored as JSON in the names of the metric's tables (named sets of records in the zone). So
+//! two processes that declare the same shape share the same series, and a changed shape gets new, empty
+//! tables. Settings such as the help text and the expiry are not part of the shape, and can change without
+//! losing any values.
 
 use serde::{Deserialize, Serialize};
 
@@ -48,8 +49,8 @@ impl Shape {
             // A counter has an integer part and a float part. A summary has a sum and a count.
             Kind::Counter | Kind::Summary => 2,
             Kind::Gauge => 1,
-            // The zone counts what is in flight separately for each process, and an event is all in its
-            // key.
+            // Neither kind needs a word. The zone keeps in-flight counts elsewhere, separately for each
+            // process, and all of an event's data is in the key of its record.
             Kind::InFlight | Kind::Event => 0,
             Kind::Histogram => self.classic_words() + self.native.map_or(0, NativeSchema::words),
         }
@@ -67,7 +68,8 @@ impl Shape {
             Kind::Counter => self.words(),
             // Native buckets are not flushed.
             Kind::Histogram => self.classic_words(),
-            // The last, lowest and highest values, and the sum and the count as of the last flush.
+            // Three words hold the latest, lowest and highest observations. Two more hold the sum and the
+            // count as they were at the last flush.
             Kind::Summary => 5,
             // The flush sends a gauge's current value, and not a difference from the last flush.
             Kind::Gauge | Kind::InFlight => 0,

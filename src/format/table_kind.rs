@@ -46,8 +46,8 @@ pub(crate) enum TableKind {
     /// An empty table that stores the description of a metric which has changes in the journal.
     #[serde(rename = "stored")]
     Description(Description),
-    /// The usage of one flow or stock that has not yet reached the ledger, or the requests to measure
-    /// resources again.
+    /// The usage of one flow or stock that has not yet reached the ledger. One such table instead holds the
+    /// application's requests that the reader measure some tenants' resources again.
     Meter(Meter),
 }
 
@@ -90,7 +90,8 @@ impl TableKind {
         }
     }
 
-    /// Returns how many words the value of every record in the table has, at the least.
+    /// Returns how many words the value of every record in the table has, at the least. A series that is
+    /// flushed may have more, in which the flush notes its progress.
     pub(crate) fn words(&self) -> usize {
         match self {
             TableKind::Series(shape)

@@ -1,7 +1,7 @@
 //! Declaring metrics in a zone, writing to them, and reading them back as values.
 //!
 //! The *zone* is the memory-mapped file that all processes share. A *series* is one combination of a
-//! metric's label values, and is one record in the zone.
+//! metric's label values, and is one record in the zone. A *table* is a named set of such records.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -4,6 +4,8 @@
 //! then makes one pass over the whole zone in each interval. A pass is cut into short slices with pauses
 //! between them, so that it never takes a core for long. The flush's checkpoints, which move changes into its
 //! journal (the zone's queue for the store), are made in those pauses and between passes.
+//!
+//! The thread also counts *heartbeats*, from which a supervisor can tell that the reader has not hung.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -23,7 +25,8 @@ use crate::{Error, Metrics};
 const SLICE: Duration = Duration::from_micros(500);
 /// The shortest pause between two slices, or between two passes.
 const MIN_PAUSE: Duration = SLICE;
-/// The longest sleep, so that heartbeats keep coming and a reader on standby takes over promptly.
+/// The longest sleep, so that heartbeats keep coming and a reader that is waiting for the reclaimer lock
+/// takes over promptly.
 const MAX_SLEEP: Duration = Duration::from_millis(200);
 /// How often a reader that is stopping tries for the reclaimer lock, if it needs the lock for a final flush.
 const TAKEOVER_RETRY_INTERVAL: Duration = Duration::from_millis(5);
@@ -83,8 +86,8 @@ impl ReclaimLoop {
             removals: RemovalReporter::new(metrics.clone(), catalogue, on_removed),
             metrics,
             pipeline,
-            // A series is promised to go within two intervals of its expiry. Taking a tenth off the period
-            // leaves time for the passes themselves.
+            // An expired series must be removed within two intervals of its expiry. Taking a tenth off the
+            // period leaves time for the passes themselves.
             pass_period: interval - interval / 10,
             signals,
         })
@@ -108,12 +111,14 @@ impl ReclaimLoop {
         self.shut_down(reclaimer, stop_mode)
     }
 
-    /// Waits to become the zone's reclaimer. Returns `None` if the loop is to stop without having been that.
+    /// Waits to become the zone's reclaimer. Returns `None` if the loop is to stop without having got the
+    /// reclaimer lock.
     fn stand_by(&mut self) -> Option<Reclaimer> {
         let mut has_logged_error = false;
         let mut stop_seen_at = None;
         loop {
-            // After a request to stop, only a flush that has work left is a reason to go on trying.
+            // After a request to stop, this reader goes on trying for the lock only if it has to make a final
+            // flush. Otherwise one of the two `?`s returns `None`.
             let mut takeover_timeout = None;
             if let Some(mode) = self.signals.stop_mode() {
                 let pipeline = self.pipeline.as_ref()?;
@@ -176,8 +181,8 @@ impl ReclaimLoop {
     /// buckets.
     fn retire_superseded_tables(&self, reclaimer: &Reclaimer) {
         for superseded in &self.removals.catalogue().superseded {
-            // A process that is older than the new declaration may yet repeat the old declaration. So the
-            // old table stays until all such processes have gone.
+            // A process that is older than the new declaration may yet repeat the old declaration. So the old
+            // table stays until all such processes have gone, which is what `is_established` checks.
             if reclaimer.is_established(&superseded.by) {
                 self.metrics.zone().retire(&superseded.table);
             }
@@ -187,7 +192,8 @@ impl ReclaimLoop {
     fn run_slice(&mut self, reclaimer: &mut Reclaimer) -> Progress {
         let progress = reclaimer.slice(SLICE, |removed| {
             if let Some(pipeline) = &mut self.pipeline {
-                // This is the last chance to flush any usage that is left in the record.
+                // The removed record is about to be freed. If it still holds usage that has not reached the
+                // journal, this is the last chance to move that usage there.
                 pipeline.scheduler.checkpointer.rescue_usage(removed);
             }
             self.removals.report(removed);
@@ -230,7 +236,8 @@ impl ReclaimLoop {
         }
     }
 
-    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin.
+    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin. The closure
+    /// is how the final flush runs a whole reclaim pass.
     fn shut_down(mut self, mut reclaimer: Reclaimer, mode: StopMode) -> Result<(), Error> {
         let removals = &mut self.removals;
         let mut result = Ok(());

@@ -1,12 +1,14 @@
 //! Deciding whether this host ships a metric now, and how much of it.
 //!
 //! Every host of a fleet has a shipper, but each metric should ship once per interval, from any one of
-//! them. So a host first asks the store for the metric's turn, which the store grants only if the previous
-//! turn is at least one interval old. The host that gets the turn runs a [`Shipment`].
+//! them. So a host first asks the store for the metric's *turn*, the right to ship it now. The store grants
+//! it only if the previous turn is at least one interval old. The host that gets the turn runs a
+//! [`Shipment`].
 //!
-//! Hosts *announce* the metrics that they flush, by renewing them on a list in the store. A metric is
-//! *abandoned* once no host has done so for `recover_after`. A *claim* hides rows from other hosts while this
-//! one ships them. A gauge's *level* is its current value.
+//! Hosts *announce* the metrics that they flush, by regularly updating each metric's entry on a list in the
+//! store. A metric is *abandoned* once no host has done so for as long as the flush's `recover_after`
+//! setting. A *claim* hides rows from other hosts while this one ships them. A gauge's *level* is its current
+//! value.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,8 +69,9 @@ impl Exporter {
         crash::point("ship.turn_taken");
 
         let settings = &self.context.settings;
-        // Writes to a window that has shipped go in a later one. So the earlier of the two clocks is used,
-        // or one host whose clock is fast could push the whole fleet's writes into the future.
+        // Once a window has shipped, the store moves writes to it into a later window. A host with a fast
+        // clock could therefore ship the current window early, and push the whole fleet's writes into the
+        // future. Taking the earlier of the store's time and this host's prevents that.
         let now = store_time.min(settings.clock.now());
         let range = match self.sink {
             Some(_) => range_to_ship(&metric.schema, settings, now, flushed_through),
@@ -99,8 +102,8 @@ impl Exporter {
         Ok(idle_retry.min(interval))
     }
 
-    /// Hosts without a sink take turns under another name, so that a host which only deletes cannot keep
-    /// one that ships from its turn.
+    /// Returns the name under which this host asks for a metric's turn. Hosts without a sink use another
+    /// name, so that a host which only deletes cannot keep one that ships from its turn.
     fn turn_name(&self, store_name: &str) -> String {
         match self.sink {
             Some(_) => store_name.to_owned(),
@@ -110,7 +113,7 @@ impl Exporter {
 
     fn interval_for(&self, schema: &StoreSchema) -> Duration {
         // With no sink, rows are read only by queries. A gauge then takes a turn in every window, because
-        // its turn is what carries its levels into the new window.
+        // only a shipment copies the gauge's levels into a new window in which they were not written.
         if self.sink.is_none() && schema.shape.kind == Kind::Gauge {
             return self.interval.min(schema.resolution());
         }
@@ -125,8 +128,8 @@ impl Exporter {
         if self.sink.is_none() {
             return Ok(());
         }
-        // Other threads settle the claim in `self.state` against the flush's own store. `store` may be
-        // another store, so it gets a separate `OpenClaim`.
+        // Other threads settle the claim in `self.state` against the flush's own store. `store` may instead
+        // be the memory store that the previous reader left, so it gets a separate `OpenClaim`.
         let open_claim = OpenClaim::default();
         let now = self.context.settings.clock.now();
         let mut first_error = None;
@@ -158,8 +161,8 @@ impl Exporter {
     }
 }
 
-/// Returns what a host with a sink ships: each window whose grace period is over and that this host has
-/// flushed completely. Events are never added to, so they all ship at once.
+/// Returns what a host with a sink ships: each window that ended at least `grace` ago, and that this host has
+/// flushed completely. An event never changes once it is stored, so events ship without waiting.
 fn range_to_ship(
     schema: &StoreSchema,
     settings: &FlushSettings,
@@ -171,7 +174,7 @@ fn range_to_ship(
     ExportRange { finished_before, remove_before }
 }
 
-/// Returns what a host without a sink deletes: whatever is finished, and also older than `keep`.
+/// Returns what a host without a sink deletes: whatever is finished, and also older than the `keep` setting.
 fn range_to_delete(
     schema: &StoreSchema,
     settings: &FlushSettings,

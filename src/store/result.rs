@@ -1,4 +1,4 @@
-//! The result type of the window store's calls.
+//! The result type of calls on the store.
 
 use crate::error::store::StoreError;
 

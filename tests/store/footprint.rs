@@ -12,10 +12,12 @@ use crate::support::{METRIC, address, claim_all_windows, increment_of_metric, op
 fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     let redis = Redis::start("");
     let store = RedisOptions::new(redis.url()).namespace("shop").open().unwrap();
+    // This id names the sender of the numbered batches below. In a real flush, the sender is a zone.
     let writer = Uuid::now_v7();
     let record = record_at(0);
 
-    // Write and ship every kind of data, in each of 200 windows.
+    // Write and ship every kind of data, in each of 200 windows. A level is a gauge's value, and a record is
+    // an event. Shipping is a claim, which hides the data, followed by an ack, which deletes it.
     for sequence in 0..200 {
         let window = sequence as i64 * 10;
         let increment = Increment::new(address(window, "total"), 1.0);
@@ -33,8 +35,8 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     assert_eq!(keys.len(), 5, "{keys:?}");
     let (permanent_keys, writer_keys) = keys.split_at(3);
     assert_eq!(permanent_keys, ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
-    // The gauge was dropped in each round, so its series started 200 times.
-    // Only the last start is remembered.
+    // The key `starts` notes the windows in which a gauge's series began. The loop dropped the series each
+    // time, so it began 200 times, but only the last start is remembered.
     assert_eq!(redis.query::<u32>("ZCARD shop:{m:m}:starts"), 1);
 
     // To recognise a resent call, Redis keeps one key for `store` itself and one for `writer`. Each holds a
@@ -54,7 +56,8 @@ fn a_batch_takes_one_round_trip_per_thousand_operations_whatever_its_metrics() {
     let metrics: Vec<String> = (0..3000).map(|index| (index % 7).to_string()).collect();
     let batch: Vec<Increment<'_>> = metrics.iter().map(|metric| increment_of_metric(metric)).collect();
 
-    // A store's first calls also load the script and check the namespace's format.
+    // A store's first calls also load the script and check the namespace's format, so two calls are made
+    // before counting begins. The first 7 operations cover all 7 metrics.
     for _ in 0..2 {
         store.increment(&batch[..7], None).unwrap();
     }

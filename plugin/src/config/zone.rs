@@ -1,6 +1,6 @@
 //! The `shm_zone` directive, and opening the zone. The zone is the memory-mapped file that holds the metrics.
 //!
-//! The `ConfigSnapshot`, which records the conf's files, is used here for the path of the main file.
+//! The `ConfigSnapshot`, which records the conf's files, is used here for the path of the conf's main file.
 
 use std::path::PathBuf;
 
@@ -38,8 +38,8 @@ impl ZoneConf {
             {
                 has_size = true;
                 zone.size = values::size(&size)?;
-                // The result is not needed. `Zone::slots` works out the zone's layout, and so rejects a size
-                // that is too small or too large.
+                // `Zone::slots` is called only for its error. It works out the zone's layout, and so rejects
+                // a size that is too small or too large.
                 Zone::slots(zone.size).map_err(|error| option.error(error))?;
             } else if let Some(path) = option.parameter("path")
                 && zone.path_span.is_none()

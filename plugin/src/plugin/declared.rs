@@ -18,8 +18,8 @@ const INLINE_WRITES: usize = 32;
 /// The conf's own metrics, each with the rules for writing it.
 #[derive(Default)]
 pub(super) struct DeclaredMetrics {
-    /// The templates of all of the labels. Metrics often share a label such as `$host`, which is rendered
-    /// once.
+    /// The templates of all of the labels. Metrics often share a template such as `$host`. The set holds each
+    /// template once, so that it need not be rendered again for each metric.
     label_templates: TemplateSet,
     /// The in-flight gauges, which go up when a request starts.
     at_start: Vec<(InFlight, Rule)>,
@@ -85,6 +85,7 @@ impl DeclaredMetrics {
     }
 
     /// Raises the in-flight gauges that apply to a request, and passes each gauge's guard to `keep_guard`.
+    /// Dropping a guard lowers its gauge again.
     pub(super) fn start_request(&self, scope: &Scope<'_>, mut keep_guard: impl FnMut(InFlightGuard)) {
         let mut cache = RenderCache::new(&self.label_templates);
         for (gauge, rule) in &self.at_start {
@@ -121,8 +122,8 @@ impl DeclaredMetrics {
 
 /// Returns the order in which to declare a metric's labels. `in_zone` is the zone's metrics, sorted by name.
 ///
-/// Declaring the labels in a new order would start the metric afresh. So if the zone has the same labels, the
-/// zone's order is used, and reordering the lines of a conf loses no values.
+/// The zone treats the same labels in a new order as a new metric, with no values. So if the zone has the
+/// same labels, the zone's order is used, and reordering the lines of a conf loses no values.
 fn label_order<'a>(conf: &'a MetricConf, in_zone: &'a [MetricInfo]) -> &'a [String] {
     match in_zone.binary_search_by(|metric| metric.name.cmp(&conf.name)) {
         Ok(index) if same_label_names(&in_zone[index].labels, &conf.labels) => &in_zone[index].labels,

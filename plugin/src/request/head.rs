@@ -18,8 +18,9 @@ pub async fn read_request(session: &mut ServerSession) -> bool {
     if matches!(session.read_request().await, Ok(true)) {
         return true;
     }
-    // A connection gets here at most once, so boxing is cheap, and it keeps this state out of every request's
-    // future. If the write fails, the client has left, and there is nobody to tell.
+    // Boxing keeps the state of `respond_error` out of the future that every request carries. The allocation
+    // matters little, because a connection gets here at most once. If the write fails, the client has left,
+    // and there is nobody to tell.
     let _ = Box::pin(session.respond_error(400)).await;
     session.shutdown().await;
     false

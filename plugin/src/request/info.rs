@@ -37,12 +37,13 @@ pub struct RequestInfo {
     pub(crate) redirected_target: Option<Box<[u8]>>,
     /// Whether the request writes metrics.
     pub(crate) record: bool,
-    /// The names and values of the variables that have been set. The last value for a name counts.
+    /// The names and values that have been passed to `set_variable`. If a name was set more than once, the
+    /// last value is used.
     variables: Vec<(String, Vec<u8>)>,
     /// The attempts at upstream servers, oldest first. One is kept inline, since most requests are not
     /// retried.
     pub(crate) attempts: SmallVec<[Attempt; 1]>,
-    /// The headers of the last attempt's response that some `$upstream_http_NAME` reads.
+    /// Those headers of the last attempt's response that the conf reads through `$upstream_http_NAME`.
     pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
     /// The `grpc-status` field of the last attempt's response, for `$grpc_status`.
     pub(crate) grpc_status: Option<HeaderValue>,
@@ -224,7 +225,8 @@ impl RequestInfo {
 
     /// Records that the proxy gave up because of `error`, with the status that the proxy chose, if any.
     pub fn record_failure(&mut self, error: &Error, status: Option<u16>) {
-        // With no status here and no response sent, the request is counted as 499, as in nginx.
+        // If the client has left, the status is dropped. A request that has no `failure_status` and has sent
+        // no response is counted as 499, as in nginx.
         self.failure_status = if has_client_left(error) { None } else { status };
     }
 }

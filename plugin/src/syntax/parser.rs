@@ -60,6 +60,7 @@ struct Parser<'a> {
     files: Vec<SourceFile>,
     /// The size of the conf so far. A file counts each time that it is included.
     total_bytes: usize,
+    /// How many `include`s lead to the file that is being parsed.
     include_depth: usize,
 }
 
@@ -77,13 +78,14 @@ impl Parser<'_> {
             .snapshot
             .read_file(path)
             .map_err(|error| included_at.error(format!("cannot read {}: {error}", path.display())))?;
-        // A file counts as at least the length of its path, so that the limit also bounds the number of
-        // includes.
+        // A file counts as at least the length of its path, so that the limit on the conf's size also bounds
+        // the number of includes, even of empty files.
         self.count_bytes(text.len().max(path.as_os_str().len()), included_at)?;
 
         let mut lexer = Lexer::new(self.files.len() as u32, &text);
         self.files.push(SourceFile { path: path.into(), text: text.clone() });
         self.parse_directives(&mut lexer, None, depth, output)?;
+        // The text that environment variables have added also counts toward the size limit.
         self.count_bytes(lexer.expanded_bytes, included_at)
     }
 
@@ -172,7 +174,8 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// A glob may match no file, but a plain path must exist, as in nginx.
+    /// Returns the files that an `include` names. A glob may match no file, but a plain path must exist, as
+    /// in nginx.
     fn included_paths(&mut self, pattern: &Word) -> Result<Vec<PathBuf>> {
         let is_glob = pattern.text().contains(['*', '?', '[']);
         if !is_glob {

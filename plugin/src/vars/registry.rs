@@ -27,14 +27,15 @@ const MAX_VARIABLE_READS: u32 = 10_000;
 
 /// The variables that a conf may use.
 ///
-/// As in nginx, a variable may be used above its definition. So a loader first defines every variable, in the
-/// order of the methods here, and only then compiles templates.
+/// As in nginx, a variable may be used above its definition. So a loader first defines every variable, by
+/// calling the `define_` methods in the order in which they appear below. Only then does it compile
+/// templates.
 pub struct VariableRegistry<'conf> {
     /// The variables whose names are fixed in the code: those that every conf has, such as `$status`, and
     /// those of the proxy's modules.
     fixed: Vec<&'static VariableSpec>,
     /// The names of the variables that the proxy sets for each request: the groups of regular expressions,
-    /// and the variables of the user's own program.
+    /// and the variables of a program that embeds this crate.
     assigned: BTreeSet<String>,
     maps: BTreeMap<&'conf str, MapState<'conf>>,
     /// How many maps are being compiled now, each because the previous one uses it.
@@ -73,7 +74,7 @@ impl<'conf> VariableRegistry<'conf> {
         self.fixed.extend(variables);
     }
 
-    /// Adds the variables that the user's own program sets.
+    /// Adds the variables that a program which embeds this crate sets with `RequestInfo::set_variable`.
     pub fn define_program_variables(&mut self, names: &[String]) -> Result<()> {
         for name in names {
             if !is_name(name) || self.find_fixed(name).is_some() {
@@ -220,11 +221,13 @@ impl<'conf> VariableRegistry<'conf> {
 
         self.maps.insert(name, MapState::InProgress);
         self.maps_in_progress += 1;
-        // A map may use any variable. Each use of the map is then checked against the map's own stage.
+        // `Stage::End` lets the map use any variable. The map's own stage is the latest among its variables,
+        // and each template that uses the map is checked against that stage.
         let map = Map::read(directive, |word, regex| self.compile_with_captures(word, Stage::End, regex))?;
         self.maps_in_progress -= 1;
 
-        // The chain may also pass through maps that were compiled earlier.
+        // `maps_in_progress` does not count the maps that were compiled earlier, so the whole chain's length
+        // is checked here.
         if map.requirements().map_depth > MAX_MAP_DEPTH {
             return Err(too_deep());
         }
@@ -279,7 +282,8 @@ enum SourcePiece<'a> {
     Variable(&'a str),
 }
 
-/// Splits `word` into literal text and variables. Text that came from the environment is always literal.
+/// Splits `word` into literal text and variables. Text that was substituted from an environment variable is
+/// always literal, even if it has a `$`.
 fn split_pieces(word: &Word) -> Result<Vec<SourcePiece<'_>>> {
     let text = word.text();
     let mut pieces = Vec::new();

@@ -3,7 +3,7 @@
 //! The modules of `shmeter-proxy` add variables of their own. Variables such as `$http_NAME`, of which only
 //! the prefix is fixed, are resolved in `registry.rs`.
 //!
-//! Each entry of the table has a variable's name, the first stage of a request at which it has a value, and
+//! Each entry of `VARIABLES` has a variable's name, the first stage of a request at which it has a value, and
 //! the function that reads it from a `Scope`, which is a view of one request. `Start` is once the request's
 //! head has been read, `Response` is just before the response's head is sent, and `End` is when the request
 //! is over.
@@ -70,7 +70,8 @@ fn remote_addr(scope: &Scope<'_>, output: &mut Text) {
     }
 }
 
-/// A login with no colon gives no user, because the whole login might be a password.
+/// The `NAME` in the `NAME:PASSWORD` of basic authentication. Without a colon the variable is empty, because
+/// the whole text might be a password.
 fn remote_user(scope: &Scope<'_>, output: &mut Text) {
     if let Some(login) = head::basic_login(scope.request())
         && let Some(colon) = memchr::memchr(b':', &login)
@@ -173,7 +174,7 @@ fn parse_traceparent(header: &[u8]) -> Option<&[u8]> {
     let trace_id = next_field(32)?;
     let _parent_id = next_field(16)?;
     let _flags = next_field(2)?;
-    // The standard forbids this version, and an id of all zeros.
+    // The standard forbids the version `ff`, and a trace id of all zeros.
     let is_valid = version != b"ff" && trace_id.iter().any(|&digit| digit != b'0');
     is_valid.then_some(trace_id)
 }

@@ -15,7 +15,7 @@ const DEFAULT_PORT: u16 = 80;
 /// The port of a server that has no `listen`, if run by any other user. Both defaults are nginx's.
 const DEFAULT_UNPRIVILEGED_PORT: u16 = 8000;
 
-/// What one server says about one address.
+/// The options of one server's `listen` for one address.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Listen {
     span: Span,
@@ -66,6 +66,7 @@ pub(super) struct PortTableBuilder {
     ports: BTreeMap<SocketAddr, PendingPort>,
 }
 
+/// One address and the servers found for it so far. A `Port` stands for a whole address, not just a number.
 struct PendingPort {
     port: Port,
     /// The first `listen` that names the address.
@@ -122,7 +123,8 @@ impl PortTableBuilder {
     pub(super) fn finish(self) -> Result<PortTable> {
         let mut ports = Vec::new();
         for PendingPort { port, first_listen, .. } in self.ports.into_values() {
-            // A client that asks for no known name gets the default server's certificate.
+            // A client that asks for no known name gets the default server's `identity`, which is its
+            // certificate and private key.
             if port.is_tls && port.default_server.identity.is_none() {
                 let message =
                     format!("{} takes TLS, so its default server needs \"ssl_certificate\"", port.address);

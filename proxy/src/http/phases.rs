@@ -52,8 +52,8 @@ impl Routing {
     /// Runs the phases until a handler responds.
     pub(super) async fn produce_response(&mut self, request: &mut Request) -> Result<Response> {
         let mut action = run_phases(self.location, &[Phase::PostRead], request).await?;
-        // The post-read handlers have run first, so that even this request is logged with the client's real
-        // address.
+        // An invalid host is refused only after the post-read handlers have run, so that the refused request
+        // is still logged with the client's real address.
         if !self.has_valid_host {
             return Err(status_error(StatusCode::BAD_REQUEST));
         }
@@ -117,7 +117,8 @@ impl Routing {
         let Some(path) = target::normalize(request.scope().target().path) else {
             return Err(status_error(StatusCode::BAD_REQUEST));
         };
-        // A `return` directly in the `server` block answers every request, so the fallback stays chosen.
+        // The fallback has a content handler if there is a `return` directly in the `server` block. That
+        // `return` answers every request, so the fallback stays chosen.
         if self.server.fallback.has_content_handler() {
             return Ok(None);
         }
@@ -162,7 +163,7 @@ fn lowercase_host(head: &RequestHeader) -> Option<Text> {
 /// Sets a variable for each group of `regex`, which matches `text`. Each is set by number, and by name if it
 /// has a name.
 fn set_capture_variables(regex: &Regex, text: &[u8], info: &mut RequestInfo) {
-    // Group 0 is the whole match, which has no variable.
+    // Group 0 is the whole match, which has no variable. If it is the only group, there is nothing to set.
     if regex.captures_len() == 1 {
         return;
     }

@@ -11,10 +11,10 @@
 //! | Offset | Kind | Meaning |
 //! |---|---|---|
 //! | `IN_USE` | shared | The zone is in use. |
-//! | `IN_USE` | exclusive | The zone is being checked, resized or given its closing checksum. |
+//! | `IN_USE` | exclusive | The zone is being checked or resized, or its last user is storing a checksum. |
 //! | `OPENING` | exclusive | A process is finding out whether the zone is in use, and acting on that. |
 //! | `RECLAIMER` | exclusive | The holder is the zone's one reclaimer. |
-//! | `INSTANCE` | exclusive | The holder is the one instance of a program. The lock's length is its pid. |
+//! | `INSTANCE` | exclusive | A program's one instance holds it. The lock's length is the holder's pid. |
 //! | `OWNERS` + id | exclusive | The owner with this id is alive. |
 //! | `ATTACHMENTS` + id | shared | The attachment that began with this owner id is still open. |
 //!
@@ -37,7 +37,9 @@ use crate::raw::owner::{Liveness, OwnerId};
 /// Owner ids stay below this number, unless the zone is damaged.
 pub(crate) const MAX_OWNERS: u64 = 1 << 48;
 
-// The offsets of the locks. All builds that share a zone must agree on them.
+// The offsets of the locks. All builds that share a zone must agree on them. The first three locks are one
+// byte each. The last three offsets each have room after them for any pid or owner id, so that no two kinds
+// of lock overlap.
 const IN_USE: u64 = 0;
 const RECLAIMER: u64 = 2;
 const OPENING: u64 = 4;
@@ -57,8 +59,8 @@ impl ByteRange {
         ByteRange { start: offset, length: 1 }
     }
 
-    /// Returns the byte for `owner` among the locks that start at `base`. Even the id from a damaged
-    /// zone stays within those locks.
+    /// Returns the byte for `owner` among the locks that start at `base`. The modulo keeps the byte among
+    /// those locks even if a damaged zone gives an id that is too large.
     fn for_owner(base: u64, owner: OwnerId) -> ByteRange {
         ByteRange::single(base + owner.0 % MAX_OWNERS)
     }
@@ -83,9 +85,9 @@ pub(crate) fn attach(file: &File) -> io::Result<()> {
 
 /// Makes `file` the zone's only user, if the zone has none. Returns whether it did.
 ///
-/// Whatever the result, other callers wait until `file` is closed or passed to [`attach`]. Without that
-/// wait, they would mistake the lock of a process that is only checking the zone for the lock of a user.
-/// They would then join the zone without checking it.
+/// Whatever the result, `file` keeps the `OPENING` lock, so other callers wait until `file` is closed or
+/// passed to [`attach`]. Without that wait, they would mistake the lock of a process that is only checking
+/// the zone for the lock of a user. They would then join the zone without checking it.
 pub(crate) fn try_attach_exclusively(file: &File) -> io::Result<bool> {
     fcntl(file, F_OFD_SETLKW, F_WRLCK, ByteRange::single(OPENING))?;
     try_lock_exclusively(file, ByteRange::single(IN_USE))

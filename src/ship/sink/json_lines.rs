@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::ship::row::Row;
 
-/// Writes `rows` to `out`, and flushes it.
+/// Writes `rows` to `out`, and then calls `Write::flush` on `out`.
 pub(super) fn write_json_lines(rows: &[Row], mut out: impl Write) -> io::Result<()> {
     for row in rows {
         serde_json::to_writer(&mut out, row)?;

@@ -1,7 +1,9 @@
-//! The contract's tests of the calls that let a host ship a metric which it has never declared itself.
+//! Tests of the calls that let a host ship a metric which it has never declared itself. They are part of the
+//! *contract*, the tests that every implementation of the store must pass.
 //!
 //! Hosts announce their metrics in a list that the store keeps. A shipper reads the list, looks for each
-//! metric's windows, and withdraws a metric from the list once it is unused and empty.
+//! metric's windows, and withdraws a metric from the list once no host announces it any more and it has no
+//! data left.
 //!
 //! A *claim* hides windows while they are being shipped, and an *ack* then deletes them. `fixture.sibling` is
 //! a second handle on the same contents, as another host would have.
@@ -45,6 +47,7 @@ fn a_metric_is_listed_until_its_latest_announcement_is_withdrawn(fixture: &Fixtu
     assert_eq!(remaining[0].description, "second");
 }
 
+/// A store's identity is hashed into the id of each shipped row, so all hosts must agree on it.
 fn handles_on_the_same_contents_have_the_same_identity(fixture: &Fixture<'_>) {
     assert_eq!(fixture.store.identity(), fixture.sibling.identity());
 }
@@ -53,6 +56,8 @@ fn a_metric_is_empty_only_once_its_claims_are_acked(fixture: &Fixture<'_>) {
     let store = fixture.store;
     assert!(store.is_empty(METRIC).unwrap());
 
+    // This writes to the windows that start at 10, 20 and 30 ms. The last argument of `list_windows` is the
+    // most windows to return, so 2 cuts the list short and 9 does not.
     fixture.increment_each(&[address(10), address(20), address(30)]);
     assert_eq!(store.list_windows(METRIC, Millis::ALL, 2).unwrap(), [Millis(10), Millis(20)]);
     assert_eq!(store.list_windows(METRIC, Millis(20)..Millis(30), 9).unwrap(), [Millis(20)]);

@@ -1,11 +1,13 @@
 //! Claims in the memory store: taking a metric's windows or records out for shipping, and putting them back.
 //!
-//! A claim moves the data into [`MetricState::claims`], which hides it from reads and from other claims. An
-//! ack just removes that entry, and a release moves the data back.
+//! A claim moves the data into [`MetricState::claims`], which hides it from reads and from other claims. The
+//! shipper then *settles* the claim in one of two ways. An *ack*, after delivery, just removes that entry. A
+//! *release* moves the data back.
 //!
 //! A *cell* is what one series holds in one window. A *record* is an event. The *watermark* is the time below
-//! which claims have closed a metric's windows to writes. A *level series* is a gauge, whose windows without
-//! a write the shipper fills in before it claims.
+//! which claims have closed a metric's windows to writes. A *level series* is a series of a gauge. Before the
+//! shipper claims a gauge's windows, it reads the levels (current values) and copies them into the windows
+//! that had no write.
 
 use super::cells::{Allowed, merge};
 use super::metric::{Cells, ClaimedData, MetricState, Windows, to_rows};
@@ -49,7 +51,9 @@ fn has_series_started_since_read(state: &MetricState, range: ClaimRange) -> bool
     let Some(version_at_read) = range.levels_as_of else {
         return false;
     };
-    // The versions ascend with the windows, so the last entry in the range has the highest.
+    // `series_starts` maps each window in which a series started to the value that the counter
+    // `levels_version` then had. These versions ascend with the windows, so the last entry in the range has
+    // the highest.
     let last_start = state.series_starts.range(..range.up_to).next_back();
     last_start.is_some_and(|(_, &version)| version > version_at_read)
 }
@@ -66,7 +70,7 @@ fn raise_watermark(state: &mut MetricState, time: Millis) {
 }
 
 /// Keeps the list of series starts short. No series can start below the watermark again, so of the entries
-/// there only the last, which has the highest version, still matters.
+/// below the watermark only the last, which has the highest version, still matters.
 fn prune_series_starts(state: &mut MetricState) {
     if let Some(watermark) = state.watermark
         && let Some((&last_below, _)) = state.series_starts.range(..watermark).next_back()
@@ -108,8 +112,9 @@ pub(super) fn release(state: &mut MetricState, ticket: &Ticket) -> Result<()> {
     Ok(())
 }
 
-/// Moves a claimed window's cells into a live (unclaimed) window with the same start. A live cell counts as
-/// the newer. After a refusal, `claimed_cells` keeps the cells that were not moved.
+/// Moves a claimed window's cells into a live (unclaimed) window with the same start. Where both have a cell
+/// for a series, the two are merged as if the live cell had been written later. After a refusal,
+/// `claimed_cells` keeps the cells that were not moved.
 ///
 /// This is only a safety net. The watermark keeps writes out of claimed windows, so in normal operation no
 /// such live window exists.

@@ -1,4 +1,5 @@
-//! The binary forms in which the Redis store's scripts take operations and store cells, series and records.
+//! The binary forms of the operations that the Redis store's scripts receive, and of the cells, series and
+//! records that they keep in Redis.
 //!
 //! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
 //! observations) or a *level* (a gauge's value). A *level series* is the state that a gauge keeps between
@@ -18,7 +19,9 @@ use crate::store::operation::Operation;
 use crate::store::writes::{Address, Increment, LevelMode, LevelWrite, Observation};
 use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
-// The first byte of a stored cell, which gives its kind. `scripts/lib/cells.lua` has the same letters.
+// The first byte of a stored cell, which gives its kind. `scripts/lib/cells.lua` has the same letters. A
+// level is *written* if a write was aimed at its window, *moved* if a write was aimed at an earlier window
+// that was closed, and *carried* if it was copied into a window that had no write.
 const TOTAL_TAG: u8 = b't';
 const FOLD_TAG: u8 = b'f';
 const WRITTEN_LEVEL_TAG: u8 = b'w';
@@ -26,10 +29,12 @@ const MOVED_LEVEL_TAG: u8 = b'm';
 const CARRIED_LEVEL_TAG: u8 = b'c';
 
 /// Converts a time that may be extreme, such as [`Millis::MAX`] at the end of a range, into a script's
-/// argument. The limit is small enough to be exact in Lua, and still lies beyond every stored time.
+/// argument. The time is clamped to a limit that is small enough to be exact in Lua, and still lies beyond
+/// every stored time.
 ///
-/// A write's time is at most `MAX_TIME` (2^50), and moving it out of a closed window can add a window's
-/// length, which has the same limit. Four times `MAX_TIME` is 2^52.
+/// A write's time is at most `MAX_TIME` (2^50), and a write to a window that is closed for shipping moves to
+/// a later window. That can add a window's length, which is also at most `MAX_TIME`. Four times `MAX_TIME`
+/// leaves a margin, and is still below 2^53, up to which Lua's integers are exact.
 pub(super) fn clamp_time(time: Millis) -> i64 {
     time.0.clamp(-4 * MAX_TIME, 4 * MAX_TIME)
 }
@@ -41,7 +46,8 @@ pub(super) trait CellOperation: Operation {
     /// Appends the part of the encoding that is particular to this kind of operation.
     fn encode_payload(&self, out: &mut Vec<u8>);
 
-    /// Appends the operation's window, its resolution and its payload. The series key is sent separately.
+    /// Appends the operation's window, its resolution (the window's length) and its payload. The series key
+    /// is sent separately.
     fn encode(&self, out: &mut Vec<u8>) {
         let address = self.address();
         write_f64s([address.window.0 as f64, duration_to_millis(address.resolution) as f64], out);
@@ -120,7 +126,8 @@ pub(super) fn decode_cell(bytes: &[u8]) -> Option<Cell> {
     }
 }
 
-/// Encodes a cell. Only the contract's tests need this, because otherwise the scripts build the cells.
+/// Encodes a cell. Only the tests that every store must pass (the `contract` feature) need this, because
+/// otherwise the scripts build the cells.
 #[cfg(feature = "contract")]
 pub(super) fn encode_cell(cell: Cell) -> Vec<u8> {
     let tag = match cell {

@@ -22,7 +22,8 @@ impl SourcePath {
     }
 }
 
-/// One leaf of a `use` line. For example, `use a::{b, c::*};` has two.
+/// One leaf of a `use` line, which is one name or glob that the line imports. For example,
+/// `use a::{b, c::*};` has two.
 pub(crate) struct UseLeaf {
     /// The whole path of the leaf. The last segment of a glob is `*`.
     pub(crate) path: SourcePath,
@@ -32,7 +33,8 @@ pub(crate) struct UseLeaf {
     pub(crate) is_reexport: bool,
 }
 
-/// Collects the paths in the items that it visits.
+/// Collects the paths in the items that it visits. It skips methods under `#[cfg(test)]`, because the check
+/// of layers ignores test code.
 #[derive(Default)]
 pub(crate) struct PathCollector {
     /// The leaves of all `use` lines, including those inside functions.
@@ -81,7 +83,7 @@ impl PathCollector {
     /// input unparsed, because only the macro knows its grammar.
     fn add_tokens(&mut self, tokens: TokenStream) {
         let mut path = Vec::new();
-        // The punctuation since the last token of another kind.
+        // The punctuation since the last identifier, group or literal. Only `::` continues a path.
         let mut punctuation = String::new();
         for token in tokens {
             match token {

@@ -1,8 +1,12 @@
 //! Measures the CPU time that metrics add to a small proxied request, and compares shmeter with three
 //! declared metrics to other proxies.
 //!
-//! Each proxy has one worker, on a core that it shares only with the idle contenders. The client and the
-//! upstream have another core.
+//! The proxies that one row of the report compares are its *contenders*. They take turns to serve a short
+//! *slice* of requests. A *round* of slices gives one sample for each contender, and each *launch* starts all
+//! the servers afresh and runs several rounds. `slices.rs` explains why.
+//!
+//! Each proxy has one worker. All those workers share one core, and only one is busy at a time. The client
+//! and the upstream have another core.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -14,7 +18,7 @@ use crate::report::{Report, Samples, Target};
 use crate::servers::shmeter::{self, Settings};
 use crate::servers::{Server, Testbed, Upstream, haproxy, nginx, pingora};
 
-/// These keep a proxy busy for about 5 ms.
+/// This many requests keep a proxy busy for about 5 ms.
 const REQUESTS_PER_SLICE: usize = 160;
 const REQUESTS_PER_ROUND: usize = 10 * REQUESTS_PER_SLICE;
 
@@ -55,7 +59,8 @@ impl Peer<'_> {
     }
 }
 
-/// `lua_library` is a checkout of api7/nginx-lua-prometheus, if the user has given one.
+/// Measures the rows that `report` wants, and records them there. `lua_library` is a checkout of
+/// api7/nginx-lua-prometheus, if the user has given one.
 pub fn run(report: &Report, testbed: &Testbed, lua_library: Option<&Path>) {
     let run_row = |row: &str, target: Target, settings: &Settings, peers: &[Peer<'_>]| {
         if report.wants(row) {
@@ -111,8 +116,8 @@ fn compare(testbed: &Testbed, settings: &Settings, peers: &[Peer<'_>]) -> Vec<Sa
 
         slices.run_launch(&mut contenders, REQUESTS_PER_ROUND);
 
-        // Every contender was sent the same number of requests, and shmeter must not count the unrecorded
-        // ones.
+        // Every contender was sent the same number of requests, and shmeter must not count those that went to
+        // its `record off` server.
         let requests_each = contenders[0].client.requests_sent();
         shmeter.assert_counted(requests_each);
         for server in peer_servers.iter().flatten() {

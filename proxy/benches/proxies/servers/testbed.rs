@@ -10,6 +10,7 @@ use tempfile::TempDir;
 pub struct Testbed {
     /// The shmeter program under test.
     pub shmeter: PathBuf,
+    /// Holds the certificate and its key.
     folder: TempDir,
 }
 
@@ -17,6 +18,7 @@ impl Testbed {
     /// Makes a self-signed certificate. Its key is ECDSA, which makes handshakes far cheaper than RSA does.
     pub fn new(shmeter: PathBuf) -> Testbed {
         let testbed = Testbed { shmeter, folder: tempfile::tempdir().unwrap() };
+        // The arguments name the program, and the Debian package to suggest if the program is missing.
         let mut openssl = required_program("openssl", "openssl");
         openssl.args(["req", "-x509", "-nodes", "-days", "1", "-subj", "/CN=localhost"]);
         openssl.args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);

@@ -44,7 +44,8 @@ impl Screen {
 
     /// Replaces the screen's contents with `lines`, cutting off whatever does not fit in `size`.
     pub(super) fn draw(&mut self, lines: &[Line], size: Size) -> io::Result<()> {
-        // The frame is built in memory and written at once, so that it is never seen half drawn.
+        // The frame, which is the output for the whole screen, is built in memory and written at once, so
+        // that it is never seen half drawn.
         let mut frame = Vec::new();
         let height = u16::try_from(size.height).unwrap_or(u16::MAX);
         for row in 0..height {

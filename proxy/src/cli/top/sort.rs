@@ -17,7 +17,8 @@ pub(super) enum SortOrder {
     Name,
 }
 
-/// Sorts `rows`, greatest first. Rows that tie are sorted by name, so that they keep their places on screen.
+/// Sorts `rows` by the measure that `order` names, greatest first. Rows that tie are sorted by name, so that
+/// they keep their places on screen.
 pub(super) fn sort_rows<Totals>(rows: &mut [Row<'_, Totals>], order: SortOrder) {
     rows.sort_by(|left, right| {
         let greatest_first = compare(right, left, order).unwrap_or(Ordering::Equal);

@@ -63,12 +63,14 @@ fn control_characters_in_labels_routes_and_tenants_are_escaped() {
 
 /// Returns a `return` directive that answers with `body`.
 fn return_json(status: u16, body: &Value) -> String {
-    // The conf's own syntax takes one level of backslashes.
+    // The conf's parser turns `\\` into `\`, so each backslash of the JSON is doubled.
     let body = body.to_string().replace('\\', r"\\");
     format!("return {status} '{body}';")
 }
 
-/// Replaces `test.conf` with one that makes the commands take the proxy's port for the reader's.
+/// Makes the commands send their API requests to the proxy. They find the reader's address in `test.conf`, so
+/// this function replaces that file with one that gives the proxy's port. The running instance is not
+/// reloaded.
 fn point_commands_at_the_proxy(sandbox: &Sandbox) {
     sandbox.write("test.conf", &format!("metrics {{ listen @:{PROXY_PORT}; }}"));
 }
@@ -97,7 +99,8 @@ fn control_characters_in_the_readers_errors_are_escaped() {
     assert_no_raw_controls(&sandbox.run(&["status", "--json"]));
     let terminal = Terminal::run_top(&sandbox);
 
-    // With the two successful answers moved away, every route of the API fails.
+    // The reload moves the two successful answers to `/api/v0/`, so every route of the API now gets the 503.
+    // It also rewrites `test.conf`, so the commands must be pointed at the proxy again.
     sandbox.reload(TestConf { server: &fake_api.replace("/v1/", "/v0/"), ..DEFAULT_CONF });
     point_commands_at_the_proxy(&sandbox);
     terminal.wait_for_text(&format!("Trying again: {ESCAPED}"));

@@ -1,9 +1,9 @@
 //! Reusing idle connections to upstream servers. The tests play the server themselves, so that they
 //! can see which connection each request arrives on.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
-//! port 18081. The reader listens on its port 19145. The mock upstream acts on the end of a request's path:
-//! `/gate` waits until `/open` is requested.
+//! In the text of a conf, `@` stands for the test's own loopback address. On that address, the proxy listens
+//! on port 18080, the mock upstream on 18081, the server that a test plays on 18082, and the reader on 19145.
+//! The mock upstream acts on the end of a request's path: `/gate` waits until `/open` is requested.
 
 use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -12,8 +12,8 @@ use shmeter_test_kit::{Client, WAIT_TIMEOUT, read_head};
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 
-/// The request is a `POST`, because the proxy does not retry one that it has sent. A retry would hide
-/// that the proxy had first used a dead connection.
+/// The request is a `POST`, because the proxy does not retry a `POST` that it has already sent upstream. A
+/// retry would hide that the proxy had first used a dead connection.
 const REQUEST: &str = "POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n";
 
 /// Sends a request that the proxy must pass on over a new connection, and answers it. Returns the
@@ -56,7 +56,8 @@ fn a_connection_is_reused_until_the_server_closes_it_or_sends_something_unasked(
     first.shutdown(Shutdown::Write).unwrap();
     assert_proxy_closes(&mut first);
 
-    // Some servers announce an idle timeout. That must not be taken for the next request's response.
+    // Some servers send a 408 when an idle connection times out. The proxy must not take that 408 for the
+    // next request's response.
     let mut second = exchange_on_new_connection(&mut client, &listener);
     second.write_all(b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n").unwrap();
     // A request to another server runs the writer's event loop, which then sees the stray bytes.
@@ -88,7 +89,8 @@ fn the_oldest_idle_connection_makes_way_for_the_newest() {
     let _instance = sandbox.start_configured();
     let mut oldest = exchange_on_new_connection(&mut sandbox.client(), &listener);
 
-    // These two requests overlap, so they leave two more idle connections.
+    // These two requests overlap, so they leave two more idle connections. That makes three, one more than
+    // the writer keeps.
     let mut waiting_client = sandbox.client().start_get("/two/gate");
     sandbox.wait_for_in_flight(1);
     assert_eq!(sandbox.get("/two/open").status, 200);

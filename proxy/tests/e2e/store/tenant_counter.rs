@@ -2,7 +2,8 @@
 
 use crate::harness::Sandbox;
 
-/// A counter named `c`, with one label. Its window is a year long, so all of a test falls in one window.
+/// A counter named `c`, with one label. Its windows are 366 days long, the most that `flush` allows, so a
+/// test almost never crosses from one window into the next.
 pub const TENANT_COUNTER: &str = "counter c { label tenant $arg_t; flush 366d; }";
 
 /// The start of the counter's series in a scrape. The brace keeps out other names that start with `c`.

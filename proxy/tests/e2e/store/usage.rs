@@ -64,7 +64,8 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
             // The resource `x` gains 123 units. Its stock is set to 100, and then to 70.
             "/?r=x&u=0.000123&s=100",
             "/status/429?r=x&s=70",
-            // The resource `y` has a stock of 2. Its 1.5 units are not a whole number, which is an error.
+            // The resource `y` has a stock of 2. Its `u` scales to 1.5 units, which is an error because it is
+            // not a whole number.
             "/?r=y&u=0.0000015&s=2",
             "/?r=y",
         ] {
@@ -73,6 +74,7 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         // A request with no tenant is left out of the ledger.
         client.get("/");
         let scrape = sandbox.wait_for_sum("shmeter_http_requests_total", 5);
+        // The ledger's own metrics, such as this one, are in the scrape too.
         assert!(scrape.samples.contains_key("shmeter_usage_reconcile_missed_total"));
         sandbox.wait_for_sum("shmeter_metric_errors_total{metric=\"usage\",reason=\"bad_value\"}", 1);
 
@@ -110,7 +112,8 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         );
         assert_contains(&sandbox.run_failing(&["usage", "nobody"]), "no such tenant");
 
-        // Invalid requests. An empty parameter counts as absent.
+        // All of these requests but the last are refused. The 403 is because the conf lacks `admin on`. The
+        // last succeeds because an empty parameter counts as absent.
         for (method, rest_of_target, status) in [
             ("GET", "/nobody", 404),
             ("GET", "/%ff", 404),
@@ -222,6 +225,7 @@ fn a_flood_of_invented_tenants_stops_at_the_limit_and_leaves_the_real_ones_exact
         sandbox.wait_for_sum("shmeter_http_requests_total", 1);
         sandbox.api("usage");
 
+        // Four clients send the flood, and each request names a new tenant.
         let flood = sandbox.start_load(4, |number| format!("/?t=invented-{number}"));
         while flood.succeeded() < 20_000 {
             client.get("/?t=real");
@@ -238,7 +242,8 @@ fn a_flood_of_invented_tenants_stops_at_the_limit_and_leaves_the_real_ones_exact
             let requests = tenant["flows"]["requests"].as_u64().unwrap();
             requests_by_tenant.insert(tenant["tenant"].as_str().unwrap(), requests);
         }
-        // The real tenant and 49 invented ones fill the limit. All the rest count as `_overflow`.
+        // The real tenant and 49 invented ones fill the limit. All the rest count as one more tenant,
+        // `_overflow`.
         assert_eq!(requests_by_tenant.len(), 51);
         assert_eq!(requests_by_tenant["real"], u64::from(real_requests));
         assert_eq!(requests_by_tenant["_overflow"], u64::from(invented_requests) - 49);

@@ -1,4 +1,5 @@
--- Merges observations into the folds (summaries) of one metric.
+-- Merges observations into the folds of one metric. A fold is the last, min, max, sum and count of the values
+-- that one series of a summary has observed in one window.
 --
 -- An operation is refused if it cannot be applied, for instance because a result would not be finite. Each
 -- operation changes one cell, which is what one series holds in one window. The resolution is the length of a
@@ -14,6 +15,9 @@
 -- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
 local OPERATION_SIZE = 7 * 8
 
+-- Returns the new cell, or nil and a refusal code. `cell` is false if the window has none for this series.
+-- `position` is where the operation's last five numbers start in PACKED_OPERATIONS, which is lib/draft.lua's
+-- name for argument 2.
 local function observe(cell, position)
   return merge_into_fold(cell, unpack_bytes('<ddddd', PACKED_OPERATIONS, position))
 end

@@ -1,10 +1,12 @@
--- Reads one page of a metric's level series (gauges), in no particular order.
+-- Reads one page of a metric's level series, in no particular order. A level series is the state that the
+-- store keeps between windows for one series of a gauge.
 --
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the HSCAN cursor, which is 0 for the first page
 -- Returns: a list of three items:
---   1  the metric's `levels_version`, a counter that rises whenever a series starts or its start moves back.
+--   1  the metric's `levels_version`, a counter that rises whenever a series gets its first write, or a late
+--      write gives a series an earlier first window.
 --      The client passes it to claim.lua, which uses it to detect a series that this read missed.
 --   2  the cursor for the next page, which is 0 after the last page
 --   3  a flat list of series keys, each followed by its series packed with SERIES_FORMAT
