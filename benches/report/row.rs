@@ -1,5 +1,8 @@
 //! One finished comparison of shmeter with its peers, and its two forms: text for the terminal, and a line
 //! of the Markdown table that `docs/benchmarks.md` is made from.
+//!
+//! A *peer* is what shmeter is compared with: other software, or shmeter in another configuration. A
+//! benchmark runs in *rounds*, each of which gives one sample for shmeter and one for each peer.
 
 use std::fmt;
 
@@ -16,7 +19,7 @@ pub enum Target {
     AtMost(f64),
     /// A limit on the ratio of shmeter's cost to the cheapest peer's.
     RatioAtMost(f64),
-    /// A minimum for the ratio of shmeter's rate to its one peer's.
+    /// A minimum for the ratio of shmeter's rate to the peer's rate, in a row that has only one peer.
     RatioAtLeast(f64),
 }
 
@@ -34,7 +37,8 @@ pub struct Row {
 }
 
 impl Row {
-    /// Returns each round's ratio of the subject to the cheapest peer, or `None` if the row has no peers.
+    /// Returns, for each round, the subject's sample divided by that of the cheapest peer, which is the peer
+    /// with the lowest values overall. Returns `None` if the row has no peers.
     pub fn ratios(&self) -> Option<Samples> {
         let cheapest = self.subject.cheapest_peer(&self.peers)?;
         Some(self.subject.ratios_to(cheapest))

@@ -1,10 +1,11 @@
 //! The names, labels and help lines of the built-in metrics that describe the proxy and its traffic.
 //!
-//! The Pingora plugin in this crate, and the upstream code and master process of `shmeter-proxy`, write these
-//! metrics, and the status API reads them. The metrics that describe the zone and the flush belong to the
-//! `shmeter` crate.
+//! These metrics are written by the Pingora plugin in this crate, and by the upstream code and the master
+//! process of `shmeter-proxy`. The status API reads them. The metrics that describe the zone and the flush
+//! belong to the `shmeter` crate.
 //!
-//! A metric of the kind `InFlight` is a gauge that counts the things that living processes have open.
+//! A metric of the kind `InFlight` is a gauge of things that are open, such as requests. When a process dies,
+//! its share leaves the gauge. A *try* is one attempt to send a request to one server of an upstream.
 
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 

@@ -33,7 +33,7 @@ pub(crate) struct FlushContext {
     pub(crate) settings: FlushSettings,
     /// `None` if this flush keeps no usage ledger.
     pub(crate) usage: Option<UsageSettings>,
-    /// The gauges that are [collected](super::collect) by a callback, and so have no table in the zone.
+    /// The gauges whose values are [collected](super::collect) from a callback, and so are not in the zone.
     pub(crate) collected_gauges: Vec<StoreSchema>,
     pub(crate) journal: Journal,
     pub(crate) flush_metrics: FlushMetrics,
@@ -42,9 +42,10 @@ pub(crate) struct FlushContext {
     pub(super) checkpoints: CheckpointFeed,
     /// The sender's progress, and whether the store is up.
     pub(crate) sender_status: SenderStatus,
-    /// The tenants and resources that wait to be measured by the application's callback.
+    /// The tenants and resources (parts of a tenant) whose stocks the application's callback is to measure.
     pub(crate) measure_queue: MeasureQueue,
-    /// The thread that makes the checkpoints. It is set when this process becomes the active reader.
+    /// The thread that makes the checkpoints. It is set when this process becomes the active reader, so that
+    /// `flush_now` can wake the thread.
     checkpoint_thread: OnceLock<Thread>,
 }
 
@@ -58,7 +59,7 @@ impl FlushContext {
     ) -> Result<FlushContext, Error> {
         let flush_metrics = FlushMetrics::declare(metrics)?;
         let Ok(journal) = Journal::open(metrics.zone()) else {
-            // The error must name a metric, and this one is about the journal.
+            // `Error::NoRoom` must name a metric, so it names the built-in one for the journal's backlog.
             return Err(Error::NoRoom { metric: self_metrics::FLUSH_BACKLOG.name(metrics.prefix()) });
         };
         Ok(FlushContext {

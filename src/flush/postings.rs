@@ -1,6 +1,7 @@
-//! Taking the usage in a batch of the journal's changes to the store's ledger.
+//! Sends the usage changes in one batch of the journal to the store's ledger.
 //!
-//! A posting is one entry for the ledger: what a tenant's resource has added to a flow, or holds of a stock.
+//! A *posting* is one entry for the ledger: what a resource has added to a flow, or holds of a stock. A
+//! *resource* is a subdivision of a tenant.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
 //! that is sent under one id.
@@ -12,11 +13,12 @@ use crate::metrics::self_metrics::ErrorReason;
 use crate::store::ledger::{LedgerLimits, Posting, PostingOutcome};
 use crate::store::{BatchId, Result, Store, StoreError};
 
-/// The limits for a flush that keeps no ledger, but finds usage that an earlier configuration left in the
-/// journal. The limits under which that usage was metered are gone.
+/// The limits for a flush that is configured without a ledger, but finds usage that an earlier configuration
+/// left in the journal. That configuration's limits are no longer known, so none are applied.
 const NO_LIMITS: LedgerLimits = LedgerLimits { tenants: u32::MAX, resources: u32::MAX };
 
-/// Applies `changes` to the ledger, once for each `id`, and counts those that could not be applied as given.
+/// Applies the usage in `changes` to the ledger. A batch that is sent again with the same `id` is not applied
+/// twice. Each posting that is refused, or exceeds the limit on tenants or resources, counts as an error.
 pub(super) fn post_usage(
     context: &FlushContext,
     store: &dyn Store,
@@ -36,8 +38,8 @@ pub(super) fn post_usage(
             PostingOutcome::OverLimit => count_error(ErrorReason::SeriesLimit),
             PostingOutcome::Refused => count_error(ErrorReason::StoreRefused),
             PostingOutcome::NewResource => {
-                // The application's callback is asked to measure each resource when it is first seen. Marking
-                // the resource makes that request.
+                // A *mark* is a request, kept in the zone, for the application's callback to measure a
+                // resource's stocks. `marks` is `None` if the application has no such callback.
                 if let Some(marks) = marks
                     && let Some(posting) = postings.get(index)
                 {

@@ -1,13 +1,14 @@
 //! The list of the metrics in a zone, which is worked out from the names of the zone's tables.
 //!
-//! Each table's name is a [`TableKind`] as JSON, so even a process that has declared nothing can
-//! build the list. One metric has several tables: one for its series, and perhaps others for its help
-//! text, its exemplars and its *overflow series*, which take the writes for which no ordinary series
-//! could be created.
+//! A *table* is a named set of records (keys with values) in the zone. Each table's name is a [`TableKind`]
+//! as JSON, so even a process that has declared nothing can build the list.
 //!
-//! Declaring a metric again with another [`Shape`] or help text creates new tables, while older
-//! processes may still be writing to the old ones. The most recently declared table then *supersedes*
-//! the others, and only that table is in the list.
+//! One metric has several tables: one for its series, and perhaps others for its help text, its exemplars
+//! and its *overflow series*, which take the writes for which no ordinary series could be created.
+//!
+//! Declaring a metric again with another [`Shape`] (kind, labels or buckets) or help text creates new
+//! tables, while older processes may still be writing to the old ones. Among a metric's tables for one
+//! purpose, the most recently declared *supersedes* the others, and only that table is in the list.
 
 use rustc_hash::FxHashMap;
 use shmeter_shm::{TableId, TableInfo, View};
@@ -109,8 +110,9 @@ impl Catalogue {
 
     /// Copies the details that change even while the list of tables stays the same.
     ///
-    /// Scrapes need the current number of records in each table of series. A superseded table can be
-    /// retired only with a [`TableInfo`] that reflects its latest declaration.
+    /// Scrapes need the current number of records in each table of series. Superseded tables are updated
+    /// because `Zone::retire` does nothing if a table has been declared again since its [`TableInfo`]
+    /// was read.
     fn update_table_details(&mut self, tables: &[TableInfo]) {
         let latest_by_id: FxHashMap<TableId, &TableInfo> =
             tables.iter().map(|table| (table.id, table)).collect();

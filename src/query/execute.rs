@@ -1,8 +1,8 @@
 //! Answering a query from the store.
 //!
 //! One metric's name can stand for several entries in the store, one for each shape that the metric has had:
-//! its kind, labels, buckets and resolution. Each shape is read by itself, and shapes are never added
-//! together.
+//! its kind, labels, buckets and resolution (the length of its windows). Each shape is read by itself, and
+//! shapes are never added together.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -62,6 +62,7 @@ fn read_one_shape(store: &dyn Store, schema: &StoreSchema, query: &Query) -> Res
         let Some(last_window) = windows.last() else { return Ok(aggregator.finish()) };
         // The end of a range is exclusive, so adding a millisecond includes the page's last window.
         let page_end = Millis(last_window.0 + 1);
+        // A cell is one series' value in one window.
         let cells = store.read_windows(&builder.store_name, page_start..page_end, None)?;
         for row in builder.series_rows(&cells) {
             if query.matches(&row) {
@@ -108,8 +109,10 @@ pub(crate) fn read_events(
 /// Besides the shapes that the store lists, this includes those that only this host knows so far. So a
 /// metric that has just been declared gives an empty answer, and not an error.
 fn find_schemas(context: &FlushContext, store: &dyn Store, metric: &str) -> Result<Vec<StoreSchema>, Error> {
+    // An announcement is an entry in the store's list of metrics, which describes one shape.
     let announcements = store.announcements()?;
-    // A name in the store starts with the metric's name. Checking that first saves parsing the others.
+    // A name in the store starts with the metric's name. Checking that first saves parsing the
+    // announcements of most other metrics.
     let announced = announcements
         .iter()
         .filter(|announcement| announcement.metric.starts_with(metric))

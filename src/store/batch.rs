@@ -6,8 +6,8 @@
 //! A batch is split into *parts*, and each part into one *group* per metric. A store applies a group in one
 //! atomic step, and the Redis store sends all the groups of a part in one round trip.
 //!
-//! The split decides how much a refused operation undoes. The memory store and the Redis store both use this
-//! module, so that they give the same answers.
+//! The split decides which other operations are left out along with a refused one. The memory store and the
+//! Redis store both use this module, so that they give the same answers.
 
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ use super::result::Result;
 use super::writes::{BatchId, Receipt};
 use crate::error::store::{Refusal, StoreError};
 
-/// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. This must outlast
-/// any backlog, because a batch that is resent later would be applied again.
+/// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. This must be longer
+/// than a batch can wait to be resent, because a batch that is resent later would be applied again.
 ///
 /// The writer here is the source that a batch's id names. For a flush, that is the zone.
 pub(super) const WRITER_TTL: Duration = Duration::from_secs(400 * 86_400);

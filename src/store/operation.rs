@@ -16,9 +16,10 @@ use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
 /// The maximum number of operations in one part of a batch. A store applies a batch part by part.
 ///
-/// The `Store` trait promises that a refusal in a batch without a `BatchId` undoes up to 1,000 neighbouring
-/// operations on the same window. A store can undo only within one part, so such a batch needs parts of this
-/// size. A batch with an id undoes nothing, and can have smaller parts.
+/// When an operation is refused in a batch without a `BatchId`, the `Store` trait promises to undo its
+/// neighbours on the same window, up to 1,000 of them. A store can undo only within one part, so such a batch
+/// needs parts of this size. In a batch with an id, a refused operation is skipped and nothing is undone, so
+/// the parts can be smaller.
 pub(super) const MAX_PART_SIZE: usize = 1000;
 
 /// How deeply lists and maps may be nested in a record.
@@ -102,12 +103,13 @@ impl Operation for Append<'_> {
     }
 }
 
-/// Fails with [`Refusal::OutOfRange`] if no write could have `time`.
+/// Fails with [`Refusal::OutOfRange`] if `time` is outside the range that writes are limited to.
 pub(super) fn check_time(metric: &str, time: Millis) -> Result<()> {
     if is_valid_time(time) { Ok(()) } else { Err(out_of_range(metric)) }
 }
 
-/// Fails with [`Refusal::OutOfRange`] if no write could have this window and resolution.
+/// Fails with [`Refusal::OutOfRange`] if the window's start or its length (`resolution`) is outside the
+/// limits that apply to writes.
 pub(super) fn check_window(metric: &str, window: Millis, resolution: Duration) -> Result<()> {
     if is_valid_time(window) && is_valid_resolution(resolution) { Ok(()) } else { Err(out_of_range(metric)) }
 }

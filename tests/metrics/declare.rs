@@ -2,6 +2,8 @@
 //! removing metrics and series. A metric's *shape* is its name, kind, labels and buckets.
 //!
 //! An *overflow series* takes the writes for which a metric cannot create a series of their own.
+//!
+//! `TempZone::reopen` opens the same zone with nothing declared, as a newly started program would.
 
 use std::time::Duration;
 
@@ -107,6 +109,7 @@ fn retain_declared_removes_every_trace_of_other_metrics_and_spares_other_tables(
 
     let new_program = zone.reopen();
     new_program.counter(Spec::new("stays").labels(["l"])).unwrap();
+    // This removes every metric that `new_program` has not declared.
     new_program.retain_declared().unwrap();
 
     // This also covers the series of the built-in metrics that have the label `metric="goes"`.
@@ -155,6 +158,7 @@ fn series_are_deleted_by_their_labels() {
     assert!(metrics.delete("c", &[("z", "1")]).unwrap_err().to_string().contains("no label \"z\""));
     assert!(metrics.delete("d", &[]).unwrap_err().to_string().contains("no metric \"d\""));
     assert_eq!(samples(metrics, "c").len(), 2);
+    // `reset` deletes the two remaining series, and returns how many it deleted.
     assert_eq!(counter.reset(), 2);
 }
 

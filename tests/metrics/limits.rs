@@ -22,6 +22,7 @@ fn writes_past_max_series_overflow_with_their_kept_labels() {
         counter.inc(labels);
     }
 
+    // The write of `e` has an empty status, so its overflow series shows no `status` label.
     let expected = [
         ("c{user=\"a\",status=\"200\"}", 2.0),
         ("c{status=\"200\",overflow=\"true\"}", 2.0),
@@ -53,6 +54,7 @@ fn past_max_series_setting_a_gauge_is_dropped_but_adding_to_it_overflows() {
     gauge.set(["a"], 1.0);
     gauge.set(["b"], 2.0);
     gauge.add(["c"], 4.0);
+    // `sum` adds up the scrape's lines that start with the given text. The set of `b` is missing from it.
     assert_eq!(sum(&zone.metrics, "g{"), 5.0);
     assert_eq!(error_count(&zone.metrics, "g", "series_limit"), 2.0);
 }
@@ -91,6 +93,7 @@ fn a_full_zone_keeps_every_sum_and_still_has_room_for_essential_metrics() {
         essential.inc([id.to_string()]);
     }
 
+    // The prefix `c` covers all 20 counters, each with 3,000 writes. The zone was full before the last began.
     assert_eq!(sum(metrics, "c"), 60_000.0);
     assert_eq!(error_count(metrics, "c19", "zone_full"), 3000.0);
     assert_eq!(samples(metrics, "essential{l=").len(), 100);

@@ -4,9 +4,10 @@
 //! that no call was lost, applied twice or applied out of order.
 //!
 //! The *relay* is a TCP proxy between the store and Redis. For each request, its policy chooses a `Delivery`:
-//! to pass the request on, to close the connection at some point, or to hold the request until
-//! `deliver_delayed`. The argument of `Redis::start` is extra lines for the server's `redis.conf`. The
-//! numbers that `assert_agrees_with_hook` takes are a random seed and a count of steps.
+//! to pass the request on, to close the connection at some point, to withhold the reply, or to hold the
+//! request until `deliver_delayed`. The argument of `Redis::start` is extra lines for the server's
+//! `redis.conf`. The numbers that the `assert_agrees_with_*` functions take are a random seed and a count of
+//! random calls to make. The hook runs before each of those calls.
 //!
 //! A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
 //! *release* puts them back. A *recovery* releases the claims of shippers that are presumed dead. A *level*
@@ -38,7 +39,7 @@ fn open_store_that_gives_up(url: &str) -> RedisStore {
     RedisOptions::new(url).patience(Duration::ZERO).open().unwrap()
 }
 
-/// Adds 1 in each of `windows`, in a single batch.
+/// Adds 1 to the series with the key `k` in each of `windows` (given by their start times), in one batch.
 fn increment_windows(store: &RedisStore, windows: impl IntoIterator<Item = i64>) {
     let batch: Vec<Increment<'_>> =
         windows.into_iter().map(|window| Increment::new(address(window, "k"), 1.0)).collect();
@@ -81,14 +82,14 @@ fn a_call_that_failed_cannot_take_effect_after_a_later_call() {
     let set_level =
         |value, id| store.set_level(&[LevelWrite::new(address(10, "k"), LevelMode::Set, value)], id);
 
-    // It takes two calls to get the script loaded and the format checks done, so that the next request that
-    // the relay sees is the write itself.
+    // The next request that the relay sees must be the write itself, and not a script load or a format check.
+    // A call that has to connect can leave a format check to the call after it, so two calls must succeed.
     wait_until("the store is connected", || set_level(1.0, None).is_ok() && set_level(1.0, None).is_ok());
     relay.set_policy(|| Delivery::DelayRequest);
     assert!(matches!(set_level(2.0, None), Err(StoreError::Unavailable(_))));
 
-    // The later call has a batch id and the failed one had none. The store also numbers every call of a
-    // handle, and those numbers must keep the two in order.
+    // The later call has a batch id and the failed one had none. Apart from batch ids, a `RedisStore` gives
+    // its calls sequence numbers of its own. Those must make Redis ignore the failed call when it arrives.
     relay.set_policy(|| Delivery::Normal);
     let id = BatchId { writer: Uuid::nil(), sequence: 0 };
     wait_until("the store is connected again", || set_level(3.0, Some(id)).is_ok());
@@ -135,7 +136,8 @@ fn a_recovery_finishes_an_interrupted_ack_rather_than_undoing_it() {
     // With this many windows, an ack takes several steps.
     increment_windows(&store, (0..1500).map(|index| index * 10));
     let claim = claim_all_windows(&store);
-    // It takes two calls to get the format checks done, so that the next request is the ack itself.
+    // The next request that the relay sees must be the ack itself. A call that has to connect can leave a
+    // format check to the call after it, so two calls must succeed.
     wait_until("the store is connected", || {
         store_behind_relay.count_pending(METRIC).is_ok() && store_behind_relay.count_pending(METRIC).is_ok()
     });
@@ -210,7 +212,8 @@ fn nothing_is_lost_when_redis_is_killed_with_appendfsync_always() {
 fn nothing_is_lost_when_a_slot_migrates_key_by_key() {
     let cluster = RedisCluster::start();
     let nodes = &cluster.nodes;
-    // All the keys of the metric "m" have this hash tag, in every namespace.
+    // All the keys of `METRIC`, which is named "m", have the hash tag `{m:m}` in every namespace. So they are
+    // all in one hash slot of the cluster.
     let slot: u16 = nodes[0].query("CLUSTER KEYSLOT {m:m}");
     // Every node but the slot's owner answers with a redirection.
     let first_owner = nodes.iter().position(|node| node.try_query::<()>("GET {m:m}").is_ok()).unwrap();
@@ -332,7 +335,8 @@ fn a_paged_read_that_a_restart_interrupts_misses_nothing() {
     assert_eq!(relay.faults(), 2, "each read must have been interrupted");
 }
 
-/// Makes the relay restart Redis at the 13th request from now, which is partway through a read of 20 pages.
+/// Makes the relay restart Redis at the 13th request from now. That is partway through a read of 5,000
+/// series, which takes about 20 pages, with one request for each.
 fn restart_during_next_read(relay: &FaultyRelay, redis: &Arc<Mutex<Redis>>) {
     // The relay's threads outlive the test, so a strong reference would keep the server running.
     let redis = Arc::downgrade(redis);

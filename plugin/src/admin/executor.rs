@@ -30,7 +30,7 @@ pub(super) struct ScrapeExecutor {
 
 /// One item in the worker's queue.
 enum Job {
-    /// Render `scrape`, and give `client` a receiver for the body.
+    /// Render the text or other body that the request `scrape` asks for, and give `client` a receiver for it.
     Render { scrape: Scrape, client: WaitingClient },
     /// Call a function that reads or changes the zone.
     Run(Box<dyn FnOnce(&Metrics) + Send>),
@@ -105,8 +105,8 @@ impl ScrapeWorker {
         }
     }
 
-    /// Runs `batch`, which is all the jobs that were queued when the worker became free. The functions are
-    /// called first, and then each distinct scrape is rendered once.
+    /// Runs `batch`, which is all the jobs that were queued when the worker became free. The functions of the
+    /// `Job::Run`s are called first, and then each distinct scrape is rendered once.
     fn run_batch(&mut self, batch: Vec<Job>) {
         let mut renders: Vec<SharedRender> = Vec::new();
         for job in batch {
@@ -136,7 +136,8 @@ impl ScrapeWorker {
             return;
         }
 
-        // If the render fails, the sender is dropped without a last chunk, which tells the clients.
+        // If the render fails, the sender is dropped without a last chunk, which tells the clients that
+        // the body is incomplete.
         if self.scraper.write(&render.scrape, &mut sender).is_ok() {
             let backlog = sender.finish();
             self.backlogs.push(Arc::downgrade(&backlog));

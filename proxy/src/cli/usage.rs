@@ -1,12 +1,14 @@
-//! `shmeter usage`: prints what each tenant (customer) has used, or one tenant's usage by resource.
+//! `shmeter usage`: prints what each tenant (customer) has used, or one tenant's usage by resource (a
+//! subdivision of a tenant).
 //!
 //! Usage consists of *stocks*, which are current levels (such as bytes stored), and *flows*, which add up
-//! over a UTC day (such as requests). The table has a column for each.
+//! over a UTC day (such as requests). The printed table has a column for each stock and each flow.
 //!
 //! The options are passed to the API as text. The server checks them, and its error message is printed.
 //!
-//! The API lists tenants a page at a time. Each page has a *cursor*, which marks how far the ledger had got.
-//! Passing it to a later `--changed-since` lists only the tenants that have changed since then.
+//! The API lists tenants a page at a time. Each page has a *cursor*, which identifies the ledger's latest
+//! change when the page was read. Passing the cursor to a later `--changed-since` lists only the tenants that
+//! have changed since then.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;

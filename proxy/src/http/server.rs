@@ -19,8 +19,8 @@ pub(crate) struct VirtualServer {
     pub(crate) header_timeout: Duration,
     /// The server's TLS certificate and its private key.
     pub(crate) identity: Option<Identity>,
-    /// The directives of the `server` block itself. This handles the requests that match no location. If it
-    /// has a content handler, which is the server's own `return`, it handles every request.
+    /// The directives of the `server` block itself. They apply to the requests that match no location. If
+    /// the block has a `return` of its own, that answers every request, whatever the locations are.
     pub(crate) fallback: Location,
     pub(crate) locations: LocationTree,
 }
@@ -38,7 +38,8 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    /// Returns the certificate for a client that asks for `server_name` in its TLS handshake.
+    /// Returns the certificate for a client that asks for `server_name` in its TLS handshake. That is the
+    /// default server's certificate if no server has the name, or the named server has no certificate.
     pub(crate) fn identity(&self, server_name: &str) -> Option<Identity> {
         let named_server = self.servers_by_name.find(server_name.as_bytes());
         let named_identity = named_server.and_then(|(server, _)| server.identity.as_ref());

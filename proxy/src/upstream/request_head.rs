@@ -26,8 +26,9 @@ use super::request_shape::RequestShape;
 use crate::http::header::{HeaderTemplate, deduplicated_content_length, header_value, list_items};
 use crate::http::status_error;
 
-/// The head for one attempt at sending the request. `scope` is a read-only view of the client's request, and
-/// `target` is the path and query to ask for.
+/// The head for one attempt at sending the request. `scope` is a read-only view of the client's request.
+/// `shape` has the facts about that request which are the same for every attempt, such as whether it has a
+/// body. `target` is the path and query to ask for.
 pub(super) struct RequestHead<'a> {
     scope: Scope<'a>,
     shape: &'a RequestShape,
@@ -35,7 +36,7 @@ pub(super) struct RequestHead<'a> {
     /// The conf's `proxy_set_header`s.
     set_headers: &'a [HeaderTemplate],
     protocol: Protocol,
-    /// The one `Content-Length` to send, if the client repeated its own.
+    /// The one `Content-Length` to send, if the client gave the length more than once.
     content_length: Option<HeaderValue>,
     /// The one `Cookie` to send, if the client's cookies have to be joined.
     cookie: Option<HeaderValue>,
@@ -127,8 +128,8 @@ impl<'a> RequestHead<'a> {
     fn for_each_configured_header(&self, emit: &mut impl FnMut(&[u8], &[u8])) {
         let is_http2 = self.protocol == Protocol::Http2;
         for header in self.set_headers {
-            // HTTP/2 forbids these headers, which a conf may have set at an outer level for its other
-            // locations.
+            // HTTP/2 forbids these headers. A location may have inherited them from an enclosing block, where
+            // the conf sets them for the sake of its HTTP/1 locations.
             if is_http2
                 && matches!(
                     header.name.as_str(),
@@ -186,7 +187,7 @@ impl<'a> RequestHead<'a> {
     }
 
     /// Appends the head to `output` in HTTP/1's format. Returns whether the head lets the connection be used
-    /// again.
+    /// again, which it does unless it is HTTP/1.0 or has `Connection: close`.
     pub(super) fn write_http1(&self, output: &mut Vec<u8>) -> bool {
         let is_http10 = self.protocol == Protocol::Http10;
         output.extend_from_slice(self.scope.request().method.as_str().as_bytes());

@@ -12,10 +12,13 @@
 //! ```
 //!
 //! A zone is a chained hash table. Each bucket is a *head*, which refers to the first record of a
-//! singly linked *chain*. The records of all tables share the heads and the heap.
+//! singly linked *chain*. A *record* is a key with its value, and a *table* is a named set of records. The
+//! records of all tables share the heads and the heap. The *reclaimer* is the code that frees records which
+//! have expired or been deleted.
 //!
-//! This file only turns a reference into a record. The other files of this folder each add the
-//! methods of one protocol to [`Memory`]. `file/layout.rs` says where the regions are in the file.
+//! This file only turns a `RecordRef` (a position in the heap) into a record. The other files of this folder
+//! each add the methods for one task, such as allocation, to [`Memory`]. `file/layout.rs` says where the
+//! regions are in the file.
 
 use std::ops::Range;
 
@@ -35,14 +38,14 @@ pub(crate) struct Memory<'a> {
     pub(crate) heads: &'a [AtomicU32],
     /// A bit for each granule (32 bytes) of the heap, which is set while the granule is allocated.
     pub(crate) used_map: &'a [AtomicU64],
-    /// A bit for each granule of the heap, which is set if a record starts there whose change has yet to
-    /// be reported. See `changes.rs`.
+    /// A bit for each granule of the heap, which is set if the record that starts there may have changed
+    /// since a consumer, such as a flush, last took its value. See `changes.rs`.
     pub(crate) changed_map: &'a [AtomicU64],
     /// The space in which records are allocated.
     pub(crate) heap: &'a [AtomicU64],
     pub(crate) sections: Sections,
-    /// The heap has an area for each priority of record. This has the index of the first 2 KiB block
-    /// after each area. See `heap.rs`.
+    /// Where each area of the heap ends, as the index of the first 2 KiB block after it. The first area is
+    /// for any record, and the others are reserves for records of higher priorities. See `heap.rs`.
     pub(crate) area_ends: [u32; AREA_COUNT],
     pub(crate) seed: Seed,
 }
@@ -76,7 +79,10 @@ impl<'a> Memory<'a> {
 /// | hold counters |             records of users' tables             | catalogue |
 /// ```
 ///
-/// A *hold counter* is one process's count of the things that it has open on a record (see `hold.rs`).
+/// A *hold counter* is one process's share of a count on a record, such as its requests in flight (see
+/// `hold.rs`). The *catalogue* has a record that describes each table. *Users' tables* are those that the
+/// callers of this crate declare.
+///
 /// With separate sections, the hold counters and the tables can be listed without walking every record.
 /// The order matters too. The reclaimer goes through the heads in order, and so meets hold counters
 /// before the records that they hold, and records before the catalogue's entry for their table.

@@ -3,11 +3,11 @@
 //! Both answers are exact while the number of different hashes is within the counter's capacity. Beyond
 //! that, two standard sketches take over:
 //!
-//! - The frequencies become a *Misra-Gries summary*. Whenever the table is full, every count is lowered by
-//!   one and those that reach zero are dropped. A hash that makes up more than one part in `capacity` of
-//!   the stream always survives this.
+//! - The frequencies become a *Misra-Gries summary*. Whenever a new hash finds the map of frequencies full,
+//!   every count is lowered by one and those that reach zero are dropped. A hash that makes up more than one
+//!   part in `capacity` of the stream always survives this.
 //! - The number of different hashes is estimated from the *k minimum values*. Hashes are spread evenly,
-//!   so the more there are, the closer to zero the smallest k of them lie.
+//!   so the more there are, the closer to zero the smallest k of them lie. Those k hashes are the *sample*.
 
 use std::collections::BTreeSet;
 
@@ -83,7 +83,8 @@ impl HashCounter {
         let Some(&largest_in_sample) = self.smallest_hashes.last() else {
             return self.frequencies.len() as u64;
         };
-        // The sample has every hash up to its largest, and the rest of the range is as densely filled.
+        // The sample has every hash up to its largest. The estimate assumes that the rest of the range of
+        // `u64` is as densely filled.
         let count_below_largest = (self.smallest_hashes.len() - 1) as f64;
         let scale = u64::MAX as f64 / largest_in_sample as f64;
         let estimate = (count_below_largest * scale) as u64;

@@ -19,7 +19,7 @@ impl Scraper {
     }
 }
 
-/// Converts a metric. Returns `None` for an untyped one, which the `prometheus` crate cannot write either.
+/// Converts a metric. Returns `None` for an untyped one, which the `prometheus` crate cannot encode either.
 fn import_family(family: &proto::MetricFamily) -> Option<Family> {
     let metric_type = match family.get_field_type() {
         proto::MetricType::COUNTER => MetricType::Counter,

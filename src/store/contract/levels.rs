@@ -1,15 +1,16 @@
 //! The contract's tests of levels. A level is a gauge: a value that lasts until it is changed.
 //!
-//! Hosts write to a level with `set` and `add`. A shipper sends a `hold` for each time window that it is
-//! about to claim, which carries the level into that window if it had no write. Writes can arrive late, so
-//! most tests here write to a window after later windows have been written or held.
+//! Hosts write to a level with `set` and `add`. A shipper *claims* windows, which hides them while it ships
+//! them, and then *acks* the claim, which deletes them. Before claiming a window it sends a `hold`, which
+//! carries the level into that window if the window had no write. Writes can arrive late, so most tests here
+//! write to a window after later windows have been written or held.
 //!
 //! The first argument of `set`, `add` and `hold`, and of the cells `written`, `moved` and `carried`, is the
-//! start of a window. The second is a value. [`LevelSeries`] explains the fields of a series.
+//! start of a window. The second is a value. `Series`, below, explains the fields of a series.
 //!
 //! A *cell* is what one series holds in one window. It is `written` if a write was aimed at that window,
 //! `moved` if a write was aimed at a closed window and landed there, and `carried` if a hold filled it.
-//! Claims close the windows below the metric's *watermark*.
+//! A window is *closed* to writes if it starts before the metric's *watermark*, a time that claims raise.
 //!
 //! The store uses a hold's value only if the window is closed or is before `held_through`. Elsewhere the
 //! value is ignored, and most tests pass 0.
@@ -47,10 +48,15 @@ pub(super) const TESTS: &[TestCase] = test_cases![
 
 /// The expected fields of a [`LevelSeries`], with times as plain numbers.
 struct Series {
+    /// The current level.
     value: f64,
+    /// The window of the newest set or add.
     written_at: i64,
+    /// The newest window that holds have reached. At first, this is the window of the first write.
     held_through: i64,
+    /// The level in the window `held_through`.
     carried: f64,
+    /// The window of the newest set or add at or before `held_through`.
     carried_from: i64,
 }
 
@@ -294,7 +300,7 @@ fn a_hold_carries_the_stored_level_and_not_the_shippers_value(fixture: &Fixture<
 fn a_hold_on_an_unknown_series_does_nothing(fixture: &Fixture<'_>) {
     fixture.increment(20, 1.0);
     fixture.hold(10, 1.0);
-    // The hold is not even refused for meeting a cell of another kind.
+    // Window 20 has a counter's cell (a `total`). The hold is not even refused for meeting that other kind.
     fixture.hold(20, 1.0);
     fixture.assert_cells(&[total(20, 1.0)]);
     assert_eq!(fixture.series(), None);
@@ -346,6 +352,7 @@ fn claims_and_acks_leave_the_series_unchanged(fixture: &Fixture<'_>) {
 
 fn dropping_series_keeps_their_cells_and_spares_recently_written_series(fixture: &Fixture<'_>) {
     fixture.set(20, 1.0);
+    // The last argument spares a series whose newest write is in that window or a later one.
     fixture.store.drop_levels(METRIC, &[KEY, "unknown"], Some(Millis(20))).unwrap();
     fixture.assert_cells(&[written(20, 1.0)]);
     assert_series(fixture, Series::started(20, 1.0));
@@ -355,6 +362,8 @@ fn dropping_series_keeps_their_cells_and_spares_recently_written_series(fixture:
     assert_eq!(fixture.series(), None);
 }
 
+/// A shipper reads the series, sends their holds, and then claims. A series that starts in the claim's range
+/// after that read has had no holds, so it would be shipped with windows missing.
 fn a_claim_is_refused_if_a_series_has_started_in_its_range_since_the_read(fixture: &Fixture<'_>) {
     let set_from_another_host = |window, key| {
         let set = LevelWrite::new(address_with_key(window, key), LevelMode::Set, 1.0);

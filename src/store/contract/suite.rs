@@ -1,4 +1,8 @@
 //! Runs every test of the store contract against a store that the caller supplies.
+//!
+//! The *contract* is the behaviour that every implementation of `Store` must have. Its tests are grouped by
+//! topic: writing, levels (gauges), reading, claims (hiding data while it is shipped), turns (a host's right
+//! to ship a metric now) and announcements (the store's list of metrics).
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -18,14 +22,14 @@ pub trait Subject {
 
     /// Opens a second handle on the contents of `store`, as another process would.
     ///
-    /// A store whose capabilities include `shared` must return one. The default returns `None`.
+    /// This must return a handle if the store's capabilities include `shared`. The default returns `None`.
     fn sibling(&self, store: &Self::Store) -> Option<Self::Store> {
         let _ = store;
         None
     }
 
-    /// Stores a cell (one series' value in one window) directly, even in a window that shipping has closed
-    /// to writes.
+    /// Stores `row`, which is one series' value in one window, directly in `store`. This must work even in a
+    /// window that shipping has closed to writes.
     ///
     /// No method of [`Store`] can do that, and some tests need it to set up a rare state.
     fn plant(&self, store: &Self::Store, metric: &str, row: &Row);

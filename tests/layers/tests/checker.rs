@@ -1,8 +1,9 @@
 //! Tests of the checker itself, on small made-up crates. They show that it reports each kind of
 //! violation, however the import is written, and that it passes what is not an import.
 //!
-//! A rule such as `low < high` lets the module `high` import `low`, and not the reverse. `[""; 0]` is an
-//! empty list of messages, which means that the check found no violation.
+//! A rule such as `low < high` lets the module `high` import `low`, and not the reverse. Modules that a
+//! comma separates are in the same layer, and may not import each other. The rules together are the *table of
+//! layers*. `[""; 0]` is an empty list of messages, which means that the check found no violation.
 
 use shmeter_layers::{LoadError, check};
 

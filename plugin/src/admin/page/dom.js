@@ -3,8 +3,8 @@
 // The page shows text that the proxy's clients chose, such as label values. With these helpers a string
 // only ever becomes a text node or an attribute's value. It is never parsed as markup.
 //
-// mod.rs joins all the scripts in this folder into one module, so later files use these functions without
-// importing them.
+// mod.rs joins all the scripts in this folder into one module, so the scripts that follow this one use these
+// functions without importing them.
 
 const HTML_NAMESPACE = "http://www.w3.org/1999/xhtml";
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";

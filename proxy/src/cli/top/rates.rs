@@ -19,7 +19,7 @@ pub(super) struct Baseline<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Rates {
     pub(super) requests: f64,
-    /// Responses with a 4xx status. This and the bytes are 0 for an upstream.
+    /// Responses with a 4xx status. For an upstream, this rate and the two rates of bytes are always 0.
     pub(super) client_errors: f64,
     /// Responses with a 5xx status. For an upstream, this includes attempts that got no response.
     pub(super) server_errors: f64,

@@ -11,7 +11,7 @@ use shmeter_pingora::admin::api_types::status::Status;
 pub(super) struct Sample {
     /// The running totals of the traffic.
     pub(super) overview: Overview,
-    /// The source of the version and the memory use in the heading.
+    /// Supplies the version and the memory use that the heading of `shmeter top` shows.
     pub(super) status: Status,
 }
 
@@ -40,7 +40,8 @@ impl Samples {
         &self.latest
     }
 
-    /// Makes `sample` the latest, unless it only repeats the server's cached totals.
+    /// Makes `sample` the latest, unless it has the same time as the latest. The server caches its totals,
+    /// so such a sample is only a repeat.
     pub(super) fn push(&mut self, sample: Sample) {
         let new_time = sample.overview.time_ms;
         let old_time = self.latest.overview.time_ms;
@@ -57,8 +58,8 @@ impl Samples {
         self.previous = None;
     }
 
-    /// Returns whether another sample would make rates available. If the conf has `builtin off`, the overview
-    /// has no `traffic`, so there are never rates.
+    /// Returns whether another sample would make rates available. If the conf turns off the built-in traffic
+    /// metrics with `builtin off`, the overview has no `traffic`, so there are never rates.
     pub(super) fn needs_second_sample(&self) -> bool {
         self.previous.is_none() && self.latest.overview.traffic.is_some()
     }

@@ -1,6 +1,7 @@
 //! `shmeter status`, and how it and the other commands find the instance to ask.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! The `top` of a `TestConf` holds directives for the conf's top level.
 
 use serde_json::Value;
 use shmeter_test_kit::{wait_for, wait_until};
@@ -38,7 +39,8 @@ fn status_shows_how_full_the_zone_is_the_largest_metric_and_the_label_behind_it(
     assert_eq!(numeric_cell(&labels, "user", "VALUES"), Some(40.0));
     assert_eq!(numeric_cell(&labels, "method", "VALUES"), Some(1.0));
     assert!(labels.ends_with("40  \"GET\"\n"), "{labels}");
-    // `--top 2` keeps the output short, although `user` has 40 values.
+    // The 6 lines are a heading, a blank line, the table's header, 2 of the 40 values of `user` (because of
+    // `--top 2`), and the one value of `method`.
     assert_eq!(labels.lines().count(), 6, "{labels}");
 
     // With `--json`, the command prints the API's answer.
@@ -68,6 +70,7 @@ fn status_reports_a_store_that_is_down_and_a_reload_that_failed() {
     sandbox.configure(TestConf { server: "mistake;", ..conf });
     sandbox.run_failing(&["-s", "reload"]);
 
+    // The store is down because nothing listens on port 1. The reload failed on the unknown `mistake`.
     let expected_lines = ["reload    FAILED", "store     redis, DOWN", "\nerror     "];
     wait_until("both problems are shown", || {
         let summary = sandbox.run(&["status"]);
@@ -97,6 +100,8 @@ fn the_commands_accept_the_conf_of_an_embedded_or_supervised_proxy() {
         }}
         usage {{ tenant $plan; flow requests; }}"
     );
+    // The commands must work with no `http` block, with one, and with a block that they could not load
+    // because its environment variable is not set.
     for other_block in ["", "http { server { listen 8080; } }", "store { url ${env:SHMETER_NOT_SET}; }"] {
         sandbox.write("test.conf", &format!("{embedded_conf} {other_block}"));
         assert_contains(&sandbox.run(&["status"]), "hits_total");

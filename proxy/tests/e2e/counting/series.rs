@@ -23,9 +23,11 @@ fn a_full_zone_serves_every_request_keeps_the_sum_and_says_what_to_change() {
     let _instance = sandbox.start(TestConf { zone: "1m", metrics, ..DEFAULT_CONF });
     sandbox.get("/?id=first");
     let started = Instant::now();
-    // This is more series than a zone of 1 MiB holds. With the requests before and after, it makes 50,000.
+    // Eight clients ask for more series than a zone of 1 MiB holds. With the one request before and the one
+    // after, there are 50,000 requests.
     send_in_parallel(&sandbox, 8, 49_998, request_with_new_id);
-    // With the zone full, this adds to an existing declared series, and needs a new built-in one.
+    // With the zone full, this request adds to an existing series of `ids_total`. As the first `PUT`, it also
+    // needs a new series of the built-in request counter, which may use the zone's reserved space.
     sandbox.client().request("PUT", "/?id=first", &[], b"");
 
     // A write that finds no room goes to the metric's overflow series, and counts as an error.
@@ -58,6 +60,7 @@ fn any_number_of_invented_methods_and_hosts_adds_one_series() {
         let host = format!("host{number}");
         client.request(&method, "/", &[("Host", host.as_bytes())], b"");
     }
+    // An unknown method is labelled `OTHER`, and the `host` label is not taken from the client's header.
     let scrape = sandbox.wait_for_sum(&requests_series("/", "OTHER", 200), 2000);
     assert_eq!(scrape.samples.len(), series_before + 1);
 }
@@ -113,6 +116,7 @@ fn expired_series_are_reclaimed_by_the_reader_alone_with_nobody_scraping() {
     let sandbox = Sandbox::new();
     let metrics = "reclaim_interval 50ms; counter ids_total { label id $arg_id; expire 1s; }";
     let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
+    // Four clients create 1,000 series between them.
     send_in_parallel(&sandbox, 4, 1000, request_with_new_id);
 
     // The writers are stopped once they are idle, so any reclaiming can only be the reader's work.

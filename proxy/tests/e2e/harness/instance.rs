@@ -1,4 +1,6 @@
 //! Starting and ending a shmeter instance: a master process with its workers.
+//!
+//! A `Sandbox` is one test's own folder and loopback address, in which the instance runs.
 
 use std::fs::File;
 use std::process::{Command, ExitStatus};
@@ -58,7 +60,8 @@ impl<'a> Instance<'a> {
         send_signal(self.pid(), signal);
     }
 
-    /// Returns the pids of all the master's children, even those that are draining or stopped.
+    /// Returns the pids of all the master's children, including workers that are finishing their last
+    /// requests before they exit, and workers that a signal has stopped.
     pub fn children(&self) -> Vec<u32> {
         children_of(self.pid())
     }

@@ -9,7 +9,8 @@
 -- Returns: nil for an unknown tenant, and otherwise a list of three items:
 --   1  a list of the tenant's resources
 --   2  the day's flows: a flat list of `METER:RESOURCE`, each followed by its amount
---   3  the stocks: a flat list of `METER:RESOURCE`, each followed by `AMOUNT TIME`
+--   3  the stocks: a flat list of `METER:RESOURCE`, each followed by `AMOUNT TIME`, where TIME is when
+--      the amount was reported, in Unix milliseconds
 local tenant = ARGV[1]
 local day = ARGV[2]
 

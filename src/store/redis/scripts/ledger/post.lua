@@ -3,7 +3,7 @@
 --
 -- A resource is a subdivision of a tenant, and a meter is one flow or stock. A row is the amount of one meter
 -- for one resource, and a tenant's totals are the sums of its rows. lib/ledger.lua describes the keys, and
--- defines OVERFLOW.
+-- defines OVERFLOW, the name under which tenants or resources beyond the limits are metered together.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
@@ -12,7 +12,8 @@
 --   2    the maximum number of resources per tenant
 --   3..  six values for each posting: the tenant, the resource, the meter, "1" for a stock or "0" for a
 --        flow, the amount, and the time in Unix milliseconds
--- Returns: a flat list with the index, from 0, and the outcome code of each posting that has one
+-- Returns: a flat list with the index, from 0, and the outcome code of each posting that has one. A posting
+--   with nothing to report has no code.
 local max_tenants = tonumber(ARGV[ONCE_ARGS + 1])
 local max_resources = tonumber(ARGV[ONCE_ARGS + 2])
 local FIRST_POSTING_ARG = ONCE_ARGS + 3
@@ -23,11 +24,13 @@ local ARGS_PER_POSTING = 6
 local OVER_LIMIT = 0
 -- The amount was left out, because a total would be too large or the tenant's keys are damaged.
 local REFUSED = 1
--- The posting is a flow, and the first posting for its resource.
+-- The posting is a flow, and the first posting for its resource. The flush then asks the application to
+-- measure that resource's stocks.
 local NEW_RESOURCE = 2
 
 -- Decides under which name to meter a tenant or a resource: its own, or OVERFLOW if it is new and the
--- collection at `key` has `limit` names already. Returns that name, and whether the collection lacks it.
+-- collection at `key` has `limit` names already. Returns the chosen name, and whether that name has yet to be
+-- added to the collection.
 --
 -- `lookup_command` and `count_command` are the Redis commands that suit the collection's type.
 local function name_within_limit(key, name, limit, lookup_command, count_command)

@@ -1,8 +1,9 @@
--- Key names and helpers for the scripts of the usage ledger, in ledger/. Comes after lib/common.lua.
+-- Key names and helpers for the scripts of the usage ledger, in ledger/. A script includes this file
+-- after lib/common.lua, which defines PREFIX, STATE_KEY, `call` and `format_integer`.
 --
--- The ledger records what each tenant has used, broken down by resource and by meter. A meter is a flow,
--- which adds up over a UTC day, or a stock, whose newest report replaces the one before. Each tenant also
--- has totals, which are kept equal to the sums over its resources.
+-- The ledger records what each tenant has used, broken down by resource (a subdivision of a tenant) and by
+-- meter. A meter is a flow, which adds up over a UTC day, or a stock, whose newest report replaces the one
+-- before. Each tenant also has totals, which are kept equal to the sums over its resources.
 --
 -- Numbers are stored as decimal text, times are Unix milliseconds, and days count from 1970-01-01.
 -- src/store/memory/ledger.rs implements the same ledger, and the two must give the same answers.
@@ -61,7 +62,8 @@ end
 
 -- Deletes all that the ledger has on a tenant. Returns 1 if the tenant existed, and otherwise 0.
 --
--- `total_fields` lists the fields of the tenant's totals, which show on which days it has flows.
+-- `total_fields` lists the field names of the hash at `totals_key(tenant)`. Its `flow:DAY:METER` fields show
+-- which days' flows there are to delete.
 local function remove_tenant(tenant, total_fields)
   for _, field in ipairs(total_fields) do
     local day = field:match('^flow:(-?%d+):')
