@@ -22,7 +22,8 @@ pub type LabelValues = [&'static str; 2];
 
 /// The labels in the form that `prometheus-client` takes.
 ///
-/// The values are borrowed by default. That spares the crate an allocation per write, and is its best case.
+/// The values are borrowed by default. That spares `prometheus-client` an allocation per write, and is its
+/// best case.
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
 pub struct ClientLabels<T: EncodeLabelValue = &'static str> {
     pub tenant: T,
@@ -76,7 +77,8 @@ pub fn new_zone(mebibytes: u64) -> Metrics {
     Metrics::open(folder.path().join("bench.zone"), mebibytes << 20).unwrap()
 }
 
-/// Opens a new zone of 32 MiB for every [`LARGE`] series, or part of that. So many counters fill about half.
+/// Opens a new zone of 32 MiB for every [`LARGE`] series, rounded up. [`LARGE`] series of a counter fill
+/// about half of 32 MiB.
 pub fn new_zone_for(series_count: usize) -> Metrics {
     new_zone(32 * series_count.div_ceil(LARGE) as u64)
 }

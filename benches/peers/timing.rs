@@ -13,9 +13,9 @@ pub struct WriteTimer {
 }
 
 impl WriteTimer {
-    /// Calls `write` on each of `inputs`, again and again until it has made a million calls, and returns the
-    /// nanoseconds per call.
-    // A write takes a few nanoseconds, so the loop must be compiled together with it.
+    /// Calls `write` on each of `inputs`, again and again until it has made at least a million calls, and
+    /// returns the nanoseconds per call.
+    // A write takes a few nanoseconds, so the loop is inlined to keep a function call out of the timing.
     #[inline(always)]
     pub fn nanoseconds_per_write<T>(&mut self, inputs: &[T], mut write: impl FnMut(&T)) -> f64 {
         let laps = WRITES_PER_MEASUREMENT.div_ceil(inputs.len());

@@ -1,5 +1,9 @@
 //! Selects the rows that a benchmark runs, and saves their results in `target/tmp/bench`.
 //!
+//! A *row* is the result for one kind of work. Its *contenders* are the things that are measured: the
+//! *subject*, which is shmeter, and the *peers* that it is compared with. Its *target* is the result that the
+//! project aims at.
+//!
 //! The library's benchmark and the proxy's are separate programs that fill one table. So the rows recorded
 //! so far are kept in `rows.json`, and the table and the charts are made again from that file after each row.
 
@@ -27,12 +31,13 @@ impl Report {
         self.filter.as_ref().is_none_or(|filter| row_name.contains(filter))
     }
 
-    /// Runs the contenders in turn and records the row. The first contender is the row's subject.
+    /// Runs each contender once per round, and records the row. The first contender is the row's subject.
     pub fn compare(&self, row_name: &str, unit: &str, target: Target, contenders: Vec<Contender<'_>>) {
         self.record(row_name, unit, target, run_in_turn(contenders));
     }
 
-    /// Prints and saves a row that the caller has measured. The first samples are those of the row's subject.
+    /// Prints and saves a row that the caller has measured. `samples` has one element for each contender,
+    /// and the first is the subject's.
     pub fn record(&self, row_name: &str, unit: &str, target: Target, mut samples: Vec<Samples>) {
         let subject = samples.remove(0);
         let row = Row { name: row_name.into(), unit: unit.into(), target, subject, peers: samples };

@@ -2,7 +2,7 @@
 //!
 //! A *trace* is a file of recorded store calls, with one JSON object per line. Each line's `expect` is the
 //! recorded answer. A *row* is one series' value in one window, a *record* is an event, and a *claim* is the
-//! data that a shipper has taken.
+//! data that a host has reserved for shipping.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +45,8 @@ pub fn are_identical(left: &Value, right: &Value) -> bool {
     }
 }
 
-/// Turns the result of a call that changes the store into `"ok"` or `"refused"`.
+/// Turns the result of a call that changes the store into `"ok"` or `"refused"`. A call that fails
+/// because its claim has already been acknowledged, released or recovered (`Settled`) counts as refused.
 ///
 /// Any other error, such as an unreachable store, is not an answer to the call, so it fails the replay.
 pub fn ok_or_refused<T>(result: Result<T, StoreError>) -> Result<Value, LineError> {
@@ -71,6 +72,7 @@ pub fn row_to_json(row: &Row) -> Value {
     object
 }
 
+/// Returns a trace's name for the way in which a gauge's value came to be in its window.
 fn origin_name(origin: Origin) -> &'static str {
     match origin {
         Origin::Written => "written",
@@ -79,6 +81,7 @@ fn origin_name(origin: Origin) -> &'static str {
     }
 }
 
+/// Writes the state that the store keeps for one gauge series. `LevelSeries` explains the fields.
 pub fn series_to_json(series: &LevelSeries) -> Value {
     json!({
         "key": series.key,

@@ -5,7 +5,7 @@
 //!
 //! Each file is a trace, with one JSON object per line. `op` names a method of [`store::Store`], `expect` is
 //! the recorded answer, and the other members are the arguments, which `calls.rs` lists. The special `op`
-//! `reset` starts a new scenario on an empty store:
+//! `reset` starts a new *scenario*, a run of calls that begins on an empty store:
 //!
 //! ```json
 //! {"op":"reset","name":"an empty queue"}

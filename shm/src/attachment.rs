@@ -1,10 +1,10 @@
 //! An attachment: everything that a process keeps for one opening of a zone.
 //!
 //! All clones of a [`Zone`](crate::Zone) share one [`Attachment`]. It has the mapped file, and an
-//! identity in the zone, the *owner id*. This process's thread slots and holds (its counts on records,
-//! see `hold.rs`) carry that id. The attachment keeps a file lock for the id, which the kernel releases
-//! when the process dies, and that is how other processes know when to clean up after it (see
-//! `file/locks.rs`).
+//! identity in the zone, the *owner id*. This process's thread slots and holds carry that id. A *hold*
+//! counts what the process has open on a record, such as requests in flight (see `hold.rs`). The attachment
+//! keeps a file lock for the id, which the kernel releases when the process dies. That is how other processes
+//! know when to clean up after the process (see `file/locks.rs`).
 //!
 //! A forked child inherits the attachment, but must not act as its parent. It registers as a new owner
 //! when it first uses the zone.
@@ -47,7 +47,8 @@ pub(crate) struct Attachment {
     /// A copy of the id in `owner`, which can be read without locking the mutex.
     owner_id: AtomicU64,
     owner: Mutex<Owner>,
-    /// The zone's file. Its locks show that the zone is in use, and since when.
+    /// The zone's file. One lock on it shows that the zone is in use. Another, at the attachment's first
+    /// owner id, lets the reclaimer tell whether attachments up to some age still exist.
     pub(crate) file: File,
     /// The path at which the zone was opened, for messages.
     pub(crate) path: PathBuf,
@@ -111,7 +112,7 @@ impl Attachment {
 
     /// Returns this process's id in the zone.
     ///
-    /// The caller must be pinned. In a forked child, it is the first pin that replaces the parent's id.
+    /// The caller must be pinned. A forked child has its parent's id until it pins for the first time.
     #[inline]
     pub(crate) fn owner_id(&self) -> OwnerId {
         OwnerId(self.owner_id.load(Relaxed))
@@ -172,8 +173,8 @@ fn register_owner(memory: &Memory<'_>, file: &File) -> io::Result<Registration> 
     // see the locks of the open file that it goes through.
     let liveness_lock = locks::reopen(file)?;
     // AcqRel pairs with the reclaimer's read of this counter in `have_all_users_detached`. Before it
-    // frees a removed table, the reclaimer waits only for the owners that it counted with that read. Any
-    // later owner sees that the table has been removed, and so never opens it.
+    // frees a removed table (a named set of records), the reclaimer waits only for the owners that it
+    // counted with that read. Any later owner sees that the table has been removed, and so never opens it.
     let previous_id = memory.control.last_owner_id.fetch_add(1, AcqRel);
     let id = OwnerId(previous_id.wrapping_add(1));
     locks::mark_owner_alive(&liveness_lock, id)?;

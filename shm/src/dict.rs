@@ -22,6 +22,7 @@ impl Dict {
     /// Opens the dictionary called `name`, creating it if necessary. If `expire` is given, the
     /// [`Reclaimer`](crate::Reclaimer) removes keys that have not been written for that long.
     pub fn open(zone: &Zone, name: &str, expire: Option<Duration>) -> Result<Dict, InsertError> {
+        // The 1 is the length of each value, in 64-bit words.
         let table = zone.table(name, 1, TableOptions::default().expire(expire))?;
         Ok(Dict(table))
     }
@@ -33,7 +34,8 @@ impl Dict {
 
     /// Stores `value` only if `key` has no value yet. Returns whether it stored the value.
     pub fn add(&self, key: impl AsRef<[u8]>, value: i64) -> Result<bool, InsertError> {
-        // `upsert` would count as a write to an existing key, and so postpone its expiry.
+        // The key is looked up first, because `upsert` on an existing key would count as a write, and so
+        // postpone the key's expiry.
         if self.get(&key).is_some() {
             return Ok(false);
         }
@@ -69,8 +71,8 @@ impl Dict {
         entries
     }
 
-    /// If `key` is missing, creates it with the value `initial` and returns 0. Otherwise calls `modify`,
-    /// which returns the previous value, and returns that.
+    /// If `key` is missing, creates it with the value `initial` and returns 0. Otherwise calls `modify` on
+    /// the key's word. `modify` must return the word's previous value, which this method then returns.
     fn create_or_modify(
         &self,
         key: impl AsRef<[u8]>,
@@ -85,7 +87,7 @@ impl Dict {
     }
 }
 
-/// Reads a record's value as an integer. Only damage can leave the value empty, and that reads as 0.
+/// Reads a record's value as an integer. The value is empty only in a damaged zone, and then reads as 0.
 fn read_integer(value: &[AtomicU64]) -> i64 {
     value.first().map_or(0, |word| word.load(Relaxed) as i64)
 }

@@ -41,6 +41,7 @@ pub struct Reclaimer {
     /// The open file that has the reclaimer's lock. Each user of the zone has a file lock that shows that
     /// it is alive. Those locks, including this process's own, are probed through this file.
     lock_file: File,
+    /// Carries out the steps of a pass, and remembers how far the pass has come.
     sweeper: Sweeper,
     clock: ZoneClock,
     /// Since when the pass has been waiting for another thread, if it is waiting.
@@ -178,14 +179,15 @@ impl Reclaimer {
     /// A record is offered on every call until it is taken [between passes](Reclaimer::is_between_passes)
     /// and has not been written since the last pass. Until then it neither expires nor is freed. So the
     /// last value that is taken from a record is always its final value, whichever process is killed.
-    /// The price is that a record may be offered again without having changed.
+    /// As a consequence, a record may be offered again without having changed.
     ///
     /// The next call starts near the first record that `take` declined. A caller that has room for only
-    /// some records in each call therefore still gets to all of them in turn.
+    /// some records in each call is therefore still offered every record eventually.
     pub fn take_changed(&mut self, mut take: impl FnMut(Entry<'_>) -> bool) {
         if !self.generation.is_current() {
             return;
         }
+        // A *mark* is the bit that says that a record has changed, and that makes this method offer it.
         // During a pass, a write to a record that the pass has marked as changed may still be in
         // progress. A value that is taken then may not be final, so the record must stay marked.
         let may_clear_marks = self.sweeper.is_between_passes();
@@ -216,6 +218,7 @@ impl Reclaimer {
     /// all older attachments have ended. After a reload, `true` means that the processes with the old
     /// configuration have gone.
     pub fn is_established(&self, table: &TableInfo) -> bool {
+        // Owner ids are handed out in rising order, so the older attachments are those with lower ids.
         let newest_older_owner = OwnerId(table.newest_declarer.0.saturating_sub(1));
         !LockProber(&self.lock_file).any_attached_up_to(newest_older_owner)
     }

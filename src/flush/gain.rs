@@ -2,12 +2,14 @@
 //!
 //! A series' record is a list of *words*, which are 64-bit atomics. It starts with the *live value*, which
 //! writers add to, and ends with the *flushed words*: a copy of the value as of the last flush, which only
-//! the flush touches. The gain is the difference. So a flush never resets a live value, and scrapes are
-//! unaffected. [`crate::format::value`] has the layout for each kind of metric, and [`crate::format::meter`]
-//! the layouts for usage.
+//! the flush touches. (A summary's also include its last, lowest and highest values, which writers update.)
+//! The gain is the difference between the live value and the copy. So a flush never resets a live value, and
+//! scrapes are unaffected. [`crate::format::value`] has the layout for each kind of metric, and
+//! [`crate::format::meter`] the layouts for usage.
 //!
 //! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
-//! of changes that wait for the store.
+//! of changes that wait for the store. While it appends a series' change, it sets `COMMIT_BIT`, the top bit
+//! of the record's last word, so that the next reader can finish the append after a crash.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -60,8 +62,10 @@ pub(super) fn series_gain(shape: &Shape, words: &[AtomicU64]) -> Option<Gain> {
 }
 
 fn counter_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
+    // `whole` is the integer sum of the small whole amounts, and `rest` is the float sum of all the others.
     let [whole, rest] = live else { return None };
-    // The order is reversed so that the record ends with an integer, which has room for `COMMIT_BIT`.
+    // The flushed copies are in reverse order so that the record ends with an integer, which has room for
+    // `COMMIT_BIT`.
     let [flushed_rest, flushed_whole] = flushed else { return None };
     let whole = whole.load(Relaxed);
     let rest = rest.load(Relaxed);
@@ -79,7 +83,7 @@ fn counter_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
 
 fn histogram_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
     let (flushed_sum, flushed_counts) = flushed.split_first()?;
-    // Any live words beyond these are native buckets, which are not flushed.
+    // Any live words beyond these are the buckets of a Prometheus native histogram, which are not flushed.
     let snapshot: FlushedWords = live.iter().take(flushed.len()).map(|word| word.load(Relaxed)).collect();
     let (&sum, counts) = snapshot.split_first()?;
 
@@ -168,6 +172,7 @@ pub(super) fn usage_gain(meter: &Meter, entry: Entry<'_>) -> Option<UsageGain> {
     let delta = match meter {
         Meter::Flow(name) => Delta::Flow { resource, meter: name.clone(), amount: count_gain },
         Meter::Stock(name) => Delta::Stock { resource, meter: name.clone(), amount: words[0].load(Relaxed) },
+        // Marks are requests to measure a resource again, and have no amount.
         Meter::Marks => return None,
     };
     Some(UsageGain { tenant, gain: Gain { delta, flushed: FlushedWords::from_slice(&[count]) } })

@@ -7,10 +7,10 @@
 macro_rules! impl_common_methods {
     ($metric:ty) => {
         impl $metric {
-            /// Starts to load a series into the CPU's cache, and changes nothing.
+            /// Starts to load the hash bucket of a series into the CPU's cache, and changes nothing.
             ///
-            /// Before several writes in a row, call this for each of them. The writes are then quicker,
-            /// because their waits for memory overlap.
+            /// Before several writes in a row, call this with the labels of each write. The writes are then
+            /// quicker, because their waits for memory overlap.
             #[inline(always)]
             pub fn prefetch(&self, labels: impl $crate::metrics::labels::Labels) {
                 self.family.series.prefetch(labels.values());
@@ -21,7 +21,8 @@ macro_rules! impl_common_methods {
                 self.family.delete(labels)
             }
 
-            /// Removes every series, and returns how many there were. This walks the whole zone.
+            /// Removes every series, and returns how many there were. This walks the whole zone. A metric
+            /// without labels gets its one series back at once, at zero.
             pub fn reset(&self) -> usize {
                 self.family.delete_where(|_series| true)
             }

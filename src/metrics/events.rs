@@ -2,8 +2,8 @@
 //!
 //! Each event is a record of its own in the zone. All of its data is in the record's key, which is the
 //! event's fields followed by a UUIDv7 that gives its time and makes it unique. The record is removed
-//! soon after the flush has taken it. Its value is a single 64-bit word (`flush_words`), which the flush sets
-//! when it takes the event.
+//! soon after the flush has taken it. Its value is a single 64-bit word, which the flush sets when it takes
+//! the event. `flush_words` is the number of such words in a record, and so is 1 for an event.
 
 use shmeter_shm::{Create, InsertError, Priority, Zone};
 use smallvec::SmallVec;
@@ -46,7 +46,7 @@ impl Events {
     }
 
     /// Returns how many bytes of `zone` the waiting events of one type may take up: a quarter of the space
-    /// for ordinary records.
+    /// for ordinary records, which excludes the zone's reserves for records such as overflow series.
     pub(crate) fn byte_limit(zone: &Zone) -> u64 {
         zone.room_for(Priority::Normal) / 4
     }
@@ -73,8 +73,9 @@ impl Events {
         key.extend_from_slice(fields);
         key.push(id.as_bytes());
 
-        // A table can be limited only in its number of records. So the limit in bytes is converted on
-        // the assumption that the waiting events are about as large as this one.
+        // The zone keeps the events of one type in a table, which can be limited only in its number of
+        // records. So the limit in bytes is converted on the assumption that the waiting events are about as
+        // large as this one.
         let flush_words = self.family.config.flush_words;
         let max_records = self.byte_limit / Zone::record_size(&key, flush_words);
         let max_records = u32::try_from(max_records).unwrap_or(u32::MAX);

@@ -24,6 +24,7 @@ pub struct Query {
     pub(super) by: Option<Vec<String>>,
     /// `None` keeps every window apart.
     pub(super) step: Option<Step>,
+    /// How many sets of labels to keep, greatest total first, or `None` to keep them all.
     pub(super) top: Option<usize>,
 }
 
@@ -67,7 +68,7 @@ impl Query {
     }
 
     /// Picks only the series in which a label has this value. An empty value picks the series without the
-    /// label. If this is called more than once, a series must match each time.
+    /// label. If this is called more than once, a series must match every call's label and value.
     #[must_use]
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Query {
         self.filters.push(LabelFilter { name: name.into(), value: value.into() });
@@ -100,7 +101,8 @@ impl Query {
         let filter_names = self.filters.iter().map(|filter| &filter.name);
         let group_names = self.by.as_deref().unwrap_or_default();
         for name in filter_names.chain(group_names) {
-            // Any metric can have an overflow series, which has this label.
+            // Any metric can have an overflow series, which takes the writes that get no series of their own.
+            // That series has the label `overflow`, which is in no schema.
             let is_known =
                 name == "overflow" || schemas.iter().any(|schema| schema.shape.labels.contains(name));
             if !is_known {

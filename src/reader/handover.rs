@@ -14,8 +14,8 @@ use std::io::{self, BufWriter, Read, Seek};
 use crate::ship::state::ShipperState;
 use crate::store::{MemoryStore, Store};
 
-/// Saves whatever this reader holds only in memory: its own store, or else an inherited store that it has not
-/// finished shipping.
+/// Saves whatever this reader holds only in memory: its own store if that is a memory store, or else an
+/// inherited store that it has not finished shipping.
 pub(super) fn save(mut file: &File, store: &dyn Store, shipper: &ShipperState) -> io::Result<()> {
     let inherited = shipper.inherited_store.lock().take();
     let Some(memory_store) = as_memory_store(store).or(inherited.as_ref()) else { return Ok(()) };
@@ -37,6 +37,7 @@ pub(super) fn restore(mut file: &File, store: &dyn Store, shipper: &ShipperState
     Ok(!saved.is_empty())
 }
 
+/// Loads `saved` into `store` if that is a memory store, and otherwise into a new inherited store.
 fn load(saved: &[u8], store: &dyn Store, shipper: &ShipperState) -> io::Result<()> {
     match as_memory_store(store) {
         Some(memory_store) => memory_store.load(saved),
@@ -58,6 +59,7 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         let shipper = ShipperState::default();
         let old_store = MemoryStore::new();
+        // This adds a metric to the store's list of metrics, so that the store has something to save.
         old_store.announce("m", "a description").unwrap();
         save(&file, &old_store, &shipper).unwrap();
 

@@ -1,5 +1,6 @@
 //! Renders a series in the zone as lines of text. Prometheus's text format and OpenMetrics have the same
-//! lines, except that OpenMetrics may add an exemplar to a line.
+//! lines, except that OpenMetrics may add an *exemplar* to a line: one observation, with a label such as its
+//! trace id.
 //!
 //! A scrape spends most of its time here. So whatever all the series of a metric have in common is rendered
 //! once, in a [`SeriesFormatter`], and a line is then put together by copying bytes.
@@ -100,7 +101,8 @@ impl SeriesFormatter {
         }
     }
 
-    /// An overflow series shows only the labels that have a value, and then `overflow="true"`.
+    /// Writes the start of a line for an overflow series, which takes the writes that get no series of their
+    /// own. The line shows only the labels that have a value, and then `overflow="true"`.
     #[cold]
     fn write_overflow_name_and_labels(&self, out: &mut Vec<u8>, key: KeyParts<'_>) {
         out.extend_from_slice(&self.metric_name);
@@ -198,8 +200,9 @@ pub(super) fn append_exemplar(out: &mut Vec<u8>, exemplar: &Exemplar) {
     out.extend_from_slice(timestamp.as_bytes());
 }
 
-/// Writes a counter's total and a newline. A total of only whole amounts is written as an integer, which is
-/// quicker than writing a float, and exact however large it is.
+/// Writes a counter's total and a newline. A counter keeps its small whole amounts in `whole`, and all other
+/// amounts in `remainder`. A total with no remainder is written as an integer, which is quicker than writing
+/// a float, and exact however large it is.
 #[inline]
 pub(super) fn end_line_with_counter(out: &mut Vec<u8>, total: CounterValue) {
     if total.remainder == 0.0 {

@@ -1,4 +1,4 @@
-//! One shipment: taking what is finished of one metric out of the store.
+//! One shipment: taking one metric's finished windows, or its events, out of the store.
 //!
 //! Each part of a shipment goes through the same steps. It is claimed, which hides it from other hosts. It
 //! is written to the sink. The claim is then acknowledged, which deletes the part, or after a failure
@@ -30,7 +30,7 @@ const MAX_EVENTS_PER_CLAIM: usize = 5_000;
 /// The most events of one metric that the memory store keeps if there is no sink.
 const MAX_KEPT_EVENTS: u64 = 1_000_000;
 /// How many claims of a gauge may fail because new series have appeared, before the shipment leaves the
-/// gauge for its next turn.
+/// gauge to a later shipment.
 const MAX_GAUGE_ATTEMPTS: u32 = 5;
 
 /// How far a shipment goes.
@@ -45,12 +45,14 @@ pub(super) struct ExportRange {
 /// All that is needed to ship one metric.
 pub(super) struct Shipment<'a> {
     pub(super) context: &'a FlushContext,
+    /// Counts the deliveries, so that a slow sink can be told from one that hangs.
     pub(super) state: &'a ShipperState,
     pub(super) store: &'a dyn Store,
     /// Where the claims on `store` are kept until they are settled.
     pub(super) open_claim: &'a OpenClaim,
     /// With `None`, the rows are deleted without being written anywhere.
     pub(super) sink: Option<&'a mut (dyn Sink + 'static)>,
+    /// The metric's schema and its name in the store. It turns cells and events into the sink's rows.
     pub(super) metric: RowBuilder<'a>,
     /// Whether any row has left the store so far.
     pub(super) has_removed_rows: bool,
@@ -84,6 +86,7 @@ impl Shipment<'_> {
         let mut failed_attempts = 0;
         while failed_attempts < MAX_GAUGE_ATTEMPTS {
             self.check_not_stopped()?;
+            // A *hold* copies a level into a window without a write. `filled` is the range without gaps.
             let filled = levels::hold_all(self.store, self.metric.schema, range.finished_before, status)?;
             crash::point("ship.held");
             // A long gap is filled and shipped in several steps.

@@ -1,8 +1,8 @@
-//! The data that a window store holds and returns: cells, level series and records.
+//! The data that a store holds and returns for metrics: cells, level series and records (events).
 //!
 //! A *shipper* is the code that delivers finished windows to a sink. It first *claims* them, which hides them
 //! from other shippers and closes them to writes. A *level* is a gauge's value. Hosts change a level with a
-//! *set* or an *add*.
+//! *set* or an *add*. A shipper's *hold* copies a level into a window that had no write.
 //!
 //! The memory store saves these types with postcard, which encodes by position. So the order of their
 //! fields and variants is part of a stored format.
@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::util::millis::Millis;
 
-/// 2^53 − 1. Every integer up to this one is exact in an f64, and no other integer rounds to it.
+/// 2^53 − 1. Every integer up to this one is exact in an f64, and no larger integer rounds to one of them.
 pub(super) const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// What one series holds in one window of time. A cell never changes its kind.
@@ -107,7 +107,8 @@ pub struct Levels {
 /// A metric's counter that rises whenever a level series starts, or a late write moves a series'
 /// [`held_through`](LevelSeries::held_through) back.
 ///
-/// A claim uses it to detect that the shipper's holds have missed such a series.
+/// A shipper reads the version with the levels, and passes it to its claim. The claim can then detect a
+/// series that has started or moved back since, for which the shipper's holds are missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LevelsVersion(pub u64);
 
@@ -148,7 +149,7 @@ pub(crate) fn is_exact_whole(number: f64) -> bool {
     number.fract() == 0.0 && number.abs() <= MAX_SAFE_INTEGER as f64
 }
 
-/// Sums cells, provided that every cell is an integer total and no order of adding them could round.
+/// Sums cells. Returns `None` unless every cell is an integer total and no order of adding them could round.
 pub(super) fn exact_sum(cells: impl Iterator<Item = Cell>) -> Option<f64> {
     let mut positive_sum = 0.0;
     let mut negative_sum = 0.0;

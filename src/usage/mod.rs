@@ -6,8 +6,9 @@
 //! - The **ledger** is the part of the store that has these amounts for each resource, with totals for each
 //!   tenant.
 //!
-//! Any process writes to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes to
-//! the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger.
+//! Any process can write to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes
+//! to the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger. Each
+//! answer has a *cursor*, with which a later query can ask for only the tenants that have changed since.
 //!
 //! ```
 //! use shmeter::usage::{LedgerConfig, UsageQuery};

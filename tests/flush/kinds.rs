@@ -3,6 +3,11 @@
 //! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
 //! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//!
+//! A `Host` is a zone with its reader. A `Fleet` is what a test's hosts share: the clock and the sink.
+//! `expect_total` waits until a field of a metric's shipped rows adds up to the given number.
+//! `wait_until_idle` waits until the reader has stopped flushing the latest writes again, so that they do not
+//! appear in the next window too when the clock moves.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -165,6 +170,7 @@ fn a_gauge_has_a_row_in_every_window_until_it_expires_or_is_deleted() {
         host.wait_until_idle();
         fleet.set_time_and_flush(360, &host);
 
+        // Each total is the sum of the gauge's values in minutes 0 to 5, which are listed below.
         fleet.expect_total("steady", "value", 11.0);
         fleet.expect_total("expiring", "value", 10.0);
         fleet.expect_total("deleted", "value", 4.0);
@@ -184,7 +190,8 @@ fn a_gauge_has_a_row_in_every_window_until_it_expires_or_is_deleted() {
 fn one_host_collects_a_gauge_in_each_window() {
     let fleet = Fleet::default();
     let store = fleet.memory_store();
-    // The level that a callback reports is the number of times that any host has run it.
+    // Each host's callback sets the gauge to the number of runs on all hosts so far. So the values 1, 2 and 3
+    // show that only one host ran its callback in each window.
     let run_count = Arc::new(AtomicU32::new(0));
     let hosts = [(); 3].map(|()| {
         let run_count = run_count.clone();
@@ -266,7 +273,9 @@ fn a_value_that_the_store_refuses_is_counted_and_blocks_nothing() {
         assert_eq!(host.errors("c", "store_refused"), 1.0);
 
         fleet.set_time_and_flush(60, &host);
+        // Adding the two 1s to `f64::MAX` rounds back to `f64::MAX`.
         fleet.expect_total("c", "value", f64::MAX);
+        // The two 1s are `behind` and `beside`. `huge` has only the other host's amount.
         assert_eq!(fleet.by_minute("c", "value"), [(0, 1.0), (0, 1.0), (0, f64::MAX)]);
     });
 }

@@ -1,5 +1,5 @@
 //! Expiry and reclaim. Writers never free anything. A *reader*, which here is a background thread, removes
-//! the series that have expired, and frees the space of those and of deleted ones.
+//! the series that have expired, and frees the space of expired and deleted series.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -67,7 +67,8 @@ fn a_series_does_not_expire_while_something_is_in_flight() {
     let guard = in_flight.enter(["held"]);
     let _reclaim_handle = start_fast_reclaim(metrics);
 
-    // Each time that another series expires, the held one has been unwritten for longer still.
+    // Each round waits for another series to expire. So by the end, the series that `guard` keeps in flight
+    // has gone unwritten for at least three times its expiry.
     for _ in 0..3 {
         let brief_guard = in_flight.enter(["idle"]);
         drop(brief_guard);
@@ -83,6 +84,7 @@ fn a_series_does_not_expire_while_something_is_in_flight() {
 fn a_second_reader_takes_over_from_the_first() {
     let zone = TempZone::new(MB);
     let counter = zone.metrics.counter(Spec::new("c").labels(["l"]).expire(SHORT_EXPIRY)).unwrap();
+    // `reopen` opens the zone again, as another process would.
     let mut reclaim_handle = start_fast_reclaim(&zone.reopen());
     for round in 1..=3 {
         counter.inc(["a"]);

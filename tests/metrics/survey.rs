@@ -64,8 +64,9 @@ fn cardinality_ranks_labels_and_values_and_leaves_overflow_series_out_of_them() 
         counter.inc(labels);
     }
 
-    // The number is how many of each label's most common values to report.
+    // The argument 1 is how many of each label's most common values to report.
     let report = zone.metrics.cardinality("c", 1).unwrap();
+    // The fourth write went to the overflow series, which counts here but adds no values to the labels.
     assert_eq!(report.series, 4);
     let value_counts: Vec<_> =
         report.labels.iter().map(|label| (label.name.as_str(), label.values)).collect();

@@ -86,12 +86,13 @@ fn a_cluster_meets_the_contract_and_spreads_metrics_over_its_nodes() {
     check(&RedisSubject::new(cluster.url()));
 
     // If the store did not escape these braces, they would form a hash tag that puts every metric in one
-    // slot.
+    // hash slot, and so on one node.
     let metrics: Vec<String> = (0..30).map(|index| format!("{{same}}{index}")).collect();
     let batch: Vec<Increment<'_>> = metrics.iter().map(|metric| increment_of_metric(metric)).collect();
     open_store(&cluster.url()).increment(&batch, None).unwrap();
     for node in &cluster.nodes {
         let keys: Vec<String> = node.query("KEYS shmeter:*same*");
+        // Every node has keys of these metrics, so the metrics are not all in one slot.
         assert!(keys.len() > 1);
     }
 }
@@ -105,7 +106,8 @@ fn a_primary_behind_sentinels_meets_the_contract() {
 
 #[test]
 fn the_suite_fails_and_names_the_test_when_a_store_misbehaves() {
-    /// A subject whose `plant` does nothing, so that the store seems to lose the planted cells.
+    /// A subject whose `plant` does nothing, so that the store seems to lose the values that the suite
+    /// stores with it.
     struct BrokenSubject;
 
     impl Subject for BrokenSubject {
@@ -120,5 +122,6 @@ fn the_suite_fails_and_names_the_test_when_a_store_misbehaves() {
 
     let panic = std::panic::catch_unwind(|| check(&BrokenSubject)).unwrap_err();
     let message = panic.downcast_ref::<String>().unwrap();
+    // This is the name of a test of the suite that relies on `plant`.
     assert!(message.contains("a_release_merges_with_cells_that_are_already_there"), "{message}");
 }

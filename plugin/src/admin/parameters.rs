@@ -9,7 +9,8 @@ use shmeter::store::Millis;
 
 use super::time::parse_timestamp;
 
-/// The default of the `top` parameter, on the routes that rank label values and tenants.
+/// The default of the `top` parameter, which is how many entries to return on the routes that rank label
+/// values or tenants.
 pub(super) const DEFAULT_TOP: usize = 10;
 /// The greatest value of the `top` parameter on those routes.
 pub(super) const MAX_TOP: usize = 100;

@@ -41,7 +41,7 @@ pub struct StoreConf {
     instance: Option<String>,
     /// How often changes are flushed.
     interval: Option<Duration>,
-    /// How long after its end a window may ship, which gives other hosts time to flush their part of it.
+    /// How long a window waits after its end before it ships, so that other hosts can flush their part of it.
     grace: Option<Duration>,
     /// How long shipping may stay unfinished before its host is presumed dead, and the data is shipped again.
     recover_after: Option<Duration>,
@@ -51,7 +51,8 @@ pub struct StoreConf {
 }
 
 impl StoreConf {
-    /// Reads the `store` block. A file sink must not be any of `files_in_use`.
+    /// Reads the `store` block. A file sink must not be any of `files_in_use`, which are the conf file, the
+    /// zone, the pid file and the logs.
     pub(super) fn read(
         block: Block<'_>,
         files_in_use: &[&Path],
@@ -71,8 +72,8 @@ impl StoreConf {
         };
         // Opening the store checks the URL, without connecting. The snapshot is live in the process that
         // first loads the conf, and is not live in a worker, which gets a copy from the master. A worker
-        // skips the check because the URL may name a certificate file, which the snapshot does not hold. The
-        // worker can then still start if that file has gone.
+        // skips the check because the URL may name a certificate file, which the snapshot does not hold.
+        // Skipping the check lets the worker start even if that file has gone.
         if let Some(url) = url
             && snapshot.is_live()
         {

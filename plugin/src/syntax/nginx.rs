@@ -113,6 +113,9 @@ pub(super) fn directive_error(name: &Word) -> Option<Diagnostic> {
 }
 
 /// Returns the diagnostic for the directive `name`, if the directive runs Lua.
+///
+/// The parser also calls this before it reads a block, because Lua code that was parsed as directives would
+/// fail with a misleading message.
 pub(super) fn lua_directive_error(name: &Word) -> Option<Diagnostic> {
     name.text().contains("_by_lua").then(|| unsupported_directive(name, NO_LUA))
 }

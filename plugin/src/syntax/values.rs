@@ -61,7 +61,7 @@ pub fn number(word: &Word) -> Result<f64> {
     }
 }
 
-/// Parses a size such as `64k`, and returns the bytes.
+/// Parses a size such as `64k`, and returns the number of bytes. The units are powers of 1,024.
 pub fn size(word: &Word) -> Result<u64> {
     parse_size(word.text()).ok_or_else(|| word.expected("a size, such as 64k, 32m or 1g"))
 }
@@ -126,9 +126,9 @@ fn split_leading_number(text: &str) -> Option<(u64, &str)> {
 /// Whether a regular expression tells upper case from lower case.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Case {
-    /// What `~` asks for.
+    /// Case matters, as after the conf's operator `~`.
     Sensitive,
-    /// What `~*` asks for.
+    /// Case is ignored, as after the conf's operator `~*`.
     Insensitive,
 }
 
@@ -137,7 +137,7 @@ pub fn regex(word: &Word, case: Case) -> Result<Regex> {
     let mut builder = RegexBuilder::new(word.text());
     builder.unicode(false).case_insensitive(case == Case::Insensitive).size_limit(MAX_REGEX_BYTES);
     builder.build().map_err(|error| {
-        // The library's message repeats the expression over several lines, and ends with the reason.
+        // The `regex` crate's message repeats the expression over several lines, and ends with the reason.
         let message = error.to_string();
         let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
         word.error(format!("{word} is not a valid regular expression: {reason}"))

@@ -18,7 +18,8 @@ use crate::http::ServiceContext;
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Keeps the peers of `balancer` up to date, until the future is dropped. `all_balancers` is every upstream
-/// of the conf.
+/// of the conf. They are needed because `http://app` and `https://app` are two upstreams that share series,
+/// so a peer's series must stay while either of them has that peer.
 pub(super) async fn follow_host_names(
     balancer: &'static LoadBalancer,
     all_balancers: &'static [Arc<LoadBalancer>],
@@ -39,7 +40,8 @@ pub(super) async fn follow_host_names(
         tokio::task::spawn_blocking(move || series::remove_departed_peers(&context, all_balancers, upstream))
     };
 
-    // The first round counts as a change, to remove the series that earlier writers left.
+    // The first round counts as a change, to remove the series that earlier writer processes left for
+    // addresses that are now gone.
     let mut has_changed = true;
     loop {
         for server in &mut servers {
@@ -52,8 +54,8 @@ pub(super) async fn follow_host_names(
             let _ = remove_departed_series().await;
         }
         tokio::time::sleep(RESOLVE_INTERVAL).await;
-        // Requests that were still open, and writers that saw the change later, may have created a series
-        // again.
+        // Requests that were still open, and writers that saw the change later, may have created a departed
+        // peer's series again during the sleep. So the removal is repeated once.
         if has_changed {
             let _ = remove_departed_series().await;
         }

@@ -13,6 +13,9 @@
 //! value | ...                                                         |
 //! ```
 //!
+//! A *table* is a named set of records, such as the series of one metric. Here a *writer* is any thread that
+//! changes a record's value, and a *pass* is one visit of the reclaimer to every record.
+//!
 //! The link word puts the record in a *chain*, the linked list of one hash bucket. The tag is the
 //! record's state. The stamp of an idle record is the time at which it became idle, and the stamp
 //! of a dead record may be a [`DeadStage`].
@@ -37,7 +40,7 @@
 //!
 //! The state word is always accessed with `Relaxed`, because it orders no other memory. A record's
 //! contents are published through its chain (`insert.rs`), and the reuse of its space is ordered by
-//! the epoch (`epoch.rs`).
+//! the epoch, a counter by which the reclaimer waits for threads that may still use it (`epoch.rs`).
 
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -79,8 +82,8 @@ pub(crate) struct RecordRef(pub(crate) u32);
 impl RecordRef {
     /// Refers to no record, and so ends a chain.
     pub(crate) const NULL: RecordRef = RecordRef(0);
-    /// The number of the heap's first granule. Lower numbers are reserved for [`RecordRef::NULL`]
-    /// and for the ids of the built-in tables.
+    /// The number of the heap's first granule. The numbers 0 and 1 are the ids of the two built-in tables,
+    /// and 0 is also [`RecordRef::NULL`].
     const FIRST: u32 = 2;
 
     pub(crate) fn from_granule(granule: usize) -> RecordRef {
@@ -278,7 +281,7 @@ impl<'a> Record<'a> {
 
     /// Links the record to `next`.
     ///
-    /// A plain store is enough, because the link has one writer at a time: the record's creator
+    /// A plain store is enough, because only one thread at a time changes the link: the record's creator
     /// until the record is published, and the reclaimer afterwards.
     pub(crate) fn set_next(self, next: RecordRef) {
         // Release pairs with the Acquire in `next`, so that a thread that follows the link sees the

@@ -10,6 +10,9 @@
 //! current epoch in it, before it looks up a record. It unpins the slot when it has finished. The
 //! reclaimer frees no record that a pinned thread might still reach. `epoch.rs` explains the whole
 //! protocol, and has the reclaimer's side of it.
+//!
+//! The calls to `pause` name the points at which the crash tests kill or stop the process. Outside this
+//! crate's unit tests they compile to nothing.
 
 use super::owner::OwnerId;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -64,7 +67,7 @@ impl Slot {
     /// still relies on the pin must have read `epoch` or a later one.
     pub(crate) fn advance_pin(&self, epoch: Epoch) {
         // Release pairs with the Acquire in `is_pinned_before`, as in `unpin`, on behalf of the
-        // threads that have finished.
+        // sharing threads that have stopped using records.
         self.pinned_epoch.store(epoch.0, Release);
     }
 
@@ -102,7 +105,8 @@ impl Slot {
     /// Returns whether it did.
     pub(super) fn try_claim(&self, expected: Option<OwnerId>, new_owner: OwnerId) -> bool {
         let expected = expected.map_or(NO_OWNER, |owner| owner.0);
-        // Even a failed compare-and-swap would take the cache line from the thread that uses it.
+        // A plain load comes first, because even a failed compare-and-swap would take the cache line from
+        // the thread that uses the slot.
         if self.owner.load(Relaxed) != expected {
             return false;
         }

@@ -10,8 +10,8 @@
 //! In a `LevelSeries`, `held_through` is the newest window that holds have reached, `carried` is the level in
 //! that window, and `carried_from` is the window of the write that gave that level.
 //!
-//! A claim takes windows for shipping, and closes the windows below the metric's *watermark*. A set or an add
-//! that is aimed at a closed window is *moved* to the first open one.
+//! A claim takes windows for shipping, and raises the metric's *watermark*, the time before which windows are
+//! closed to writes. A set or an add that is aimed at a closed window is *moved* to the first open one.
 //!
 //! `redis/scripts/set_level.lua` has the same logic, and the two must give bit-identical results.
 
@@ -26,7 +26,8 @@ use crate::store::data::{Cell, LevelSeries, Origin};
 use crate::store::writes::{LevelMode, LevelWrite};
 use crate::util::millis::{Millis, duration_to_millis};
 
-/// Applies one operation, or changes nothing if it is refused.
+/// Applies one operation, or changes nothing if it is refused. `draft` is the metric's state with an undo
+/// log, so that the caller can cancel several operations together.
 pub(super) fn apply(draft: &mut Draft<'_>, operation: &LevelWrite<'_>) -> Result<(), Refusal> {
     let key = operation.at.key;
     let state = draft.state();
@@ -40,7 +41,8 @@ pub(super) fn apply(draft: &mut Draft<'_>, operation: &LevelWrite<'_>) -> Result
         return Ok(());
     };
 
-    // A hold only copies a level that is already stored, so it ignores `integer`.
+    // `integer` refuses a write whose results are not integers. A hold only copies a level that is already
+    // stored, so it ignores that flag.
     let allowed = Allowed::from_integer_flag(operation.integer && operation.mode != LevelMode::Hold);
     for cell in &mut cells {
         cell.value = checked_number(cell.value, allowed)?;
@@ -171,6 +173,7 @@ impl SeriesView<'_> {
         let Some(mut series) = self.series.cloned() else {
             return Ok(Change { cells, series: self.new_series(window, delta) });
         };
+        // A level expires once it has had no write for `hold_for`, and an add then starts from 0.
         // Expiry resets only the current value. Earlier windows still have to be shipped as they were.
         if operation.hold_for.is_some_and(|hold_for| has_expired(series.written_at, hold_for, window)) {
             series.value = 0.0;
@@ -241,7 +244,7 @@ impl SeriesView<'_> {
         Ok(Target { window, is_moved: window != operation.at.window, existing: self.cell_at(window)? })
     }
 
-    /// Returns the series' cell in one window. Fails if that cell is a total or a fold.
+    /// Returns the series' cell in one window. Fails if that cell is not a level, but a total or a summary.
     fn cell_at(&self, window: Millis) -> Result<Option<LevelCell>, Refusal> {
         match self.state.cell(window, self.key) {
             Some(Cell::Level(value, origin)) => Ok(Some(LevelCell { window, value, origin })),
@@ -267,7 +270,7 @@ impl SeriesView<'_> {
         self.cells_between(window, Millis::MAX)
     }
 
-    /// Returns where the series stood just before `window`, which must not be before `held_through`.
+    /// Returns the series' level just before `window`, which must not be before `held_through`.
     fn level_before(&self, series: &LevelSeries, window: Millis) -> f64 {
         match self.cells_between(series.held_through, window).next_back() {
             Some(cell) => cell.value,
@@ -275,7 +278,8 @@ impl SeriesView<'_> {
         }
     }
 
-    /// Returns the window of the write that [`level_before`](Self::level_before) goes back to.
+    /// Returns the window of the write that gave the level which [`level_before`](Self::level_before)
+    /// returns.
     fn last_write_before(&self, series: &LevelSeries, window: Millis) -> Millis {
         match self.cells_between(series.held_through, window).rfind(LevelCell::is_write) {
             Some(cell) => cell.window,

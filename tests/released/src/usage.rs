@@ -2,6 +2,8 @@
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
+//!
+//! `Ledger` and `Poll` are the released names of the types that are now `LedgerConfig` and `UsageQuery`.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

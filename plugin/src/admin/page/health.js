@@ -2,12 +2,14 @@
 //
 // - The "zone" is the shared-memory file that holds the metrics.
 // - The "workers" are the processes: writers proxy requests, and readers serve scrapes and this page.
-// - The "store" is memory or Redis. Changes wait in the zone's "journal" until they are flushed to it.
+//   A "draining" worker is on its way out, and is finishing the requests that it has.
+// - The "store" is memory or Redis. Changes wait in the zone's "journal" until they are flushed to the
+//   store. The "backlog" is the size of those changes.
 //
 // `state` is the page's state, which main.js defines.
 
 /**
- * The fill ratios at which a bar turns amber and red. A zone that reaches the second also raises an alert.
+ * The fill ratios at which a bar turns amber and red. A zone whose bar is red also raises an alert.
  */
 const FILL_WARNING = 0.75;
 const FILL_CRITICAL = 0.9;
@@ -151,6 +153,7 @@ function healthAlerts(state) {
     const subject = servers.length > 1 ? "Servers are" : "A server is";
     alerts.push({ color: "amber", text: `${subject} down: ${listFirstFew(servers)}.` });
   }
+  // The keys are "METRIC (REASON)" for each write error whose count has risen recently.
   if (state.recentWriteErrors.size > 0) {
     const names = [...state.recentWriteErrors.keys()].sort();
     alerts.push({ color: "amber", text: `Writes are dropped or overflow: ${listFirstFew(names)}.` });

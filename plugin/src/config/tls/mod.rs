@@ -1,6 +1,7 @@
 //! The `ssl_certificate` and `ssl_certificate_key` directives, which give a listener its certificate.
 //!
-//! Without this crate's `tls` feature, a conf that has those directives is refused.
+//! An `Identity` is a certificate chain with its private key. `enabled.rs` loads one. Without this crate's
+//! `tls` feature, `disabled.rs` takes its place, and refuses a conf that has those directives.
 
 mod directives;
 #[cfg(not(feature = "tls"))]

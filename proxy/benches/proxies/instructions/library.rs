@@ -18,6 +18,7 @@ pub fn count(report: &Report, program: &Path, table: &mut CountTable) {
     // With no arguments, the program lists its workloads.
     let listing = stdout_of(&mut Command::new(program));
 
+    // Every workload is given the URL of this Redis. `save ""` stops it from writing snapshots to disk.
     let redis = Redis::start("save \"\"");
     for workload in listing.lines() {
         let row = format!("library: {workload}");
@@ -27,6 +28,7 @@ pub fn count(report: &Report, program: &Path, table: &mut CountTable) {
     }
 }
 
+/// Runs one workload under Callgrind, and divides the instructions between its two pauses by its operations.
 fn instructions_per_operation(program: &Path, workload: &str, redis_url: &str) -> f64 {
     let mut callgrind = Callgrind::new();
     let mut command = Command::new("valgrind");

@@ -1,6 +1,9 @@
 //! Lays out the report of `shmeter top` as lines of text: a heading, the routes, and the upstreams.
 //!
 //! This file does no I/O. The same lines are drawn on the live screen and printed by `--once`.
+//!
+//! A *sample* is one reading of the instance's totals. Rates cover the *interval* between the latest sample
+//! and the one before it, the *baseline*. They are unknown until there is a baseline.
 
 use super::columns::{NO_VALUE, route_columns, upstream_columns};
 use super::rates::{self, Row};
@@ -10,7 +13,7 @@ use crate::cli::table::{self, Column};
 use crate::cli::{sanitize, units};
 use shmeter_pingora::admin::api_types::overview::{Connections, RouteTotals, UpstreamTotals};
 
-/// With fewer lines than this, none is spared for a gap below the heading.
+/// The report has a blank line below its heading only if it may take at least this many lines.
 const MIN_HEIGHT_FOR_GAP: usize = 8;
 /// The table of upstreams needs two lines besides its rows: a gap above it, and its titles.
 const UPSTREAM_TABLE_OVERHEAD: usize = 2;
@@ -119,7 +122,7 @@ fn total_request_rate(routes: &[Row<'_, RouteTotals>]) -> String {
 /// The upstreams may take a third of the lines, or all that the routes do not need if that is more. They
 /// get no lines if not even one upstream would be shown.
 fn upstreams_height(available: usize, route_count: usize, upstream_count: usize) -> usize {
-    // The routes need a line of titles, and at least one more line.
+    // The routes need a line of titles, and a line for each route. With no routes, one row is assumed.
     let needed_by_routes = route_count.max(1) + 1;
     let allowed = (available / 3).max(available.saturating_sub(needed_by_routes));
     let height = allowed.min(upstream_count + UPSTREAM_TABLE_OVERHEAD);
@@ -162,7 +165,7 @@ fn table_lines(
     let mut lines: Vec<Line> =
         table::lines(&columns).into_iter().zip(styles).map(|(text, style)| Line { text, style }).collect();
 
-    // The last line says how many rows are hidden, unless that would leave no line for a row.
+    // The last line says how many rows are hidden. That takes three lines: the titles, one row and the note.
     if lines.len() > size.height && size.height > 2 {
         let shown_lines = size.height - 1;
         let hidden_rows = lines.len() - shown_lines;

@@ -1,6 +1,7 @@
 //! Starting on a zone file that already exists, or that cannot be created.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1, so
+//! `redis://@:1` is a Redis that is down. `Sandbox::dump` reads the metrics straight from the zone file.
 //! The mock upstream acts on the end of a request's path: `/hang` is never answered.
 
 use std::fs;
@@ -48,6 +49,7 @@ fn counters_continue_after_a_shutdown_and_after_a_crash() {
     // The request that was open at the crash is no longer in flight.
     let scrape = sandbox.wait_for_in_flight(0);
     let counts: Vec<f64> = scrape.with_prefix("ids_total").iter().map(|(_, count)| *count).collect();
+    // Each of the three instances counted each of the ten ids once.
     assert_eq!(counts, [3.0; 10]);
 }
 
@@ -66,6 +68,7 @@ fn a_second_instance_on_the_same_zone_is_refused_and_names_the_first() {
         assert_contains(&sandbox.run_failing(&[]), &format!("pid {}", instance.pid()));
     }
 
+    // The first instance still serves and counts.
     count_ids(&first, 0..1);
     instance.quit();
 }
@@ -187,7 +190,8 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
         let sandbox = Sandbox::new();
         let mut zone = GzDecoder::new(&include_bytes!("../fixtures/zone-v1.gz")[..]);
         std::io::copy(&mut zone, &mut fs::File::create(sandbox.path("test.zone")).unwrap()).unwrap();
-        // Without the URL of a Redis that is down, the instance uses the memory store.
+        // The fixture was made with a Redis that was down, so its changes stayed in the zone. Removing that
+        // URL makes this instance flush them to the memory store.
         let conf = include_str!("../fixtures/zone-v1.conf").replace("url redis://@:1;", "");
         sandbox.write("test.conf", &conf.replace("size=1m", size));
 

@@ -2,7 +2,7 @@
 //! accepting for `shutdown_delay`, and then *drains*: it finishes the requests that it has.
 //!
 //! The mock upstream acts on the end of a request's path: `/gate` waits until `/open` is requested, and
-//! `/hang` is never answered.
+//! `/hang` is never answered. `Sandbox::dump` reads the metrics straight from the zone file.
 
 use std::net::TcpStream;
 
@@ -37,14 +37,15 @@ fn on_sigterm_the_instance_turns_unready_accepts_for_the_delay_and_drains() {
     Client::new(sandbox.address(UPSTREAM_PORT)).get("/open");
     assert_eq!(waiting_client.receive().status, 200);
     assert!(instance.wait_for_exit().success());
+    // The two requests are `/gate` and the `/` that was accepted during the delay.
     assert_eq!(sandbox.dump().sum("shmeter_http_requests_total"), 2.0);
 }
 
 #[test]
 fn a_drain_ends_at_its_timeout_and_a_stop_does_not_wait() {
     let sandbox = Sandbox::new();
-    // `quit` shuts down gracefully, and so waits for the timeout. `stop` must skip both of its hour-long
-    // waits.
+    // `quit` shuts down gracefully, and so waits for the timeout. `stop` must skip both the delay and the
+    // timeout, which are set to an hour so that waiting for either fails the test.
     for (top, signal_name) in
         [("shutdown_timeout 200ms;", "quit"), ("shutdown_delay 1h; shutdown_timeout 1h;", "stop")]
     {
@@ -55,7 +56,8 @@ fn a_drain_ends_at_its_timeout_and_a_stop_does_not_wait() {
         assert!(instance.wait_for_exit().success());
         assert_eq!(hanging_client.read_until_closed(), b"");
     }
-    // Both instances used the same zone, and each counted the request that it cut off.
+    // Both instances used the same zone, and each counted the request that it cut off. The status 499 is
+    // nginx's code for a request whose connection closed before the response.
     let cut_off = r#"shmeter_http_requests_total{host="",route="/",method="GET",status="499"}"#;
     assert_eq!(sandbox.dump().get(cut_off), 2.0);
 }

@@ -26,7 +26,7 @@ const SURROUNDINGS: [&str; 9] = [
 fn create_named_files(sandbox: &Sandbox, conf: &str) {
     for name in first_captures(r"([\w-]+)\.pem;", conf) {
         // `ca.pem` is the sandbox's certificate authority, which is created with the first certificate
-        // that it signs.
+        // that it signs. So for `ca`, this creates a certificate with the arbitrary name `signed`.
         let certificate = if name == "ca" { "signed" } else { name };
         sandbox.create_certificate(certificate, "shop.example");
     }
@@ -47,8 +47,8 @@ fn refusal(sandbox: &Sandbox, conf: &str) -> Option<String> {
     std::fs::write(sandbox.path("test.conf"), conf).unwrap();
     let mut check = sandbox.command(&["-t"]);
 
-    // An address is valid wherever the confs read the environment. Each variable gets its own port, in
-    // case two of them are `listen` addresses.
+    // Every `${env:NAME}` is set to an address, which is a valid argument in each place where these confs
+    // use one. Each variable gets its own port, in case two of them are `listen` addresses.
     let variables = BTreeSet::from_iter(first_captures(r"\$\{env:(\w+)\}", conf));
     for (variable, port) in variables.into_iter().zip(UPSTREAM_PORT..) {
         check.env(variable, sandbox.address(port).to_string());
@@ -115,5 +115,6 @@ fn every_conf_in_the_manual_passes_the_check_in_the_block_that_it_belongs_to() {
             checked += 1;
         }
     }
+    // This guards against a pattern that has stopped matching the manual's blocks.
     assert!(checked > 10, "only {checked} examples were found");
 }

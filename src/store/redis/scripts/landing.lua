@@ -1,8 +1,8 @@
 -- Says in which time window a write would land. That is the window at which the write is aimed, unless a
 -- claim has closed that window to writes.
 --
--- A claim takes windows for shipping, and closes all those below the metric's watermark. A write that is
--- aimed there lands in the first open window.
+-- A claim takes windows for shipping, and raises the metric's watermark, a time, past them. Every window that
+-- starts before the watermark is closed. A write that is aimed at one lands in the first open window.
 --
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix

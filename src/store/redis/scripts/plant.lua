@@ -1,7 +1,7 @@
 -- Stores a cell directly, even in a window that is closed to writes. Only the store's contract tests use
 -- this, to set up states that ordinary calls cannot reach.
 --
--- A cell is what one series holds in one window.
+-- A cell is what one series holds in one window. A window is closed to writes once shipping has reached it.
 --
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
@@ -11,4 +11,5 @@
 -- Returns: 1 if the window is new, and otherwise 0
 local window = ARGV[1]
 call('HSET', window_key(window), ARGV[2], ARGV[3])
+-- The window's start is both its score and its member in the set of unclaimed windows.
 return call('ZADD', WINDOWS_KEY, window, window)

@@ -1,6 +1,8 @@
 -- Takes a metric off the list of metrics, unless it has been announced again since the client read the list.
 --
 -- Hosts announce their metrics in this list, so that any host can find and ship them. See announce.lua.
+-- To announce a metric is to list its name with the current time and its description. A host withdraws a
+-- metric that nobody has announced for a long time, once the store has none of its data left.
 --
 -- Uses:    lib/common.lua
 -- KEYS[1]: the key prefix of the list of metrics

@@ -2,7 +2,8 @@
 --
 -- A cell is what one series holds in one window. A claim moves windows or records (events) to keys of its own
 -- while they are being shipped. An ack then deletes them, or a release puts them back. The watermark is the
--- time below which claims have closed a metric's windows to writes. A turn is the right to ship a metric now.
+-- time below which claims have closed a metric's windows to writes. A turn is one host's right to ship a
+-- metric now.
 --
 -- Redis has no `require`, so script.rs builds each script by concatenating some files of lib/ with the
 -- script's own file. This file comes first. docs/internals/redis-keys.md has the full layout of the keys.
@@ -10,9 +11,10 @@
 -- KEYS[1]: the prefix of every key that the script touches. That is `NAMESPACE:{m:METRIC}:` for a metric,
 -- `NAMESPACE:{metrics}:` for the list of metrics, and `NAMESPACE:{usage}:` for the usage ledger.
 --
--- No key with the name of the prefix itself ever exists, and that is deliberate. While a slot migrates,
--- Redis Cluster does not run a script whose declared key is missing. So no script can run on a node that
--- has only some of a metric's keys.
+-- No key with the name of the prefix itself ever exists, and that is deliberate. All of a metric's keys
+-- are in one Redis Cluster hash slot. While that slot migrates between nodes, Redis does not run a script
+-- whose declared key is missing, and KEYS[1] is always missing. So no script can run on a node that has only
+-- some of a metric's keys.
 local PREFIX = KEYS[1]
 
 -- A hash of single values, such as the metric's watermark, its latest turn and its counters.
@@ -23,11 +25,12 @@ local WINDOWS_KEY = PREFIX .. 'windows'
 local RECORDS_KEY = PREFIX .. 'records'
 -- A hash of the level series (gauges) by series key. Each value is packed with SERIES_FORMAT.
 local LEVELS_KEY = PREFIX .. 'levels'
--- A sorted set that notes when level series started. A member is a value of the `levels_version` counter,
--- and its score is the window at which a series started in that version. claim.lua uses this set to detect
--- a series that started after the shipper read the levels.
+-- A sorted set that notes when level series started. Such starts raise the `levels_version` counter in the
+-- state hash. A member is a value of that counter, and its score is the window at which a series started in
+-- that version. claim.lua uses this set to detect a series that started after the shipping host read the
+-- levels, and whose value that host has therefore not carried into later windows.
 local STARTS_KEY = PREFIX .. 'starts'
--- A sorted set of the ids of unsettled claims, scored by the time at which each was taken.
+-- A sorted set of the ids of the claims that await an ack or a release, scored by when each was taken.
 local CLAIMS_KEY = PREFIX .. 'claims'
 
 -- How many cells, windows or records a script handles before it leaves the rest to the next call. Redis
