@@ -1,5 +1,8 @@
 //! The measurements of one contender in a benchmark, and the statistics that summarise them.
 //!
+//! A *contender* is one of the implementations that a benchmark compares, and its *peers* are the others. A
+//! *round* measures each contender once.
+//!
 //! The benchmarks run on virtual machines whose speed drifts and sometimes stalls. So a result is a
 //! median, which ignores stalls, and contenders are compared round by round, which cancels drift.
 
@@ -37,7 +40,8 @@ impl Samples {
         Samples::new(&peer.name, pairs.map(|(ours, theirs)| ours / theirs).collect())
     }
 
-    /// Returns the peer whose values are lowest, judged round by round against these samples.
+    /// Returns the peer whose values are lowest, judged round by round against these samples. That is the
+    /// peer to which these samples have the highest median ratio.
     pub fn cheapest_peer<'a>(&self, peers: &'a [Samples]) -> Option<&'a Samples> {
         let ratio_to = |peer: &Samples| self.ratios_to(peer).median();
         peers.iter().max_by(|first, second| ratio_to(first).total_cmp(&ratio_to(second)))
@@ -75,6 +79,7 @@ fn samples_outside_interval(count: usize) -> usize {
     let mean = count as f64 / 2.0;
     let standard_deviation = (count as f64).sqrt() / 2.0;
     let rank_of_lower_bound = (mean - Z_SCORE_95 * standard_deviation).floor() as usize;
+    // Ranks count from 1, and the sample at this rank is itself inside the interval.
     rank_of_lower_bound - 1
 }
 

@@ -1,4 +1,4 @@
-//! Taking and releasing holds: counts on a record that cannot outlive their process.
+//! Taking and releasing holds: counts on a record, each of which ends no later than the process that took it.
 //!
 //! Holds suit anything that is "in progress", such as open connections, where a killed process must
 //! not leave its share counted. Each process counts its holds on a record in a separate small record,
@@ -21,7 +21,7 @@ pub struct Hold {
     zone: Zone,
     /// The location of the hold counter that this hold added 1 to.
     counter: RecordRef,
-    /// The process that took the hold.
+    /// Identifies the process that took the hold. A forked child has a different generation.
     generation: ForkGeneration,
 }
 
@@ -41,8 +41,9 @@ impl Table {
     /// A hold ends when it is dropped or when its process dies.
     pub fn hold(&self, key: &[impl AsRef<[u8]>], create: Create<'_>) -> Result<Hold, InsertError> {
         let _pin = self.zone.pin();
-        // The record is touched (noted as written) before the hold is counted. A reclaim pass that is
-        // under way may miss the new hold, but it cannot expire a record that has just been touched.
+        // `find_or_create` touches the record (notes it as written) before the hold is counted. A reclaim
+        // pass that is under way may miss the new hold, but it cannot expire a record that has just been
+        // touched.
         self.find_or_create(key, create)?;
         self.add_hold(key, create.priority)
     }

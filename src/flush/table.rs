@@ -1,7 +1,8 @@
 //! One table of the zone that belongs to a flushed metric, and how to read changes from its series.
 //!
-//! A metric can have several tables, such as one for its series and one for its overflow. Each is a
-//! [`FlushedTable`] of its own, and their changes go to the same metric in the store.
+//! A metric can have several tables, such as one for its ordinary series and one for its *overflow* series,
+//! which take the writes of series that could not be created. Each is a [`FlushedTable`] of its own, and
+//! their changes go to the same metric in the store.
 //!
 //! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
 //! of changes that wait for the store. A series' *gain* is what has been added to it since it was last
@@ -72,7 +73,8 @@ impl FlushedTable {
         })
     }
 
-    /// Whether the zone's `current` description of this table is still the one that it was made from.
+    /// Whether `current`, the zone's present description of the table, still matches the description that
+    /// this `FlushedTable` was made from.
     pub(super) fn is_up_to_date(&self, current: &TableInfo) -> bool {
         self.info.name == current.name
             && self.info.tracking == current.tracking
@@ -80,7 +82,8 @@ impl FlushedTable {
             && self.info.retired == current.retired
     }
 
-    /// Whether the store sees this metric as a gauge, as it also does an in-flight metric.
+    /// Whether the store sees this metric as a gauge. That is true of gauges, and of in-flight metrics, which
+    /// count things in progress.
     pub(super) fn is_gauge(&self) -> bool {
         self.schema.shape.kind == Kind::Gauge
     }
@@ -89,8 +92,8 @@ impl FlushedTable {
         self.shape.kind == Kind::Event
     }
 
-    /// Records that a checkpoint has left no change behind. If the metric has been removed, or has lost
-    /// its `flush`, that checkpoint was the last one that it needed.
+    /// Records that a checkpoint has moved all of this table's changes into the journal. If the metric has
+    /// been removed, or has lost its `flush`, that checkpoint was the last one that it needed.
     pub(super) fn record_complete_checkpoint(&mut self, zone: &Zone) {
         let is_no_longer_flushed = self.info.retired || self.phase != FlushPhase::On;
         if self.is_gauge() && is_no_longer_flushed {
@@ -115,14 +118,17 @@ impl FlushedTable {
 
     /// Returns what the store must be told about a gauge's series, if anything.
     ///
-    /// `holds` gives the level of an in-flight metric, which is how many guards hold the series open.
+    /// Each thing in progress takes a *hold* on a series of an in-flight metric. `holds` has the number of
+    /// holds on each series, and that number is the series' level.
     pub(super) fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
         if self.has_ended {
             return None;
         }
-        // The series of a retired table report their last level, and then end all together.
+        // The store is told that a deleted series has ended, unless its table is retired. The series of a
+        // retired table report their last level, and then end all together.
         if entry.is_deleted() && !self.info.retired {
-            // A series that has been created again reports for itself, and must not be ended.
+            // If the series has been created again, its new record reports the level, so the store must not
+            // be told that the series has ended.
             return if self.has_live_series(entry, zone) { None } else { Some(Delta::SeriesEnded) };
         }
         let level = match self.shape.kind {

@@ -31,8 +31,9 @@ pub struct MetricSnapshot {
 pub struct SeriesSnapshot {
     /// The label values, in the order of [`MetricInfo::labels`].
     ///
-    /// An overflow series has an empty value for each label that it does not keep. It also has one more
-    /// value at the end, `true`, which is that of its `overflow` label.
+    /// An *overflow* series takes the writes of series that could not be created. It has an empty value for
+    /// each label that is not declared as kept on overflow. It also has one more value at the end, `true`,
+    /// which is that of its `overflow` label.
     pub labels: Vec<String>,
     /// The series' value.
     pub value: Value,
@@ -88,7 +89,8 @@ impl Metrics {
     }
 }
 
-/// Reads `entry`, which is a series of the metric in `snapshot`. `holds` has the values of in-flight gauges.
+/// Reads `entry`, which is a series of the metric in `snapshot`. The value of an in-flight gauge is not in
+/// its entry. It is the number of things in progress, which `holds` gives.
 fn read_series(
     snapshot: &MetricSnapshot,
     entry: Entry<'_>,

@@ -15,7 +15,8 @@ pub enum Format {
 
 impl Format {
     /// Returns the format that the value of an `Accept` header gives the highest weight. Of formats with
-    /// equal weights, the first wins. If the header accepts none of the formats, this returns text.
+    /// equal weights, the one that comes first in the header wins. If the header accepts none of the formats,
+    /// this returns text.
     pub fn accepted(header: &str) -> Format {
         let mut best_format = Format::default();
         // A weight of 0 means "not acceptable", so only a higher weight can win.

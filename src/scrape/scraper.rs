@@ -3,7 +3,8 @@
 //! A scrape must list all the series of one metric together, but the zone has the series of all metrics
 //! mixed up in hash order. So a *walk* over the zone treats each metric in one of three ways:
 //!
-//! - The largest metric is *streamed*: its series go to the output as the walk finds them.
+//! - The largest metric is *streamed*: its series go to the output as the walk finds them. No metric is
+//!   streamed in protobuf, or if the largest is small enough to have its series sorted.
 //! - The others are *buffered*, each in its own [`FamilyBuffer`], and are written when the walk ends.
 //! - If the buffers would exceed the memory budget, the largest are *deferred* to another walk.
 //!
@@ -162,6 +163,7 @@ impl Scraper {
                 let exemplars = exemplars_by_metric.remove(&index).unwrap_or_default();
                 buffer.start_collecting(scrape.format, exemplars, &self.names);
             } else {
+                // The scrape leaves this metric out, but a built-in gauge still reports its number of series.
                 buffer.start_counting();
             }
         }
@@ -197,9 +199,10 @@ impl Scraper {
                 buffers[index].drain(out)?;
             }
 
-            // Series are spread evenly over the zone, so buffers grow at a steady rate. Holding them to
-            // the same share of the budget as the walk has covered shows early which will not fit, before
-            // much work is wasted on them. The lower limit allows for chance in the first few strides.
+            // Series are spread evenly over the zone, so buffers grow at a steady rate. When the walk has
+            // covered a quarter of the zone, say, the buffers are allowed a quarter of the budget. That shows
+            // early which will not fit, before much work is wasted on them. The allowance is at least 1/16 of
+            // the budget, because the first few strides may by chance have more than their share of series.
             let allowance = (budget / stride_count * strides_done).max(budget / 16);
             while buffered.len() > min_buffered && total_size(&buffered, buffers) > allowance {
                 defer_largest(&mut buffered, buffers);
@@ -232,7 +235,8 @@ impl Scraper {
             let suffixes = ["", "_bucket", "_sum", "_count"];
             let possible_names = suffixes.iter().map(|suffix| format!("{}{suffix}", family.name));
             if scrape.selects(possible_names) {
-                // The family holds all its samples, so 0 bytes of further samples follow it.
+                // The 0 is the length of any samples that the caller will write after the family. There are
+                // none, because this family holds all its samples.
                 write_family(&mut output, &family, 0, scrape.format, &self.names);
             }
         }

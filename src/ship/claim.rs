@@ -1,5 +1,5 @@
-//! Keeping track of the claim that the shipper, the thread that moves rows from the store to the sink, has
-//! open.
+//! Keeping track of the shipper's open claim. The *shipper* is the thread that moves rows from the store to
+//! the sink, and a *row* is one series' data for one window, or one event.
 //!
 //! To ship rows, the shipper first claims them, which hides them in the store from every other host. It
 //! must then settle the claim: acknowledge it, which deletes the rows, or release it, which puts them back.
@@ -26,8 +26,8 @@ struct Unsettled {
 
 /// The claim that has been taken and not yet settled, if there is one.
 ///
-/// It is kept apart from the shipper's stack for two reasons. If the store is down, the claim can be
-/// settled later. If the sink hangs at shutdown, another thread can settle the claim.
+/// It is kept in shared state, and not in a local variable of the shipper, for two reasons. If the store is
+/// down, the claim can be settled later. If the sink hangs at shutdown, another thread can settle the claim.
 #[derive(Default)]
 pub(crate) struct OpenClaim {
     unsettled: Mutex<Option<Unsettled>>,
@@ -54,7 +54,8 @@ impl OpenClaim {
             Disposition::Release => store.release(&claim.ticket),
         };
         match settled {
-            // Another host has presumed this one dead and recovered the claim. The rows will ship again.
+            // Another host has presumed this host dead and put the claimed rows back. The rows will ship
+            // again.
             Err(StoreError::Settled(_)) => Ok(()),
             Err(error @ StoreError::Unavailable(_)) => {
                 *self.unsettled.lock() = Some(claim);

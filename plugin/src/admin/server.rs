@@ -32,8 +32,8 @@ pub struct AdminServer {
 }
 
 impl AdminServer {
-    /// Creates the server, and starts the thread on which it walks the zone (the shared-memory file that
-    /// holds the metrics).
+    /// Creates the server, and starts the thread on which it reads through the zone (the shared-memory file
+    /// that holds the metrics).
     ///
     /// `reclaim` is this process's background loop, which reclaims series and flushes. The server calls the
     /// store through the connection that the loop's flush owns. `workers` supplies the current list of worker

@@ -1,8 +1,8 @@
 //! The `usage` block, which meters what each tenant uses, for billing.
 //!
-//! A meter is either a flow, which is an amount that adds up over a day, such as requests, or a stock, which
-//! is an amount that is held, such as stored bytes. The totals are kept in the ledger, which is part of the
-//! store.
+//! A *meter* is one named quantity that is measured for each tenant. It is either a flow, which is an amount
+//! that adds up over a day, such as requests, or a stock, which is an amount that is held, such as stored
+//! bytes. The totals are kept in the ledger, which is part of the store.
 //!
 //! A *resource* is one of a tenant's things, such as a bucket. A *template* is an argument that may hold
 //! variables, such as `$host$uri`. `Stage::End` says that a template is rendered when the request has ended.
@@ -43,11 +43,11 @@ pub struct UsageConf {
     pub(crate) tenant: Template,
     /// Which of the tenant's resources a request uses. The template is empty if the conf has no `resource`.
     pub(crate) resource: Template,
-    /// One rule for each `flow` and `stock`. Rules that have one name write to one meter.
+    /// One rule for each `flow` and `stock`. Rules that have the same name write to the same meter.
     pub(crate) rules: Vec<MeterRule>,
-    /// The limit on the ledger's tenants. Further tenants are metered together under one name.
+    /// The limit on the ledger's tenants. Further tenants are metered together as `_overflow`.
     max_tenants: Option<u32>,
-    /// The limit on each tenant's resources. Further resources are metered together under one name.
+    /// The limit on each tenant's resources. Further resources are metered together as `_overflow`.
     max_resources: Option<u32>,
     reconcile: Option<ReconcileSchedule>,
     /// How long the ledger keeps past days, and idle tenants that hold no stock.
@@ -215,7 +215,8 @@ impl ReconcileSchedule {
                 }
             }
         }
-        // Each default gives way to the other setting, so that giving only one of the two is never an error.
+        // The default cycle is raised to a longer tick, and the default tick is lowered to a shorter cycle,
+        // so that giving only one of the two is never an error.
         let cycle = cycle.unwrap_or(DEFAULT_RECONCILE_CYCLE.max(tick.unwrap_or_default()));
         let tick = tick.unwrap_or(DEFAULT_RECONCILE_TICK.min(cycle));
         if tick > cycle {

@@ -48,10 +48,11 @@ impl Condition {
     }
 
     fn read(directive: &Directive, variables: &mut VariableRegistry<'_>, stage: Stage) -> Result<Condition> {
+        // There are at most three arguments: the subject, an operator and an operand.
         let (subject_word, rest) = directive.first_arg_and_rest(3)?;
         let subject = variables.compile(subject_word, stage)?;
-        // A constant subject is most likely a variable without its `$`. A constant from the environment is a
-        // deliberate switch.
+        // A constant subject is most likely a variable without its `$`. A constant that came from an
+        // environment variable is allowed, because it is a deliberate way to turn the counting on or off.
         if subject.is_literal() && subject_word.environment_parts().is_empty() {
             return Err(subject_word.expected("a variable, such as $status"));
         }

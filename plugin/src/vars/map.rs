@@ -23,7 +23,7 @@ pub(super) struct Map {
 
 impl Map {
     /// Reads a `map` block. `compile` turns a word into a template, given the regular expression whose groups
-    /// the word may use.
+    /// the word may use. That is the key of the word's entry, if the key is a regular expression.
     pub(super) fn read(
         directive: &Directive,
         mut compile: impl FnMut(&Word, Option<&Regex>) -> Result<Template>,
@@ -34,7 +34,8 @@ impl Map {
         let has_host_names = lines.iter().any(|line| is_flag(line, "hostnames"));
         let mut entries = if has_host_names { Matcher::for_host_names() } else { Matcher::for_text() };
         let mut default = None;
-        // A lookup renders one value, so the map needs the most that any one value needs.
+        // A lookup renders one value, so `of_values` keeps, for each requirement, the greatest among the
+        // values.
         let mut of_values = Requirements::default();
 
         for line in lines {

@@ -146,15 +146,17 @@ fn read_server(
     let settings = http_settings.merged(block, context)?;
     connection.merge(block, context.snapshot)?;
 
-    // The fallback handles the requests that match no location. A location's default `$route` is its pattern,
-    // but a server has no pattern.
+    // The fallback handles the requests that match no location. `$route` is the name under which metrics
+    // count a request. A location's default route is its pattern, but a server has no pattern.
     let default_route = "";
     let mut fallback = settings.build_location(default_route);
-    // A request that nothing handles has no route, even if the server gives one for its locations to inherit.
+    // A request that nothing handles has no route, even if the server has a `route` directive for its
+    // locations to inherit.
     if !fallback.has_content_handler() {
         fallback.settings.route = "".into();
     }
-    // The name `.example.com` stands for `example.com` and its subdomains.
+    // The name `.example.com` stands for `example.com` and its subdomains. The server's own name is its first
+    // `server_name`, without that dot.
     let first_name = names.first().map_or("", |name| name.text().trim_start_matches('.'));
     // A nested location's path must start with its parent's pattern. An empty pattern allows any path.
     let parent_pattern = "";

@@ -28,7 +28,7 @@ impl RuntimeFiles {
     }
 
     /// Fails if writing to the log at `log` would damage one of these files or the conf. The error points at
-    /// `span`.
+    /// `span`, which is where the conf names the log.
     pub(super) fn check_log(&self, log: &Path, span: Span, snapshot: &ConfigSnapshot) -> Result<()> {
         if log == self.pid || log == self.zone.path || log == snapshot.path() {
             return Err(span.error("the log must be another file than the conf, the zone and the pid file"));

@@ -9,7 +9,7 @@
 //!                       service()       install()              install()
 //! ```
 //!
-//! `modules/mod.rs` lists the modules, and `CONTRIBUTING.md` walks through one.
+//! `modules/mod.rs` lists the modules, and `CONTRIBUTING.md` explains one of them step by step.
 
 use std::path::PathBuf;
 
@@ -56,7 +56,7 @@ pub(crate) struct LoadContext<'a, 'conf> {
     /// The pattern of the `location` that is being read. The pattern is empty in `http` and `server`.
     pub(crate) location: LocationPattern,
     /// The log files that modules will write, each with where the conf first names it. The loader checks that
-    /// none is also the zone, the pid file or the sink.
+    /// none is also the conf, the zone, the pid file or the sink's file.
     pub(crate) log_files: Vec<(PathBuf, Span)>,
 }
 

@@ -1,5 +1,5 @@
 //! What the caller of [`forward`](super::forward) decides about a request: where it goes, and how its head
-//! changes.
+//! (its request line and headers) changes.
 //!
 //! A request's *target* is its path and query. A `Scope` is a read-only view of a request, from which
 //! variables get their values.
@@ -33,6 +33,6 @@ pub(crate) trait HeadEditor: Sync {
     /// Returns the path and query to ask the upstream for.
     fn upstream_target<'a>(&self, scope: &Scope<'a>) -> Cow<'a, [u8]>;
 
-    /// Changes the head of a response from the upstream. Interim responses come here too.
+    /// Changes the head of a response from the upstream. This is also called for interim (1xx) responses.
     fn edit_response(&self, head: &mut ResponseHeader) -> Result<()>;
 }

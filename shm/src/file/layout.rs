@@ -44,9 +44,9 @@ const ZONE_BYTES_PER_SLOT: usize = 2048;
 const MIN_SLOTS: usize = 512;
 const MAX_SLOTS: usize = 8192;
 
-// A zone has a head for every 64 bytes of its size. One head in 16 is for the records that count each
-// process's holds (see `raw/hold.rs`), a fixed number are for the catalogue (the list of tables), and the
-// rest are for the tables' records.
+// A zone has a head for every 64 bytes of its size. A *hold* is a count that a process keeps on a record, and
+// that ends if the process dies (see `raw/hold.rs`). One head in 16 is for the records that count holds, a
+// fixed number are for the catalogue (the list of tables), and the rest are for the tables' records.
 const ZONE_BYTES_PER_HEAD: usize = 64;
 const HEADS_PER_HOLD_HEAD: usize = 16;
 const CATALOGUE_HEADS: usize = 256;
@@ -71,7 +71,8 @@ pub(crate) struct Layout {
     pub(crate) heap_offset: usize,
     /// The number of blocks in the heap, which is also the number of words in each map.
     pub(crate) block_count: usize,
-    /// For each priority, the index of the first block after its area of the heap.
+    /// For each priority, the index of the first block after its area of the heap. The first area is for
+    /// normal records, and the others are the three reserves.
     pub(crate) area_ends: [u32; AREA_COUNT],
 }
 

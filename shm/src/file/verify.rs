@@ -1,7 +1,7 @@
 //! The integrity check of a zone that no process has open.
 //!
-//! A zone file is not trusted until it has passed this check, which the first process to open it runs.
-//! Mapping the file has already checked its header. This file checks that:
+//! A zone file is not trusted until it has passed this check, which the first process to open it runs. The
+//! zone's header was already checked when the file was mapped. This module checks that:
 //!
 //! 1. the counters in the control block (the zone's global variables) are in range;
 //! 2. every record in every chain (hash bucket) is well formed, is in the right chain, and has allocated
@@ -10,8 +10,8 @@
 //!    records, which are those that are neither deleted nor expired;
 //! 4. the contents match their checksum, if the zone was closed cleanly and so has one.
 //!
-//! Space that is allocated but belongs to no record is not damage. A killed process can leave some, and
-//! the next reclaimer frees it.
+//! Space that is allocated but belongs to no record is not damage. A killed process can leave some, and the
+//! next *reclaimer* (the one party in a zone that frees records) frees it.
 
 use std::ops::Range;
 use std::path::Path;
@@ -36,8 +36,10 @@ use crate::raw::memory::Memory;
 use crate::raw::record::{Record, RecordRef, TableId};
 use crate::sync::Ordering::Relaxed;
 
-// No zone lives long enough for its counters to reach these limits, so a higher value is damage. Below
-// them, a counter has ample room to go on rising.
+// No zone lives long enough for its counters to reach these limits, so a higher value is damage. Below them,
+// a counter has ample room to go on rising. The *epoch* is a counter that the reclaimer advances before it
+// frees records. `COUNTER_LIMIT` applies to the other counters. One of those gives each opening of the zone
+// an owner id, which must stay below `MAX_OWNERS`.
 const VALID_EPOCHS: Range<u64> = 1..1 << 60;
 const COUNTER_LIMIT: u64 = MAX_OWNERS / 2;
 
@@ -189,6 +191,7 @@ impl<'a> Checker<'a> {
         }
 
         while let Some(leaked) = self.unaccounted.pop_block() {
+            // The mask has a bit for each leaked granule in one block.
             self.report.leaked += u64::from(leaked.mask.count_ones()) * GRANULE_BYTES as u64;
         }
         Ok(self.report)
@@ -244,7 +247,8 @@ impl<'a> Checker<'a> {
         }
 
         match record.table() {
-            // The records that count holds are in a built-in table, which the catalogue does not list.
+            // A *hold* is a count that a process keeps on a record, and that ends if the process dies. The
+            // records that count holds are in a built-in table, which the catalogue does not list.
             TableId::HOLDS => {}
             TableId::CATALOGUE => {
                 let value_words = TableKey::read(record).map_or(0, |key| key.value_words);
@@ -264,8 +268,8 @@ impl<'a> Checker<'a> {
 
     /// Returns a number that stands for the table and key of `record`.
     ///
-    /// The key's hash alone would tell keys apart less well, because the hashes in one chain have much
-    /// the same top bits.
+    /// The key's hash alone would tell keys apart less well. The top bits of a hash choose its chain, so they
+    /// are much the same for all the keys in one chain.
     fn key_digest(&self, record: Record<'_>) -> u64 {
         let key_hash = self.memory.seed.hash(record.table(), record.key);
         let key_words = record.key.iter().map(|word| word.load(Relaxed));

@@ -1,13 +1,14 @@
-//! The catalogue: the built-in table that has one record for each of the users' tables.
+//! The catalogue: the built-in table that has one record for each table that this crate's callers have
+//! declared.
 //!
 //! ```text
 //! key:    | the table's name | the length of its values in words, as 4 little-endian bytes |
 //! value:  | the table's descriptor (see descriptor.rs)                                     |
 //! ```
 //!
-//! The location of that record is the table's id. A word has 64 bits, and the *descriptor* has the
-//! table's settings and counts. Because the length is part of the key, two tables with the same name and
-//! different lengths are different tables.
+//! The location of a table's catalogue record is the table's id. A word has 64 bits, and the *descriptor* has
+//! the table's settings and counts. Because the length is part of the key, two tables with the same name and
+//! different lengths of value are different tables.
 //!
 //! To *declare* a table is to find or create its catalogue record, so processes that race to declare
 //! a table agree on one id. To *retire* a table is to delete that record. The reclaimer frees the

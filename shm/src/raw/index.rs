@@ -90,11 +90,13 @@ impl<'a> Memory<'a> {
         found.map_or(RecordRef::NULL, |record| record.location)
     }
 
-    /// Prepares `record` for a write, so that it cannot expire during the write and the change is noted
-    /// if its table tracks changes (see `changes.rs`). Returns the record, or `None` if it is dead and
-    /// must not be written.
+    /// Prepares `record` for a write by marking it as recently written, so that it cannot expire during the
+    /// write. If the record was *idle* (not marked so) and its table tracks changes, this also notes the
+    /// change (see `changes.rs`). Returns the record, or `None` if it is dead and must not be written.
     #[inline(always)]
     pub(crate) fn touch(&self, record: Record<'a>) -> Option<Record<'a>> {
+        // Each `pause` names a point at which the crash tests can kill or stop the process. Outside those
+        // tests it does nothing.
         match record.touch() {
             Touch::AlreadyTouched => {}
             Touch::WasIdle => {
@@ -122,7 +124,7 @@ impl<'a> Memory<'a> {
             // the next record fully initialized, as this thread does.
             match head.compare_exchange(first.0, record.next().0, AcqRel, Acquire) {
                 Ok(_) => return true,
-                // A writer has pushed a new record, so `record` now has a predecessor.
+                // Another thread has pushed a new record, so `record` now has a predecessor.
                 Err(new_first) => first = RecordRef(new_first),
             }
         }

@@ -1,4 +1,7 @@
 //! Tests of reading and writing records, and of the limits on keys, tables, space and threads.
+//!
+//! A `Dict` is a table that maps byte strings to `i64`s. In `zone.table(name, 1, ..)`, the 1 is the length of
+//! the table's values in 64-bit words. `run_passes(reclaimer, 1)` runs one reclaim pass over the whole zone.
 
 use std::collections::BTreeMap;
 use std::sync::Barrier;
@@ -119,6 +122,7 @@ fn a_full_zone_refuses_new_keys_but_each_higher_priority_still_has_its_reserve()
         // The table's own description takes a little of the room.
         let room_left = zone.room_for(priority) - records_created * record_size;
         assert!(room_left < 200, "{priority:?}");
+        // `free` counts only the space for normal priority, which the first round has filled.
         assert_eq!(zone.usage().free, 0);
     }
 
@@ -170,8 +174,9 @@ fn no_write_is_lost_when_there_are_more_threads_than_slots() {
 #[test]
 fn a_key_is_found_behind_any_number_of_deleted_records() {
     const KEY_COUNT: i64 = 25_000;
-    // The test needs one of the keys to share a chain (hash bucket) with the deleted records. Each zone
-    // has a random hash seed, and that happens in about one zone of three.
+    // The test needs one of the keys to share a chain (hash bucket) with the deleted records. Each zone has a
+    // random hash seed, and a key shares that chain in about one zone of three. With 15 zones, the test is
+    // almost sure to meet one.
     for _ in 0..15 {
         let (_folder, path) = temporary_path();
         let zone = Zone::open(path, 4 * MIB).unwrap();

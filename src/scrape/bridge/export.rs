@@ -1,7 +1,8 @@
 //! Presents the zone as a collector of the `prometheus` crate, for a program that already serves a registry.
 //!
 //! The collector scrapes the zone in the protobuf format, decodes the result, and converts it to that crate's
-//! types (`proto::*`). It builds those with setters, because their fields depend on that crate's features.
+//! types (`proto::*`). It builds those with setters, because their fields differ according to which of that
+//! crate's Cargo features are on.
 
 use std::collections::HashMap;
 
@@ -31,6 +32,7 @@ impl Metrics {
 }
 
 struct ZoneCollector {
+    /// A scrape needs `&mut Scraper`, but `Collector::collect` gets only `&self`, so the scraper has a lock.
     scraper: Mutex<Scraper>,
     /// A registry asks a collector to describe its metrics only once, but the zone's metrics come and go.
     /// So one built-in metric, which is always there, stands for all of them.

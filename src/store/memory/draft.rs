@@ -4,9 +4,9 @@
 //! operations on one metric in one part. The operations change the metric through a [`Draft`], which keeps an
 //! undo log, so that a refused operation can cancel the whole group.
 //!
-//! A *cell* is what one series holds in one window. A *level series* is the state of one gauge. Shippers copy
-//! a gauge's value into the windows without a write, and its `held_through` is the window that they have
-//! reached.
+//! A *cell* is what one series holds in one window. A *record* is an event. A *level series* is the state of
+//! one series of a gauge. Before they ship, hosts copy a level series' value into each window in which it had
+//! no write. The series' `held_through` is the newest window that this copying has reached.
 
 use super::metric::MetricState;
 use super::records::QueuedRecord;
@@ -20,8 +20,9 @@ use crate::util::millis::Millis;
 /// Applies a group, and returns its refusals. `apply` applies one operation, and must change nothing if it
 /// refuses that operation.
 ///
-/// With an `id`, refused operations are skipped, and a group that was applied before is not applied again.
-/// Without an `id`, the first refusal undoes the whole group.
+/// `id` identifies the batch, and `part_number` is the group's part of that batch. With an `id`, refused
+/// operations are skipped, and a group that was applied before is not applied again. Without an `id`, the
+/// first refusal undoes the whole group.
 pub(super) fn apply_group<T>(
     state: &mut MetricState,
     operations: &[Indexed<'_, T>],
@@ -29,6 +30,7 @@ pub(super) fn apply_group<T>(
     part_number: usize,
     apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
 ) -> Refusals {
+    // `writers` remembers which batches each sender has had applied. It does not list worker processes.
     if let Some(id) = id
         && let Arrival::Repeat(refusals) = state.writers.begin_part(id, part_number)
     {
@@ -108,7 +110,8 @@ impl Draft<'_> {
     fn commit(self) {
         if let Some(window) = self.earliest_series_start {
             self.state.levels_version.0 += 1;
-            // Any claim that covers a later start covers this one too, so the later entries can go.
+            // Any claim that takes the window of a later start also takes `window`, and so will find the new
+            // entry. The entries for later windows can therefore go.
             let _later_starts = self.state.series_starts.split_off(&window);
             self.state.series_starts.insert(window, self.state.levels_version);
         }
@@ -131,7 +134,8 @@ impl Draft<'_> {
                 Undo::Cell { window, key, previous: None } => {
                     let cells = windows.entry(window).or_default();
                     cells.remove(&key);
-                    // An empty window would still count as the newest when a claim raises the watermark.
+                    // An empty window would still count as the newest when a claim raises the watermark, the
+                    // time below which windows are closed to writes.
                     if cells.is_empty() {
                         windows.remove(&window);
                     }

@@ -4,8 +4,9 @@
 //! or changes a *cell*, which is what one series holds in one window. A *refusal* is the reason why Redis
 //! would not apply an operation.
 //!
-//! [`apply_in_parts`] splits the batch into parts, and each part into one group per metric. Each group
-//! becomes one script call, which Redis applies atomically, and the calls of a part go in one pipeline.
+//! [`apply_in_parts`] splits the batch into parts of bounded size, and each part into one group per metric.
+//! Each group becomes one script call, which Redis applies atomically, and the calls of a part go in one
+//! pipeline.
 
 use super::call::Call;
 use super::codec::{CellOperation, decode_refusal, encode_record};
@@ -20,14 +21,16 @@ use crate::store::writes::{Append, BatchId, Receipt};
 /// A write script's reply: the index within the group, and the refusal code, of each refused operation.
 type WriteReply = Vec<(usize, i64)>;
 
-/// Sends increments, observations or level writes to `script`, which must use `scripts/lib/draft.lua`.
+/// Sends increments, observations or writes to levels (gauges' values) to `script`, which must use
+/// `scripts/lib/draft.lua`.
 pub(super) fn write_cells<T: CellOperation>(
     session: &mut Session,
     script: &'static Script,
     batch: &[T],
     id: Option<BatchId>,
 ) -> Result<Receipt> {
-    // With an id, the script skips a refused operation. Without one, a refusal cancels the whole group.
+    // An id lets Redis recognise a batch that is sent again. With an id, the script skips a refused
+    // operation. Without one, a refusal cancels the whole group.
     let skip_refused = id.is_some();
     write_batch(session, script, batch, id, |call, group| {
         let mut packed_operations = Vec::new();
@@ -69,6 +72,7 @@ fn write_batch<T: Operation>(
         let mut calls = Vec::with_capacity(groups.len());
         for group in groups {
             let call = session.metric_call(script, group.metric);
+            // The call gets a sequence number, so that it takes effect at most once even if it is resent.
             let call = session.number_call(call, batch_part);
             calls.push(add_arguments(call, group));
         }

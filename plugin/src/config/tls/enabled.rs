@@ -18,7 +18,7 @@ use crate::syntax::{Block, ConfigSnapshot, Result, Word, values};
 /// A chain of certificates, with the private key of the first.
 pub type Identity = Arc<CertifiedKey>;
 
-/// Returns the cryptography that all of shmeter's TLS uses.
+/// Returns rustls's `ring` provider, the implementation of cryptography that all of shmeter's TLS uses.
 #[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
 pub fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()

@@ -1,5 +1,5 @@
-//! An HTTP/1.1 client that sends small GETs on kept connections, each with one of 100 tenants in its
-//! `X-Tenant` header. The benchmarks' declared metrics take a label from that header.
+//! An HTTP/1.1 client that sends small GETs on keep-alive connections. Each request has one of 100 tenants in
+//! its `X-Tenant` header. The benchmarks' declared metrics take a label from that header.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -48,7 +48,8 @@ impl TenantClient {
     /// Sends `requests` at a steady rate, one every `gap`, and returns their latencies.
     ///
     /// A latency runs from when the request was due, so a stall counts against every request that it held up.
-    /// The requests that are due within one millisecond go out together.
+    /// The timer ticks once a millisecond, so the requests that are due in the same millisecond go out
+    /// together.
     pub fn send_paced(&mut self, requests: usize, gap: Duration) -> Vec<Duration> {
         self.send_batch(requests, Some(gap))
     }
@@ -106,7 +107,8 @@ impl Batch {
             return due;
         }
         tokio::time::sleep_until(due.into()).await;
-        // The timer's own lateness is not the proxy's fault, so it is left out of the latency.
+        // The timer's own lateness, up to `TIMER_SLACK`, is not the proxy's fault, so it is left out of the
+        // latency.
         Instant::now().min(due + TIMER_SLACK)
     }
 }

@@ -1,8 +1,9 @@
 //! The event loop that keeps the live screen of `shmeter top` up to date.
 //!
-//! Key presses, signals and new samples of the API's totals all arrive as [`Event`]s on one channel, and the
-//! screen is redrawn after each. The keyboard and the API are each read on a thread of their own, so a
-//! server that hangs cannot keep the user from quitting.
+//! A *sample* is the running totals of a shmeter instance at one time, fetched from its HTTP API. Key
+//! presses, signals and new samples all arrive as [`Event`]s on one channel, and the screen is redrawn after
+//! each. The keyboard and the API are each read on a thread of their own, so a server that hangs cannot keep
+//! the user from quitting.
 
 use std::io::{self, Read};
 use std::thread;
@@ -95,7 +96,8 @@ impl LiveState {
         self.samples.forget_previous();
     }
 
-    /// Returns the lines of the whole screen. The bottom line shows the current error, or else the keys.
+    /// Returns the lines of the whole screen. The bottom line shows the current error, or else which keys the
+    /// user can press.
     fn frame(&self, size: Size) -> Vec<Line> {
         // The report gets every line but the bottom one.
         let report_size = Size { height: size.height.saturating_sub(1), ..size };

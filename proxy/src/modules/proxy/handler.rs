@@ -24,7 +24,7 @@ pub(super) struct ProxyHandler {
     pub(super) options: ForwardOptions,
     /// `None` if the URL of `proxy_pass` has no path. The client's target then goes to the upstream as it is.
     pub(super) prefixes: Option<PrefixMapping>,
-    /// The conf's `proxy_hide_header`s.
+    /// The response headers that `proxy_hide_header` keeps from the client.
     pub(super) hidden_headers: Arc<[HeaderName]>,
 }
 
@@ -55,7 +55,8 @@ impl HeadEditor for ProxyHandler {
             };
         };
         // The location matched the normalized path, so that is the path whose prefix can be replaced. Neither
-        // default is used, because the location has already matched this path.
+        // `unwrap_or_default` below falls back to its default, because the match shows that the path can be
+        // normalized and has the prefix.
         let path = target::normalize(target.path).unwrap_or_default();
         let after_prefix = path.get(prefixes.client.len()..).unwrap_or_default();
         let mut rewritten = Vec::with_capacity(prefixes.upstream.len() + target.whole.len());

@@ -96,11 +96,13 @@ impl Module for Proxy {
             return;
         }
         location.settings.upstream_name = Some(handler.options.balancer.conf.name.clone());
+        // As in nginx, a request for `/app` is redirected to `/app/` if the location `/app/` proxies.
         location.redirects_to_slash = true;
         location.add_handler(Phase::Content, handler.clone());
     }
 
     fn service(&self) -> Option<Box<dyn Service>> {
+        // This is called after the whole `http` block has been read, so no location needs the table any more.
         Some(Box::new(self.upstreams.take().into_service()))
     }
 }
@@ -151,8 +153,8 @@ impl Proxy {
                 return Err(directive.error("this upstream already has a \"health_check\""));
             }
         }
-        // A health check connects as the location that has the `health_check` does. If no location has it,
-        // the check connects as the first location that proxies to the upstream does.
+        // A health check uses the protocol and TLS settings of the location that has the `health_check`. If
+        // no location has it, the check uses those of the first location that proxies to the upstream.
         if health_check.is_some() || upstream.health_check_connect.is_none() {
             upstream.health_check_connect = Some(connect.clone());
         }
@@ -176,7 +178,7 @@ fn parse_hidden_header(directive: &Directive) -> Result<HeaderName> {
     values::header_name(name)
 }
 
-/// As in nginx, 0 means no limit.
+/// As in nginx, 0 sets no limit of its own. It gives `None`, which allows one attempt at each address.
 fn parse_max_tries(word: &Word) -> Result<Option<u32>> {
     let tries = values::integer(word, 0..=u32::MAX)?;
     Ok(if tries == 0 { None } else { Some(tries) })

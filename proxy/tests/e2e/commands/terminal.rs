@@ -9,9 +9,9 @@ use crate::harness::Sandbox;
 
 /// The shell script that the terminal runs, with the path of `shmeter` as `$0`.
 ///
-/// It prints a line that must be back on the screen afterwards, and runs `shmeter top` with its pid in
-/// `top.pid`. Once `top` has exited, the script compares the terminal's settings with those from before,
-/// and prints the exit status only if they match. The final `read` keeps the terminal open.
+/// It prints a line that must be back on the screen once `top` has exited, and runs `shmeter top` with its
+/// pid in `top.pid`. The script then compares the terminal's settings with those from before, and prints the
+/// exit status only if they match. The final `read` keeps the terminal open.
 const SCRIPT: &str = r#"
     echo earlier output
     settings=$(stty -g)

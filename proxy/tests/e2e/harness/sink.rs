@@ -26,7 +26,8 @@ pub struct ShippedRows {
 /// One arrival of a row at a sink.
 #[derive(Clone)]
 struct RowDelivery {
-    /// The row's JSON. It is shared, so that copying all the rows for each check is cheap.
+    /// The row's JSON. It is in an `Arc` because `MockSink::rows` copies every delivery each time that a test
+    /// looks at the rows.
     line: Arc<str>,
     /// Whether the sink acknowledged the row. If not, shmeter has to send it again.
     is_accepted: bool,
@@ -140,8 +141,8 @@ impl MockSink {
         self.state.lock().rows.clone()
     }
 
-    /// Waits until `measure` of the rows reaches `expected`, and asserts that it has not overshot,
-    /// as it would if something were counted twice.
+    /// Waits until the number that `measure` computes from the rows reaches `expected`. Then asserts that the
+    /// number is no higher, as it would be if something were counted twice.
     #[track_caller]
     pub fn wait_for_exactly(&self, description: &str, expected: u32, measure: impl Fn(&ShippedRows) -> f64) {
         let expected = f64::from(expected);

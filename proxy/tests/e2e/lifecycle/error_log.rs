@@ -1,6 +1,7 @@
 //! Rotating the error log.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on port 1 of that
+//! address, so a request that is proxied there makes a writer log an error.
 
 use shmeter_test_kit::{Signal, wait_until};
 

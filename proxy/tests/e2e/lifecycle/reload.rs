@@ -1,9 +1,9 @@
 //! Reloading the conf. The master starts new workers, and the old ones *drain*: they finish the
 //! requests that they have, and then exit. No request may fail, and no count may be lost.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
-//! port 18081. It acts on the end of a request's path: `/slow/N` takes N milliseconds, and `/gate` waits
-//! until `/open` is requested.
+//! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on port
+//! 18081 of that address, and every test's conf names it `app`. It acts on the end of a request's path:
+//! `/slow/N` takes N milliseconds, and `/gate` waits until `/open` is requested.
 
 use std::net::TcpStream;
 use std::process::Stdio;
@@ -20,7 +20,8 @@ const ZONE_USED_BYTES: &str = "shmeter_zone_used_bytes";
 fn reloads_under_load_fail_no_request_and_lose_no_count() {
     let sandbox = Sandbox::new();
     let instance = sandbox.start(TestConf { metrics: "counter all_total { }", ..DEFAULT_CONF });
-    // Some requests are slow, so that old writers have something to drain.
+    // Eight clients send requests to the proxy, and two more scrape. Some requests are slow, so that old
+    // writers have something to drain.
     let requests = sandbox.start_load(8, |number| {
         let target = if number % 50 == 0 { "/slow/20" } else { "/" };
         target.to_owned()
@@ -56,7 +57,8 @@ fn reloads_under_load_fail_no_request_and_lose_no_count() {
 #[test]
 fn a_reload_adds_and_removes_listeners_and_upstream_servers() {
     let sandbox = Sandbox::new();
-    // This `proxy_pass` defines a second upstream beside `app`, which is named after its address.
+    // This `proxy_pass` defines a second upstream beside `app`. The second upstream is named after its
+    // address.
     let old_server = "server { listen @:18082; location / { proxy_pass http://@:18081; } }";
     let _instance = sandbox.start(TestConf { http: old_server, ..DEFAULT_CONF });
     let mut waiting_client = Client::new(sandbox.address(18082)).start_get("/gate");
@@ -71,6 +73,7 @@ fn a_reload_adds_and_removes_listeners_and_upstream_servers() {
     sandbox.get("/open");
     assert_eq!(waiting_client.receive().status, 200);
     drop(waiting_client);
+    // The three requests are `/gate`, `/` on the new listener, and `/open`.
     sandbox.wait_for_sum(REQUESTS_TOTAL, 3);
     let removed_upstream = format!("upstream=\"{}", sandbox.ip);
     wait_until("the removed upstream has no series", || !sandbox.scrape().text.contains(&removed_upstream));
@@ -151,8 +154,8 @@ fn a_reload_that_fails_names_the_cause_and_changes_nothing() {
     let instance = sandbox.start(good_conf);
     let writers = sandbox.worker_pids("writer");
 
-    // These metrics change the type of `kept_total` before the zone turns out to be too small for
-    // the rest, so the failed reload must not leave that change behind.
+    // These metrics change the type of `kept_total` before the zone turns out to be too small for the 400
+    // histograms. The failed reload must not leave that change of type behind.
     let histograms: String =
         (0..400).map(|index| format!("histogram h{index} {{ value 1; label l 1; }}")).collect();
     let too_many_metrics = format!("gauge kept_total {{ value 1; }} {histograms}");
@@ -185,6 +188,7 @@ fn a_reload_that_fails_names_the_cause_and_changes_nothing() {
     sandbox.configure(good_conf);
     instance.signal(Signal::HUP);
     let scrape = sandbox.wait_for_sum(LAST_RELOAD_SUCCESSFUL, 1);
+    // The counter still has the one request that followed each of the six failed reloads.
     assert_eq!(scrape.get("kept_total"), 6.0);
 }
 

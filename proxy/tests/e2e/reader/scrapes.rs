@@ -76,7 +76,8 @@ fn a_long_scrape_is_streamed_to_clients_of_http_1_1_and_1_0() {
     let sandbox = Sandbox::new();
     let metrics = "counter long_total { label id $arg_id; }";
     let _instance = sandbox.start(TestConf { zone: "64m", metrics, ..DEFAULT_CONF });
-    // The test writes to the zone itself, which is quicker than requests. The scrape is over 20 MB.
+    // The test writes to the zone itself, which is quicker than requests. Each series has a label value of
+    // 250 bytes, so the scrape is over 20 MB.
     let zone = Metrics::open(sandbox.path("test.zone"), 64 << 20).unwrap();
     let counter = zone.counter(Spec::new("long_total").labels(["id"])).unwrap();
     for id in 0..80_000 {
@@ -90,7 +91,8 @@ fn a_long_scrape_is_streamed_to_clients_of_http_1_1_and_1_0() {
     assert_eq!(get.header("transfer-encoding"), Some("chunked"));
     assert_eq!(ParsedScrape::parse(&get.text()).sum("long_total"), 80_000.0);
 
-    // HTTP/1.0 has no chunks, so the reader must end the body by closing, although asked not to.
+    // HTTP/1.0 has no chunks, so the reader must end the body by closing, although the client asks to keep
+    // the connection open.
     let response = client.send("GET /metrics HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").read_until_closed();
     let response = String::from_utf8(response).unwrap();
     let (_head, body) = response.split_once("\r\n\r\n").unwrap();

@@ -54,7 +54,8 @@ fn the_nginx_lua_prometheus_conf_gives_that_librarys_series() {
     scrape.assert_promtool_accepts();
 }
 
-/// Returns a request with an API key, from which the APISIX conf tells the consumer.
+/// Returns a request with an API key, from which the APISIX conf identifies the *consumer*, which is APISIX's
+/// term for a known client.
 fn request_with_key(target: &str, api_key: &str) -> String {
     format!("GET {target} HTTP/1.1\r\nHost: shop.test\r\napikey: {api_key}\r\n\r\n")
 }
@@ -64,8 +65,8 @@ fn the_apisix_conf_gives_that_plugins_series() {
     let sandbox = Sandbox::new();
     let _instance = start_shipped_conf(&sandbox, &read_repo_file("conf/apisix.conf"), 9091);
 
-    // The route `orders` is proxied, and its key is that of the consumer `alice`. The proxy answers the
-    // route `ping` itself, and a key in the wrong letter case belongs to no consumer.
+    // The route `orders` is proxied, and the request for it has the API key of the consumer `alice`. The
+    // proxy answers the route `ping` itself, and a key in the wrong letter case belongs to no consumer.
     let orders_request = request_with_key("/orders/7", "demo-key");
     let orders_response = sandbox.client().send(&orders_request).receive();
     assert_eq!(sandbox.client().send(request_with_key("/ping", "DEMO-KEY")).receive().status, 200);
@@ -80,7 +81,8 @@ fn the_apisix_conf_gives_that_plugins_series() {
     sandbox.wait_for_sum(&orders_series("bandwidth", "ingress"), orders_request.len() as u32);
     sandbox.wait_for_sum(&orders_series("bandwidth", "egress"), orders_response.size as u32);
     sandbox.wait_for_sum("apisix_http_status", 2);
-    // `orders` has all three types of latency, and `ping` has none of the type `upstream`.
+    // The types of latency are `request` (the whole), `upstream` and `apisix` (the time in the proxy).
+    // `orders` has all three, and `ping` lacks `upstream`, which makes five observations.
     let scrape = sandbox.wait_for_sum("apisix_http_latency_count", 5);
     for kind in ["request", "apisix"] {
         assert_eq!(scrape.get(&ping_series("http_latency_count", kind)), 1.0);

@@ -5,8 +5,9 @@
 use super::repository::read_repo_file;
 use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox};
 
-/// Runs one of the confs in `conf/` on the sandbox's address and usual ports, with its pid file and
-/// zone in the sandbox's folder. `metrics_port` is the port on which that conf serves metrics.
+/// Runs `conf`, the text of one of the files in `conf/`, on the sandbox's address and on `PROXY_PORT` and
+/// `METRICS_PORT`, with its pid file and zone in the sandbox's folder. `metrics_port` is the port that the
+/// original text names for serving metrics.
 pub fn start_shipped_conf<'a>(sandbox: &'a Sandbox, conf: &str, metrics_port: u16) -> Instance<'a> {
     let conf = conf
         .replace("127.0.0.1:8080", &format!("@:{PROXY_PORT}"))

@@ -25,6 +25,7 @@ fn start_with_stored_data(sandbox: &Sandbox) -> Instance<'_> {
     sandbox.get("/status/503?t=\u{9b}2J");
 
     wait_until("the counter is flushed", || stored_total(sandbox) == Some(11.0));
+    // `pending` counts the events that are in the store and not yet shipped, even if none is listed.
     wait_until("the event is flushed", || {
         sandbox.api("events?metric=errors&limit=0") == json!({ "pending": 1, "events": [] })
     });
@@ -43,6 +44,7 @@ fn the_api_answers_queries_from_the_store() {
     assert_eq!(top["rows"][0]["value"], json!(4));
 
     assert_eq!(sandbox.api("query?metric=c&label.tenant=1")["rows"][0]["value"], 3);
+    // No window starts before this time, which is one second into 1970.
     assert_eq!(sandbox.api("query?metric=c&to=1000")["rows"], json!([]));
     assert_eq!(
         sandbox.api("events?metric=errors")["events"][0]["fields"],
@@ -65,7 +67,7 @@ fn the_api_refuses_an_invalid_query_and_names_the_cause() {
         ("query?metric=nope", "no metric of this name"),
         ("query?metric=c&from=yesterday", "RFC 3339"),
         ("query?metric=c&from=2&to=1", "is after"),
-        // A step must be a multiple of the metric's window.
+        // A step must be a multiple of the metric's window, which is 366 days for `c`.
         ("query?metric=c&step=1h", "multiple"),
         ("query?metric=c&top=0", "from 1 to"),
         ("query?metric=c&lable.tenant=1", "unexpected parameter"),
@@ -86,6 +88,7 @@ fn the_query_command_prints_the_apis_answers() {
     let cells: Vec<Vec<&str>> = table.lines().map(|line| line.split_whitespace().skip(1).collect()).collect();
     assert_eq!(cells, [["TENANT", "VALUE"], ["0", "4"], ["1", "3"], ["2", "3"], ["\\u{9b}2J", "1"]]);
 
+    // `--by` with no label names adds all the series together, as does the API's empty `by=`.
     assert_eq!(
         sandbox.run(&["query", "c", "--json", "--by"]),
         sandbox.reader_get("/api/v1/query?metric=c&by=").text()

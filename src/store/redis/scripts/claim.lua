@@ -14,8 +14,10 @@
 --   1  the claim's id
 --   2  "1" on the first step, and "0" on later ones
 --   3  up_to: the claim takes the windows that start before this time
---   4  ahead_from: the claim also takes the windows that start at or after this time
---   5  optional: the `levels_version` at which the client read the metric's level series
+--   4  ahead_from: the claim also takes the windows that start at or after this time. A client that wants no
+--      such windows sends a time later than the start of any window.
+--   5  optional: the `levels_version` at which the client read the metric's level series. That counter rises
+--      when a level series starts.
 -- Returns: { DONE or MORE, the time of the claim }, { LEVELS_CHANGED } or { SETTLED }
 local claim = claim_with_id(ARGV[ONCE_ARGS + 1])
 local is_first_step = ARGV[ONCE_ARGS + 2] == '1'
@@ -23,9 +25,11 @@ local up_to = ARGV[ONCE_ARGS + 3]
 local ahead_from = ARGV[ONCE_ARGS + 4]
 local levels_as_of = tonumber(ARGV[ONCE_ARGS + 5])
 
--- Returns whether a level series has started before `up_to` since the client read the levels. The client
--- cannot have filled in that series' windows, so the series would be shipped with gaps.
+-- Returns whether a level series has started before `up_to` since the client read the levels. Before it
+-- claims, the client copies each level that it has read into the windows that had no write. It cannot have
+-- done so for that series, so the series would be shipped with gaps.
 local function have_levels_changed()
+  -- STARTS_KEY holds values of `levels_version`, each scored by the window at which a series started.
   local latest_version = call('ZRANGE', STARTS_KEY, '(' .. up_to, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)[1]
   return levels_as_of and latest_version and tonumber(latest_version) > levels_as_of
 end
@@ -42,7 +46,8 @@ local function raise_watermark(newest_window)
   call('HSET', STATE_KEY, 'watermark', watermark)
   call('HSET', claim.state_key, 'reach', format_integer(reach))
 
-  -- No series can start below the watermark again, so of the starts there only the latest still matters.
+  -- No series can start below the watermark again. Of the entries in STARTS_KEY that are below it, only the
+  -- latest, which has the highest version, still matters to `have_levels_changed`.
   local starts_below = call('ZCOUNT', STARTS_KEY, '-inf', '(' .. watermark)
   if starts_below > 1 then
     call('ZREMRANGEBYRANK', STARTS_KEY, 0, starts_below - 2)
@@ -75,6 +80,7 @@ return run_once(function()
     end
     raise_watermark(newest_window)
   elseif claim_fate(claim) ~= 'open' then
+    -- An ack or a release of this claim has begun or finished since the previous step.
     return { SETTLED }
   end
 

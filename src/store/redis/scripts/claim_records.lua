@@ -1,8 +1,8 @@
 -- Does one step of claiming records (events) from the head of a metric's queue, for shipping. The client
 -- repeats the call until it is done, and then fetches the claimed records with read_records.lua.
 --
--- The claim moves the records to a key of its own, until an ack deletes them or a release puts them back. The
--- statuses in the reply are defined in lib/claims.lua.
+-- The claim moves the records to a key of its own. They stay there until an ack deletes them or a release
+-- puts them back in the queue. The statuses in the reply are defined in lib/claims.lua.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix
@@ -18,9 +18,11 @@ local limit = tonumber(ARGV[ONCE_ARGS + 3])
 return run_once(function()
   if is_first_step then
     open_claim(claim)
-    -- The claim reaches only to the newest serial number so far, so that it ends even if appends go on.
+    -- Records are numbered as they are appended, and `appended` is the newest number so far. That becomes the
+    -- claim's `reach`, the last number that it may take, so that the steps end even if appends go on.
     call('HSET', claim.state_key, 'reach', call('HGET', STATE_KEY, 'appended') or 0)
   elseif claim_fate(claim) ~= 'open' then
+    -- An ack or a release of this claim has begun or finished since the previous step.
     return { SETTLED }
   end
 

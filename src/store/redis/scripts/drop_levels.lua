@@ -18,6 +18,8 @@ return run_once(function()
   local keys_to_delete = {}
   for index, series in ipairs(call('HMGET', LEVELS_KEY, unpack(keys))) do
     if series then
+      -- `written_at` is the window of the series' newest write. The series has no cell after the window
+      -- `newest_cell`.
       local _, written_at, _, _, _, newest_cell = unpack_bytes(SERIES_FORMAT, series)
       if written_at < written_before then
         keys_to_delete[#keys_to_delete + 1] = keys[index]

@@ -6,8 +6,8 @@
 -- one window. It is a total (a counter's sum), a fold (a summary of observations) or a level (a gauge's
 -- value). The watermark is the time below which claims have closed a metric's windows to writes.
 --
--- The claim's `fate` field records whether an ack or a release has begun. If the client dies between steps,
--- a later recovery reads that field and finishes the same job.
+-- The claim's `fate` field is 'open' until settling begins, and then 'ack' or 'release'. If the client dies
+-- between steps, a later recovery reads that field and finishes the same job.
 
 -- How many more cells, windows or records this run of the script may handle.
 local budget = PAGE_SIZE
@@ -16,8 +16,9 @@ local restored_windows = 0
 local restored_records = 0
 
 -- Combines a claimed cell with the live (unclaimed) cell at the same address, which is false if there is
--- none. The live cell counts as the newer: it supplies a fold's `last`, and a live level wins outright.
--- Returns the combined cell, or nil and a refusal code.
+-- none. The live cell counts as the newer: it supplies a fold's `last` observation, and a live level replaces
+-- a claimed level. Returns the combined cell, or nil and a refusal code, which says why the two cannot be
+-- combined (see lib/cells.lua).
 local function combine_cells(claimed_cell, live_cell)
   if not live_cell then
     return claimed_cell
@@ -41,8 +42,8 @@ end
 -- Moves as many cells as the budget allows from a claimed window into a live window with the same start.
 -- Returns a refusal code if a cell cannot be combined.
 --
--- This is only a safety net. The watermark keeps writes out of claimed windows, so in normal operation no
--- such live window exists.
+-- In normal operation this is never called. The watermark keeps writes out of claimed windows, so no such
+-- live window exists.
 local function merge_window(claimed_key, live_key)
   local entries = call('HRANDFIELD', claimed_key, budget, 'WITHVALUES')
   for index = 1, #entries, 2 do
@@ -92,6 +93,7 @@ local function settle_step(claim, fate)
   call('HSET', claim.state_key, 'fate', fate)
 
   if fate == 'ack' then
+    -- `claimed_records` counts the records in all of the metric's claims, for count_pending.lua.
     local deleted = call('ZCARD', claim.records_key)
     call('HINCRBY', STATE_KEY, 'claimed_records', format_integer(-deleted))
     call('UNLINK', claim.records_key)
