@@ -18,8 +18,8 @@ use std::time::Duration;
 use shmeter::store::{self, Address, Increment, Millis};
 use shmeter::{Counter, Flush, Format, Metrics, Reclaim, Scrape, Spec};
 
-/// Each zone seeds its hash function at random. With this many series, the average length of a lookup is
-/// nevertheless the same in every run.
+/// How many series a workload has. Each zone seeds its hash function at random, so the cost of looking up
+/// one series varies between runs. With this many series, the average cost is the same in every run.
 const SERIES: usize = 20_000;
 
 /// How often the workloads that write go through all the series.
@@ -193,7 +193,8 @@ fn scrape(format: Format) {
     assert_eq!(String::from_utf8_lossy(&output).matches("tenant-").count(), SERIES);
 }
 
-/// Counts two passes. The first notes that the series were written, and the second frees them.
+/// Counts two of the reclaimer's passes over the zone. The first notes that the series were written. They
+/// expire during the sleep, and the second pass frees them.
 fn reclaim() {
     let expire = Duration::from_millis(1);
     let metrics = new_zone();
@@ -216,7 +217,8 @@ fn flush(store_url: &str) {
     let reclaim = Reclaim::new(&metrics).interval(HOUR).flush(flush).spawn().unwrap();
     let flush_now = || assert!(reclaim.flushing().unwrap().flush_now(FLUSH_TIMEOUT));
 
-    // The first flush connects to the store and announces the metric.
+    // The first flush is not counted, because it also connects to the store and adds the metric to the
+    // store's list of metrics.
     increment_each(&counter, &series);
     flush_now();
 
@@ -228,6 +230,7 @@ fn usage_write() {
     let tenants = tenant_names(SERIES);
     let metrics = new_zone();
     let requests = metrics.flow("requests").unwrap();
+    // The empty argument of `add` is the resource, a subdivision of a tenant that this workload does not use.
     let add_to_each = || {
         for tenant in &tenants {
             requests.add(black_box(tenant), "", 1.0);

@@ -1,5 +1,9 @@
 //! Measures what series cost in memory, both in the shared zone and in a process's *private* memory, which is
 //! its heap and stacks. [`Probe`] takes each figure for private memory in a fresh process.
+//!
+//! The *peers* are the libraries that shmeter is compared with. A *row* is one line of the report, and its
+//! `Target` is the result that the project aims at. Missing a target fails nothing. `SMALL`, `LARGE` and
+//! `HUGE` are numbers of series, and `HUGE` is ten times `LARGE`.
 
 use crate::fixtures::{HUGE, LARGE, SMALL, labels_of, new_zone, spec};
 use crate::memory_probe::{CHURN_ROUNDS, ChurnPeaks, EARLY_CHURN_ROUNDS, Library, Probe};
@@ -47,6 +51,7 @@ fn writer_private_memory(report: &Report) {
 fn smallest_zone_at_scale(report: &Report) {
     let row = format!("smallest zone, {HUGE} series");
     if report.wants(&row) {
+        // Ten times the series should need at most twelve times the zone.
         report.record(&row, "MB", Target::RatioAtMost(12.0), megabytes_at_two_scales(smallest_zone_bytes));
     }
 }
@@ -59,7 +64,8 @@ fn reader_private_memory(report: &Report) {
     }
 }
 
-/// Checks that memory stays level when series keep being created and expiring.
+/// Measures whether memory stays level when series keep being created and expiring. The peaks after all the
+/// rounds should be at most 1.1 times the peaks after the early rounds.
 fn churn(report: &Report) {
     if !report.wants("churn") {
         return;
@@ -97,7 +103,8 @@ fn writer_growth_bytes(library: Library) -> f64 {
 /// index and reserves. The search goes up in steps of 1 MiB for every [`LARGE`] series.
 fn smallest_zone_bytes(series_count: usize) -> f64 {
     let step_mebibytes = (series_count / LARGE) as u64;
-    // The records alone, at 64 bytes each, need more than 12 steps.
+    // Each series takes a record of 64 bytes in the zone. Those records alone need more than 12 steps, so
+    // the search need not start lower.
     let mut mebibytes = 12 * step_mebibytes;
     while !zone_holds(mebibytes, series_count) {
         mebibytes += step_mebibytes;

@@ -103,6 +103,7 @@ impl<'a> Arguments<'a> {
         Ok(from..to)
     }
 
+    /// Reads where a write goes: its metric, the start and the length of its window, and its series' key.
     fn address(self) -> Result<Address<'a>> {
         Ok(Address::new(
             self.metric()?,
@@ -112,6 +113,7 @@ impl<'a> Arguments<'a> {
         ))
     }
 
+    /// Reads an addition to a total. With `integer`, the store refuses it unless the new total is an integer.
     pub fn increment(self) -> Result<Increment<'a>> {
         Ok(Increment::new(self.address()?, self.float("delta")?).integer(self.flag("integer")))
     }
@@ -120,6 +122,8 @@ impl<'a> Arguments<'a> {
         Ok(Observation::new(self.address()?, self.float("value")?))
     }
 
+    /// Reads a write to a gauge. The mode `hold` carries the gauge's value into a window that had no write,
+    /// and `hold_for` is how long the value lasts without a write.
     pub fn level_write(self) -> Result<LevelWrite<'a>> {
         let mode = match self.text("mode")? {
             "set" => LevelMode::Set,

@@ -1,7 +1,8 @@
 //! The test build's implementation of crash points, at which a process can kill or stop itself.
 //!
-//! The lock-free code calls [`pause`] with a name between the steps of each protocol. The calls do
-//! nothing until the process calls [`arm`], as the child processes of `crash_tests.rs` do.
+//! The lock-free code calls [`pause`] with a name between the steps of each operation that has several, such
+//! as creating a record. The calls do nothing until the process calls [`arm`], as the child processes of
+//! `crash_tests.rs` do.
 
 use std::cell::Cell;
 use std::io::Write;
@@ -37,6 +38,8 @@ pub(crate) fn arm(points_to_pass: usize, signal: Signal) {
 
 /// Runs `action` just before this thread next publishes a record. If `action` creates the same key, the
 /// interrupted call loses the race to create it, without any need for a second thread.
+///
+/// This works only in a process that has called `arm`, because `pause` otherwise returns at once.
 pub(crate) fn before_next_publish(action: impl FnOnce() + 'static) {
     BEFORE_NEXT_PUBLISH.set(Some(Box::new(action)));
 }
@@ -55,7 +58,8 @@ pub(crate) fn pause(point: &'static str) {
         report(point);
         kill_process(getpid(), plan.signal).unwrap();
         // The signal may be delivered to the test harness's other thread, and so take effect a moment
-        // later. Reading keeps this thread at the crash point until the parent closes the pipe.
+        // later. Reading standard input, which is a pipe from the parent, keeps this thread at the crash
+        // point until the parent closes that pipe.
         std::io::stdin().read_line(&mut String::new()).unwrap();
     }
     if point == BEFORE_PUBLISHING

@@ -1,8 +1,8 @@
 //! A per-thread cache of the slot that the thread used last.
 //!
-//! Each thread has a *slot* in every zone that it uses, where it shows that it is using records. Every
-//! operation needs that slot. Most threads use only one zone, so remembering the last slot turns the
-//! search in `thread_slot.rs` into one comparison.
+//! Each thread has a *slot* in every zone that it uses, where it shows that it is using the zone's records,
+//! so that the reclaimer does not free them. Every operation on records needs that slot. Most threads use
+//! only one zone, so remembering the last slot turns the search in `thread_slot.rs` into one comparison.
 
 use std::cell::Cell;
 
@@ -35,7 +35,8 @@ pub(crate) fn set(slot: CachedSlot) {
     CACHED_SLOT.set(slot);
 }
 
-/// Empties the current thread's cache, so that its next operation looks its slot up again.
+/// Empties the current thread's cache, so that its next operation looks its slot up again. This is
+/// called when the thread releases a slot, and in the child after a fork, where the slot is the parent's.
 pub(crate) fn clear() {
     CACHED_SLOT.set(CachedSlot::NONE);
 }

@@ -1,14 +1,17 @@
 //! Choosing how many of a metric's windows to read from the store at a time.
 //!
-//! A *cell* is what the store holds for one key of a metric in one window. A window can hold one cell or a
-//! million, and the store cannot say beforehand. So the caller starts with a *page* of few windows, and sizes
-//! each later page by the one before. That keeps both memory and round trips bounded.
+//! A *cell* is what the store holds for one key of a metric in one window. A key names a series, or one part
+//! of a series, such as a histogram's bucket. A *page* is the windows that are read together.
+//!
+//! A window can hold one cell or a million, and the store cannot say beforehand how many. So the caller
+//! starts with a page of few windows, and sizes each later page by the number of cells in the one before.
+//! Full windows then do not take too much memory, and sparse ones do not take too many round trips.
 
 /// How many windows the first page has.
 pub(crate) const FIRST_PAGE_WINDOWS: usize = 2;
 /// About how many cells a page should have.
 const TARGET_CELLS: usize = 50_000;
-/// How much longer a page may be than the one before, in case later windows are fuller.
+/// A page has at most this many times the windows of the page before, in case later windows are fuller.
 const MAX_GROWTH: usize = 8;
 
 /// Returns how many windows to read next, after a page of `windows` (at least one) that held `cells`.

@@ -17,8 +17,9 @@ use shmeter_test_kit::{Redis, wait_until};
 
 use crate::harness::{Fleet, Host, MB, MINUTE, flushed, minute_of, on_both_stores, redis_store};
 
-/// Plays one version of a program. It declares a counter, a histogram and a summary with `spec`, and then
-/// writes once to the counter's series `old`, once to each of `labels`, and once to each other metric.
+/// Acts as one version of a program after a reload. It declares a counter, a histogram and a summary with
+/// `spec`. It then writes once to the counter's series `old`, once to the counter's series for each of
+/// `labels`, and once each to the histogram and the summary.
 fn reload_and_write(host: &Host, spec: fn(&str) -> Spec, labels: &[&str]) {
     let metrics = host.reopen_zone();
     let counter = metrics.counter(spec("c").labels(["l"]).max_series(2)).unwrap();
@@ -113,9 +114,12 @@ fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_
         host.metrics.gauge(spec).unwrap().set((), 1.0);
     }
     host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
+    // A series that was written is flushed repeatedly until the reader finds it idle. Without this wait, the
+    // gauges would be written again in the next window when the clock moves.
     host.wait_until_idle();
 
-    // In minute 1, a reload takes the flush from one gauge, and changes the resolution of another.
+    // In minute 1, a reload removes `flush` from `unflushed`, and changes the resolution of `coarser`.
+    // `hand_over` stops the reader as a reload does, leaving its work for the next reader.
     fleet.set_time_and_flush(60, &host);
     let next_version = host.reopen_zone();
     next_version.gauge(Spec::new("unflushed")).unwrap();
@@ -127,13 +131,14 @@ fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_
     host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
     host.wait_until_idle();
 
-    // In minute 3, another reload renames the host.
+    // In minute 3, another reload changes the host's instance name from `host` to `other`.
     fleet.set_time_and_flush(180, &host);
     host.hand_over();
     host.start_reader(fleet.flush_with_sink(redis_store(&redis)).instance("other"));
     host.wait_until_idle();
 
-    // Every level is 1, so each total is a number of rows.
+    // Every gauge's value is 1, so each total is a number of rows. A gauge has a row in every window until
+    // it ends, even without a write. In the window of the renaming, it has a row under each instance name.
     fleet.set_time_and_flush(360, &host);
     fleet.expect_total("renamed", "value", 7.0);
     fleet.expect_total("unflushed", "value", 2.0);

@@ -77,6 +77,8 @@ fn an_unusable_number_writes_nothing_and_is_counted_as_an_error() {
     assert_eq!(counter.get(["a"]), None);
     assert_eq!(gauge.get(["a"]), None);
     assert_eq!(histogram.get(["a"]), None);
+    // Each of the three numbers was refused twice by the gauge, and once by each of the other two metrics.
+    // Those two also refused one negative number each.
     assert_eq!(error_count(metrics, "c", "bad_value"), 4.0);
     assert_eq!(error_count(metrics, "g", "bad_value"), 6.0);
     assert_eq!(error_count(metrics, "h", "bad_value"), 4.0);
@@ -128,6 +130,7 @@ fn a_series_handle_starts_from_zero_after_its_series_is_deleted() {
 fn a_gauge_that_keeps_returning_to_zero_stays_one_series() {
     let zone = TempZone::new(MB);
     let metrics = &zone.metrics;
+    // A thread frees deleted series every 10 ms while the test runs.
     let _reclaim_handle = start_fast_reclaim(metrics);
     let gauge = metrics.gauge(Spec::new("g").labels(["l"])).unwrap();
     let in_flight = metrics.in_flight(Spec::new("open").labels(["l"])).unwrap();

@@ -17,8 +17,8 @@ use super::reply::Reply;
 /// Why the admin server could not be created.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    /// The reader's background loop, which reclaims series, was started without a flush. The flush owns the
-    /// connection to the store, so the server has no way to reach the store.
+    /// The reader's background loop, which reclaims series, was started without `Reclaim::flush`. The server
+    /// reaches the store only through the part of that loop that flushes, so it could not reach the store.
     #[error("there is no flush")]
     NoFlush,
 

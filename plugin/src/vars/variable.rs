@@ -41,7 +41,8 @@ pub struct VariableSpec {
 
 enum Getter {
     Text(fn(&Scope<'_>, &mut Text)),
-    /// A metric can use such a value without formatting and parsing it. `None` is the empty value.
+    /// Returns the value as a number, which a metric can use without formatting and parsing it. `None` means
+    /// that the variable is empty for this request.
     Number(fn(&Scope<'_>) -> Option<Number>),
 }
 
@@ -129,8 +130,10 @@ pub(super) enum Variable {
     QueryArgument(Box<str>),
     /// `$cookie_NAME`.
     Cookie(Box<str>),
+    /// A variable that the conf defines, such as the result of a `map`.
     Derived(Arc<dyn DerivedVariable>),
-    /// In a value of a `map`, a group of the regular expression that selected the value.
+    /// A capture such as `$1` in a value of a `map`. It holds the index of a group in the regular expression
+    /// that selected the value.
     MapCapture(usize),
     /// A variable that the proxy sets for each request: a group of the regular expression of a location or a
     /// server name, or a variable that the user's program defines.
@@ -204,7 +207,8 @@ impl Variable {
     }
 }
 
-/// Two variables are equal if they always have the same value, so that one rendering can serve both.
+/// Two variables are equal if they always have the same value, so that text rendered for one can be used
+/// for the other.
 impl PartialEq for Variable {
     fn eq(&self, other: &Variable) -> bool {
         use Variable::*;

@@ -54,7 +54,8 @@ struct RegexNode {
 pub(super) struct LocationMatch<'a> {
     /// `None` if no location matches.
     pub(super) location: Option<&'a Location>,
-    /// The location's prefix, if the path is that prefix without its final slash.
+    /// The location's prefix, if the path is that prefix without its final slash. The request is then to be
+    /// redirected to this prefix.
     pub(super) path_with_slash: Option<&'a str>,
     /// The regular expressions with groups that matched on the way to the location, from the outermost. The
     /// caller sets variables such as `$1` from them.
@@ -70,7 +71,7 @@ enum Outcome {
 
 impl LocationTree {
     /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has
-    /// a location of the same kind and pattern.
+    /// the same exact path, or the same prefix with or without `^~`. A regular expression may be repeated.
     #[must_use]
     pub(crate) fn insert(
         &mut self,
@@ -148,7 +149,8 @@ impl LocationTree {
         Outcome::Final
     }
 
-    /// Finds a location whose prefix is `path` plus a slash, and that wants such requests redirected.
+    /// Finds a location whose prefix is `path` plus a slash, and that wants such requests redirected. As in
+    /// nginx, the locations that proxy do.
     fn find_prefix_lacking_slash(&self, path: &[u8]) -> Option<&PrefixNode> {
         self.prefixes.iter().find(|node| {
             node.prefix.as_bytes().strip_suffix(b"/") == Some(path) && node.location.redirects_to_slash

@@ -15,13 +15,15 @@ use crate::http::DynModule;
 
 /// Returns every module, with its default settings.
 ///
-/// The order matters. The handlers of one phase run in this order, and so do the response filters.
+/// The order matters. A request goes through phases, in each of which a module may have a handler. The
+/// handlers of one phase run in the order of this list, and so do the filters that change a response.
 pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
     vec![
         // This comes first, so that every other handler sees the client's real address.
         Box::new(real_ip::RealIp::default()),
         Box::new(access::Access::default()),
-        // A location that has both `return` and `proxy_pass` returns, as in nginx.
+        // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
+        // nginx.
         Box::new(reply::Return::default()),
         Box::new(proxy::Proxy::default()),
         Box::new(headers::AddHeaders::default()),

@@ -25,11 +25,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     pub(super) address: SocketAddr,
-    /// For TLS, Pingora's hash of the name that was asked for and of how the certificate was verified.
+    /// For TLS, Pingora's hash of the server name in the handshake and of how the certificate was verified.
     pub(super) tls_hash: Option<u64>,
 }
 
-/// A bounded set of idle connections. Only one thread uses a pool, so the lock is never contended.
+/// A bounded set of idle connections. Only one thread uses a pool, so the lock is never contended. The lock
+/// exists because the task that runs `sweep` shares the state, and `tokio::spawn` requires a `Send` task.
 pub(super) struct ConnectionPool(Arc<Mutex<PoolState>>);
 
 struct PoolState {
@@ -113,7 +114,7 @@ impl PoolState {
 fn is_usable(stream: &mut Stream) -> bool {
     let mut byte = [0];
     // Tokio makes every read look pending once a task has used its share of time, unless the read is
-    // unconstrained.
+    // unconstrained. A closed connection would then look usable.
     let read = tokio::task::unconstrained(stream.read(&mut byte));
     read.now_or_never().is_none()
 }

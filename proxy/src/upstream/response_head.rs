@@ -25,6 +25,8 @@ pub(super) fn remove_hop_by_hop(head: &mut ResponseHeader) -> Result<()> {
         }
     }
 
+    // Pingora accepts a repeated length, such as `4, 4`, if the values agree. A client might treat that as no
+    // length at all, so the length is passed on only once.
     if length_count > 1
         && let Some(length) = deduplicated_content_length(&head.headers)
     {
@@ -42,8 +44,8 @@ pub(super) fn remove_hop_by_hop(head: &mut ResponseHeader) -> Result<()> {
     Ok(())
 }
 
-/// Lists the headers that the value of a `Connection` header marks as hop-by-hop. The framing headers are
-/// never listed, because the body cannot be passed on without them.
+/// Lists the headers that the value of a `Connection` header marks as hop-by-hop. The framing headers,
+/// `Content-Length` and `Transfer-Encoding`, are never listed, because they say where the body ends.
 fn headers_named_by(connection: &[u8]) -> impl Iterator<Item = HeaderName> {
     list_items(connection)
         // Most responses name `keep-alive`, which is removed anyway. Parsing that name would allocate.

@@ -32,8 +32,8 @@ pub(super) struct RetryState {
     /// `proxy_next_upstream_tries`. `None` allows one attempt at each peer.
     max_tries: Option<u32>,
     tried: SmallVec<[SocketAddr; 2]>,
-    /// Whether the request has had its one extra attempt at the same peer, which it gets if a connection was
-    /// closed just as the request was sent.
+    /// Whether the request has used its one extra attempt at the same peer. A request gets that attempt if a
+    /// connection was closed just as the request was sent. It does not count towards `max_tries`.
     has_repeated: bool,
 }
 
@@ -58,7 +58,7 @@ impl RetryState {
     /// Handles an attempt at `peer` that failed before the head of a final response arrived. Returns the peer
     /// for the next attempt, or `None` if the request fails with `error`.
     ///
-    /// If the client turns out to be at fault, this changes the source of `error`.
+    /// If the client turns out to be at fault, this marks `error` as coming from downstream (the client).
     pub(super) fn next_peer(
         &mut self,
         request: &mut Request,
@@ -90,6 +90,7 @@ impl RetryState {
         if may_retry && has_tries_left { self.untried_peer(request) } else { None }
     }
 
+    /// Chooses an available peer that the request has not tried, and adds it to `tried`.
     fn untried_peer(&mut self, request: &Request) -> Option<Arc<Peer>> {
         let peer = match &self.balancer.conf.hash {
             Some(hash) => self.balancer.choose(&hash.key.render(&request.scope()), &self.tried)?,
@@ -130,8 +131,8 @@ fn is_connection_at_fault(progress: Progress, error: &Error) -> bool {
 
 /// Logs that the peer at `address` has failed a request.
 pub(super) fn log_failure(balancer: &LoadBalancer, address: SocketAddr, request: &Request, error: &Error) {
-    // The full text of an error may quote headers, which can be secret. Only that of a TLS handshake is safe
-    // to log.
+    // The full text of an error may quote headers, which can be secret. So only a failed TLS handshake is
+    // logged with its cause, and any other error is logged by its type alone.
     let cause = match &error.etype {
         ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => {
             format!("TLS fails: {}", error.root_cause().to_string().trim())

@@ -25,8 +25,8 @@ pub(super) fn remove_unconfigured(
     }
     let mut upstreams = HashSet::new();
     let mut peers = HashSet::new();
-    // Only the writers know the current addresses of an upstream that has host names, so its series are left
-    // to them.
+    // Only the writers know the current addresses of an upstream that has host names, so the writers remove
+    // the series of its old addresses, in `remove_departed_peers`.
     let mut upstreams_with_host_names = HashSet::new();
     for balancer in balancers {
         let name = &*balancer.conf.name;
@@ -57,7 +57,8 @@ pub(super) fn remove_departed_peers(
     if !context.has_builtin_metrics {
         return Ok(());
     }
-    // `http://app` and `https://app` are two upstreams with one name, whose series share a label.
+    // `http://app` and `https://app` are two upstreams with one name, so their series have the same
+    // `upstream` label. A series must stay if either of them still has the peer.
     let with_this_name = balancers.iter().filter(|balancer| &*balancer.conf.name == name);
     let peers = with_this_name.flat_map(|balancer| balancer.peers());
     let addresses: HashSet<String> = peers.map(|peer| peer.address.to_string()).collect();

@@ -58,6 +58,8 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     sandbox.wait_for_sum("shmeter_http_connections{state=\"waiting\"}", 1);
     let orders = r#"shmeter_http_requests_total{host="",route="order",method="GET",status="200"}"#;
     let scrape = sandbox.wait_for_sum(orders, 1);
+    // The example's own code counts each `/order` in the zone. It counts each attempt to reach the upstream
+    // in `passed_total`, which is in a `prometheus` registry that the scrape includes.
     assert_eq!(scrape.get("orders_total{channel=\"web\"}"), 1.0);
     assert_eq!(scrape.get("passed_total"), 1.0);
     scrape.assert_promtool_accepts();
@@ -100,6 +102,7 @@ fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     let old_writers = sandbox.worker_pids("writer");
     assert_eq!(old_writers.len(), 2);
 
+    // Four clients request `/order` throughout the reload. They send no cookie, so their plan is `guest`.
     let load = sandbox.start_load(4, |_| "/order".into());
     load.wait_for_progress();
     stdout_of(&mut supervised_example_command(&sandbox, &["-s", "reload"]));
@@ -134,6 +137,8 @@ fn the_collector_example_shows_a_zone_in_a_registry_of_the_prometheus_crate() {
     let sandbox = Sandbox::new();
     run_on_zone(&sandbox, "workers");
     let scrape = run_on_zone(&sandbox, "collector");
+    // `collector` counts its own run twice: in its registry as `starts_total`, and in the zone as
+    // `runs_total`.
     assert_eq!(scrape.get("starts_total"), 1.0);
     assert_eq!(scrape.get("runs_total{of=\"collector\"}"), 1.0);
     // This series is from the run of `workers`.

@@ -100,6 +100,7 @@ fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_leaves_nothing_in_flight_wh
     let _runtime = serve(plugin.wrap(UserProxy::new(&sandbox)), sandbox.address(PROXY_PORT));
 
     assert_eq!(sandbox.get("/").header("x-ctx"), Some("42"));
+    // This path makes `UserProxy::upstream_peer` panic, so the connection closes with no response.
     assert_eq!(sandbox.client().start_get("/panic").read_until_closed(), b"");
     wait_until("nothing is in flight", || {
         let scrape = scrape(&zone);
@@ -145,7 +146,8 @@ where
 }
 
 /// Pingora's hooks return boxed futures. Three of the plugin's hooks await the wrapped proxy's hook
-/// inside a future of their own, which costs a second box. Recording must add nothing to that.
+/// inside a future of their own, so each of the three allocates one more box than the bare proxy's hook.
+/// Recording the metrics must allocate nothing beyond those three boxes.
 #[tokio::test]
 async fn recording_a_request_allocates_nothing_but_the_futures_of_three_hooks() {
     let sandbox = Sandbox::new();

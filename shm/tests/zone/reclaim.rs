@@ -5,6 +5,12 @@
 //! opening of the zone by a process. Each attachment and each thread takes one of the zone's *slots*, in
 //! which a thread shows that it is using records. A thread shows that for as long as it is in a *batch*
 //! (`Zone::batch`).
+//!
+//! A *table* is a named set of *records*, each of which is a key with its value. A `Dict` is a table of
+//! integers. The number given to `Zone::table` is the length of a value, in 64-bit words.
+//!
+//! The number given to `run_passes` is how many passes to run. A record with `SHORT_TTL` is gone after two
+//! passes without a write: the first notes that the record is idle, and the second removes it.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,6 +67,8 @@ fn a_stalled_writer_delays_freeing_and_is_reported() {
         // A thread counts as stalled after one second.
         let timeout = Duration::from_millis(1100);
         assert!(!reclaimer.pass(timeout, |_| panic!("a record was freed during a write")));
+        // `slice` with no time does one step of the pass, and then stores the number of stalled threads in
+        // the zone, where `usage` reads it.
         reclaimer.slice(Duration::ZERO, |_| ());
         assert_eq!(reclaimer.stalled(), [std::process::id()]);
         assert_eq!(zone.usage().stalled, 1);
@@ -115,6 +123,7 @@ fn holds_add_up_across_attachments_and_keep_a_record_from_expiring() {
     let first_hold = table.hold(&["key"], Create::default()).unwrap();
     let second_hold = table.hold(&["key"], Create::default()).unwrap();
     let hold_elsewhere = same_table_elsewhere.hold(&["key"], Create::default()).unwrap();
+    // Without its holds, the record would have expired after two of these passes.
     run_passes(&mut reclaimer, 4);
     assert_eq!(hold_counts(&table), [3]);
 
@@ -252,8 +261,12 @@ fn value_of(entry: Entry<'_>) -> u64 {
     entry.value()[0].load(Relaxed)
 }
 
-/// A pass that has many records to remove pauses its sweep to free some of them. A reclaimer's first pass
-/// also looks for leaked space, and must not take the records that are created in the freed space for leaks.
+/// A pass *sweeps* the records, unlinking those that it removes, and frees their space afterwards. If it has
+/// many to remove, it pauses the sweep to free those unlinked so far. These groups are the "batches" of the
+/// test's name, and have nothing to do with `Zone::batch`.
+///
+/// A reclaimer's first pass also looks for leaked space. It must not mistake for leaks the records that are
+/// created in the space that it has just freed.
 #[test]
 fn a_pass_that_frees_in_batches_loses_and_leaks_nothing_however_it_ends() {
     for ending in [Ending::CompletesThePass, Ending::CallsFinish, Ending::IsDropped] {

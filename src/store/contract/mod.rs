@@ -2,7 +2,8 @@
 //! requires. The crate's own two stores pass it, and so should any other.
 //!
 //! To run it, implement [`Subject`] to tell the suite how to create your store, and call [`check`] from
-//! a test:
+//! a test. `fresh` returns an empty store. `plant` stores one series' value in one window directly, even if
+//! shipping has closed that window to writes, so that a test can set up a rare state.
 //!
 //! ```
 //! use shmeter::store::contract::{self, Subject};
@@ -29,8 +30,8 @@
 //!
 //! - A call whose reply is lost, and which the store sends again, takes effect once and gets its first
 //!   answer.
-//! - The calls of one handle stay in order across a reconnect.
-//! - No call keeps the server busy for long, however large the backlog is.
+//! - The calls made through one value of your store type stay in order across a reconnect.
+//! - No call keeps the server busy for long, however much data is waiting to be shipped.
 
 mod announcements;
 mod claims;

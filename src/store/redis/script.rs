@@ -2,6 +2,17 @@
 //!
 //! Redis has no `require`, so each script is the concatenation of some shared files from `scripts/lib/` and
 //! the script's own file. The header of each file describes its arguments and its reply.
+//!
+//! The scripts' names use these terms:
+//!
+//! - A *level* is a gauge's value, and a *record* is an event.
+//! - A *cell* is what one series holds in one window. To *plant* one is to store it directly, for a test.
+//! - A *claim* sets windows or records aside while they are shipped. *Settling* it deletes them or puts them
+//!   back, and *recovering* settles the old claims of hosts that are presumed dead.
+//! - A host needs a metric's *turn* to ship it, so that a whole fleet ships at the rate of one host.
+//! - To *announce* a metric is to add it to the store's list of metrics, and to *withdraw* it is to
+//!   remove it from that list.
+//! - A write's *landing* is the window that it goes to, which is a later one if a claim has closed its own.
 
 use std::sync::LazyLock;
 
@@ -14,12 +25,13 @@ pub(super) struct Script {
 
 /// Expands to a script's first line, which tells Redis when the script may run.
 macro_rules! shebang {
-    // A Redis that has reached its `maxmemory` refuses such a script before it starts, so the script is never
-    // left half done.
+    // A Redis that has reached its `maxmemory` refuses a script with no flags before the script starts, so
+    // the script is never left half done.
     (writes) => {
         "#!lua\n"
     };
-    // Such a script runs even on a full Redis. Shipping has to go on then, because shipping frees memory.
+    // With `allow-oom`, a script runs even on a full Redis. Shipping has to go on then, because shipping
+    // frees memory.
     (writes_even_when_full) => {
         "#!lua flags=allow-oom\n"
     };

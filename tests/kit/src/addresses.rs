@@ -37,7 +37,8 @@ fn can_listen_on(port: u16) -> bool {
 /// Returns a loopback address for one test alone, on which the test can use fixed port numbers.
 ///
 /// Linux routes all of 127.0.0.0/8 to the loopback interface. The middle two bytes come from the
-/// process id, and the last counts the calls, so a process has 256 addresses before they repeat.
+/// process id, and the last byte counts the calls to this function, so a process has 256 addresses before
+/// they repeat.
 pub fn unique_loopback_ip() -> Ipv4Addr {
     static NEXT_HOST: AtomicU8 = AtomicU8::new(1);
 

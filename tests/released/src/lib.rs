@@ -7,6 +7,9 @@
 //!
 //! To *pin* an item is to use it in a way that compiles only while the item keeps its released form.
 //!
+//! Each type or trait has a module of its own. In this table, `fields`, `variants`, `identity` and `Minimal`
+//! are the names of the items in such a module that do the pinning.
+//!
 //! | Item | How it is pinned |
 //! |---|---|
 //! | A function or a method | It is assigned to a function pointer of its released type. |
@@ -18,7 +21,8 @@
 //! | A trait | `Minimal` implements it with only the methods that were required. |
 //! | A trait implementation, or an auto trait such as `Send` | `implements!` requires it. |
 //!
-//! The functions that take a `Conf` are pinned by calls too, so that they are free to become generic.
+//! The functions that take a `Conf` are pinned by calls and not by function pointers, so that they are free
+//! to become generic.
 //!
 //! The items were listed from rustdoc's JSON output for that commit, with every feature except
 //! `crash-points`. `tests/confs.rs` checks that the commit's example confs still load.

@@ -48,7 +48,8 @@ pub(in crate::admin) async fn overview(
     state: &AdminState,
     query: QueryParameters,
 ) -> Result<Reply, ApiError> {
-    // The route has no parameters, so the error for an unexpected one ends in "give none".
+    // The argument lists the route's parameters for the error message. This route has none, so the error for
+    // an unexpected parameter ends in "give none".
     query.reject_remaining("none")?;
     let snapshot = state.snapshot(Freshness::Cached).await?;
     let has_traffic_metrics = state.conf.metrics.builtin;
@@ -73,6 +74,7 @@ fn connections(snapshot: &ZoneSnapshot) -> Connections {
     connections
 }
 
+/// Lists how many writes to each metric have had an error, by reason. Counts of 0 are left out.
 fn write_errors(snapshot: &ZoneSnapshot) -> Vec<WriteErrors> {
     let mut errors = Vec::new();
     for ([metric, reason], count) in snapshot.counts(METRIC_ERRORS, ["metric", "reason"]) {

@@ -43,7 +43,8 @@ impl Callgrind {
     pub fn instructions(&mut self) -> f64 {
         let mut vgdb = Command::new("vgdb");
         vgdb.arg(format!("--vgdb-prefix={}", self.path("vgdb").display()));
-        // A process that is blocked in a system call is woken after a millisecond, and not the default 100.
+        // `--max-invoke-ms=1` makes vgdb wake a process that is blocked in a system call after 1 ms, instead
+        // of the default 100 ms. `--cmd-time-out=60` makes it give up if it has no answer in 60 seconds.
         vgdb.args(["--max-invoke-ms=1", "--cmd-time-out=60", "dump"]);
         let output = vgdb.output().expect("cannot run vgdb, which comes with valgrind");
         let log = fs::read_to_string(self.path("log")).unwrap_or_default();

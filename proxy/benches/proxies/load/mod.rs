@@ -1,8 +1,9 @@
-//! The two ways in which the benchmark sends requests. Both send an exact number, and check every response.
+//! The two ways in which the benchmark sends requests. Both send an exact number of requests, and check every
+//! response.
 //!
 //! - [`Traffic`] runs `h2load` or `ab`, for the kinds of request that a proxy commonly meets.
-//! - [`TenantClient`] is a client of our own. It varies a header, keeps its connections from one batch to the
-//!   next, and can time each request.
+//! - [`TenantClient`] is a client of our own. It varies the `X-Tenant` header, keeps its connections from one
+//!   batch of requests to the next, and can time each request.
 
 mod generator;
 mod tenant_client;

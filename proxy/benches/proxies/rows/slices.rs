@@ -1,9 +1,10 @@
 //! The method by which the CPU time of proxies is compared, finely enough to show a change of 3%.
 //!
 //! The speed of a virtual machine can change by half within a tenth of a second, as its neighbours come and
-//! go. So the proxies take turns at *slices* of work that last about 5 ms, and all meet the same changes. A
-//! *round* is as many slices as each proxy needs to serve a set number of requests. It gives one sample of
-//! CPU time per request for each proxy, and a result is the median of the ratios within rounds.
+//! go. So the proxies take turns at *slices* of work that last about 5 ms, and all meet the same changes of
+//! speed. A *round* is as many slices as each proxy needs to serve a set number of requests. It gives one
+//! sample of CPU time per request for each proxy. To compare two proxies, their samples from the same round
+//! are divided, and the result is the median of those ratios.
 //!
 //! Two processes of one program can differ by a percent or more for as long as they live. So the rounds are
 //! spread over several *launches*, and each launch starts all the servers afresh.
@@ -39,7 +40,8 @@ pub trait SlicedLoad {
     fn run_slice(&mut self) -> Work;
 }
 
-/// Collects the microseconds of CPU time per request for a fixed list of contenders.
+/// Collects the microseconds of CPU time per request for a fixed list of *contenders*, the proxies that are
+/// being compared.
 pub struct Slices {
     samples: Vec<Samples>,
 }
@@ -49,7 +51,7 @@ impl Slices {
         Slices { samples: contender_names.into_iter().map(|name| Samples::new(name, Vec::new())).collect() }
     }
 
-    /// Runs the rounds of one launch. `contenders` are in the order of their names.
+    /// Runs the rounds of one launch. `contenders` must be in the same order as the names given to `new`.
     pub fn run_launch(&mut self, contenders: &mut [impl SlicedLoad], requests_per_round: usize) {
         let mut totals = vec![Work::default(); contenders.len()];
         for round in 1..=ROUNDS_PER_LAUNCH {
@@ -69,7 +71,7 @@ impl Slices {
         }
     }
 
-    /// Returns each contender's samples, in the order of the names.
+    /// Returns each contender's samples, in the same order as the names given to `new`.
     pub fn into_samples(self) -> Vec<Samples> {
         self.samples
     }

@@ -42,6 +42,7 @@ pub(super) fn upstream_columns(rows: &[Row<'_, UpstreamTotals>]) -> Vec<Column> 
         Column::text("UPSTREAM", rows.iter().map(|row| name_cell(&row.totals.upstream))),
         Column::numbers("UP", rows.iter().map(|row| servers_up_cell(row.totals))),
         rate_column("REQ/S", rows, |rates| units::number(rates.requests)),
+        // For an upstream, `server_errors` covers 5xx responses and attempts that got no response.
         rate_column("ERRORS", rows, |rates| error_percentage(rates.server_errors, rates.requests)),
     ];
     columns.extend(latency_columns(rows));
@@ -87,8 +88,8 @@ fn error_percentage(error_rate: f64, request_rate: f64) -> String {
     if request_rate > 0.0 { units::percent(error_rate / request_rate) } else { NO_VALUE.to_owned() }
 }
 
-/// Shows a quantile, which is in seconds. For the first or the last bucket of the histogram, only the
-/// bucket's bound is shown, as in `<5ms` or `>10s`.
+/// Shows a quantile, which is in seconds. The first and the last bucket of the histogram have only one bound
+/// to estimate from, so a quantile in either is shown as that bound: `<5ms` or `>10s`.
 fn quantile_cell(quantile: Quantile) -> String {
     match quantile {
         Quantile::Below(bound) => format!("<{}ms", bound * 1e3),

@@ -18,7 +18,8 @@ pub(crate) struct AccessLogs {
     logs: Vec<AccessLog>,
     /// The formats that the `http` block defines.
     formats: Rc<LogFormats>,
-    /// Every file that any block names. All copies of the settings share this list.
+    /// Every file that any block names. Each block starts with a copy of the settings of the block around it,
+    /// and all the copies share this list. So two blocks that name one path get the same `LogFile`.
     files: Rc<RefCell<Vec<Arc<LogFile>>>>,
 }
 
@@ -106,7 +107,7 @@ impl AccessLogs {
     }
 
     /// Returns the shared `LogFile` for the path in `word`. A new path is also added to `context.log_files`,
-    /// which the loader checks against the conf's other files.
+    /// so that the loader can check that it is not also the zone, the pid file or the sink.
     fn find_or_add_file(&self, word: &Word, context: &mut LoadContext<'_, '_>) -> Result<Arc<LogFile>> {
         let path = values::file_path(word, context.snapshot)?;
         let mut files = self.files.borrow_mut();

@@ -11,7 +11,8 @@ use super::traffic::{PlannedRequest, REQUESTS_TOTAL, requests_series, send_in_pa
 use crate::harness::{DEFAULT_CONF, METRICS_PORT, Prometheus, Sandbox, TestConf};
 
 /// Of every 1000 requests, 1 times out, 10 find the upstream down, 20 are slow, 100 get status 500
-/// and 869 succeed at once. Each block of 1000 belongs to the next of ten tenants.
+/// and 869 succeed at once. Each block of 1000 belongs to the next of ten tenants. In the query,
+/// `t` is the tenant and `c` is the request's cost, which the test's metrics read.
 fn mixed_request(number: u32) -> PlannedRequest {
     let (path, expected_status) = match number % 1000 {
         0 => ("/late/hang", 504),
@@ -40,6 +41,7 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
             location /late { proxy_pass http://app; proxy_read_timeout 20ms; }",
         ..DEFAULT_CONF
     });
+    // Sixteen clients share the requests.
     send_in_parallel(&sandbox, 16, 100_000, mixed_request);
 
     let scrape = sandbox.wait_for_sum("latency_seconds_count", 100_000);
@@ -70,6 +72,7 @@ fn four_writers_count_a_hundred_thousand_mixed_requests_exactly() {
 fn prometheus_scrapes_the_counts_and_answers_a_rate_query() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(DEFAULT_CONF);
+    // Prometheus gets one scrape job, called `shmeter`, and no extra flags.
     let prometheus = Prometheus::start(&sandbox, &[("shmeter", METRICS_PORT)], &[]);
 
     // A rate needs traffic between two scrapes, so requests are sent until there is one.
@@ -93,7 +96,8 @@ fn a_histogram_is_consistent_in_every_scrape_while_four_writers_observe() {
     let sandbox = Sandbox::new();
     let metrics = "histogram sizes { value $arg_v scale=0.01; label kind $arg_k; }";
     let _instance = sandbox.start(TestConf { writers: 4, metrics, ..DEFAULT_CONF });
-    // The values spread from 0 to 12, over all the buckets. Every 500 requests start a new series.
+    // Eight clients send requests. Multiplying by 37 scatters `v` over 0 to 1199, so the scaled values spread
+    // from 0 to 12, over all the buckets. Every 500 requests, a new `k` starts a new series.
     let load = sandbox.start_load(8, |number| format!("/?v={}&k={}", number * 37 % 1200, number / 500));
     load.wait_for_progress();
 

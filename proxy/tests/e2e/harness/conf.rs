@@ -1,4 +1,4 @@
-//! The conf that most tests run, with slots for each test's own directives.
+//! The conf that most tests run, with places for each test's own directives.
 //!
 //! Every test has a loopback address of its own, so all tests can use the same port numbers. In the
 //! text of a conf, `@` stands for that address, and `(at)` for a real `@`. By convention:

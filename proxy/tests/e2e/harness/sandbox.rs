@@ -66,7 +66,7 @@ impl Sandbox {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// Writes `test.conf`. A running instance is not told.
+    /// Writes `test.conf`. This does not make a running instance reload it.
     pub fn configure(&self, conf: TestConf) {
         self.write("test.conf", &conf.text());
     }
@@ -91,8 +91,8 @@ impl Sandbox {
         command.arg("-c").arg(self.path("test.conf")).args(args);
         // If the tests themselves run under systemd, the instance must not report to it.
         command.env_remove("NOTIFY_SOCKET");
-        // A test has a reader killed at a chosen step by creating a file in this folder. See
-        // `crash_points.rs`.
+        // To have a reader killed at a chosen step of its work, a test creates a file with that step's name
+        // in this folder. See `crash_points.rs`.
         command.env("SHMETER_CRASH_POINTS", self.folder.path());
         command
     }
@@ -137,6 +137,8 @@ impl Sandbox {
     }
 
     /// Starts `client_count` clients that send the proxy requests in the background. See [`Load::start`].
+    ///
+    /// `make_target` returns a request's path and query, given a number that is unique to the request.
     pub fn start_load(&self, client_count: u32, make_target: fn(u32) -> String) -> Load {
         Load::start(self.address(PROXY_PORT), client_count, make_target)
     }
@@ -185,7 +187,8 @@ impl Sandbox {
     pub fn wait_for_sum(&self, prefix: &str, expected: impl Into<f64>) -> ParsedScrape {
         let expected = expected.into();
         let started = Instant::now();
-        // `wait_for` is not used here, because its message could not show the last sum.
+        // The test kit's `wait_for` is not used here, because its failure message could not show the last
+        // sum.
         loop {
             let scrape = self.scrape();
             let sum = scrape.sum(prefix);

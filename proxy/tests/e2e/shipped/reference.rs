@@ -23,9 +23,10 @@ fn names_in_cell(cell: &str) -> Vec<&str> {
 #[test]
 fn the_built_in_metrics_in_the_manual_are_those_of_a_scrape_with_the_same_types() {
     let sandbox = Sandbox::new();
+    // The demo is the repository's `conf/shmeter.conf`.
     let _instance = start_demo(&sandbox);
     let scrape = sandbox.scrape();
-    // Both sets hold strings of the form "NAME TYPE".
+    // `scraped` and `listed` both hold strings of the form "NAME TYPE", without the prefix `shmeter_`.
     let type_lines = first_captures(r"(?m)^# TYPE shmeter_(.*)$", &scrape.text);
     let scraped: BTreeSet<String> = type_lines.into_iter().map(String::from).collect();
     assert!(!scraped.is_empty());

@@ -1,4 +1,4 @@
-//! The example program that polls the usage ledger, as a billing system would.
+//! Tests the example program that polls the usage ledger, as a billing system would.
 //!
 //! Each poll passes the *cursor* from the poll before, and gets only the tenants that have changed
 //! since. Whatever goes wrong meanwhile, the poller must end up with every tenant's exact total.
@@ -63,8 +63,8 @@ impl<'a> Poller<'a> {
     }
 }
 
-/// Starts an instance that very often flushes usage to `redis` and *reconciles* the ledger. Reconciling
-/// adds up each tenant's totals afresh, and corrects any that are wrong.
+/// Starts an instance that flushes usage to `redis` and *reconciles* part of the ledger, both every 50 ms.
+/// Reconciling adds up each tenant's totals afresh, and corrects any that are wrong.
 fn start_instance<'a>(sandbox: &'a Sandbox, name: &str, redis: &Redis) -> Instance<'a> {
     let url = redis.url();
     let top = format!(
@@ -116,6 +116,7 @@ fn inject_faults(sandboxes: &[Sandbox; 2], redis: &mut Redis, poller: &mut Polle
 
 #[test]
 fn a_poller_of_changes_ends_exact_while_readers_are_killed_redis_restarts_and_tenants_appear() {
+    // Flows start again from zero at midnight UTC, so this waits if midnight is near.
     avoid_midnight();
     let sandboxes = [Sandbox::new(), Sandbox::new()];
     // With these settings, a restart loses nothing that Redis has acknowledged.

@@ -1,6 +1,7 @@
 -- Lists a metric's unclaimed time windows in a range, oldest first.
 --
--- A window is unclaimed unless a shipper has taken it to send to a sink.
+-- A window is claimed while a reader is shipping it to a sink. `WINDOWS_KEY` is a sorted set of the start
+-- times of all the metric's other windows.
 --
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix

@@ -34,7 +34,8 @@ if claim_id ~= '' then
   source_key = claim.records_key
 end
 
--- The first page fixes where the read ends. A read that followed new appends might never finish.
+-- The first page fixes where the read ends. A read that followed new appends might never finish. The field
+-- `appended` counts all the records ever appended, so it is also the newest record's serial number.
 if last_serial == '0' then
   last_serial = call('HGET', STATE_KEY, 'appended') or '0'
 end
@@ -43,6 +44,7 @@ local page = call('ZRANGE', source_key, '(' .. after_serial, last_serial, 'BYSCO
 local matching = {}
 local last_seen_serial = 0
 for _, record in ipairs(page) do
+  -- A packed record starts with its serial number and its time, each a little-endian f64.
   local serial, time = unpack_bytes('<dd', record)
   last_seen_serial = serial
   if from_time <= time and time < to_time and #matching < limit then

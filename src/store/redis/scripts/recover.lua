@@ -1,9 +1,12 @@
--- Does one step of recovering a metric's old claims, whose takers are presumed dead. The client repeats the
--- call until it is done.
+-- Does one step of recovering a metric's old claims. The readers that took them are presumed dead. The
+-- client repeats the call until the reply starts with DONE.
 --
 -- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
--- deletes them, or a release puts them back. lib/settling.lua does both, and defines `budget`,
--- `restored_windows` and `restored_records`.
+-- deletes them, or a release puts them back. lib/settling.lua does both. It also defines `budget`, which is
+-- how much more work this step may do, and the counts `restored_windows` and `restored_records`.
+--
+-- A cell is what one series holds in one window. A claim's fate is whichever of an ack and a release has
+-- begun.
 --
 -- An old claim is released, which puts its data back to be shipped again. The exception is a claim whose
 -- ack had begun: its data has been shipped, so the ack is finished instead.
