@@ -1,4 +1,5 @@
-//! Measures what one write to a metric costs. Each benchmark checks afterwards that no write was lost.
+//! Measures what one write to a metric costs, in shmeter and in its *peers*, the crates `prometheus` and
+//! `prometheus-client`. Each benchmark checks afterwards that no write was lost.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,6 +20,8 @@ use crate::timing::WriteTimer;
 const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 pub fn run(report: &Report) {
+    // `SMALL` series fit in the CPU's caches, and `LARGE` series do not. A ratio is shmeter's time divided by
+    // that of the fastest peer.
     counter_add(report, SMALL, Target::RatioAtMost(0.9));
     counter_add_with_expiry(report, SMALL);
     counter_add(report, LARGE, Target::RatioAtMost(0.75));
@@ -117,7 +120,8 @@ struct Observation {
     seconds: f64,
 }
 
-/// Returns observations from 2 ms to 4 s. They are even on a logarithmic scale, as the buckets roughly are.
+/// Returns observations from 2 ms to 4 s. They are spread evenly on a logarithmic scale, as the buckets
+/// roughly are.
 fn observations_over(series_count: usize) -> Vec<Observation> {
     let mut random = fastrand::Rng::with_seed(11);
     let observation = |labels| Observation { labels, seconds: 0.002 * 2000_f64.powf(random.f64()) };
@@ -184,8 +188,8 @@ fn histogram_observe(report: &Report, series_count: usize) {
     assert_eq!(observations_in_scrape(client_scrape.as_bytes()), client_timer.writes());
 }
 
-/// Compares a handle to one series, which needs no lookup, to a bare atomic. The peers' handles are bare
-/// atomics.
+/// Compares a handle to one series, which needs no lookup, to a bare atomic. The atomic stands for the peers,
+/// whose handles to a counter's series are bare atomics.
 fn add_through_kept_handle(report: &Report) {
     let row = "add through a kept handle";
     if !report.wants(row) {

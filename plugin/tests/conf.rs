@@ -1,4 +1,5 @@
-//! Loading a conf with this crate alone. The tests of `shmeter-proxy` cover each directive's own errors.
+//! Loading a conf with `shmeter-pingora` alone, without the reverse proxy. The tests of `shmeter-proxy` cover
+//! each directive's own errors.
 
 use shmeter::Metrics;
 use shmeter_pingora::{Conf, ConfError, Plugin};

@@ -5,7 +5,7 @@
 //!
 //! | At the path | If no process has it open | If it is in use |
 //! |---|---|---|
-//! | A zone of the right size | It is checked, and then used. | It is joined. |
+//! | A zone of the right size | It is checked, and then used. | It is shared with its other users. |
 //! | A zone of another size | It is checked, and copied into a new zone. | It is refused. |
 //! | A damaged zone | It is renamed, and a new zone is created. | Damage to its header is an error. |
 //!
@@ -13,7 +13,8 @@
 //! half-built zone. Any number of processes may open one path at the same time. When the file at the
 //! path changes during an attempt, the attempt is abandoned and made again.
 //!
-//! An *attachment* is one opening of the zone by a process, and a zone is *in use* while it has any.
+//! An *attachment* is one opening of the zone by a process, and a zone is *in use* while it has at least one
+//! attachment.
 
 use std::fs::{File, Permissions};
 use std::io::ErrorKind;
@@ -79,6 +80,7 @@ impl Zone {
 #[derive(Clone, Debug)]
 pub struct OpenOptions {
     size: u64,
+    /// Whether to take the instance lock, a file lock that keeps out a second instance of the program.
     instance: bool,
 }
 
@@ -98,7 +100,7 @@ enum Access {
     Shared,
 }
 
-/// A new zone that is attached, but has not been moved to its path yet.
+/// A new zone that this process has open, but has not been moved to its path yet.
 struct NewZone {
     zone: Zone,
     temporary_file: NamedTempFile,
@@ -235,7 +237,7 @@ impl OpenOptions {
     }
 }
 
-/// Locks the zone exclusively if it has no users, and otherwise joins them.
+/// Locks the zone exclusively if it has no users, and otherwise takes a lock that is shared with them.
 fn lock_for_opening(file: &File) -> std::io::Result<Access> {
     if locks::try_attach_exclusively(file)? {
         return Ok(Access::Exclusive);

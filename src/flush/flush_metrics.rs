@@ -20,13 +20,14 @@ pub(crate) struct FlushMetrics {
     flushed_through_seconds: Gauge,
     /// The rows that the sink has accepted, by metric.
     pub(crate) shipped_rows: Counter,
-    /// The shipments that the sink has failed, by metric.
+    /// The shipments that the sink did not accept, by metric.
     pub(crate) sink_errors: Counter,
     /// The periodic checks of the usage ledger that could not run.
     pub(crate) reconcile_missed: Counter,
-    /// The errors in the usage ledger that were found and corrected.
+    /// The *drift*: errors in the usage ledger that were found and corrected.
     usage_drift: Counter,
-    /// Limits the log lines about drift, which both the reclaim thread and the usage thread can find.
+    /// Limits how often drift is logged. It needs a lock because both the reclaim thread and the usage thread
+    /// can find drift.
     drift_log: Mutex<Throttle>,
 }
 

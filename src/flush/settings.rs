@@ -14,7 +14,8 @@ pub(crate) struct FlushSettings {
     pub(crate) instance: String,
     /// The longest time between two flushes.
     pub(crate) interval: Duration,
-    /// How long after its end a window may ship. The delay lets other hosts flush their part of it.
+    /// How long a window must have been over before it may ship. The delay lets other hosts flush their
+    /// counts for that window.
     pub(crate) grace: Duration,
     /// How long a host may leave a shipment unfinished before it is presumed dead, and another host
     /// ships the same rows.
@@ -42,7 +43,8 @@ impl Default for FlushSettings {
 pub(crate) struct UsageSettings {
     /// How many tenants the ledger admits, and how many resources for each tenant.
     pub(crate) limits: LedgerLimits,
-    /// The zone's requests to measure resources. This is `None` if the application has supplied no
-    /// callback to measure with.
+    /// The application's requests, stored in the zone, that some resources (parts of a tenant's usage, such
+    /// as sites) be measured again. This is `None` if the application has supplied no callback to measure
+    /// with.
     pub(crate) marks: Option<Marks>,
 }

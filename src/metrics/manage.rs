@@ -2,7 +2,9 @@
 //! work on the metrics of any process, and not only on those that this one has declared.
 //!
 //! The *catalogue* is the list of the metrics in the zone. A metric's *shape* is its name, kind, labels and
-//! buckets. A *retired* table is one that has been removed, but whose records may not have been freed yet.
+//! buckets. A *table* is a named set of records in the zone. A metric has one table for its ordinary series,
+//! and may have another for its *overflow series*, which take the writes for which no series could be
+//! created. A *retired* table is one that has been removed, but whose records may not have been freed yet.
 
 use shmeter_shm::{Entry, TableInfo};
 
@@ -73,7 +75,8 @@ impl Metrics {
         }
 
         // A metric without labels gets its one series back below, at 0. If the metric is flushed, that series
-        // needs the extra 64-bit words in which the flush notes what it has taken.
+        // needs the extra 64-bit words in which the flush notes how much of the value it has already taken
+        // for the store.
         let has_been_flushed = FlushTracking::from_table(&entry.series).is_some();
         let flush_words = if has_been_flushed { entry.shape.flush_words() } else { 0 };
         let mut deleted = 0;
@@ -118,7 +121,8 @@ impl Metrics {
 
     /// Deletes the series of the built-in counters whose `metric` label names a metric that `schema` lacks.
     fn delete_built_in_series_of_removed_metrics(&self, schema: &Schema) -> Result<(), Error> {
-        // Errors in usage are counted under a name that is not a metric's. They stay while any meter does.
+        // Errors in writing a meter (a flow or a stock) are counted under `USAGE_METRIC_LABEL`, which is not
+        // a metric's name. Those series stay for as long as the zone has any meter.
         let tables = self.zone().view().tables()?;
         let has_meters = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
         let still_exists =
@@ -134,8 +138,10 @@ impl Metrics {
 
 /// Returns whether [`Metrics::retain_declared`] may remove `table` if this process has not declared it.
 ///
-/// It must spare the tables of other users of the zone. It must also spare those that a reader declares
-/// for its own work, because the reader may be another process.
+/// It must spare the tables that code other than this crate has created in the zone, which have no
+/// `TableKind`. It must also spare those that a reader declares for its own work, because the reader may be
+/// another process. Those are the journal (the queue of changes for the store), the descriptions of the
+/// metrics in the journal, the marks (requests to measure resources again), and the flush's own metrics.
 fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
     let Some(kind) = TableKind::from_table(table) else {
         return false;
@@ -163,7 +169,7 @@ struct SeriesFilter {
 struct LabelCondition {
     /// The label's index in a series' key.
     position: usize,
-    /// The value, sanitized as stored values are.
+    /// The value, made valid UTF-8 and cut to the maximum length, as stored values are.
     value: Vec<u8>,
 }
 

@@ -16,7 +16,8 @@ use super::labels::{Labels, with_sanitized};
 pub(super) struct SeriesHandle {
     /// The shortcut to the series' record.
     pub(super) record: RecordHandle,
-    /// The sanitized label values, with which a write creates the series if it does not exist.
+    /// The label values as they are stored: valid UTF-8, and cut to the maximum length. A write creates the
+    /// series from them if it does not exist.
     pub(super) label_values: Vec<Vec<u8>>,
     pub(super) family: Family,
 }
@@ -31,11 +32,13 @@ impl SeriesHandle {
         })
     }
 
-    /// Does what [`Family::add`] does, for this series.
+    /// Applies `update` to this series' words, as [`Family::add`] does for a series that it looks up.
     #[inline(always)]
     pub(super) fn add(&self, update: impl Fn(&[AtomicU64]) + Copy) {
         // This is the length of the series in words, or `None` if the series does not exist.
         let found_words = self.record.update(returning_word_count(update));
+        // The slow path creates a missing series. It also handles a series that is too short to be flushed,
+        // because it was created before its metric got a `flush` setting.
         if self.family.needs_slow_path(found_words) {
             self.family.add_slow_path(found_words, &self.label_values, update);
         }

@@ -46,7 +46,7 @@ impl Summary {
 
     /// Returns the sum and count of the series with `labels`, or `None` if there is no such series.
     pub fn get(&self, labels: impl Labels) -> Option<Value> {
-        // Only a histogram has bucket bounds.
+        // `Value::read` takes the number of bucket bounds, and only a histogram has any.
         let bound_count = 0;
         self.family.read(labels, |words| Value::read(Kind::Summary, bound_count, words))
     }

@@ -17,9 +17,9 @@ use crate::{Error, Metrics};
 
 /// The settings of a reclaim loop, which frees a zone's expired and deleted series.
 ///
-/// Any number of processes may run a loop for the same zone. Only one loop at a time works, and another takes
-/// over if its process dies. The loop that works also logs the errors that writers count, in at most one line
-/// for each metric every 10 seconds.
+/// Any number of processes may run a loop for the same zone. Only one loop at a time is active. The others
+/// wait, and one of them takes over if the active loop's process dies. The active loop also logs the errors
+/// that writers count, in at most one line for each metric every 10 seconds.
 pub struct Reclaim {
     metrics: Metrics,
     interval: Duration,
@@ -51,10 +51,10 @@ impl Reclaim {
         self
     }
 
-    /// Also flushes the zone to a store, whenever this loop is the one that works.
+    /// Also flushes the zone to a store, whenever this loop is the active one.
     ///
     /// Without a flush, the series of metrics that are declared with [`flush`](crate::Spec::flush) never
-    /// expire, because their changes still wait in them.
+    /// expire, because a series is kept until a flush has taken its changes.
     #[must_use]
     pub fn flush(mut self, flush: Flush) -> Reclaim {
         self.flush = Some(flush);
@@ -86,7 +86,8 @@ pub struct ReclaimHandle {
 
 impl ReclaimHandle {
     /// Returns the loop's count of heartbeats, for a watchdog. It goes up several times a second, unless the
-    /// loop hangs or has panicked, or its flush has panicked while sending or shipping.
+    /// loop hangs or has panicked, or its flush has panicked while sending to the store or shipping to the
+    /// sink.
     pub fn beats(&self) -> u64 {
         self.signals.heartbeats()
     }
@@ -100,7 +101,7 @@ impl ReclaimHandle {
     ///
     /// This gives up once the store fails, or once the store or the sink has stalled for some seconds.
     /// Changes that have not been flushed by then stay in the zone: see [`Metrics::has_unflushed_changes`].
-    /// That is not an error. An error means that rows are lost.
+    /// Leaving changes there is not an error. This returns an error only if rows are lost.
     pub fn finish(mut self) -> Result<(), Error> {
         self.stop(StopMode::Finish)
     }

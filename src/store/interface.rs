@@ -15,7 +15,7 @@ use super::writes::{Append, BatchId, Increment, LevelWrite, Observation, Receipt
 use crate::error::store::Ticket;
 use crate::util::millis::Millis;
 
-/// The usual age at which [`Store::recover`] presumes that the taker of a claim has died.
+/// The usual age at which [`Store::recover`] presumes that the shipper which made a claim has died.
 pub const RECOVER_AFTER: Duration = Duration::from_secs(300);
 
 /// The maximum number of windows that [`Store::list_windows`] returns, whatever its `limit`.
@@ -73,7 +73,8 @@ impl Capabilities {
 /// *settles* the claim: an *ack* deletes the windows, and a *release* puts them back if the sink failed.
 ///
 /// A claim raises the metric's *watermark*, below which windows are closed to writes. A write that is aimed
-/// at a closed window lands in the first open window that starts at a multiple of the write's resolution.
+/// at a closed window lands in the first open window that starts at a multiple of the write's *resolution*,
+/// which is the length of its windows.
 pub trait Store: Any + Send + Sync {
     /// Returns the guarantees that this store gives.
     fn capabilities(&self) -> Capabilities;
@@ -140,14 +141,15 @@ pub trait Store: Any + Send + Sync {
     /// Settles a claim by putting back what it took. Records regain their places in the queue. Windows can
     /// be claimed again, but stay closed to writes.
     ///
-    /// Should a window have gained cells all the same, the claimed cells are merged with them as the older
-    /// of the two. If a cell cannot be merged, the call fails and the rest stays claimed.
+    /// If a claimed window has gained new cells despite being closed, each claimed cell is merged with the
+    /// new cell of its series, and counts as the older of the two. If a cell cannot be merged, the call
+    /// fails, and whatever has not been put back stays claimed.
     fn release(&self, ticket: &Ticket) -> Result<()>;
 
-    /// Releases the claims that are at least `older_than` old, whose takers are presumed dead.
+    /// Releases the claims that are at least `older_than` old, whose shippers are presumed dead.
     /// [`RECOVER_AFTER`] is the usual age.
     ///
-    /// A store that is not durable dies along with the takers, so it recovers nothing.
+    /// A store that is not durable dies along with its shippers' process, so it recovers nothing.
     fn recover(&self, metric: &str, older_than: Duration) -> Result<Recovery>;
 
     /// Deletes the level series with the given keys, and leaves their cells in the windows.
@@ -163,8 +165,8 @@ pub trait Store: Any + Send + Sync {
     /// has been granted since.
     fn return_turn(&self, turn: &Lease) -> Result<()>;
 
-    /// Adds a metric to the store's list of metrics, or renews its entry, so that any host can find and ship
-    /// it. The store does not interpret `description`.
+    /// Adds a metric to the store's list of metrics, or updates its entry (its *announcement*), so that any
+    /// host can find and ship it. The store does not interpret `description`.
     fn announce(&self, metric: &str, description: &str) -> Result<()>;
 
     /// Returns the latest announcement of each listed metric, ordered by name.

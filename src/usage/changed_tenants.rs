@@ -2,8 +2,9 @@
 //! billing system.
 //!
 //! Each change to a tenant takes the next number of one sequence, and the ledger lists tenants in the order
-//! of their latest changes. But a poll's pages go by name, so each page needs the whole list of changed
-//! tenants. Reading that list anew for each page would make a poll quadratic, so it is cached between pages.
+//! of their latest changes. But a poll's pages are sorted by tenant name, so each page needs the whole list
+//! of changed tenants. Reading that list anew for each page would make a poll quadratic, so it is cached
+//! between pages.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -28,7 +29,8 @@ struct ChangedTenants {
     /// The ledger's epoch, a number that changes whenever the ledger may have lost history. Sequence numbers
     /// from different epochs cannot be compared.
     epoch: u32,
-    /// The stretch starts after this number, which comes from the poller's cursor.
+    /// The stretch starts after this sequence number. It comes from the poller's cursor, which says where the
+    /// ledger stood at the previous poll.
     since: u64,
     /// The stretch has been read up to and including this number.
     read_through: u64,

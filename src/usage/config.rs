@@ -14,7 +14,8 @@ pub struct LedgerConfig {
     pub(super) measure: Option<MeasureConfig>,
 }
 
-/// The pace of [reconciling](super::reconcile), which checks the ledger's tenants for errors in turn.
+/// The pace of [reconciling](super::reconcile), which checks the ledger for errors in *passes*, each over the
+/// next few tenants.
 #[derive(Clone, Copy)]
 pub(super) struct ReconcileSchedule {
     /// The time between two passes. It is never zero.
@@ -47,8 +48,9 @@ impl LedgerConfig {
         self
     }
 
-    /// Limits the number of resources that each tenant has. Further resources are metered together under the
-    /// name [`OVERFLOW`](crate::usage::OVERFLOW). The default is 1,000.
+    /// Limits the number of resources that each tenant has. A resource is a part of a tenant's usage, such as
+    /// one site. Further resources are metered together under the name [`OVERFLOW`](crate::usage::OVERFLOW).
+    /// The default is 1,000.
     pub fn max_resources(mut self, count: u32) -> LedgerConfig {
         self.limits.resources = count;
         self
@@ -63,7 +65,8 @@ impl LedgerConfig {
         LedgerConfig { reconcile: ReconcileSchedule { tick, cycle }, ..self }
     }
 
-    /// Sets how long the ledger keeps past days, and idle tenants that hold no stock. The default is 35 days.
+    /// Sets how long the ledger keeps past days, and how long it keeps idle tenants that hold no stock. The
+    /// default is 35 days.
     pub fn keep(self, keep: Duration) -> LedgerConfig {
         LedgerConfig { keep, ..self }
     }
@@ -73,7 +76,8 @@ impl LedgerConfig {
     /// `measure` is given a tenant and a resource. It returns one amount for each of `stocks`, in their
     /// order, or `None` if the resource no longer exists. It is called:
     ///
-    /// - for a resource that is new, or has been [marked](crate::usage::Marks);
+    /// - for a resource that is new, or has been [marked](crate::usage::Marks) as needing to be measured
+    /// again;
     /// - for each resource of the tenants that are being [reconciled](LedgerConfig::reconcile);
     /// - for each resource of a tenant that is read with [`FlushHandle::tenant`](crate::FlushHandle::tenant).
     ///

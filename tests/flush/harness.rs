@@ -53,15 +53,17 @@ impl Fleet {
         self.millis_since_start.store(seconds * 1000, Relaxed);
     }
 
-    /// Sets the clock, and flushes `host`. So what is written next is dated at the new time.
+    /// Sets the clock, and flushes `host`. The flush makes the reader see the new time, so what is written
+    /// next counts in that time's window.
     #[track_caller]
     pub fn set_time_and_flush(&self, seconds: i64, host: &Host) {
         self.set_time(seconds);
         host.flush();
     }
 
-    /// Moves the clock on. A test that waits for rows must keep doing this. Hosts take turns to ship, and
-    /// the memory store grants the next turn only once this clock has moved.
+    /// Moves the clock on. A test that waits for rows must keep doing this. A host needs the store's
+    /// permission, called a turn, for each shipment, and the memory store grants the next turn only once this
+    /// clock has moved.
     pub fn advance_millis(&self, millis: i64) {
         self.millis_since_start.fetch_add(millis, Relaxed);
     }
@@ -173,6 +175,7 @@ impl Host {
 
     /// Opens the same zone with no metrics declared, as the next version of a program would.
     pub fn reopen_zone(&self) -> Metrics {
+        // `renew` opens the zone's file again.
         Metrics::new(self.metrics.zone().renew().unwrap()).unwrap()
     }
 
@@ -181,7 +184,8 @@ impl Host {
         let Host { reader, metrics, folder } = self;
         drop(reader);
         drop(metrics);
-        // Another test's child process may have the zone open, from its fork until it runs Redis.
+        // Another test's child process may have the zone open, from its fork until it executes Redis. A zone
+        // that is open cannot be resized, so this retries.
         let metrics = shmeter_test_kit::wait_for("the zone is resized", || {
             Metrics::open(folder.path().join("zone"), zone_size).ok()
         });
@@ -202,7 +206,7 @@ impl Host {
     /// Waits for several reclaim passes, and then flushes.
     ///
     /// A series that has been written is flushed again and again, until a reclaim pass has found it idle.
-    /// Without this wait, a test that moves the clock would see a gauge's level written in the new window
+    /// Without this wait, a test that moves the clock would see a gauge's value written in the new window
     /// too.
     pub fn wait_until_idle(&self) {
         let heartbeats = || self.reader.as_ref().unwrap().beats();

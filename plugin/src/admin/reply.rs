@@ -28,8 +28,9 @@ pub(super) struct Reply {
     body: Bytes,
     /// The source of the remaining chunks of a streamed body.
     remaining_chunks: Option<BodyReceiver>,
-    /// For a scrape, the count of its bytes that are rendered but not yet sent. If unsent scrapes take too
-    /// much memory, the rendering thread cancels this reply through the backlog.
+    /// For a scrape, the count of its bytes that are rendered but not yet sent. The backlog also carries a
+    /// cancel signal, with which the rendering thread stops this reply if unsent scrapes take too much
+    /// memory.
     backlog: Option<Arc<Backlog>>,
 }
 

@@ -47,7 +47,8 @@ pub struct WorkerInfo {
 /// The worker processes of an instance, and whether the instance should be sent traffic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerList {
-    /// The answer to `/-/ready`: the instance has started, is not shutting down, and has a writer up.
+    /// The answer to `/-/ready`: the instance has started, is not shutting down, and has at least one writer
+    /// running.
     pub ready: bool,
     /// The workers that have not been told to exit.
     pub workers: Vec<WorkerInfo>,

@@ -1,7 +1,7 @@
 //! One `counter`, `gauge`, `histogram`, `summary` or `event` block inside `metrics`.
 //!
 //! A block both declares a metric and gives a rule for writing the metric from a request. Several blocks may
-//! have one name. They then share the metric, and each contributes its rule.
+//! have the same name. They then share the metric, and each contributes its rule.
 //!
 //! A *template* is an argument that may hold variables, such as `$host$uri`. A `Spec` is the `shmeter`
 //! library's description of a metric. A `Word` is a directive's name or one argument, with its place in the
@@ -17,7 +17,7 @@ use crate::syntax::Context::{self, Counter, Event, Gauge, Histogram, Metrics, Su
 use crate::syntax::{Block, Directive, DirectiveSpec, Result, Word, values};
 use crate::vars::{Condition, Stage, Template, VariableRegistry};
 
-/// The blocks of the metrics that have series. An `event` has none, because each occurrence is kept
+/// The blocks of the metrics that have series. An `event` has none, because each occurrence is stored
 /// separately.
 const WITH_SERIES: &[Context] = &[Counter, Gauge, Histogram, Summary];
 const ANY_METRIC: &[Context] = &[Counter, Gauge, Histogram, Summary, Event];
@@ -123,7 +123,7 @@ impl MetricConf {
         metric.read_options(block)?;
 
         // An in-flight gauge goes up when a request starts. Every other metric is written when the request
-        // ends.
+        // ends. A template may use only the variables that have a value by that stage.
         let stage = if kind == Kind::InFlight { Stage::Start } else { Stage::End };
         let rule = MetricRule {
             exemplar: metric.read_exemplar(block, variables)?,
@@ -274,7 +274,8 @@ fn read_native_factor(directive: &Directive) -> Result<f64> {
     values::number(&factor)
 }
 
-/// Reads the block's `value`, and checks that a metric of this `kind` may have one or may lack one.
+/// Reads the block's `value`, and fails if this `kind` of metric needs a `value` and has none, or takes none
+/// and has one.
 fn read_value(
     block: Block<'_>,
     name: &Word,

@@ -1,4 +1,4 @@
-//! The `value` directive, which says what amount a request adds to a metric, a flow or a stock.
+//! The `value` directive, which says what amount a request writes to a metric, a flow or a stock.
 //!
 //! A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
 //! request from which variables are read.
@@ -13,7 +13,7 @@ pub(crate) struct ValueRule {
     scale: f64,
 }
 
-/// A `value` that has no variables, which the loader can check once and for all.
+/// A `value` that has no variables, so that it can be checked when the conf is loaded.
 pub(super) struct ConstantValue<'a> {
     /// The argument, for errors to point at.
     pub(super) word: &'a Word,
@@ -27,6 +27,7 @@ impl ValueRule {
         directive: &'a Directive,
         variables: &mut VariableRegistry<'_>,
     ) -> Result<(ValueRule, Option<ConstantValue<'a>>)> {
+        // The directive takes at most two arguments: the template and `scale=N`.
         let (word, options) = directive.first_arg_and_rest(2)?;
         let mut scale = 1.0;
         if let Some(option) = options.first() {
@@ -49,7 +50,8 @@ impl ValueRule {
         Some(self.template.number(scope)? * self.scale)
     }
 
-    /// Like [`ValueRule::evaluate`], for usage, which is counted in whole numbers.
+    /// Like [`ValueRule::evaluate`], but for flows and stocks, which are counted in whole numbers. It removes
+    /// the rounding error that scaling may cause.
     pub(crate) fn evaluate_whole(&self, scope: &Scope<'_>) -> Option<f64> {
         Some(self.scale_to_whole(self.template.number(scope)?))
     }

@@ -1,8 +1,9 @@
 //! Counting the connections of a metered proxy that runs as a service of Pingora's own server.
 //!
 //! Pingora's hooks see requests and not connections. So [`ConnectionCounter`] wraps the whole app, and keeps
-//! each connection's place in the `http_connections` gauge in a task-local. The hooks run on the connection's
-//! task, and move the connection between states with [`set_connection_state`].
+//! a task-local guard that counts the connection in the `http_connections` gauge, whose label is the
+//! connection's state. The hooks run on the connection's task, and move the connection between states with
+//! [`set_connection_state`].
 //!
 //! The `Recorder` owns that gauge. An `InFlightGuard` adds 1 to one of the gauge's series until the guard is
 //! dropped, so replacing a connection's guard moves the connection from one state to another.

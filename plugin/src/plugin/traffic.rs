@@ -80,7 +80,8 @@ impl TrafficMetrics {
     }
 }
 
-/// A client can invent methods, so every method that is not standard shares one label value.
+/// Returns the value of the `method` label. All methods that are not standard share one value, so that a
+/// client cannot create any number of series by inventing methods.
 fn method_label(method: &Method) -> &str {
     match method.as_str() {
         standard @ ("GET" | "POST" | "PUT" | "DELETE" | "HEAD" | "PATCH" | "OPTIONS" | "CONNECT"

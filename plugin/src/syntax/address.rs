@@ -12,7 +12,7 @@ use super::diagnostic::Result;
 use super::snapshot::ConfigSnapshot;
 use super::word::Word;
 
-/// Parses a network such as `10.0.0.0/8`. A single address is a network of one.
+/// Parses a network such as `10.0.0.0/8`. A single address is a network that holds only that address.
 pub fn network(word: &Word) -> Option<IpNet> {
     if let Ok(address) = word.text().parse::<IpAddr>() {
         return Some(address.into());
@@ -64,7 +64,8 @@ pub fn resolve(word: &Word, host_and_port: &str, snapshot: &mut ConfigSnapshot) 
 }
 
 /// Returns whether a socket that is bound to one address would keep another socket from binding the other.
-/// That is so if the addresses are equal, or if one is the wildcard for the other's port and family.
+/// That is so if the addresses are equal, or if they have the same port and IP version and one of them is a
+/// wildcard, such as `0.0.0.0`.
 pub fn overlap(first: SocketAddr, second: SocketAddr) -> bool {
     let has_wildcard = first.ip().is_unspecified() || second.ip().is_unspecified();
     let has_same_port_and_family = first.port() == second.port() && first.is_ipv4() == second.is_ipv4();

@@ -80,7 +80,8 @@ impl Excerpt {
         let first_shown = column.saturating_sub(CONTEXT_CHARS);
         let source: String = masked_line.chars().take(column + CONTEXT_CHARS).skip(first_shown).collect();
 
-        // Tabs stay tabs, so that the marks line up whatever the terminal's tab width is.
+        // Tabs stay tabs, so that the `^` characters line up with the source whatever the terminal's tab
+        // width is.
         let indent: String =
             line_before.chars().skip(first_shown).map(|c| if c == '\t' { c } else { ' ' }).collect();
         let span_bytes = span.end.saturating_sub(span.start) as usize;
@@ -95,7 +96,8 @@ impl Excerpt {
     }
 }
 
-/// Matches the places where a conf may hold a secret. The secret is the group that took part in the match.
+/// Matches the places where a conf may hold a secret. Each alternative captures its secret in a group, except
+/// for the placeholder, which has no group and so is not masked.
 static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
     let alternatives = [
         // A URL with both a login and a query.

@@ -20,7 +20,8 @@ const CLIENT_CLOSED_REQUEST: u16 = 499;
 pub struct Scope<'a> {
     /// The HTTP exchange with the client.
     pub session: &'a ServerSession,
-    /// The timings, and the names that the proxy has given the request.
+    /// The request's timings and upstream attempts, and the server name, route and upstream that the proxy
+    /// has chosen for it.
     pub info: &'a RequestInfo,
     /// The head of the final response, once that has been sent or is about to be.
     pub(super) response: Option<&'a ResponseHeader>,
@@ -55,8 +56,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Returns the client's address. That is the other end of the connection, unless a load balancer has
-    /// named another.
+    /// Returns the client's address. That is the other end of the connection, unless a load balancer in front
+    /// of the proxy has reported the real client's address.
     pub fn client(&self) -> Option<IpAddr> {
         self.info.client.or_else(|| peer_address(self.session))
     }

@@ -1,8 +1,8 @@
 //! The zone as a file: what is where in it, and how it is locked, mapped, checked and resized.
 //!
 //! The lock-free code in [`raw`](crate::raw) sees a zone only as slices of atomics. This folder provides
-//! those slices, and does the work that needs the whole zone to itself. `open.rs`, in the folder above,
-//! puts these pieces together.
+//! those slices, and does the work that is safe only while no other process has the zone open. `open.rs`, in
+//! the folder above, puts these pieces together.
 //!
 //! | Module | Subject |
 //! |---|---|
@@ -13,8 +13,8 @@
 //! | [`locks`] | The file locks that show who is using the zone |
 //! | [`mapping`] | Mapping the file as slices of atomics |
 //! | [`verify`] | Checking a zone that no process has open |
-//! | [`resume`] | Preparing such a zone to be used again |
-//! | [`resize`] | Copying such a zone into one of another size |
+//! | [`resume`] | Preparing a zone that no process has open to be used again |
+//! | [`resize`] | Copying a zone that no process has open into one of another size |
 
 pub(crate) mod checksum;
 pub(crate) mod fs;

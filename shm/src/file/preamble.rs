@@ -8,10 +8,10 @@
 //!      | magic | version | fingerprint | size | UUID | hash seed | checksum |
 //! ```
 //!
-//! The fingerprint sums up how the build lays a zone out. The checksum covers the eight words before it.
-//! The magic is repeated in the last eight bytes of the first page. A zone that has lost one copy can
-//! then still be recognized as a damaged zone, which may be replaced, as opposed to some other file,
-//! which must be left alone.
+//! The fingerprint is a checksum of how the build lays a zone out. The checksum covers the eight words before
+//! it. The magic is repeated in the last eight bytes of the first page. A zone that has lost one copy can
+//! then still be recognized as a damaged zone, which may be replaced, as opposed to some other file, which
+//! must be left alone.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -34,7 +34,7 @@ const SECOND_MAGIC_OFFSET: usize = PAGE_BYTES - MAGIC.len();
 /// The number of words before the checksum.
 const FIELD_WORDS: usize = 8;
 
-// The control block must end before the second copy of the magic.
+// The control block, which holds the zone's global variables, must end before the second copy of the magic.
 const _: () = assert!(CONTROL_OFFSET + size_of::<Control>() <= SECOND_MAGIC_OFFSET);
 
 /// The fields of the preamble that differ from one zone to another.
@@ -43,13 +43,15 @@ pub(crate) struct Preamble {
     /// The length of the file in bytes.
     pub(crate) size: u64,
     pub(crate) uuid: Uuid,
+    /// The secret with which keys are hashed, so that a client cannot choose keys that collide.
     pub(crate) seed: Seed,
 }
 
 impl Preamble {
     /// Returns the preamble for a new zone, with a random UUID and a random seed.
     pub(crate) fn new(size: u64) -> Preamble {
-        // This second UUID is only a source of random bits. The hash needs an odd multiplier.
+        // This UUID is not the zone's, but only a source of random bits for the seed. The hash needs an odd
+        // multiplier.
         let (initial, multiplier) = Uuid::new_v4().as_u64_pair();
         let seed = Seed { initial, multiplier: multiplier | 1 };
         Preamble { size, uuid: Uuid::new_v4(), seed }

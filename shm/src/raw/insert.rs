@@ -7,12 +7,13 @@
 //! 1. It reads the head of the key's chain, and searches the chain. If the key is there, it is done.
 //! 2. It counts the record against its table's limit, and allocates space.
 //! 3. It fills in the record. No other thread can see the record yet, so it is called a *draft*.
-//! 4. It *publishes* the draft with one compare-and-swap on the head, from the value that it searched.
+//! 4. It *publishes* the draft with one compare-and-swap on the head, which must be unchanged since the
+//! search.
 //! 5. If the head has changed, it searches again. If another thread has created the key meanwhile, it
 //!    frees its draft and uses that thread's record. Otherwise it repeats step 4.
 //!
 //! Publishing is the only registration that a record needs, because scrapes and the reclaimer walk
-//! these same chains. A creator that dies before step 4 leaves a count that is too high and space
+//! these same chains. A creator that dies before step 4 leaves the table's record count too high, and space
 //! that is allocated to nothing. The reclaimer repairs both (see `retention.rs` and `audit.rs`).
 //!
 //! The calls of `pause` name the points at which the crash tests kill the process. In other builds they
@@ -52,6 +53,7 @@ pub(crate) struct RecordSpec<'a> {
     pub(crate) initial: &'a [u64],
     /// The record is refused if its table already has this many.
     pub(crate) limit: u32,
+    /// Decides which of the zone's reserves of space the record may use.
     pub(crate) priority: Priority,
 }
 
@@ -110,6 +112,7 @@ impl<'a> Memory<'a> {
             }
         }
         pause("create.published");
+        // If the table tracks changes, this tells their consumer, such as a flush, about the new record.
         self.mark_changed_if_tracked(table, draft.location);
         Ok(Upserted { record: draft, created: true })
     }

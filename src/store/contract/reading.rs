@@ -1,7 +1,9 @@
-//! The contract's tests of reading: cells by time window, queued records (events), and level series (gauges).
+//! The tests of reading in the *contract*, which is the test suite that every store must pass. They read
+//! cells by time window, queued records (events), and level series (gauges).
 //!
-//! A *cell* is what one series holds in one window. A *claim* hides windows or records (events) while they
-//! are being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
+//! A *cell* is what one series holds in one window: a *total* (a counter's sum), a *fold* (a summary of
+//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while they are
+//! being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
 //! below which claims have closed a metric's windows to writes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,7 +48,7 @@ fn cells_in_a_range_are_read_by_window_and_then_by_key_bytes(fixture: &Fixture<'
 }
 
 fn a_read_returns_every_cell_however_many_there_are(fixture: &Fixture<'_>) {
-    // One window has 3,000 cells, and 1,499 more windows have one each.
+    // One window has 3,000 cells, and 1,499 more windows have one each, under `KEY`.
     let keys: Vec<String> = (0..3000).map(|index| format!("{index:04}")).collect();
     let mut addresses: Vec<Address<'_>> = keys.iter().map(|key| address_with_key(0, key)).collect();
     addresses.extend((1..1500).map(|index| address(index * 10)));
@@ -70,6 +72,7 @@ fn records_are_read_in_queue_order_whatever_their_times(fixture: &Fixture<'_>) {
 
 fn a_read_neither_skips_nor_repeats_records_while_others_are_claimed(fixture: &Fixture<'_>) {
     fixture.append_records(0..3000);
+    // `sibling` is a second handle on the same store.
     let sibling = fixture.sibling;
     let is_done = AtomicBool::new(false);
     let mut reads = Vec::new();
@@ -125,6 +128,7 @@ fn level_series_are_read_in_order_of_key(fixture: &Fixture<'_>) {
 }
 
 fn a_sum_is_returned_only_if_it_is_exact_in_any_order(fixture: &Fixture<'_>) {
+    // The first argument of each write is its window. `MAX_SAFE_INTEGER` is 2^53 − 1.
     fixture.increment(10, MAX_SAFE_INTEGER);
     fixture.increment(20, -MAX_SAFE_INTEGER);
     fixture.increment(30, 1.0);

@@ -1,7 +1,8 @@
-//! The contract's tests of turns.
+//! The tests of turns in the *contract*, which is the test suite that every store must pass.
 //!
-//! A host must take a metric's turn before it ships that metric. A turn is granted only if the previous one
-//! is at least a given gap away in time, so any number of hosts ship at the rate of one.
+//! A *turn* is the right to ship one metric now, and a host must take it before it ships that metric. A turn
+//! is granted only if the previous one is at least a given gap away in time, so any number of hosts ship at
+//! the rate of one.
 //!
 //! Each turn has a *stamp*: its time, and a unique token. To *return* a turn is to undo it, so that the turn
 //! before it is the latest again.
@@ -49,6 +50,7 @@ fn exactly_one_of_two_concurrent_requests_is_granted(fixture: &Fixture<'_>) {
     for round in 0..30 {
         let now = round * 10;
         let answers = std::thread::scope(|scope| {
+            // `sibling` is a second handle on the same store.
             let threads = [fixture.store, fixture.sibling]
                 .map(|store| scope.spawn(move || ask_for_turn(store, now, 10)));
             threads.map(|thread| thread.join().unwrap())
@@ -58,6 +60,7 @@ fn exactly_one_of_two_concurrent_requests_is_granted(fixture: &Fixture<'_>) {
             | [TurnAnswer::Refused(blocking_turn_at), TurnAnswer::Granted(lease)] => {
                 assert_eq!(lease.replaced, previous_stamp);
                 assert_eq!(lease.stamp.at, Millis(now));
+                // The token must be a UUID of version 7.
                 assert_eq!(lease.stamp.token.get_version_num(), 7);
                 assert_eq!(blocking_turn_at, Millis(now));
                 previous_stamp = Some(lease.stamp);

@@ -1,12 +1,13 @@
 //! [`RedisStore`] and its implementation of the [`Store`] trait, whose documentation specifies each method.
 //!
 //! A method that needs only one script call builds that call here. The header of the script's file, in
-//! `scripts/`, describes the arguments and the reply. The other methods go to `writing`, `paging` or
-//! `claims`.
+//! `scripts/`, describes the arguments and the reply. The other methods call into the modules `writing`,
+//! `paging` or `claims`.
 //!
 //! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
 //! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
-//! by a *release*, which puts them back. A *turn* is the right to ship a metric now.
+//! by a *release*, which puts them back. A *turn* is the right to ship a metric now. An *announcement* is a
+//! metric's entry in the store's list of metrics, through which any host can find and ship the metric.
 //!
 //! A *numbered* call carries a sequence number, so that it takes effect once even if it is resent.
 
@@ -57,8 +58,8 @@ impl RedisStore {
         RedisStore { session: Mutex::new(session) }
     }
 
-    /// Stores a cell directly, even in a window that a claim has closed to writes. This is for the tests
-    /// in [`contract`](crate::store::contract).
+    /// Stores a cell directly, even in a window that a claim has closed to writes. The tests in
+    /// [`contract`](crate::store::contract) use this to set up states that ordinary writes cannot.
     #[cfg(feature = "contract")]
     pub fn plant(&self, metric: &str, row: &Row) -> Result<()> {
         let encoded_cell = super::codec::encode_cell(row.cell);
@@ -85,6 +86,7 @@ impl Store for RedisStore {
 
     fn now(&self) -> Result<Millis> {
         let mut session = self.session.lock();
+        // Every call is addressed to some keys. This one concerns no metric, so it uses the list of metrics.
         let call = session.metric_list_call(&script::NOW);
         session.run(call).map(Millis)
     }
@@ -245,6 +247,7 @@ impl Store for RedisStore {
     }
 
     fn sum_windows(&self, metric: &str, windows: Range<Millis>) -> Result<Option<f64>> {
+        // Redis returns partial sums in place of the cells, and they are added up here.
         let source = Source::Unclaimed(metric);
         let partial_sums =
             paging::read_windows(&mut self.session.lock(), source, windows, Selection::PartialSums)?;

@@ -46,8 +46,8 @@ pub(crate) struct Module {
     pub(crate) definitions: Vec<Definition>,
     /// What the module's `use` lines import, with one entry for each name or glob.
     pub(crate) uses: Vec<UseLeaf>,
-    /// The paths that the module writes outside `use` lines, such as `crate::a::f` in the call
-    /// `crate::a::f()`. These count as imports too.
+    /// The paths that appear in the module outside `use` lines, such as `crate::a::f` in the call
+    /// `crate::a::f()`. Like a `use` line, each makes the module depend on what it names.
     pub(crate) inline_paths: Vec<SourcePath>,
 }
 

@@ -6,7 +6,8 @@
 //! The API shows a row exactly as a sink receives it, and [`shmeter::ship::Row`] owns that format. So the
 //! two responses are generic over their row type. The server fills them with `shmeter::ship::Row`, while
 //! clients and the OpenAPI description use the row structs in this file, which mirror that format. An
-//! end-to-end test validates real responses against the description, which keeps the two in step.
+//! end-to-end test validates real responses against the description, which keeps these structs in step with
+//! `shmeter::ship::Row`.
 //!
 //! The doc comments on these types are published in the OpenAPI description.
 

@@ -32,6 +32,7 @@ fn in_flight_gauges_return_to_zero_however_a_request_ends() {
     drop(hanging_clients);
 
     let scrape = sandbox.wait_for_sum("open", 0);
+    // The three routes are `/`, `/refused` and `/late`.
     assert_eq!(scrape.with_prefix("open").len(), 3, "each route keeps its series, at zero");
     sandbox.wait_for_in_flight(0);
     sandbox.wait_for_sum("shmeter_http_connections", 0);

@@ -66,6 +66,7 @@ fn request_variables_describe_the_request_and_where_it_was_routed() {
         ("$body_bytes_received", "5"),
         ("$version", "2"),
         ("$1", "2"),
+        // This is the harness's `PROXY_PORT`.
         ("$server_port", "18080"),
     ];
     assert_variables(&expected, TestConf { server, ..DEFAULT_CONF }, |sandbox| {
@@ -96,6 +97,7 @@ fn response_and_upstream_variables_describe_the_last_attempt() {
     let expected = [
         ("$status", "201"),
         ("$status_class", "2xx"),
+        // The mock upstream's body is `ok`.
         ("$body_bytes_sent", "2"),
         ("$sent_http_x_added", "9"),
         ("$sent_http_x_cost", ""),
@@ -162,6 +164,7 @@ fn byte_counts_are_those_on_the_wire() {
     let _instance = sandbox.start(TestConf { server: "location /own { return 200 hello; }", ..DEFAULT_CONF });
     let body = "x".repeat(70_000);
     let mut client = sandbox.client();
+    // These totals are from the client's side, so `bytes_sent` counts the requests.
     let mut bytes_sent = 0;
     let mut bytes_received = 0;
     // The first request is proxied. The proxy answers the second itself, and must count its body too.

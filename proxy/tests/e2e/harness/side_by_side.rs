@@ -124,7 +124,8 @@ fn report_request(upstream_name: &str, mut stream: TcpStream) -> io::Result<()> 
     let (method_and_target, _version) = request_line.rsplit_once(' ').unwrap();
     *request_line = format!("{upstream_name} {method_and_target}");
     headers.sort();
-    // nginx asks to close each connection and shmeter does not, which is no difference in the request.
+    // nginx asks to close each upstream connection and shmeter does not. That header is about the connection
+    // and not the request, so it is left out of the comparison.
     lines.retain(|line| line != "Connection: close");
 
     let body = lines.join("\n");

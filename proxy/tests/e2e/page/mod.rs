@@ -5,6 +5,7 @@ mod description;
 mod routes;
 mod viewing;
 
-/// A `usage` block for these tests. A request names its tenant in an argument or in a header.
+/// A `usage` block for these tests. A request names its tenant in the query argument `tenant` or in the
+/// header `X-Tenant`.
 const USAGE_BLOCK: &str =
     "usage { tenant $arg_tenant$http_x_tenant; stock held { value $arg_held; } flow requests; }";

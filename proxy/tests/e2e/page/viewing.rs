@@ -1,6 +1,7 @@
 //! The status page, as a user sees it in a real browser.
 //!
-//! Each test starts its browser first, because it may have to wait for another test's to close.
+//! A test starts its browser before it starts shmeter, because it may have to wait for another test's browser
+//! to close.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
 //! of a request's path: `/status/N` gets status N.
@@ -16,7 +17,8 @@ use crate::harness::{
 /// A tenant's name that would set `window.ran`, if the page ever treated it as HTML.
 const HOSTILE_MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
 
-/// A script that replaces the page's `fetch`, so that the page gets made-up overviews.
+/// A script that replaces the page's `fetch`, so that the page gets made-up overviews. An overview is the API
+/// response from which the page takes its traffic figures.
 ///
 /// Each overview is 20 seconds after the last, so that a single step fills the period over which the
 /// page takes a rate. In each step, the one route gains `window.step` times these amounts:
@@ -74,6 +76,7 @@ fn the_page_loads_nothing_from_elsewhere_and_may_run_only_its_own_script() {
 fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
+    // The tenants' request counts start again from zero at midnight UTC.
     avoid_midnight();
     let _instance = sandbox.start(TestConf {
         top: USAGE_BLOCK,
@@ -160,6 +163,7 @@ fn the_page_opens_on_a_bookkeeping_metric_only_if_there_is_no_other() {
 
     instance.crash();
     std::fs::remove_file(sandbox.path("test.zone")).unwrap();
+    // This conf declares no metric, so the page must open on a bookkeeping one.
     let _instance = sandbox.start(TestConf { metrics: "builtin off;", ..DEFAULT_CONF });
     browser.open(&page_url(&sandbox));
     browser.wait_for_text("#labels h3", "shmeter_");

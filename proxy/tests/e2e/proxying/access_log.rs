@@ -31,6 +31,7 @@ fn the_access_log_has_one_escaped_line_for_each_request_and_can_be_rotated() {
     // backslash and a byte that is not UTF-8.
     sandbox.client().get_with_headers("/a%0Ab?log=1", &[("User-Agent", b"say \"hi\" \\ \xff")]);
 
+    // `all.log` has the lines of the last two requests. `json.log` has only the one with `?log=1`.
     assert_contains(
         &wait_for_lines(&sandbox, "all.log", 2),
         r#" +0000] "GET /a%0Ab?log=1 HTTP/1.1" 200 2 "-" "say \x22hi\x22 \x5C \xFF""#,
