@@ -1,8 +1,8 @@
 //! Measuring and reporting, shared by the library's benchmark (`peers`) and the proxy's (`proxies`).
 //!
-//! A *row* is one comparison, which becomes one line of the table of results. Its *contenders* are the
-//! things compared: shmeter first, then its peers. In a *round* each contender does the work once and
-//! gives one *sample*, such as a time or a size.
+//! A *row* is one comparison, which becomes one line of the table of results. Its *contenders* are the things
+//! compared: shmeter first, then the other libraries or proxies. In a *round* each contender does the work
+//! once and gives one *sample*, such as a time or a size.
 
 mod charts;
 mod recorder;

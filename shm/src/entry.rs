@@ -35,8 +35,8 @@ impl<'a> Entry<'a> {
 
     /// Returns the record's value, which is an array of atomic 64-bit words.
     ///
-    /// A write through this slice does not postpone the record's expiry, and does not make
-    /// `Reclaimer::take_changed` report the record.
+    /// Unlike `Table::update`, a write through this slice goes unnoticed by the reclaimer. It does not
+    /// postpone the record's expiry, and does not make `Reclaimer::take_changed` report the record.
     #[inline]
     pub fn value(&self) -> &'a [AtomicU64] {
         self.record.value

@@ -56,8 +56,8 @@ impl RecordHandle {
         Some(write(value))
     }
 
-    /// Finds the record by its key, prepares it for a write, and caches its location. Returns its value.
-    /// The caller must be pinned.
+    /// Finds the record by its key, touches it (which postpones its expiry), and caches its location. Returns
+    /// its value. The caller must be pinned.
     #[cold]
     fn look_up(&self) -> Option<&[AtomicU64]> {
         let memory = self.zone.memory();

@@ -134,12 +134,15 @@ impl Zone {
         let _pin = self.pin();
         let CatalogueEntry { id, descriptor } = self.declare(name.as_ref(), words as u32)?;
         descriptor.ttl_millis.store(options.ttl_millis(), Relaxed);
+        // `Reclaimer::is_established` uses this id to tell when every process that opened the zone before the
+        // table's newest declarer has gone.
         descriptor.newest_declarer.fetch_max(self.attachment.owner_id().0, Relaxed);
         Ok(Table { zone: self.clone(), id, words })
     }
 
-    /// Finds or creates a table's record in the catalogue (the zone's list of tables), and notes a new
-    /// declaration in it. The caller must be pinned.
+    /// Finds or creates a table's record in the catalogue (the zone's list of tables), and stores the number
+    /// of this declaration in it, by which `retire` notices that the table has been declared again. The
+    /// caller must be pinned.
     fn declare(&self, name: &[u8], value_words: u32) -> Result<CatalogueEntry<'_>, InsertError> {
         let memory = self.memory();
         loop {
@@ -148,8 +151,8 @@ impl Zone {
             if entry.descriptor.try_note_declaration(declaration) {
                 return Ok(entry);
             }
-            // Another process is retiring this table. Finishing that job here avoids waiting for the
-            // process, and lets the next round create a new table of the same name.
+            // Another process is retiring this table. Finishing that job here avoids waiting for the process,
+            // and lets the next iteration of this loop create a new table of the same name.
             let TableId(location) = entry.id;
             if let Some(record) = memory.record(location) {
                 record.delete();

@@ -3,9 +3,9 @@
 //! The test has an executable to itself. A forked child inherits the file locks of every test that is
 //! running in the same process, which would disturb those tests.
 //!
-//! A *hold* is a count on a record that ends when it is dropped or its process dies. A thread is *pinned*
-//! while it uses records, as it does throughout `Zone::batch`, and the reclaimer waits for pinned threads
-//! of living processes.
+//! A *hold* adds one to a count on a record, until the hold is dropped or its process dies. A thread is
+//! *pinned* while it uses records, as it does throughout `Zone::batch`, and the reclaimer waits for pinned
+//! threads of living processes.
 
 use std::time::Duration;
 
@@ -38,7 +38,8 @@ fn a_forked_child_has_its_own_pins_and_holds_which_end_when_it_dies() {
     assert_eq!(status.exit_status(), Some(0));
     assert_eq!(dict.get("key"), Some(1));
 
-    // If the child had used its parent's identity, this pass would wait for the unfinished batch.
+    // If the child had used its parent's identity, its unfinished batch would seem to belong to a living
+    // process. The pass is given no time to wait, so it would return `false`.
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
     assert!(reclaimer.pass(Duration::ZERO, |_| ()));
 

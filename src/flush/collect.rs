@@ -1,8 +1,9 @@
 //! Collected gauges, which measure something that the whole fleet shares, such as the depth of a queue.
 //!
-//! If every host reported such a *level* (a gauge's value), the store would have it once for each host. So in
-//! each window the hosts race for a *turn*, which the store grants to just one of them, and only the winner
-//! runs the application's callback. Its samples go straight to the store, without passing through the zone.
+//! A gauge's value is called its *level*. If every host reported a shared level, the store would have a copy
+//! for each host. So in each window the hosts race for a *turn*, which the store grants to just one of them,
+//! and only the winner runs the application's callback. The callback's samples go straight to the store,
+//! without passing through the zone.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -28,7 +29,8 @@ pub(crate) struct CollectorConfig {
 /// The levels that one run of a collected gauge's callback reports. See
 /// [`Flush::collect`](crate::Flush::collect).
 pub struct GaugeSamples {
-    /// For each label in the store's order, its position among the values that the callback gives.
+    /// For each label in the store's schema, its position in the gauge's spec. The callback gives label
+    /// values in the spec's order, and the store's order may differ.
     label_positions: Vec<usize>,
     samples: Vec<Sample>,
     has_invalid_sample: bool,
@@ -65,6 +67,7 @@ pub(crate) struct Collector {
     callback: Box<dyn FnMut(&mut GaugeSamples) + Send>,
     /// The latest window for which this host has asked for the turn, whether or not it won.
     last_window_tried: Option<Millis>,
+    /// Limits how often a faulty callback is logged.
     callback_log: Throttle,
 }
 
@@ -94,6 +97,7 @@ impl Collector {
         let resolution = self.schema.resolution();
         let window = self.schema.window_start(now);
         if self.last_window_tried != Some(window) {
+            // The suffix keeps this turn apart from the turn to ship the same metric.
             let turn_name = format!("{}:collect", self.schema.store_name());
             let answer = store.take_turn(&turn_name, window, resolution)?;
             self.last_window_tried = Some(window);

@@ -1,10 +1,11 @@
 //! Finding out which metrics are flushed, from the zone or from the store.
 //!
-//! A [`StoreSchema`] describes a metric as the store knows it. A host finds the schemas of its own metrics
-//! in its zone. Those of the whole fleet are in the store's announcements: a list to which each host adds
+//! A [`StoreSchema`] describes a metric as the store knows it. A host finds the schemas of its own metrics in
+//! its zone. The schemas of the whole fleet are in the store's announcements: a list to which each host adds
 //! the metrics that it flushes, so that any other host can ship or query them.
 //!
-//! A *retired* table is one that has been removed, but whose records may not have been freed yet.
+//! A *table* is a set of records in the zone, such as the series of one metric. A *retired* table is one that
+//! has been removed, but whose records may not have been freed yet.
 
 use shmeter_shm::{TableInfo, Zone};
 
@@ -26,15 +27,17 @@ fn declared_by(table: &TableInfo) -> Option<StoreSchema> {
     if tracking.phase != FlushPhase::On {
         return None;
     }
-    // A metric's other tables, such as that of its overflow, have the same schema as its main one.
+    // Only a metric's main table of series is used. Its other tables, such as the one for its overflow
+    // series, would repeat the same schema.
     let TableKind::Series(shape) = TableKind::from_table(table)? else { return None };
     Some(StoreSchema::for_table(table, &shape, tracking))
 }
 
-/// Returns the schema in an announcement, or `None` if some other program made the announcement.
+/// Returns the schema in an announcement, or `None` if the announcement has no valid schema that matches its
+/// name, as when another program made it.
 pub(crate) fn from_announcement(announcement: &Announcement) -> Option<StoreSchema> {
     let Ok(schema) = serde_json::from_str::<StoreSchema>(&announcement.description) else { return None };
-    // Only events can do without windows.
+    // The resolution is the length of a window. Zero means no windows, which only events allow.
     let has_valid_resolution = !schema.resolution().is_zero() || schema.shape.kind == Kind::Event;
     let has_matching_name = schema.store_name() == announcement.metric;
     (has_valid_resolution && has_matching_name).then_some(schema)

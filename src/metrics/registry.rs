@@ -65,12 +65,14 @@ impl Metrics {
     pub fn with_prefix(zone: Zone, prefix: &str) -> Result<Metrics, Error> {
         let mut declarations = Declarations::new(zone.clone(), Schema::new(prefix)?);
 
-        // Failed writes to these two counters are not themselves counted, so neither gets a table for errors.
+        // Failed writes to these two counters are not themselves counted, so the last argument, the table in
+        // which to count such failures, is `None`.
         let errors = declarations.declare(Kind::Counter, &self_metrics::ERRORS.spec(prefix), None)?;
         let reclaimed = declarations.declare(Kind::Counter, &self_metrics::RECLAIMED.spec(prefix), None)?;
 
-        // A scraper computes the other built-in metrics itself, and reads their prefix from the zone.
-        // The error must name a metric, so it names one of those.
+        // A scraper computes the other built-in metrics itself, and reads their prefix from the zone. An
+        // empty table stores that prefix. `Error::NoRoom` must name a metric, so if the table does not fit,
+        // the error names one of the computed metrics.
         if declarations.declare_table(&TableKind::Prefix(prefix.into()), None).is_err() {
             return Err(Error::NoRoom { metric: self_metrics::SERIES.name(prefix) });
         }
@@ -138,7 +140,7 @@ impl Metrics {
     }
 
     /// Declares a table that is not a metric's but is flushed like one, in windows of the length
-    /// `resolution`. The usage meters keep their counts in such tables.
+    /// `resolution`. Flows and stocks keep their amounts in such tables.
     pub(crate) fn tracked_table(
         &self,
         kind: &TableKind,

@@ -12,7 +12,8 @@ use crate::ship::row_builder::RowBuilder;
 use crate::store::Millis;
 use crate::{Error, Kind};
 
-/// The most rows that are held in memory for a query whose last stage will make the answer smaller.
+/// The most rows that are held in memory for a query whose rows are reduced afterwards, either because `top`
+/// drops some or because a gauge's series are added up only at the end.
 const MAX_WORKING_ROWS: usize = 5 * MAX_ROWS;
 
 type Labels = BTreeMap<String, String>;
@@ -35,7 +36,8 @@ struct WindowSpan {
 pub(super) struct Aggregator<'a> {
     query: &'a Query,
     builder: &'a RowBuilder<'a>,
-    /// The sums so far. A group's labels are those of its key, not those of its row.
+    /// The sums so far. Until `finish_row` runs, a group's labels must be read from its key, because
+    /// `add_to_group` moves them out of the row.
     groups: BTreeMap<GroupKey, Row>,
     span: Option<WindowSpan>,
 }

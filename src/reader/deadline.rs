@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// The end of a wait, which progress may or may not put off.
+/// The end of a wait. It is either fixed, or put off each time that the awaited work makes progress.
 pub(super) struct Deadline {
     timeout: Duration,
     /// When the timeout began to run.

@@ -1,12 +1,13 @@
 //! The shipper: the thread that moves finished windows and events from the store to the sink.
 //!
 //! It works in rounds. In each round it goes through the [list of the store's metrics](super::listing), and
-//! has the [`Exporter`] ship those that are due. The thread runs even if there is no sink, and then deletes
-//! what is older than the `keep` setting.
+//! has the [`Exporter`] ship those that are due. The thread runs even if there is no sink, in which case it
+//! deletes the rows that are older than the `keep` setting.
 //!
 //! To ship rows, the shipper *claims* them, which hides them from other hosts. It then *settles* the claim,
 //! which deletes the rows or puts them back. `sender_status` comes from the thread that sends this host's
-//! changes to the store, and says how far that has got.
+//! changes to the store, and gives `flushed_through`: the time before which all of those changes are in the
+//! store.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -70,7 +71,8 @@ impl Shipper {
         }
     }
 
-    /// Ships for as long as the flush is running, and then makes the final shipment if one is asked for.
+    /// Ships for as long as the flush is running, and then makes the final shipment if the shutdown has
+    /// reached `Stage::FinalShipment`.
     ///
     /// Only the final shipment can make this fail. Earlier failures are logged and tried again.
     pub(crate) fn run(mut self) -> Result<(), ShipError> {
@@ -106,7 +108,9 @@ impl Shipper {
         }
     }
 
-    /// Stands in for a round that cannot run, as when the store is down. Returns the time until the next.
+    /// Stands in for a round that cannot run, as when the store is down. Returns the time until the next. No
+    /// host can renew its metrics on the store's list during an outage, so their ages are reset, or they
+    /// could be taken for abandoned.
     fn skip_round(&mut self) -> Duration {
         self.listing.reset_ages();
         self.exporter.interval
@@ -147,6 +151,7 @@ impl Shipper {
     }
 
     fn refresh_listing_if_stale(&mut self) -> Result<(), ShipError> {
+        // This count rises when this host adds a metric to the store's list, which makes the copy stale.
         let announcement_count = self.context.sender_status.announcement_count();
         // The list is read at least twice within `recover_after`, the time after which a metric that no host
         // announces (renews on the list) counts as abandoned.
@@ -168,7 +173,8 @@ impl Shipper {
         Ok(())
     }
 
-    /// Ships and discards the memory store that the previous reader left, if there is one.
+    /// Ships and discards the memory store that the previous reader left, if a reload has switched to another
+    /// kind of store.
     fn ship_inherited_store(&mut self) -> Result<(), ShipError> {
         // The clone is another handle on the same contents. The original stays in place meanwhile, so that
         // a shutdown can pass on whatever has not been shipped.
@@ -194,7 +200,8 @@ fn cleanup_interval(settings: &FlushSettings) -> Duration {
     settings.keep.max(settings.interval).min(MAX_CLEANUP_INTERVAL)
 }
 
-/// Logs that `subject`, which names some rows, could not be shipped. Being told to stop is not logged.
+/// Logs that `subject`, which names some rows, could not be shipped. A shipment that was interrupted because
+/// the flush is stopping is not logged.
 fn log_failure(throttle: &mut Throttle, subject: &str, error: &ShipError) {
     if !matches!(error, ShipError::Stopped) && throttle.allow() {
         log::error!("cannot ship {subject}, which wait in the store: {error}");

@@ -3,9 +3,9 @@
 //! It [measures marked resources](super::marked) as soon as their marks are found, and
 //! [checks a slice of the tenants](super::reconcile) at every tick.
 //!
-//! A *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
-//! application's callback. A *tick* is the configured time between two checks, and each check is called a
-//! *pass*.
+//! A *mark* is a record in the zone that asks the application's callback to measure the stocks of some
+//! *resources* (parts of a tenant, such as projects) again. A *tick* is the configured time between two
+//! checks, and each check is called a *pass*.
 
 use std::time::Instant;
 
@@ -33,7 +33,7 @@ pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store
 
         let elapsed_ticks = match last_pass {
             Some(began) => (began.elapsed().as_nanos() / tick.as_nanos()) as u64,
-            // A reader begins with a pass.
+            // The first pass runs as soon as the thread starts, and does the work of one tick.
             None => 1,
         };
         if elapsed_ticks > 0 {

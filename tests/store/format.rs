@@ -8,7 +8,8 @@
 //! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while they are
 //! being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
 //! below which claims have closed a metric's windows to writes. A *turn* is the right to ship a metric now. A
-//! *writer* is a source of numbered batches of writes.
+//! *level series* holds a gauge's current level, outside any window. In this file, a *writer* is not a worker
+//! process but any source of numbered batches of writes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -84,6 +85,8 @@ fn expected_record() -> Record {
 fn write_version_1_namespace(redis: &Redis) {
     let mut pipeline = redis::pipe();
     pipeline.set("shmeter:format", 1);
+    // `appended` is the serial number of the latest record, and `claimed_records` is the number of records in
+    // unsettled claims.
     let state = [
         ("watermark", "11"),
         ("appended", "2"),
@@ -99,7 +102,8 @@ fn write_version_1_namespace(redis: &Redis) {
     // earlier, closed window.
     pipeline.hset(key("window:20"), "fold", encode_cell(b'f', &[2.0, 1.0, 3.0, 6.0, 3.0]));
     pipeline.hset(key("window:20"), "level", encode_cell(b'm', &[4.0]));
-    // The numbers are `value`, `written_at`, `held_through`, `carried`, `carried_from` and `newest_cell`.
+    // The numbers are `value`, `written_at`, `held_through`, `carried`, `carried_from` and `newest_cell`. The
+    // last is a window after which the series has no cell, and the others are fields of `LevelSeries`.
     pipeline.hset(key("levels"), "level", encode_f64s(&[4.0, 20.0, 10.0, 3.0, 0.0, 20.0]));
     pipeline.zadd(key("records"), encode_record(2.0), 2);
 
@@ -126,7 +130,7 @@ fn everything_in_a_namespace_of_format_1_is_read() {
     let store = open_store(&redis.url());
 
     // Batch 15 is older than the writer's latest and is ignored. Batch 17 counts, and since window 0 is below
-    // the watermark of 11, it lands in window 20.
+    // the watermark of 11, it lands in the first open window. Windows are 10 ms long, so that is window 20.
     let late_increment =
         Increment::new(Address::new(METRIC, Millis(0), Duration::from_millis(10), "total"), 1.0);
     let writer = WRITER_ID.parse().unwrap();
@@ -134,6 +138,7 @@ fn everything_in_a_namespace_of_format_1_is_read() {
         store.increment(&[late_increment], Some(BatchId { writer, sequence })).unwrap();
     }
 
+    // The count includes the claimed record as well as the unclaimed one.
     assert_eq!(store.count_pending(METRIC), Ok(2));
     // The recovery releases the abandoned claim, so the reads below see its contents too.
     assert_eq!(store.recover(METRIC, RECOVER_AFTER).unwrap().oldest, Some(Millis(1000)));
@@ -161,7 +166,8 @@ fn everything_in_a_namespace_of_format_1_is_read() {
     let records = store.read_pending(METRIC, Millis::ALL, None).unwrap();
     assert_eq!(records, [expected_record(), expected_record()]);
 
-    // The stored turn was taken at the time 50, which is less than a second before this one.
+    // The stored turn was taken at the time 50, which is less than the required gap of one second before the
+    // time 55.
     let answer = store.take_turn(METRIC, Millis(55), Duration::from_secs(1));
     assert_eq!(answer, Ok(TurnAnswer::Refused(Millis(50))));
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// A value's time to live (TTL) is this many times as long as computing it took. A cheap value
-/// therefore expires almost at once, and recomputing takes about 1% of the time until the TTL reaches its
-/// maximum.
+/// A value's time to live (TTL) is this many times as long as computing it took. A cheap value therefore
+/// expires almost at once, and about 1% of the time is spent on recomputing a value that is polled
+/// constantly. That share is higher only if `max_ttl` cuts the TTL short.
 const TTL_PER_COMPUTE_TIME: u32 = 100;
 
 /// Holds the latest value of `T`, with a time to live that depends on how long it took to compute.

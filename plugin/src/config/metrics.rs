@@ -67,7 +67,8 @@ impl MetricsConf {
             let mut metric = MetricConf::read(block, directive, variables)?;
             let earlier_index = index_by_name.get(&metric.name).copied();
 
-            // A later block may list the same labels in another order.
+            // Several blocks may declare one metric, and are merged. A later block may list the same labels
+            // in another order, so it is given the first block's order, or `schema` would report a clash.
             if let Some(index) = earlier_index
                 && same_label_names(&self.declared[index].labels, &metric.labels)
             {

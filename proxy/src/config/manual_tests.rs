@@ -13,7 +13,7 @@ fn read_reference_page(name: &str) -> String {
     std::fs::read_to_string(path).unwrap()
 }
 
-/// Returns the `##` heading of the page of directives under which a kind of block is described.
+/// Returns the `##` heading under which `directives.md` describes a kind of block.
 fn heading_for(context: Context) -> &'static str {
     use Context::*;
     match context {
@@ -53,7 +53,8 @@ fn every_directive_is_in_the_table_for_its_block() {
 fn the_variables_in_the_manual_are_those_that_a_conf_has() {
     let mut known: BTreeSet<String> =
         fixed_variables().fixed_names().map(|name| format!("${name}")).collect();
-    // A family is a prefix that any name may follow. The manual lists `http_` as `$http_NAME`.
+    // A family of variables, such as those for request headers, is a prefix that any name may follow. The
+    // manual lists `http_` as `$http_NAME`.
     known.extend(VariableRegistry::FAMILIES.map(|prefix| format!("${prefix}NAME")));
 
     let page = read_reference_page("variables.md");

@@ -51,8 +51,10 @@ impl Module for RealIp {
         if self.trusted.is_empty() {
             return;
         }
-        // The server's settings apply first, so that a request which reaches no location is logged with the
-        // right address. The location's settings then replace that result.
+        // This method also runs for the `server` block. The post-read phase runs only the server's handlers,
+        // and the rewrite phase only those of the chosen location. So the server's settings apply first, and
+        // a request which reaches no location is logged with the right address. The location's settings then
+        // replace that result.
         location.add_handler(Phase::PostRead, self.clone());
         location.add_handler(Phase::Rewrite, self.clone());
     }
@@ -72,7 +74,8 @@ impl Handler for RealIp {
 }
 
 impl RealIp {
-    /// Returns the client that `headers` name, if the connection's `peer` is trusted.
+    /// Returns the client that `headers` name, if `peer`, the address that the connection comes from, is
+    /// trusted.
     ///
     /// The header is read from its end. Each load balancer appends the address that it saw, while the start
     /// of the header is whatever the client chose to send.

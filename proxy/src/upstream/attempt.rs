@@ -54,8 +54,8 @@ impl<E: HeadEditor> Attempt<'_, E> {
     pub(super) async fn run(&mut self, request: &mut Request) -> Result<Response> {
         let started = Instant::now();
         request.info.begin_attempt(self.peer.address.into(), started);
-        // The futures of the less common paths are boxed, which keeps their state out of every request's
-        // future.
+        // The futures of the less common paths are boxed, which keeps their state out of this function's
+        // future, and so makes that future smaller for every request.
         let mut exchange = if self.options.connect.protocol == Protocol::Http2 {
             Box::pin(self.start_http2(request)).await?
         } else {
@@ -136,6 +136,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         stream: Stream,
         pool_place: Option<PoolPlace>,
     ) -> Result<Exchange> {
+        // `Http2` occurs here only if the peer did not agree to HTTP/2 in its TLS handshake.
         let protocol = match self.options.connect.protocol {
             Protocol::Http10 => Protocol::Http10,
             Protocol::Http11 | Protocol::Http2 => Protocol::Http11,
@@ -203,6 +204,8 @@ impl<E: HeadEditor> Attempt<'_, E> {
     /// Returns the pool for this attempt's HTTP/1 connection, and the key under which the pool keeps it.
     fn pool_place(&self, request: &Request) -> PoolPlace {
         let is_tls = self.options.connect.tls.is_some();
+        // A TLS connection may be reused only for the same server name and the same way of verifying the
+        // certificate, which this hash covers.
         let tls_hash = is_tls.then(|| self.pingora_peer(request).reuse_hash());
         PoolPlace { pool: &self.client.http1_pool, key: PoolKey { address: self.peer.address, tls_hash } }
     }

@@ -23,7 +23,8 @@ const MAX_BUFFERED_BODY: u64 = 16 << 10;
 /// Sends `request` to a peer of the upstream, and returns the peer's response as soon as its head has
 /// arrived.
 ///
-/// Interim responses are sent on to the client meanwhile. Each attempt is recorded in the request's info.
+/// Interim (1xx) responses are sent on to the client meanwhile. Each attempt is recorded in the request's
+/// info.
 pub(crate) async fn forward(
     request: &mut Request,
     options: &'static ForwardOptions,
@@ -41,8 +42,9 @@ pub(crate) async fn forward(
     } else {
         // The proxy answers `Expect` itself, because a peer might never do so.
         request.send_continue().await?;
-        // Pingora keeps the first 64 KiB of the body. That copy is of use only if the request may be sent
-        // twice: if its method is idempotent, or if an HTTP/2 peer refuses it without starting on it.
+        // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the
+        // request may be sent twice: if its method is idempotent, or if an HTTP/2 peer refuses it without
+        // starting on it.
         if request.head().method.is_idempotent() || options.connect.protocol == Protocol::Http2 {
             request.session.enable_retry_buffering();
         }

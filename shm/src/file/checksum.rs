@@ -1,7 +1,7 @@
 //! The checksums that are stored in a zone file.
 //!
-//! They reveal accidental damage, and are no defence against deliberate changes. The function is part
-//! of the file format, so it is written here, where no upgrade of a dependency can change it.
+//! They reveal accidental damage, and are no defence against deliberate changes. The checksum algorithm is
+//! part of the file format, so it is written here, where no upgrade of a dependency can change it.
 
 use crate::raw::control::BLOCK_GRANULES;
 use crate::raw::hash::folded_multiply;
@@ -28,6 +28,7 @@ pub(crate) fn contents_checksum(memory: &Memory<'_>) -> u64 {
     let maps = memory.used_map.iter().chain(memory.changed_map).map(|word| word.load(Relaxed));
 
     let blocks = memory.heap.chunks(BLOCK_GRANULES * GRANULE_WORDS);
+    // `used_map` has one word for each block, which is 0 if nothing in the block is allocated.
     let blocks_in_use = blocks.zip(memory.used_map).filter(|(_, used)| used.load(Relaxed) != 0);
     let heap_words = blocks_in_use.flat_map(|(block, _)| block).map(|word| word.load(Relaxed));
 

@@ -40,6 +40,7 @@ pub(crate) struct Mapping {
     /// The regions of the zone, which point into `_map`. The `'static` lifetime is not true, so this
     /// field must be used only through [`Mapping::memory`], which shortens it to that of the mapping.
     memory: Memory<'static>,
+    /// The fields of the file's header.
     pub(crate) preamble: Preamble,
     /// Unmaps the file when it is dropped.
     _map: MmapRaw,
@@ -76,7 +77,8 @@ impl Mapping {
         options.len(preamble.size as usize);
         let map = map_file(options).map_err(Error::io(path))?;
 
-        // The heads are the hash buckets. The catalogue's come last, so their end is the total.
+        // The heads are the hash buckets. The buckets of the catalogue (the zone's list of tables) come last,
+        // so the end of their range is the total number of heads.
         let head_count = layout.sections.catalogue().end;
         let heap_words = layout.block_count * BLOCK_BYTES / size_of::<u64>();
         // SAFETY: the slices are stored in the same struct as `map`, and are lent out for no longer than

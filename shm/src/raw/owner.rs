@@ -1,9 +1,9 @@
 //! The identity under which a process uses a zone.
 //!
-//! Each time a process opens a zone, it makes an *attachment* and becomes a new *owner*. Its threads'
-//! entries in the zone (`slot.rs`) and its counts on records (`hold.rs`) carry its owner id, so that
-//! other processes can clean up after it dies. A process id would not do, because the kernel reuses
-//! process ids.
+//! Each time a process opens a zone, it makes an *attachment* and becomes a new *owner*. The owner's id is
+//! stored in the *slots* in which its threads show that they are using records (`slot.rs`), and in its
+//! *holds*, which keep records from expiring (`hold.rs`). Other processes can therefore clean up after the
+//! owner dies. A process id would not do, because the kernel reuses process ids.
 
 /// Identifies one attachment of a process to a zone. Ids start at 1, rise, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

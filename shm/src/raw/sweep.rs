@@ -18,21 +18,25 @@
 //! 2. **Sweep.** Every record is visited, and `retention.rs` decides about it. Recently written records
 //!    become *idle*, which starts their time to live. Expired or deleted records are unlinked from their
 //!    *chains*, the linked lists that start at the hash table's *heads*.
-//! 3. **Wait for pins.** The *epoch*, a counter that threads copy into their slots, is advanced, and the
-//!    pass waits for every thread that was *pinned* (using records) before that. See `epoch.rs`. Every
-//!    pass waits here, even if it unlinked nothing, so a record that a sweep finds idle has no write in
-//!    progress.
+//! 3. **Wait for pins.** The *epoch*, a counter that threads copy into their slots, is advanced, and the pass
+//!    waits for every thread that was *pinned* (using records) before that. See `epoch.rs`. Every pass waits
+//!    here, even if it unlinked nothing. Any write that began before a sweep made a record idle has therefore
+//!    ended by the next sweep, and any later write ends the record's idleness. So a record that is still idle
+//!    then has no write in progress.
 //! 4. **Free.** The unlinked records have had their last write, and their space is freed.
 //!
 //! A sweep that has unlinked many records pauses, goes through phases 3 and 4, and then continues.
 //!
-//! An *audit* finds space that a killed process leaked (see `audit.rs`). At the end of one pass it copies
-//! the *used map*, the bitmap of allocated space. It then crosses off the records that the next sweep
-//! meets, and what is left has leaked. A paused sweep frees only records that it has crossed off already.
-//! So if a new record takes their space, the audit does not mistake it for a leak.
+//! An *audit* finds space that a killed process leaked (see `audit.rs`). At the end of one pass it copies the
+//! *used map*, the bitmap of allocated space. It then crosses off the records that the next sweep meets, and
+//! what is left has leaked. A paused sweep frees only records that it has crossed off already, so their space
+//! is no longer in the copy. If a new record takes that space, the audit cannot mistake it for a leak.
 //!
 //! All of this state is in the reclaimer's own memory. If the reclaimer dies, its successor needs none
 //! of it: the successor starts at phase 3, and audits.
+//!
+//! The calls of `pause` are unrelated to a paused sweep. They name the points at which the crash tests kill
+//! the process, and in other builds they compile to nothing.
 
 use std::mem;
 
@@ -88,7 +92,8 @@ enum Phase {
 /// How far an audit has got. An audit ends in the pass after the one in which it starts.
 enum Audit {
     Off,
-    /// Writers have been told to stop freeing space, but may not all have noticed yet.
+    /// Writers have been told to stop freeing the records that they allocate and then do not link into a
+    /// chain, but may not all have noticed yet.
     Announced,
     /// The used map is being copied.
     Copying(UnaccountedSpace),
@@ -368,8 +373,8 @@ impl Sweeper {
         let is_complete = unaccounted.copy_more(memory, AUDIT_BLOCKS_PER_STEP);
         if is_complete {
             self.audit = Audit::Matching(mem::take(unaccounted));
-            // The copy includes records that writers have allocated and not yet published. Waiting for
-            // those writers ensures that the next sweep finds their records.
+            // The copy includes records that writers have allocated and not yet linked into a chain. Waiting
+            // for those writers ensures that the next sweep finds their records.
             self.start_waiting_for_pins(memory);
             pause("reclaim.copied");
         }
@@ -378,9 +383,10 @@ impl Sweeper {
 
 /// Returns the index after the last head that a step starting at `first_head` sweeps.
 ///
-/// A step visits its chains in no fixed order, so it never crosses from one section of the heads into
-/// the next. That way all hold counters are swept before any user's record, and all of those before
-/// any catalogue record, as `retention.rs` requires.
+/// A step visits its chains in no fixed order, so it never crosses from one section of the heads into the
+/// next. That way the three kinds of record are swept in the order that `retention.rs` requires: first the
+/// hold counters, which keep other records from expiring, then the records of users' tables, and last the
+/// catalogue records, which describe the tables.
 fn end_of_sweep_step(memory: &Memory<'_>, first_head: usize) -> usize {
     let section_ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
     let full_step_end = first_head + HEADS_PER_STEP;

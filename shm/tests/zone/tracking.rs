@@ -3,8 +3,9 @@
 //! In a *tracked* table, `Reclaimer::take_changed` offers each changed record to a callback, which either
 //! takes its value or declines it. The record must not disappear before its last value has been taken.
 //!
-//! A *pass* is one round of the reclaimer over all records. A *held* record is kept from expiring by
-//! `Table::hold`, and a *retired* table has been removed with `Zone::retire`.
+//! A *pass* is one round of the reclaimer over all records. Two passes remove an untracked record that has
+//! `SHORT_TTL`, so the tests run four to show that only an untaken change is keeping a record. A *held*
+//! record is kept from expiring by `Table::hold`, and a *retired* table has been removed with `Zone::retire`.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -99,6 +100,7 @@ fn a_resize_keeps_the_untaken_change_of_a_deleted_record() {
     let table = declare_tracked_table(&zone);
     let mut reclaimer = new_reclaimer(&zone);
     run_passes(&mut reclaimer, 1);
+    // Adding 0 creates the record.
     add(&table, "key", 0);
     assert_eq!(changed_values(&mut reclaimer, Answer::Take), [0]);
 

@@ -2,7 +2,9 @@
 //! those labels are the most common.
 //!
 //! The question matters most when a metric has millions of series, so the answer is computed in bounded
-//! memory. [`report`] walks the zone twice, first with a [`hash_counter`] and then with [`top_values`].
+//! memory. [`report`] walks the zone twice. In the first walk, a [`hash_counter`] estimates how many values
+//! each label has and how frequent each value is. In the second, [`top_values`] picks out the most frequent
+//! values and counts their series exactly.
 
 mod hash_counter;
 mod report;

@@ -1,7 +1,8 @@
 //! Picks out the most common values of a label, and counts exactly how many series have each.
 //!
-//! This is the second of two walks over a metric's series. The first has given each value a *frequency*,
-//! which may be an underestimate but does not change any more. Values are ranked by that frequency.
+//! This is the second of two walks over a metric's series. The first has given each value a *frequency*: an
+//! estimate of how many series have it, which may be too low but stays fixed during this walk. Values are
+//! ranked by that frequency.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,7 +21,8 @@ pub struct ValueCardinality {
 
 /// A value's place in the ranking, in which the most frequent value sorts first.
 ///
-/// Ties go by the value and not by its hash, because the hashes differ from one report to the next.
+/// Ties go by the value and not by the hash under which the first walk counted it, because the hashes differ
+/// from one report to the next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     frequency: Reverse<u32>,

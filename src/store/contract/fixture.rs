@@ -84,8 +84,8 @@ impl Fixture<'_> {
         self.try_write_level(LevelMode::Add, window, delta).unwrap();
     }
 
-    /// Carries the level into `window`. `shipper_value` is the level that a shipper would have read for that
-    /// window, which the store uses only if it cannot work the level out itself.
+    /// Carries the level into `window`. `shipper_value` is the level that the caller, normally the thread
+    /// that ships, expects in that window, and the store uses it only if it cannot work the level out itself.
     #[track_caller]
     pub(super) fn hold(&self, window: i64, shipper_value: f64) {
         self.try_write_level(LevelMode::Hold, window, shipper_value).unwrap();
@@ -131,7 +131,8 @@ impl Fixture<'_> {
     /// Closes every window before `time` to writes, and deletes those windows.
     #[track_caller]
     pub(super) fn raise_watermark_to(&self, time: i64) {
-        // A claim raises the watermark to at most 1 ms past the newest window, so put a window there.
+        // A claim raises the watermark to at most 1 ms past the newest window, so a cell is first put in the
+        // window `time - 1`.
         self.plant(time - 1, "filler", Cell::Total(0.0));
         let claim = self.claim_up_to(time);
         self.ack(&claim);
@@ -143,7 +144,8 @@ impl Fixture<'_> {
     /// Returns the time below which windows are closed to writes, or 0 if none from 0 on is closed.
     #[track_caller]
     pub(super) fn watermark(&self) -> i64 {
-        // With windows of 1 ms, a late write lands exactly on the watermark.
+        // `landing` returns the window that a write aimed at window 0 would go to, which is the first open
+        // one. With windows of 1 ms, that window starts exactly at the watermark.
         self.store.landing(METRIC, Millis(0), Duration::from_millis(1)).unwrap().0
     }
 
@@ -164,7 +166,8 @@ impl Fixture<'_> {
         self.store.count_pending(METRIC).unwrap()
     }
 
-    /// Returns the level series of [`KEY`].
+    /// Returns the level series of [`KEY`]: the gauge's current level, which the store keeps outside the
+    /// windows, and how far holds have carried it.
     #[track_caller]
     pub(super) fn series(&self) -> Option<LevelSeries> {
         self.store.read_level(METRIC, KEY).unwrap()

@@ -1,8 +1,8 @@
 //! Gets each script call to the Redis server that has its keys, and sends it again until it is answered.
 //!
 //! Depending on the URL, that server is a standalone Redis, the primary that the sentinels name, or the node
-//! of a cluster that owns the key's slot. Every script of the store is safe to repeat, so a call whose reply
-//! is lost is simply resent.
+//! of a cluster that owns the key's hash slot. Every script of the store is safe to repeat, so a call whose
+//! reply is lost is simply resent.
 //!
 //! The redis crate's own cluster and sentinel clients do not fit. They do not pipeline scripts, and they
 //! follow an `ASK` redirection to a node that has only some of a migrating slot's keys. This router instead
@@ -40,7 +40,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// When this many keys have a known node, they are all forgotten and learnt again, to bound the memory used.
 const MAX_KEY_OWNERS: usize = 1 << 16;
 
-/// The connections of one store handle, and what it has learnt about where keys are.
+/// The connections of one `RedisStore` value, and what the router has learnt about where keys are.
 pub(super) struct RedisRouter {
     connector: Connector,
     /// How long to go on retrying before a call fails.
@@ -50,9 +50,11 @@ pub(super) struct RedisRouter {
     key_owners: HashMap<String, Node>,
     /// With sentinels, the server that they last named.
     primary: Option<KnownPrimary>,
-    /// How often a connection has been attempted. The session checks the namespace's format after each.
+    /// The number of attempts to open a connection. When it changes, the `Session` that owns this router
+    /// checks again that it understands the format of the data in Redis.
     connection_attempts: u64,
-    /// The number of new connections and failures. A paged read starts its scan over when this changes.
+    /// The number of new connections and failures. A read that spans several calls starts over when this
+    /// changes, because its scan cursor is valid only on the server process that issued it.
     disruptions: u64,
 }
 

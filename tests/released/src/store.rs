@@ -795,7 +795,7 @@ pub fn downcast(store: &dyn Store) -> Option<&MemoryStore> {
     store.downcast_ref()
 }
 
-/// The `Store` type of a subject is bound to implement `Store`.
+/// The associated type `Subject::Store` must keep its bound, the trait `Store`.
 pub fn store_of(subject: &impl Subject) -> impl Store {
     subject.fresh()
 }

@@ -1,4 +1,5 @@
-//! Starts shmeter as a proxy with default settings, apart from its metrics and the number of its writers.
+//! Starts shmeter as a proxy with default settings, apart from its metrics, the number of its writers, the
+//! size of its zone and a long `keepalive_timeout`.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -48,7 +49,7 @@ pub fn start(testbed: &Testbed, upstream: SocketAddr, settings: &Settings) -> Se
     start_with(Command::new(&testbed.shmeter), testbed, upstream, settings)
 }
 
-/// Does as [`start`], with a command for the program that the caller has prepared.
+/// Does the same as [`start`], but runs `command`, a command for shmeter that the caller has prepared.
 pub fn start_with(
     mut command: Command,
     testbed: &Testbed,

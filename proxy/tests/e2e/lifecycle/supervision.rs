@@ -17,7 +17,7 @@ fn workers_exit_with_their_master_even_when_stopped() {
     send_signal(sandbox.worker_pids("writer")[0], Signal::STOP);
     // The default conf has two writers and one reader.
     assert_eq!(instance.children().len(), 3);
-    // This fails unless all three workers exit.
+    // `crash` kills the master with `SIGKILL`, and fails unless all three workers then exit.
     instance.crash();
 }
 
@@ -36,10 +36,12 @@ fn a_worker_that_keeps_dying_is_restarted_after_ever_longer_delays() {
             killed_writers.insert(writer);
         }
     }
-    // The delay doubles with each early death, so the five restarts must add up to at least this.
+    // The delay grows while writers keep dying within a second of their start. The five restarts wait for at
+    // least 0, 0, 100, 200 and 400 ms.
     assert!(started.elapsed() >= Duration::from_millis(700), "there was no back-off");
 
-    // With no writer, the instance is not ready. A request waits in the socket for the next writer.
+    // With no writer, the instance is not ready. A request waits in the listening socket's queue for the next
+    // writer.
     wait_until("the instance is not ready", || sandbox.reader_get("/-/ready").status == 503);
     assert_eq!(sandbox.get("/").status, 200);
 }

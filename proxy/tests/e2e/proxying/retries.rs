@@ -12,11 +12,13 @@ use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, UPSTREAM_PORT, assert_cont
 fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf {
-        // Each writer balances for itself, so with one the order of the servers is known.
+        // Each writer balances for itself, so with a single writer the order in which servers are tried is
+        // known.
         writers: 1,
         metrics: "counter tries_total { label route $route; label status $status; value $upstream_tries; }",
-        // In `half` one server is down, and in `dead` all are. The servers of `rude` are the proxy
-        // itself, which reads a request and then hangs up, or answers 500.
+        // In `half` one server is down, and in `dead` all are. The servers of `rude` are the proxy itself,
+        // which reads a request and then hangs up, or answers 500. `max_fails=0` keeps a server in use
+        // however often it fails.
         http: "
             upstream half { server @:1; server @:18081; }
             upstream dead { server @:1 max_fails=0; server @:2 max_fails=0; server @:3 max_fails=0; }
@@ -48,6 +50,7 @@ fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
         sandbox.get(target);
     }
 
+    // 12 is the sum of the tries in `expected_tries`.
     let scrape = sandbox.wait_for_sum("tries_total", 12);
     // Each entry is a route, its status, and the tries of all its requests together.
     let expected_tries = [

@@ -16,10 +16,12 @@ fn the_status_route_lists_the_workers_the_zone_and_the_metrics() {
     let status = sandbox.api("status");
     assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(status["store"]["up"], true);
+    // `DEFAULT_CONF` has a zone of 8 MiB, two writers and one reader.
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
     assert!(status["zone"]["path"].as_str().unwrap().ends_with("/test.zone"));
     // The exact size is not the point: the zone is in use, and nearly empty.
     assert!((1..100_000).contains(&status["zone"]["used_bytes"].as_u64().unwrap()));
+    // `bookkeeping` is true only for the built-in metrics about shmeter itself.
     let sizes = json!({"name": "sizes", "kind": "histogram", "series": 2, "bookkeeping": false});
     assert!(status["metrics"].as_array().unwrap().contains(&sizes));
 

@@ -1,4 +1,5 @@
-//! One instance that flushes to Redis, when Redis is down or the conf's URL for it changes.
+//! Tests of one instance that flushes to Redis, for the cases in which Redis is down or the conf's URL for it
+//! changes.
 //!
 //! `TENANT_COUNTER` declares the flushed counter `c`. `send_requests` adds to it, and `stored_total` reads
 //! its sum from the store.
@@ -42,6 +43,7 @@ fn with_redis_down_from_the_start_the_proxy_serves_logs_why_and_keeps_its_counts
     });
     let started = Instant::now();
     let reader = sandbox.worker_pids("reader")[0];
+    // Two clients send requests in the background, for 1000 different tenants.
     let load = sandbox.start_load(2, |number| format!("/?t={}", number % 1000));
     wait_until("the journal is full", || is_journal_full(&sandbox));
 
@@ -49,7 +51,7 @@ fn with_redis_down_from_the_start_the_proxy_serves_logs_why_and_keeps_its_counts
     let memory_before = private_memory(reader);
     let succeeded_before = load.succeeded();
     wait_until("many more requests are answered", || load.succeeded() > succeeded_before + 10_000);
-    // The reader may grow by less than 4 MiB.
+    // The reader's heap and stacks must have grown by less than 4 MiB.
     assert!(private_memory(reader) < memory_before + (4 << 20));
 
     let totals = load.finish();
@@ -66,6 +68,7 @@ fn with_redis_down_from_the_start_the_proxy_serves_logs_why_and_keeps_its_counts
 
     // Once Redis is up, it gets every count, including those that did not fit in the journal.
     redis.restart();
+    // This is the password in the conf's URL. It must appear in neither the log nor the status.
     redis.execute("CONFIG SET requirepass hunter2");
     wait_until("everything is flushed", || stored_total(&sandbox) == Some(f64::from(totals.succeeded)));
     sandbox.wait_for_sum("shmeter_store_up", 1);

@@ -1,6 +1,7 @@
 -- Reads some of the totals of several tenants from the usage ledger.
 --
--- A meter is one flow or stock, and a total is its sum over a tenant's resources. DAY counts from 1970-01-01.
+-- A meter is one flow or stock. A resource is a part of a tenant, such as a project, and a total is a meter's
+-- sum over all of a tenant's resources. DAY is a number of days since 1970-01-01.
 --
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
