@@ -1,7 +1,7 @@
 //! Measures the library's speed and memory, beside the `prometheus` and `prometheus-client` crates.
 //!
 //! `scripts/bench` runs this program, and `docs/benchmarks.md` describes the method and the results. An
-//! argument that is not an option selects the rows whose names contain it.
+//! argument that is not an option selects the measurements whose names contain it.
 
 mod fixtures;
 mod flushing;
@@ -17,6 +17,8 @@ mod writing;
 use crate::report::Report;
 
 fn main() {
+    // To measure memory in a fresh process, this program runs a copy of itself. That copy takes the one
+    // measurement that it was started for (the probe), and exits.
     if let Some(probe) = memory_probe::Probe::requested() {
         probe.run_in_this_process();
         return;

@@ -17,7 +17,7 @@ use crate::plugin::Plugin;
 /// The name under which Pingora lists the reader.
 const READER_SERVICE_NAME: &str = "shmeter reader";
 
-/// A conf's metrics, store and usage, for a Pingora server of your own.
+/// Runs a conf's `metrics`, `store` and `usage` blocks inside a Pingora server of your own.
 ///
 /// ```no_run
 /// use pingora::prelude::*;
@@ -109,7 +109,7 @@ impl ReaderService {
     fn start(&self) -> Result<(ReclaimHandle, listening::Service<AdminServer>), ReaderError> {
         let reclaim = self.spawn_reclaim()?;
 
-        // The status API lists workers, and this one process does the work of both kinds.
+        // The status API lists workers, and this one process is both the writer and the reader.
         let this_process_as = |role| WorkerInfo { pid: std::process::id(), role };
         let workers = vec![this_process_as(Role::Writer), this_process_as(Role::Reader)];
         // The list never changes, so the sending half of the channel is dropped.
@@ -136,7 +136,7 @@ impl ReaderService {
         listener: &mut listening::Service<AdminServer>,
         address: SocketAddr,
     ) -> pingora::Result<()> {
-        // Without the feature, a conf that has a TLS address does not load.
+        // Without the `tls` feature, a conf that has a TLS address does not load.
         #[cfg(feature = "tls")]
         if self.conf.listener.tls_addresses.contains(&address) {
             let identity = self.conf.listener.identity.clone();

@@ -1,10 +1,12 @@
 //! The slot that threads share when the zone has no free slot for them.
 //!
-//! A thread normally has a slot of its own in the zone. It *pins* the slot, by storing the zone's
-//! current *epoch* (a counter that the reclaimer advances) in it, while it uses records, and the
-//! reclaimer waits for pins of older epochs before it frees anything (see `raw/epoch.rs`). A zone has a
-//! fixed number of slots, so each opening of the zone reserves one as a fallback. Threads use it under a
-//! mutex in their own process, which is slower but never waits for another process.
+//! A thread normally has a slot of its own in the zone. While the thread uses records, it keeps the slot
+//! *pinned*: the slot holds the *epoch* at which the thread began. The epoch is a counter that the
+//! *reclaimer*, which frees removed records, advances. The reclaimer waits for pins of older epochs to end
+//! before it frees anything (see `raw/epoch.rs`).
+//!
+//! A zone has a fixed number of slots, so each opening of the zone reserves one as a fallback. Threads use
+//! that slot under a mutex in their own process, which is slower but never waits for another process.
 //!
 //! The shared slot always shows the oldest epoch in which any of its threads is still pinned. If it
 //! kept its first epoch until all threads had finished, threads that kept overlapping would block the

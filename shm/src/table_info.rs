@@ -30,11 +30,12 @@ pub struct TableInfo {
     /// Whether the table has been removed with [`Zone::retire`](crate::Zone::retire), and is waiting to
     /// be reclaimed.
     pub retired: bool,
-    /// The number of the table's latest declaration, among all calls of `Zone::table` in the zone. Views
-    /// sort by it, and `Zone::retire` uses it to notice that the table has been declared again.
+    /// The number of the table's latest declaration, where each call of `Zone::table` in the zone is a
+    /// declaration and gets the next number. `View::tables` sorts by this number, and `Zone::retire` uses it
+    /// to notice that the table has been declared again.
     pub(crate) last_declaration: u64,
-    /// The most recently attached of the processes that have declared the table.
-    /// `Reclaimer::is_established` checks that all older processes have gone.
+    /// The newest of the owners that have declared the table. An *owner* is one opening of the zone by a
+    /// process. `Reclaimer::is_established` checks that all older owners have gone.
     pub(crate) newest_declarer: OwnerId,
 }
 

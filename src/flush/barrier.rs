@@ -1,8 +1,8 @@
 //! What the checkpointer tells the sender.
 //!
 //! The checkpointer moves changes from the series into the journal, and the sender takes them from
-//! there to the store. The changes themselves pass through the journal. This file has the rest: that
-//! a checkpoint has been made, and what will be true once its changes have been sent.
+//! there to the store. The changes themselves pass through the journal. Through the types here, the
+//! sender learns that a checkpoint has been made, and which windows may ship once its changes have been sent.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A *checkpoint* is one run of the
 //! checkpointer over all the series that have changed.
@@ -14,7 +14,8 @@ use crate::store::Millis;
 
 /// The position in the journal at which a checkpoint ended.
 ///
-/// Once the store has acknowledged the journal up to `tail`, the windows before `time` may ship.
+/// Once the store has acknowledged the journal up to `tail`, the sender has *passed* the barrier, and the
+/// windows before `time` may ship.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Barrier {
     /// The time of the checkpoint.
@@ -43,7 +44,8 @@ struct Latest {
 }
 
 impl CheckpointFeed {
-    /// Records a checkpoint. One that has no barrier leaves the previous barrier waiting.
+    /// Records a checkpoint. A checkpoint that left changes behind in their series normally has no barrier,
+    /// and the previous barrier then stays waiting for the sender.
     pub(super) fn publish(&self, requests_seen: u64, barrier: Option<Barrier>) {
         let mut latest = self.latest.lock();
         latest.checkpoint_count += 1;
@@ -53,6 +55,7 @@ impl CheckpointFeed {
         }
     }
 
+    /// Returns how many checkpoints have been published. The idle sender wakes when this changes.
     pub(super) fn checkpoint_count(&self) -> u64 {
         self.latest.lock().checkpoint_count
     }
@@ -70,7 +73,7 @@ impl CheckpointFeed {
         self.latest.lock().barrier.take()
     }
 
-    /// Gives back a barrier that the sender could not reach, unless a newer one is waiting.
+    /// Gives back a barrier that the sender took and could not pass, unless a newer one is waiting.
     pub(super) fn return_barrier(&self, barrier: Barrier) {
         self.latest.lock().barrier.get_or_insert(barrier);
     }

@@ -18,9 +18,9 @@ use crate::util::throttle::Throttle;
 
 /// How much of the journal one batch may cover.
 const MAX_BATCH_BYTES: u64 = 256 << 10;
-/// How much [work](weight) one metric may have in a batch. The store applies this much in one atomic step,
-/// so a histogram's sum and bucket counts land in the same window. Such a step holds Redis for a few
-/// milliseconds at most.
+/// The most that one metric's changes may [weigh](weight) in a batch. The store applies this much in one
+/// atomic step, so a histogram's sum and bucket counts land in the same window. Such a step blocks Redis for
+/// a few milliseconds at most.
 const MAX_WEIGHT_PER_METRIC: usize = 500;
 
 /// A batch that has been recorded in the journal, and is ready to send.
@@ -69,7 +69,7 @@ pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<B
     Some(Batch { marker, changes })
 }
 
-/// Returns the lowest number that a new batch may have: the system's time in microseconds.
+/// Returns the lowest sequence number that a new batch may have: the system's time in microseconds.
 ///
 /// A zone that was restored from an old copy would otherwise reuse numbers, and the store would take its
 /// new batches for repeats.
@@ -80,12 +80,13 @@ fn min_sequence() -> u64 {
 /// Estimates how much work a change is for the store, in units of one increment.
 fn weight(delta: &Delta) -> usize {
     match delta {
+        // `rest` is the float part of a counter's gain, which is kept apart from the integer part.
         Delta::Counter { rest: None, .. } => 1,
         Delta::Histogram { counts, .. } => 1 + counts.iter().filter(|&&count| count > 0).count(),
         Delta::Flow { .. } | Delta::Stock { .. } => 8,
-        // The writes of a batch are regrouped by kind. This weight keeps the gauge's other changes out
-        // of the batch, so that this change, which ends all of a host's series of the gauge, stays in order
-        // with them.
+        // This change ends all of a host's series of a gauge, so it must stay in order with the gauge's other
+        // changes. Within a batch, changes are regrouped by kind before they are sent. The maximum weight
+        // therefore keeps the gauge's other changes out of this batch.
         Delta::InstanceEnded => MAX_WEIGHT_PER_METRIC,
         Delta::Counter { rest: Some(_), .. }
         | Delta::Summary(_)
@@ -123,7 +124,7 @@ mod tests {
         for _ in 0..600 {
             append(journal, Delta::Level(1.0));
         }
-        // A level weighs 2, so 250 of them reach the limit of 500.
+        // A level (a gauge's value) weighs 2, so 250 of them reach the limit of 500.
         assert_eq!(batch_sizes(journal), [250, 250, 100]);
     }
 

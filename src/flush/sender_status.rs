@@ -1,7 +1,8 @@
 //! What the sender, the thread that takes the journal to the store, tells the other threads.
 //!
 //! The checkpointer needs to know whether the store is down, or has just come back. The shipper needs
-//! to know which windows this host has flushed completely, and when it has listed another metric.
+//! to know which windows this host has flushed completely, and when this host has added a metric to the
+//! store's list of metrics (an *announcement*).
 //!
 //! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
 //! of changes that wait for the store. The *checkpointer* makes the checkpoints. The *shipper* is the thread
@@ -21,7 +22,7 @@ pub(crate) struct SenderStatus {
 
 #[derive(Default)]
 struct State {
-    /// The time of the latest checkpoint whose changes are all in the store. An outage clears it.
+    /// The time of the latest checkpoint whose journal entries are all in the store. An outage clears it.
     flushed_through: Option<Millis>,
     /// Why the store is down, or `None` if it is up.
     error: Option<String>,
@@ -41,12 +42,14 @@ impl SenderStatus {
         self.state.lock().error.clone()
     }
 
-    /// Returns how often the store has come back after an outage.
+    /// Returns how many times the store has come back after an outage. When this goes up, the checkpointer
+    /// sends the values of gauges that do not expire again, since the store may have come back empty.
     pub(super) fn recovery_count(&self) -> u64 {
         self.state.lock().recovery_count
     }
 
-    /// Returns a number that goes up whenever this host adds to the store's list of metrics.
+    /// Returns a number that goes up whenever this host adds to the store's list of metrics. The
+    /// shipper then reads that list again.
     pub(crate) fn announcement_count(&self) -> u64 {
         self.state.lock().announcement_count
     }
@@ -60,7 +63,8 @@ impl SenderStatus {
         if is_paused { None } else { state.flushed_through }
     }
 
-    /// Whether a flush has succeeded, and shipping has never been paused by an outage.
+    /// Whether a flush has succeeded, and shipping has never been paused by an outage. The shipper waits for
+    /// this at start-up, so that it can begin as soon as the first flush is in the store.
     pub(crate) fn has_flushed_without_outage(&self) -> bool {
         let state = self.state.lock();
         state.flushed_through.is_some() && state.resume_shipping_at.is_none()

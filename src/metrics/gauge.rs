@@ -1,8 +1,8 @@
 //! Gauges: values that can be set, raised and lowered.
 //!
 //! Adding to a gauge takes the same path as adding to a counter, through [`Family::add`]. Setting one has
-//! a path of its own, because a set must never go to an overflow series. Many series share an overflow
-//! series, and each would overwrite the others' values.
+//! a path of its own, because a set must never go to an overflow series. An *overflow series* takes the
+//! writes of many series for which there is no room, so each set would overwrite another series' value.
 //!
 //! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. The `family`
 //! holds all the series of the metric, and finds or creates the one that a write goes to.
@@ -105,7 +105,7 @@ impl GaugeSeries {
 }
 
 /// Sets a series that the first lookup did not find, either because it does not exist yet or because its
-/// label values need sanitizing.
+/// label values need sanitizing (making valid UTF-8 and cutting to length).
 #[cold]
 fn set_slow_path(family: &Family, label_values: &[impl AsRef<[u8]>], value: f64) {
     if !family.check_label_count(label_values.len()) {

@@ -44,11 +44,12 @@ impl Removed<'_> {
 /// Counts removed series by metric, and passes them to the application's callback.
 pub(super) struct RemovalReporter {
     metrics: Metrics,
-    /// The zone's metrics, by which a removed record is traced to the metric that it belongs to.
+    /// The list of the zone's metrics and of the tables that hold their series. A removed record names only
+    /// its table, and this list gives the table's metric.
     catalogue: Catalogue,
     callback: Option<RemovedCallback>,
-    /// For each metric in the catalogue, the removals that have not been added to the built-in counter yet.
-    /// Adding them up here first saves a write to the zone for each series.
+    /// For each metric in the catalogue, the removals that have not yet been added to
+    /// `shmeter_series_reclaimed_total`. Adding them up here first saves a write to the zone for each series.
     unpublished_counts: Vec<u64>,
 }
 
@@ -102,7 +103,7 @@ impl RemovalReporter {
         self.catalogue.locate(entry.table())
     }
 
-    /// Adds the removals that have been reported since the last call to the built-in counter.
+    /// Adds `unpublished_counts` to `shmeter_series_reclaimed_total`, and resets them to 0.
     pub(super) fn publish_counts(&mut self) {
         for (count, metric) in self.unpublished_counts.iter_mut().zip(&self.catalogue.metrics) {
             if *count > 0 {

@@ -14,7 +14,8 @@ use crate::store::MemoryStore;
 /// The part of the shipper's state that other threads can reach.
 #[derive(Default)]
 pub(crate) struct ShipperState {
-    /// The rows that the shipper has taken from the flush's store, and has not yet deleted or put back.
+    /// The rows that the shipper has taken from the store to ship. It deletes them once the sink has
+    /// accepted them, and puts them back if shipping fails.
     pub(crate) open_claim: OpenClaim,
     /// The memory store of the previous reader, if a reload has switched to another kind of store. Its
     /// rows go straight to the sink, after which this is `None`.
@@ -27,8 +28,8 @@ impl ShipperState {
         self.delivery_count.fetch_add(1, Relaxed);
     }
 
-    /// Returns a number that goes up whenever the sink accepts rows. It tells a slow sink from one that
-    /// hangs.
+    /// Returns a number that goes up whenever the sink accepts rows. A shutdown watches it to tell a slow
+    /// sink from one that hangs.
     pub(crate) fn delivery_count(&self) -> u64 {
         self.delivery_count.load(Relaxed)
     }

@@ -1,7 +1,9 @@
 //! Running the application's callback that measures a resource's stocks, such as the bytes in a bucket.
 //!
 //! The amounts that the callback returns are reported like any others: they are written to the zone, and a
-//! flush takes them to the ledger. A lease in the ledger keeps two hosts from measuring one resource at once.
+//! flush takes them to the ledger. A *lease*, which is a lock in the ledger that expires, keeps two threads
+//! or hosts from measuring one resource at once.
+//!
 //! A *mark* is a record in the zone that asks for a resource, a tenant or everything to be measured again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -54,7 +56,8 @@ pub(super) struct KnownResource {
 /// What an attempt to measure a resource found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MeasureOutcome {
-    /// Nothing that the ledger was known to have has turned out wrong.
+    /// No stock differed from an amount that the caller had read from the ledger, and no resource was
+    /// removed. A stock that was measured for the first time counts as unchanged.
     Unchanged,
     /// A stock differed from the ledger's amount, or the resource no longer exists and has been removed.
     Corrected,
@@ -106,8 +109,9 @@ impl Measurer {
         // As JSON, no two pairs of names give the same text. Serializing two strings cannot fail.
         let lease_name = serde_json::to_string(&[id.tenant, id.resource]).unwrap_or_default();
         let holder = Uuid::now_v7();
-        // The lease runs out by itself if this process dies. A length of zero means giving a lease up, so the
-        // length here is at least a millisecond.
+        // If this process dies, the lease runs out after `recover_after`, the time after which a host with
+        // unfinished work is presumed dead. A length of zero means giving a lease up, so the length here is
+        // at least a millisecond.
         let lease_length = context.settings.recover_after.max(Duration::from_millis(1));
         if !ledger.lease(&lease_name, holder, lease_length)? {
             return Ok(MeasureOutcome::Busy);
@@ -157,8 +161,8 @@ impl Measurer {
 /// Returns those of a tenant's resources that the callback can be asked about.
 ///
 /// That leaves out resources which have been removed and remain only for their flows. It also leaves out
-/// anything called [`OVERFLOW`], which stands for many tenants or resources and is unknown to the
-/// application.
+/// anything called [`OVERFLOW`], the name under which tenants or resources are metered together when there
+/// are too many or their names are invalid. The application does not know that name.
 pub(super) fn measurable_resources(ledger: &dyn Ledger, tenant: &str) -> Result<Vec<KnownResource>, Error> {
     // The day selects only the flows, which are not needed here, so any day will do.
     let rows = ledger.breakdown(tenant, Day(0))?.unwrap_or_default();

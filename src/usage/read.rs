@@ -22,7 +22,8 @@ use crate::store::ledger::{Amounts, Day, Ledger, Totals};
 use crate::store::{Store, StoreError};
 use crate::{Error, Metrics};
 
-/// How long a call waits for any one thing: a flush, the marked resources, or somebody else's measurement.
+/// How long a call waits for any one thing: a flush, the measurements that marks ask for, or a measurement
+/// by another thread or host.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a call tries again to measure a resource that somebody else is measuring.
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -50,9 +51,9 @@ impl<'a> LedgerReader<'a> {
         if is_first_page {
             self.catch_up();
         }
-        // The ledger's head (its latest sequence number and its list of hosts), which gives the new cursor,
-        // is read before the tenants. So a change that races with this call is reported again by the next
-        // poll, and is never missed.
+        // The ledger's head has the sequence number of its latest change, and its list of hosts. The new
+        // cursor is made from the head, which is read before the tenants. So a change that races with this
+        // call comes after the cursor, and the next poll reports it even if this one does not.
         let head = self.ledger.head()?;
         let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, &head, day));
         let meters = DeclaredMeters::read(&self.context.metrics)?;
@@ -91,7 +92,8 @@ impl<'a> LedgerReader<'a> {
         Ok(Page { day, more, cursor, changed_since_honoured: changed_since.is_some(), instances, tenants })
     }
 
-    /// Measures one tenant, and returns it with its resources. Its totals are added up afresh from those.
+    /// Returns one tenant with its resources, after measuring them if the application has a callback. The
+    /// tenant's totals are the sums over the returned resources.
     pub(crate) fn tenant(&self, name: &str, day: Option<Day>) -> Result<Option<Tenant>, Error> {
         let day = self.resolve_day(day)?;
         self.catch_up();
@@ -133,6 +135,7 @@ impl<'a> LedgerReader<'a> {
         let now = self.context.settings.clock.now();
         let today = Day::from(now);
         let Some(day) = requested else { return Ok(today) };
+        // `keep` is how long the ledger keeps past days.
         if day < Day::from(now.minus(self.state.keep)) {
             return Err(invalid_usage("that day is past the limit of keep"));
         }
@@ -147,12 +150,13 @@ impl<'a> LedgerReader<'a> {
     ///
     /// This reports no failure. If the store is down, the call to the ledger that follows says so.
     fn catch_up(&self) {
-        // This flush also finds the marks, and queues them for the usage thread.
+        // This flush also finds the marks, and queues them for the usage thread, which runs the callback.
         let is_flushed = self.context.flush_now(TIMEOUT);
         if !is_flushed || self.state.measurer.is_none() {
             return;
         }
         let queue = &self.context.measure_queue;
+        // That thread works in rounds, each of which takes all the marks that are queued when it begins.
         let rounds_needed = queue.rounds_when_drained();
         self.context.lifecycle.sleep_until(TIMEOUT, || queue.finished_rounds() >= rounds_needed);
         // The measured amounts have been written to the zone, and need a flush of their own.
@@ -179,8 +183,9 @@ impl<'a> LedgerReader<'a> {
     }
 }
 
-/// The names of the meters that this host declares now, which are those whose tables have not been retired
-/// (removed). Answers have an amount for exactly these meters, whichever others the ledger has.
+/// The names of the meters (flows and stocks) that this host declares now, which are those whose tables in
+/// the zone have not been retired (removed). Each tenant and resource that is returned has an amount for
+/// exactly these meters, even if the ledger has others.
 #[derive(Default)]
 struct DeclaredMeters {
     flows: Vec<String>,

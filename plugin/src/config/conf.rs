@@ -1,8 +1,8 @@
 //! Loading a whole conf for the plugin.
 //!
-//! The `ConfigSnapshot` records each file and host name that the master reads for a conf, so that a worker
-//! can build the same conf without asking the system again. `ConfigSnapshot::live` creates one that starts
-//! empty and reads from the system.
+//! The `ConfigSnapshot` records each file that the master process reads for a conf, and each host name that
+//! it resolves. A worker can then build the same conf without reading or resolving them again.
+//! `ConfigSnapshot::live` creates a snapshot that starts empty, and that reads and resolves on demand.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -116,8 +116,9 @@ impl Conf {
         grammar
     }
 
-    /// Reads the `metrics`, `store` and `usage` blocks. This must be the last use of `variables`. The
-    /// registry notes each `$upstream_http_NAME` that it compiles, and the conf keeps the finished list.
+    /// Reads the `metrics`, `store` and `usage` blocks. The caller must already have compiled its own
+    /// templates with `variables`. That registry notes each `$upstream_http_NAME` that it compiles, and this
+    /// method stores the complete list in `upstream_headers`.
     pub fn read(
         top: Block<'_>,
         zone: ZoneConf,

@@ -2,8 +2,8 @@
 //!
 //! The reader is the process or service that answers scrapes, the API and the status page.
 //!
-//! The `ConfigSnapshot` records each file and host name that the master reads for a conf, so that a worker
-//! can build the same conf without asking the system again.
+//! The `ConfigSnapshot` records each file that the master process reads for a conf, and each host name that
+//! it resolves. A worker can then build the same conf without reading or resolving them again.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -70,7 +70,7 @@ impl ListenerConf {
         snapshot: &mut ConfigSnapshot,
     ) -> Result<()> {
         for directive in block.all("listen") {
-            // The directive is `listen ADDRESS [ssl]`.
+            // The directive is `listen ADDRESS [ssl]`, so it takes at most 2 arguments.
             let (word, options) = directive.first_arg_and_rest(2)?;
             let is_tls = match options.first() {
                 None => false,

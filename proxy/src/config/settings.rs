@@ -31,9 +31,10 @@ pub(super) struct BlockSettings {
 
 #[derive(Clone)]
 struct CoreSettings {
-    /// `None` if neither this block nor one around it has `route`.
+    /// The value of `$route`, a short name for the location that metrics use as a label in place of the URL.
+    /// `None` if neither this block nor one around it has the `route` directive.
     route: Option<Arc<str>>,
-    /// Whether requests write metrics.
+    /// Whether requests are counted in metrics, events and usage. `record off` makes this false.
     record: bool,
     /// `None` means no limit.
     max_body_size: Option<u64>,
@@ -88,7 +89,7 @@ impl BlockSettings {
     }
 
     /// Returns the modules' services, which do the work that belongs to no request, such as health checks.
-    /// These must be the settings of the `http` block, and the whole block must have been read.
+    /// `self` must be the settings of the `http` block, and the whole block must have been read.
     pub(super) fn into_services(self) -> Vec<Box<dyn Service>> {
         self.modules.iter().filter_map(|module| module.service()).collect()
     }

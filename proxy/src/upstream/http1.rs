@@ -21,11 +21,11 @@ use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
 use crate::http::Frame;
 
-/// How many reads of a response's body are joined into one write to the client, if their data has already
-/// arrived.
+/// The most reads of a response's body that are joined into one frame, and so into one write to the client.
+/// A read is joined only if its data has already arrived.
 const MAX_READS_PER_FRAME: usize = 4;
 
-/// Where a connection goes when its request is over.
+/// The pool of idle connections that a connection joins when its request is over, and its key in that pool.
 #[derive(Clone, Copy)]
 pub(super) struct PoolPlace {
     pub(super) pool: &'static ConnectionPool,

@@ -14,7 +14,8 @@
 //! ```
 //!
 //! To *declare* a table is to open it by name, creating it if necessary. To *retire* a table is to
-//! remove it. An *owner* is one opening of the zone by a process, and owner ids only rise.
+//! remove it. An *owner* is one opening of the zone by a process, and owner ids only rise. The
+//! *reclaimer* makes repeated *passes* over the zone, in which it frees deleted and expired records.
 //!
 //! Every word is accessed with `Relaxed`, because none of them publishes other memory.
 
@@ -102,7 +103,8 @@ impl<'a> Descriptor<'a> {
         TableCounts::from_word(self.counts.load(Relaxed))
     }
 
-    /// Sets the number of records, unless the counts are no longer `expected`.
+    /// Sets the number of records, unless the counts are no longer `expected`. The reclaimer calls this to
+    /// repair a count that was left too high by a process killed while it created or unlinked a record.
     pub(crate) fn try_correct_record_count(self, expected: TableCounts, records: u32) {
         let corrected = TableCounts { records, ..expected };
         // A failure means that a record is being created, so `records` may be out of date.
@@ -114,7 +116,8 @@ impl<'a> Descriptor<'a> {
         self.counts.store(0, Relaxed);
     }
 
-    /// Clears the two owner ids. This is for a zone whose earlier owners have all gone.
+    /// Clears the two owner ids. This is for a zone whose earlier owners have all gone, so that the old ids
+    /// no longer mean anything.
     pub(crate) fn reset_owners(self) {
         self.newest_declarer.store(0, Relaxed);
         self.last_owner_at_retirement.store(0, Relaxed);
@@ -150,7 +153,7 @@ impl<'a> Descriptor<'a> {
 
 impl<'a> Memory<'a> {
     /// Returns the descriptor of `table`, or `None` for the two built-in tables (the catalogue and the
-    /// table of holds), which have none.
+    /// table of holds), which have none. A *hold* is a count that a living process keeps on a record.
     pub(crate) fn descriptor(&self, table: TableId) -> Option<Descriptor<'a>> {
         let TableId(location) = table;
         Descriptor::from_record(self.record(location)?)

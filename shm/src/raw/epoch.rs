@@ -1,8 +1,8 @@
 //! Epoch-based reclamation: knowing when no living thread can still reach a removed record.
 //!
 //! The zone has a counter, the *epoch*, and each thread has an entry in the zone, its [`Slot`]. A slot
-//! belongs to an *owner*, which is one opening of the zone by a process. The *reclaimer* is the one party
-//! per zone that frees records once they have been in the hash table. The protocol is:
+//! belongs to an *owner*, which is one opening of the zone by a process. Each zone has one *reclaimer*,
+//! and only it may free a record that has ever been linked into the zone's hash table. The protocol is:
 //!
 //! 1. Before a thread uses records, it *pins* its slot by copying the epoch into it. It unpins the
 //!    slot when it has finished.
@@ -13,7 +13,8 @@
 //! 4. The reclaimer waits until no slot is pinned in an older epoch, and then frees the records.
 //!
 //! A process can die while pinned. The reclaimer then takes its slot over and unpins it. A process
-//! that is merely stopped could go on at any moment, so it is waited for, however long that takes.
+//! that is merely stopped, as by `SIGSTOP`, could resume at any moment, so the reclaimer waits for it,
+//! however long that takes.
 
 use super::memory::Memory;
 use super::owner::{Liveness, OwnerId};
@@ -76,6 +77,7 @@ impl<'a> Memory<'a> {
         if !slot.try_claim(Some(old_owner), new_owner) {
             return false;
         }
+        // The crash tests kill or stop the process here. In other builds, `pause` does nothing.
         pause("reclaim.slot_taken");
         if slot.is_pinned() {
             // The owner may have died between allocating a record and linking it into the hash table. An

@@ -131,7 +131,8 @@ fn a_zone_that_is_in_use_or_would_not_fit_is_not_resized() {
 fn a_second_instance_is_refused_with_the_pid_of_the_first() {
     let (_folder, path) = temporary_path();
     let as_instance = OpenOptions::new(MIB).instance(true);
-    // The lock that keeps a second instance out must pass to a renewed handle, and outlast the original.
+    // `instance(true)` takes a lock that keeps a second instance of the program out. `renew` opens the same
+    // zone again. The new handle must share the lock, and keep it after the original handle is dropped.
     let (original, _) = as_instance.open(&path).unwrap();
     let first_instance = original.renew().unwrap();
     drop(original);
@@ -139,8 +140,8 @@ fn a_second_instance_is_refused_with_the_pid_of_the_first() {
     let second_instance = as_instance.open(&path);
     assert!(matches!(second_instance, Err(Error::Instance { pid, .. }) if pid == std::process::id()));
 
-    // A user that does not open the zone as an instance is let in, and does not stand in the way of the
-    // next instance.
+    // An open without `instance(true)` succeeds while an instance runs, and does not keep the next instance
+    // out.
     let _other_user = Zone::open(&path, MIB).unwrap();
     drop(first_instance);
     as_instance.open(&path).unwrap();
@@ -200,6 +201,7 @@ fn a_changed_value_is_noticed_in_a_zone_that_was_closed() {
     let (_folder, path) = temporary_path();
     let zone = Zone::open(&path, MIB).unwrap();
     open_dict(&zone).set("key", i64::from_le_bytes(VALUE)).unwrap();
+    // Unlike dropping the zone, `close` stores a checksum, which covers the values too.
     zone.close().unwrap();
     verify(&path).unwrap();
 
@@ -213,7 +215,8 @@ fn a_changed_value_is_noticed_in_a_zone_that_was_closed() {
 /// Reads everything in the zone at `path` through a read-only view.
 fn read_through_view(path: &Path) -> Result<(), Error> {
     let view = View::open(path)?;
-    // All three walks run even if one of them finds damage.
+    // All three walks run even if one of them finds damage. A hold is a count that a living process keeps
+    // on a record.
     let tables = view.tables();
     let holds = view.holds();
     let records = view.for_each(|_| ());
@@ -249,6 +252,7 @@ fn random_damage_never_breaks_opening_reading_or_using_a_zone() {
 
         // Whether opening replaces the zone or accepts it, the result must work.
         let zone = open_and_fill(&path, MIB, KEY_COUNT);
+        // The reclaimer makes two passes over the zone, which must remove none of the keys.
         run_passes(&mut new_reclaimer(&zone), 2);
         let dict = open_dict(&zone);
         for key in 0..KEY_COUNT {
@@ -258,8 +262,8 @@ fn random_damage_never_breaks_opening_reading_or_using_a_zone() {
         drop(zone);
         assert_eq!(verify(&path).unwrap().leaked, 0);
     }
-    // Damage to a value or to padding cannot be noticed. This bound only shows that much of the damage
-    // hit something that is checked.
+    // The zone was not closed, so it has no checksum, and damage to a value or to padding cannot be noticed.
+    // This bound only shows that much of the damage hit something that is checked.
     assert!(times_noticed > 15, "the damage was noticed only {times_noticed} times");
 }
 
@@ -294,8 +298,9 @@ fn creating_a_zone_removes_the_temporary_file_of_a_killed_process() {
     assert_eq!(file_count(&folder), 1);
 }
 
-/// Only the first user of a zone checks it. `verify` also locks the zone. If an open mistook that lock
-/// for the lock of a user, it would join the damaged zone without a check.
+/// An open checks a zone for damage only if nobody else has the zone open, which file locks show. `verify`
+/// also locks the file. If an open mistook that lock for another open's, it would use the damaged zone
+/// without a check.
 #[test]
 fn a_damaged_zone_is_replaced_even_while_it_is_being_verified() {
     // The two threads overlap in only some of the rounds.

@@ -2,7 +2,7 @@
 //!
 //! A cell is what one series holds in one window of time. A total is a counter's sum, and a fold is a summary
 //! of observations. `redis/scripts/lib/cells.lua` has the same arithmetic, and the two must give
-//! bit-identical results and the same refusals.
+//! bit-identical results and the same refusals (reasons for not applying a write).
 //!
 //! The third kind of cell is a level, which is a gauge's value. Writes to levels are in `levels.rs`. Every
 //! change goes through a `Draft`, which is a metric's state with an undo log.
@@ -48,7 +48,7 @@ fn checked_fold(fold: SummaryStats) -> Result<SummaryStats, Refusal> {
         sum: checked_number(fold.sum, Allowed::AnyFinite)?,
         count: fold.count,
     };
-    // Redis stores the count as an f64.
+    // The Redis store keeps the count in an f64, which is exact only up to this limit.
     if checked.count > MAX_SAFE_INTEGER {
         return Err(Refusal::NotWhole);
     }
@@ -96,6 +96,7 @@ pub(super) fn observe(draft: &mut Draft<'_>, observation: &Observation<'_>) -> R
 }
 
 /// Merges `cell` into the cell at `address`, or into a later window's if that window is closed to writes.
+/// A window closes when it, or a later window, is taken out for shipping.
 fn merge_at(
     draft: &mut Draft<'_>,
     address: Address<'_>,

@@ -37,7 +37,7 @@ function formatPercent(ratio) {
 /** Formats a duration as "12.3 ms" or "1.23 s". */
 function formatDuration(seconds) {
   if (!Number.isFinite(seconds)) return UNKNOWN_VALUE;
-  // From this limit on, milliseconds would round to "1,000 ms".
+  // From 0.9995 s on, the milliseconds would round to "1,000 ms".
   if (seconds < 0.9995) return `${formatNumber(seconds * 1000)} ms`;
   return `${THREE_DIGITS.format(seconds)} s`;
 }

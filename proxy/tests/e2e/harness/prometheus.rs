@@ -1,6 +1,7 @@
 //! A real Prometheus server, for tests of how it reads shmeter's scrapes.
 //!
-//! In the settings, `@` stands for the test's own loopback address.
+//! A *sandbox* is one test's own folder and loopback address. In the text of `prometheus.yml`, `@` stands for
+//! that address.
 
 use std::process::Stdio;
 
@@ -48,6 +49,7 @@ impl<'a> Prometheus<'a> {
     /// Calls `/api/v1/ROUTE?query=QUERY`, and returns the `data` field of the answer. The result is
     /// null until Prometheus is up.
     pub fn api(&self, route: &str, query: &str) -> Value {
+        // The host name is arbitrary, because the sandbox's curl always connects to the sandbox's address.
         let url = format!("http://prometheus:{PROMETHEUS_PORT}/api/v1/{route}");
         let parameter = format!("query={query}");
         let output = self.sandbox.curl(&["-G", "--data-urlencode", &parameter, &url]).output().unwrap();

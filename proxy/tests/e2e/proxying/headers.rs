@@ -104,6 +104,8 @@ fn a_clients_hop_by_hop_headers_do_not_reach_the_upstream() {
 fn a_connection_header_cannot_remove_what_an_earlier_proxy_has_set() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(DEFAULT_CONF);
+    // The proxy drops each header that `Connection` names. A client must not be able to have these dropped,
+    // so such a request is refused.
     for name in ["Host", "X-Forwarded-For", "x-forwarded-proto"] {
         let response = sandbox.client().get_with_headers("/echo", &[("Connection", name.as_bytes())]);
         assert_eq!(response.status, 400, "{name}");

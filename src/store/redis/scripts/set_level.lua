@@ -10,15 +10,17 @@
 --   3..  the series key of each operation
 -- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
 --
--- A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. Before a
--- shipper claims time windows, it sends a hold for each, which copies the level into a window that had no
--- write. Writes can arrive late, so a write may have to correct the cells of later windows.
+-- A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. A shipper
+-- is the thread that claims finished windows, which means taking them out of the store to ship them. Before
+-- it claims a window, it sends a hold, which copies the level into that window if the window had no write.
+-- Writes can arrive late, so a write may have to correct the cells of later windows.
 --
 -- A cell is what one series holds in one window. The watermark is the time below which claims have closed
 -- the windows to writes. A draft (see lib/draft.lua) collects changes to a hash until all have been checked.
 --
--- A level's cell is WRITTEN if a write was aimed at its window, MOVED if a write was aimed below the
--- watermark and landed there, and CARRIED if a hold filled it. The first two are called write cells.
+-- A level's cell is WRITTEN if a write was aimed at its window, MOVED if a write was aimed at a closed
+-- window and landed in this one instead, and CARRIED if a hold filled it. That is the cell's origin. WRITTEN
+-- and MOVED cells are called write cells.
 --
 -- Besides its cells, each series stores:
 --   value         the level now
@@ -29,11 +31,11 @@
 --   newest_cell   a window after which the series has no cell, so that searches can stop there
 --
 -- src/store/memory/levels.rs has the same logic, and the two must give bit-identical results. The functions
--- here are longer than those, because each extra Lua call would be paid for every operation.
+-- here are longer than those, because a Lua helper function would cost a call for every operation.
 local OPERATION_SIZE = 4 * 8 + 2
 local MODE_SET = 0
 local MODE_HOLD = 2
--- Where `held_through` starts in a packed series, counted from 1.
+-- The byte at which `held_through` starts in a packed series, counted from 1. Two f64s come before it.
 local HELD_THROUGH_POSITION = 17
 
 -- These three are loaded at the bottom of this file, before the first operation is applied.
@@ -46,7 +48,8 @@ local newest_leftover
 
 -- The earliest window at which this call has started a series or moved a `held_through` back, if any.
 local earliest_start = nil
--- The windows that this call has added to WINDOWS_KEY. They are removed again if the drafts are not saved.
+-- The windows that this call has added to WINDOWS_KEY, the sorted set of unclaimed windows. They are removed
+-- again if the drafts are not saved.
 local added_windows = {}
 -- The cached results of `next_window` and `previous_window`.
 local next_window_cache = {}
@@ -90,7 +93,7 @@ local function put_level_cell(window, key, origin, value)
 end
 
 -- Returns the origin (WRITTEN, MOVED or CARRIED) and the value of a series' cell in one window.
--- The origin is nil if there is no cell, and false if the cell is a total or a fold.
+-- The origin is nil if there is no cell, and false if the cell is a counter's total or a summary's fold.
 local function level_cell_at(window, key)
   local cell = draft_get(window_drafts[window], key)
   if cell then
@@ -132,7 +135,7 @@ local function previous_cell(key, window, held_through, newest_cell, skipped_ori
   end
 end
 
--- Returns where a series stood just before `window`, which must not be before `held_through`.
+-- Returns a series' level just before `window`, which must not be before `held_through`.
 local function level_before(key, window, held_through, newest_cell, carried)
   local _, value = previous_cell(key, window, held_through, newest_cell)
   return value or carried
