@@ -29,7 +29,8 @@ fn main() {
     records();
 }
 
-/// Gives every series a total in as many windows as it takes to make up the backlog.
+/// Gives every series a total in each of enough windows to make `BACKLOG` cells, and then reads and ships
+/// those cells.
 fn totals(series_keys: &[String]) {
     let bench = Bench::start(&format!("a million totals, {} to a window", series_keys.len()));
     let window_count = BACKLOG / series_keys.len();
@@ -52,8 +53,11 @@ fn levels(series_keys: &[String]) {
             cells(windows, series_keys).map(|cell| LevelWrite::new(cell, mode, 1.0)).collect();
         bench.measure(label, |store| store.set_level(&batch, id));
     };
-    // An id lets the store recognise a batch that is sent twice.
+    // An id lets the store recognise a batch that is sent twice. Its `writer` names the source of the
+    // batches, and is not a worker process.
     let new_batch_id = || Some(BatchId { writer: Uuid::now_v7(), sequence: 0 });
+    // A hold carries a level into each window that has no cell for the series. Here it finds cells in windows
+    // 1 to 5, and creates those of windows 6 to 9.
     write_levels("set", LevelMode::Set, 0..3, new_batch_id());
     write_levels("add", LevelMode::Add, 3..6, new_batch_id());
     write_levels("hold", LevelMode::Hold, 1..10, new_batch_id());

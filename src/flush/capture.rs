@@ -1,8 +1,8 @@
 //! Moving the change of one series into the journal: what a checkpoint does for each series that was written.
 //!
-//! A checkpoint takes what was written since the previous checkpoint, and dates it at the time of that
-//! previous checkpoint. There is a checkpoint at the end of every window, so that time lies in the window
-//! in which the writes were made.
+//! A *checkpoint* is the periodic step of a flush that visits the changed series. It takes what was written
+//! since the previous checkpoint, and dates it at the time of that previous checkpoint. There is a checkpoint
+//! at the end of every window, so that time lies in the window in which the writes were made.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A series' *gain* is what has been
 //! added to it since it was last flushed. Its *flushed words*, the last 64-bit words of its record, note how
@@ -59,7 +59,7 @@ pub(crate) struct CheckpointOutcome {
     /// Whether some changes still wait in their series, for want of room or to save room in the journal.
     pub(crate) is_partial: bool,
     /// How many of the changes that were taken came from events and usage. Their records are short-lived:
-    /// they only wait in the zone to be flushed.
+    /// they only wait in the zone to be flushed. If there are many, the next checkpoint comes sooner.
     pub(super) short_lived_records: u64,
 }
 
@@ -67,10 +67,12 @@ pub(crate) struct CheckpointOutcome {
 pub(super) struct Capture<'a> {
     pub(super) context: &'a FlushContext,
     pub(super) period: Period,
-    /// How many guards hold each in-flight series open, which is the level of that series.
+    /// The level of each in-flight series, which is the number of its operations that are still in progress.
     pub(super) holds: Holds,
     /// Whether to leave changes in their series until their window ends. A series then takes room in the
     /// journal once for each window, and not once for each checkpoint.
+    ///
+    /// This is set while the store is down and the journal is more than a quarter full.
     pub(super) conserves_journal: bool,
     /// Scratch space for keys and encoded changes.
     pub(super) buffer: &'a mut Vec<u8>,
@@ -135,7 +137,7 @@ impl Capture<'_> {
     fn time_of_change(&self, table: &FlushedTable) -> Millis {
         let Period { start, end } = self.period;
         let longest_normal_period = self.context.settings.interval.saturating_add(DOWNTIME_MARGIN);
-        // After downtime, a gauge's level is no evidence of where the gauge stood before it.
+        // After a time with no reader, a gauge's current level says nothing about its level at `start`.
         if table.is_gauge() && end.since(start) > longest_normal_period { end } else { start }
     }
 
@@ -190,12 +192,13 @@ pub(super) fn append_usage(
     journal.append(&change, entry.value(), &usage.gain.flushed, buffer)
 }
 
-/// Records a gain as taken without sending it, for a metric that has lost its `flush`. Otherwise all the
-/// gains since then would land in one window if the metric were flushed again.
+/// Records a gain as taken without sending it, for a metric whose `flush` setting has been removed. Otherwise
+/// the gains would build up, and would all land in one window if the setting came back.
 fn discard(gain: &Gain, series: &[AtomicU64]) {
     let mut from_the_end = series.iter().rev().zip(gain.flushed.iter().rev());
     if let Some((last_word, &value)) = from_the_end.next() {
-        // With this bit set, the series would pass for one in the middle of an append.
+        // `COMMIT_BIT` in a series' last word means that an append to the journal is half done. Nothing is
+        // appended here, so the bit must stay clear.
         last_word.store(value & !COMMIT_BIT, Release);
     }
     for (word, &value) in from_the_end {

@@ -24,8 +24,8 @@ impl Metrics {
         let zone_tables = view.tables()?;
         let journal_header = zone_tables.iter().find(|table| is_journal_header(table)).map(|table| table.id);
         let mut tables = TableSet::default();
-        // The closure says whether the store has a gauge's values. Nothing is sent here, so its answer does
-        // not matter.
+        // `refresh` asks the closure whether the store already has a gauge's values. Gauges are not checked
+        // here, so the answer does not matter.
         tables.refresh(&zone_tables, |_| true);
 
         let mut found = false;
@@ -47,11 +47,13 @@ fn is_journal_header(table: &TableInfo) -> bool {
 /// Whether the journal whose header is `header` has changes that the store has not acknowledged.
 fn has_backlog(header: Entry<'_>) -> bool {
     let load = |word: HeaderWord| header.value().get(word as usize).map(|word| word.load(Relaxed));
+    // Changes are appended at the tail, and the head advances as the store acknowledges them.
     load(HeaderWord::Head) < load(HeaderWord::Tail)
 }
 
 /// Whether `entry` is a series from which the next flush would take a gain.
 fn has_gain(tables: &TableSet, entry: Entry<'_>) -> bool {
+    // A table holds the series of one metric, or of one meter, which is a flow or a stock of tenants' usage.
     if let Some(meter) = tables.meters.get(&entry.table()) {
         return usage_gain(meter, entry).is_some();
     }

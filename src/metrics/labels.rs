@@ -93,8 +93,8 @@ pub(crate) fn with_sanitized<R>(values: &[impl AsRef<[u8]>], use_key: impl FnOnc
     with_sanitized_to(MAX_VALUE_BYTES, values, use_key)
 }
 
-/// Like [`with_sanitized`], but cuts each value to `max_bytes`. A limit above that of label values may
-/// cause an allocation.
+/// Like [`with_sanitized`], but cuts each value to `max_bytes`, for the fields of events and the text of
+/// exemplars. If `max_bytes` is above `MAX_VALUE_BYTES`, this may allocate.
 pub(super) fn with_sanitized_to<R>(
     max_bytes: usize,
     values: &[impl AsRef<[u8]>],
@@ -126,7 +126,7 @@ fn sanitize(value: &[u8], max_bytes: usize, mut append: impl FnMut(&str)) {
     }
 
     // Replacing invalid bytes never makes the text shorter. So nothing after the character that straddles
-    // the limit can affect the result, and a huge value costs no more than a long one.
+    // the limit can affect the result, and the rest of the value need not be read.
     let value = &value[..value.len().min(max_bytes + MAX_CHAR_BYTES)];
 
     let mut remaining = max_bytes;

@@ -29,7 +29,8 @@ const FLUSH_STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const SHIPMENT_STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for a flush or a shipment that a later reader could equally well finish.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
-/// How long a reader that must finish waits for a predecessor which may be handing its store over.
+/// How long a standby reader that stops with `StopMode::Finish` waits for the previous active reader, which
+/// may still be saving its memory store to the handover file.
 const PREDECESSOR_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -81,6 +82,7 @@ fn final_flush(
     // A writer that was killed just after a write may not have listed its series as changed. A reclaim pass
     // finds such series and lists them.
     reclaim_pass(reclaimer);
+    // `run_now` moves the changes from their series into the journal.
     let mut outcome = pipeline.scheduler.run_now(reclaimer);
 
     let mut deadline = match mode {
@@ -92,15 +94,16 @@ fn final_flush(
         && !deadline.has_passed(journal.head().words())
     {
         thread::sleep(POLL_INTERVAL);
-        // If the changes did not all fit in the journal, the rest are taken once it has been sent. The pass
-        // frees the journal's old pages.
+        // If the changes did not all fit in the journal, the rest are taken once the journal is empty. The
+        // reclaim pass first frees the space of the changes that have been sent.
         if outcome.is_partial && journal.backlog_bytes() == 0 {
             reclaim_pass(reclaimer);
             outcome = pipeline.scheduler.run_now(reclaimer);
         }
     }
-    // Nothing is left in the series, so the first changes after a restart belong in the window of the
-    // restart, and not in this one.
+    // Changes are dated at the checkpoint time, which is when changes were last moved into the journal. If
+    // none is left in the series, that time is cleared, so that the first changes after a restart go in the
+    // window of the restart, and not in that of this shutdown.
     if mode == StopMode::Finish && !outcome.is_partial {
         journal.clear_checkpoint_time();
     }
@@ -190,8 +193,8 @@ fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> Shipper
         };
     }
     // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claim here
-    // puts them back at once. If the store is down, or if this fails, they stay hidden until `recover_after`
-    // has passed.
+    // puts them back at once. If the store is down, or if settling fails, the rows stay hidden until the time
+    // in the `recover_after` setting has passed.
     if !pipeline.context.sender_status.is_store_down() {
         let _ = pipeline.shipper_state.open_claim.settle(&*pipeline.store);
     }

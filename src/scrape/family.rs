@@ -1,8 +1,9 @@
-//! Writes a [`Family`], which is a metric in Prometheus's data model, in any of the formats.
+//! Writes a [`Family`], which is a metric in Prometheus's data model, as Prometheus text, OpenMetrics or
+//! protobuf.
 //!
-//! This serves the metrics that are not stored in the zone, such as the built-in gauges, and it is not tuned
-//! for speed. The series in the zone are rendered by faster code, so for their metrics this writes only the
-//! header: a `Family` without samples.
+//! This module renders the metrics that are not stored in the zone, such as the built-in gauges, and is not
+//! tuned for speed. The series in the zone are rendered by faster code, so for their metrics this module
+//! writes only the header: a `Family` without samples.
 
 use std::io::Write;
 

@@ -1,8 +1,8 @@
 //! Prometheus's data model, as the messages of its protobuf package `io.prometheus.client`. Only the fields
 //! that this crate uses are declared. Their tags and types must match that package, but their names need not.
 //!
-//! Besides being encoded for protobuf scrapes, these types hold whatever a scrape has that is not stored in
-//! the zone, whichever format it is then written in.
+//! These types are encoded for protobuf scrapes. In scrapes of every format, they also hold the metrics that
+//! are not stored in the zone.
 
 use prost::{Enumeration, Message};
 
@@ -139,7 +139,7 @@ pub(super) struct Histogram {
     /// The classic buckets, whose bounds were declared.
     #[prost(message, repeated, tag = "3")]
     pub(super) buckets: Vec<Bucket>,
-    /// The resolution of the native buckets.
+    /// The resolution of the native buckets. Each power of two is divided into `2^schema` buckets.
     #[prost(sint32, optional, tag = "5")]
     pub(super) schema: Option<i32>,
     /// The largest magnitude that counts as zero.

@@ -28,11 +28,11 @@ pub struct Row {
     pub id: Uuid,
     /// The name of the metric.
     pub metric: String,
-    /// The kind of the metric. An in-flight metric appears as a gauge.
+    /// The kind of the metric. An in-flight metric, which counts work in progress, appears as a gauge.
     pub kind: Kind,
     /// The start of the window. For an event whose metric has no windows, this is the event's own time.
     pub window: Millis,
-    /// The length of the window.
+    /// The length of the window. It is zero for an event whose metric has no windows.
     pub resolution: Duration,
     /// The labels of the series. Those with empty values are left out.
     pub labels: BTreeMap<String, String>,
@@ -71,7 +71,7 @@ pub enum Measure {
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        // The id must come first: `FileSink` recognises a half-written row by it.
+        // The id must come first: `FileSink` recognises a half-written last line by its start, `{"id":`.
         map.serialize_entry("id", &self.id)?;
         map.serialize_entry("metric", &self.metric)?;
         map.serialize_entry("kind", self.kind.as_str())?;

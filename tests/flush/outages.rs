@@ -2,7 +2,9 @@
 //!
 //! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
-//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value. `host.finish` stops
+//! the host's reader as at a shutdown. `flush_now` takes a timeout, and returns false as soon as the store
+//! fails.
 //!
 //! The *journal* is the queue in the zone where changes wait for the store, and the *backlog* is what it
 //! holds. In a *handover*, a reader that is being replaced passes its memory store to the next one through
@@ -71,6 +73,7 @@ fn a_full_journal_delays_changes_and_loses_none() {
 
     redis.restart();
     host.flush();
+    // The clock moves well past the last write, so that every window has ended and can be shipped.
     fleet.set_time_and_flush(3600, &host);
     fleet.expect_total("c", "value", 20_000.0);
     // Changes that waited in their series have merged, so there are fewer rows than writes.
@@ -138,8 +141,8 @@ fn a_memory_store_is_handed_over_whole_even_to_a_reader_of_redis() {
     fleet.expect_total("c", "value", 2.0);
 }
 
-/// Each run ships its own part of the same window. If the two rows had one id, the receiver would drop the
-/// second as a duplicate.
+/// Each of the two readers starts with an empty memory store, and ships its own part of the same window. If
+/// the two rows had one id, the receiver would drop the second as a duplicate.
 #[test]
 fn two_runs_of_the_memory_store_give_one_window_two_ids() {
     let fleet = Fleet::default();

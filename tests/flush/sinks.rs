@@ -3,6 +3,9 @@
 //! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
 //! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//!
+//! The `Fleet` is also a sink, which stores the rows that it is given. `host.finish` stops the host's reader
+//! as at a shutdown, and `host.hand_over` stops it as at a reload.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -20,7 +23,8 @@ fn rows_that_a_sink_fails_or_panics_on_come_again_the_same() {
     on_both_stores(|fleet, store| {
         let attempts = Arc::new(AtomicU32::new(0));
         let sink_attempts = attempts.clone();
-        // The fleet records every attempt, and so checks that the repeats are the same.
+        // The fleet stores the rows of every attempt. `by_minute` then asserts that rows with one id are
+        // equal.
         let mut recorder = fleet.clone();
         let unreliable_sink = move |rows: &[Row]| {
             recorder.write(rows)?;
@@ -78,7 +82,7 @@ fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
     let handover_file = tempfile::tempfile().unwrap();
     let flush_with_slow_sink = |store| {
         let mut recorder = fleet.clone();
-        // At this speed, twelve metrics take much longer than a handover waits.
+        // At this speed, shipping twelve metrics takes 3.6 s, and a handover waits only 0.5 s for the sink.
         let slow_sink = move |rows: &[Row]| {
             thread::sleep(Duration::from_millis(300));
             recorder.write(rows)
@@ -92,6 +96,8 @@ fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
         host.metrics.counter(flushed(name)).unwrap().inc(());
     }
 
+    // The first reader flushes the counts to its memory store. The two readers after it use Redis, and
+    // inherit the rows of that memory store which have not been shipped yet.
     for store in [fleet.memory_store(), redis_store(&redis)] {
         host.start_reader(flush_with_slow_sink(store));
         host.hand_over();

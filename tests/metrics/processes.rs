@@ -110,7 +110,8 @@ fn write_around_expiry(writer: &Writer) {
     }
     schedule.sort();
 
-    // Two writers share each series, so that they also race with each other to create it again.
+    // The four writers form two pairs, each with its own series. The two writers of a pair also race with
+    // each other to create a series again after it has expired.
     let pair = writer.number % 2;
     let start = Instant::now();
     for (due, series) in schedule {
@@ -119,7 +120,7 @@ fn write_around_expiry(writer: &Writer) {
     }
 }
 
-/// What the reclaimer has removed.
+/// The expired series that the reclaim thread has removed.
 #[derive(Default)]
 struct Removals {
     series_count: AtomicU64,
@@ -171,6 +172,7 @@ fn writes_that_race_with_expiry_are_each_counted_once() {
 fn an_in_flight_gauge_drops_by_what_a_killed_process_held() {
     if let Some(writer) = Writer::in_child_process() {
         let in_flight = writer.metrics.in_flight(Spec::new("open")).unwrap();
+        // Each guard adds 1 to the gauge for as long as the guard lives.
         let _guards: Vec<_> = (0..50).map(|_| in_flight.enter(())).collect();
         // The parent kills this process long before the sleep ends.
         std::thread::sleep(Duration::from_secs(120));

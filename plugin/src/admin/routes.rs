@@ -1,4 +1,5 @@
-//! The admin server's routing table: which paths exist, and which methods each takes.
+//! The admin server's routing table: which paths exist, and which methods each takes. The admin server is the
+//! HTTP server for `/metrics`, the JSON API, the health checks and the status page.
 
 /// A path that the admin server answers. [`ROUTES`] gives the path of each.
 #[derive(Clone, Copy, PartialEq)]

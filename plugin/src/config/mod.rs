@@ -1,7 +1,8 @@
 //! The parts of a conf that concern metrics: `shm_zone`, and the `metrics`, `store` and `usage` blocks.
 //!
-//! Each file here declares its directives in a table, and reads them into plain settings. [`Conf`] holds the
-//! result. `shmeter-proxy` adds the directives for proxying, and wraps this `Conf` in its own.
+//! Each file here declares its directives in a list of `DirectiveSpec`s, and reads them into structs of
+//! settings. [`Conf`] holds the result. `shmeter-proxy` adds the directives for proxying, and wraps this
+//! `Conf` in its own.
 
 mod access;
 mod conf;

@@ -89,8 +89,8 @@ impl Grammar {
     }
 
     /// Sets text to add to the message for a directive that is rejected at the top level or in `http`. The
-    /// plugin's grammar lacks the directives for proxying, and uses the text to say that `shmeter-proxy` has
-    /// them.
+    /// plugin's grammar lacks the directives for proxying, so the plugin sets a text which says that
+    /// `shmeter-proxy` has them.
     pub(crate) fn set_outer_hint(&mut self, hint: &'static str) {
         self.outer_hint = hint;
     }
@@ -121,8 +121,8 @@ impl Grammar {
             .filter(|&(_, known)| known == name.text())
             .map(|(right_context, _)| right_context.description())
             .collect();
-        // In nginx this directive protects a site. Following advice to move it into `metrics` would protect
-        // only the metrics listener, and leave the site open.
+        // In nginx, `auth_basic_user_file` puts a password on a site. Following advice to move it into
+        // `metrics` would protect only the metrics listener, and leave the site open.
         let is_meant_for_a_site =
             name.text() == "auth_basic_user_file" && Context::INHERITED.contains(&context);
         if !right_places.is_empty() && !is_meant_for_a_site {

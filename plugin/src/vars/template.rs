@@ -18,8 +18,8 @@ enum Piece {
 #[derive(Clone, Default)]
 pub struct Template {
     pieces: Vec<Piece>,
-    /// When the variables first have values, and how much work reading them takes. The conf's loader checks
-    /// both.
+    /// The first stage of a request at which all the variables have values, how many variables one rendering
+    /// reads, and how long a chain of maps it follows. These are checked when the conf is loaded.
     requirements: Requirements,
 }
 
@@ -82,8 +82,8 @@ impl Template {
         self.append_with_captures(scope, None, output);
     }
 
-    /// Like [`Template::append`], for a value of a `map`, which may use the groups of its entry's regular
-    /// expression.
+    /// Like [`Template::append`], for a template that is the value of an entry in a `map`. `captures` has the
+    /// groups that the entry's regular expression matched, which the template may use, as in `$1`.
     pub(super) fn append_with_captures(
         &self,
         scope: &Scope<'_>,
@@ -98,8 +98,8 @@ impl Template {
         }
     }
 
-    /// Like [`Template::append`], but each variable's value goes through `append_escaped`. Literal text is
-    /// the conf's own, and is appended as it is.
+    /// Like [`Template::append`], but each variable's value goes through `append_escaped`. Literal text comes
+    /// from the conf and not from a client, so it is appended unescaped.
     pub fn append_escaping(
         &self,
         scope: &Scope<'_>,

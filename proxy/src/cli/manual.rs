@@ -14,10 +14,11 @@ use super::examples;
 const TEMPLATE: &str = include_str!("manual.roff");
 
 /// The starts of the lines that are removed from a generated part. `.ie` and `.el` lines are the preamble
-/// that the `roff` crate adds, and `.SH` is a section heading. The template has its own of both.
+/// that the `roff` crate adds, and `.SH` is a section heading. The template already has a preamble and the
+/// section headings.
 const UNWANTED_LINE_STARTS: [&str; 3] = [".ie ", ".el ", ".SH "];
 
-/// Returns the manual page for the command line `definition`.
+/// Returns the manual page for `definition`, which is clap's description of the command line.
 pub(super) fn page(definition: clap::Command) -> io::Result<String> {
     let mut commands = String::new();
     for subcommand in definition.get_subcommands() {

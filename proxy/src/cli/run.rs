@@ -110,7 +110,8 @@ fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError
     let (files, syntax_error) = Conf::load_runtime_files(conf_path)?;
     let master = match (RunningMaster::find(&files.pid), syntax_error) {
         (Ok(master), _) => master,
-        // A syntax error before the `pid` directive hides that directive, and so explains the missing master.
+        // A syntax error before the `pid` directive hides that directive, so the wrong pid file may have been
+        // read. The syntax error is then the more useful one to report.
         (Err(_), Some(syntax_error)) => return Err(CommandError::Conf(syntax_error)),
         (Err(failure), None) => return Err(CommandError::Signal(failure)),
     };

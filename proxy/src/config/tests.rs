@@ -182,7 +182,7 @@ fn mistakes_in_metrics_name_their_cause_and_line() {
     );
 }
 
-/// `listen 9145` is a mistake because 9145 is the default port for metrics.
+/// `listen 9145` is a mistake because the metrics listener already takes port 9145 by default.
 #[test]
 fn mistakes_in_http_name_their_cause_and_line() {
     assert_refused(
@@ -322,8 +322,8 @@ fn times_and_sizes_read_as_in_nginx() {
     }
 }
 
-/// If this changed, an upgrade would lose every zone that has the default name. The hex digits are a hash of
-/// the conf's path.
+/// If the default name changed, an upgraded shmeter would not find its old zone, and would lose the counts.
+/// The hex digits are a hash of the conf's path.
 #[test]
 fn the_default_zone_keeps_its_name() {
     assert_eq!(load("http { }").unwrap().zone.path.to_str(), Some("/dev/shm/shmeter-45126333c34c9cde.zone"));
@@ -371,8 +371,8 @@ fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
         }"#;
     assert_eq!(load(example).err(), None);
 
-    // Each round replaces up to three short stretches of the example with a character that matters to the
-    // syntax.
+    // Each iteration replaces up to three short stretches of the example, each with nothing, with text that
+    // matters to the syntax, or with bytes that are not ASCII.
     let replacements: &[&[u8]] =
         &[b"", b"{", b"}", b";", b"\"", b"\\", b"$", b"${", b"~", b" ", "é".as_bytes(), b"\xff"];
     let mut random = fastrand::Rng::with_seed(9);

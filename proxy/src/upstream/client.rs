@@ -11,7 +11,8 @@ use super::pool::ConnectionPool;
 /// A thread's connections to peers. A connection is driven by the runtime of the thread that opened it, so
 /// threads do not share connections.
 pub(super) struct UpstreamClient {
-    /// Opens every connection, and keeps the HTTP/2 connections, which many requests share.
+    /// Opens the connections of both HTTP/1 and HTTP/2. It also pools the HTTP/2 connections, each of which
+    /// many requests share.
     pub(super) connector: Connector,
     /// Keeps the idle HTTP/1 connections.
     pub(super) http1_pool: ConnectionPool,

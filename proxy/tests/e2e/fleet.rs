@@ -15,7 +15,7 @@ use crate::harness::{
     DEFAULT_CONF, Instance, MockSink, Sandbox, SinkReply, TestConf, assert_contains, crash_points,
 };
 
-/// One flushed metric of each kind. The counter's series also expire sooner than its window ends, so
+/// One flushed metric of each kind. The counter's `expire` time is shorter than its window, so
 /// that reclaiming a series races with flushing it.
 const METRICS_BLOCK: &str = "
     reclaim_interval 50ms;
@@ -125,7 +125,8 @@ impl Fleet {
             assert_eq!(row["sum"].as_u64(), Some(count * u64::from(REQUEST_VALUE)), "{row}");
         }
 
-        // A gauge keeps its level without requests, so its rows go on after those of the counter.
+        // A gauge keeps its value without requests, so its rows go on after the counter's last row. This
+        // checks them for a further second.
         let last_busy_window = self.sink.rows().of_metric("c").iter().map(window_start).max().unwrap();
         for instance in ["host0", "host1", "host2"] {
             wait_until("the gauge has a row in every window", || {
@@ -151,8 +152,9 @@ fn window_start(row: &Value) -> i64 {
     row["window"].as_i64().unwrap()
 }
 
-/// Starts requests that go through 40 tenants in turn, 50 for each. Every request records an event, and
-/// waits 2 ms in the upstream, which leaves the machine time for flushing and shipping.
+/// Starts 2 clients, whose requests go through 40 tenants in turn, with 50 requests for each tenant. Every
+/// request records an event, and waits 2 ms in the upstream, which leaves the machine time for flushing and
+/// shipping.
 fn start_load(sandbox: &Sandbox) -> Load {
     sandbox.start_load(2, |number| format!("/slow/2?t={}&v={REQUEST_VALUE}&e=1", number / 50 % 40))
 }
@@ -207,8 +209,8 @@ fn rows_add_up_while_readers_are_killed_at_every_step_and_replies_are_lost() {
         _ => Delivery::Normal,
     });
     let points = crash_points();
-    // The names are found by searching the library's source. This guards against a search that finds too
-    // few.
+    // `crash_points` finds the names by searching the library's source. This assertion guards against a
+    // search that finds too few.
     assert!(points.len() > 10);
     for _ in 0..2 {
         for point in &points {
@@ -245,6 +247,7 @@ fn rows_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart
 
     // The crash comes only once every answered request is in the zone.
     let requests_before_crash = finish_loads([load_before_crash]);
+    // The summary `s` observes each request once, and never expires.
     crashing_host.wait_for_sum("s_count", requests_before_crash);
     crashing_instance.crash();
 
@@ -268,6 +271,7 @@ fn rows_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart
 
     let other_requests = finish_loads([steady_load, load_after_quit, load_after_crash]);
     fleet.assert_rows_add_up_to(requests_before_quit + requests_before_crash + other_requests);
+    // The failing sink answered with status 500, which a host must have logged.
     assert!(fleet.sandboxes.iter().any(|sandbox| sandbox.log().contains("it answers 500")));
 }
 

@@ -6,13 +6,13 @@
 //! later epoch has begun (see `epoch.rs`). So the location is stored with the epoch in which the record
 //! was seen alive, and a pinned thread may use it for as long as the zone is still in that epoch.
 //!
+//! A thread is *pinned* while it has noted in the zone that it is using records. The reclaimer frees no
+//! record that a pinned thread can reach.
+//!
 //! ```text
 //!  63                          32 31                           0
 //! |    location of the record    |   low 32 bits of the epoch   |
 //! ```
-//!
-//! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
-//! freeing any that it can reach.
 
 use super::memory::Memory;
 use super::record::{Record, RecordRef};
@@ -28,7 +28,7 @@ pub(crate) struct CachedRef(AtomicU64);
 
 impl CachedRef {
     /// Returns the remembered record, or `None` if there is none or the epoch has changed. The record
-    /// may have become dead since it was remembered.
+    /// may have been deleted or have expired since it was remembered.
     ///
     /// The caller must be pinned.
     #[inline(always)]

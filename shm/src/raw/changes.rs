@@ -5,6 +5,9 @@
 //! the heap, and one word of it covers a *block* of 64 granules. A record is *marked* when the bit of its
 //! first granule is set.
 //!
+//! A write makes a record *touched*. The reclaimer's *sweep*, which visits every record once in each of
+//! its passes, makes the record *idle* again. `record.rs` describes those states.
+//!
 //! 1. A writer marks a record when it creates it, or when it makes an idle record touched, so that
 //!    the change shows promptly. Further writes to the touched record do not mark it.
 //! 2. The reclaimer's sweep marks the record again when it makes it idle or finds it deleted. This
@@ -13,9 +16,6 @@
 //!    between two of the reclaimer's passes, when every write that the mark stands for has finished.
 //!
 //! A marked record is neither expired nor freed, so its final value is always taken.
-//!
-//! A write makes a record *touched*. The reclaimer's *sweep*, which visits every record once in each of
-//! its passes, makes the record *idle* again. `record.rs` describes those states.
 
 use super::control::BLOCK_GRANULES;
 use super::heap::BlockBits;
@@ -65,6 +65,7 @@ impl<'a> Memory<'a> {
                 // Only damage leaves a mark where there is no record. Such a mark is dropped.
                 let is_taken = record.is_none_or(&mut take);
                 if is_taken && !is_touched(record) {
+                    // The crash tests kill or stop the process here. In other builds, `pause` does nothing.
                     pause("reclaim.change_taken");
                     clear_mark(marks, 1 << bit, record);
                 }

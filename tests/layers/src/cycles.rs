@@ -43,7 +43,7 @@ pub(crate) fn file_cycles(imports: &[Import]) -> Vec<Cycle> {
     find_cycles(&edges)
 }
 
-/// Returns the cycles in which a folder takes part, with other folders or files that are beside it.
+/// Returns the cycles that include a folder. The other members are folders or files with the same parent.
 pub(crate) fn folder_cycles(imports: &[Import]) -> Vec<Cycle> {
     let mut edges = Vec::new();
     for import in imports {

@@ -1,4 +1,5 @@
-//! The functions that answer the admin server's routes.
+//! The functions that answer the routes of the admin server, which serves `/metrics`, the JSON API, the
+//! health checks and the status page.
 //!
 //! A handler takes the shared state and the query string, and returns a reply or an error. By the time it
 //! is called, the server has checked the client's address, credentials and method.

@@ -108,6 +108,7 @@ pub(in crate::admin) async fn query_rows(
     let store_query = QueryRowsParams::parse(query)?.into_store_query();
     let read = move |store: &FlushHandle| {
         let rows = store.query(&store_query)?;
+        // The JSON can be large, so it is built in this closure, which runs off the thread that serves HTTP.
         Ok(Reply::json(&QueryResponse { rows }))
     };
     state.store.run(read).await

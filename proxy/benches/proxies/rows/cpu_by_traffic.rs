@@ -1,7 +1,12 @@
 //! Compares shmeter's CPU time per request with that of nginx and HAProxy, on each kind of traffic.
 //!
-//! shmeter has its built-in metrics on, and the peers have no metrics. Each proxy has one worker, on a core
-//! that it shares only with the idle contenders. The load generators and the upstreams have another core.
+//! shmeter has its built-in metrics on, and its *peers*, nginx and HAProxy, have no metrics. Each proxy has
+//! one worker, on a core that it shares only with the other proxies, which are idle while it works. The load
+//! generators and the upstreams have another core.
+//!
+//! The proxies take turns at *slices* of load that last about 5 ms. A *round* is as many slices as each proxy
+//! needs to serve a set number of requests, and gives one sample for each proxy. A *launch* starts all the
+//! servers afresh, and runs several rounds. A *row* is one comparison in the report.
 
 use std::thread;
 use std::time::Duration;
@@ -13,7 +18,7 @@ use crate::report::{Report, Samples, Target};
 use crate::servers::shmeter::{self, Settings};
 use crate::servers::{Server, Testbed, Upstream, haproxy, nginx};
 
-/// The chart of these rows finds them by this start of their names.
+/// The start of these rows' names. The code that draws their chart selects the rows by it.
 const ROW_PREFIX: &str = "CPU by traffic: ";
 
 /// In each slice the load generator runs for this long.

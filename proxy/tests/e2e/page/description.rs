@@ -137,7 +137,7 @@ fn every_response_is_described_and_every_described_response_occurs() {
     recorder.assert_status(200, &protected_requests);
     recorder.assert_status(200, &["GET /-/healthy", "GET /-/ready"]);
 
-    // 400: the status route gets `recent` twice, and the other routes do not know that parameter.
+    // 400: `recent` is a repeated parameter for `/api/v1/status`, and an unknown one for the other routes.
     for request in &api_requests {
         recorder.assert_status(400, &[&format!("{request}&recent=perhaps")]);
     }
@@ -147,7 +147,8 @@ fn every_response_is_described_and_every_described_response_occurs() {
         assert_eq!(recorder.send_with(request, "wrong", "*/*").status, 401, "{request}");
     }
 
-    // 503: the store is down. The reload starts a new reader, which has no cached ranking of tenants.
+    // 503: the store is down. The reload starts a new reader, which cannot answer `/api/v1/tenants` from its
+    // cache.
     reload(&sandbox, conf);
     redis.kill();
     recorder.assert_status(503, &STORE_REQUESTS);
@@ -155,13 +156,14 @@ fn every_response_is_described_and_every_described_response_occurs() {
     wait_until("the store is down", || recorder.send("GET /api/v1/status").json()["store"]["up"] == false);
     redis.restart();
 
-    // 404: there is no `usage` block. This conf also gives the status a sink, and the overview no traffic.
+    // 404: there is no `usage` block. This conf also provokes two other forms of response: `/api/v1/status`
+    // describes a sink, and with `builtin off`, `/api/v1/overview` has no traffic figures.
     let metrics = "admin on; builtin off;";
     reload(&sandbox, TestConf { top: "store { sink file rows; }", metrics, ..DEFAULT_CONF });
     recorder.assert_status(404, &USAGE_REQUESTS);
     recorder.assert_status(200, &["GET /api/v1/status?recent=true", "GET /api/v1/overview"]);
 
-    // 403: the address is denied. The delay keeps the instance answering while it shuts down.
+    // 403: the address is denied. `shutdown_delay` keeps the instance answering while it shuts down.
     reload(&sandbox, TestConf { top: "shutdown_delay 1h;", metrics: "deny all;", ..DEFAULT_CONF });
     recorder.assert_status(403, &protected_requests);
     instance.signal(Signal::QUIT);

@@ -16,7 +16,9 @@ fn a_body_past_the_limit_is_refused() {
     // This client is still sending when it is refused, and must get the response and not a reset.
     assert_eq!(status_of_post(20 << 20), 413);
 
-    // A chunked body declares no length. This one has a single chunk of 11 (hexadecimal `b`) bytes.
+    // A chunked body declares no length. This one has a single chunk of 11 (hexadecimal `b`) bytes. The proxy
+    // finds the excess only as it reads the body, so the request goes to `/hang`, where no response from the
+    // upstream can come before the 413.
     let chunked = "POST /hang HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n\
         b\r\nxxxxxxxxxxx\r\n0\r\n\r\n";
     assert_eq!(sandbox.client().send(chunked).receive().status, 413);
@@ -28,7 +30,8 @@ fn slow_and_idle_clients_time_out_and_oversized_or_garbled_requests_are_refused(
     let http = "client_header_timeout 300ms; keepalive_timeout 300ms;";
     let _instance = sandbox.start(TestConf { http, ..DEFAULT_CONF });
 
-    // A client that stops within a request is told so. One that has begun no request is not.
+    // A client that stalls within a request gets a 408. A client that has begun no request is disconnected
+    // without a response.
     assert_eq!(sandbox.client().send("GET / HTTP/1.1\r\n").receive().status, 408);
     // Sending no bytes only opens the connection.
     assert_eq!(sandbox.client().send("").read_until_closed(), b"");
@@ -89,6 +92,7 @@ fn a_client_that_expects_100_continue_gets_it_and_keeps_its_connection() {
 fn a_writer_with_several_threads_serves_and_counts_every_request() {
     let sandbox = Sandbox::new();
     let instance = sandbox.start(TestConf { writers: 1, top: "worker_threads 3;", ..DEFAULT_CONF });
+    // Six clients send requests at once, which is twice as many as the writer has threads.
     let load = sandbox.start_load(6, |_| "/".into());
     load.wait_for_progress();
     let totals = load.finish();

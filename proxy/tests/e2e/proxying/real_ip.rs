@@ -5,7 +5,8 @@ use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 #[test]
 fn only_a_trusted_peer_may_name_the_client() {
     let sandbox = Sandbox::new();
-    // The test connects from 127.x.x.x. `/stranger` and `/last` replace the server's trusted ranges.
+    // The test connects from 127.x.x.x. The server trusts two ranges, but a location with its own
+    // `set_real_ip_from`, such as `/stranger` or `/last`, trusts only the range that it names.
     let server = "
         real_ip_header X-Forwarded-For;
         location /stranger { set_real_ip_from 192.0.2.0/24; return 200 $remote_addr; }
@@ -20,11 +21,12 @@ fn only_a_trusted_peer_may_name_the_client() {
     };
     let chain = "198.51.100.1, 203.0.113.7, 10.1.1.1";
 
-    // The client is the last address, or with `real_ip_recursive` the last that is not trusted.
+    // The client is the header's last address, or with `real_ip_recursive` the last one that is not trusted.
     assert_eq!(get("/last", chain).text(), "10.1.1.1");
     assert_eq!(get("/chain", chain).text(), "203.0.113.7");
 
-    // The header is ignored if the peer is not trusted, or if it holds no address.
+    // The header is ignored if the connection comes from an untrusted address, or if the header holds no
+    // address.
     assert!(get("/stranger", chain).text().starts_with("127."));
     assert!(get("/last", "nonsense").text().starts_with("127."));
 

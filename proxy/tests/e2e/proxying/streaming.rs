@@ -5,6 +5,9 @@
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
 //! of a request's path: `/echo` returns the request as the body.
+//!
+//! The server of `tls_server_block` is called `a.test`, and listens with TLS on port 18443 and without TLS on
+//! port 18444. Port 18082 is for an upstream that a test runs itself.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -54,7 +57,7 @@ fn curls_bytes_are_counted_exactly_over_each_protocol() {
         let mut head_size: usize = head_size.parse().unwrap();
         let body_size: usize = body_size.parse().unwrap();
         // The proxy counts an HTTP/2 head as if it were HTTP/1.1. curl counts a status line too, but
-        // one that lacks the minor version and the upstream's reason phrase.
+        // one that lacks the minor version and the mock upstream's reason phrase, which is `Whatever`.
         if protocol_flag != "--http1.1" {
             head_size += ".1".len() + "Whatever".len();
         }
@@ -112,8 +115,8 @@ fn grpc_calls_are_counted_by_their_status() {
     {
         assert_eq!(scrape.get(&format!("grpc_total{{method=\"/test/{method}\",code=\"{code}\"}}")), calls);
     }
-    // In each of the two rounds the client sends 62 messages, and gets back all but that of `Refuse`.
-    // A message is 100 bytes after a prefix of 5.
+    // The client sends 62 messages without TLS and 62 with it. Each time, all are echoed except the one that
+    // is sent to `Refuse`. A message is 100 bytes after a prefix of 5.
     sandbox.wait_for_sum("received_total", 2 * 62 * 105);
     sandbox.wait_for_sum("sent_total", 2 * 61 * 105);
 }
@@ -191,7 +194,7 @@ fn an_http2_upload_of_unknown_length_is_chunked_with_one_last_chunk() {
     let mut connection = BufReader::new(connection);
     assert!(read_head(&mut connection).unwrap().starts_with(b"PUT / HTTP/1.1"));
     drop(curl_input);
-    // A chunked body ends in a blank line, as a head does, so `read_head` can read it.
+    // A chunked body ends in a blank line, as a request's head does, so `read_head` can read it.
     assert_eq!(read_head(&mut connection).unwrap(), b"3\r\nabc\r\n0\r\n\r\n");
 
     connection.get_mut().write_all(b"HTTP/1.1 204 OK\r\nConnection: close\r\n\r\n").unwrap();
@@ -212,7 +215,7 @@ fn a_responses_head_is_sent_without_waiting_for_its_body() {
     connection.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n").unwrap();
     assert_eq!(client.try_receive_head().unwrap().status, 200);
 
-    // The server hangs up halfway through the body. The client gets that half, and is cut off too.
+    // The upstream hangs up halfway through the body. The client gets that half, and is cut off too.
     connection.write_all(b"o").unwrap();
     drop(connection);
     assert_eq!(client.read_until_closed(), b"o");

@@ -1,6 +1,8 @@
 //! TLS, both from clients to the proxy and from the proxy to upstream servers.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address.
+//! In the text of a conf, `@` stands for the test's own loopback address. `tls_server_block` returns a server
+//! called `a.test`, which listens with TLS on port 18443. `create_certificate(STEM, HOST)` writes `STEM.pem`
+//! and `STEM.key`, which curl trusts through `ca.pem`.
 
 use shmeter_test_kit::{stdout_of, wait_until};
 
@@ -49,7 +51,8 @@ fn each_server_name_has_its_certificate_and_a_reload_reads_them_again() {
 #[test]
 fn an_upstreams_certificate_is_verified_unless_the_conf_says_not_to() {
     let sandbox = Sandbox::new();
-    // The proxy is its own upstream: the default server passes requests to this TLS server.
+    // The proxy is its own upstream: its plain HTTP server, whose directives are in `server`, passes requests
+    // to this TLS server.
     let http = tls_server_block(&sandbox, "location / { return 200 \"$scheme $server_protocol\"; }");
     let server = "
         proxy_ssl_verify on;
@@ -75,7 +78,8 @@ fn an_upstreams_certificate_is_verified_unless_the_conf_says_not_to() {
     assert_eq!(sandbox.get("/h2").text(), "https HTTP/2.0");
     assert_eq!(sandbox.get("/unverified").status, 200);
 
-    // The requests above left idle connections to the same address. Reusing one would skip the check.
+    // The requests above left idle connections to the same address. Reusing one would skip the check of the
+    // certificate.
     assert_eq!(sandbox.get("/wrong-name").status, 502);
     assert_eq!(sandbox.get("/untrusted").status, 502);
     assert_contains(&sandbox.log(), "TLS fails");

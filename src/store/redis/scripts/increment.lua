@@ -1,12 +1,12 @@
 -- Adds deltas to the totals (counters) of one metric.
 --
--- An operation is refused if it cannot be applied, for instance because a result would not be finite. Each
--- operation changes one cell, which is what one series holds in one window. The resolution is the length of a
--- window.
+-- Each operation adds one delta to one cell, which is what one series holds in one window. A window is named
+-- by its start, and its length is the resolution. An operation is refused if it cannot be applied, for
+-- instance because the total would not be finite.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
 -- KEYS[1]: the metric's key prefix
--- ARGV, after the values that lib/once.lua reads:
+-- ARGV, after the values with which lib/once.lua recognises a call that is sent twice:
 --   1    "1" to skip refused operations, or "0" to apply nothing if one is refused
 --   2    the operations, packed end to end. Each is three little-endian f64s (window, resolution and
 --        delta), and then a byte that is 1 if the resulting total must be an integer.
@@ -14,6 +14,8 @@
 -- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
 local OPERATION_SIZE = 3 * 8 + 1
 
+-- Returns the new cell, or nil and a refusal code. `position` is that of the operation's delta in
+-- PACKED_OPERATIONS, which is argument 2 above.
 local function increment(cell, position)
   local delta, integer_flag = unpack_bytes('<dB', PACKED_OPERATIONS, position)
   return add_to_total(cell, delta, integer_flag == 1)

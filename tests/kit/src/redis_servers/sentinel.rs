@@ -8,7 +8,7 @@ const SYNC_AT_ONCE: &str = "repl-diskless-sync-delay 0";
 
 /// The running servers and sentinels, which are killed when this value is dropped.
 pub struct SentinelGroup {
-    /// The server that starts as the primary, and then the one that starts as its replica.
+    /// The first server starts as the primary, and the second as its replica.
     pub servers: [Redis; 2],
     /// The sentinels. Two of them must agree that the primary is down.
     pub sentinels: [Redis; 3],

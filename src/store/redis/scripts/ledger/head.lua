@@ -4,15 +4,17 @@
 -- KEYS[1]: the ledger's key prefix
 -- ARGV:    none
 -- Returns: a list of five items:
---   1  text that changes whenever the ledger may have lost history. The client hashes it into the epoch,
---      by which a poller learns that its sequence numbers are no longer valid.
+--   1  text that changes whenever the ledger may have lost history. The caller hashes it into a number
+--      called the epoch. A new epoch tells a poller that its sequence numbers are no longer valid.
 --   2  the sequence number of the latest change
 --   3  the number of tenants
---   4  the last tenant that the periodic audit has checked, which is stored as `place`, or empty
+--   4  the last tenant that the periodic check of tenants' totals has reached, or empty. It is stored in the
+--      field `place`.
 --   5  a flat list of instances (hosts), each followed by the time through which it has flushed
 local origin, sequence, last_reconciled = unpack(call('HMGET', STATE_KEY, 'origin', 'sequence', 'place'))
 
--- `origin` changes if the ledger is emptied. The server's ids change if it restarts or a replica is promoted.
+-- `origin` is an id that is set when the ledger is first written, so it changes if the ledger is emptied. The
+-- server's ids change if it restarts or a replica is promoted.
 local server_info = call('INFO', 'server') .. call('INFO', 'replication')
 local run_id = server_info:match('run_id:%x+') or ''
 local replication_id = server_info:match('master_replid:%x+') or ''
