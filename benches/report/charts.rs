@@ -1,5 +1,6 @@
-//! Draws the two bar charts of `docs/benchmarks.md`. Each bar is the ratio of shmeter's cost to the cheapest
-//! peer's in one row, and a grey bar of length 1 stands for that peer.
+//! Draws the two bar charts of `docs/benchmarks.md`. A *row* is the result of one benchmark, and its *peers*
+//! are the other libraries or proxies that it compares shmeter with. Each blue bar is the ratio of shmeter's
+//! cost to the cheapest peer's in one row. A grey bar of length 1 stands for that peer.
 
 use std::error::Error;
 use std::path::Path;
@@ -30,7 +31,8 @@ struct Bar<'a> {
     color: RGBColor,
 }
 
-/// Writes `library.svg` and `proxies.svg` into `folder`.
+/// Writes `library.svg` and `proxies.svg` into `folder`. The first charts the rows that have the `prometheus`
+/// crate as a peer, and the second the rows of the proxy's CPU time for each kind of traffic.
 pub fn draw_all(rows: &[Row], folder: &Path) -> Result<(), Box<dyn Error>> {
     let mut library_bars = vec![Bar { label: "the better of the two crates", value: 1.0, color: PEER_GREY }];
     let mut proxy_bars = vec![Bar { label: "the better of the two proxies", value: 1.0, color: PEER_GREY }];

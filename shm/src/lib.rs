@@ -1,7 +1,7 @@
 //! A lock-free dictionary in a memory-mapped file, shared by any number of processes.
 //!
 //! Keys are byte strings and values are atomic 64-bit words. Killing or stopping a process at any
-//! instruction leaves the others running and the file usable, because no lock lives in it.
+//! instruction leaves the others running and the file usable, because the file's contents include no lock.
 //!
 //! ```
 //! use shmeter_shm::{Dict, Zone};
@@ -20,8 +20,8 @@
 //! - A [`Zone`] is the file, mapped into this process. It contains any number of tables.
 //! - A [`Table`] contains *records*. Each record has a key, which is a list of byte strings, and a
 //!   value, which is an array of atomic 64-bit words. [`Dict`] is a simple table of integers.
-//! - A [`Reclaimer`] expires records and frees the space of deleted ones. Writers never do that, so
-//!   one of the zone's processes must run a reclaimer.
+//! - A [`Reclaimer`] expires records and frees the space of deleted ones. Writing to a table never does
+//!   that, so one of the zone's processes must run a reclaimer.
 //! - A [`View`] lists the contents of a zone, and can do so without write access.
 //!
 //! # Caveats
@@ -31,13 +31,14 @@
 //!   until that process continues or dies.
 //! - Writes are not synced to disk, so a power cut can damage a zone. The next process to open a
 //!   damaged zone renames it and starts with an empty one.
-//! - Truncating the file of a zone that is in use kills the zone's users with `SIGBUS`.
-//! - The first process to open a zone checks it. If that process is stopped during the check, other
-//!   processes that open the zone wait for it.
+//! - Truncating the file of a zone that is in use kills the processes that use it with `SIGBUS`.
+//! - The first process to open a zone checks it for damage. If that process is stopped during the check,
+//!   other processes that open the zone wait for it.
 //! - A forked child may use its parent's [`Zone`], provided that no thread was using the zone at the
-//!   time of the fork. Each process needs one of the zone's fixed number of [thread slots](Zone::slots).
-//!   If all are taken, the child waits for one. Even if the parent dies, it counts as alive until the
-//!   child first uses the zone or executes another program.
+//!   time of the fork. Each process needs one of the zone's fixed number of [thread slots](Zone::slots),
+//!   the entries in which threads show that they are using records. If all are taken, the child waits for
+//!   one. If the parent dies, the zone treats the parent as alive until the child first uses the zone or
+//!   executes another program.
 //! - Fork before creating a [`Reclaimer`]. A child would keep the reclaimer's file lock, and so keep
 //!   any other process from becoming the reclaimer.
 

@@ -1,14 +1,15 @@
 //! Keeping a description in the zone of each metric that has changes in the journal.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A change names its metric only by a
-//! *fingerprint*, a hash of its schema. The thread that sends the change needs the whole schema, and the
-//! metric's own tables may be gone by the time that the change is sent. So before a metric's first change is
-//! appended, its [`Description`] is saved as the name of an empty table.
+//! *fingerprint*, a hash of its schema (its name, kind, labels, buckets and window length). The thread that
+//! sends the change needs the whole schema. The metric's *tables*, the named sets of records that hold its
+//! series in the zone, may be gone by then. So before a metric's first change is appended, its
+//! [`Description`], which has the schema, is saved as the name of an empty table.
 //!
 //! A gauge's description also names the instance, which is this host's name. The store carries a gauge's
 //! *levels* (its values) forward from window to window until it is told to stop. When a gauge is removed,
-//! loses its `flush`, or gets other labels or another instance, the description that is left over tells which
-//! levels to end.
+//! loses its `flush`, or gets other labels or another instance, its old description tells which levels to
+//! *end*, that is, which ones the store must stop carrying forward.
 
 use rustc_hash::FxHashSet;
 use shmeter_shm::{InsertError, TableInfo, TableOptions, Zone};
@@ -69,7 +70,8 @@ impl DescriptionCleaner {
         zone_tables.iter().filter_map(DescriptionId::from_table).any(|id| id == wanted)
     }
 
-    /// Deals with each description that is not of one of `active_metrics` under this host's current name.
+    /// Removes the unused descriptions: those whose metric is not among `active_metrics`, and those of gauges
+    /// whose instance is not this host's current name.
     ///
     /// A gauge's levels are ended first. The description is then removed once the journal is empty, when
     /// no change can need it any more. Either step may have to wait for a later call.
@@ -105,6 +107,7 @@ impl DescriptionCleaner {
 fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
     let Some(instance) = &id.instance else { return Ok(()) };
     let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
-    // This change comes from no series, so there is no series to update along with the append.
+    // This change comes from no series, so the series' words and its new flushed value are both empty. The
+    // last argument is scratch space.
     context.journal.append(&change, &[], &[], &mut Vec::new())
 }

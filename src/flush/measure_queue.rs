@@ -1,8 +1,9 @@
 //! The marks that wait to be measured.
 //!
 //! A [mark](super::marks) is a record in the zone that asks for a tenant's resources to be measured
-//! again by the application's callback. The flush finds the marks and queues their keys here. The
-//! usage thread works through the queue in rounds, since the callback may be slow.
+//! again by the application's callback. The flush finds the marks and queues their keys here. The callback
+//! may be slow, so a separate thread, the *usage thread*, calls it. In each *round*, that thread takes all the
+//! keys that are waiting, and measures them.
 
 use std::collections::BTreeSet;
 
@@ -52,6 +53,7 @@ impl MeasureQueue {
     }
 
     /// Returns what [`MeasureQueue::finished_rounds`] will be once every key queued so far has been tried.
+    /// A read of the ledger can wait for that count, so that its answer includes those measurements.
     pub(crate) fn rounds_when_drained(&self) -> u64 {
         let state = self.state.lock();
         let current_round = u64::from(state.is_in_round);

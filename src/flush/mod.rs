@@ -5,8 +5,8 @@
 //!          (reclaim thread)          (flush thread)       (ship thread)
 //! ```
 //!
-//! Each step has a thread of its own, so that a slow sink does not delay the store, and a slow store
-//! does not delay reclaim. This module has the first two steps. [`crate::ship`] has the third, and
+//! Each step runs on a different thread, so that a slow sink does not delay sending to the store, and a slow
+//! store does not delay reclaim. This module has the first two steps. [`crate::ship`] has the third, and
 //! [`crate::reader`] starts and stops the threads.
 //!
 //! # Terms
@@ -22,6 +22,9 @@
 //! - A **checkpoint** moves the changes of all series into the journal.
 //! - A **batch** is a run of changes that is sent under one number, which lets the store ignore a repeat.
 //! - The **instance** is this host's name, which becomes a label of its gauges.
+//! - A **table** is a named set of records in the zone, such as the series of one metric.
+//! - A **mark** is a record that asks for a tenant's resources to be measured again.
+//! - A **posting** is one update to a flow or a stock in the ledger.
 //!
 //! # Files
 //!

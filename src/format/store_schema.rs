@@ -2,7 +2,8 @@
 //!
 //! The store adds up the metrics of many hosts, in windows of time. Hosts may declare one name in
 //! different ways, for example during a rollout. So a metric's name in the store ends with a
-//! *fingerprint* of its schema, and only hosts whose declarations are compatible add to the same series.
+//! *fingerprint* of its schema, and only hosts whose declarations have the same fingerprint add to the same
+//! series.
 //!
 //! The JSON of a [`StoreSchema`] and the way that its fingerprint is computed are part of the formats of
 //! both the store and the zone.
@@ -52,7 +53,7 @@ impl StoreSchema {
     /// metric in the zone, use [`StoreSchema::for_table`].
     pub(crate) fn new(mut shape: Shape, resolution: Duration, expire: Option<Duration>) -> StoreSchema {
         shape.labels.sort_unstable();
-        // Native buckets are not flushed, and the store makes no difference between the two kinds of gauge.
+        // Native buckets are not flushed, and the store treats an in-flight gauge as an ordinary gauge.
         shape.native = None;
         if shape.kind == Kind::InFlight {
             shape.kind = Kind::Gauge;
@@ -65,7 +66,8 @@ impl StoreSchema {
         }
     }
 
-    /// Returns the schema of the metric whose series are in `table`. `tracking` has its window length.
+    /// Returns the schema of the metric whose series are the records of `table`, in the zone. `tracking`
+    /// says how the table is flushed, and gives the length of the metric's windows.
     pub(crate) fn for_table(table: &TableInfo, shape: &Shape, tracking: FlushTracking) -> StoreSchema {
         let mut schema = StoreSchema::new(shape.clone(), tracking.resolution, table.expire);
         if schema.shape.kind == Kind::Gauge {
@@ -95,7 +97,8 @@ impl StoreSchema {
         format!("{}:{fingerprint:016x}", self.shape.name)
     }
 
-    /// Returns the length of the metric's windows. It is zero for events that have no windows.
+    /// Returns the length of the metric's windows. It is zero for an event metric that was declared without
+    /// `flush`, which has no windows.
     pub(crate) fn resolution(&self) -> Duration {
         Duration::from_millis(self.resolution_ms)
     }

@@ -2,8 +2,8 @@
 //!
 //! An ordinary gauge would stay too high forever if a process were killed between raising and lowering
 //! it. So an in-flight series stores no number. Each thing in progress takes a [`Hold`] on the series'
-//! record, and a scrape counts the holds of the processes that are still alive. A hold is a reference to a
-//! record, which the zone counts under the process that took it.
+//! record in the zone. The zone counts each process's holds on a record separately, and a scrape adds up the
+//! counts of the processes that are still alive.
 
 use shmeter_shm::Hold;
 
@@ -52,6 +52,6 @@ impl_common_methods!(InFlight);
 /// Keeps a series of an [`InFlight`] gauge raised by 1 until it is dropped. [`InFlight::enter`] returns one.
 #[must_use = "the gauge goes down again when this is dropped"]
 pub struct InFlightGuard {
-    /// `None` if the gauge could not be raised, which has been counted as an error.
+    /// `None` if the gauge could not be raised. That failure has been counted in `metric_errors_total`.
     _hold: Option<Hold>,
 }

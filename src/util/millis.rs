@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// The largest time or duration, in milliseconds, that a store accepts. The scripts that run in Redis
-/// compute with Lua's `f64`, in which sums of numbers up to this size are still exact.
+/// compute with Lua's `f64`, which is exact for whole numbers up to 2^53, and so for a sum of up to eight
+/// numbers of this size.
 pub(crate) const MAX_TIME: i64 = 1 << 50;
 
 /// A point in time, in milliseconds since the Unix epoch. A window is identified by its start time.
@@ -53,8 +54,8 @@ impl Millis {
 
 /// Converts a duration to whole milliseconds.
 ///
-/// The result is capped at four times [`MAX_TIME`]. A capped duration is still longer than the
-/// distance between any two valid times, so the cap does not change how it compares with them.
+/// The result is capped at four times [`MAX_TIME`], so that it fits in an `i64`. Two valid times are at most
+/// twice `MAX_TIME` apart, so a capped duration is still longer than any such distance.
 pub(crate) fn duration_to_millis(duration: Duration) -> i64 {
     const CAP: u128 = 4 * MAX_TIME as u128;
     duration.as_millis().min(CAP) as i64

@@ -19,8 +19,9 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs a limited number of blocking calls to the store at a time.
 pub(super) struct StoreReader {
-    /// The flush owns the connection to the store.
+    /// The handle through which the store is called. The flush owns the connection to the store.
     flush: FlushHandle,
+    /// Each running call holds one permit.
     permits: Arc<Semaphore>,
 }
 

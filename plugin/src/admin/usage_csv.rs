@@ -17,6 +17,8 @@ use super::time::format_day;
 use crate::config::UsageConf;
 
 // CSV has no place for the fields that the JSON response has beside its rows, so these headers carry them.
+// They give the day of the flows, whether another page follows, the cursor that the next poll can pass as
+// `changed_since`, and whether this page lists only the tenants that changed since the request's cursor.
 const DAY_HEADER: HeaderName = HeaderName::from_static("x-usage-day");
 const MORE_HEADER: HeaderName = HeaderName::from_static("x-usage-more");
 const CURSOR_HEADER: HeaderName = HeaderName::from_static("x-usage-cursor");
@@ -25,7 +27,8 @@ const CHANGED_SINCE_HONOURED_HEADER: HeaderName = HeaderName::from_static("x-usa
 /// The characters with which a spreadsheet formula can start, in their ASCII and full-width forms.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// Renders a page of the usage ledger, with one row for each tenant.
+/// Renders a page of the usage ledger, with one row for each tenant. The second column is the number of the
+/// tenant's resources.
 pub(super) fn page_reply(conf: &UsageConf, page: &Page) -> Reply {
     let mut table = UsageTable::new(conf, "resources");
     for tenant in &page.tenants {

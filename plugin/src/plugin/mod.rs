@@ -2,7 +2,7 @@
 //!
 //! A [`Recorder`] holds the metrics and writes them as requests start and end. [`Metered`] wraps a user's
 //! `ProxyHttp`, and calls the recorder from Pingora's hooks. [`Plugin`] is the public handle that creates
-//! both. shmeter's own proxy has its own request pipeline, and calls the recorder directly.
+//! both. The `shmeter` program does not use `ProxyHttp`, so its request pipeline calls the recorder directly.
 
 mod connections;
 mod declared;

@@ -7,7 +7,8 @@ use super::word::Word;
 
 /// A name with its arguments, which ends in either `;` or a block of more directives.
 ///
-/// The methods that return the arguments also check their number, and whether a block follows.
+/// The methods that return the arguments also check their number, and that a block is present or absent as
+/// the method requires. They report a mistake as a `Diagnostic`: a message with its place in the conf.
 #[derive(Debug)]
 pub struct Directive {
     /// The directive's first word.
@@ -32,7 +33,8 @@ impl Directive {
         self.args_between(N, N)?.try_into().map_err(|_| self.wrong_argument_count(N, N))
     }
 
-    /// Returns the first argument and the remaining ones, of a directive that takes 1 to `max` and no block.
+    /// Returns the first argument and the remaining ones, of a directive that takes no block. `max` is the
+    /// most arguments that the directive may have, including the first.
     pub fn first_arg_and_rest(&self, max: usize) -> Result<(&Word, &[Word])> {
         self.args_between(1, max)?.split_first().ok_or_else(|| self.wrong_argument_count(1, max))
     }

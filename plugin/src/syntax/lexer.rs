@@ -24,7 +24,7 @@ pub(super) struct Lexer<'a> {
     /// The file's index among the conf's files, which goes into each span.
     file: u32,
     text: &'a str,
-    /// The end of `text` that has not been read yet.
+    /// The part of `text` that has not been read yet.
     rest: &'a str,
     /// How many bytes environment variables have added so far. These bytes count toward the conf's size
     /// limit.
@@ -72,8 +72,8 @@ impl<'a> Lexer<'a> {
         let quote = if self.rest.starts_with(['"', '\'']) { self.next_char() } else { None };
         let mut text = String::new();
         // The ranges of `text` that come from `${env:NAME}`. The word keeps them so that a `$` in such a
-        // range is not read as a variable, and so that error messages do not quote a value that may be
-        // secret.
+        // range is not later read as a request variable such as `$host`, and so that error messages do not
+        // quote a value that may be secret.
         let mut environment_parts = Vec::new();
 
         while quote.is_some() || !self.is_at_end_of_word() {
@@ -109,6 +109,7 @@ impl<'a> Lexer<'a> {
         }
 
         let span = self.span_from(start);
+        // Only a quoted word can stop short of a delimiter, as in `"a"b`.
         if !self.is_at_end_of_word() {
             return Err(span.error("a space or \";\" must follow the closing quote"));
         }

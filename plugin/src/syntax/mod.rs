@@ -4,6 +4,9 @@
 //! that tree and to report a mistake with its file and line. It gives no directive a meaning, apart from
 //! `include`.
 //!
+//! In the diagram, each arrow is a module. A *word* is a directive's name or one argument. A *block* is a
+//! list of directives that the grammar has checked to be allowed where they stand.
+//!
 //! ```text
 //! files --lexer--> words --parser--> directives --grammar--> blocks --values--> numbers, times, addresses
 //! ```

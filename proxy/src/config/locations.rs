@@ -1,4 +1,4 @@
-//! Reading `location` blocks into the tree that the pipeline searches.
+//! Reading `location` blocks into the tree in which each request's location is looked up.
 
 use shmeter_pingora::syntax::values::{self, Case};
 use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
@@ -36,7 +36,8 @@ pub(super) fn read_locations(
             check_path(&pattern, parent_pattern)?;
         }
 
-        // Modules see the pattern while they read this block. `proxy_pass`, for one, replaces the prefix.
+        // `merged` has each feature's module read its directives in this block, and some need the pattern.
+        // For example, `proxy_pass` replaces the part of a request's path that the pattern matched.
         context.location = LocationPattern { text: pattern.text().into(), is_regex };
         let settings = parent_settings.merged(block, context)?;
         context.location = LocationPattern::default();
@@ -65,6 +66,7 @@ pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKi
                 .unwrap_or_default();
             (modifier, joined.skip_bytes(modifier.len()))
         }
+        // The directive takes 1 or 2 arguments.
         _ => return Err(directive.wrong_argument_count(1, 2)),
     };
     let kind = match modifier {

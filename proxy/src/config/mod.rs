@@ -1,5 +1,5 @@
-//! Loading a whole conf: the processes, the `http` block, and the blocks about metrics, which the
-//! `shmeter-pingora` crate reads.
+//! Loading a whole conf: the directives about processes, the `http` block, and the blocks about metrics. The
+//! last of these are read by calling the `shmeter-pingora` crate.
 //!
 //! This layer reads only the structure of `http`, which is its servers, locations and `listen`s. Every
 //! feature's directives are read by that feature's module, in `modules/`.

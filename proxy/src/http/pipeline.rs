@@ -1,5 +1,5 @@
-//! The life of one request: read its head, run the phases, send the response, and then log and count the
-//! request.
+//! The life of one request: read its head, choose its server and location, run their handlers until one
+//! responds, send the response, and then log and count the request.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ impl HttpServerApp for Pipeline {
             return None;
         }
         if session.req_header().method == Method::CONNECT {
-            // The futures of rare paths are boxed, which keeps their state out of every request's future.
+            // The future of a rare case is boxed, so that its state does not enlarge every request's future.
             Box::pin(refuse_tunnel(&mut session)).await;
             return None;
         }
@@ -54,6 +54,8 @@ impl HttpServerApp for Pipeline {
         // If the connection's local address is unknown or has no server, the connection is closed.
         let local_address = *session.server_addr()?.as_inet()?;
         let port = self.ports.find(local_address)?;
+        // Until a server and a location are chosen, the request has the settings of the `server` block that
+        // is the port's default.
         let mut request = Request::new(session, &port.default_server.fallback.settings, self.thread);
 
         let mut routing = Routing::choose_server(port, &mut request);
@@ -121,7 +123,7 @@ fn status_for_error(error: &Error) -> Option<u16> {
 fn connection_settings(request: &Request) -> HttpPersistentSettings {
     let mut settings = HttpPersistentSettings::for_session(&request.session);
     let keep_alive = KeepAlive(request.settings.keepalive_timeout);
-    // Leaving out the default saves most requests an allocation.
+    // The network layer assumes the default timeout if none is set, which saves most requests an allocation.
     if keep_alive != KeepAlive::DEFAULT {
         settings.set_user_context(Box::new(keep_alive));
     }

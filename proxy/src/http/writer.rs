@@ -1,8 +1,9 @@
-//! Sending a response to the client. Every response goes through this file, whoever made it.
+//! Sending a response to the client. The response to every `Request` goes through this file, whether an
+//! upstream or the proxy itself made it.
 //!
 //! The head passes through the location's filters and gets its framing (`Content-Length` or
-//! `Transfer-Encoding`). Each of those filters may ask for a body filter. Every *frame* of the body, which is
-//! a piece of data or the trailers, then passes through the body filters.
+//! `Transfer-Encoding`). Each filter may also supply a *body filter*, to transform this response's body.
+//! Every *frame* of the body, which is a piece of data or the trailers, then passes through the body filters.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
@@ -24,8 +25,8 @@ pub(super) async fn send_response(request: &mut Request, response: Response) -> 
     // A local response is one that the proxy made itself, so nothing has read the request's body.
     if response.origin == Origin::Local {
         if request.has_expectation() {
-            // The client may or may not send its body now, so the next request on this connection could not
-            // be found.
+            // A client that sent `Expect` may or may not send its body now. The proxy could not tell where
+            // the next request starts, so it closes the connection after this response.
             request.session.set_keepalive(None);
         } else {
             // Reading the body lets the connection be used again, and counts the body in the metrics.
@@ -77,7 +78,8 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
     if !has_no_body {
         while !frame.is_end() {
             write_frame(request, &mut body_filters, frame).await?;
-            // A response whose first frame does not end the body always has a source.
+            // The source supplies the frames after the first. A response whose first frame does not end the
+            // body always has one.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
             frame = source.next_frame(request).await?;
         }
@@ -98,8 +100,8 @@ fn run_header_filters(request: &Request, head: &mut ResponseHeader) -> Result<Bo
     Ok(body_filters)
 }
 
-/// Makes the changes to a head that must follow the filters: the default type, and how the body will be
-/// delimited.
+/// Makes the changes to a head that must follow the filters: the default `Content-Type`, and how the body
+/// will be delimited. This also turns keep-alive off if `keepalive_timeout` is 0.
 fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin) -> Result<()> {
     if request.settings.keepalive_timeout.is_zero() {
         request.session.set_keepalive(None);
@@ -126,7 +128,8 @@ fn has_framing(head: &ResponseHeader) -> bool {
     head.headers.keys().any(is_framing)
 }
 
-/// Writes a final head. If `ends_response` is set, this also ends the response.
+/// Writes the head of a final response, as opposed to a 1xx. If `ends_response` is set, this also ends
+/// the response.
 async fn write_head(
     session: &mut ServerSession,
     head: Box<ResponseHeader>,

@@ -55,8 +55,8 @@ enum HashSelector {
 }
 
 impl LoadBalancer {
-    /// Creates a balancer that has no peers until [`LoadBalancer::start`]. So the master, which only checks
-    /// the conf, builds no hash rings.
+    /// Creates a balancer that has no peers until [`LoadBalancer::start`]. The master process only checks the
+    /// conf and never calls `start`, so it is spared building the rings of consistent hashes.
     pub(crate) fn new(conf: UpstreamConf) -> LoadBalancer {
         LoadBalancer { conf, up_gauge: OnceLock::new(), groups: RwLock::default() }
     }
@@ -70,8 +70,8 @@ impl LoadBalancer {
         self.set_addresses(&addresses);
     }
 
-    /// Replaces the peers. `addresses` has one list for each server of the conf. A peer that stays keeps its
-    /// health.
+    /// Replaces the peers. `addresses` has one list for each server of the conf. A peer whose address and
+    /// parameters are unchanged keeps its count of failures and the result of its health check.
     pub(super) fn set_addresses(&self, addresses: &[Vec<SocketAddr>]) {
         let previous: PeerMap = self.peers().into_iter().map(|peer| (peer.address, peer)).collect();
         let servers = self.conf.servers.iter().zip(addresses);
@@ -98,8 +98,8 @@ impl LoadBalancer {
             return Peer::new(address, policy, None);
         };
         let labels = [&*self.conf.name, &address.to_string()];
-        // A value that is already in the zone is another writer's observation, and is better than an
-        // assumption.
+        // A new peer is assumed to be up, unless the conf marks it `down`. If the gauge already has a value,
+        // which another writer may have observed, that assumption does not overwrite it.
         if policy.is_down || gauge.get(labels).is_none() {
             gauge.set(labels, f64::from(!policy.is_down));
         }
@@ -116,6 +116,7 @@ impl LoadBalancer {
     /// nginx, a request whose key is empty goes by round robin.
     pub(super) fn choose(&self, key: &[u8], already_tried: &[SocketAddr]) -> Option<Arc<Peer>> {
         let groups = self.groups.read();
+        // As in nginx, failures never take the only peer of an upstream out of use.
         let is_only_peer = groups.primary.peers.len() + groups.backup.peers.len() == 1;
         let accept = |peer: &Peer| !already_tried.contains(&peer.address) && peer.try_acquire(is_only_peer);
         let peer = groups.primary.choose(key, &accept).or_else(|| groups.backup.choose(key, &accept))?;
@@ -153,7 +154,8 @@ impl PeerGroup {
             }
             _ => self.choose_by_round_robin(accept),
         };
-        // A group with one peer has no order, and an order can run out before it reaches an available peer.
+        // Fall back to any available peer. A group with one peer has no selection algorithm, and an algorithm
+        // can reach its limit of steps before it offers an available peer.
         preferred.or_else(|| self.peers.values().find(|peer| accept(peer)))
     }
 
@@ -174,6 +176,7 @@ impl PeerGroup {
     fn choose_by_round_robin(&self, accept: &impl Fn(&Peer) -> bool) -> Option<&Arc<Peer>> {
         let round_robin = self.round_robin.as_ref()?;
         let total_weight: u32 = self.peers.values().map(|peer| peer.policy.weight).sum();
+        // One cycle of the round robin has this many steps, and offers each peer as often as its weight.
         for _ in 0..total_weight {
             // Only the first item of one of Pingora's sequences respects the weights, so each step starts a
             // new sequence. Round robin ignores the key, which is left empty.

@@ -1,16 +1,19 @@
-//! shmeter against nginx. Both run the same `http` block and get the same requests, and must treat
-//! them alike, apart from a list of known differences. `docs/reference/nginx-differences.md` has the same list.
+//! Compares shmeter with nginx. Both run the same `http` block and get the same requests, and must treat them
+//! alike, apart from a list of known differences. `docs/reference/nginx-differences.md` has the same list.
 //!
 //! The *outcome* of a request is either the request as it reached an upstream server (`one` or
-//! `two`), or the status with which the proxy answered it.
+//! `two`), or the status with which the proxy answered it. An outcome is a list of lines. For a request that
+//! reached an upstream, the first is `UPSTREAM METHOD TARGET`, and the rest are its headers. Otherwise the
+//! only line is the status, followed by the `Location` if there is one.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. An `@` in a request is a real
-//! one.
+//! In the text of a conf, `@` stands for the test's own loopback address. An `@` in a request is sent
+//! as it is.
 
 use crate::harness::{Outcomes, Sandbox, SideBySide};
 
-/// The inside of the `http` block. `PORT` stands for each proxy's own port. The `proxy_set_header`
-/// lines pass variables on to the upstreams, so that their values are compared too.
+/// The inside of the `http` block. `PORT` stands for each proxy's own port, which for nginx is 18090.
+/// `SideBySide` runs the upstream servers on ports 18091 and 18092. The `proxy_set_header` lines pass
+/// variables on to the upstreams, so that their values are compared too.
 const HTTP_BLOCK: &str = r#"
     upstream one { server @:18091; }
     upstream two { server @:18092; }
@@ -113,7 +116,7 @@ fn get_with_host(host: &str) -> Vec<u8> {
 
 /// Each row has the upstream or the status that is expected, and then targets separated by spaces.
 const TARGETS: [(&str, &str); 20] = [
-    // Paths that only come close to a location of `two`.
+    // Paths that nearly match a location that passes to `two`, but do not.
     ("one", "/ /exact/ /Exact /exact/. /exact/x/.. /API/x"),
     ("one", "/api/../x /api/%2e%2e/x /api/.%2E/x //shop.test/x"),
     // Query strings, and a path that is not ASCII.
@@ -132,7 +135,7 @@ const TARGETS: [(&str, &str); 20] = [
     ("two", "/api/%ff /api/a;b=c /api/..;/x /api/... /api/.x /api/a%5cb /api/a%22 /api/[a]"),
     // The other forms of `proxy_pass`.
     ("two", "/direct/x /strip/ /strip//x /glue /glue/x /gluex /query/a /query/a?v=1"),
-    // Regular expressions against prefixes.
+    // Paths that test whether a regular expression or a prefix location wins.
     ("two", "/static/a.php /static/../a.php"),
     ("two", "/a.php /a.ph%70 /a.PNG /api/a.jpg /users/12/posts /one/%ff /word/abc /nest/in/x /nest/a.png"),
     // Paths that climb above the root, are badly encoded, or are not paths.
@@ -155,8 +158,8 @@ const HOSTS: [(&str, &str); 5] = [
     ("400", "shop.test.. shop..test . :80 a/b shop.test:/"),
 ];
 
-/// Returns requests that both proxies must treat alike, each after the text that its outcome must
-/// start with. That text guards against a case that fails in both, for a reason that it did not intend.
+/// Returns requests that both proxies must treat alike, each paired with the text that its outcome must
+/// start with. Without that text, a mistyped request that both proxies refuse would pass the test.
 fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
     let mut cases = vec![
         // `return`.
@@ -196,6 +199,7 @@ fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
         ("400", get_with_headers("/", "X-In : a")),
         ("400", get_with_headers("/", "Content-Length: x")),
         ("400", with_request_line("OPTIONS * HTTP/1.1")),
+        // The body would be over the default `client_max_body_size`, which is 1 MiB.
         ("413", get_with_headers("/", "Content-Length: 2000000")),
     ];
     for (expected, targets) in TARGETS {
@@ -245,8 +249,9 @@ fn distinguishing_part(outcome: &[String], other: &[String]) -> String {
     extra_headers.join("; ")
 }
 
-/// Returns the differences from every version of nginx, each with nginx's outcome first.
+/// Returns the differences that do not depend on nginx's version. Each has nginx's outcome first.
 fn known_differences() -> Vec<Difference> {
+    // This is longer than the 8 KiB that nginx allows a request line by default.
     let long_target = format!("/{}", "a".repeat(9000));
     vec![
         // shmeter leaves a redirect relative, where nginx adds the host and port.
@@ -277,7 +282,8 @@ fn known_differences() -> Vec<Difference> {
         difference(raw_request("GET / HTTP/1.0\r\nHost:"), "400", "two GET /"),
         difference(get_with_host("u@shop.test"), "two GET /", "400"),
         difference(get_with_host("[::1"), "two GET /", "400"),
-        // Hop-by-hop headers, and the length of the body.
+        // Hop-by-hop headers, and the length of the body. An empty outcome means that shmeter passed on no
+        // header that nginx did not.
         difference(get_with_headers("/", "Connection: X-In\r\nX-In: a"), "X-In: a", ""),
         difference(get_with_headers("/", "Proxy-Authorization: a"), "Proxy-Authorization: a", ""),
         difference(get_with_headers("/", "Proxy-Connection: a"), "Proxy-Connection: a", ""),

@@ -1,4 +1,5 @@
-//! Preparing an existing zone for its first user, after it has passed the integrity check.
+//! Preparing an existing zone for the first process that opens it again, after the zone has passed the
+//! integrity check.
 //!
 //! No process has the zone open, so what belonged to its earlier users can be cleared: their thread slots
 //! (`raw/slot.rs`), and their counts of holds on records (`raw/hold.rs`).
@@ -15,6 +16,7 @@ use crate::sync::Ordering::Relaxed;
 /// Clears what earlier users left in the zone, and repairs what a power cut may have left inconsistent.
 /// The caller must be the zone's only user.
 pub(crate) fn prepare_for_reuse(memory: &Memory<'_>) {
+    // The checksum is from the last clean close, and is 0 while the zone is open.
     memory.control.close_checksum.store(0, Relaxed);
     memory.control.stalled_threads.store(0, Relaxed);
     forget_owners(memory);
@@ -32,24 +34,26 @@ fn forget_owners(memory: &Memory<'_>) {
     for hold_counter in memory.live_records(memory.sections.holds()) {
         hold_counter.delete();
     }
+    // A descriptor has the settings of one table, and two owner ids.
     for descriptor in memory.records(memory.sections.catalogue()).filter_map(Descriptor::from_record) {
         descriptor.reset_owners();
     }
 }
 
-/// Makes the zone's clock and its bitmap of changed records agree with the records. One walk serves both.
+/// Makes the zone's clock and its *changed map*, the bitmap of the records that have been written, agree with
+/// the records. One walk over the records does both.
 fn repair_clock_and_changed_map(memory: &Memory<'_>) {
-    // Like the changed map, this has a bit for every 32 bytes of the heap. A bit is set where a record
-    // starts.
+    // Like the changed map, this has a bit for every granule (32 bytes) of the heap, and a word for every
+    // block of 64 granules. A bit is set where a record starts.
     let mut record_starts = vec![0_u64; memory.changed_map.len()];
     for record in memory.records(memory.sections.records()) {
         let start = BlockBits::first_granule_of(record.location);
         if let Some(starts_in_block) = record_starts.get_mut(start.block) {
             *starts_in_block |= start.mask;
         }
-        // An idle record stores when the reclaimer began to count its time to live. If the clock were
-        // behind that time, the record's idle time would wrap around to a huge number, and the record
-        // would expire at once.
+        // The reclaimer marks a record idle, with the time, and the next write clears that state. A record
+        // expires once it has been idle for long enough. If the clock were behind the record's time, the
+        // difference would wrap around to a huge number, and the record would expire at once.
         if let Some(idle_since) = record.state().idle_since() {
             memory.control.clock.fetch_max(idle_since.0, Relaxed);
         }

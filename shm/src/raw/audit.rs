@@ -1,13 +1,15 @@
 //! The audit, which finds leaked space: space that is allocated but belongs to no record.
 //!
 //! Space leaks when a writer dies between allocating a record and *publishing* it (linking it into the
-//! hash table), and when a reclaimer dies between unlinking a record and freeing it. The reclaimer finds
-//! such space in four steps:
+//! hash table), and when a reclaimer dies between unlinking a record and freeing it. The *reclaimer* is
+//! the one party per zone that removes records and frees their space. It finds leaked space in four steps:
 //!
 //! 1. It tells writers to stop freeing the records that they allocated and did not publish, and waits
-//!    until they have all noticed. From then on, only the reclaimer frees space.
+//!    until they have all noticed. From then on, only the reclaimer frees space. Otherwise a writer could
+//!    free space after step 2, and the audit would take that space for a leak and free it again.
 //! 2. It copies the used map, which has a bit for each allocated granule (32 bytes) of the heap.
-//! 3. It waits until every writer that was creating a record has finished or died.
+//! 3. It waits until every writer that was creating a record has finished or died. Each record in the copy
+//!    is then either published or leaked.
 //! 4. During its next sweep over all records, it crosses off each record's granules in the copy.
 //!
 //! What is left in the copy has leaked, and is freed. `sweep.rs` drives these steps. This file has

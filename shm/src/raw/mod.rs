@@ -8,12 +8,15 @@
 //! Nothing here is `unsafe`. Every offset that is read from the zone goes through a bounds check,
 //! so a damaged zone can give wrong answers but cannot cause an invalid memory access.
 //!
+//! The *reclaimer* is the one party per zone that removes expired records and frees their space. A *chain* is
+//! the linked list of one hash bucket, and a *table* is a named set of records.
+//!
 //! Each module uses only modules that are above it in this table.
 //!
 //! | Module | Subject |
 //! |---|---|
 //! | [`record`] | The layout of one key and its value, and the states that a record goes through |
-//! | [`key`] | How byte strings are encoded as key words |
+//! | [`key`] | How byte strings are encoded as the 64-bit words of a key |
 //! | [`hash`] | The hash that chooses a key's chain |
 //! | [`owner`] | The identity of a process that uses the zone |
 //! | [`slot`] | The cache line in which a thread shows that it is using records |
@@ -26,12 +29,12 @@
 //! | [`changes`] | Tracking which records have been written |
 //! | [`walk`] | Visiting the records of many chains |
 //! | [`index`] | Finding a record by its key, and unlinking a record |
-//! | [`insert`] | Creating and publishing a record |
+//! | [`insert`] | Creating a record and linking it into its chain |
 //! | [`catalogue`] | Declaring and finding tables |
-//! | [`hold`] | Counts that end when their process dies |
+//! | [`hold`] | Counts on a record, such as of open requests, that end when their process dies |
 //! | [`audit`] | Finding space that a dead process leaked |
 //! | [`retention`] | Deciding which records the reclaimer removes |
-//! | [`sweep`] | The reclaimer's pass, step by step |
+//! | [`sweep`] | The reclaimer's pass over all records, step by step |
 
 pub(crate) mod audit;
 pub(crate) mod cached_ref;

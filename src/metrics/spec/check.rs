@@ -13,6 +13,7 @@ use crate::util::float::float_to_string;
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_HELP_BYTES: usize = 4096;
+// The limits on `Spec::flush`, which is the metric's resolution: the length of its windows in the store.
 const MIN_RESOLUTION: Duration = Duration::from_millis(1);
 const MAX_RESOLUTION: Duration = Duration::from_secs(366 * 86_400);
 
@@ -120,6 +121,8 @@ impl Spec {
                 return Err(SpecError::DuplicateLabel(label.clone()));
             }
         }
+        // A write that cannot have a series of its own goes to an overflow series. The kept labels are those
+        // whose values the overflow series still has.
         for label in &self.kept_labels {
             if !self.labels.contains(label) {
                 return Err(SpecError::UnknownKeptLabel(label.clone()));
@@ -165,6 +168,7 @@ impl Spec {
         Ok(())
     }
 
+    /// Checks the factor of a native histogram: the largest ratio between the bounds of neighbouring buckets.
     fn check_native(&self, kind: Kind) -> Result<(), SpecError> {
         let Some(factor) = self.native_factor else {
             return Ok(());

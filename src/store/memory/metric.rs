@@ -2,7 +2,8 @@
 //!
 //! A *cell* is what one series holds in one window. A *claim* hides windows or records (events) while a
 //! shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which
-//! puts them back.
+//! puts them back. A *level* is a gauge's value, which the shipper copies into the later windows in which the
+//! series was not written.
 //!
 //! Writes are in `draft.rs`, and claims are in `claims.rs`. The store saves these types with postcard, which
 //! encodes by position, so the order of their fields is part of the saved format.
@@ -39,20 +40,22 @@ pub(super) struct MetricState {
     pub(super) last_serial: u64,
     /// The state of each level (gauge) series, by series key.
     pub(super) levels: BTreeMap<String, LevelSeries>,
-    /// Rises with each group of writes that adds an entry to `series_starts`.
+    /// A counter that rises whenever writes add an entry to `series_starts`. A shipper gets it when it reads
+    /// the levels, and passes it back with its claim.
     pub(super) levels_version: LevelsVersion,
     /// The windows at which level series have started, or to which a late write moved a series' start back,
     /// each with the `levels_version` in which that happened. A claim uses this to detect a series that
-    /// started after the shipper read the levels.
+    /// started after the shipper read the levels, and whose windows the shipper has therefore not filled in.
     ///
     /// A new entry replaces those for later windows, because any claim that covers them covers the new entry
     /// too. So the versions ascend along with the windows.
     pub(super) series_starts: BTreeMap<Millis, LevelsVersion>,
     /// The data of each unsettled claim, by the claim's id.
     pub(super) claims: HashMap<Uuid, ClaimedData>,
-    /// The latest turn to ship this metric that was granted and not returned.
+    /// When a shipper was last granted the *turn*, the right to ship this metric now. A turn that the shipper
+    /// gave back does not count.
     pub(super) latest_turn: Option<Stamp>,
-    /// Recognises batches that are sent a second time.
+    /// Recognises batches that are sent a second time. A writer here is a source of batches, such as a zone.
     pub(super) writers: WriterHistory,
 }
 

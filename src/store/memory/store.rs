@@ -4,7 +4,8 @@
 //!
 //! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
 //! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
-//! by a *release*, which puts them back. A *turn* is the right to ship a metric now.
+//! by a *release*, which puts them back. A *turn* is the right to ship a metric now. A *ticket* identifies a
+//! claim. An *announcement* is a metric's entry in the store's list of the metrics to ship.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -44,12 +45,13 @@ pub struct MemoryStore {
 
 /// Everything that a [`MemoryStore`] holds.
 ///
-/// [`MemoryStore::save`] encodes this with postcard, which goes by position. So the order of the fields,
-/// here and in every nested type, is part of the saved format.
+/// [`MemoryStore::save`] encodes this with postcard, which stores no field names. So the order of the
+/// fields, here and in every nested type, is part of the saved format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     /// Distinguishes these contents from those of every other memory store, on any host and in any run.
-    /// It is part of the store's identity, and the ledger's epoch is derived from it.
+    /// It is part of the store's identity, and the ledger's epoch is derived from it. That epoch is the id
+    /// by which a client of the ledger notices that the ledger's history may have been lost.
     pub(super) epoch: Uuid,
     metrics: HashMap<String, MetricState>,
     /// The latest announcement of each metric, by the metric's name.
@@ -101,8 +103,8 @@ impl MemoryStore {
         Ok(())
     }
 
-    /// Stores a cell directly, even in a window that a claim has closed to writes. This is for the tests
-    /// in [`contract`](crate::store::contract).
+    /// Stores a cell directly, even in an old window that no longer takes writes because it may have been
+    /// shipped. The tests in [`contract`](crate::store::contract) use this to set up rare states.
     #[cfg(feature = "contract")]
     pub fn plant(&self, metric: &str, row: &Row) {
         self.update_metric(metric, |state| {
@@ -124,7 +126,11 @@ impl MemoryStore {
         update(contents.metrics.entry(metric.into()).or_default())
     }
 
-    /// Applies a batch of writes, calling `apply` for each operation.
+    /// Applies a batch of writes, calling `apply` for each operation. A batch that is sent again under the
+    /// same `id` takes effect only once.
+    ///
+    /// A long batch is applied in numbered parts, and a part has one group of operations for each metric. A
+    /// `Refusal` is the reason why the store would not apply an operation.
     fn write_batch<T: Operation>(
         &self,
         batch: &[T],
@@ -234,7 +240,7 @@ impl Store for MemoryStore {
     }
 
     fn ack(&self, ticket: &Ticket) -> Result<()> {
-        // The data is freed when this function returns, so a large claim does not hold the lock for that.
+        // `_claimed` is dropped after the mutex is unlocked, so freeing a large claim blocks no other call.
         let _claimed = self.update_metric(&ticket.metric, |state| claims::remove_claim(state, ticket))?;
         Ok(())
     }
@@ -243,7 +249,8 @@ impl Store for MemoryStore {
         self.update_metric(&ticket.metric, |state| claims::release(state, ticket))
     }
 
-    /// Recovers nothing. Whoever took a claim is in this process, and so is still alive.
+    /// Does nothing. Recovery releases the claims of shippers that have died, but whoever took a claim on
+    /// this store is in this process, and so is still alive.
     fn recover(&self, _metric: &str, _older_than: Duration) -> Result<Recovery> {
         Ok(Recovery::default())
     }

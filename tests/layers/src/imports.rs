@@ -1,4 +1,5 @@
-//! Lists which files of a crate import which. Both the cycle check and the layer check work on this list.
+//! Lists which files of a crate import which. Two checks work on this list: that no files import each other
+//! in a cycle, and that no file imports from a layer that it may not use.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,7 +28,8 @@ impl fmt::Display for Import {
     }
 }
 
-/// Returns one import for each pair of files of which the first imports the second, sorted by file.
+/// Returns one import for each pair of an importing file and a file that it imports from, sorted by the
+/// importing file.
 pub(crate) fn find_imports(tree: &ModuleTree) -> Vec<Import> {
     let mut first_imports = BTreeMap::new();
     for (id, module) in tree.modules.iter().enumerate() {

@@ -2,6 +2,9 @@
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
+//!
+//! The names are the released ones. `Flushing` is now `FlushHandle`, `Reclaiming` is now `ReclaimHandle`, and
+//! `Readings` is now `GaugeSamples`.
 
 use std::fmt::Debug;
 use std::fs::File;

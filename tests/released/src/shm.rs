@@ -2,6 +2,8 @@
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
+//!
+//! The names are the released ones. `Kept` is now `RecordHandle`, and `Refusal` is now `InsertError`.
 
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
@@ -539,5 +541,6 @@ pub mod zone {
     }
 }
 
-/// A variant can be imported through a re-export of its enum, but not through a type alias.
+/// Checks that the former name `Refusal` stays a re-export. If it became a type alias, a user's import of a
+/// variant, like this one, would no longer compile.
 pub use shmeter_shm::Refusal::Full;

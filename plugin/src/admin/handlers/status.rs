@@ -66,8 +66,9 @@ pub(in crate::admin) async fn status(state: &AdminState, query: QueryParameters)
     }))
 }
 
-/// Reads the gauge that the master process sets after a reload. A user's own Pingora server that embeds
-/// shmeter has no master, and so no such gauge. That counts as success.
+/// Reads the gauge that the master process sets after a reload of the conf: 0 for failure, 1 for success.
+/// A user's own Pingora server that embeds shmeter has no master, and so no such gauge. A missing gauge
+/// counts as success.
 fn last_reload_successful(snapshot: &ZoneSnapshot) -> bool {
     // The gauge has no labels, so this list has one series at most.
     let series = snapshot.counts(builtin::RELOAD_SUCCESSFUL.name, []);

@@ -7,7 +7,10 @@
 const POLL_INTERVAL_MS = 1000;
 /** Ranking the tenants reads the whole usage ledger, so the ranking is polled less often. */
 const TENANTS_POLL_INTERVAL_MS = 10_000;
-/** A kind of write error stays among the alerts for this long after its count last rose. */
+/**
+ * A write error is a write to a metric that was dropped or went to an overflow series. Each pair of metric
+ * and reason stays among the alerts for this long after its count last rose.
+ */
 const WRITE_ERROR_ALERT_MS = 30_000;
 /** How many of each label's most common values are shown. */
 const TOP_LABEL_VALUES = 5;
@@ -27,7 +30,7 @@ const state = {
   selectedMetric: null,
   /** The response of /api/v1/labels for the selected metric, or null while it is loading. */
   labels: null,
-  /** The name of the flow or stock by which tenants are ranked, or null for the server's default. */
+  /** The name of the meter (a flow or a stock) that ranks the tenants, or null for the server's default. */
   selectedMeter: null,
   /** The latest response of /api/v1/tenants, or null if usage is not metered. */
   tenants: null,
@@ -51,6 +54,7 @@ async function pollInstance() {
 
   state.pollError = overview.error ?? status.error;
   if (state.pollError) {
+    // A rate must not be averaged over the polls that failed.
     state.rates.reset();
     return;
   }
@@ -118,7 +122,7 @@ async function pollTenants() {
   }
 }
 
-/** Calls `poll` and redraws, over and over. It skips its turn while the page is hidden or paused. */
+/** Calls `poll` and redraws, over and over. It does neither while the page is hidden or paused. */
 async function pollForever(poll, intervalMs) {
   while (true) {
     if (!document.hidden && !state.isPaused) {
@@ -228,7 +232,7 @@ async function onMeterChange(event) {
   render();
 }
 
-/** Makes all three charts show their values at the time under the pointer. */
+/** Makes every chart show their values at the time under the pointer. */
 function onChartPointer(event) {
   const plotBox = event.target.closest(".plot")?.getBoundingClientRect();
   state.pointerX = plotBox ? (100 * (event.clientX - plotBox.left)) / plotBox.width : null;

@@ -1,4 +1,5 @@
 //! The proxy's benchmarks that measure time or memory. Each public module fills some rows of the report.
+//! `slices` has the method by which CPU times are compared: the proxies alternate in short bursts of work.
 
 pub mod cpu_by_traffic;
 pub mod cpu_of_metrics;

@@ -29,6 +29,7 @@ pub fn run(report: &Report, testbed: &Testbed) {
             peak_megabytes_in_scrape(&small, SMALL_SERIES_COUNT)
         }),
     ];
+    // The target is that ten times as many series take at most twice the memory.
     report.compare(&row, "MB", Target::RatioAtMost(2.0), contenders);
 }
 
@@ -41,6 +42,7 @@ fn start_with_series(testbed: &Testbed, upstream: &Upstream, series_count: usize
     };
     let proxy = start(testbed, upstream.address(), &settings);
 
+    // The series are written straight into the running proxy's zone, without sending it any requests.
     let spec = Spec::new("tenants_total").labels(["tenant"]).max_series(None);
     let counter = open_zone(&proxy, &settings).counter(spec).unwrap();
     for number in 0..series_count {

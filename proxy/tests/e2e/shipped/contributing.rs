@@ -1,4 +1,5 @@
-//! Checks that the example in `CONTRIBUTING.md` is the code of real modules.
+//! Checks that each Rust snippet in `CONTRIBUTING.md` appears, word for word, in one of the proxy's feature
+//! modules in `proxy/src/modules/`.
 
 use super::{first_captures, read_repo_file, repo_files};
 

@@ -1,7 +1,8 @@
--- Adds a metric to the list of metrics, or renews its entry, so that any host can find and ship it.
+-- Adds a metric to the list of metrics, so that any host can find and ship it. The metric's entry, its
+-- *announcement*, is the current time and the description. An earlier entry for the metric is replaced.
 --
 -- Uses:    lib/common.lua
--- KEYS[1]: the key prefix of the list of metrics
+-- KEYS[1]: the key prefix of the list of metrics, which lib/common.lua calls PREFIX
 -- ARGV[1]: the metric's name
 -- ARGV[2]: the metric's description, which the store does not interpret
 -- Returns: nothing

@@ -1,4 +1,4 @@
-//! An HTTP/1.1 client that sends exactly what a test tells it to.
+//! An HTTP/1.1 client for tests, which does not validate what it sends, so that a test can send bad requests.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -44,7 +44,7 @@ impl Client {
         self.try_request(method, target, headers, body).unwrap()
     }
 
-    /// Like [`Client::request`], but returns an I/O error.
+    /// Like [`Client::request`], but returns an I/O error instead of panicking.
     pub fn try_request(
         &mut self,
         method: &str,
@@ -71,14 +71,14 @@ impl Client {
         self
     }
 
-    /// Sends raw bytes, which need not be a whole or a valid request. Sending none only connects.
+    /// Sends raw bytes, which need not be a whole or a valid request. With no bytes, this only connects.
     #[track_caller]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Client {
         self.try_send(bytes.as_ref()).unwrap();
         self
     }
 
-    /// Like [`Client::send`], but returns an I/O error.
+    /// Like [`Client::send`], but returns an I/O error instead of panicking.
     pub fn try_send(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.connection.is_none() {
             let stream = TcpStream::connect(self.address)?;
@@ -95,7 +95,7 @@ impl Client {
         self.try_receive().unwrap()
     }
 
-    /// Like [`Client::receive`], but returns an I/O error.
+    /// Like [`Client::receive`], but returns an I/O error instead of panicking.
     pub fn try_receive(&mut self) -> io::Result<Response> {
         let connection = self.open_connection();
         let mut response = Response::read_head_from(connection)?;
@@ -111,7 +111,8 @@ impl Client {
         Ok(response)
     }
 
-    /// Waits until the server closes or resets the connection, and returns the bytes that came first.
+    /// Waits until the server closes or resets the connection, and returns the bytes that arrived before
+    /// that.
     pub fn read_until_closed(&mut self) -> Vec<u8> {
         let mut received = Vec::new();
         if let Some(mut connection) = self.connection.take()

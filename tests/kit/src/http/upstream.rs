@@ -21,7 +21,7 @@ const UPGRADE_RESPONSE: &[u8] =
 /// | `/status/N` | Replies with status N |
 /// | `/slow/N` | Replies after N milliseconds |
 /// | `/gate` | Replies once any client has requested `/open` |
-/// | `/open` | Releases all requests for `/gate`, present and future |
+/// | `/open` | Replies `ok`, and lets all requests for `/gate` be answered, present and future |
 /// | `/chunked` | Replies `hello` in chunked encoding |
 /// | `/hang` | Never replies |
 /// | `/drop` | Closes the connection without replying |
