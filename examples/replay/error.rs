@@ -2,7 +2,7 @@
 //!
 //! A *trace* is a file of recorded store calls, with one JSON object per line. A *scenario* is a run of lines
 //! that starts on an empty store. A trace gives its own numbers to claims (data taken for shipping) and to
-//! turns (rights to ship), and later lines refer to them by those numbers.
+//! turns (one host's right to ship a metric now), and later lines refer to them by those numbers.
 
 use shmeter::store::StoreError;
 
@@ -38,6 +38,7 @@ pub enum LineError {
     #[error(transparent)]
     NotJson(#[from] serde_json::Error),
 
+    /// The line lacks the field `expect`, which holds the recorded answer.
     #[error("\"expect\" is missing")]
     MissingExpect,
 
@@ -51,20 +52,22 @@ pub enum LineError {
     #[error("a number is out of range")]
     NumberOutOfRange,
 
+    /// An item of the argument `keys` is not a JSON string.
     #[error("a key is not text")]
     KeyNotText,
 
     #[error("unknown op {0:?}")]
     UnknownOp(String),
 
+    /// The mode of a write to a gauge is not `set`, `add` or `hold`.
     #[error("unknown mode {0:?}")]
     UnknownLevelMode(String),
 
-    /// No earlier line of the scenario took a claim with this line's number.
+    /// No earlier line of the scenario took a claim with the number that this line refers to.
     #[error("there is no such claim")]
     UnknownClaim,
 
-    /// No earlier line of the scenario was granted a turn with this line's number.
+    /// No earlier line of the scenario was granted a turn with the number that this line refers to.
     #[error("there is no such turn")]
     UnknownTurn,
 }

@@ -1,4 +1,4 @@
-//! [`Zone`], the handle through which a process uses a dictionary file.
+//! [`Zone`], the handle through which a process uses a zone: a dictionary in a shared-memory file.
 //!
 //! This file has the type, and the methods that share a zone, close it and describe it. Each other
 //! feature adds its own methods to `Zone`: opening in `open.rs`, tables in `table.rs`, `Zone::batch`
@@ -51,13 +51,13 @@ impl Zone {
         self.reopen_file().map(OwnedFd::from)
     }
 
-    /// Makes a new attachment to the same zone. If this one was opened with
-    /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new one shares its lock, which keeps
-    /// a second instance of the program from opening the zone.
+    /// Makes a new attachment to the same zone. If `self` was opened with
+    /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new attachment shares the lock that
+    /// keeps a second instance of the program from opening the zone.
     ///
     /// When a table is removed with [`Zone::retire`], its name and settings stay in the zone until every
     /// attachment that could still have the table open has ended. A process that outlives many tables
-    /// should therefore replace its attachment from time to time.
+    /// should therefore call this method from time to time, and drop its old attachment.
     pub fn renew(&self) -> Result<Zone, Error> {
         let file = self.reopen_file()?;
         Zone::attach(file, self.path(), self.attachment.instance_lock.clone())
@@ -98,6 +98,9 @@ impl Zone {
     }
 
     /// Returns how many bytes of the zone are available to `priority` but to no lower priority.
+    ///
+    /// The space for records is divided into one *area* for each priority. A record may use the area of its
+    /// own priority and those of lower priorities.
     pub fn room_for(&self, priority: Priority) -> u64 {
         let area_ends = self.memory().area_ends;
         let area = priority as usize;

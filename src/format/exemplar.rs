@@ -6,7 +6,8 @@
 //! value:  | checksum | value (f64) | time (ms) | length of text | text (12 words, little-endian) |
 //! ```
 //!
-//! Exemplars have a table of their own, so a metric keeps its values when they are turned on or off.
+//! Exemplars are records in another table of the zone than the metric's series, so a metric keeps its values
+//! when exemplars are turned on or off.
 //!
 //! Writers store the value's 64-bit words one by one, with no lock. A record can therefore be *torn*: a
 //! mixture of two exemplars, because writers raced or one was killed halfway. A torn record fails its
@@ -96,7 +97,7 @@ impl EncodedExemplar {
     }
 }
 
-/// Hashes all the words that follow the checksum's own.
+/// Hashes all the words of a record's value except the first, which holds the checksum.
 fn checksum(words: &[u64; WORDS]) -> u64 {
     let bytes = words.map(u64::to_le_bytes);
     xxhash_rust::xxh3::xxh3_64(bytes[CHECKSUM + 1..].as_flattened())

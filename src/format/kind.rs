@@ -1,5 +1,5 @@
-//! The types of metric. A metric's type is stored in the names of its tables, so the `serde` names
-//! of the variants are part of the zone's format.
+//! The types of metric. The zone keeps a metric's series in named *tables*, and those names include the
+//! metric's type. The `serde` names of the variants are therefore part of the zone's format.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ pub enum Kind {
     Counter,
     /// A value that can be set, raised and lowered. See [`Gauge`](crate::Gauge).
     Gauge,
-    /// A count of the things that living processes have open. See [`InFlight`](crate::InFlight).
+    /// A count of what living processes have open, such as requests. See [`InFlight`](crate::InFlight).
     InFlight,
     /// Observations that are counted in buckets. See [`Histogram`](crate::Histogram).
     Histogram,

@@ -33,7 +33,7 @@ const COUNT_BITS: u32 = 42;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 const INDEX_BITS: u32 = 20;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
-/// Is added to a bucket's index, which may be negative, so that the index can be stored without a sign.
+/// The offset that is added to a bucket's index, which may be negative, so that it is stored without a sign.
 const INDEX_BIAS: i32 = 1 << (INDEX_BITS - 1);
 /// The bit of a tag that is set for a bucket of negative values.
 const TAG_NEGATIVE: u64 = 1 << INDEX_BITS;
@@ -64,7 +64,8 @@ impl NativeSchema {
     }
 }
 
-/// Identifies a native bucket other than the zero bucket. Positive buckets sort first, each side by index.
+/// Identifies a native bucket other than the zero bucket. The buckets of positive values sort before those
+/// of negative values, and each of the two sets is in order of index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BucketId {
     /// Whether the bucket counts negative values.
@@ -187,14 +188,15 @@ impl NativeWriter {
 fn find_slot(slots: &[AtomicU64], bucket: BucketId) -> Option<&AtomicU64> {
     let tag = bucket.to_tag();
     let slot_count = slots.len() as i32;
-    // Negative buckets start half the table away from their positive twins, so the two seldom collide.
+    // The search for a bucket of negative values starts half of the slots away from the search for the
+    // positive bucket with the same index, so the two seldom collide.
     let sign_offset = i32::from(bucket.is_negative) * slot_count / 2;
     let start = (bucket.index + sign_offset).rem_euclid(slot_count);
     let (before_start, from_start) = slots.split_at(start as usize);
     if let Some(slot) = from_start.iter().chain(before_start).find(|slot| try_claim(slot, tag)) {
         return Some(slot);
     }
-    // Other buckets have taken every slot. Counting the value in the nearest of them keeps the
+    // Other buckets have taken every slot. Counting the value in the one with the closest tag keeps the
     // histogram's count right, at the cost of accuracy in its quantiles.
     slots.iter().min_by_key(|slot| tag_of(slot.load(Relaxed)).abs_diff(tag))
 }

@@ -1,8 +1,8 @@
 //! Histograms: observations that are counted in buckets.
 //!
 //! A series is a single record, which holds the sum and a count for each bucket. An observation adds to
-//! just one bucket, and a scrape derives the cumulative counts and `_count` from those. The *classic*
-//! buckets have the bounds that were declared. A histogram may also have Prometheus's
+//! just one *classic* bucket, and a scrape derives the cumulative counts and `_count` from the buckets'
+//! counts. The classic buckets have the bounds that were declared. A histogram may also have Prometheus's
 //! [native buckets](crate::format::native), in the same record.
 //!
 //! A series' *words* are the 64-bit atomics in which its record in the zone stores its value. The `family`
@@ -58,8 +58,8 @@ impl Histogram {
         }
     }
 
-    /// Like [`Histogram::observe`], and also stores `exemplar`, such as a trace id, as the latest of the
-    /// bucket that `value` falls in.
+    /// Like [`Histogram::observe`], and also stores `exemplar`, such as a trace id, as the exemplar of the
+    /// classic bucket that `value` falls in. It replaces that bucket's previous exemplar.
     ///
     /// The exemplar is cut to 96 bytes. It is ignored if it is empty, or if the histogram was declared
     /// without [`Spec::exemplar`].
@@ -109,6 +109,7 @@ struct Buckets {
     /// The lowest value that may be observed. It is 0 unless some bound is negative, because Prometheus
     /// otherwise treats `_sum` as a counter, which must not go down.
     min_value: f64,
+    /// Counts values in the native buckets, if the histogram has them.
     native: Option<NativeWriter>,
 }
 

@@ -1,4 +1,4 @@
-//! Reads the zone's exemplars before a scrape, so that each series can be written with its own.
+//! Reads the zone's exemplars before a scrape, so that each series can be written with its exemplars.
 //!
 //! An exemplar is a record of its own, in another table than its series. A walk over the zone meets the two
 //! in no particular order, so all exemplars are first collected in a separate walk.
@@ -32,8 +32,9 @@ impl MetricExemplars {
     /// Returns the exemplars of `series`.
     #[inline]
     pub(super) fn of_series(&self, series: Entry<'_>, series_kind: SeriesKind) -> SeriesExemplars<'_> {
-        // Most metrics have no exemplars, and this saves them from building a key. An overflow series has
-        // none either, but its key might equal that of an ordinary series that does.
+        // Most metrics have no exemplars, and this saves them from building a key. An overflow series,
+        // which takes the writes that get no ordinary series, never has exemplars. It must not be looked up,
+        // because its key might equal that of an ordinary series that has some.
         if self.by_series.is_empty() || series_kind == SeriesKind::Overflow {
             return SeriesExemplars::default();
         }
@@ -78,6 +79,7 @@ impl<'a> SeriesExemplars<'a> {
 struct TableOwner<'a> {
     /// The metric's index in the catalogue.
     metric: usize,
+    /// The name of the label that the metric's exemplars carry, such as `trace_id`.
     label_name: &'a str,
 }
 

@@ -13,7 +13,7 @@ pub(crate) enum ShipError {
     #[error("{0}")]
     Sink(SinkError),
 
-    /// The flush was told to stop during the shipment.
+    /// The reader's flush loop, which also ships, was stopped during the shipment.
     #[error("the reader has stopped")]
     Stopped,
 }

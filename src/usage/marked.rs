@@ -1,8 +1,11 @@
 //! Measuring the resources that have been marked.
 //!
-//! A [mark](crate::flush::marks) asks for one resource, one tenant or everything to be measured again by
-//! the application's callback. The flush finds marks in the zone and queues their keys. A mark is
-//! acknowledged only once it has been dealt with. Until then, each flush queues it again.
+//! A *resource* is one of a tenant's things, such as a bucket. To *measure* it is to get its current stocks
+//! from the application's callback, and report them to the ledger.
+//!
+//! A [mark](crate::flush::marks) asks for one resource, one tenant or everything to be measured again.
+//! Its key is `[tenant, resource]`, `[tenant]` or empty. The flush finds marks in the zone and queues their
+//! keys. A mark is acknowledged only once it has been dealt with. Until then, each flush queues it again.
 
 use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
 use crate::Error;
@@ -40,7 +43,8 @@ impl<'a> MarkProcessor<'a> {
             if !self.context.lifecycle.is_running() {
                 break;
             }
-            // The count is read before measuring, so that a mark which is made meanwhile stays pending.
+            // `mark_count` is how often this key has been marked. It is read before measuring, and only that
+            // many marks are acknowledged, so a mark that is made meanwhile stays pending.
             let Some(mark_count) = self.measurer.marks.pending(&key) else { continue };
             let status = match key.as_slice() {
                 [tenant, resource] => self.measure_resource(ResourceId { tenant, resource }),
@@ -61,7 +65,7 @@ impl<'a> MarkProcessor<'a> {
     fn measure_resource(&mut self, id: ResourceId<'_>) -> Result<MarkStatus, Error> {
         match self.measurer.measure(self.context, self.ledger, id, None) {
             Ok(MeasureOutcome::Unchanged | MeasureOutcome::Corrected) => Ok(MarkStatus::Done),
-            // The measurement that is under way may have begun before the mark was made.
+            // Another thread or host is measuring the resource, but may have begun before the mark was made.
             Ok(MeasureOutcome::Busy) => Ok(MarkStatus::TryAgain),
             Err(error @ Error::Unmeasured { .. }) => {
                 if self.failure_log.allow() {
@@ -80,8 +84,8 @@ impl<'a> MarkProcessor<'a> {
             }
             let status = self.measure_resource(ResourceId { tenant, resource: &resource.name })?;
             if status == MarkStatus::TryAgain {
-                // This resource gets a mark of its own, so that the tenant's others need not be measured
-                // again.
+                // This resource gets a mark of its own, so that the tenant's other resources need not be
+                // measured again.
                 self.measurer.marks.resource(tenant, &resource.name);
             }
         }

@@ -3,6 +3,9 @@
 //! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
 //! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//!
+//! `expect_total` waits until the shipped values add up to the given total. Waits call `advance_millis`
+//! because the memory store permits another shipment only once the clock has moved.
 
 use std::time::Duration;
 
@@ -20,7 +23,8 @@ fn a_clock_that_steps_back_and_forward_loses_nothing_and_changes_no_shipped_row(
         let host = Host::start(fleet.flush_with_sink(store));
         let counter = host.metrics.counter(flushed("c")).unwrap();
         let gauge = host.metrics.gauge(flushed("g")).unwrap();
-        // Each step is the time that the clock jumps to, and whether all that has been written can ship then.
+        // Each step is the time in seconds that the clock jumps to, and whether all that has been written can
+        // ship then.
         let steps = [
             (60, true),
             (120, true),
@@ -71,7 +75,8 @@ fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
         for host in &hosts {
             host.flush();
         }
-        // From the third minute on, let the fastest host ship windows that the slowest has yet to reach.
+        // From the third minute on, wait until the host that is ahead has shipped the fleet's current
+        // window, which the host that is behind has yet to reach.
         if step >= 8 {
             wait_until("the current window has shipped", || {
                 fleet.by_minute("c", "value").last().is_some_and(|&(minute, _)| minute >= seconds / 60)
@@ -79,6 +84,7 @@ fn hosts_a_minute_apart_lose_nothing_and_change_no_shipped_row() {
         }
     }
     fleet.set_time(3600);
+    // Each of the three hosts added 1 in each of the 40 steps.
     fleet.expect_total("c", "value", 120.0);
 }
 
@@ -92,6 +98,7 @@ fn a_fast_host_ships_no_window_that_the_store_has_not_reached() {
     let fast_counter = fast_host.metrics.counter(flushed("c")).unwrap();
     let correct_counter = correct_host.metrics.counter(flushed("c")).unwrap();
 
+    // This goes in a window an hour ahead of the store's clock, so it must be in none of the shipped rows.
     fast_counter.inc(());
     for minute in 1..4 {
         correct_counter.inc(());
@@ -118,7 +125,8 @@ fn a_window_ships_only_after_its_grace() {
     let fleet = Fleet::default();
     let host = Host::start(fleet.flush_with_sink(fleet.memory_store()).grace(Duration::from_secs(30)));
     let counter = host.metrics.counter(flushed("c")).unwrap();
-    // The second window ends at 120 seconds, so its grace period lasts until 150.
+    // The grace period is how long a window waits after its end before it may ship. The second window ends
+    // at 120 seconds, so its grace period lasts until 150.
     for seconds in [60, 149] {
         counter.inc(());
         fleet.set_time_and_flush(seconds, &host);
@@ -136,6 +144,7 @@ fn with_no_sink_windows_and_events_are_deleted_after_keep() {
         let this_minute = (Clock::default().now().0 - START) / 60_000 * 60;
         let is_redis = store.capabilities().shared;
         fleet.set_time(this_minute - 120);
+        // `keep` is how long windows and events stay in a store that has no sink. `SHORT_INTERVAL` is 10 ms.
         let host = Host::start(fleet.flush_without_sink(store).keep(SHORT_INTERVAL));
         let counter = host.metrics.counter(flushed("c")).unwrap();
         let events = host.metrics.events(Spec::new("e")).unwrap();

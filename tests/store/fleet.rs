@@ -5,8 +5,10 @@
 //! the amount of each claim that it acks. In the end, the acked amounts must add up to what was written.
 //!
 //! A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
-//! *release* puts them back. A *recovery* releases every claim of a given age. A batch of writes has an id,
-//! which is its source (the *writer*) and a sequence number, and the store applies each id once.
+//! *release* puts them back. A *recovery* releases every claim of at least a given age.
+//!
+//! A batch of writes has an id, and the store applies each id once. The id is a sequence number and a
+//! `writer`, which here means the UUID of the host that sends the batch, and not a worker process.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -49,7 +51,7 @@ fn what_is_acked_adds_up_to_what_was_written_while_hosts_die() {
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     let acked_by_hosts: f64 = reports.iter().map(|report| report.acked).sum();
-    // Otherwise the run would have tested nothing.
+    // A run in which no host acked anything, or no host died, would have tested nothing.
     assert!(acked_by_hosts > 0.0, "{reports:?}");
     assert!(reports.iter().any(|report| report.deaths > 0), "{reports:?}");
 
@@ -79,7 +81,7 @@ struct HostReport {
 fn supervise_host(url: &str, host: u64) -> HostReport {
     let mut report = HostReport::default();
     loop {
-        // With the same seed, the next process would die at the same point.
+        // Each process gets a new seed. With the seed of the last one, it would die at the same point.
         let seed = host * 1000 + report.deaths;
         let mut child = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", TEST_NAME, "--nocapture"])
@@ -132,7 +134,7 @@ fn act_as_host(settings: &str) {
 
 /// Writes [`AMOUNT_PER_ROUND`], in two batches whose ids depend only on the writer and the round.
 fn write_round(store: &RedisStore, writer: Uuid, round: u64) {
-    // Three consecutive rounds share a window.
+    // Three consecutive rounds share a window, and the windows start 10 ms apart.
     let window = round as i64 / 3 * 10;
     let increments = ["a", "b", "c"].map(|key| Increment::new(address(window, key), 1.0));
     store.increment(&increments, Some(BatchId { writer, sequence: 2 * round })).unwrap();
@@ -141,7 +143,8 @@ fn write_round(store: &RedisStore, writer: Uuid, round: u64) {
     store.append(&[Append::new(METRIC, &record)], Some(BatchId { writer, sequence: 2 * round + 1 })).unwrap();
 }
 
-/// Claims some windows or records, and then at random acks the claim, releases it, abandons it, or dies.
+/// Claims some windows or records, and then at random acks the claim, releases it, leaves it unsettled and
+/// runs a recovery, or dies.
 ///
 /// This is the only point at which a host dies, so every ack that succeeds is also reported.
 fn claim_and_settle(store: &RedisStore, random: &mut Rng) -> Result<()> {

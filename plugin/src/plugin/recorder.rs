@@ -36,7 +36,9 @@ pub struct Recorder {
     connections: InFlight,
     /// `None` under `builtin off`.
     traffic: Option<TrafficMetrics>,
+    /// The metrics that the conf's `metrics` block declares.
     declared: DeclaredMetrics,
+    /// The flows and stocks, or `None` if the conf has no `usage` block.
     usage: Option<UsageMeters>,
     upstream_headers: Vec<HeaderName>,
 }
@@ -61,6 +63,7 @@ impl Recorder {
         Ok(Recorder { declared, usage, upstream_headers: conf.upstream_headers.clone(), ..builtin })
     }
 
+    /// Declares only the gauge of connections, which exists even under `builtin off`.
     fn connections_only(metrics: &Metrics) -> Result<Recorder, Error> {
         let recorder = Recorder {
             metrics: metrics.clone(),
@@ -100,7 +103,7 @@ impl Recorder {
     /// gets that far.
     pub fn start_request(&self, session: &ServerSession, info: &mut RequestInfo) {
         let has_gauges = self.traffic.is_some() || self.declared.has_in_flight_gauges();
-        // The proxy clears `record` for a request that is to write no metrics.
+        // `info.record` is false for a request that is to write no metrics, as under `record off`.
         if !info.record || !has_gauges {
             return;
         }

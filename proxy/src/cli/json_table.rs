@@ -29,7 +29,8 @@ struct ColumnKey<'a> {
 }
 
 impl JsonRow {
-    /// Appends a group of fields, given as names and values. All rows must add their groups in one order.
+    /// Appends a group of fields, given as names and values. A group is identified by its position, so all
+    /// rows must add their groups in the same order.
     pub(super) fn with_group(
         mut self,
         fields: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
@@ -70,7 +71,7 @@ fn column_keys(rows: &[JsonRow]) -> Vec<ColumnKey<'_>> {
     keys
 }
 
-/// Builds one column, which is aligned as numbers if all of its values are numbers.
+/// Builds one column, which is aligned to the right if all of its values are numbers.
 fn column(rows: &[JsonRow], key: ColumnKey<'_>) -> Column {
     let title = key.name.to_uppercase();
     let cells = rows.iter().map(|row| cell_text(row.value(key)));

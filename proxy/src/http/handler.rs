@@ -15,10 +15,10 @@ use super::response::Response;
 /// Within a phase, handlers run in the order of the list in `modules/mod.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// The request's line and headers have been read, and the server chosen. The handlers are the server's
-    /// own, and run even if the request's host or path is malformed.
+    /// The request's line and headers have been read, and the server chosen. The handlers are those of the
+    /// `server` block itself, and run even if the request's host or path is malformed.
     PostRead,
-    /// The server's own handlers may change the path before a location is chosen.
+    /// The handlers of the `server` block may change the path before a location is chosen.
     ServerRewrite,
     /// The location has been chosen. From here on the handlers are the location's.
     Rewrite,
@@ -50,7 +50,8 @@ pub(crate) enum Action {
 pub(crate) trait Handler: Send + Sync {
     /// Handles a request. An error ends the request with an error response, and closes the connection.
     ///
-    /// The handler is `'static`, so a response's body can keep a reference to the handler's settings.
+    /// The handler is `'static` because a worker keeps its conf until it exits. A response's body can
+    /// therefore keep a reference to the handler's settings.
     async fn handle(&'static self, request: &mut Request) -> Result<Action>;
 }
 

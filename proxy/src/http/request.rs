@@ -23,7 +23,8 @@ pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
     Error::new(ErrorType::HTTPStatus(status.as_u16()))
 }
 
-/// The settings of a location that the pipeline itself applies to each request.
+/// The settings of a location that the pipeline itself, and no handler, applies to each request. The
+/// *pipeline* is the code that takes a request through its phases and sends the response.
 #[derive(Default)]
 pub(crate) struct RequestSettings {
     /// The value of `$route`.
@@ -52,7 +53,7 @@ pub(crate) struct ThreadContext {
 /// A client's request, from when its head has been read until it has been logged.
 ///
 /// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to
-/// both, and need not count references.
+/// both, and needs no `Arc` for either.
 pub(crate) struct Request {
     /// The HTTP exchange with the client. Handlers may read from the session, but only `writer.rs` sends
     /// responses.
@@ -122,7 +123,8 @@ impl Request {
         if !expects_continue || self.head().version != Version::HTTP_11 {
             return Ok(());
         }
-        // Pingora closes a connection if any response precedes the end of the body, and would count this one.
+        // Pingora closes a connection if any response precedes the end of the request's body. It would treat
+        // `100 Continue` as such a response, so that rule is turned off while this one is sent.
         self.session.set_close_on_response_before_downstream_finish(false);
         self.session.write_continue_response().await.map_err(|error| error.into_down())?;
         self.session.set_close_on_response_before_downstream_finish(true);
@@ -131,8 +133,8 @@ impl Request {
 
     /// Returns the next chunk of the body, or `None` at the body's end. Cancelling the call loses no data.
     ///
-    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. An HTTP/2
-    /// client may pause for any length of time, as a gRPC stream does.
+    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. This method
+    /// sets no timeout, so an HTTP/2 client may pause for any length of time, as a gRPC stream does.
     pub(crate) async fn read_body_chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = self.session.read_request_body().await.map_err(|error| error.into_down())?;
         if !self.session.was_upgraded() {

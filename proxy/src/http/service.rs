@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use http::Extensions;
 use shmeter::Metrics;
 
-/// The zone, as a service sees it.
+/// What a service needs in order to declare and write metrics in the zone.
 #[derive(Clone)]
 pub(crate) struct ServiceContext {
     pub(crate) metrics: Metrics,
@@ -30,10 +30,10 @@ pub(crate) enum ServiceError {
     Metrics(#[from] shmeter::Error),
 }
 
-/// Hooks into the life of the master and of the writers, the processes that proxy requests.
+/// A module's hooks, which the master and the writers (the processes that proxy requests) call at set points.
 ///
 /// The master and each writer build the conf for themselves, so each has its own copy of a service. No hook
-/// is called for a [`Program`](crate::Program) that brings its own proxy.
+/// is called for a [`Program`](crate::Program) that serves requests with a Pingora proxy of its own.
 #[async_trait]
 pub(crate) trait Service: Send + Sync {
     /// Runs in the master before it starts workers with this conf. An error fails the start or the reload.
@@ -41,8 +41,8 @@ pub(crate) trait Service: Send + Sync {
         Ok(())
     }
 
-    /// Removes from the zone the series that only another conf had a use for, such as those of a deleted
-    /// upstream. This runs in the master, for example after a reload.
+    /// Removes from the zone the series that another conf created and this conf does not use, such as those
+    /// of a deleted upstream. This runs in the master, for example after a reload.
     fn remove_stale_series(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Tests of the pipeline itself, with made-up handlers and filters, over an in-memory connection.
+//! Tests of the pipeline, which takes a request through its phases and sends the response. They use made-up
+//! handlers and filters, over an in-memory connection.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -78,7 +79,8 @@ impl BodyFilter for Shout {
     }
 }
 
-/// A body that yields prepared frames, and fails if they run out before one ends the body.
+/// A response body that yields prepared *frames*, the pieces in which a body is streamed. It fails if they
+/// run out before a frame such as `Frame::Last` ends the body.
 struct Frames(VecDeque<Frame>);
 
 #[async_trait]
@@ -92,7 +94,7 @@ impl BodySource for Frames {
     }
 }
 
-/// Returns a 200 whose body is `one`, and then `more_frames`.
+/// Returns a 200 whose body is streamed: first the text `one`, and then `more_frames`.
 fn streamed(more_frames: Vec<Frame>) -> Result<Action> {
     let head = Box::new(ResponseHeader::build(200, None)?);
     let source = Box::new(Frames(more_frames.into()));
@@ -150,6 +152,7 @@ async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) 
     socket.local_addr.set(Some(address.into())).unwrap();
     session.digest_mut().unwrap().socket_digest = Some(Arc::new(socket));
 
+    // This channel would tell the pipeline that the worker is shutting down. It stays `false`.
     let (_sender, draining) = tokio::sync::watch::channel(false);
     pipeline.process_new_http(session, &draining).await;
     let mut response = String::new();

@@ -6,13 +6,17 @@
 //! The copy has the *live* tables and records, which are those that have not been removed. It also has
 //! some *dead* (removed) ones. In a *tracked* table, the zone marks each changed record until a consumer,
 //! such as a flush, has taken its value. A dead record whose last change has not been taken is copied, so
-//! that the change is not lost. A tracked table that is dead, or *retired*, is copied for the same
-//! reason. A dead table or record is copied by inserting it and deleting it again. That has to happen
+//! that the change is not lost. A dead table is also called *retired*, and is copied for the same reason
+//! if it is tracked.
+//!
+//! A dead table or record is copied by inserting it and deleting it again. That has to happen
 //! before a live one with the same key is copied, or the insertion would find the live one and the
 //! deletion would remove it.
 //!
-//! Holds (each process's counts on records, see `hold.rs`) are not copied, because the processes that
-//! took them have gone. Every copied record counts as newly written, so its time to live starts again.
+//! *Holds* are counts on a record that end when the process that took them dies (see `hold.rs`). They are
+//! not copied, because those processes have all gone.
+//!
+//! Every copied record counts as newly written, so its time to live starts again.
 
 use rustc_hash::FxHashMap;
 
@@ -28,8 +32,9 @@ type NewTableIds = FxHashMap<TableId, TableId>;
 
 /// Copies the contents of `old` into `new`. Fails if they do not fit.
 pub(crate) fn copy_contents(old: &Memory<'_>, new: &Memory<'_>) -> Result<(), InsertError> {
-    // Each call of `Zone::table` takes the next number from this counter, and stores it in the table. The
-    // copied tables keep those numbers, so the numbering must go on from there.
+    // Each call of `Zone::table` takes the next number from this counter, and stores it in the table, to
+    // show in what order tables were last declared. The copied tables keep those numbers, so the numbering
+    // must go on from there.
     let declarations = old.control.declarations.load(Relaxed);
     new.control.declarations.store(declarations, Relaxed);
 
@@ -50,8 +55,9 @@ fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, Insert
     for record in retired_and_tracked.chain(live) {
         let copy = copy_record(new, TableId::CATALOGUE, record, Priority::Essential)?;
         let descriptor = Descriptor::from_record(copy).ok_or(InsertError::Full)?;
-        // The table's records are counted again as they are copied, and the new zone numbers its
-        // processes from 1 again.
+        // The descriptor is the value of the table's catalogue record. Its counts are cleared because the
+        // table's records are counted again as they are copied. Its owner ids, which identify processes,
+        // are cleared because the new zone numbers its processes from 1 again.
         descriptor.reset_counts();
         descriptor.reset_owners();
         if record.state().is_dead() {
@@ -62,6 +68,7 @@ fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, Insert
     Ok(new_table_ids)
 }
 
+/// Copies the dead records whose last change a consumer may not have taken yet. The copies are dead too.
 fn copy_dead_records_with_changes(
     old: &Memory<'_>,
     new: &Memory<'_>,

@@ -1,9 +1,9 @@
 //! Holds: counts on a record that end when the process that took them dies.
 //!
 //! A gauge of requests in flight is the typical use. If all processes added to one shared number, a
-//! process that was killed would leave its share in the number for ever. So each *owner* (an attached
-//! process) counts its holds on a record in a *hold counter* of its own. A reader adds up the counters
-//! of the owners that are alive, and the reclaimer removes the others.
+//! process that was killed would leave its share in the number for ever. So each *owner* (a process that has
+//! the zone open) counts its holds on a record in a *hold counter* of its own. A reader adds up the counters
+//! of the owners that are alive, and the reclaimer removes the counters of dead owners.
 //!
 //! A hold counter is an ordinary record in the built-in table [`TableId::HOLDS`]:
 //!
@@ -27,7 +27,7 @@ use super::record::{Record, RecordRef, TableId};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::pause;
 
-/// A copy of a hold counter.
+/// The contents of a hold counter, copied out of the zone.
 pub(crate) struct HoldCounter {
     pub(crate) owner: OwnerId,
     /// The table of the held record.
@@ -39,7 +39,8 @@ pub(crate) struct HoldCounter {
 }
 
 impl HoldCounter {
-    /// Reads a record of [`TableId::HOLDS`]. Returns `None` if its lengths are wrong, which is damage.
+    /// Reads a record of [`TableId::HOLDS`]. Returns `None` if its key or its value has the wrong number of
+    /// words, which only damage can cause.
     pub(crate) fn read(record: Record<'_>) -> Option<HoldCounter> {
         let [owner, table, key_hash] = record.key else {
             return None;
@@ -52,7 +53,7 @@ impl HoldCounter {
             table: TableId::from_word(table.load(Relaxed)),
             key_hash: KeyHash(key_hash.load(Relaxed)),
             // Acquire pairs with the Release in `release_hold`. The reclaimer frees a counter that it
-            // reads as 0, and the last release must happen before that space is reused.
+            // reads as 0, and the decrement to 0 must happen before that space is reused.
             count: count.load(Acquire),
         })
     }
@@ -75,6 +76,7 @@ impl Memory<'_> {
         // in.
         let count = counter.value.first().ok_or(InsertError::Full)?;
         count.fetch_add(1, Relaxed);
+        // The crash tests can kill or stop the process here. In other builds, `pause` does nothing.
         pause("hold.taken");
         Ok(counter.location)
     }

@@ -60,8 +60,8 @@ impl<P: AsRef<[u8]>> Key for BorrowedKey<'_, P> {
     fn for_each_word(&self, mut visit: impl FnMut(u64)) {
         for part in self.0 {
             let bytes = part.as_ref();
-            // Truncating is harmless. A part whose length needs more than 16 bits has more words
-            // than a record can store, so its key never matches and is never inserted.
+            // Cutting the length to 16 bits is harmless. A part whose length needs more bits has more
+            // words than a record can store, so its key never matches and is never inserted.
             let length = u64::from(bytes.len() as u16);
 
             let (Some(first_eight), Some(last_eight)) = (bytes.first_chunk(), bytes.last_chunk()) else {
@@ -194,7 +194,8 @@ impl KeyPart<'_> {
     /// Appends the part's bytes to `out`.
     #[inline]
     pub fn append_to(&self, out: &mut Vec<u8>) {
-        // Each copy is a whole word, which is a single store. The padding is then cut off.
+        // Whole words are copied, because a word takes a single write to memory. The first `truncate` cuts
+        // off the two unused bytes of the prefix's word, and the second cuts off the padding at the end.
         let start = out.len();
         out.extend_from_slice(&self.prefix.to_le_bytes());
         out.truncate(start + PREFIX_BYTES);

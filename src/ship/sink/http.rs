@@ -21,7 +21,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer timeouts are reduced to this, so that adding one to the current time cannot overflow.
 const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
 
-/// A sink that posts rows as JSON Lines, at most 5,000 in one request. Any 2xx status acknowledges them.
+/// A sink that posts rows as JSON Lines, at most 5,000 in one request. Any 2xx status counts as delivery.
 ///
 /// The sink follows no redirect and uses no proxy. With `https`, it trusts the system's certificates.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl HttpSink {
     /// Sets how long one request may take in all. The default is 30 seconds, and the most is a day.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> HttpSink {
-        // A client that has already been built has the old timeout, so it is discarded.
+        // If `agent` has already been built, it has the old timeout, so it is discarded.
         HttpSink { timeout: timeout.min(MAX_TIMEOUT), agent: OnceLock::new(), ..self }
     }
 
@@ -120,7 +120,7 @@ impl HttpSink {
         match request.send(&body[..]) {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(PostError::Status(response.status())),
-            // The message of this error quotes the whole URL.
+            // ureq's message for this error quotes the whole URL, so another error takes its place.
             Err(ureq::Error::BadUri(_)) => Err(PostError::InvalidUrl),
             Err(error) => Err(PostError::Transport(error)),
         }

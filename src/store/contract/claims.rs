@@ -1,4 +1,4 @@
-//! The contract's tests of claims.
+//! The tests of claims in the store contract, which is the set of tests that every `Store` must pass.
 //!
 //! A shipper claims time windows or records (events), sends them to a sink, and then settles the claim: an
 //! ack deletes the data, and a release puts it back. Claiming windows also raises the metric's watermark,
@@ -7,7 +7,7 @@
 //! A *cell* is what one series holds in one window. It is a total (a counter's sum), a fold (a summary of
 //! observations) or a level (a gauge's value). The fixture's write methods and the expected cells, such as
 //! `total(20, 1.0)`, take the start of a window and then a value. Windows are 10 ms long, and records are
-//! told apart by their times.
+//! told apart by their times. `fixture.sibling` is a second handle on the contents of `fixture.store`.
 
 use std::time::{Duration, SystemTime};
 
@@ -43,6 +43,7 @@ fn a_claim_takes_the_windows_before_up_to_and_from_ahead_from_on(fixture: &Fixtu
         fixture.increment(window, 1.0);
     }
 
+    // `up_to` selects the windows that start before 20, and `ahead_from` those that start at 50 or later.
     let both_ends = ClaimRange::up_to(Millis(20)).ahead_from(Millis(50));
     assert_eq!(windows_of(&fixture.store.claim(METRIC, both_ends).unwrap().rows), [10, 50]);
 
@@ -88,6 +89,7 @@ fn the_watermark_rises_with_claims_and_never_falls(fixture: &Fixture<'_>) {
 
 fn records_are_claimed_from_the_head_of_the_queue(fixture: &Fixture<'_>) {
     fixture.append_records([30, 10, 20, 5]);
+    // The argument is the most records to claim, and `None` claims them all.
     assert_eq!(fixture.claim_records(Some(0)).records, []);
     assert_eq!(times_of(&fixture.claim_records(Some(1)).records), [30]);
     assert_eq!(times_of(&fixture.claim_records(None).records), [10, 20, 5]);
@@ -117,7 +119,7 @@ fn an_ack_deletes_only_what_was_claimed(fixture: &Fixture<'_>) {
     let claim_of_window_10 = fixture.claim_up_to(20);
     let claim_of_window_20 = fixture.claim_up_to(30);
     let claim_of_first_record = fixture.claim_records(Some(1));
-    // Window 10 is closed now, so this lands in window 30.
+    // The claims have closed windows 10 and 20, so this write lands in the first open window, 30.
     fixture.increment(10, 5.0);
 
     fixture.ack(&claim_of_window_10);
@@ -131,7 +133,8 @@ fn a_release_merges_with_cells_that_are_already_there(fixture: &Fixture<'_>) {
     fixture.increment(10, 1.0);
     fixture.observe(20, 1.0);
     fixture.set(30, 1.0);
-    // A hold carries the level of window 30 into window 40. The store ignores the 0 here.
+    // A *hold* carries a gauge's level into a window that had no write, here from window 30 into window 40.
+    // The 0 is a fallback, which the store ignores because it knows the level.
     fixture.hold(40, 0.0);
     let claim = fixture.claim_up_to(50);
 
@@ -143,7 +146,9 @@ fn a_release_merges_with_cells_that_are_already_there(fixture: &Fixture<'_>) {
     fixture.plant(40, "z", Cell::Total(2.0));
     fixture.release(&claim);
 
-    // The planted cell counts as the newer: it supplies the fold's `last`, and its level wins.
+    // The planted cell counts as the newer: it supplies the fold's `last`, and its level wins. `moved` and
+    // `carried` are levels whose `Origin` is `Moved` and `Carried`. Window 40 has two cells, because the
+    // planted one belongs to another series, `z`.
     fixture.assert_cells(&[
         total(10, 3.0),
         fold(20, SummaryStats { last: 2.0, min: 1.0, max: 2.0, sum: 3.0, count: 2 }),
@@ -158,12 +163,13 @@ fn a_release_that_is_refused_keeps_the_rest_claimed(fixture: &Fixture<'_>) {
         fixture.increment(window, 1.0);
     }
     let claim = fixture.claim_up_to(50);
+    // `plant` stores a cell directly, even in a closed window. The claimed total cannot merge with this fold.
     fixture.plant(20, KEY, Cell::Fold(SummaryStats::from(2.0)));
     for _ in 0..2 {
         assert_eq!(refusal_of(fixture.store.release(&claim.ticket)), Refusal::WrongKind);
     }
 
-    // Once the obstacle is gone, the release finishes, and puts nothing back twice.
+    // Once a total has replaced the fold, the release finishes, and puts nothing back twice.
     fixture.plant(20, KEY, Cell::Total(2.0));
     fixture.release(&claim);
     fixture.assert_cells(&[total(10, 1.0), total(20, 3.0), total(30, 1.0)]);
@@ -217,7 +223,7 @@ fn concurrent_recoveries_release_each_old_claim_once(fixture: &Fixture<'_>) {
     });
 
     if !fixture.store.capabilities().durable {
-        // Such a store dies with the takers of its claims, so it never has any to recover.
+        // Such a store dies with the process that took its claims, so it never has a claim to recover.
         assert_eq!(first, Recovery::default());
         assert_eq!(second, Recovery::default());
         return;

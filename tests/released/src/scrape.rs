@@ -1,4 +1,4 @@
-//! The released API of `shmeter`'s scrapes.
+//! A compile-time check that `shmeter`'s API for scrapes stays compatible with its released version.
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.

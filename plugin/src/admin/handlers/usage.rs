@@ -217,7 +217,8 @@ pub(in crate::admin) async fn delete_tenant(
     // Like the other usage routes, this one answers 404 if the conf has no `usage` block.
     state.usage_conf()?;
     let name = decode_tenant_name(encoded_name)?;
-    // The route has no query parameters, so the error for an unexpected one ends in "give none".
+    // `reject_remaining` takes the list of valid parameters, for its error message. This route has no query
+    // parameters, so the message ends in "give none".
     query.reject_remaining("none")?;
 
     let was_removed = state.store.run(move |store| store.remove_tenant(&name)).await?;

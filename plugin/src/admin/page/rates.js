@@ -9,13 +9,19 @@
 
 /** Stats cover the last this many milliseconds. */
 const RATE_WINDOW_MS = 10_000;
-/** Polls are not evenly spaced, so an interval that reaches less than this far into the window is dropped. */
+/**
+ * An interval between two overviews is dropped if it ends no more than this long after the window's start.
+ * Polls are not evenly spaced, so such an interval would otherwise count in some updates and not in others.
+ */
 const WINDOW_TOLERANCE_MS = 500;
 /** The charts show at most this much history. */
 const HISTORY_MS = 300_000;
 /** The number of request rates in a route's sparkline. */
 const SPARKLINE_POINTS = 60;
-/** The counters of the overview that stats are made from. A row that lacks one counts it as 0. */
+/**
+ * The counters of the overview that stats are made from. A row that lacks one counts it as 0. `seconds` is
+ * the sum of the requests' latencies.
+ */
 const COUNTER_FIELDS = ["requests", "errors", "client_errors", "server_errors", "sent_bytes", "seconds"];
 
 const ALL_ROUTES_KEY = "all";
@@ -105,7 +111,7 @@ function histogramQuantile(quantile, bounds, buckets) {
   return lowerBound + ((upperBound - lowerBound) * (rank - countBelow)) / countInBucket;
 }
 
-/** Is given each overview in turn, and keeps what is needed to show current stats and their history. */
+/** Takes each overview in turn, and keeps what is needed to show current stats and their history. */
 class RateTracker {
   /**
    * The stats of all routes together at each overview, with its `time`, oldest first. An entry whose stats
@@ -143,7 +149,7 @@ class RateTracker {
     this.#previous = { time, totals };
     this.#bounds = traffic.bounds;
 
-    // Time can jump either way, if the server's clock is set or this machine sleeps.
+    // Time can jump either way, if the server's clock is set or the browser's machine sleeps.
     const isContinuous = previous !== null && time > previous.time && time < previous.time + HISTORY_MS;
     if (isContinuous) {
       this.#addInterval(previous, this.#previous, traffic.routes);
@@ -162,7 +168,8 @@ class RateTracker {
   }
 
   /**
-   * Returns the stats of the row `key`. Rates are per second, latencies are in seconds, and unknown is NaN.
+   * Returns the stats of the row `key`. Rates are per second, latencies are in seconds, and a stat that
+   * cannot be computed is NaN.
    */
   stats(key) {
     const seconds = sum(this.#intervals.map((interval) => interval.to - interval.from)) / 1000;

@@ -8,6 +8,8 @@ use crate::syntax::{Block, ConfigSnapshot, Result};
 pub enum Identity {}
 
 /// Returns an error if the block names a certificate, because this build cannot serve one.
+///
+/// `_snapshot` holds the files from which a conf is built. Only the version for builds with TLS needs it.
 pub fn read_identity(block: Block<'_>, _snapshot: &mut ConfigSnapshot) -> Result<Option<Identity>> {
     let Some(IdentityFiles { chain, key }) = IdentityFiles::find(block)? else {
         return Ok(None);

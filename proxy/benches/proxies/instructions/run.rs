@@ -25,7 +25,8 @@ pub struct Options {
     baseline: Option<PathBuf>,
 }
 
-/// Counts the rows that `report` wants. Fails if any is too far above its baseline.
+/// Counts the CPU instructions of each benchmark that `report` selects, as one row of a table. Fails if any
+/// count is more than `MAX_INCREASE_PERCENT` above its count in the `--baseline` file.
 pub fn run(report: &Report, testbed: &Testbed, options: &Options) -> ExitCode {
     let mut table = CountTable::begin(options.baseline.as_deref());
     proxy::count(report, testbed, &mut table);

@@ -14,8 +14,8 @@ pub const LOAD_LUA_MODULE: &str = "
 
 /// Starts nginx with `main_directives` at the top of its conf and `http_directives` in its `http` block.
 ///
-/// It logs no requests and never closes a kept connection. Its temporary files go in its own folder, because
-/// only root may write to the default places.
+/// It logs no requests and its keep-alive limits are too high for a benchmark to reach. Its temporary files
+/// go in its own folder, because only root may write to the default places.
 pub fn start(main_directives: &str, http_directives: &str, addresses: Addresses) -> Server {
     let conf = format!(
         "{main_directives}

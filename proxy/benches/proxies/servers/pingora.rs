@@ -1,7 +1,7 @@
 //! A Pingora proxy that does nothing but pass requests on, with the settings that make it fastest.
 //!
 //! Pingora is a library, so the benchmark runs its own program a second time to be this proxy. Environment
-//! variables tell that copy its role and its addresses.
+//! variables tell that second process to act as the proxy, where to listen, and where the upstream is.
 
 use std::env;
 use std::net::SocketAddr;

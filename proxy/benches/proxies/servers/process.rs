@@ -1,4 +1,4 @@
-//! Runs a server in a temporary folder of its own, and asks it what it has used and counted.
+//! Runs a server in a temporary folder of its own, and reads its CPU time, memory use and request count.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -17,9 +17,9 @@ pub struct Addresses {
     pub plain: SocketAddr,
     /// HTTP/1 and HTTP/2 over TLS.
     pub tls: SocketAddr,
-    /// Like `plain`, but with shmeter's `record off`.
+    /// Like `plain`, but under shmeter's `record off`, so that requests write no metrics.
     pub unrecorded: SocketAddr,
-    /// Where the server reports its own counts.
+    /// Where the server serves `/metrics`.
     pub metrics: SocketAddr,
 }
 

@@ -23,9 +23,10 @@ fn before_any_traffic_the_metrics_are_there_at_zero() {
     ] {
         assert_eq!(scrape.get(series), 0.0, "{series}");
     }
+    // The mock upstream is the conf's only upstream server, and counts as up before any request.
     assert_eq!(scrape.sum("shmeter_upstream_server_up"), 1.0);
     assert_eq!(scrape.sum("shmeter_build_info"), 1.0);
-    // A metric whose labels come from requests has no series yet, but is already announced.
+    // A metric whose labels come from requests has no series yet, but already has its `# TYPE` line.
     assert_contains(&scrape.text, "# TYPE shmeter_http_requests_total counter");
     scrape.assert_promtool_accepts();
 }

@@ -1,7 +1,8 @@
 //! Workers share the zone without locks, so killing or stopping one at any moment must not hold up
 //! the others, damage the zone, or lose what was already counted.
 //!
-//! The mock upstream acts on the end of a request's path: `/hang` is never answered.
+//! The mock upstream acts on the end of a request's path: `/hang` is never answered. `DEFAULT_CONF` has two
+//! writers and one reader. `sandbox.dump()` reads the metrics from the zone file, and so needs no reader.
 
 use shmeter_test_kit::{Load, Signal, is_alive, is_stopped, send_signal, wait_until};
 
@@ -82,7 +83,7 @@ fn a_stopped_writer_holds_no_one_up_and_loses_nothing() {
     for &writer in writers.iter().cycle().take(10) {
         load.wait_for_progress();
         stop_and_wait(writer);
-        // The other writer serves new connections, and the reader serves scrapes.
+        // The other writer must serve these probes, each on a new connection, and the reader the scrape.
         for _ in 0..20 {
             assert_eq!(sandbox.get("/?id=probe").status, 200);
             probes_sent += 1;
@@ -164,8 +165,8 @@ fn a_killed_writers_connections_leave_the_gauges() {
 #[test]
 fn two_hundred_thousand_expired_series_are_left_by_the_writers_for_the_reader() {
     let sandbox = Sandbox::new();
-    // The first block only sets the metric's options, and never counts. With the other 100, each
-    // request that has an `id` creates 100 series.
+    // The first `counter` block only sets the metric's options: no request has the argument `never`. The
+    // loop adds 100 more blocks, so each request that has a new `id` creates 100 series.
     let mut metrics =
         String::from("counter ids_total { label id -; when $arg_never; expire 1ms; max_series off; }");
     for index in 0..100 {
@@ -182,7 +183,7 @@ fn two_hundred_thousand_expired_series_are_left_by_the_writers_for_the_reader() 
         client.get(&format!("/?id={id}"));
     }
 
-    // The writers serve a thousand more requests, and remove none of the expired series.
+    // Four clients send a thousand more requests, and the writers must remove none of the expired series.
     let load = sandbox.start_load(4, |_| "/".into());
     // Each wait is for 200 requests.
     for _ in 0..5 {

@@ -1,8 +1,8 @@
 //! The API routes that the status page is drawn from: `overview`, `labels` and `tenants`.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its ports 1, 2
-//! and 3. The mock upstream acts on the end of a request's path: `/status/N` gets status N, `/slow/N` takes
-//! N milliseconds, and `/hang` is never answered.
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on ports 1, 2
+//! and 3 of that address. By default, requests go to the upstream `app`, a mock that acts on the end of a
+//! request's path: `/status/N` gets status N, `/slow/N` takes N milliseconds, and `/hang` is never answered.
 
 use std::time::UNIX_EPOCH;
 
@@ -61,7 +61,8 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     sandbox.wait_for_sum("edge_http_connections", 0);
     let _hanging_client = sandbox.client().start_get("/hang");
 
-    // The overview is read only once all of this shows in the metrics.
+    // The overview is not read until the metrics show all of these requests. There were six attempts on
+    // upstreams: four on `app` and two on `gone`. The two servers that are up are those of `app` and `idle`.
     sandbox.wait_for_sum("edge_upstream_duration_seconds_count", 6);
     sandbox.wait_for_sum("edge_upstream_server_up", 2);
     sandbox.wait_for_sum("edge_metric_errors_total", 1);
@@ -134,8 +135,8 @@ fn labels_are_listed_by_their_number_of_values_with_the_commonest_values() {
         counter bare_total { }
         event seen { field uri $uri; }";
     let _instance = sandbox.start(TestConf { metrics, writers: 1, ..DEFAULT_CONF });
-    // The last request exceeds `max_series`. It makes an overflow series, which counts among the
-    // series but adds no value to either label.
+    // The last request exceeds `max_series`. It goes to an overflow series, which takes the writes that
+    // get no series of their own. That series counts in `series`, but adds no value to either label.
     let mut client = sandbox.client();
     for (kind, id) in [("a", 1), ("a", 2), ("a", 3), ("a", 4), ("", 1), ("", 2), ("b", 1), ("late", 9)] {
         client.get(&format!("/?kind={kind}&id={id}"));
@@ -168,6 +169,7 @@ fn labels_are_listed_by_their_number_of_values_with_the_commonest_values() {
         json!({"metric": "bare_total", "series": 1, "labels": []})
     );
 
+    // Each query must be refused with an error that mentions `cause`. The most that `top` allows is 100.
     for (query, cause) in [
         ("", "missing"),
         ("metric=nope", "nope"),
@@ -181,9 +183,10 @@ fn labels_are_listed_by_their_number_of_values_with_the_commonest_values() {
 }
 
 /// A *meter* is a flow or a stock. `USAGE_BLOCK` has the flow `requests`, and the stock `held`, which the
-/// argument `held` sets.
+/// query argument `held` sets.
 #[test]
 fn tenants_are_ranked_by_any_meter_over_all_the_ledgers_pages() {
+    // Flows start again from zero at midnight UTC, so the test must not run across it.
     avoid_midnight();
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf { top: USAGE_BLOCK, ..DEFAULT_CONF });

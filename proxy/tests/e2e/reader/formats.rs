@@ -1,7 +1,7 @@
 //! The three formats of a scrape (text, OpenMetrics and protobuf), as a real Prometheus reads them.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. The reader listens on its port
-//! 19145.
+//! In the text of a conf, `@` stands for the test's own loopback address. The reader listens on port
+//! 19145 of that address.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,9 @@ const TEXT_PORT: u16 = 18090;
 const OPENMETRICS_PORT: u16 = 18091;
 
 /// With native histograms on, Prometheus always asks for protobuf first. To make it read the other
-/// formats, two of its jobs scrape through these servers, which replace its `Accept` header. Their
-/// own requests are not recorded, so the metrics stay still while the three jobs scrape them.
+/// formats, two of its jobs scrape through these servers, which replace its `Accept` header. The third
+/// job scrapes the reader directly. `record off` keeps the scrapes through these servers out of the metrics,
+/// so all three jobs see the same values. The test turns recording on again for the main server.
 const FORMAT_SERVERS: &str = "
     record off;
     server {
@@ -29,7 +30,8 @@ const FORMAT_SERVERS: &str = "
         location / { proxy_pass http://@:19145; proxy_set_header Accept application/openmetrics-text; }
     }";
 
-/// The samples of the metrics whose names start with `t_` are compared between the formats.
+/// The metrics under test. The samples of those whose names start with `t_` are compared between the
+/// formats. `fine` has native buckets, and is checked in protobuf only.
 const METRICS: &str = r#"
     counter t_hits_total { label who $http_who; exemplar trace_id $trace_id; }
     counter t_plain { value $arg_n; }
@@ -107,7 +109,7 @@ fn prometheus_gets_the_same_samples_from_each_format_with_exemplars_and_native_b
     }
 
     // Only protobuf carries native buckets. The values are spread evenly up to 500, and each
-    // quantile must be right to within the histogram's factor.
+    // quantile must be right to within a factor of 1.1, which is the `factor` that `fine` declares.
     assert_eq!(prometheus.value("histogram_count(fine{job='proto'})"), Some(1000.0));
     for quantile in [0.1, 0.5, 0.9, 0.99] {
         let estimate =

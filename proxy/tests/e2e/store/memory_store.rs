@@ -13,18 +13,22 @@ fn the_memory_store_survives_reloads_and_ships_everything_at_shutdown() {
     for signal_name in ["quit", "stop"] {
         let sandbox = Sandbox::new();
         let mut instance = sandbox.start(TestConf {
+            // `flush` sends `s` to the store, here in windows of the greatest length that is allowed.
             metrics: &format!(
                 "{TENANT_COUNTER} event e {{ field uri $uri; }} summary s {{ value 2; flush 366d; }}"
             ),
-            // No timer fires during the test, so only reloads and the shutdown flush or ship.
+            // No timer fires during the test, so flushes and shipments happen only at a reload or the
+            // shutdown. The sink is a file named `rows`.
             top: "store { interval 1h; sink file rows every=1h; }",
             ..DEFAULT_CONF
         });
+        // The log warns that a store in memory is lost if the reader crashes.
         assert_contains(&sandbox.log(), "not durable");
 
         for total in [10, 20, 30] {
             send_requests(&sandbox, 10);
             sandbox.wait_for_sum(TENANT_COUNTER_SERIES, total);
+            // A reload replaces the reader, and the new reader's store must have all the counts so far.
             sandbox.run(&["-s", "reload"]);
             assert_eq!(stored_total(&sandbox), Some(f64::from(total)));
         }

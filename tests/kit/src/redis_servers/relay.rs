@@ -39,6 +39,7 @@ pub struct FaultyRelay {
 /// The state that the test shares with the threads that relay connections.
 struct RelayState {
     redis_port: u16,
+    /// Chooses what happens to each request. `FaultyRelay::set_policy` replaces it.
     policy: Mutex<Box<dyn FnMut() -> Delivery + Send>>,
     delayed_requests: Mutex<Vec<Vec<u8>>>,
     faults: AtomicU32,
@@ -84,7 +85,8 @@ impl FaultyRelay {
         self.state.round_trips.load(Relaxed)
     }
 
-    /// Sends Redis the requests held by [`Delivery::DelayRequest`], and waits for it to answer each.
+    /// Sends Redis the requests that [`Delivery::DelayRequest`] kept back, each on a new connection, and
+    /// waits until Redis has begun to answer each.
     pub fn deliver_delayed(&self) {
         let requests = std::mem::take(&mut *self.state.delayed_requests.lock());
         for request in requests {

@@ -1,5 +1,5 @@
--- Removes a whole tenant from the usage ledger, or one resource of a tenant. A removed resource takes its
--- stocks out of the tenant's totals. Its flows stay, because that usage has happened.
+-- Removes a whole tenant from the usage ledger, or one resource of a tenant. The stocks of a removed
+-- resource are subtracted from the tenant's totals. Its flows stay, because that usage has happened.
 --
 -- A resource is a subdivision of a tenant, and a meter is one flow or stock. lib/ledger.lua describes the
 -- keys.
@@ -32,6 +32,7 @@ return run_once(function()
       call('HSET', totals_key(tenant), total_field, format_integer(math.max(old_total - amount, 0)))
     end
   end
+  -- This puts the tenant in the list that changed_tenants.lua reads.
   mark_changed(tenant)
   return 1
 end)

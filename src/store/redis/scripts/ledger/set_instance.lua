@@ -4,8 +4,8 @@
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
---   1  a fresh UUID. It becomes the ledger's `origin` if the ledger has none yet. A new `origin` shows
---      that the ledger has been emptied (see head.lua).
+--   1  a fresh UUID. It becomes the ledger's `origin` if the ledger has none yet. A client that sees
+--      `origin` change therefore knows that the ledger has been emptied (see head.lua).
 --   2  the instance's name
 --   3  the time through which the instance has flushed, in Unix milliseconds
 --   4  the UUID of the instance's zone (its shared memory)
@@ -25,7 +25,8 @@ return run_once(function()
     return call('HDEL', INSTANCES_KEY, name)
   end
 
-  -- If the instance has been renamed, the entry under its old name would never advance again.
+  -- A zone that last flushed under another name belongs to a renamed instance. The entry under the old name
+  -- is deleted, because its time would never advance again.
   local zone_key = PREFIX .. 'zone:' .. zone
   local previous_name = call('SET', zone_key, name, 'GET', 'PX', format_integer(ZONE_NAME_TTL))
   if previous_name and previous_name ~= name then
