@@ -29,7 +29,8 @@
 //!   [`Events`] from a [`Spec`].
 //! - A write never returns an error. If it cannot be made as asked, it is counted in the built-in metric
 //!   `shmeter_metric_errors_total`, and a reader logs the problem.
-//! - [`Reclaim`] frees the space of expired and deleted series. Writers never do, so a reader must run it.
+//! - [`Reclaim`] frees the space of expired and deleted series. Writers never free space, so a reader must
+//!   run a `Reclaim`.
 //! - A [`Scraper`] renders the zone for Prometheus.
 //!
 //! # Adding up many hosts

@@ -1,8 +1,8 @@
 //! Reading the records of a zone without writing anything to it.
 //!
-//! A user of a zone normally *pins* itself, by writing to the zone, to keep the reclaimer from freeing
-//! the records that it reads. A read-only observer cannot do that, so it reads optimistically, as with
-//! a seqlock. For each chain (hash bucket) it does this:
+//! A thread that reads a zone normally *pins* itself: it notes in the zone that it is reading. That keeps the
+//! reclaimer, the one thread that frees records, from freeing those that are being read. A read-only observer
+//! cannot do that, so it reads optimistically, as with a seqlock. For each chain (hash bucket) it does this:
 //!
 //! 1. It reads the zone's *epoch*, a counter that the reclaimer advances before it frees records.
 //! 2. It copies the chain's records into its own memory.
@@ -29,7 +29,8 @@ use crate::sync::{AtomicU64, fence};
 /// A zone that this process has mapped for reading, without becoming one of its users.
 pub(crate) struct ReadOnlyZone {
     pub(crate) mapping: Mapping,
-    /// The zone's file, through which a view probes the locks that show which processes are alive.
+    /// The zone's file, through which a `View` tests the file locks that show which of the zone's processes
+    /// are alive.
     pub(crate) file: File,
     path: PathBuf,
 }
@@ -41,7 +42,8 @@ impl ReadOnlyZone {
         Ok(ReadOnlyZone { mapping, file, path: path.into() })
     }
 
-    /// Visits a copy of each record of the chains in `head_range`, including deleted and expired ones.
+    /// Visits a copy of each record of the chains whose indexes are in `head_range`, including deleted and
+    /// expired records. A chain's *head* is its entry in the zone's array of hash buckets.
     pub(crate) fn walk(
         &self,
         head_range: Range<usize>,

@@ -16,8 +16,8 @@ use super::context::FlushContext;
 use crate::Events;
 use crate::store::Millis;
 
-/// The time between checkpoints, and between reclaim passes, while the journal or the events are short
-/// of room.
+/// The time between checkpoints, and between reclaim passes, while the journal is short of room, or events
+/// and usage are filling the zone quickly.
 const URGENT_INTERVAL: Duration = Duration::from_millis(50);
 /// About how much of the zone an event or a series of usage takes. These records are *short-lived*, because
 /// they only wait in the zone to be flushed.
@@ -70,7 +70,8 @@ impl CheckpointScheduler {
         // read-only.
         let outcome = self.checkpointer.checkpoint(reclaimer, time).unwrap_or_default();
 
-        // While the store is down the journal cannot drain, so hurrying would not make room in it.
+        // A partial checkpoint has left some changes out of the journal because room is short. While the
+        // store is down the journal cannot drain, so hurrying would not make room in it.
         let is_journal_short = outcome.is_partial && !self.context.sender_status.is_store_down();
         let is_urgent = is_journal_short || self.are_short_lived_records_crowding(outcome, began);
         self.last = Some(LastCheckpoint {
@@ -87,8 +88,8 @@ impl CheckpointScheduler {
     }
 
     /// Whether events and usage come so fast that, at the usual pace, their records would take more than a
-    /// quarter of the room that one type of event may have. `outcome` is that of the checkpoint which started
-    /// at `began`.
+    /// quarter of `Events::byte_limit`, the space that the waiting events of one metric may take in the zone.
+    /// `outcome` is that of the checkpoint which started at `began`.
     fn are_short_lived_records_crowding(&self, outcome: CheckpointOutcome, began: Instant) -> bool {
         let seconds_since_last = match &self.last {
             Some(last) => (began - last.began).as_secs_f64(),
@@ -127,8 +128,9 @@ impl LastCheckpoint {
     fn time_until_next(&self, current: &Conditions, interval: Duration) -> Duration {
         let has_clock_gone_back = current.time < self.conditions.time;
         let has_new_request = current.request_count != self.conditions.request_count;
-        // A series can expire only after a checkpoint between two passes has taken it. So a checkpoint
-        // made during a pass is followed by another as soon as the pass ends.
+        // A changed series cannot expire until it is off the zone's list of changed series, and only a
+        // checkpoint between two reclaim passes takes it off. So a checkpoint made during a pass is followed
+        // by another as soon as the pass ends.
         let has_pass_ended = current.is_between_passes && !self.conditions.is_between_passes;
         if has_clock_gone_back || has_new_request || has_pass_ended {
             return Duration::ZERO;

@@ -60,7 +60,8 @@ impl<'a, T> CellWrite<'a, T> {
         }
     }
 
-    /// A write to one of a histogram's cells, whose keys are that of `change` and then a suffix.
+    /// A write to one of a histogram's cells, whose key is that of `change` followed by `suffix`: a bucket's
+    /// index, or `SUM_SUFFIX`.
     fn with_suffix(metric: &'a StoreMetric, change: &'a Change, suffix: &str, value: T) -> Self {
         CellWrite { key: Cow::Owned(change.key.clone() + suffix), ..CellWrite::new(metric, change, value) }
     }
@@ -93,6 +94,7 @@ impl<'a> Writes<'a> {
     /// Adds the writes for one change. A metric's changes must be added in the order of the journal.
     pub(super) fn add(&mut self, metric: &'a StoreMetric, change: &'a Change) {
         match change.delta {
+            // A counter keeps small whole amounts as an integer, and all other amounts (`rest`) as a float.
             Delta::Counter { whole, rest } => {
                 if whole > 0 {
                     self.increments.push(CellWrite::new(metric, change, whole as f64));
@@ -132,7 +134,9 @@ impl<'a> Writes<'a> {
     /// Makes the calls to the store, and returns the writes that it refused.
     ///
     /// After an error some of the calls may have taken effect. Applying the same writes again with the
-    /// same `id` makes the rest take effect, and no call twice.
+    /// same `id` makes the rest take effect, and the store ignores the calls that it has already applied. The
+    /// calls can share one `id` because the store tracks ids for each metric, and each metric's writes are
+    /// all in one call.
     pub(super) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Vec<RefusedWrite<'a>>> {
         let mut refused = Vec::new();
 
@@ -204,7 +208,8 @@ mod tests {
     /// Every batch in these tests has this id, so a store takes a second one for a repeat.
     const BATCH_ID: BatchId = BatchId { writer: Uuid::nil(), sequence: 1 };
 
-    /// Applies one batch of changes to the metric's only series, and returns the keys that were refused.
+    /// Applies one batch of changes to the metric's only series, whose key is `[]` because it has no labels.
+    /// Returns the keys that were refused.
     fn apply(store: &MemoryStore, metric: &StoreMetric, deltas: Vec<Delta>) -> Vec<String> {
         let fingerprint = metric.schema.fingerprint();
         let changes: Vec<Change> = deltas

@@ -45,7 +45,7 @@ impl Counter {
     }
 
     /// Adds a number that may have a fraction. An amount that is negative or not finite is not added,
-    /// and is counted as a `bad_value` error.
+    /// and is counted in the built-in metric `shmeter_metric_errors_total` with the reason `bad_value`.
     #[inline]
     pub fn add(&self, labels: impl Labels, amount: f64) {
         match CounterValue::from_f64(amount) {
@@ -54,7 +54,8 @@ impl Counter {
         }
     }
 
-    /// Like [`Counter::add`], and also stores `exemplar`, such as a trace id, as the series' latest.
+    /// Like [`Counter::add`], and also stores `exemplar`, such as a trace id, in place of the series'
+    /// previous exemplar.
     ///
     /// The exemplar is cut to 96 bytes. It is ignored if it is empty, or if the counter was declared
     /// without [`Spec::exemplar`](crate::Spec::exemplar).

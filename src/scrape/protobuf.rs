@@ -30,7 +30,8 @@ impl MessageBuilder {
         MessageBuilder { shape: shape.clone(), upper_bounds }
     }
 
-    /// Returns the message for the series `entry`. `holds` has the values of in-flight gauges.
+    /// Returns the message for the series `entry`. The value of an in-flight gauge is not in its words: it is
+    /// the number of *holds* on the series, one for each operation in progress, which `holds` has.
     pub(super) fn build(
         &self,
         entry: Entry<'_>,
@@ -40,6 +41,7 @@ impl MessageBuilder {
     ) -> Metric {
         let mut message = Metric { labels: self.labels(entry, series_kind), ..Metric::default() };
         let words = entry.value();
+        // Scrapes never show events, so `Kind::Event` is here only to make the match exhaustive.
         match self.shape.kind {
             Kind::Counter => {
                 let value = CounterValue::read(words).to_f64();

@@ -95,7 +95,8 @@ pub struct LedgerHead {
     pub(crate) sequence: u64,
     /// The number of tenants.
     pub(crate) tenants: u64,
-    /// The name that [`Ledger::set_last_reconciled`] last stored, or an empty string.
+    /// The tenant that [`Ledger::set_last_reconciled`] last stored, after which the periodic check of the
+    /// tenants' totals continues. It is empty if the check is to start from the first tenant.
     pub(crate) last_reconciled: String,
     /// For each instance (host), by name, the time through which it has flushed its usage to the ledger.
     pub(crate) instances: BTreeMap<String, Millis>,
@@ -116,7 +117,7 @@ pub struct Totals {
 pub trait Ledger {
     /// Applies a batch of postings. The batch takes effect once, however often it is sent with the same `id`.
     ///
-    /// Returns the index in the batch and the outcome of each posting that has one.
+    /// Returns the index in the batch and the outcome of each posting that has a `PostingOutcome`.
     fn post(
         &self,
         batch: &[Posting<'_>],
@@ -127,7 +128,8 @@ pub trait Ledger {
     /// Records how far the instance (host) called `name` has flushed, or with `None` removes the instance.
     ///
     /// `flushed` is the UUID of the instance's zone (its shared memory), and the time through which the zone
-    /// has been flushed. If the same zone was flushed under another name before, that name is removed.
+    /// has been flushed. If the same zone was flushed under another name before, the instance of that earlier
+    /// name is removed.
     fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
 
     /// Reads the state of the ledger as a whole.

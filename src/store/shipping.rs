@@ -1,8 +1,8 @@
 //! The types with which a shipper takes data out of a [`Store`](super::Store) and sends it to a sink.
 //!
 //! - An [`Announcement`] tells the shipper that a metric exists.
-//! - A *turn*, held as a [`Lease`], is the right to ship that metric now. Turns keep a fleet of hosts to the
-//!   shipping rate of one host.
+//! - A *turn*, held as a [`Lease`], is the right to ship that metric now. A store grants a metric's turns a
+//!   minimum time apart, so many hosts together ship it no more often than one host would.
 //! - A [`Claim`] holds the data while it is on its way to the sink.
 //!
 //! A *cell* is what one series holds in one window. A *record* is an event. A *level series* is a gauge, and
@@ -45,11 +45,11 @@ impl ClaimRange {
 
     /// Makes the claim conditional on the level series that were read at `version`.
     ///
-    /// A shipper reads a metric's level series, fills their empty windows with holds, and then claims. If a
-    /// series starts before `up_to` in the meantime, or a late write moves its start back there, that series
-    /// would be shipped with windows missing. The claim then fails with
-    /// [`StoreError::LevelsChanged`](super::StoreError::LevelsChanged), and the shipper should start again
-    /// from the read.
+    /// A shipper reads a metric's level series, fills their empty windows with holds, and then claims. In the
+    /// meantime, a write to a window before `up_to` may create a series, or move a series' `held_through`
+    /// back. The holds do not cover such a series, so it would be shipped with windows missing. The claim
+    /// then fails with [`StoreError::LevelsChanged`](super::StoreError::LevelsChanged), and the shipper
+    /// should start again from the read.
     #[must_use]
     pub fn levels_as_of(self, version: LevelsVersion) -> ClaimRange {
         ClaimRange { levels_as_of: Some(version), ..self }
@@ -121,7 +121,8 @@ pub struct Lease {
 pub enum TurnAnswer {
     /// The caller has the turn.
     Granted(Lease),
-    /// The metric's latest turn, which was taken at this time, is too close.
+    /// The metric's latest turn, which was taken at this time, is less than `gap` away from `now`. Those are
+    /// arguments of `take_turn`.
     Refused(Millis),
 }
 

@@ -86,8 +86,8 @@ impl<'a> Observation<'a> {
 pub enum LevelMode {
     /// Sets the level, from this window until the next window that has a write of its own.
     ///
-    /// A set that is moved out of a closed window does nothing if it lands on a cell that another write was
-    /// aimed at, because that write is newer.
+    /// A set that is moved out of a closed window does nothing if the window in which it lands already has a
+    /// write to the series that was not moved, because that write is newer.
     Set,
     /// Adds to the level, in this window and in every later one.
     Add,
@@ -109,7 +109,8 @@ pub struct LevelWrite<'a> {
     /// The new level for a set, or the amount for an add.
     ///
     /// For a hold, this is the level that the shipper read for the window. The store uses it only if the
-    /// window is closed, or the series has been held past it. Otherwise the store works the level out itself.
+    /// window is closed, or an earlier hold has already carried the series to a later window. Otherwise the
+    /// store works the level out itself.
     pub value: f64,
     /// If set, a set or an add is refused unless the series' value and every changed cell end up as
     /// integers within ±(2^53 − 1).

@@ -5,8 +5,10 @@
 //! slice of tenants. It:
 //!
 //! - adds up each tenant's totals afresh from its resources;
-//! - measures those resources again, if the application has supplied a callback for that;
-//! - forgets the days, tenants and hosts that are older than the `keep` setting.
+//! - measures the stocks of those resources (a tenant's subdivisions, such as projects) again, if the
+//!   application has supplied a callback for that;
+//! - forgets the days, tenants and hosts that are older than the `keep` setting, which is how long the ledger
+//!   keeps history.
 //!
 //! An error that is found is called drift, and is counted in a built-in metric. One more kind of drift, a
 //! change in the zone that the flush was never told of, is caught by
@@ -65,8 +67,8 @@ impl<'a> Reconciler<'a> {
         }
         let head = self.ledger.head()?;
         let now = self.context.settings.clock.now();
-        // The earlier of the two clocks is used, so that a host whose clock is fast cannot delete what the
-        // others still keep.
+        // The earlier of the two clocks is used, so that a host whose clock is fast cannot delete data that
+        // is not yet too old by the store's clock.
         let keep_from = retention_start(now.min(self.store.now()?), self.state.keep);
         for (instance, &flushed_through) in &head.instances {
             if flushed_through < keep_from {
@@ -108,8 +110,9 @@ impl<'a> Reconciler<'a> {
         if !self.store.capabilities().shared {
             return Ok(true);
         }
-        // The gap between turns is a little less than a tick. Otherwise a host that came a moment early would
-        // be refused, and that tick would be left out.
+        // The store grants a turn to the first host that asks, and refuses all others for `min_gap`. That gap
+        // is a little less than a tick. Otherwise a host that came a moment early would be refused, and that
+        // tick would be left out.
         let tick = self.state.reconcile.tick;
         let min_gap = tick - tick / 10;
         let turn_name = format!("{USAGE_METRIC_LABEL}:reconcile");
@@ -142,7 +145,8 @@ impl<'a> Reconciler<'a> {
             }
             let id = ResourceId { tenant, resource: &resource.name };
             match measurer.measure(self.context, self.ledger, id, Some(&resource.amounts)) {
-                // A difference is not drift if the application has marked the resource as changed.
+                // A difference is not drift if the application has marked the resource, which is how it says
+                // that the resource has changed and must be measured again.
                 Ok(MeasureOutcome::Corrected) if !measurer.is_marked(id) => {
                     self.context.flush_metrics.record_drift(1, "a resource had changed without being marked");
                 }

@@ -20,7 +20,7 @@ use crate::support::{METRIC, address, claim_all_windows, open_store};
 /// A password that no error may show.
 const SECRET: &str = "s3cr3t";
 
-/// Adds 1 to a total in window 10.
+/// Adds 1 to a counter's total in the window that starts at 10 ms.
 fn try_write(store: &RedisStore) -> Result<Receipt> {
     store.increment(&[Increment::new(address(10, "k"), 1.0)], None)
 }
@@ -82,8 +82,8 @@ fn a_full_redis_refuses_writes_entirely_but_still_allows_shipping() {
     redis.execute("CONFIG SET maxmemory 1");
     assert_write_fails(&redis.url(), "maxmemory");
 
-    // Every step of shipping still works. The hold carries the gauge into window 20, the turn gives the right
-    // to ship, the claim takes the windows, and the ack deletes them.
+    // Every step of shipping still works. A hold copies the gauge's value into window 20, a turn is the right
+    // to ship the metric, a claim takes its windows for shipping, and an ack deletes them.
     store.set_level(&[LevelWrite::new(address(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
     assert!(matches!(store.take_turn(METRIC, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
     let claim = claim_all_windows(&store);

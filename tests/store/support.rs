@@ -12,7 +12,8 @@ use shmeter::store::{
 
 pub const METRIC: &str = "m";
 
-/// A retry timeout that outlasts any restart or failover that a test causes.
+/// How long a store keeps retrying a call (its `patience`). This outlasts any restart or failover that a test
+/// causes.
 pub const LONG_RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Opens a store that notices a lost reply quickly, and retries for [`LONG_RETRY_TIMEOUT`].
@@ -40,7 +41,8 @@ pub fn record_at(time: i64) -> Record {
     Record { id: Uuid::nil(), ts: Millis(time), fields: BTreeMap::new() }
 }
 
-/// Claims every window of [`METRIC`], which takes the windows out of the store as a shipper would.
+/// Claims every window of [`METRIC`], as a host does before it ships them. The claim has a copy of their
+/// rows, and the store hides them until the claim is acked or released.
 #[track_caller]
 pub fn claim_all_windows(store: &dyn Store) -> Claim {
     store.claim(METRIC, ClaimRange::up_to(Millis::MAX)).unwrap()

@@ -36,7 +36,8 @@ pub(super) struct ZoneSnapshot {
     pub(super) path: String,
     /// The zone's size, and how much of it is in use.
     pub(super) space: Usage,
-    /// The built-in metrics that are about shmeter itself, and so exist even with `builtin off`.
+    /// The declarations of the built-in metrics that are about shmeter itself, and so exist even with
+    /// `builtin off`.
     pub(super) bookkeeping_metrics: Schema,
     /// What the names of the built-in metrics start with.
     prefix: String,

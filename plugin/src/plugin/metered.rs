@@ -2,7 +2,8 @@
 //!
 //! The wrapper forwards every one of Pingora's hooks to the wrapped proxy. In some hooks it also records a
 //! time or a status in the request's [`RequestInfo`], and at the end of the request it has the `Recorder`,
-//! which holds the metrics, write them.
+//! which holds the metrics, update them from that `RequestInfo`. An *attempt* is one try at an upstream
+//! server, so a request that is retried has several.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -80,9 +81,9 @@ where
     P: ProxyHttp + Send + Sync + 'static,
     P::CTX: Send + Sync,
 {
-    /// Like Pingora's `http_proxy_service`, but also counts connections in `http_connections`. A connection
-    /// is `writing` while it serves an HTTP/1 request, and is otherwise `waiting`. An HTTP/2 connection is
-    /// always `waiting`.
+    /// Like Pingora's `http_proxy_service`, but also counts connections by state in the built-in gauge
+    /// `shmeter_http_connections`. A connection is `writing` while it serves an HTTP/1 request, and is
+    /// otherwise `waiting`. An HTTP/2 connection is always `waiting`.
     pub fn into_service(
         self,
         configuration: &Arc<ServerConf>,

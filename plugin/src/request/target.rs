@@ -1,4 +1,5 @@
-//! A request's target, which is the path and query in its request line.
+//! A request's target, which is the path and query in its request line. An *absolute* target is a full URL,
+//! as in `GET http://host/path HTTP/1.1`.
 
 use std::borrow::Cow;
 
@@ -6,7 +7,7 @@ use pingora::http::RequestHeader;
 
 /// A request's target as the client sent it, without the scheme and host of an absolute target.
 pub struct Target<'a> {
-    /// The path and the query together.
+    /// The path and the query together, with any `#fragment` that follows them.
     pub whole: &'a [u8],
     /// The path, still percent-encoded.
     pub path: &'a [u8],

@@ -25,7 +25,7 @@ pub struct Matcher<T> {
     /// The key `mail.*` is stored as `mail.`.
     prefixes: Table<T>,
     regexes: Vec<(Regex, T)>,
-    /// Whether the keys are host names. In any other key, a `*` is only a `*`.
+    /// Whether the keys are host names. If they are not, a `*` in a key is an ordinary character.
     allows_wildcards: bool,
 }
 
@@ -62,7 +62,8 @@ impl<T> Matcher<T> {
             return Ok(true);
         }
 
-        // A leading backslash lets a plain key start with `~`, or be the word `default`.
+        // A leading backslash lets a plain key start with `~`, or be the word `default`, which in a `map`
+        // otherwise introduces the fallback value.
         let text = key.text().strip_prefix('\\').unwrap_or(key.text()).to_ascii_lowercase();
         let mut add = |table: &mut Table<T>, text: &str| {
             let previous = table.insert(text.as_bytes().into(), make_value(None)?);

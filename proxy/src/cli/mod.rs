@@ -5,12 +5,13 @@
 //! | Commands | Work by | File |
 //! |---|---|---|
 //! | none, `-t`, `-s` | Starting the master process, checking its conf, or signalling it | `run` |
-//! | `status`, `top`, `query`, `usage` | Calling the running instance's JSON API | One for each |
+//! | `status`, `top`, `query`, `usage` | Calling the running instance's JSON API | Named after the command |
 //! | `dump`, `verify` | Opening the zone (the shared-memory file that holds the metrics) directly | `zone` |
 //! | `completions`, `man` | Rendering the definitions in `args` | `completions`, `manual` |
 //!
-//! The other files format output. Label values and tenant names come from the proxy's clients, so all text
-//! from the API goes through `sanitize` before it is printed.
+//! `api_client` calls the API, `error` defines the errors, `examples` lists the examples in the help, and the
+//! other files format output. Label values and tenant names come from the proxy's clients, so all text from
+//! the API goes through `sanitize` before it is printed.
 
 mod api_client;
 mod args;

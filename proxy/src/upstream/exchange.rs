@@ -83,7 +83,8 @@ impl Exchange {
     /// Waits for the next part of the response. Meanwhile this passes on the request's body, or watches for
     /// the client to leave.
     pub(super) async fn read<P: ResponsePart>(&mut self, request: &mut Request) -> Result<P> {
-        // Most requests have no upload, and boxing keeps the upload's state out of their futures.
+        // Most requests have no upload, and boxing the upload's future keeps this function's future small for
+        // them.
         if self.is_uploading()
             && let Some(part) = Box::pin(self.read_while_uploading(request)).await?
         {
@@ -118,7 +119,8 @@ impl Exchange {
         Frame::read_from(&mut self.transport).now_or_never()
     }
 
-    /// Sends the start of the body again, if an earlier attempt has consumed it from the client.
+    /// Sends the start of the body again, if an earlier attempt to proxy this request has already read that
+    /// part from the client.
     pub(super) async fn replay_body(&mut self, request: &mut Request) -> Result<()> {
         match request.session.get_retry_buffer() {
             // This write is not marked as the last. The upload goes on to find where the body ends.
@@ -128,8 +130,8 @@ impl Exchange {
     }
 
     /// Accepts a `101 Switching Protocols`, after which the request's and the response's bodies are the two
-    /// directions of the new protocol. A 101 is the peer's error unless both the client and the proxy asked
-    /// for one.
+    /// directions of the new protocol. A 101 is the peer's error unless the client's request and the request
+    /// that was sent to the peer both asked to upgrade.
     pub(super) fn accept_upgrade(&mut self, request: &mut Request) -> Result<()> {
         let connection = match &self.transport {
             Transport::Http1(connection)

@@ -86,7 +86,8 @@ impl HealthCheck {
             return Ok(Arc::new(*probe));
         }
 
-        // A probe has no client request, so it can use `proxy_ssl_name` only if that has no variables.
+        // A probe has no client request, so it can use `proxy_ssl_name` only if that directive's value has no
+        // variables.
         let name_template = self.connect.tls.as_ref().and_then(|tls| tls.server_name.as_ref());
         let tls_name = name_template.and_then(|template| template.literal()).unwrap_or_default();
         // Pingora replaces this address with each peer's own.

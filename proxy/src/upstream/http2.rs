@@ -14,7 +14,7 @@ use super::connect::Timeouts;
 use crate::http::Frame;
 
 /// A stream of an HTTP/2 connection. Dropping the stream cancels the request if that is unfinished, and gives
-/// the connection back to the connector.
+/// the connection back to Pingora's `Connector`, which pools the connections.
 pub(super) struct Http2Stream {
     /// `None` only while the stream is being dropped.
     session: Option<Http2Session>,

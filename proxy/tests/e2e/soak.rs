@@ -1,5 +1,6 @@
 //! A soak test: constant requests and scrapes, while random workers are killed or stopped and the
-//! conf is reloaded. Nothing may be lost, beyond the request that a killed writer was just ending.
+//! conf is reloaded. Every answered request must be counted, except that a killed writer may have answered
+//! one request without counting it.
 //!
 //! The environment variable `SOAK_SECONDS` sets how long it runs, and `SOAK_SEED` seeds its faults.
 
@@ -57,8 +58,8 @@ fn request_target(number: u32) -> String {
     format!("/?tenant={tenant}&id={number:0id_width$}")
 }
 
-/// Scrapes until `should_stop` is set, and returns the number of scrapes. Asserts that each scrape is
-/// consistent, and that none of the [`LASTING_SERIES`] has gone down or disappeared.
+/// Scrapes until `should_stop` is set, and returns the number of scrapes. Asserts that each scrape passes the
+/// checks of `ParsedScrape::parse`, and that none of the [`LASTING_SERIES`] has gone down or disappeared.
 fn check_scrapes(sandbox: &Sandbox, should_stop: &AtomicBool) -> u32 {
     let mut previous_values: BTreeMap<String, f64> = BTreeMap::new();
     let mut scrape_count = 0;
@@ -92,8 +93,8 @@ struct FaultCounts {
     reloads: u32,
 }
 
-/// Tells a writer from a reader by its command line. The status API would not list a worker that is
-/// draining.
+/// Tells a writer from a reader by its command line. The status API would not list an old worker that is
+/// finishing its requests after a reload.
 fn is_writer(pid: u32) -> bool {
     std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|arguments| arguments.ends_with(b"writer\0"))
 }

@@ -39,7 +39,8 @@ pub(crate) fn open_private_file(path: &Path, access: OFlags) -> Result<File, Err
     Ok(file)
 }
 
-/// Returns whether `path` still leads to `file`, which has not been removed, renamed or replaced.
+/// Returns whether `path` still leads to `file`. It does not if the file has been removed, renamed or
+/// replaced.
 pub(crate) fn is_still_at(file: &File, path: &Path) -> io::Result<bool> {
     let at_path = path.symlink_metadata();
     let opened = file.metadata()?;
@@ -99,7 +100,7 @@ pub(crate) fn reserve_space(file: &File, path: &Path, size: u64) -> Result<(), E
     let needed = size.saturating_sub(allocated);
     let no_space = || Error::NoSpace { path: path.into(), size, available };
 
-    // The free space is checked first, because on a tmpfs `fallocate` would fill all of it with memory
+    // The free space is checked first, because on a tmpfs `fallocate` would take memory for all of that space
     // before failing. A tmpfs that has no size limit reports a total of 0 blocks.
     let has_size_limit = file_system.f_blocks != 0;
     if has_size_limit && needed > available {

@@ -1,5 +1,8 @@
 //! The rules by which the reclaimer decides to keep or remove each record that it sweeps.
 //!
+//! A *record* is a key with its value, a *table* is a named set of records, and a *chain* is the linked list
+//! of the records in one hash bucket. The *reclaimer* is the one thread that frees records.
+//!
 //! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record
 //! in the order below, so what it learns from one kind is complete before it reaches the next.
 //!
@@ -116,7 +119,8 @@ impl Retention {
             table.decide_dead_record(memory, record, state)
         } else if table.has_holds && self.held_keys.contains(&memory.seed.hash(table_id, record.key)) {
             // A held record is kept touched, so that its time to live starts only after the last
-            // hold. Writers do not mark a touched record, so each sweep marks it on their behalf.
+            // hold. A writer does not mark a record that is already touched, so each sweep marks the held
+            // record in case it has been written.
             table.mark_changed_if_tracked(memory, record);
             memory.touch(record);
             Decision::Keep
@@ -152,9 +156,10 @@ impl Retention {
             return Decision::Remove;
         }
 
-        // A process that is killed while it creates or unlinks a record leaves the table's count too
-        // high. If no attempt to create has begun since the previous sweep, then every attempt ended
-        // before this sweep started. This sweep then met every record, and its count is the true one.
+        // A process that is killed while it creates or unlinks a record leaves the descriptor's count of the
+        // table's records too high. If no attempt to create has begun since the previous sweep, then every
+        // attempt ended before this sweep started. This sweep then met every record, and its count is the
+        // true one.
         let counts = descriptor.counts();
         let no_new_attempts = table.previous_attempts == Some(counts.attempts);
         if no_new_attempts && counts.records != table.records_kept {
@@ -183,7 +188,7 @@ struct TableState {
     has_holds: bool,
     /// How many of the table's records this sweep has met.
     records_seen: u32,
-    /// How many of the records that it met this sweep has left in their chains.
+    /// How many of the `records_seen` this sweep has decided to keep.
     records_kept: u32,
     /// The table's number of attempts to create a record, at the end of the previous sweep. If it has not
     /// moved, this sweep's count of records can be trusted.

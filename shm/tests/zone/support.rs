@@ -26,18 +26,19 @@ pub fn new_zone() -> (TempDir, Zone) {
     (folder, zone)
 }
 
-/// Becomes the reclaimer of `zone`, which must not have one.
+/// Returns the reclaimer of `zone`, which frees its expired and deleted records. A zone has only one
+/// reclaimer at a time, so this panics if another exists.
 pub fn new_reclaimer(zone: &Zone) -> Reclaimer {
     zone.reclaimer().unwrap().expect("the zone has no other reclaimer")
 }
 
-/// Runs `count` reclaim passes to their end.
+/// Runs `count` reclaim passes to their end. A pass is one sweep over all of the zone's records.
 ///
 /// A record with [`SHORT_TTL`] is gone after two passes without a write. The first pass notes that it is
 /// idle, and the second removes it.
 pub fn run_passes(reclaimer: &mut Reclaimer, count: usize) {
     for _ in 0..count {
-        // Expiry follows the real clock, so the time to live has to elapse in earnest.
+        // Expiry follows the real clock, so the time to live has to elapse by sleeping.
         std::thread::sleep(Duration::from_millis(2));
         assert!(reclaimer.pass(Duration::from_secs(30), |_| ()));
     }

@@ -8,7 +8,8 @@
 //! them.
 //!
 //! The fixture's write methods and the expected cells, such as `total(20, 1.0)`, take the start of a window
-//! and then a value. Windows are 10 ms long.
+//! and then a value. Windows are 10 ms long. `written` is the cell that a write to a gauge leaves.
+//! `fixture.sibling` is a second handle on the same data as `fixture.store`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -209,7 +210,8 @@ fn a_refusal_undoes_up_to_a_thousand_neighbours_in_the_same_window(fixture: &Fix
 
     assert!(!windows_of(&fixture.rows()).contains(&20));
     assert!(fixture.store.read_levels(METRIC).unwrap().series.is_empty());
-    // If an empty window 20 had been left behind, this claim would raise the watermark to 21.
+    // A claim raises the watermark to at most 1 ms after the start of the newest window, which gives 11 for
+    // window 10. If an empty window 20 had been left behind, the watermark would be 21.
     let _claim = fixture.claim_up_to(100);
     assert!(fixture.watermark() <= 11);
 }
@@ -286,7 +288,8 @@ fn a_batch_with_an_id_takes_effect_once_and_skips_refused_operations(fixture: &F
     }
     fixture.assert_cells(&[total(10, 2497.0)]);
 
-    // Only the second and third of these are higher than their writer's latest sequence number.
+    // A `batch_id` is a sender (the `writer`) and a sequence number. Only the second and third of these ids
+    // have a higher number than their sender's latest, so only those two batches are applied.
     let ids =
         [batch_id(1, 4), batch_id(2, 4), batch_id(1, u64::MAX), batch_id(1, u64::MAX - 1), batch_id(1, 5)];
     for id in ids {
@@ -301,8 +304,8 @@ fn a_batch_with_an_id_takes_effect_once_and_skips_refused_operations(fixture: &F
     fixture.store.increment(&[on_last_metric], Some(batch_id(3, 0))).unwrap();
     assert_eq!(fixture.store.sum_windows("last", Millis::ALL).unwrap(), Some(1.0));
 
-    // Each metric has its own sequence, so writer 1 can start from 0 on another. The other three kinds of
-    // write take effect once too.
+    // Each metric has its own sequence, so sender 1 can start from 0 on another metric. The other three kinds
+    // of write take effect once too.
     let observation = Observation::new(address_in_metric("other", 10), 1.0);
     let add = LevelWrite::new(address_in_metric("other", 20), LevelMode::Add, 1.0);
     for store in [fixture.store, fixture.sibling] {

@@ -2,6 +2,9 @@
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
+//!
+//! `Flight`, `Surveyed` and `SurveyedSeries` are the released names of `InFlightGuard`, `MetricSnapshot` and
+//! `SeriesSnapshot`, and remain as deprecated aliases.
 
 use std::fmt::{Debug, Display};
 use std::panic::{RefUnwindSafe, UnwindSafe};

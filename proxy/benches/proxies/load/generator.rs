@@ -1,4 +1,6 @@
 //! A running `h2load` or `ab`, which can be paused, and whose report is checked when it ends.
+//!
+//! The benchmark pauses each proxy's generator so that the proxies can take turns at short slices of load.
 
 use std::io::read_to_string;
 use std::process::{Command, Stdio};
@@ -6,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use shmeter_test_kit::{KillOnDrop, Signal, send_signal, wait_until};
 
-/// A load generator that is still being resumed after this long fails the benchmark.
+/// Resuming a generator this long after its start fails the benchmark. Otherwise the benchmark would wait for
+/// ever for requests that a failed generator or a stalled proxy never completes.
 const MAX_LIFETIME: Duration = Duration::from_secs(120);
 
 /// A process that sends a fixed number of requests. It is killed if this value is dropped.

@@ -45,8 +45,8 @@ pub(super) fn open_keyboard() -> io::Result<Box<dyn Read + Send>> {
 /// Turns the bytes of one read from the keyboard into actions.
 ///
 /// A key such as an arrow sends an escape followed by more bytes, which must not be taken for letters. So
-/// the bytes after an escape are ignored, except that a last byte that means "quit" always counts. An escape
-/// with nothing after it is the Esc key.
+/// the bytes after an escape are ignored, except that `q`, Ctrl-C or an escape always quits if it is the last
+/// byte of the input. An escape with nothing after it is the Esc key.
 pub(super) fn parse(input: &[u8]) -> Vec<KeyAction> {
     let before_escape = input.iter().take_while(|&&byte| byte != ESCAPE);
     let mut actions: Vec<KeyAction> = before_escape.filter_map(|&key| action_for(key)).collect();

@@ -1,7 +1,7 @@
 //! `shmeter top`, the live table of traffic by route, both in a terminal and printed to a pipe.
 //!
 //! The mock upstream acts on the end of a request's path: `/status/N` gets status N, and `/slow/N` takes N
-//! milliseconds.
+//! milliseconds. The first argument of `start_load` is the number of concurrent clients.
 
 use shmeter_test_kit::{Signal, is_alive, send_signal, wait_for, wait_until};
 
@@ -26,8 +26,8 @@ fn is_idle_with_total(screen: &str, route: &str, total: u32) -> bool {
         && numeric_cell(screen, route, "TOTAL") == Some(total.into())
 }
 
-/// Returns whether `route` has a median latency, which it does only if it had requests in the interval. A
-/// median in the histogram's lowest bucket is shown as `<5ms`.
+/// Returns whether `route` has a median latency, which it does only if it had requests in the latest interval
+/// that `top` measured. A median in the histogram's lowest bucket is shown as `<5ms`.
 fn has_median(table: &str, route: &str) -> bool {
     numeric_cell(table, route, "P50").is_some() || cell(table, route, "P50") == Some("<5ms")
 }
@@ -98,8 +98,8 @@ fn top_follows_the_traffic_in_a_window_of_any_size() {
     terminal.press("n");
     terminal.wait_for_text(&as_first_row("admin"));
 
-    // The smallest window has room only for the mark of a cut line, and the largest also shows the
-    // upstreams.
+    // The smallest terminal has room only for the `…` that ends a truncated line. The largest has room for
+    // the table of upstreams too.
     for (columns, rows, expected_text) in [(1, 1, "…"), (30, 6, "q quit"), (100, 30, "UPSTREAM")] {
         terminal.resize(columns, rows);
         terminal.wait_for_text(expected_text);
@@ -133,7 +133,8 @@ fn top_keeps_running_while_the_instance_restarts_with_a_new_zone() {
     assert_contains(&screen, "q quit");
 }
 
-/// Starts `shmeter top`, has `end_top` end it, and asserts that it gave the terminal back as it was.
+/// Starts `shmeter top`, has `end_top` end it, and asserts that it gave the terminal back as it was. While
+/// `top` runs, it uses the alternate screen, hides the cursor and turns off line wrapping.
 fn assert_top_restores_the_terminal(sandbox: &Sandbox, end_top: impl Fn(&Terminal)) {
     let terminal = Terminal::run_top(sandbox);
     assert_eq!(terminal.modes(), "alternate 1, cursor 0, wrap 0\n");
@@ -141,7 +142,7 @@ fn assert_top_restores_the_terminal(sandbox: &Sandbox, end_top: impl Fn(&Termina
     terminal.assert_restored();
 }
 
-/// Returns the pid of the `shmeter top` that was started last.
+/// Returns the pid of the `shmeter top` that was started last. `Terminal::run_top` writes it to `top.pid`.
 fn top_pid(sandbox: &Sandbox) -> u32 {
     sandbox.read("top.pid").trim().parse().unwrap()
 }

@@ -1,6 +1,7 @@
 //! Who may use the reader: address rules, bearer tokens and passwords.
 //!
-//! The two health routes are always open, so that a load balancer can probe them.
+//! The two health routes, `/-/healthy` and `/-/ready`, are always open, so that a load balancer can probe
+//! them. `admin on` in a conf enables the `DELETE` routes.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use shmeter_test_kit::{stdout_of, wait_until};
@@ -144,7 +145,8 @@ fn every_route_but_health_refuses_wrong_credentials_and_a_reload_reads_them_agai
     assert!(!sandbox.log().contains("n3w"));
 }
 
-/// Requests `path` over TLS with a bearer token. Returns the status, and leaves the body in `reply`.
+/// Requests `path` over TLS with a bearer token. Returns the status, and leaves the body in the sandbox's
+/// file `reply`.
 fn status_over_tls(sandbox: &Sandbox, path: &str, token: &str) -> String {
     let url = format!("https://metrics.test:{METRICS_PORT}{path}");
     stdout_of(&mut sandbox.curl(&["--oauth2-bearer", token, "-o", "reply", "-w", "%{http_code}", &url]))

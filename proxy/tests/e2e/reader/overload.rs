@@ -12,7 +12,7 @@ use crate::harness::{DEFAULT_CONF, METRICS_PORT, Sandbox, TestConf};
 /// Requests a scrape, waits until the response has begun, and reads none of it.
 fn start_stalled_scrape(sandbox: &Sandbox) -> TcpStream {
     let mut stream = TcpStream::connect(sandbox.address(METRICS_PORT)).unwrap();
-    // With a small buffer, the kernel cannot take the response off the reader's hands.
+    // With a small receive buffer, the kernel cannot hold the whole response, so the reader has to.
     set_socket_recv_buffer_size(&stream, 4096).unwrap();
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     stream.peek(&mut [0]).unwrap();
@@ -54,7 +54,8 @@ fn slow_scrapers_neither_stop_reclaim_nor_pile_up_memory() {
     }
     let scrape_size = sandbox.wait_for_sum("big_total", 40_000).text.len() as u64;
 
-    // Each scrape is requested after the last has begun, so the reader cannot render one for several.
+    // Scrapes that wait at the same time can share one rendered body. Each of these is requested after the
+    // previous response has begun, so each needs a body of its own.
     let _stalled_scrapes: Vec<TcpStream> = (0..100).map(|_| start_stalled_scrape(&sandbox)).collect();
     raise_open_file_limit();
     let _unfinished_requests = start_unfinished_requests(&sandbox, 400);

@@ -22,7 +22,8 @@ return run_once(function()
       return { SETTLED }
     end
   elseif not current_fate then
-    -- A recovery has finished what the earlier steps began.
+    -- The claim is gone: recover.lua, which settles abandoned claims, has finished what the earlier steps
+    -- began.
     return { DONE }
   elseif current_fate ~= 'open' and current_fate ~= wanted_fate then
     return { SETTLED }

@@ -5,6 +5,8 @@
 --   t        a total (a counter's sum): the total
 --   f        a fold (a summary of observations): last, min, max, sum and count
 --   w, m, c  a level (a gauge's value) that was written, moved or carried there: the value
+-- A level is *written* by a write to that window, *moved* there by a late write whose own window had closed,
+-- or *carried* forward from an earlier window because this window had no write.
 --
 -- src/store/memory/cells.rs has the same arithmetic, and the two must give bit-identical results.
 local TOTAL, FOLD, WRITTEN, MOVED, CARRIED = string.byte('tfwmc', 1, 5)
