@@ -14,11 +14,12 @@ use crate::writing::writes_over;
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The least that a script needs to give one write the guarantees of a flush. It applies the write only once,
-/// puts it in a window of time that has not been claimed for shipping, and lists that window.
+/// A minimal Redis script that gives one write the same guarantees as a flush. It applies the write only
+/// once, puts it in a window of time that has not been claimed for shipping, and lists that window.
 ///
-/// The keys are the writer's last sequence number, the earliest unclaimed window, and the list of windows.
-/// The arguments are the write's sequence number, its window, its series and its amount.
+/// The three keys hold the sequence number of the last write that was applied, the earliest unclaimed window,
+/// and the list of windows. `cells` is the key of one window's hash, which has a total for each series. The
+/// arguments are the write's sequence number, its window, its series and its amount.
 const EXACTLY_ONCE_SCRIPT: &str = "
     if tonumber(redis.call('GET', KEYS[1]) or 0) >= tonumber(ARGV[1]) then return 0 end
     local window = math.max(tonumber(ARGV[2]), tonumber(redis.call('GET', KEYS[2]) or 0))
@@ -44,14 +45,15 @@ pub fn run(report: &Report) {
     counter_add_with_flush(report, LARGE);
 }
 
-/// The usual alternative to a flush, which is to call a script in Redis for every write.
+/// The usual alternative to a flush, which is to call a script in Redis for every write. A *peer* here is a
+/// design that shmeter is compared with.
 struct ScriptPeer {
     name: &'static str,
     script: &'static str,
 }
 
 /// Compares the rates at which a flush and `peer` get changed counters into Redis. Returns the longest time
-/// for which a call of the flush kept Redis busy, or `None` if the row is not wanted.
+/// for which a call of the flush kept Redis busy, or `None` if this row of the report was not asked for.
 fn flush_rate(report: &Report, peer: &ScriptPeer, target: Target) -> Option<Duration> {
     let row = format!("flush {LARGE} changed counters, against {}", peer.name);
     if !report.wants(&row) {
@@ -62,6 +64,7 @@ fn flush_rate(report: &Report, peer: &ScriptPeer, target: Target) -> Option<Dura
     let rate = |elapsed_milliseconds: f64| series.len() as f64 / elapsed_milliseconds;
 
     let shmeter_redis = redis_with_slow_log();
+    // The size is in MiB.
     let zone = new_zone(96);
     let counter = zone.counter(spec().flush(24 * HOUR)).unwrap();
     // The interval is so long that only the flushes that are timed take place.
@@ -124,6 +127,7 @@ fn counter_add_with_flush(report: &Report, series_count: usize) {
     }
     let writes = writes_over(series_count);
     let plain = new_zone(32).counter(spec()).unwrap();
+    // `save ""` keeps Redis from writing snapshots to disk.
     let redis = Redis::start("save \"\"");
     let flushed_zone = new_zone(32);
     let flushed = flushed_zone.counter(spec().flush(MINUTE)).unwrap();

@@ -26,7 +26,7 @@ const PROBE_VARIABLE: &str = "PEERS_MEMORY_PROBE";
 
 /// How many rounds [`Probe::Churn`] runs. Each takes a second.
 pub const CHURN_ROUNDS: usize = 80;
-/// By this round the churn has settled, and memory should grow no more.
+/// By this round, old series expire as fast as new ones are created, and memory should grow no more.
 pub const EARLY_CHURN_ROUNDS: usize = 8;
 const NEW_SERIES_PER_CHURN_ROUND: usize = 5000;
 
@@ -92,7 +92,8 @@ fn private_bytes() -> u64 {
 fn private_bytes_of_writer(library: Library, series_count: usize) -> u64 {
     let shmeter = new_zone(32).counter(spec()).unwrap();
     let prometheus = prometheus_counter();
-    // A real program's label values come from requests, so here the family must own them.
+    // A real program's label values come from requests, so the keys of prometheus-client's `Family` are owned
+    // `String`s here.
     let client = Family::<ClientLabels<String>, Counter>::default();
 
     for series_number in 0..series_count {
@@ -142,6 +143,7 @@ fn peak_private_bytes_of_reader(series_count: usize) -> u64 {
 
     let used_when_full = metrics.zone().usage().used;
     let _reclaim = Reclaim::new(&metrics).spawn().unwrap();
+    // This samples until the series have expired and reclaim has freed 99% of the space that was in use.
     while metrics.zone().usage().used > used_when_full / 100 {
         tracker.sample();
         thread::sleep(Duration::from_millis(1));

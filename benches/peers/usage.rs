@@ -19,7 +19,7 @@ const SMALL_LEDGER_TENANTS: usize = 1000;
 /// How many tenants change between one poll and the next.
 const CHANGED_TENANTS: usize = 100;
 
-/// One poll is too short to time well, so a round takes the mean of this many.
+/// One poll is too short to time well, so each sample of a benchmark is the mean of this many polls.
 const POLLS_PER_ROUND: usize = 20;
 
 pub fn run(report: &Report) {
@@ -71,7 +71,7 @@ impl Ledgers {
         }
     }
 
-    /// Records one row for polls, and one for listings of all tenants.
+    /// Adds two rows to the report: one for polls, and one for listings of all tenants.
     fn compare(&mut self, report: &Report, store_name: &str) {
         let Ledgers { large, small } = self;
         let polls = vec![
@@ -94,7 +94,8 @@ struct Ledger {
     /// A running total for each tenant. Adding to it makes the tenant count as changed.
     requests: Flow,
     reclaim: ReclaimHandle,
-    /// Marks the time of the last query, so that a poll can ask what has changed since.
+    /// The position in the ledger's sequence of changes at the last query. A poll asks what has changed since
+    /// that position.
     cursor: String,
     random: fastrand::Rng,
 }
@@ -102,6 +103,7 @@ struct Ledger {
 impl Ledger {
     /// Creates a ledger in which each tenant has one flow (a running total) and one stock (a current level).
     fn fill(store_url: &str, tenant_count: usize) -> Ledger {
+        // The size is in MiB.
         let zone = new_zone(32);
         let requests = zone.flow("requests").unwrap();
         let bytes = zone.stock("bytes").unwrap();
@@ -112,6 +114,8 @@ impl Ledger {
 
         for number in 0..tenant_count {
             let tenant = format!("tenant-{number}");
+            // The second argument names one of the tenant's resources. Here each tenant has only the resource
+            // with the empty name.
             requests.add(&tenant, "", 1.0);
             bytes.report(&tenant, "", 1.0);
         }
@@ -129,7 +133,8 @@ impl Ledger {
         elapsed * 1e3 / self.tenant_count as f64
     }
 
-    /// The changes are still in the zone when a poll begins, so its time includes flushing them.
+    /// Returns the mean time of a poll. That includes the flush with which a poll begins, which takes the
+    /// tenants' changes from the zone to the ledger.
     fn milliseconds_per_poll(&mut self) -> f64 {
         let mut total = 0.0;
         for _ in 0..POLLS_PER_ROUND {

@@ -77,7 +77,7 @@ struct Options {
     /// Whether the zone is damaged while it is open, so that no check stands between the damage and the
     /// code that uses the zone. The other options then do not apply.
     damage_while_open: bool,
-    /// Whether the damaged zone is opened with another size, which copies its records.
+    /// Whether the damaged zone is opened with another size, which copies its records into a new zone.
     resize: bool,
     /// Whether the file is also given a wrong length.
     truncate: bool,
@@ -118,8 +118,8 @@ fn apply_patches(path: &Path, patches: &[u8]) {
 }
 
 /// Writes to a counter, raises an in-flight gauge, deletes series, reclaims and scrapes. The metrics are
-/// those of the sample zone, so this uses the damaged records. Because of the damage, declaring or deleting
-/// a metric is allowed to fail.
+/// those of the sample zone, so this uses the damaged records. Because of the damage, declaring a metric or
+/// deleting its series is allowed to fail.
 fn use_zone(metrics: &Metrics) {
     // The series expire at once, which gives the reclaim passes below something to remove.
     let spec = Spec::new("spent_total").labels(["tenant", "status"]).expire(Duration::from_nanos(1));
@@ -129,6 +129,7 @@ fn use_zone(metrics: &Metrics) {
     }
     let in_flight = metrics.in_flight(Spec::new("open").labels(["uri"]));
     let _in_flight_guard = in_flight.map(|gauge| gauge.enter(["/"]));
+    // With no labels to match, this deletes every series of the histogram `costs`.
     let _ = metrics.delete("costs", &[]);
 
     if let Ok(Some(mut reclaimer)) = metrics.zone().reclaimer() {
@@ -148,12 +149,13 @@ fn damage_open_zone(path: &Path, patches: &[u8]) {
 fn damage_closed_zone(path: &Path, patches: &[u8], options: &Options) {
     apply_patches(path, patches);
     if options.truncate {
-        // Squaring spreads the lengths of short inputs over the whole file.
+        // The file's new length is the square of the number of patch bytes, so that inputs of up to 1 KiB can
+        // cut the 1 MiB file near its start, its middle or its end.
         let new_length = patches.len().pow(2) as u64;
         File::options().write(true).open(path).unwrap().set_len(new_length).unwrap();
     }
 
-    // A read-only scrape and a check may both report the damage. They only must not panic.
+    // A read-only scrape and `verify` may both return an error for the damage, but they must not panic.
     if let Ok(mut scraper) = Scraper::open(path) {
         let _ = scraper.write(&Scrape::default(), io::sink());
     }

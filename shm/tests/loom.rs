@@ -6,9 +6,11 @@
 //! tiny zone in ordinary memory.
 //!
 //! A thread *pins* its slot (its entry in the zone) while it uses records, so that the reclaimer does not
-//! free them. A *pass* is one round of the reclaimer over all records. It makes a written record *idle*,
-//! which starts its time to live. A *chain* is the list of records in one hash bucket. The heap is
-//! allocated in *granules* of 32 bytes, and a *block* is 64 granules.
+//! free them. A pinned slot shows the *epoch*, a counter that the reclaimer advances so that it can wait for
+//! the threads that were pinned before. A *pass* is one round of the reclaimer over all records. It makes a
+//! recently written record *idle*, which starts the record's time to live. A *table* is a named set of
+//! records, such as the series of one metric. A *chain* is the list of records in one hash bucket. The heap
+//! is allocated in *granules* of 32 bytes, and a *block* is 64 granules.
 
 // The tests use only part of the folder.
 #[allow(dead_code)]
@@ -66,8 +68,11 @@ impl Liveness for AlwaysAlive {
 struct TinyZone {
     control: Control,
     slots: [Slot; 2],
+    /// The start of one chain for each kind of record, as `sections` lists them in `memory`.
     heads: [AtomicU32; 3],
+    /// A bit for each granule, which is set if the granule is allocated.
     used_map: [AtomicU64; 1],
+    /// A bit for each granule, which is set if the record that starts there may have changed.
     changed_map: [AtomicU64; 1],
     heap: [AtomicU64; 40],
     /// The table of counters. Its records expire after 1 ms.
@@ -88,6 +93,7 @@ impl TinyZone {
         };
         // Epochs start at 1, because a slot that shows 0 is not pinned.
         zone.control.epoch.0.store(1, Relaxed);
+        // The table is called `t`, and the value of each of its records is one word.
         let table = zone.memory().find_or_create_table(b"t", 1).unwrap();
         table.descriptor.ttl_millis.store(1, Relaxed);
         zone.table = table.id;
@@ -103,7 +109,8 @@ impl TinyZone {
             changed_map: &self.changed_map,
             heap: &self.heap,
             sections: Sections { hold_heads: 1, record_heads: 1, catalogue_heads: 1 },
-            // The only block is for records of normal priority, and nothing is reserved for the others.
+            // The only block is for records of normal priority, and the three higher priorities have no
+            // reserve.
             area_ends: [1, 0, 0, 0],
             // Any seed will do, because each kind of record has only one chain.
             seed: Seed { initial: 1, multiplier: 3 },
@@ -280,6 +287,7 @@ fn a_write_through_a_cached_location_never_lands_in_reused_space() {
         zone.increment(MAIN_THREAD, KEY);
         // This pass makes the record idle, so the next expires it.
         assert!(reclaimer.pass(&zone));
+        // A `CachedRef` remembers a record's location for one epoch, so that a write can skip the lookup.
         let cached = CachedRef::default();
         zone.while_pinned(MAIN_THREAD, |memory| {
             assert!(cached.refresh(memory, || memory.find(zone.table, KEY)).is_some());
@@ -336,7 +344,7 @@ fn an_audit_never_frees_a_record_that_is_being_created() {
         let granules_before = zone.granules_used();
 
         let creator = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, KEY));
-        // A reclaimer's first pass includes an audit for leaked space.
+        // A reclaimer's first pass includes an audit, which frees allocated space that no record uses.
         Reclaimer::new(&zone).pass(&zone);
         creator.join().unwrap();
 

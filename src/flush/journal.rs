@@ -17,18 +17,18 @@
 //! # Appending exactly once
 //!
 //! Appending a change must do two things together: move the tail, and update the series' *flushed words*, the
-//! last 64-bit words of its record, which note how much of the series has been taken. A reader that was
-//! killed between the two would lose the change or count it twice. So an append has three steps, like a redo
-//! log:
+//! last 64-bit words of its record, which note how much of the series' value has already been appended. A
+//! reader that was killed between the two would lose the change or count it twice. So an append has three
+//! steps, like a redo log:
 //!
-//! 1. The change is written beyond the tail, where nothing reads it. The new tail and the series' new
-//!    flushed words are saved in the header's redo area.
+//! 1. The change is written beyond the tail, where nothing reads it. The new tail and the series' new flushed
+//!    words are saved in the *redo area*, a part of the header.
 //! 2. [`COMMIT_BIT`] is set in the series' last word. From here on the change counts as appended.
 //! 3. The flushed words and the tail are copied from the redo area. Storing the last word clears the bit.
 //!
-//! A successor that finds a series with the bit set repeats step 3. Every store here is `Release`, which
-//! keeps the stores in this order. The calls to `crash::point` name the steps at which tests can kill the
-//! process. Those of an append start with `cut.`.
+//! If the reader is killed, the next reader that finds a series with the bit set repeats step 3. Every atomic
+//! write in these steps is `Release`, which keeps the writes in this order. The calls to `crash::point` name
+//! the steps at which tests can kill the process. The names of the points in an append start with `cut.`.
 //!
 //! # Requests for an immediate flush
 //!
@@ -124,7 +124,8 @@ pub(crate) struct Journal {
     /// How a page is usually created.
     create_page: Create<'static>,
     /// How a page is created if that fails: from the zone's reserve for essential records. Series cannot
-    /// expire until they are flushed, so without a way into that reserve a full zone would stay full.
+    /// expire until they are flushed, and a flush needs pages. So if pages could not use that reserve, no
+    /// series in a full zone could be flushed or expire, and the zone would stay full.
     create_page_in_reserve: Create<'static>,
     capacity_bytes: u64,
 }
@@ -189,7 +190,7 @@ impl Journal {
     }
 
     /// Returns the time of the latest checkpoint by any reader. This is `None` in a new zone, and after a
-    /// shutdown that left no change behind.
+    /// shutdown that flushed every change.
     pub(super) fn checkpoint_time(&self) -> Option<Millis> {
         match self.load(HeaderWord::CheckpointTime) {
             0 => None,
@@ -241,7 +242,7 @@ impl Journal {
     /// Appends `change`, and makes `flushed` the last words of `series`. Either both happen or neither,
     /// even if this process is killed. Fails if the journal is full.
     ///
-    /// `flushed` is empty for a change that leaves no trace in its series, such as a gauge's level.
+    /// `flushed` is empty for a change that leaves no trace in its series, such as a gauge's current value.
     /// `buffer` is scratch space, which the caller keeps to save an allocation for each change.
     pub(super) fn append(
         &self,
@@ -358,8 +359,9 @@ impl Journal {
         Some(BatchMarker { end, sequence: self.load(HeaderWord::Sequence) })
     }
 
-    /// Opens a batch of the changes up to `end`. Its number is above the previous batch's, and is at
-    /// least `min_sequence`.
+    /// Opens a batch of the changes up to `end`. Its number is above the previous batch's, and is at least
+    /// `min_sequence`. The flush takes that minimum from the clock, so that a zone that was restored from an
+    /// old copy does not reuse numbers.
     pub(super) fn begin_batch(&self, end: Offset, min_sequence: u64) -> BatchMarker {
         let sequence = self.load(HeaderWord::Sequence).saturating_add(1).max(min_sequence);
         // The number is stored first, so that an open batch never has the number of its predecessor.
@@ -428,7 +430,7 @@ fn commit(series: &[AtomicU64]) {
     }
 }
 
-/// Step 3 of an append. Repeating it, or any first part of it, does no harm.
+/// Step 3 of an append. If it is interrupted at any point, it can safely be run again from the start.
 fn apply_redo(header: &[AtomicU64], series: &[AtomicU64]) {
     let flushed_count = header[HeaderWord::RedoLength as usize].load(Relaxed) as usize;
     let flushed = &series[series.len().saturating_sub(flushed_count)..];

@@ -20,7 +20,8 @@ use crate::store::ledger::OVERFLOW;
 
 const MAX_NAME_BYTES: usize = 256;
 
-/// Whether the usage ledger can keep a tenant or a resource under this name.
+/// Whether the usage ledger can keep a tenant or a resource under this name. `OVERFLOW` is reserved: the
+/// ledger uses that name for all those that cannot have their own.
 pub(crate) fn is_valid_name(name: &[u8]) -> bool {
     name.len() <= MAX_NAME_BYTES && name != OVERFLOW.as_bytes() && std::str::from_utf8(name).is_ok()
 }
@@ -60,11 +61,11 @@ impl Marks {
         if has_empty_tenant || !has_valid_names {
             return;
         }
-        // `Spill` lets the mark use the first of the zone's reserves, if ordinary series have filled the
-        // rest.
+        // The zone has reserves of space that ordinary series cannot take. `Spill` lets the mark use the
+        // lowest reserve if ordinary series have filled their own space.
         if self.increment(key, Priority::Spill).is_err() {
-            // The zone has no room for this mark, so everything is marked in its place. If the zone's
-            // last-resort reserve is full too, nothing more can be done.
+            // The zone has no room for this mark, so the empty key, which stands for every resource, is
+            // marked instead. If the zone's last-resort reserve is full too, nothing more can be done.
             let _ = self.increment(&[], Priority::LastResort);
         }
     }
@@ -86,7 +87,8 @@ impl Marks {
     /// Records that the first `count` marks of `key` have been dealt with. `count` comes from a call to
     /// [`Marks::pending`] that was made before the measurement.
     pub(crate) fn acknowledge(&self, key: &[impl AsRef<[u8]>], count: u64) {
-        // `read` allows a store to the record without listing the record as changed.
+        // The words are atomics, so they can be written through `read`. Unlike `upsert`, `read` does not put
+        // the record on the zone's list of changed records.
         self.0.read(key, |words| {
             if let Some(dealt_with) = words.get(1) {
                 dealt_with.store(count, Relaxed);

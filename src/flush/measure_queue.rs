@@ -2,8 +2,8 @@
 //!
 //! A [mark](super::marks) is a record in the zone that asks for a tenant's resources to be measured
 //! again by the application's callback. The flush finds the marks and queues their keys here. The callback
-//! may be slow, so a separate thread, the *usage thread*, calls it. In each *round*, that thread takes all the
-//! keys that are waiting, and measures them.
+//! may be slow, so a separate thread, the *usage thread*, calls it. In each *round*, that thread takes all
+//! the keys that are waiting, and measures them.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! The tables of a zone that checkpoints take changes from.
+//! The tables of a zone that checkpoints take changes from. A *table* is a named set of records, such as the
+//! series of one metric or of one usage *meter* (a flow or a stock).
 //!
 //! Writers may declare or remove a metric at any time, so each checkpoint begins by refreshing this set.
 //!
@@ -45,8 +46,9 @@ impl TableSet {
             {
                 self.metrics.insert(info.id, table);
             } else if let Some(mut table) = FlushedTable::new(info) {
-                // Sending a level again puts off its expiry in the store. So a gauge that expires is sent
-                // again only if the store cannot have it.
+                // A new `FlushedTable` of a gauge starts with `needs_resend` set. But sending a level again
+                // puts off its expiry in the store. So a gauge that expires is not sent again if the store
+                // already has its levels.
                 if table.is_gauge() && info.expire.is_some() && store_has_levels(&table) {
                     table.needs_resend = false;
                 }
@@ -55,8 +57,8 @@ impl TableSet {
         }
     }
 
-    /// Has the levels of gauges sent again after an outage, since the store may have come back empty.
-    /// Gauges that expire are left out, because sending them would put off their expiry.
+    /// Has the levels of gauges sent again after an outage, since the store may have come back empty. Gauges
+    /// that expire (those with a `hold_for`) are left out, because sending them would put off their expiry.
     pub(super) fn resend_gauges_after_outage(&mut self) {
         for table in self.metrics.values_mut() {
             if table.is_gauge() && table.schema.hold_for().is_none() {
@@ -70,13 +72,14 @@ impl TableSet {
     }
 
     /// Whether `entry` is a series whose record ends with flushed words: the 64-bit words in which the flush
-    /// records how much it has taken.
+    /// notes how much of the series' value has already been flushed.
     pub(super) fn has_flushed_words(&self, entry: Entry<'_>) -> bool {
         self.meters.contains_key(&entry.table())
             || self.metrics.get(&entry.table()).is_some_and(|table| table.has_flushed_words(entry))
     }
 
-    /// Returns the metrics that may still add changes to the journal.
+    /// Returns the metrics that may still add changes to the journal. That leaves out the gauges that have
+    /// been flushed for the last time.
     pub(super) fn active_metrics(&self) -> FxHashSet<Fingerprint> {
         self.metrics.values().filter(|table| !table.has_ended).map(|table| table.fingerprint).collect()
     }
@@ -87,7 +90,7 @@ impl TableSet {
         let mut earliest = window_end(DAY);
         for table in self.metrics.values() {
             let resolution = table.schema.resolution();
-            // Events may have no windows.
+            // An event metric that was declared without `flush` has no windows, and its resolution is zero.
             if !resolution.is_zero() {
                 earliest = earliest.min(window_end(resolution));
             }

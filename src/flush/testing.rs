@@ -46,7 +46,8 @@ impl TestFlush {
     pub(super) fn new() -> TestFlush {
         let folder = tempfile::tempdir().unwrap();
         let metrics = Metrics::open(folder.path().join("zone"), 1 << 20).unwrap();
-        // The long grace keeps the pause in shipping after an outage from ending during a test.
+        // After an outage of the store, shipping pauses for at least `grace`. An hour is long enough that
+        // this pause never ends during a test.
         let settings =
             FlushSettings { instance: "host".into(), grace: 60 * MINUTE, ..FlushSettings::default() };
         let context = Arc::new(FlushContext::new(&metrics, settings, Vec::new(), None).unwrap());
@@ -76,6 +77,7 @@ impl TestFlush {
     pub(super) fn drain_journal(&self) -> Vec<Change> {
         let journal = &self.context.journal;
         let changes = journal.entries(journal.tail()).map(|entry| entry.change.unwrap()).collect();
+        // The 0 sets no minimum for the sequence number of the batch.
         journal.end_batch(journal.begin_batch(journal.tail(), 0));
         changes
     }

@@ -10,18 +10,19 @@
 //! ```
 //!
 //! A *checkpoint* is the step of the flush that appends what each series has gained since the last
-//! checkpoint. For each series it must both move the tail and update the series' own note of what has
-//! been flushed. It first writes both updates to the header's *redo* words, so that if its process is
-//! killed, the next can finish them.
+//! checkpoint. For each series it must both move the tail and update the series' own note of what has been
+//! flushed. It first writes both updates to the header's *redo* words, so that if the reader is killed, the
+//! next reader can finish them.
 
 use super::limits::MAX_BUCKETS;
 use super::shape::classic_histogram_words;
 
-/// The number of words in a page. With its key, a page then takes 512 bytes, which is small enough
-/// to find room even in a fragmented zone.
+/// The number of words in a page. With its key and the overhead of a record, a page then takes 512 bytes,
+/// which is small enough to find room even in a fragmented zone.
 pub(crate) const PAGE_WORDS: usize = 60;
 
-/// The number of words in the header. Its redo words have room for the largest possible histogram.
+/// The number of words in the header. Its redo words have room for the longest note of what has been flushed,
+/// which is that of a histogram with `MAX_BUCKETS` bounds.
 pub(crate) const HEADER_WORDS: usize = HeaderWord::Redo as usize + classic_histogram_words(MAX_BUCKETS);
 
 /// The index of each word in the header. The order of the variants is part of the zone's format.
@@ -36,13 +37,14 @@ pub(crate) enum HeaderWord {
     SendingTo,
     /// The sequence number of the batch that is being sent, by which the store recognizes a resend.
     Sequence,
-    /// The time of the last checkpoint, in milliseconds since the Unix epoch. It is 0 in a new zone. A
-    /// reader that stops with no change left behind also sets it to 0, so that the first changes after a
-    /// restart go in the window of the restart.
+    /// The time of the last checkpoint, in milliseconds since the Unix epoch. It is 0 in a new zone. A reader
+    /// that has flushed every change when it stops also sets it to 0, so that the first changes after a
+    /// restart go in the window of the restart, and not in that of the shutdown.
     CheckpointTime,
     /// How many immediate flushes all processes have requested. Each request is known by its number.
     FlushesRequested,
-    /// The number of the latest request whose changes have all reached the store.
+    /// The number of the latest request that has been served: everything written before that request has
+    /// reached the store.
     FlushesServed,
     /// The number of the latest request that the flush had seen when the store last failed.
     FlushesFailed,

@@ -1,8 +1,8 @@
 //! How each kind of metric stores a series' value, and the atomic operations that read and write it.
 //!
-//! A series is one record in the zone, and its value is an array of atomic 64-bit words. If the metric
-//! was flushed to the store when the series was created, the record has more words at its end, which
-//! are called its *flush words*.
+//! A series is one record in the zone, and its value is an array of atomic 64-bit words. If the metric had
+//! the `flush` setting when the series was created, the record has more words at its end, which are called
+//! its *flush words*.
 //!
 //! ```text
 //!            every series                         flush words
@@ -17,10 +17,12 @@
 //!   has yet to be flushed. Writers never touch these words.
 //! - A histogram has a count for each bound and one for `+Inf`. The counts are not cumulative. Any
 //!   [native buckets](super::native) follow them, before the flush words.
-//! - An in-flight gauge has no words. Its value is the number of *holds* on its record, one for each
-//!   thing in flight. The zone counts holds for each process, so that they end when the process dies.
+//! - An in-flight gauge has no words. Its value is the number of *holds* on its record. A process takes a
+//!   hold for each thing in flight, such as an open request. The zone counts each process's holds separately,
+//!   so that they end when that process dies.
 //!
-//! Each word has a meaning by itself, so accesses are `Relaxed` unless a comment says otherwise.
+//! Each word can be interpreted without the others, so accesses are `Relaxed` unless a comment says
+//! otherwise.
 //!
 //! The zone is a file that may be damaged, so every function here accepts a record that is too short.
 //! It then reads zeros or writes nothing, and does not panic.
@@ -194,8 +196,8 @@ pub(crate) fn observe_in_summary(words: &[AtomicU64], value: f64) {
     }
     if let [sum, count, ..] = words {
         add_float(sum, value);
-        // This Release pairs with the flush's Acquire load of the count. If the flush sees an observation
-        // in the count, it also sees that observation in all the other words.
+        // This Release pairs with the flush's Acquire load of the count. If the flush sees an observation in
+        // the count, it also sees that observation in the sum, `last`, `min` and `max`.
         count.fetch_add(1, Release);
     }
 }

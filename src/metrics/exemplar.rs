@@ -1,6 +1,6 @@
-//! Writes exemplars. An exemplar is one recent write to a counter or a histogram, together with a piece
-//! of text such as a trace id. [`crate::format::exemplar`] has the layout of its record. The record's key is
-//! the series' label values, followed by the index of the bucket.
+//! Writes exemplars. An exemplar is one recent write to a counter or a histogram, together with a piece of
+//! text such as a trace id. [`crate::format::exemplar`] has the layout of its record. The record's key is the
+//! series' label values, followed by the index of the histogram's bucket, or by 0 for a counter.
 
 use shmeter_shm::{Create, Table};
 use smallvec::SmallVec;
@@ -15,7 +15,8 @@ use crate::util::clock::Clock;
 pub(super) struct ExemplarWriter {
     /// The table of the metric's exemplars.
     pub(super) table: Table,
-    /// The most records that `table` may have.
+    /// The most records that `table` may have: one for each bucket of each series that the metric's
+    /// `max_series` allows.
     pub(super) max_records: u32,
 }
 
@@ -40,7 +41,7 @@ impl ExemplarWriter {
             with_sanitized_to(MAX_TEXT_BYTES, &[text], |texts| EncodedExemplar::new(value, now, texts[0]));
 
         with_sanitized(label_values, |series_key| {
-            // The index fits in a byte, because a histogram has at most 129 buckets.
+            // The index fits in a byte, because a histogram has at most 129 buckets: 128 bounds and `+Inf`.
             let bucket_part = [bucket as u8];
             let mut key: SmallVec<[&[u8]; MAX_LABELS + 1]> = SmallVec::new();
             key.extend_from_slice(series_key);

@@ -1,7 +1,7 @@
-//! The write path that all kinds of metric share. A *family* is all the series of one metric, and each
-//! series is a record in the zone that is keyed by its label values. The record stores the series' value in
-//! *words*, which are 64-bit atomics. A series of a flushed metric may have extra *flush words*, in which the
-//! flush notes how much it has taken.
+//! The write path that all kinds of metric share. A *family* is all the series of one metric, and each series
+//! is a record in the zone that is keyed by its label values. The record stores the series' value in *words*,
+//! which are 64-bit atomics. A series of a flushed metric may have extra *flush words*, in which the flush
+//! notes how much of the series' value has already been flushed.
 //!
 //! Nearly every write finds its series, and is then just a lookup and atomic operations. That path is
 //! inlined into the caller. Any other write takes the slow path, which tries these in turn:
@@ -47,7 +47,8 @@ pub(super) struct FamilyConfig {
     pub(super) name: String,
     /// For each of the metric's labels, whether overflow series keep that label's value.
     pub(super) is_label_kept: Vec<bool>,
-    /// The limit, priority and size with which ordinary series are created.
+    /// The options for creating an ordinary series: the limit on their number, their priority for the zone's
+    /// space, and their size.
     pub(super) create: Create<'static>,
     /// How many flush words a new series gets. This is 0 for a gauge, and for a metric that is not flushed.
     pub(super) flush_words: usize,
@@ -148,8 +149,8 @@ impl Family {
 
         let has_kept_values = overflow_key.iter().any(|value| !value.is_empty());
         if has_kept_values {
-            // `Spill` is the reserve for records that stand in for refused ones, so these series can still be
-            // created when ordinary series have filled the zone.
+            // `Spill` is space that the zone reserves for records that stand in for refused ones, so these
+            // series can still be created when ordinary series have filled the zone.
             let create = create.limit(MAX_LABELLED_OVERFLOW_SERIES).priority(Priority::Spill);
             if let Ok(result) = write(table, &overflow_key, create) {
                 return Some(result);

@@ -8,7 +8,8 @@
 //! | `collect` | Runs the callbacks of collected gauges, if there are any |
 //! | `usage` | Maintains the usage ledger, if there is one |
 //!
-//! Each thread that calls the store has a handle of its own, so that no thread waits for another's calls.
+//! Each thread that calls the store has its own handle on the store, so that no thread waits for another's
+//! calls.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. The code calls the `flush` thread
 //! the *sender*, and the `ship` thread the *shipper*. A *collected gauge* gets its values from an
@@ -39,7 +40,8 @@ use crate::{Error, Metrics};
 /// How often the reclaim thread checks whether the previous reader's store has been loaded.
 const RESTORE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// A flush whose threads have been spawned. Dropping it tells them to stop, without a final flush.
+/// The *pipeline*: a flush whose threads have been spawned, and the state that they share. Dropping it tells
+/// them to stop, without a final flush.
 pub(super) struct FlushPipeline {
     pub(super) context: Arc<FlushContext>,
     pub(super) store: Box<dyn Store>,
@@ -67,7 +69,8 @@ impl FlushPipeline {
         let usage_settings = ledger_state.as_ref().map(|state| state.flush_settings());
         let context = Arc::new(FlushContext::new(metrics, settings, collected_gauges, usage_settings)?);
         if !store.capabilities().shared {
-            // A store in this process's memory cannot be down, so there is no need to wait for a first flush.
+            // A store in this process's memory cannot be down, so the built-in gauge can report it as up
+            // without waiting for a first flush.
             context.flush_metrics.set_store_up();
         }
 
@@ -136,7 +139,8 @@ impl FlushPipeline {
         self.context.start_running();
     }
 
-    /// Returns whether the previous reader left a store.
+    /// Loads the previous reader's memory store on another thread, and calls `heartbeat` on this thread until
+    /// that is done. Returns whether there was a store to load.
     fn restore_in_background(&self, heartbeat: impl Fn()) -> io::Result<bool> {
         let Some(file) = &self.handover_file else { return Ok(false) };
         let restore = || handover::restore(file, &*self.store, &self.shipper_state);

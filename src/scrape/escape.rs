@@ -22,8 +22,8 @@ pub(super) fn write_label(out: &mut Vec<u8>, label: &Label) {
 pub(super) fn write_label_value(out: &mut Vec<u8>, value: KeyPart<'_>) {
     let value_start = out.len();
     value.append_to(out);
-    // The zone stores the value in words of eight bytes. Combining the flags of all the words avoids a branch
-    // for each.
+    // The zone stores the value in words of eight bytes. A word's flags are nonzero if the word may need
+    // escaping. Combining the flags of all the words with OR avoids a branch for each word.
     let flags = value.words().fold(0, |flags, word| flags | special_byte_flags(word));
     if flags != 0 {
         escape_tail(out, value_start);
@@ -36,8 +36,8 @@ fn special_byte_flags(word: u64) -> u64 {
     const ONE_IN_EACH_BYTE: u64 = 0x0101_0101_0101_0101;
     const TOP_BIT_OF_EACH_BYTE: u64 = 0x8080_8080_8080_8080;
 
-    // The XOR turns each byte that equals `wanted` into 0. Among ASCII bytes, subtracting 1 from each then
-    // sets a top bit only if one of them is 0.
+    // The XOR turns each byte that equals `wanted` into 0. Subtracting 1 from each byte then wraps that 0 to
+    // 0xff, whose top bit is set. If all the bytes are ASCII and none is 0, the subtraction sets no top bit.
     let find = |wanted: u8| (word ^ (ONE_IN_EACH_BYTE * u64::from(wanted))).wrapping_sub(ONE_IN_EACH_BYTE);
     // A byte that is not ASCII has its top bit set in `word` itself.
     (word | find(b'"') | find(b'\\') | find(b'\n')) & TOP_BIT_OF_EACH_BYTE

@@ -7,7 +7,9 @@ use super::buffer::FamilyBuffer;
 use super::model::{Family, Label, Metric, MetricType, Scalar};
 use crate::metrics::self_metrics::{SERIES, SelfMetric, ZONE_SIZE, ZONE_STALLED, ZONE_USED};
 
-/// Returns the gauges, whose names start with `prefix`. `buffers` has one buffer for each metric in the zone.
+/// Returns the gauges, whose names start with `prefix`. `buffers` has one buffer for each metric in the zone,
+/// which knows the metric's number of series. `usage` describes the zone's space, and is unrelated to
+/// tenants' usage.
 pub(super) fn zone_gauges(prefix: &str, buffers: &[FamilyBuffer], usage: Usage) -> [Family; 4] {
     let family = |gauge: SelfMetric, samples: Vec<Metric>| {
         Family::new(gauge.name(prefix), gauge.help, MetricType::Gauge, samples)
@@ -17,6 +19,7 @@ pub(super) fn zone_gauges(prefix: &str, buffers: &[FamilyBuffer], usage: Usage) 
     [
         family(SERIES, series_counts.collect()),
         family(ZONE_SIZE, vec![sample(Vec::new(), usage.size)]),
+        // This is the number of threads that have kept reclaim waiting for over a second.
         family(ZONE_STALLED, vec![sample(Vec::new(), usage.stalled)]),
         family(ZONE_USED, vec![sample(Vec::new(), usage.taken())]),
     ]

@@ -1,8 +1,11 @@
 //! The request and the answer types for reading the usage ledger.
 //!
-//! A poller is a program, such as a billing system, that reads the ledger from time to time. One poll is a
-//! series of pages of tenants. The answer types are serialized in the HTTP API, so the names and the order of
-//! their fields must not change.
+//! A poller is a program, such as a billing system, that reads the ledger from time to time. In one poll, it
+//! reads one or more pages of tenants. The answer types are serialized in the HTTP API, so the names and the
+//! order of their fields must not change.
+//!
+//! A *meter* is one named flow or stock, such as `requests`. A *resource* is a part of a tenant's usage that
+//! is counted separately, such as one bucket of files.
 
 use std::collections::BTreeMap;
 
@@ -75,11 +78,12 @@ pub struct Page {
     pub day: Day,
     /// Whether another page follows.
     pub more: bool,
-    /// Where the ledger stood just before this page was read. Keep the cursor of a poll's first page, and
-    /// pass it to [`UsageQuery::changed_since`] in the next poll.
+    /// The position in the ledger's sequence of changes just before this page was read. Keep the cursor of a
+    /// poll's first page, and pass it to [`UsageQuery::changed_since`] in the next poll.
     pub cursor: String,
-    /// Whether only changed tenants are listed. If this is `false`, every tenant is: the request had no
-    /// cursor, or one from another day, or the ledger may have lost history since that cursor.
+    /// Whether only changed tenants are listed. If this is `false`, every tenant is listed. That happens if
+    /// the request had no cursor, if its cursor came from a poll of another day's flows, or if the ledger may
+    /// have lost history since that cursor.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger, in order of name.
     pub instances: Vec<Instance>,

@@ -14,14 +14,18 @@ use crate::store::Store;
 use crate::store::ledger::{Ledger, LedgerLimits};
 use crate::{Error, Metrics};
 
-/// A [`LedgerConfig`] that has been checked and put to use.
+/// A [`LedgerConfig`] that has been checked, with the state that the reader needs to apply it.
 pub(crate) struct LedgerState {
+    /// How many tenants, and how many resources of each tenant, the ledger accepts under their own names.
     limits: LedgerLimits,
+    /// The pace at which the ledger is checked for errors, a few tenants at a time.
     pub(super) reconcile: ReconcileSchedule,
     /// How long past days and idle tenants are kept.
     pub(super) keep: Duration,
     /// `None` if the application has supplied no callback to measure stocks.
     pub(super) measurer: Option<Measurer>,
+    /// The lists of changed tenants, kept from one page of a query to the next so that each list is read from
+    /// the store only once.
     pub(super) changed_tenants: ChangedTenantsCache,
 }
 
@@ -45,6 +49,7 @@ impl LedgerState {
 
     /// Returns what the flush needs in order to take usage from the zone to the ledger.
     pub(crate) fn flush_settings(&self) -> UsageSettings {
+        // Marks are records in the zone, by which any process asks for stocks to be measured again.
         let marks = self.measurer.as_ref().map(|measurer| measurer.marks.clone());
         UsageSettings { limits: self.limits, marks }
     }

@@ -1,7 +1,9 @@
-//! What the tests of the usage ledger share: a host with one flow and one stock, and a short form for pages.
+//! What the tests of the usage ledger share: a host with one flow and one stock, and a one-line summary of a
+//! page for assertions.
 //!
-//! A *page* is one answer from the ledger, with some of its tenants. A *resource* is a part of a tenant's
-//! usage that is counted separately, such as one bucket of files.
+//! A *host* stands for one machine: a zone, and a reader that flushes it. A *page* is one answer from the
+//! ledger, with some of its tenants. A *resource* is a part of a tenant's usage that is counted separately,
+//! such as one bucket of files.
 
 use shmeter::Flush;
 use shmeter::usage::{Flow, LedgerConfig, Page, Stock, Tenant, UsageQuery};
@@ -41,7 +43,8 @@ impl MeteredHost {
         self.host.handle().usage(&query).unwrap()
     }
 
-    /// Polls the ledger, and returns the cursor for the changes that follow.
+    /// Reads the ledger, and returns its cursor. A later query can pass the cursor to `changed_since`, to
+    /// list only the tenants that have changed after this call.
     pub fn cursor(&self) -> String {
         self.page(UsageQuery::new()).cursor
     }
@@ -62,7 +65,7 @@ impl MeteredHost {
     }
 
     /// Makes the host's connection for queries usable after Redis has restarted. The first query finds the
-    /// connection gone and fails, so this makes one and ignores its result.
+    /// connection gone and fails, so this makes that query and ignores its result.
     pub fn reconnect(&self) {
         let _ = self.host.handle().usage(&UsageQuery::new());
     }

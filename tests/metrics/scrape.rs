@@ -82,7 +82,8 @@ fn a_scraper_notices_metrics_that_are_declared_or_removed_after_it_was_made() {
     zone.reopen().counter(Spec::new("late")).unwrap().inc(());
     assert!(scrape_bytes(&mut scraper, &scrape).ends_with(b"counter\nlate 1\n"));
 
-    // The metric was declared through another `Metrics`, so this removes it.
+    // `retain_declared` keeps only the metrics that were declared through `zone.metrics`. `late` was declared
+    // through the second handle that `reopen` returned, so it is removed.
     zone.metrics.retain_declared().unwrap();
     assert!(scrape_bytes(&mut scraper, &scrape).is_empty());
 }
@@ -154,7 +155,8 @@ fn a_streamed_scrape_does_not_block_reclaim_and_has_each_series_once() {
         bytes: Vec::new(),
         before_write: || {
             counter.reset();
-            // With no time to wait, a pass finishes only if no thread is in the middle of reading the zone.
+            // A pass is one round of reclaim over all series. With a timeout of zero, it finishes only if no
+            // thread is in the middle of reading the zone.
             let has_finished = reclaimer.pass(Duration::ZERO, |_removed| ());
             assert!(has_finished, "the scrape blocks reclaim while it writes");
             create_all_series();

@@ -1,12 +1,13 @@
 //! A channel that carries a scrape's body from the thread that renders it to the clients that share it.
 //!
-//! The rendering thread writes to a [`BodySender`], which cuts the body into chunks. Each client reads
-//! every chunk from its own [`BodyReceiver`]. The clients share one copy of a chunk, which is freed when
-//! the slowest of them has sent it. The [`Backlog`] counts the bytes that have not been freed yet.
+//! The rendering thread writes to a [`BodySender`], which cuts the body into chunks. A *client* here is the
+//! task that replies to one HTTP request. Each client reads every chunk from its own [`BodyReceiver`]. The
+//! clients share one copy of a chunk, which is freed when the slowest of them has sent it to its connection.
+//! The [`Backlog`] counts the bytes that have not been freed yet.
 //!
 //! To save memory, the sender pauses whenever it is far ahead of the slowest client. But other work is
-//! queued behind the render, so the sender gives up pausing if the clients are too slow. It then renders
-//! at full speed, and the unsent chunks stay in memory.
+//! waiting for the rendering thread, so the sender gives up pausing if the clients are too slow. It then
+//! renders at full speed, and the unsent chunks stay in memory.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -39,7 +40,8 @@ impl Backlog {
         *self.unsent_bytes.lock()
     }
 
-    /// Tells every reply that is sending this scrape to close its connection, which frees the chunks.
+    /// Tells every reply that is sending this scrape to close its connection, which frees the chunks. The
+    /// server does this when the backlogs of all scrapes together take too much memory.
     pub(super) fn cancel(&self) {
         self.is_cancelled.send_replace(true);
     }

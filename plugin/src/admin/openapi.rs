@@ -28,7 +28,8 @@ use crate::admin::reply::Reply;
     ),
     // The URL is relative to `/api/v1/openapi.json`, so `../..` is the root of the admin server.
     servers((url = "../..", description = "The server that serves this description, under any path prefix.")),
-    // The empty requirement says that a server whose conf has no credentials needs none.
+    // The three entries are alternatives. The empty one, `()`, allows a request without credentials, which a
+    // server accepts if its conf sets none.
     security((), ("token" = []), ("login" = [])),
     modifiers(&SecuritySchemes),
     tags(
@@ -54,7 +55,8 @@ use crate::admin::reply::Reply;
         tenants::top_tenants,
         description,
     ),
-    // utoipa finds the other schemas by itself, because a route names them as its `body`.
+    // utoipa finds by itself each schema that a route names as its `body`. Only the remaining schemas are
+    // listed here.
     components(schemas(ErrorResponse, SeriesRow, EventRow)),
 )]
 struct ApiDescription;

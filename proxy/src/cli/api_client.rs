@@ -155,7 +155,8 @@ impl ApiClient {
             http_request = http_request.header(AUTHORIZATION, authorization);
         }
 
-        // The address is one of this machine's own, which a certificate seldom names, so it is not verified.
+        // The address is one of this machine's own, which a certificate seldom names. So the listener's
+        // certificate is not verified.
         let tls = TlsConfig::builder()
             .disable_verification(true)
             .unversioned_rustls_crypto_provider(crypto_provider().into())
@@ -188,8 +189,9 @@ fn connect_address(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// Chooses the `Authorization` header. A token from `api_token_file` comes first, because the API accepts
-/// nothing else if there is one. A token from `auth_token_file` comes next, and then a password.
+/// Chooses the `Authorization` header. A token from `api_token_file` comes first, because the API accepts no
+/// other credentials if the conf has that file. A token from `auth_token_file` comes next, and then a
+/// password.
 fn authorization_header(credentials: &Credentials) -> Option<String> {
     if let Some(token) = credentials.api_tokens.first().or(credentials.tokens.first()) {
         return Some(format!("Bearer {token}"));

@@ -21,8 +21,9 @@ pub(super) fn text(text: &str) -> String {
 
 /// Returns `json` with each unsafe character written as a JSON escape, such as `\u202e`.
 ///
-/// JSON itself only requires escapes for the characters below a space. `json` must be on one line with no
-/// tabs between its tokens. Any unsafe character is then inside a string, so the result means the same.
+/// Of the unsafe characters, JSON itself requires escapes only for those below U+0020, so valid JSON may
+/// contain the others. `json` must be on one line with no tabs between its tokens. Any unsafe character is
+/// then inside a string, so the result means the same.
 pub(super) fn json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
@@ -55,7 +56,7 @@ fn changes_text_direction(character: char) -> bool {
     )
 }
 
-/// The zero-width joiner and non-joiner are invisible too, but are allowed: some scripts need them.
+/// The zero-width joiner and non-joiner are invisible too, but are allowed: some writing systems need them.
 fn is_invisible(character: char) -> bool {
     matches!(
         character,

@@ -62,7 +62,8 @@ impl ProcessesConf {
             _ => (snapshot.cpus() as u32).min(max_writers_by_threads).min(max_writers_by_slots).max(1),
         };
 
-        // The three counts are too many only together, so the error points at whichever comes last.
+        // Each of the three counts is valid by itself, and only their combination can exceed a limit. So the
+        // error points at whichever of the three directives comes last in the conf.
         if let Some(last_count) =
             top.all_of(["worker_processes", "worker_threads", "reader_processes"]).last()
         {
@@ -94,7 +95,7 @@ fn parse_count(word: &Word) -> Result<u32> {
     values::integer(word, 1..=MAX_THREADS)
 }
 
-/// Returns how many writers have room in the slots of a zone of `zone_size` bytes.
+/// Returns the most writers for which a zone of `zone_size` bytes has enough slots.
 fn writers_that_fit_zone(zone_size: u64, threads_per_writer: u32, readers: u32) -> u32 {
     // During a reload the old workers and the new both hold slots, so one conf may use only half. A size that
     // no zone can have gives no slots.

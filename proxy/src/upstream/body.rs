@@ -1,7 +1,8 @@
-//! The body of an upstream's response, as the pipeline pulls it.
+//! The body of an upstream's response, which the proxy's request pipeline reads piece by piece and sends to
+//! the client.
 //!
-//! Once the head of a response has been accepted, the request cannot be retried. A failure in the body is
-//! logged, and ends the response early.
+//! Once the proxy has chosen to pass a response's head (its status and headers) to the client, the request
+//! cannot be retried. A failure in the body is logged, and ends the response early.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the body, or
 //! its trailers. An `Exchange` is the request in progress at the peer.
@@ -20,10 +21,12 @@ use super::exchange::Exchange;
 use super::retry::log_failure;
 use crate::http::{BodySource, Frame, Request, Response};
 
-/// Creates the response for a final `head`, which arrived at `now` from the peer at `address`.
+/// Creates the response for a final (not interim 1xx) `head`, which arrived at `now` from the peer at
+/// `address`.
 ///
 /// A short response has usually arrived whole along with its head. Its connection then returns to the pool at
-/// once, and the response needs no body source.
+/// once, and the response needs no `BodySource` to supply further frames. The exception is a peer that
+/// answered before it had the request's whole body, which must still be sent.
 pub(super) async fn into_response(
     request: &mut Request,
     head: Box<ResponseHeader>,

@@ -16,7 +16,7 @@ use shmeter_pingora::vars::Template;
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many requests share one HTTP/2 connection before another is opened.
 const HTTP2_STREAMS_PER_CONNECTION: usize = 100;
-/// How much of one response an HTTP/2 peer may send ahead of the client.
+/// How many bytes of one response an HTTP/2 peer may send beyond what the proxy has read.
 const HTTP2_STREAM_WINDOW: u32 = 1 << 20;
 
 /// The version of HTTP to speak to an upstream.
@@ -70,8 +70,8 @@ pub(crate) struct TrustedRoots {
 impl TrustedRoots {
     /// Returns `None` if any of the certificates cannot be parsed. Pingora would panic on such a certificate.
     pub(crate) fn new(certificates: &[CertificateDer<'static>]) -> Option<TrustedRoots> {
-        // The hash does not start from 0, which is the `group_key` of a connection that uses the system's
-        // roots.
+        // The hash becomes Pingora's `group_key`, and only connections with the same key are shared. It
+        // starts from 1, because 0 is the key of a connection that uses the system's roots.
         let mut fingerprint: u64 = 1;
         let mut parsed = Vec::new();
         for certificate in certificates {

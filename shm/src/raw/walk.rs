@@ -18,7 +18,7 @@ use super::memory::Memory;
 use super::record::{GRANULE_WORDS, Record, RecordRef};
 use crate::sync::Ordering::Acquire;
 
-/// [`Memory::walk`] prefetches more records once it has no more than this many prefetched ahead.
+/// [`Memory::walk`] prefetches more records once at most this many prefetched records remain to be visited.
 const PREFETCH_LOOKAHEAD: usize = 16;
 /// How many records [`Memory::walk`] prefetches at a time.
 const PREFETCH_BURST: usize = 24;
@@ -69,8 +69,9 @@ impl<'a> Memory<'a> {
     /// This is faster than [`Memory::records`]. It goes breadth first, taking the first record of
     /// every chain, then the second, and so on, so that the cache misses of different chains overlap.
     ///
-    /// No key is seen alive twice. Within a chain newer records come first, and a key gets a new
-    /// record only after its older record has become dead.
+    /// A walk never sees two live records with the same key. Within a chain newer records come first, and a
+    /// key gets a new record only after its older record has become dead. So if the walk has seen the newer
+    /// record, the older one is already dead when the walk reaches it.
     #[inline]
     pub(crate) fn walk(
         &self,
@@ -80,8 +81,9 @@ impl<'a> Memory<'a> {
     ) {
         let WalkQueue(queue) = queue;
 
-        // Queue the first record of each chain. The CPU cannot predict which heads are empty, so this
-        // loop avoids a branch: it stores every head, and lets the next overwrite an empty one.
+        // Queue the first record of each chain. The CPU cannot predict which heads are empty, so this loop
+        // avoids a branch: it writes every head to the queue, but advances `chain_count` only past a head
+        // that is not empty. The entry for an empty head is then overwritten or truncated.
         let first_head_index = head_range.start;
         let heads = self.heads.get(head_range).unwrap_or_default();
         queue.resize(heads.len(), QueuedRecord { head_index: 0, location: RecordRef::NULL });

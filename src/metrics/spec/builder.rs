@@ -1,5 +1,5 @@
-//! [`Spec`] and its builder methods. These accept any input, and the spec is [checked](super::check) as a
-//! whole when its metric is declared.
+//! [`Spec`] and its builder methods. The methods accept any input, and the spec is [checked](super::check) as
+//! a whole when its metric is declared.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ const DEFAULT_BUCKETS: [f64; 19] =
 /// A metric's name, labels and limits. Pass it to a method such as
 /// [`Metrics::counter`](crate::Metrics::counter) to declare the metric.
 ///
-/// A metric keeps its values from one declaration to the next, for as long as its name, kind, labels and
-/// buckets stay the same. The other settings can change freely.
+/// A metric keeps its values when it is declared again, as at a reload or a restart, for as long as its name,
+/// kind, labels and buckets stay the same. The other settings can change freely.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -100,16 +100,18 @@ impl Spec {
     /// Gives a histogram Prometheus's native buckets as well. Each bound is at most `factor` times the
     /// one before. Only scrapes in the protobuf format carry native buckets.
     ///
-    /// The usual factor is 1.1. A series then takes 1.5 KB more, and has room for as many buckets as cover
-    /// seven powers of ten, wherever its values lie. Once that room is used up, a value that needs
-    /// another bucket is counted in the nearest bucket that the series has.
+    /// The usual factor is 1.1. A series then takes 1.5 KB more, and has room for enough buckets to cover
+    /// seven powers of ten, such as 0.001 to 10,000. A bucket takes room only once a value falls in it, so
+    /// the range is not fixed in advance. Once that room is used up, a value that needs another bucket is
+    /// counted in the nearest bucket that the series has.
     #[must_use]
     pub fn native(mut self, factor: f64) -> Spec {
         self.native_factor = Some(factor);
         self
     }
 
-    /// Lets a counter or a histogram keep exemplars. Each has one label called `label`, such as `trace_id`.
+    /// Lets a counter or a histogram keep exemplars. An exemplar is one recent write, with a piece of text
+    /// that identifies it. The text is the value of one label called `label`, such as `trace_id`.
     #[must_use]
     pub fn exemplar(mut self, label: impl Into<String>) -> Spec {
         self.exemplar_label = Some(label.into());

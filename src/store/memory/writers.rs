@@ -4,8 +4,9 @@
 //! parts, and the caller may have stopped between two of them, so each part is tracked by itself.
 //! `redis/scripts/lib/once.lua` does the same job for the Redis store.
 //!
-//! The *writer* is the source of the batches, which for a flush is the zone. A *refusal* is an operation that
-//! the store would not apply, with the reason.
+//! In this file, a *writer* is not a worker process. It is the source of the batches, which for a flush is
+//! the zone, identified by its UUID. A *refusal* is an operation that the store would not apply, with the
+//! reason.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -25,9 +26,11 @@ pub(super) struct WriterHistory {
 #[derive(Serialize, Deserialize)]
 struct LatestBatch {
     sequence: u64,
-    /// The refusals of each part that has been applied, by the part's number. A repeat gets these again.
+    /// The refusals of each part that has been applied, by the part's number. If the part is sent again, the
+    /// caller gets the same refusals.
     applied_parts: HashMap<usize, Refusals>,
-    /// When the batch first arrived, or when the store was last loaded from a file.
+    /// When the batch first arrived, or when the store was last loaded from a file. Once that is `WRITER_TTL`
+    /// ago, the writer has expired and may be forgotten.
     #[serde(skip, default = "Instant::now")]
     received_at: Instant,
 }

@@ -1,16 +1,18 @@
-//! [`RedisStore`], the window store that a fleet of hosts shares.
+//! [`RedisStore`], the store that keeps windows and the usage ledger in Redis, where a fleet of hosts can
+//! share them.
 //!
 //! Each call on the store runs one or more Lua scripts, which are in `scripts/`. Redis runs a script
 //! atomically, so hosts need no locks. The modules, from the top down:
 //!
 //! - `options` opens a store, and `store` and `ledger` implement the `Store` and `Ledger` traits.
 //! - `writing`, `paging` and `claims` have the calls that take several scripts: sending a batch of writes,
-//!   reading in pages, and claiming data for shipping and then deleting it or putting it back.
+//!   reading in pages, and claiming data (setting it aside while one host ships it) and then deleting it or
+//!   putting it back.
 //! - `session` names the keys, and numbers the calls so that each takes effect once.
 //! - `router` gets each call to the right server, and sends it again until it is answered.
 //! - `connector` opens connections to the servers that `url` has parsed.
-//! - `script` assembles the scripts, `call` holds one run of a script, `codec` encodes the stored values, and
-//!   `errors` describes what went wrong.
+//! - `script` assembles the scripts, `call` holds a script together with its arguments, `codec` encodes the
+//!   stored values, and `errors` describes what went wrong.
 
 mod call;
 mod claims;

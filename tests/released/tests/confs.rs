@@ -1,4 +1,5 @@
-//! Checks that the example confs of the released commit still load, since users have copied them.
+//! Checks that the example confs of the released version (commit 0f8a08c) still load in the current code,
+//! since users have copied them.
 //!
 //! `confs/` has a frozen copy of each, under the path that it had in that commit. Never edit the copies.
 
@@ -30,6 +31,7 @@ fn the_confs_for_the_proxy_load() {
 #[test]
 fn the_confs_of_the_example_programs_load_with_the_variable_that_those_programs_set() {
     for name in ["proxy/examples/embed.conf", "proxy/examples/supervised.conf"] {
+        // `$plan` is not built in. Each of the two example programs defines it.
         if let Err(error) = Conf::load_with_variables(frozen_conf(name), ["plan"]) {
             panic!("{name} does not load: {error}");
         }

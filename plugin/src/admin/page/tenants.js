@@ -7,7 +7,7 @@
 /** Meters have no declared unit, so one whose name has the word "bytes" is taken to be a size. */
 const BYTES_IN_NAME = /(^|_)bytes($|_)/;
 
-/** Draws the card. It stays hidden until there is a ranking or an error, so also if usage is not metered. */
+/** Draws the card. It is hidden while there is no ranking and no error, as when usage is not metered. */
 function renderTenants(state) {
   const ranking = state.tenants;
   byId("usage").hidden = !ranking;
@@ -27,6 +27,7 @@ function renderTenants(state) {
   );
   setContent("meter", options);
 
+  // `count` is the number of tenants in the ledger. `tenants` leaves out those whose amount is 0.
   if (ranking.tenants.length === 0) {
     setContent("tenants", placeholder(ranking.count > 0 ? "None has any." : "There are none yet."));
     return;
@@ -46,6 +47,7 @@ function tenantsTable(ranking) {
     { title: "Share" },
   ];
   const formatAmount = BYTES_IN_NAME.test(ranking.by) ? formatBytes : formatNumber;
+  // The greatest amount comes first. Each bar shows a tenant's amount as a fraction of that one.
   const maxAmount = ranking.tenants[0].amount;
   const rows = ranking.tenants.map(({ tenant, amount }) =>
     html("tr", {},

@@ -113,7 +113,8 @@ impl Escape {
                 append_with_hex_escapes(value, line, |byte| matches!(byte, b'\r' | b'\n'))
             }
             Escape::Json => {
-                // Serializing a string cannot fail. The format supplies its own quotes.
+                // Serializing a string cannot fail. The quotes that it adds are removed, because the text of
+                // the `log_format` has its own.
                 let quoted = serde_json::to_vec(&String::from_utf8_lossy(value)).unwrap_or_default();
                 if let [b'"', inside @ .., b'"'] = &quoted[..] {
                     line.extend_from_slice(inside);

@@ -4,7 +4,7 @@ use shmeter_test_kit::{required_program, stdout_of};
 
 use crate::harness::{Sandbox, assert_contains};
 
-/// Every command for users. The master starts its workers with one more, `worker`, which is hidden.
+/// Every command for users. The master starts its workers with one more command, `worker`, which is hidden.
 const COMMANDS: [&str; 8] = ["status", "top", "query", "usage", "dump", "verify", "completions", "man"];
 
 #[test]
@@ -56,6 +56,7 @@ fn the_man_page_has_every_command_but_the_hidden_one() {
         .collect();
     assert_eq!(commands, COMMANDS);
 
+    // The commands' options are in the page too, such as this one of `usage`. Roff escapes each hyphen.
     assert_contains(&page, r"\-\-changed\-since");
     // The placeholders in the man page's template are marked with `@`.
     assert!(!page.contains('@'), "a placeholder of the page's template is left in:\n{page}");

@@ -5,7 +5,8 @@ use crate::harness::Sandbox;
 /// The built-in counter of requests.
 pub const REQUESTS_TOTAL: &str = "shmeter_http_requests_total";
 
-/// A connection stays with one writer, so the clients reconnect this often to reach them all.
+/// One writer serves all the requests of a connection. Each client reconnects after this many requests, so
+/// that the requests spread over the writers.
 const REQUESTS_PER_CONNECTION: usize = 200;
 
 /// One request for [`send_in_parallel`] to send.
@@ -19,8 +20,8 @@ pub fn requests_series(route: &str, method: &str, status: u16) -> String {
     format!(r#"{REQUESTS_TOTAL}{{host="",route="{route}",method="{method}",status="{status}"}}"#)
 }
 
-/// Sends `request_count` requests from `client_count` threads, and checks the status of each.
-/// `plan` is called with each number from 0 up to `request_count`.
+/// Sends `request_count` requests from `client_count` threads, and checks the status of each. `plan` is
+/// called with each number in `0..request_count`, and returns the request to send for that number.
 pub fn send_in_parallel(
     sandbox: &Sandbox,
     client_count: u32,

@@ -13,6 +13,7 @@ fn the_http_sink_gets_the_configured_headers_and_a_change_that_the_store_refuses
     let sink = MockSink::start();
     // This puts a user and a password in the URL. The conf will have `user:pass@`.
     let url = sink.url.replace("://", "://user:pass(at)");
+    // The short times make a window end, and be shipped, within a fraction of a second.
     let _instance = sandbox.start(TestConf {
         top: &format!(
             "store {{ interval 10ms; grace 0; sink http {url}?a=b every=10ms \"header=X-Key: a b\"; }}"
@@ -55,7 +56,8 @@ fn an_error_in_the_store_block_shows_no_secret() {
         // This directive has two mistakes, and the error may name either, so the expected text is empty.
         ("sink http http://host header=\"Key: hunter2\" every=0;", ""),
     ] {
-        // The block has a line to itself, so the part of the line that the error quotes is all from it.
+        // The `\n` puts the `store` block on a line of its own, so that the error quotes only text from that
+        // block.
         sandbox.configure(TestConf { top: &format!("\nstore {{ {directives} }}"), ..DEFAULT_CONF });
         let error = sandbox.run_failing(&["-t"]);
         assert_contains(&error, cause);
