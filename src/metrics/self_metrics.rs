@@ -1,7 +1,8 @@
 //! The built-in metrics, which this crate keeps about the zone, the writes to it, and the flush.
 //!
-//! This file only defines their names, labels and help texts. Each scrape computes the gauges about the
-//! zone afresh. The other built-in metrics are stored in the zone like any metric of the program's own.
+//! This file only defines their names, labels and help texts. Each scrape computes the gauges about the zone
+//! afresh. The other built-in metrics are stored in the zone like the metrics that the program using this
+//! crate declares.
 
 use super::spec::Spec;
 use crate::format::kind::Kind;
@@ -21,8 +22,9 @@ impl SelfMetric {
         format!("{prefix}{}", self.name)
     }
 
-    /// Returns the spec with which to declare the metric. It is [essential](Spec::essential), so that
-    /// trouble is still reported when the zone is full.
+    /// Returns the spec with which to declare the metric. The spec is [essential](Spec::essential), which
+    /// lets the metric use the zone's reserved space, so that trouble is still reported when the rest of the
+    /// zone is full.
     pub(crate) fn spec(&self, prefix: &str) -> Spec {
         Spec::new(self.name(prefix)).help(self.help).labels(self.labels.iter().copied()).essential()
     }
@@ -32,7 +34,8 @@ impl SelfMetric {
 pub(crate) const ZONE_METRICS: [SelfMetric; 6] =
     [ERRORS, RECLAIMED, SERIES, ZONE_SIZE, ZONE_USED, ZONE_STALLED];
 
-/// The built-in metrics that only a reader which flushes to a store declares.
+/// The built-in metrics about flushing, shipping and the ledger. A reader declares them only if it flushes to
+/// a store.
 pub(crate) const FLUSH_METRICS: [SelfMetric; 7] =
     [STORE_UP, FLUSH_BACKLOG, LAST_FLUSH, SHIPPED_ROWS, SINK_ERRORS, USAGE_DRIFT, RECONCILE_MISSED];
 
@@ -124,13 +127,14 @@ pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
 pub(crate) enum ErrorReason {
     /// The number was unusable, such as NaN or a negative amount for a counter.
     BadValue,
-    /// The write needed a new series, and the metric already had its maximum number.
+    /// The write needed a new series, and the metric already had its maximum number of series.
     SeriesLimit,
-    /// The write needed a new record, and the zone had no room for it.
+    /// The write needed a new entry in the zone, such as a series or an event, and there was no room for it.
     ZoneFull,
     /// The write had more or fewer label values than the metric has labels.
     LabelCount,
-    /// An event was dropped, because too many others were waiting to be flushed or shipped.
+    /// An event, which is a single occurrence with text fields, was dropped because too many other events
+    /// were waiting to be flushed or shipped.
     EventLimit,
     /// The store refused a change that the flush sent.
     StoreRefused,

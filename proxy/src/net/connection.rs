@@ -22,7 +22,7 @@ use super::stream::DownstreamStream;
 
 /// How long a client that has been answered may go on sending, like nginx's `lingering_time`.
 const LINGER_TIME: Duration = Duration::from_secs(30);
-/// How long such a client may pause between sends, like nginx's `lingering_timeout`.
+/// How long a client that has been answered may pause between sends, like nginx's `lingering_timeout`.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves every request on a newly accepted connection, and then closes the connection.
@@ -41,6 +41,8 @@ where
         None => Box::new(tcp),
     };
 
+    // Setting `is_aborted` makes the stream's reads and writes fail. If the stream is dropped while the
+    // client may still be sending, the stream passes its socket back through `socket_with_unread_input`.
     let is_aborted = Arc::new(AtomicBool::new(false));
     let (stream, mut socket_with_unread_input) = DownstreamStream::new(socket, is_aborted.clone());
     let mut serve_and_close = pin!(async {
@@ -68,8 +70,8 @@ fn local_address(tcp: &l4::stream::Stream) -> Option<SocketAddr> {
     digest.local_addr()?.as_inet().copied()
 }
 
-/// Returns the encrypted connection, or `None` if the handshake fails, takes too long, or is overtaken by a
-/// drain.
+/// Returns the encrypted connection, or `None` if the handshake fails, takes longer than `time_limit`, or is
+/// still unfinished after `FIRST_REQUEST_GRACE` of a drain.
 async fn tls_handshake<A>(
     server: &Server<A>,
     acceptor: &Acceptor,

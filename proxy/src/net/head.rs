@@ -1,12 +1,13 @@
 //! Finding where an HTTP/1 request's head ends, and how long its body is.
 //!
 //! The *head* is the request line and the headers, up to the first blank line. This file only splits the
-//! client's bytes into requests. Pingora parses and validates each head afterwards.
+//! client's bytes into requests, so that the bytes of a pipelined request can be held back until the request
+//! before it has ended. Pingora parses and validates each head afterwards.
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// How many bytes of room to make for one read from a client.
+/// How many bytes of buffer space to reserve for one read from a client.
 pub(super) const READ_SIZE: usize = 4096;
 /// A head that is still incomplete beyond this many bytes is refused.
 const MAX_HEAD_SIZE: usize = 64 << 10;
@@ -81,8 +82,8 @@ pub(super) async fn read_rest_of_head(
 
 /// Returns the length of the body that follows `head`, if the head alone settles where the request ends.
 ///
-/// That is so if the head has one valid `Content-Length`, or has none, which means no body. The result is
-/// `None` for a request with `Transfer-Encoding` or `Upgrade`, or with an invalid or repeated
+/// The length is the value of the head's one valid `Content-Length`, or 0 if there is no such header. The
+/// result is `None` for a request with `Transfer-Encoding` or `Upgrade`, or with an invalid or repeated
 /// `Content-Length`.
 pub(super) fn body_length(head: &[u8]) -> Option<u64> {
     let mut content_length = None;
@@ -160,6 +161,7 @@ mod tests {
     #[tokio::test]
     async fn an_unreadable_head_is_reported_with_its_cause() {
         assert_eq!(read_rest(b"GET /", b" HTTP/1.1\r\n").await, Err(HeadError::Closed));
+        // These three bytes are the start of a TLS handshake.
         assert_eq!(read_rest(b"\x16\x03\x01", b"\r\n\r\n").await, Err(HeadError::NotHttp));
         assert_eq!(read_rest(b"GET /", &vec![b'a'; MAX_HEAD_SIZE]).await, Err(HeadError::TooLarge));
     }

@@ -1,4 +1,5 @@
-//! The HTTP/1 requests of one connection: waiting for each, reading its head, and handing it to the app.
+//! The HTTP/1 requests of one connection: waiting for each, reading its head, and handing it to the *app*,
+//! the Pingora `HttpServerApp` that answers requests.
 //!
 //! The *head* is the request line and the headers. Pingora could read the head itself, but reading it here
 //! has three benefits:
@@ -36,7 +37,7 @@ pub(super) const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
 /// How long a connection may be idle after a response, during a drain.
 ///
 /// A client that was just active is likely to be sending another request, which a close would cut off. The
-/// response to that request says `Connection: close`, so the client then leaves in good order.
+/// response to that request says `Connection: close`, so the client then knows to send no more.
 const NEXT_REQUEST_GRACE: Duration = Duration::from_secs(1);
 /// How long the response that refuses a head may take to write.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -44,7 +45,7 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a connection may stay idle. Both limits count from when the connection became idle.
 struct IdleLimits {
     timeout: Duration,
-    /// Applies as well, once the server is draining.
+    /// A second limit for when the server is draining. The shorter of the two limits then applies.
     drain_grace: Duration,
 }
 
@@ -66,8 +67,8 @@ pub(super) async fn serve_requests<A>(
     A: HttpServerApp + Send + Sync + 'static,
 {
     let mut limits = IdleLimits { timeout: listener.header_timeout, drain_grace: FIRST_REQUEST_GRACE };
-    // These two futures are made once for the connection, because making them for each request would cost
-    // more.
+    // `drain_began` and `idle_timer` are made once for the connection, because making them for each request
+    // would cost more.
     let mut draining = server.draining.clone();
     let wait_for_drain = async {
         let _ = draining.wait_for(|&draining| draining).await;
@@ -76,6 +77,7 @@ pub(super) async fn serve_requests<A>(
     let mut idle_timer = pin!(sleep(limits.timeout));
 
     loop {
+        // The gauge of connections counts this connection in the given state until the guard is dropped.
         let mut state_guard = server.count_connection(ConnectionState::Waiting);
         let Ok((socket, buffer)) = stream.socket_and_buffer() else {
             return;
@@ -132,6 +134,9 @@ pub(super) async fn serve_requests<A>(
 
 /// Reads from an idle connection until `buffer` starts with a request. A pipelined request may be there
 /// already.
+///
+/// `stopping` is true if the drain has become a *stop*, which waits for no request. An idle connection then
+/// gets no grace period.
 async fn wait_for_request(
     socket: &mut Stream,
     buffer: &mut BytesMut,
@@ -169,7 +174,7 @@ async fn wait_for_request(
                     return WaitOutcome::Close;
                 }
             }
-            // The next turn of the loop shortens the deadline.
+            // The next iteration of the loop shortens the deadline.
             () = &mut drain_began => {}
             () = &mut idle_timer => {
                 let fired_too_early = idle_timer.deadline() < deadline;
@@ -183,8 +188,8 @@ async fn wait_for_request(
 
 /// Removes the first `length` bytes from `buffer`, and returns a copy of them.
 ///
-/// The request's parsed headers will refer to the returned bytes. Copying leaves `buffer` free to be used
-/// again.
+/// The request's parsed headers will refer to the returned bytes. If those bytes shared `buffer`'s
+/// allocation, the next read could not reuse their space.
 fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
     let head = BytesMut::from(&buffer[..length]);
     buffer.advance(length);
@@ -209,8 +214,8 @@ fn take_back_stream(reused: ReusedHttpStream) -> Option<(Box<DownstreamStream>, 
     let Ok(mut stream) = stream.into_any().downcast::<DownstreamStream>() else {
         return None;
     };
-    // If Pingora has read a shorter body than the head announced, the rest of the body would pass for a
-    // request.
+    // If Pingora has read a shorter body than the head announced, the rest of the body would be mistaken for
+    // the next request.
     if stream.has_unread_body() {
         return None;
     }

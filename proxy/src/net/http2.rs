@@ -29,9 +29,11 @@ const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 2 << 20;
 /// A connection is dropped once the client has sent this many malformed requests.
 const MAX_MALFORMED_REQUESTS: u32 = 32;
-/// How long an idle client has to answer a `GOAWAY`. This is also the shortest idle timeout.
+/// The least time that an idle client has to answer a `GOAWAY`. A `http2_idle_timeout` that is shorter than
+/// this is raised to it.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a response may still be on its way to a slow client after the request's task has ended.
+/// How long a closing connection is kept after its last request's task has ended, because the response may
+/// still be on its way to a slow client.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves the connection's requests, and returns when the connection has closed and every request has ended.
@@ -42,6 +44,7 @@ pub(super) async fn serve_requests<A>(
 ) where
     A: HttpServerApp + Send + Sync + 'static,
 {
+    // A digest is Pingora's summary of a connection, here its TLS details and its addresses.
     let digest = Arc::new(Digest {
         ssl_digest: stream.get_ssl_digest(),
         socket_digest: stream.get_socket_digest(),
@@ -51,6 +54,8 @@ pub(super) async fn serve_requests<A>(
     options.initial_window_size(STREAM_WINDOW);
     options.initial_connection_window_size(CONNECTION_WINDOW);
 
+    // The gauge of connections counts this connection as `Waiting` while it is idle, and as `Writing` while
+    // it has an open request. Replacing the guard changes the state.
     let mut state_guard = server.count_connection(ConnectionState::Waiting);
     let Ok(Ok(mut connection)) = timeout(listener.header_timeout, handshake(stream, Some(options))).await
     else {

@@ -14,11 +14,12 @@ pub(super) const BACKLOG: i32 = 4096;
 /// How the connections to one address are served.
 #[derive(Clone)]
 pub(crate) struct ListenerConfig {
-    /// How long a TLS handshake, or a request's head, may take to arrive.
+    /// How long a TLS handshake, or a request's line and headers, may take to arrive. This also limits how
+    /// long a new connection may be idle before its first request.
     pub(crate) header_timeout: Duration,
     /// How long an HTTP/2 connection may be idle. For HTTP/1, see [`KeepAlive`](super::KeepAlive).
     pub(crate) http2_idle_timeout: Duration,
-    /// `None` if the address speaks plain HTTP.
+    /// Performs the TLS handshakes. `None` if the address speaks plain HTTP.
     pub(crate) tls: Option<Arc<Acceptor>>,
     pub(crate) versions: HttpVersions,
 }
@@ -39,7 +40,8 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
         // As in nginx, `[::]:80` does not cover IPv4, so a conf can also listen on `0.0.0.0:80`.
         socket.set_only_v6(true)?;
     }
-    // Accepted sockets inherit this option, which saves a system call for each connection.
+    // Accepted sockets inherit `TCP_NODELAY` from the listening socket, which saves a system call for each
+    // connection.
     socket.set_tcp_nodelay(true)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;

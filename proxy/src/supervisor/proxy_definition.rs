@@ -18,7 +18,7 @@ pub(crate) type UserError = Box<dyn Error + Send + Sync>;
 pub(crate) struct ProxyDefinition {
     /// `None` means shmeter's own reverse proxy.
     pub(crate) custom: Option<CustomProxy>,
-    /// The variables that a custom proxy sets, and that the conf may therefore use.
+    /// The names of the `$variables` that a custom proxy sets, and that the conf may therefore use.
     pub(crate) variables: Vec<String>,
 }
 
@@ -28,6 +28,8 @@ pub(crate) struct CustomProxy(Box<BuildApp>);
 type BuildApp = dyn Fn(&Metrics, &Plugin) -> Result<BoxedApp, UserError>;
 
 impl CustomProxy {
+    /// Wraps the user's `make_proxy`. That function is given the zone's `Metrics`, and the `Plugin` whose
+    /// `wrap` turns a proxy into a `Metered` one, which writes the conf's metrics for each request.
     pub(crate) fn new<P>(
         make_proxy: impl Fn(&Metrics, &Plugin) -> Result<Metered<P>, UserError> + 'static,
     ) -> CustomProxy
@@ -42,7 +44,8 @@ impl CustomProxy {
         }))
     }
 
-    /// Builds one instance of the user's proxy, which declares the proxy's metrics.
+    /// Builds one copy of the user's proxy. A writer calls this once for each of its threads. The master
+    /// calls it too, only so that the user's function declares its metrics in the zone.
     pub(super) fn build(&self, metrics: &Metrics, plugin: &Plugin) -> Result<BoxedApp, UserError> {
         (self.0)(metrics, plugin)
     }
@@ -51,7 +54,8 @@ impl CustomProxy {
 /// An [`HttpServerApp`] of any type.
 pub(super) struct BoxedApp(Box<dyn DynApp>);
 
-/// [`HttpServerApp`] in a form that can be a trait object. That trait cannot, because its method takes `&Arc<Self>`.
+/// [`HttpServerApp`] in a form that can be a trait object. `HttpServerApp` itself cannot be one, because its
+/// method takes `&Arc<Self>`.
 #[async_trait]
 trait DynApp: Send + Sync {
     async fn serve(&self, session: ServerSession, draining: &ShutdownWatch) -> Option<ReusedHttpStream>;

@@ -1,4 +1,5 @@
-//! The messages between the master and a worker. Each travels over the control socket as one line of JSON.
+//! The messages between the master and a worker. Each travels as one line of JSON over the *control socket*,
+//! a Unix socket that is the worker's stdin.
 
 use std::io;
 
@@ -14,8 +15,8 @@ pub(crate) enum Command {
     SetWorkerList(WorkerList),
     /// Open the log files again, because they have been rotated.
     ReopenLogs,
-    /// For a reader: no other reader will follow. So when told to exit, flush for the last time and do not
-    /// hand over.
+    /// For a reader: no other reader will follow. So when told to exit, flush for the last time, instead of
+    /// leaving the remaining work and an in-memory store to the next reader.
     FinalFlushOnExit,
     /// Accept no more connections, and exit when the open requests are done.
     Drain,
@@ -28,9 +29,10 @@ pub(crate) enum Command {
 pub(crate) enum Status {
     /// The worker has started, and is about to accept connections.
     Ready,
-    /// A reader is alive, and so is its reclaim loop. Writers send no heartbeats.
+    /// A reader is alive, and so is its thread that reclaims series, unless the reader is already draining.
+    /// Writers send no heartbeats.
     Heartbeat,
-    /// The worker has received a signal to end.
+    /// The worker has received `SIGTERM`, `SIGQUIT` or `SIGINT`.
     ///
     /// The worker does not act on the signal itself. The signal may have gone to every process of the
     /// instance, and the master must then choose the order in which they exit.
@@ -96,6 +98,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_message_that_is_cut_short_counts_as_the_end() {
+        // These bytes are the start of `"Drain"`, the JSON of `Command::Drain`.
         let mut reader = MessageReader::new(&b"\"Dra"[..]);
         assert_eq!(reader.receive::<Command>().await, None);
     }

@@ -36,7 +36,8 @@ pub(crate) enum MasterError {
     #[error(transparent)]
     Shutdown(WorkerFailure),
 
-    /// A reader saved the memory store for a successor, and the instance ended before a successor loaded it.
+    /// An exiting reader saved its in-memory store for the next reader to load, and the instance ended before
+    /// any reader loaded it.
     #[error("no reader took the memory store over, so its last rows are lost")]
     MemoryStoreLost,
 
@@ -74,6 +75,7 @@ pub(super) enum ReloadError {
     #[error(transparent)]
     WorkerExited(#[from] UnexpectedExit),
 
+    /// One of the new workers received `SIGTERM`, `SIGQUIT` or `SIGINT` before all of them were ready.
     #[error("a new worker was signalled to end")]
     WorkerSignalled,
 

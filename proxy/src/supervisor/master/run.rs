@@ -26,8 +26,8 @@ use crate::supervisor::signals::Signals;
 /// Runs an instance with the conf at `conf_path`, and returns when the instance has shut down.
 pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), MasterError> {
     let runtime = runtime::single_threaded()?;
-    // The handlers come first, so that a signal during the start is acted on later and does not kill the
-    // master.
+    // The signal handlers are installed first, so that a signal during the start is acted on later and does
+    // not kill the master.
     let signals = Signals::install(&runtime)?;
     let conf = Conf::load_for_master(conf_path, &proxy.variables).map_err(SetupError::Conf)?;
     logger::install("master");
@@ -37,10 +37,13 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
     let zone = conf.zone.open_as_master().map_err(SetupError::Zone)?;
     let pid_file = PidFile::create(&conf.pid_file)?;
     let sockets = ListeningSockets::bind(&conf, &ListeningSockets::default())?;
+    // An exiting reader saves an in-memory store to this file, and the next reader loads it from there.
     let handover_file =
         rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC).map_err(io::Error::from)?;
+    // This channel carries the workers' messages and exits to the master's main loop.
     let (event_sender, events) = mpsc::unbounded_channel();
     let instance = InstanceResources { proxy, handover_file: Arc::new(handover_file), events: event_sender };
+    // A generation is one loading of the conf, with its sockets and metrics. Each reload makes another.
     let first_generation = Generation::new(GenerationId::FIRST, conf, sockets, zone, instance)?;
 
     let master = Master::new(first_generation, &pid_file);
@@ -48,8 +51,8 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
 
     let undelivered = find_undelivered_data(&last_generation)?;
     let failure = failure.or(undelivered);
-    // The zone gets its checksum only if it is closed through its last handle, so the other handles are
-    // dropped first.
+    // Closing the zone stores a checksum, by which the next start can detect damage. That happens only if no
+    // other handle has the zone open, so the other handles are dropped first.
     let zone = last_generation.metrics.zone().clone();
     drop(runtime);
     drop(last_generation);
@@ -80,6 +83,7 @@ fn find_undelivered_data(generation: &Generation<'_>) -> Result<Option<MasterErr
     // Without a sink, the memory store has no rows that are waiting to go anywhere.
     if generation.conf.store.sink_kind().is_some() {
         let handover_file = rustix::fs::fstat(&generation.instance.handover_file).map_err(io::Error::from)?;
+        // A reader empties the file when it loads the saved store, so any contents were never loaded.
         if handover_file.st_size > 0 {
             return Ok(Some(MasterError::MemoryStoreLost));
         }

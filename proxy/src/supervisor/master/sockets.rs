@@ -20,7 +20,8 @@ pub(super) struct ListeningSockets(BTreeMap<SocketAddr, Arc<OwnedFd>>);
 impl ListeningSockets {
     /// Returns a socket for each address of `conf`.
     ///
-    /// A socket that `previous` has is shared and not bound again, so that a reload refuses no connection.
+    /// In a reload, `previous` holds the sockets of the old conf. An address that both confs have keeps its
+    /// socket and is not bound again, so that a reload refuses no connection.
     pub(super) fn bind(conf: &Conf, previous: &ListeningSockets) -> Result<ListeningSockets, SetupError> {
         let mut sockets = BTreeMap::new();
         for role in [Role::Writer, Role::Reader] {
@@ -35,7 +36,7 @@ impl ListeningSockets {
         Ok(ListeningSockets(sockets))
     }
 
-    /// Returns the sockets that a worker of `role` serves, except those that have been closed.
+    /// Returns the sockets that a worker of `role` serves, except those that `close` has removed.
     pub(super) fn for_role(&self, conf: &Conf, role: Role) -> Vec<Arc<OwnedFd>> {
         addresses(conf, role).iter().filter_map(|address| self.0.get(address)).cloned().collect()
     }

@@ -9,6 +9,7 @@ pub(super) fn notify_ready() {
     notify(&[NotifyState::Ready]);
 }
 
+/// Reports that a reload has begun.
 pub(super) fn notify_reloading() {
     let mut states = vec![NotifyState::Reloading];
     // systemd uses the time to match this report to its own request for a reload.
@@ -18,6 +19,7 @@ pub(super) fn notify_reloading() {
     notify(&states);
 }
 
+/// Reports that a shutdown has begun.
 pub(super) fn notify_stopping() {
     notify(&[NotifyState::Stopping]);
 }

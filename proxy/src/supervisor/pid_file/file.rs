@@ -7,11 +7,11 @@ use std::path::Path;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::process::Pid;
 
-/// More bytes than any pid takes. A conf may name some large file by mistake, and that file is not read
-/// whole.
+/// The most bytes that are read from a pid file, which is more than any pid takes. The limit matters if a
+/// conf names some large file as the pid file by mistake.
 const MAX_PID_TEXT: u64 = 32;
 
-/// What is wrong with a pid file. Each message follows another that has named the file.
+/// What is wrong with a pid file. Each message is printed after the file's path, so "it" means the file.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PidFileError {
     #[error("it holds something other than a pid")]
@@ -25,7 +25,7 @@ pub(crate) enum PidFileError {
     #[error("it belongs to a running instance, with pid {0}")]
     InUse(Pid),
 
-    /// A command has found the file empty or not locked.
+    /// `shmeter -s` has found the file empty or not locked.
     #[error("the master that wrote it has gone")]
     Stale,
 
@@ -33,7 +33,7 @@ pub(crate) enum PidFileError {
     Io(#[from] io::Error),
 }
 
-/// Opens the pid file or the reload file beside it.
+/// Opens the pid file, or the `.reload` file beside it, which holds the outcome of the latest reload.
 ///
 /// These files may be in a folder that anyone can write to. So a symbolic link is not followed, and a named
 /// pipe cannot block the call.
@@ -44,13 +44,13 @@ pub(super) fn open(path: &Path, flags: OFlags) -> io::Result<File> {
 }
 
 /// Reads a pid file, and returns the pid in it if that master is still alive. This leaves `file`'s offset
-/// after the pid.
+/// after the pid, so that a later read returns only the message that a failing master appends.
 pub(super) fn read_live_pid(file: &File) -> Result<Option<Pid>, PidFileError> {
     let text = io::read_to_string(file.take(MAX_PID_TEXT))?;
     if text.is_empty() {
         return Ok(None);
     }
-    // To `kill`, zero and negative numbers mean whole groups of processes.
+    // Zero and negative numbers are refused, because `kill` takes them to mean whole groups of processes.
     let Ok(pid @ 1..) = text.trim().parse::<i32>() else {
         return Err(PidFileError::NotAPid);
     };

@@ -4,9 +4,10 @@
 //!
 //! - The pid file holds the master's process id and a line break.
 //! - The master holds an exclusive `flock` on the file for as long as it lives. A file that is not locked was
-//!   left by a master that was killed, and is never believed.
-//! - A master that ends with a failure removes the file, and then appends the failure's message to it. A
-//!   command that is waiting for the exit still has the file open, and reads the message after the pid.
+//!   left by a master that was killed, and the pid in it is ignored.
+//! - A master that ends with a failure unlinks the file, and then appends the failure's message through its
+//!   open descriptor. A command that is waiting for the exit still has the file open, and reads the message
+//!   after the pid.
 //! - After each reload, the master writes the outcome as JSON to a second file, named like the first plus
 //!   `.reload`.
 //!

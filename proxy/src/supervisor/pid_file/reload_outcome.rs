@@ -33,8 +33,9 @@ impl MonotonicTime {
 /// How one reload went.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ReloadOutcome {
-    /// When the master began the reload, which is before it read the conf. The outcome answers every request
-    /// for a reload that was made up to this time.
+    /// When the master began the reload, which is before it read the conf. `shmeter -s reload` accepts the
+    /// outcome only if it asked at or before this time, because a reload that began earlier may have missed
+    /// the user's edit.
     pub(crate) began: MonotonicTime,
     /// The error is the message for the person who asked for the reload.
     pub(crate) result: Result<(), String>,

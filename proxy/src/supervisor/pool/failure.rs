@@ -32,12 +32,12 @@ pub(crate) enum WorkerFailure {
     #[error("{0}")]
     Reported(String),
 
-    /// The master killed the worker.
+    /// The master killed the worker. In the message, "it" is the worker, which `UnexpectedExit` names first.
     #[error("it {0}")]
     Killed(KillReason),
 
-    /// The master killed a reader that had been told to exit, and that may therefore not have finished its
-    /// last flush.
+    /// The master killed a reader that had been told to exit. A reader flushes as it exits, so the kill may
+    /// have cut that flush short.
     #[error("a reader {0}")]
     KilledWhileFlushing(KillReason),
 

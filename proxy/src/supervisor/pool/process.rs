@@ -10,7 +10,7 @@ use shmeter_pingora::admin::Role;
 
 use crate::supervisor::control::{Command, Status};
 
-/// Both roles of a worker, in the order in which the workers are started.
+/// The two roles that a worker can have, in the order in which the workers are started.
 pub(crate) const ROLES: [Role; 2] = [Role::Reader, Role::Writer];
 
 /// Identifies a *generation*: one loading of the conf, and the workers that run with that conf.
@@ -52,7 +52,7 @@ pub(crate) trait WorkerProcess {
     /// Queues `command` for the worker. A command to a worker that has exited is dropped.
     fn send(&self, command: Command);
 
-    /// Has the process killed with `SIGKILL`.
+    /// Requests that the process be killed with `SIGKILL`. The exit arrives later, as a `ChildEvent`.
     fn kill(&self);
 }
 

@@ -1,7 +1,8 @@
 //! When to replace a worker that has ended without being told to.
 //!
-//! A worker is normally replaced at once. But if its replacements keep failing as soon as they start, each
-//! further attempt waits twice as long, so that the master does not spin.
+//! A worker is normally replaced at once. An *early failure* is a worker that cannot be started, or that ends
+//! before it is ready or within `MIN_HEALTHY_UPTIME` of its start. From the second early failure in a row,
+//! the next attempt waits, and the wait doubles each time, so that the master does not spin.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ pub(super) struct PendingRestart {
     pub(super) role: Role,
     /// The generation (the loading of the conf) that the replaced worker belonged to.
     pub(super) generation: GenerationId,
-    /// How many workers in a row have failed early in this place.
+    /// The number of early failures in a row among the workers that this one succeeds.
     pub(super) early_failures: u32,
     /// When the replacement may be started.
     pub(super) due: Instant,

@@ -5,12 +5,13 @@
 //! Starting ----------------> Ready -------------> Retiring(Drain) ------> Retiring(Stop) ------> killed
 //! ```
 //!
-//! To *retire* a worker is to tell it to exit. A worker can be retired in any state, and straight to `Stop`.
-//! The master also kills a worker that takes too long to start, and a reader that stops sending heartbeats.
+//! To *retire* a worker is to tell it to exit. `Drain` lets the worker's open requests finish, and `Stop`
+//! cuts them off. A worker can be retired in any state, and can be told to stop without draining first. The
+//! master also kills a worker that takes too long to start, and a reader that stops sending heartbeats.
 //!
-//! Silence is measured in *ticks* of the master's timer, and not by the clock. Ticks stand still while the
-//! master does, so a pause of the whole instance, such as a suspended machine, does not make the workers look
-//! hung.
+//! A worker is *silent* while it sends the master no message. Silence is measured in *ticks* of the master's
+//! timer, and not by the clock. No ticks are counted while the master is paused, so a pause of the whole
+//! instance, such as a suspended machine, does not make the workers look hung.
 
 use std::io;
 use std::process::ExitStatus;
@@ -34,7 +35,8 @@ pub(crate) const MIN_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const MAX_SILENT_TICKS: u32 = 50;
 /// A starting worker that is silent for more ticks than this (30 seconds) has failed to start.
 pub(super) const MAX_STARTING_TICKS: u32 = 300;
-/// A worker that ends sooner than this after its start has *failed early*, which can delay its replacement.
+/// A worker has *failed early* if it ends sooner than this after its start, or before it is ready. Early
+/// failures in a row delay the next replacement.
 pub(super) const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(1);
 
 /// How a worker is told to exit.
@@ -81,11 +83,13 @@ pub(super) struct SupervisedWorker<P> {
     started_at: Instant,
     /// The ticks since the worker last sent a message, or since it was killed.
     silent_ticks: u32,
-    /// How many workers in a row had failed early in this worker's place before it was started.
+    /// How many of this worker's predecessors failed early in a row, counting back from the worker that it
+    /// replaces. This is 0 if it replaces none.
     earlier_failures: u32,
     /// Why the worker is about to exit, if it has reported an error or has been killed.
     failure: Option<WorkerFailure>,
-    /// The last worker list that this worker was sent. Only readers are sent one.
+    /// The latest list of the instance's workers that this worker was sent. Only readers are sent the list,
+    /// which they report in the HTTP API.
     sent_list: Option<WorkerList>,
 }
 
@@ -169,7 +173,8 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
                 }
             }
             Status::Failed(message) => self.failure = Some(WorkerFailure::Reported(message)),
-            // What follows from a signal depends on the whole instance, so the pool decides that.
+            // A heartbeat only ends the silence. `WorkerPool` handles `Signalled`, because whether to replace
+            // the worker depends on whether the instance is shutting down.
             Status::Heartbeat | Status::Signalled => {}
         }
     }
@@ -187,8 +192,8 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
     }
 
     fn escalation_due(&self, now: Instant) -> Option<Escalation> {
-        // A worker that has reported an error or has been killed is exiting already, and gets some time for
-        // that.
+        // A worker that has reported an error or has been killed is exiting already, and gets
+        // `MAX_SILENT_TICKS` to do so before its deadlines apply again.
         let is_exiting = self.failure.is_some() && self.silent_ticks < MAX_SILENT_TICKS;
         if is_exiting {
             return None;
@@ -237,7 +242,8 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
         self.process.kill();
     }
 
-    /// Returns how many workers in a row will have failed early in this place, if this worker ends at `now`.
+    /// Returns the number of early failures in a row, by this worker and its predecessors, if this worker
+    /// ends at `now`. A worker that does not fail early resets the number to 0.
     pub(super) fn early_failures_if_ended(&self, now: Instant) -> u32 {
         let is_young = now.duration_since(self.started_at) < MIN_HEALTHY_UPTIME;
         let has_failed_early = is_young || self.state == State::Starting;

@@ -1,8 +1,9 @@
 //! All of the master's workers: starting them, retiring them, and replacing those that end unexpectedly.
 //!
-//! To *retire* a worker is to tell it to exit. A *generation* is one loading of the conf, and the workers
-//! that run with that conf. The master decides when a generation starts and ends, and the pool keeps track of
-//! the individual workers.
+//! To *retire* a worker is to tell it to exit, either by a *drain*, which lets its open requests finish, or
+//! by a *stop*, which cuts them off. A *generation* is one loading of the conf, and the workers that run with
+//! that conf. The master decides when a generation starts and ends, and the pool keeps track of the
+//! individual workers.
 
 use std::io;
 use std::process::ExitStatus;
@@ -18,8 +19,9 @@ use crate::supervisor::control::{Command, Status};
 
 /// The workers of every generation. `P` is the handle to a worker's process.
 pub(crate) struct WorkerPool<P> {
-    /// Every worker whose exit has not yet been heard of, the oldest first.
+    /// Every worker for which no `ChildEvent::Exited` has arrived yet, the oldest first.
     workers: Vec<SupervisedWorker<P>>,
+    /// The replacement workers that are yet to be started.
     pending_restarts: Vec<PendingRestart>,
     /// How long a reader has to exit when its drain turns into a stop.
     flush_timeout: Duration,
@@ -52,7 +54,8 @@ impl<P: WorkerProcess> WorkerPool<P> {
         Ok(())
     }
 
-    /// Starts the replacements whose back-off is over.
+    /// Starts the replacement workers that are due. A replacement is delayed if its predecessors keep failing
+    /// as soon as they start.
     ///
     /// A replacement is given up if it is for another generation than `current`, or if its role is not in
     /// `roles`.
@@ -82,8 +85,8 @@ impl<P: WorkerProcess> WorkerPool<P> {
 
     /// Has the readers flush for the last time when they exit, because the instance is shutting down.
     ///
-    /// A reader that has been retired is already handing its work over to a successor. If there is no other
-    /// reader, this starts one to do the last flush.
+    /// A reader that was retired earlier, as by a reload, cannot do that flush, because it is already
+    /// stopping and leaving its work to the next reader. So if no other reader is running, this starts one.
     pub(crate) fn request_final_flush(&mut self, current: &impl Spawner<Process = P>, now: Instant) {
         let has_active_reader =
             self.workers.iter().any(|worker| worker.role == Role::Reader && !worker.is_retiring());
@@ -93,6 +96,8 @@ impl<P: WorkerProcess> WorkerPool<P> {
         self.broadcast(&Command::FinalFlushOnExit);
     }
 
+    /// Starts one worker. `earlier_failures` is how many of its predecessors in a row ended before they were
+    /// ready or soon after their start. It is 0 for a worker that replaces none.
     fn spawn(
         &mut self,
         spawner: &impl Spawner<Process = P>,
@@ -138,8 +143,10 @@ impl<P: WorkerProcess> WorkerPool<P> {
         self.flush_timeout = timeout;
     }
 
-    /// Returns the list of workers that the readers report. `wants_traffic` is false at a start and at a
-    /// shutdown.
+    /// Returns the list of workers that the readers report in the HTTP API. The list's `ready` flag is their
+    /// answer to `/-/ready`.
+    ///
+    /// `wants_traffic` is false while the instance is starting or shutting down.
     pub(crate) fn worker_list(&self, wants_traffic: bool) -> WorkerList {
         let has_ready_writer =
             self.workers.iter().any(|worker| worker.role == Role::Writer && worker.is_ready());
@@ -175,9 +182,9 @@ impl<P: WorkerProcess> WorkerPool<P> {
 
     /// Updates the pool for `event`, and returns the exit if a worker has ended without being told to.
     ///
-    /// A ready worker that reports a signal to end is replaced, and gets `drain_timeout` to drain. During a
-    /// shutdown, pass `None` to ignore such reports, because the master then retires the workers in an order
-    /// of its own.
+    /// A ready worker that reports having received `SIGTERM`, `SIGQUIT` or `SIGINT` is replaced, and gets
+    /// `drain_timeout` to drain. During a shutdown, pass `None` to ignore such reports, because the master
+    /// then retires the workers itself, the writers before the readers.
     pub(crate) fn handle_event(
         &mut self,
         event: ChildEvent,
@@ -206,7 +213,8 @@ impl<P: WorkerProcess> WorkerPool<P> {
                 role: worker.role,
                 generation: worker.generation,
                 early_failures: worker.early_failures_if_ended(now),
-                // The signal may be on its way to the master too, and no replacement is wanted then.
+                // The signal may have been sent to every process. Waiting one tick gives the master time to
+                // receive it too, and to begin a shutdown instead of starting a replacement.
                 due: now + TICK,
             });
         }
@@ -243,7 +251,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
     }
 }
 
-/// The questions that decide when the master moves on to its next phase.
+/// The questions that decide when the master moves on to its next phase, as from starting to serving.
 impl<P: WorkerProcess> WorkerPool<P> {
     /// Returns whether a generation has as many ready workers as its conf asks for.
     pub(crate) fn is_ready(&self, spawner: &impl Spawner) -> bool {

@@ -1,7 +1,8 @@
 //! A worker process, which the master starts as `shmeter worker writer` or `shmeter worker reader`.
 //!
-//! `run.rs` takes what the master hands over, and carries out the master's commands. Meanwhile `writer.rs` or
-//! `reader.rs` does the work of the role. `context.rs` is what connects the two sides.
+//! `run.rs` receives the zone, the listening sockets and the conf from the master, and carries out the
+//! master's commands. Meanwhile `writer.rs` or `reader.rs` does the work of the role. `context.rs` defines
+//! what `run.rs` passes to those two files, including the state through which they see the commands.
 
 mod context;
 mod error;

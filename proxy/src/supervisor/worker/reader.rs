@@ -3,6 +3,9 @@
 //! The *reclaim loop* is a background thread that removes expired series from the zone (the shared-memory
 //! file that holds the metrics), and flushes the zone to the store. The reader sends the master heartbeats
 //! while that loop makes progress, and the master replaces a reader whose heartbeats stop.
+//!
+//! A *drain* begins when the master tells the reader to exit. The reader then accepts no more connections,
+//! and lets its open requests finish.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -22,7 +25,7 @@ use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls
 use crate::supervisor::control::Status;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// How long a TLS handshake, or a request's head, may take to arrive.
+/// How long a TLS handshake, or a request's line and headers, may take to arrive.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on the open connections of each listening socket. At the limit, a new connection closes the
 /// oldest.
@@ -47,15 +50,17 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
     };
 
     let serve_http = async {
-        // A reader that answered before it had a worker list would say that a running instance is not ready.
+        // The answer to `/-/ready` comes from the list of workers that the master sends. A reader that served
+        // before the first list arrived would say that a running instance is not ready.
         let _ = commands.worker_list.subscribe().wait_for(|list| *list != WorkerList::default()).await;
         to_master.send(Status::Ready);
         net::serve(server, sockets, accept_guard).await
     };
     let supervise_reclaim = async {
         send_heartbeats_until_drain(&reclaim, commands, to_master).await;
-        // The loop stops as soon as the drain begins, so that the next reader can take over however long the
-        // open scrapes take. The outcome is wrapped in `Ok` so that a failure does not cut those scrapes off.
+        // The reclaim loop stops as soon as the drain begins, so that the next reader can start reclaiming
+        // and flushing without waiting for this reader's open scrapes. The outcome is wrapped in `Ok` because
+        // `try_join!` would cut those scrapes off on an `Err`.
         Ok(stop_reclaim(reclaim, commands).await)
     };
     let work = async {
@@ -68,8 +73,8 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
     }
 }
 
-/// Returns the settings for the addresses of the conf's `metrics` block, which differ only in whether they
-/// use TLS.
+/// Returns a function that gives the settings for each address of the conf's `metrics` block. The addresses
+/// differ only in whether they use TLS.
 fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
     let acceptor =
         tls::acceptor(move |_server_name| conf.listener.identity.clone(), HttpVersions::Http1Only)?;
@@ -77,6 +82,7 @@ fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
         let is_tls = conf.listener.tls_addresses.iter().any(|&address| overlap(address, local_address));
         Some(ListenerConfig {
             header_timeout: HEADER_TIMEOUT,
+            // This value is unused, because a reader does not speak HTTP/2.
             http2_idle_timeout: Duration::ZERO,
             tls: is_tls.then(|| acceptor.clone()),
             versions: HttpVersions::Http1Only,
@@ -119,8 +125,8 @@ async fn send_heartbeats_while_draining(commands: &CommandState, to_master: &Sta
     }
 }
 
-/// Stops the reclaim loop. The last reader of an instance does the last flush, and any other hands its work
-/// over.
+/// Stops the reclaim loop. If the instance is shutting down, the loop does a last flush. Otherwise it stops
+/// promptly, and saves an in-memory store to the handover file for the next reader.
 async fn stop_reclaim(reclaim: ReclaimHandle, commands: &CommandState) -> Result<(), WorkerError> {
     let stop = if commands.is_last_reader.get() { ReclaimHandle::finish } else { ReclaimHandle::hand_over };
     // Stopping waits for the store and the sink, and this thread must go on serving meanwhile.
