@@ -39,6 +39,7 @@ impl ProxyHttp for Shop {
         info: &mut RequestInfo,
     ) -> pingora::Result<Box<HttpPeer>> {
         if session.req_header().uri.path() == "/order" {
+            // `"web"` is the value of the counter's one label, `channel`.
             self.orders.inc(["web"]);
         }
         let plan = if session.get_header("cookie").is_some() { "member" } else { "guest" };
@@ -58,8 +59,8 @@ fn build_proxy(metrics: &Metrics, plugin: &Plugin) -> Result<Metered<Shop>, Box<
     };
     let orders = metrics.counter(Spec::new("orders_total").help("Orders.").labels(["channel"]))?;
     let shop = Shop { upstream: upstream.parse()?, orders };
-    // `wrap` adds the conf's metrics to the proxy. `traced_in` says where in the context the `RequestInfo`
-    // is.
+    // `wrap` adds the conf's metrics to the proxy. `traced_in` takes a function that finds the `RequestInfo`
+    // in the proxy's per-request context. Here the context is the `RequestInfo` itself.
     Ok(plugin.wrap(shop).traced_in(|context| context))
 }
 

@@ -12,8 +12,9 @@ use crate::supervisor::{CustomProxy, ProxyDefinition};
 
 /// The whole `shmeter` program, with a proxy of your own in place of shmeter's reverse proxy.
 ///
-/// Your proxy gets worker processes, reloads, readers and the commands. The conf's `http` block says where to listen and
-/// with which certificates. The block's locations are not used.
+/// Your proxy runs in shmeter's writer processes, and the rest of the program works as usual: reloads, the
+/// readers that serve `/metrics`, and commands such as `-s reload`. The conf's `http` block says where to
+/// listen and with which certificates. The block's locations are not used.
 ///
 /// ```no_run
 /// # use pingora::prelude::*;
@@ -36,8 +37,9 @@ pub struct Program {
 impl Program {
     /// Creates the program. `make_proxy` is called once for each thread of each writer process.
     ///
-    /// The master also calls `make_proxy` each time that it loads the conf, and drops the result. The master then removes
-    /// from the zone every metric that neither that call nor the conf has declared.
+    /// The master also calls `make_proxy` each time that it loads the conf, to learn which metrics your proxy
+    /// declares, and drops the result. The master then removes from the zone every metric that neither that
+    /// call nor the conf has declared.
     pub fn new<P>(
         make_proxy: impl Fn(&Metrics, &Plugin) -> Result<Metered<P>, Box<dyn Error + Send + Sync>> + 'static,
     ) -> Program

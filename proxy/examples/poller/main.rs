@@ -90,6 +90,7 @@ fn save_state(path: &str, open_days: &OpenDays) -> Result<(), Box<dyn Error>> {
 }
 
 /// Opens every day from the newest open day up to today, so that no day is missed if the poller did not run.
+/// If no day is open, as on the first run, this opens only today.
 fn open_new_days(open_days: &mut OpenDays) -> Result<(), jiff::Error> {
     let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
     let mut day = match open_days.keys().next_back() {
@@ -109,7 +110,8 @@ fn end_of_day(day: &str) -> Result<Timestamp, jiff::Error> {
     Ok(next_day.to_zoned(TimeZone::UTC)?.timestamp())
 }
 
-/// Returns whether every host had flushed past `day_end` when the poll began.
+/// Returns whether every host had flushed past `day_end` when the poll began. If the ledger lists no host,
+/// the day is not final.
 fn is_final(result: &PollResult, day_end: Timestamp) -> bool {
     result.slowest_host.as_ref().is_some_and(|host| host.flushed_through >= day_end.as_millisecond())
 }

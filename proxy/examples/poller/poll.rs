@@ -19,8 +19,8 @@ pub struct PollResult {
     /// The totals of each changed tenant. Each replaces what is known about that tenant on that day. It is
     /// not a difference to add.
     pub tenants: Vec<Value>,
-    /// The host that is furthest behind. Once even that host has flushed past the end of `day`, the day's
-    /// flows are final.
+    /// The host with the earliest `flushed_through`, or `None` if the ledger lists no host. Once even that
+    /// host has flushed past the end of `day`, the day's flows are final.
     pub slowest_host: Option<Host>,
 }
 
@@ -56,6 +56,7 @@ struct Page {
     cursor: String,
     /// Whether another page follows.
     more: bool,
+    /// The hosts that write to the ledger.
     instances: Vec<Host>,
     tenants: Vec<Value>,
 }

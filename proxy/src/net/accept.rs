@@ -2,7 +2,7 @@
 //!
 //! The sockets are inherited from the master process, and other workers accept from them too. Accepting goes
 //! on until the server *drains*, which means that it takes no more connections and lets its open requests
-//! finish.
+//! finish. A server that *stops* also cuts its open requests off.
 
 use std::collections::VecDeque;
 use std::io;
@@ -20,7 +20,7 @@ use super::connection::serve_connection;
 use super::listener::BACKLOG;
 use super::server::{AcceptGuard, Server};
 
-/// How long a server that has been told to stop waits for the requests that it cuts off to be counted.
+/// How long a stopping server waits for the requests that it has cut off to reach the logs and the metrics.
 const STOP_GRACE: Duration = Duration::from_millis(250);
 /// How long to pause after `accept` fails. A cause such as a lack of file descriptors would recur at once.
 const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(100);
@@ -107,6 +107,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
         // A finished task holds its memory until it is joined.
         while self.tasks.try_join_next().is_some() {}
 
+        // A *digest* is Pingora's record of facts about a socket, such as its addresses.
         let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
         // Asking the socket for the address later would fail if the client had reset the connection by then.
         let _ = digest.peer_addr.set(Some(client_address.into()));
@@ -133,7 +134,8 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
         let Ok(listener) = listener.into_std() else {
             return;
         };
-        // The bound keeps a steady flow of new connections from holding up the drain.
+        // `BACKLOG` is the length of the socket's queue. Without this bound, new connections that kept
+        // arriving would hold up the drain.
         for _ in 0..BACKLOG {
             let Ok((stream, client_address)) = listener.accept() else {
                 break;

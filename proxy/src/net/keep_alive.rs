@@ -5,7 +5,9 @@ use std::time::Duration;
 /// How long an HTTP/1 connection may be idle before its next request.
 ///
 /// An app sets the time after each request, by storing a `KeepAlive` as the user context of the
-/// [`HttpPersistentSettings`](pingora::apps::HttpPersistentSettings) that it returns with the connection.
+/// [`HttpPersistentSettings`](pingora::apps::HttpPersistentSettings) that it returns with the connection. The
+/// *user context* is a field in which Pingora carries a value of any type from one request on a connection to
+/// the next.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct KeepAlive(pub(crate) Duration);
 

@@ -1,5 +1,5 @@
-//! The state that all the connections of one thread share: the app that answers requests, and the signals to
-//! end.
+//! The state that all the connections of one thread share: the app that answers requests, and the flags that
+//! tell the server to end.
 //!
 //! A server ends in one of two ways. To *drain* is to accept no more connections, and to let open requests
 //! finish. To *stop* is to cut the open requests off as well.
@@ -26,7 +26,8 @@ pub(crate) type AcceptGuard = mpsc::Sender<()>;
 pub(crate) struct Server<A> {
     /// The Pingora `HttpServerApp` that answers each request.
     pub(crate) app: Arc<A>,
-    /// The plugin whose gauge counts this server's connections, or `None` if the connections are not counted.
+    /// shmeter's metrics plugin for Pingora, whose gauge counts this server's connections, or `None` if the
+    /// connections are not counted.
     pub(crate) plugin: Option<Plugin>,
     pub(crate) find_listener: ListenerLookup,
     /// The limit on the open connections of each listening socket. At the limit, a new connection closes the

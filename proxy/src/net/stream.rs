@@ -1,19 +1,22 @@
 //! The wrapper through which Pingora's sessions read and write a client's connection.
 //!
-//! Every app uses such a session: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy`
-//! around a user's own proxy. The wrapper changes four things about how an HTTP/1 session treats its
-//! connection.
+//! A *session* is Pingora's object for reading one request and writing its response. Every app that answers
+//! requests uses sessions: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy` around
+//! a user's own proxy. The wrapper changes four things about how an HTTP/1 session treats its connection.
 //!
 //! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
 //!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
 //!   bytes of a pipelined request are held back here until that request's turn.
 //! - **A connection with unread input outlives the session.** A session that is dropped closes its
 //!   connection. With input unread, that would reset the connection, and the client could lose the response.
-//!   So the wrapper hands such a connection back to its creator, to be closed with care.
+//!   So the wrapper hands such a connection back to its creator, which reads and discards the input before it
+//!   closes the connection.
 //! - **A response's head is sent together with the start of its body.** A session writes the two one after
-//!   the other. The head waits here for the next write, read or flush. That saves a system call and a packet,
-//!   and unlike a buffered writer it needs no memory while the connection is idle.
-//! - **The connection can be aborted from outside**, after which reads and writes fail.
+//!   the other. The head (the status line and the headers) waits here for the next write, read or flush of
+//!   the stream. That saves a system call and a packet, and unlike a buffered writer it needs no memory while
+//!   the connection is idle.
+//! - **The connection can be aborted from outside**, after which reads and writes fail. A server does this to
+//!   cut its open requests off.
 
 use std::io;
 use std::pin::Pin;
@@ -50,7 +53,7 @@ pub(super) struct DownstreamStream {
     /// The bytes that have been read from the socket, and not yet given to a session.
     read_buffer: BytesMut,
     /// How many more bytes belong to the current request. `None` if only Pingora can tell where the request
-    /// ends.
+    /// ends, as with a chunked body, an upgrade or HTTP/2.
     read_limit: Option<u64>,
     /// Whether the next write will be the head of a response.
     next_write_is_head: bool,
@@ -179,7 +182,8 @@ fn usable_socket<'a>(inner: &'a mut Option<Inner>, is_aborted: &AtomicBool) -> i
 
 impl Drop for DownstreamStream {
     fn drop(&mut self) {
-        // A head may still be waiting for its body. `drop` cannot wait, so the head gets one attempt.
+        // A head may still be waiting for its body. `drop` cannot wait, so it makes one attempt to write the
+        // head.
         let _ = self.poll_write_buffer(&mut Context::from_waker(Waker::noop()));
 
         let may_have_unread_input = self.read_limit != Some(0) || !self.read_buffer.is_empty();
@@ -200,8 +204,8 @@ impl AsyncRead for DownstreamStream {
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         // A proxy that is waiting for the upstream reads from the client, to notice if the client leaves.
-        // Writing here therefore keeps a head from waiting for a slow body. The read goes ahead even if the
-        // write is pending.
+        // Writing here therefore sends a buffered response head at once if the upstream is slow to send the
+        // body. The read goes ahead even if the write is pending.
         let _ = self.poll_write_buffer(context)?;
 
         if self.read_limit == Some(0) {

@@ -47,8 +47,8 @@ pub(super) fn install(role: &str) {
 
 /// A log that has been opened, and is not yet in use.
 ///
-/// A reload opens the new conf's log first, so that it can fail early, and switches to that log only if it
-/// succeeds.
+/// A reload opens the new conf's log first, so that a log that cannot be opened fails the reload before any
+/// worker starts. The master switches to the new log only if the reload succeeds.
 pub(super) struct LogDestination {
     /// `None` means standard error.
     file: Option<File>,
@@ -81,7 +81,7 @@ pub(super) fn reopen(conf: &ErrorLogConf) {
     }
 }
 
-/// Reports the error that ends this process on standard error, and also in the log if the log is a file.
+/// Writes `error`, which is ending this process, to standard error, and also to the log if the log is a file.
 pub(crate) fn fatal(error: &impl Display) {
     let logs_to_file = LOGGER.file.read().is_some();
     if logs_to_file {
@@ -91,8 +91,8 @@ pub(crate) fn fatal(error: &impl Display) {
 }
 
 impl log::Log for Logger {
-    /// Drops other crates' records below `warn`. At those levels Pingora logs whole headers, including
-    /// secrets.
+    /// Drops the `info`, `debug` and `trace` records of crates other than shmeter's. At those levels Pingora
+    /// logs whole headers, including secrets.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.level() <= Level::Warn || metadata.target().starts_with("shmeter")
     }

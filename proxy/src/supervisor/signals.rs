@@ -5,7 +5,7 @@ use std::io;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{self, SignalKind};
 
-/// What a signal asks the instance to do.
+/// What a signal asks the instance (the master and its workers) to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Signal {
     /// `SIGHUP`: load the conf again, and replace the workers.
@@ -28,8 +28,8 @@ pub(super) struct Signals {
 }
 
 impl Signals {
-    /// Installs the handlers. From then on these signals no longer end the process, and wait for
-    /// [`Signals::next`].
+    /// Installs the handlers. From then on these signals no longer end the process, and each stays pending
+    /// until [`Signals::next`] returns it.
     pub(super) fn install(runtime: &Runtime) -> io::Result<Signals> {
         let _context = runtime.enter();
         Ok(Signals {
@@ -41,7 +41,8 @@ impl Signals {
         })
     }
 
-    /// Waits for a signal. If several are pending, the most drastic comes first.
+    /// Waits for a signal. If several are pending, they are returned in the order `Stop`, `Quit`, `Reload`,
+    /// `ReopenLogs`.
     pub(super) async fn next(&mut self) -> Signal {
         tokio::select! {
             biased;

@@ -20,7 +20,7 @@ const BATCH_SIZE: usize = 200;
 /// How many bytes of ancillary data a full batch takes.
 const ANCILLARY_SIZE: usize = rustix::cmsg_space!(ScmRights(BATCH_SIZE));
 
-// The two values of a message's byte.
+// The two values of the *marker*, which is the one byte of data in each message.
 const MORE_BATCHES: u8 = 0;
 const LAST_BATCH: u8 = 1;
 

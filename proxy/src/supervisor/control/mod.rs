@@ -9,6 +9,9 @@
 //!   | <----- any number of Statuses, one line of JSON each -- |
 //! ```
 //!
+//! In the *handover file*, an exiting reader saves the in-memory store for the next reader to load. The
+//! conf's *snapshot* holds the text of the conf's files as the master read them.
+//!
 //! Both ends are always the same executable, so this protocol may change freely between versions.
 
 mod descriptors;

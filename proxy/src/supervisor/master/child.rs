@@ -20,10 +20,11 @@ use crate::supervisor::pool::{ChildEvent, WorkerProcess};
 
 /// What the master sends to a new worker before any command.
 pub(super) struct WorkerInit {
-    /// The zone, then the handover file, and then the listening sockets for the worker's role.
+    /// The zone, then the handover file, and then the listening sockets for the worker's role. In the
+    /// *handover file*, an exiting reader saves the in-memory store for the next reader to load.
     pub(super) descriptors: Vec<Arc<OwnedFd>>,
-    /// The worker builds its conf from this snapshot, so it has the master's conf even if the files have
-    /// changed.
+    /// The text of the conf's files as the master read them. The worker builds its conf from this snapshot,
+    /// so it has the master's conf even if the files have changed since.
     pub(super) snapshot: Arc<ConfigSnapshot>,
 }
 
@@ -83,7 +84,8 @@ async fn write_to_worker(
     init: WorkerInit,
     mut commands: mpsc::UnboundedReceiver<Command>,
 ) -> io::Result<()> {
-    // Passing the descriptors by value drops them, so that this task does not keep a listening socket open.
+    // `send_descriptors` takes the descriptors by value and drops them once they are sent, so that this task
+    // does not keep a listening socket open.
     send_descriptors(socket.as_ref(), init.descriptors).await?;
     send_message(&mut socket, &*init.snapshot).await?;
     while let Some(command) = commands.recv().await {

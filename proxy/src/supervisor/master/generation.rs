@@ -27,7 +27,7 @@ use crate::supervisor::proxy_definition::ProxyDefinition;
 pub(super) struct InstanceResources<'a> {
     /// The proxy that the writers run.
     pub(super) proxy: &'a ProxyDefinition,
-    /// The file in which an exiting reader saves the memory store, for the next reader to load.
+    /// The file in which an exiting reader saves the in-memory store, for the next reader to load.
     pub(super) handover_file: Arc<OwnedFd>,
     /// Where the workers' messages and exits are sent, for the master's main loop.
     pub(super) events: mpsc::UnboundedSender<ChildEvent>,
@@ -51,8 +51,9 @@ pub(super) struct Generation<'a> {
 impl<'a> Generation<'a> {
     /// Checks that workers can run with `conf`, and declares the conf's metrics in the zone.
     ///
-    /// If the zone has a metric of the same name and another shape, that metric is hidden but not yet lost.
-    /// Calling [`Generation::claim_zone`] on the older generation brings it back.
+    /// If the zone has a metric of the same name but with another kind, other labels or other buckets, that
+    /// metric is left out of scrapes but not yet removed. Calling [`Generation::claim_zone`] on the older
+    /// generation brings it back.
     pub(super) fn new(
         id: GenerationId,
         conf: Conf,
@@ -95,7 +96,8 @@ impl<'a> Generation<'a> {
         })
     }
 
-    /// Leaves the zone with this conf's metrics and upstream servers, and with those of no other conf.
+    /// Leaves the zone with this conf's metrics and upstream servers, and with those of no other conf. Also
+    /// creates the series of the master's version and restart metrics.
     pub(super) fn claim_zone(&self) {
         builtin::publish_version(&self.build_info);
         for role in [Role::Writer, Role::Reader] {
@@ -118,8 +120,8 @@ impl<'a> Generation<'a> {
             }
         }
         self.metrics.retain_declared()?;
-        // Another generation, even one that has failed, leaves its own expiry on the metrics that both confs
-        // have. Declaring this conf's metrics again restores their expiry.
+        // Another generation, even one that has failed, leaves its own expiry setting on the metrics that
+        // both confs have. Declaring this conf's metrics again restores this conf's setting.
         Plugin::from_conf(&self.metrics, &self.conf)?;
         Ok(())
     }

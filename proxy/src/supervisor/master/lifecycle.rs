@@ -12,7 +12,8 @@
 //!
 //! A shutdown can begin in any phase. `SIGINT`, or a failure to start, goes straight to `RetiringWriters`.
 //!
-//! To *retire* a worker is to tell it to exit. The writers, which proxy requests, are retired before the
+//! To *retire* a worker is to tell it to exit, in one of two modes: to *drain* is to let open requests
+//! finish, and to *stop* is to cut them off. The writers, which proxy requests, are retired before the
 //! readers, so that a reader can still flush what the last requests have counted. A *generation* is one
 //! loading of the conf. The fate of each single worker is decided by the [`WorkerPool`].
 
@@ -37,8 +38,8 @@ use crate::supervisor::signals::{Signal, Signals};
 
 /// How long a reload waits for the old workers to stop accepting, before it reports success anyway.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long readers drain at a shutdown. With the default `shutdown_timeout`, a shutdown then fits in 30
-/// seconds.
+/// How long readers drain at a shutdown. Added to the default `shutdown_timeout` for the writers (25 seconds)
+/// and to `MIN_FLUSH_TIMEOUT` (3 seconds), this makes 30 seconds.
 const READER_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Phase<'a> {
@@ -76,16 +77,17 @@ pub(super) struct Master<'a> {
     phase: Phase<'a>,
     /// The generation that serves. During a reload, this changes only once the new workers are all ready.
     current: Generation<'a>,
-    /// The id of the latest attempt at a generation. A failed attempt's workers may linger, so no id is used
-    /// twice.
+    /// The latest id that has been given to a generation, even if its reload failed. The workers of a failed
+    /// reload may still be draining, so no id is used twice.
     latest_id: GenerationId,
     pool: WorkerPool<ChildProcess>,
     pid_file: &'a PidFile,
     /// Whether a reload has been asked for and has not begun. A request waits for a start or another reload
     /// to end.
     is_reload_requested: bool,
-    /// Whether the zone must be cleaned again when the workers of other generations have exited. Until then,
-    /// those workers can add series that the current conf does not want.
+    /// Whether `claim_zone`, which removes the metrics of other confs from the zone, must run again when the
+    /// workers of other generations have exited. Until then, those workers can add series that the current
+    /// conf does not want.
     needs_zone_cleanup: bool,
     startup_failure: Option<MasterError>,
 }
@@ -125,15 +127,16 @@ impl<'a> Master<'a> {
         }
 
         let mut ticks = tokio::time::interval(TICK);
-        // Making up for missed ticks would count a pause of the master as silence of the workers.
+        // The pool measures a worker's silence in ticks. If missed ticks were made up for after a pause of
+        // the master, healthy workers would look hung.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.take_due_steps();
             if self.is_retiring_workers() && self.pool.is_empty() {
                 break;
             }
-            // Signals come first. If a signal went to every process, the master must know of its own copy
-            // before it hears from the workers, or it would replace them.
+            // Signals come first. If a signal went to every process, the master must handle that signal
+            // before the workers report it, or the master would replace the signalled workers.
             tokio::select! {
                 biased;
                 signal = signals.next() => self.handle_signal(signal),
@@ -175,6 +178,8 @@ impl<'a> Master<'a> {
     }
 
     fn handle_event(&mut self, event: ChildEvent) {
+        // A worker that reports a signal to end gets this long to drain, and is replaced. With `None`, the
+        // pool ignores the report, because a shutdown retires the workers in its own order.
         let drain_timeout =
             if self.is_shutting_down() { None } else { Some(self.current.conf.processes.shutdown_timeout) };
         let Some(exit) = self.pool.handle_event(event, drain_timeout, Instant::now()) else {
@@ -202,8 +207,8 @@ impl<'a> Master<'a> {
                     self.current.claim_zone();
                 }
             }
-            // A worker of the current conf that started now would declare its metrics over those of the next
-            // conf.
+            // No worker is restarted during a reload. The latest declaration of a metric wins, so a worker
+            // that started now with the current conf would replace the next conf's declarations.
             Phase::Reloading { .. } => {}
             // A reader is still needed, to flush what the writers count.
             Phase::RetiringWriters { .. } => {
@@ -230,6 +235,7 @@ impl<'a> Master<'a> {
             Phase::Starting if self.pool.is_ready(&self.current) => self.begin_serving(),
             Phase::Serving if self.is_reload_requested => self.begin_reload(),
             Phase::Reloading { next, .. } if self.pool.is_ready(&next.generation) => self.hand_over(),
+            // A worker of the next generation is retiring only if someone has sent it a signal to end.
             Phase::Reloading { next, .. } if self.pool.has_retiring_worker(next.generation.id) => {
                 self.abandon_reload(ReloadError::WorkerSignalled);
             }
@@ -285,7 +291,7 @@ impl Master<'_> {
                 }
             }
             Err(error) => {
-                // The new conf may have declared some of its metrics before it failed.
+                // The new conf may have declared some of its metrics before it failed, so this removes them.
                 self.current.claim_zone();
                 self.end_reload(began, Err(error));
             }
@@ -350,7 +356,8 @@ impl Master<'_> {
             _ => {}
         }
         if !self.is_shutting_down() {
-            // A worker that failed when an earlier reload retired it must not fail this shutdown.
+            // A worker that failed when an earlier reload retired it must not fail this shutdown, so that
+            // failure is discarded.
             self.pool.take_retirement_failure();
         }
         log::info!("{message}");
@@ -377,12 +384,14 @@ impl Master<'_> {
 
     /// Has the readers flush for the last time and exit, now that no writer is left.
     fn retire_readers_after_writers(&mut self, writers_retired_at: Instant, mode: ExitMode) {
-        // After a failed start, a reader that was started for the last flush would probably fail as well.
+        // `request_final_flush` starts a reader if none is serving. After a failed start, that reader would
+        // probably fail as well.
         if self.startup_failure.is_none() {
             self.pool.request_final_flush(&self.current, Instant::now());
         }
 
-        // A slow sink may have whatever the writers have left of `shutdown_timeout`.
+        // The last flush may have to wait for a slow sink, so it gets the part of `shutdown_timeout` that the
+        // writers have not used.
         let time_left =
             self.current.conf.processes.shutdown_timeout.saturating_sub(writers_retired_at.elapsed());
         let flush_timeout = time_left.max(MIN_FLUSH_TIMEOUT);

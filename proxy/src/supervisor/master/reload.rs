@@ -16,7 +16,8 @@ pub(super) struct PreparedReload<'a> {
     pub(super) log: LogDestination,
 }
 
-/// Loads the conf from the path that `current` was loaded from, and makes the generation `id` from it.
+/// Loads the conf from the path that `current` was loaded from, and makes the generation `id` from it. A
+/// *generation* is one loading of the conf, with its sockets and metrics.
 pub(super) fn prepare<'a>(
     current: &Generation<'a>,
     id: GenerationId,
@@ -49,8 +50,9 @@ fn open_resources<'a>(
 ) -> Result<PreparedReload<'a>, SetupError> {
     let log = LogDestination::open(&conf.processes.error_log)?;
     let sockets = ListeningSockets::bind(&conf, &current.sockets)?;
-    // The zone frees the room of a removed metric only when every older attachment to the zone has ended. So
-    // the master attaches afresh for each generation.
+    // An *attachment* is one opening of the zone. A removed metric's name and settings take up space in the
+    // zone until every attachment that could still use the metric has been closed. So `renew` makes a new
+    // attachment for each generation, and the old one closes with the old generation.
     let zone = current.metrics.zone().renew()?;
     let generation = Generation::new(id, conf, sockets, zone, current.instance.clone())?;
     Ok(PreparedReload { generation, log })

@@ -18,14 +18,15 @@ pub(crate) struct CreatePidFileError {
     source: PidFileError,
 }
 
-/// The pid file of this process, which is the master. Dropping this removes the file, and the reload file
-/// beside it.
+/// The pid file of this process, which is the master. Dropping this removes the file, and the `.reload` file
+/// beside it, which holds the outcome of the latest reload.
 #[derive(Debug)]
 pub(crate) struct PidFile {
     path: PathBuf,
     /// The lock on this file tells other processes that the master is alive.
     locked_file: File,
-    /// The message to leave after the pid when the file is removed.
+    /// The message that `drop` appends to the file after removing it. A `shmeter -s` command that is waiting
+    /// for the exit still has the file open, and reads the message from there.
     failure: Option<String>,
 }
 
@@ -34,8 +35,8 @@ impl PidFile {
     pub(crate) fn create(path: &Path) -> Result<PidFile, CreatePidFileError> {
         let locked_file = lock_and_write_pid(path)
             .map_err(|source| CreatePidFileError { path: path.to_owned(), source })?;
-        // A killed master may have left an outcome. After a reboot, that outcome's time could lie in the
-        // future.
+        // A killed master may have left the outcome of a reload. Its time is from the monotonic clock, which
+        // restarts at a reboot, so `shmeter -s reload` could mistake it for the answer to a new request.
         let _ = fs::remove_file(ReloadOutcome::path(path));
         Ok(PidFile { path: path.to_owned(), locked_file, failure: None })
     }
@@ -50,6 +51,7 @@ impl PidFile {
     /// Removes and unlocks the file. A command that is waiting for the master to exit reports `failure`, if
     /// any.
     pub(crate) fn close(mut self, failure: Option<String>) {
+        // `self` is dropped on return, and `drop` does the work.
         self.failure = failure;
     }
 }

@@ -12,7 +12,8 @@ use rustix::process::{Pid, Signal};
 use super::file::{self, PidFileError};
 use super::reload_outcome::{MonotonicTime, ReloadOutcome};
 
-/// How often a waiting command looks at the files again.
+/// How often `shmeter -s` checks the pid file's lock, and the `.reload` file in which the master records the
+/// outcome of its latest reload.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long to wait for the outcome of a reload. This is longer than the master gives new workers to start.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(90);
@@ -50,8 +51,9 @@ pub(crate) enum SignalError {
 pub(crate) struct RunningMaster {
     pid: Pid,
     pid_file_path: PathBuf,
-    /// Kept open, so that the lock and the master's last message can be read after the master has removed the
-    /// file.
+    /// The master holds a lock on this file for as long as it lives. A master that exits with a failure
+    /// removes the file and then appends a message to it. The file is kept open here so that the lock can be
+    /// checked, and the message read, after that removal.
     pid_file: File,
 }
 
@@ -91,7 +93,8 @@ impl RunningMaster {
         while file::is_locked(&self.pid_file) {
             std::thread::sleep(POLL_INTERVAL);
         }
-        // The pid has been read already, so this reads only what the master has appended.
+        // The pid has been read already, and the file's offset is after it, so this reads only what the
+        // master has appended.
         let failure = io::read_to_string(&self.pid_file).map_err(SignalError::ReadFailure)?;
         if failure.is_empty() { Ok(()) } else { Err(SignalError::ExitedWithFailure(failure)) }
     }

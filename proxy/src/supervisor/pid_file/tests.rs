@@ -1,5 +1,5 @@
-//! Tests of both sides of the pid file. A `flock` belongs to an open file, so one process can play both
-//! sides.
+//! Tests of both sides of the pid file: the master's (`PidFile`) and that of `shmeter -s` (`RunningMaster`).
+//! A `flock` belongs to an open file and not to a process, so one process can act as both sides.
 
 use std::fs;
 use std::path::PathBuf;
@@ -28,6 +28,7 @@ fn the_file_holds_the_pid_and_both_files_are_removed_on_drop() {
     let pid_file = PidFile::create(&path).unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), own_pid_line());
     pid_file.publish_reload(&ReloadOutcome { began: MonotonicTime::now(), result: Ok(()) });
+    // The second file is `shmeter.pid.reload`, which holds the outcome of the reload.
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
     drop(pid_file);
@@ -50,6 +51,7 @@ fn a_second_master_is_refused() {
 #[test]
 fn the_files_of_a_killed_master_are_not_believed_and_are_taken_over() {
     let (_folder, path) = pid_file_path();
+    // No process holds a lock on this file, which is how a killed master leaves it.
     fs::write(&path, "2000000000\n").unwrap();
     fs::write(ReloadOutcome::path(&path), "{}").unwrap();
     let expected =
@@ -98,6 +100,7 @@ fn a_waiting_command_learns_whether_the_master_ended_with_a_failure() {
 fn the_reload_file_keeps_its_format() {
     let (folder, path) = pid_file_path();
     let pid_file = PidFile::create(&path).unwrap();
+    // `shmeter -s` may be of another version than the master, so this JSON must not change.
     let json_for = |result| {
         pid_file.publish_reload(&ReloadOutcome { began: MonotonicTime(12, 34), result });
         fs::read_to_string(folder.path().join("shmeter.pid.reload")).unwrap()
@@ -111,6 +114,8 @@ fn only_a_reload_that_began_after_the_request_answers_it() {
     let (_folder, path) = pid_file_path();
     let pid_file = PidFile::create(&path).unwrap();
     let master = RunningMaster::find(&path).unwrap();
+    // Times are seconds and nanoseconds. The reload is requested at `MonotonicTime(10, 500)`, and the zero
+    // timeout makes the wait give up if the published outcome does not answer that request.
     let answer_after = |began, result| {
         pid_file.publish_reload(&ReloadOutcome { began, result });
         master.wait_for_reload(MonotonicTime(10, 500), Duration::ZERO).map_err(|error| error.to_string())

@@ -1,5 +1,9 @@
 //! Tests of the worker pool's decisions, with fake processes and a clock that moves only when a test moves
 //! it.
+//!
+//! A *generation* is one loading of the conf, with its workers. To *retire* a worker is to tell it to exit,
+//! either by a *drain*, which lets open requests finish, or by a *stop*, which cuts them off. A *tick* is one
+//! of the master's periodic checks of its workers.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -116,7 +120,8 @@ impl Fixture {
         fixture
     }
 
-    /// Returns a pool whose reader and writer are ready, and have run for long enough to count as healthy.
+    /// Returns a pool whose reader and writer are ready, and have run for long enough that an exit does not
+    /// count as an early failure. Repeated early failures delay a worker's replacement.
     fn serving() -> Fixture {
         let mut fixture = Fixture::starting();
         fixture.report(READER, Status::Ready);
@@ -144,6 +149,7 @@ impl Fixture {
 
     /// Has a worker exit with the code 3, and returns the pool's message if the exit was unexpected.
     fn exit(&mut self, pid: u32) -> Option<String> {
+        // A raw wait status has the exit code in its second byte.
         let event = ChildEvent::Exited { pid, exit: Ok(ExitStatus::from_raw(3 << 8)) };
         let exit = self.pool.handle_event(event, Some(DRAIN_TIMEOUT), self.now);
         exit.map(|exit| exit.to_string())
@@ -221,6 +227,7 @@ fn a_failure_to_spawn_names_the_role() {
 #[test]
 fn a_worker_that_does_not_start_in_time_is_killed() {
     let mut fixture = Fixture::starting();
+    // The reader exits first, so that only the writer is left to be killed.
     fixture.exit(READER).unwrap();
     fixture.assert_acts_after(TICK * (MAX_STARTING_TICKS + 1), Action::Kill(WRITER));
     assert_eq!(fixture.exit(WRITER).unwrap(), "the writer 2 ended: it has not started in time");
@@ -264,6 +271,7 @@ fn a_replacement_that_cannot_be_spawned_is_retried_with_a_back_off() {
     let mut fixture = Fixture::serving();
     fixture.exit(WRITER).unwrap();
     fixture.system.refuses_to_spawn.set(true);
+    // The first failure to spawn is retried at once. The second starts a back-off of 100 ms.
     assert_eq!(fixture.restart(), []);
     assert_eq!(fixture.restart(), []);
 
@@ -330,6 +338,7 @@ fn a_stopped_reader_gets_the_flush_timeout_and_killing_it_is_a_failure() {
     fixture.pool.set_flush_timeout(flush_timeout);
     fixture.retire(Role::Reader, ExitMode::Drain, DRAIN_TIMEOUT);
     fixture.assert_acts_after(DRAIN_TIMEOUT, Action::Send(READER, Command::Stop));
+    // Without a heartbeat, the reader would be killed as hung before its flush timeout is over.
     fixture.report(READER, Status::Heartbeat);
     fixture.assert_acts_after(flush_timeout, Action::Kill(READER));
 
@@ -391,6 +400,7 @@ fn a_signalled_worker_drains_and_is_replaced_a_tick_later() {
 fn a_signal_to_a_worker_is_ignored_during_a_shutdown() {
     let mut fixture = Fixture::serving();
     let event = ChildEvent::Status { pid: READER, status: Status::Signalled };
+    // During a shutdown, the master passes `None` as the drain timeout.
     fixture.pool.handle_event(event, None, fixture.now);
     fixture.now += TICK;
     assert_eq!(fixture.restart(), []);
@@ -442,6 +452,7 @@ fn the_final_flush_starts_a_reader_only_if_every_reader_is_retired() {
 fn the_worker_list_is_ready_only_with_a_ready_writer_and_a_wish_for_traffic() {
     let mut fixture = Fixture::starting();
     fixture.report(READER, Status::Ready);
+    // The argument is `wants_traffic`, which the master sets to false while it starts or shuts down.
     assert!(!fixture.pool.worker_list(true).ready);
     fixture.report(WRITER, Status::Ready);
     assert!(fixture.pool.worker_list(true).ready);

@@ -11,7 +11,7 @@ use crate::config::Conf;
 use crate::net::AcceptGuard;
 use crate::supervisor::control::Status;
 
-/// What a worker of either role serves with.
+/// What a writer or a reader needs in order to serve.
 pub(super) struct WorkerContext<'a> {
     pub(super) conf: &'static Conf,
     /// The metrics in the zone, the shared-memory file that the whole instance uses.
@@ -25,8 +25,8 @@ pub(super) struct WorkerContext<'a> {
     pub(super) commands: &'a CommandState,
 }
 
-/// What the master's commands have asked for so far. The worker's main loop sets this, and the role's code
-/// watches it.
+/// What the master's commands have asked for so far. The worker's main loop in `run.rs` sets these fields,
+/// and `writer.rs` or `reader.rs` watches them.
 #[derive(Default)]
 pub(super) struct CommandState {
     /// Becomes true when the worker must accept no more connections, and exit once its open requests are
@@ -36,7 +36,8 @@ pub(super) struct CommandState {
     pub(super) stopping: watch::Sender<bool>,
     /// For a writer: notified when the access logs must be opened again.
     pub(super) logs_rotated: Notify,
-    /// For a reader: the instance's workers. The list is empty until the master has sent one.
+    /// For a reader: the instance's workers, which the reader reports in its API and in `/-/ready`. The list
+    /// is empty until the master has sent one.
     pub(super) worker_list: watch::Sender<WorkerList>,
     /// For a reader: whether no other reader will follow, so that this reader must do the last flush.
     pub(super) is_last_reader: Cell<bool>,

@@ -1,5 +1,5 @@
-//! The errors that end a worker process. The worker sends the message to the master, which logs or reports
-//! it.
+//! The errors that end a worker process. The worker sends the error's message to the master, which logs it or
+//! gives it as the reason why a start, a reload or a shutdown has failed.
 
 use std::io;
 
@@ -26,6 +26,8 @@ pub(crate) enum WorkerError {
     #[error("the master sent no zone")]
     MissingZone,
 
+    /// The master's file descriptors ended after the zone's. The next should be the *handover file*, in which
+    /// an exiting reader saves the in-memory store for the next reader.
     #[error("the master sent too little")]
     MissingHandoverFile,
 
@@ -36,7 +38,8 @@ pub(crate) enum WorkerError {
     #[error(transparent)]
     Zone(#[from] shm::Error),
 
-    /// Declaring the metrics has failed, or a reader's reclaim loop has failed to start or to end.
+    /// Declaring the metrics has failed, or a reader's *reclaim loop* (the thread that reclaims and flushes)
+    /// has failed to start or to end.
     #[error(transparent)]
     Metrics(#[from] shmeter::Error),
 

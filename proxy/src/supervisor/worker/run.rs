@@ -57,8 +57,8 @@ fn configure_process() -> io::Result<()> {
 struct Worker<'a> {
     role: Role,
     proxy: &'a ProxyDefinition,
-    /// The zone, then the file through which readers hand the memory store over, and then the listening
-    /// sockets.
+    /// The zone, then the handover file, and then the listening sockets. In the *handover file*, an exiting
+    /// reader saves the in-memory store for the next reader to load.
     descriptors: Vec<OwnedFd>,
     signals: Signals,
 }
@@ -81,8 +81,8 @@ impl Worker<'_> {
             }
             outcome
         };
-        // This ends once `work` has dropped the sender and the queue is empty, so no status is lost at the
-        // exit.
+        // `report` ends only once `work` has dropped the sender and the queue is empty, so no status is lost
+        // when the worker exits.
         let report = async {
             while let Some(status) = statuses.recv().await {
                 // A write fails only if the master has gone, which `work` notices by itself.
@@ -101,6 +101,7 @@ impl Worker<'_> {
         to_master: &StatusSender,
     ) -> Result<(), WorkerError> {
         let Worker { role, proxy, descriptors, mut signals } = self;
+        // The snapshot holds the text of the conf's files as the master read them.
         let snapshot = from_master.receive().await.ok_or(WorkerError::MasterGone)?;
         // A worker has one conf for its whole life. Leaking the conf lets every task and thread borrow from
         // it.
@@ -116,6 +117,8 @@ impl Worker<'_> {
 
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let commands = CommandState::default();
+        // Everything that may still accept a connection holds a clone of `accept_guard`. Nothing is sent on
+        // this channel, so its capacity does not matter.
         let (accept_guard, mut accept_guards) = mpsc::channel(1);
         let context = WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands: &commands };
         let mut serve = pin!(async {
@@ -131,7 +134,8 @@ impl Worker<'_> {
             tokio::select! {
                 outcome = &mut serve => return outcome,
                 command = from_master.receive(), if !is_stopping => {
-                    // If the master has gone, the worker stops.
+                    // If the master has gone, the worker stops. `is_stopping` then disables this branch,
+                    // which would otherwise find the closed socket ready on every pass of the loop.
                     apply_command(command.unwrap_or(Command::Stop), &commands, conf);
                 }
                 () = next_signal_to_end(&mut signals) => to_master.send(Status::Signalled),
@@ -166,7 +170,8 @@ fn apply_command(command: Command, state: &CommandState, conf: &Conf) {
     }
 }
 
-/// Waits for a signal that asks the process to end.
+/// Waits for a signal that asks the process to end. The worker only reports such a signal to the master,
+/// which decides the order in which the workers exit.
 ///
 /// The other signals are for the master, and are ignored. They reach a worker when someone signals by name,
 /// as with `pkill -HUP shmeter`.

@@ -26,7 +26,8 @@ use crate::supervisor::runtime;
 /// runtime.
 const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Serves as a writer, and returns once every thread has drained or stopped.
+/// Serves as a writer, and returns once every thread has drained (let its open requests finish) or stopped
+/// (cut them off).
 pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
     let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
     match &proxy.custom {
@@ -75,8 +76,8 @@ fn start_services(context: &WorkerContext<'_>) -> Result<(), WorkerError> {
         service.start(&service_context)?;
         let background_work = service.run(service_context.clone());
         let mut draining = context.commands.draining.subscribe();
-        // If a draining writer went on with this work, it could remove the series of a newer conf's upstream
-        // servers.
+        // After a reload, a draining writer still has the old conf. If its background work went on, that work
+        // could remove the series of upstream servers that only the new conf has.
         tokio::spawn(async move {
             tokio::select! {
                 () = background_work => {}
@@ -127,14 +128,16 @@ where
     Ok(())
 }
 
-/// Returns the settings for the addresses of the conf's `http` block.
+/// Returns a function that finds a connection's settings from its local address, for the addresses of the
+/// conf's `http` block.
 fn listener_lookup(ports: &'static PortTable) -> Result<ListenerLookup, WorkerError> {
     let mut listeners = HashMap::new();
     for port in ports.ports() {
         listeners.insert(port.address, listener_config(port)?);
     }
     Ok(Arc::new(move |local_address: SocketAddr| {
-        // The port's address may be a wildcard, so the local address cannot be the key.
+        // A port may listen on a wildcard such as `0.0.0.0:80`, so the connection's local address cannot be
+        // looked up in `listeners` directly.
         let port = ports.find(local_address)?;
         listeners.get(&port.address).cloned()
     }))
@@ -151,6 +154,7 @@ fn listener_config(port: &'static Port) -> Result<ListenerConfig, WorkerError> {
     };
     Ok(ListenerConfig {
         header_timeout: port.default_server.header_timeout,
+        // `fallback` holds the directives of the `server` block itself, outside any location.
         http2_idle_timeout: port.default_server.fallback.settings.keepalive_timeout,
         tls,
         versions,
