@@ -2,9 +2,12 @@
 //! one `op`, with `?` after those that are optional. Times and durations are in milliseconds.
 //!
 //! A *trace* is a file of recorded store calls, with one JSON object per line. Each `op` is a method of
-//! `Store`, whose documentation specifies it. A *claim* hides windows or records (events) while they are
-//! being shipped, until an *ack* deletes them or a *release* puts them back. A *turn* is the right to ship a
-//! metric now. A *level* is a gauge's value.
+//! `Store`, whose documentation specifies it.
+//!
+//! - A *level* is a gauge's value.
+//! - A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or
+//!   a *release* puts them back. The store identifies a claim by a `Ticket`.
+//! - A *turn* is the right to ship a metric now. The store grants one as a `Lease`.
 
 use std::collections::HashMap;
 
@@ -18,7 +21,7 @@ use crate::error::LineError;
 /// The store's answer to a call, in the JSON form that traces use.
 type Answer = Result<Value, LineError>;
 
-/// A store, and the claims and turns that the lines since the latest `reset` have taken from it.
+/// A store, and the claims and turns that a trace has taken from it since the trace's latest `reset` line.
 ///
 /// A trace cannot know the ids that the store will hand out. So it gives each claim and turn a number of
 /// its own, by which later lines refer to it.
@@ -140,7 +143,8 @@ impl Scenario {
         Ok(json!(window.0))
     }
 
-    /// Takes `metric`, `up_to`, `ahead_from?`, and in `claim` the number to give the new claim.
+    /// Takes `metric`, `up_to`, `ahead_from?`, and in `claim` the number to give the new claim. The claim
+    /// gets the windows that start before `up_to`, and those that start at or after `ahead_from`.
     fn claim(&mut self, args: Arguments<'_>) -> Answer {
         let ahead_from = args.optional("ahead_from", Arguments::time)?;
         let range = ClaimRange::up_to(args.time("up_to")?).ahead_from(ahead_from);

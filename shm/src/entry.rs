@@ -35,8 +35,9 @@ impl<'a> Entry<'a> {
 
     /// Returns the record's value, which is an array of atomic 64-bit words.
     ///
-    /// Unlike `Table::update`, a write through this slice goes unnoticed by the reclaimer. It does not
-    /// postpone the record's expiry, and does not make `Reclaimer::take_changed` report the record.
+    /// Unlike `Table::update`, a write through this slice goes unnoticed by the reclaimer, which frees
+    /// deleted and expired records and reports changed ones. The write does not postpone the record's expiry,
+    /// and does not make `Reclaimer::take_changed` report the record.
     #[inline]
     pub fn value(&self) -> &'a [AtomicU64] {
         self.record.value

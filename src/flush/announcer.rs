@@ -1,14 +1,17 @@
 //! Keeping this host's metrics on the store's list of metrics.
 //!
-//! An announcement is an entry in that list: a metric's name and schema. Shippers work from the list, so any
-//! host can ship a metric, even one that it does not declare. A metric is therefore announced before its
-//! first change is sent. Shippers remove a metric that is empty and has not been announced for the time in
-//! the flush's `recover_after` setting. So each host also *renews* its announcements, by making them again
-//! from time to time.
+//! An *announcement* is an entry in that list: a metric's name and schema. Each host has a *shipper*, the
+//! thread that moves finished windows from the store to the sink. Shippers work from the list, so any host
+//! can ship a metric, even one that it does not declare. A metric is therefore announced before its first
+//! change is sent.
 //!
-//! A *shipper* is the thread on each host that moves finished windows from the store to the sink. The
-//! *journal* is the zone's queue of changes that wait for the store. It names a metric by a *fingerprint*, a
-//! hash of the schema, and the zone keeps a *description* with the whole schema.
+//! Shippers remove a metric from the list if it is empty and has not been announced for the time in the
+//! flush's `recover_after` setting. To keep its metrics listed, each host *renews* its announcements, by
+//! making them again from time to time.
+//!
+//! Changes wait for the store in the *journal*, a queue in the zone. A change names its metric only by a
+//! *fingerprint*, a hash of the schema. The whole schema, which an announcement needs, comes from a
+//! *description* that the flush has saved in the zone.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -111,8 +114,9 @@ impl Announcer {
     fn read_descriptions(&mut self) {
         // Listing tables can fail only in a zone that was opened read-only, and this one was not.
         let tables = self.context.metrics.zone().view().tables().unwrap_or_default();
-        // Two descriptions of a gauge can have one fingerprint and differ in their expiry. The tables come
-        // oldest first, so the newest description wins.
+        // Each description is a table of the zone. The fingerprint leaves out a gauge's expiry, so a reload
+        // that changes only the expiry gives two descriptions with one fingerprint. The tables come oldest
+        // first, so the newest description wins.
         for description in tables.iter().filter_map(TableKind::description_of) {
             let fingerprint = description.schema.fingerprint();
             let is_announced = self.known.get(&fingerprint).is_some_and(|known| known.is_announced);

@@ -4,11 +4,13 @@
 //! since the previous checkpoint, and dates it at the time of that previous checkpoint. There is a checkpoint
 //! at the end of every window, so that time lies in the window in which the writes were made.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. A series' *gain* is what has been
-//! added to it since it was last flushed. Its *flushed words*, the last 64-bit words of its record, note how
-//! much has been taken so far. A gauge has neither, and sends its *level*, which is its current value. A
-//! *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
-//! application's callback.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - A series' *gain* is what has been added to it since it was last flushed. The last 64-bit words of its
+//!   record, its *flushed words*, note how much has been taken: a counter at 12 whose flushed word is 9 has a
+//!   gain of 3.
+//! - A gauge has no flushed words, and sends its *level*, which is its current value.
+//! - A *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
+//!   application's callback.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
@@ -67,7 +69,8 @@ pub(crate) struct CheckpointOutcome {
 pub(super) struct Capture<'a> {
     pub(super) context: &'a FlushContext,
     pub(super) period: Period,
-    /// The level of each in-flight series, which is the number of its operations that are still in progress.
+    /// The level of each series of an in-flight gauge. Such a gauge takes a *hold* on the series for each
+    /// open request, and only the holds of living processes count.
     pub(super) holds: Holds,
     /// Whether to leave changes in their series until their window ends. A series then takes room in the
     /// journal once for each window, and not once for each checkpoint.
@@ -137,16 +140,19 @@ impl Capture<'_> {
     fn time_of_change(&self, table: &FlushedTable) -> Millis {
         let Period { start, end } = self.period;
         let longest_normal_period = self.context.settings.interval.saturating_add(DOWNTIME_MARGIN);
-        // After a time with no reader, a gauge's current level says nothing about its level at `start`.
+        // If no reader ran for an hour, `start` is an hour ago. A gauge's current level says nothing about
+        // its level then, so the level is dated `end`.
         if table.is_gauge() && end.since(start) > longest_normal_period { end } else { start }
     }
 
-    /// Takes the change of a series of usage, or queues a mark to be measured.
+    /// Takes the change of a series of usage, or queues a mark to be measured. `meter` says whether `entry`
+    /// belongs to a flow, to a stock or to the table of marks.
     pub(super) fn take_usage(&mut self, meter: &Meter, entry: Entry<'_>) -> Disposition {
         if matches!(meter, Meter::Marks) {
             return self.queue_mark(entry);
         }
         let Some(gain) = usage_gain(meter, entry) else { return Disposition::Done };
+        // The ledger adds usage up by day, so a change can wait until the day ends.
         let can_postpone =
             self.conserves_journal && Day::from(self.period.start) == Day::from(self.period.end);
         if can_postpone {
@@ -185,8 +191,9 @@ pub(super) fn append_usage(
     period: Period,
     buffer: &mut Vec<u8>,
 ) -> Result<(), InsertError> {
-    // A flow belongs to the day in which it was written. For a stock the time settles which of two
-    // hosts' reports stands: the one that was taken later.
+    // A flow's gain belongs to the day in which it was written, which is the day of `period.start`. A stock
+    // is dated `period.end`, when it was read: if two hosts report one stock, the ledger keeps the report
+    // with the later time.
     let at = if matches!(meter, Meter::Stock(_)) { period.end } else { period.start };
     let change = Change { metric: Fingerprint::LEDGER, at, key: usage.tenant, delta: usage.gain.delta };
     journal.append(&change, entry.value(), &usage.gain.flushed, buffer)

@@ -10,7 +10,7 @@ use crate::store::Millis;
 use crate::util::throttle::Throttle;
 use crate::{Counter, Error, Gauge, Metrics};
 
-/// Handles on the built-in metrics of the flush, the shipper and the usage ledger.
+/// Handles on the built-in metrics of the flush, of shipping and of the usage ledger.
 pub(crate) struct FlushMetrics {
     /// 1 if the store answered the last call, and otherwise 0.
     store_up: Gauge,
@@ -24,10 +24,11 @@ pub(crate) struct FlushMetrics {
     pub(crate) sink_errors: Counter,
     /// The periodic checks of the usage ledger that could not run.
     pub(crate) reconcile_missed: Counter,
-    /// The *drift*: errors in the usage ledger that were found and corrected.
+    /// The *drift*: errors in the usage ledger that were found and corrected, such as a tenant's total that
+    /// differed from the sum over its resources.
     usage_drift: Counter,
-    /// Limits how often drift is logged. It needs a lock because both the reclaim thread and the usage thread
-    /// can find drift.
+    /// Limits how often drift is logged. It needs a lock because two threads can find drift: the one that
+    /// reclaims series, and the one that checks the ledger.
     drift_log: Mutex<Throttle>,
 }
 
@@ -78,7 +79,7 @@ impl FlushMetrics {
         Some(Millis((seconds * 1000.0).round() as i64))
     }
 
-    /// Counts and logs corrections of drift: a figure of the usage ledger that was found to be wrong.
+    /// Adds `corrections` to the count of drift, and logs `problem`, which says what was wrong.
     pub(crate) fn record_drift(&self, corrections: u64, problem: &str) {
         self.usage_drift.inc_by((), corrections);
         if corrections > 0 && self.drift_log.lock().allow() {

@@ -3,8 +3,8 @@
 //! A change that has not reached the store is in one of two places: still in its series, or in the journal,
 //! the queue in the zone from which changes are sent. The check only reads, so any process can make it.
 //!
-//! A series' *gain* is what has been added to it since it was last flushed. Gauges have none, so they are not
-//! checked.
+//! A series' *gain* is what has been added to it since it was last flushed. A gauge sends its current value,
+//! and keeps no note of what has been flushed, so gauges are not checked.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -11,8 +11,9 @@
 //!
 //! A *checkpoint* is the step of the flush that appends what each series has gained since the last
 //! checkpoint. For each series it must both move the tail and update the series' own note of what has been
-//! flushed. It first writes both updates to the header's *redo* words, so that if the reader is killed, the
-//! next reader can finish them.
+//! flushed. If the reader were killed between the two, the gain would be lost or sent twice. The checkpoint
+//! therefore first writes both updates to the header's *redo* words, from which the next reader can finish
+//! them.
 
 use super::limits::MAX_BUCKETS;
 use super::shape::classic_histogram_words;
@@ -41,12 +42,14 @@ pub(crate) enum HeaderWord {
     /// that has flushed every change when it stops also sets it to 0, so that the first changes after a
     /// restart go in the window of the restart, and not in that of the shutdown.
     CheckpointTime,
-    /// How many immediate flushes all processes have requested. Each request is known by its number.
+    /// How many times any process has asked for an immediate flush, to wait for its writes to reach the
+    /// store. Each request is known by its number, counted from 1.
     FlushesRequested,
     /// The number of the latest request that has been served: everything written before that request has
     /// reached the store.
     FlushesServed,
-    /// The number of the latest request that the flush had seen when the store last failed.
+    /// The number of the latest request that the flush had seen when the store last failed. The requests up
+    /// to this one that have not been served count as failed, so that their callers stop waiting.
     FlushesFailed,
     /// The value that `Tail` is to have once the change that is being appended is complete.
     RedoTail,

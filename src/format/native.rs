@@ -56,8 +56,9 @@ impl NativeSchema {
         NativeSchema(schema.clamp(-4.0, 8.0) as i8)
     }
 
-    /// Returns how many words the native buckets of one series take: the zero bucket, and the slots.
-    /// Schema 8 gets only as many slots as schema 7, and so covers half as many powers of two.
+    /// Returns how many words the native buckets of one series take: the zero bucket, and the slots. There
+    /// are 24 slots for schema 0 and below, and twice as many for each schema above, up to 3,072 for schema
+    /// 7. Schema 8 gets no more than that, and so covers half as many powers of two.
     pub(crate) fn words(self) -> usize {
         let slot_count = POWERS_OF_TWO_COVERED << self.0.clamp(0, 7);
         1 + slot_count

@@ -45,7 +45,8 @@ impl FlushPhase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FlushTracking {
     pub(crate) phase: FlushPhase,
-    /// The length of the metric's windows in the store. It is zero for events that have no windows.
+    /// The length of the metric's windows in the store. It is zero for an event metric that was declared
+    /// without `flush`, which has no windows.
     pub(crate) resolution: Duration,
 }
 

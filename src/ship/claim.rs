@@ -54,8 +54,8 @@ impl OpenClaim {
             Disposition::Release => store.release(&claim.ticket),
         };
         match settled {
-            // Another host has presumed this host dead and put the claimed rows back. The rows will ship
-            // again.
+            // The claim was open for longer than `recover_after`, so another host has presumed this host dead
+            // and put the claimed rows back. The rows will ship again.
             Err(StoreError::Settled(_)) => Ok(()),
             Err(error @ StoreError::Unavailable(_)) => {
                 *self.unsettled.lock() = Some(claim);

@@ -82,8 +82,9 @@ fn a_full_redis_refuses_writes_entirely_but_still_allows_shipping() {
     redis.execute("CONFIG SET maxmemory 1");
     assert_write_fails(&redis.url(), "maxmemory");
 
-    // Every step of shipping still works. A hold copies the gauge's value into window 20, a turn is the right
-    // to ship the metric, a claim takes its windows for shipping, and an ack deletes them.
+    // Every step of shipping still works: copying the gauge's value into a window with no write (`Hold`),
+    // getting the right to ship the metric (`take_turn`), taking its windows (the claim), and deleting them
+    // (`ack`).
     store.set_level(&[LevelWrite::new(address(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
     assert!(matches!(store.take_turn(METRIC, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
     let claim = claim_all_windows(&store);
@@ -107,6 +108,7 @@ fn a_namespace_in_a_newer_format_is_refused_and_left_unchanged() {
 #[test]
 fn a_namespace_with_braces_is_refused() {
     let redis = Redis::start("");
+    // The namespace starts every key, and in Redis Cluster the first braces in a key choose its hash slot.
     let Err(error) = RedisOptions::new(redis.url()).namespace("a{b}").open() else {
         panic!("the namespace was accepted");
     };

@@ -37,8 +37,8 @@ const MAX_SUGGESTION_BYTES: usize = 100;
 /// Returns the name among `known` that `misspelt` most resembles, if any is close enough.
 pub(crate) fn closest_name<'a>(misspelt: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let misspelt = misspelt.to_ascii_lowercase();
-    // A name is close enough if it is within one edit for every three bytes, but at least 1 edit and at most
-    // 4 are allowed. An edit adds, removes or changes a character, or swaps two neighbours.
+    // A name is close enough if it is within one edit for every three bytes of `misspelt`, with a minimum of
+    // 1 edit and a maximum of 4. An edit adds, removes or changes a character, or swaps two neighbours.
     let max_distance = (misspelt.len() / 3).clamp(1, 4);
     let closest = known
         .into_iter()

@@ -55,8 +55,9 @@ impl Word {
         &self.environment_parts
     }
 
-    /// Returns whether this word has a `$`, so that a directive that takes no variables can refuse it. The
-    /// result is false if any part of the word came from the environment.
+    /// Returns whether this word has a `$`, so that a directive that takes no variables can refuse it. A `$`
+    /// that came from the environment is literal. This does not check where each `$` is, and returns false if
+    /// any part of the word came from the environment.
     pub fn has_variable(&self) -> bool {
         self.environment_parts.is_empty() && self.text.contains('$')
     }

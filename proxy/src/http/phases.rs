@@ -52,8 +52,9 @@ impl Routing {
     /// Runs the phases until a handler responds.
     pub(super) async fn produce_response(&mut self, request: &mut Request) -> Result<Response> {
         let mut action = run_phases(self.location, &[Phase::PostRead], request).await?;
-        // An invalid host is refused only after the post-read handlers have run, so that the refused request
-        // is still logged with the client's real address.
+        // A post-read handler may replace the client's address with one from a header such as
+        // `X-Forwarded-For`. An invalid host is refused only after that, so that the refused request is still
+        // logged with the client's real address.
         if !self.has_valid_host {
             return Err(status_error(StatusCode::BAD_REQUEST));
         }
@@ -112,7 +113,8 @@ impl Routing {
     }
 
     /// Sets the location for the request's current path. If the path lacks only the final slash of the
-    /// location's prefix, this returns the prefix, to which the client is to be redirected.
+    /// location's prefix, as `/app` does for `location /app/`, this may return the prefix, to which the
+    /// client is to be redirected.
     fn choose_location(&mut self, request: &mut Request) -> Result<Option<&'static str>> {
         let Some(path) = target::normalize(request.scope().target().path) else {
             return Err(status_error(StatusCode::BAD_REQUEST));

@@ -30,7 +30,8 @@ pub(crate) enum ServiceError {
     Metrics(#[from] shmeter::Error),
 }
 
-/// A module's hooks, which the master and the writers (the processes that proxy requests) call at set points.
+/// A *service* is a module's hooks, which the master and the writers (the processes that proxy requests) call
+/// at set points.
 ///
 /// The master and each writer build the conf for themselves, so each has its own copy of a service. No hook
 /// is called for a [`Program`](crate::Program) that serves requests with a Pingora proxy of its own.
@@ -42,7 +43,7 @@ pub(crate) trait Service: Send + Sync {
     }
 
     /// Removes from the zone the series that another conf created and this conf does not use, such as those
-    /// of a deleted upstream. This runs in the master, for example after a reload.
+    /// of a deleted upstream. This runs in the master, at the start and after a reload, even one that failed.
     fn remove_stale_series(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
         Ok(())
     }

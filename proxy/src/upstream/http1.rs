@@ -43,8 +43,8 @@ pub(super) struct Http1Connection {
 }
 
 impl Http1Connection {
-    /// Creates the connection for a request that the caller has already written to `stream`, or that
-    /// [`Http1Connection::write_head`] will start.
+    /// Creates the connection for a request that `write_whole_request` has already written to `stream`, or
+    /// that [`Http1Connection::write_head`] will start.
     ///
     /// The connection is boxed because Pingora's session is large, and would be copied at every move.
     #[inline]

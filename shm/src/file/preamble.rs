@@ -8,10 +8,12 @@
 //!      | magic | version | fingerprint | size | UUID | hash seed | checksum |
 //! ```
 //!
-//! The fingerprint is a checksum of how the build lays a zone out. The checksum covers the eight words before
-//! it. The magic is repeated in the last eight bytes of the first page. A zone that has lost one copy can
-//! then still be recognized as a damaged zone, which may be replaced, as opposed to some other file, which
-//! must be left alone.
+//! The *fingerprint* is a hash of how the build lays a zone out. The *checksum* covers the eight words before
+//! it.
+//!
+//! The magic is repeated in the last eight bytes of the first page. A zone that has lost one copy can then
+//! still be recognized as a damaged zone, which may be replaced, as opposed to some other file, which must be
+//! left alone.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

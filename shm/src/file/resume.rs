@@ -1,8 +1,11 @@
 //! Preparing an existing zone for the first process that opens it again, after the zone has passed the
 //! integrity check.
 //!
-//! No process has the zone open, so what belonged to its earlier users can be cleared: their thread slots
-//! (`raw/slot.rs`), and their counts of holds on records (`raw/hold.rs`).
+//! No process has the zone open, so what belonged to its earlier users can be cleared:
+//!
+//! - their *slots*, in which each thread shows whether it is using records (`raw/slot.rs`);
+//! - their *hold counters*, in which each process counts its share of a gauge such as the requests in flight
+//!   (`raw/hold.rs`).
 //!
 //! The zone may also have been through a power cut. The kernel writes pages to disk in any order, so its
 //! pages can then be of different ages. That need not break any structure, but one page may be out of
@@ -16,8 +19,9 @@ use crate::sync::Ordering::Relaxed;
 /// Clears what earlier users left in the zone, and repairs what a power cut may have left inconsistent.
 /// The caller must be the zone's only user.
 pub(crate) fn prepare_for_reuse(memory: &Memory<'_>) {
-    // The checksum is from the last clean close, and is 0 while the zone is open.
+    // A clean close stores a checksum here. It must be 0 while the zone is open.
     memory.control.close_checksum.store(0, Relaxed);
+    // This counts the threads that are holding up the reclaimer, and all of them have gone.
     memory.control.stalled_threads.store(0, Relaxed);
     forget_owners(memory);
     repair_clock_and_changed_map(memory);
@@ -51,15 +55,16 @@ fn repair_clock_and_changed_map(memory: &Memory<'_>) {
         if let Some(starts_in_block) = record_starts.get_mut(start.block) {
             *starts_in_block |= start.mask;
         }
-        // The reclaimer marks a record idle, with the time, and the next write clears that state. A record
-        // expires once it has been idle for long enough. If the clock were behind the record's time, the
-        // difference would wrap around to a huge number, and the record would expire at once.
+        // The reclaimer marks a record idle, with the time by the zone's clock, and the next write clears
+        // that state. A record expires once it has been idle for long enough. After a power cut, the clock's
+        // page may be older than the record's, which leaves the clock behind the record's time. The
+        // difference would then wrap around to a huge number, and the record would expire at once.
         if let Some(idle_since) = record.state().idle_since() {
             memory.control.clock.fetch_max(idle_since.0, Relaxed);
         }
     }
-    // A bit of the changed map where no record starts would make the reclaimer read arbitrary bytes as a
-    // record.
+    // The changed map may likewise have a bit set for a record that the other pages do not have. The
+    // reclaimer would read arbitrary bytes there as a record, so such bits are cleared.
     for (marks, starts_in_block) in memory.changed_map.iter().zip(record_starts) {
         marks.fetch_and(starts_in_block, Relaxed);
     }

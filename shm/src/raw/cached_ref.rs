@@ -51,7 +51,9 @@ impl CachedRef {
         memory: &Memory<'a>,
         find: impl FnOnce() -> Option<Record<'a>>,
     ) -> Option<Record<'a>> {
-        // The epoch is read first, because the record must be seen alive after that epoch began.
+        // The epoch is read before the lookup. If it were read after, the record could be deleted and the
+        // epoch advance in between. The location would then be stored with an epoch in which the record may
+        // be freed.
         let epoch = memory.epoch();
         let record = find()?;
         let word = (u64::from(record.location.0) << LOCATION_SHIFT) | u64::from(epoch.0 as u32);

@@ -13,9 +13,11 @@
 //! word 5  | newest owner of the zone when the table was seen retired    |
 //! ```
 //!
-//! To *declare* a table is to open it by name, creating it if necessary. To *retire* a table is to
-//! remove it. An *owner* is one opening of the zone by a process, and owner ids only rise. The
-//! *reclaimer* makes repeated *passes* over the zone, in which it frees deleted and expired records.
+//! - To *declare* a table is to open it by name, creating it if necessary. Declarations are numbered across
+//!   the whole zone.
+//! - To *retire* a table is to remove it.
+//! - An *owner* is one opening of the zone by a process. A newer owner has a higher id.
+//! - The *reclaimer* makes repeated *passes* over the zone, in which it frees deleted and expired records.
 //!
 //! Every word is accessed with `Relaxed`, because none of them publishes other memory.
 
@@ -38,8 +40,8 @@ const RETIRING: u64 = u64::MAX;
 /// A copy of a descriptor's first word.
 #[derive(Clone, Copy)]
 pub(crate) struct TableCounts {
-    /// How many times a thread has begun to create a record. This wraps around and never goes down,
-    /// so the reclaimer can tell from it that nothing has been created between two of its passes.
+    /// How many times a thread has begun to create a record, modulo 2^32. Nothing subtracts from this, so if
+    /// two of the reclaimer's passes see the same number, no thread has begun a record between them.
     pub(crate) attempts: u32,
     /// How many records count toward the table's limit. That includes records that are still being
     /// created, and deleted or expired records that the reclaimer has not yet unlinked from the hash
@@ -70,11 +72,12 @@ pub(crate) struct Descriptor<'a> {
     pub(crate) tracking: &'a AtomicU64,
     /// The zone-wide number of the table's latest declaration, or [`RETIRING`].
     pub(crate) last_declaration: &'a AtomicU64,
-    /// The highest id among the owners that have declared the table. `Reclaimer::is_established` uses it
-    /// to tell when all older owners have gone.
+    /// The highest id among the owners that have declared the table. `Reclaimer::is_established` checks that
+    /// all older owners have gone, which after a reload means the processes with the old configuration.
     pub(crate) newest_declarer: &'a AtomicU64,
-    /// The zone's last owner id when the reclaimer first saw the table retired, or 0 until then. No
-    /// owner with a higher id can have the table open.
+    /// The zone's last owner id when the reclaimer first saw the table retired, or 0 until then. No owner
+    /// with a higher id can have the table open, so the table is out of use once the owners up to this id
+    /// have gone.
     pub(crate) last_owner_at_retirement: &'a AtomicU64,
 }
 
@@ -152,9 +155,10 @@ impl<'a> Descriptor<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// Returns the descriptor of `table`, or `None` for the two built-in tables (the catalogue and the
-    /// table of holds), which have none. A *hold* is a count that a living process keeps on a record.
+    /// Returns the descriptor of `table`, or `None` for the two built-in tables, `TableId::CATALOGUE` and
+    /// `TableId::HOLDS`, which have none.
     pub(crate) fn descriptor(&self, table: TableId) -> Option<Descriptor<'a>> {
+        // A table's id is the location of its record in the catalogue.
         let TableId(location) = table;
         Descriptor::from_record(self.record(location)?)
     }

@@ -5,11 +5,12 @@
 //! | pinned epoch |   owner id   |  process id  |         padding          |
 //! ```
 //!
-//! The *epoch* is a counter that the reclaimer advances before it frees records, and an *owner id*
-//! identifies one opening of the zone by a process. A thread *pins* its slot, by storing the zone's
-//! current epoch in it, before it looks up a record. It unpins the slot when it has finished. The
-//! reclaimer frees no record that a pinned thread might still reach. `epoch.rs` explains the whole
-//! protocol, and has the reclaimer's side of it.
+//! The *reclaimer* frees deleted and expired records, and must free none that a thread is still using. Before
+//! it frees any, it advances a counter, the zone's *epoch*. A thread *pins* its slot before it looks up a
+//! record, by storing the current epoch in the slot, and unpins it when it has finished. The reclaimer waits
+//! until no slot is pinned in an older epoch. `epoch.rs` explains the whole protocol.
+//!
+//! An *owner id* identifies one opening of the zone by a process.
 //!
 //! The calls to `pause` name the points at which the crash tests kill or stop the process. Outside this
 //! crate's unit tests they compile to nothing.
@@ -33,9 +34,9 @@ pub(crate) struct Epoch(pub(super) u64);
 pub(crate) struct Slot {
     /// The epoch that the thread read when it pinned the slot, or [`NOT_PINNED`].
     ///
-    /// This also shows that the thread may be allocating. A thread that creates a record is pinned
-    /// from before it allocates until it has linked the record into the hash table, so only an owner that
-    /// died while pinned can have leaked space.
+    /// A pin also shows whether a dead process may have leaked space. Space leaks if a thread dies after it
+    /// has allocated a record and before it has linked the record into the hash table. The thread is pinned
+    /// for all of that time, so a process that died with no slot pinned has leaked none.
     pinned_epoch: AtomicU64,
     /// The [`OwnerId`] of the thread's process, or [`NO_OWNER`].
     owner: AtomicU64,
@@ -63,8 +64,9 @@ impl Slot {
         pause("write.pinned");
     }
 
-    /// Moves the pin of a slot that several threads share forward to `epoch`. Every thread that
-    /// still relies on the pin must have read `epoch` or a later one.
+    /// Moves the pin forward to `epoch`. This is for the slot that a process's threads share when the zone
+    /// has no free slot for them. That slot shows the oldest epoch in which any of them is pinned, so every
+    /// thread that still relies on the pin must have read `epoch` or a later one.
     pub(crate) fn advance_pin(&self, epoch: Epoch) {
         // Release pairs with the Acquire in `is_pinned_before`, as in `unpin`, on behalf of the
         // sharing threads that have stopped using records.

@@ -1,8 +1,9 @@
 //! Visiting the records of one chain, or of a range of chains.
 //!
-//! A chain is the linked list of records in one hash bucket, and starts at a *head*. Scrapes, the
-//! reclaimer and the integrity checks all find records by walking these chains, so there is no second
-//! list of records that could disagree with the hash table.
+//! A chain is the linked list of records in one hash bucket. Its *head* is the bucket's entry in the hash
+//! table, which has the location of the first record. Scrapes, the reclaimer and the integrity checks all
+//! find records by walking these chains, so there is no second list of records that could disagree with the
+//! hash table.
 //!
 //! Other threads may be writing during a walk. To keep records from being freed under it, the caller
 //! must be the reclaimer, be the zone's only user, or be *pinned*: it has shown in the zone that it is
@@ -36,7 +37,8 @@ struct QueuedRecord {
 }
 
 impl<'a> Memory<'a> {
-    /// Returns how many records the heap could hold at most.
+    /// Returns how many records the heap could hold at most. A record takes at least one *granule*, the
+    /// heap's unit of allocation.
     ///
     /// Damage can make a chain circular. Stopping after this many records ends such a cycle, and
     /// never cuts a walk of an undamaged zone short.

@@ -37,7 +37,7 @@ pub struct Spec {
     /// How long a series lasts without a write, or `None` for no limit.
     pub(crate) expire: Option<Duration>,
     pub(crate) max_series: Option<u32>,
-    /// Whether the series may use the space that the zone reserves for essential records.
+    /// Whether the series may use the zone's reserve once the rest of the zone is full.
     pub(crate) essential: bool,
     /// The length of the metric's windows in the store, or `None` if it is not flushed.
     pub(crate) flush: Option<Duration>,
@@ -138,8 +138,8 @@ impl Spec {
         self
     }
 
-    /// Lets the metric's series use the space that the zone reserves for essential records, once the rest of
-    /// the zone is full. It also removes the limit on their number.
+    /// Lets the metric create series even when the zone is full for other metrics, in space that the zone
+    /// keeps in reserve. It also removes the limit on the number of series.
     ///
     /// Use this only if no client can choose the label values. Otherwise a client could use up that reserve,
     /// which the built-in metrics need too.

@@ -1,11 +1,10 @@
-//! The contract's tests of writing totals, folds and records, and of batches that are refused or repeated.
+//! The tests that every store must pass for writes, and for batches that are refused or repeated. The tests
+//! of levels (gauges) are in `levels.rs`.
 //!
-//! A total is a counter's sum in one time window, a fold is a summary of observations, and a record is an
-//! event. The tests of levels (gauges) are in `levels.rs`.
-//!
-//! A *cell* is what one series holds in one window. A *batch* is the list of operations that one write call
-//! takes. The *watermark* is the time below which windows are closed to writes, because a shipper has claimed
-//! them.
+//! - A *cell* is what one series holds in one window: a counter's *total*, a gauge's *level*, or a summary's
+//!   *fold*, which is the last, min, max, sum and count of its observations.
+//! - A *record* is an event.
+//! - A *batch* is the list of operations that one write call takes.
 //!
 //! The fixture's write methods and the expected cells, such as `total(20, 1.0)`, take the start of a window
 //! and then a value. Windows are 10 ms long. `written` is the cell that a write to a gauge leaves.
@@ -141,11 +140,13 @@ fn a_result_that_is_not_finite_is_refused(fixture: &Fixture<'_>) {
 fn an_integer_write_is_refused_unless_every_result_is_an_exact_integer(fixture: &Fixture<'_>) {
     let increment_integer =
         |delta| fixture.store.increment(&[Increment::new(address(30), delta).integer(true)], None);
+    // The total starts at the lowest integer allowed, -(2^53 - 1). The two refused deltas would take it just
+    // out of range, to -2^53 and to 2^53 + 1.
     increment_integer(-MAX_SAFE_INTEGER).unwrap();
     assert_eq!(refusal_of(increment_integer(-1.0)), Refusal::NotWhole);
     assert_eq!(refusal_of(increment_integer(2.0 * MAX_SAFE_INTEGER + 2.0)), Refusal::NotWhole);
 
-    // An add also shifts the later cells, and the one at 50 is not an integer.
+    // An add to a gauge also shifts the gauge's later cells, and the one at 50 is not an integer.
     fixture.set(40, 1.0);
     fixture.set(50, 0.5);
     fixture.set(60, 1.0);
@@ -210,13 +211,16 @@ fn a_refusal_undoes_up_to_a_thousand_neighbours_in_the_same_window(fixture: &Fix
 
     assert!(!windows_of(&fixture.rows()).contains(&20));
     assert!(fixture.store.read_levels(METRIC).unwrap().series.is_empty());
-    // A claim raises the watermark to at most 1 ms after the start of the newest window, which gives 11 for
-    // window 10. If an empty window 20 had been left behind, the watermark would be 21.
+    // This checks that the refused writes left no empty window 20 behind. A claim takes windows for shipping,
+    // and raises the watermark, the time below which windows are closed to writes, to at most 1 ms after the
+    // start of the newest window. That gives 11 for window 10, and would give 21 for window 20.
     let _claim = fixture.claim_up_to(100);
     assert!(fixture.watermark() <= 11);
 }
 
 fn a_late_write_moves_to_the_first_open_window_of_its_own_resolution(fixture: &Fixture<'_>) {
+    // This closes the windows that start before 21 to writes, as shipping them would. The first open window
+    // is then 30 for windows of 10 ms, and 100 for windows of 100 ms.
     fixture.raise_watermark_to(21);
     let in_long_window = Address::new(METRIC, Millis(0), Duration::from_millis(100), KEY);
     let batch = [

@@ -1,14 +1,17 @@
 //! Applies set, add and hold operations to the levels of the memory store.
 //!
-//! A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. Before a
-//! shipper claims windows of time, it sends a hold for each, which carries the level into a window that had
-//! no write. Writes can arrive late, so a write may have to correct the cells of later windows.
+//! A *level* is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. A gauge
+//! is shipped in every window, so before a shipper takes windows, it sends a *hold* for each, which copies
+//! the level into the window if that had no write. Writes can arrive late, so a write may have to correct
+//! later windows.
 //!
-//! A series consists of its cells, at most one per window, and a [`LevelSeries`], whose fields record the
-//! current value and how far the holds have come. A cell's [`Origin`] says whether a write or a hold made it.
+//! A *cell* is a series' level in one window, and its [`Origin`] says whether a write or a hold made it.
+//! Besides its cells, a series has a [`LevelSeries`], with the current value and three fields that record how
+//! far the holds have come. After a set to 5 in window 10, and holds for windows 20 and 30:
 //!
-//! In a `LevelSeries`, `held_through` is the newest window that holds have reached, `carried` is the level in
-//! that window, and `carried_from` is the window of the write that gave that level.
+//! - `held_through`, the newest window that holds have reached, is 30;
+//! - `carried`, the level in that window, is 5;
+//! - `carried_from`, the window of the write that gave that level, is 10.
 //!
 //! A claim takes windows for shipping, and raises the metric's *watermark*, the time before which windows are
 //! closed to writes. A set or an add that is aimed at a closed window is *moved* to the first open one.
@@ -96,7 +99,8 @@ impl Target {
         self.existing.is_some_and(|cell| cell.origin == Origin::Written)
     }
 
-    /// Returns the cell that the write leaves in its window. A `Written` cell never goes back to `Moved`.
+    /// Returns the cell that the write leaves in its window. A `Written` cell stays `Written` when a moved
+    /// add changes it, so that a moved set still cannot replace it.
     fn new_cell(&self, value: f64) -> LevelCell {
         let origin =
             if self.is_moved && !self.is_already_written() { Origin::Moved } else { Origin::Written };
@@ -108,7 +112,8 @@ impl Target {
 struct SeriesView<'a> {
     state: &'a MetricState,
     key: &'a str,
-    /// `None` if the series is unknown. It can still have cells then, left from before it was dropped.
+    /// `None` if the series is unknown. It can still have cells then, because `Store::drop_levels` deletes a
+    /// series and leaves its cells.
     series: Option<&'a LevelSeries>,
 }
 
@@ -121,7 +126,8 @@ impl SeriesView<'_> {
         let target = self.target(operation)?;
         let window = target.window;
         if target.is_moved && target.is_already_written() {
-            // This set is older than the write that was aimed at the window, and must not replace it.
+            // This set was aimed at an earlier window, so it is older than the write that is already here,
+            // and must not replace it.
             return Ok(None);
         }
 
@@ -173,8 +179,9 @@ impl SeriesView<'_> {
         let Some(mut series) = self.series.cloned() else {
             return Ok(Change { cells, series: self.new_series(window, delta) });
         };
-        // A level expires once it has had no write for `hold_for`, and an add then starts from 0.
-        // Expiry resets only the current value. Earlier windows still have to be shipped as they were.
+        // `hold_for` is the gauge's expiry: a level that has had no write for that long is gone, and an add
+        // then starts from 0. Expiry resets only the current value. Earlier windows still have to be shipped
+        // as they were.
         if operation.hold_for.is_some_and(|hold_for| has_expired(series.written_at, hold_for, window)) {
             series.value = 0.0;
         }
@@ -289,8 +296,9 @@ impl SeriesView<'_> {
 
     /// Returns the level on which an add builds if its window has no cell.
     ///
-    /// That is the level just before the window. It is 0 if the series is new, if the window is before
-    /// `held_through`, or if the level had expired by this window.
+    /// That is the level just before the window. It is 0 if the series is new, or if the level had expired by
+    /// this window. It is also 0 before `held_through`: holds have been filling the windows up to there, so
+    /// one that is still empty is taken to have had no level.
     fn base_for_add_to_empty_window(&self, window: Millis, hold_for: Option<Duration>) -> f64 {
         let Some(series) = self.series else {
             return 0.0;
@@ -306,8 +314,9 @@ impl SeriesView<'_> {
         self.level_before(series, window)
     }
 
-    /// Returns whether a write to `window` is older than the whole series: the window is before
-    /// `held_through`, and the series has no cell from there up to `held_through`.
+    /// Returns whether a write to `window` is older than the whole series, as when a series starts in window
+    /// 30 and a slower host then writes to window 10. The test is that the window is before `held_through`,
+    /// and that the series has no cell from there up to, but not including, `held_through`.
     fn is_before_first_cell(&self, series: &LevelSeries, window: Millis) -> bool {
         window < series.held_through && self.cells_in(window..series.held_through).next().is_none()
     }

@@ -1,5 +1,5 @@
-//! Measures the CPU time that metrics add to a small proxied request, and compares shmeter with three
-//! declared metrics to other proxies.
+//! Measures the CPU time that metrics add to a small proxied request. It also compares other proxies to
+//! shmeter with three declared metrics: a counter, a histogram and a gauge, each by tenant.
 //!
 //! The proxies that one row of the report compares are its *contenders*. They take turns to serve a short
 //! *slice* of requests. A *round* of slices gives one sample for each contender, and each *launch* starts all
@@ -25,8 +25,8 @@ const REQUESTS_PER_ROUND: usize = 10 * REQUESTS_PER_SLICE;
 /// What a row compares shmeter with.
 #[derive(Clone, Copy)]
 enum Peer<'a> {
-    /// The same shmeter process, through a server block with `record off`. A second process could differ from
-    /// the first by more than the metrics cost.
+    /// The same shmeter process, through a server block with `record off`, which turns its metrics off. A
+    /// second process could differ from the first by more than the metrics cost.
     RecordOff,
     /// nginx with the same three metrics, and the path of the Lua library that keeps them.
     NginxWithLua(&'a Path),
@@ -117,7 +117,7 @@ fn compare(testbed: &Testbed, settings: &Settings, peers: &[Peer<'_>]) -> Vec<Sa
         slices.run_launch(&mut contenders, REQUESTS_PER_ROUND);
 
         // Every contender was sent the same number of requests, and shmeter must not count those that went to
-        // its `record off` server.
+        // its `record off` server. For a peer with no metrics, `assert_counted` checks nothing.
         let requests_each = contenders[0].client.requests_sent();
         shmeter.assert_counted(requests_each);
         for server in peer_servers.iter().flatten() {

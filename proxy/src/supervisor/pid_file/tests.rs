@@ -1,5 +1,6 @@
 //! Tests of both sides of the pid file: the master's (`PidFile`) and that of `shmeter -s` (`RunningMaster`).
-//! A `flock` belongs to an open file and not to a process, so one process can act as both sides.
+//! The master shows that it is alive by keeping a `flock` on the file. Such a lock belongs to an open file
+//! and not to a process, so one process can act as both sides.
 
 use std::fs;
 use std::path::PathBuf;

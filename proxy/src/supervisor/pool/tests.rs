@@ -1,9 +1,10 @@
 //! Tests of the worker pool's decisions, with fake processes and a clock that moves only when a test moves
 //! it.
 //!
-//! A *generation* is one loading of the conf, with its workers. To *retire* a worker is to tell it to exit,
-//! either by a *drain*, which lets open requests finish, or by a *stop*, which cuts them off. A *tick* is one
-//! of the master's periodic checks of its workers.
+//! - A *generation* is one loading of the conf, with its workers.
+//! - To *retire* a worker is to tell it to exit, either by a *drain*, which lets open requests finish, or by
+//!   a *stop*, which cuts them off.
+//! - A *tick* is one of the master's periodic checks of its workers.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -314,6 +315,7 @@ fn a_reader_is_killed_once_its_heartbeats_stop_and_a_silent_writer_is_not() {
 #[test]
 fn a_pause_of_the_master_does_not_make_a_reader_look_hung() {
     let mut fixture = Fixture::serving();
+    // The master counts a reader's silence in ticks, and this hour passes without any.
     fixture.now += Duration::from_secs(3600);
     assert_eq!(fixture.run_for(TICK), []);
 }
@@ -349,6 +351,7 @@ fn a_stopped_reader_gets_the_flush_timeout_and_killing_it_is_a_failure() {
 #[test]
 fn a_draining_reader_that_hangs_is_killed_before_its_deadline() {
     let mut fixture = Fixture::serving();
+    // This deadline is later than the time at which a silent reader counts as hung.
     fixture.retire(Role::Reader, ExitMode::Drain, Duration::from_secs(25));
     fixture.assert_acts_after(TICK * (MAX_SILENT_TICKS + 1), Action::Kill(READER));
     assert_eq!(fixture.exit(READER), None);
@@ -388,6 +391,8 @@ fn the_error_of_a_retired_worker_outlasts_a_later_clean_exit() {
 #[test]
 fn a_signalled_worker_drains_and_is_replaced_a_tick_later() {
     let mut fixture = Fixture::serving();
+    // A worker reports a signal such as `SIGTERM` to the master, and the second report must change nothing.
+    // The replacement waits a tick in case the master got the signal too, and is about to shut down.
     fixture.report(WRITER, Status::Signalled);
     fixture.report(WRITER, Status::Signalled);
     assert_eq!(fixture.restart(), [Action::Send(WRITER, Command::Drain)]);
@@ -434,6 +439,8 @@ fn the_old_generation_is_tracked_until_it_stops_accepting_and_exits() {
 #[test]
 fn the_final_flush_starts_a_reader_only_if_every_reader_is_retired() {
     let mut fixture = Fixture::serving();
+    // At a shutdown a reader must flush for the last time. A retired reader cannot, because it is already
+    // leaving its work to the next reader.
     let final_flush = |pid| Action::Send(pid, Command::FinalFlushOnExit);
     fixture.exit(WRITER).unwrap();
     fixture.pool.request_final_flush(&fixture.current, fixture.now);

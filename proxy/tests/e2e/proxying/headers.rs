@@ -27,7 +27,8 @@ fn headers_are_set_inherited_and_dropped() {
     let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
     let headers: Headers = &[("X-Secret", b"s"), ("X_Under", b"u"), ("X-Forwarded-For", b"10.0.0.1")];
 
-    // The default conf's `location /` inherits from the server.
+    // The default conf's `location /` inherits from the server. It sets no `Host`, so the upstream gets its
+    // own name, `app`.
     let response = sandbox.client().get_with_headers("/echo", headers);
     let upstream_request = response.text();
     assert_contains(&upstream_request, "\nHost: app\r");

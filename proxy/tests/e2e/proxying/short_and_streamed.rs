@@ -105,7 +105,7 @@ fn short_and_streamed_requests_send_the_same_and_count_the_same() {
         // one that is given twice.
         "GET /s?a=%20 HTTP/1.1\r\nHost: test\r\nX-Mixed-CASE: 1\r\nx_dropped: 1\r\nTE: trailers\r\n\
             X-Twice: 1\r\nX-Twice: 2\r\n",
-        // A header that the conf replaces, on the way to a server of HTTP/1.0.
+        // A header that the conf replaces (`X-Uri`), in a location that speaks HTTP/1.0 to the server.
         "DELETE /s/old HTTP/1.1\r\nHost: test\r\nCookie: a=1\r\nX-Uri: theirs\r\n",
         // A body.
         "POST /s HTTP/1.1\r\nHost: test\r\nContent-Length: 4\r\n",

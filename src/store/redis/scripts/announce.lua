@@ -1,6 +1,8 @@
 -- Adds a metric to the list of metrics, so that any host can find and ship it. The metric's entry, its
 -- *announcement*, is the current time and the description. An earlier entry for the metric is replaced.
 --
+-- lib/common.lua is prepended to this script, and defines `call` (which is `redis.call`) and the helpers.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the key prefix of the list of metrics, which lib/common.lua calls PREFIX
 -- ARGV[1]: the metric's name

@@ -1,9 +1,11 @@
--- Merges observations into the folds of one metric. A fold is the last, min, max, sum and count of the values
--- that one series of a summary has observed in one window.
+-- Merges observations into one summary metric. For each series and window, the store keeps the last, min,
+-- max, sum and count of the observed values. The code calls these five numbers a fold.
 --
 -- An operation is refused if it cannot be applied, for instance because a result would not be finite. Each
 -- operation changes one cell, which is what one series holds in one window. The resolution is the length of a
 -- window.
+--
+-- The files under "Uses" are prepended to this script, and define the names that it does not.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
 -- KEYS[1]: the metric's key prefix

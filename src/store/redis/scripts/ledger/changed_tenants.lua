@@ -1,6 +1,9 @@
 -- Lists the tenants whose usage has changed since a point in the ledger's history, oldest change first.
 -- Each change takes the ledger's next sequence number, and only a tenant's last change is remembered.
 --
+-- The files under "Uses" are prepended to this script. They define `call`, which is `redis.call`, and build
+-- CHANGED_KEY from KEYS[1]. That key is a sorted set of the tenants, scored by those sequence numbers.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV[1]: the sequence number after which to start

@@ -1,6 +1,9 @@
 -- Records how far an instance (a host) has flushed its usage to the ledger, or removes the instance. A
 -- billing system reads these times to learn when a day's figures are complete.
 --
+-- The files under "Uses" are prepended to this script. They build the names of the keys from KEYS[1], and
+-- define `call`, which is `redis.call`, and `run_once`, which keeps a resent call from being applied twice.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:

@@ -1,4 +1,5 @@
--- Helpers for the scripts that take, read or settle claims. Comes after lib/common.lua.
+-- Helpers for the scripts that take, read or settle claims. lib/common.lua is prepended, and defines PREFIX,
+-- CLAIMS_KEY, `call` (which is `redis.call`), `format_integer` and `now_millis`.
 --
 -- A claim holds windows or records (events) while a host ships them to a sink. The claimed data moves to keys
 -- of the claim's own, which hides it from reads and from other claims. The claim is then settled: an ack
@@ -11,8 +12,9 @@ local DONE = 0
 local MORE = 1
 -- Another call has settled the claim, or has begun to.
 local SETTLED = 2
--- A series of a gauge has started since the client read the gauge's values (its levels), so no claim was
--- taken.
+-- No claim was taken, because a gauge has a new series. Before it claims, the client reads the gauge's values
+-- (its levels) and copies each into the windows that had no write. A series that started after that read
+-- would be missing from those windows.
 local LEVELS_CHANGED = 3
 -- A release could not put back a cell, which is what one series holds in one window. A refusal code from
 -- lib/cells.lua follows.
@@ -23,9 +25,10 @@ local function claim_with_id(id)
   local claim_key = PREFIX .. 'claim:' .. id
   return {
     id = id,
-    -- A hash with the fields `fate` (see `claim_fate`) and `reach`. The first step fixes the reach. For a
-    -- claim of windows, it is the time before which they all start. For a claim of records, which are
-    -- numbered as they are queued, it is the last serial number that the claim may take.
+    -- A hash with the fields `fate` (see `claim_fate`) and `reach`. The reach is a limit that the first step
+    -- sets, so that later steps do not go on taking newer data. A claim of windows takes only those that
+    -- start before its reach. Records are numbered as they are queued, and a claim of records takes none
+    -- whose serial number is above its reach.
     state_key = claim_key,
     -- A sorted set of the starts of the claimed windows.
     windows_key = claim_key .. ':windows',

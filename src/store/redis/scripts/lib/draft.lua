@@ -1,5 +1,6 @@
--- Applies a group of write operations to the cells of one metric. Comes after lib/common.lua and
--- lib/once.lua, and serves increment.lua, observe.lua and set_level.lua.
+-- Applies a group of write operations to the cells of one metric, for increment.lua, observe.lua and
+-- set_level.lua. Two files are prepended: lib/once.lua defines ONCE_ARGS, and lib/common.lua defines the
+-- other names that this file does not, such as `call` (which is `redis.call`).
 --
 -- A cell is what one series holds in one window. A group is the operations that one script call carries. An
 -- operation is refused if it cannot be applied, for instance because a result would not be finite.
@@ -133,8 +134,8 @@ end
 -- current cell, or false, and the position in PACKED_OPERATIONS of the rest of the operation. It returns the
 -- new cell, or nil and a refusal code.
 local function apply_single_cell_operations(operation_size, merge)
-  -- Windows before the watermark may have been shipped, so an operation that is aimed at one lands in the
-  -- first window at or after the watermark.
+  -- The watermark is the time before which windows are closed to writes, because they may have been shipped.
+  -- An operation that is aimed at a closed window lands in the first window at or after the watermark.
   local watermark = state_number('watermark')
   local landing_windows = {}
   prefetch_cells(function(index)
