@@ -3,10 +3,11 @@
 //! Redis runs one script at a time, so a long call would hold up every other client. The times come from
 //! Redis's slow log. `cargo bench --bench store` runs this program, which starts a `redis-server` of its own.
 //!
-//! The store groups a metric's data into *windows* of time, and a *cell* is the value of one series in one
-//! window. A cell is a *total* for a counter, or a *level* for a gauge. A *record* is a single event. To ship
-//! data, a caller *claims* it, and then settles the claim: *ack* deletes the data, and *release* puts it
-//! back. *Recover* releases the claims of callers that have died.
+//! - A *cell* is the value of one series in one window. It is a *total* for a counter, or a *level* for a
+//!   gauge.
+//! - A *record* is a single event.
+//! - A host *claims* cells or records in order to ship them. It then settles the claim: *ack* deletes the
+//!   data, and *release* puts it back. *Recover* releases the claims of hosts that have died.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -23,8 +24,10 @@ const METRIC: &str = "m";
 
 fn main() {
     let series_keys: Vec<String> = (0..BACKLOG).map(|number| format!("tenant-{number}")).collect();
+    // The totals are measured at both extremes: one huge window, and 100,000 windows of ten series.
     totals(&series_keys);
     totals(&series_keys[..10]);
+    // `levels` fills ten windows, so a tenth of the series make `BACKLOG` cells.
     levels(&series_keys[..BACKLOG / 10]);
     records();
 }
@@ -56,8 +59,8 @@ fn levels(series_keys: &[String]) {
     // An id lets the store recognise a batch that is sent twice. Its `writer` names the source of the
     // batches, and is not a worker process.
     let new_batch_id = || Some(BatchId { writer: Uuid::now_v7(), sequence: 0 });
-    // A hold carries a level into each window that has no cell for the series. Here it finds cells in windows
-    // 1 to 5, and creates those of windows 6 to 9.
+    // A hold copies a gauge's level into a window in which the gauge was not written. Here it leaves windows
+    // 1 to 5 as the sets and adds made them, and creates the cells of windows 6 to 9.
     write_levels("set", LevelMode::Set, 0..3, new_batch_id());
     write_levels("add", LevelMode::Add, 3..6, new_batch_id());
     write_levels("hold", LevelMode::Hold, 1..10, new_batch_id());
@@ -135,7 +138,7 @@ impl Bench {
         assert_eq!(claim.rows.len() + claim.records.len(), BACKLOG);
         self.measure("release", |store| store.release(&claim.ticket));
 
-        // This claim is left unsettled, as if its caller had died.
+        // This claim is left unsettled, as if its host had died.
         let _abandoned = claim_backlog(&self.store).unwrap();
         self.measure("recover", |store| store.recover(METRIC, Duration::ZERO));
 

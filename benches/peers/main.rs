@@ -1,4 +1,4 @@
-//! Measures the library's speed and memory, beside the `prometheus` and `prometheus-client` crates.
+//! Measures the speed and memory of the `shmeter` crate, beside `prometheus` and `prometheus-client`.
 //!
 //! `scripts/bench` runs this program, and `docs/benchmarks.md` describes the method and the results. An
 //! argument that is not an option selects the measurements whose names contain it.

@@ -9,7 +9,7 @@
 
 #![forbid(unsafe_code)]
 
-// The modules are layers, and each may use only those above it in this list:
+// The modules are layers, and each may use only those that come before it in this list:
 //
 //     net          connections, TLS and HTTP/2
 //     http         the request pipeline

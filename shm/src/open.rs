@@ -213,11 +213,12 @@ impl OpenOptions {
         let file = temporary_file.as_file();
         reserve_space(file, path, self.size)?;
         preamble.write(file).map_err(Error::io(path))?;
-        // Everything else in an empty zone is 0. The epoch, a counter that threads copy to show that they
-        // are using records, starts at 1. That is because a copy of 0 means "not using records" (see
-        // `raw/epoch.rs`).
+        // The preamble is the header at the start of the file. Everything after it starts as 0, except for
+        // the *epoch*, a counter that a thread copies into the zone while it is using records. A copy of 0
+        // means "not using records", so the epoch starts at 1 (see `raw/epoch.rs`).
         Mapping::shared(file, path)?.memory().control.epoch.0.store(1, Relaxed);
 
+        // Unlike a duplicated descriptor, a reopened file shares no file locks with the original.
         let attached_file = locks::reopen(file).map_err(Error::io(path))?;
         let instance_lock = self.lock_instance(file, path)?;
         let zone = Zone::attach(attached_file, path, instance_lock)?;

@@ -8,8 +8,9 @@
 //! 2. It copies the chain's records into its own memory.
 //! 3. It reads the epoch again, and starts over if the epoch has changed.
 //!
-//! A record that is in a chain during one epoch is not freed before the next. So if the epoch has not
-//! changed, no copied record was overwritten, and anything malformed in the copy is real damage.
+//! The reclaimer frees a record only after it has taken the record out of its chain and then advanced the
+//! epoch. So if the epoch has not changed, no copied record was freed and overwritten during the copy, and
+//! anything malformed in the copy is real damage.
 
 use std::fs::File;
 use std::ops::Range;
@@ -29,8 +30,8 @@ use crate::sync::{AtomicU64, fence};
 /// A zone that this process has mapped for reading, without becoming one of its users.
 pub(crate) struct ReadOnlyZone {
     pub(crate) mapping: Mapping,
-    /// The zone's file, through which a `View` tests the file locks that show which of the zone's processes
-    /// are alive.
+    /// The zone's file. Each process that uses the zone keeps a lock on it, so testing those locks shows
+    /// which of the processes are alive.
     pub(crate) file: File,
     path: PathBuf,
 }
@@ -109,6 +110,8 @@ impl ChainCopy {
         while location != RecordRef::NULL {
             let record = memory.record(location).ok_or(RecordDamage::OutOfBounds)?;
             check_record(memory, head_index, record)?;
+            // A chain that loops comes back to a record. A sound chain also cannot have more words than the
+            // heap, which is the part of the zone that stores all the records.
             let is_repeated = self.records.iter().any(|copied| copied.location == location);
             let is_larger_than_heap = self.words.len() > memory.heap.len();
             if is_repeated || is_larger_than_heap {

@@ -1,11 +1,11 @@
 //! What the checkpointer tells the sender.
 //!
-//! The checkpointer moves changes from the series into the journal, and the sender takes them from
-//! there to the store. The changes themselves pass through the journal. Through the types here, the
-//! sender learns that a checkpoint has been made, and which windows may ship once its changes have been sent.
+//! The flush has two stages, with the *journal*, a queue in the zone, between them. The checkpointer moves
+//! changes from the series into the journal, and the sender takes them from there to the store. A
+//! *checkpoint* is one run of the checkpointer over all the series that have changed.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. A *checkpoint* is one run of the
-//! checkpointer over all the series that have changed.
+//! Through the types here, the sender learns that a checkpoint has been made, and which windows may ship once
+//! its changes have been sent.
 
 use parking_lot::Mutex;
 
@@ -22,10 +22,11 @@ pub(super) struct Barrier {
     pub(super) time: Millis,
     /// The end of the journal after the checkpoint.
     pub(super) tail: Offset,
-    /// How many requests for an immediate flush had been made before the checkpoint began.
+    /// How many requests for an immediate flush had been made before the checkpoint began. Passing a complete
+    /// barrier tells those who made the requests that their flush is done.
     pub(super) requests_seen: u64,
-    /// Whether the checkpoint left no change behind in a series. Only then does passing the barrier
-    /// mean that everything written before `time` is in the store.
+    /// Whether the checkpoint moved every change into the journal, which it cannot if the journal fills up.
+    /// Only then does passing the barrier mean that everything written before `time` is in the store.
     pub(super) is_complete: bool,
 }
 
@@ -44,8 +45,11 @@ struct Latest {
 }
 
 impl CheckpointFeed {
-    /// Records a checkpoint. A checkpoint that left changes behind in their series normally has no barrier,
-    /// and the previous barrier then stays waiting for the sender.
+    /// Records a checkpoint. If `barrier` is `None`, the previous barrier stays waiting for the sender.
+    ///
+    /// A checkpoint that left changes behind in their series has no barrier, so that their windows do not
+    /// ship without them. The exception is a lasting overload, in which that rule would stop shipping for
+    /// good.
     pub(super) fn publish(&self, requests_seen: u64, barrier: Option<Barrier>) {
         let mut latest = self.latest.lock();
         latest.checkpoint_count += 1;

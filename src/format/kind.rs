@@ -1,5 +1,6 @@
-//! The types of metric. The zone keeps a metric's series in named *tables*, and those names include the
-//! metric's type. The `serde` names of the variants are therefore part of the zone's format.
+//! The types of metric. The zone keeps a metric's series in *tables*, and the name of each table includes the
+//! metric's type as `serde` writes it. The `serde` names of the variants are therefore part of the zone's
+//! format.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ pub enum Kind {
     Histogram,
     /// The sum and count of observations. See [`Summary`](crate::Summary).
     Summary,
-    /// Individual records, which are never added up. See [`Events`](crate::Events).
+    /// Individual occurrences, which are never added up. See [`Events`](crate::Events).
     Event,
 }
 

@@ -133,8 +133,7 @@ pub(crate) enum ErrorReason {
     ZoneFull,
     /// The write had more or fewer label values than the metric has labels.
     LabelCount,
-    /// An event, which is a single occurrence with text fields, was dropped because too many other events
-    /// were waiting to be flushed or shipped.
+    /// An event was dropped, because too many other events were waiting to be flushed or shipped.
     EventLimit,
     /// The store refused a change that the flush sent.
     StoreRefused,

@@ -35,10 +35,12 @@ impl SeriesHandle {
     /// Applies `update` to this series' words, as [`Family::add`] does for a series that it looks up.
     #[inline(always)]
     pub(super) fn add(&self, update: impl Fn(&[AtomicU64]) + Copy) {
-        // This is the length of the series in words, or `None` if the series does not exist.
+        // This applies `update` if the series exists, and gives the series' length in words. Otherwise it
+        // gives `None`.
         let found_words = self.record.update(returning_word_count(update));
-        // The slow path creates a missing series. It also handles a series that is too short to be flushed,
-        // because it was created before its metric got a `flush` setting.
+        // The slow path creates a missing series. It also handles a series that was created before its metric
+        // got a `flush` setting, and so lacks the extra words that the flush needs. A record cannot grow, so
+        // the write is repeated in a second series, which is flushed but never scraped.
         if self.family.needs_slow_path(found_words) {
             self.family.add_slow_path(found_words, &self.label_values, update);
         }

@@ -113,8 +113,8 @@ impl FlushHandle {
         self.ledger_reader()?.tenant(tenant, day)
     }
 
-    /// Removes a tenant from the usage ledger, with all its days, and returns whether the ledger had it. A
-    /// later query for changed tenants does not report the removal.
+    /// Removes a tenant from the usage ledger, with its usage on every day, and returns whether the ledger
+    /// had it. A later query for changed tenants does not report the removal.
     pub fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
         self.ledger_reader()?.remove_tenant(tenant)
     }
@@ -132,8 +132,9 @@ impl FlushHandle {
 
     /// Returns the store, once it is fit to read.
     ///
-    /// A memory store is private to its process, and is empty until that process takes over from the previous
-    /// reader. Reading it sooner would give an answer that looks valid but lacks everything.
+    /// A memory store is private to its process. After a reload, the new reader's store is empty until the
+    /// previous reader has handed its contents over. A query before then would succeed with no rows, so this
+    /// waits for the handover, and fails after `HANDOVER_TIMEOUT`.
     fn readable_store(&self) -> Result<&dyn Store, Error> {
         // A reader is in `Standby` until it takes over the zone's flush.
         if !self.store.capabilities().shared {

@@ -130,7 +130,8 @@ impl FamilyBuffer {
         }
     }
 
-    /// Discards what the buffer has collected, so that the next walk can start the metric again.
+    /// Discards what the buffer has collected, to bring the scrape back within its memory budget. The next
+    /// walk starts the metric again.
     pub(super) fn defer(&mut self) {
         self.series_count = 0;
         self.clear_and_enter(State::Deferred);
@@ -154,8 +155,11 @@ impl FamilyBuffer {
         self.state = state;
     }
 
-    /// Takes one of the metric's series from the walk. `series_kind` says whether it is an ordinary or an
-    /// overflow series. `holds` has the values of in-flight gauges, which their entries do not store.
+    /// Takes one of the metric's series from the walk. `series_kind` says whether it is an ordinary series,
+    /// or an overflow series, which takes the writes that could not get a series of their own.
+    ///
+    /// The value of an in-flight gauge is not in its `entry`. Each process counts its own open requests, so
+    /// that a dead process's stop counting, and `holds` has the counts of the living processes.
     #[inline]
     pub(super) fn add_series(&mut self, entry: Entry<'_>, series_kind: SeriesKind, holds: &Holds) {
         let is_counted = matches!(self.state, State::Counting | State::Collecting);

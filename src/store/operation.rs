@@ -16,10 +16,12 @@ use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
 /// The maximum number of operations in one part of a batch. A store applies a batch part by part.
 ///
-/// When an operation is refused in a batch without a `BatchId`, the `Store` trait promises to undo its
-/// neighbours on the same window, up to 1,000 of them. A store can undo only within one part, so such a batch
-/// needs parts of this size. In a batch with an id, a refused operation is skipped and nothing is undone, so
-/// the parts can be smaller.
+/// A batch without a `BatchId` fails at its first refused operation. If that operation is one of a run of
+/// consecutive operations on the same window, the `Store` trait promises to undo the whole run, provided that
+/// it has at most 1,000. A store can undo only within one part, so a part must have room for such a run.
+///
+/// A `BatchId` lets a store recognise a batch that is sent twice. In a batch with one, a refused operation is
+/// skipped and nothing is undone, so the parts can be smaller.
 pub(super) const MAX_PART_SIZE: usize = 1000;
 
 /// How deeply lists and maps may be nested in a record.
@@ -29,8 +31,9 @@ const MAX_FIELD_DEPTH: usize = 32;
 pub(super) trait Operation: Copy {
     /// The maximum number of operations on one metric in one part of a batch that has a `BatchId`.
     ///
-    /// When such a batch is sent again, Redis recognises its parts by their numbers. So this size is part of
-    /// the stored format, and must not change.
+    /// When such a batch is sent again, Redis skips the parts whose numbers it has already applied. If a
+    /// newer version resent the batch in parts of another size, operations would be lost or applied twice. So
+    /// this size is part of the stored format, and must not change.
     const PART_SIZE_WITH_ID: usize = MAX_PART_SIZE;
 
     fn metric(&self) -> &str;
@@ -67,6 +70,8 @@ impl Operation for Observation<'_> {
     }
 
     fn is_in_range(&self) -> bool {
+        // `fold` summarises the observed values, and its `count` is how many there were. Redis keeps that in
+        // an f64, which is exact only up to `MAX_SAFE_INTEGER`.
         is_valid_address(&self.at) && (1..=MAX_SAFE_INTEGER).contains(&self.fold.count)
     }
 }

@@ -4,9 +4,11 @@
 //! Usage reaches the ledger only when it is flushed. So most calls here first flush what this host has
 //! pending, and a caller sees the usage that its own host metered before the call.
 //!
-//! A *poller* is a program that reads the tenants page by page, such as a billing system. Its *cursor* says
-//! where the ledger stood at its previous poll. To *measure* a resource is to ask the application's callback
-//! for its stocks, and a *mark* is a record in the zone that asks for a measurement.
+//! - A *poller* is a program that reads the tenants page by page, such as a billing system. Each page has a
+//!   *cursor*, which the poller can pass to its next poll to get only the tenants that have changed since.
+//! - A *resource* is a subdivision of a tenant, such as a project. To *measure* it is to ask the
+//!   application's callback for its stocks.
+//! - A *mark* is what the application writes to the zone to have a resource measured again.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -64,8 +66,9 @@ impl<'a> LedgerReader<'a> {
         let mut after = query.after.clone();
         let mut tenants = Vec::new();
         let mut more = true;
-        // A tenant can be removed between being listed and being read. A page that says there is more must
-        // still have a tenant for the poller to go on from, so if all were removed, the next ones are read.
+        // A tenant can be removed between being listed and being read, which could leave a page empty. The
+        // poller asks for the next page by naming the last tenant of this one, so it could not go on from an
+        // empty page. In that case the loop reads the next tenants instead.
         while more && tenants.is_empty() {
             let mut names = match changed_since {
                 Some(since) => self.state.changed_tenants.page(self.ledger, &head, since, &after, limit)?,
@@ -156,7 +159,8 @@ impl<'a> LedgerReader<'a> {
             return;
         }
         let queue = &self.context.measure_queue;
-        // That thread works in rounds, each of which takes all the marks that are queued when it begins.
+        // The usage thread works in rounds, each of which takes all the marks that are queued when it begins.
+        // This waits for the round that deals with the marks queued so far.
         let rounds_needed = queue.rounds_when_drained();
         self.context.lifecycle.sleep_until(TIMEOUT, || queue.finished_rounds() >= rounds_needed);
         // The measured amounts have been written to the zone, and need a flush of their own.

@@ -1,8 +1,8 @@
 //! Reconciling: checking the usage ledger for errors, a few tenants at a time.
 //!
-//! The ledger keeps each tenant's totals up to date by applying changes to them, so an error would stay
-//! for ever. At a fixed interval, the *tick*, one host of the fleet therefore makes a pass over the next
-//! slice of tenants. It:
+//! The ledger keeps each tenant's totals up to date by applying changes to them, so an error would stay for
+//! ever. At a fixed interval, the *tick*, one host of the fleet therefore checks the next few tenants. That
+//! is a *pass*, and it:
 //!
 //! - adds up each tenant's totals afresh from its resources;
 //! - measures the stocks of those resources (a tenant's subdivisions, such as projects) again, if the
@@ -110,9 +110,9 @@ impl<'a> Reconciler<'a> {
         if !self.store.capabilities().shared {
             return Ok(true);
         }
-        // The store grants a turn to the first host that asks, and refuses all others for `min_gap`. That gap
-        // is a little less than a tick. Otherwise a host that came a moment early would be refused, and that
-        // tick would be left out.
+        // A *turn* is the right to make a pass. The store grants it to the first host that asks, and then
+        // refuses every request for `min_gap`. If that gap were a whole tick, a host that asked again after
+        // 59.9 s of a 60 s tick would be refused, and that tick would have no pass.
         let tick = self.state.reconcile.tick;
         let min_gap = tick - tick / 10;
         let turn_name = format!("{USAGE_METRIC_LABEL}:reconcile");
@@ -164,7 +164,8 @@ impl<'a> Reconciler<'a> {
 /// Returns the time before which the ledger may forget things.
 fn retention_start(now: Millis, keep: Duration) -> Millis {
     let start = now.minus(keep);
-    // The oldest day that a poller can ask for must still have all its tenants, so whole days are kept.
+    // A query may ask for the day that contains `start`, and must find all of that day's tenants. So `start`
+    // is rounded down to midnight, unless `keep` is less than a day.
     if keep < DAY { start } else { start.floor(DAY) }
 }
 

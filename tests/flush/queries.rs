@@ -21,7 +21,8 @@ fn answer(host: &Host, query: Query) -> Vec<Value> {
 
 /// Returns the rows of an answer as text, each as `FIRST_MINUTE+MINUTES LABEL/LABEL=VALUE`. So
 /// `0+2 200/a=3` covers two minutes from minute 0, and has the label values `200` and `a`, and the value 3.
-/// The labels are in order of name, and an empty one is left out.
+/// The labels are in order of name, so `status` comes before `tenant`. A query's rows omit a label whose
+/// value is empty, so the series with the empty tenant shows only its status, as in `2+1 200=16`.
 fn answer_text(host: &Host, query: Query) -> String {
     let mut rows = Vec::new();
     for row in answer(host, query) {
@@ -69,6 +70,8 @@ fn rows_are_picked_grouped_stepped_and_ranked() {
             (Query::new("c"), "0+1 200/a=1, 0+1 200/b=2, 1+1 500/a=4, 2+1 200=16, 2+1 200/a=8"),
             (Query::new("c").label("tenant", "a").label("status", "200"), "0+1 200/a=1, 2+1 200/a=8"),
             (Query::new("c").label("tenant", ""), "2+1 200=16"),
+            // A range selects the windows that start in it. `START` is minute 0 in Unix milliseconds, so this
+            // range begins 1 ms too late for minute 0, and ends just before minute 2.
             (Query::new("c").windows(Millis(START + 1)..Millis(START + 120_000)), "1+1 500/a=4"),
             (Query::new("c").by(NO_LABELS), "0+1 =3, 1+1 =4, 2+1 =24"),
             (
@@ -98,6 +101,7 @@ fn a_bad_query_is_refused_with_its_cause() {
     let counter = host.metrics.counter(flushed("c").labels(["l"]).max_series(None)).unwrap();
     host.metrics.counter(Spec::new("unflushed")).unwrap();
     host.metrics.events(Spec::new("e")).unwrap();
+    // This makes one series more than an answer may have rows.
     for index in 0..=MAX_ROWS {
         counter.inc([index.to_string()]);
     }

@@ -1,12 +1,14 @@
 //! The usage ledger's background work: reconciling, measuring and forgetting.
 //!
-//! Reconciling checks the tenants in turn for errors, which are called drift. Measuring runs the
-//! application's callback for a resource's stocks. Expected pages are written as `NAME:REQUESTS/BYTES` for
-//! each tenant.
+//! - *Reconciling* checks the tenants, a few in each *pass*, for errors, which are called *drift*.
+//! - A *resource* is a part of a tenant's usage that is counted separately. It is `""` where it does not
+//!   matter.
+//! - *Measuring* runs the application's callback for a resource's stocks. A *mark* asks for a resource to be
+//!   measured again.
 //!
-//! A *resource* is a part of a tenant's usage that is counted separately, and is `""` where it does not
-//! matter. A *mark* asks for a resource to be measured again. The tests' clock starts on day 20000, counted
-//! from 1970, and Redis's keys and fields name days by that number.
+//! A `MeteredHost` has the flow `requests` and the stock `bytes`. Expected pages are written as
+//! `NAME:REQUESTS/BYTES` for each tenant. The tests' clock starts on day 20000, counted from 1970, and
+//! Redis's keys and fields name days by that number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -64,9 +66,9 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
         }
         metered.host.finish();
 
-        // Hosts take turns to reconcile. A pass checks the next few tenants. A new reader makes one at once
-        // if the store grants it the turn, and its next pass is an hour later. So each of these four readers
-        // makes one pass. The cycle is four hours, so a pass covers a quarter of the ten tenants, rounded up.
+        // A new reader makes a pass at once if the store grants it the *turn*, the right to make the fleet's
+        // next pass. Its second pass would be an hour later, so each of these four readers makes one. The
+        // cycle is four hours, so a pass covers a quarter of the ten tenants, rounded up to three.
         let measured_tenants = Arc::new(Mutex::new(Vec::new()));
         for pass in 1..=4 {
             let log = measured_tenants.clone();
@@ -74,8 +76,8 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
                 log.lock().push(tenant.to_owned());
                 Ok(Some(vec![1]))
             };
-            // This takes a turn dated 1970, so that the store finds the next turn due and grants it to the
-            // new reader.
+            // The store refuses a turn soon after the previous one. This replaces the previous reader's turn
+            // with one dated 1970, so that the new reader is granted its own.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
             let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
             metered.host.start_reader(fleet.flush_without_sink(store.handle()).usage(ledger));
@@ -107,9 +109,10 @@ fn a_change_that_the_flush_was_not_told_of_is_flushed_and_counted_as_drift() {
             || zone.view().tables().unwrap().iter().all(|info| info.id != table.id() || info.records == 0);
 
         // `read` gives the series' 64-bit values, of which the first is its count. Adding to that directly
-        // bypasses the list of changed series that the flush works from. The addition is drift only if it
-        // comes after the series' last flush and before the series expires. The test cannot observe that
-        // interval, so it repeats until an addition falls inside it.
+        // bypasses the list of changed series that the flush works from. If the series is still on that list,
+        // the addition is flushed as usual, and if it has expired, there is nothing to add to. Only an
+        // addition in between is drift. The test cannot observe that interval, so it repeats until an
+        // addition falls inside it.
         let mut total = 0;
         wait_until("drift is counted", || {
             metered.add_requests(["a"]);

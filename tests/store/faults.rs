@@ -3,16 +3,19 @@
 //! Several tests compare every answer with that of a memory store, which has no faults. Equal answers show
 //! that no call was lost, applied twice or applied out of order.
 //!
-//! The *relay* is a TCP proxy between the store and Redis. For each request, its policy chooses a `Delivery`:
-//! to pass the request on, to close the connection at some point, to withhold the reply, or to hold the
-//! request until `deliver_delayed`. The argument of `Redis::start` is extra lines for the server's
-//! `redis.conf`. The numbers that the `assert_agrees_with_*` functions take are a random seed and a count of
-//! random calls to make. The hook runs before each of those calls.
+//! Those tests call `assert_agrees_with_*`, whose two numbers are a random seed and a count of random calls
+//! to make. The hook runs before each of those calls.
 //!
-//! A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
-//! *release* puts them back. A *recovery* releases the claims of shippers that are presumed dead. A *level*
-//! is a gauge's value. A *format check* is the extra request in which a store reads its namespace's format
-//! version after it has connected.
+//! The *relay* is a TCP proxy between the store and Redis. For each request, its policy chooses a `Delivery`:
+//! to pass the request on, to close the connection at some point, to withhold the reply, or to delay the
+//! request until `deliver_delayed`. The argument of `Redis::start` is extra lines for the server's
+//! `redis.conf`.
+//!
+//! - A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them.
+//! - A *recovery* puts back the claimed data of hosts that are presumed dead.
+//! - A *level* is a gauge's value.
+//! - A *format check* is the extra request in which a store reads its namespace's format version after it has
+//!   connected.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -62,7 +65,7 @@ fn nothing_is_applied_twice_or_late_through_a_faulty_relay() {
     });
 
     assert_agrees_with_hook(&open_store(&relay.url), 1, 1000, |step| {
-        // Now and then Redis forgets its scripts, and more often the held requests arrive, long out of date.
+        // Now and then Redis forgets its scripts. More often, the delayed requests arrive, long out of date.
         let step_in_cycle = step % 50;
         if step_in_cycle == 0 {
             redis.execute("SCRIPT FLUSH");
@@ -109,7 +112,8 @@ fn a_long_batch_or_claim_continues_from_the_step_whose_reply_was_lost() {
     });
     let store = open_store(&relay.url);
 
-    // Each of 1,500 windows gets two increments.
+    // The store splits calls of this size into several requests, or *steps*. Windows are 10 ms long, so each
+    // of 1,500 windows gets two increments.
     increment_windows(&store, (0..3000).map(|index| index / 2 * 10));
     store.append(&[Append::new(METRIC, &record_at(0)); 3000], None).unwrap();
 
@@ -133,7 +137,7 @@ fn a_recovery_finishes_an_interrupted_ack_rather_than_undoing_it() {
 
     // Acking an empty claim makes Redis cache the script, so that the interrupted ack gets to run.
     store.ack(&claim_all_windows(&store).ticket).unwrap();
-    // With this many windows, an ack takes several steps.
+    // With this many windows, an ack takes several requests, or *steps*.
     increment_windows(&store, (0..1500).map(|index| index * 10));
     let claim = claim_all_windows(&store);
     // The next request that the relay sees must be the ack itself. A call that has to connect can leave a
@@ -326,7 +330,8 @@ fn a_paged_read_that_a_restart_interrupts_misses_nothing() {
         keys.iter().map(|key| LevelWrite::new(address(10, key), LevelMode::Set, 1.0)).collect();
     store.set_level(&sets, None).unwrap();
 
-    // Each Redis process orders a hash in its own way, so a cursor from before the restart leads elsewhere.
+    // The store reads a large hash page by page, with a cursor. Each Redis process orders a hash in its own
+    // way, so going on with a cursor from before the restart would miss series.
     restart_during_next_read(&relay, &redis);
     assert_eq!(store.read_levels(METRIC).unwrap().series.len(), 5000);
 

@@ -4,9 +4,11 @@
 //! the prefix is fixed, are resolved in `registry.rs`.
 //!
 //! Each entry of `VARIABLES` has a variable's name, the first stage of a request at which it has a value, and
-//! the function that reads it from a `Scope`, which is a view of one request. `Start` is once the request's
-//! head has been read, `Response` is just before the response's head is sent, and `End` is when the request
-//! is over.
+//! the function that reads it from a `Scope`, which is a view of one request. The stages are:
+//!
+//! - `Start`, once the request's head has been read;
+//! - `Response`, just before the response's head is sent;
+//! - `End`, when the request is over.
 
 use http::Version;
 use jiff::Timestamp;
@@ -254,6 +256,7 @@ fn upstream_response_time(scope: &Scope<'_>) -> Option<Number> {
     Some(Time(attempt.duration(scope.now())))
 }
 
+/// The status that the server sent, or else 502 or 504 if the attempt failed through the server's fault.
 fn upstream_status(scope: &Scope<'_>) -> Option<Number> {
     let attempt = scope.info.attempts.last()?;
     let status = attempt.status.or(attempt.failure_status)?;

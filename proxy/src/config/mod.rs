@@ -1,8 +1,8 @@
 //! Loading a whole conf: the directives about processes, the `http` block, and the blocks about metrics. The
 //! last of these are read by calling the `shmeter-pingora` crate.
 //!
-//! This layer reads only the structure of `http`, which is its servers, locations and `listen`s. Every
-//! feature's directives are read by that feature's module, in `modules/`.
+//! The code here reads only the structure of `http`, which is its servers, locations and `listen`s. The
+//! directives of each feature, such as the access log, are read by that feature's code in `modules/`.
 
 mod conf;
 mod http_block;

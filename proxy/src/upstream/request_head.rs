@@ -51,7 +51,7 @@ impl<'a> RequestHead<'a> {
         set_headers: &'a [HeaderTemplate],
         mut protocol: Protocol,
     ) -> Self {
-        // HTTP/1.0 has neither chunks nor upgrades.
+        // HTTP/1.0 has neither chunks nor upgrades, so a request that needs one is sent as HTTP/1.1.
         if protocol == Protocol::Http10 && (shape.has_unknown_length() || shape.asks_for_upgrade) {
             protocol = Protocol::Http11;
         }
@@ -82,8 +82,8 @@ impl<'a> RequestHead<'a> {
         });
         self.for_each_configured_header(&mut emit);
 
-        // Pingora's `map` gives each name as the client spelt it, in the same order as the header map's own
-        // iterator.
+        // Pingora's `map` gives each name as the client spelt it, but `passes_on` needs the lower-case
+        // `HeaderName`. `names` supplies those, in the same order.
         let original = self.scope.request();
         let mut names = original.headers.iter().map(|(name, _)| name);
         // The closure never fails, so neither does `map`.

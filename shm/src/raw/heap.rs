@@ -47,7 +47,7 @@ pub enum Priority {
     Spill,
     /// For a bounded set of records that must exist however full the zone is.
     Essential,
-    /// For the few records that take over when every other priority is refused.
+    /// For the few records that are written instead when a record is refused at the other priorities.
     LastResort,
 }
 
@@ -151,10 +151,10 @@ impl Memory<'_> {
 
     /// Frees space that the caller allocated and never made visible to another thread.
     pub(crate) fn free_unpublished(&self, location: RecordRef, words: usize) {
-        // An audit, the reclaimer's search for leaked space, copies the used map and later frees what no
-        // record accounts for. If this space were freed and allocated again in between, the audit could take
-        // the new record for a leak. So during an audit the space is left allocated, for this audit or the
-        // next to free.
+        // An audit is the reclaimer's search for leaked space. It copies the used map, and later frees
+        // whatever was allocated in the copy but belongs to no record. If this space were freed here after
+        // the copy, the audit would free it a second time, when a new record may be using it. So during an
+        // audit the space is left allocated, for this audit or the next to free.
         if self.control.is_audit_running() {
             self.control.request_audit();
             return;

@@ -3,21 +3,24 @@
 //! A *record* is a key with its value, a *table* is a named set of records, and a *chain* is the linked list
 //! of the records in one hash bucket. The *reclaimer* is the one thread that frees records.
 //!
-//! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record
-//! in the order below, so what it learns from one kind is complete before it reaches the next.
+//! A write makes a record *touched*. A sweep makes it *idle* again, which starts its time to live. A deleted
+//! or expired record is *dead*. `record.rs` describes those states.
 //!
-//! 1. A **hold counter** is one process's count of *holds* on a record, such as its requests in flight.
-//!    It is removed if its process is dead, or if it has been 0 and unused since the previous sweep.
-//! 2. A **record of a user's table** is removed if it was deleted, if its table was *retired* (removed),
-//!    or if it has been idle for the table's time to live and nobody holds it. In a *tracked* table,
-//!    a changed record is *marked* until a consumer, such as a flush, takes its value. A marked record
-//!    stays.
-//! 3. A **catalogue record** describes a table. It is removed if the table was retired and is empty,
-//!    and every process that could know the table's id has *detached* (closed the zone or died).
+//! In a *tracked* table, a changed record is also *marked*, until a consumer such as a flush has taken its
+//! value. A marked record is never removed, or its last writes would be lost.
 //!
-//! The sweep also turns *touched* (recently written) records *idle*, which starts their time to live.
-//! A deleted or expired record is *dead*. `record.rs` describes those states. An *owner* is one opening
-//! of the zone by a process.
+//! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record in the
+//! order below, so what it learns from one kind is complete before it reaches the next.
+//!
+//! 1. A **hold counter** counts the *holds* that one *owner* (one opening of the zone by a process) has on a
+//!    record. An in-flight gauge takes a hold for each open request, so that the requests of a dead process
+//!    stop counting. The counter is removed if its owner is dead, or if it has been 0 and unused since the
+//!    previous sweep.
+//! 2. A **record of a user's table**, such as a series, is removed if it was deleted, if its table was
+//!    *retired* (removed), or if it has been idle for the table's time to live and has no holds.
+//! 3. A **catalogue record** describes a table, and its value is the table's `Descriptor`. It is removed if
+//!    the table was retired and is empty, and every process that could know the table's id has *detached*
+//!    (closed the zone or died). The id is this record's location, so a later table may get the same id.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -64,8 +67,8 @@ impl Retention {
         record: Record<'_>,
         now: Millis,
     ) -> Decision {
-        // A sweep meets an unlinked record only if damage has made a chain circular. Removing the
-        // record again would free its space twice.
+        // An unlinked record has already been taken out of its chain, so a sweep meets one only if damage has
+        // made a chain circular. Removing the record again would free its space twice.
         if record.state().is_dead_at(DeadStage::Unlinked) {
             return Decision::Keep;
         }
@@ -77,8 +80,9 @@ impl Retention {
     }
 
     fn decide_hold_counter(&mut self, liveness: &impl Liveness, record: Record<'_>, now: Millis) -> Decision {
-        // The state is read before the count. A thread that takes a hold after the count is read as 0
-        // touches the counter, so expiring it from the state that was read here fails.
+        // The state is read before the count, in case a thread takes a hold just after the count is read as
+        // 0. That thread makes the counter touched. The counter's state then differs from the idle `state`
+        // that was read here, so `try_expire` fails and the counter stays.
         let state = record.state();
         let Some(counter) = HoldCounter::read(record) else {
             return Decision::Remove;

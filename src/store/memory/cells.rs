@@ -1,11 +1,14 @@
 //! The memory store's arithmetic for totals and folds.
 //!
-//! A cell is what one series holds in one window of time. A total is a counter's sum, and a fold is a summary
-//! of observations. `redis/scripts/lib/cells.lua` has the same arithmetic, and the two must give
-//! bit-identical results and the same refusals (reasons for not applying a write).
+//! A *cell* is what one series holds in one window. It is one of these:
 //!
-//! The third kind of cell is a level, which is a gauge's value. Writes to levels are in `levels.rs`. Every
-//! change goes through a `Draft`, which is a metric's state with an undo log.
+//! - A *total* is a counter's sum.
+//! - A *fold* is the last, minimum, maximum, sum and count of some observations. Its type is `SummaryStats`.
+//! - A *level* is a gauge's value. Writes to levels are in `levels.rs`.
+//!
+//! `redis/scripts/lib/cells.lua` has the same arithmetic, and the two must give bit-identical results and the
+//! same refusals (reasons for not applying a write). Every change goes through a `Draft`, which is a metric's
+//! state with an undo log.
 
 use super::draft::Draft;
 use crate::error::store::Refusal;
@@ -16,7 +19,7 @@ use crate::store::writes::{Address, Increment, Observation};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Allowed {
     AnyFinite,
-    /// Only integers within ±(2^53 − 1).
+    /// Only integers within ±(2^53 − 1), the range in which an f64 keeps every integer exact.
     SafeIntegers,
 }
 

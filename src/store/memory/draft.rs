@@ -4,9 +4,11 @@
 //! operations on one metric in one part. The operations change the metric through a [`Draft`], which keeps an
 //! undo log, so that a refused operation can cancel the whole group.
 //!
-//! A *cell* is what one series holds in one window. A *record* is an event. A *level series* is the state of
-//! one series of a gauge. Before they ship, hosts copy a level series' value into each window in which it had
-//! no write. The series' `held_through` is the newest window that this copying has reached.
+//! A *cell* is what one series holds in one window, and a *record* is an event.
+//!
+//! A *level series* is the state of one series of a gauge. A gauge keeps its value between writes, so before
+//! a host ships, it reads the level series and copies each value into the windows that had no write. A
+//! series' `held_through` is the newest window that this copying has reached.
 
 use super::metric::MetricState;
 use super::records::QueuedRecord;
@@ -62,9 +64,12 @@ pub(super) struct Draft<'a> {
     state: &'a mut MetricState,
     /// What each change replaced, oldest first.
     undo_log: Vec<Undo>,
-    /// The earliest window at which this draft has started a level series, or to which it has moved a
-    /// series' `held_through` back. It is recorded so that a shipper which read the levels earlier cannot
-    /// claim (take for shipping) windows in which that series has gaps.
+    /// The earliest window in which this draft has started a level series. A late write from before a series'
+    /// first window also counts as a start, and moves `held_through` back.
+    ///
+    /// A host that read the level series before this draft does not know of the start, and has not copied the
+    /// value into the windows after it. `commit` therefore records the start, so that the store refuses that
+    /// host's *claim* (its request to take windows for shipping), which would ship the series with gaps.
     earliest_series_start: Option<Millis>,
 }
 
@@ -106,7 +111,9 @@ impl Draft<'_> {
         self.state.queue.insert(self.state.last_serial, QueuedRecord::new(record));
     }
 
-    /// Keeps the changes, and records the earliest series start in a new version of the levels.
+    /// Keeps the changes. If a level series has started, this raises `levels_version` and stores it with the
+    /// start's window. A claim states the version that its host read, and is refused if it covers a start
+    /// with a higher version.
     fn commit(self) {
         if let Some(window) = self.earliest_series_start {
             self.state.levels_version.0 += 1;
@@ -134,8 +141,9 @@ impl Draft<'_> {
                 Undo::Cell { window, key, previous: None } => {
                     let cells = windows.entry(window).or_default();
                     cells.remove(&key);
-                    // An empty window would still count as the newest when a claim raises the watermark, the
-                    // time below which windows are closed to writes.
+                    // A claim closes windows to writes, but never beyond the newest window that exists. An
+                    // empty window that was left here could count as the newest, and let the claim close too
+                    // many.
                     if cells.is_empty() {
                         windows.remove(&window);
                     }

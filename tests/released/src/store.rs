@@ -2,6 +2,9 @@
 //!
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
+//!
+//! `Cut`, `Fold` and `Turn` are the released names of `ClaimRange`, `SummaryStats` and `Lease`. They remain
+//! as deprecated aliases.
 
 use std::any::Any;
 use std::collections::BTreeMap;

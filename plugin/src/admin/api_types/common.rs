@@ -1,4 +1,4 @@
-//! The JSON bodies that several routes of the API share.
+//! The JSON bodies that several endpoints of the API share.
 //!
 //! The doc comments on these types are published in the OpenAPI description.
 

@@ -17,7 +17,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(5);
 /// A replacement worker that is yet to be started.
 pub(super) struct PendingRestart {
     pub(super) role: Role,
-    /// The generation (the loading of the conf) that the replaced worker belonged to.
+    /// The generation of the replaced worker. A generation is the workers that run one loading of the conf.
     pub(super) generation: GenerationId,
     /// The number of early failures in a row among the workers that this one succeeds.
     pub(super) early_failures: u32,

@@ -26,8 +26,8 @@ pub(crate) enum WorkerError {
     #[error("the master sent no zone")]
     MissingZone,
 
-    /// The master's file descriptors ended after the zone's. The next should be the *handover file*, in which
-    /// an exiting reader saves the in-memory store for the next reader.
+    /// The master sent the zone's file descriptor, but not the one that should follow it. That is the
+    /// *handover file*, in which an exiting reader saves the in-memory store for the next reader.
     #[error("the master sent too little")]
     MissingHandoverFile,
 
@@ -58,6 +58,7 @@ pub(crate) enum WorkerError {
     #[error(transparent)]
     Store(#[from] StoreError),
 
+    /// A reader cannot create the server for `/metrics`, the API and the status page.
     #[error(transparent)]
     AdminServer(#[from] StartError),
 

@@ -63,7 +63,8 @@ fn weights_share_the_requests_and_a_backup_waits_until_the_rest_fail() {
     // Nothing listens on 18085. That server is tried once, and then left alone for an hour.
     let _instance = start_with_pool(&sandbox, "server @:18085 fail_timeout=1h; server @:18083 backup;");
     assert_eq!(chosen_ports(&sandbox, 5), [18083; 5]);
-    // This is a prefix with no closing brace, so it matches whatever labels follow.
+    // `wait_for_sum` adds up the series that start with this text. It has no closing brace, so any labels may
+    // follow.
     let tries_of_failed_server =
         format!("shmeter_upstream_requests_total{{upstream=\"pool\",server=\"{}\"", sandbox.address(18085));
     let scrape = sandbox.wait_for_sum(&tries_of_failed_server, 1);

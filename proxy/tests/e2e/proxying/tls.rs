@@ -73,6 +73,7 @@ fn an_upstreams_certificate_is_verified_unless_the_conf_says_not_to() {
         }
         location /untrusted { proxy_pass https://@:18443; }
         location /unverified { proxy_pass https://@:18443; proxy_ssl_verify off; }";
+    // With a single writer, all the requests share its idle connections, which the last checks rely on.
     let _instance = sandbox.start(TestConf { writers: 1, http: &http, server, ..DEFAULT_CONF });
     assert_eq!(sandbox.get("/good").text(), "https HTTP/1.1");
     assert_eq!(sandbox.get("/h2").text(), "https HTTP/2.0");

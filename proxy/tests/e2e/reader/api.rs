@@ -1,4 +1,4 @@
-//! The API's routes for the instance's status, and for deleting series.
+//! The API's endpoints for the instance's status, and for deleting series.
 
 use serde_json::json;
 

@@ -1,6 +1,8 @@
 //! Reading flushed metrics and events back from the store, through the API and `shmeter query`.
 //!
 //! The mock upstream acts on the end of a request's path: `/status/N` gets status N.
+//! `TENANT_COUNTER` declares the counter `c`, whose label `tenant` is the query parameter `t`. Its windows
+//! are 366 days long, so that a test almost never crosses into a second one.
 
 use serde_json::json;
 use shmeter_test_kit::wait_until;
@@ -20,6 +22,7 @@ fn start_with_stored_data(sandbox: &Sandbox) -> Instance<'_> {
     );
     let top = "store { interval 20ms; instance edge; }";
     let instance = sandbox.start(TestConf { metrics: &metrics, top, ..DEFAULT_CONF });
+    // These requests go to the tenants 0, 1 and 2 in turn.
     send_requests(sandbox, 10);
     // U+009B followed by `2J` is the control sequence that clears a screen.
     sandbox.get("/status/503?t=\u{9b}2J");
