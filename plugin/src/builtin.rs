@@ -5,7 +5,7 @@
 //! belong to the `shmeter` crate.
 //!
 //! A metric of the kind `InFlight` is a gauge of things that are open, such as requests. When a process dies,
-//! its share leaves the gauge. A *try* is one attempt to send a request to one server of an upstream.
+//! the things that it had open stop counting.
 
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 

@@ -5,8 +5,8 @@
 //! *reclaimer*, which frees removed records, advances. The reclaimer waits for pins of older epochs to end
 //! before it frees anything (see `raw/epoch.rs`).
 //!
-//! A zone has a fixed number of slots, so each opening of the zone reserves one as a fallback. Threads use
-//! that slot under a mutex in their own process, which is slower but never waits for another process.
+//! A zone has a fixed number of slots, so a process reserves one as a fallback each time that it opens the
+//! zone. Its threads use that slot under a mutex, which is slower but never waits for another process.
 //!
 //! The shared slot always shows the oldest epoch in which any of its threads is still pinned. If it
 //! kept its first epoch until all threads had finished, threads that kept overlapping would block the
@@ -38,6 +38,8 @@ impl SharedSlot {
         if self.pins.is_empty() {
             memory.slots[self.slot_index].pin(memory.epoch());
         }
+        // The slot is now pinned in this epoch or an older one, and either protects this thread. The thread's
+        // own epoch is noted so that `unpin` can move the slot forward once the older pins have ended.
         let epoch = memory.epoch();
         match self.pins.last_mut() {
             Some(newest) if newest.epoch == epoch => newest.count += 1,

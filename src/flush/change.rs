@@ -1,8 +1,8 @@
 //! The entries of the journal, which is the queue of what waits to be sent to the store.
 //!
-//! A change is stored in postcard's wire format, and one build may have to send what another wrote. Postcard
-//! encodes by position and stores no names, so the order of the fields and variants here is part of the
-//! zone's format.
+//! A change is stored in postcard's wire format. The journal is in the zone, so after an upgrade the new
+//! program sends what the old one wrote. Postcard encodes by position and stores no names, so the order of
+//! the fields and variants here is part of the zone's format.
 //!
 //! A *checkpoint* is the step of a flush that appends each series' change to the journal. A *fingerprint* is
 //! the hash by which the journal names a metric.

@@ -1,12 +1,13 @@
 //! Carrying a gauge's levels (its values) forward through the windows in which nobody wrote them.
 //!
 //! A gauge is flushed only when it is written, yet it must have a row in every window. So before windows
-//! ship, each series' level is copied into the windows that it skipped. Such a copy is called a hold.
-//! For each series the store remembers the newest window that holds have reached (`held_through`), and the
-//! level there.
+//! ship, each series' level is copied into the windows that it skipped. A *hold* is the write that
+//! asks the store for one such copy. A window that has a level of its own gets a hold too. That hold copies
+//! nothing, but advances the series' `held_through`: the newest window that its holds have reached, after
+//! which the next holds start.
 //!
 //! A series stops being held when its gauge's `expire` has passed since its last write, or when it is ended
-//! because it was deleted or its host no longer flushes it.
+//! because it was deleted or its host no longer flushes it. The store's name for `expire` is `hold_for`.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +29,7 @@ const MAX_WRITES_PER_CALL: usize = 250;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MetricStatus {
     Active,
-    /// For a long time, no host has told the store that it still flushes the metric.
+    /// For longer than `recover_after`, no host has told the store that it still flushes the metric.
     Abandoned,
 }
 
@@ -52,8 +53,8 @@ struct Hold {
 /// Sends writes of levels to the store, in calls that are small enough not to stall it.
 pub(super) fn write(store: &dyn Store, writes: &[LevelWrite<'_>]) -> Result<()> {
     for part in writes.chunks(MAX_WRITES_PER_CALL) {
-        // A batch id lets the store recognize a resent batch of the journal (the zone's queue for the store).
-        // These writes do not come from the journal, so the id is `None`.
+        // `None` is the batch id, with which the store would recognize a repeat. These writes need none,
+        // because they are holds and sets. Unlike an add, each gives the same level if it is applied twice.
         store.set_level(part, None)?;
     }
     Ok(())
@@ -88,9 +89,9 @@ pub(crate) fn hold_all(
     }
     // With the cutoff, the store spares a series that has been written since it was read above.
     store.drop_levels(&metric, &expired_keys, expiry_cutoff)?;
-    // `levels.version` identifies the state that was read above. With it, the store refuses to hand over
-    // these windows for shipping if a series has started in them since that read. That series would lack its
-    // holds.
+    // Another host may have started a series in these windows since `read_levels`. That series has had no
+    // holds, so it would ship with windows missing. `levels.version` lets the store detect such a series, and
+    // refuse to hand the windows over for shipping.
     Ok(ClaimRange::up_to(reached).levels_as_of(levels.version))
 }
 

@@ -112,11 +112,13 @@ impl<'a> Aggregator<'a> {
         } else if let Some(Step::All) = self.query.step
             && let Some(span) = self.span
         {
-            // The row covers the time from the start of the first window to the end of the last.
+            // The row covers the time from the start of the first window to the end of the last. That is
+            // the distance between their starts, plus the length of one window, which `resolution` still is.
             row.window = span.first;
             row.resolution += span.last.since(span.first);
         }
-        // A sum gets an id of its own, so that it cannot be mistaken for a row that is shipped.
+        // A sum still has the id of one of the rows that went into it. It gets an id of its own, so that it
+        // cannot be mistaken for that row, which a sink will receive.
         let is_sum = self.query.by.is_some() || self.query.step.is_some();
         if is_sum {
             row.id = self.builder.row_id(row.window, &(&row.labels, row.resolution));
@@ -125,7 +127,8 @@ impl<'a> Aggregator<'a> {
     }
 }
 
-/// Adds `later` to `total`.
+/// Adds `later` to `total`. `later` is the row that was read later, which is from a newer window or from
+/// another series in the same window. A summary keeps the `last` of the row that was read last.
 fn merge(total: &mut Measure, later: Measure) {
     match (total, later) {
         (Measure::Value(total), Measure::Value(later)) => *total += later,
@@ -168,6 +171,9 @@ pub(super) fn keep_top(rows: &mut Vec<Row>, count: usize) {
 }
 
 /// Returns what a row adds to the total by which its labels are ranked.
+///
+/// A gauge is treated like a counter, so its levels in all of the answer's rows are added up. Among sets of
+/// labels that have equally many rows, that ranks them by their average level.
 fn ranking_value(measure: &Measure) -> f64 {
     match measure {
         Measure::Value(value) => *value,

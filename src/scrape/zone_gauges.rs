@@ -19,7 +19,8 @@ pub(super) fn zone_gauges(prefix: &str, buffers: &[FamilyBuffer], usage: Usage) 
     [
         family(SERIES, series_counts.collect()),
         family(ZONE_SIZE, vec![sample(Vec::new(), usage.size)]),
-        // This is the number of threads that have kept reclaim waiting for over a second.
+        // Reclaim cannot free a series while a thread may still be using it. This is the number of threads
+        // that have kept reclaim waiting in that way for over a second.
         family(ZONE_STALLED, vec![sample(Vec::new(), usage.stalled)]),
         family(ZONE_USED, vec![sample(Vec::new(), usage.taken())]),
     ]

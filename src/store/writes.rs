@@ -68,7 +68,8 @@ impl<'a> Increment<'a> {
 pub struct Observation<'a> {
     /// The cell to merge into.
     pub at: Address<'a>,
-    /// A summary of the values. Its `last` replaces the cell's, and its `count` must be at least 1.
+    /// A summary of the values, which the store calls a *fold*. Its `last` replaces the cell's, and its
+    /// `count` must be at least 1.
     pub fold: SummaryStats,
 }
 
@@ -86,8 +87,8 @@ impl<'a> Observation<'a> {
 pub enum LevelMode {
     /// Sets the level, from this window until the next window that has a write of its own.
     ///
-    /// A set that is moved out of a closed window does nothing if the window in which it lands already has a
-    /// write to the series that was not moved, because that write is newer.
+    /// A late set never replaces a newer write. Say that a set for 10:00 arrives after that window has
+    /// closed, and so lands in 10:01. It does nothing if the series has a write that was aimed at 10:01.
     Set,
     /// Adds to the level, in this window and in every later one.
     Add,
@@ -108,14 +109,15 @@ pub struct LevelWrite<'a> {
     pub mode: LevelMode,
     /// The new level for a set, or the amount for an add.
     ///
-    /// For a hold, this is the level that the shipper read for the window. The store uses it only if the
-    /// window is closed, or an earlier hold has already carried the series to a later window. Otherwise the
-    /// store works the level out itself.
+    /// For a hold, this is the level that the shipper read for the window. A write may have arrived since
+    /// that read, so the store normally works the level out itself. It uses this value only where it cannot:
+    /// if the window is closed, or an earlier hold has already carried the series to a later window.
     pub value: f64,
     /// If set, a set or an add is refused unless the series' value and every changed cell end up as
     /// integers within ±(2^53 − 1).
     pub integer: bool,
-    /// How long the level lasts without a write. An add that comes later than that starts from 0.
+    /// How long the level lasts without a write, which is a gauge's `expire`. An add that comes later than
+    /// that starts from 0.
     pub hold_for: Option<Duration>,
 }
 
@@ -157,16 +159,16 @@ impl<'a> Append<'a> {
 
 /// Identifies a batch of writes, so that it takes effect once even if another process sends it again.
 ///
-/// For each metric, the store remembers the highest sequence number that it has seen from each writer. A
-/// batch whose number is not higher counts as a repeat, and is not applied again. So a writer's numbers
-/// must rise, and a repeat must contain the same operations on that metric as the original.
+/// For each metric, the store remembers the highest sequence number that it has seen from each source of
+/// batches. A batch whose number is not higher counts as a repeat, and is not applied again. So a source's
+/// numbers must rise, and a repeat must contain the same operations on that metric as the original.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchId {
     /// Identifies the source of the batches. It must stay the same when another process takes over.
     ///
     /// This is not a writer in the sense of a worker process. A flush uses the UUID of its zone.
     pub writer: Uuid,
-    /// The batch's number among the writer's batches.
+    /// The batch's number among its source's batches.
     pub sequence: u64,
 }
 
@@ -176,7 +178,7 @@ pub struct BatchId {
 pub struct Receipt {
     /// The index in the batch of each operation that was skipped, with the reason, in order of index.
     ///
-    /// Only a batch with a [`BatchId`] skips operations. A repeat of a writer's latest batch gets the same
-    /// list again.
+    /// Only a batch with a [`BatchId`] skips the operations that the store refuses. Any other batch fails
+    /// instead. A repeat of a source's latest batch gets the same list again.
     pub skipped: Vec<(usize, Refusal)>,
 }

@@ -1,9 +1,10 @@
 //! Declaring usage meters, and writing to them. A *meter* is a flow or a stock, and a *resource* is one of a
 //! tenant's things, such as a bucket. A write is on the path of a request, so it only touches the zone.
 //!
-//! Each meter has a table in the zone, with a series for each tenant and resource. A series holds only what
-//! has not been flushed to the ledger, and expires soon after it has been flushed. Its value is these 64-bit
-//! *words*, in which a stock's *level* is the amount last reported:
+//! Each meter has a table in the zone, with a series for each tenant and resource. The ledger keeps the
+//! lasting totals, so a series is needed only until it has been flushed, and expires soon afterwards. Its
+//! value is the 64-bit *words* below. A flush sends a series whose last two words differ. A stock's *level*
+//! is the amount last reported.
 //!
 //! ```text
 //! flow   | total | total when last flushed |
@@ -111,8 +112,9 @@ impl MeterWriter {
         }
         if self.table.upsert(&key, Create::default(), |words, _| apply(words, whole_amount)).is_err() {
             self.count_error(ErrorReason::ZoneFull);
-            // The amount still counts, with `OVERFLOW` as both its tenant and its resource. If the zone's
-            // last-resort reserve is full too, the error that was just counted is all that can be done.
+            // The amount still counts, with `OVERFLOW` as both its tenant and its resource. That series
+            // may use the space that a full zone keeps back as a last resort. If that space is full too, the
+            // amount is lost, and only the error is counted.
             let in_reserve = Create::default().priority(Priority::LastResort);
             let _ = self.table.upsert(&[OVERFLOW; 2], in_reserve, |words, _| apply(words, whole_amount));
         }

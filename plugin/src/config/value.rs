@@ -60,8 +60,8 @@ impl ValueRule {
     /// so that 0.000123 times a million is 123. A real fraction stays a fraction.
     fn scale_to_whole(&self, value: f64) -> f64 {
         let product = value * self.scale;
-        // Parsing the value, parsing the scale and multiplying each round once. Four epsilons cover all
-        // three.
+        // There are three roundings: in parsing the value, in parsing the scale, and in multiplying. Each has
+        // a relative error below one epsilon, so four epsilons cover them all.
         let tolerance = 4.0 * f64::EPSILON * product.abs();
         // With a scale of 1 nothing was multiplied, so any fraction was in the value itself.
         let is_rounding_error = self.scale != 1.0 && (product - product.round()).abs() <= tolerance;

@@ -226,8 +226,8 @@ impl<'conf> VariableRegistry<'conf> {
         let map = Map::read(directive, |word, regex| self.compile_with_captures(word, Stage::End, regex))?;
         self.maps_in_progress -= 1;
 
-        // `maps_in_progress` does not count the maps that were compiled earlier, so the whole chain's length
-        // is checked here.
+        // A chain may continue through maps that were compiled earlier, which `maps_in_progress` does not
+        // count. So the whole chain's length is checked here.
         if map.requirements().map_depth > MAX_MAP_DEPTH {
             return Err(too_deep());
         }

@@ -16,6 +16,7 @@ pub(crate) struct RuntimeFiles {
 impl RuntimeFiles {
     pub(super) fn read(top: Block<'_>, snapshot: &ConfigSnapshot) -> Result<RuntimeFiles> {
         let pid = top.value("pid", |word| values::file_path(word, snapshot))?;
+        // The default is a file in `/dev/shm` that is named after the conf's path, with the extension `pid`.
         let pid = pid.unwrap_or_else(|| default_runtime_path(snapshot, "pid"));
         let zone = ZoneConf::read(top, snapshot)?;
         // `path_span` is where the conf gives the zone's path, and is `None` if the path is the default.

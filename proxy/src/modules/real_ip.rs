@@ -51,10 +51,10 @@ impl Module for RealIp {
         if self.trusted.is_empty() {
             return;
         }
-        // This method also runs for the `server` block. The post-read phase runs only the server's handlers,
-        // and the rewrite phase only those of the chosen location. So the server's settings apply first, and
-        // a request which reaches no location is logged with the right address. The location's settings then
-        // replace that result.
+        // This method runs for each `server` block as well as for each location. The post-read phase comes
+        // before a location is chosen, and runs only the server's handlers. It gives the right address to a
+        // request that reaches no location. The rewrite phase then runs only the chosen location's handlers,
+        // which replace that address according to the location's own settings.
         location.add_handler(Phase::PostRead, self.clone());
         location.add_handler(Phase::Rewrite, self.clone());
     }

@@ -28,7 +28,7 @@ const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(100);
 /// Serves the connections that arrive on `sockets`, and returns once `server` has drained or stopped.
 ///
 /// `accept_guard` is dropped as soon as no more connections are accepted, which may be long before this
-/// returns.
+/// returns. Once every thread has dropped its guard, the process knows that it has stopped accepting.
 pub(crate) async fn serve<A>(
     server: Server<A>,
     sockets: Vec<std::net::TcpListener>,
@@ -93,7 +93,8 @@ struct Connections<A> {
     server: Arc<Server<A>>,
     /// One task for each connection.
     tasks: JoinSet<()>,
-    /// The same tasks, the oldest first. This stays empty unless the server limits its connections.
+    /// The same tasks, the oldest first. This stays empty unless the server has `max_connections`, which is a
+    /// limit for each socket of each thread. At the limit, a new connection closes the oldest.
     oldest_first: VecDeque<AbortHandle>,
 }
 

@@ -19,7 +19,8 @@ pub(super) struct UpstreamClient {
 }
 
 impl UpstreamClient {
-    /// Creates a client that keeps up to `max_idle` idle connections of HTTP/1, and as many of HTTP/2.
+    /// Creates a client that keeps up to `max_idle` idle connections of HTTP/1, and as many of HTTP/2. Each
+    /// limit is for all peers together.
     pub(super) fn new(max_idle: usize) -> UpstreamClient {
         let conf = ServerConf { upstream_keepalive_pool_size: max_idle, ..ServerConf::default() };
         UpstreamClient {

@@ -21,7 +21,8 @@ pub(crate) struct ForwardOptions {
     pub(crate) balancer: Arc<LoadBalancer>,
     pub(crate) connect: ConnectOptions,
     pub(crate) timeouts: Timeouts,
-    /// `proxy_next_upstream_tries`. `None` allows one attempt at each address of the upstream's servers.
+    /// The most attempts for one request, from `proxy_next_upstream_tries`. `None` allows one attempt at each
+    /// address of the upstream's servers.
     pub(crate) max_tries: Option<u32>,
     /// The conf's `proxy_set_header`s.
     pub(crate) set_headers: Arc<[HeaderTemplate]>,

@@ -31,7 +31,7 @@ pub(crate) trait Key {
         count
     }
 
-    /// Returns whether this key equals `stored`, the key of a record.
+    /// Returns whether this key equals `stored`, the key of a record (an entry of the zone's hash table).
     #[inline(always)]
     fn matches(&self, stored: &[AtomicU64]) -> bool {
         let mut index = 0;

@@ -4,9 +4,11 @@
 //! [`LedgerData`](super::ledger_data::LedgerData), so none can fail. The scripts in `redis/scripts/ledger/`
 //! implement the same ledger, and the two must give the same answers.
 //!
-//! A *posting* is one update to one meter of a tenant's resource. An *instance* is a host. The ledger numbers
-//! its changes, and the *epoch* is an id that changes when that history may have been lost, so numbers from
-//! two epochs cannot be compared. A *lease* is the sole right to measure one resource's stocks.
+//! - A *posting* is one update to a flow or a stock of a *resource*, which is a subdivision of a tenant.
+//! - An *instance* is a host that flushes to the ledger.
+//! - The ledger numbers its changes, so that a client can ask which tenants have changed since a given
+//!   number. The *epoch* is an id that changes when that history may have been lost, as after a restart.
+//! - A *lease* is the sole right to ask the application for one resource's stocks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -43,7 +45,7 @@ impl Ledger for MemoryStore {
 
     fn head(&self) -> Result<LedgerHead> {
         let contents = self.contents.lock();
-        // The low 32 bits of a UUIDv7 are random.
+        // The store's epoch is a UUIDv7, whose low 32 bits are random, so they serve as the ledger's epoch.
         let epoch = contents.epoch.as_u128() as u32;
         Ok(contents.ledger.head(epoch))
     }

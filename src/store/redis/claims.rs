@@ -1,13 +1,14 @@
 //! Takes, settles and recovers claims in the Redis store.
 //!
-//! A claim holds a metric's windows or records while a shipper sends them to a sink. It is settled by an ack,
-//! which deletes the data, or by a release, which puts the data back.
+//! A claim sets a metric's windows or records (events) aside while a reader sends them to a sink. It is
+//! settled by an ack, which deletes the data, or by a release, which puts the data back. To recover is to
+//! release the old claims of readers that are presumed dead. A `Ticket` names one claim.
 //!
 //! Redis serves no other client while a script runs, so each script here does a limited amount of work,
 //! called a *step*. The functions in this module repeat the call until the script says that it is done.
 //!
-//! A *record* is an event, and a *cell* is what one series holds in one window. A *level series* is a gauge.
-//! A *numbered* call carries a sequence number, so that it takes effect once even if it is resent.
+//! Each step is a *numbered* call: it carries a sequence number, so that it takes effect once even if it is
+//! resent.
 
 use std::time::Duration;
 
@@ -29,10 +30,11 @@ const DONE: i64 = 0;
 const MORE: i64 = 1;
 /// Another call has settled the claim, or has begun to.
 const SETTLED: i64 = 2;
-/// A level series has started since the caller read the metric's level series to fill in their empty windows.
-/// The new series would ship with windows missing, so no claim was taken.
+/// Before a reader claims a gauge, it copies each series' value into the windows that had no write. A new
+/// series has started since then, and would ship with windows missing, so no claim was taken.
 const LEVELS_CHANGED: i64 = 3;
-/// A cell could not be put back. A refusal code follows.
+/// A release could not put back a *cell*, which is what one series holds in one window. A code for the reason
+/// follows.
 const REFUSED: i64 = 4;
 
 /// The two ways to settle a claim.
@@ -46,8 +48,9 @@ pub(super) enum Settlement {
 pub(super) fn claim_windows(session: &mut Session, metric: &str, range: ClaimRange) -> Result<Claim> {
     let ticket = Ticket::new(metric);
     let up_to = clamp_time(range.up_to);
-    // The claim also takes the windows that start at or after `ahead_from`. The script requires this
-    // argument, so `None` is sent as a time later than the start of any window.
+    // The claim also takes the windows that start at or after `ahead_from`, which is meant for the final
+    // shipment from a store that is not durable. The script requires this argument, so `None` is sent as a
+    // time later than the start of any window.
     let ahead_from = clamp_time(range.ahead_from.unwrap_or(Millis::MAX));
     let levels_as_of = range.levels_as_of.map(|version| version.0);
     let last_reply = run_steps(session, &script::CLAIM, &ticket, |call| {

@@ -1,9 +1,10 @@
 //! The binary forms of the operations that the Redis store's scripts receive, and of the cells, series and
 //! records that they keep in Redis.
 //!
-//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
-//! observations) or a *level* (a gauge's value). A *level series* is the state that a gauge keeps between
-//! windows, and a *record* is an event.
+//! - A *cell* is what one series holds in one window: a *total* (a counter's sum), a *fold* (a summary's
+//!   `SummaryStats`) or a *level* (a gauge's value).
+//! - A *level series* is the state that one series of a gauge keeps between windows.
+//! - A *record* is an event.
 //!
 //! Every number is a little-endian f64, even a time or a count, because that is Lua's only type of number.
 //! Binary f64s keep every bit, which Redis's own decimal arithmetic (`HINCRBYFLOAT`) would not.
@@ -21,7 +22,7 @@ use crate::util::millis::{MAX_TIME, Millis, duration_to_millis};
 
 // The first byte of a stored cell, which gives its kind. `scripts/lib/cells.lua` has the same letters. A
 // level is *written* if a write was aimed at its window, *moved* if a write was aimed at an earlier window
-// that was closed, and *carried* if it was copied into a window that had no write.
+// that shipping had already closed, and *carried* if it was copied into a window that had no write.
 const TOTAL_TAG: u8 = b't';
 const FOLD_TAG: u8 = b'f';
 const WRITTEN_LEVEL_TAG: u8 = b'w';
@@ -169,8 +170,8 @@ pub(super) fn encode_record(record: &Record) -> Vec<u8> {
     postcard::to_extend(&record.fields, bytes).unwrap_or_default()
 }
 
-/// Decodes a record as it is stored: a serial number that the script added, and then what
-/// [`encode_record`] wrote.
+/// Decodes a record as it is stored: a serial number, and then what [`encode_record`] wrote. The script adds
+/// the serial number so that Redis's sorted set does not merge two equal records.
 pub(super) fn decode_record(bytes: &[u8]) -> Option<Record> {
     let (numbers, rest) = bytes.split_at_checked(2 * size_of::<f64>())?;
     let [_serial, time] = read_f64s(numbers)?;

@@ -104,7 +104,8 @@ impl RedisRouter {
 
     /// Runs calls in a pipeline, and returns their replies in the same order.
     ///
-    /// The calls must all have different keys, because retries can change the order in which they run.
+    /// The calls must all have different keys. A call that is retried runs after the later calls that
+    /// succeeded, so two calls on one key could take effect in the wrong order.
     pub(super) fn run(&mut self, calls: &[Call]) -> Result<Vec<Value>> {
         self.run_with_retry_timeout(calls, self.retry_timeout)
     }
@@ -258,7 +259,7 @@ impl RedisRouter {
         self.key_owners.insert(key.into(), owner);
     }
 
-    /// Closes the connection to a server that has failed, and drops every route that leads to it.
+    /// Closes the connection to a server that has failed, and forgets which keys that server owns.
     fn forget_node(&mut self, node: &Node) {
         self.connections.remove(node);
         self.key_owners.retain(|_, owner| owner != node);

@@ -34,7 +34,7 @@ pub(crate) fn find_imports(tree: &ModuleTree) -> Vec<Import> {
     let mut first_imports = BTreeMap::new();
     for (id, module) in tree.modules.iter().enumerate() {
         // A `pub use` only passes a name on, and does not count as an import. The inline paths are those that
-        // the code writes outside `use` lines.
+        // the code writes outside `use` lines. A leaf is one path of a `use` line: `use a::{b, c}` has two.
         let private_uses = module.uses.iter().filter(|leaf| !leaf.is_reexport);
         let paths = private_uses.map(|leaf| &leaf.path).chain(&module.inline_paths);
         for path in paths {

@@ -21,7 +21,7 @@ pub(super) struct LogFile {
     /// `None` until the file has been opened. Lines are dropped until then. The lock lets `reopen_files`
     /// replace the file while other threads are logging.
     file: RwLock<Option<File>>,
-    /// Whether the last write failed. Only the first failure in a row goes to the error log.
+    /// Whether the last write failed. Of consecutive failures, only the first goes to the error log.
     is_failing: AtomicBool,
 }
 

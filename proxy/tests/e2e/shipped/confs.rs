@@ -26,7 +26,8 @@ const SURROUNDINGS: [&str; 9] = [
 fn create_named_files(sandbox: &Sandbox, conf: &str) {
     for name in first_captures(r"([\w-]+)\.pem;", conf) {
         // `ca.pem` is the sandbox's certificate authority, which is created with the first certificate
-        // that it signs. So for `ca`, this creates a certificate with the arbitrary name `signed`.
+        // that it signs. So for `ca`, this creates a certificate with the arbitrary name `signed`. Any host
+        // name will do, because `-t` makes no connections.
         let certificate = if name == "ca" { "signed" } else { name };
         sandbox.create_certificate(certificate, "shop.example");
     }

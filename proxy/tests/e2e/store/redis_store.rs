@@ -106,6 +106,7 @@ fn a_reload_switches_to_another_redis_address_and_password() {
     reload_with_redis(&sandbox, &format!("redis://:right(at){}", second.address()));
     wait_until("the second Redis has the seven requests", || stored_total(&sandbox) == Some(7.0));
 
+    // Each count went to only one Redis, so the first still has just its own ten.
     reload_with_redis(&sandbox, &first.url());
     assert_eq!(stored_total(&sandbox), Some(10.0));
 }

@@ -5,17 +5,19 @@
 -- deletes them, or a release puts them back. lib/settling.lua does both. It also defines `budget`, which is
 -- how much more work this step may do, and the counts `restored_windows` and `restored_records`.
 --
--- A cell is what one series holds in one window. A claim's fate is whichever of an ack and a release has
--- begun.
---
 -- An old claim is released, which puts its data back to be shipped again. The exception is a claim whose
--- ack had begun: its data has been shipped, so the ack is finished instead.
+-- reader died partway through the ack, which the claim's `fate` shows. The sink already has that data, so the
+-- ack is finished instead.
+--
+-- The files under "Uses" are prepended to this script. lib/common.lua gives `call` (which is `redis.call`),
+-- and builds key names such as CLAIMS_KEY from KEYS[1].
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/claims.lua, lib/settling.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1  the age from which a claim is recovered, in milliseconds
--- Returns: { REFUSED, a refusal code } if a cell cannot be put back, and otherwise a list of five items:
+-- Returns: { REFUSED, a refusal code } if a cell (what one series holds in one window) cannot be put back,
+-- and otherwise a list of five items:
 --   1  DONE or MORE
 --   2  the number of claims that this step finished releasing
 --   3  the number of windows that this step put back
