@@ -90,6 +90,7 @@ fn private_bytes() -> u64 {
 }
 
 fn private_bytes_of_writer(library: Library, series_count: usize) -> u64 {
+    // All three counters are created whichever one is measured. The zone has 32 MiB.
     let shmeter = new_zone(32).counter(spec()).unwrap();
     let prometheus = prometheus_counter();
     // A real program's label values come from requests, so the keys of prometheus-client's `Family` are owned
@@ -154,6 +155,7 @@ fn peak_private_bytes_of_reader(series_count: usize) -> u64 {
 /// Once a second, creates new series that expire after a second, and scrapes.
 fn churn() -> Vec<ChurnPeaks> {
     const SECOND: Duration = Duration::from_secs(1);
+    // The zone has 32 MiB.
     let metrics = new_zone(32);
     let counter = metrics.counter(spec().expire(SECOND)).unwrap();
     let _reclaim = Reclaim::new(&metrics).spawn().unwrap();

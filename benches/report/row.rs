@@ -37,8 +37,8 @@ pub struct Row {
 }
 
 impl Row {
-    /// Returns, for each round, the subject's sample divided by that of the cheapest peer, which is the peer
-    /// with the lowest values overall. Returns `None` if the row has no peers.
+    /// Returns, for each round, the subject's sample divided by that of the cheapest peer, which is the one
+    /// peer whose values are lowest when all rounds are considered. Returns `None` if the row has no peers.
     pub fn ratios(&self) -> Option<Samples> {
         let cheapest = self.subject.cheapest_peer(&self.peers)?;
         Some(self.subject.ratios_to(cheapest))

@@ -54,7 +54,8 @@ struct Tables {
     counts: Dict,
     /// Keys that expire at once, and so give the reclaimer something to free.
     expiring: Dict,
-    /// The table in which the victim takes a hold: a count on a record that must end with its process.
+    /// The table in which the victim takes a *hold*, as an in-flight gauge does for each open request. The
+    /// hold must stop counting once the victim has died.
     held: Table,
     /// A table whose changed records the zone keeps for `Reclaimer::take_changed`. They expire at once.
     tracked: Table,
@@ -133,7 +134,8 @@ fn run_victim_script(signal: Signal) {
     tables.increment_tracked();
     drop(zone.renew().unwrap());
 
-    // Reclaim, write to records that the first pass made idle, and reclaim again.
+    // Reclaim, write, and reclaim again. The first pass marks the records as idle, which starts their time to
+    // live, so these writes take the path that clears that mark.
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
     run_pass(&mut reclaimer);
     reclaimer.take_changed(|_| true);
@@ -290,8 +292,8 @@ fn a_kill_at_any_point_loses_no_finished_write_and_leaks_nothing() {
     let test_name = "crash_tests::a_kill_at_any_point_loses_no_finished_write_and_leaks_nothing";
     for_each_crash_point(test_name, |_, tables, victim| {
         let point = victim.point.as_str();
-        // `wait` would close the victim's standard input, which would let the victim go past its crash
-        // point before the signal arrives.
+        // After signalling itself, the victim blocks on its standard input until the signal takes effect.
+        // `wait` would close that input, and the victim could then run past its crash point.
         let _stdin = victim.process.stdin.take();
         assert!(!victim.process.wait().unwrap().success());
 
@@ -328,6 +330,8 @@ fn a_stop_at_any_point_blocks_no_writer_and_corrupts_nothing() {
         if let Some(mut reclaimer) = zone.reclaimer().unwrap() {
             // With a timeout of zero, a pass returns false instead of waiting for the stopped victim.
             let passes_finished = (0..3).all(|_| reclaimer.pass(Duration::ZERO, |_| ()));
+            // At a point outside reclaim, the victim is in the middle of a write, and may be using a record.
+            // The passes must then not all finish.
             let is_victim_writing = !point.starts_with("reclaim.");
             assert!(!(passes_finished && is_victim_writing), "a pass did not wait for a writer at {point}");
         }

@@ -4,9 +4,10 @@
 //! applies each number once. A batch's extent and number are recorded in the zone before it is sent, so
 //! after a lost reply or a killed reader, exactly the same batch is sent again.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. Its *head* is the oldest change that
-//! the store has not acknowledged, and its *tail* is its end. A batch is *open* from when it is recorded
-//! until the store acknowledges it. A *fingerprint* is the hash by which the journal names a metric.
+//! - The *journal* is the zone's queue of changes that wait for the store. Its *head* is the oldest change
+//!   that the store has not acknowledged, and its *tail* is where the next change will go.
+//! - A batch is *open* from when it is recorded until the store acknowledges it.
+//! - A *fingerprint* is the hash by which the journal names a metric.
 
 use rustc_hash::FxHashMap;
 
@@ -32,7 +33,7 @@ pub(super) struct Batch {
 
 /// Returns the batch that is open, or else opens a new one. Returns `None` if the journal is empty.
 ///
-/// Damaged changes are logged, if `loss_log` allows it, and left out.
+/// Damaged changes are left out, and logged at the rate that `loss_log` allows.
 pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<Batch> {
     let open_batch = journal.open_batch();
     let head = journal.head();
@@ -50,7 +51,9 @@ pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<B
             *metric_weight += weight(&change.delta);
             let is_over_limit =
                 *metric_weight > MAX_WEIGHT_PER_METRIC || entry.end.bytes_since(head) > MAX_BATCH_BYTES;
-            // An open batch must be repeated whole, and a new one must not be empty.
+            // The limits give way in two cases. An open batch is sent again under its old number, so it must
+            // have the same changes as before. And a new batch takes its first change however large that is,
+            // or the change would never be sent.
             let may_end_here = open_batch.is_none() && end > head;
             if is_over_limit && may_end_here {
                 break;
@@ -69,10 +72,11 @@ pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<B
     Some(Batch { marker, changes })
 }
 
-/// Returns the lowest sequence number that a new batch may have: the system's time in microseconds.
+/// Returns the lowest sequence number that a new batch may have: the system's time in milliseconds, times
+/// 1,000.
 ///
-/// A zone that was restored from an old copy would otherwise reuse numbers, and the store would take its
-/// new batches for repeats.
+/// If numbers only counted up from the previous batch, a zone that was restored from an old copy would reuse
+/// some, and the store would take its new batches for repeats.
 fn min_sequence() -> u64 {
     (Clock::default().now().0 as u64).saturating_mul(1000)
 }
@@ -85,8 +89,9 @@ fn weight(delta: &Delta) -> usize {
         Delta::Histogram { counts, .. } => 1 + counts.iter().filter(|&&count| count > 0).count(),
         Delta::Flow { .. } | Delta::Stock { .. } => 8,
         // This change ends all of a host's series of a gauge, so it must stay in order with the gauge's other
-        // changes. Within a batch, changes are regrouped by kind before they are sent. The maximum weight
-        // therefore keeps the gauge's other changes out of this batch.
+        // changes: a level that was set after it must not be ended by it. But a batch does not keep that
+        // order, because its changes are regrouped by kind before they are sent. With the maximum weight,
+        // this change leaves no room in its batch for another change of the gauge.
         Delta::InstanceEnded => MAX_WEIGHT_PER_METRIC,
         Delta::Counter { rest: Some(_), .. }
         | Delta::Summary(_)

@@ -1,9 +1,10 @@
-//! Events: individual records, like log lines, that pass through the zone on their way to the store.
+//! Events: individual entries, like log lines, that pass through the zone on their way to the store.
 //!
-//! Each event is a record of its own in the zone. All of its data is in the record's key, which is the
-//! event's fields followed by a UUIDv7 that gives its time and makes it unique. The record is removed
-//! soon after the flush has taken it. Its value is a single 64-bit word, which the flush sets when it takes
-//! the event. `flush_words` is the number of such words in a record, and so is 1 for an event.
+//! The zone is a hash table whose entries, each a key and a value, are called *records*. Each event is a
+//! record of its own. All of its data is in the record's key, which is the event's fields followed by a
+//! UUIDv7 that gives its time and makes it unique. The record is removed soon after the flush has taken it.
+//! Its value is a single 64-bit word, which the flush sets when it takes the event. `flush_words` is the
+//! number of words that a metric's records reserve for the flush, and so is 1 for an event.
 
 use shmeter_shm::{Create, InsertError, Priority, Zone};
 use smallvec::SmallVec;

@@ -30,8 +30,9 @@ impl MessageBuilder {
         MessageBuilder { shape: shape.clone(), upper_bounds }
     }
 
-    /// Returns the message for the series `entry`. The value of an in-flight gauge is not in its words: it is
-    /// the number of *holds* on the series, one for each operation in progress, which `holds` has.
+    /// Returns the message for the series `entry`. The value of an in-flight gauge is not in its words. Each
+    /// process counts its own open requests, as *holds* on the series, so that a dead process's requests stop
+    /// counting. `holds` has the totals of those counts.
     pub(super) fn build(
         &self,
         entry: Entry<'_>,

@@ -1,5 +1,5 @@
-//! Listing, a page at a time, the tenants that have changed since the last poll by a poller, such as a
-//! billing system.
+//! Listing the tenants that have changed since an earlier poll. A *poll* is one reading of the ledger, a page
+//! at a time, by a program such as a billing system.
 //!
 //! Each change to a tenant takes the next number of one sequence, and the ledger lists tenants in the order
 //! of their latest changes. But a poll's pages are sorted by tenant name, so each page needs the whole list
@@ -29,8 +29,8 @@ struct ChangedTenants {
     /// The ledger's epoch, a number that changes whenever the ledger may have lost history. Sequence numbers
     /// from different epochs cannot be compared.
     epoch: u32,
-    /// The stretch starts after this sequence number. It comes from the poller's cursor, which says where the
-    /// ledger stood at the previous poll.
+    /// The stretch starts after this sequence number. It is where the ledger stood at the previous poll, and
+    /// the polling program passes it back in its cursor.
     since: u64,
     /// The stretch has been read up to and including this number.
     read_through: u64,
@@ -39,8 +39,8 @@ struct ChangedTenants {
 
 impl ChangedTenantsCache {
     /// Returns the first `limit` tenants whose names come after `after`, among those that have changed since
-    /// the sequence number `since`. Every change up to `head`, which is where the ledger stood when the
-    /// caller began, is included, and later ones may be.
+    /// the sequence number `since`. `head` is where the ledger stood when the request for this page began.
+    /// Every change up to `head` is included, and later ones may be.
     pub(super) fn page(
         &self,
         ledger: &dyn Ledger,

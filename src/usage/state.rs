@@ -16,7 +16,8 @@ use crate::{Error, Metrics};
 
 /// A [`LedgerConfig`] that has been checked, with the state that the reader needs to apply it.
 pub(crate) struct LedgerState {
-    /// How many tenants, and how many resources of each tenant, the ledger accepts under their own names.
+    /// How many tenants, and how many resources (such as projects) of each tenant, the ledger accepts under
+    /// their own names. Any further ones are metered together under the name `_overflow`.
     limits: LedgerLimits,
     /// The pace at which the ledger is checked for errors, a few tenants at a time.
     pub(super) reconcile: ReconcileSchedule,
@@ -60,7 +61,8 @@ pub(super) fn require_ledger(store: &dyn Store) -> Result<&dyn Ledger, Error> {
     store.usage_ledger().ok_or_else(|| invalid_usage("only the memory store and Redis keep a ledger"))
 }
 
-/// Returns an [`Error::Invalid`] about the usage ledger as a whole.
+/// Returns an [`Error::Invalid`] about the usage ledger as a whole. That error must name a metric, so it is
+/// given the name `usage`.
 pub(crate) fn invalid_usage(cause: &str) -> Error {
     Error::Invalid { metric: USAGE_METRIC_LABEL.into(), cause: cause.into() }
 }

@@ -41,6 +41,8 @@ pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store
             reconciler.run_pass(elapsed_ticks);
         }
 
+        // The thread sleeps until the next tick, or until the flush finds a mark and adds it to
+        // `measure_queue`.
         let since_last_pass = last_pass.map_or(tick, |began| began.elapsed());
         context
             .lifecycle

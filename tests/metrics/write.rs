@@ -103,7 +103,8 @@ fn label_values_that_sanitize_to_the_same_text_share_a_series() {
     counter.inc([b"\xff\xfe"]);
     counter.inc([b"\xfe\xff"]);
     counter.inc(["\u{fffd}\u{fffd}"]);
-    // The limit of 256 bytes falls inside the character after the stem, so only the stem is kept.
+    // A label value is cut to 256 bytes. That limit falls inside the character after the stem, so only the
+    // stem is kept.
     let stem = "x".repeat(255);
     counter.inc([format!("{stem}é")]);
     counter.inc([format!("{stem}€{}", "y".repeat(70_000))]);
@@ -173,6 +174,6 @@ fn writing_never_allocates() {
     assert_eq!(allocation_count(), allocations_before);
 
     assert_eq!(sum(metrics, "c{"), 5.0);
-    // The scrape above did allocate, which shows that allocations are being counted.
+    // `sum` scrapes the zone, and a scrape does allocate, which shows that allocations are being counted.
     assert!(allocation_count() > allocations_before);
 }

@@ -12,7 +12,8 @@ use crate::support::{METRIC, address, claim_all_windows, increment_of_metric, op
 fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     let redis = Redis::start("");
     let store = RedisOptions::new(redis.url()).namespace("shop").open().unwrap();
-    // This id names the sender of the numbered batches below. In a real flush, the sender is a zone.
+    // This id names the sender of the numbered batches below. The store calls a sender a `writer`, but in a
+    // real flush the sender is a zone, and not a worker process.
     let writer = Uuid::now_v7();
     let record = record_at(0);
 
@@ -36,11 +37,13 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     let (permanent_keys, writer_keys) = keys.split_at(3);
     assert_eq!(permanent_keys, ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
     // The key `starts` notes the windows in which a gauge's series began. The loop dropped the series each
-    // time, so it began 200 times, but only the last start is remembered.
+    // time, so it began 200 times, but a claim forgets all but the latest of the starts in the windows that
+    // it has closed.
     assert_eq!(redis.query::<u32>("ZCARD shop:{m:m}:starts"), 1);
 
-    // To recognise a resent call, Redis keeps one key for `store` itself and one for `writer`. Each holds a
-    // sequence number and one reply.
+    // To recognise a resent call, Redis keeps one key for each sender: one for `writer`, and one for `store`
+    // itself, which numbers the calls that are given no `BatchId`. Each holds a sequence number and one
+    // reply.
     for key in writer_keys {
         assert_eq!(redis.query::<u32>(&format!("HLEN {key}")), 2);
         assert!(redis.query::<i64>(&format!("TTL {key}")) > 0, "{key} must expire");

@@ -1,4 +1,5 @@
-//! The parts of the OpenAPI description that several routes share.
+//! The parts of the OpenAPI description that several routes share. A *route* here is an endpoint of the admin
+//! server, such as `/api/v1/labels`.
 //!
 //! Each unit struct here stands for one or more error responses. A handler names the structs that apply to
 //! it in the `responses(...)` list of its `#[utoipa::path]` attribute.
@@ -59,8 +60,8 @@ impl IntoResponses for StoreDown {
 
 /// The 503 response of the routes that walk the zone (the shared-memory file that holds the metrics).
 ///
-/// It is listed as the `default` response. The end-to-end test of the description must see every numbered
-/// status, and a test has no way to cause this one.
+/// It is listed as the `default` response. An end-to-end test provokes every status that the description
+/// lists by number, and fails if it misses one. A test has no way to provoke this 503.
 pub(in crate::admin) struct ZoneUnreadable;
 
 impl IntoResponses for ZoneUnreadable {

@@ -44,7 +44,7 @@ impl StatusArgs {
             return Ok(api.get_printable_json(&request)?);
         }
         let status: Status = api.get(&request)?;
-        // Only the API's `overview` route says which metrics have had write errors.
+        // Only the API's `overview` endpoint says which metrics have had write errors.
         let overview: Overview = api.get(&ApiRequest::new("overview"))?;
         let summary = summary(&status);
         let metrics = metrics_table(status.metrics, &overview.errors);

@@ -36,8 +36,9 @@ pub(super) fn read_locations(
             check_path(&pattern, parent_pattern)?;
         }
 
-        // `merged` has each feature's module read its directives in this block, and some need the pattern.
-        // For example, `proxy_pass` replaces the part of a request's path that the pattern matched.
+        // `merged` calls each feature's module to read its directives in this block. Some modules need the
+        // pattern, and find it in `context.location`. For example, `proxy_pass` replaces the part of a
+        // request's path that the pattern matched.
         context.location = LocationPattern { text: pattern.text().into(), is_regex };
         let settings = parent_settings.merged(block, context)?;
         context.location = LocationPattern::default();

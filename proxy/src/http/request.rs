@@ -31,7 +31,7 @@ pub(crate) struct RequestSettings {
     pub(crate) route: Arc<str>,
     /// The value of `$upstream_name`, if the location proxies.
     pub(crate) upstream_name: Option<Arc<str>>,
-    /// Whether requests write metrics.
+    /// Whether requests are counted in metrics, which `record off` turns off.
     pub(crate) record: bool,
     /// `client_max_body_size`, or `None` for no limit.
     pub(crate) max_body_size: Option<u64>,
@@ -55,8 +55,8 @@ pub(crate) struct ThreadContext {
 /// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to
 /// both, and needs no `Arc` for either.
 pub(crate) struct Request {
-    /// The HTTP exchange with the client. Handlers may read from the session, but only `writer.rs` sends
-    /// responses.
+    /// The HTTP exchange with the client. Handlers may read from the session, but only the code in
+    /// `http/writer.rs` sends responses.
     pub(crate) session: ServerSession,
     /// The timings and names from which variables and metrics are computed.
     pub(crate) info: RequestInfo,

@@ -36,7 +36,8 @@ pub(super) async fn send_response(request: &mut Request, response: Response) -> 
     write_response(request, response).await
 }
 
-/// Tells the client that its request has failed with `status`, unless a response has already begun.
+/// Tells the client that its request has failed with `status`, unless a response has already begun. Nothing
+/// is sent for `CLOSE_WITHOUT_RESPONSE` either, which is nginx's 444.
 pub(super) async fn send_error(request: &mut Request, status: u16) {
     let has_responded = request.session.response_written().is_some_and(|head| !is_interim(head));
     if has_responded || status == CLOSE_WITHOUT_RESPONSE {
@@ -79,7 +80,7 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
         while !frame.is_end() {
             write_frame(request, &mut body_filters, frame).await?;
             // The source supplies the frames after the first. A response whose first frame does not end the
-            // body always has one.
+            // body always has a source.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
             frame = source.next_frame(request).await?;
         }

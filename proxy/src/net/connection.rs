@@ -30,6 +30,8 @@ pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, tcp: l4::stream:
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
+    // The address that the client connected to decides which listener's settings apply. If no listener has
+    // that address, the connection is closed.
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {
         return;
     };
@@ -71,7 +73,7 @@ fn local_address(tcp: &l4::stream::Stream) -> Option<SocketAddr> {
 }
 
 /// Returns the encrypted connection, or `None` if the handshake fails, takes longer than `time_limit`, or is
-/// still unfinished after `FIRST_REQUEST_GRACE` of a drain.
+/// still unfinished once it has run for `FIRST_REQUEST_GRACE` while the server drains.
 async fn tls_handshake<A>(
     server: &Server<A>,
     acceptor: &Acceptor,

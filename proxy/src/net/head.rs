@@ -84,7 +84,7 @@ pub(super) async fn read_rest_of_head(
 ///
 /// The length is the value of the head's one valid `Content-Length`, or 0 if there is no such header. The
 /// result is `None` for a request with `Transfer-Encoding` or `Upgrade`, or with an invalid or repeated
-/// `Content-Length`.
+/// `Content-Length`. Pingora's reads of the connection are then not limited to any length.
 pub(super) fn body_length(head: &[u8]) -> Option<u64> {
     let mut content_length = None;
     for newline in memchr::memchr_iter(b'\n', head) {

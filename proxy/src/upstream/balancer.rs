@@ -17,8 +17,8 @@ use shmeter::Gauge;
 use super::conf::{HashConf, MAX_PEERS, PeerPolicy, UpstreamConf};
 use super::peer::Peer;
 
-/// A hash yields an endless sequence of peers, with repeats. After this many steps for each peer, the
-/// balancer gives up on the sequence and takes any peer that is available.
+/// A hash yields an endless sequence of peers, with repeats. After this many steps times the number of peers,
+/// the balancer gives up on the sequence and takes any peer that is available.
 const HASH_STEPS_PER_PEER: usize = 20;
 
 type PeerMap = BTreeMap<SocketAddr, Arc<Peer>>;
@@ -98,8 +98,9 @@ impl LoadBalancer {
             return Peer::new(address, policy, None);
         };
         let labels = [&*self.conf.name, &address.to_string()];
-        // A new peer is assumed to be up, unless the conf marks it `down`. If the gauge already has a value,
-        // which another writer may have observed, that assumption does not overwrite it.
+        // A new peer is assumed to be up, unless the conf marks it `down`. But all writers share the gauge,
+        // and another writer may already have found the peer down. The assumption is therefore written only
+        // if the gauge has no value yet.
         if policy.is_down || gauge.get(labels).is_none() {
             gauge.set(labels, f64::from(!policy.is_down));
         }
@@ -112,8 +113,10 @@ impl LoadBalancer {
         groups.primary.peers.values().chain(groups.backup.peers.values()).cloned().collect()
     }
 
-    /// Chooses an available peer that is not among `already_tried`. `key` is the request's hash key. As in
-    /// nginx, a request whose key is empty goes by round robin.
+    /// Chooses an available peer that is not among `already_tried`. The caller must send the request to that
+    /// peer, because choosing a failed peer uses up the one trial request that it gets in each
+    /// `fail_timeout`. `key` is the request's hash key. As in nginx, a request whose key is empty goes by
+    /// round robin.
     pub(super) fn choose(&self, key: &[u8], already_tried: &[SocketAddr]) -> Option<Arc<Peer>> {
         let groups = self.groups.read();
         // As in nginx, failures never take the only peer of an upstream out of use.

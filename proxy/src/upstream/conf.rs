@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use shmeter_pingora::vars::Template;
 
-/// The limit on the servers of one upstream, and on the addresses that those servers resolve to.
+/// The most servers that one upstream may have, and also the most peers. A conf with more servers is refused.
+/// If the servers resolve to more addresses than this in all, the rest are ignored.
 pub(crate) const MAX_PEERS: usize = 4096;
 
 /// An `upstream` block, or the single server that a `proxy_pass` names by its address.

@@ -54,9 +54,9 @@ impl Mapping {
 
     /// Maps `file` so that the mapping shows what other processes write, but can never change the file.
     pub(crate) fn read_only(file: &File, path: &Path) -> Result<Mapping, Error> {
-        // Rust allows only relaxed loads on atomics in read-only memory, so this mapping is writable
-        // but private (copy-on-write). On Linux a private page keeps following the file until this
-        // process writes to it, which it never does.
+        // Rust allows only relaxed loads on atomics in read-only memory, and the code that reads a zone is
+        // not limited to those. So this mapping is writable but private (copy-on-write). On Linux a private
+        // page keeps following the file until this process writes to it, which it never does.
         Self::new(file, path, |mut options| {
             // SAFETY: the danger is a byte slice of memory that others change. The map is converted
             // to a raw map at once, so no such slice ever exists.

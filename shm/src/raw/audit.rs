@@ -4,9 +4,10 @@
 //! hash table), and when a reclaimer dies between unlinking a record and freeing it. The *reclaimer* is
 //! the one party per zone that removes records and frees their space. It finds leaked space in four steps:
 //!
-//! 1. It tells writers to stop freeing the records that they allocated and did not publish, and waits
-//!    until they have all noticed. From then on, only the reclaimer frees space. Otherwise a writer could
-//!    free space after step 2, and the audit would take that space for a leak and free it again.
+//! 1. A writer normally frees a record that it allocated but does not publish, as when another writer
+//!    creates the same key first. The reclaimer tells writers to stop doing so, and waits until they have
+//!    all noticed. From then on, only the reclaimer frees space. Otherwise a writer could free space after
+//!    step 2, and the audit would take that space for a leak and free it again.
 //! 2. It copies the used map, which has a bit for each allocated granule (32 bytes) of the heap.
 //! 3. It waits until every writer that was creating a record has finished or died. Each record in the copy
 //!    is then either published or leaked.

@@ -8,10 +8,12 @@
 //! Nothing here is `unsafe`. Every offset that is read from the zone goes through a bounds check,
 //! so a damaged zone can give wrong answers but cannot cause an invalid memory access.
 //!
-//! The *reclaimer* is the one party per zone that removes expired records and frees their space. A *chain* is
-//! the linked list of one hash bucket, and a *table* is a named set of records.
+//! - A *record* is one key and its value, such as one series of a metric.
+//! - A *table* is a named set of records. All tables share the zone's one hash table.
+//! - A *chain* is the linked list of the records in one hash bucket.
+//! - The *reclaimer* is the one party per zone that removes expired records and frees their space.
 //!
-//! Each module uses only modules that are above it in this table.
+//! Each module uses only modules that are listed above it here.
 //!
 //! | Module | Subject |
 //! |---|---|

@@ -215,8 +215,8 @@ fn a_changed_value_is_noticed_in_a_zone_that_was_closed() {
 /// Reads everything in the zone at `path` through a read-only view.
 fn read_through_view(path: &Path) -> Result<(), Error> {
     let view = View::open(path)?;
-    // All three walks run even if one of them finds damage. A hold is a count that a living process keeps
-    // on a record.
+    // All three walks run even if one of them finds damage. `holds` walks the counts of open requests, and
+    // the like, that each process keeps for in-flight gauges.
     let tables = view.tables();
     let holds = view.holds();
     let records = view.for_each(|_| ());
@@ -252,7 +252,8 @@ fn random_damage_never_breaks_opening_reading_or_using_a_zone() {
 
         // Whether opening replaces the zone or accepts it, the result must work.
         let zone = open_and_fill(&path, MIB, KEY_COUNT);
-        // The reclaimer makes two passes over the zone, which must remove none of the keys.
+        // Two reclaim passes are enough to remove a record that has expired. These keys have no time to live,
+        // so the passes must remove none of them.
         run_passes(&mut new_reclaimer(&zone), 2);
         let dict = open_dict(&zone);
         for key in 0..KEY_COUNT {
@@ -308,6 +309,7 @@ fn a_damaged_zone_is_replaced_even_while_it_is_being_verified() {
         let (_folder, path) = temporary_path();
         open_and_fill(&path, MIB, 5000).close().unwrap();
         let mut bytes = fs::read(&path).unwrap();
+        // Any key will do. Changing a bit of one makes the file differ from the checksum that `close` stored.
         let byte_after_prefix = offset_of(b"key-77", &bytes) + b"key-77".len();
         bytes[byte_after_prefix] ^= 1;
         fs::write(&path, bytes).unwrap();

@@ -5,11 +5,15 @@
 //!
 //! A helper whose name starts with `try_` returns the store's result. The others panic if the store fails.
 //!
-//! A *cell* is what one series holds in one window. It is a total (a counter's sum), a fold (a summary of
-//! observations) or a level (a gauge's value). A *hold* carries a level into a window that had no write. A
-//! *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or a
-//! *release* puts them back. The *watermark* is the time below which claims have closed a metric's windows to
-//! writes.
+//! - A *cell* is the value of one series in one window. It is a *total* (a counter's sum), a *fold* (a
+//!   summary's statistics, in a `SummaryStats`) or a *level* (a gauge's value).
+//! - A *hold* copies a gauge's level into a window that had no write, so that the gauge is shipped even while
+//!   it does not change.
+//! - A *record* is one event.
+//! - A *claim* hides windows or records while they are being shipped. It is *settled* by an *ack*, which
+//!   deletes them, or by a *release*, which puts them back.
+//! - The *watermark* is the time below which claims have closed a metric's windows to writes. A write that is
+//!   aimed at a closed window lands in the first open one.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -131,8 +135,8 @@ impl Fixture<'_> {
     /// Closes every window before `time` to writes, and deletes those windows.
     #[track_caller]
     pub(super) fn raise_watermark_to(&self, time: i64) {
-        // A claim raises the watermark to at most 1 ms past the newest window, so a cell is first put in the
-        // window `time - 1`.
+        // A claim raises the watermark to at most 1 ms past the newest window, so a cell is first put in a
+        // window that starts at `time - 1`. Without that cell, the watermark could stop short of `time`.
         self.plant(time - 1, "filler", Cell::Total(0.0));
         let claim = self.claim_up_to(time);
         self.ack(&claim);

@@ -1,7 +1,7 @@
 //! `/api/v1/labels` and `/api/v1/series`: finding out why a metric has many series, and removing series.
 //!
-//! Both routes work on the zone, which is the shared-memory file that holds the metrics. `state.executor` is
-//! the queue of the one thread that walks the zone for all requests.
+//! Both endpoints work on the zone, which is the shared-memory file that holds the metrics. `state.executor`
+//! is the queue of the one thread that walks the zone for all requests.
 //!
 //! The doc comments on the handlers and on their parameters are published in the OpenAPI description.
 

@@ -1,5 +1,8 @@
 // The small building blocks that several of the status page's cards use: figures, lists and tables.
 //
+// `html(tag, attributes, ...children)`, from another of the page's scripts, creates an element. It leaves out
+// an attribute or a child that is `false`, `null` or `undefined`.
+//
 // A "color" is the name of one of the colour classes in style.css, such as "red".
 
 /** A collapsible table shows this many rows until it is expanded. */
@@ -73,8 +76,8 @@ function table(columns, rows) {
 }
 
 /**
- * Creates a table that shows only the first of its `items` unless `id` is in the set `expandedTables`.
- * `renderItem` turns an item into one or more rows.
+ * Creates a table that shows only the first `COLLAPSED_ROWS` of its `items`, unless `id` is in the set
+ * `expandedTables`. `renderItem` turns an item into one or more rows.
  *
  * A long table gets a button, whose clicks main.js handles by adding `id` to the set or removing it.
  */

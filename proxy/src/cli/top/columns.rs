@@ -1,5 +1,7 @@
 //! The columns of the two tables in `shmeter top`: one table of routes, and one of upstreams.
 //!
+//! A *route* is the name of a `location` in the conf, which is the `route` label of the built-in metrics.
+//!
 //! A narrow terminal drops columns from the right, so each table lists its most important columns first.
 
 use super::rates::{Latency, Quantile, Rates, Row};

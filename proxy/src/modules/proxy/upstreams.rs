@@ -69,7 +69,8 @@ impl UpstreamTable {
     }
 
     /// Returns the upstream for `host`, which is the host part of `url`. The upstream is the `upstream` block
-    /// of that name, or else an implicit upstream whose only server is the host.
+    /// of that name, or else an implicit upstream whose only server is the host. A host name is resolved
+    /// through `snapshot`, which holds the files and addresses from which the conf is built.
     pub(super) fn find_or_add(
         &mut self,
         url: &Word,
@@ -188,6 +189,8 @@ fn read_hash(directive: &Directive, context: &mut LoadContext<'_, '_>) -> Result
     {
         return Err(flag.expected("\"consistent\"; quote a key that has spaces"));
     }
+    // The key is needed before there is a response. `Stage::Start` makes it a conf error to use a variable
+    // that has no value until later, such as `$status`.
     Ok(HashConf { key: context.variables.compile(key, Stage::Start)?, is_consistent: !flags.is_empty() })
 }
 

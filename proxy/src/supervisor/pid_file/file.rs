@@ -43,8 +43,10 @@ pub(super) fn open(path: &Path, flags: OFlags) -> io::Result<File> {
     Ok(File::from(descriptor))
 }
 
-/// Reads a pid file, and returns the pid in it if that master is still alive. This leaves `file`'s offset
-/// after the pid, so that a later read returns only the message that a failing master appends.
+/// Reads a pid file, and returns the pid in it if that master is still alive.
+///
+/// This leaves `file`'s offset after the pid. A master that fails appends a message to its pid file, so a
+/// later read of `file` returns only that message.
 pub(super) fn read_live_pid(file: &File) -> Result<Option<Pid>, PidFileError> {
     let text = io::read_to_string(file.take(MAX_PID_TEXT))?;
     if text.is_empty() {

@@ -22,8 +22,9 @@ const CONDITIONS: [(&str, &[&str]); 9] = [
 
 #[test]
 fn conditions_compare_text_and_numbers() {
-    // `held_total` is declared once for each condition, and its label `test` is the condition's index. It
-    // gets a series for each pair of a condition and a value that meets it.
+    // `held_total` counts the requests for which a condition held. It is declared once for each condition,
+    // and its label `test` is the condition's index. It gets a series for each pair of a condition and a
+    // value that meets it.
     let mut metrics = String::new();
     for (index, (condition, _)) in CONDITIONS.iter().enumerate() {
         metrics +=

@@ -165,8 +165,9 @@ fn a_killed_writers_connections_leave_the_gauges() {
 #[test]
 fn two_hundred_thousand_expired_series_are_left_by_the_writers_for_the_reader() {
     let sandbox = Sandbox::new();
-    // The first `counter` block only sets the metric's options: no request has the argument `never`. The
-    // loop adds 100 more blocks, so each request that has a new `id` creates 100 series.
+    // The first `counter` block only sets the metric's options: no request has the argument `never`. The loop
+    // adds 100 more blocks, so each request that has a new `id` creates 100 series. The 2,000 requests below
+    // therefore create 200,000.
     let mut metrics =
         String::from("counter ids_total { label id -; when $arg_never; expire 1ms; max_series off; }");
     for index in 0..100 {
@@ -185,7 +186,7 @@ fn two_hundred_thousand_expired_series_are_left_by_the_writers_for_the_reader() 
 
     // Four clients send a thousand more requests, and the writers must remove none of the expired series.
     let load = sandbox.start_load(4, |_| "/".into());
-    // Each wait is for 200 requests.
+    // Each wait lasts until 200 more requests have succeeded.
     for _ in 0..5 {
         load.wait_for_progress();
     }

@@ -82,7 +82,8 @@ fn send_traffic(sandbox: &Sandbox, seed: u64, should_stop: &AtomicBool) -> Vec<S
     let started = Instant::now();
     while !should_stop.load(Relaxed) && started.elapsed() < MAX_TRAFFIC_TIME {
         // Twenty tenants are active at a time. Every 40 requests, a new one joins and the oldest falls
-        // silent. The multiplication scatters their names, so that new ones appear on any page.
+        // silent. Pages are sorted by name, so the names are scattered to make new ones appear on any page.
+        // 377 has no factor in common with 1000, so the first 1000 tenants all get different names.
         let tenant_number = tenants.len() / 40 + random.usize(..20);
         let tenant = format!("{:03}", tenant_number * 377 % 1000);
         let resource = random.u8(..3);

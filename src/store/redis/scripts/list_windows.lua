@@ -3,7 +3,8 @@
 -- A window is claimed while a reader is shipping it to a sink. `WINDOWS_KEY` is a sorted set of the start
 -- times of all the metric's other windows.
 --
--- Uses:    lib/common.lua
+-- Uses:    lib/common.lua. It is prepended, and defines `call` (redis.call) and WINDOWS_KEY, which it builds
+--          from KEYS[1].
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the start of the range, inclusive, in Unix milliseconds
 -- ARGV[2]: the end of the range, exclusive

@@ -1,6 +1,10 @@
 -- Reads the stored state of one series of a gauge. The store calls a gauge's value a level.
 --
--- Uses:    lib/common.lua
+-- The state is the series' current level, and how far that level has been copied into windows that had no
+-- write. LEVELS_KEY is a hash of these states, by series key.
+--
+-- Uses:    lib/common.lua. It is prepended, and defines `call` (redis.call) and LEVELS_KEY, which it builds
+--          from KEYS[1].
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the series key
 -- Returns: the state, packed with SERIES_FORMAT (see lib/common.lua), or nil if there is no such series
