@@ -1,4 +1,4 @@
-//! The stopwatches of the library's benchmarks.
+//! The timers of the benchmarks that compare the `shmeter` crate with other metrics crates.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

@@ -37,8 +37,9 @@
 //! - A forked child may use its parent's [`Zone`], provided that no thread was using the zone at the
 //!   time of the fork. Each process needs one of the zone's fixed number of [thread slots](Zone::slots),
 //!   the entries in which threads show that they are using records. If all are taken, the child waits for
-//!   one. If the parent dies, the zone treats the parent as alive until the child first uses the zone or
-//!   executes another program.
+//!   one.
+//! - A forked child inherits the file lock that shows that its parent is alive. If the parent dies, the zone
+//!   therefore treats it as alive until the child first uses the zone or executes another program.
 //! - Fork before creating a [`Reclaimer`]. A child would keep the reclaimer's file lock, and so keep
 //!   any other process from becoming the reclaimer.
 

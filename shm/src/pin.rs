@@ -2,8 +2,9 @@
 //!
 //! Every operation on records starts by calling [`Zone::pin`], and keeps the guard until it has
 //! finished. Each thread has an entry in the zone, its *slot*. To pin itself, the thread stores the
-//! *epoch* there, which is a counter that the reclaimer advances. The reclaimer checks the slots before
-//! it frees anything. `raw/epoch.rs` explains that protocol.
+//! *epoch* there. The epoch is a counter that the *reclaimer*, the one thread that frees records, advances
+//! after it has unlinked some. It frees those records only once no slot is pinned in an older epoch.
+//! `raw/epoch.rs` explains that protocol.
 //!
 //! The zone has a fixed number of slots. Each *attachment* (one opening of the zone by a process) reserves
 //! one slot as its *shared slot*, which its threads use if they find no free slot of their own.
@@ -40,9 +41,9 @@ impl Drop for PinGuard<'_> {
 impl Zone {
     /// Runs `writes`, and makes the operations on this zone within it cheaper.
     ///
-    /// Each operation normally executes a memory fence to keep its record from being freed. In a
-    /// batch, one fence serves for all of them. No space is freed until `writes` returns, so `writes` must
-    /// not block.
+    /// Each operation normally announces that its thread is using records, so that they are not freed, and
+    /// that costs a memory fence. A batch announces it once for all its operations. No space is freed until
+    /// `writes` returns, so `writes` must not block.
     #[inline(always)]
     pub fn batch<R>(&self, writes: impl FnOnce() -> R) -> R {
         let _pin = self.pin();

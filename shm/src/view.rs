@@ -6,9 +6,12 @@
 //! freed, and reads them in place. A view that is opened from a path may not write to the zone and so cannot
 //! pin. It reads copies of the records instead (see `read_only.rs`).
 //!
-//! A *hold* adds one to a count that belongs to a record, until the hold is dropped or its process dies. A
-//! *retired* table has been removed, but stays in the zone until it is freed by the *reclaimer*, the one
-//! thread that frees the zone's records.
+//! A *hold* on a record stands for one thing in progress, and ends when it is dropped or its process dies.
+//! An in-flight gauge, for example, takes one for each open request and reports their number, so a dead
+//! process's requests stop counting.
+//!
+//! A *retired* table has been removed, but stays in the zone until it is freed by the *reclaimer*, the
+//! one thread that frees the zone's records.
 
 use std::fs::File;
 use std::ops::Range;
@@ -113,6 +116,7 @@ impl View {
 
     /// Adds up the [holds](crate::Table::hold) of all the processes that are alive.
     pub fn holds(&self) -> Result<Holds, Error> {
+        // A counter is the number of holds that one owner (a process's opening of the zone) has on one key.
         let mut counters = Vec::new();
         self.walk(self.sections().holds(), |record| {
             if let Some(counter) = HoldCounter::read(record)

@@ -56,8 +56,9 @@ impl Zone {
     /// keeps a second instance of the program from opening the zone.
     ///
     /// When a table is removed with [`Zone::retire`], its name and settings stay in the zone until every
-    /// attachment that could still have the table open has ended. A process that outlives many tables
-    /// should therefore call this method from time to time, and drop its old attachment.
+    /// attachment that could still have the table open has ended. A long-lived process that sees
+    /// many tables removed should therefore call this method from time to time, and drop its old attachment,
+    /// so that their space is freed.
     pub fn renew(&self) -> Result<Zone, Error> {
         let file = self.reopen_file()?;
         Zone::attach(file, self.path(), self.attachment.instance_lock.clone())
@@ -100,7 +101,8 @@ impl Zone {
     /// Returns how many bytes of the zone are available to `priority` but to no lower priority.
     ///
     /// The space for records is divided into one *area* for each priority. A record may use the area of its
-    /// own priority and those of lower priorities.
+    /// own priority and those of lower priorities, so it can still be created when records of a lower
+    /// priority have filled theirs.
     pub fn room_for(&self, priority: Priority) -> u64 {
         let area_ends = self.memory().area_ends;
         let area = priority as usize;

@@ -99,6 +99,8 @@ impl Collector {
         if self.last_window_tried != Some(window) {
             // The suffix keeps this turn apart from the turn to ship the same metric.
             let turn_name = format!("{}:collect", self.schema.store_name());
+            // The store refuses a turn that is less than `resolution` from the previous one. Every host
+            // passes the window's start as the time, so only the first to ask in each window gets the turn.
             let answer = store.take_turn(&turn_name, window, resolution)?;
             self.last_window_tried = Some(window);
             if let TurnAnswer::Granted(_) = answer {

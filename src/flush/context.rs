@@ -2,10 +2,10 @@
 //!
 //! Each part is defined in a file of its own, which says which thread writes it and which read it.
 //!
-//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
-//! of changes that wait for the store. The *sender* is the thread that takes the journal's changes to the
-//! store. The *active reader* is the one process that reclaims and flushes the zone, while any other readers
-//! stand by.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - A *checkpoint* is the step of a flush that moves the series' changes into the journal.
+//! - The *sender* is the thread that takes the journal's changes to the store.
+//! - The *active reader* is the one process that reclaims and flushes the zone. Any other readers stand by.
 
 use std::sync::OnceLock;
 use std::thread::{self, Thread};
@@ -37,6 +37,7 @@ pub(crate) struct FlushContext {
     pub(crate) collected_gauges: Vec<StoreSchema>,
     pub(crate) journal: Journal,
     pub(crate) flush_metrics: FlushMetrics,
+    /// The stage that the flush is in, such as standby or running. Its threads wait on this for a change.
     pub(crate) lifecycle: Lifecycle,
     /// Tells the sender about each checkpoint.
     pub(super) checkpoints: CheckpointFeed,
@@ -59,6 +60,7 @@ impl FlushContext {
     ) -> Result<FlushContext, Error> {
         let flush_metrics = FlushMetrics::declare(metrics)?;
         let Ok(journal) = Journal::open(metrics.zone()) else {
+            // The zone has no room for the journal.
             // `Error::NoRoom` must name a metric, so it names the built-in one for the journal's backlog.
             return Err(Error::NoRoom { metric: self_metrics::FLUSH_BACKLOG.name(metrics.prefix()) });
         };

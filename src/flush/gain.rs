@@ -2,10 +2,12 @@
 //!
 //! A series' record is a list of *words*, which are 64-bit atomics. It starts with the *live value*, which
 //! writers add to, and ends with the *flushed words*: a copy of the value as of the last flush, which only
-//! the flush touches. (A summary's also include its last, lowest and highest values, which writers update.)
-//! The gain is the difference between the live value and the copy. So a flush never resets a live value, and
-//! scrapes are unaffected. [`crate::format::value`] has the layout for each kind of metric, and
-//! [`crate::format::meter`] the layouts for usage.
+//! the flush touches. The gain is the difference between the two: a counter at 7 whose copy is 3 has
+//! gained 4. Taking the gain updates only the copy, so scrapes still see the running total.
+//!
+//! A summary's flushed words start with three more, which writers update: its last, lowest and highest
+//! values. [`crate::format::value`] has the layout for each kind of metric, and [`crate::format::meter`] the
+//! layouts for usage.
 //!
 //! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
 //! of changes that wait for the store. While it appends a series' change, it sets `COMMIT_BIT`, the top bit
@@ -62,7 +64,8 @@ pub(super) fn series_gain(shape: &Shape, words: &[AtomicU64]) -> Option<Gain> {
 }
 
 fn counter_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
-    // `whole` is the integer sum of the small whole amounts, and `rest` is the float sum of all the others.
+    // `whole` is the integer sum of the whole amounts that fit in 32 bits. `rest` is the float sum of the
+    // other amounts.
     let [whole, rest] = live else { return None };
     // The flushed copies are in reverse order so that the record ends with an integer, which has room for
     // `COMMIT_BIT`.
@@ -114,8 +117,9 @@ fn summary_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
     let last = f64::from_bits(last.load(Relaxed));
     let min = -OrderedBits(negated_min.load(Relaxed)).to_f64();
     let max = OrderedBits(max.load(Relaxed)).to_f64();
-    // An observation that was half written during the previous checkpoint may have had its extremes taken
-    // and reset then. Including `last` keeps the extremes finite in that case.
+    // A writer updates the extremes before the count. If the previous checkpoint ran between the two, it took
+    // and reset that observation's extremes, and the observation is counted only now. If no other has
+    // followed, the extremes hold no value, and including `last` keeps them finite.
     let stats = SummaryStats {
         last,
         min: min.min(last),
@@ -172,7 +176,7 @@ pub(super) fn usage_gain(meter: &Meter, entry: Entry<'_>) -> Option<UsageGain> {
     let delta = match meter {
         Meter::Flow(name) => Delta::Flow { resource, meter: name.clone(), amount: count_gain },
         Meter::Stock(name) => Delta::Stock { resource, meter: name.clone(), amount: words[0].load(Relaxed) },
-        // Marks are requests to measure a resource again, and have no amount.
+        // Marks are the application's requests to measure a resource's stocks again, and have no amount.
         Meter::Marks => return None,
     };
     Some(UsageGain { tenant, gain: Gain { delta, flushed: FlushedWords::from_slice(&[count]) } })

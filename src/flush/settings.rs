@@ -43,8 +43,8 @@ impl Default for FlushSettings {
 pub(crate) struct UsageSettings {
     /// How many tenants the ledger admits, and how many resources for each tenant.
     pub(crate) limits: LedgerLimits,
-    /// The application's requests, stored in the zone, that some resources (parts of a tenant's usage, such
-    /// as sites) be measured again. This is `None` if the application has supplied no callback to measure
-    /// with.
+    /// The application can supply a callback that measures a resource's stocks, such as the size of a
+    /// tenant's bucket. A *mark* is a request, stored in the zone, to run that callback again for some
+    /// resources. This is `None` if there is no callback.
     pub(crate) marks: Option<Marks>,
 }

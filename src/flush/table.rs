@@ -4,10 +4,10 @@
 //! which take the writes of series that could not be created. Each is a [`FlushedTable`] of its own, and
 //! their changes go to the same metric in the store.
 //!
-//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
-//! of changes that wait for the store. A series' *gain* is what has been added to it since it was last
-//! flushed. A gauge's *level* is its current value. A *retired* table is one that has been removed, but whose
-//! records may not have been freed yet.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - A *checkpoint* is the step of a flush that moves the series' changes into the journal.
+//! - A gauge's *level* is its current value.
+//! - A *retired* table has been removed, but its records may still have changes to flush.
 
 use std::ops::Range;
 
@@ -42,6 +42,7 @@ pub(super) struct FlushedTable {
     /// journal looks it up.
     pub(super) is_described: bool,
     /// Whether this is a gauge whose levels the store may lack, so that even unchanged ones must be sent.
+    /// That happens when the flush first sees the table, and after an outage that may have emptied the store.
     pub(super) needs_resend: bool,
     /// Whether this is a gauge that has been flushed for the last time.
     pub(super) has_ended: bool,
@@ -118,14 +119,14 @@ impl FlushedTable {
 
     /// Returns what the store must be told about a gauge's series, if anything.
     ///
-    /// Each thing in progress takes a *hold* on a series of an in-flight metric. `holds` has the number of
-    /// holds on each series, and that number is the series' level.
+    /// An in-flight metric takes a *hold* on a series for each thing in progress, such as an open request.
+    /// `holds` counts only those of living processes, and that count is the series' level.
     pub(super) fn level(&self, entry: Entry<'_>, holds: &Holds, zone: &Zone) -> Option<Delta> {
         if self.has_ended {
             return None;
         }
-        // The store is told that a deleted series has ended, unless its table is retired. The series of a
-        // retired table report their last level, and then end all together.
+        // The store repeats a gauge's last level in later windows, so it must be told that a deleted series
+        // has ended. The series of a retired table instead report their last level, and then end together.
         if entry.is_deleted() && !self.info.retired {
             // If the series has been created again, its new record reports the level, so the store must not
             // be told that the series has ended.

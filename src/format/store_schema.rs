@@ -18,8 +18,8 @@ use super::shape::Shape;
 use super::tracking::FlushTracking;
 use crate::util::millis::Millis;
 
-/// The label that names a gauge's host in the store. The gauges of different hosts cannot be added up,
-/// so this label keeps them apart.
+/// The label that names a gauge's host in the store. Without it, hosts would overwrite each other's values
+/// for a series.
 pub(crate) const INSTANCE_LABEL: &str = "instance";
 
 /// A hash of a [`StoreSchema`]. It tells apart the schemas that share a name, and it identifies the
@@ -41,8 +41,8 @@ pub(crate) struct StoreSchema {
     pub(crate) shape: Shape,
     /// The length of the metric's windows.
     resolution_ms: u64,
-    /// How long a gauge's last value stays valid without a new write, which is the gauge's `expire`.
-    /// It is not part of the fingerprint, so it can change without starting a new metric.
+    /// The gauge's `expire`: for how long after a series' last write its value is repeated in the windows
+    /// that have no write. It is not part of the fingerprint, so it can change without starting a new metric.
     hold_for_ms: Option<u64>,
 }
 
@@ -53,7 +53,8 @@ impl StoreSchema {
     /// metric in the zone, use [`StoreSchema::for_table`].
     pub(crate) fn new(mut shape: Shape, resolution: Duration, expire: Option<Duration>) -> StoreSchema {
         shape.labels.sort_unstable();
-        // Native buckets are not flushed, and the store treats an in-flight gauge as an ordinary gauge.
+        // The buckets of a Prometheus native histogram are not flushed, and the store treats an in-flight
+        // gauge as an ordinary gauge.
         shape.native = None;
         if shape.kind == Kind::InFlight {
             shape.kind = Kind::Gauge;

@@ -7,8 +7,8 @@
 //! inlined into the caller. Any other write takes the slow path, which tries these in turn:
 //!
 //! 1. Create the series. This fails if the metric has `max_series` series, or if the zone is full.
-//! 2. Write to an *overflow series*, whose key has only the labels named in
-//!    [`Spec::keep`](crate::Spec::keep).
+//! 2. Write to an *overflow series*, which many refused series share. Its key keeps the values of the labels
+//!    named in [`Spec::keep`](crate::Spec::keep), and its other labels are empty.
 //! 3. Write to the overflow series whose labels are all empty. The zone reserves room for that one.
 //!
 //! So the sum over a metric's series stays right even when there is no room for the detail. No write
@@ -52,9 +52,10 @@ pub(super) struct FamilyConfig {
     pub(super) create: Create<'static>,
     /// How many flush words a new series gets. This is 0 for a gauge, and for a metric that is not flushed.
     pub(super) flush_words: usize,
-    /// The *shadow family*, a second set of series that is flushed but never scraped. A series that lacks its
-    /// flush words cannot be flushed, and a record cannot grow. So each write to such a series is repeated in
-    /// the shadow family, and reaches the store from there.
+    /// The *shadow family*, a second set of series that is flushed but never scraped. When a reload adds
+    /// `flush` to a metric, its existing series have no flush words, and cannot get them because a record
+    /// cannot grow. So each write to such a series is repeated in the shadow family, and reaches the store
+    /// from there.
     pub(super) shadow: Option<Family>,
     pub(super) exemplars: Option<ExemplarWriter>,
     /// The table of the overflow series. A metric without labels has none.
@@ -158,7 +159,7 @@ impl Family {
             overflow_key.fill(b"");
         }
         // `LastResort` is the reserve that has room for this one series of each metric. If even this fails,
-        // the write is dropped. The caller has already counted an error for it.
+        // the write is dropped. `write_or_overflow` has already counted an error for it.
         write(table, &overflow_key, create.priority(Priority::LastResort)).ok()
     }
 

@@ -4,12 +4,11 @@
 //! the format cannot go unnoticed. Every later version must still pass this test.
 //! `docs/internals/redis-keys.md` describes the layout.
 //!
-//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
-//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while they are
-//! being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
-//! below which claims have closed a metric's windows to writes. A *turn* is the right to ship a metric now. A
-//! *level series* holds a gauge's current level, outside any window. In this file, a *writer* is not a worker
-//! process but any source of numbered batches of writes.
+//! - A *cell* is what one series holds in one window: a counter's *total*, a summary's *fold*, or a gauge's
+//!   *level*.
+//! - A *record* is one event.
+//! - A *claim* hides windows or records while they are being shipped. It is *settled* when they are deleted,
+//!   or are put back because the shipment failed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -80,13 +79,15 @@ fn expected_record() -> Record {
     }
 }
 
-/// Fills Redis with a metric that has a total, a fold, a level, a level series, records, an abandoned
-/// claim, a turn and a known writer.
+/// Fills Redis with a metric that has each kind of cell, a gauge's state, records, an abandoned claim, and
+/// the number of the latest batch of writes.
 fn write_version_1_namespace(redis: &Redis) {
     let mut pipeline = redis::pipe();
     pipeline.set("shmeter:format", 1);
-    // `appended` is the serial number of the latest record, and `claimed_records` is the number of records in
-    // unsettled claims.
+    // - `watermark`: windows that start before this time are closed to writes, because a claim reached them.
+    // - `appended`: the serial number of the latest record.
+    // - `claimed_records`: the number of records in unsettled claims.
+    // - `turn_at`, `turn_token`: the time and id of the latest turn, one host's right to ship the metric.
     let state = [
         ("watermark", "11"),
         ("appended", "2"),
@@ -96,14 +97,18 @@ fn write_version_1_namespace(redis: &Redis) {
     ];
     pipeline.hset_multiple(key("state"), &state);
 
-    // The unclaimed data: window 20 with a fold and a moved level, the level's series, and record 2.
+    // The unclaimed data: window 20 with a fold and a moved level, the gauge's state, and record 2.
     pipeline.zadd(key("windows"), 20, 20);
     // A fold's numbers are last, min, max, sum and count. A level is moved if its write was aimed at an
     // earlier, closed window.
     pipeline.hset(key("window:20"), "fold", encode_cell(b'f', &[2.0, 1.0, 3.0, 6.0, 3.0]));
     pipeline.hset(key("window:20"), "level", encode_cell(b'm', &[4.0]));
-    // The numbers are `value`, `written_at`, `held_through`, `carried`, `carried_from` and `newest_cell`. The
-    // last is a window after which the series has no cell, and the others are fields of `LevelSeries`.
+    // A gauge's state outlasts its cells, so that a shipper can carry its level into windows with no write.
+    // This gauge was set to 3 in window 0, which was carried into window 10, and is 4 since window 20:
+    // - `value` (4) and `written_at` (20): the current level, and the window of its write.
+    // - `held_through` (10): the newest window that the carrying has reached.
+    // - `carried` (3) and `carried_from` (0): the level in that window, and the window of its write.
+    // - `newest_cell` (20): no later window has a cell of this series, so searches can stop there.
     pipeline.hset(key("levels"), "level", encode_f64s(&[4.0, 20.0, 10.0, 3.0, 0.0, 20.0]));
     pipeline.zadd(key("records"), encode_record(2.0), 2);
 
@@ -115,7 +120,8 @@ fn write_version_1_namespace(redis: &Redis) {
     pipeline.hset(format!("{claim_key}:window:10"), "total", encode_cell(b't', &[1.5]));
     pipeline.zadd(format!("{claim_key}:records"), encode_record(1.0), 1);
 
-    // A writer whose latest batch had the sequence number 16, which is stored in hex.
+    // A "writer" here is not a worker process, but any source of numbered batches of writes. This one's
+    // latest batch had the sequence number 16, which is stored in hex.
     pipeline.hset(key(&format!("writer:{WRITER_ID}")), "sequence", "0000000000000010");
 
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
@@ -140,7 +146,7 @@ fn everything_in_a_namespace_of_format_1_is_read() {
 
     // The count includes the claimed record as well as the unclaimed one.
     assert_eq!(store.count_pending(METRIC), Ok(2));
-    // The recovery releases the abandoned claim, so the reads below see its contents too.
+    // The recovery puts the abandoned claim's contents back, so the reads below see them too.
     assert_eq!(store.recover(METRIC, RECOVER_AFTER).unwrap().oldest, Some(Millis(1000)));
 
     let rows = store.read_windows(METRIC, Millis::ALL, None).unwrap();

@@ -21,7 +21,7 @@ pub fn open_store(url: &str) -> RedisStore {
     RedisOptions::new(url).timeout(Duration::from_millis(500)).patience(LONG_RETRY_TIMEOUT).open().unwrap()
 }
 
-/// Opens a store in a namespace of its own, which retries for [`LONG_RETRY_TIMEOUT`].
+/// Opens a store whose keys start with `namespace`, and which retries for [`LONG_RETRY_TIMEOUT`].
 pub fn open_store_in_namespace(url: &str, namespace: &str) -> RedisStore {
     RedisOptions::new(url).namespace(namespace).patience(LONG_RETRY_TIMEOUT).open().unwrap()
 }
@@ -42,7 +42,8 @@ pub fn record_at(time: i64) -> Record {
 }
 
 /// Claims every window of [`METRIC`], as a host does before it ships them. The claim has a copy of their
-/// rows, and the store hides them until the claim is acked or released.
+/// rows, and the store hides them until the claim is acked (they are deleted) or released (they are
+/// put back).
 #[track_caller]
 pub fn claim_all_windows(store: &dyn Store) -> Claim {
     store.claim(METRIC, ClaimRange::up_to(Millis::MAX)).unwrap()

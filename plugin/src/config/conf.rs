@@ -116,9 +116,11 @@ impl Conf {
         grammar
     }
 
-    /// Reads the `metrics`, `store` and `usage` blocks. The caller must already have compiled its own
-    /// templates with `variables`. That registry notes each `$upstream_http_NAME` that it compiles, and this
-    /// method stores the complete list in `upstream_headers`.
+    /// Reads the `metrics`, `store` and `usage` blocks.
+    ///
+    /// `shmeter-proxy` must first compile its own templates (arguments that contain variables) with
+    /// `variables`. That registry notes each `$upstream_http_NAME` that it compiles, and this method stores
+    /// the list in `upstream_headers`, so that requests keep those headers.
     pub fn read(
         top: Block<'_>,
         zone: ZoneConf,

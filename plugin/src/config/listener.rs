@@ -36,7 +36,7 @@ pub struct ListenerConf {
     pub credentials: Credentials,
     /// The client addresses that are admitted.
     pub access: AccessRules,
-    /// Whether `admin on` allows the API's routes that delete.
+    /// Whether the conf has `admin on`, which allows the API's `DELETE` requests.
     pub admin: bool,
 }
 

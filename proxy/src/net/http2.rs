@@ -29,8 +29,8 @@ const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 2 << 20;
 /// A connection is dropped once the client has sent this many malformed requests.
 const MAX_MALFORMED_REQUESTS: u32 = 32;
-/// The least time that an idle client has to answer a `GOAWAY`. A `http2_idle_timeout` that is shorter than
-/// this is raised to it.
+/// The least time that an idle connection is kept after its `GOAWAY`, so that the client can react to it.
+/// This is also the minimum for `http2_idle_timeout`.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a closing connection is kept after its last request's task has ended, because the response may
 /// still be on its way to a slow client.

@@ -4,8 +4,10 @@
 //! takes its value or declines it. The record must not disappear before its last value has been taken.
 //!
 //! A *pass* is one round of the reclaimer over all records. Two passes remove an untracked record that has
-//! `SHORT_TTL`, so the tests run four to show that only an untaken change is keeping a record. A *held*
-//! record is kept from expiring by `Table::hold`, and a *retired* table has been removed with `Zone::retire`.
+//! `SHORT_TTL`, so the tests run four to show that only an untaken change is keeping a record.
+//!
+//! A *held* record is kept from expiring by `Table::hold`. A *retired* table has been removed with
+//! `Zone::retire`.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +17,7 @@ use crate::support::{MIB, SHORT_TTL, new_reclaimer, new_zone, run_passes};
 
 /// Declares a tracked table of counters, which expire as soon as they can.
 fn declare_tracked_table(zone: &Zone) -> Table {
+    // Each record's value is 1 word long.
     let table = zone.table("tracked", 1, TableOptions::default().expire(SHORT_TTL)).unwrap();
     // Any value other than 0 turns tracking on.
     table.track(|_| Some(1));
@@ -109,6 +112,7 @@ fn a_resize_keeps_the_untaken_change_of_a_deleted_record() {
     table.delete(&["key"]);
     add(&table, "key", 2);
 
+    // Opening the 1 MiB zone with another size resizes it, provided that nothing else has it open.
     drop(reclaimer);
     drop(table);
     drop(zone);

@@ -2,8 +2,10 @@
 //!
 //! It walks the zone twice. The first walk counts only the hashes of each label's values, which takes little
 //! memory. The second recognizes the values whose hashes were the most frequent, keeps their text, and counts
-//! their series exactly. An *overflow series* takes the writes that could not have a series of their own, for
-//! example because the metric has reached `max_series`.
+//! their series exactly.
+//!
+//! A metric's *overflow series* take the writes that could not have a series of their own, for example
+//! because the metric has reached `max_series`. Their label values are left out of the report.
 
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};

@@ -47,7 +47,8 @@ fn a_metric_is_listed_until_its_latest_announcement_is_withdrawn(fixture: &Fixtu
     assert_eq!(remaining[0].description, "second");
 }
 
-/// A store's identity is hashed into the id of each shipped row, so all hosts must agree on it.
+/// A store's identity is hashed into the id of each shipped row. A row must get the same id whichever host
+/// ships it, so all hosts must agree on the identity.
 fn handles_on_the_same_contents_have_the_same_identity(fixture: &Fixture<'_>) {
     assert_eq!(fixture.store.identity(), fixture.sibling.identity());
 }

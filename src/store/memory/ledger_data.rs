@@ -4,10 +4,12 @@
 //! of one tenant. The store saves these types with postcard, which encodes by position, so the order of their
 //! fields is part of the saved format.
 //!
-//! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
-//! to one meter of one resource. Postings arrive in *batches*, whose id names their source and numbers that
-//! source's batches. The source is called the *writer* here, but is not a worker process: for a flush, it is
-//! the zone. A batch's number is unrelated to the sequence numbers of the ledger's changes.
+//! - A *resource* is a subdivision of a tenant, such as one site or bucket.
+//! - A *meter* is one flow or stock.
+//! - A *posting* is one update to one meter of one resource.
+//! - A *batch* is a list of postings. Its id lets a batch that is sent again count only once. The id's
+//!   `writer` is the batch's source, which for a flush is the zone and not a worker process. The id's
+//!   `sequence` numbers that source's batches, and is unrelated to the ledger's own `sequence` of changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -29,12 +31,12 @@ pub(super) struct LedgerData {
     /// Each tenant's name, by the sequence number of its last change. A poll for changes reads the end of
     /// this map, so its cost does not depend on the number of tenants.
     tenants_by_change: BTreeMap<u64, String>,
-    /// The last tenant that the periodic audit (the reconcile pass) has checked.
-    /// The next pass starts after it.
+    /// The last tenant that the periodic audit has checked with `audit_tenant`. The audit, which is also
+    /// called reconciling, continues after this tenant.
     pub(super) last_reconciled: String,
     /// The time through which each instance (host) has flushed its usage, by the instance's name.
     pub(super) instances: BTreeMap<String, Millis>,
-    /// Each writer's latest batch of postings, by which a repeat is recognised.
+    /// Each source's latest batch of postings, by which a repeat is recognised.
     latest_batches: HashMap<Uuid, LatestBatch>,
     /// Who has the sole right to measure each resource's stocks, by a name that identifies the tenant and the
     /// resource. That right is called a *lease*. The holders are in this process, so leases are not saved.
@@ -51,6 +53,8 @@ struct LatestBatch {
 
 /// Reading.
 impl LedgerData {
+    /// Returns the state of the ledger as a whole. The store supplies `epoch`, a number that changes whenever
+    /// the ledger may have lost history, so that sequence numbers from before then are not trusted.
     pub(super) fn head(&self, epoch: u32) -> LedgerHead {
         LedgerHead {
             epoch,
@@ -81,9 +85,9 @@ impl LedgerData {
 
 /// Changing.
 impl LedgerData {
-    /// Applies a batch, unless its writer has sent this batch or a later one before. Returns the index and
+    /// Applies a batch, unless its source has sent this batch or a later one before. Returns the index and
     /// the outcome of each posting that was refused, was over a limit, or was a flow that created its
-    /// resource.
+    /// resource. The flush uses the last of these to have the new resource's stocks measured.
     pub(super) fn post_batch(
         &mut self,
         batch: &[Posting<'_>],
@@ -186,8 +190,9 @@ impl LedgerData {
     }
 }
 
-/// Returns the name under which to meter a tenant or a resource: its own, or [`OVERFLOW`] if it is new and
-/// `existing` has `limit` names already. [`OVERFLOW`] does not count towards the limit.
+/// Returns the name under which to meter a tenant or a resource. That is its own, unless it is new and
+/// `existing` has `limit` names already. All such newcomers share the name [`OVERFLOW`], which does not count
+/// towards the limit.
 fn name_within_limit<'a, T>(existing: &BTreeMap<String, T>, name: &'a str, limit: u32) -> &'a str {
     let count = existing.len() - usize::from(existing.contains_key(OVERFLOW));
     if count < limit as usize || existing.contains_key(name) { name } else { OVERFLOW }

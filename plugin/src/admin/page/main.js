@@ -8,8 +8,9 @@ const POLL_INTERVAL_MS = 1000;
 /** Ranking the tenants reads the whole usage ledger, so the ranking is polled less often. */
 const TENANTS_POLL_INTERVAL_MS = 10_000;
 /**
- * A write error is a write to a metric that was dropped or went to an overflow series. Each pair of metric
- * and reason stays among the alerts for this long after its count last rose.
+ * A write error is a write to a metric that was dropped, or that went to a shared overflow series because it
+ * could not have a series of its own. Each pair of metric and reason stays among the alerts for this long
+ * after its count last rose.
  */
 const WRITE_ERROR_ALERT_MS = 30_000;
 /** How many of each label's most common values are shown. */
@@ -232,7 +233,7 @@ async function onMeterChange(event) {
   render();
 }
 
-/** Makes every chart show their values at the time under the pointer. */
+/** Makes every chart show its values at the time under the pointer. */
 function onChartPointer(event) {
   const plotBox = event.target.closest(".plot")?.getBoundingClientRect();
   state.pointerX = plotBox ? (100 * (event.clientX - plotBox.left)) / plotBox.width : null;

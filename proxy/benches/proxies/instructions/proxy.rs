@@ -1,6 +1,7 @@
 //! Counts the instructions that shmeter's writer, the process that serves requests, executes per request.
 //!
-//! Only the writer runs under callgrind. `writer_under_valgrind.c` explains how it gets there.
+//! Only the writer runs under callgrind, valgrind's instruction counter. A library in `LD_PRELOAD`, built
+//! from `writer_under_valgrind.c`, restarts the writer there and leaves the other processes alone.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -79,6 +80,7 @@ impl CountedProxy {
     /// of requests. So the count for a short run is subtracted from the count for a long one. Both runs open
     /// the same number of connections, so the difference is the cost of the extra requests alone.
     fn count_traffic(mut self, traffic: &Traffic) -> f64 {
+        // A round is as many requests as keep a proxy busy for about 50 ms when it is not under callgrind.
         let warm_up_requests = traffic.requests_per_round / 2;
         let short_run_requests = 2 * traffic.requests_in_flight();
         let extra_requests = 2 * traffic.requests_per_round;

@@ -165,7 +165,8 @@ fn table_lines(
     let mut lines: Vec<Line> =
         table::lines(&columns).into_iter().zip(styles).map(|(text, style)| Line { text, style }).collect();
 
-    // The last line says how many rows are hidden. That takes three lines: the titles, one row and the note.
+    // If the table is too tall, its last line says how many rows are hidden. The note is left out unless
+    // there is room for three lines: the titles, one row and the note.
     if lines.len() > size.height && size.height > 2 {
         let shown_lines = size.height - 1;
         let hidden_rows = lines.len() - shown_lines;

@@ -14,8 +14,10 @@
 //!
 //! To *retire* a worker is to tell it to exit, in one of two modes: to *drain* is to let open requests
 //! finish, and to *stop* is to cut them off. The writers, which proxy requests, are retired before the
-//! readers, so that a reader can still flush what the last requests have counted. A *generation* is one
-//! loading of the conf. The fate of each single worker is decided by the [`WorkerPool`].
+//! readers, so that a reader can still flush what the last requests have counted.
+//!
+//! A *generation* is one loading of the conf, with the workers that run it. This file decides when a
+//! generation or a role starts and retires. The [`WorkerPool`] watches each worker, and kills or replaces it.
 
 use std::time::{Duration, Instant};
 
@@ -38,8 +40,8 @@ use crate::supervisor::signals::{Signal, Signals};
 
 /// How long a reload waits for the old workers to stop accepting, before it reports success anyway.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long readers drain at a shutdown. Added to the default `shutdown_timeout` for the writers (25 seconds)
-/// and to `MIN_FLUSH_TIMEOUT` (3 seconds), this makes 30 seconds.
+/// How long readers drain at a shutdown. If the writers use up `shutdown_timeout`, the readers still get this
+/// and then `MIN_FLUSH_TIMEOUT` (3 seconds). With the default of 25 seconds, that makes 30 in all.
 const READER_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Phase<'a> {
@@ -178,10 +180,12 @@ impl<'a> Master<'a> {
     }
 
     fn handle_event(&mut self, event: ChildEvent) {
-        // A worker that reports a signal to end gets this long to drain, and is replaced. With `None`, the
-        // pool ignores the report, because a shutdown retires the workers in its own order.
+        // If someone signals a single worker to end, as with `kill PID`, that worker tells the master.
+        // The pool then gives it this long to drain, and replaces it. With `None`, the pool ignores the
+        // report, because a shutdown retires the workers in its own order.
         let drain_timeout =
             if self.is_shutting_down() { None } else { Some(self.current.conf.processes.shutdown_timeout) };
+        // The pool returns an exit only if it was unexpected.
         let Some(exit) = self.pool.handle_event(event, drain_timeout, Instant::now()) else {
             return;
         };
@@ -397,6 +401,7 @@ impl Master<'_> {
         let flush_timeout = time_left.max(MIN_FLUSH_TIMEOUT);
         self.pool.set_flush_timeout(flush_timeout);
 
+        // A reader that overruns its drain is told to stop, and then still has `flush_timeout` to exit.
         let timeout = match mode {
             ExitMode::Drain => READER_DRAIN_TIMEOUT,
             ExitMode::Stop => flush_timeout,

@@ -1,7 +1,7 @@
 //! How the program reads a conf, at start-up and with `-t`, and how it reports mistakes in one.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream listens on its
-//! port 18081.
+//! port 18081. `Sandbox::configure` replaces the `@` as it writes the conf.
 
 use shmeter_test_kit::stderr_of_failure;
 

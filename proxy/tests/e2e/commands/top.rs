@@ -60,6 +60,7 @@ fn top_prints_one_table_when_there_is_no_terminal() {
     assert_eq!(cell(&table, "admin", "REQ/S"), Some("0"));
     assert_eq!(cell(&table, "admin", "P99"), Some("-"));
     assert_eq!(cell(&table, "admin", "TOTAL"), Some("1"));
+    // `app` is the default conf's upstream, whose one server is up.
     assert_eq!(cell(&table, "app", "UP"), Some("1/1"));
     // Output to a pipe has no colours, cursor movements or other control characters.
     assert_no_raw_controls(&table);

@@ -202,6 +202,7 @@ fn maps_choose_a_value_as_in_nginx() {
         server: "location /map { return 200 \"$shout $zone\"; }",
         ..DEFAULT_CONF
     });
+    // As in nginx, a plain key ignores letter case, `~` does not, and `\default` is the text "default".
     // Each case is the argument `k`, the `Host` header, and the expected `$shout $zone`.
     let cases = [
         ("", "test", "none! dot"),

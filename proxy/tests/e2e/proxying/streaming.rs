@@ -108,7 +108,7 @@ fn grpc_calls_are_counted_by_their_status() {
     // The script is both the client and the server. It makes 13 calls without TLS, and 13 with it.
     stdout_of(&mut sandbox.python("grpc_calls.py", "grpc", "python3-grpcio"));
 
-    // Code 5 is NOT_FOUND, and code 15 is DATA_LOSS.
+    // Code 0 is OK, code 5 is NOT_FOUND, and code 15 is DATA_LOSS.
     let scrape = sandbox.wait_for_sum("grpc_total", 26);
     for (method, code, calls) in
         [("Echo", 0, 20.0), ("Chat", 0, 2.0), ("Refuse", 5, 2.0), ("GiveUp", 15, 2.0)]

@@ -1,8 +1,8 @@
 //! The confs that reproduce the metrics of two Lua exporters, nginx-lua-prometheus and APISIX's
 //! plugin. Their series must have the same names, labels and buckets, so that dashboards keep working.
 //!
-//! The last argument of `start_shipped_conf` is the metrics port that the conf names, which the test
-//! replaces with its own.
+//! `start_shipped_conf` runs a conf that is supplied with shmeter, in `conf/`. Its last argument is the
+//! metrics port that the conf names, which it replaces with the test's own.
 
 use shmeter_test_kit::ParsedScrape;
 
