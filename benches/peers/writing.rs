@@ -1,5 +1,8 @@
 //! Measures what one write to a metric costs, in shmeter and in its *peers*, the crates `prometheus` and
 //! `prometheus-client`. Each benchmark checks afterwards that no write was lost.
+//!
+//! `new_zone` takes the zone's size in MiB. Where a benchmark passes 1,000 inputs to a timer, the number does
+//! not set the length of the run: the timer repeats its inputs until it has made at least a million writes.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -38,8 +38,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// If the reclaimer's process dies, the next reclaimer finishes whatever it left undone.
 pub struct Reclaimer {
     zone: Zone,
-    /// The open file that has the reclaimer's lock. Each user of the zone has a file lock that shows that
-    /// it is alive. Those locks, including this process's own, are probed through this file.
+    /// The open file that has the reclaimer's lock. The reclaimer also probes through it for the file locks
+    /// that show which users of the zone are alive. A probe misses the locks of the file that it goes
+    /// through, so this is a separate opening of the zone, which sees this process's own lock too.
     lock_file: File,
     /// Carries out the steps of a pass, and remembers how far the pass has come.
     sweeper: Sweeper,
@@ -177,9 +178,10 @@ impl Reclaimer {
     /// deleted records. `take` returns `true` if it has taken the value, and `false` to decline it.
     ///
     /// A record is offered on every call until it is taken [between passes](Reclaimer::is_between_passes)
-    /// and has not been written since the last pass. Until then it neither expires nor is freed. So the
-    /// last value that is taken from a record is always its final value, whichever process is killed.
-    /// As a consequence, a record may be offered again without having changed.
+    /// and has not been written since the last pass. Only then is no write to it still in progress. Until
+    /// then it neither expires nor is freed, so the last value that is taken from a record is always its
+    /// final value, whichever process is killed. A record that is taken any earlier is offered again, even
+    /// if its value has not changed.
     ///
     /// The next call starts near the first record that `take` declined. A caller that has room for only
     /// some records in each call is therefore still offered every record eventually.
@@ -216,7 +218,8 @@ impl Reclaimer {
 
     /// Finds the newest attachment (opening of the zone) that has declared `table`, and returns whether
     /// all older attachments have ended. After a reload, `true` means that the processes with the old
-    /// configuration have gone.
+    /// configuration have gone. None is then left to declare an older table that `table` replaces, so the
+    /// older table can be removed.
     pub fn is_established(&self, table: &TableInfo) -> bool {
         // Owner ids are handed out in rising order, so the older attachments are those with lower ids.
         let newest_older_owner = OwnerId(table.newest_declarer.0.saturating_sub(1));

@@ -1,7 +1,7 @@
 //! The keys under which the store knows a metric's series. They are part of the store's format.
 //!
 //! ```text
-//! ["acme","200"]       a series: its label values as a JSON array, in the order of the labels' names
+//! ["acme","200"]       a series: its label values as a JSON array, sorted by the labels' names
 //! !["","200"]          an overflow series, which takes the writes whose own series could not be created
 //! ["acme","200"]sum    the cell that holds the sum of a histogram's series
 //! ["acme","200"]3      the cell that holds the count of its bucket number 3
@@ -41,7 +41,7 @@ impl CellKey<'_> {
     }
 }
 
-/// Builds a series' key from its label values, which must be in the order of the labels' names.
+/// Builds a series' key from its label values, which must be sorted by the labels' names.
 pub(super) fn encode<'a>(values: impl Iterator<Item = &'a [u8]>, kind: SeriesKind) -> String {
     let mut key = Vec::with_capacity(64);
     if let SeriesKind::Overflow = kind {

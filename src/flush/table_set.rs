@@ -46,9 +46,9 @@ impl TableSet {
             {
                 self.metrics.insert(info.id, table);
             } else if let Some(mut table) = FlushedTable::new(info) {
-                // A new `FlushedTable` of a gauge starts with `needs_resend` set. But sending a level again
-                // puts off its expiry in the store. So a gauge that expires is not sent again if the store
-                // already has its levels.
+                // A new `FlushedTable` of a gauge starts with `needs_resend` set, which sends even unchanged
+                // levels. But the store takes a level that is sent again for a new write, which puts off its
+                // expiry. So a gauge that expires is not sent again if the store already has its levels.
                 if table.is_gauge() && info.expire.is_some() && store_has_levels(&table) {
                     table.needs_resend = false;
                 }
@@ -58,7 +58,8 @@ impl TableSet {
     }
 
     /// Has the levels of gauges sent again after an outage, since the store may have come back empty. Gauges
-    /// that expire (those with a `hold_for`) are left out, because sending them would put off their expiry.
+    /// that expire are left out, because sending them would put off their expiry. `hold_for` is the schema's
+    /// name for a gauge's `expire`.
     pub(super) fn resend_gauges_after_outage(&mut self) {
         for table in self.metrics.values_mut() {
             if table.is_gauge() && table.schema.hold_for().is_none() {

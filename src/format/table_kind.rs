@@ -43,11 +43,13 @@ pub(crate) enum TableKind {
     Journal,
     /// The pages that hold the journal's contents.
     JournalPages,
-    /// An empty table that stores the description of a metric which has changes in the journal.
+    /// An empty table that stores the description of a metric which has changes in the journal. The thread
+    /// that sends those changes to the store looks the metric up here.
     #[serde(rename = "stored")]
     Description(Description),
-    /// The usage of one flow or stock that has not yet reached the ledger. One such table instead holds the
-    /// application's requests that the reader measure some tenants' resources again.
+    /// The usage of one flow or stock that has not yet reached the ledger. The table for `Meter::Marks` is
+    /// the exception. It lists the tenants' resources that the application has asked the reader to measure
+    /// again.
     Meter(Meter),
 }
 

@@ -111,14 +111,14 @@ pub(crate) fn read_events(
 fn find_schemas(context: &FlushContext, store: &dyn Store, metric: &str) -> Result<Vec<StoreSchema>, Error> {
     // An announcement is an entry in the store's list of metrics, which describes one shape.
     let announcements = store.announcements()?;
-    // A name in the store starts with the metric's name. Checking that first saves parsing the
-    // announcements of most other metrics.
+    // A shape's name in the store is the metric's name followed by a hash of the shape. Checking the start of
+    // the name first saves parsing the announcements of most other metrics.
     let announced = announcements
         .iter()
         .filter(|announcement| announcement.metric.starts_with(metric))
         .filter_map(schemas::from_announcement);
     let declared = schemas::declared_in(context.metrics.zone());
-    // These gauges come from a callback, and have no table in the zone.
+    // The values of the gauges from `Flush::collect` come from a callback, so they have no table in the zone.
     let collected = context.collected_gauges.iter().cloned();
 
     let mut by_store_name = BTreeMap::new();

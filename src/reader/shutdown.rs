@@ -4,11 +4,10 @@
 //! store are not. They must either be shipped to the sink or handed over to the next reader, and the
 //! [`StopMode`] says which.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. The *sender* is the thread that
-//! takes the journal's changes to the store. The *shipper* is the thread that moves rows from the store to
-//! the sink. The *active reader* is the one process that reclaims and flushes the zone, while any other
-//! readers stand by. An *inherited store* is the previous reader's memory store, kept until it is shipped,
-//! after a reload has switched to another kind of store.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - The *sender* is the thread that takes the journal's changes to the store.
+//! - The *shipper* is the thread that moves rows from the store to the sink.
+//! - The *active reader* is the one process that reclaims and flushes the zone. Any other readers stand by.
 
 use std::thread;
 use std::time::Duration;
@@ -101,9 +100,9 @@ fn final_flush(
             outcome = pipeline.scheduler.run_now(reclaimer);
         }
     }
-    // Changes are dated at the checkpoint time, which is when changes were last moved into the journal. If
-    // none is left in the series, that time is cleared, so that the first changes after a restart go in the
-    // window of the restart, and not in that of this shutdown.
+    // A change goes in the window of the checkpoint time, which is when changes were last moved into the
+    // journal. After a restart the next day, that would put the first new changes in the window of this
+    // shutdown. So the time is cleared, unless the series still have changes that do belong in that window.
     if mode == StopMode::Finish && !outcome.is_partial {
         journal.clear_checkpoint_time();
     }
@@ -118,6 +117,8 @@ fn finish(pipeline: &mut FlushPipeline, flush_status: RequestStatus) -> Result<(
         leave_usage_ledger(pipeline);
     }
 
+    // If a reload has switched from a memory store to another kind, this reader keeps the previous reader's
+    // memory store, the inherited store, until it is shipped.
     let has_inherited_store = pipeline.shipper_state.inherited_store.lock().is_some();
     let are_rows_at_risk = !pipeline.store.capabilities().durable || has_inherited_store;
     let deadline = if are_rows_at_risk {
@@ -193,8 +194,8 @@ fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> Shipper
         };
     }
     // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claim here
-    // puts them back at once. If the store is down, or if settling fails, the rows stay hidden until the time
-    // in the `recover_after` setting has passed.
+    // puts them back at once, or deletes them if the sink has taken them. If the store is down, or if
+    // settling fails, the rows stay hidden until the time in the `recover_after` setting has passed.
     if !pipeline.context.sender_status.is_store_down() {
         let _ = pipeline.shipper_state.open_claim.settle(&*pipeline.store);
     }

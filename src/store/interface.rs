@@ -48,7 +48,8 @@ impl Capabilities {
 /// - A queue of [`Record`]s, which are events.
 /// - [`LevelSeries`], which remember each gauge's value from one window to the next.
 ///
-/// A cell is a *total* (a counter's sum), a *summary* of observations, or a *level* (a gauge's value).
+/// A cell is a *total* (a counter's sum), a *summary* of observations (`Cell::Fold`), or a *level* (a
+/// gauge's value).
 ///
 /// A store does not know what a metric means, and needs no declaration of one. Metric names and series keys
 /// are any UTF-8, and a metric that was never written reads as empty.
@@ -63,8 +64,11 @@ impl Capabilities {
 ///
 /// - **With an id**, the refused operations are skipped and listed in the [`Receipt`]. The batch takes
 ///   effect once, however often it is sent.
-/// - **Without an id**, the call fails at the first refusal. That undoes at least the neighbouring operations
-///   on the same window, up to 1,000 of them. Operations further away may have been applied.
+/// - **Without an id**, the call fails at the first refusal, and the batch may be left partly applied. A
+///   store applies a batch in parts of up to 1,000 operations. Within the part that fails, it undoes at least
+///   the operations that come directly before the refused one and write to the same window. For example, if a
+///   short batch writes to the windows A, B and B, and the last write is refused, neither write to B takes
+///   effect, but the write to A may stay.
 ///
 /// # Shipping
 ///
@@ -79,7 +83,8 @@ pub trait Store: Any + Send + Sync {
     /// Returns the guarantees that this store gives.
     fn capabilities(&self) -> Capabilities;
 
-    /// Opens another handle on the same contents, whose calls need not wait for this handle's.
+    /// Opens another handle on the same contents, whose calls need not wait for this handle's. A *handle* is
+    /// one value of a type that implements this trait.
     fn handle(&self) -> Box<dyn Store>;
 
     /// Returns a name that distinguishes these contents from those of any other store that may ship to the
@@ -124,9 +129,14 @@ pub trait Store: Any + Send + Sync {
     /// Takes the windows in `range` for shipping, and hides them from reads and from other claims. Even an
     /// empty claim must be settled, with [`ack`](Store::ack) or [`release`](Store::release).
     ///
-    /// The watermark rises to `range.up_to`, or to 1 ms past the newest unclaimed window if that is earlier,
-    /// and in any case past every window that the claim takes. It stays where it is if the metric has no
-    /// unclaimed window, and it never falls.
+    /// The claim raises the watermark, which never falls:
+    ///
+    /// - The watermark rises to `range.up_to`, but no further than 1 ms past the start of the newest
+    ///   unclaimed window. If that window starts at 30, a claim up to 100 raises the watermark to 31. An
+    ///   `up_to` that is far in the future therefore does not close the windows after the newest one.
+    /// - If `range.ahead_from` takes windows beyond `up_to`, the watermark rises to 1 ms past the start of
+    ///   the newest of them.
+    /// - If the metric has no unclaimed window, the watermark does not move.
     fn claim(&self, metric: &str, range: ClaimRange) -> Result<Claim>;
 
     /// Takes up to `limit` records from the head of the queue for shipping, whatever their times.
@@ -141,9 +151,11 @@ pub trait Store: Any + Send + Sync {
     /// Settles a claim by putting back what it took. Records regain their places in the queue. Windows can
     /// be claimed again, but stay closed to writes.
     ///
-    /// If a claimed window has gained new cells despite being closed, each claimed cell is merged with the
-    /// new cell of its series, and counts as the older of the two. If a cell cannot be merged, the call
-    /// fails, and whatever has not been put back stays claimed.
+    /// The watermark keeps writes out of a claimed window, so the window is normally empty when its cells
+    /// return. It can have cells only if they were stored directly, as the contract's tests do. Each claimed
+    /// cell is then merged with the cell of its series that is there, and counts as the older of the two. If
+    /// the two cannot be merged, such as a total and a summary, the call fails, and whatever has not been put
+    /// back stays claimed.
     fn release(&self, ticket: &Ticket) -> Result<()>;
 
     /// Releases the claims that are at least `older_than` old, whose shippers are presumed dead.
@@ -154,7 +166,8 @@ pub trait Store: Any + Send + Sync {
 
     /// Deletes the level series with the given keys, and leaves their cells in the windows.
     ///
-    /// With `written_before`, a series is kept if its newest write is in that window or a later one.
+    /// With `written_before`, a series is kept if its newest write is in that window or a later one. A
+    /// shipper that drops expired series uses this to spare one that was written after it read the levels.
     fn drop_levels(&self, metric: &str, keys: &[&str], written_before: Option<Millis>) -> Result<()>;
 
     /// Asks for the turn to ship a metric. The turn is refused if the latest one was taken less than `gap`
@@ -162,7 +175,10 @@ pub trait Store: Any + Send + Sync {
     fn take_turn(&self, metric: &str, now: Millis, gap: Duration) -> Result<TurnAnswer>;
 
     /// Undoes a turn, so that the turn which it replaced is the latest again. Does nothing if another turn
-    /// has been granted since.
+    /// has been granted since. A `Lease` is a granted turn, as `take_turn` returned it.
+    ///
+    /// A shipper calls this if it failed or found nothing to ship, so that the next attempt by any host need
+    /// not wait for `gap`.
     fn return_turn(&self, turn: &Lease) -> Result<()>;
 
     /// Adds a metric to the store's list of metrics, or updates its entry (its *announcement*), so that any

@@ -7,9 +7,11 @@
 //! ```
 //!
 //! The sequence number counts the ledger's changes. It means something only within one epoch, and the epoch
-//! changes whenever the ledger may have lost history. The day is that of the flows that were polled, in days
-//! since 1970. A poller that moves on to another day has seen none of that day's flows, and needs every
-//! tenant. So a cursor is valid only for its own epoch and day.
+//! changes whenever the ledger may have lost history, as when Redis restarts or a replica is promoted.
+//!
+//! The day is that of the flows that were polled, in days since 1970. A poller that moves on to another day
+//! has seen none of that day's flows, and needs every tenant. So a cursor is valid only for its own epoch and
+//! day.
 
 use crate::store::ledger::{Day, LedgerHead};
 

@@ -30,7 +30,7 @@ pub(super) struct ScrapeExecutor {
 
 /// One item in the worker's queue.
 enum Job {
-    /// Render the text or other body that the request `scrape` asks for, and give `client` a receiver for it.
+    /// Render the response body that `scrape` describes, and give `client` a receiver for that body.
     Render { scrape: Scrape, client: WaitingClient },
     /// Call a function that reads or changes the zone.
     Run(Box<dyn FnOnce(&Metrics) + Send>),

@@ -22,8 +22,9 @@ pub(super) struct Map {
 }
 
 impl Map {
-    /// Reads a `map` block. `compile` turns a word into a template, given the regular expression whose groups
-    /// the word may use. That is the key of the word's entry, if the key is a regular expression.
+    /// Reads a `map` block. `compile` turns a word (one argument in the conf) into a template. If the word is
+    /// the value of an entry whose key is a regular expression, `compile` also gets that expression, so that
+    /// the value can use its groups, as in `~^/(\w+) $1;`.
     pub(super) fn read(
         directive: &Directive,
         mut compile: impl FnMut(&Word, Option<&Regex>) -> Result<Template>,

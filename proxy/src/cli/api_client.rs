@@ -45,7 +45,7 @@ pub(super) enum ApiClientError {
     #[error("{}", sanitize::text(message))]
     ErrorStatus { message: String },
 
-    /// The response is a success, but its body is not the JSON that the route should give.
+    /// The response is a success, but its body is not the JSON that the endpoint should give.
     #[error(
         "what answers at {address} is not this version of shmeter: {}",
         sanitize::text(&cause.to_string())
@@ -53,7 +53,7 @@ pub(super) enum ApiClientError {
     UnexpectedBody { address: SocketAddr, cause: serde_json::Error },
 }
 
-/// A `GET` request to a route under `/api/v1/`.
+/// A `GET` request to an endpoint under `/api/v1/`.
 pub(super) struct ApiRequest {
     /// The path after `/api/v1/`, already percent-encoded.
     route: String,

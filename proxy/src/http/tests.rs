@@ -226,7 +226,8 @@ async fn filters_see_made_streamed_and_error_responses_alike() {
     let made = |_: &mut Request| Response::text(StatusCode::OK, "made".into()).map(Action::Respond);
     let stream = |_: &mut Request| streamed(vec![Frame::Last("two".into())]);
     let fail = |_: &mut Request| Err(status_error(StatusCode::BAD_GATEWAY));
-    // Each expected body is in chunked encoding, in which a chunk's length is in hex.
+    // `made` is a response that a handler builds whole. Each expected body is in chunked encoding, in which a
+    // chunk's length is in hex.
     let cases = [
         (location_with(Phase::Content, made), "5\r\nMADE!\r\n0\r\n\r\n"),
         (location_with(Phase::Content, stream), "3\r\nONE\r\n4\r\nTWO!\r\n0\r\n\r\n"),

@@ -54,8 +54,9 @@ pub(super) async fn follow_host_names(
             let _ = remove_departed_series().await;
         }
         tokio::time::sleep(RESOLVE_INTERVAL).await;
-        // Requests that were still open, and writers that saw the change later, may have created a departed
-        // peer's series again during the sleep. So the removal is repeated once.
+        // A departed peer's series may have been created again during the sleep, by a request to that peer
+        // that was still open, or by another writer that had not yet looked the name up again. So the removal
+        // is repeated once.
         if has_changed {
             let _ = remove_departed_series().await;
         }

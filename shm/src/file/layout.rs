@@ -44,16 +44,21 @@ const ZONE_BYTES_PER_SLOT: usize = 2048;
 const MIN_SLOTS: usize = 512;
 const MAX_SLOTS: usize = 8192;
 
-// A zone has a head for every 64 bytes of its size. A *hold* is a count that a process keeps on a record, and
-// that ends if the process dies (see `raw/hold.rs`). One head in 16 is for the records that count holds, a
-// fixed number are for the catalogue (the list of tables), and the rest are for the tables' records.
+// A zone has a head of 4 bytes for every 64 bytes of its size. The heads are divided among three kinds of
+// record:
+//
+// - One head in 16 is for the records that count each process's *holds*. An in-flight gauge takes a hold for
+//   each open request, so that a dead process's requests stop counting (see `raw/hold.rs`).
+// - A fixed number are for the catalogue, which is the list of tables.
+// - The rest are for the tables' records.
 const ZONE_BYTES_PER_HEAD: usize = 64;
 const HEADS_PER_HOLD_HEAD: usize = 16;
 const CATALOGUE_HEADS: usize = 256;
 
-// The heap ends with three reserves that only records of the matching `Priority` or a higher one may use
-// (see `raw/heap.rs`). Each is the number of blocks in the heap divided by its divisor, but no more than
-// 16 MiB.
+// The heap ends with three reserves, so that important records, such as a metric's overflow series, can still
+// be created when ordinary ones have filled the zone. Only records of the matching `Priority` or a higher one
+// may use a reserve (see `raw/heap.rs`). Each reserve's size is that of the heap divided by its divisor, but
+// no more than 16 MiB.
 const SPILL_RESERVE_DIVISOR: usize = 32;
 const ESSENTIAL_RESERVE_DIVISOR: usize = 16;
 const LAST_RESORT_RESERVE_DIVISOR: usize = 32;

@@ -14,7 +14,7 @@
 //! | `IN_USE` | exclusive | The zone is being checked or resized, or its last user is storing a checksum. |
 //! | `OPENING` | exclusive | A process is finding out whether the zone is in use, and acting on that. |
 //! | `RECLAIMER` | exclusive | The holder is the zone's one reclaimer. |
-//! | `INSTANCE` | exclusive | A program's one instance holds it. The lock's length is the holder's pid. |
+//! | `INSTANCE` | exclusive | Stops a second copy of a program, like a pid file. Its length is the pid. |
 //! | `OWNERS` + id | exclusive | The owner with this id is alive. |
 //! | `ATTACHMENTS` + id | shared | The attachment that began with this owner id is still open. |
 //!
@@ -37,9 +37,9 @@ use crate::raw::owner::{Liveness, OwnerId};
 /// Owner ids stay below this number, unless the zone is damaged.
 pub(crate) const MAX_OWNERS: u64 = 1 << 48;
 
-// The offsets of the locks. All builds that share a zone must agree on them. The first three locks are one
-// byte each. The last three offsets each have room after them for any pid or owner id, so that no two kinds
-// of lock overlap.
+// The offsets of the locks. All builds that share a zone must agree on them. `IN_USE`, `RECLAIMER` and
+// `OPENING` are one byte each. The other offsets each have room after them for any pid or owner id, so that
+// no two kinds of lock overlap.
 const IN_USE: u64 = 0;
 const RECLAIMER: u64 = 2;
 const OPENING: u64 = 4;

@@ -1,9 +1,13 @@
 //! The identity under which a process uses a zone.
 //!
 //! Each time a process opens a zone, it makes an *attachment* and becomes a new *owner*. The owner's id is
-//! stored in the *slots* in which its threads show that they are using records (`slot.rs`), and in its
-//! *holds*, which keep records from expiring (`hold.rs`). Other processes can therefore clean up after the
-//! owner dies. A process id would not do, because the kernel reuses process ids.
+//! stored in the two things that other processes must clean up if the owner dies:
+//!
+//! - Its *slots*, in which its threads show that they are using records (`slot.rs`).
+//! - Its counts of *holds* (`hold.rs`). An in-flight gauge takes a hold for each open request, so that a dead
+//!   owner's requests stop counting.
+//!
+//! A process id would not do, because the kernel reuses process ids.
 
 /// Identifies one attachment of a process to a zone. Ids start at 1, rise, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

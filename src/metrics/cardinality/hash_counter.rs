@@ -40,7 +40,7 @@ impl HashCounter {
         }
         if self.frequencies.len() == self.capacity {
             if self.is_exact() {
-                // The table still has every hash so far, so the sample can start from it.
+                // `frequencies` still has every hash so far, so the sample can start from it.
                 for &known_hash in self.frequencies.keys() {
                     add_to_sample(&mut self.smallest_hashes, known_hash);
                 }
@@ -57,7 +57,7 @@ impl HashCounter {
 
     /// Lowers every frequency by one, and forgets the hashes whose frequency reaches zero.
     fn lower_all_frequencies(&mut self) {
-        // The table is emptied and refilled, because `retain` would leave tombstones in it, and those
+        // The map is emptied and refilled, because `retain` would leave tombstones in it, and those
         // would make it double in size.
         let mut survivors = Vec::new();
         for (hash, frequency) in self.frequencies.drain() {
@@ -88,7 +88,8 @@ impl HashCounter {
         let count_below_largest = (self.smallest_hashes.len() - 1) as f64;
         let scale = u64::MAX as f64 / largest_in_sample as f64;
         let estimate = (count_below_largest * scale) as u64;
-        // The capacity is known to have been exceeded.
+        // A sample exists only once there are more different hashes than the capacity, so a lower estimate
+        // would be wrong.
         estimate.max(self.capacity as u64 + 1)
     }
 }
@@ -136,7 +137,7 @@ mod tests {
             }
         }
 
-        // The table has not doubled beyond the size that 25,000 entries need.
+        // The map has not doubled beyond the size that 25,000 entries need.
         assert!(counter.frequencies.capacity() < 30_000);
         assert_eq!(counter.smallest_hashes.len(), SAMPLE_SIZE);
 

@@ -8,9 +8,12 @@
 //! An operator may have edited the ledger by hand. So values are read as bytes and parsed leniently, and one
 //! damaged value does not make a whole read fail.
 //!
-//! A *resource* is a subdivision of a tenant, and a *meter* is one flow or stock. A *posting* is one update
-//! to one meter of one resource. A *numbered* call carries a number from its sender, unrelated to the numbers
-//! of changes, so that the call takes effect once even if it is resent.
+//! - A *resource* is a part of a tenant's usage that is counted separately, such as one bucket of files.
+//! - A *meter* is one flow or stock.
+//! - A *posting* is one update to one meter of one resource.
+//!
+//! A call whose reply is lost is sent again. A *numbered* call carries a serial number by which Redis
+//! recognises the repeat, so it takes effect once. Those numbers are unrelated to the numbers of changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -54,7 +57,8 @@ impl Ledger for RedisStore {
     ) -> Result<Vec<(usize, PostingOutcome)>> {
         let mut session = self.session.lock();
         let call = session.ledger_call(&script::LEDGER_POST);
-        // A batch may be sent in several calls, called parts. Postings all go in one, which is part 0.
+        // The store's other batches may take several calls, called parts. A batch of postings always goes in
+        // one call, which is part 0.
         let call = session.number_call(call, Some(BatchPart { id, number: 0 }));
         let mut call = call.arg(limits.tenants).arg(limits.resources);
         for posting in batch {
@@ -71,8 +75,9 @@ impl Ledger for RedisStore {
     }
 
     fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()> {
-        // The script stores this UUID only if the ledger is new or has been emptied. That changes the
-        // ledger's epoch, by which a poller learns that its sequence numbers are no longer valid.
+        // The script stores this UUID only if the ledger is new or has been emptied. `head` hashes the stored
+        // UUID into the ledger's epoch, and a new epoch tells a poller that the numbers of changes which it
+        // has seen are no longer valid.
         let new_origin = Uuid::now_v7().to_string();
         let mut session = self.session.lock();
         let mut call = session.numbered_ledger_call(&script::LEDGER_SET_INSTANCE).arg(new_origin).arg(name);

@@ -12,7 +12,8 @@
 //! - A host needs a metric's *turn* to ship it, so that a whole fleet ships at the rate of one host.
 //! - To *announce* a metric is to add it to the store's list of metrics, and to *withdraw* it is to
 //!   remove it from that list.
-//! - A write's *landing* is the window that it goes to, which is a later one if a claim has closed its own.
+//! - A claim closes its windows to writes, so a late write goes to a later window. A write's *landing* is the
+//!   window that it goes to.
 
 use std::sync::LazyLock;
 
@@ -81,7 +82,7 @@ scripts! {
     WITHDRAW: writes_even_when_full ["lib/common", "withdraw"];
 }
 
-// Reading, and checking the namespace's format.
+// Reading, and checking the format of the namespace, which is all the keys of one store.
 scripts! {
     READ_WINDOWS: read_only ["lib/common", "lib/cells", "lib/claims", "read_windows"];
     READ_RECORDS: read_only ["lib/common", "lib/claims", "read_records"];

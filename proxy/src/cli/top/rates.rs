@@ -19,7 +19,8 @@ pub(super) struct Baseline<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Rates {
     pub(super) requests: f64,
-    /// Responses with a 4xx status. For an upstream, this rate and the two rates of bytes are always 0.
+    /// Responses with a 4xx status. An upstream's totals count neither these nor bytes, so for an upstream
+    /// this rate, `received_bytes` and `sent_bytes` are always 0.
     pub(super) client_errors: f64,
     /// Responses with a 5xx status. For an upstream, this includes attempts that got no response.
     pub(super) server_errors: f64,

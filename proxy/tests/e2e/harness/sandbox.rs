@@ -49,7 +49,8 @@ impl Sandbox {
         self.path("")
     }
 
-    /// Writes a file in the folder, replacing `@` with the sandbox's address and `(at)` with `@`.
+    /// Writes a file in the folder, replacing `@` with the sandbox's IP address. Text that needs a real `@`
+    /// spells it `(at)`.
     pub fn write(&self, name: &str, text: &str) {
         let text = text.replace('@', &self.ip.to_string()).replace("(at)", "@");
         std::fs::write(self.path(name), text).unwrap();

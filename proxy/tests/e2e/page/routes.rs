@@ -1,4 +1,5 @@
-//! The API routes that the status page is drawn from: `overview`, `labels` and `tenants`.
+//! The API endpoints that the status page is drawn from: `overview`, `labels` and `tenants`. The helpers'
+//! `route` arguments name such an endpoint. In a metric or an overview, `route` is the label for a location.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on ports 1, 2
 //! and 3 of that address. By default, requests go to the upstream `app`, a mock that acts on the end of a
@@ -58,6 +59,7 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     for target in ["/?size=big", "/slow/30", "/status/404", "/status/503", "/gone"] {
         sandbox.get(target);
     }
+    // Once those connections have closed, the hanging client's is the only one for the overview to count.
     sandbox.wait_for_sum("edge_http_connections", 0);
     let _hanging_client = sandbox.client().start_get("/hang");
 
@@ -112,6 +114,7 @@ fn the_overview_adds_up_routes_and_upstreams_under_any_prefix() {
     );
     assert_eq!(upstreams[2]["buckets"], json!(vec![0; bucket_counts.len()]));
 
+    // The overview has no parameter `route`, and the error must name the unknown parameter.
     assert_bad_request(&sandbox.reader_get("/api/v1/overview?route=x"), "route");
 }
 

@@ -1,8 +1,8 @@
 -- Reads one page of a metric's level series, in no particular order. A level series is the state that the
 -- store keeps between windows for one series of a gauge.
 --
--- Uses:    lib/common.lua
--- KEYS[1]: the metric's key prefix
+-- Uses:    lib/common.lua, which is prepended, and defines `call` and the constants
+-- KEYS[1]: the metric's key prefix, from which lib/common.lua builds the keys
 -- ARGV[1]: the HSCAN cursor, which is 0 for the first page
 -- Returns: a list of three items:
 --   1  the metric's `levels_version`, a counter that rises whenever a series gets its first write, or a late

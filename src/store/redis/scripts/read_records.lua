@@ -1,13 +1,13 @@
 -- Reads one page of a metric's records (events) in queue order, from the queue or from one claim.
 --
--- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+-- A claim moves records to keys of its own while they are being shipped. An ack then
 -- deletes them, or a release puts them back. The claim is open until either of those begins.
 --
 -- Pages are delimited by the records' serial numbers, which never change. So a read neither skips nor
 -- repeats a record that stays queued, whatever other clients claim or release between the pages.
 --
--- Uses:    lib/common.lua, lib/claims.lua
--- KEYS[1]: the metric's key prefix
+-- Uses:    lib/common.lua and lib/claims.lua, which are prepended, and define the helpers and constants
+-- KEYS[1]: the metric's key prefix, from which lib/common.lua builds the keys
 -- ARGV[1]: the id of the claim to read, or empty to read the queue
 -- ARGV[2]: the serial number after which the page starts, which is 0 for the first page
 -- ARGV[3]: the last serial number to read, as the previous page returned it, or 0 for the first page

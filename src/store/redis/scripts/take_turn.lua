@@ -2,9 +2,9 @@
 -- granted only if the previous one is far enough away in time, so the whole fleet ships at the rate of one
 -- host.
 --
--- Uses:    lib/common.lua, lib/once.lua
--- KEYS[1]: the metric's key prefix
--- ARGV, after the values that lib/once.lua reads:
+-- Uses:    lib/common.lua and lib/once.lua, which are prepended, and define the helpers and constants
+-- KEYS[1]: the metric's key prefix, from which lib/common.lua builds the keys
+-- ARGV, after the ONCE_ARGS values with which `run_once` recognises a call that is sent twice:
 --   1  the time by the client's clock, in Unix milliseconds
 --   2  the minimum gap between two turns, in milliseconds
 --   3  a token that identifies this turn, so that return_turn.lua can undo it
