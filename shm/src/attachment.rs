@@ -1,17 +1,17 @@
 //! An attachment: everything that a process keeps for one opening of a zone.
 //!
-//! All clones of a [`Zone`](crate::Zone) share one [`Attachment`]. It has the mapped file, and an
-//! identity in the zone, the *owner id*. This process's thread slots and holds carry that id. A *hold*
-//! counts what the process has open on a record, such as requests in flight (see `hold.rs`). The attachment
-//! keeps a file lock for the id, which the kernel releases when the process dies. That is how other processes
-//! know when to clean up after the process (see `file/locks.rs`).
+//! All clones of a [`Zone`](crate::Zone) share one [`Attachment`]. It has the mapped file, and an identity in
+//! the zone, the *owner id*. The attachment keeps a file lock for the id, which the kernel releases when the
+//! process dies (see `file/locks.rs`). Other processes then know to clean up what carries that id:
+//!
+//! - *Slots*. A slot is a thread's entry in the zone. The thread *pins* its slot while it uses records, so
+//!   that the reclaimer does not free them. It does so by storing the *epoch* there, a counter that the
+//!   reclaimer advances (see `raw/epoch.rs`).
+//! - *Holds*. An in-flight gauge takes a hold for each open request. A dead process's holds stop counting, so
+//!   its requests do not stay in the gauge (see `hold.rs`).
 //!
 //! A forked child inherits the attachment, but must not act as its parent. It registers as a new owner
 //! when it first uses the zone.
-//!
-//! A *slot* is a thread's entry in the zone. The thread *pins* its slot while it uses records, so that
-//! the reclaimer does not free them. It does so by storing the *epoch* there, a counter that the
-//! reclaimer advances (see `raw/epoch.rs`).
 
 use std::fs::File;
 use std::io;
@@ -47,8 +47,9 @@ pub(crate) struct Attachment {
     /// A copy of the id in `owner`, which can be read without locking the mutex.
     owner_id: AtomicU64,
     owner: Mutex<Owner>,
-    /// The zone's file. One lock on it shows that the zone is in use. Another, at the attachment's first
-    /// owner id, lets the reclaimer tell whether attachments up to some age still exist.
+    /// The zone's file. One lock on it shows that the zone is in use. Another is for the owner id that the
+    /// attachment began with, and stays the same in a forked child. Ids rise, so from these locks the
+    /// reclaimer can tell whether any attachment that is older than a given one still exists.
     pub(crate) file: File,
     /// The path at which the zone was opened, for messages.
     pub(crate) path: PathBuf,

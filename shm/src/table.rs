@@ -134,15 +134,16 @@ impl Zone {
         let _pin = self.pin();
         let CatalogueEntry { id, descriptor } = self.declare(name.as_ref(), words as u32)?;
         descriptor.ttl_millis.store(options.ttl_millis(), Relaxed);
-        // `Reclaimer::is_established` uses this id to tell when every process that opened the zone before the
-        // table's newest declarer has gone.
+        // Each opening of the zone gets a higher owner id than the last. From the highest id that has
+        // declared the table, `Reclaimer::is_established` tells when all older openings have ended, as when
+        // the workers from before a reload have exited.
         descriptor.newest_declarer.fetch_max(self.attachment.owner_id().0, Relaxed);
         Ok(Table { zone: self.clone(), id, words })
     }
 
-    /// Finds or creates a table's record in the catalogue (the zone's list of tables), and stores the number
-    /// of this declaration in it, by which `retire` notices that the table has been declared again. The
-    /// caller must be pinned.
+    /// Finds or creates a table's record in the catalogue (the zone's list of tables), and stamps it with the
+    /// next value of a zone-wide count of declarations. From a changed stamp, `retire` notices that the table
+    /// has been declared again since it was listed. The caller must be pinned.
     fn declare(&self, name: &[u8], value_words: u32) -> Result<CatalogueEntry<'_>, InsertError> {
         let memory = self.memory();
         loop {
@@ -204,7 +205,8 @@ impl Table {
     ///
     /// While the word is not 0, the zone notes which records change. It keeps each changed record until
     /// [`Reclaimer::take_changed`](crate::Reclaimer::take_changed) has taken it, even if the table is
-    /// retired. The caller may give the nonzero values any further meaning.
+    /// retired. The zone treats all nonzero values alike, so the word can carry other data. The flush keeps
+    /// the length of a metric's windows in it.
     pub fn track(&self, change: impl FnMut(u64) -> Option<u64>) {
         if let Some(descriptor) = self.zone.memory().descriptor(self.id) {
             // An `Err` only says that `change` returned `None`.

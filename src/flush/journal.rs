@@ -17,9 +17,10 @@
 //! # Appending exactly once
 //!
 //! Appending a change must do two things together: move the tail, and update the series' *flushed words*, the
-//! last 64-bit words of its record, which note how much of the series' value has already been appended. A
-//! reader that was killed between the two would lose the change or count it twice. So an append has three
-//! steps, like a redo log:
+//! last 64-bit words of its record, which note how much of the series' value has already been appended. For
+//! example, a counter at 9 whose flushed word is 4 appends a change of 5, and its flushed word becomes 9. A
+//! reader that was killed between moving the tail and updating those words would lose the change or count it
+//! twice. So an append has three steps, like a redo log:
 //!
 //! 1. The change is written beyond the tail, where nothing reads it. The new tail and the series' new flushed
 //!    words are saved in the *redo area*, a part of the header.
@@ -123,9 +124,10 @@ pub(crate) struct Journal {
     pages: Table,
     /// How a page is usually created.
     create_page: Create<'static>,
-    /// How a page is created if that fails: from the zone's reserve for essential records. Series cannot
-    /// expire until they are flushed, and a flush needs pages. So if pages could not use that reserve, no
-    /// series in a full zone could be flushed or expire, and the zone would stay full.
+    /// How a page is created if that fails: from the zone's reserve for essential records, which is space
+    /// that ordinary series may not use. Series cannot expire until they are flushed, and a flush needs
+    /// pages. So if pages could not use that reserve, no series in a full zone could be flushed or expire,
+    /// and the zone would stay full.
     create_page_in_reserve: Create<'static>,
     capacity_bytes: u64,
 }
@@ -202,8 +204,9 @@ impl Journal {
         self.store(HeaderWord::CheckpointTime, time.0 as u64);
     }
 
-    /// Forgets the time of the latest checkpoint. The first changes after a restart then go in the window
-    /// of the restart, and not in that of the shutdown.
+    /// Forgets the time of the latest checkpoint, at a shutdown. A checkpoint dates its changes to the period
+    /// since the previous one. Without this, the first changes after a restart could go in the window of the
+    /// shutdown, however long ago that was.
     pub(crate) fn clear_checkpoint_time(&self) {
         self.store(HeaderWord::CheckpointTime, 0);
     }
@@ -361,7 +364,7 @@ impl Journal {
 
     /// Opens a batch of the changes up to `end`. Its number is above the previous batch's, and is at least
     /// `min_sequence`. The flush takes that minimum from the clock, so that a zone that was restored from an
-    /// old copy does not reuse numbers.
+    /// old copy does not reuse numbers, which would make the store ignore new batches as repeats.
     pub(super) fn begin_batch(&self, end: Offset, min_sequence: u64) -> BatchMarker {
         let sequence = self.load(HeaderWord::Sequence).saturating_add(1).max(min_sequence);
         // The number is stored first, so that an open batch never has the number of its predecessor.
@@ -550,6 +553,7 @@ mod tests {
     fn a_batch_stays_open_until_it_is_acknowledged_and_then_frees_its_pages() {
         let (journal, _folder) = new_journal();
         append(&journal, &"x".repeat(2 * PAGE_WORDS * WORD_BYTES));
+        // The minimum of 100 becomes this batch's number, so the next batch gets 101.
         let batch = journal.begin_batch(journal.tail(), 100);
         append(&journal, "later");
         assert_eq!(journal.open_batch(), Some(batch));

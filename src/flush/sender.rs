@@ -1,15 +1,18 @@
 //! The sender: the thread that takes the journal's changes to the store, one batch at a time.
 //!
-//! A batch leaves the journal only after the store has acknowledged it. If the store fails, the changes wait
-//! in the journal and the sender tries again. A [`Barrier`] is the position in the journal at which a
-//! checkpoint ended. The sender *passes* it when the store has acknowledged everything up to there, and then
-//! reports that the windows before the checkpoint's time may ship.
+//! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
+//! that is sent under one number, so that the store can ignore a repeat. A batch leaves the journal only
+//! after the store has acknowledged it. If the store fails, the sender tries again.
 //!
-//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
-//! of changes that wait for the store. A *batch* is a run of those changes that is sent under one number, so
-//! that the store can ignore a repeat. A *request* is a call for an immediate flush, which any process can
-//! make. The *shipper* is the thread that moves finished windows from the store to the sink. The calls to
-//! `crash::point` name the steps at which tests can kill the process.
+//! A *checkpoint* is the step of a flush that moves the series' changes into the journal, and a [`Barrier`]
+//! is the position in the journal at which a checkpoint ended. The sender *passes* a barrier when the store
+//! has acknowledged everything up to there. It then tells:
+//!
+//! - The *shipper*, the thread that moves finished windows from the store to the sink, that the windows
+//!   before the checkpoint's time may ship.
+//! - Each process that made a *request* for an immediate flush before the checkpoint, that the flush is done.
+//!
+//! The calls to `crash::point` name the steps at which tests can kill the process.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -133,7 +136,8 @@ impl Sender {
     fn send(&mut self, mut batch: Batch) -> Result<()> {
         crash::point("send.begun");
         let store = &*self.store;
-        // A batch's `writer` is the zone and not a process, so a new reader resends it under the same id.
+        // In a `BatchId`, `writer` names the source of the batch, and is not a worker process. The zone is
+        // the source, so a reader that replaces a killed one resends the batch under the same id.
         let id = BatchId { writer: self.context.metrics.zone().uuid(), sequence: batch.marker.sequence };
         // Changes to usage meters are filed under this special fingerprint, in place of a metric's.
         if let Some(usage) = batch.changes.remove(&Fingerprint::LEDGER) {
@@ -165,8 +169,8 @@ impl Sender {
     /// Records in the usage ledger how far this host has flushed. From that, a billing system can tell
     /// when a day is complete.
     fn report_to_ledger(&self, passed: Barrier) -> Result<()> {
-        // An incomplete checkpoint left changes in their series, so it does not show how far the flush has
-        // got.
+        // A checkpoint is incomplete if it had to leave changes in their series, as when the journal is full.
+        // Some usage from before its time may then be missing from the ledger.
         if !passed.is_complete || self.context.usage.is_none() {
             return Ok(());
         }
@@ -203,7 +207,9 @@ impl Sender {
     /// Returns when shipping may resume, now that the backlog of an outage has been sent.
     ///
     /// The other hosts have backlogs for the same windows. They notice within one retry that the store is
-    /// back, and presumably need as long to send theirs as this host did.
+    /// back, and presumably need as long to send theirs as this host did. Shipping a window closes it to
+    /// writes, so without the pause their changes would land in later windows. The pause also includes
+    /// `grace`, the usual wait between the end of a window and its shipment.
     fn end_of_shipping_pause(&self, recovered_at: Instant) -> Option<Instant> {
         let catch_up_time = recovered_at.elapsed() + self.retry_interval();
         Instant::now().checked_add(catch_up_time.saturating_add(self.context.settings.grace))
@@ -247,6 +253,7 @@ mod tests {
             counter.inc([index.to_string()]);
         }
         let request = context.journal.request_flush();
+        // The argument is the checkpoint's time, in milliseconds.
         flush.checkpoint(1000);
 
         sender.step().unwrap();

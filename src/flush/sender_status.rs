@@ -1,12 +1,12 @@
 //! What the sender, the thread that takes the journal to the store, tells the other threads.
 //!
-//! The checkpointer needs to know whether the store is down, or has just come back. The shipper needs
-//! to know which windows this host has flushed completely, and when this host has added a metric to the
-//! store's list of metrics (an *announcement*).
+//! The *journal* is the zone's queue of changes that wait for the store. The status has two users:
 //!
-//! A *checkpoint* is the step of a flush that moves the series' changes into the *journal*, the zone's queue
-//! of changes that wait for the store. The *checkpointer* makes the checkpoints. The *shipper* is the thread
-//! that moves finished windows from the store to the sink.
+//! - The *checkpointer* moves the series' changes into the journal, in steps called *checkpoints*. It needs
+//!   to know whether the store is down, or has just come back.
+//! - The *shipper* moves finished windows from the store to the sink. It needs to know which windows this
+//!   host has flushed completely, and when this host has added a metric to the store's list of metrics (an
+//!   *announcement*).
 
 use std::time::Instant;
 
@@ -43,7 +43,8 @@ impl SenderStatus {
     }
 
     /// Returns how many times the store has come back after an outage. When this goes up, the checkpointer
-    /// sends the values of gauges that do not expire again, since the store may have come back empty.
+    /// resends the values of gauges, since the store may have come back empty. It leaves out the gauges that
+    /// expire, because resending would put off their expiry.
     pub(super) fn recovery_count(&self) -> u64 {
         self.state.lock().recovery_count
     }

@@ -2,8 +2,8 @@
 //!
 //! A change in the journal (the zone's queue for the store) identifies its metric only by a
 //! *fingerprint*, a hash of its declaration. The description gives the rest of what is needed to send the
-//! change. The zone stores it as part of the name of a separate table, so it is still there after the
-//! tables that hold the metric's series have been removed.
+//! change. A change may still be waiting when a reload removes its metric. So the zone stores the description
+//! as part of the name of a separate table, which outlasts the tables that hold the metric's series.
 //!
 //! A gauge's description also names the *instance*, which is the host that reports the gauge. The store
 //! keeps a gauge's last value until it is told that the series has ended. So when a gauge stops being

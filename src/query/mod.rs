@@ -1,7 +1,8 @@
 //! Reading the windows and events that the store holds and has not yet shipped.
 //!
-//! The store has the sums over a whole fleet, in windows of time. A [`Query`] picks one metric's rows from
-//! those windows, and can add the rows up over series and over time. Run one with
+//! The store adds up the changes of all the hosts that share it, in windows of time. A *row* is the value of
+//! one series in one window. A [`Query`] picks one metric's rows, and can add the rows up over series and
+//! over time. Run one with
 //! [`FlushHandle::query`](crate::FlushHandle::query). Events are read with
 //! [`FlushHandle::events`](crate::FlushHandle::events).
 //!

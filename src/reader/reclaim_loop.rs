@@ -86,14 +86,16 @@ impl ReclaimLoop {
             removals: RemovalReporter::new(metrics.clone(), catalogue, on_removed),
             metrics,
             pipeline,
-            // An expired series must be removed within two intervals of its expiry. Taking a tenth off the
-            // period leaves time for the passes themselves.
+            // An expired series must be removed within two intervals of its expiry. It can take two passes:
+            // one that notices that writes have stopped and starts the time to live, and one that finds that
+            // time over. Taking a tenth off the period leaves time for the passes themselves.
             pass_period: interval - interval / 10,
             signals,
         })
     }
 
-    /// Runs until the loop is asked to stop. An error means that rows of the flush's memory store are lost.
+    /// Runs until the loop is asked to stop. An error means that the flush used the memory store, and that
+    /// some of its rows could be neither shipped nor passed to the next reader.
     pub(super) fn run(mut self) -> Result<(), Error> {
         let Some(mut reclaimer) = self.stand_by() else { return Ok(()) };
         if let Some(pipeline) = &mut self.pipeline {
@@ -181,8 +183,9 @@ impl ReclaimLoop {
     /// buckets.
     fn retire_superseded_tables(&self, reclaimer: &Reclaimer) {
         for superseded in &self.removals.catalogue().superseded {
-            // A process that is older than the new declaration may yet repeat the old declaration. So the old
-            // table stays until all such processes have gone, which is what `is_established` checks.
+            // A process that is older than the new declaration, such as a worker from before a reload, may
+            // yet repeat the old declaration. So the old table stays until all such processes have gone,
+            // which is what `is_established` checks.
             if reclaimer.is_established(&superseded.by) {
                 self.metrics.zone().retire(&superseded.table);
             }
@@ -192,8 +195,9 @@ impl ReclaimLoop {
     fn run_slice(&mut self, reclaimer: &mut Reclaimer) -> Progress {
         let progress = reclaimer.slice(SLICE, |removed| {
             if let Some(pipeline) = &mut self.pipeline {
-                // The removed record is about to be freed. If it still holds usage that has not reached the
-                // journal, this is the last chance to move that usage there.
+                // The removed series is about to be freed. All of its usage should be in the journal by now.
+                // This is a safety check, which moves any that is left and counts it as an error of the
+                // ledger.
                 pipeline.scheduler.checkpointer.rescue_usage(removed);
             }
             self.removals.report(removed);

@@ -108,9 +108,10 @@ impl Shipper {
         }
     }
 
-    /// Stands in for a round that cannot run, as when the store is down. Returns the time until the next. No
-    /// host can renew its metrics on the store's list during an outage, so their ages are reset, or they
-    /// could be taken for abandoned.
+    /// Stands in for a round that cannot run, as when the store is down. Returns the time until the next.
+    ///
+    /// Hosts renew their metrics on the store's list, and a metric that goes without a renewal for too long
+    /// counts as abandoned. No host can renew during an outage, so this restarts that timer for every metric.
     fn skip_round(&mut self) -> Duration {
         self.listing.reset_ages();
         self.exporter.interval
@@ -131,6 +132,7 @@ impl Shipper {
                 continue;
             }
             let began = Instant::now();
+            // Hosts that share a store take turns at each metric. This ships only if this host gets the turn.
             let delay = match self.exporter.ship_in_turn(&*self.store, metric, flushed_through) {
                 Ok(delay) => delay,
                 Err(error) => {
@@ -140,7 +142,8 @@ impl Shipper {
                 }
             };
             metric.schedule(began, delay);
-            // Only one claim can be kept open, so no other metric may ship until this one's is settled.
+            // `open_claim` remembers only one unsettled claim. If this metric's shipment has left one, it
+            // must be settled before the next metric ships.
             self.state.open_claim.settle(&*self.store)?;
             if !self.context.lifecycle.is_running() {
                 break;
@@ -153,8 +156,8 @@ impl Shipper {
     fn refresh_listing_if_stale(&mut self) -> Result<(), ShipError> {
         // This count rises when this host adds a metric to the store's list, which makes the copy stale.
         let announcement_count = self.context.sender_status.announcement_count();
-        // The list is read at least twice within `recover_after`, the time after which a metric that no host
-        // announces (renews on the list) counts as abandoned.
+        // A metric that no host announces (renews on the list) for `recover_after` counts as abandoned. The
+        // list is read at least twice within that time, so that renewals are seen.
         let max_age =
             self.exporter.interval.min(MAX_LISTING_AGE).min(self.context.settings.recover_after / 2);
         if !self.listing.is_stale(announcement_count, max_age) {
@@ -163,7 +166,8 @@ impl Shipper {
         self.listing.refresh(&*self.store, announcement_count)?;
 
         if self.exporter.sink.is_some() {
-            // These series start at 0, since an alert on `increase()` would miss one that began higher.
+            // Adding 0 creates these series in advance. Prometheus's `increase()` cannot see the step from no
+            // series to 1, so an alert would otherwise miss a metric's first sink error.
             for metric in self.listing.metrics.values() {
                 let labels = [&metric.schema.shape.name];
                 self.context.flush_metrics.shipped_rows.inc_by(labels, 0);

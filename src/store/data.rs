@@ -1,8 +1,11 @@
 //! The data that a store holds and returns for metrics: cells, level series and records (events).
 //!
 //! A *shipper* is the code that delivers finished windows to a sink. It first *claims* them, which hides them
-//! from other shippers and closes them to writes. A *level* is a gauge's value. Hosts change a level with a
-//! *set* or an *add*. A shipper's *hold* copies a level into a window that had no write.
+//! from other shippers and closes them to writes.
+//!
+//! A *level* is a gauge's value, which hosts change with a *set* or an *add*. A *hold* is a write by a
+//! shipper that copies a level into a window that had no set or add. For example, if a gauge is set to 5 at
+//! 10:00 and then left alone, holds give it the level 5 in the windows of 10:01, 10:02 and so on.
 //!
 //! The memory store saves these types with postcard, which encodes by position. So the order of their
 //! fields and variants is part of a stored format.
@@ -23,7 +26,7 @@ pub(super) const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 pub enum Cell {
     /// The sum of the window's increments, as for a counter.
     Total(f64),
-    /// A summary of the window's observations.
+    /// The statistics of the window's observations, for a summary metric. The store calls this a *fold*.
     Fold(SummaryStats),
     /// The value of a gauge in the window, and how the cell came to be there.
     Level(f64, Origin),
@@ -78,6 +81,9 @@ pub struct Row {
 /// A gauge keeps its value until it is changed, so it must be shipped in every window, even a window without
 /// a write. Before a shipper claims windows, it fills such gaps with [holds](super::LevelMode::Hold), oldest
 /// first. The last three fields record how far the holds have come.
+///
+/// For example, a gauge is set to 5 in window 1 and to 8 in window 6, and holds have reached window 3. Then
+/// `value` is 8, `written_at` is 6, `held_through` is 3, `carried` is 5 and `carried_from` is 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LevelSeries {
     /// The key of the series.

@@ -7,7 +7,8 @@
 //!   tenant.
 //!
 //! Any process can write to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes
-//! to the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger. Each
+//! to the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger. A
+//! query for a first page flushes this host's usage, which is why the example sees its writes at once. Each
 //! answer has a *cursor*, with which a later query can ask for only the tenants that have changed since.
 //!
 //! ```

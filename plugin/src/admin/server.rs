@@ -1,5 +1,6 @@
 //! The admin server as a Pingora application: it reads each request, decides whether the client may
-//! make it, and calls the handler of its route.
+//! make it, and calls the handler of its *route*. A route here is an endpoint such as `/metrics`, and is
+//! unrelated to the conf's `route` directive.
 
 use std::sync::Arc;
 

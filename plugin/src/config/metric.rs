@@ -53,7 +53,8 @@ pub(crate) struct MetricConf {
     /// The label names, in the order of the metric's first block.
     pub(crate) labels: Vec<String>,
     /// The labels marked `keep`. Once the metric can create no more series, writes with new label values go
-    /// to overflow series, which keep the values of these labels only.
+    /// to overflow series, which keep the values of these labels only. With `tenant` kept, for example, the
+    /// excess is still counted by tenant.
     kept_labels: Vec<String>,
     help: Option<String>,
     buckets: Option<Vec<f64>>,
@@ -83,8 +84,8 @@ pub(crate) struct MetricRule {
 impl MetricConf {
     /// Reads one block, which is `directive` inside the `metrics` block.
     ///
-    /// The library validates a whole [`Spec`] at once. So this adds one directive at a time and validates
-    /// after each, which makes an error point at the directive that caused it.
+    /// The `shmeter` crate validates a whole [`Spec`] at once. So this adds one directive at a time and
+    /// validates after each, which makes an error point at the directive that caused it.
     pub(super) fn read<'a>(
         metrics: Block<'a>,
         directive: &'a Directive,
@@ -201,7 +202,7 @@ impl MetricConf {
         Ok(templates)
     }
 
-    /// Has the library check the metric as it stands. An error points at `word`.
+    /// Has the `shmeter` crate check the metric as it stands. An error points at `word`.
     fn validate(&self, word: &Word) -> Result<()> {
         self.spec().check(self.kind).map_err(|error| word.error(error))
     }
@@ -295,6 +296,7 @@ fn read_value(
         return Err(directive.error("an \"in_flight\" gauge takes no \"value\""));
     }
     let (rule, constant) = ValueRule::read(directive, variables)?;
+    // Only a `value` that is a plain number can be checked while the conf is loaded.
     if let Some(constant) = constant
         && kind == Kind::Counter
         && constant.amount < 0.0

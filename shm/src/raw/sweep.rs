@@ -1,7 +1,7 @@
 //! The reclaimer's pass over the zone, as a state machine that does a little work at each step.
 //!
-//! The reclaimer is the one party per zone that expires records and frees their space. Each *pass*
-//! goes through these phases:
+//! A *record* is a key with its value, such as one series. The reclaimer is the one thread per zone that
+//! expires records and frees their space. Each *pass* goes through these phases:
 //!
 //! ```text
 //!                          +---- if the sweep paused ---+
@@ -29,8 +29,9 @@
 //!
 //! An *audit* finds space that a killed process leaked (see `audit.rs`). At the end of one pass it copies the
 //! *used map*, the bitmap of allocated space. It then crosses off the records that the next sweep meets, and
-//! what is left has leaked. A paused sweep frees only records that it has crossed off already, so their space
-//! is no longer in the copy. If a new record takes that space, the audit cannot mistake it for a leak.
+//! what is left has leaked. The sweep may pause during an audit, but it then frees only records that it has
+//! crossed off already, so their space is no longer in the copy. If a new record takes that space, the audit
+//! cannot mistake it for a leak.
 //!
 //! All of this state is in the reclaimer's own memory. If the reclaimer dies, its successor needs none
 //! of it: the successor starts at phase 3, and audits.
@@ -93,7 +94,8 @@ enum Phase {
 enum Audit {
     Off,
     /// Writers have been told to stop freeing the records that they allocate and then do not link into a
-    /// chain, but may not all have noticed yet.
+    /// chain, but may not all have noticed yet. If a writer freed such a record after the copy, the audit
+    /// would take its space for a leak and free it again.
     Announced,
     /// The used map is being copied.
     Copying(UnaccountedSpace),
@@ -153,8 +155,10 @@ impl Sweeper {
         }
     }
 
-    /// Returns whether the last pass has ended and the next has not begun to sweep. At such a time,
-    /// every write for which a sweep has marked a record as changed is complete.
+    /// Returns whether the last pass has ended and the next has not begun to sweep.
+    ///
+    /// A sweep may mark a record as changed, for the flush to read, while the write is still in progress.
+    /// Between passes all such writes are complete, because each pass ends with a wait for pins.
     pub(crate) fn is_between_passes(&self) -> bool {
         matches!(self.phase, Phase::ReleaseDeadSlots { .. })
     }
@@ -171,7 +175,8 @@ impl Sweeper {
 
     /// Does a bounded amount of work, at the time `now` on the zone's clock.
     ///
-    /// `on_removed` is called with each record of a user's table just before its space is freed.
+    /// `on_removed` is called with each record just before its space is freed, except for the zone's own hold
+    /// counters and catalogue records (see `end_of_sweep_step`).
     pub(crate) fn step<'a>(
         &mut self,
         memory: &Memory<'a>,
@@ -385,8 +390,8 @@ impl Sweeper {
 ///
 /// A step visits its chains in no fixed order, so it never crosses from one section of the heads into the
 /// next. That way the three kinds of record are swept in the order that `retention.rs` requires: first the
-/// hold counters, which keep other records from expiring, then the records of users' tables, and last the
-/// catalogue records, which describe the tables.
+/// hold counters, which keep a record from expiring while a process has, say, a request in flight on it, then
+/// the records of users' tables, and last the catalogue records, which describe the tables.
 fn end_of_sweep_step(memory: &Memory<'_>, first_head: usize) -> usize {
     let section_ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
     let full_step_end = first_head + HEADS_PER_STEP;

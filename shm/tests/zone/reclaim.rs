@@ -1,13 +1,14 @@
 //! Tests of the reclaimer: what it removes, what it waits for, and how holds and retirement affect it.
 //!
-//! A *pass* is one round of the reclaimer over all records. A *hold* is a count on a record that ends
-//! when it is dropped or its process dies. To *retire* a table is to remove it. An *attachment* is one
-//! opening of the zone by a process. Each attachment and each thread takes one of the zone's *slots*, in
-//! which a thread shows that it is using records. A thread shows that for as long as it is in a *batch*
-//! (`Zone::batch`).
-//!
-//! A *table* is a named set of *records*, each of which is a key with its value. A `Dict` is a table of
-//! integers. The number given to `Zone::table` is the length of a value, in 64-bit words.
+//! - A *table* is a named set of *records*, each of which is a key with its value. To *retire* a table is to
+//!   remove it. A `Dict` is a table of integers. The number given to `Zone::table` is the length of a value,
+//!   in 64-bit words.
+//! - A *pass* is one round of the reclaimer over all records.
+//! - A *hold* is what an in-flight gauge takes on its record for each open request. It counts until it is
+//!   dropped or its process dies.
+//! - An *attachment* is one opening of the zone by a process. `Zone::renew` makes another.
+//! - A *slot* is where a thread shows the reclaimer that it is using records, as it does for the whole of a
+//!   `Zone::batch`. Each attachment and each thread takes one of the zone's slots.
 //!
 //! The number given to `run_passes` is how many passes to run. A record with `SHORT_TTL` is gone after two
 //! passes without a write: the first notes that the record is idle, and the second removes it.

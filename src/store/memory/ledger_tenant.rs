@@ -1,11 +1,11 @@
 //! The meters of one tenant in the memory store's usage ledger.
 //!
-//! A *resource* is a subdivision of a tenant, such as a project. A *posting* is one update to one meter of
-//! one resource. A posting to a stock is a *report*, and gives the whole amount.
+//! A *meter* is a named quantity: a flow such as requests, or a stock such as stored bytes. Each meter is
+//! kept per *resource*, which is a subdivision of a tenant such as a project. It is kept again as a total for
+//! the tenant, so that a client's poll for usage does not have to add the resources up.
 //!
-//! A meter is a *flow*, which adds up over a UTC day, or a *stock*, whose newest report replaces the one
-//! before. Each is kept per resource, and again as a total for the tenant, so that a client's poll for usage
-//! does not have to add the resources up.
+//! A *posting* is one update to one meter of one resource. A posting to a flow adds to the amount of its UTC
+//! day. A posting to a stock is a *report*, and replaces the whole amount.
 //!
 //! The store saves these types with postcard, which encodes by position, so the order of their fields is part
 //! of the saved format.
@@ -21,7 +21,7 @@ use crate::util::millis::Millis;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct TenantUsage {
     /// The number of this tenant's latest change. The ledger numbers the changes of all tenants in one
-    /// sequence.
+    /// sequence, so that a poll can ask for only the tenants that have changed since a given number.
     pub(super) last_change: u64,
     /// The time of the newest posting. It decides when a tenant without resources expires.
     pub(super) last_seen: Millis,
@@ -94,8 +94,8 @@ impl TenantUsage {
 
     /// Applies a posting to the resource called `resource_name`, which is created if it is new.
     ///
-    /// `posting.resource` is ignored, because the caller passes `_overflow` in its place if the tenant has
-    /// too many resources.
+    /// `posting.resource` is ignored, because a tenant may have too many resources to add another.
+    /// `resource_name` is then `_overflow`, the one resource under which all the excess is counted.
     pub(super) fn apply(&mut self, resource_name: &str, posting: &Posting<'_>) -> PostingEffect {
         let resource = self.resources.entry(resource_name.into()).or_default();
         resource.last_seen = resource.last_seen.max(posting.at);

@@ -7,7 +7,8 @@
 //!
 //! - `store` implements the `Store` trait, mostly by finding a metric's state and calling a module below.
 //! - `metric` is the state of one metric. It uses `records` to queue the metric's events, and `writers` to
-//!   recognise a batch of writes that is sent a second time.
+//!   recognise a batch of writes that is sent a second time. A writer there is the source of a batch, such as
+//!   a zone, and not a worker process.
 //! - `draft` applies a group of writes so that it can be undone. `cells` and `levels` work out what each
 //!   write changes.
 //! - `claims` takes windows and records out for shipping, and puts them back if shipping fails.

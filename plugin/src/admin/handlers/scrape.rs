@@ -1,4 +1,4 @@
-//! `/metrics`: the route that Prometheus scrapes.
+//! `/metrics`: the endpoint that Prometheus scrapes.
 //!
 //! This file negotiates the format and the compression. The body is rendered by `state.executor`, on the one
 //! thread that walks the zone, and arrives here in chunks.

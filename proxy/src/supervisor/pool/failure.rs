@@ -19,6 +19,7 @@ pub(crate) struct SpawnError {
 #[derive(Debug, thiserror::Error)]
 #[error("the {role} {pid} ended: {cause}")]
 pub(crate) struct UnexpectedExit {
+    /// The set of workers that this one belongs to. The start makes one generation, and so does each reload.
     pub(crate) generation: GenerationId,
     pub(super) role: Role,
     pub(super) pid: u32,

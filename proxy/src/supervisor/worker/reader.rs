@@ -105,6 +105,7 @@ async fn send_heartbeats_until_drain(
         if has_drain_begun {
             return;
         }
+        // The reclaim loop raises this count for as long as it keeps running.
         let beats = reclaim.beats();
         if beats != previous_beats {
             to_master.send(Status::Heartbeat);
@@ -125,8 +126,9 @@ async fn send_heartbeats_while_draining(commands: &CommandState, to_master: &Sta
     }
 }
 
-/// Stops the reclaim loop. If the instance is shutting down, the loop does a last flush. Otherwise it stops
-/// promptly, and saves an in-memory store to the handover file for the next reader.
+/// Stops the reclaim loop. If the instance is shutting down, the loop does a last flush. Otherwise another
+/// reader follows, as in a reload, so the loop stops promptly, and saves an in-memory store to the handover
+/// file for the next reader.
 async fn stop_reclaim(reclaim: ReclaimHandle, commands: &CommandState) -> Result<(), WorkerError> {
     let stop = if commands.is_last_reader.get() { ReclaimHandle::finish } else { ReclaimHandle::hand_over };
     // Stopping waits for the store and the sink, and this thread must go on serving meanwhile.

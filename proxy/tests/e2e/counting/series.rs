@@ -60,7 +60,8 @@ fn any_number_of_invented_methods_and_hosts_adds_one_series() {
         let host = format!("host{number}");
         client.request(&method, "/", &[("Host", host.as_bytes())], b"");
     }
-    // An unknown method is labelled `OTHER`, and the `host` label is not taken from the client's header.
+    // An unknown method is labelled `OTHER`, and the `host` label is the conf's `server_name`, whatever the
+    // client sends.
     let scrape = sandbox.wait_for_sum(&requests_series("/", "OTHER", 200), 2000);
     assert_eq!(scrape.samples.len(), series_before + 1);
 }
@@ -70,7 +71,8 @@ fn unusable_values_are_counted_as_errors_and_an_empty_one_is_not() {
     let sandbox = Sandbox::new();
     let metrics = "counter spent_total { value $http_x_cost; } histogram costs { value $http_x_cost; }";
     let _instance = sandbox.start(TestConf { metrics, ..DEFAULT_CONF });
-    // One value is good, five are unusable, one is empty, and the last request has none.
+    // One value is good, five are unusable (negative, or not one finite number), one is empty, and the last
+    // request has none.
     let mut client = sandbox.client();
     for value in ["2.5", "-3", "abc", "NaN", "1e999", "1, 2", ""] {
         client.get_with_headers("/", &[("X-Cost", value.as_bytes())]);

@@ -49,6 +49,7 @@ fn slow_scrapers_neither_stop_reclaim_nor_pile_up_memory() {
     let _instance = sandbox.start(TestConf { zone: "32m", metrics: &metrics, ..DEFAULT_CONF });
     let reader = sandbox.worker_pids("reader")[0];
     let mut client = sandbox.client();
+    // 400 requests make 40,000 series. The ids are padded to 200 digits, to make the scrape large.
     for id in 0..400 {
         client.get(&format!("/?big={id:0200}"));
     }
@@ -69,7 +70,8 @@ fn slow_scrapers_neither_stop_reclaim_nor_pile_up_memory() {
     client.get("/?id=new");
     wait_until("the new series is reclaimed", || reclaimed() > reclaimed_before);
 
-    // This makes more connections than the 512 that a reader keeps open, and a new scraper still gets in.
+    // With these, the test has opened 700 connections, and a reader keeps only 512 open on each listening
+    // socket. It closes the oldest, so a new scraper still gets in.
     let _more_unfinished_requests = start_unfinished_requests(&sandbox, 200);
     assert_eq!(sandbox.scrape().sum("shmeter_worker_restarts_total"), 0.0);
 }

@@ -106,6 +106,7 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
                 "TENANT RESOURCES STORED REFUSED REQUESTS UNITS acme 2 72 1 4 123 day {today}, cursor {cursor}"
             )
         );
+        // Each resource's name is followed by its `stored`, `refused`, `requests` and `units`.
         assert_contains(
             &words_of(&sandbox.run(&["usage", "acme", "--day", today])),
             "x 70 1 2 123 y 2 0 2 0",

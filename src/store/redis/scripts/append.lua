@@ -1,9 +1,11 @@
 -- Appends records (events) to the end of a metric's queue.
 --
--- Uses:    lib/common.lua, lib/once.lua
--- KEYS[1]: the metric's key prefix
--- ARGV:    after the values that lib/once.lua reads, one packed record each. A record starts with its time
---          as a little-endian f64. Only the client reads the rest.
+-- Uses:    lib/common.lua and lib/once.lua, which are prepended. The first defines `call` (`redis.call`), the
+--          other helpers and the `*_KEY` names. The second defines `run_once`, which keeps a call that the
+--          client resends from appending twice.
+-- KEYS[1]: the metric's key prefix, from which lib/common.lua builds the key names
+-- ARGV:    `ONCE_ARGS` values for `run_once`, and then one argument for each packed record. A record starts
+--          with its time as a little-endian f64. Only the client reads the rest.
 -- Returns: an empty list. The client expects every write script to list the operations that it refused, and
 --          this script refuses none.
 return run_once(function()

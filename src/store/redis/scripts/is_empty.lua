@@ -3,8 +3,8 @@
 -- A record is an event, and a level series is the state of a gauge. A claim holds data while it is being
 -- shipped, and is unsettled until that data has been deleted or put back.
 --
--- Uses:    lib/common.lua
--- KEYS[1]: the metric's key prefix
+-- Uses:    lib/common.lua, which is prepended, and defines `call` (`redis.call`) and the `*_KEY` names
+-- KEYS[1]: the metric's key prefix, from which lib/common.lua builds those names
 -- ARGV:    none
 -- Returns: 1 if the metric is empty, and otherwise 0
 

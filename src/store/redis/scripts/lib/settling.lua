@@ -2,9 +2,11 @@
 -- data for an ack, or putting it back for a release. Comes after lib/common.lua, lib/cells.lua and
 -- lib/claims.lua, and serves settle.lua and recover.lua.
 --
--- A claim holds windows or records (events) while they are being shipped. A cell is what one series holds in
--- one window. It is a total (a counter's sum), a fold (a summary of observations) or a level (a gauge's
--- value). The watermark is the time below which claims have closed a metric's windows to writes.
+-- A claim takes windows or records (events) out of a metric's live data while they are being shipped. The
+-- client acks the claim if the sink accepted them, and releases it otherwise.
+--
+-- A cell is the value of one series in one window. It is a total (a counter's sum), a fold (a summary's last,
+-- min, max, sum and count) or a level (a gauge's value).
 --
 -- The claim's `fate` field is 'open' until settling begins, and then 'ack' or 'release'. If the client dies
 -- between steps, a later recovery reads that field and finishes the same job.
@@ -15,14 +17,15 @@ local budget = PAGE_SIZE
 local restored_windows = 0
 local restored_records = 0
 
--- Combines a claimed cell with the live (unclaimed) cell at the same address, which is false if there is
--- none. The live cell counts as the newer: it supplies a fold's `last` observation, and a live level replaces
--- a claimed level. Returns the combined cell, or nil and a refusal code, which says why the two cannot be
--- combined (see lib/cells.lua).
+-- Combines a claimed cell with the live (unclaimed) cell of the same series and window, which is false if
+-- there is none. The live cell counts as the newer: it supplies a fold's `last` observation, and a live level
+-- replaces a claimed level. Returns the combined cell, or nil and a refusal code, which says why the two
+-- cannot be combined (see lib/cells.lua).
 local function combine_cells(claimed_cell, live_cell)
   if not live_cell then
     return claimed_cell
   end
+  -- A cell is one byte for its kind, and then its numbers as little-endian f64s.
   local live_kind = live_cell:byte()
   if live_kind == TOTAL then
     local live_total = unpack_bytes('<d', live_cell, 2)
@@ -42,8 +45,8 @@ end
 -- Moves as many cells as the budget allows from a claimed window into a live window with the same start.
 -- Returns a refusal code if a cell cannot be combined.
 --
--- In normal operation this is never called. The watermark keeps writes out of claimed windows, so no such
--- live window exists.
+-- In normal operation this is never called. A claim raises the metric's watermark, the time below which
+-- windows take no writes, so nothing creates a live window with the start of a claimed one.
 local function merge_window(claimed_key, live_key)
   local entries = call('HRANDFIELD', claimed_key, budget, 'WITHVALUES')
   for index = 1, #entries, 2 do
@@ -61,7 +64,8 @@ end
 -- Puts one claimed window back. The window stays in the claim if the budget runs out first, or if a cell
 -- cannot be put back. In the second case this returns a refusal code.
 local function restore_window(claim, window)
-  -- This tells a paged read in progress that windows have moved. See read_windows.lua.
+  -- A read of many cells takes several calls, and this window may move between two of them. The read detects
+  -- that from this counter. See read_windows.lua.
   call('HINCRBY', STATE_KEY, 'moves', 1)
   local claimed_key = claim.window_prefix .. window
   local live_key = window_key(window)
