@@ -1,4 +1,4 @@
-//! Fixed amounts of the library's work, whose instructions `scripts/bench --instructions` counts.
+//! Fixed amounts of work for the `shmeter` crate, whose instructions `scripts/bench --instructions` counts.
 //!
 //! With no arguments, this program lists its workloads. `workloads NAME REDIS_URL` runs one of them, and
 //! pauses just before and just after the part to be counted. At each pause it prints the number of operations
@@ -202,6 +202,7 @@ fn reclaim() {
     let mut reclaimer = metrics.zone().reclaimer().unwrap().unwrap();
     let mut removed = 0;
     counted(SERIES, || {
+        // `HOUR` is how long a pass may wait for other threads. The closure sees each removed series.
         reclaimer.pass(HOUR, |_| removed += 1);
         std::thread::sleep(50 * expire);
         reclaimer.pass(HOUR, |_| removed += 1);
@@ -274,6 +275,8 @@ fn memory_store_increment() {
     let store = store::open("memory", "bench").unwrap();
     counted(LAPS * SERIES, || {
         for _ in 0..LAPS {
+            // `None` gives the batch no id, so the store applies it each time and does not skip it as a
+            // repeat.
             store.increment(&batch, None).unwrap();
         }
     });

@@ -1,5 +1,6 @@
-//! What the library's benchmarks work on: the same metric in each library, label values to write to it, and
-//! zones. A zone is the shared memory-mapped file in which shmeter keeps its series.
+//! What the benchmarks of the `shmeter` crate work on: the same metric in `shmeter`, `prometheus` and
+//! `prometheus-client`, label values to write to it, and zones. A zone is the shared memory-mapped file in
+//! which shmeter keeps its series.
 
 use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue};
 use prometheus_client::metrics::family::Family;

@@ -60,6 +60,7 @@ pub fn ok_or_refused<T>(result: Result<T, StoreError>) -> Result<Value, LineErro
 pub fn row_to_json(row: &Row) -> Value {
     let mut object = match row.cell {
         Cell::Total(total) => json!({ "total": total }),
+        // A fold is the cell of a summary metric.
         Cell::Fold(SummaryStats { last, min, max, sum, count }) => {
             json!({ "fold": { "last": last, "min": min, "max": max, "sum": sum, "count": count } })
         }
@@ -72,7 +73,9 @@ pub fn row_to_json(row: &Row) -> Value {
     object
 }
 
-/// Returns a trace's name for the way in which a gauge's value came to be in its window.
+/// Returns a trace's name for the way in which a gauge's value came to be in its window. The value was
+/// written there, was moved there because its own window was closed to writes, or was carried from an earlier
+/// window because this one had no write.
 fn origin_name(origin: Origin) -> &'static str {
     match origin {
         Origin::Written => "written",

@@ -134,6 +134,7 @@ fn use_zone(metrics: &Metrics) {
 
     if let Ok(Some(mut reclaimer)) = metrics.zone().reclaimer() {
         for _ in 0..3 {
+            // With a timeout of zero, a pass does not wait for other threads.
             reclaimer.pass(Duration::ZERO, |_| ());
         }
     }

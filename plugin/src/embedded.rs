@@ -187,9 +187,9 @@ impl Service for ReaderService {
         listener.start_service(fds, shutdown, listeners_per_fd).await;
 
         // Only one process at a time reclaims and flushes. Stopping now lets the new process of an upgrade
-        // take over without waiting for this one's grace period. Dropping the handle blocks, so it runs on
-        // another thread. The task fails only by a panic or by being cancelled, and shutting down goes on in
-        // either case.
+        // take over without waiting for this one's grace period, the time that Pingora gives open requests to
+        // finish. Dropping the handle blocks, so it runs on another thread. The task fails only by a panic or
+        // by being cancelled, and shutting down goes on in either case.
         let _ = tokio::task::spawn_blocking(|| drop(reclaim)).await;
         // Pingora drops this future at the end of the grace period, and that runs the final flush.
         std::future::pending().await

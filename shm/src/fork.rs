@@ -1,10 +1,15 @@
 //! Noticing that the process has forked.
 //!
 //! A forked child gets a copy of every value in its parent, including those that stand for something
-//! that the parent owns in a zone: a thread's entry in the zone (its *slot*), a count on a record that
-//! lasts only while its process lives (a *hold*), and the right to reclaim. The child must not use or
-//! release those. So each such value remembers the [`ForkGeneration`] in which it was created, and checks
-//! it before acting. Unlike comparing process ids, that needs no system call.
+//! that the parent owns in a zone:
+//!
+//! - a thread's *slot*, which is its entry in the zone;
+//! - a *hold*, which an in-flight gauge takes for each open request;
+//! - the right to reclaim.
+//!
+//! The child must not use or release those. If it released a hold, for example, the gauge would stop counting
+//! a request that the parent still has open. So each such value remembers the [`ForkGeneration`] in which it
+//! was created, and checks it before acting. Unlike comparing process ids, that needs no system call.
 
 use std::sync::Once;
 

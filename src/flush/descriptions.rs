@@ -2,9 +2,9 @@
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A change names its metric only by a
 //! *fingerprint*, a hash of its schema (its name, kind, labels, buckets and window length). The thread that
-//! sends the change needs the whole schema. The metric's *tables*, the named sets of records that hold its
-//! series in the zone, may be gone by then. So before a metric's first change is appended, its
-//! [`Description`], which has the schema, is saved as the name of an empty table.
+//! sends the change needs the whole schema. A reload may have removed the metric from the zone by then. So
+//! before a metric's first change is appended, its [`Description`], which has the schema, is saved in the
+//! zone. The zone stores data in named *tables*, and a description is the name of an empty one.
 //!
 //! A gauge's description also names the instance, which is this host's name. The store carries a gauge's
 //! *levels* (its values) forward from window to window until it is told to stop. When a gauge is removed,
@@ -55,8 +55,9 @@ impl DescriptionId {
 /// Removes the descriptions that are no longer needed.
 #[derive(Default)]
 pub(super) struct DescriptionCleaner {
-    /// The unused descriptions that only wait for the journal to empty. For a gauge among them, the
-    /// change that ends its levels has been appended, and must not be appended again.
+    /// The descriptions that `clean_up` has found to be unused, and which stay only until the journal is
+    /// empty. For a gauge among them, the change that ends its levels has been appended, and must not be
+    /// appended again.
     ended: FxHashSet<DescriptionId>,
 }
 
@@ -107,7 +108,7 @@ impl DescriptionCleaner {
 fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
     let Some(instance) = &id.instance else { return Ok(()) };
     let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
-    // This change comes from no series, so the series' words and its new flushed value are both empty. The
-    // last argument is scratch space.
+    // `append` can also note in a series how much of its value has been flushed. This change comes from no
+    // series, so the two arguments for that are empty. The last argument is scratch space.
     context.journal.append(&change, &[], &[], &mut Vec::new())
 }

@@ -50,6 +50,7 @@ impl TestFlush {
         // this pause never ends during a test.
         let settings =
             FlushSettings { instance: "host".into(), grace: 60 * MINUTE, ..FlushSettings::default() };
+        // The last two arguments give the flush no gauges that come from callbacks, and no usage ledger.
         let context = Arc::new(FlushContext::new(&metrics, settings, Vec::new(), None).unwrap());
         TestFlush {
             checkpointer: Checkpointer::new(context.clone()),
@@ -70,6 +71,7 @@ impl TestFlush {
 
     /// Runs a reclaim pass, which frees the journal's deleted pages.
     pub(super) fn reclaim(&mut self) {
+        // `pass` returns false if another thread keeps it waiting for the given time.
         assert!(self.reclaimer.pass(MINUTE, |_| ()));
     }
 
@@ -77,7 +79,8 @@ impl TestFlush {
     pub(super) fn drain_journal(&self) -> Vec<Change> {
         let journal = &self.context.journal;
         let changes = journal.entries(journal.tail()).map(|entry| entry.change.unwrap()).collect();
-        // The 0 sets no minimum for the sequence number of the batch.
+        // A batch is the changes that are sent to the store together, and ending it removes them. The 0 sets
+        // no minimum for the batch's sequence number.
         journal.end_batch(journal.begin_batch(journal.tail(), 0));
         changes
     }

@@ -9,7 +9,7 @@
 //! Exemplars are records in another table of the zone than the metric's series, so a metric keeps its values
 //! when exemplars are turned on or off.
 //!
-//! Writers store the value's 64-bit words one by one, with no lock. A record can therefore be *torn*: a
+//! Writers store a record's 64-bit words one by one, with no lock. A record can therefore be *torn*: a
 //! mixture of two exemplars, because writers raced or one was killed halfway. A torn record fails its
 //! checksum and is left out of scrapes, until the next write replaces it.
 

@@ -1,10 +1,10 @@
 //! Listing and removing metrics by name. These methods learn about the metrics from the zone, so they
 //! work on the metrics of any process, and not only on those that this one has declared.
 //!
-//! The *catalogue* is the list of the metrics in the zone. A metric's *shape* is its name, kind, labels and
-//! buckets. A *table* is a named set of records in the zone. A metric has one table for its ordinary series,
-//! and may have another for its *overflow series*, which take the writes for which no series could be
-//! created. A *retired* table is one that has been removed, but whose records may not have been freed yet.
+//! - A metric's *shape* is its name, kind, labels and buckets.
+//! - A *table* is a named set of records in the zone. A metric has one table for its ordinary series, and may
+//!   have another for its *overflow series*, which take the writes for which no series could be created.
+//! - To *retire* a table is to remove it. Its records are freed later.
 
 use shmeter_shm::{Entry, TableInfo};
 
@@ -140,8 +140,12 @@ impl Metrics {
 ///
 /// It must spare the tables that code other than this crate has created in the zone, which have no
 /// `TableKind`. It must also spare those that a reader declares for its own work, because the reader may be
-/// another process. Those are the journal (the queue of changes for the store), the descriptions of the
-/// metrics in the journal, the marks (requests to measure resources again), and the flush's own metrics.
+/// another process. Those are:
+///
+/// - the journal, which is the queue of changes for the store;
+/// - the descriptions of the metrics that have changes in the journal;
+/// - the marks, which ask the reader to measure a tenant's resource again for the usage ledger;
+/// - the flush's own metrics.
 fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
     let Some(kind) = TableKind::from_table(table) else {
         return false;

@@ -4,7 +4,8 @@
 //! samples, so a histogram called `latency` clashes with a gauge called `latency_count`.
 //!
 //! A metric's *shape* is its name, kind, labels and buckets. A metric can be declared twice only with the
-//! same shape. An *essential* metric, such as a built-in one, may use space that the zone holds in reserve.
+//! same shape. An *essential* metric, such as a built-in one, can still create series when the rest of the
+//! zone is full, from space that is reserved for that.
 
 use rustc_hash::FxHashMap;
 

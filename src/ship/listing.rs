@@ -27,7 +27,8 @@ pub(super) struct ListedMetric {
 }
 
 impl ListedMetric {
-    /// Returns for how long the announcement is known to have gone without a renewal by any host.
+    /// Returns for how long the announcement is known to have gone without a renewal by any host. After long
+    /// enough, the shipper treats the metric as abandoned.
     pub(super) fn unannounced_for(&self) -> Duration {
         self.last_seen.saturating_duration_since(self.first_seen)
     }
@@ -70,6 +71,7 @@ impl Listing {
     }
 
     /// Whether the list is older than `max_age`, or this host has made an announcement since it was read.
+    /// `announcement_count` is how many announcements this host has made so far.
     pub(super) fn is_stale(&self, announcement_count: u64, max_age: Duration) -> bool {
         let Some(last) = &self.last_read else { return true };
         last.announcement_count != announcement_count || last.at.elapsed() >= max_age
@@ -81,6 +83,7 @@ impl Listing {
         let now = Instant::now();
         let mut previous = std::mem::take(&mut self.metrics);
         for announcement in announcements {
+            // Another program may share the store. Its announcements have no valid schema, and are skipped.
             let Some(schema) = schemas::from_announcement(&announcement) else { continue };
             let mut metric = ListedMetric {
                 schema,

@@ -3,9 +3,9 @@
 //! A *cell* is what the store holds for one key of a metric in one window. A key names a series, or one part
 //! of a series, such as a histogram's bucket. A *page* is the windows that are read together.
 //!
-//! A window can hold one cell or a million, and the store cannot say beforehand how many. So the caller
-//! starts with a page of few windows, and sizes each later page by the number of cells in the one before.
-//! Full windows then do not take too much memory, and sparse ones do not take too many round trips.
+//! A window can hold one cell or a million, and the store cannot say beforehand how many. So a shipment or a
+//! query starts with a page of few windows, and sizes each later page by the number of cells in the one
+//! before. Full windows then do not take too much memory, and sparse ones do not take too many round trips.
 
 /// How many windows the first page has.
 pub(crate) const FIRST_PAGE_WINDOWS: usize = 2;

@@ -5,8 +5,8 @@
 //!   minimum time apart, so many hosts together ship it no more often than one host would.
 //! - A [`Claim`] holds the data while it is on its way to the sink.
 //!
-//! A *cell* is what one series holds in one window. A *record* is an event. A *level series* is a gauge, and
-//! a *hold* carries its value into a window that had no write.
+//! A *cell* is one series' value in one window. A *record* is an event. A *level series* is the state that
+//! the store keeps for one series of a gauge.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -45,11 +45,14 @@ impl ClaimRange {
 
     /// Makes the claim conditional on the level series that were read at `version`.
     ///
-    /// A shipper reads a metric's level series, fills their empty windows with holds, and then claims. In the
-    /// meantime, a write to a window before `up_to` may create a series, or move a series' `held_through`
-    /// back. The holds do not cover such a series, so it would be shipped with windows missing. The claim
-    /// then fails with [`StoreError::LevelsChanged`](super::StoreError::LevelsChanged), and the shipper
-    /// should start again from the read.
+    /// A gauge keeps its value through windows in which nobody writes it. So a shipper reads the metric's
+    /// level series, copies each value into the empty windows that follow it, and then claims.
+    ///
+    /// Between the read and the claim, a late write to a window before `up_to` may create a series, or move
+    /// back a series' `held_through`, the newest window that the copying has reached. The shipper has not
+    /// filled the windows after that write, so the series would be shipped with gaps. The claim then fails
+    /// with [`StoreError::LevelsChanged`](super::StoreError::LevelsChanged), and the shipper should start
+    /// again from the read.
     #[must_use]
     pub fn levels_as_of(self, version: LevelsVersion) -> ClaimRange {
         ClaimRange { levels_as_of: Some(version), ..self }
@@ -121,8 +124,8 @@ pub struct Lease {
 pub enum TurnAnswer {
     /// The caller has the turn.
     Granted(Lease),
-    /// The metric's latest turn, which was taken at this time, is less than `gap` away from `now`. Those are
-    /// arguments of `take_turn`.
+    /// The metric's latest turn, which was taken at this time, is too close to the `now` that was passed to
+    /// `take_turn`: less than `gap` before or after it.
     Refused(Millis),
 }
 

@@ -1,8 +1,8 @@
 //! Which window a change goes in and when that window leaves the store, even if clocks are wrong.
 //!
-//! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
-//! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
-//! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
+//! A `Fleet` is a clock and a sink that a test's hosts share. Its clock moves only when the test moves it.
+//! `set_time` and `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric
+//! with windows of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 //!
 //! `expect_total` waits until the shipped values add up to the given total. Waits call `advance_millis`
 //! because the memory store permits another shipment only once the clock has moved.
@@ -24,7 +24,8 @@ fn a_clock_that_steps_back_and_forward_loses_nothing_and_changes_no_shipped_row(
         let counter = host.metrics.counter(flushed("c")).unwrap();
         let gauge = host.metrics.gauge(flushed("g")).unwrap();
         // Each step is the time in seconds that the clock jumps to, and whether all that has been written can
-        // ship then.
+        // ship then. A write that is aimed at a shipped window lands in a later one, so after a step back it
+        // cannot ship until the clock has passed the end of that later window.
         let steps = [
             (60, true),
             (120, true),
@@ -142,6 +143,7 @@ fn with_no_sink_windows_and_events_are_deleted_after_keep() {
         // Events always have the system's time, so this test sets the fleet's clock near that.
         // `this_minute` is the start of the system's current minute, in seconds on the fleet's clock.
         let this_minute = (Clock::default().now().0 - START) / 60_000 * 60;
+        // Of the two stores, only Redis is shared between processes.
         let is_redis = store.capabilities().shared;
         fleet.set_time(this_minute - 120);
         // `keep` is how long windows and events stay in a store that has no sink. `SHORT_INTERVAL` is 10 ms.

@@ -131,7 +131,8 @@ fn a_prefix_renames_the_built_in_metrics() {
     assert!(!text.contains("shmeter"));
 }
 
-/// The zone reserves room for one overflow series of each metric, and large histograms soon use that up.
+/// Each metric needs room for one overflow series in a reserved part of the zone. A histogram with 128
+/// buckets has large series, so fewer than 100 such metrics fill that part.
 #[test]
 fn a_metric_is_refused_if_the_zone_cannot_reserve_its_overflow_series() {
     let zone = TempZone::new(MB);

@@ -125,7 +125,8 @@ fn act_as_host(settings: &str) {
 
     for round in 0..ROUNDS_PER_HOST {
         write_round(&store, writer, round);
-        // Another host may recover this host's claim at any moment, and then the claim counts as settled.
+        // Another host may recover this host's claim at any moment, and then this host's ack or release fails
+        // with `Settled`.
         let result = claim_and_settle(&store, &mut random);
         assert!(matches!(result, Ok(()) | Err(StoreError::Settled(_))), "{result:?}");
     }
@@ -152,6 +153,7 @@ fn claim_and_settle(store: &RedisStore, random: &mut Rng) -> Result<()> {
     let claim = if random.bool() {
         store.claim(METRIC, ClaimRange::up_to(Millis(random.i64(0..1000))))?
     } else {
+        // This claims at most three records.
         store.claim_records(METRIC, Some(3))?
     };
     match random.u8(..100) {

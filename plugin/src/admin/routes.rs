@@ -1,5 +1,8 @@
 //! The admin server's routing table: which paths exist, and which methods each takes. The admin server is the
 //! HTTP server for `/metrics`, the JSON API, the health checks and the status page.
+//!
+//! A *route* here is one endpoint of that server. It has nothing to do with `$route`, the label of proxied
+//! requests.
 
 /// A path that the admin server answers. [`ROUTES`] gives the path of each.
 #[derive(Clone, Copy, PartialEq)]

@@ -75,7 +75,7 @@ impl AdminState {
         snapshot.map_err(|_| ApiError::ZoneUnreadable)
     }
 
-    /// Returns the conf's `usage` block, without which the usage routes answer 404.
+    /// Returns the conf's `usage` block, without which the usage endpoints answer 404.
     pub(super) fn usage_conf(&self) -> Result<&'static UsageConf, ApiError> {
         self.conf.usage.as_ref().ok_or(ApiError::NoUsageBlock)
     }

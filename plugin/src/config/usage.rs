@@ -71,8 +71,9 @@ pub(crate) struct MeterRule {
     pub(crate) value: Option<ValueRule>,
 }
 
-/// How often the tenants' totals in the ledger are added up afresh, and corrected if they were wrong. A share
-/// of the tenants is checked every `tick`, so that all of them are checked in each `cycle`.
+/// How often the tenants' totals in the ledger are added up afresh from their resources, and corrected if
+/// they were wrong. A share of the tenants is checked every `tick`, so that all of them are checked in each
+/// `cycle`.
 #[derive(Clone, Copy)]
 struct ReconcileSchedule {
     tick: Duration,

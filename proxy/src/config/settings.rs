@@ -1,7 +1,7 @@
 //! The settings of one `http`, `server` or `location` block, which the blocks inside it inherit.
 //!
-//! The settings are those of every module (a feature, such as proxying), and a few that the request pipeline
-//! itself applies to each request.
+//! Each module (a feature, such as proxying) has settings of its own. A few *core* settings, such as
+//! `client_max_body_size`, belong to no module.
 
 use std::sync::Arc;
 use std::time::Duration;

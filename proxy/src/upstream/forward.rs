@@ -33,6 +33,7 @@ pub(crate) async fn forward(
     // `UpstreamService::init_thread` has given each thread a client, which holds its upstream connections.
     let client = request.thread.state.get::<Arc<UpstreamClient>>();
     let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
+    // The shape is the facts about the request that every attempt needs, such as whether it has a body.
     let shape = RequestShape::of(request)?;
 
     let buffered_body = if can_be_buffered(request, &shape, options.connect.protocol) {

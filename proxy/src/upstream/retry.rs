@@ -114,6 +114,7 @@ fn is_safe_to_resend(request: &Request, error: &Error) -> bool {
 
 /// Returns whether an HTTP/2 peer has said that it never began on the request.
 fn was_refused(error: &Error) -> bool {
+    // Pingora reports such a refusal as an HTTP/2 error that it has decided can be retried.
     error.etype == ErrorType::H2Error && matches!(error.retry, RetryType::Decided(true))
 }
 

@@ -36,11 +36,13 @@ use crate::raw::memory::Memory;
 use crate::raw::record::{Record, RecordRef, TableId};
 use crate::sync::Ordering::Relaxed;
 
-// No zone lives long enough for its counters to reach these limits, so a higher value is damage. Below them,
-// a counter has ample room to go on rising. The *epoch* is a counter that the reclaimer advances before it
-// frees records. `COUNTER_LIMIT` applies to the other counters. One of those gives each opening of the zone
-// an owner id, which must stay below `MAX_OWNERS`.
+// No zone lives long enough for its counters to reach the next two limits, so a higher value is damage. A
+// counter that is below its limit has ample room to go on rising.
+
+/// The valid values of the *epoch*, a counter that the reclaimer advances before it frees records.
 const VALID_EPOCHS: Range<u64> = 1..1 << 60;
+/// The limit on the latest owner id, on the count of table declarations and on the zone's clock. Each opening
+/// of the zone takes the next owner id, which must stay below `MAX_OWNERS`, so half the ids are left spare.
 const COUNTER_LIMIT: u64 = MAX_OWNERS / 2;
 
 /// What [`verify`] found in an undamaged zone.
@@ -99,6 +101,7 @@ pub(crate) enum RecordDamage {
     WrongChain,
     #[error("straddles two blocks")]
     CrossesBlockBoundary,
+    /// Only `read_only.rs` reports this. The check in this file reports a circular chain as `NotAllocated`.
     #[error("leads round in a circle")]
     Cycle,
     #[error("lies in free space, or overlaps another")]
@@ -158,7 +161,7 @@ struct Checker<'a> {
 struct KnownTable {
     /// The least number of 64-bit words that a value in the table must have.
     value_words: usize,
-    /// Whether the table has not been retired.
+    /// False if the table has been removed with `Zone::retire`.
     is_live: bool,
 }
 
@@ -247,11 +250,13 @@ impl<'a> Checker<'a> {
         }
 
         match record.table() {
-            // A *hold* is a count that a process keeps on a record, and that ends if the process dies. The
-            // records that count holds are in a built-in table, which the catalogue does not list.
+            // An in-flight gauge takes a *hold* on its series for each open request. Each process counts its
+            // holds in records of its own, so that a dead process's requests stop counting. Those records are
+            // in this built-in table, which the catalogue does not list.
             TableId::HOLDS => {}
             TableId::CATALOGUE => {
                 let value_words = TableKey::read(record).map_or(0, |key| key.value_words);
+                // A table's id is the location of its record in the catalogue.
                 self.tables.insert(TableId(location), KnownTable { value_words, is_live });
                 self.report.tables += u64::from(is_live);
             }

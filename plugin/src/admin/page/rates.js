@@ -11,7 +11,8 @@
 const RATE_WINDOW_MS = 10_000;
 /**
  * An interval between two overviews is dropped if it ends no more than this long after the window's start.
- * Polls are not evenly spaced, so such an interval would otherwise count in some updates and not in others.
+ * Polls are not evenly spaced. An interval that ends about 10 seconds ago would otherwise fall just inside
+ * the window in some updates, and just outside it in others.
  */
 const WINDOW_TOLERANCE_MS = 500;
 /** The charts show at most this much history. */
@@ -26,7 +27,8 @@ const COUNTER_FIELDS = ["requests", "errors", "client_errors", "server_errors", 
 
 const ALL_ROUTES_KEY = "all";
 
-// Names may hold any character, so keys are JSON, which cannot give two rows the same key.
+// Names may hold any character, so joining them with a separator could give two rows the same key. JSON
+// cannot.
 function routeKey(route) {
   return JSON.stringify(["route", route.host, route.route]);
 }

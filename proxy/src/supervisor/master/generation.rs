@@ -52,8 +52,8 @@ impl<'a> Generation<'a> {
     /// Checks that workers can run with `conf`, and declares the conf's metrics in the zone.
     ///
     /// If the zone has a metric of the same name but with another kind, other labels or other buckets, that
-    /// metric is left out of scrapes but not yet removed. Calling [`Generation::claim_zone`] on the older
-    /// generation brings it back.
+    /// metric is left out of scrapes but not yet removed. If the reload then fails, calling
+    /// [`Generation::claim_zone`] on the older generation brings that metric back.
     pub(super) fn new(
         id: GenerationId,
         conf: Conf,
@@ -62,7 +62,8 @@ impl<'a> Generation<'a> {
         instance: InstanceResources<'a>,
     ) -> Result<Generation<'a>, SetupError> {
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
-        // A user's own proxy uses none of the reverse proxy's services, such as upstreams and access logs.
+        // `custom` is a proxy that a user has written, which runs in place of shmeter's reverse proxy. It
+        // uses none of the reverse proxy's services, such as upstreams and access logs.
         if instance.proxy.custom.is_none() {
             for service in &conf.http.services {
                 service.check()?;
@@ -149,6 +150,7 @@ impl Spawner for Generation<'_> {
     fn spawn(&self, role: Role) -> io::Result<ChildProcess> {
         let mut descriptors = vec![self.zone_descriptor.clone(), self.instance.handover_file.clone()];
         descriptors.extend(self.sockets.for_role(&self.conf, role));
+        // The snapshot is what the conf was built from. The worker builds the same conf from it.
         let init = WorkerInit { descriptors, snapshot: self.conf.snapshot.clone() };
         ChildProcess::spawn(role, init, self.instance.events.clone())
     }

@@ -78,6 +78,7 @@ enum Escalation {
 pub(super) struct SupervisedWorker<P> {
     pub(super) process: P,
     pub(super) role: Role,
+    /// Which loading of the conf the worker runs with. Each reload starts a new generation.
     pub(super) generation: GenerationId,
     state: State,
     started_at: Instant,
@@ -173,8 +174,9 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
                 }
             }
             Status::Failed(message) => self.failure = Some(WorkerFailure::Reported(message)),
-            // A heartbeat only ends the silence. `WorkerPool` handles `Signalled`, because whether to replace
-            // the worker depends on whether the instance is shutting down.
+            // A heartbeat only ends the silence. `Signalled` means that the worker has received a signal to
+            // exit, such as `SIGTERM`. `WorkerPool` handles that, because whether to replace the worker
+            // depends on whether the instance is shutting down.
             Status::Heartbeat | Status::Signalled => {}
         }
     }

@@ -107,7 +107,8 @@ fn a_metric_whose_shape_changes_starts_afresh_and_the_others_keep_their_values()
         server: "location /open { record off; proxy_pass http://app; }",
         ..DEFAULT_CONF
     });
-    // The only request to be recorded from here on is the waiting one, by an old writer in the old shapes.
+    // `record off` keeps `/open` out of the metrics, so only the waiting request is counted from here on. An
+    // old writer counts it in the old shapes, so of the four metrics only `same_total` shows it.
     sandbox.get("/open");
     assert_eq!(waiting_client.receive().status, 200);
     drop(waiting_client);

@@ -2,6 +2,10 @@
 --
 -- A level series is the state that a gauge keeps between windows. A cell is its value in one window.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which all key names are built. `run_once`, from lib/once.lua, keeps a call that is
+-- sent twice from taking effect twice.
+--
 -- Uses:    lib/common.lua, lib/once.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
@@ -12,8 +16,9 @@ return run_once(function()
   local written_before = tonumber(ARGV[ONCE_ARGS + 1])
   local keys = { unpack(ARGV, ONCE_ARGS + 2) }
 
-  -- The state's `leftovers` field is the newest window in which a deleted series may have left a cell. If
-  -- such a series starts again, set_level.lua looks that far for its old cells.
+  -- The state's `leftovers` field is the newest window in which a deleted series may have left a cell.
+  -- Deleting a series also deletes its note of where its cells end. If the series is written again,
+  -- set_level.lua therefore searches the windows up to `leftovers` for its old cells.
   local newest_leftover = state_number('leftovers') or -INFINITY
   local keys_to_delete = {}
   for index, series in ipairs(call('HMGET', LEVELS_KEY, unpack(keys))) do

@@ -4,6 +4,9 @@
 -- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
 -- deletes them, or a release puts them back. The claim is open until either of those begins.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which all key names are built.
+--
 -- Uses:    lib/common.lua, lib/cells.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the id of the claim to read, or empty to read the unclaimed windows
@@ -40,9 +43,12 @@ if claim_id ~= '' then
   index_key = claim.windows_key
 end
 
--- If a window was claimed between two of its pages, the client would end up with only part of it. The
--- watermark is the time below which claims have closed the metric's windows to writes. A window at or above
--- it has never been claimed, because a claim raises the watermark past its windows.
+-- If another host claims a window after the client has read the first half of it, the second half is gone
+-- from the unclaimed windows. So if any window has moved since the previous page, the client must read the
+-- half-read window again.
+--
+-- That is needless for a window at or above the watermark, the time below which windows are closed to writes.
+-- A claim raises the watermark past its windows, so such a window has never been claimed.
 local moves = call('HGET', STATE_KEY, 'moves') or '0'
 local is_inside_unclaimed_window = not claim and cursor ~= '0'
 if is_inside_unclaimed_window and moves ~= previous_moves then
@@ -53,7 +59,8 @@ end
 
 -- A total is the cell of a counter. This reduces a flat list of keys and cells to two totals with empty keys:
 -- the sum of the positive totals, and the sum of the negative ones. The client needs both to tell whether the
--- overall sum is exact.
+-- overall sum is exact, because a sum too large for an f64 to hold exactly could be cancelled by one of the
+-- other sign, and look small.
 --
 -- If a cell is not an integer total, that cell is returned instead, so that the client also finds that there
 -- is no exact sum.
@@ -61,7 +68,9 @@ local function partial_sums(entries)
   local positive = 0
   local negative = 0
   for index = 2, #entries, 2 do
+    -- A packed total is one byte for the cell's kind, and then a little-endian f64.
     local kind, total = unpack_bytes('<Bd', entries[index])
+    -- `check_number` returns an error code unless the total is an integer that an f64 holds exactly.
     if kind ~= TOTAL or check_number(total, true) then
       return { '', entries[index] }
     elseif total < 0 then

@@ -4,6 +4,10 @@
 -- A turn is the right to ship the metric now. Its token distinguishes it from another turn with the same
 -- time.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which all key names are built. `run_once`, from lib/once.lua, keeps a call that is
+-- sent twice from taking effect twice.
+--
 -- Uses:    lib/common.lua, lib/once.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:

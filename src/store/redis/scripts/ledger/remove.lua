@@ -4,6 +4,10 @@
 -- A resource is a subdivision of a tenant, and a meter is one flow or stock. lib/ledger.lua describes the
 -- keys.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which all key names are built. `run_once`, from lib/once.lua, keeps a call that is
+-- sent twice from taking effect twice.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:

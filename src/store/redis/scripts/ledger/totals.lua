@@ -3,6 +3,9 @@
 -- A meter is one flow or stock. A resource is a part of a tenant, such as a project, and a total is a meter's
 -- sum over all of a tenant's resources. DAY is a number of days since 1970-01-01.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which all key names are built.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV:    the number of fields to read; then those fields, each `stock:METER` or `flow:DAY:METER`; and
