@@ -103,8 +103,8 @@ fn writer_growth_bytes(library: Library) -> f64 {
 /// index and reserves. The search goes up in steps of 1 MiB for every [`LARGE`] series.
 fn smallest_zone_bytes(series_count: usize) -> f64 {
     let step_mebibytes = (series_count / LARGE) as u64;
-    // Each series takes a record of 64 bytes in the zone. Those records alone need more than 12 steps, so
-    // the search need not start lower.
+    // Each series takes a record of 64 bytes in the zone. `LARGE` is 200,000, so its records alone take
+    // 12.2 MiB, and the search need not start below 12 steps.
     let mut mebibytes = 12 * step_mebibytes;
     while !zone_holds(mebibytes, series_count) {
         mebibytes += step_mebibytes;

@@ -1,8 +1,8 @@
 //! The errors of a [`Store`](crate::store::Store). The module [`store`](crate::store) re-exports them.
 //!
-//! A store keeps a *cell* for each series in each window of time. To ship cells, a caller takes them
-//! out of the store as a *claim*. It then settles the claim, which either deletes the cells or returns
-//! them to the store. A claim that nobody settles in time is *recovered*: the store takes its cells back.
+//! A store keeps a *cell* for each series in each window. To ship cells, a host takes them out of the store
+//! as a *claim*. The host then *settles* the claim: it deletes the cells if the sink took them, and otherwise
+//! puts them back. If the host dies first, its claim is later *recovered*, which also puts the cells back.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -14,7 +14,8 @@ pub enum Refusal {
     /// A number in the cell would become infinite or NaN.
     #[error("the result would not be finite")]
     NotFinite,
-    /// A number that must be whole would get a fraction, or would be too large for an `f64` to hold exactly.
+    /// A write whose `integer` field is set would leave a fraction, or a number too large for an `f64` to
+    /// hold exactly. A summary whose count would grow that large is refused in the same way.
     #[error("the result would not be a whole number within 2^53 - 1")]
     NotWhole,
     /// The existing cell holds another kind of value than the write does.
@@ -42,8 +43,8 @@ pub enum StoreError {
     #[error("the claim {} on the metric {:?} has already been settled or recovered", .0.id, .0.metric)]
     Settled(Ticket),
 
-    /// Before a claim, the caller reads the metric's *levels* (its gauge values) to fill in the windows in
-    /// which a gauge was not written. This error means that a gauge series has started since that reading,
+    /// Before it claims a gauge's windows, a host reads the *levels* (the values of the gauge's series) to
+    /// fill in the windows that had no write. This error means that a series has started since that reading,
     /// and would ship with windows missing. Read the levels again, and retry.
     #[error("a level series of the metric {metric:?} has started since the levels were read")]
     LevelsChanged {
@@ -67,13 +68,13 @@ pub enum StoreError {
     Invalid(String),
 }
 
-/// Identifies a claim, which is a set of cells that a caller has taken out of a store to ship them.
+/// Identifies a claim, which is a set of cells that a host has taken out of a store to ship them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     /// The metric that the claimed cells belong to.
     pub metric: String,
-    /// A UUIDv7. The caller generates it, because if the store generated ids, it could hand out the same one
-    /// twice after losing its latest writes.
+    /// A UUIDv7, which `Store::claim` or `Store::claim_records` generates in the claiming process. A counter
+    /// in Redis could give two claims the same id, if Redis lost its latest writes in a restart or failover.
     pub id: Uuid,
 }
 

@@ -5,11 +5,13 @@
 //! zone's [`Reclaimer`] is what lists the series that have been written, and keeps them from expiring
 //! until their changes have been taken.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. The *sender* is the thread that
-//! takes the journal's changes to the store. A checkpoint gives the sender a *barrier*: a position in the
-//! journal, such that the windows before the checkpoint may ship once the store has everything up to there. A
-//! checkpoint is *partial* if it leaves some changes in their series. A gauge's *level* is its current value.
-//! A *table* holds the series of one metric, or of one meter of the usage ledger.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - The *sender* is the thread that takes the journal's changes to the store.
+//! - A *barrier* tells the sender where the journal ended at a checkpoint. Once the store has every change up
+//!   to that position, the windows that ended before the checkpoint may ship.
+//! - A checkpoint is *partial* if it leaves some changes in their series, as when the journal is full.
+//! - A gauge's *level* is its current value.
+//! - A *table* holds the series of one metric, or of one *meter* (a flow or a stock).
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -84,8 +86,9 @@ impl Checkpointer {
         let journal = &context.journal;
         let zone = context.metrics.zone();
         let view = zone.view();
-        // Any process can request an immediate flush. The requests are counted before any series is read, so
-        // this checkpoint sees every write that came before one of them.
+        // Any process can request an immediate flush, and expects it to include that process's earlier
+        // writes. The requests are counted before any series is read, so that this checkpoint does not
+        // answer a request that arrives after it has read the requester's series.
         let requests_seen = journal.request_count();
         let zone_tables = view.tables()?;
         let is_store_down = context.sender_status.is_store_down();
@@ -210,11 +213,12 @@ impl Checkpointer {
 
     /// Takes any change that is left in a series of usage which the reclaimer is about to free.
     ///
-    /// There should be none, since a write lists its series as changed, and a listed series is not freed. One
-    /// that is found counts as *drift*, an error in the usage ledger. The log messages below call it a change
-    /// that has lost its mark, meaning its place on the list of changed series. This is the place to check,
-    /// because every series of usage passes through here after its last write, so a write in progress cannot
-    /// be mistaken for drift.
+    /// There should be none, since a write marks its series as changed, and a marked series is not freed. A
+    /// change that is found here has therefore lost its mark, and is counted as *drift*, an error in the
+    /// usage ledger.
+    ///
+    /// The check is made only now because the series has had its last write. Any earlier, a write in progress
+    /// could be mistaken for drift.
     #[inline]
     pub(crate) fn rescue_usage(&mut self, entry: Entry<'_>) {
         let Some(meter) = self.tables.meters.get(&entry.table()) else { return };
@@ -282,9 +286,11 @@ mod tests {
 
         let changes = flush.drain_journal();
         assert_eq!(changes.len(), 1);
+        // A checkpoint is made at the end of each window, so the write was in the window of the one before.
         assert_eq!(changes[0].at, Millis(1000));
         // The store's key has the values in the order of the labels' names: `a`, and then `z`.
         assert_eq!(changes[0].key, r#"["2","1"]"#);
+        // `whole` is the gain in the counter's integer part, and `rest` is the gain in its float part.
         assert_eq!(changes[0].delta, Delta::Counter { whole: 3, rest: None });
     }
 
@@ -305,6 +311,7 @@ mod tests {
         flush.checkpoint(3_600_000);
 
         let changes = flush.drain_journal();
+        // The gauge's value now says nothing about its value at the previous checkpoint, an hour ago.
         assert_eq!(changes[0].at, Millis(3_600_000));
         // A gauge's key ends with the host's name.
         assert_eq!(changes[0].key, r#"["x","host"]"#);

@@ -15,7 +15,7 @@
 //!   readers stand by, and one of them takes over if it dies.
 //! - A **window** is one interval of a metric's resolution, such as one minute. The store keeps a value
 //!   for each series in each window.
-//! - A series' **flushed words** are 64-bit words that follow its current value in its record. They hold the
+//! - A series' **flushed words** are 64-bit words that follow its current value in the zone. They hold the
 //!   value as it was when the series was last flushed, so the difference is what is left to flush.
 //! - A **change** is that difference, for one series. For a gauge it is the **level**, or current value.
 //! - The **journal** is a queue of changes. It is in the zone, so it outlives any reader.
@@ -23,7 +23,7 @@
 //! - A **batch** is a run of changes that is sent under one number, which lets the store ignore a repeat.
 //! - The **instance** is this host's name, which becomes a label of its gauges.
 //! - A **table** is a named set of records in the zone, such as the series of one metric.
-//! - A **mark** is a record that asks for a tenant's resources to be measured again.
+//! - A **mark** asks the application's callback to measure a tenant's stocks again, such as a bucket's size.
 //! - A **posting** is one update to a flow or a stock in the ledger.
 //!
 //! # Files

@@ -4,9 +4,12 @@
 //! is written to the sink. The claim is then acknowledged, which deletes the part, or after a failure
 //! released. A flush with no sink uses the same steps without the write, to delete what has grown old.
 //!
-//! Acknowledging or releasing a claim *settles* it. A *cell* is what the store holds for one key of a metric
-//! in one window. A gauge's *level* is its value, and a gauge is *abandoned* once no host flushes it any
-//! more. The calls to `crash::point` name the steps at which tests can kill the process.
+//! - Acknowledging or releasing a claim *settles* it.
+//! - A *cell* is what the store holds for one series in one window. The store's types call a cell with its
+//!   window and key a `store::Row`, and an event a `Record`. A plain `Row` is what the sink receives.
+//! - A gauge's *level* is its value. A gauge is *abandoned* once no host flushes it any more.
+//!
+//! The calls to `crash::point` name the steps at which tests can kill the process.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -38,7 +41,8 @@ const MAX_GAUGE_ATTEMPTS: u32 = 5;
 pub(super) struct ExportRange {
     /// The windows before this are finished. A gauge's levels are carried forward through them.
     pub(super) finished_before: Millis,
-    /// The windows and events before this leave the store.
+    /// The windows and events before this leave the store. With no sink, this can be earlier than
+    /// `finished_before`, because finished windows then stay for as long as the `keep` setting says.
     pub(super) remove_before: Millis,
 }
 
@@ -86,7 +90,8 @@ impl Shipment<'_> {
         let mut failed_attempts = 0;
         while failed_attempts < MAX_GAUGE_ATTEMPTS {
             self.check_not_stopped()?;
-            // A *hold* copies a level into a window without a write. `filled` is the range without gaps.
+            // `hold_all` copies each series' level into the windows in which that series had no write. It
+            // returns the range of windows that it has completed, which may stop short of `finished_before`.
             let filled = levels::hold_all(self.store, self.metric.schema, range.finished_before, status)?;
             crash::point("ship.held");
             // A long gap is filled and shipped in several steps.
@@ -119,7 +124,7 @@ impl Shipment<'_> {
         }
     }
 
-    /// Ships events from the head of the queue, up to the first that did not happen before `before`.
+    /// Ships events from the head of the queue, and stops at the first whose time is `before` or later.
     fn ship_events(&mut self, before: Millis) -> Result<(), ShipError> {
         // Events that arrive during the shipment wait for the next one. Otherwise a busy metric could keep
         // this shipment going for ever.
@@ -144,8 +149,8 @@ impl Shipment<'_> {
         Ok(())
     }
 
-    /// Returns how many events in a row, from the head of the queue and up to `limit`, happened before
-    /// `before`.
+    /// Counts the events from the head of the queue, and stops at `limit` or at the first event whose time is
+    /// `before` or later.
     fn count_events_before(&self, before: Millis, limit: usize) -> Result<usize, ShipError> {
         if before == Millis::MAX {
             return Ok(limit);

@@ -38,7 +38,7 @@ pub(super) enum ApiError {
     #[error("the credentials are missing or wrong")]
     Unauthorized { scheme: &'static str },
 
-    /// No route has the request's path.
+    /// The admin server has no route (an endpoint, such as `/metrics`) with the request's path.
     #[error("there is no such route; try /metrics")]
     NoSuchRoute,
 

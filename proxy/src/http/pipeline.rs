@@ -55,7 +55,7 @@ impl HttpServerApp for Pipeline {
         let local_address = *session.server_addr()?.as_inet()?;
         let port = self.ports.find(local_address)?;
         // Until a server and a location are chosen, the request has the settings of the `server` block that
-        // is the port's default.
+        // is the port's default. `fallback` holds that block's own directives, outside any `location`.
         let mut request = Request::new(session, &port.default_server.fallback.settings, self.thread);
 
         let mut routing = Routing::choose_server(port, &mut request);

@@ -1,5 +1,6 @@
-//! The catalogue: the built-in table that has one record for each table that this crate's callers have
-//! declared.
+//! The catalogue, which lists the tables that processes have declared in the zone. A *table* is a named set
+//! of records, such as the series of one metric. The catalogue is itself a built-in table, with one record
+//! for each declared table:
 //!
 //! ```text
 //! key:    | the table's name | the length of its values in words, as 4 little-endian bytes |

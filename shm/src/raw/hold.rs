@@ -1,9 +1,10 @@
-//! Holds: counts on a record that end when the process that took them dies.
+//! Holds, by which an in-flight gauge counts open requests and stops counting those of a dead process.
 //!
-//! A gauge of requests in flight is the typical use. If all processes added to one shared number, a
-//! process that was killed would leave its share in the number for ever. So each *owner* (a process that has
-//! the zone open) counts its holds on a record in a *hold counter* of its own. A reader adds up the counters
-//! of the owners that are alive, and the reclaimer removes the counters of dead owners.
+//! The gauge takes a *hold* on a series' record when a request starts, and releases it when the request ends.
+//! If all processes counted their holds in one shared number, a process that was killed would leave its share
+//! in the number for ever. So each *owner* (one opening of the zone by a process) counts its holds on a
+//! record in a *hold counter* of its own. A scrape adds up the counters of the owners that are alive, and the
+//! reclaimer removes the counters of dead owners.
 //!
 //! A hold counter is an ordinary record in the built-in table [`TableId::HOLDS`]:
 //!

@@ -13,14 +13,16 @@
 //! value | ...                                                         |
 //! ```
 //!
-//! A *table* is a named set of records, such as the series of one metric. Here a *writer* is any thread that
-//! changes a record's value, and a *pass* is one visit of the reclaimer to every record.
-//!
-//! The link word puts the record in a *chain*, the linked list of one hash bucket. The tag is the
-//! record's state. The stamp of an idle record is the time at which it became idle, and the stamp
-//! of a dead record may be a [`DeadStage`].
+//! - The table id names the record's *table*, which is a set of records such as the series of one metric.
+//! - The *chain* is the linked list of the records in one hash bucket.
+//! - The stamp of an idle record is the time at which it became idle. The stamp of a dead record may be a
+//!   [`DeadStage`].
+//! - The tag says which of the three states below the record is in.
 //!
 //! # States
+//!
+//! The *reclaimer* is the one thread per zone that expires records and frees their space. It visits every
+//! record once in each *pass*. In this file, a *writer* is any thread that changes a record's value.
 //!
 //! ```text
 //!           reclaimer            reclaimer, in a later pass, once expired
@@ -29,14 +31,17 @@
 //!    +------ writer -----+               delete, from touched or idle -----+
 //! ```
 //!
-//! - A *touched* record has been created or written since the reclaimer last made it idle. The
-//!   reclaimer is the one party per zone that expires records and frees their space.
+//! - A *touched* record has been created or written since the reclaimer last made it idle.
 //! - An *idle* record has not been written since the time in its stamp. The reclaimer writes that
 //!   time, so writers never have to read a clock.
 //! - A *dead* record has been deleted or has expired. Lookups ignore it, and it never comes back.
 //!
-//! Every arrow is one atomic operation on the state word. So when a writer and the reclaimer race
-//! for an idle record, exactly one of them wins, and no write lands in an expired record.
+//! No write lands in an expired record, although a writer touches a record and then writes it in two steps:
+//!
+//! - Every arrow is one atomic operation on the state word. When a writer and the reclaimer race for an idle
+//!   record, either the touch succeeds and the expiry fails, or the writer finds the record dead.
+//! - The reclaimer may make a record idle between a writer's two steps. It can expire the record only in a
+//!   later pass, and each pass ends by waiting for the writes that are in progress (`sweep.rs`).
 //!
 //! The state word is always accessed with `Relaxed`, because it orders no other memory. A record's
 //! contents are published through its chain (`insert.rs`), and the reuse of its space is ordered by
@@ -82,8 +87,9 @@ pub(crate) struct RecordRef(pub(crate) u32);
 impl RecordRef {
     /// Refers to no record, and so ends a chain.
     pub(crate) const NULL: RecordRef = RecordRef(0);
-    /// The number of the heap's first granule. The numbers 0 and 1 are the ids of the two built-in tables,
-    /// and 0 is also [`RecordRef::NULL`].
+    /// The location of the heap's first granule. A declared table's id is the location of the record that
+    /// describes the table, and the built-in tables have the ids 0 and 1. Locations start at 2 so that these
+    /// ids cannot clash. That also leaves 0 free for [`RecordRef::NULL`].
     const FIRST: u32 = 2;
 
     pub(crate) fn from_granule(granule: usize) -> RecordRef {
@@ -108,7 +114,8 @@ pub struct TableId(pub(crate) RecordRef);
 impl TableId {
     /// The built-in table whose records describe the users' tables. See `catalogue.rs`.
     pub(crate) const CATALOGUE: TableId = TableId(RecordRef(0));
-    /// The built-in table whose records count what each process has open on other records. See `hold.rs`.
+    /// The built-in table behind in-flight gauges. It counts the open requests of a series separately for
+    /// each process, so that a dead process's requests can be left out. See `hold.rs`.
     pub(crate) const HOLDS: TableId = TableId(RecordRef(1));
 
     /// Returns the id as the number that is stored and hashed.
@@ -136,8 +143,9 @@ pub(crate) struct Millis(pub(crate) u64);
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub(crate) enum DeadStage {
-    /// The record has been marked as changed, so that its last writes will be reported to a consumer such
-    /// as a flush. See `changes.rs`.
+    /// The reclaimer has set the record's bit in the zone's bitmap of changed records (`changes.rs`), so that
+    /// a flush takes any write made just before the deletion. This stage keeps the next pass from setting
+    /// the bit again, which would keep the record from ever being freed.
     Marked = MAX_STAMP,
     /// The record has been taken out of its chain, and is waiting to be freed.
     Unlinked = MAX_STAMP - 1,

@@ -4,10 +4,15 @@
 //! ack deletes the data, and a release puts it back. Claiming windows also raises the metric's watermark,
 //! the time below which windows are closed to writes.
 //!
-//! A *cell* is what one series holds in one window. It is a total (a counter's sum), a fold (a summary of
-//! observations) or a level (a gauge's value). The fixture's write methods and the expected cells, such as
-//! `total(20, 1.0)`, take the start of a window and then a value. Windows are 10 ms long, and records are
-//! told apart by their times. `fixture.sibling` is a second handle on the contents of `fixture.store`.
+//! A *cell* is what one series holds in one window. There are three kinds:
+//!
+//! - A *total* is a counter's sum, which `fixture.increment` writes.
+//! - A *fold* is a summary metric's statistics, which `fixture.observe` writes.
+//! - A *level* is a gauge's value, which `fixture.set` writes.
+//!
+//! Those methods and the expected cells, such as `total(20, 1.0)`, take the start of a window and then a
+//! value. Windows are 10 ms long, and records are told apart by their times. `fixture.sibling` is a second
+//! handle on the contents of `fixture.store`.
 
 use std::time::{Duration, SystemTime};
 
@@ -76,7 +81,8 @@ fn the_watermark_rises_with_claims_and_never_falls(fixture: &Fixture<'_>) {
     // Without any window, the watermark does not move.
     assert_eq!(watermark_after_claim_and_release(up_to(100)), 0);
 
-    // The watermark rises to the end of the range, but no further than 1 ms past the newest window.
+    // The watermark rises to the end of the range, but no further than 1 ms past the start of the newest
+    // window. A range that ends far in the future therefore leaves the later windows open.
     fixture.increment(30, 1.0);
     assert_eq!(watermark_after_claim_and_release(up_to(20)), 20);
     assert_eq!(watermark_after_claim_and_release(up_to(100)), 31);
@@ -146,9 +152,9 @@ fn a_release_merges_with_cells_that_are_already_there(fixture: &Fixture<'_>) {
     fixture.plant(40, "z", Cell::Total(2.0));
     fixture.release(&claim);
 
-    // The planted cell counts as the newer: it supplies the fold's `last`, and its level wins. `moved` and
-    // `carried` are levels whose `Origin` is `Moved` and `Carried`. Window 40 has two cells, because the
-    // planted one belongs to another series, `z`.
+    // The planted cell counts as the newer: it supplies the fold's `last`, and its level wins. `moved` is a
+    // level whose write was aimed at an earlier, closed window, and `carried` is one that a hold filled in.
+    // Window 40 has two cells, because the planted one belongs to another series, `z`.
     fixture.assert_cells(&[
         total(10, 3.0),
         fold(20, SummaryStats { last: 2.0, min: 1.0, max: 2.0, sum: 3.0, count: 2 }),

@@ -1,10 +1,11 @@
 //! The tests of reading in the *contract*, which is the test suite that every store must pass. They read
 //! cells by time window, queued records (events), and level series (gauges).
 //!
-//! A *cell* is what one series holds in one window: a *total* (a counter's sum), a *fold* (a summary of
-//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while they are
-//! being shipped, until an *ack* deletes them or a *release* puts them back. The *watermark* is the time
-//! below which claims have closed a metric's windows to writes.
+//! - A *cell* is what one series holds in one window: a *total* (a counter's sum), a *fold* (a summary
+//!   metric's statistics) or a *level* (a gauge's value).
+//! - A *claim* hides windows or records while they are being shipped, until an *ack* deletes them or a
+//!   *release* puts them back.
+//! - The *watermark* is the time below which claims have closed a metric's windows to writes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -128,7 +129,8 @@ fn level_series_are_read_in_order_of_key(fixture: &Fixture<'_>) {
 }
 
 fn a_sum_is_returned_only_if_it_is_exact_in_any_order(fixture: &Fixture<'_>) {
-    // The first argument of each write is its window. `MAX_SAFE_INTEGER` is 2^53 − 1.
+    // The first argument of each write is its window. `MAX_SAFE_INTEGER` is 2^53 − 1. Beyond it an `f64`
+    // may round, and a sum could then depend on the order in which the totals were added.
     fixture.increment(10, MAX_SAFE_INTEGER);
     fixture.increment(20, -MAX_SAFE_INTEGER);
     fixture.increment(30, 1.0);
@@ -154,6 +156,8 @@ fn landing_says_in_which_window_a_write_would_land(fixture: &Fixture<'_>) {
     // negative to catch a store that rounds towards zero.
     assert_eq!(landing(-10, 10), Millis(-10));
 
+    // A write to a closed window moves to the first multiple of the length at or after the watermark. A write
+    // to an open window stays there, even if its start, like -12, is not such a multiple.
     fixture.raise_watermark_to(-15);
     assert_eq!(landing(-20, 10), Millis(-10));
     assert_eq!(landing(-20, 5), Millis(-15));

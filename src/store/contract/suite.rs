@@ -1,8 +1,7 @@
 //! Runs every test of the store contract against a store that the caller supplies.
 //!
 //! The *contract* is the behaviour that every implementation of `Store` must have. Its tests are grouped by
-//! topic: writing, levels (gauges), reading, claims (hiding data while it is shipped), turns (a host's right
-//! to ship a metric now) and announcements (the store's list of metrics).
+//! topic, in the modules that `check` lists.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -5,9 +5,8 @@
 //! atomically, so hosts need no locks. The modules, from the top down:
 //!
 //! - `options` opens a store, and `store` and `ledger` implement the `Store` and `Ledger` traits.
-//! - `writing`, `paging` and `claims` have the calls that take several scripts: sending a batch of writes,
-//!   reading in pages, and claiming data (setting it aside while one host ships it) and then deleting it or
-//!   putting it back.
+//! - `writing` sends a batch of writes, and `paging` reads in pages. Each may run several scripts for a call.
+//! - `claims` sets data aside while one host ships it, and then deletes it or puts it back.
 //! - `session` names the keys, and numbers the calls so that each takes effect once.
 //! - `router` gets each call to the right server, and sends it again until it is answered.
 //! - `connector` opens connections to the servers that `url` has parsed.

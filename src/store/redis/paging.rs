@@ -4,10 +4,12 @@
 //! therefore change the data between two pages, and each read here has its own way to cope with that. The
 //! header of each `scripts/read_*.lua` describes the arguments and the reply.
 //!
-//! A *cell* is what one series holds in one window. A *record* is an event, and a *level series* is the state
-//! of one gauge. A *claim* moves windows or records to keys of its own while they are being shipped, and a
-//! *release* moves them back. A claim is *open* until its release begins, or the deletion of its shipped data
-//! does. A `Ticket` identifies a claim.
+//! - A *cell* is what one series holds in one window.
+//! - A *record* is an event.
+//! - A *level series* is the state that the store keeps for one series of a gauge, such as its latest value.
+//! - A *claim*, which a `Ticket` identifies, moves windows or records to keys of its own while they are being
+//!   shipped. The data is then deleted, or a *release* moves it back. The claim is *open*, and can be read,
+//!   until either of those begins.
 
 use std::ops::Range;
 
@@ -66,9 +68,9 @@ pub(super) enum Selection<'a> {
     AllSeries,
     /// The cell of the series with this key.
     OneSeries(&'a str),
-    /// Partial sums that Redis computes in place of the cells: for each page of a window, one of the positive
-    /// totals and one of the negative. They come as totals with an empty key. (A *total* is a cell that holds
-    /// a single sum.) The caller needs both signs apart to tell whether the overall sum is exact.
+    /// Two sums that Redis computes for each page of a window, in place of the cells: the sum of the positive
+    /// counter values, and the sum of the negative ones. They come as cells with an empty key. The signs are
+    /// kept apart because a small overall sum can hide large values that an `f64` rounded while adding them.
     PartialSums,
 }
 

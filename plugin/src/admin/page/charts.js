@@ -4,6 +4,8 @@
 // the drawings, so nothing has to be measured or redrawn when the window is resized.
 //
 // A "color" is the name of one of the colour classes in style.css, such as "blue".
+//
+// The page's scripts are joined into one module. `svg` comes from dom.js, and `formatAge` from format.js.
 
 /** A chart's time axis spans at least this long. It grows once the history is longer. */
 const MIN_TIME_SPAN_MS = 60_000;

@@ -4,9 +4,11 @@
 //! one worker, on a core that it shares only with the other proxies, which are idle while it works. The load
 //! generators and the upstreams have another core.
 //!
-//! The proxies take turns at *slices* of load that last about 5 ms. A *round* is as many slices as each proxy
-//! needs to serve a set number of requests, and gives one sample for each proxy. A *launch* starts all the
-//! servers afresh, and runs several rounds. A *row* is one comparison in the report.
+//! - A *slice* is about 5 ms of load on one proxy. The proxies take turns, a slice at a time.
+//! - A *round* is as many slices as each proxy needs to serve a set number of requests. It gives one sample
+//!   for each proxy.
+//! - A *launch* starts all the servers afresh, and runs several rounds. Its first round only warms up.
+//! - A *row* is one comparison in the report. Its `Target` limits shmeter's cost over the cheapest peer's.
 
 use std::thread;
 use std::time::Duration;

@@ -50,9 +50,9 @@ fn open_resources<'a>(
 ) -> Result<PreparedReload<'a>, SetupError> {
     let log = LogDestination::open(&conf.processes.error_log)?;
     let sockets = ListeningSockets::bind(&conf, &current.sockets)?;
-    // An *attachment* is one opening of the zone. A removed metric's name and settings take up space in the
-    // zone until every attachment that could still use the metric has been closed. So `renew` makes a new
-    // attachment for each generation, and the old one closes with the old generation.
+    // A removed metric's name and settings take up space in the zone until every process that had the zone
+    // open at the removal has closed it. If the master kept one opening for life, that would never happen.
+    // So `renew` opens the zone again for each generation, and each opening closes with its generation.
     let zone = current.metrics.zone().renew()?;
     let generation = Generation::new(id, conf, sockets, zone, current.instance.clone())?;
     Ok(PreparedReload { generation, log })

@@ -137,7 +137,7 @@ fn every_response_is_described_and_every_described_response_occurs() {
     recorder.assert_status(200, &protected_requests);
     recorder.assert_status(200, &["GET /-/healthy", "GET /-/ready"]);
 
-    // 400: `recent` is a repeated parameter for `/api/v1/status`, and an unknown one for the other routes.
+    // 400: the appended `recent` is a repeat for `/api/v1/status`, and is unknown to the other routes.
     for request in &api_requests {
         recorder.assert_status(400, &[&format!("{request}&recent=perhaps")]);
     }

@@ -90,6 +90,7 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     for id in 0..20 {
         client.get_with_headers(&format!("/?id={id}"), &[("X-Tenant", HOSTILE_MARKUP.as_bytes())]);
     }
+    // `USAGE_BLOCK` takes the tenant from `tenant=` or `X-Tenant`, and the stock `held` from `held=`.
     client.get("/?tenant=hoarder&held=77");
     sandbox.wait_for_sum("ids_total", 21);
 

@@ -2,6 +2,9 @@
 --
 -- A resource is a subdivision of a tenant, and a meter is one flow or stock.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and reads KEYS[1], from which lib/ledger.lua builds the key names.
+--
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV[1]: the tenant

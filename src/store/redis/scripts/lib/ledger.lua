@@ -1,5 +1,6 @@
 -- Key names and helpers for the scripts of the usage ledger, in ledger/. A script includes this file
--- after lib/common.lua, which defines PREFIX, STATE_KEY, `call` and `format_integer`.
+-- after lib/common.lua, which defines MAX_SAFE_INTEGER, `format_integer`, `call` (which is `redis.call`),
+-- PREFIX (which is KEYS[1]) and STATE_KEY (a hash of single values, such as the ledger's sequence number).
 --
 -- The ledger records what each tenant has used, broken down by resource (a subdivision of a tenant) and by
 -- meter. A meter is a flow, which adds up over a UTC day, or a stock, whose newest report replaces the one
