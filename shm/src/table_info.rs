@@ -35,7 +35,8 @@ pub struct TableInfo {
     /// to notice that the table has been declared again.
     pub(crate) last_declaration: u64,
     /// The newest of the owners that have declared the table. An *owner* is one opening of the zone by a
-    /// process. `Reclaimer::is_established` checks that all older owners have gone.
+    /// process. `Reclaimer::is_established` checks that all older owners have gone, because after a reload an
+    /// old process could still declare a table that this one replaces.
     pub(crate) newest_declarer: OwnerId,
 }
 

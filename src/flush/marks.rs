@@ -9,7 +9,9 @@
 //! value:  | how often it has been marked | how many of those marks have been dealt with |
 //! ```
 //!
-//! With two counts in place of a flag, a mark that is made during a measurement is not lost.
+//! The reader notes the first count before it measures, and afterwards copies that number to the second. A
+//! mark that is made during the measurement leaves the counts unequal, so the resource is measured again.
+//! Clearing a single flag would lose that mark.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,10 +20,11 @@ use shmeter_shm::{Create, InsertError, Priority, Table};
 
 use crate::store::ledger::OVERFLOW;
 
+/// The longest name that a tenant or a resource may have.
 const MAX_NAME_BYTES: usize = 256;
 
 /// Whether the usage ledger can keep a tenant or a resource under this name. `OVERFLOW` is reserved: the
-/// ledger uses that name for all those that cannot have their own.
+/// ledger records usage under that name when the real name is invalid or over a limit.
 pub(crate) fn is_valid_name(name: &[u8]) -> bool {
     name.len() <= MAX_NAME_BYTES && name != OVERFLOW.as_bytes() && std::str::from_utf8(name).is_ok()
 }
@@ -87,8 +90,8 @@ impl Marks {
     /// Records that the first `count` marks of `key` have been dealt with. `count` comes from a call to
     /// [`Marks::pending`] that was made before the measurement.
     pub(crate) fn acknowledge(&self, key: &[impl AsRef<[u8]>], count: u64) {
-        // The words are atomics, so they can be written through `read`. Unlike `upsert`, `read` does not put
-        // the record on the zone's list of changed records.
+        // The words are atomics, so they can be written through `read`. Unlike `upsert`, `read` does not
+        // count as a change, which would make the next flush visit the record again.
         self.0.read(key, |words| {
             if let Some(dealt_with) = words.get(1) {
                 dealt_with.store(count, Relaxed);

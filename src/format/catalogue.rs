@@ -64,7 +64,8 @@ pub(crate) enum SeriesKind {
 }
 
 /// A table that a later declaration has replaced. A reader *retires* (removes) such a table once every
-/// process that is older than the later declaration has exited.
+/// process that is older than the later declaration has exited. Until then, a worker from before a reload
+/// could declare the old table again.
 pub(crate) struct SupersededTable {
     pub(crate) table: TableInfo,
     /// The table that replaced `table`.
@@ -110,9 +111,9 @@ impl Catalogue {
 
     /// Copies the details that change even while the list of tables stays the same.
     ///
-    /// Scrapes need the current number of records in each table of series. Superseded tables are updated
-    /// because `Zone::retire` does nothing if a table has been declared again since its [`TableInfo`]
-    /// was read.
+    /// Scrapes need the current number of records in each table of series. A superseded table needs a current
+    /// [`TableInfo`] too. `Zone::retire` does nothing if the table has been declared again since that was
+    /// read, so with a stale copy the table would never be removed.
     fn update_table_details(&mut self, tables: &[TableInfo]) {
         let latest_by_id: FxHashMap<TableId, &TableInfo> =
             tables.iter().map(|table| (table.id, table)).collect();
@@ -172,7 +173,8 @@ fn are_same_tables(old_tables: &[TableInfo], new_tables: &[TableInfo]) -> bool {
     pairs.all(|(old, new)| old.id == new.id && old.retired == new.retired && old.name == new.name)
 }
 
-/// A role that only one table can fill at a time. Each `String` is the name of a metric.
+/// The purpose of a table. Of several tables with the same role, the newest supersedes the others. Each
+/// `String` is the name of a metric.
 #[derive(PartialEq, Eq, Hash)]
 enum Role {
     Series(String),

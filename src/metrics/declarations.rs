@@ -5,11 +5,11 @@
 //! series. [`TableKind`] explains each. Declaring a table that already exists just opens it, which is how
 //! processes come to share a metric.
 //!
-//! A *family* is all the series of one metric. A metric's *shape* is its name, kind, labels and buckets. A
-//! series' record stores its value in 64-bit *words*, and a flushed metric may need extra *flush words* to
-//! note how much has been flushed. A series that was created before the metric got its `flush` setting lacks
-//! them, so its writes are repeated in a *shadow series* that has them. An *overflow series* takes the writes
-//! for which no series could be created.
+//! - A *family* is all the series of one metric, and its *shape* is its name, kind, labels and buckets.
+//! - An *overflow series* takes the writes for which no series could be created.
+//! - *Flush words* are extra 64-bit words in a series' record, which note how much of it has been flushed.
+//! - A *shadow series* is needed when a reload adds `flush` to a metric. The series that already exist have
+//!   no flush words, so their writes are repeated in shadow series that have them.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -139,7 +139,8 @@ impl Buckets {
         Some(self.bounds.partition_point(|&bound| bound < value))
     }
 
-    /// Counts `value` in a series' `words`: in its native bucket, and in the classic bucket `bucket`.
+    /// Counts `value` in a series' `words`: in its native bucket if it has those, and in the classic bucket
+    /// `bucket`.
     #[inline(always)]
     fn record(&self, words: &[AtomicU64], bucket: usize, value: f64) {
         if let Some(native) = &self.native {

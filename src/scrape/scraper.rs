@@ -4,12 +4,13 @@
 //! mixed up in hash order. So a *walk* over the zone treats each metric in one of three ways:
 //!
 //! - The largest metric is *streamed*: its series go to the output as the walk finds them. No metric is
-//!   streamed in protobuf, or if the largest is small enough to have its series sorted.
+//!   streamed in protobuf, or if the largest has at most 1,000 series, which are sorted for people to read.
 //! - The others are *buffered*, each in its own [`FamilyBuffer`], and are written when the walk ends.
 //! - If the buffers would exceed the memory budget, the largest are *deferred* to another walk.
 //!
-//! A walk reads the zone in short *strides*. During a stride, no removed series can be freed. Output is
-//! written only between strides, so a slow client never holds up the reclaiming of space.
+//! A walk reads the zone in short *strides*. While a stride runs, the space of deleted and expired series
+//! cannot be freed, because the stride may be reading them. Output is written only between strides, so a slow
+//! client never holds up the reclaiming of space.
 //!
 //! The *catalogue* is the list of the metrics in the zone. A *family* is Prometheus's term for one metric
 //! with all its series.
@@ -117,8 +118,9 @@ impl Scraper {
     fn write_uncompressed(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
         self.refresh_catalogue()?;
         self.start_buffers(scrape)?;
-        // An in-flight gauge stores no number. Each thing in progress takes a hold on its series, and the
-        // series' value is the number of holds.
+        // An in-flight gauge stores no number in its series. Each process counts its own open requests as
+        // *holds* on the series, and the scrape adds up the holds of the living processes. A dead process's
+        // requests therefore stop counting.
         let holds = self.view.holds()?;
 
         for walk_index in 0_u32.. {

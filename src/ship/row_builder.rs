@@ -1,9 +1,13 @@
 //! Turning what the store holds into [`Row`]s, for a sink or for a query.
 //!
-//! The store holds cells and records. A cell is the value of one key in one window. Most series have one cell
-//! in a window, but a histogram's has one for its sum and one for each bucket that was hit, and those become
-//! a single row. A record is one event. Two types are called `Row` here: a `store::Row` is one cell with its
-//! window and key, and a plain `Row` is what a sink or a query receives.
+//! The store holds two things:
+//!
+//! - A *cell* is the value of one key in one window. Most series have one cell in a window. A histogram's has
+//!   one for its sum and one for each bucket that was hit, and those become a single row.
+//! - A `Record` is one event.
+//!
+//! Two types are called `Row` here: a `store::Row` is one cell with its window and key, and a plain `Row` is
+//! what a sink or a query receives.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +25,8 @@ pub(crate) struct RowBuilder<'a> {
     pub(crate) schema: &'a StoreSchema,
     /// The metric's name in the store.
     pub(crate) store_name: String,
-    /// Tells this store from any other whose rows may reach the same sink.
+    /// Goes into each row's id, so that two stores that ship the same series and window to one sink give
+    /// their rows different ids.
     store_identity: String,
     /// A histogram's upper bounds, including the infinite one.
     bounds: Vec<f64>,
@@ -35,8 +40,8 @@ impl<'a> RowBuilder<'a> {
 
     /// Returns the id of a row, as a hash of the store, the metric, the window and whatever names the series.
     ///
-    /// Any host must give a row the same id, in any version, so the hash function and its input are part of
-    /// the store's format.
+    /// A row can be shipped twice, perhaps by another host or another version of shmeter, and the receiver
+    /// recognises the duplicate by its id. So the hash function and its input are part of the store's format.
     pub(crate) fn row_id(&self, window: Millis, series: &impl Serialize) -> Uuid {
         let parts = (&self.store_identity, &self.store_name, window, series);
         // Serializing cannot fail, as there is no map with keys other than strings.
@@ -56,7 +61,8 @@ impl<'a> RowBuilder<'a> {
     fn series_row(&self, cells: &[store::Row]) -> Row {
         let first = &cells[0];
         let series_key = CellKey::parse(&first.key).series;
-        // A total is a sum, a level is a gauge's value, and a fold is a summary of observations.
+        // A total is a counter's or a histogram's sum, a level is a gauge's value, and a fold is the store's
+        // name for a summary metric's last, min, max, sum and count.
         let measure = match first.cell {
             Cell::Total(_) if self.schema.shape.kind == Kind::Histogram => self.histogram(cells),
             Cell::Total(value) | Cell::Level(value, _) => Measure::Value(value),

@@ -6,8 +6,9 @@
 //!
 //! A `Host` is a zone with its reader. A `Fleet` is what a test's hosts share: the clock and the sink.
 //! `expect_total` waits until a field of a metric's shipped rows adds up to the given number.
-//! `wait_until_idle` waits until the reader has stopped flushing the latest writes again, so that they do not
-//! appear in the next window too when the clock moves.
+//!
+//! A series that was written is flushed repeatedly until the reader finds it idle. `wait_until_idle` waits
+//! for that. Without it, moving the clock would make a gauge's last write count in the next window too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -75,6 +76,7 @@ fn each_kind_ships_what_its_window_saw() {
         assert_eq!(
             shipped,
             [
+                // The label `a` is empty, so the row leaves it out.
                 expected_row("c", "counter", json!({ "z": "\"]sum\n" }), json!({ "value": 2.5 })),
                 expected_row("h", "histogram", json!({ "l": "]1" }), histogram_fields),
                 expected_row("s", "summary", json!({}), first_summary),
@@ -97,6 +99,7 @@ fn events_ship_in_order_with_their_fields_and_leave_the_zone() {
         for number in 1..1200 {
             events.record([number.to_string().as_str(), ""]);
         }
+        // This has one value for two fields, so it is dropped and counted as a `label_count` error.
         events.record(["too few fields"]);
         wait_until("all events have shipped", || {
             fleet.advance_millis(10);

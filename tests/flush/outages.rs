@@ -76,7 +76,8 @@ fn a_full_journal_delays_changes_and_loses_none() {
     // The clock moves well past the last write, so that every window has ended and can be shipped.
     fleet.set_time_and_flush(3600, &host);
     fleet.expect_total("c", "value", 20_000.0);
-    // Changes that waited in their series have merged, so there are fewer rows than writes.
+    // Once the journal was full, each series kept adding up its writes of several minutes, and those reached
+    // the store as one change. So there are fewer rows than writes.
     assert!(fleet.rows("c").len() < 20_000, "no change had to wait");
 }
 

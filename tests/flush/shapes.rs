@@ -1,7 +1,8 @@
 //! What happens when a reload changes a metric's declaration, and what a metric is called in the store.
 //!
 //! A metric's shape is its kind, labels, buckets and resolution (the length of its windows). The store keeps
-//! each shape apart. A shape is *retired* once a reload has replaced or removed it.
+//! each shape apart, under the metric's name followed by a hash of the shape. A shape is *retired* once a
+//! reload has replaced or removed it.
 //!
 //! Times are on the clock of the `Fleet`, which moves only when a test moves it. `set_time` and
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
@@ -29,7 +30,7 @@ fn reload_and_write(host: &Host, spec: fn(&str) -> Spec, labels: &[&str]) {
     metrics.retain_declared().unwrap();
     host.flush();
 
-    // A write through a series' handle takes another path than a write by label.
+    // A write through a series' handle runs different code from a write by label, so both are used.
     counter.series(["old"]).inc();
     for label in labels {
         counter.inc([label]);

@@ -6,7 +6,7 @@
 //! A write names a tenant and a *resource* of that tenant, which is `""` where it does not matter. A *poll*
 //! reads the tenants a page at a time. It returns a *cursor*, with which the next poll asks for only those
 //! that have changed. A cursor is `EPOCH.DAY.SEQUENCE`: the sequence counts the ledger's changes, and the
-//! *epoch* is an id that changes whenever the ledger may have lost history.
+//! *epoch* is an id that changes whenever the ledger may have lost history, as when Redis restarts.
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -97,6 +97,7 @@ fn check_usage_of_two_hosts(fleet: &Fleet, store: Box<dyn Store>) {
 
     let successor = MeteredHost::start(fleet.flush_without_sink(store));
     let page = successor.page(UsageQuery::new());
+    // The stock is the sum of the two reports from `correct`, 7 and 20.
     assert_eq!(summarize(&page), "a:4/27");
     assert_eq!(page.tenants[0].resources, 2);
     // `slow` has shut down, so it is no longer listed. `correct` and `successor` are both called `host`.
@@ -140,7 +141,7 @@ fn bad_amounts_and_names_are_counted_and_no_two_names_merge() {
         metered.requests.add("big", "", (2_u64.pow(53) - 1) as f64);
 
         let later_writes = [
-            // The store refuses this, because the total would pass the largest amount.
+            // The store refuses this, because the total would pass 2^53 - 1.
             ("big", ""),
             // This is over the limit of tenants.
             ("seventh", ""),
@@ -222,8 +223,9 @@ fn a_tenant_that_keeps_changing_is_in_every_poll() {
                 }
             });
             metered.host.flush();
-            // Asking for a first page would flush. `after(" ")` makes this a later page, and still lists
-            // every tenant, because a space sorts before all of their names.
+            // A request for a first page flushes before it reads, and this loop is to read while the other
+            // thread flushes. `after(" ")` makes this a later page, and still lists every tenant, because a
+            // space sorts before all of their names.
             let query = UsageQuery::new().changed_since(&cursor).after(" ").page_size(5000);
             while !writer.is_finished() {
                 assert_eq!(metered.page(query.clone()).tenants.len(), 3000);
@@ -240,7 +242,8 @@ fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
     let mut metered = MeteredHost::start(fleet.flush_without_sink(redis_store(&redis)));
     metered.host.hand_over();
 
-    // This stores a string at a key where the ledger expects a hash.
+    // This stores a string where the ledger expects the hash of `b`'s totals, so the write to `b` is refused.
+    // The key is deleted again before the poll.
     redis.execute("SET shmeter:{usage}:totals:b 5");
     metered.add_requests(["a", "b", "c"]);
     let renamed_flush = fleet.flush_without_sink(redis_store(&redis)).instance("renamed");
@@ -410,7 +413,8 @@ fn an_outage_over_midnight_leaves_each_request_in_its_own_day() {
     for (seconds, amount) in [(DAY_SECONDS - 1, 10.0), (DAY_SECONDS + 1, 100.0)] {
         fleet.set_time(seconds);
         for metered in [&early, &late] {
-            // The flush cannot reach Redis, but it dates the writes that follow at the new time.
+            // Usage counts on the day of the host's previous flush. This flush cannot reach Redis, but it
+            // still sets the day for the write below.
             assert!(!metered.host.handle().flush_now(MINUTE));
             metered.requests.add("a", "", amount);
         }

@@ -117,6 +117,7 @@ fn space_freed_by_small_series_can_be_reused_for_large_ones() {
 
     let zone = TempZone::new(MB);
     let small = fill_zone(&zone.metrics, 5);
+    // The writes that did not fit went to one overflow series, which expires too.
     let small_and_overflow = (small + 1) as f64;
     let reclaim_handle = start_fast_reclaim(&zone.metrics);
     wait_until("every series is reclaimed", || reclaimed_count(&zone.metrics) == small_and_overflow);

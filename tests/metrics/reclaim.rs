@@ -54,6 +54,7 @@ fn without_a_reader_nothing_expires_and_no_space_is_freed() {
     }
     let used_before = zone.metrics.zone().usage().used;
 
+    // Only the deleted series leaves the scrape, although the others are past their expiry of 1 ns.
     counter.delete(["0"]);
     assert_eq!(samples(&zone.metrics, "c").len(), 999);
     assert_eq!(zone.metrics.zone().usage().used, used_before);

@@ -9,10 +9,10 @@ use shmeter::store::Millis;
 
 use super::time::parse_timestamp;
 
-/// The default of the `top` parameter, which is how many entries to return on the routes that rank label
+/// The default of the `top` parameter, which is how many entries to return from the endpoints that rank label
 /// values or tenants.
 pub(super) const DEFAULT_TOP: usize = 10;
-/// The greatest value of the `top` parameter on those routes.
+/// The greatest value of the `top` parameter on those endpoints.
 pub(super) const MAX_TOP: usize = 100;
 
 /// A parameter `label.NAME=VALUE` selects the series whose label `NAME` has the value `VALUE`.
@@ -115,7 +115,7 @@ impl QueryParameters {
         Ok(from..to)
     }
 
-    /// Fails if any parameter has not been taken. `expected` lists the route's parameters for the error.
+    /// Fails if any parameter has not been taken. `expected` lists the endpoint's parameters for the error.
     pub(super) fn reject_remaining(self, expected: &'static str) -> Result<(), ParameterError> {
         match self.pairs.into_iter().next() {
             Some((name, _)) => Err(ParameterError::Unexpected { name, expected }),

@@ -17,7 +17,8 @@ use super::api_types::usage::{Meter, RankedTenant};
 use super::parameters::MAX_TOP;
 use super::time::now_unix_millis;
 
-/// The longest time for which a ranking is cached.
+/// The longest time for which a ranking is cached. One that was quick to compute expires sooner: see
+/// `TtlCache`.
 pub(super) const MAX_TTL: Duration = Duration::from_secs(60);
 
 /// The number of tenants that are read from the ledger in one call.

@@ -4,7 +4,7 @@
 //!
 //! - [`servers`] starts the proxies, and the upstream behind them.
 //! - [`load`] sends requests to a proxy. All of them go to loopback addresses.
-//! - [`rows`] measures CPU time, memory and latency.
+//! - [`rows`] measures CPU time, memory and latency. A *row* is one comparison in the report.
 //! - [`instructions`] counts instructions instead, to compare two builds of shmeter.
 
 mod instructions;

@@ -150,8 +150,8 @@ fn read_server(
     // count a request. A location's default route is its pattern, but a server has no pattern.
     let default_route = "";
     let mut fallback = settings.build_location(default_route);
-    // A request that nothing handles has no route, even if the server has a `route` directive for its
-    // locations to inherit.
+    // If no directive of the server itself answers those requests, they have no route, even if the server has
+    // a `route` directive for its locations to inherit.
     if !fallback.has_content_handler() {
         fallback.settings.route = "".into();
     }

@@ -149,8 +149,8 @@ impl LocationTree {
         Outcome::Final
     }
 
-    /// Finds a location whose prefix is `path` plus a slash, and that wants such requests redirected. As in
-    /// nginx, the locations that proxy do.
+    /// Finds a location whose prefix is `path` plus a slash, and that redirects `path` to that prefix. As in
+    /// nginx, a location with `proxy_pass` redirects in this way.
     fn find_prefix_lacking_slash(&self, path: &[u8]) -> Option<&PrefixNode> {
         self.prefixes.iter().find(|node| {
             node.prefix.as_bytes().strip_suffix(b"/") == Some(path) && node.location.redirects_to_slash

@@ -14,7 +14,7 @@ use shmeter_pingora::vars::Template;
 
 /// How long an idle connection to a peer is kept for another request.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How many requests share one HTTP/2 connection before another is opened.
+/// How many concurrent requests share one HTTP/2 connection before another is opened.
 const HTTP2_STREAMS_PER_CONNECTION: usize = 100;
 /// How many bytes of one response an HTTP/2 peer may send beyond what the proxy has read.
 const HTTP2_STREAM_WINDOW: u32 = 1 << 20;

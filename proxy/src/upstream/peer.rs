@@ -72,9 +72,9 @@ impl Peer {
 
     /// Records that the peer has answered a request.
     ///
-    /// A success clears the failures only if the peer had reached `max_fails`, as it has for a trial request,
-    /// or if the failures are older than `fail_timeout`. So a peer that fails every other request still
-    /// reaches `max_fails`.
+    /// A success clears the failures in two cases: the peer had reached `max_fails`, so that this was
+    /// normally its trial request, or the latest failure is older than `fail_timeout`. If every success
+    /// cleared them, a peer that fails every other request would never reach a `max_fails` of 2 or more.
     pub(super) fn record_success(&self) {
         let failures = self.failures.load(Relaxed);
         if failures > 0 {

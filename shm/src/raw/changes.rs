@@ -1,19 +1,21 @@
 //! Change tracking: which records have been written since their values were last taken.
 //!
-//! This lets a consumer, such as a flush to Redis, visit only the records that have changed. It
-//! applies only to tables that are *tracked*. The *changed map* has a bit for each granule (32 bytes) of
-//! the heap, and one word of it covers a *block* of 64 granules. A record is *marked* when the bit of its
-//! first granule is set.
+//! This lets a consumer, such as a flush to Redis, visit only the records that have changed. It applies only
+//! to the tables for which `Table::track` has turned it on, which are *tracked*.
 //!
-//! A write makes a record *touched*. The reclaimer's *sweep*, which visits every record once in each of
-//! its passes, makes the record *idle* again. `record.rs` describes those states.
+//! Records are allocated in *granules* of 32 bytes. The *changed map* has a bit for each granule, so one word
+//! of the map covers a *block* of 64 granules. A record is *marked* when the bit of its first granule is set.
+//!
+//! A write makes a record *touched*. The *reclaimer*, which expires and frees records, makes it *idle* again
+//! on its next *pass* over all the records. `record.rs` describes those states.
 //!
 //! 1. A writer marks a record when it creates it, or when it makes an idle record touched, so that
 //!    the change shows promptly. Further writes to the touched record do not mark it.
-//! 2. The reclaimer's sweep marks the record again when it makes it idle or finds it deleted. This
-//!    is the mark that guarantees delivery, because it does not depend on the writer staying alive.
+//! 2. The reclaimer marks the record again when it makes it idle or finds it deleted. So the change is
+//!    taken even if its writer was killed after touching the record and before marking it.
 //! 3. The consumer, which runs in the reclaimer, takes the record's value. The mark is cleared only
-//!    between two of the reclaimer's passes, when every write that the mark stands for has finished.
+//!    between two of the reclaimer's passes, because during a pass a write to the record may still be in
+//!    progress, and the value that was taken may lack that write.
 //!
 //! A marked record is neither expired nor freed, so its final value is always taken.
 
@@ -62,7 +64,7 @@ impl<'a> Memory<'a> {
             while unvisited != 0 {
                 let bit = unvisited.trailing_zeros() as usize;
                 let record = self.record(RecordRef::from_granule(block * BLOCK_GRANULES + bit));
-                // Only damage leaves a mark where there is no record. Such a mark is dropped.
+                // Only a corrupted zone has a mark where there is no record. Such a mark is dropped.
                 let is_taken = record.is_none_or(&mut take);
                 if is_taken && !is_touched(record) {
                     // The crash tests kill or stop the process here. In other builds, `pause` does nothing.

@@ -31,7 +31,8 @@ impl Connector {
     pub(super) fn new(url: RedisUrl, timeout: Duration) -> Result<Connector> {
         if url.tls {
             // The redis crate uses the process-wide crypto provider of rustls. Installing one fails, which is
-            // harmless, if the process has one already.
+            // harmless, if the process has one already. rustls deprecates its ring provider for lacking
+            // post-quantum algorithms.
             #[allow(deprecated, reason = "Pingora uses ring too, and two providers would clash")]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }

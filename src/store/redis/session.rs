@@ -30,8 +30,9 @@ use crate::store::writes::BatchId;
 const FORMAT_VERSION: u32 = 1;
 /// How often the namespace's format is checked again, in case a newer program has migrated it.
 const FORMAT_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// How long Redis remembers the latest call of an idle handle. This outlasts the longest retry timeout, which
-/// is 10 minutes, plus any delay in the network.
+/// How long Redis remembers the latest call of an idle handle. A resent call that arrived after Redis had
+/// forgotten it would be applied twice. So this outlasts the longest retry timeout, which is 10 minutes, plus
+/// any delay in the network.
 const HANDLE_TTL: Duration = Duration::from_secs(3600);
 /// The ASCII characters that are percent-encoded in a metric's name. A brace would end the hash tag early.
 const ESCAPED_IN_HASH_TAG: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}');
@@ -80,8 +81,9 @@ impl Session {
         &self.namespace
     }
 
-    /// Returns a count that changes whenever calls may have started to reach another server process. A scan's
-    /// cursor from before such a change is no longer valid.
+    /// Returns a count that changes whenever calls may have started to reach another server process. The
+    /// cursor of a Redis scan means something only to the process that issued it, so it is not valid after
+    /// such a change.
     pub(super) fn disruptions(&self) -> u64 {
         self.router.disruptions()
     }
@@ -96,7 +98,7 @@ impl Session {
         Call::new(script, format!("{}:{{m:{escaped_metric}}}:", self.namespace))
     }
 
-    /// Starts a call on the list of announced metrics.
+    /// Starts a call on the store's list of metrics, in which each host announces those that it flushes.
     pub(super) fn metric_list_call(&self, script: &'static Script) -> Call {
         Call::new(script, format!("{}:{{metrics}}:", self.namespace))
     }
@@ -121,7 +123,8 @@ impl Session {
     /// Adds the seven arguments that `scripts/lib/once.lua` reads, to a call that has no arguments yet.
     ///
     /// The call then takes effect at most once, and never after a later call of this handle on the same keys.
-    /// With a `batch_part`, it also does nothing if any other handle has applied that part.
+    /// With a `batch_part`, it also does nothing if any other handle has applied that part, as when a new
+    /// reader resends the batch of one that crashed.
     pub(super) fn number_call(&mut self, call: Call, batch_part: Option<BatchPart>) -> Call {
         self.last_sequence += 1;
         let call = add_sender(call, self.handle_id, self.last_sequence, HANDLE_TTL);
@@ -136,7 +139,8 @@ impl Session {
 }
 
 /// Adds the three arguments that identify a call's sender and its place in the sender's sequence. A sender is
-/// either this handle, or the origin of a batch, which is the `writer` of its [`BatchId`].
+/// either this handle, or the `writer` of a [`BatchId`]. That `writer` is not a worker process: for a flush,
+/// it is the zone's UUID.
 fn add_sender(call: Call, sender: Uuid, sequence: u64, ttl: Duration) -> Call {
     call.arg(sender.to_string()).arg(format!("{sequence:016x}")).arg(ttl.as_secs())
 }
@@ -150,7 +154,8 @@ impl Session {
     }
 
     /// Runs `calls` in one round trip per server, and converts each reply to `T`. The calls must all have
-    /// different keys.
+    /// different keys, because a retried call runs after the later ones, and so two calls on one key could
+    /// swap places.
     pub(super) fn run_pipeline<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
         if self.is_format_check_due() {
             self.check_format()?;

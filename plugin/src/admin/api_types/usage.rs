@@ -1,4 +1,4 @@
-//! The JSON bodies of the routes that read the usage ledger: `/api/v1/usage` and `/api/v1/tenants`.
+//! The JSON bodies of the endpoints that read the usage ledger: `/api/v1/usage` and `/api/v1/tenants`.
 //!
 //! The *ledger* holds usage by *tenant* (a customer) and by *resource* (one of a tenant's things, such as a
 //! bucket). A *meter* is one measured quantity, and is either a flow or a stock: see [`MeterKind`].

@@ -1,7 +1,8 @@
 //! `/api/v1/overview`: the built-in metrics, added up by route and by upstream.
 //!
-//! The status page and `shmeter top` poll this route, and work out rates from the totals. It saves them
-//! from fetching and parsing a whole scrape.
+//! A *route* is the name under which a `location`'s requests are counted. The status page and `shmeter top`
+//! poll this endpoint, and work out rates from the totals. It saves them from fetching and parsing a whole
+//! scrape.
 //!
 //! The handler's doc comment is published in the OpenAPI description.
 //!
@@ -48,8 +49,8 @@ pub(in crate::admin) async fn overview(
     state: &AdminState,
     query: QueryParameters,
 ) -> Result<Reply, ApiError> {
-    // The argument lists the route's parameters for the error message. This route has none, so the error for
-    // an unexpected parameter ends in "give none".
+    // The argument lists the endpoint's parameters for the error message. This endpoint has none, so the
+    // error for an unexpected parameter ends in "give none".
     query.reject_remaining("none")?;
     let snapshot = state.snapshot(Freshness::Cached).await?;
     let has_traffic_metrics = state.conf.metrics.builtin;

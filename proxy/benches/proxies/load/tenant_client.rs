@@ -130,7 +130,7 @@ async fn exchange(connection: &mut TcpStream, tenant: usize, response: &mut Vec<
     }
 }
 
-/// Returns whether `response` ends with the end of a head and the upstream's body.
+/// Returns whether `response` ends with the blank line after the headers, followed by the upstream's body.
 fn is_complete(response: &[u8]) -> bool {
     response.strip_suffix(SMALL_BODY.as_bytes()).is_some_and(|head| head.ends_with(b"\r\n\r\n"))
 }

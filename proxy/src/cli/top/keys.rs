@@ -42,7 +42,7 @@ pub(super) fn open_keyboard() -> io::Result<Box<dyn Read + Send>> {
     Ok(Box::new(File::open("/dev/tty")?))
 }
 
-/// Turns the bytes of one read from the keyboard into actions.
+/// Turns the bytes of one read from the keyboard into actions. A final `q` or Ctrl-C may yield `Quit` twice.
 ///
 /// A key such as an arrow sends an escape followed by more bytes, which must not be taken for letters. So
 /// the bytes after an escape are ignored, except that `q`, Ctrl-C or an escape always quits if it is the last

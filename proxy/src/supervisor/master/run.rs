@@ -36,6 +36,7 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
 
     let zone = conf.zone.open_as_master().map_err(SetupError::Zone)?;
     let pid_file = PidFile::create(&conf.pid_file)?;
+    // The second argument is the sockets to reuse. There are none until a reload.
     let sockets = ListeningSockets::bind(&conf, &ListeningSockets::default())?;
     // An exiting reader saves an in-memory store to this file, and the next reader loads it from there.
     let handover_file =
@@ -83,7 +84,8 @@ fn find_undelivered_data(generation: &Generation<'_>) -> Result<Option<MasterErr
     // Without a sink, the memory store has no rows that are waiting to go anywhere.
     if generation.conf.store.sink_kind().is_some() {
         let handover_file = rustix::fs::fstat(&generation.instance.handover_file).map_err(io::Error::from)?;
-        // A reader empties the file when it loads the saved store, so any contents were never loaded.
+        // A reader empties the file when it loads the saved store. Contents that remain were saved by one
+        // reader and never loaded by another, so their rows were not shipped.
         if handover_file.st_size > 0 {
             return Ok(Some(MasterError::MemoryStoreLost));
         }

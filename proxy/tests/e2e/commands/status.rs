@@ -1,7 +1,8 @@
 //! `shmeter status`, and how it and the other commands find the instance to ask.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
-//! The `top` of a `TestConf` holds directives for the conf's top level.
+//! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1. The
+//! field `top` of a `TestConf` holds directives for the conf's top level, and is unrelated to `shmeter top`
+//! and `--top`.
 
 use serde_json::Value;
 use shmeter_test_kit::{wait_for, wait_until};
@@ -52,7 +53,7 @@ fn status_shows_how_full_the_zone_is_the_largest_metric_and_the_label_behind_it(
     assert_eq!(status["zone"]["size_bytes"], 8 << 20);
 
     assert_contains(&sandbox.run_failing(&["status", "misses_total"]), "misses_total");
-    // This metric has no series in the zone whose labels could be counted.
+    // Each scrape computes this metric, so the zone has no series of it whose labels could be counted.
     let error = sandbox.run_failing(&["status", "shmeter_zone_size_bytes"]);
     assert_contains(&error, "worked out by each scrape");
 }

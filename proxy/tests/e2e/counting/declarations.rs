@@ -53,7 +53,8 @@ fn blocks_of_one_name_feed_one_metric_and_builtin_off_frees_the_names() {
     let scrape = sandbox.wait_for_sum("nginx_http_requests_total", 5);
     // The tests' client sends `Host: test`.
     assert_eq!(scrape.get("nginx_http_requests_total{way=\"out\",host=\"test\"}"), 1.0);
-    // The gauge of connections remains, with a series for each of its three states.
+    // `builtin off` removes only the metrics of requests and upstreams. The gauge of connections remains,
+    // with a series for each of its three states.
     assert_eq!(scrape.with_prefix("nginx_http_connections").len(), 3);
     assert!(!scrape.text.contains("shmeter_"));
     assert!(!scrape.text.contains("upstream_"));

@@ -1,6 +1,7 @@
 //! The demo conf, `conf/shmeter.conf`, which is the first thing that a new user runs.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address.
+//! The test puts `@` in place of `127.0.0.1`, and `Sandbox::write` turns each `@` into the test's own
+//! loopback address.
 
 use shmeter_test_kit::{Client, ParsedScrape, wait_until};
 

@@ -1,6 +1,7 @@
 //! Running the confs in `conf/` inside a sandbox.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address.
+//! *Shipped* here means supplied with the program, not sent to a sink. These helpers put `@` in place of
+//! `127.0.0.1`, and `Sandbox::write` turns each `@` into the test's own loopback address.
 
 use super::repository::read_repo_file;
 use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox};

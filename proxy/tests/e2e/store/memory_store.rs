@@ -13,7 +13,8 @@ fn the_memory_store_survives_reloads_and_ships_everything_at_shutdown() {
     for signal_name in ["quit", "stop"] {
         let sandbox = Sandbox::new();
         let mut instance = sandbox.start(TestConf {
-            // `flush` sends `s` to the store, here in windows of the greatest length that is allowed.
+            // `flush` sends `s` to the store, here in windows of 366 days, the longest allowed. The shutdown
+            // therefore has to ship a window that is still open.
             metrics: &format!(
                 "{TENANT_COUNTER} event e {{ field uri $uri; }} summary s {{ value 2; flush 366d; }}"
             ),

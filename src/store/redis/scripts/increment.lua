@@ -4,8 +4,10 @@
 -- by its start, and its length is the resolution. An operation is refused if it cannot be applied, for
 -- instance because the total would not be finite.
 --
--- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
--- KEYS[1]: the metric's key prefix
+-- Uses:    these files, which are prepended to this one and define the names that it does not:
+--          lib/common.lua (`unpack_bytes`), lib/once.lua (`run_once`), lib/cells.lua (`add_to_total`) and
+--          lib/draft.lua (`apply_single_cell_operations`, PACKED_OPERATIONS)
+-- KEYS[1]: the metric's key prefix, which lib/common.lua reads
 -- ARGV, after the values with which lib/once.lua recognises a call that is sent twice:
 --   1    "1" to skip refused operations, or "0" to apply nothing if one is refused
 --   2    the operations, packed end to end. Each is three little-endian f64s (window, resolution and
