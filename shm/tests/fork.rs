@@ -3,9 +3,11 @@
 //! The test has an executable to itself. A forked child inherits the file locks of every test that is
 //! running in the same process, which would disturb those tests.
 //!
-//! A *hold* adds one to a count on a record, until the hold is dropped or its process dies. A thread is
-//! *pinned* while it uses records, as it does throughout `Zone::batch`, and the reclaimer waits for pinned
-//! threads of living processes.
+//! An in-flight gauge takes a *hold* on its series for each open request, and its value is the number of
+//! holds. A hold ends when it is dropped or its process dies, so a dead process's requests stop counting.
+//!
+//! A thread is *pinned* while it uses records, as it does throughout `Zone::batch`, and the reclaimer waits
+//! for pinned threads of living processes.
 
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ fn a_forked_child_has_its_own_pins_and_holds_which_end_when_it_dies() {
     let folder = tempfile::tempdir().unwrap();
     let zone = Zone::open(folder.path().join("zone"), 1 << 20).unwrap();
     let dict = Dict::open(&zone, "dict", None).unwrap();
+    // The table's values are 0 words long, because holds are counted outside the record.
     let table = zone.table("table", 0, TableOptions::default()).unwrap();
     let parents_hold = table.hold(&["key"], Create::default()).unwrap();
 
@@ -38,8 +41,9 @@ fn a_forked_child_has_its_own_pins_and_holds_which_end_when_it_dies() {
     assert_eq!(status.exit_status(), Some(0));
     assert_eq!(dict.get("key"), Some(1));
 
-    // If the child had used its parent's identity, its unfinished batch would seem to belong to a living
-    // process. The pass is given no time to wait, so it would return `false`.
+    // The child died pinned. If it had kept the id by which the zone knows its parent, that pin would seem to
+    // belong to a living process, and the reclaimer's pass would have to wait. The pass is given no time to
+    // wait, so it would then return `false`.
     let mut reclaimer = zone.reclaimer().unwrap().unwrap();
     assert!(reclaimer.pass(Duration::ZERO, |_| ()));
 

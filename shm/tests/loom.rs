@@ -5,12 +5,14 @@
 //! compiles the crate's `raw` folder a second time, against the `sync` module below, and runs it on a
 //! tiny zone in ordinary memory.
 //!
-//! A thread *pins* its slot (its entry in the zone) while it uses records, so that the reclaimer does not
-//! free them. A pinned slot shows the *epoch*, a counter that the reclaimer advances so that it can wait for
-//! the threads that were pinned before. A *pass* is one round of the reclaimer over all records. It makes a
-//! recently written record *idle*, which starts the record's time to live. A *table* is a named set of
-//! records, such as the series of one metric. A *chain* is the list of records in one hash bucket. The heap
-//! is allocated in *granules* of 32 bytes, and a *block* is 64 granules.
+//! - A *record* is a key with its value, and a *table* is a named set of records, such as one metric's
+//!   series. A *chain* is the list of records in one hash bucket.
+//! - Each thread has a *slot* in the zone. While it uses records, it *pins* the slot by copying a counter,
+//!   the *epoch*, into it. Before the reclaimer frees records, it advances the epoch, and waits until no slot
+//!   shows an older one.
+//! - A *pass* is one round of the reclaimer over all records. It marks each recently written record as
+//!   *idle*. A later pass expires the record if it has stayed idle for its table's time to live.
+//! - The heap is allocated in *granules* of 32 bytes, and a *block* is 64 granules.
 
 // The tests use only part of the folder.
 #[allow(dead_code)]
@@ -68,7 +70,8 @@ impl Liveness for AlwaysAlive {
 struct TinyZone {
     control: Control,
     slots: [Slot; 2],
-    /// The start of one chain for each kind of record, as `sections` lists them in `memory`.
+    /// The starts of three chains: one for the per-process counters of in-flight gauges, which these tests do
+    /// not use, one for ordinary records, and one for the records that describe tables.
     heads: [AtomicU32; 3],
     /// A bit for each granule, which is set if the granule is allocated.
     used_map: [AtomicU64; 1],
@@ -109,8 +112,9 @@ impl TinyZone {
             changed_map: &self.changed_map,
             heap: &self.heap,
             sections: Sections { hold_heads: 1, record_heads: 1, catalogue_heads: 1 },
-            // The only block is for records of normal priority, and the three higher priorities have no
-            // reserve.
+            // Each number is the block at which an area of the heap ends. The first area is for any record,
+            // and gets the only block. The other three are reserves for records of higher priority, and are
+            // empty.
             area_ends: [1, 0, 0, 0],
             // Any seed will do, because each kind of record has only one chain.
             seed: Seed { initial: 1, multiplier: 3 },
@@ -344,7 +348,8 @@ fn an_audit_never_frees_a_record_that_is_being_created() {
         let granules_before = zone.granules_used();
 
         let creator = spawn(&zone, |zone| zone.increment(SPAWNED_THREAD, KEY));
-        // A reclaimer's first pass includes an audit, which frees allocated space that no record uses.
+        // A new reclaimer starts an audit, which frees allocated space that no record in a chain uses. A
+        // record that is being created has such space until it is linked into its chain.
         Reclaimer::new(&zone).pass(&zone);
         creator.join().unwrap();
 

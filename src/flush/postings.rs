@@ -1,7 +1,7 @@
 //! Sends the usage changes in one batch of the journal to the store's ledger.
 //!
-//! A *posting* is one entry for the ledger: what a resource has added to a flow, or holds of a stock. A
-//! *resource* is a subdivision of a tenant.
+//! A *posting* is one entry for the ledger: an amount to add to a flow, or the new value of a stock. It is
+//! for one *resource*, which is a subdivision of a tenant, such as a storage bucket.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
 //! that is sent under one id.
@@ -38,8 +38,9 @@ pub(super) fn post_usage(
             PostingOutcome::OverLimit => count_error(ErrorReason::SeriesLimit),
             PostingOutcome::Refused => count_error(ErrorReason::StoreRefused),
             PostingOutcome::NewResource => {
-                // A *mark* is a request, kept in the zone, for the application's callback to measure a
-                // resource's stocks. `marks` is `None` if the application has no such callback.
+                // The ledger first heard of this resource through a flow, so it has none of the resource's
+                // stocks yet. A *mark* is a request, kept in the zone, for the application's callback to
+                // measure them. `marks` is `None` if the application has no such callback.
                 if let Some(marks) = marks
                     && let Some(posting) = postings.get(index)
                 {

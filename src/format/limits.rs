@@ -4,6 +4,6 @@
 pub(crate) const MAX_LABELS: usize = 32;
 
 /// The most bounds that a histogram may have, not counting `+Inf`. The number is part of the zone's format,
-/// because the header of the flush's queue (see `journal.rs`) is sized to hold the largest possible
-/// histogram.
+/// because the header of the flush's queue (see `journal.rs`) has room for a copy of one histogram's counts,
+/// and is sized for this many bounds.
 pub(crate) const MAX_BUCKETS: usize = 128;

@@ -1,7 +1,8 @@
 //! Reads the zone's exemplars before a scrape, so that each series can be written with its exemplars.
 //!
-//! An exemplar is a record of its own, in another table than its series. A walk over the zone meets the two
-//! in no particular order, so all exemplars are first collected in a separate walk.
+//! An exemplar is an example of a write, with a label such as a trace id. The zone stores it as a record (a
+//! key with a value) of its own, in another table than its series. A walk over the zone meets the two in no
+//! particular order, so all exemplars are first collected in a separate walk.
 //!
 //! The *catalogue* is the list of the metrics in the zone.
 

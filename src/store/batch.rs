@@ -18,8 +18,9 @@ use super::result::Result;
 use super::writes::{BatchId, Receipt};
 use crate::error::store::{Refusal, StoreError};
 
-/// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. This must be longer
-/// than a batch can wait to be resent, because a batch that is resent later would be applied again.
+/// How long a store remembers the latest [`BatchId`] of a writer that sends nothing more. A host that stops
+/// before it has the store's reply resends the batch when it starts again. If the store has forgotten the id
+/// by then, the batch is applied twice, so this must be longer than a host may stay down.
 ///
 /// The writer here is the source that a batch's id names. For a flush, that is the zone.
 pub(super) const WRITER_TTL: Duration = Duration::from_secs(400 * 86_400);
@@ -45,7 +46,8 @@ pub(super) type Refusals = Vec<(usize, Refusal)>;
 
 /// Splits a batch, and calls `apply_part` with the number and the groups of each part in turn.
 ///
-/// What `apply_part` must do with a refused operation depends on `id`:
+/// What `apply_part` must do with a refused operation depends on `id`, by which a store recognises a batch
+/// that is sent again:
 ///
 /// - With an id, it skips the operation and applies the others. The receipt lists what was skipped.
 /// - Without an id, it applies nothing of that operation's group. This function then returns the refusal as
@@ -91,8 +93,9 @@ fn fail_on_first_refusal<T: Operation>(batch: &[T], refusals: &Refusals) -> Resu
 
 /// Splits a batch that has no id into consecutive parts.
 ///
-/// A run of neighbouring operations on the same window goes into one part, so that a refusal undoes the whole
-/// run. Only a run that is longer than a part is divided.
+/// The `Store` trait promises that a refusal also undoes the operations directly before it on the same
+/// window. A store can undo only within one part, so a run of operations on one window is kept in one part,
+/// unless the run is longer than `MAX_PART_SIZE`.
 fn split_in_order<'a, T: Operation>(batch: &[Indexed<'a, T>]) -> Vec<Part<'a, T>> {
     let window_runs = batch.chunk_by(|left, right| {
         left.operation.window() == right.operation.window()

@@ -70,6 +70,8 @@ fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back
     fleet.set_time_and_flush(120, &host);
     host.finish();
 
+    // The stopped reader has put the rows of the hung call back in Redis, so the next reader ships both
+    // counts.
     host.start_reader(fleet.flush_with_sink(redis_store(&redis)));
     fleet.expect_total("c", "value", 2.0);
 }
@@ -125,7 +127,9 @@ fn the_file_sink_removes_half_a_row_and_nothing_else() {
     let mut host = Host::new(MB);
     let path = host.folder.path().join("rows");
     let counter = host.metrics.counter(flushed("c")).unwrap();
-    // Each case is the file's contents, and what must be left of them in front of the new row.
+    // Each case is the file's contents, and what must be left of them in front of the new row. Every row
+    // starts with `{"id":"`, so an unfinished last line that starts like that is half a row. Any other
+    // unfinished line is kept, and gets a line break.
     let cases = [("", ""), ("a\n{\"id\":\"12", "a\n"), ("{\"i", ""), ("a\nnotes", "a\nnotes\n")];
     for (contents, kept) in cases {
         fs::write(&path, contents).unwrap();

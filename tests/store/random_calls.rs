@@ -1,16 +1,19 @@
 //! Makes a reproducible sequence of random calls on a store, and describes each answer as text.
 //!
-//! Two callers with the same seed make the same calls, so two stores can be compared answer by answer. The
-//! calls use few metrics, keys and windows, so that they often meet on the same cell.
+//! Two `RandomCaller`s with the same seed make the same calls, so two stores can be compared answer by
+//! answer. The calls use few metrics, keys and windows, so that they often meet on the same cell.
 //!
 //! Answers are formatted with `Debug`, which distinguishes every f64. They leave out the ids of claims and
 //! turns, and the times of claims, which differ from store to store.
 //!
-//! A *cell* is what one series holds in one window. It is a *total* (a counter's sum), a *fold* (a summary of
-//! observations) or a *level* (a gauge's value). A *claim* hides windows or records (events) while a shipper
-//! sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which puts them
-//! back. A *turn* is the right to ship a metric now. A write that is aimed at a window which a claim has
-//! closed goes to a later window, its *landing*.
+//! - A *cell* is what one series holds in one window: a *total* (a counter's sum), a *fold* (`SummaryStats`,
+//!   the summary of some observations) or a *level* (a gauge's value).
+//! - A *record* is one event.
+//! - A *claim* hides windows or records while they are being shipped. Its `Ticket` is used to *settle* it,
+//!   either with an *ack*, which deletes them, or with a *release*, which puts them back.
+//! - A claim also closes its windows to writes. A write that is aimed at one goes to a later window, which is
+//!   the write's *landing*.
+//! - A *turn* is one host's right to ship a metric now. Its type is `Lease`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -172,6 +175,7 @@ impl RandomCaller<'_> {
         let metric = self.metric();
         // Claims lag behind the writes, so that most writes still find their windows open.
         let mut range = ClaimRange::up_to(Millis(self.time().0 - 4 * WINDOW_MILLIS));
+        // The last shipment from a memory store also takes the windows that start in the future.
         if self.one_in(20) {
             range = range.ahead_from(self.time_range().end);
         }
@@ -287,6 +291,8 @@ impl RandomCaller<'_> {
     }
 
     fn level_write(&mut self) -> LevelWrite<'static> {
+        // A `Hold` copies the level into a window that had no write. `hold_for` is how long the level lasts
+        // without a write.
         let mode = self.pick(&[LevelMode::Set, LevelMode::Add, LevelMode::Hold]);
         let hold_for = self.random.bool().then(|| Duration::from_millis(self.pick(&[0, 10, 20, 30])));
         LevelWrite::new(self.address(LEVEL_KEYS), mode, self.number())
@@ -311,8 +317,9 @@ impl RandomCaller<'_> {
         const HIGH_BIT: u64 = 1 << 60;
 
         self.sequence += 2;
-        // A batch that repeats the latest number must have the same contents, which a random batch does not.
-        // So outdated numbers go back by an odd amount, and never equal one that was used in order.
+        // A store takes a batch with the latest number for a resend, which must have the same contents. A
+        // random batch would not. So the numbers in order are even, and an outdated one is odd, which keeps
+        // it from repeating one of them.
         let sequence = if self.one_in(6) { self.sequence - 21 } else { self.sequence };
         let id = BatchId { writer: Uuid::nil(), sequence: sequence | HIGH_BIT };
         self.random.bool().then_some(id)

@@ -13,7 +13,7 @@ const TTL_PER_COMPUTE_TIME: u32 = 100;
 
 /// Holds the latest value of `T`, with a time to live that depends on how long it took to compute.
 pub(super) struct TtlCache<T> {
-    /// The upper limit on the time to live, which counts from when the computation started.
+    /// The upper limit on the time to live. A value's time to live counts from the start of its computation.
     max_ttl: Duration,
     entry: Mutex<Option<CacheEntry<T>>>,
 }

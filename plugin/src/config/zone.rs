@@ -1,6 +1,7 @@
 //! The `shm_zone` directive, and opening the zone. The zone is the memory-mapped file that holds the metrics.
 //!
-//! The `ConfigSnapshot`, which records the conf's files, is used here for the path of the conf's main file.
+//! A `ConfigSnapshot` records the conf's files. The path of the main one decides the zone's default path, and
+//! what a relative `path=` is relative to.
 
 use std::path::PathBuf;
 

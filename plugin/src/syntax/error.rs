@@ -97,7 +97,7 @@ impl Excerpt {
 }
 
 /// Matches the places where a conf may hold a secret. Each alternative captures its secret in a group, except
-/// for the placeholder, which has no group and so is not masked.
+/// for the literal text `header=NAME: VALUE`, which has no group and so is not masked.
 static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
     let alternatives = [
         // A URL with both a login and a query.

@@ -96,8 +96,8 @@ pub(crate) fn seconds(time: Duration) -> f64 {
     time.as_micros() as u64 as f64 / 1e6
 }
 
-/// What it takes to evaluate a variable or a template. `VariableRegistry` checks these figures against its
-/// limits when a conf is loaded.
+/// What it takes to evaluate a variable or a template. When a conf is loaded, `VariableRegistry` rejects a
+/// template that is used before its `stage`, or that exceeds the limit on either of the other figures.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Requirements {
     /// The first stage at which every variable that may be read has a value.

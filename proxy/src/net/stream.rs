@@ -9,8 +9,8 @@
 //!   bytes of a pipelined request are held back here until that request's turn.
 //! - **A connection with unread input outlives the session.** A session that is dropped closes its
 //!   connection. With input unread, that would reset the connection, and the client could lose the response.
-//!   So the wrapper hands such a connection back to its creator, which reads and discards the input before it
-//!   closes the connection.
+//!   So the wrapper hands such a connection back to the caller of `DownstreamStream::new`, which reads and
+//!   discards the input before it closes the connection.
 //! - **A response's head is sent together with the start of its body.** A session writes the two one after
 //!   the other. The head (the status line and the headers) waits here for the next write, read or flush of
 //!   the stream. That saves a system call and a packet, and unlike a buffered writer it needs no memory while

@@ -45,7 +45,8 @@ pub(super) struct Attempt<'a, E> {
     /// The request's whole body, unless the body is to be streamed.
     pub(super) buffered_body: Option<&'a [u8]>,
     pub(super) peer: &'a Peer,
-    /// Updated as the attempt proceeds, for the decision on a retry.
+    /// Whether the attempt has a connection yet, and whether that is new or reused. If the attempt fails,
+    /// this helps to decide whether the request is retried.
     pub(super) progress: Progress,
 }
 
@@ -129,7 +130,8 @@ impl<E: HeadEditor> Attempt<'_, E> {
         Ok(Exchange { transport: Transport::Http1(connection), upload: Upload::Finished })
     }
 
-    /// Sends the head over HTTP/1. The returned exchange streams the body.
+    /// Sends the head over HTTP/1. The returned exchange streams the body. `pool_place` is where the
+    /// connection is kept for reuse afterwards, or `None` if it is to be closed.
     async fn start_streamed_http1(
         &self,
         request: &mut Request,

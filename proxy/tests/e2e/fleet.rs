@@ -50,6 +50,8 @@ impl Fleet {
         fleet
     }
 
+    /// Writes one host's conf. `grace` is how long a window waits after its end before it is shipped.
+    /// `recover_after` is how soon the rows of a shipment that a killed reader left unfinished ship again.
     fn configure(&self, host: usize, redis_url: &str, metrics: &str) {
         let sink_url = &self.sink.url;
         let top = format!(
@@ -96,7 +98,8 @@ impl Fleet {
         }
     }
 
-    /// Waits until the sink has had two more requests, of which at least one began after this call.
+    /// Waits until the sink has had two more requests. One is not enough, because it may have been on its way
+    /// before this call.
     fn wait_for_shipping(&self) {
         let posts_before = self.sink.post_count();
         wait_until("the sink is called", || self.sink.post_count() >= posts_before + 2);
@@ -247,7 +250,8 @@ fn rows_add_up_while_redis_stops_the_sink_fails_and_instances_reload_and_restart
 
     // The crash comes only once every answered request is in the zone.
     let requests_before_crash = finish_loads([load_before_crash]);
-    // The summary `s` observes each request once, and never expires.
+    // The summary `s` observes each request once. Unlike the counter, it never expires, so its count is the
+    // total.
     crashing_host.wait_for_sum("s_count", requests_before_crash);
     crashing_instance.crash();
 

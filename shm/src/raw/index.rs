@@ -1,6 +1,7 @@
 //! The hash index: finding a record by its key, and taking a record out of its chain.
 //!
-//! A key's hash chooses a *head*, which refers to the first record of a linked list, the *chain*.
+//! A *record* is a key with its value, such as one series, and belongs to a *table*, such as one metric's
+//! series. A key's hash chooses a *head*, which refers to the first record of a linked list, the *chain*.
 //!
 //! ```text
 //! head ---> newest record ---> older record ---> oldest record ---> null
@@ -90,9 +91,12 @@ impl<'a> Memory<'a> {
         found.map_or(RecordRef::NULL, |record| record.location)
     }
 
-    /// Prepares `record` for a write by marking it as recently written, so that it cannot expire during the
-    /// write. If the record was *idle* (not marked so) and its table tracks changes, this also notes the
-    /// change (see `changes.rs`). Returns the record, or `None` if it is dead and must not be written.
+    /// Prepares `record` for a write by marking it as recently written. Returns the record, or `None` if it
+    /// is dead and must not be written.
+    ///
+    /// A record without that mark is *idle*. The reclaimer expires only idle records, so this one cannot
+    /// expire during the write. If the record was idle and its table tracks changes, this also sets the
+    /// record's bit in the zone's changed map, where a flush finds it (see `changes.rs`).
     #[inline(always)]
     pub(crate) fn touch(&self, record: Record<'a>) -> Option<Record<'a>> {
         // Each `pause` names a point at which the crash tests can kill or stop the process. Outside those

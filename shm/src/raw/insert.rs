@@ -1,14 +1,14 @@
 //! Creating a record, in such a way that of any number of racing creators exactly one succeeds.
 //!
-//! Each hash bucket is a linked list of records, a *chain*, which starts at a *head*. The creator is
-//! *pinned* throughout, which keeps the reclaimer from freeing any record that it can reach (see
-//! `epoch.rs`). It takes these steps:
+//! A *record* is a key with its value, such as one series. Each hash bucket is a linked list of records, a
+//! *chain*, which starts at a *head*. The creator is *pinned* throughout, which keeps the reclaimer from
+//! freeing any record that it can reach (see `epoch.rs`). It takes these steps:
 //!
 //! 1. It reads the head of the key's chain, and searches the chain. If the key is there, it is done.
 //! 2. It counts the record against its table's limit, and allocates space.
 //! 3. It fills in the record. No other thread can see the record yet, so it is called a *draft*.
 //! 4. It *publishes* the draft with one compare-and-swap on the head, which must be unchanged since the
-//! search.
+//!    search.
 //! 5. If the head has changed, it searches again. If another thread has created the key meanwhile, it
 //!    frees its draft and uses that thread's record. Otherwise it repeats step 4.
 //!
@@ -59,8 +59,8 @@ pub(crate) struct RecordSpec<'a> {
 
 /// The result of [`Memory::upsert`].
 pub(crate) struct Upserted<'a> {
-    /// The key's record, which has been *touched*: noted as written, so that it cannot expire during the
-    /// write.
+    /// The key's record, which has been *touched*: marked as recently written. The reclaimer expires only
+    /// records without that mark, so this one cannot expire during the write.
     pub(crate) record: Record<'a>,
     /// Whether this call created the record.
     pub(crate) created: bool,
@@ -88,7 +88,8 @@ impl<'a> Memory<'a> {
         let draft = match self.create_draft(table, key, spec) {
             Ok(draft) => draft,
             Err(error) => {
-                // Another thread may have used the last of the room to create this very key.
+                // Another thread may have created this very key since the search, and so filled the table or
+                // the zone. The write can then use that thread's record, and need not fail.
                 let record = find_and_touch(RecordRef(head.load(Acquire))).ok_or(error)?;
                 return Ok(Upserted { record, created: false });
             }

@@ -79,13 +79,15 @@ impl<'a> Memory<'a> {
 /// | hold counters |             records of users' tables             | catalogue |
 /// ```
 ///
-/// A *hold counter* is one process's share of a count on a record, such as its requests in flight (see
-/// `hold.rs`). The *catalogue* has a record that describes each table. *Users' tables* are those that the
-/// callers of this crate declare.
+/// - A *hold counter* counts one process's open requests for one series of an in-flight gauge. Each process
+///   has its own, so that a dead process's requests stop counting (see `hold.rs`).
+/// - *Users' tables* are those that the callers of this crate declare.
+/// - The *catalogue* has a record that describes each table.
 ///
 /// With separate sections, the hold counters and the tables can be listed without walking every record.
-/// The order matters too. The reclaimer goes through the heads in order, and so meets hold counters
-/// before the records that they hold, and records before the catalogue's entry for their table.
+/// The order matters too, because the reclaimer goes through the heads in order. It must not expire a series
+/// that has open requests, so it reads the hold counters first. It removes a table's description only once
+/// the table is empty, so the catalogue comes last.
 #[derive(Clone, Copy)]
 pub(crate) struct Sections {
     pub(crate) hold_heads: usize,

@@ -1,8 +1,9 @@
 //! Recognises a batch of writes that is sent to the memory store a second time, so that it takes effect once.
 //!
 //! A [`BatchId`] names the batch's writer and gives its sequence number. A long batch is applied in numbered
-//! parts, and the caller may have stopped between two of them, so each part is tracked by itself.
-//! `redis/scripts/lib/once.lua` does the same job for the Redis store.
+//! parts, and each part is tracked by itself. If a sender stops after part 0 and the batch is sent again,
+//! part 0 is then skipped and part 1 is applied. `redis/scripts/lib/once.lua` does the same job for the Redis
+//! store.
 //!
 //! In this file, a *writer* is not a worker process. It is the source of the batches, which for a flush is
 //! the zone, identified by its UUID. A *refusal* is an operation that the store would not apply, with the

@@ -77,7 +77,8 @@ impl RedisOptions {
         let url = RedisUrl::parse(&self.url)
             .map_err(|cause| StoreError::Invalid(format!("the Redis URL is invalid: {cause}")))?;
         // A cluster places a key by its hash tag, the first part of the key that is in braces. Braces in the
-        // namespace would take the place of the tag that each metric's keys have.
+        // namespace would become that tag, in place of the `{m:METRIC}` that keeps each metric's keys
+        // together.
         if self.namespace.is_empty() || self.namespace.contains(['{', '}']) {
             return Err(StoreError::Invalid(format!(
                 "the namespace {:?} must not be empty or hold braces",

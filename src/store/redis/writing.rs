@@ -21,16 +21,17 @@ use crate::store::writes::{Append, BatchId, Receipt};
 /// A write script's reply: the index within the group, and the refusal code, of each refused operation.
 type WriteReply = Vec<(usize, i64)>;
 
-/// Sends increments, observations or writes to levels (gauges' values) to `script`, which must use
-/// `scripts/lib/draft.lua`.
+/// Sends increments, observations or writes to levels (gauges' values) to `script`. The script must include
+/// `scripts/lib/draft.lua`, which reads the arguments in the order in which they are added here.
 pub(super) fn write_cells<T: CellOperation>(
     session: &mut Session,
     script: &'static Script,
     batch: &[T],
     id: Option<BatchId>,
 ) -> Result<Receipt> {
-    // An id lets Redis recognise a batch that is sent again. With an id, the script skips a refused
-    // operation. Without one, a refusal cancels the whole group.
+    // An id lets Redis recognise a batch that is sent again. The id also decides what a refusal does, as
+    // `apply_in_parts` requires: with an id, the script skips the refused operation, and without one it
+    // cancels the whole group.
     let skip_refused = id.is_some();
     write_batch(session, script, batch, id, |call, group| {
         let mut packed_operations = Vec::new();

@@ -1,7 +1,8 @@
 //! Measures whether requests slow down while 200,000 series expire at once.
 //!
-//! Two proxies with ten writers each get the same steady load and one scrape. Both have 200,000 series that
-//! no request writes to. In one proxy those series expire during the load, and in the other they stay.
+//! Two proxies with ten writers each get the same steady load and one scrape. Both have 200,000 *idle*
+//! series, which no request writes to. In one proxy those series expire during the load, and in the other
+//! they stay.
 
 use std::time::Duration;
 

@@ -16,7 +16,8 @@ use shmeter_pingora::syntax::values::parse_time;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The smallest value of `--interval`.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
-/// The server caches its totals for less than this, so a sample that is taken this much later is new.
+/// The metrics listener caches its totals for less than this, so two samples that are taken this far apart
+/// never come from the same cached totals.
 const SERVER_CACHE_TIME: Duration = Duration::from_secs(1);
 
 /// The arguments of `shmeter top`. The fields' doc comments are the text of `--help`.

@@ -48,7 +48,7 @@ fn configure_process() -> io::Result<()> {
     // A worker must not outlive the master. The closing of the control socket is not enough for that, because
     // a worker that is suspended or stuck would not notice.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    // The process was started as `/proc/self/exe`, so `ps` and `pkill` would otherwise know it as `exe`.
+    // The master starts a worker as `/proc/self/exe`, so `ps` and `pkill` would otherwise know it as `exe`.
     rustix::thread::set_name(c"shmeter")?;
     Ok(())
 }
@@ -117,8 +117,9 @@ impl Worker<'_> {
 
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let commands = CommandState::default();
-        // Everything that may still accept a connection holds a clone of `accept_guard`. Nothing is sent on
-        // this channel, so its capacity does not matter.
+        // Everything that may still accept a connection holds a clone of `accept_guard`. The channel closes
+        // when the last clone is dropped, and the loop below then tells the master. Nothing is sent on the
+        // channel, so its capacity does not matter.
         let (accept_guard, mut accept_guards) = mpsc::channel(1);
         let context = WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands: &commands };
         let mut serve = pin!(async {

@@ -4,6 +4,9 @@
 -- A claim takes windows for shipping, and raises the metric's watermark, a time, past them. Every window that
 -- starts before the watermark is closed. A write that is aimed at one lands in the first open window.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and builds the key names from KEYS[1]. It also defines `landing_window` and `state_number`.
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV[1]: the start of the window at which the write is aimed, in Unix milliseconds

@@ -1,5 +1,10 @@
 -- Applies set, add and hold operations to the levels of one metric.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and builds the key names from KEYS[1]. `run_once`, from lib/once.lua, keeps a call that is sent twice from
+-- taking effect twice. lib/cells.lua has the refusal codes and `check_number`, and lib/draft.lua has the
+-- drafts and the loop over the operations.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/draft.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
@@ -10,10 +15,13 @@
 --   3..  the series key of each operation
 -- Returns: a flat list with the index, from 0, and the refusal code of each refused operation
 --
--- A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. A shipper
--- is the thread that claims finished windows, which means taking them out of the store to ship them. Before
--- it claims a window, it sends a hold, which copies the level into that window if the window had no write.
--- Writes can arrive late, so a write may have to correct the cells of later windows.
+-- A level is a gauge: a value that lasts until it is changed. Hosts write to it with set and add. A gauge is
+-- shipped in every window, even one that had no write. So before a shipper (the thread that ships) claims a
+-- window, which takes the window out of the store, it sends a hold. The hold copies the level into that
+-- window if the window had no write.
+--
+-- Writes can arrive late, so a write may have to correct later windows. If holds have copied a 5 into windows
+-- 20 and 30, and a set to 7 then arrives for window 10, both copies become 7.
 --
 -- A cell is what one series holds in one window. The watermark is the time below which claims have closed
 -- the windows to writes. A draft (see lib/draft.lua) collects changes to a hash until all have been checked.
@@ -43,7 +51,8 @@ local HELD_THROUGH_POSITION = 17
 local watermark
 -- The draft of the hash of series.
 local levels_draft
--- The newest window in which a series that drop_levels.lua deleted may have left a cell.
+-- drop_levels.lua deletes series but leaves their cells, so a series that seems new may have cells already.
+-- This is the newest window that can have such a cell. It is the first `newest_cell` of a new series.
 local newest_leftover
 
 -- The earliest window at which this call has started a series or moved a `held_through` back, if any.
@@ -93,7 +102,8 @@ local function put_level_cell(window, key, origin, value)
 end
 
 -- Returns the origin (WRITTEN, MOVED or CARRIED) and the value of a series' cell in one window.
--- The origin is nil if there is no cell, and false if the cell is a counter's total or a summary's fold.
+-- The origin is nil if there is no cell, and false if the cell is a counter's total or a summary of
+-- observations (FOLD).
 local function level_cell_at(window, key)
   local cell = draft_get(window_drafts[window], key)
   if cell then
@@ -143,8 +153,9 @@ end
 
 -- Carries a series into `window`. Returns a refusal code, or nothing on success.
 --
--- `shipper_value` is the level that the shipper read for the window. It may be out of date, so it is used
--- only where the store cannot work the level out for itself.
+-- `shipper_value` is the level that the shipper read for the window. A write may have arrived since, so it is
+-- used only where the store cannot work the level out for itself: in a closed window, or in one before
+-- `held_through`.
 local function apply_hold(key, window, shipper_value)
   local series = levels_draft.cached[key]
   if not series then
@@ -164,14 +175,14 @@ local function apply_hold(key, window, shipper_value)
   -- The value of the CARRIED cell to create, if one is needed.
   local fill_value = nil
   if is_closed then
-    -- The window can take no cell any more, so the series only moves past it.
+    -- A claim has closed the window, so it can take no cell, and the hold only advances `held_through`.
     if window > held_through then
       held_through = window
       carried = shipper_value
       carried_from = math.max(carried_from, math.min(written_at, window))
     end
   elseif window < held_through then
-    -- The series is already past the window, so the hold only fills a gap.
+    -- Holds have already reached a later window, so this one only fills its window if that is empty.
     if not existing_origin then
       fill_value = shipper_value
     end
@@ -216,7 +227,8 @@ local function apply_write(key, window, aimed_window, is_set, operand, hold_for,
     if existing_origin ~= WRITTEN then
       origin = MOVED
     elseif is_set then
-      -- The set is older than the write that was aimed at this window, and must not replace it.
+      -- This set was moved here from an earlier, closed window. It is therefore older than the write that was
+      -- aimed at this window, and must not replace it.
       return
     end
   end
@@ -236,8 +248,9 @@ local function apply_write(key, window, aimed_window, is_set, operand, hold_for,
   end
 
   -- Step 3: work out the cell's value. An add builds on the existing cell, or else on the level just before
-  -- the window. It starts from 0 if the series is new, if the window is before `held_through`, or if the
-  -- level had expired by this window.
+  -- the window. It starts from 0 if the series is new, or if the level had gone unwritten for longer than
+  -- `hold_for` by this window. It also starts from 0 before `held_through`: holds have filled the windows up
+  -- to there, so one that is still empty is taken to have had no level.
   local cell_value = operand
   if not is_set then
     if existing_origin then
@@ -277,7 +290,8 @@ local function apply_write(key, window, aimed_window, is_set, operand, hold_for,
   end
 
   -- Step 5: update an existing series. A write with no cell from its window up to `held_through` is older
-  -- than the whole series, so the series now starts at this window.
+  -- than the whole series, as when a series starts in window 30 and a slower host then writes to window 10.
+  -- `held_through` then moves back to this window, so that the shipper's next holds begin from here.
   local starts_here = not series or (window < held_through and has_no_held_cell)
   if series then
     if not is_set then
@@ -366,7 +380,8 @@ end
 -- Raises the metric's `levels_version`, and notes that a series started at `window` in the new version.
 -- claim.lua uses this to detect a series that started after the shipper read the levels.
 local function record_series_start(window)
-  -- A claim that covers a later start covers this one too, so the entries for later windows can go.
+  -- claim.lua needs only the highest version among the starts before the end of its claim. A claim that
+  -- reaches a later start also reaches this one, whose version is higher, so the later entries can go.
   call('ZREMRANGEBYSCORE', STARTS_KEY, format_integer(window), '+inf')
   local version = call('HINCRBY', STATE_KEY, 'levels_version', 1)
   call('ZADD', STARTS_KEY, format_integer(window), format_integer(version))

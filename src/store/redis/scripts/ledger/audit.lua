@@ -1,5 +1,5 @@
--- Does one step of auditing tenants in the usage ledger. The client repeats the call until every tenant is
--- finished.
+-- Does one step of auditing tenants in the usage ledger. Redis serves no other client while a script runs, so
+-- a step stops when its budget is spent. The client repeats the call until every tenant is finished.
 --
 -- A resource is a subdivision of a tenant, and a meter is one flow or stock. A row is the amount of one meter
 -- for one resource. A stock's row is called a report, and has a time after the amount. lib/ledger.lua
@@ -8,6 +8,10 @@
 -- The audit recomputes a tenant's totals from its resources' rows, and corrects any total that differs.
 -- Such a tenant is said to have drifted. The audit also deletes what has expired: old days, idle resources
 -- that hold no stock, and idle tenants that have no resources left.
+--
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and builds the key names from KEYS[1]. `run_once`, from lib/once.lua, keeps a call that is sent twice from
+-- taking effect twice.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
@@ -28,7 +32,7 @@ local first_tenant_resume_day = tonumber(ARGV[ONCE_ARGS + 3])
 local budget = tonumber(ARGV[ONCE_ARGS + 4])
 local FIRST_TENANT_ARG = ONCE_ARGS + 5
 
--- What reading a hash takes from the budget, besides 1 for each field.
+-- Reading a hash costs this much of the budget, plus 1 for each of its fields.
 local HASH_COST = 10
 
 -- Reads a whole hash into a table, and charges the budget for it.
