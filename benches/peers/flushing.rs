@@ -15,7 +15,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A minimal Redis script that gives one write the same guarantees as a flush. It applies the write only
-/// once, puts it in a window of time that has not been claimed for shipping, and lists that window.
+/// once, puts it in a window that has not been claimed for shipping, and adds that window to the list of
+/// windows to ship.
 ///
 /// The three keys hold the sequence number of the last write that was applied, the earliest unclaimed window,
 /// and the list of windows. `cells` is the key of one window's hash, which has a total for each series. The
@@ -96,7 +97,7 @@ struct ScriptCaller {
 
 impl ScriptCaller {
     const CALLS_PER_PIPELINE: usize = 1000;
-    /// The start of the window that every write goes to, in milliseconds since 1970.
+    /// The start of the window that every write goes to, in milliseconds since 1970. The date is arbitrary.
     const WINDOW: u64 = 1_800_000_000_000;
 
     fn load(redis: &Redis, script: &str) -> ScriptCaller {

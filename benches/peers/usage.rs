@@ -19,7 +19,7 @@ const SMALL_LEDGER_TENANTS: usize = 1000;
 /// How many tenants change between one poll and the next.
 const CHANGED_TENANTS: usize = 100;
 
-/// One poll is too short to time well, so each sample of a benchmark is the mean of this many polls.
+/// One poll is too short to time well, so each round of a benchmark reports the mean of this many polls.
 const POLLS_PER_ROUND: usize = 20;
 
 pub fn run(report: &Report) {

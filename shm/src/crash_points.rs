@@ -1,4 +1,5 @@
-//! The test build's implementation of crash points, at which a process can kill or stop itself.
+//! The test build's implementation of crash points, at which a process can kill or stop itself. Tests use
+//! them to check that the zone stays usable wherever an operation is interrupted.
 //!
 //! The lock-free code calls [`pause`] with a name between the steps of each operation that has several, such
 //! as creating a record. The calls do nothing until the process calls [`arm`], as the child processes of

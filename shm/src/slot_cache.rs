@@ -15,7 +15,7 @@ thread_local! {
 /// A slot of the current thread, together with the attachment that it belongs to.
 #[derive(Clone, Copy)]
 pub(crate) struct CachedSlot {
-    /// The serial number of the attachment (this process's handle on a zone).
+    /// The serial number of the attachment (one opening of a zone by this process).
     pub(crate) attachment_serial: u64,
     /// The index of the thread's slot in that zone.
     pub(crate) slot_index: usize,

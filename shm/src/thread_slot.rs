@@ -38,8 +38,8 @@ impl ThreadSlot {
 
 impl Drop for ThreadSlot {
     fn drop(&mut self) {
-        // The destructor of another thread-local may still use the zone, and must not find the released slot
-        // in `slot_cache`, this thread's cache of the slot that it used last.
+        // `slot_cache` remembers the slot that this thread used last. While the thread ends, the destructor
+        // of another thread-local may still use the zone, and must not find the released slot there.
         slot_cache::clear();
         if self.is_valid()
             && let Some(attachment) = self.attachment.upgrade()
@@ -52,8 +52,8 @@ impl Drop for ThreadSlot {
 
 /// Returns the index of the calling thread's slot, and claims a slot on the first call.
 ///
-/// Returns `None` if the zone had no slot to spare, or if the thread is ending. The caller then uses the
-/// slot that the attachment keeps for such threads (see `shared_slot.rs`).
+/// Returns `None` if the zone had no slot to spare, or if the thread is ending. The caller then uses the one
+/// slot that all such threads of the attachment share (see `shared_slot.rs`).
 #[inline(always)]
 pub(crate) fn current_slot_index(attachment: &Arc<Attachment>) -> Option<usize> {
     let cached = slot_cache::get();

@@ -19,8 +19,9 @@ use crate::store::Millis;
 /// The time between checkpoints, and between reclaim passes, while the journal is short of room, or events
 /// and usage are filling the zone quickly.
 const URGENT_INTERVAL: Duration = Duration::from_millis(50);
-/// About how much of the zone an event or a series of usage takes. These records are *short-lived*, because
-/// they only wait in the zone to be flushed.
+/// About how much of the zone an event or a series of usage takes. A series of usage holds a tenant's flow or
+/// stock on its way to the ledger. Both are *short-lived* records, because they only wait in the zone to be
+/// flushed.
 const SHORT_LIVED_RECORD_BYTES: f64 = 128.0;
 /// About how long such a record stays in the zone at the usual pace of checkpoints and passes.
 const SHORT_LIVED_RECORD_SECONDS: f64 = 3.0;
@@ -108,7 +109,8 @@ impl CheckpointScheduler {
 struct Conditions {
     /// The time of day, by the flush's clock.
     time: Millis,
-    /// How many requests for an immediate flush have been made.
+    /// How many requests for an immediate flush have been made in all. A change in this count shows a new
+    /// request.
     request_count: u64,
     /// Whether no reclaim pass is under way.
     is_between_passes: bool,
@@ -126,6 +128,7 @@ struct LastCheckpoint {
 impl LastCheckpoint {
     /// Returns how long it is until the next checkpoint, or zero if that is due.
     fn time_until_next(&self, current: &Conditions, interval: Duration) -> Duration {
+        // After the clock steps back, `next_window_end` may no longer be the end of the current window.
         let has_clock_gone_back = current.time < self.conditions.time;
         let has_new_request = current.request_count != self.conditions.request_count;
         // A changed series cannot expire until it is off the zone's list of changed series, and only a

@@ -70,9 +70,9 @@ impl Metrics {
         let errors = declarations.declare(Kind::Counter, &self_metrics::ERRORS.spec(prefix), None)?;
         let reclaimed = declarations.declare(Kind::Counter, &self_metrics::RECLAIMED.spec(prefix), None)?;
 
-        // A scraper computes the other built-in metrics itself, and reads their prefix from the zone. An
-        // empty table stores that prefix. `Error::NoRoom` must name a metric, so if the table does not fit,
-        // the error names one of the computed metrics.
+        // A scraper computes the other built-in metrics itself, and reads their prefix from the zone. The
+        // prefix is stored in the name of a table (a named set of records) that stays empty. `Error::NoRoom`
+        // must name a metric, so if the table does not fit, the error names one of the computed metrics.
         if declarations.declare_table(&TableKind::Prefix(prefix.into()), None).is_err() {
             return Err(Error::NoRoom { metric: self_metrics::SERIES.name(prefix) });
         }
@@ -153,7 +153,8 @@ impl Metrics {
         Ok(table)
     }
 
-    /// Calls `writes`, and makes each write to a metric inside it a little cheaper.
+    /// Calls `writes`, and makes each write to a metric inside it a little cheaper, because the writes share
+    /// one memory fence.
     ///
     /// Do not block inside `writes`. Until it returns, the space of removed series cannot be reused.
     #[inline(always)]

@@ -11,9 +11,10 @@
 //! Each thread that calls the store has its own handle on the store, so that no thread waits for another's
 //! calls.
 //!
-//! The *journal* is the zone's queue of changes that wait for the store. The code calls the `flush` thread
-//! the *sender*, and the `ship` thread the *shipper*. A *collected gauge* gets its values from an
-//! application's callback, and not from the zone.
+//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - The *sender* is the `flush` thread, and the *shipper* is the `ship` thread.
+//! - A *collected gauge* gets its values from an application's callback, a `Collector`, and not from the
+//!   zone.
 
 use std::fs::File;
 use std::io;
@@ -69,8 +70,8 @@ impl FlushPipeline {
         let usage_settings = ledger_state.as_ref().map(|state| state.flush_settings());
         let context = Arc::new(FlushContext::new(metrics, settings, collected_gauges, usage_settings)?);
         if !store.capabilities().shared {
-            // A store in this process's memory cannot be down, so the built-in gauge can report it as up
-            // without waiting for a first flush.
+            // A store in this process's memory cannot be down, so the gauge `shmeter_store_up` can report it
+            // as up without waiting for a first flush.
             context.flush_metrics.set_store_up();
         }
 
@@ -120,8 +121,8 @@ impl FlushPipeline {
     /// Takes over the previous reader's memory store, if it left one, and lets the threads begin.
     ///
     /// The reclaim thread calls this once it has the zone's reclaimer lock, which lets one reader at a time
-    /// flush. Loading a large store takes a while, so `heartbeat` is called meanwhile, to show that the
-    /// reader does not hang.
+    /// flush. Loading a large store takes a while. `heartbeat` is called meanwhile, so that a supervisor does
+    /// not take the reader to have hung.
     pub(super) fn start(&mut self, heartbeat: impl Fn()) {
         let has_restored = match self.restore_in_background(heartbeat) {
             Ok(has_restored) => has_restored,

@@ -85,9 +85,8 @@ pub struct ReclaimHandle {
 }
 
 impl ReclaimHandle {
-    /// Returns the loop's count of heartbeats, for a watchdog. It goes up several times a second, unless the
-    /// loop hangs or has panicked, or its flush has panicked while sending to the store or shipping to the
-    /// sink.
+    /// Returns the loop's count of heartbeats, for a watchdog. It goes up several times a second. It stops if
+    /// the loop hangs or panics, or if the thread that flushes or the thread that ships panics.
     pub fn beats(&self) -> u64 {
         self.signals.heartbeats()
     }
@@ -101,7 +100,8 @@ impl ReclaimHandle {
     ///
     /// This gives up once the store fails, or once the store or the sink has stalled for some seconds.
     /// Changes that have not been flushed by then stay in the zone: see [`Metrics::has_unflushed_changes`].
-    /// Leaving changes there is not an error. This returns an error only if rows are lost.
+    /// Leaving changes there is not an error. This returns an error only if rows are lost, as when the sink
+    /// does not take what is left in a memory store.
     pub fn finish(mut self) -> Result<(), Error> {
         self.stop(StopMode::Finish)
     }

@@ -27,8 +27,8 @@ impl Removed<'_> {
         &self.shape.name
     }
 
-    /// Returns the name and the value of each of the series' labels. Those of an overflow series end with
-    /// `overflow="true"`.
+    /// Returns the name and the value of each of the series' labels. An overflow series, which takes the
+    /// writes that find no room for a series of their own, has `overflow="true"` as its last label.
     pub fn labels(&self) -> impl Iterator<Item = (&str, String)> {
         let declared_labels = self.shape.labels.iter().map(String::as_str).zip(label_values(self.entry));
         let overflow_label = self.is_overflow.then(|| ("overflow", "true".into()));
@@ -96,6 +96,7 @@ impl RemovalReporter {
     /// Finds the metric of `entry` if its table was declared after the catalogue was last refreshed.
     #[cold]
     fn locate_new_table(&mut self, entry: Entry<'_>) -> Option<TableLocation> {
+        // The catalogue knows this table, and found no current metric for it. A refresh would not help.
         if self.catalogue.has_seen(entry.table()) {
             return None;
         }

@@ -27,9 +27,10 @@ pub(super) struct Identity<'a> {
 
 /// Returns the name and type that `family` has in OpenMetrics.
 ///
-/// There, a counter called `jobs` must have samples called `jobs_total`. Samples must have the same name in
-/// every format, so a counter is declared under its name without `_total`. If its name lacks that ending, or
-/// if the shorter name is among `names`, it is declared as `unknown`, a type that puts no rule on names.
+/// There, a counter called `jobs` must have samples called `jobs_total`. shmeter gives a sample the same name
+/// in every format, so it declares its counter `jobs_total` as `jobs`. That is impossible if the counter's
+/// name lacks `_total`, or if `jobs` is already among `names`. Such a counter is declared as `unknown`, a
+/// type that puts no rule on names.
 pub(super) fn open_metrics_identity<'a>(family: &'a Family, names: &NameSet) -> Identity<'a> {
     let metric_type = family.metric_type();
     if metric_type != MetricType::Counter {

@@ -25,12 +25,12 @@
 //! - A **cell** is what one series holds in one window. It is a **total** (a counter's sum), a **fold** (a
 //!   summary of observations) or a **level** (a gauge's value).
 //! - A **record** is an event. Records are queued in order, and are never merged.
-//! - A **claim** hides windows or records from other callers while its taker ships them to a sink. It is
+//! - A **claim** hides windows or records from reads and from other claims while one host ships them. It is
 //!   **settled** by an **ack**, which deletes them, or by a **release**, which puts them back.
 //! - The **watermark** is the time below which a metric's windows are closed to writes, because they may
 //!   have been shipped. Claims raise it, and a late write moves to the first window that is still open.
-//! - A **turn** is the right to ship a metric now. The store refuses a turn that comes too soon after the
-//!   previous one, so a fleet ships a metric no more often than one host would.
+//! - A **turn** is the right to ship a metric now, and a `Lease` is a granted turn. The store refuses a turn
+//!   that comes too soon after the previous one, so a fleet ships a metric no more often than one host would.
 
 mod batch;
 #[cfg(feature = "contract")]

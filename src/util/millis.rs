@@ -54,8 +54,9 @@ impl Millis {
 
 /// Converts a duration to whole milliseconds.
 ///
-/// The result is capped at four times [`MAX_TIME`], so that it fits in an `i64`. Two valid times are at most
-/// twice `MAX_TIME` apart, so a capped duration is still longer than any such distance.
+/// The result is capped at four times [`MAX_TIME`], so that it fits in an `i64`. Valid times lie within
+/// `MAX_TIME` either side of the epoch. Two of them are at most twice `MAX_TIME` apart, so a capped duration
+/// is still longer than any such distance.
 pub(crate) fn duration_to_millis(duration: Duration) -> i64 {
     const CAP: u128 = 4 * MAX_TIME as u128;
     duration.as_millis().min(CAP) as i64

@@ -62,8 +62,8 @@ impl Fleet {
     }
 
     /// Moves the clock on. A test that waits for rows must keep doing this. A host needs the store's
-    /// permission, called a turn, for each shipment, and the memory store grants the next turn only once this
-    /// clock has moved.
+    /// permission, called a turn, for each shipment, and a metric's turns must be the shipping interval apart
+    /// by the store's clock. For the memory store, that is this clock.
     pub fn advance_millis(&self, millis: i64) {
         self.millis_since_start.fetch_add(millis, Relaxed);
     }
@@ -73,7 +73,7 @@ impl Fleet {
         Box::new(MemoryStore::with_clock(self.skewed_clock(0)))
     }
 
-    /// Returns a flush with the fleet's clock, for a host called `host`. It has no grace period, so a
+    /// Returns a flush with the fleet's clock and the instance name "host". It has no grace period, so a
     /// window may ship as soon as it ends.
     pub fn flush_without_sink(&self, store: Box<dyn Store>) -> Flush {
         Flush::new(store)
@@ -211,7 +211,8 @@ impl Host {
     pub fn wait_until_idle(&self) {
         let heartbeats = || self.reader.as_ref().unwrap().beats();
         let before = heartbeats();
-        // The reader's loop counts a heartbeat each time that it pauses, so 200 of them span several
+        // The reader's loop counts a heartbeat each time that it pauses, which it does between the short
+        // slices of a pass and between passes. A test's zone takes few slices, so 200 heartbeats span several
         // passes.
         wait_until("passes have run", || heartbeats() > before + 200);
         self.flush();

@@ -1,4 +1,4 @@
-//! Renders usage as CSV, for the usage routes' `format=csv`.
+//! Renders usage as CSV, for the usage endpoints' `format=csv`.
 //!
 //! A *tenant* is a customer, and a *resource* is one of a tenant's things, such as a bucket. A *stock* is a
 //! current level (such as bytes stored), and a *flow* adds up over a UTC day (such as requests). Each table
@@ -18,7 +18,8 @@ use crate::config::UsageConf;
 
 // CSV has no place for the fields that the JSON response has beside its rows, so these headers carry them.
 // They give the day of the flows, whether another page follows, the cursor that the next poll can pass as
-// `changed_since`, and whether this page lists only the tenants that changed since the request's cursor.
+// `changed_since`, and whether this page lists only the tenants that changed since the request's cursor. A
+// cursor that cannot be used, such as one from another day, gets every tenant instead.
 const DAY_HEADER: HeaderName = HeaderName::from_static("x-usage-day");
 const MORE_HEADER: HeaderName = HeaderName::from_static("x-usage-more");
 const CURSOR_HEADER: HeaderName = HeaderName::from_static("x-usage-cursor");

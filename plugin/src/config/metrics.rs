@@ -92,6 +92,8 @@ impl MetricsConf {
         let Err(error) = schema.add(metric.kind, &spec) else {
             return Ok(());
         };
+        // `builtin off` removes only the built-in metrics about traffic, so the error suggests it only if the
+        // clash is with one of those.
         if self.builtin && builtin::clashes_only_with_traffic(&self.prefix, metric.kind, &spec) {
             return Err(
                 name.error(format!("{error}; free the name with \"builtin off\", or another \"prefix\""))

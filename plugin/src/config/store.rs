@@ -43,7 +43,8 @@ pub struct StoreConf {
     interval: Option<Duration>,
     /// How long a window waits after its end before it ships, so that other hosts can flush their part of it.
     grace: Option<Duration>,
-    /// How long shipping may stay unfinished before its host is presumed dead, and the data is shipped again.
+    /// How long one shipment may stay unfinished before the host that began it is presumed dead, and its data
+    /// is shipped again.
     recover_after: Option<Duration>,
     /// How long windows and events stay in the store if there is no sink.
     keep: Option<Duration>,

@@ -24,7 +24,7 @@ pub(super) fn dump(conf_path: &Path) -> Result<(), CommandError> {
     }
 }
 
-/// Checks the structures in the conf's zone, which no process may be using, and prints a summary.
+/// Checks the structures in the conf's zone, and prints a summary. This fails if a process is using the zone.
 pub(super) fn verify(conf_path: &Path) -> Result<(), CommandError> {
     let zone_path = zone_path(conf_path)?;
     let report = shmeter::shm::verify(&zone_path).map_err(CommandError::Verify)?;

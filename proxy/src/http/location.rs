@@ -11,12 +11,14 @@ use super::request::RequestSettings;
 /// A `server` block is also compiled to a location, which handles the requests that match none of its
 /// `location`s.
 pub(crate) struct Location {
-    /// The settings that apply to each request without a handler, and the response filters.
+    /// The settings that need no handler to apply them, such as `client_max_body_size`, and the response
+    /// filters.
     pub(crate) settings: RequestSettings,
     /// Whether a request that lacks only the final slash of the location's prefix is redirected to the path
     /// with the slash. As in nginx, this is `true` for locations that proxy.
     pub(crate) redirects_to_slash: bool,
-    /// The handlers of each phase, indexed by `Phase`.
+    /// The handlers of each phase, indexed by `Phase`. As in nginx, a request goes through the phases in
+    /// order.
     handlers: [Vec<Box<dyn Handler>>; Phase::COUNT],
     pub(super) loggers: Vec<Box<dyn Logger>>,
 }

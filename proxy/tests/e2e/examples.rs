@@ -51,7 +51,7 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
         wait_until("the example listens", || TcpStream::connect(sandbox.address(port)).is_ok());
     }
 
-    // The example takes any request with a cookie to be from a member.
+    // The example labels a request with the plan `member` if it has a cookie, and with `guest` otherwise.
     let mut member = sandbox.client();
     member.get_with_headers("/order", &[("Cookie", b"a=b")]);
     sandbox.wait_for_sum("requests_by_plan_total{plan=\"member\"}", 1);
@@ -70,7 +70,8 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     wait_until("the new process waits for the sockets", || sandbox.path("upgrade.sock").exists());
     send_signal(old_process.id(), Signal::QUIT);
 
-    // Requests and scrapes must succeed throughout the handover.
+    // Requests and scrapes must succeed throughout the handover. The count starts at 1, for the member's
+    // request above.
     let mut requests_sent = 1;
     wait_until("the old process exits", || {
         assert_eq!(sandbox.get("/").status, 200);
@@ -100,6 +101,7 @@ fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     write_example_conf(&sandbox, &conf);
     let _instance = Instance::start(&sandbox, supervised_example_command(&sandbox, &[]));
     let old_writers = sandbox.worker_pids("writer");
+    // The example's conf has `worker_processes 2`.
     assert_eq!(old_writers.len(), 2);
 
     // Four clients request `/order` throughout the reload. They send no cookie, so their plan is `guest`.

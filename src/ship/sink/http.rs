@@ -97,6 +97,7 @@ impl HttpSink {
                 roots.push(Certificate::from_der(&root).to_owned());
             }
         }
+        // rustls deprecates its `ring` provider of cryptography, because it has no post-quantum algorithms.
         #[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         TlsConfig::builder()
@@ -129,6 +130,8 @@ impl HttpSink {
 
 impl Sink for HttpSink {
     fn write(&mut self, rows: &[Row]) -> Result<(), SinkError> {
+        // If a request fails, all of `rows` are offered again later, including the parts that were delivered.
+        // The receiver can recognise those repeats by their ids.
         for part in rows.chunks(MAX_ROWS_PER_REQUEST) {
             if let Err(error) = self.post(part) {
                 let host = self.url.host().unwrap_or_default();

@@ -2,10 +2,12 @@
 //!
 //! A *turn* is the right to ship one metric now, and a host must take it before it ships that metric. A turn
 //! is granted only if the previous one is at least a given gap away in time, so any number of hosts ship at
-//! the rate of one.
+//! the rate of one. The gap applies both before and after the previous turn, as a clock can step back. The
+//! type `Lease` is a granted turn.
 //!
 //! Each turn has a *stamp*: its time, and a unique token. To *return* a turn is to undo it, so that the turn
-//! before it is the latest again.
+//! before it is the latest again. A host does that if it shipped nothing, so that the next attempt need not
+//! wait.
 
 use std::time::Duration;
 
@@ -75,7 +77,7 @@ fn only_the_latest_turn_can_be_returned(fixture: &Fixture<'_>) {
     let first = expect_granted(ask_for_turn(store, 10, 0));
     let second = expect_granted(ask_for_turn(store, 20, 0));
     let third = expect_granted(ask_for_turn(store, 20, 0));
-    // With this gap any turn is in the way, so the refusal shows the time of the latest one.
+    // Every turn above is within this gap of time 0, so the refusal shows the time of the latest one.
     let ask_with_long_gap = || ask_for_turn(store, 0, 1000);
 
     // The second turn has the same time as the third but another token, so returning it does nothing yet.

@@ -4,10 +4,9 @@
 //! shipper then *settles* the claim in one of two ways. An *ack*, after delivery, just removes that entry. A
 //! *release* moves the data back.
 //!
-//! A *cell* is what one series holds in one window. A *record* is an event. The *watermark* is the time below
-//! which claims have closed a metric's windows to writes. A *level series* is a series of a gauge. Before the
-//! shipper claims a gauge's windows, it reads the levels (current values) and copies them into the windows
-//! that had no write.
+//! - A *cell* is what one series holds in one window.
+//! - A *record* is an event.
+//! - The *watermark* is the time below which claims have closed a metric's windows to writes.
 
 use super::cells::{Allowed, merge};
 use super::metric::{Cells, ClaimedData, MetricState, Windows, to_rows};
@@ -25,6 +24,7 @@ pub(super) fn claim_windows(state: &mut MetricState, ticket: &Ticket, range: Cla
     }
 
     // The watermark rises to the end of the range, but not further than just past the newest window.
+    // Otherwise an `up_to` far in the future would close windows that have yet to be written.
     if let Some(end_of_data) = just_past_newest(&state.windows) {
         raise_watermark(state, end_of_data.min(range.up_to));
     }
@@ -34,7 +34,8 @@ pub(super) fn claim_windows(state: &mut MetricState, ticket: &Ticket, range: Cla
     if let Some(ahead_from) = range.ahead_from {
         claimed.append(&mut state.windows.split_off(&ahead_from));
     }
-    // With `ahead_from`, the claim may have taken windows beyond the end of the range.
+    // The final shipment before the process exits sets `ahead_from`, to take windows beyond `up_to` as well.
+    // Those must be closed too.
     if let Some(end_of_claim) = just_past_newest(&claimed) {
         raise_watermark(state, end_of_claim);
     }
@@ -45,20 +46,24 @@ pub(super) fn claim_windows(state: &mut MetricState, ticket: &Ticket, range: Cla
     Ok(rows)
 }
 
-/// Returns whether a level series has started before `range.up_to` since the shipper read the levels. The
-/// shipper cannot have filled in that series' windows, so the series would be shipped with gaps.
+/// Returns whether claiming `range` would ship a series of a gauge with gaps.
+///
+/// Before the shipper claims a gauge's windows, it reads the *levels* (the series' current values) and copies
+/// them into the windows that had no write. If a series then starts in a window before `range.up_to`, the
+/// shipper has not seen it, and so has not filled in its later windows.
 fn has_series_started_since_read(state: &MetricState, range: ClaimRange) -> bool {
     let Some(version_at_read) = range.levels_as_of else {
         return false;
     };
     // `series_starts` maps each window in which a series started to the value that the counter
-    // `levels_version` then had. These versions ascend with the windows, so the last entry in the range has
-    // the highest.
+    // `levels_version` then had. A new entry removes those for later windows, so the last entry in the range
+    // has the highest version.
     let last_start = state.series_starts.range(..range.up_to).next_back();
     last_start.is_some_and(|(_, &version)| version > version_at_read)
 }
 
-/// Returns the time 1 ms after the start of the newest window, if there is any window.
+/// Returns the time 1 ms after the start of the newest window, if there is any window. That is the lowest
+/// watermark which closes that window.
 fn just_past_newest(windows: &Windows) -> Option<Millis> {
     windows.last_key_value().map(|(newest, _)| Millis(newest.0 + 1))
 }

@@ -3,7 +3,8 @@
 //! There is a module for each type or trait. Nothing here is run: the code uses each item as it was released,
 //! so that a breaking change fails to compile. `lib.rs` explains the pattern for each kind of item.
 //!
-//! The names are the released ones. `Kept` is now `RecordHandle`, and `Refusal` is now `InsertError`.
+//! The names are the released ones. `Kept` has since been renamed to `RecordHandle`, and `Refusal` to
+//! `InsertError`, but the old names must still compile.
 
 use std::fmt::{Debug, Display};
 use std::hash::Hash;

@@ -52,7 +52,7 @@ fn start_with_series(testbed: &Testbed, upstream: &Upstream, series_count: usize
 }
 
 /// Scrapes the proxy once, and returns the peak of private memory in its largest process, which is the
-/// reader.
+/// reader. Private memory is resident memory without mapped files, so it leaves out the zone.
 fn peak_megabytes_in_scrape(proxy: &Server, series_count: usize) -> f64 {
     std::thread::scope(|scope| {
         let scrape = scope.spawn(|| proxy.sum_of_series("tenants_total"));

@@ -28,7 +28,7 @@ pub(crate) struct AccessLogs {
 struct AccessLog {
     file: Arc<LogFile>,
     format: Arc<LogFormat>,
-    /// If this is empty or `0` for a request, the request is not logged.
+    /// The `if=` option. If it renders as empty or as `0` for a request, the request is not logged.
     condition: Option<Template>,
 }
 

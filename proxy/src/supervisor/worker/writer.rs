@@ -30,6 +30,7 @@ const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// (cut them off).
 pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
     let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
+    // A program that is built on this crate may supply a Pingora proxy of its own, in place of shmeter's.
     match &proxy.custom {
         Some(custom) => {
             let metrics = context.metrics.clone();
@@ -40,8 +41,8 @@ pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -
     }
 }
 
-/// Serves shmeter's own reverse proxy, with the services that its features need, such as access logs and
-/// health checks.
+/// Serves shmeter's own reverse proxy, with its *services*. A service does a feature's work that belongs to
+/// no request, such as opening access logs or running health checks.
 async fn serve_reverse_proxy(context: WorkerContext<'_>, plugin: &Plugin) -> Result<(), WorkerError> {
     start_services(&context)?;
 

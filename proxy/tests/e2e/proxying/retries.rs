@@ -40,7 +40,8 @@ fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
         ..DEFAULT_CONF
     });
 
-    // A POST that could not even connect is safe to retry, and keeps its body.
+    // A POST that could not even connect is safe to retry, and keeps its body. The second request is there to
+    // show that the server which failed is then skipped.
     for _ in 0..2 {
         let response = sandbox.client().request("POST", "/half/echo", &[], b"body");
         assert!(response.text().ends_with("\r\n\r\nbody"));

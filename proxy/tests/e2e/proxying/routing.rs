@@ -85,7 +85,8 @@ fn proxy_pass_replaces_the_matched_prefix_only_if_it_has_a_uri() {
     let server = "location /api/ { proxy_pass http://app/v2/; }";
     let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
 
-    // Without a URI, as in the default conf's `location /`, the path is passed on as it was sent.
+    // If `proxy_pass` has no URI (a path such as `/v2/`), as in the default conf's `location /`, the path is
+    // passed on as it was sent.
     assert_eq!(target_at_upstream(&sandbox, "/a//b/../%7e/echo?q=%20"), "/a//b/../%7e/echo?q=%20");
     assert_eq!(target_at_upstream(&sandbox, "http://test/echo?q"), "/echo?q");
     // With a URI, the path is normalized, gets its new prefix, and is encoded again.

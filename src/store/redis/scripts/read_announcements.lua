@@ -2,6 +2,8 @@
 -- ship. A metric's entry, its *announcement*, is written by announce.lua as `TIME DESCRIPTION`. The store
 -- does not interpret the description.
 --
+-- lib/common.lua is prepended to this script, and defines PREFIX and `call` (which is `redis.call`).
+--
 -- Uses:    lib/common.lua
 -- KEYS[1]: the key prefix of the list of metrics, which lib/common.lua calls PREFIX
 -- ARGV[1]: where to start, as ZRANGE BYLEX takes it: `-` for the beginning, or `(NAME` for after a name

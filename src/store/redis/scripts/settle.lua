@@ -4,6 +4,10 @@
 -- A claim holds windows or records (events) while they are being shipped. Its fate is `open` until settling
 -- begins, and then `ack` or `release`. lib/claims.lua defines the statuses in the reply.
 --
+-- The files under "Uses" are prepended to this script. lib/common.lua builds key names from KEYS[1].
+-- lib/once.lua gives `run_once`, which makes a call safe to send twice, and lib/settling.lua gives
+-- `settle_step`, which does the work.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/cells.lua, lib/claims.lua, lib/settling.lua
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
@@ -28,5 +32,7 @@ return run_once(function()
   elseif current_fate ~= 'open' and current_fate ~= wanted_fate then
     return { SETTLED }
   end
+  -- On a later step the fate can be `open` again. That happens if recover.lua went on with this release in
+  -- the meantime, and could not put a cell back. This step then tries again.
   return { settle_step(claim, wanted_fate) }
 end)

@@ -1,12 +1,13 @@
--- The format of cells, and the arithmetic of totals and folds. Comes after lib/common.lua.
+-- The format of cells, and the arithmetic of totals and folds. lib/common.lua is prepended, and defines
+-- MAX_SAFE_INTEGER (2^53 - 1), `pack_bytes` (`struct.pack`) and `unpack_bytes` (`struct.unpack`).
 --
 -- A cell is what one series holds in one time window. It is stored as one letter for its kind, followed by
 -- little-endian f64s:
 --   t        a total (a counter's sum): the total
 --   f        a fold (a summary of observations): last, min, max, sum and count
 --   w, m, c  a level (a gauge's value) that was written, moved or carried there: the value
--- A level is *written* by a write to that window, *moved* there by a late write whose own window had closed,
--- or *carried* forward from an earlier window because this window had no write.
+-- A level is *written* by a write to that window, *moved* there by a late write whose own window had been
+-- claimed for shipping, or *carried* forward from an earlier window because this window had no write.
 --
 -- src/store/memory/cells.rs has the same arithmetic, and the two must give bit-identical results.
 local TOTAL, FOLD, WRITTEN, MOVED, CARRIED = string.byte('tfwmc', 1, 5)
