@@ -123,7 +123,8 @@ impl<'a> Arguments<'a> {
     }
 
     /// Reads a write to a gauge. The mode `hold` carries the gauge's value into a window that had no write,
-    /// and `hold_for` is how long the value lasts without a write.
+    /// as is done before shipping. `hold_for` is the gauge's expiry: how long the value lasts without a
+    /// write.
     pub fn level_write(self) -> Result<LevelWrite<'a>> {
         let mode = match self.text("mode")? {
             "set" => LevelMode::Set,

@@ -73,8 +73,8 @@ pub enum Error {
         damage: String,
     },
 
-    /// Another instance of the program has the zone open. That instance and the caller both asked to be the
-    /// only instance, with [`OpenOptions::instance`](crate::OpenOptions::instance).
+    /// Another instance of the program has the zone open. Both that instance and this attempt to open the
+    /// zone asked to be the only instance, with [`OpenOptions::instance`](crate::OpenOptions::instance).
     #[error("the zone {path} belongs to a running instance, with pid {pid}")]
     #[non_exhaustive]
     Instance {
@@ -118,9 +118,9 @@ pub enum Error {
         size: u64,
     },
 
-    /// The zone cannot be opened once more, because living processes hold all of its thread slots. A zone has
-    /// a fixed number of these slots. A thread shows in its slot that it is using records, so that they are
-    /// not freed.
+    /// The zone cannot be opened once more, because living processes hold all of its thread slots. A thread
+    /// shows in its slot that it is using records, so that they are not freed. Each opening of the zone needs
+    /// one slot, and the number of slots depends on the zone's size.
     #[error("all {slots} thread slots of the zone {path} are taken; a larger zone has more")]
     #[non_exhaustive]
     NoSlot {

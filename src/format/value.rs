@@ -17,9 +17,9 @@
 //!   has yet to be flushed. Writers never touch these words.
 //! - A histogram has a count for each bound and one for `+Inf`. The counts are not cumulative. Any
 //!   [native buckets](super::native) follow them, before the flush words.
-//! - An in-flight gauge has no words. Its value is the number of *holds* on its record. A process takes a
-//!   hold for each thing in flight, such as an open request. The zone counts each process's holds separately,
-//!   so that they end when that process dies.
+//! - An in-flight gauge has no words. A process takes a *hold* on the record for each thing in flight, such
+//!   as an open request, and the value is the number of holds. The zone counts each process's holds
+//!   separately, so that a dead process's requests stop counting.
 //!
 //! Each word can be interpreted without the others, so accesses are `Relaxed` unless a comment says
 //! otherwise.
@@ -190,7 +190,8 @@ pub(crate) fn observe_in_summary(words: &[AtomicU64], value: f64) {
     // Only a series with flush words has `last`, `min` and `max`.
     if let [_sum, _count, last, min, max, ..] = words {
         last.store(value.to_bits(), Relaxed);
-        // The minimum is stored negated, so that both words only grow, and both start at 0 for "none yet".
+        // The minimum is stored negated, so that `store_if_greater` maintains both words, and both can start
+        // at 0, which in `OrderedBits` means "no value yet".
         OrderedBits::from_f64(-value).store_if_greater(min);
         OrderedBits::from_f64(value).store_if_greater(max);
     }

@@ -1,6 +1,7 @@
 //! Writes exemplars. An exemplar is one recent write to a counter or a histogram, together with a piece of
-//! text such as a trace id. [`crate::format::exemplar`] has the layout of its record. The record's key is the
-//! series' label values, followed by the index of the histogram's bucket, or by 0 for a counter.
+//! text such as a trace id. [`crate::format::exemplar`] has the layout of its record, which is the exemplar's
+//! entry in the zone. The record's key is the series' label values, followed by the index of the histogram's
+//! bucket, or by 0 for a counter.
 
 use shmeter_shm::{Create, Table};
 use smallvec::SmallVec;
@@ -24,7 +25,8 @@ impl ExemplarWriter {
     /// Stores `value` and `text` as the latest exemplar of one bucket of the series with `label_values`.
     ///
     /// This stores nothing if `text` is empty. Nor does it create an exemplar for a series that is not
-    /// in `series_table`, as is the case when the write went to an overflow series.
+    /// in `series_table`, as when the metric was at its `max_series` and the write went to an overflow series
+    /// instead.
     pub(super) fn store(
         &self,
         series_table: &Table,

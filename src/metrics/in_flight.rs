@@ -1,9 +1,10 @@
 //! In-flight gauges, which count what is in progress.
 //!
 //! An ordinary gauge would stay too high forever if a process were killed between raising and lowering
-//! it. So an in-flight series stores no number. Each thing in progress takes a [`Hold`] on the series'
-//! record in the zone. The zone counts each process's holds on a record separately, and a scrape adds up the
-//! counts of the processes that are still alive.
+//! it. So an in-flight series stores no number. Each thing in progress, such as an open request, takes a
+//! [`Hold`] on the series' record (its entry in the zone), and drops the hold when it ends. The zone counts
+//! each process's holds on a record separately, and a scrape adds up the counts of the processes that are
+//! still alive.
 
 use shmeter_shm::Hold;
 

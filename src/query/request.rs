@@ -39,7 +39,7 @@ struct LabelFilter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Step {
-    /// This length of time, which must be a multiple of the metric's resolution.
+    /// This length of time, which must be a multiple of the metric's resolution (the length of its windows).
     Every(Duration),
     /// All the windows that the query picks.
     All,
@@ -102,7 +102,7 @@ impl Query {
         let group_names = self.by.as_deref().unwrap_or_default();
         for name in filter_names.chain(group_names) {
             // Any metric can have an overflow series, which takes the writes that get no series of their own.
-            // That series has the label `overflow`, which is in no schema.
+            // That series has the label `overflow`, which no shape lists among its labels.
             let is_known =
                 name == "overflow" || schemas.iter().any(|schema| schema.shape.labels.contains(name));
             if !is_known {

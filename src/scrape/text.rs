@@ -102,7 +102,8 @@ impl SeriesFormatter {
     }
 
     /// Writes the start of a line for an overflow series, which takes the writes that get no series of their
-    /// own. The line shows only the labels that have a value, and then `overflow="true"`.
+    /// own. Such a series has values only for the labels that the metric marks `keep`. The line shows the
+    /// labels that have a value, and then `overflow="true"`.
     #[cold]
     fn write_overflow_name_and_labels(&self, out: &mut Vec<u8>, key: KeyParts<'_>) {
         out.extend_from_slice(&self.metric_name);
@@ -200,9 +201,9 @@ pub(super) fn append_exemplar(out: &mut Vec<u8>, exemplar: &Exemplar) {
     out.extend_from_slice(timestamp.as_bytes());
 }
 
-/// Writes a counter's total and a newline. A counter keeps its small whole amounts in `whole`, and all other
-/// amounts in `remainder`. A total with no remainder is written as an integer, which is quicker than writing
-/// a float, and exact however large it is.
+/// Writes a counter's total and a newline. A counter adds up the amounts that are whole numbers of up to 32
+/// bits in `whole`, and all other amounts in `remainder`. A total with no remainder is written as an integer,
+/// which is quicker than writing a float, and exact however large it is.
 #[inline]
 pub(super) fn end_line_with_counter(out: &mut Vec<u8>, total: CounterValue) {
     if total.remainder == 0.0 {

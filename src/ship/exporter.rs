@@ -7,8 +7,7 @@
 //!
 //! Hosts *announce* the metrics that they flush, by regularly updating each metric's entry on a list in the
 //! store. A metric is *abandoned* once no host has done so for as long as the flush's `recover_after`
-//! setting. A *claim* hides rows from other hosts while this one ships them. A gauge's *level* is its current
-//! value.
+//! setting. An abandoned metric is taken off the list when the store has nothing left of it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +48,7 @@ impl Exporter {
     /// Ships what is finished of `metric`, if this host gets the turn. Returns how long to wait before it is
     /// worth asking for the turn again.
     ///
+    /// A window is finished once it has ended, the `grace` setting has passed, and this host has flushed it.
     /// `flushed_through` is the time before which all of this host's own changes are in the store.
     pub(super) fn ship_in_turn(
         &mut self,
@@ -112,8 +112,9 @@ impl Exporter {
     }
 
     fn interval_for(&self, schema: &StoreSchema) -> Duration {
-        // With no sink, rows are read only by queries. A gauge then takes a turn in every window, because
-        // only a shipment copies the gauge's levels into a new window in which they were not written.
+        // With no sink, rows are read only by queries. A gauge that is not written in a window has no row
+        // there until a shipment copies its last value in. A gauge therefore takes a turn in every window, so
+        // that queries see no gap.
         if self.sink.is_none() && schema.shape.kind == Kind::Gauge {
             return self.interval.min(schema.resolution());
         }
@@ -128,8 +129,10 @@ impl Exporter {
         if self.sink.is_none() {
             return Ok(());
         }
-        // Other threads settle the claim in `self.state` against the flush's own store. `store` may instead
-        // be the memory store that the previous reader left, so it gets a separate `OpenClaim`.
+        // A *claim* hides rows in a store while they are shipped, and an `OpenClaim` remembers the claim in
+        // progress. Other threads may end the one in `self.state`, and do so in the flush's own store.
+        // `store` may instead be the memory store that the previous reader left, so it gets a separate
+        // `OpenClaim`.
         let open_claim = OpenClaim::default();
         let now = self.context.settings.clock.now();
         let mut first_error = None;
@@ -205,6 +208,8 @@ mod tests {
         let ships_before = |now, flushed_through| {
             range_to_ship(&counter, &settings(), seconds(now), seconds(flushed_through)).remove_before
         };
+        // The window from 60 s to 120 s ships once 5 s of grace have passed, at 125 s, and only if this host
+        // has flushed through 120 s.
         assert_eq!(ships_before(124, 124), seconds(60));
         assert_eq!(ships_before(125, 119), seconds(60));
         assert_eq!(ships_before(125, 120), seconds(120));
@@ -213,6 +218,7 @@ mod tests {
     #[test]
     fn without_a_sink_only_what_is_older_than_keep_is_deleted() {
         for kind in [Kind::Counter, Kind::Event] {
+            // Two minutes before 310 s is 190 s, which is in the one-minute window that starts at 180 s.
             let range = range_to_delete(&schema(kind, &[]), &settings(), seconds(310), seconds(310));
             assert_eq!(range, ExportRange { finished_before: seconds(300), remove_before: seconds(180) });
         }

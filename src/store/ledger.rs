@@ -82,7 +82,8 @@ pub enum PostingOutcome {
     /// The amount was left out, because a total would exceed [`MAX_AMOUNT`], or because the tenant's keys in
     /// Redis are damaged.
     Refused,
-    /// The posting is a flow, and is the first posting for its resource.
+    /// The posting is a flow, and is the first posting for its resource. The resource has no stocks yet, so
+    /// this outcome tells the flush to have them measured, if the application can measure them.
     NewResource,
 }
 
@@ -108,7 +109,7 @@ pub struct Totals {
     /// For a tenant, the number of its resources. For a resource this is 1, or 0 if the resource has been
     /// removed and only its flows are left.
     pub(crate) resources: u64,
-    /// The flows of the day that was asked for.
+    /// The flows of the `day` that was passed to `Ledger::totals` or `Ledger::breakdown`.
     pub(crate) flows: Amounts,
     pub(crate) stocks: Amounts,
 }
@@ -128,8 +129,8 @@ pub trait Ledger {
     /// Records how far the instance (host) called `name` has flushed, or with `None` removes the instance.
     ///
     /// `flushed` is the UUID of the instance's zone (its shared memory), and the time through which the zone
-    /// has been flushed. If the same zone was flushed under another name before, the instance of that earlier
-    /// name is removed.
+    /// has been flushed. If the same zone was flushed under another name before, as when a host is renamed,
+    /// the instance of that earlier name is removed, because its time would never advance again.
     fn set_instance(&self, name: &str, flushed: Option<(Uuid, Millis)>) -> Result<()>;
 
     /// Reads the state of the ledger as a whole.
@@ -157,8 +158,8 @@ pub trait Ledger {
     /// tenants that hold no stock and have been idle since before `keep_from`.
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64>;
 
-    /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there.
-    /// A reconcile pass runs on a timer, and audits a few tenants each time.
+    /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there. A
+    /// *reconcile pass* is the periodic check of the totals. It calls `audit` for a few tenants each time.
     fn set_last_reconciled(&self, tenant: &str) -> Result<()>;
 
     /// Removes a whole tenant, or one of its resources. Returns whether the tenant or resource existed.

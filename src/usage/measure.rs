@@ -4,7 +4,8 @@
 //! flush takes them to the ledger. A *lease*, which is a lock in the ledger that expires, keeps two threads
 //! or hosts from measuring one resource at once.
 //!
-//! A *mark* is a record in the zone that asks for a resource, a tenant or everything to be measured again.
+//! A *mark* is a request, kept in the zone, to measure a resource, a tenant or everything. The flush leaves
+//! one, for example, when a new resource has had a flow and has no stocks yet.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -56,7 +57,7 @@ pub(super) struct KnownResource {
 /// What an attempt to measure a resource found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MeasureOutcome {
-    /// No stock differed from an amount that the caller had read from the ledger, and no resource was
+    /// No stock differed from an amount that had been read from the ledger beforehand, and no resource was
     /// removed. A stock that was measured for the first time counts as unchanged.
     Unchanged,
     /// A stock differed from the ledger's amount, or the resource no longer exists and has been removed.

@@ -88,7 +88,8 @@ fn a_scraper_notices_metrics_that_are_declared_or_removed_after_it_was_made() {
     assert!(scrape_bytes(&mut scraper, &scrape).is_empty());
 }
 
-/// Observes random values, which spread over all the default buckets, until `should_stop` is set.
+/// Observes random values between 0 and 12, mostly small so that they spread over many default buckets, until
+/// `should_stop` is set.
 fn observe_until(should_stop: &AtomicBool, histogram: &Histogram, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     while !should_stop.load(Relaxed) {

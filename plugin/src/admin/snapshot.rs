@@ -52,7 +52,7 @@ impl ZoneSnapshot {
         let space = metrics.zone().usage();
 
         // With `builtin off` the traffic metrics are left out. The conf may then reuse their names for
-        // metrics of its own, whose series must not be copied.
+        // metrics of its own, which can have too many series to copy.
         let builtin_names: Vec<String> = builtin::all(conf.builtin)
             .map(|metric| metric.name)
             .chain([METRIC_ERRORS])

@@ -1,8 +1,9 @@
 //! Writing each request to the metrics that the conf's `metrics` block declares.
 //!
 //! A *rule* is what one block of the conf writes to its metric: under which conditions, with which labels,
-//! and how much. A *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the
-//! view of one request from which variables are read.
+//! and how much. Several blocks can name the same metric, which then has several rules. A *template* is an
+//! argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one request from which
+//! variables are read.
 
 use shmeter::{
     Counter, Error, Events, Gauge, Histogram, InFlight, InFlightGuard, Kind, MetricInfo, Metrics, Summary,

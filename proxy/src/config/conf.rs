@@ -3,7 +3,7 @@
 //! The *plugin* is the `shmeter-pingora` crate, which reads the blocks about metrics. A `ConfigSnapshot`
 //! records the files and resolved host names that a conf was built from, so that every worker can build the
 //! same conf. A *live* snapshot fills itself from the file system and DNS as the conf is read. The copy that
-//! a worker receives is not live.
+//! a worker receives is not live: it gives only what the master has already read.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -111,7 +111,8 @@ impl Conf {
         resources.files.extend(processes.error_log.file.as_deref());
         for (log, span) in &http.log_files {
             files.check_log(log, *span, &snapshot)?;
-            // A sink may share a device such as `/dev/stdout` with a log.
+            // A log on a device such as `/dev/stdout` is left off the list, because a sink may share the
+            // device.
             if !log.starts_with("/dev") {
                 resources.files.push(log);
             }

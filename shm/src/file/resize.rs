@@ -3,18 +3,20 @@
 //! The places of all regions and the number of hash buckets depend on a zone's size, so each record is
 //! inserted into the new zone afresh. No other process has either zone open meanwhile.
 //!
-//! The copy has the *live* tables and records, which are those that have not been removed. It also has
-//! some *dead* (removed) ones. In a *tracked* table, the zone marks each changed record until a consumer,
-//! such as a flush, has taken its value. A dead record whose last change has not been taken is copied, so
-//! that the change is not lost. A dead table is also called *retired*, and is copied for the same reason
-//! if it is tracked.
+//! A *record* is one key with its value, such as a series, and a *table* is a set of records. The copy has
+//! all the *live* ones, which have not been removed. It also has some *dead* (removed) ones, because a series
+//! can be written and then deleted before a flush has taken its value:
+//!
+//! - A dead record is copied if its last change may not have been taken. That happens only in a *tracked*
+//!   table, whose changed records the zone marks until a consumer, such as a flush, has taken their values.
+//! - A dead table, also called *retired*, is copied if it is tracked, because it may have such records.
 //!
 //! A dead table or record is copied by inserting it and deleting it again. That has to happen
 //! before a live one with the same key is copied, or the insertion would find the live one and the
 //! deletion would remove it.
 //!
-//! *Holds* are counts on a record that end when the process that took them dies (see `hold.rs`). They are
-//! not copied, because those processes have all gone.
+//! An in-flight gauge takes a *hold* on its record for each open request, and the hold ends if the process
+//! dies (see `hold.rs`). Holds are not copied, because the processes that took them have all gone.
 //!
 //! Every copied record counts as newly written, so its time to live starts again.
 
@@ -43,8 +45,8 @@ pub(crate) fn copy_contents(old: &Memory<'_>, new: &Memory<'_>) -> Result<(), In
     copy_live_records(old, new, &new_table_ids)
 }
 
-/// Copies the live tables, and the retired tables that are tracked. A table is described by one record in
-/// the catalogue, and the location of that record is the table's id.
+/// Copies the live tables, and the retired tables that are tracked. The *catalogue* is the zone's list of
+/// tables. It has one record for each table, and the location of that record is the table's id.
 fn copy_tables(old: &Memory<'_>, new: &Memory<'_>) -> Result<NewTableIds, InsertError> {
     let retired_and_tracked = old
         .records(old.sections.catalogue())
@@ -91,11 +93,15 @@ fn may_have_untaken_change(memory: &Memory<'_>, record: Record<'_>) -> bool {
     if memory.is_marked_changed(record.location) {
         return true;
     }
+    // A write just before the deletion may have left no mark, so reclaim marks each dead record of a tracked
+    // table one last time. `DeadStage::Marked` says that reclaim has done so.
     memory.is_tracked(record.table()) && !record.state().is_dead_at(DeadStage::Marked)
 }
 
-/// Copies the live records, lowest priority first, so that the space that the new zone reserves for
-/// higher priorities goes to the records that were in such space in the old zone.
+/// Copies the live records, lowest priority first.
+///
+/// A record of a higher priority may use the ordinary space as well as a reserve. If such records went first,
+/// they could fill the ordinary space and leave no room for the records that may use nothing else.
 fn copy_live_records(
     old: &Memory<'_>,
     new: &Memory<'_>,

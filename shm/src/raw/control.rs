@@ -6,10 +6,11 @@
 //!        128 | the allocator's cursors: 4 areas, each with 64 cursors of 32 bits              |
 //! ```
 //!
-//! A *record* is one key with its value. A *table* is a named set of records, and the *heap* is the part of
-//! the file in which records are allocated. The order and sizes of the fields are part of the file format.
-//! The *reclaimer*, which several fields mention, is the one party per zone that expires records and frees
-//! their space.
+//! The order and sizes of the fields are part of the file format. Their comments use these terms:
+//!
+//! - A *record* is one key with its value, and a *table* is a named set of records.
+//! - The *heap* is the part of the file in which records are allocated.
+//! - The *reclaimer* expires records and frees their space. A zone has at most one at a time.
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU32, AtomicU64};
@@ -45,10 +46,11 @@ pub(crate) struct Control {
     /// How many threads have kept the reclaimer waiting for over a second. It is stored here so that any
     /// process can report it.
     pub(crate) stalled_threads: AtomicU64,
-    /// Nonzero when the reclaimer should *audit*: look for allocated space that belongs to no record. See
-    /// `audit.rs`.
+    /// Nonzero when the reclaimer should *audit*: look for allocated space that belongs to no record. A
+    /// process leaves such space if it dies between allocating a record and linking it in. See `audit.rs`.
     audit_requested: AtomicU64,
-    /// Nonzero during an audit, when only the reclaimer may free space.
+    /// Nonzero during an audit, when only the reclaimer may free space. If another thread freed some, the
+    /// audit could free it a second time, when a new record may be using it.
     audit_running: AtomicU64,
     /// The checksum of the contents, from when the zone was closed. It is 0 while the zone is open, and
     /// stays 0 if the last user does not close the zone cleanly.

@@ -1,9 +1,12 @@
 //! The state that the memory store keeps for one metric, and the simple ways to read it.
 //!
-//! A *cell* is what one series holds in one window. A *claim* hides windows or records (events) while a
-//! shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or by a *release*, which
-//! puts them back. A *level* is a gauge's value, which the shipper copies into the later windows in which the
-//! series was not written.
+//! The comments use these terms:
+//!
+//! - A *cell* is what one series holds in one window.
+//! - A *claim* hides windows or records (events) while a shipper sends them to a sink. It is *settled* when
+//!   they are deleted, or put back.
+//! - A *level* is a gauge's value, which the shipper copies into the later windows in which the series was
+//!   not written.
 //!
 //! Writes are in `draft.rs`, and claims are in `claims.rs`. The store saves these types with postcard, which
 //! encodes by position, so the order of their fields is part of the saved format.
@@ -48,14 +51,16 @@ pub(super) struct MetricState {
     /// started after the shipper read the levels, and whose windows the shipper has therefore not filled in.
     ///
     /// A new entry replaces those for later windows, because any claim that covers them covers the new entry
-    /// too. So the versions ascend along with the windows.
+    /// too. The new entry has the highest version and is then the last, so the versions ascend along with the
+    /// windows.
     pub(super) series_starts: BTreeMap<Millis, LevelsVersion>,
     /// The data of each unsettled claim, by the claim's id.
     pub(super) claims: HashMap<Uuid, ClaimedData>,
     /// When a shipper was last granted the *turn*, the right to ship this metric now. A turn that the shipper
     /// gave back does not count.
     pub(super) latest_turn: Option<Stamp>,
-    /// Recognises batches that are sent a second time. A writer here is a source of batches, such as a zone.
+    /// Recognises batches that are sent a second time. A batch is the list of operations of one write call.
+    /// "Writer" here means not a worker process but the source that a batch's id names, such as a zone.
     pub(super) writers: WriterHistory,
 }
 

@@ -2,10 +2,14 @@
 //!
 //! All the contents are behind one mutex, which makes every call atomic.
 //!
-//! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
-//! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
-//! by a *release*, which puts them back. A *turn* is the right to ship a metric now. A *ticket* identifies a
-//! claim. An *announcement* is a metric's entry in the store's list of the metrics to ship.
+//! The methods use these terms:
+//!
+//! - A *cell* is what one series holds in one window.
+//! - A *level* is a gauge's value.
+//! - A *claim* hides windows or records (events) while a host ships them. It is *settled* by an *ack*, which
+//!   deletes them, or by a *release*, which puts them back. A `Ticket` identifies the claim to those calls.
+//! - A *turn* is the right to ship a metric now. A granted turn has the type `Lease`.
+//! - An *announcement* is a metric's entry in the store's list of metrics to ship.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -129,8 +133,9 @@ impl MemoryStore {
     /// Applies a batch of writes, calling `apply` for each operation. A batch that is sent again under the
     /// same `id` takes effect only once.
     ///
-    /// A long batch is applied in numbered parts, and a part has one group of operations for each metric. A
-    /// `Refusal` is the reason why the store would not apply an operation.
+    /// A long batch is applied in numbered parts, and a part has one group of operations for each metric. The
+    /// Redis store splits a batch in the same way, so that a refusal leaves out the same operations in both.
+    /// A `Refusal` is the reason why the store would not apply an operation.
     fn write_batch<T: Operation>(
         &self,
         batch: &[T],
@@ -158,8 +163,9 @@ impl Store for MemoryStore {
         Box::new(self.clone())
     }
 
-    /// Includes a UUID that is unique to this store. Without it, two hosts, or two runs on one host, would
-    /// ship different values under the same row id.
+    /// Includes a UUID that is unique to this store. A shipped row's id is derived from the store's identity,
+    /// so without the UUID, two hosts, or two runs on one host, would ship different values under the same
+    /// row id.
     fn identity(&self) -> String {
         format!("{{memory:{}}}", self.contents.lock().epoch)
     }

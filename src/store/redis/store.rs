@@ -4,12 +4,18 @@
 //! `scripts/`, describes the arguments and the reply. The other methods call into the modules `writing`,
 //! `paging` or `claims`.
 //!
-//! A *cell* is what one series holds in one window. A *level* is a gauge's value. A *claim* hides windows or
-//! records (events) while a shipper sends them to a sink. It is *settled* by an *ack*, which deletes them, or
-//! by a *release*, which puts them back. A *turn* is the right to ship a metric now. An *announcement* is a
-//! metric's entry in the store's list of metrics, through which any host can find and ship the metric.
+//! The methods use these terms:
 //!
-//! A *numbered* call carries a sequence number, so that it takes effect once even if it is resent.
+//! - A *cell* is what one series holds in one window.
+//! - A *level* is a gauge's value.
+//! - A *claim* hides windows or records (events) while a host ships them. It is *settled* by an *ack*, which
+//!   deletes them, or by a *release*, which puts them back. A `Ticket` identifies the claim to those calls.
+//! - A *turn* is the right to ship a metric now. A granted turn has the type `Lease`.
+//! - An *announcement* is a metric's entry in the store's list of metrics, through which any host can find
+//!   and ship the metric.
+//!
+//! A call whose reply is lost is sent again. A *numbered* call carries a sequence number, by which its script
+//! recognises the repeat, so that the call takes effect only once.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -86,7 +92,8 @@ impl Store for RedisStore {
 
     fn now(&self) -> Result<Millis> {
         let mut session = self.session.lock();
-        // Every call is addressed to some keys. This one concerns no metric, so it uses the list of metrics.
+        // Every call names a key prefix, by which a cluster picks the node. This call concerns no metric, so
+        // it uses the prefix of the list of metrics.
         let call = session.metric_list_call(&script::NOW);
         session.run(call).map(Millis)
     }
@@ -101,7 +108,7 @@ impl Store for RedisStore {
 
     fn set_level(&self, batch: &[LevelWrite<'_>], id: Option<BatchId>) -> Result<Receipt> {
         // A hold copies a level into a window that had no write. Holds are a step of shipping, which frees
-        // memory, so their script may run even when Redis is full.
+        // memory, so their script may run even when Redis has reached its `maxmemory`.
         let has_only_holds = batch.iter().all(|write| write.mode == LevelMode::Hold);
         let script = if has_only_holds { &script::HOLD_LEVEL } else { &script::SET_LEVEL };
         writing::write_cells(&mut self.session.lock(), script, batch, id)

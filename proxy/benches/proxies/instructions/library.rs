@@ -1,4 +1,5 @@
-//! Counts the instructions of the library's operations, by running the program `benches/workloads.rs`.
+//! Counts the instructions of the `shmeter` crate's operations, by running the program
+//! `benches/workloads.rs`.
 //!
 //! That program runs one workload, and pauses before and after the part to be counted. At each pause it
 //! prints the number of operations in that part, and waits for a line on its standard input.

@@ -18,7 +18,7 @@ pub struct Settings {
     pub zone_mebibytes: u64,
     /// The directives of the `metrics` block.
     pub metrics: String,
-    /// The counter that every recorded request adds one to.
+    /// The name of the counter that counts every request, except those to the server with `record off`.
     pub request_counter: &'static str,
 }
 

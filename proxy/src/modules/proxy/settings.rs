@@ -91,7 +91,7 @@ impl Module for Proxy {
 
     fn install(&self, location: &mut Location) {
         let Some(handler) = &self.handler else { return };
-        // If the location also has `return`, no request would reach the upstream.
+        // If the location also has `return`, that answers every request, so the proxy's handler is left out.
         if location.has_content_handler() {
             return;
         }
@@ -178,7 +178,8 @@ fn parse_hidden_header(directive: &Directive) -> Result<HeaderName> {
     values::header_name(name)
 }
 
-/// As in nginx, 0 sets no limit of its own. It gives `None`, which allows one attempt at each address.
+/// Parses `proxy_next_upstream_tries`. As in nginx, 0 turns the limit off. It gives `None`, with which a
+/// request may try each address of the upstream's servers once.
 fn parse_max_tries(word: &Word) -> Result<Option<u32>> {
     let tries = values::integer(word, 0..=u32::MAX)?;
     Ok(if tries == 0 { None } else { Some(tries) })

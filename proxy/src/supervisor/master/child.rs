@@ -50,6 +50,7 @@ impl ChildProcess {
         let child = tokio::process::Command::new("/proc/self/exe")
             .arg0("shmeter")
             .args(["worker", role.as_str()])
+            // The worker gets its end of the control socket as its standard input.
             .stdin(OwnedFd::from(worker_end))
             .kill_on_drop(true)
             .spawn()?;

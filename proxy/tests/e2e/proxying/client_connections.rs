@@ -13,7 +13,8 @@ fn a_body_past_the_limit_is_refused() {
         |length: usize| sandbox.client().request("POST", "/", &[], &vec![b'x'; length]).status;
     assert_eq!(status_of_post(10), 200);
     assert_eq!(status_of_post(11), 413);
-    // This client is still sending when it is refused, and must get the response and not a reset.
+    // With a body of 20 MiB, the client is still sending when it is refused, and must get the response and
+    // not a reset.
     assert_eq!(status_of_post(20 << 20), 413);
 
     // A chunked body declares no length. This one has a single chunk of 11 (hexadecimal `b`) bytes. The proxy

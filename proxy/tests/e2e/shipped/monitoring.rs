@@ -1,7 +1,7 @@
-//! The files in `conf/` for monitoring shmeter: Prometheus's settings, the alerting rules and the
-//! Grafana dashboard. They are checked with the real `promtool` and Prometheus.
+//! The files that come with shmeter, in `conf/`, for monitoring it: Prometheus's settings, the alerting rules
+//! and the Grafana dashboard. They are checked with the real `promtool` and Prometheus.
 //!
-//! In the settings, `@` stands for the test's own loopback address.
+//! The *demo* is shmeter running `conf/shmeter.conf`.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +54,10 @@ fn the_manual_says_what_to_do_for_every_alert() {
     assert_eq!(alerts_in_table, alert_names());
 }
 
-/// Runs Prometheus with the shipped settings and rules, but scraping the sandbox, twice a second.
+/// Runs Prometheus with the settings and rules in `conf/`, but scraping the sandbox, twice a second.
+///
+/// This puts `@` in the target's address. The sandbox replaces `@` with the test's own loopback address when
+/// it writes the settings to a file.
 fn start_prometheus(sandbox: &Sandbox) -> Prometheus<'_> {
     std::fs::copy(repo_path("conf/alerts.yml"), sandbox.path("alerts.yml")).unwrap();
     let settings = read_repo_file("conf/prometheus.yml")
@@ -107,8 +110,8 @@ fn every_dashboard_query_has_data_from_the_demo_and_every_metric_of_an_alert_exi
     let _instance = start_demo(&sandbox);
     let prometheus = start_prometheus(&sandbox);
     let mut client = sandbox.client();
-    // This tenant sends nothing more, so its series expire after the second that `start_demo` sets. That
-    // gives the metrics about reclaiming something to show.
+    // `start_demo` shortens the demo's `expire` to 1 s. This tenant sends nothing more, so its series soon
+    // expire. That gives the metrics about reclaiming something to show.
     client.get_with_headers("/", &[("X-Tenant", b"goes quiet")]);
 
     // Each query of each panel has data, with the labels that its legend shows.

@@ -3,7 +3,13 @@
 --
 -- A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
 -- deletes them, or a release puts them back. A cell is what one series holds in one window, and a level
--- series is a gauge. The statuses in the reply are defined in lib/claims.lua.
+-- series is a gauge.
+--
+-- The files under "Uses" are prepended to this script:
+-- - lib/common.lua defines `call` (which is `redis.call`), PAGE_SIZE and the key names, which it builds from
+--   KEYS[1].
+-- - lib/once.lua defines ONCE_ARGS and `run_once`, which keeps a resent call from taking effect twice.
+-- - lib/claims.lua defines the helpers for claims, and the statuses in the reply.
 --
 -- The metric's watermark is the time below which no write lands. The first step raises it past every window
 -- that the claim will take, so later steps find those windows unchanged.
@@ -14,8 +20,9 @@
 --   1  the claim's id
 --   2  "1" on the first step, and "0" on later ones
 --   3  up_to: the claim takes the windows that start before this time
---   4  ahead_from: the claim also takes the windows that start at or after this time. A client that wants no
---      such windows sends a time later than the start of any window.
+--   4  ahead_from: the claim also takes the windows that start at or after this time. That lets a final
+--      shipment include windows that lie in the future. A client that wants no such windows sends a time
+--      later than the start of any window.
 --   5  optional: the `levels_version` at which the client read the metric's level series. That counter rises
 --      when a level series starts.
 -- Returns: { DONE or MORE, the time of the claim }, { LEVELS_CHANGED } or { SETTLED }
@@ -26,8 +33,8 @@ local ahead_from = ARGV[ONCE_ARGS + 4]
 local levels_as_of = tonumber(ARGV[ONCE_ARGS + 5])
 
 -- Returns whether a level series has started before `up_to` since the client read the levels. Before it
--- claims, the client copies each level that it has read into the windows that had no write. It cannot have
--- done so for that series, so the series would be shipped with gaps.
+-- claims, the client copies each level (gauge value) that it has read into the windows that had no write. It
+-- cannot have done so for a series that it did not see, so the series would be shipped with gaps.
 local function have_levels_changed()
   -- STARTS_KEY holds values of `levels_version`, each scored by the window at which a series started.
   local latest_version = call('ZRANGE', STARTS_KEY, '(' .. up_to, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1)[1]

@@ -2,7 +2,13 @@
 -- repeats the call until it is done, and then fetches the claimed records with read_records.lua.
 --
 -- The claim moves the records to a key of its own. They stay there until an ack deletes them or a release
--- puts them back in the queue. The statuses in the reply are defined in lib/claims.lua.
+-- puts them back in the queue.
+--
+-- The files under "Uses" are prepended to this script:
+-- - lib/common.lua defines `call` (which is `redis.call`), PAGE_SIZE and the key names, which it builds from
+--   KEYS[1].
+-- - lib/once.lua defines ONCE_ARGS and `run_once`, which keeps a resent call from taking effect twice.
+-- - lib/claims.lua defines the helpers for claims, and the statuses in the reply.
 --
 -- Uses:    lib/common.lua, lib/once.lua, lib/claims.lua
 -- KEYS[1]: the metric's key prefix

@@ -1,9 +1,10 @@
 -- Key names, constants and small helpers for the store's scripts.
 --
--- A cell is what one series holds in one window. A claim moves windows or records (events) to keys of its own
--- while they are being shipped. An ack then deletes them, or a release puts them back. The watermark is the
--- time below which claims have closed a metric's windows to writes. A turn is one host's right to ship a
--- metric now.
+-- The comments use these terms:
+-- - A cell is what one series holds in one window.
+-- - A claim moves windows or records (events) to keys of its own while they are being shipped. An ack then
+--   deletes them, or a release puts them back.
+-- - The watermark is the time below which claims have closed a metric's windows to writes.
 --
 -- Redis has no `require`, so script.rs builds each script by concatenating some files of lib/ with the
 -- script's own file. This file comes first. docs/internals/redis-keys.md has the full layout of the keys.
@@ -12,12 +13,13 @@
 -- `NAMESPACE:{metrics}:` for the list of metrics, and `NAMESPACE:{usage}:` for the usage ledger.
 --
 -- No key with the name of the prefix itself ever exists, and that is deliberate. All of a metric's keys
--- are in one Redis Cluster hash slot. While that slot migrates between nodes, Redis does not run a script
--- whose declared key is missing, and KEYS[1] is always missing. So no script can run on a node that has only
--- some of a metric's keys.
+-- are in one Redis Cluster hash slot. While that slot migrates, its keys are split between two nodes, and a
+-- script on either would see only some of them. During a migration, Redis does not run a script whose
+-- declared key is missing. KEYS[1] is always missing, so no script runs on part of a metric's keys.
 local PREFIX = KEYS[1]
 
--- A hash of single values, such as the metric's watermark, its latest turn and its counters.
+-- A hash of single values, such as the metric's watermark, `levels_version`, and when a host was last granted
+-- the right to ship the metric.
 local STATE_KEY = PREFIX .. 'state'
 -- A sorted set of the start times of the unclaimed windows, in Unix milliseconds.
 local WINDOWS_KEY = PREFIX .. 'windows'
