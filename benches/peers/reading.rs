@@ -19,7 +19,7 @@ const SCALING_TARGET: Target = Target::RatioAtMost(12.0);
 /// How long a series of an `ExpiringZone` lasts without a write.
 const EXPIRE: Duration = Duration::from_millis(1);
 
-/// The length of a *slice*, which is one uninterrupted period of the reclaimer's work. The library's own
+/// The length of a *slice*, which is one uninterrupted period of the reclaimer's work. shmeter's own
 /// reclaim loop uses the same length.
 const SLICE_BUDGET: Duration = Duration::from_micros(500);
 
@@ -180,7 +180,8 @@ impl ExpiringZone {
             }
         }
 
-        // The next round must not begin in the middle of a pass.
+        // The next round must not begin in the middle of a pass, so this finishes the current one. The
+        // duration is how long to wait for other threads that use the zone, and there are none.
         self.reclaimer.pass(Duration::ZERO, |_| ());
         self.longest_slices.push(longest_slice);
         total_time

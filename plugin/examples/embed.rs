@@ -46,6 +46,7 @@ impl ProxyHttp for Shop {
         self.passed.inc();
 
         let route = if is_order { "order" } else { "browse" };
+        // This sets `$route`, which is also the `route` label of the built-in metrics.
         info.set_route(route);
         let plan = if session.get_header("cookie").is_some() { "member" } else { "guest" };
         info.set_variable("plan", plan);
@@ -76,7 +77,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let orders = shmeter.metrics().counter(Spec::new("orders_total").help("Orders.").labels(["channel"]))?;
 
     // `wrap` adds the conf's metrics to the proxy. `traced_in` says where in the context the `RequestInfo`
-    // is.
+    // is. Here it is the whole context.
     let shop = Shop { upstream: upstream_address.parse()?, orders, passed };
     let metered_shop = shmeter.plugin().wrap(shop).traced_in(|context| context);
     let mut proxy_service = metered_shop.into_service(&server.configuration);

@@ -39,6 +39,7 @@ impl Dict {
         if self.get(&key).is_some() {
             return Ok(false);
         }
+        // Another thread may create the key after that lookup. `created` is then false, and its value stays.
         self.0.upsert(&[key], Create::default().initial(&[value as u64]), |_, created| created)
     }
 

@@ -1,8 +1,9 @@
-//! Taking and releasing holds: counts on a record, each of which ends no later than the process that took it.
+//! Taking and releasing *holds*, which count things in progress in a way that survives a killed process.
 //!
-//! Holds suit anything that is "in progress", such as open connections, where a killed process must
-//! not leave its share counted. Each process counts its holds on a record in a separate small record,
-//! the *hold counter* (see `raw/hold.rs`). [`View::holds`](crate::View::holds) adds the counters up.
+//! An in-flight gauge takes one hold on its record for each open request, and its value is the number of
+//! holds. If all processes added to one shared number, a killed process's requests would count for ever. So
+//! each process counts its holds on a record in a separate small record, the *hold counter* (see
+//! `raw/hold.rs`). [`View::holds`](crate::View::holds) adds up the counters of the processes that are alive.
 //!
 //! A *pinned* thread has shown in the zone that it is using records, which keeps the reclaimer from
 //! freeing any that it can reach (see `pin.rs`).
@@ -63,8 +64,8 @@ impl Table {
     fn add_hold(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
         let memory = self.zone.memory();
         let key_hash = memory.seed.hash(self.id, &BorrowedKey(key));
-        // The counter may use at least the space that is reserved for `Priority::Spill`, so that a record
-        // that exists can be held when ordinary records have filled the zone.
+        // A process's first hold on a record creates a hold counter, which needs space even if ordinary
+        // records have filled the zone. `Priority::Spill` lets the counter use space that is kept in reserve.
         let priority = priority.max(Priority::Spill);
         let counter = memory.add_hold(self.zone.attachment.owner_id(), self.id, key_hash, priority)?;
         Ok(Hold { zone: self.zone.clone(), counter, generation: ForkGeneration::current() })

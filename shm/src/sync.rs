@@ -1,7 +1,8 @@
 //! The atomics and hooks that the lock-free code in [`raw`](crate::raw) is built on.
 //!
 //! That code imports them from here, and not from `std`, so that `tests/loom.rs` can supply its own
-//! version of this module and check the very same code with loom's atomics.
+//! version of this module and check the very same code with loom, which tries the possible interleavings of
+//! threads.
 
 pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 

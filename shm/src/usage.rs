@@ -40,6 +40,8 @@ impl Usage {
 
     pub(crate) fn measure(mapping: &Mapping) -> Usage {
         let memory = mapping.memory();
+        // Each word of `used_map` covers one block of `BLOCK_BYTES`. The blocks for records of normal
+        // priority come first, and the reserves follow them.
         let normal_area_end = memory.area_ends[Priority::Normal as usize] as usize;
         let (normal_area, reserves) = memory.used_map.split_at(normal_area_end);
         let capacity = (normal_area.len() * BLOCK_BYTES) as u64;

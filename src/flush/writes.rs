@@ -1,11 +1,12 @@
 //! Turning a batch of the journal's changes into calls to the store.
 //!
 //! The store has one call for each kind of write, so the changes are first sorted by kind. The store
-//! recognises a repeated batch by its id alone, so the same batch must always give the same calls.
+//! recognises a repeated batch by its id alone, so the same batch must always give the same calls. Otherwise
+//! a write that only the retry contained would be ignored as a repeat, and lost.
 //!
 //! The *journal* is the zone's queue of changes that wait for the store. A *batch* is a run of those changes
 //! that is sent under one id. A gauge's *level* is its current value. The store carries a level forward from
-//! window to window, until a write *ends* the series.
+//! window to window, until the series is *ended* because it was deleted or its host no longer flushes it.
 
 use std::borrow::Cow;
 
@@ -115,7 +116,8 @@ impl<'a> Writes<'a> {
             }
             Delta::Summary(stats) => self.summaries.push(CellWrite::new(metric, change, stats)),
             Delta::Level(level) => {
-                // Ends are applied last, so an earlier end of this series would undo the new level.
+                // A series can be deleted and then set again within one batch. `apply` ends series after it
+                // writes levels, so the earlier end is dropped here, or it would end the new series.
                 self.gauge_ends
                     .retain(|end| end.metric.store_name != metric.store_name || end.key != change.key);
                 self.levels.push(CellWrite::new(metric, change, level));
@@ -126,7 +128,7 @@ impl<'a> Writes<'a> {
                 let record = event_record(&metric.schema, &change.key, id);
                 self.events.push(CellWrite::new(metric, change, record));
             }
-            // Usage belongs to no metric. `postings` takes it to the ledger.
+            // Usage belongs to no metric. The module `postings` takes it to the ledger.
             Delta::Flow { .. } | Delta::Stock { .. } => {}
         }
     }
@@ -144,6 +146,7 @@ impl<'a> Writes<'a> {
             self.increments.iter().map(|write| Increment::new(write.address(), write.value)).collect();
         let receipt = store.increment(&increments, Some(id))?;
         collect_refusals(&self.increments, receipt, &mut refused);
+        // The crash tests can kill the process here, with only part of the batch in the store.
         crash::point("send.half_applied");
 
         let observations: Vec<_> =
@@ -211,6 +214,8 @@ mod tests {
     /// Applies one batch of changes to the metric's only series, whose key is `[]` because it has no labels.
     /// Returns the keys that were refused.
     fn apply(store: &MemoryStore, metric: &StoreMetric, deltas: Vec<Delta>) -> Vec<String> {
+        // A change names its metric by the fingerprint, a hash of the schema. The time 61 s lies in the
+        // window that starts at 60 s, which `cells` reads.
         let fingerprint = metric.schema.fingerprint();
         let changes: Vec<Change> = deltas
             .into_iter()

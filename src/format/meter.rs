@@ -1,10 +1,14 @@
 //! The tables that hold usage for billing, until the flush moves it to the ledger in the store.
 //!
-//! Usage is counted for each resource of each tenant, by *meters*. A *flow* adds up over a day, as bytes
-//! sent do. A *stock* is an amount that is held, such as bytes stored. Each meter has one table, keyed by
-//! tenant and resource. One more table holds *marks*, which are requests that the reader measure
-//! resources again, with the application's callback. A *report* is one call of `Stock::report`. The flush
-//! tells whether a stock's amount is new by comparing the number of reports with the number that it last saw.
+//! Usage is counted for each *resource* of a tenant, such as one bucket of files. A *meter* is one named flow
+//! or stock, and has one table, keyed by tenant and resource.
+//!
+//! A stock's record counts its *reports*, the calls of `Stock::report`. The flush tells whether there is a
+//! new report by comparing that count with the one that it last saw.
+//!
+//! One more table holds *marks*. A mark asks the reader to get a resource's stocks again from the
+//! application's callback, which is called *measuring* the resource.
+//!
 //! A record's value is these `u64` words:
 //!
 //! ```text

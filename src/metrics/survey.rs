@@ -31,9 +31,9 @@ pub struct MetricSnapshot {
 pub struct SeriesSnapshot {
     /// The label values, in the order of [`MetricInfo::labels`].
     ///
-    /// An *overflow* series takes the writes of series that could not be created. It has an empty value for
-    /// each label that is not declared as kept on overflow. It also has one more value at the end, `true`,
-    /// which is that of its `overflow` label.
+    /// An *overflow* series takes the writes of series that could not be created, as when the zone is full.
+    /// Its values are empty, except for the labels that the metric declares as kept on overflow. It also has
+    /// one more value at the end, `true`, which is that of its `overflow` label.
     pub labels: Vec<String>,
     /// The series' value.
     pub value: Value,
@@ -75,6 +75,7 @@ impl Metrics {
 
         let holds = view.holds()?;
         view.for_each(|entry| {
+            // An entry is one record of the zone. A record whose table belongs to no metric is skipped.
             let Some(location) = catalogue.locate(entry.table()) else {
                 return;
             };
@@ -90,7 +91,8 @@ impl Metrics {
 }
 
 /// Reads `entry`, which is a series of the metric in `snapshot`. The value of an in-flight gauge is not in
-/// its entry. It is the number of things in progress, which `holds` gives.
+/// its entry. A process takes a *hold* on the entry for each thing in progress, such as an open request, and
+/// the value is the number of holds that live processes have.
 fn read_series(
     snapshot: &MetricSnapshot,
     entry: Entry<'_>,

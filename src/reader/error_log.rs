@@ -22,6 +22,7 @@ type ErrorCounts = [u64; ErrorReason::ALL.len()];
 struct MetricLog {
     /// The metric's errors as of the latest line that was logged about it.
     logged_counts: ErrorCounts,
+    /// Limits how often a line is logged about the metric.
     throttle: Throttle,
 }
 
@@ -81,7 +82,8 @@ fn read_counts(errors: &Counter, metric: &str) -> ErrorCounts {
     ErrorReason::ALL.map(|reason| errors.get([metric, reason.label()]).unwrap_or(0.0) as u64)
 }
 
-/// Returns a sentence for each reason whose count has gone up. A count goes down if its series is deleted.
+/// Returns a sentence for each reason whose count has gone up. A count can also go down, if its series of
+/// `shmeter_metric_errors_total` is deleted, and then gets no sentence.
 fn describe_increases(metric: &str, before: &ErrorCounts, now: &ErrorCounts) -> Vec<String> {
     let mut sentences = Vec::new();
     for (index, reason) in ErrorReason::ALL.into_iter().enumerate() {

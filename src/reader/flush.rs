@@ -96,8 +96,8 @@ impl Flush {
         self
     }
 
-    /// Ships finished windows and events to `sink`. The hosts of a fleet take turns, so that each metric
-    /// ships once per `every`, from any one of them.
+    /// Ships finished windows and events to `sink`. The hosts that share the store (the *fleet*) take turns,
+    /// so that each metric ships once per `every`, from any one of them.
     pub fn sink(mut self, sink: impl Sink + 'static, every: Duration) -> Flush {
         self.sink = Some(SinkConfig { sink: Box::new(sink), interval: every.max(MIN_INTERVAL) });
         self
@@ -106,8 +106,8 @@ impl Flush {
     /// Adds a gauge of something that the whole fleet shares, such as the depth of a queue.
     ///
     /// `gauge` must have a [`flush`](Spec::flush). In each of its windows, one host of the fleet calls
-    /// `read`. The gauge exists only in the store, so scrapes do not show it, and its rows have no `instance`
-    /// label.
+    /// `read`, which gives the gauge's values. The gauge exists only in the store, so scrapes do not show it.
+    /// It belongs to no one host, so its rows have no `instance` label.
     pub fn collect(mut self, gauge: Spec, read: impl FnMut(&mut GaugeSamples) + Send + 'static) -> Flush {
         self.collectors.push(CollectorConfig { spec: gauge, callback: Box::new(read) });
         self

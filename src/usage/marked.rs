@@ -63,9 +63,11 @@ impl<'a> MarkProcessor<'a> {
     }
 
     fn measure_resource(&mut self, id: ResourceId<'_>) -> Result<MarkStatus, Error> {
+        // `None` gives no amounts from the ledger to compare with, so every measured stock is reported.
         match self.measurer.measure(self.context, self.ledger, id, None) {
             Ok(MeasureOutcome::Unchanged | MeasureOutcome::Corrected) => Ok(MarkStatus::Done),
-            // Another thread or host is measuring the resource, but may have begun before the mark was made.
+            // Another thread or host is measuring the resource, but may have begun before the mark was made,
+            // and so may miss the change that the mark is about.
             Ok(MeasureOutcome::Busy) => Ok(MarkStatus::TryAgain),
             Err(error @ Error::Unmeasured { .. }) => {
                 if self.failure_log.allow() {

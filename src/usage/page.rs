@@ -83,7 +83,7 @@ pub struct Page {
     pub cursor: String,
     /// Whether only changed tenants are listed. If this is `false`, every tenant is listed. That happens if
     /// the request had no cursor, if its cursor came from a poll of another day's flows, or if the ledger may
-    /// have lost history since that cursor.
+    /// have lost changes since that cursor, as when Redis has restarted or a replica has been promoted.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger, in order of name.
     pub instances: Vec<Instance>,

@@ -1,5 +1,7 @@
 //! Checks the credentials of a request to the admin server.
 //!
+//! A *route* here is one endpoint of that server, such as `/metrics` or the status page.
+//!
 //! Three directives of the `metrics` block supply credentials:
 //!
 //! - `auth_token_file` lists bearer tokens.
@@ -63,7 +65,7 @@ impl Authenticator {
         if let Some(login) = head::basic_login(request) {
             // A browser cannot navigate with a bearer token, so a person enters the token as a password.
             // The browser then sends the password with every request, even one that another site makes.
-            // A token in this form must therefore be good for reading only.
+            // A token in this form is therefore accepted only for methods that change nothing, such as GET.
             let accepts_token_as_password = route != Some(Route::Metrics) && request.method.is_safe();
             if accepts_token_as_password
                 && let Some(Login { password, .. }) = Login::parse(&login)

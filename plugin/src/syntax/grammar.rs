@@ -132,6 +132,7 @@ impl Grammar {
                 right_places.join(" or ")
             ));
         }
+        // A directive that nginx has and this grammar lacks may have a message of its own.
         if let Some(diagnostic) = nginx::directive_error(name) {
             return diagnostic;
         }

@@ -98,6 +98,7 @@ impl<T> Matcher<T> {
     /// Returns the value for `text`. If a regular expression selected the value, this also returns the
     /// expression, so that the caller can extract its groups.
     pub fn find(&self, text: &[u8]) -> Option<(&T, Option<&Regex>)> {
+        // `Text` is a buffer of bytes, so this makes a copy. Regular expressions see the original case.
         let mut lowercase = Text::from_slice(text);
         lowercase.make_ascii_lowercase();
         if let Some(value) = self.exact.get(&lowercase[..]).or_else(|| self.find_wildcard(&lowercase)) {

@@ -25,7 +25,7 @@ pub(super) struct Listen {
 }
 
 /// Reads each `listen ADDRESS [default_server] [ssl] [http2]` of `block`, which is the body of the directive
-/// `server`.
+/// `server`. A server that has no `listen` gets the default port on every IPv4 address.
 pub(super) fn read_listens(
     server: &Directive,
     block: Block<'_>,

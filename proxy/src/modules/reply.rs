@@ -53,6 +53,7 @@ impl Reply {
             _ if is_url && rest.is_empty() => (StatusCode::FOUND, Some(first)),
             _ => return Err(first.expected("a status from 200 to 999, or a URL")),
         };
+        // The text may use only the variables that are known when a request starts, so not `$status`.
         let text = text.map(|text| variables.compile(text, Stage::Start)).transpose()?;
         Ok(Reply { status, text })
     }

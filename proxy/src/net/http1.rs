@@ -95,6 +95,7 @@ pub(super) async fn serve_requests<A>(
             return;
         }
 
+        // The 0 is the offset at which the search for the end of the head starts.
         let head_length = match head::head_length(buffer, 0) {
             Some(length) => length,
             None => {
@@ -111,6 +112,7 @@ pub(super) async fn serve_requests<A>(
         };
         if listener.versions == HttpVersions::Http1AndHttp2 && buffer.starts_with(http2::PREFACE_HEAD) {
             drop(state_guard);
+            // For HTTP/1, the stream lets Pingora read only one request at a time. HTTP/2 needs every byte.
             stream.remove_read_limit();
             // Boxing keeps HTTP/2's state out of the future of every HTTP/1 connection.
             Box::pin(http2::serve_requests(server, stream, listener)).await;
@@ -152,6 +154,7 @@ async fn wait_for_request(
             return WaitOutcome::RequestBegan;
         }
 
+        // `is_terminated` is true once the future has completed, which means that the drain has begun.
         let max_idle = if !drain_began.is_terminated() {
             limits.timeout
         } else if *stopping.borrow() {
@@ -201,6 +204,7 @@ fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
 fn new_session(mut stream: Box<DownstreamStream>, head: BytesMut) -> ServerSession {
     stream.begin_request(head::body_length(&head));
     let mut session = ServerSession::new_http1(stream);
+    // Pingora parses these bytes before it reads any from the stream.
     session.set_pipelined_prefix(head);
     session
 }

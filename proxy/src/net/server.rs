@@ -30,8 +30,8 @@ pub(crate) struct Server<A> {
     /// connections are not counted.
     pub(crate) plugin: Option<Plugin>,
     pub(crate) find_listener: ListenerLookup,
-    /// The limit on the open connections of each listening socket. At the limit, a new connection closes the
-    /// oldest.
+    /// The most connections that this thread keeps open from each listening socket. Other threads count their
+    /// own. At the limit, a new connection closes the oldest.
     pub(crate) max_connections: Option<usize>,
     /// Becomes true when the server must drain.
     pub(crate) draining: watch::Receiver<bool>,

@@ -39,6 +39,7 @@ impl CustomProxy {
     {
         CustomProxy(Box::new(move |metrics, plugin| {
             let proxy = make_proxy(metrics, plugin)?;
+            // The first argument is Pingora's `ServerConf`, which is left at its defaults.
             let app = Arc::new(pingora::proxy::http_proxy(&Arc::default(), proxy));
             Ok(BoxedApp(Box::new(app)))
         }))

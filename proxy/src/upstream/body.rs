@@ -91,7 +91,8 @@ impl BodySource for UpstreamBody {
     }
 }
 
-/// Records that the response ended with `last_frame` at `now`.
+/// Records that the response ended with `last_frame` at `now`. That ends the *attempt*, which is one try of
+/// the request at one peer.
 fn record_end(request: &mut Request, last_frame: &Frame, now: Instant) {
     if let Frame::Trailers(trailers) = last_frame {
         request.info.record_grpc_status(trailers);

@@ -94,7 +94,8 @@ impl Exchange {
         let part = tokio::select! {
             biased;
             part = P::read_from(&mut self.transport) => part,
-            // After a failed upload the client has unread data waiting, so its connection cannot be watched.
+            // Watching for the client to leave reads from its connection, and takes any data for an error.
+            // After a failed upload the rest of the body may still arrive, so the client is not watched.
             error = request.client_disconnected(), if !has_upload_failed => return Err(error),
         };
         part.map_err(|read_error| self.take_upload_error().unwrap_or(read_error))
@@ -179,8 +180,8 @@ impl Exchange {
         self.write_to_peer(request, chunk.unwrap_or_default(), is_last).await
     }
 
-    /// Writes part of the request's body. This fails only if the client leaves. A failure of the peer ends
-    /// the upload.
+    /// Writes part of the request's body. This returns an error only if the client leaves. If the peer fails,
+    /// the error is kept in `Upload::Failed`, and the result is `Ok`.
     async fn write_to_peer(&mut self, request: &mut Request, chunk: Bytes, is_last: bool) -> Result<()> {
         let write = self.transport.write_body(chunk, is_last);
         let written = match request.session.watch_h2_stream_close() {

@@ -3,7 +3,7 @@
 //! The zone outlives a conf, and the built-in metrics do not expire. Without this, each address that a server
 //! ever had would stay in the scrape.
 //!
-//! A *peer* is one IP address and port of one of an upstream's servers.
+//! A *peer* is one IP address and port of one of an upstream's servers. Each upstream has one `LoadBalancer`.
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -108,6 +108,7 @@ fn cause_a_fault(
 ) {
     std::thread::sleep(Duration::from_millis(random.u64(..300)));
     let victim = random.choice(instance.children()).unwrap();
+    // Of five faults, on average two are kills, two are stops and one is a reload.
     match random.u8(..5) {
         0 | 1 => {
             if is_writer(victim) {
@@ -159,6 +160,7 @@ fn nothing_is_lost_under_random_faults() {
     });
 
     let totals = load.finish();
+    // A dump has the metrics as `shmeter dump` reads them from the zone's file, so it needs no reader.
     wait_until("the expiring series are reclaimed, and no connection is left", || {
         let dump = sandbox.dump();
         dump.with_prefix("brief_total").is_empty()

@@ -97,7 +97,8 @@ fn a_key_too_long_to_store_is_refused() {
 
     dict.set(vec![0; MAX_LENGTH], 1).unwrap();
 
-    // Cut to the 16 bits that a stored length has, the last two lengths would look valid.
+    // A stored length has 16 bits. If the code truncated a length before checking it, the last two would
+    // become 0 and `MAX_LENGTH`, and be accepted.
     for length in [MAX_LENGTH + 1, 65_536, 65_536 + MAX_LENGTH] {
         assert_eq!(dict.set(vec![0; length], 1), Err(InsertError::TooLong));
     }
@@ -119,7 +120,8 @@ fn a_full_zone_refuses_new_keys_but_each_higher_priority_still_has_its_reserve()
             }
             records_created += 1;
         }
-        // The table's own description takes a little of the room.
+        // The records fill the room of this priority. The 200 bytes allow for the zone's description of the
+        // table, which takes a little of that room.
         let room_left = zone.room_for(priority) - records_created * record_size;
         assert!(room_left < 200, "{priority:?}");
         // `free` counts only the space for normal priority, which the first round has filled.

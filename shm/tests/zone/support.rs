@@ -40,6 +40,7 @@ pub fn run_passes(reclaimer: &mut Reclaimer, count: usize) {
     for _ in 0..count {
         // Expiry follows the real clock, so the time to live has to elapse by sleeping.
         std::thread::sleep(Duration::from_millis(2));
+        // The pass fails only if a thread that is using records keeps it waiting for the 30 seconds.
         assert!(reclaimer.pass(Duration::from_secs(30), |_| ()));
     }
 }

@@ -1,4 +1,4 @@
-//! The contract's tests of levels. A level is a gauge: a value that lasts until it is changed.
+//! The tests of levels that every store must pass. A level is a gauge: a value that lasts until changed.
 //!
 //! Hosts write to a level with `set` and `add`. A shipper *claims* windows, which hides them while it ships
 //! them, and then *acks* the claim, which deletes them. Before claiming a window it sends a `hold`, which
@@ -8,12 +8,16 @@
 //! The first argument of `set`, `add` and `hold`, and of the cells `written`, `moved` and `carried`, is the
 //! start of a window. The second is a value. `Series`, below, explains the fields of a series.
 //!
-//! A *cell* is what one series holds in one window. It is `written` if a write was aimed at that window,
-//! `moved` if a write was aimed at a closed window and landed there, and `carried` if a hold filled it.
-//! A window is *closed* to writes if it starts before the metric's *watermark*, a time that claims raise.
+//! A claim raises the metric's *watermark*, a time before which windows are *closed* to writes, because they
+//! may have shipped. A *cell* is one series' value in one window, and is one of these:
 //!
-//! The store uses a hold's value only if the window is closed or is before `held_through`. Elsewhere the
-//! value is ignored, and most tests pass 0.
+//! - `written`: a write was aimed at this window.
+//! - `moved`: a write was aimed at a closed window, and landed in this one, the first that was open.
+//! - `carried`: a hold filled the window.
+//!
+//! A hold's value is the level that the shipper read, which a later write may have made stale. So the store
+//! works the level out itself, and most tests pass 0. The store uses the value only where it cannot do that:
+//! if the window is closed, or earlier holds have already gone past the window.
 
 use std::time::Duration;
 
@@ -86,6 +90,8 @@ fn a_write_starts_a_series_even_among_the_cells_of_a_dropped_one(fixture: &Fixtu
     assert_series(fixture, Series::started(20, 5.0));
 
     fixture.set(30, 7.0);
+    // Dropping a series deletes its fields and leaves its cells. The next add shifts those cells, while the
+    // value of the new series starts from 0.
     fixture.store.drop_levels(METRIC, &[KEY], None).unwrap();
     fixture.add(20, 1.0);
     fixture.assert_cells(&[written(20, 6.0), written(30, 8.0)]);
@@ -193,6 +199,7 @@ fn writes_never_advance_held_through_and_holds_never_change_the_value(fixture: &
     );
 
     fixture.hold(20, 0.0);
+    // Adding 0 is a write that changes no level, so any change in the series would be a side effect.
     fixture.add(10, 0.0);
     fixture.assert_cells(&[written(10, 1.0), carried(20, 1.0), written(30, 2.0)]);
     assert_series(
@@ -212,6 +219,7 @@ fn a_write_before_the_first_cell_moves_held_through_back(fixture: &Fixture<'_>) 
 }
 
 fn an_add_to_an_expired_level_starts_from_zero(fixture: &Fixture<'_>) {
+    // `hold_for` is the gauge's expiry: how long its level lasts without a write.
     let add_with_expiry_after_20 = |window, delta| {
         let add = LevelWrite::new(address(window), LevelMode::Add, delta).hold_for(Duration::from_millis(20));
         fixture.store.set_level(&[add], None).unwrap();
@@ -233,7 +241,8 @@ fn an_add_to_an_expired_level_starts_from_zero(fixture: &Fixture<'_>) {
         Series { value: 1.0, written_at: 90, held_through: 10, carried: 5.0, carried_from: 10 },
     );
 
-    // The level had expired at 60, so that cell starts from 0. The series' value dates from 90, and is kept.
+    // Window 60 is more than 20 ms after the write at 30, so its cell starts from 0. The series' value was
+    // written at 90 and has not expired, so it goes from 1 to 3.
     add_with_expiry_after_20(60, 2.0);
     fixture.assert_cells(&[written(10, 5.0), written(30, 6.0), written(60, 2.0), written(90, 3.0)]);
     assert_series(
@@ -241,7 +250,8 @@ fn an_add_to_an_expired_level_starts_from_zero(fixture: &Fixture<'_>) {
         Series { value: 3.0, written_at: 90, held_through: 10, carried: 5.0, carried_from: 10 },
     );
 
-    // The series' value has expired by 120, but the add still builds on the cell that is there.
+    // The series' value has expired by 120, and restarts at 0 + 4. The cell that the hold put in window 120
+    // does not expire, and becomes 3 + 4.
     fixture.hold(100, 0.0);
     fixture.hold(120, 0.0);
     add_with_expiry_after_20(120, 4.0);
@@ -300,7 +310,8 @@ fn a_hold_carries_the_stored_level_and_not_the_shippers_value(fixture: &Fixture<
 fn a_hold_on_an_unknown_series_does_nothing(fixture: &Fixture<'_>) {
     fixture.increment(20, 1.0);
     fixture.hold(10, 1.0);
-    // Window 20 has a counter's cell (a `total`). The hold is not even refused for meeting that other kind.
+    // Window 20 has a counter's cell (a `total`). For a known series, the store would refuse a hold there,
+    // because the cell is not a level. For an unknown series it does not look at the cell.
     fixture.hold(20, 1.0);
     fixture.assert_cells(&[total(20, 1.0)]);
     assert_eq!(fixture.series(), None);
@@ -365,10 +376,12 @@ fn dropping_series_keeps_their_cells_and_spares_recently_written_series(fixture:
 /// A shipper reads the series, sends their holds, and then claims. A series that starts in the claim's range
 /// after that read has had no holds, so it would be shipped with windows missing.
 fn a_claim_is_refused_if_a_series_has_started_in_its_range_since_the_read(fixture: &Fixture<'_>) {
+    // `sibling` is a second handle on the same store.
     let set_from_another_host = |window, key| {
         let set = LevelWrite::new(address_with_key(window, key), LevelMode::Set, 1.0);
         fixture.sibling.set_level(&[set], None).unwrap();
     };
+    // With `version`, the store can tell at the claim which series have started since this read.
     let read_levels_for_claim_up_to = |end| {
         let version = fixture.store.read_levels(METRIC).unwrap().version;
         ClaimRange::up_to(Millis(end)).levels_as_of(version)
@@ -387,7 +400,7 @@ fn a_claim_is_refused_if_a_series_has_started_in_its_range_since_the_read(fixtur
     set_from_another_host(10, "c");
     assert_eq!(fixture.store.claim(METRIC, range), levels_changed);
 
-    // The refused claims changed nothing.
+    // The refused claims changed nothing: no window is closed, and the cells of all four sets are visible.
     assert_eq!(fixture.watermark(), 0);
     assert_eq!(fixture.rows().len(), 4);
 

@@ -214,11 +214,11 @@ pub(in crate::admin) async fn delete_tenant(
     encoded_name: &[u8],
     query: QueryParameters,
 ) -> Result<Reply, ApiError> {
-    // Like the other usage routes, this one answers 404 if the conf has no `usage` block.
+    // Like the other usage endpoints, this one answers 404 if the conf has no `usage` block.
     state.usage_conf()?;
     let name = decode_tenant_name(encoded_name)?;
-    // `reject_remaining` takes the list of valid parameters, for its error message. This route has no query
-    // parameters, so the message ends in "give none".
+    // `reject_remaining` takes the list of valid parameters, for its error message. This endpoint has no
+    // query parameters, so the message ends in "give none".
     query.reject_remaining("none")?;
 
     let was_removed = state.store.run(move |store| store.remove_tenant(&name)).await?;

@@ -29,8 +29,8 @@ pub(crate) enum Command {
 pub(crate) enum Status {
     /// The worker has started, and is about to accept connections.
     Ready,
-    /// A reader is alive, and so is its thread that reclaims series, unless the reader is already draining.
-    /// Writers send no heartbeats.
+    /// A reader is alive. Until the reader begins to drain, this also means that its thread that reclaims
+    /// series is alive. Writers send no heartbeats.
     Heartbeat,
     /// The worker has received `SIGTERM`, `SIGQUIT` or `SIGINT`.
     ///

@@ -60,7 +60,7 @@ impl Drop for PidFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(ReloadOutcome::path(&self.path));
         // The message is written only to a file that has been removed. If the file stayed, with more than a
-        // pid in it, the next master would refuse to start.
+        // pid in it, the next master would not recognize it as a pid file, and would refuse to start.
         let is_removed = fs::remove_file(&self.path).is_ok();
         if is_removed && let Some(failure) = &self.failure {
             let _ = self.locked_file.write_all(failure.as_bytes());

@@ -22,6 +22,7 @@ fn conf_with_metrics(directives: &str) -> String {
 /// its error, which must be an ordinary refusal and not a death at one of those limits.
 fn check_with_capped_resources(sandbox: &Sandbox) -> String {
     let mut shell = Command::new("sh");
+    // The final `sh` becomes the script's `$0`, so that `$@` is the whole command that follows.
     shell.args(["-c", "ulimit -d 400000 && ulimit -t 20 && exec \"$@\"", "sh"]);
     shell.args([env!("CARGO_BIN_EXE_shmeter"), "-t", "-c"]).arg(sandbox.path("test.conf"));
     stderr_of_failure(&mut shell)

@@ -15,7 +15,8 @@ pub struct PlannedRequest {
     pub expected_status: u16,
 }
 
-/// Returns the series of [`REQUESTS_TOTAL`] for a server that has no name, as in the default conf.
+/// Returns the series of [`REQUESTS_TOTAL`] as a scrape spells it. Its `host` label is empty, because the
+/// server in the default conf has no `server_name`.
 pub fn requests_series(route: &str, method: &str, status: u16) -> String {
     format!(r#"{REQUESTS_TOTAL}{{host="",route="{route}",method="{method}",status="{status}"}}"#)
 }

@@ -1,6 +1,7 @@
 //! Running the same `http` block under nginx and under shmeter, to compare what they do with a request.
 //!
-//! In the text of a conf, `@` stands for the test's own loopback address.
+//! A *sandbox* is one test's own folder and loopback address. When the sandbox writes a conf, it replaces `@`
+//! with that address.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -6,6 +6,6 @@ mod routes;
 mod viewing;
 
 /// A `usage` block for these tests. A request names its tenant in the query argument `tenant` or in the
-/// header `X-Tenant`.
+/// header `X-Tenant`. The flow `requests` counts requests, and the query argument `held` sets the stock.
 const USAGE_BLOCK: &str =
     "usage { tenant $arg_tenant$http_x_tenant; stock held { value $arg_held; } flow requests; }";

@@ -26,7 +26,7 @@ fn the_metrics_route_answers_only_get_and_head() {
 
     assert_eq!(client.get("/favicon.ico").status, 404);
     assert_eq!(client.get("/metrics/x").status, 404);
-    // This route exists, but only for DELETE.
+    // This path exists, but only for DELETE.
     assert_eq!(client.get("/api/v1/series").status, 405);
 }
 

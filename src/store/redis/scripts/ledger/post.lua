@@ -5,6 +5,9 @@
 -- for one resource, and a tenant's totals are the sums of its rows. lib/ledger.lua describes the keys, and
 -- defines OVERFLOW, the name under which tenants or resources beyond the limits are metered together.
 --
+-- The files under "Uses" are prepended to this script, and define every name that it does not. `call` is
+-- `redis.call`. `run_once` keeps a resent call from running twice, and reads the first ONCE_ARGS of ARGV.
+--
 -- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
@@ -78,6 +81,7 @@ end
 -- Replaces a resource's stock, unless a newer report is stored, and adjusts the tenant's total.
 -- Returns whether the amount changed, or nil if the total would be too large.
 local function set_stock(tenant, row_field, meter, amount, time)
+  -- A stored report is the amount, a space, and the time, as in "512 1700000000000".
   local old_report = call('HGET', stocks_key(tenant), row_field) or ''
   local old_time = tonumber(old_report:match(' (-?%d+)$') or '') or -INFINITY
   if time < old_time then
@@ -107,6 +111,7 @@ local function apply_posting(first_arg)
 
   local tenant, is_new_tenant = name_within_limit(TENANTS_KEY, posted_tenant, max_tenants, 'ZSCORE', 'ZCARD')
   if is_new_tenant then
+    -- Every tenant has the score 0, so that Redis orders the set by name.
     call('ZADD', TENANTS_KEY, 0, tenant)
   end
   local resource, is_new_resource =
@@ -118,6 +123,7 @@ local function apply_posting(first_arg)
   local apply = is_stock and set_stock or add_to_flow
   local has_changed = apply(tenant, meter .. ':' .. resource, meter, amount, time)
   if has_changed or is_new_resource then
+    -- The next poll for changed tenants will list this one.
     mark_changed(tenant)
   end
 

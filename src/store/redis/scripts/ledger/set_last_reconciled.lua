@@ -1,8 +1,11 @@
 -- Records the last tenant that a reconcile pass over the usage ledger has checked. The next pass, on any
 -- host, continues with the following tenant in name order.
 --
--- A reconcile pass runs on a timer, and checks the totals of a few tenants each time. The last one is stored
--- in the field `place` of the hash at `STATE_KEY`, which holds single values about the ledger as a whole.
+-- A reconcile pass runs on a timer, and checks the totals of a few tenants each time. The last tenant is
+-- stored in the field `place` of the hash at `STATE_KEY`, which holds single values about the whole ledger.
+--
+-- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
+-- and builds `STATE_KEY` from KEYS[1].
 --
 -- Uses:    lib/common.lua, lib/ledger.lua
 -- KEYS[1]: the ledger's key prefix

@@ -1,5 +1,5 @@
--- Defines `run_once`, which makes a script that changes something safe to send again. Comes after
--- lib/common.lua.
+-- Defines `run_once`, which makes a script that changes something safe to send again. A script includes this
+-- file after lib/common.lua, which defines `call` (`redis.call`) and PREFIX (the script's key prefix).
 --
 -- The client resends a call whose reply it did not get, so the same call can arrive twice, or arrive after
 -- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
@@ -35,7 +35,8 @@ end
 
 -- Runs `work` and returns its reply, unless `sender` has made this call, or a later one, before.
 --
--- A repeat of the sender's latest call gets the saved reply. An older call gets an empty list.
+-- A repeat of the sender's latest call gets the saved reply. An older call gets an empty list, since its
+-- reply is no longer kept. The sender's hash has the field `sequence`, and one field for each part's reply.
 local function deduplicate(sender, sequence, ttl_seconds, part, work)
   local sender_key = PREFIX .. 'writer:' .. sender
   local latest_sequence, saved_reply = unpack(call('HMGET', sender_key, 'sequence', part))
