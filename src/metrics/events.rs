@@ -23,7 +23,7 @@ const MAX_FIELD_BYTES: usize = 1000;
 /// [`Metrics::events`](crate::Metrics::events) declares one.
 ///
 /// Events do not appear in scrapes. The events of each type that wait for a [`Flush`](crate::Flush) may take
-/// up about a quarter of the zone. Beyond that, new events of that type are dropped and counted as
+/// up about a fifth of the zone. Beyond that, new events of that type are dropped and counted as
 /// `event_limit` errors.
 ///
 /// ```

@@ -101,7 +101,7 @@ pub struct Recovery {
 /// Identifies one turn to ship a metric. A store remembers the stamp of each metric's latest turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    /// When the turn was taken, by the clock of the host that took it.
+    /// When the turn was taken. This is the `now` that was passed to `take_turn`.
     pub at: Millis,
     /// A UUIDv7 that distinguishes the turn from another with the same time.
     pub token: Uuid,

@@ -77,7 +77,7 @@ impl LedgerConfig {
     /// order, or `None` if the resource no longer exists. It is called:
     ///
     /// - for a resource that is new, or has been [marked](crate::usage::Marks) as needing to be measured
-    /// again;
+    ///   again;
     /// - for each resource of the tenants that are being [reconciled](LedgerConfig::reconcile);
     /// - for each resource of a tenant that is read with [`FlushHandle::tenant`](crate::FlushHandle::tenant).
     ///
