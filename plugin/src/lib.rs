@@ -24,6 +24,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! The example uses Pingora's `http_proxy_service`. To count open connections as well, call `into_service` on
+//! the wrapped proxy instead.
+//!
 //! The metrics are written to the *zone*, a memory-mapped file that outlives the process. [`Embedded`] adds
 //! the metrics that a [`Conf`] declares, and a *reader*: a Pingora service that answers scrapes, removes
 //! expired series, and flushes counts to a store.

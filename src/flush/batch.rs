@@ -109,6 +109,7 @@ mod tests {
 
     fn append(journal: &Journal, delta: Delta) {
         let change = Change { metric: Fingerprint::LEDGER, at: Millis(1), key: "[]".into(), delta };
+        // The empty slices are a series' words and its new flushed value. These changes update no series.
         journal.append(&change, &[], &[], &mut Vec::new()).unwrap();
     }
 

@@ -21,14 +21,14 @@ macro_rules! impl_common_methods {
                 self.family.delete(labels)
             }
 
-            /// Removes every series, and returns how many there were. This walks the whole zone. A metric
-            /// without labels gets its one series back at once, at zero.
+            /// Removes every series of this metric, and returns how many there were. This walks the whole
+            /// zone. A metric without labels gets its one series back at once, at zero.
             pub fn reset(&self) -> usize {
                 self.family.delete_where(|_series| true)
             }
 
-            /// Removes each series for whose label values `should_keep` returns `false`, and returns how
-            /// many were removed. This walks the whole zone.
+            /// Removes each series of this metric for whose label values `should_keep` returns `false`, and
+            /// returns how many were removed. This walks the whole zone.
             pub fn retain(&self, mut should_keep: impl FnMut(&[String]) -> bool) -> usize {
                 self.family.delete_where(|series| {
                     let values: Vec<String> = $crate::metrics::labels::label_values(series).collect();

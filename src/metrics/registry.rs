@@ -73,6 +73,7 @@ impl Metrics {
         // A scraper computes the other built-in metrics itself, and reads their prefix from the zone. The
         // prefix is stored in the name of a table (a named set of records) that stays empty. `Error::NoRoom`
         // must name a metric, so if the table does not fit, the error names one of the computed metrics.
+        // The `None` gives the table no expiry time.
         if declarations.declare_table(&TableKind::Prefix(prefix.into()), None).is_err() {
             return Err(Error::NoRoom { metric: self_metrics::SERIES.name(prefix) });
         }

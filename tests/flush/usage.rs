@@ -240,6 +240,7 @@ fn a_damaged_key_harms_no_other_tenant_and_a_renamed_host_is_listed_once() {
     // The argument is extra lines for `redis.conf`, of which this Redis needs none.
     let redis = Redis::start("");
     let mut metered = MeteredHost::start(fleet.flush_without_sink(redis_store(&redis)));
+    // This stops the reader, so the writes below wait in the zone for the renamed reader.
     metered.host.hand_over();
 
     // This stores a string where the ledger expects the hash of `b`'s totals, so the write to `b` is refused.

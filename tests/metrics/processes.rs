@@ -103,6 +103,7 @@ fn write_around_expiry(writer: &Writer) {
 
     let mut schedule = Vec::new();
     for series in 0..RACING_SERIES {
+        // Steps of 20 microseconds spread the 2,000 series' pauses over those 40 ms.
         let pause = EXPIRE + Duration::from_micros(series * 20);
         for round in 0..WRITES_PER_SERIES {
             schedule.push((pause * round, series));

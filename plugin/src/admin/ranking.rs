@@ -77,6 +77,7 @@ impl MeterRanking {
     fn add_page(&mut self, tenants: &[Tenant]) {
         for tenant in tenants {
             let name = &self.meter.name;
+            // A conf cannot give a flow and a stock the same name, so the name alone finds the meter.
             let amount = tenant.flows.get(name).or_else(|| tenant.stocks.get(name)).copied().unwrap_or(0);
             if amount > 0 {
                 self.total = self.total.saturating_add(amount);

@@ -51,7 +51,7 @@ impl UsageMeters {
             }
             let amount = match &rule.value {
                 Some(value) => value.evaluate_whole(scope),
-                // A flow without a `value` counts requests.
+                // A flow without a `value` counts requests. The conf refuses a stock without one.
                 None => Some(1.0),
             };
             let Some(amount) = amount else { continue };

@@ -19,7 +19,8 @@ use crate::config::Conf;
 use crate::supervisor::pid_file::RunningMaster;
 use crate::supervisor::{ProxyDefinition, logger, master, worker};
 
-/// Where the conf is looked for, in order, if `-c` is not given.
+/// Where the conf is looked for, in order, if `-c` is not given. The first path is relative to the working
+/// directory.
 const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter.conf"];
 
 /// Runs the command that the process's arguments name. `proxy` says which proxy the writers run: the built-in

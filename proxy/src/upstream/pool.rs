@@ -29,8 +29,10 @@ pub(super) struct PoolKey {
     pub(super) tls_hash: Option<u64>,
 }
 
-/// A bounded set of idle connections. Only one thread uses a pool, so the lock is never contended. The lock
-/// exists because the task that runs `sweep` shares the state, and `tokio::spawn` requires a `Send` task.
+/// A bounded set of idle connections.
+///
+/// The state is shared with the task that runs `sweep`. `tokio::spawn` requires that task to be `Send`, which
+/// rules out `Rc<RefCell<_>>`. The task runs on the pool's own thread, so the lock is never contended.
 pub(super) struct ConnectionPool(Arc<Mutex<PoolState>>);
 
 struct PoolState {

@@ -222,6 +222,7 @@ fn concurrent_recoveries_release_each_old_claim_once(fixture: &Fixture<'_>) {
     // No claim is old enough yet.
     assert_eq!(fixture.store.recover(METRIC, RECOVER_AFTER).unwrap(), Recovery::default());
 
+    // With a minimum age of zero, every claim is old enough.
     let [first, second] = std::thread::scope(|scope| {
         let threads = [fixture.store, fixture.sibling]
             .map(|store| scope.spawn(move || store.recover(METRIC, Duration::ZERO).unwrap()));

@@ -1,14 +1,14 @@
 //! [`RedisStore`], the store that keeps windows and the usage ledger in Redis, where a fleet of hosts can
 //! share them.
 //!
-//! Each call on the store runs one or more Lua scripts, which are in `scripts/`. Redis runs a script
-//! atomically, so hosts need no locks. The modules, from the top down:
+//! The store's methods work by running Lua scripts, which are in `scripts/`. A *call* is one request to Redis
+//! to run a script. Redis runs a script atomically, so hosts need no locks. The modules, from the top down:
 //!
 //! - `options` opens a store, and `store` and `ledger` implement the `Store` and `Ledger` traits.
-//! - `writing` sends a batch of writes, and `paging` reads in pages. Each may run several scripts for a call.
+//! - `writing` sends a batch of writes, and `paging` reads in pages. Each may take several calls.
 //! - `claims` sets data aside while one host ships it, and then deletes it or puts it back.
-//! - `session` names the keys, and numbers the calls so that each takes effect once.
-//! - `router` gets each call to the right server, and sends it again until it is answered.
+//! - `session` names the keys, and numbers the calls so that a resent call does not take effect twice.
+//! - `router` gets each call to the right server, and resends an unanswered call until the retry timeout.
 //! - `connector` opens connections to the servers that `url` has parsed.
 //! - `script` assembles the scripts, `call` holds a script together with its arguments, `codec` encodes the
 //!   stored values, and `errors` describes what went wrong.

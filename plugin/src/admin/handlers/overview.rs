@@ -124,6 +124,7 @@ fn route_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<RouteTotals
         let totals = by_route.entry(key).or_default();
         add_saturating(&mut totals.sent_bytes, bytes);
     }
+    // This histogram has no labels but host and route, so a route's totals are copied from its one series.
     for (key, value) in snapshot.series(builtin::REQUEST_DURATION.name, ROUTE_LABELS) {
         let totals = by_route.entry(key).or_default();
         if let Value::Histogram { sum, counts, .. } = value {
@@ -152,6 +153,7 @@ fn upstream_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<Upstream
         add_saturating(&mut totals.errors, server.errors);
         totals.servers.push(server);
     }
+    // This histogram has no label but `upstream`, so an upstream's totals are copied from its one series.
     for ([upstream], value) in snapshot.series(builtin::UPSTREAM_DURATION.name, ["upstream"]) {
         let totals = by_upstream.entry(upstream).or_default();
         if let Value::Histogram { sum, counts, .. } = value {

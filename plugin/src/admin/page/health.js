@@ -153,7 +153,8 @@ function healthAlerts(state) {
     const subject = servers.length > 1 ? "Servers are" : "A server is";
     alerts.push({ color: "amber", text: `${subject} down: ${listFirstFew(servers)}.` });
   }
-  // The keys are "METRIC (REASON)" for each write error whose count has risen recently.
+  // The keys are "METRIC (REASON)" for each write error whose count has risen recently. A write
+  // "overflows" if there is no room for its own series, and so it goes to the metric's overflow series.
   if (state.recentWriteErrors.size > 0) {
     const names = [...state.recentWriteErrors.keys()].sort();
     alerts.push({ color: "amber", text: `Writes are dropped or overflow: ${listFirstFew(names)}.` });

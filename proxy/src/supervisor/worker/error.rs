@@ -1,5 +1,8 @@
 //! The errors that end a worker process. The worker sends the error's message to the master, which logs it or
 //! gives it as the reason why a start, a reload or a shutdown has failed.
+//!
+//! The message travels on the control socket. So it does not reach the master if the error comes before that
+//! socket is set up, as `NotStartedByMaster` does, or after the socket has closed, as `MasterGone` does.
 
 use std::io;
 

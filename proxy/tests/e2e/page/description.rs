@@ -108,12 +108,14 @@ impl Recorder<'_> {
     /// Returns the differences between the recording and the sandbox's `openapi.json`, one on each line.
     fn differences_from_description(&self) -> String {
         std::fs::write(self.sandbox.path("exchanges.json"), json!(self.exchanges).to_string()).unwrap();
+        // The arguments are the script, a Python module that it needs, and that module's Debian package.
         stdout_of(&mut self.sandbox.python("check_openapi.py", "jsonschema", "python3-jsonschema"))
     }
 }
 
 #[test]
 fn every_response_is_described_and_every_described_response_occurs() {
+    // The ledger's flows start again from zero at midnight UTC, so this waits if midnight is near.
     avoid_midnight();
     let sandbox = Sandbox::new();
     // The argument is extra lines for `redis.conf`, of which this Redis needs none.

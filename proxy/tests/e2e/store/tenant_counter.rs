@@ -20,6 +20,7 @@ pub fn send_requests(sandbox: &Sandbox, count: u32) {
 /// Returns the counter's total in the store, over all tenants and windows, or `None` if the API
 /// answers with an error.
 pub fn stored_total(sandbox: &Sandbox) -> Option<f64> {
+    // An empty `by` groups by no label, which adds up all series. `step=all` adds up all windows.
     let answer = sandbox.api("query?metric=c&by=&step=all");
     let rows = answer["rows"].as_array()?;
     Some(rows.iter().map(|row| row["value"].as_f64().unwrap()).sum())

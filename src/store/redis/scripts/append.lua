@@ -5,7 +5,8 @@
 --          client resends from appending twice.
 -- KEYS[1]: the metric's key prefix, from which lib/common.lua builds the key names
 -- ARGV:    `ONCE_ARGS` values for `run_once`, and then one argument for each packed record. A record starts
---          with its time as a little-endian f64. Only the client reads the rest.
+--          with its time as a little-endian f64. Only the client reads the rest. The client
+--          (src/store/batch.rs) sends at least one record in a call, and at most `MAX_PART_SIZE`.
 -- Returns: an empty list. The client expects every write script to list the operations that it refused, and
 --          this script refuses none.
 return run_once(function()

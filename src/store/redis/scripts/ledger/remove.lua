@@ -27,6 +27,7 @@ return run_once(function()
   end
 
   for _, total_field in ipairs(total_fields) do
+    -- The tenant's totals have a field `stock:METER` for each stock. The other fields are left alone.
     local meter = total_field:match('^stock:(.*)')
     if meter then
       local row_field = meter .. ':' .. resource
