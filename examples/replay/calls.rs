@@ -2,7 +2,8 @@
 //! one `op`, with `?` after those that are optional. Times and durations are in milliseconds.
 //!
 //! A *trace* is a file of recorded store calls, with one JSON object per line. Each `op` is a method of
-//! `Store`, whose documentation specifies it.
+//! `Store`, whose documentation specifies it. The `None` that the writes pass is the batch's id, which only a
+//! caller that resends batches needs.
 //!
 //! - A *level* is a gauge's value.
 //! - A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them or

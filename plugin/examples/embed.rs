@@ -7,8 +7,8 @@
 //! The server listens on the first address, and passes every request to the second. The conf says which
 //! metrics to keep, and where to serve them.
 //!
-//! Any further arguments are Pingora's own. So you can replace a running server, and lose no count, by
-//! starting another with `--upgrade` and sending `SIGQUIT` to the first.
+//! Any further arguments are Pingora's own. So you can replace a running server by starting another with
+//! `--upgrade` and sending `SIGQUIT` to the first. The new server carries on with the counts in the zone.
 
 use std::error::Error;
 use std::net::SocketAddr;

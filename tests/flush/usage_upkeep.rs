@@ -1,6 +1,7 @@
 //! The usage ledger's background work: reconciling, measuring and forgetting.
 //!
-//! - *Reconciling* checks the tenants, a few in each *pass*, for errors, which are called *drift*.
+//! - *Reconciling* checks a few tenants in each *pass*. It compares a tenant's totals with the sum of its
+//!   resources, and its stocks with a new measurement if there is a callback. A difference is called *drift*.
 //! - A *resource* is a part of a tenant's usage that is counted separately. It is `""` where it does not
 //!   matter.
 //! - *Measuring* runs the application's callback for a resource's stocks. A *mark* asks for a resource to be
@@ -77,18 +78,21 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
                 Ok(Some(vec![1]))
             };
             // The store refuses a turn soon after the previous one. This replaces the previous reader's turn
-            // with one dated 1970, so that the new reader is granted its own.
+            // with one dated 1970, so that the new reader is granted its own. `Duration::ZERO` is the least
+            // gap from the previous turn, so this request cannot be refused.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
             let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
             metered.host.start_reader(fleet.flush_without_sink(store.handle()).usage(ledger));
             wait_until("the pass has run", || measured_tenants.lock().len() >= 3 * pass);
+            // Reading a page flushes, and waits for any measurements that are queued. The page is not needed.
             metered.page(UsageQuery::new());
             metered.host.wait_until_idle();
             metered.host.finish();
         }
 
-        // The reader that ran before the loop also made a pass. That pass checked tenant 0 if the tenants had
-        // been flushed by then, in which case the order starts at 1.
+        // The reader that ran before the loop also made a pass, which at the default pace covers one of ten
+        // tenants. It checked tenant 0 if the tenants had been flushed by then, in which case the order
+        // starts at 1.
         let order = measured_tenants.lock().concat();
         assert!(order == "012345678901" || order == "123456789012", "{order}");
         assert_eq!(metered.drift(), 0.0);
@@ -275,6 +279,7 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
     let fleets = [Fleet::default(), Fleet::default()];
     let stores = [fleets[0].memory_store(), redis_store(&redis)];
     for (fleet, store) in fleets.iter().zip(stores) {
+        // `keep` is how long the ledger keeps past days, and idle tenants that hold no stock.
         let ledger = fast_reconcile().keep(Duration::from_secs(DAY_SECONDS as u64));
         let metered = MeteredHost::with_ledger(fleet.flush_without_sink(store), ledger);
         let first_day =
@@ -284,6 +289,8 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
             metered.bytes.report(tenant, resource, bytes);
         }
         metered.host.flush();
+        // `busy` is used again 60 seconds into the second day. When the third day starts, it has therefore
+        // been idle for less than `keep`.
         fleet.set_time_and_flush(DAY_SECONDS + 60, &metered.host);
         metered.add_requests(["busy"]);
         metered.host.flush();

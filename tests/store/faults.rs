@@ -12,7 +12,8 @@
 //! `redis.conf`.
 //!
 //! - A *claim* hides windows or records (events) while they are being shipped, until an *ack* deletes them.
-//! - A *recovery* puts back the claimed data of hosts that are presumed dead.
+//! - A *recovery* puts back the claimed data of hosts that are presumed dead. `recover` takes the least age
+//!   of the claims to put back, so `Duration::ZERO` covers them all.
 //! - A *level* is a gauge's value.
 //! - A *format check* is the extra request in which a store reads its namespace's format version after it has
 //!   connected.

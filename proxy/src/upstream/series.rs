@@ -14,8 +14,8 @@ use shmeter_pingora::builtin;
 use super::balancer::LoadBalancer;
 use crate::http::ServiceContext;
 
-/// Removes the series of the upstreams and servers that are not in the conf. The master calls this after a
-/// reload.
+/// Removes the series of the upstreams and servers that are not in the conf. The master calls this at the
+/// start and after a reload.
 pub(super) fn remove_unconfigured(
     context: &ServiceContext,
     balancers: &[Arc<LoadBalancer>],

@@ -75,6 +75,7 @@ impl<'a> Memory<'a> {
         key: &K,
         spec: RecordSpec<'_>,
     ) -> Result<Upserted<'a>, InsertError> {
+        // Every key has a head in a valid layout, so this error only takes the place of a panic.
         let head = self.head(table, key).ok_or(InsertError::Full)?;
         let find_and_touch = |first| self.touch(self.search_chain(first, table, key)?);
 

@@ -33,8 +33,8 @@ const SETTLED: i64 = 2;
 /// Before a reader claims a gauge, it copies each series' value into the windows that had no write. A new
 /// series has started since then, and would ship with windows missing, so no claim was taken.
 const LEVELS_CHANGED: i64 = 3;
-/// A release could not put back a *cell*, which is what one series holds in one window. A code for the reason
-/// follows.
+/// A release could not put back a *cell*, which is what one series holds in one window. That happens if the
+/// window has a cell for that series again, and the two cannot be combined. A code for the reason follows.
 const REFUSED: i64 = 4;
 
 /// The two ways to settle a claim.

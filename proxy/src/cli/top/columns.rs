@@ -17,7 +17,8 @@ const MIN_NUMBER_WIDTH: usize = 6;
 /// The minimum width of a column of sizes, such as `1.23 KiB`.
 const MIN_BYTES_WIDTH: usize = 8;
 
-/// Returns the columns of the table of routes. The `HOST` column is left out if no route has a host.
+/// Returns the columns of the table of routes. The `HOST` column is left out if no route has a `host`
+/// label, which comes from its server's `server_name`.
 pub(super) fn route_columns(rows: &[Row<'_, RouteTotals>]) -> Vec<Column> {
     let mut columns = Vec::new();
     if rows.iter().any(|row| !row.totals.host.is_empty()) {

@@ -9,6 +9,7 @@ use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 fn a_body_past_the_limit_is_refused() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf { server: "client_max_body_size 10;", ..DEFAULT_CONF });
+    // `&[]` is the request's extra headers, of which there are none.
     let status_of_post =
         |length: usize| sandbox.client().request("POST", "/", &[], &vec![b'x'; length]).status;
     assert_eq!(status_of_post(10), 200);
