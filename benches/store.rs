@@ -8,6 +8,9 @@
 //! - A *record* is a single event.
 //! - A host *claims* cells or records in order to ship them. It then settles the claim: *ack* deletes the
 //!   data, and *release* puts it back. *Recover* releases the claims of hosts that have died.
+//!
+//! Where a call of the store ends in `None`, it goes without an option: a batch's id for a write, a series'
+//! key for `read_windows`, a limit for reading or claiming records, and a cut-off time for `drop_levels`.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -138,7 +141,8 @@ impl Bench {
         assert_eq!(claim.rows.len() + claim.records.len(), BACKLOG);
         self.measure("release", |store| store.release(&claim.ticket));
 
-        // This claim is left unsettled, as if its host had died.
+        // This claim is left unsettled, as if its host had died. `recover` releases the claims that have
+        // reached the given age, so with an age of zero it releases this one at once.
         let _abandoned = claim_backlog(&self.store).unwrap();
         self.measure("recover", |store| store.recover(METRIC, Duration::ZERO));
 

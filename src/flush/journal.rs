@@ -470,6 +470,7 @@ mod tests {
     }
 
     fn append(journal: &Journal, key: &str) {
+        // The empty slices are the series' words and its new flushed words: this change updates no series.
         journal.append(&change(key), &[], &[], &mut Vec::new()).unwrap();
     }
 

@@ -195,6 +195,8 @@ impl Sender {
 
     /// Tells the shipper, and whoever has asked for an immediate flush, that a barrier has been passed.
     fn publish_passed(&mut self, barrier: Barrier) {
+        // An incomplete checkpoint has left changes in their series, so it serves no request. It has a
+        // barrier only under lasting overload, when its windows must ship anyway, or none ever would.
         if barrier.is_complete {
             self.context.flush_metrics.set_flushed_through(barrier.time);
             self.context.journal.set_requests_served(barrier.requests_seen);

@@ -11,8 +11,9 @@
 //!    named in [`Spec::keep`](crate::Spec::keep), and its other labels are empty.
 //! 3. Write to the overflow series whose labels are all empty. The zone reserves room for that one.
 //!
-//! So the sum over a metric's series stays right even when there is no room for the detail. No write
-//! returns an error. One that cannot be made as asked is counted in `shmeter_metric_errors_total`.
+//! So the sum over a metric's series stays right even when there is no room for the detail, unless that
+//! reserve is full too, in which case the write is dropped. No write returns an error. One that cannot be
+//! made as asked is counted in `shmeter_metric_errors_total`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -49,8 +49,8 @@ impl Metrics {
 
     /// Removes the series of `metric` that match all of `labels`, and returns how many it removed.
     ///
-    /// Each of `labels` is a label's name and value. With none, this removes every series. The pair
-    /// `("overflow", "true")` matches only overflow series, and `("overflow", "")` only the others.
+    /// Each of `labels` is a label's name and value. With none, this removes all of the metric's series. The
+    /// pair `("overflow", "true")` matches only overflow series, and `("overflow", "")` only the others.
     ///
     /// This walks the whole zone.
     pub fn delete(&self, metric: &str, labels: &[(&str, &str)]) -> Result<usize, Error> {

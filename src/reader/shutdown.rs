@@ -1,8 +1,8 @@
-//! Stopping a flush without losing anything, and without hanging on a store or a sink that does not answer.
+//! Stopping a flush without hanging on a store or a sink that does not answer.
 //!
 //! Changes that are still in the zone are safe, since the zone outlives the process. The rows in a memory
 //! store are not. They must either be shipped to the sink or handed over to the next reader, and the
-//! [`StopMode`] says which.
+//! [`StopMode`] says which. If the shipment or the handover fails, the rows are lost and `stop` says so.
 //!
 //! - The *journal* is the zone's queue of changes that wait for the store.
 //! - The *sender* is the thread that takes the journal's changes to the store.
@@ -49,6 +49,7 @@ pub(super) fn takeover_timeout(pipeline: &FlushPipeline, mode: StopMode) -> Opti
         StopMode::HandOver => None,
         // If the predecessor is saving its memory store, only this reader is left to ship it.
         StopMode::Finish if pipeline.handover_file.is_some() => Some(PREDECESSOR_TIMEOUT),
+        // Without a handover file, there is no saved store to wait for.
         StopMode::Finish => Some(Duration::ZERO),
     }
 }
@@ -163,7 +164,8 @@ fn leave_usage_ledger(pipeline: &FlushPipeline) {
     if pipeline.context.usage.is_some()
         && let Some(ledger) = pipeline.store.usage_ledger()
     {
-        // After a failure the host stays listed, as it would after a crash.
+        // `None`, in place of the time through which the host has flushed, removes the host. After a failure
+        // the host stays listed, as it would after a crash.
         let _ = ledger.set_instance(&pipeline.context.settings.instance, None);
     }
 }

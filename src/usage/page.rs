@@ -1,8 +1,8 @@
 //! The request and the answer types for reading the usage ledger.
 //!
 //! A poller is a program, such as a billing system, that reads the ledger from time to time. In one poll, it
-//! reads one or more pages of tenants. The answer types are serialized in the HTTP API, so the names and the
-//! order of their fields must not change.
+//! reads one or more pages of tenants. Applications may serialize `Instance`, `Tenant` and `Resource`, so the
+//! names and the order of their fields must not change. The HTTP API copies a `Page` into types of its own.
 //!
 //! A *meter* is one named flow or stock, such as `requests`. A *resource* is a part of a tenant's usage that
 //! is counted separately, such as one bucket of files.
@@ -102,7 +102,8 @@ pub struct Instance {
     pub flushed_through: Millis,
 }
 
-/// What a tenant has used. There is an amount for each meter that this host declares, even if it is 0.
+/// What a tenant has used, on all hosts together. There is an amount, even if it is 0, for each meter that is
+/// declared on the host that answers the query. Any other meters in the ledger are left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Tenant {

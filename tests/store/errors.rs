@@ -20,7 +20,7 @@ use crate::support::{METRIC, address, claim_all_windows, open_store};
 /// A password that no error may show.
 const SECRET: &str = "s3cr3t";
 
-/// Adds 1 to a counter's total in the window that starts at 10 ms.
+/// Adds 1 to the total of the series `k` in the window that starts at 10 ms, in a batch with no id.
 fn try_write(store: &RedisStore) -> Result<Receipt> {
     store.increment(&[Increment::new(address(10, "k"), 1.0)], None)
 }
@@ -86,6 +86,7 @@ fn a_full_redis_refuses_writes_entirely_but_still_allows_shipping() {
     // getting the right to ship the metric (`take_turn`), taking its windows (the claim), and deleting them
     // (`ack`).
     store.set_level(&[LevelWrite::new(address(20, "level"), LevelMode::Hold, 1.0)], None).unwrap();
+    // The last two arguments are the time, and the least gap between this turn and the previous one.
     assert!(matches!(store.take_turn(METRIC, Millis(0), Duration::ZERO), Ok(TurnAnswer::Granted(_))));
     let claim = claim_all_windows(&store);
     // The rows are the total and the gauge in window 10, and the gauge in window 20.

@@ -175,7 +175,7 @@ impl Parser<'_> {
     }
 
     /// Returns the files that an `include` names. A glob may match no file, but a plain path must exist, as
-    /// in nginx.
+    /// in nginx. A relative path starts at the main file's folder, whichever file has the `include`.
     fn included_paths(&mut self, pattern: &Word) -> Result<Vec<PathBuf>> {
         let is_glob = pattern.text().contains(['*', '?', '[']);
         if !is_glob {

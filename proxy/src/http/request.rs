@@ -15,7 +15,7 @@ use shmeter_pingora::vars::Scope;
 
 use super::filter::ResponseFilter;
 
-/// How long a client may leave a response unread, or pause in sending a body that the proxy is waiting for.
+/// How long a client may leave a response unread, or pause in sending a body that `read_whole_body` reads.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Creates the error that ends a request with `status`, and then closes the connection.
@@ -23,8 +23,8 @@ pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
     Error::new(ErrorType::HTTPStatus(status.as_u16()))
 }
 
-/// The settings of a location that the pipeline itself, and no handler, applies to each request. The
-/// *pipeline* is the code that takes a request through its phases and sends the response.
+/// The settings of a location that apply to each of its requests, whichever handler answers. The *pipeline*
+/// applies them, which is the code that takes a request through its phases and sends the response.
 #[derive(Default)]
 pub(crate) struct RequestSettings {
     /// The value of `$route`.
@@ -134,7 +134,9 @@ impl Request {
     /// Returns the next chunk of the body, or `None` at the body's end. Cancelling the call loses no data.
     ///
     /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. This method
-    /// sets no timeout, so an HTTP/2 client may pause for any length of time, as a gRPC stream does.
+    /// sets no timeout of its own. Pingora times out an HTTP/1 read after 60 seconds, unless that has been
+    /// turned off for an upgrade. It has no such timeout for HTTP/2, so an HTTP/2 client may pause for any
+    /// length of time, as a gRPC stream does.
     pub(crate) async fn read_body_chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = self.session.read_request_body().await.map_err(|error| error.into_down())?;
         if !self.session.was_upgraded() {

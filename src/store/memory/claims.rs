@@ -98,7 +98,9 @@ pub(super) fn remove_claim(state: &mut MetricState, ticket: &Ticket) -> Result<C
     state.claims.remove(&ticket.id).ok_or_else(|| StoreError::Settled(ticket.clone()))
 }
 
-/// Puts a claim's data back. If a cell cannot be put back, the claim stays open with all that is left.
+/// Puts a claim's data back. A cell cannot be put back if its window has gained a cell of the same series
+/// with which it does not merge, because their kinds differ or the result would not be finite. The claim then
+/// stays open with all that is left, so that none of it is lost.
 pub(super) fn release(state: &mut MetricState, ticket: &Ticket) -> Result<()> {
     let ClaimedData { mut windows, records } = remove_claim(state, ticket)?;
     state.queue.extend(records);

@@ -219,6 +219,7 @@ impl Store for MemoryStore {
         }))
     }
 
+    /// Unlike `read_pending`, this includes the records in unsettled claims, as they have not been acked.
     fn count_pending(&self, metric: &str) -> Result<u64> {
         Ok(self.read_metric(metric, |state| {
             let claimed: usize = state.claims.values().map(|claimed| claimed.records.len()).sum();

@@ -14,8 +14,9 @@
 //! - An *announcement* is a metric's entry in the store's list of metrics, through which any host can find
 //!   and ship the metric.
 //!
-//! A call whose reply is lost is sent again. A *numbered* call carries a sequence number, by which its script
-//! recognises the repeat, so that the call takes effect only once.
+//! A script call whose reply is lost is sent again, for as long as `RedisOptions::patience` allows. A
+//! *numbered* call carries a sequence number, by which its script recognises the repeat, so that the call
+//! takes effect only once.
 
 use std::ops::Range;
 use std::time::Duration;

@@ -23,6 +23,7 @@ pub fn start(upstream: SocketAddr) -> Server {
     let mut command = Command::new(env::current_exe().unwrap());
     command.env(LISTEN_VARIABLE, addresses.plain.to_string());
     command.env(UPSTREAM_VARIABLE, upstream.to_string());
+    // The empty string is the text of the conf file, which this proxy does not read.
     Server::start(command, "", addresses)
 }
 

@@ -12,7 +12,9 @@
 //! In the *handover file*, an exiting reader saves the in-memory store for the next reader to load. The
 //! conf's *snapshot* holds the text of the conf's files as the master read them.
 //!
-//! Both ends are always the same executable, so this protocol may change freely between versions.
+//! The master starts each worker from `/proc/self/exe`, which is the master's own executable even if the file
+//! on disk has been replaced. Both ends are thus the same build, so this protocol may change freely between
+//! versions.
 
 mod descriptors;
 mod messages;

@@ -1,8 +1,8 @@
 //! Requests from HTTP/2 clients that the proxy passes to an HTTP/1 server.
 //!
 //! The proxy reads a *short* request whole, and sends it to the server in one write. It *streams* a request
-//! whose body is over 16 KiB or of unknown length, and one that is a `HEAD`, an upgrade, or has `Expect`. The
-//! two ways must behave alike.
+//! whose body is over 16 KiB or of unknown length, and one that is a `HEAD`, an upgrade, or has `Expect` (see
+//! `can_be_buffered` in `proxy/src/upstream/forward.rs` for why). The two ways must behave alike.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. The mock upstream acts on the end
 //! of a request's path: `/echo` returns the request as the body, and `/hang` is never answered.

@@ -63,6 +63,7 @@ fn start_prometheus(sandbox: &Sandbox) -> Prometheus<'_> {
     let settings = read_repo_file("conf/prometheus.yml")
         .replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"))
         .replace("15s", "500ms");
+    // The last argument is extra command-line flags, of which this Prometheus needs none.
     Prometheus::with_settings(sandbox, &settings, &[])
 }
 
