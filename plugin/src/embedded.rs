@@ -42,7 +42,9 @@ const READER_SERVICE_NAME: &str = "shmeter reader";
 /// ```
 ///
 /// During Pingora's graceful upgrade, the old and the new process write to the same zone, and the new process
-/// takes over the reader's socket. So no count is lost, and no scrape is refused.
+/// takes over the reader's socket. So the zone loses no count, and no scrape is refused. A store that is kept
+/// in memory, as it is by default, is not passed to the new process. The old process ships that store's rows
+/// if the conf has a sink, and whatever it does not ship is lost.
 pub struct Embedded {
     conf: &'static Conf,
     metrics: Metrics,

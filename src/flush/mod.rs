@@ -9,6 +9,9 @@
 //! store does not delay reclaim. This module has the first two steps. [`crate::ship`] has the third, and
 //! [`crate::reader`] starts and stops the threads.
 //!
+//! "Exactly once" has two exceptions. A change that the store refuses, such as an infinite sum, is dropped.
+//! And if a reload changes the Redis address after a lost reply, a change can count on both servers.
+//!
 //! # Terms
 //!
 //! - The **active reader** is the process that holds the zone's reclaimer lock. Only it flushes. Other

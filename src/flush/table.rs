@@ -74,8 +74,8 @@ impl FlushedTable {
         })
     }
 
-    /// Whether `current`, the zone's present description of the table, still matches the description that
-    /// this `FlushedTable` was made from.
+    /// Whether `current`, the table as the zone lists it now, still matches the `TableInfo` that this
+    /// `FlushedTable` was made from.
     pub(super) fn is_up_to_date(&self, current: &TableInfo) -> bool {
         self.info.name == current.name
             && self.info.tracking == current.tracking

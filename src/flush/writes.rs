@@ -170,6 +170,7 @@ impl<'a> Writes<'a> {
         let receipt = store.append(&appends, Some(id))?;
         collect_refusals(&self.events, receipt, &mut refused);
 
+        // These calls need no `id`. Ending a series removes it, so a repeat finds nothing left to end.
         for end in &self.gauge_ends {
             match end.value {
                 EndScope::Series => levels::end_series(store, &end.metric.schema, &end.key, end.window)?,

@@ -137,7 +137,7 @@ fn is_valid_resolution(resolution: Duration) -> bool {
     is_whole_millis && (1..=MAX_TIME).contains(&duration_to_millis(resolution))
 }
 
-/// Returns whether `field` has at most `max_depth` levels of lists and maps.
+/// Returns whether the lists and maps in `field` are nested at most `max_depth` deep.
 fn is_nested_at_most(field: &Field, max_depth: usize) -> bool {
     match field {
         Field::List(_) | Field::Map(_) if max_depth == 0 => false,

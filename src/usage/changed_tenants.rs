@@ -89,6 +89,7 @@ impl ChangedTenants {
         // again in the meantime moves to that end, and would otherwise be missed.
         loop {
             let changes = ledger.changed_tenants(self.read_through)?;
+            // This page is one of the ledger's own, in order of change, and not one of the poll's.
             let is_last_page = changes.len() != CHANGES_PAGE_SIZE;
             self.read_through = match changes.last() {
                 // Always moving on by at least one keeps a damaged ledger from causing an endless loop.

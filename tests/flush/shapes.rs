@@ -142,8 +142,11 @@ fn a_gauge_ends_with_its_flush_its_resolution_or_its_instance_and_a_reload_does_
     // it ends, even without a write. In the window of the renaming, it has a row under each instance name.
     fleet.set_time_and_flush(360, &host);
     fleet.expect_total("renamed", "value", 7.0);
+    // `unflushed` has rows for minutes 0 and 1.
     fleet.expect_total("unflushed", "value", 2.0);
+    // `coarser` has two rows of one minute, and then two rows of two minutes under each instance name.
     fleet.expect_total("coarser", "value", 6.0);
+    // `expiring` has three rows under each name, because the renaming sends its value again as a new series.
     fleet.expect_total("expiring", "value", 6.0);
     let minutes_with_rows = |metric, instance: &str| -> Vec<i64> {
         fleet.rows(metric).iter().filter(|row| row["labels"]["instance"] == instance).map(minute_of).collect()

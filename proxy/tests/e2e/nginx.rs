@@ -13,7 +13,8 @@ use crate::harness::{Outcomes, Sandbox, SideBySide};
 
 /// The inside of the `http` block. `PORT` stands for each proxy's own port, which for nginx is 18090.
 /// `SideBySide` runs the upstream servers on ports 18091 and 18092. The `proxy_set_header` lines pass
-/// variables on to the upstreams, so that their values are compared too.
+/// variables on to the upstreams, so that their values are compared too. `$zone`, `$plan` and `$lane` are
+/// arbitrary names for the results of the maps, and `$zone` has nothing to do with shmeter's zone.
 const HTTP_BLOCK: &str = r#"
     upstream one { server @:18091; }
     upstream two { server @:18092; }
@@ -288,6 +289,8 @@ fn known_differences() -> Vec<Difference> {
         difference(get_with_headers("/", "Proxy-Authorization: a"), "Proxy-Authorization: a", ""),
         difference(get_with_headers("/", "Proxy-Connection: a"), "Proxy-Connection: a", ""),
         difference(get_with_headers("/", "Content-Length: 0\r\nContent-Length: 0"), "400", "one GET /"),
+        // These "header lines" also hold a body: after the blank line comes `0`, the last chunk. The two line
+        // breaks that `raw_request` appends complete that body.
         difference(
             get_with_headers("/", "Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0"),
             "400",

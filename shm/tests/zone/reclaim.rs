@@ -12,6 +12,9 @@
 //!
 //! The number given to `run_passes` is how many passes to run. A record with `SHORT_TTL` is gone after two
 //! passes without a write: the first notes that the record is idle, and the second removes it.
+//!
+//! The duration given to `pass` and `finish` is how long they may wait for a thread that is using records.
+//! The duration given to `slice` is how long it may work.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;

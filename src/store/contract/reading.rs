@@ -170,6 +170,7 @@ fn reads_see_earlier_writes_and_change_nothing(fixture: &Fixture<'_>) {
     for _ in 0..2 {
         fixture.assert_cells(&[total(10, 1.0)]);
         assert_eq!(fixture.queued_times(), [1]);
+        // The fixture reports 0 while no window from 0 on is closed to writes.
         assert_eq!(fixture.watermark(), 0);
     }
 }

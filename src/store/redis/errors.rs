@@ -1,7 +1,8 @@
 //! Turns what goes wrong with Redis into a [`StoreError`] that a person can act on.
 //!
-//! The variant matters too. `Unavailable` means that waiting may help, so the call is sent again. `Rejected`
-//! means that someone has to change the server or its settings, so the call fails at once.
+//! The variant matters too. `Unavailable` means that waiting may help, so the call is sent again until the
+//! retry timeout has passed. `Rejected` means that someone has to change the server or its settings, so the
+//! call fails at once.
 
 use redis::{ErrorKind, RedisError};
 

@@ -1,4 +1,5 @@
-//! Gets each script call to the Redis server that has its keys, and sends it again until it is answered.
+//! Gets each script call to the Redis server that has its keys. After a transient failure, the router sends
+//! the call again, until the call is answered or the retry timeout has passed.
 //!
 //! Depending on the URL, that server is a standalone Redis, the primary that the sentinels name, or the node
 //! of a cluster that owns the key's hash slot. Every script of the store is safe to repeat, so a call whose

@@ -135,6 +135,7 @@ impl ListEventsParams {
     fn parse(mut query: QueryParameters) -> Result<ListEventsParams, ParameterError> {
         let metric = query.take_required("metric")?;
         let range = query.take_time_range()?;
+        // A limit of 0 is allowed. The response then has only `pending`, the number of waiting events.
         let limit = query.take_count("limit", 0..=MAX_ROWS)?;
         query.reject_remaining("metric, from, to or limit")?;
         Ok(ListEventsParams { metric, from: range.start, to: range.end, limit })

@@ -49,6 +49,7 @@ function tenantsTable(ranking) {
   const formatAmount = BYTES_IN_NAME.test(ranking.by) ? formatBytes : formatNumber;
   // The greatest amount comes first. Each bar shows a tenant's amount as a fraction of that one.
   const maxAmount = ranking.tenants[0].amount;
+  // `rowHeader` takes a tooltip and then the cell's text. Both are the name, as a long text is cut short.
   const rows = ranking.tenants.map(({ tenant, amount }) =>
     html("tr", {},
       rowHeader(tenant, tenant),

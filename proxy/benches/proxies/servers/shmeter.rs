@@ -59,6 +59,7 @@ pub fn start_with(
     let addresses = Addresses::free();
     let Addresses { plain, tls, unrecorded, metrics: metrics_address } = addresses;
     let Settings { writers, zone_mebibytes, metrics, request_counter } = settings;
+    // The relative paths `pid`, `zone` and `conf` name files in the server's own temporary folder.
     let conf = format!(
         "pid pid;
         shm_zone size={zone_mebibytes}m path=zone;

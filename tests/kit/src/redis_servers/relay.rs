@@ -106,6 +106,7 @@ fn relay_connection(mut client: TcpStream, state: &RelayState) -> io::Result<()>
     client.set_nodelay(true)?;
 
     loop {
+        // `None` means that the number of commands is not known, so this reads those that came together.
         let request = read_values(&mut client, None)?;
         let delivery = (state.policy.lock())();
         state.round_trips.fetch_add(1, Relaxed);
