@@ -19,7 +19,8 @@ use super::store_schema::StoreSchema;
 pub(crate) struct Description {
     #[serde(rename = "stored")]
     pub(crate) schema: StoreSchema,
-    /// The name under which this host reports a gauge. `None` for the other kinds of metric.
+    /// The name under which this host reports a gauge, including an in-flight gauge. `None` for the other
+    /// kinds of metric.
     pub(crate) instance: Option<String>,
 }
 

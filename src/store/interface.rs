@@ -159,7 +159,8 @@ pub trait Store: Any + Send + Sync {
     fn release(&self, ticket: &Ticket) -> Result<()>;
 
     /// Releases the claims that are at least `older_than` old, whose shippers are presumed dead.
-    /// [`RECOVER_AFTER`] is the usual age.
+    /// [`RECOVER_AFTER`] is the usual age. If a shipper died partway through an ack, the sink already has the
+    /// data, so that ack is finished instead.
     ///
     /// A store that is not durable dies along with its shippers' process, so it recovers nothing.
     fn recover(&self, metric: &str, older_than: Duration) -> Result<Recovery>;

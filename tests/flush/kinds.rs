@@ -4,7 +4,8 @@
 //! `set_time_and_flush` take seconds since that clock's start, and `flushed` declares a metric with windows
 //! of one minute. `by_minute` lists the shipped rows as pairs of a minute and a value.
 //!
-//! A `Host` is a zone with its reader. A `Fleet` is what a test's hosts share: the clock and the sink.
+//! A `Host` is a zone with its reader. `Host::new` takes the zone's size, and starts no reader yet. A `Fleet`
+//! is what a test's hosts share: the clock and the sink.
 //! `expect_total` waits until a field of a metric's shipped rows adds up to the given number.
 //!
 //! A series that was written is flushed repeatedly until the reader finds it idle. `wait_until_idle` waits

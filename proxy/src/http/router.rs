@@ -72,6 +72,8 @@ enum Outcome {
 impl LocationTree {
     /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has
     /// the same exact path, or the same prefix with or without `^~`. A regular expression may be repeated.
+    ///
+    /// `nested` is dropped for an exact location, inside which a conf may not put other locations.
     #[must_use]
     pub(crate) fn insert(
         &mut self,

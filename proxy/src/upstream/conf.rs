@@ -57,10 +57,11 @@ pub(crate) struct PeerPolicy {
     pub(crate) is_backup: bool,
     /// A peer that is marked `down` never gets a request.
     pub(crate) is_down: bool,
-    /// How many failures within `fail_timeout` take the peer out of use. With 0, failures never take it out
-    /// of use.
+    /// How many failures take the peer out of use, if each is within `fail_timeout` of the one before. With
+    /// 0, or if the peer is its upstream's only one, failures never take it out of use.
     pub(crate) max_fails: u32,
-    /// Both the time within which failures add up, and how long the peer then stays out of use.
+    /// Both the longest gap between failures that add up, and how long a peer that is out of use waits for
+    /// each trial request.
     pub(crate) fail_timeout: Duration,
 }
 

@@ -4,6 +4,9 @@
 //! write, with no header map built for it. Any other request goes through Pingora's session, which frames the
 //! body as it streams. Either way, Pingora's session parses the response.
 //!
+//! A `HEAD` request and a request to upgrade never take the single write. Both change where the response
+//! ends, so the session must see them.
+//!
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the
 //! response's body.
 

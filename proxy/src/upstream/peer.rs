@@ -139,6 +139,9 @@ mod tests {
         )
     }
 
+    // In these tests, the argument of `try_acquire` says whether the peer is its upstream's only one, and
+    // that of `record_health_check` says whether the check passed.
+
     #[test]
     fn failures_add_up_even_with_successes_between_them() {
         let peer = peer(2, AN_HOUR);

@@ -2,6 +2,7 @@
 //!
 //! The store deletes rows as soon as the sink accepts them. So this sink accepts rows only once they are on
 //! the disk, and takes care that neither a failed write nor a killed process leaves half a row in the file.
+//! If the path is a pipe or a device, rows are only written, with no lock, sync or repair.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -32,7 +33,7 @@ pub struct FileSink {
 
 impl FileSink {
     /// Creates a sink for the file at `path`. The file is created, with mode 0640, when there are rows for
-    /// it.
+    /// it. A relative `path` is relative to the process's working directory at the time of each shipment.
     pub fn new(path: impl AsRef<Path>) -> FileSink {
         FileSink { path: path.as_ref().into() }
     }

@@ -82,7 +82,8 @@ scripts! {
     WITHDRAW: writes_even_when_full ["lib/common", "withdraw"];
 }
 
-// Reading, and checking the format of the namespace, which is all the keys of one store.
+// Reading, and checking the format of the namespace, which is all the keys of one store. `FORMAT` is not
+// read-only, because it stores the format's version in a namespace that has none yet.
 scripts! {
     READ_WINDOWS: read_only ["lib/common", "lib/cells", "lib/claims", "read_windows"];
     READ_RECORDS: read_only ["lib/common", "lib/claims", "read_records"];

@@ -14,6 +14,7 @@ fn the_metrics_route_answers_only_get_and_head() {
     let _instance = sandbox.start(DEFAULT_CONF);
     let mut client = sandbox.reader_client();
 
+    // The last two arguments of `request` are the extra headers and the body.
     let head = client.request("HEAD", "/metrics", &[], b"");
     let get = client.get("/metrics");
     assert_eq!(head.header("content-length"), Some(get.body.len().to_string().as_str()));

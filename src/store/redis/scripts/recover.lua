@@ -9,6 +9,10 @@
 -- reader died partway through the ack, which the claim's `fate` shows. The sink already has that data, so the
 -- ack is finished instead.
 --
+-- A release is refused if a claimed cell (what one series holds in one window) meets an unclaimed cell that
+-- it cannot be combined with, such as one of another kind. That does not happen in normal operation, because
+-- a claim closes its windows to writes.
+--
 -- The files under "Uses" are prepended to this script. lib/common.lua gives `call` (which is `redis.call`),
 -- and builds key names such as CLAIMS_KEY from KEYS[1].
 --
@@ -16,8 +20,7 @@
 -- KEYS[1]: the metric's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1  the age from which a claim is recovered, in milliseconds
--- Returns: { REFUSED, a refusal code } if a cell (what one series holds in one window) cannot be put back,
--- and otherwise a list of five items:
+-- Returns: { REFUSED, a refusal code } if a release is refused, and otherwise a list of five items:
 --   1  DONE or MORE
 --   2  the number of claims that this step finished releasing
 --   3  the number of windows that this step put back
