@@ -55,9 +55,9 @@ impl DescriptionId {
 /// Removes the descriptions that are no longer needed.
 #[derive(Default)]
 pub(super) struct DescriptionCleaner {
-    /// The descriptions that `clean_up` has found to be unused, and which stay only until the journal is
-    /// empty. For a gauge among them, the change that ends its levels has been appended, and must not be
-    /// appended again.
+    /// The descriptions, of any kind of metric, that `clean_up` has found to be unused. They stay only until
+    /// the journal is empty. For a gauge among them, the change that ends its levels has been appended, and
+    /// must not be appended again.
     ended: FxHashSet<DescriptionId>,
 }
 
@@ -108,7 +108,7 @@ impl DescriptionCleaner {
 fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
     let Some(instance) = &id.instance else { return Ok(()) };
     let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
-    // `append` can also note in a series how much of its value has been flushed. This change comes from no
-    // series, so the two arguments for that are empty. The last argument is scratch space.
+    // The two empty slices are a series' words, and the values that `append` writes there to note what has
+    // been flushed. This change comes from no series. The last argument is scratch space.
     context.journal.append(&change, &[], &[], &mut Vec::new())
 }

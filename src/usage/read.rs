@@ -2,7 +2,8 @@
 //! [`FlushHandle`](crate::FlushHandle).
 //!
 //! Usage reaches the ledger only when it is flushed. So most calls here first flush what this host has
-//! pending, and a caller sees the usage that its own host metered before the call.
+//! pending. A caller then sees the usage that its own host metered before the call, unless that flush fails
+//! or times out. Of the pages of one poll, only the first flushes.
 //!
 //! - A *poller* is a program that reads the tenants page by page, such as a billing system. Each page has a
 //!   *cursor*, which the poller can pass to its next poll to get only the tenants that have changed since.
@@ -123,6 +124,7 @@ impl<'a> LedgerReader<'a> {
     pub(crate) fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
         // Usage that was still pending would bring the tenant back.
         self.catch_up();
+        // `None` names no single resource, so the whole tenant is removed.
         Ok(self.ledger.remove(tenant, None)?)
     }
 

@@ -214,6 +214,7 @@ impl MetricConf {
         merge_setting(&mut self.max_series, later.max_series, "max_series", name)?;
         merge_setting(&mut self.flush, later.flush, "flush", name)?;
         merge_setting(&mut self.exemplar_label, later.exemplar_label, "exemplar", name)?;
+        // Unlike the settings above, `help` may differ between blocks. The first one that is given is used.
         if self.help.is_none() {
             self.help = later.help;
         }

@@ -1,7 +1,7 @@
 //! The `shm_zone` directive, and opening the zone. The zone is the memory-mapped file that holds the metrics.
 //!
 //! A `ConfigSnapshot` records the conf's files. The path of the main one decides the zone's default path, and
-//! what a relative `path=` is relative to.
+//! a relative `path=` is relative to that file's folder.
 
 use std::path::PathBuf;
 

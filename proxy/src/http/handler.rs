@@ -55,7 +55,8 @@ pub(crate) trait Handler: Send + Sync {
     async fn handle(&'static self, request: &mut Request) -> Result<Action>;
 }
 
-/// A module's work in the log phase, which every request reaches, whatever its outcome.
+/// A module's work in the log phase, which every request that has entered the other phases reaches, whatever
+/// its outcome.
 pub(crate) trait Logger: Send + Sync {
     /// Records a request whose response has been sent or has failed.
     fn log(&self, scope: &Scope<'_>);

@@ -1,5 +1,8 @@
 //! The life of one request: read its head, choose its server and location, run their handlers until one
 //! responds, send the response, and then log and count the request.
+//!
+//! `CONNECT`, and a request whose head cannot be parsed, are refused before a server is chosen. They reach no
+//! access log, and are not counted.
 
 use std::sync::Arc;
 

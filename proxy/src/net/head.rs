@@ -20,6 +20,7 @@ pub(super) enum HeadError {
     /// The first byte cannot start a request, as when a client speaks TLS to a plain port.
     NotHttp,
     TooLarge,
+    /// `client_header_timeout` has run out. The caller of `read_rest_of_head` applies that timeout.
     TimedOut,
 }
 

@@ -42,7 +42,9 @@ pub(super) struct Attempt<'a, E> {
     pub(super) client: &'static UpstreamClient,
     /// Whether the request has a body, asks for an upgrade, and so on.
     pub(super) shape: &'a RequestShape,
-    /// The request's whole body, unless the body is to be streamed.
+    /// The request's whole body, or `None` if the request is to be streamed. That is so for a long body or
+    /// one of unknown length, and for HTTP/2 to the peer, `HEAD`, upgrades and `Expect`. `can_be_buffered` in
+    /// `forward.rs` gives the reasons.
     pub(super) buffered_body: Option<&'a [u8]>,
     pub(super) peer: &'a Peer,
     /// Whether the attempt has a connection yet, and whether that is new or reused. If the attempt fails,
@@ -75,6 +77,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
             if head.status == StatusCode::SWITCHING_PROTOCOLS {
                 exchange.accept_upgrade(request)?;
             }
+            // Any response counts as a success for the peer, even one with a 5xx status.
             self.peer.record_success();
             remove_hop_by_hop(&mut head)?;
             self.editor.edit_response(&mut head)?;

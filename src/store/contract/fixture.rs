@@ -4,6 +4,8 @@
 //! plain numbers of milliseconds, and windows are 10 milliseconds long, so they start at 0, 10, 20 and so on.
 //!
 //! A helper whose name starts with `try_` returns the store's result. The others panic if the store fails.
+//! Writes pass `None` as their batch id, so the store never takes one for a repeat. Reads pass `None` for no
+//! filter by key, or for no limit.
 //!
 //! - A *cell* is the value of one series in one window. It is a *total* (a counter's sum), a *fold* (a
 //!   summary's statistics, in a `SummaryStats`) or a *level* (a gauge's value).

@@ -58,7 +58,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
     /// as soon as they start.
     ///
     /// A replacement is given up if it is for another generation than `current`, or if its role is not in
-    /// `roles`.
+    /// `roles`. The master leaves writers out of `roles` while it retires them at a shutdown.
     pub(crate) fn restart_due_workers(
         &mut self,
         current: &impl Spawner<Process = P>,

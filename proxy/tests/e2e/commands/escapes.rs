@@ -99,7 +99,7 @@ fn control_characters_in_the_readers_errors_are_escaped() {
     assert_no_raw_controls(&sandbox.run(&["status", "--json"]));
     let terminal = Terminal::run_top(&sandbox);
 
-    // The reload moves the two successful answers to `/api/v0/`, so every route of the API now gets the 503.
+    // The reload moves the two successful answers to `/api/v0/`, so every API request now gets the 503.
     // It also rewrites `test.conf`, so the commands must be pointed at the proxy again.
     sandbox.reload(TestConf { server: &fake_api.replace("/v1/", "/v0/"), ..DEFAULT_CONF });
     point_commands_at_the_proxy(&sandbox);

@@ -1,4 +1,5 @@
-//! Counts are exact: every request is counted once, however it ends and however many writers there are.
+//! Counts are exact: a request that reaches a location is counted once, whether it succeeds, fails or is
+//! abandoned by its client, and however many writers there are.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its port 1.
 //! The mock upstream acts on the end of a request's path: `/status/N` gets status N, `/slow/N` takes N
@@ -138,5 +139,6 @@ fn an_upgraded_connection_counts_as_101_and_has_no_duration() {
     drop(client);
 
     let scrape = sandbox.wait_for_sum(&requests_series("/", "GET", 101), 1);
+    // An upgraded connection lasts as long as its client likes, so the latency histograms leave it out.
     assert!(!scrape.text.contains("duration_seconds_count"));
 }

@@ -155,6 +155,7 @@ impl Sandbox {
     /// Sends the reader a request with no body, on a connection of its own.
     #[track_caller]
     pub fn reader_request(&self, method: &str, target: &str) -> Response {
+        // The last two arguments are the extra headers and the body.
         self.reader_client().request(method, target, &[], b"")
     }
 

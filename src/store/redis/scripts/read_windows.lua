@@ -30,7 +30,8 @@ local previous_moves = ARGV[5]
 local mode = ARGV[6]
 local wanted_key = ARGV[7]
 
--- A page has a budget of PAGE_SIZE. Each cell costs 1, and each window costs this much on top of its cells.
+-- A page has a budget of PAGE_SIZE, from lib/common.lua. Each cell costs 1, and each window costs this much
+-- on top of its cells.
 local WINDOW_COST = 2
 
 local claim = nil

@@ -16,7 +16,8 @@ local SETTLED = 2
 -- (its levels) and copies each into the windows that had no write. A series that started after that read
 -- would be missing from those windows.
 local LEVELS_CHANGED = 3
--- A release could not put back a cell, which is what one series holds in one window. A refusal code from
+-- A release could not put back a cell, which is what one series holds in one window. An unclaimed cell was
+-- already in its place, and the two differ in kind or have a sum that cannot be stored. A refusal code from
 -- lib/cells.lua follows.
 local REFUSED = 4
 
