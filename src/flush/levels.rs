@@ -73,6 +73,7 @@ pub(crate) fn hold_all(
 ) -> Result<ClaimRange> {
     let metric = schema.store_name();
     let levels = store.read_levels(&metric)?;
+    // `None` is `only_key`, so the stored levels of all series are read.
     let reached = hold_series(store, schema, &levels.series, None, up_to)?;
 
     let expiry_cutoff = match status {
@@ -107,6 +108,7 @@ pub(super) fn end_series(
     while let Some(series) = store.read_level(&metric, key)? {
         let reached = hold_series(store, schema, &[series], Some(key), up_to)?;
         if reached == up_to {
+            // `None` gives no cutoff, so the series is dropped however recently it was written.
             return store.drop_levels(&metric, &[key], None);
         }
     }
@@ -132,6 +134,7 @@ pub(super) fn end_instance(
         let reached = hold_series(store, schema, &ending, None, up_to)?;
         if reached == up_to {
             let keys: Vec<&str> = ending.iter().map(|series| series.key.as_str()).collect();
+            // `None` gives no cutoff, so the series are dropped however recently they were written.
             return store.drop_levels(&metric, &keys, None);
         }
     }

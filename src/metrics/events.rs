@@ -47,7 +47,8 @@ impl Events {
     }
 
     /// Returns how many bytes of `zone` the waiting events of one type may take up: a quarter of the space
-    /// for ordinary records, which excludes the zone's reserves for records such as overflow series.
+    /// for ordinary records, which excludes the zone's reserves for records such as overflow series. That is
+    /// about a fifth of the whole zone.
     pub(crate) fn byte_limit(zone: &Zone) -> u64 {
         zone.room_for(Priority::Normal) / 4
     }

@@ -34,7 +34,8 @@ impl Reclaim {
     }
 
     /// Sets how often the loop goes over the whole zone. An idle series is removed within its
-    /// [`expire`](crate::Spec::expire) plus twice this interval. The default is one second.
+    /// [`expire`](crate::Spec::expire) plus twice this interval, unless it has changes that wait for a flush,
+    /// or a stalled writer keeps the loop waiting. The default is one second.
     #[must_use]
     pub fn interval(mut self, interval: Duration) -> Reclaim {
         self.interval = interval;

@@ -42,7 +42,8 @@ pub(super) struct ExportRange {
     /// The windows before this are finished. A gauge's levels are carried forward through them.
     pub(super) finished_before: Millis,
     /// The windows and events before this leave the store. With no sink, this can be earlier than
-    /// `finished_before`, because finished windows then stay for as long as the `keep` setting says.
+    /// `finished_before`, because finished windows then stay for as long as the `keep` setting says. It is
+    /// `Millis::MAX` to ship all of a metric's events, or all that a store holds before it is discarded.
     pub(super) remove_before: Millis,
 }
 
@@ -94,7 +95,8 @@ impl Shipment<'_> {
             // returns the range of windows that it has completed, which may stop short of `finished_before`.
             let filled = levels::hold_all(self.store, self.metric.schema, range.finished_before, status)?;
             crash::point("ship.held");
-            // A long gap is filled and shipped in several steps.
+            // A long gap is filled and shipped in several steps. Each step but the last stops at the windows
+            // that it has filled. The last goes on to `remove_before`, even if that is beyond them.
             let is_last_step = filled.up_to == range.finished_before;
             let up_to =
                 if is_last_step { range.remove_before } else { range.remove_before.min(filled.up_to) };
@@ -152,6 +154,7 @@ impl Shipment<'_> {
     /// Counts the events from the head of the queue, and stops at `limit` or at the first event whose time is
     /// `before` or later.
     fn count_events_before(&self, before: Millis, limit: usize) -> Result<usize, ShipError> {
+        // No event is too new, so the queue is not read. The result may then exceed the number of events.
         if before == Millis::MAX {
             return Ok(limit);
         }

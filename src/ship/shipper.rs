@@ -80,6 +80,8 @@ impl Shipper {
         let sender_status = &context.sender_status;
         context.lifecycle.wait_for_start();
         while context.lifecycle.is_running() {
+            // This is `None` before the first flush, during an outage of the store, and for a while after
+            // one, so that other hosts can send their backlogs before the windows ship.
             let flushed_through = sender_status.shippable_through();
             let pause = match flushed_through {
                 Some(time) => self.round_or_log(time),
@@ -188,7 +190,8 @@ impl Shipper {
         Ok(())
     }
 
-    /// Ships everything that would be lost when this process exits.
+    /// Ships everything that would be lost when this process exits. A durable store keeps its rows for a
+    /// later shipper. With no sink, nothing is shipped.
     fn final_shipment(&mut self) -> Result<(), ShipError> {
         let is_durable = self.store.capabilities().durable;
         let shipped_current = if is_durable { Ok(()) } else { self.exporter.ship_everything(&*self.store) };

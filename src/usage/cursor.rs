@@ -24,6 +24,7 @@ pub(super) fn encode(head: &LedgerHead, day: Day) -> String {
 /// day.
 pub(super) fn decode(cursor: &str, head: &LedgerHead, day: Day) -> Option<u64> {
     let digits = cursor.strip_prefix(&prefix(head, day))?;
+    // A number beyond the ledger's latest change is refused, because a poll from there would skip changes.
     match digits.parse() {
         Ok(sequence) if sequence <= head.sequence => Some(sequence),
         _ => None,

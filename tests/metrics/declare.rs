@@ -103,7 +103,8 @@ fn retain_declared_removes_every_trace_of_other_metrics_and_spares_other_tables(
     for name in ["stays", "goes"] {
         zone.metrics.counter(Spec::new(name).labels(["l"])).unwrap().inc(["a"]);
     }
-    // A `Dict` is a table of keys and values that shares the zone with the metrics.
+    // A `Dict` is a table of keys and values that shares the zone with the metrics. `None` means that its
+    // keys never expire.
     let dict = Dict::open(zone.metrics.zone(), "not a metric", None).unwrap();
     dict.set("key", 7).unwrap();
 

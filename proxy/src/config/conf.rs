@@ -120,6 +120,8 @@ impl Conf {
         let plugin =
             shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, &mut snapshot)?;
 
+        // A missing `http` block was read as an empty one above. This error has no directive to point at, and
+        // is reported only if the other blocks have been read without an error.
         if http_block == HttpBlock::Required && top.single("http")?.is_none() {
             return Err(Span::default().error("there is no \"http\" block"));
         }

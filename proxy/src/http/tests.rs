@@ -176,6 +176,7 @@ async fn phases_run_in_order_whatever_order_their_handlers_were_added_in() {
 
     let response = get("/", server, vec![("/", location)]).await;
     assert_eq!(steps.recorded(), "post-read server-rewrite rewrite pre-access access-1 access-2 content log");
+    // Every handler let the request continue, and the pipeline answers such a request with 404.
     assert!(response.starts_with("HTTP/1.1 404"), "{response}");
 }
 

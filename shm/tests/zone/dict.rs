@@ -2,6 +2,7 @@
 //!
 //! A `Dict` is a table that maps byte strings to `i64`s. In `zone.table(name, 1, ..)`, the 1 is the length of
 //! the table's values in 64-bit words. `run_passes(reclaimer, 1)` runs one reclaim pass over the whole zone.
+//! In `Dict::open(&zone, name, None)`, the `None` means that keys never expire.
 
 use std::collections::BTreeMap;
 use std::sync::Barrier;

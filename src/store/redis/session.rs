@@ -58,8 +58,8 @@ struct FormatCheck {
     connection_attempts: u64,
 }
 
-/// Identifies one part of a batch that has a [`BatchId`]. A batch is the list of operations of one write
-/// call, and a long one is sent in several parts.
+/// Identifies one part of a batch that has a [`BatchId`]. A batch is the list of operations that is given to
+/// one of the store's write methods. A long batch is sent in several parts, each as a script call.
 #[derive(Clone, Copy)]
 pub(super) struct BatchPart {
     pub(super) id: BatchId,

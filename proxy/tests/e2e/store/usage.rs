@@ -98,7 +98,7 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         // The resources are in order of name, so this one is `y`.
         assert_eq!(sandbox.api("usage/acme")["breakdown"][1]["stocks"], json!({ "stored": 2 }));
 
-        // The same from the command.
+        // The command shows the same figures. Its columns have the stocks and then the flows, each by name.
         let cursor = page["cursor"].as_str().unwrap();
         assert_eq!(
             words_of(&sandbox.run(&["usage"])),
@@ -114,7 +114,8 @@ fn requests_are_metered_and_read_through_the_api_and_the_command() {
         assert_contains(&sandbox.run_failing(&["usage", "nobody"]), "no such tenant");
 
         // All of these requests but the last are refused. The 403 is because the conf lacks `admin on`. The
-        // last succeeds because an empty parameter counts as absent.
+        // day in 1999 is older than the ledger keeps. The last request succeeds because an empty parameter
+        // counts as absent.
         for (method, rest_of_target, status) in [
             ("GET", "/nobody", 404),
             ("GET", "/%ff", 404),
@@ -192,6 +193,7 @@ fn awkward_tenant_names_round_trip_through_the_api_and_csv_and_never_become_form
         assert_eq!(response.header("x-usage-more"), Some("false"));
         let mut csv = csv::Reader::from_reader(&response.body[..]);
         let columns: Vec<&str> = csv.headers().unwrap().iter().collect();
+        // The stock comes first, and then the flows in the order of the conf.
         assert_eq!(columns, ["tenant", "resources", "stored", "requests", "refused", "units"]);
 
         // A spreadsheet would run a cell that starts like a formula, so such a name gets a `'` first.
