@@ -18,6 +18,7 @@ use shmeter_shm::{Create, Dict, TableOptions, Zone};
 fn a_forked_child_has_its_own_pins_and_holds_which_end_when_it_dies() {
     let folder = tempfile::tempdir().unwrap();
     let zone = Zone::open(folder.path().join("zone"), 1 << 20).unwrap();
+    // With `None`, the dictionary's keys never expire.
     let dict = Dict::open(&zone, "dict", None).unwrap();
     // The table's values are 0 words long, because holds are counted outside the record.
     let table = zone.table("table", 0, TableOptions::default()).unwrap();

@@ -248,6 +248,8 @@ impl ReclaimLoop {
         if let Some(pipeline) = self.pipeline {
             result = shutdown::stop(pipeline, mode, &mut reclaimer, |reclaimer| {
                 removals.refresh_catalogue();
+                // The result only says whether a stalled writer kept the pass from ending. The shutdown goes
+                // on either way.
                 reclaimer.pass(STALLED_WRITER_TIMEOUT, |removed| removals.report(removed));
             });
         }

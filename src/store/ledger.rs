@@ -116,7 +116,8 @@ pub struct Totals {
 
 /// The storage of the usage ledger.
 pub trait Ledger {
-    /// Applies a batch of postings. The batch takes effect once, however often it is sent with the same `id`.
+    /// Applies a batch of postings. The batch takes effect once, however often it is sent with the same `id`,
+    /// provided that the store still remembers the id. Redis does so for `WRITER_TTL` (see `batch.rs`).
     ///
     /// Returns the index in the batch and the outcome of each posting that has a `PostingOutcome`.
     fn post(

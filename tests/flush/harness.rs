@@ -151,7 +151,8 @@ impl Host {
         host
     }
 
-    /// Starts a reader, and waits for its first flush, which may fail.
+    /// Starts a reader, and waits for its first flush. That flush fails if the store is down, so its result
+    /// is ignored.
     pub fn start_reader(&mut self, flush: Flush) {
         self.reader =
             Some(Reclaim::new(&self.metrics).interval(SHORT_INTERVAL).flush(flush).spawn().unwrap());

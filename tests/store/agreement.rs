@@ -37,6 +37,7 @@ pub fn assert_agrees_with_hook(store: &dyn Store, seed: u64, steps: u32, mut bef
 /// Formats a metric's windows and events, except those that are claimed for shipping. `Debug` output keeps
 /// the full precision of an f64, and distinguishes -0 from 0.
 fn describe_contents(store: &dyn Store, metric: &str) -> String {
+    // With `None`, these read every series and any number of events.
     let rows = store.read_windows(metric, Millis::ALL, None);
     let records = store.read_pending(metric, Millis::ALL, None);
     format!("{rows:?} {records:?}")

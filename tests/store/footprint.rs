@@ -18,7 +18,8 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     let record = record_at(0);
 
     // Write and ship every kind of data, in each of 200 windows. A level is a gauge's value, and a record is
-    // an event. Shipping is a claim, which hides the data, followed by an ack, which deletes it.
+    // an event. Shipping is a claim, which hides the data, followed by an ack, which deletes it. The
+    // last arguments of `None` give a write no `BatchId`, a claim no limit, and the drop no condition.
     for sequence in 0..200 {
         let window = sequence as i64 * 10;
         let increment = Increment::new(address(window, "total"), 1.0);

@@ -181,6 +181,8 @@ fn parse_traceparent(header: &[u8]) -> Option<&[u8]> {
     is_valid.then_some(trace_id)
 }
 
+/// The decoded and normalized path. It is empty if the path is invalid, as when it has a broken escape or
+/// climbs above the root.
 fn uri(scope: &Scope<'_>, output: &mut Text) {
     if let Some(path) = target::normalize(scope.target().path) {
         output.extend_from_slice(&path);

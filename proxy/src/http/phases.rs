@@ -112,9 +112,9 @@ impl Routing {
         }
     }
 
-    /// Sets the location for the request's current path. If the path lacks only the final slash of the
-    /// location's prefix, as `/app` does for `location /app/`, this may return the prefix, to which the
-    /// client is to be redirected.
+    /// Sets the location for the request's current path. If that location has `proxy_pass`, and the path
+    /// lacks only the final slash of its prefix, as `/app` does for `location /app/`, this returns the
+    /// prefix, to which the client is to be redirected.
     fn choose_location(&mut self, request: &mut Request) -> Result<Option<&'static str>> {
         let Some(path) = target::normalize(request.scope().target().path) else {
             return Err(status_error(StatusCode::BAD_REQUEST));

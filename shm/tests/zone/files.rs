@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::support::{MIB, new_reclaimer, run_passes, temporary_path};
 
-/// Opens the one dictionary that these tests use.
+/// Opens the one dictionary that these tests use. With `None`, its keys never expire.
 fn open_dict(zone: &Zone) -> Dict {
     Dict::open(zone, "dict", None).unwrap()
 }

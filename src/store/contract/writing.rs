@@ -9,6 +9,9 @@
 //! The fixture's write methods and the expected cells, such as `total(20, 1.0)`, take the start of a window
 //! and then a value. Windows are 10 ms long. `written` is the cell that a write to a gauge leaves.
 //! `fixture.sibling` is a second handle on the same data as `fixture.store`.
+//!
+//! A last argument of `None` gives a write no `BatchId`, and puts no limit on the series or the number of
+//! records that a read returns.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -12,8 +12,10 @@
 //! - A *meter* is one flow or stock.
 //! - A *posting* is one update to one meter of one resource.
 //!
-//! A call whose reply is lost is sent again. A *numbered* call carries a serial number by which Redis
-//! recognises the repeat, so it takes effect once. Those numbers are unrelated to the numbers of changes.
+//! A *call* is one run of a script, and one method may make several. A call whose reply is lost is sent
+//! again, for as long as `RedisOptions::patience` allows. A *numbered* call carries a serial number by which
+//! Redis recognises the repeat, so it takes effect once. Those numbers are unrelated to the numbers of
+//! changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

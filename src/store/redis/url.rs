@@ -28,7 +28,8 @@ pub(super) struct RedisUrl {
     /// How to log in to the servers that hold the data.
     pub(super) login: Login,
     pub(super) tls: bool,
-    /// A file of CA certificates to trust in place of the system's.
+    /// A file of CA certificates to trust in place of the system's. A relative path starts at the process's
+    /// working directory.
     pub(super) ca_file: Option<PathBuf>,
 }
 

@@ -54,9 +54,11 @@ pub(crate) enum WorkerFailure {
 /// Why the master kills a worker. Each message completes a sentence whose subject is the worker.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum KillReason {
+    /// A starting worker has been silent for longer than `MAX_STARTING_TICKS` allows.
     #[error("has not started in time")]
     StartTimedOut,
 
+    /// A worker that was told to cut its open requests off and exit is still running at its deadline.
     #[error("has not stopped in time")]
     StopTimedOut,
 

@@ -181,7 +181,8 @@ fn byte_counts_are_those_on_the_wire() {
 fn maps_choose_a_value_as_in_nginx() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf {
-        // The first map uses a variable that is defined below it.
+        // The first map uses a variable that is defined below it. `$zone` stands for a DNS zone, and is
+        // unrelated to the shared-memory zone.
         http: r#"
             map $tier $shout { default "$tier!"; }
             map $arg_k $tier {

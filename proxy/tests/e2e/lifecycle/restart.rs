@@ -204,7 +204,8 @@ fn a_zone_of_format_1_opens_whole_at_its_own_size_and_another() {
         }
 
         // The zone also holds changes that were waiting for Redis, which now reach the store. The expected
-        // values come from the requests that were sent when the fixture was made.
+        // values come from the requests that were sent when the fixture was made. An empty `by=` adds all the
+        // series together, and `step=all` adds all the windows together.
         for (route, pointer, stored_value) in [
             ("query?metric=spent_total&by=&step=all", "/rows/0/value", 10_000_000_010.5),
             ("query?metric=sizes&step=all", "/rows/0/buckets/+Inf", 6.0),

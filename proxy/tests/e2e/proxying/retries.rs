@@ -3,6 +3,8 @@
 //! In the text of a conf, `@` stands for the test's own loopback address. Nothing listens on its ports 1, 2
 //! and 3. The mock upstream listens on its port 18081. It acts on the end of a request's path: `/echo`
 //! returns the request as the body, and `/drop` closes the connection.
+//!
+//! The arguments of a client's `request` are the method, the target, the extra headers and the body.
 
 use shmeter_test_kit::MockUpstream;
 

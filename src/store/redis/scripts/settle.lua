@@ -33,6 +33,10 @@ return run_once(function()
     return { SETTLED }
   end
   -- On a later step the fate can be `open` again. That happens if recover.lua went on with this release in
-  -- the meantime, and could not put a cell back. This step then tries again.
+  -- the meantime, and was refused. A release is refused if a claimed cell (one series' value in one window)
+  -- cannot be merged with an unclaimed cell in the same place, as when their kinds differ. `settle_step` then
+  -- reopens the claim, which keeps whatever has not been put back. This step tries the release again.
+  --
+  -- `settle_step` returns a status, and after REFUSED also a refusal code. The braces collect both.
   return { settle_step(claim, wanted_fate) }
 end)
