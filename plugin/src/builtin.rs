@@ -94,7 +94,7 @@ pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
     name: "upstream_server_up",
     kind: Kind::Gauge,
     labels: &["upstream", "server"],
-    help: "0 if the last attempt at the server failed, and otherwise 1.",
+    help: "0 if the server is marked down, or its last attempt or health check failed. Otherwise 1.",
 };
 
 pub const RESTARTS: BuiltinMetric = BuiltinMetric {

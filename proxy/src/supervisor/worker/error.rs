@@ -31,7 +31,7 @@ pub(crate) enum WorkerError {
 
     /// The master sent the zone's file descriptor, but not the one that should follow it. That is the
     /// *handover file*, in which an exiting reader saves the in-memory store for the next reader.
-    #[error("the master sent too little")]
+    #[error("the master did not send the handover file")]
     MissingHandoverFile,
 
     #[error(transparent)]
