@@ -10,8 +10,9 @@
 //! - Each thread has a *slot* in the zone. While it uses records, it *pins* the slot by copying a counter,
 //!   the *epoch*, into it. Before the reclaimer frees records, it advances the epoch, and waits until no slot
 //!   shows an older one.
-//! - A *pass* is one round of the reclaimer over all records. It marks each recently written record as
-//!   *idle*. A later pass expires the record if it has stayed idle for its table's time to live.
+//! - A *pass* is one round of the reclaimer over all records. A write marks its record as *touched*. A pass
+//!   resets each touched record to *idle*, which means "not written since this pass". A later pass expires
+//!   the record if it has stayed idle for its table's time to live.
 //! - The heap is allocated in *granules* of 32 bytes, and a *block* is 64 granules.
 
 // The tests use only part of the folder.
@@ -77,6 +78,7 @@ struct TinyZone {
     used_map: [AtomicU64; 1],
     /// A bit for each granule, which is set if the record that starts there may have changed.
     changed_map: [AtomicU64; 1],
+    /// The first 10 granules of the block. The allocator assumes all 64, so a test must stay within these 10.
     heap: [AtomicU64; 40],
     /// The table of counters. Its records expire after 1 ms.
     table: TableId,
@@ -113,8 +115,8 @@ impl TinyZone {
             heap: &self.heap,
             sections: Sections { hold_heads: 1, record_heads: 1, catalogue_heads: 1 },
             // Each number is the block at which an area of the heap ends. The first area is for any record,
-            // and gets the only block. The other three are reserves for records of higher priority, and are
-            // empty.
+            // and gets the only block. The other three are reserves for records of higher priority. An area
+            // is empty if it ends at or before its start, so 0 makes each reserve empty.
             area_ends: [1, 0, 0, 0],
             // Any seed will do, because each kind of record has only one chain.
             seed: Seed { initial: 1, multiplier: 3 },
@@ -274,10 +276,11 @@ fn assert_increment_survives_expiry(
 fn a_write_that_races_expiry_is_counted_once() {
     check_model(2, |zone| {
         let mut reclaimer = Reclaimer::new(&zone);
+        // A new reclaimer's first pass also audits the heap for leaks. This pass does that before the race.
         assert!(reclaimer.pass(&zone));
         zone.increment(MAIN_THREAD, KEY);
 
-        // The first pass makes the record idle, and the second expires it.
+        // Of the two passes in the race, the first makes the record idle, and the second expires it.
         assert_increment_survives_expiry(&zone, reclaimer, 2, |zone| {
             zone.increment(SPAWNED_THREAD, KEY);
         });
@@ -289,7 +292,8 @@ fn a_write_through_a_cached_location_never_lands_in_reused_space() {
     check_model(2, |zone| {
         let mut reclaimer = Reclaimer::new(&zone);
         zone.increment(MAIN_THREAD, KEY);
-        // This pass makes the record idle, so the next expires it.
+        // This pass makes the record idle, so the next expires it. As the reclaimer's first pass, it also
+        // completes the audit for leaks before the race.
         assert!(reclaimer.pass(&zone));
         // A `CachedRef` remembers a record's location for one epoch, so that a write can skip the lookup.
         let cached = CachedRef::default();
@@ -313,6 +317,7 @@ fn a_write_through_a_cached_location_never_lands_in_reused_space() {
 fn a_write_that_races_a_delete_is_counted_once() {
     check_model(2, |zone| {
         let mut reclaimer = Reclaimer::new(&zone);
+        // A new reclaimer's first pass also audits the heap for leaks. This pass does that before the race.
         assert!(reclaimer.pass(&zone));
         zone.increment(MAIN_THREAD, KEY);
 

@@ -2,12 +2,16 @@
 //!
 //! A *checkpoint* is the periodic step of a flush that visits the changed series. It takes what was written
 //! since the previous checkpoint, and dates it at the time of that previous checkpoint. There is a checkpoint
-//! at the end of every window, so that time lies in the window in which the writes were made.
+//! at the end of every window, so that time lies in the window in which the writes were made. The exception
+//! is a change that has to wait in its series, as when the journal is full. It is dated by the checkpoint
+//! that finally takes it, and so may go in a later window.
 //!
 //! - The *journal* is the zone's queue of changes that wait for the store.
 //! - A series' *gain* is what has been added to it since it was last flushed. The last 64-bit words of its
-//!   record, its *flushed words*, note how much has been taken: a counter at 12 whose flushed word is 9 has a
-//!   gain of 3.
+//!   record, its *flushed words* (`flush_words` in a metric's declaration), note how much has been taken: a
+//!   counter at 12 whose flushed word is 9 has a gain of 3.
+//! - A summary's *extremes* are its lowest and highest observations since it was last flushed. They cannot be
+//!   found by subtraction, so they are reset when its gain is taken.
 //! - A gauge has no flushed words, and sends its *level*, which is its current value.
 //! - A *mark* is a record in the zone that asks for a tenant's resources to be measured again by the
 //!   application's callback.
@@ -58,7 +62,8 @@ pub(super) enum Disposition {
 /// How a checkpoint went.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CheckpointOutcome {
-    /// Whether some changes still wait in their series, for want of room or to save room in the journal.
+    /// Whether some changes still wait in their series: because the journal was full, because the zone had no
+    /// room for a metric's description, or because `Capture::conserves_journal` postponed them.
     pub(crate) is_partial: bool,
     /// How many of the changes that were taken came from events and usage. Their records are short-lived:
     /// they only wait in the zone to be flushed. If there are many, the next checkpoint comes sooner.
@@ -69,8 +74,8 @@ pub(crate) struct CheckpointOutcome {
 pub(super) struct Capture<'a> {
     pub(super) context: &'a FlushContext,
     pub(super) period: Period,
-    /// The level of each series of an in-flight gauge. Such a gauge takes a *hold* on the series for each
-    /// open request, and only the holds of living processes count.
+    /// The number of holds on each series of an in-flight gauge, which is that series' level. A process takes
+    /// a *hold* on the series for each open request, and only the holds of living processes count.
     pub(super) holds: Holds,
     /// Whether to leave changes in their series until their window ends. A series then takes room in the
     /// journal once for each window, and not once for each checkpoint.
@@ -205,7 +210,8 @@ fn discard(gain: &Gain, series: &[AtomicU64]) {
     let mut from_the_end = series.iter().rev().zip(gain.flushed.iter().rev());
     if let Some((last_word, &value)) = from_the_end.next() {
         // `COMMIT_BIT` in a series' last word means that an append to the journal is half done. Nothing is
-        // appended here, so the bit must stay clear.
+        // appended here, so the bit must stay clear. `value` is a copy of a count, which has that bit set if
+        // it has reached 2^63.
         last_word.store(value & !COMMIT_BIT, Release);
     }
     for (word, &value) in from_the_end {

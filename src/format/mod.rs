@@ -10,7 +10,7 @@
 //! | Module | Defines |
 //! |---|---|
 //! | [`table_kind`] | What a table is for, as told by its name |
-//! | [`catalogue`] | How the tables of a zone add up to a list of metrics |
+//! | [`catalogue`] | How a zone's list of metrics is derived from its tables |
 //! | [`kind`], [`shape`], [`limits`] | A metric's type, labels and buckets |
 //! | [`value`], [`native`] | The words of a series |
 //! | [`exemplar`] | The words of an exemplar |

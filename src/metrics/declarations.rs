@@ -7,7 +7,8 @@
 //!
 //! - A *family* is all the series of one metric, and its *shape* is its name, kind, labels and buckets.
 //! - An *overflow series* takes the writes for which no series could be created.
-//! - *Flush words* are extra 64-bit words in a series' record, which note how much of it has been flushed.
+//! - *Flush words*, which the flush's code calls flushed words, are extra 64-bit words in a series' record,
+//!   which note how much of it has been flushed.
 //! - A *shadow series* is needed when a reload adds `flush` to a metric. The series that already exist have
 //!   no flush words, so their writes are repeated in shadow series that have them.
 
@@ -48,8 +49,9 @@ pub(super) struct Declarations {
     /// The declared tables that are flushed to the store.
     pub(super) flushed_tables: FxHashSet<TableId>,
     /// How many bytes the declared metrics may come to need in the zone's last-resort reserve. That reserve
-    /// holds one overflow series for each metric with labels: the one whose label values are all empty, which
-    /// takes the writes that fit nowhere else.
+    /// holds, for each metric with labels, the overflow series whose label values are all empty, which takes
+    /// the writes that fit nowhere else. A metric with shadow tables counts twice, because its shadow series
+    /// have such an overflow series too.
     last_resort_bytes: u64,
 }
 
@@ -121,7 +123,7 @@ impl Declarations {
         self.enable_flush(&table, spec.flush.unwrap_or_default());
 
         // `required_words` only serves to detect an existing series that lacks its flush words. An event is
-        // always a new record, so the field is never read.
+        // always a new record, so 0 will do for `required_words`.
         let family = Family { series: table, required_words: 0, config: Arc::new(config) };
         family.create_error_series(ErrorReason::EventLimit);
         Ok(family)
@@ -136,6 +138,8 @@ impl Declarations {
     ) -> Result<Family, InsertError> {
         let shape = &registration.shape;
         let flush_words = if spec.flush.is_some() { shape.flush_words() } else { 0 };
+        // Every metric with flush words gets shadow tables. They are written only when a write finds a series
+        // that was created without flush words.
         let needs_shadow = flush_words > 0;
 
         // Every metric with labels has one overflow series that must find room even in a full zone.

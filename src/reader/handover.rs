@@ -19,6 +19,8 @@ use crate::store::{MemoryStore, Store};
 pub(super) fn save(mut file: &File, store: &dyn Store, shipper: &ShipperState) -> io::Result<()> {
     let inherited = shipper.inherited_store.lock().take();
     let Some(memory_store) = as_memory_store(store).or(inherited.as_ref()) else { return Ok(()) };
+    // `restore` emptied the file when this reader took over, so there is nothing to truncate. It left the
+    // file's position at the old end, though.
     file.rewind()?;
     memory_store.save(BufWriter::new(file))
 }

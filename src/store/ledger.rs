@@ -12,8 +12,9 @@
 //! to the sum of the resources' rows. Each change to a tenant takes the next number of one ledger-wide
 //! sequence, so a poller can ask for just the tenants that have changed since its last poll.
 //!
-//! The trait and the types in its signatures are `pub` only because a hidden method of `Store` returns the
-//! trait. This module is private to the crate, so users cannot name them.
+//! The module `usage` exports `Day` and `OVERFLOW` to users. The trait and the other types defined here are
+//! `pub` only because a hidden method of `Store` returns the trait. This module is private to the crate, so
+//! users cannot name them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -152,11 +153,11 @@ pub trait Ledger {
     /// Returns a tenant's rows by resource, all as of the same moment, or `None` for an unknown tenant.
     fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>>;
 
-    /// Recomputes the totals of `tenants` from their resources' rows, and returns how many tenants had a
-    /// wrong total.
+    /// Recomputes the totals of `tenants` from their resources' rows, corrects the stored totals that differ,
+    /// and deletes expired data. Returns how many tenants had a wrong total.
     ///
-    /// This also deletes what has expired: the days that ended before `keep_from`, and the resources and
-    /// tenants that hold no stock and have been idle since before `keep_from`.
+    /// The expired data is the days that ended before `keep_from`, and the resources and tenants that hold no
+    /// stock and have been idle since before `keep_from`.
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64>;
 
     /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there. A
@@ -168,8 +169,9 @@ pub trait Ledger {
     /// A removed resource takes its stocks with it. Its flows stay, because that usage has happened.
     fn remove(&self, tenant: &str, resource: Option<&str>) -> Result<bool>;
 
-    /// Gives `holder` the sole right to measure `subject` for `duration`, or takes that right back if
-    /// `duration` is zero. Returns false, and changes nothing, if another holder has the right.
+    /// Gives `holder` the sole right to measure `subject` for `duration`. With a `duration` of zero, `holder`
+    /// gives up its own right instead. In both cases this returns false, and changes nothing, if another
+    /// holder has the right.
     ///
     /// `subject` names one resource of one tenant. To measure it is to ask the application for its stocks,
     /// which two hosts must not do at once.

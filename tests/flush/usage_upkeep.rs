@@ -77,9 +77,9 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
                 log.lock().push(tenant.to_owned());
                 Ok(Some(vec![1]))
             };
-            // The store refuses a turn soon after the previous one. This replaces the previous reader's turn
-            // with one dated 1970, so that the new reader is granted its own. `Duration::ZERO` is the least
-            // gap from the previous turn, so this request cannot be refused.
+            // The store refuses a turn soon after the previous one. So the test takes a turn itself, dated
+            // 1970 (`Millis(0)`), which makes the latest turn old enough for the new reader to be granted
+            // one. `Duration::ZERO` is the gap required since the previous turn, so the test is not refused.
             store.take_turn("usage:reconcile", Millis(0), Duration::ZERO).unwrap();
             let ledger = LedgerConfig::new().reconcile(60 * MINUTE, 240 * MINUTE).measure(["bytes"], measure);
             metered.host.start_reader(fleet.flush_without_sink(store.handle()).usage(ledger));
@@ -90,9 +90,10 @@ fn a_reconcile_pass_takes_the_next_slice_of_tenants_and_a_cycle_covers_all() {
             metered.host.finish();
         }
 
-        // The reader that ran before the loop also made a pass, which at the default pace covers one of ten
-        // tenants. It checked tenant 0 if the tenants had been flushed by then, in which case the order
-        // starts at 1.
+        // The four passes measure twelve tenants, wrapping from 9 to 0. Where they start depends on the
+        // reader that ran before the loop, which made one pass of its own. If that pass came before the
+        // tenants were flushed, it found none, and the order starts at 0. Otherwise it checked tenant 0 (the
+        // default pace covers one of ten tenants), and the order starts at 1.
         let order = measured_tenants.lock().concat();
         assert!(order == "012345678901" || order == "123456789012", "{order}");
         assert_eq!(metered.drift(), 0.0);
@@ -231,6 +232,8 @@ fn only_what_is_marked_or_new_is_measured() {
         disk.lock().is_broken = true;
         marks.resource("b", "x");
         wait_until("the measurement is tried again", || disk.lock().calls.len() > 1);
+        // Reading a tenant calls the callback for its resources, so `a` fails too, although only `b` is
+        // marked. `None` asks for the current day.
         let error = metered.host.handle().tenant("a", None).unwrap_err().to_string();
         assert!(error.contains("the disk is broken"), "{error}");
         disk.lock().is_broken = false;

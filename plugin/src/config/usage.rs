@@ -29,7 +29,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("when", &[Context::Meter]),
 ];
 
-/// The limit on the number of `flow` and `stock` directives.
+/// The limit on the number of `flow` and `stock` directives together. Directives that write to the same meter
+/// count separately.
 const MAX_METERS: usize = 64;
 /// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other
 /// client during that call.
@@ -161,8 +162,9 @@ impl MeterRule {
         earlier: &[MeterRule],
         variables: &mut VariableRegistry<'_>,
     ) -> Result<MeterRule> {
-        // A second argument on the same line is taken to be an amount, as in `flow bytes $bytes_sent;`. One
-        // on a new line suggests a missing `;`, which the count of arguments reports below.
+        // A second argument on the same line is probably a misplaced amount, as in `flow bytes $bytes_sent;`,
+        // so its error shows the right form. One on a new line suggests a missing `;`, which the count of
+        // arguments reports below.
         if directive.arguments.get(1).is_some_and(|amount| !amount.starts_line()) {
             let form = format!("{} NAME {{ value AMOUNT; }}", directive.name.text());
             return Err(directive.error(format!("an amount goes in a block; write this as \"{form}\"")));
@@ -190,7 +192,7 @@ impl MeterRule {
     }
 }
 
-/// Reads a meter's `value`, and refuses a constant that the ledger could never accept.
+/// Reads a meter's `value`, and refuses a constant that is negative or not a whole number.
 fn read_whole_value(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<ValueRule> {
     let (rule, constant) = ValueRule::read(directive, variables)?;
     if let Some(constant) = constant
@@ -202,7 +204,7 @@ fn read_whole_value(directive: &Directive, variables: &mut VariableRegistry<'_>)
 }
 
 impl ReconcileSchedule {
-    /// Reads `reconcile [tick=TIME] [cycle=TIME]`.
+    /// Reads `reconcile [tick=TIME] [cycle=TIME]`, which needs at least one of the two options.
     fn read(directive: &Directive) -> Result<ReconcileSchedule> {
         let mut tick = None;
         let mut cycle = None;
@@ -216,8 +218,9 @@ impl ReconcileSchedule {
                 }
             }
         }
-        // The default cycle is raised to a longer tick, and the default tick is lowered to a shorter cycle,
-        // so that giving only one of the two is never an error.
+        // If only `tick` is given, and it exceeds the default cycle, the cycle equals the tick. If only
+        // `cycle` is given, and it is below the default tick, the tick equals the cycle. So the check below
+        // can fail only if both are given.
         let cycle = cycle.unwrap_or(DEFAULT_RECONCILE_CYCLE.max(tick.unwrap_or_default()));
         let tick = tick.unwrap_or(DEFAULT_RECONCILE_TICK.min(cycle));
         if tick > cycle {

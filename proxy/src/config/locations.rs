@@ -80,7 +80,9 @@ pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKi
     Ok((kind, pattern))
 }
 
-/// Refuses an exact or prefix location that no request could reach.
+/// Refuses an exact or prefix location whose path does not start with `/` and with `parent_pattern`. If the
+/// enclosing location is a regular expression, its text is compared literally too. So a path inside `location
+/// ~ ^/a` is always refused.
 fn check_path(pattern: &Word, parent_pattern: &str) -> Result<()> {
     if !pattern.text().starts_with('/') {
         return Err(pattern.expected("a path that starts with \"/\""));

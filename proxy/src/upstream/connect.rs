@@ -19,7 +19,8 @@ const HTTP2_STREAMS_PER_CONNECTION: usize = 100;
 /// How many bytes of one response an HTTP/2 peer may send beyond what the proxy has read.
 const HTTP2_STREAM_WINDOW: u32 = 1 << 20;
 
-/// The version of HTTP to speak to an upstream.
+/// The version of HTTP to speak to an upstream. HTTP/1.0 and HTTP/1.1 connect in the same way, and
+/// `request_head.rs` applies the difference between them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Http10,
@@ -48,7 +49,8 @@ pub(crate) struct TlsOptions {
     pub(crate) trusted_roots: Option<TrustedRoots>,
 }
 
-/// The `proxy_*_timeout` directives.
+/// The `proxy_*_timeout` directives. `pingora_peer` does not set them: `attempt.rs`, `http1.rs` and
+/// `http2.rs` apply them to each request.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
     pub(crate) connect: Duration,
@@ -75,6 +77,9 @@ impl TrustedRoots {
         let mut fingerprint: u64 = 1;
         let mut parsed = Vec::new();
         for certificate in certificates {
+            // The first check is whether rustls accepts the certificate as a root. The second runs the parser
+            // that `parse_x509` uses, and its organization and serial number are not needed. That parser
+            // panics on malformed DER, so rustls must check first.
             let is_usable = RootCertStore::empty().add(certificate.clone()).is_ok()
                 && get_organization_serial_bytes(certificate).is_ok();
             if !is_usable {

@@ -102,6 +102,7 @@ local function settle_step(claim, fate)
     call('HINCRBY', STATE_KEY, 'claimed_records', format_integer(-deleted))
     call('UNLINK', claim.records_key)
   else
+    -- '+inf' is the last serial number to move, so only the budget limits how many records go back.
     local moved = move_records(claim.records_key, RECORDS_KEY, '+inf', budget)
     call('HINCRBY', STATE_KEY, 'claimed_records', format_integer(-moved))
     budget = budget - moved
@@ -114,6 +115,7 @@ local function settle_step(claim, fate)
     if not window then
       call('UNLINK', claim.state_key)
       call('ZREM', CLAIMS_KEY, claim.id)
+      -- Deleting the claim counts as work, because recover.lua spends the rest of the budget on other claims.
       budget = budget - 1
       return DONE
     elseif fate == 'ack' then
