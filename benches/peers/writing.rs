@@ -1,8 +1,10 @@
 //! Measures what one write to a metric costs, in shmeter and in its *peers*, the crates `prometheus` and
-//! `prometheus-client`. Each benchmark checks afterwards that no write was lost.
+//! `prometheus-client`. Each benchmark checks afterwards that no write was lost, except in the two baselines,
+//! `plain` and `atomic`.
 //!
-//! `new_zone` takes the zone's size in MiB. Where a benchmark passes 1,000 inputs to a timer, the number does
-//! not set the length of the run: the timer repeats its inputs until it has made at least a million writes.
+//! `new_zone` takes the zone's size in MiB. A `WriteTimer` makes one write for each item of a slice, and
+//! repeats the slice until it has made at least a million writes. So the 1,000 in `[&handle; 1000]` does not
+//! set the length of the run.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -219,6 +221,7 @@ fn add_through_kept_handle(report: &Report) {
     assert_eq!(shmeter_total(1, &counter), handle_timer.writes());
 }
 
+/// Measures contention for one series. The two writers here are threads of this process.
 fn two_writers_on_one_series(report: &Report) {
     let row = "two writers on one series";
     if !report.wants(row) {

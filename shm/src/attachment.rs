@@ -47,9 +47,10 @@ pub(crate) struct Attachment {
     /// A copy of the id in `owner`, which can be read without locking the mutex.
     owner_id: AtomicU64,
     owner: Mutex<Owner>,
-    /// The zone's file. One lock on it shows that the zone is in use. Another is for the owner id that the
-    /// attachment began with, and stays the same in a forked child. Ids rise, so from these locks the
-    /// reclaimer can tell whether any attachment that is older than a given one still exists.
+    /// The zone's file, which holds two locks. (A third, which shows that the owner is alive, is in
+    /// `Registration`.) The first shows that the zone is in use. The second is for the owner id that the
+    /// attachment began with, and stays the same in a forked child. Ids rise, so from locks of the second
+    /// kind the reclaimer can tell whether any attachment that is older than a given one still exists.
     pub(crate) file: File,
     /// The path at which the zone was opened, for messages.
     pub(crate) path: PathBuf,
@@ -74,8 +75,8 @@ struct Registration {
 }
 
 impl Attachment {
-    /// Maps the zone in `file` and joins its users. The zone must be new, have just been checked, or
-    /// be in use by another attachment.
+    /// Maps the zone in `file` and joins its users. This does not check the zone for damage. The caller must
+    /// have just created the zone or checked it, unless another attachment is using it.
     pub(crate) fn new(
         file: File,
         path: &Path,
@@ -113,7 +114,8 @@ impl Attachment {
 
     /// Returns this process's id in the zone.
     ///
-    /// The caller must be pinned. A forked child has its parent's id until it pins for the first time.
+    /// The caller must be pinned. A forked child has its parent's id until it pins for the first time. That
+    /// pin needs a slot, and getting one calls `lock_owner`, which registers the child under a new id.
     #[inline]
     pub(crate) fn owner_id(&self) -> OwnerId {
         OwnerId(self.owner_id.load(Relaxed))

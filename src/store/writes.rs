@@ -85,7 +85,7 @@ impl<'a> Observation<'a> {
 /// A set or an add may arrive after later windows have got their cells. It then corrects those cells too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LevelMode {
-    /// Sets the level, from this window until the next window that has a write of its own.
+    /// Sets the level, from this window until the next window that has a set or an add of its own.
     ///
     /// A late set never replaces a newer write. Say that a set for 10:00 arrives after that window has
     /// closed, and so lands in 10:01. It does nothing if the series has a write that was aimed at 10:01.
@@ -110,14 +110,16 @@ pub struct LevelWrite<'a> {
     /// The new level for a set, or the amount for an add.
     ///
     /// For a hold, this is the level that the shipper read for the window. A write may have arrived since
-    /// that read, so the store normally works the level out itself. It uses this value only where it cannot:
-    /// if the window is closed, or an earlier hold has already carried the series to a later window.
+    /// that read, so the store normally works the level out itself. It uses this value in two cases. If the
+    /// window is closed and no hold has reached it yet, the value becomes the level that the series carries
+    /// into later windows. If the window is open but an earlier hold has passed it, the value fills the
+    /// window's cell, unless that cell exists.
     pub value: f64,
     /// If set, a set or an add is refused unless the series' value and every changed cell end up as
     /// integers within ±(2^53 − 1).
     pub integer: bool,
-    /// How long the level lasts without a write, which is a gauge's `expire`. An add that comes later than
-    /// that starts from 0.
+    /// The gauge's `expire`: how long the level lasts without a set or an add. An add that comes later than
+    /// that starts from 0. Despite its name, this is not a parameter of `LevelMode::Hold`.
     pub hold_for: Option<Duration>,
 }
 

@@ -35,7 +35,7 @@ pub struct RequestInfo {
     upstream: Option<Arc<str>>,
     /// The path and query that an internal redirect has put in place of the client's.
     pub(crate) redirected_target: Option<Box<[u8]>>,
-    /// Whether the request writes metrics.
+    /// A flag that is true if the request is counted in metrics. The directive `record off` clears it.
     pub(crate) record: bool,
     /// The names and values that have been passed to `set_variable`. If a name was set more than once, the
     /// last value is used.
@@ -214,8 +214,8 @@ impl RequestInfo {
         }
     }
 
-    /// Ends the current attempt, with the error that ended it if there was one. An attempt that has ended
-    /// already keeps its time.
+    /// Ends the current attempt, with the error that ended it if there was one. If the attempt has already
+    /// ended, its end time stays the same, but its failure status is still replaced.
     pub fn end_attempt(&mut self, error: Option<&Error>, now: Instant) {
         if let Some(attempt) = self.attempts.last_mut() {
             attempt.ended.get_or_insert(now);

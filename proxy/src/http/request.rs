@@ -23,8 +23,8 @@ pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
     Error::new(ErrorType::HTTPStatus(status.as_u16()))
 }
 
-/// The settings of a location that apply to each of its requests, whichever handler answers. The *pipeline*
-/// applies them, which is the code that takes a request through its phases and sends the response.
+/// The settings of a location that apply to each of its requests, whichever handler answers. They are applied
+/// by the code that takes a request through its phases and sends the response.
 #[derive(Default)]
 pub(crate) struct RequestSettings {
     /// The value of `$route`.
@@ -66,7 +66,8 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// Creates the request for a session whose head has been read.
+    /// Creates the request for a session whose head has been read. `settings` are those of the port's default
+    /// server, and last only until `apply_settings` replaces them during routing.
     #[inline]
     pub(super) fn new(
         mut session: ServerSession,

@@ -3,7 +3,8 @@
 //! Each time a process opens a zone, it makes an *attachment* and becomes a new *owner*. The owner's id is
 //! stored in the two things that other processes must clean up if the owner dies:
 //!
-//! - Its *slots*, in which its threads show that they are using records (`slot.rs`).
+//! - Its *slots*, in which its threads show that they are using the zone's entries, such as series
+//!   (`slot.rs`).
 //! - Its counts of *holds* (`hold.rs`). An in-flight gauge takes a hold for each open request, so that a dead
 //!   owner's requests stop counting.
 //!
@@ -21,7 +22,9 @@ pub(crate) trait Liveness {
     /// Returns whether `owner` is still attached to the zone.
     fn is_alive(&self, owner: OwnerId) -> bool;
 
-    /// Returns whether any attachment that was made with an id of `newest` or lower is still open. The
-    /// reclaimer uses this to wait for the processes that could still have a removed table open.
+    /// Returns whether any attachment whose first id was `newest` or lower is still open. A forked child
+    /// takes a new id, but the attachment that it inherits still counts under the first one. The reclaimer
+    /// uses this to wait for the processes that could still use a removed table (a named set of entries, such
+    /// as one metric's series).
     fn any_attached_up_to(&self, newest: OwnerId) -> bool;
 }

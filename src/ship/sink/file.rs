@@ -1,8 +1,9 @@
 //! The sink that appends rows to a file.
 //!
 //! The store deletes rows as soon as the sink accepts them. So this sink accepts rows only once they are on
-//! the disk, and takes care that neither a failed write nor a killed process leaves half a row in the file.
-//! If the path is a pipe or a device, rows are only written, with no lock, sync or repair.
+//! the disk. It removes what a failed write has left. A killed process can leave half a row, which stays in
+//! the file until the next shipment removes it. If the path is a pipe or a device, rows are only written,
+//! with no lock, sync or repair.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -25,7 +26,8 @@ const WRITE_BUFFER_BYTES: usize = 1 << 16;
 ///
 /// The file is opened anew for each shipment, so it can be moved away at any time. It is locked with `flock`
 /// while rows are written. So several processes can share one file, and a program that takes the lock to read
-/// the file knows that the last line is complete.
+/// the file sees no write in progress. The last line can still be half a row, if a process was killed while
+/// it held the lock.
 #[derive(Clone, Debug)]
 pub struct FileSink {
     path: PathBuf,
@@ -104,6 +106,7 @@ fn repair_last_line(mut file: &File) -> io::Result<u64> {
     let mut tail = vec![0; tail_length as usize];
     file.read_exact_at(&mut tail, length - tail_length)?;
     let last_line = tail.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    // The second test finds a row that was cut off so early that it is shorter than `ROW_START`.
     let is_partial_row = last_line.starts_with(ROW_START) || ROW_START.starts_with(last_line);
     if is_partial_row {
         file.set_len(length - last_line.len() as u64)?;

@@ -32,7 +32,8 @@ pub(super) fn apply_group<T>(
     part_number: usize,
     apply: impl Fn(&mut Draft<'_>, &T) -> Result<(), Refusal>,
 ) -> Refusals {
-    // `writers` remembers which batches each sender has had applied. It does not list worker processes.
+    // `writers` remembers which batches have been applied for each writer. A writer here is not a worker
+    // process but the origin that a batch's id names, such as a zone.
     if let Some(id) = id
         && let Arrival::Repeat(refusals) = state.writers.begin_part(id, part_number)
     {
@@ -91,7 +92,8 @@ impl Draft<'_> {
         self.undo_log.push(Undo::Cell { window, key: key.into(), previous });
     }
 
-    /// Creates or replaces a level series.
+    /// Creates or replaces a level series. When a series starts, its `held_through` is the window of that
+    /// start.
     pub(super) fn put_series(&mut self, series: LevelSeries) {
         let key = series.key.clone();
         let held_through = series.held_through;
@@ -104,8 +106,8 @@ impl Draft<'_> {
         self.undo_log.push(Undo::Series { key, previous });
     }
 
-    /// Appends a record to the queue. This needs no undo entry: a group of appends contains only appends,
-    /// and none that gets this far is refused.
+    /// Appends a record to the queue. This needs no undo entry: a group of appends contains only appends, and
+    /// `apply_group` is never given an `apply` that refuses one, so the group is never rolled back.
     pub(super) fn append_record(&mut self, record: &Record) {
         self.state.last_serial += 1;
         self.state.queue.insert(self.state.last_serial, QueuedRecord::new(record));

@@ -8,8 +8,9 @@
 //! - A *level* is a gauge's value, which the shipper copies into the later windows in which the series was
 //!   not written.
 //!
-//! Writes are in `draft.rs`, and claims are in `claims.rs`. The store saves these types with postcard, which
-//! encodes by position, so the order of their fields is part of the saved format.
+//! Writes are in `draft.rs`, and claims are in `claims.rs`. On a reload, the old reader saves the store to a
+//! file for the new reader (see `reader/handover.rs`). These types are saved with postcard, which encodes by
+//! position, so the order of their fields is part of the saved format.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -56,8 +57,9 @@ pub(super) struct MetricState {
     pub(super) series_starts: BTreeMap<Millis, LevelsVersion>,
     /// The data of each unsettled claim, by the claim's id.
     pub(super) claims: HashMap<Uuid, ClaimedData>,
-    /// When a shipper was last granted the *turn*, the right to ship this metric now. A turn that the shipper
-    /// gave back does not count.
+    /// When a shipper was last granted the *turn*, the right to ship this metric now. A shipper gives its
+    /// turn back if shipping fails, or if it has a sink but found nothing to ship. Such a turn does not
+    /// count.
     pub(super) latest_turn: Option<Stamp>,
     /// Recognises batches that are sent a second time. A batch is the list of operations of one write call.
     /// "Writer" here means not a worker process but the source that a batch's id names, such as a zone.
@@ -87,7 +89,8 @@ impl MetricState {
         self.windows.range(range.start..end)
     }
 
-    /// Returns the unclaimed cells of one series in the windows that start in `range`, oldest first.
+    /// Returns the unclaimed cells of one series in the windows that start in `range`, oldest first. A `Row`
+    /// here is a cell with its window and series key, and not the row that a sink receives.
     pub(super) fn rows_of_series(&self, range: Range<Millis>, key: &str) -> Vec<Row> {
         let mut rows = Vec::new();
         for (&window, cells) in self.windows_in(range) {

@@ -1,7 +1,7 @@
 //! The layers of each library crate in this workspace, and the test that holds the source to them.
 //!
-//! If the test fails, move the imported item down into a module that all of its users may import. Change
-//! `LAYERS` only when the design changes or a top-level module is added.
+//! If the test fails, move the imported item into a module that all of its users may import, which is one
+//! further left in `LAYERS`. Change `LAYERS` only when the design changes or a top-level module is added.
 
 use std::fmt::Write;
 use std::path::Path;

@@ -21,9 +21,11 @@ pub struct UsagePage {
     pub day: String,
     /// Whether another page follows.
     pub more: bool,
-    /// The ledger's position. Pass the cursor of a poll's first page as `changed_since` in the next poll.
+    /// The ledger's position. A poll is one pass through all the pages. Pass the cursor of its first page as
+    /// `changed_since` in the next poll. A later page's cursor would skip changes made during the paging.
     pub cursor: String,
-    /// If this is false, `changed_since` was not applied, and unchanged tenants are listed too.
+    /// If this is false, unchanged tenants are listed too. That happens if `changed_since` is missing,
+    /// invalid or from another day, or if the ledger may have lost data since that cursor was made.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger.
     pub instances: Vec<Instance>,

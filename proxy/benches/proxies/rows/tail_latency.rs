@@ -78,6 +78,7 @@ impl ProxyUnderLoad {
             counter.inc([format!("idle-{number}")]);
         }
 
+        // The scrape starts together with the load, so it stands for the zone's state when the load began.
         let mut latencies = std::thread::scope(|scope| {
             let scrape = scope.spawn(|| self.proxy.fetch("/metrics").unwrap().lines().count());
             let latencies = self.client.send_paced(REQUESTS, REQUEST_GAP);

@@ -6,7 +6,8 @@ use crate::harness::{DEFAULT_CONF, Sandbox, assert_contains};
 fn dump_reads_the_zone_at_any_time_and_verify_only_once_the_instance_has_stopped() {
     let sandbox = Sandbox::new();
     sandbox.configure(DEFAULT_CONF);
-    // Before the first start, there is neither a zone nor a pid file.
+    // Before the first start, there is neither a zone nor a pid file. `-s quit` needs the pid file, and must
+    // report a missing file as the other two commands do.
     for args in [&["dump"][..], &["verify"], &["-s", "quit"]] {
         assert_contains(&sandbox.run_failing(args), "No such file");
     }
@@ -15,6 +16,7 @@ fn dump_reads_the_zone_at_any_time_and_verify_only_once_the_instance_has_stopped
     sandbox.get("/");
     let scrape = sandbox.wait_for_sum("shmeter_http_requests_total", 1);
     let dump = sandbox.dump();
+    // The prefix selects the request durations and request bytes, which do not change between the two reads.
     assert_eq!(dump.with_prefix("shmeter_http_request_"), scrape.with_prefix("shmeter_http_request_"));
     assert_contains(&sandbox.run_failing(&["verify"]), "in use");
     instance.quit();

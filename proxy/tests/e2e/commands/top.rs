@@ -52,7 +52,8 @@ fn top_prints_one_table_when_there_is_no_terminal() {
     assert_eq!(cell(&table, "/", "5XX"), Some("100%"));
     assert_eq!(cell(&table, "shop", "5XX"), Some("0%"));
 
-    // Each request to `shop` takes 30 ms, so the two clients together send fewer than 70 a second.
+    // Each request to `shop` takes 30 ms, so the two clients together send fewer than 70 a second. The bound
+    // of 100 leaves a margin, because `top` measures the rate over only 500 ms.
     assert!(numeric_cell(&table, "shop", "P50") >= Some(30.0), "{table}");
     let shop_rate = numeric_cell(&table, "shop", "REQ/S");
     assert!(shop_rate.is_some_and(|rate| (1.0..100.0).contains(&rate)), "{table}");
@@ -99,8 +100,8 @@ fn top_follows_the_traffic_in_a_window_of_any_size() {
     terminal.press("n");
     terminal.wait_for_text(&as_first_row("admin"));
 
-    // The smallest terminal has room only for the `…` that ends a truncated line. The largest has room for
-    // the table of upstreams too.
+    // The smallest terminal has room only for the `…` that ends a truncated line. The middle one has room for
+    // the line of key hints, which begins with "q quit". The largest has room for the table of upstreams too.
     for (columns, rows, expected_text) in [(1, 1, "…"), (30, 6, "q quit"), (100, 30, "UPSTREAM")] {
         terminal.resize(columns, rows);
         terminal.wait_for_text(expected_text);

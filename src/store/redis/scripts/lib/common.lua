@@ -15,7 +15,9 @@
 -- No key with the name of the prefix itself ever exists, and that is deliberate. All of a metric's keys
 -- are in one Redis Cluster hash slot. While that slot migrates, its keys are split between two nodes, and a
 -- script on either would see only some of them. During a migration, Redis does not run a script whose
--- declared key is missing. KEYS[1] is always missing, so no script runs on part of a metric's keys.
+-- declared key is missing. KEYS[1] is always missing, so the old node answers ASK. The client (router.rs)
+-- never follows ASK, and retries the old node until the migration is over. So no script runs on part of a
+-- metric's keys.
 local PREFIX = KEYS[1]
 
 -- A hash of single values, such as the metric's watermark, `levels_version`, and when a host was last granted
@@ -27,10 +29,11 @@ local WINDOWS_KEY = PREFIX .. 'windows'
 local RECORDS_KEY = PREFIX .. 'records'
 -- A hash of the level series (gauges) by series key. Each value is packed with SERIES_FORMAT.
 local LEVELS_KEY = PREFIX .. 'levels'
--- A sorted set that notes when level series started. Such starts raise the `levels_version` counter in the
--- state hash. A member is a value of that counter, and its score is the window at which a series started in
--- that version. claim.lua uses this set to detect a series that started after the shipping host read the
--- levels, and whose value that host has therefore not carried into later windows.
+-- A sorted set that notes when level series started. A series starts at its first write, and again if a late
+-- write lands before its first window. Such starts raise the `levels_version` counter in the state hash. A
+-- member is a value of that counter, and its score is the window at which a series started in that version.
+-- claim.lua uses this set to detect a series that started after the shipping host read the levels, and whose
+-- value that host has therefore not carried into later windows.
 local STARTS_KEY = PREFIX .. 'starts'
 -- A sorted set of the ids of the claims that await an ack or a release, scored by when each was taken.
 local CLAIMS_KEY = PREFIX .. 'claims'
@@ -75,8 +78,9 @@ end
 -- Returns the window in which a write that is aimed at `window` lands.
 --
 -- Windows below the watermark may have been shipped already, so they take no more writes. A write aimed
--- there moves to the first multiple of `resolution` at or after the watermark. `watermark` is nil until a
--- claim has set one.
+-- there moves to the watermark, rounded up to a multiple of `resolution`. Lua's `%` is never negative here,
+-- so `(-watermark) % resolution` is the distance up to that multiple. `watermark` is nil until a claim has
+-- set one.
 local function landing_window(watermark, window, resolution)
   if watermark and window < watermark then
     return watermark + (-watermark) % resolution

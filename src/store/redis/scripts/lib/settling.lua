@@ -13,7 +13,7 @@
 
 -- How many more cells, windows or records this run of the script may handle.
 local budget = PAGE_SIZE
--- How much this run of the script has put back.
+-- How much this run of the script has put back. A window counts even if Redis had evicted its cells.
 local restored_windows = 0
 local restored_records = 0
 
@@ -45,8 +45,9 @@ end
 -- Moves as many cells as the budget allows from a claimed window into a live window with the same start.
 -- Returns a refusal code if a cell cannot be combined.
 --
--- In normal operation this is never called. A claim raises the metric's watermark, the time below which
--- windows take no writes, so nothing creates a live window with the start of a claimed one.
+-- `restore_window` calls this if such a live window exists, which does not happen in normal operation. A
+-- claim raises the metric's watermark, the time below which windows take no writes, so nothing creates a live
+-- window with the start of a claimed one.
 local function merge_window(claimed_key, live_key)
   local entries = call('HRANDFIELD', claimed_key, budget, 'WITHVALUES')
   for index = 1, #entries, 2 do
@@ -102,7 +103,8 @@ local function settle_step(claim, fate)
     call('HINCRBY', STATE_KEY, 'claimed_records', format_integer(-deleted))
     call('UNLINK', claim.records_key)
   else
-    -- '+inf' is the last serial number to move, so only the budget limits how many records go back.
+    -- '+inf' is the upper bound on the serial numbers to move, so only the budget limits how many records go
+    -- back.
     local moved = move_records(claim.records_key, RECORDS_KEY, '+inf', budget)
     call('HINCRBY', STATE_KEY, 'claimed_records', format_integer(-moved))
     budget = budget - moved
