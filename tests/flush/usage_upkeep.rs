@@ -281,6 +281,9 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
     let redis = Redis::start("");
     let fleets = [Fleet::default(), Fleet::default()];
     let stores = [fleets[0].memory_store(), redis_store(&redis)];
+    // The hosts must outlive the loop. A pass may not have reached `busy` by the loop's end, and only a running
+    // host deletes that tenant's keys for the first day.
+    let mut running_hosts = Vec::new();
     for (fleet, store) in fleets.iter().zip(stores) {
         // `keep` is how long the ledger keeps past days, and idle tenants that hold no stock.
         let ledger = fast_reconcile().keep(Duration::from_secs(DAY_SECONDS as u64));
@@ -304,6 +307,7 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
             summarize(&page) == "busy:0/0 holds:0/5" && page.tenants[1].resources == 1
         });
         assert_eq!(metered.drift(), 0.0);
+        running_hosts.push(metered);
     }
     wait_until("Redis has no key of the idle tenant or of the first day", || {
         let keys: Vec<String> = redis.query("KEYS *");
