@@ -67,6 +67,8 @@ pub use metrics::gauge::{Gauge, GaugeSeries};
 pub use metrics::histogram::{Histogram, HistogramSeries};
 pub use metrics::in_flight::{InFlight, InFlightGuard};
 pub use metrics::labels::Labels;
+#[doc(hidden)]
+pub use metrics::overridable::Overridable;
 pub use metrics::schema::Schema;
 pub use metrics::spec::Spec;
 pub use metrics::summary::{Summary, SummarySeries};

@@ -6,6 +6,10 @@
 //!
 //! A metric of the kind `InFlight` is a gauge of things that are open, such as requests. When a process dies,
 //! the things that it had open stop counting.
+//!
+//! The names of the first release's metrics are reserved: a conf that uses one is refused. Every metric added
+//! since is *overridable*, so that a conf that already used its name keeps working. Declare such a metric with
+//! `Metrics::overridable_counter` or `Metrics::overridable_gauge`.
 
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 
@@ -25,6 +29,11 @@ impl BuiltinMetric {
     /// Returns the spec with which to declare this metric in `metrics`.
     pub fn spec(&self, metrics: &Metrics) -> Spec {
         self.spec_with_prefix(metrics.prefix())
+    }
+
+    /// Adds this metric to `schema`, whose built-in metrics have names that start with `prefix`.
+    pub(crate) fn add_to_schema(&self, schema: &mut Schema, prefix: &str) -> Result<(), Error> {
+        schema.add(self.kind, &self.spec_with_prefix(prefix))
     }
 
     fn spec_with_prefix(&self, prefix: &str) -> Spec {
@@ -129,18 +138,32 @@ const TRAFFIC: [BuiltinMetric; 8] = [
     UPSTREAM_UP,
 ];
 
-/// Lists the built-in metrics. `with_traffic` is false for a conf that has `builtin off`.
-pub(crate) fn all(with_traffic: bool) -> impl Iterator<Item = &'static BuiltinMetric> {
+/// The overridable metrics that exist even with `builtin off`.
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[];
+
+/// The overridable metrics that `builtin off` turns off.
+const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[];
+
+/// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
+/// that has `builtin off`.
+pub(crate) fn overridable(with_traffic: bool) -> impl Iterator<Item = &'static BuiltinMetric> {
+    let traffic = if with_traffic { OVERRIDABLE_TRAFFIC } else { &[] };
+    OVERRIDABLE_BOOKKEEPING.iter().chain(traffic)
+}
+
+/// Lists the built-in metrics whose names are reserved. `with_traffic` is false for a conf that has
+/// `builtin off`.
+pub(crate) fn reserved(with_traffic: bool) -> impl Iterator<Item = &'static BuiltinMetric> {
     let traffic: &[BuiltinMetric] = if with_traffic { &TRAFFIC } else { &[] };
     BOOKKEEPING.iter().chain(traffic)
 }
 
-/// Returns a schema that holds the built-in metrics, against which to check the names of a conf's own
-/// metrics.
+/// Returns a schema that holds the built-in metrics whose names are reserved, against which to check the names
+/// of a conf's own metrics.
 pub(crate) fn schema(prefix: &str, with_traffic: bool) -> Result<Schema, Error> {
     let mut schema = Schema::new(prefix)?;
-    for metric in all(with_traffic) {
-        schema.add(metric.kind, &metric.spec_with_prefix(prefix))?;
+    for metric in reserved(with_traffic) {
+        metric.add_to_schema(&mut schema, prefix)?;
     }
     Ok(schema)
 }

@@ -13,9 +13,10 @@
 //!   no flush words, so their writes are repeated in shadow series that have them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use shmeter_shm::{Create, InsertError, Priority, Table, TableId, TableOptions, Zone};
 
 use super::exemplar::ExemplarWriter;
@@ -48,11 +49,21 @@ pub(super) struct Declarations {
     pub(super) tables: FxHashSet<TableId>,
     /// The declared tables that are flushed to the store.
     pub(super) flushed_tables: FxHashSet<TableId>,
+    /// The built-in metrics that a user's metric may override, by name.
+    pub(super) overridable: FxHashMap<String, OverridableMetric>,
     /// How many bytes the declared metrics may come to need in the zone's last-resort reserve. That reserve
     /// holds, for each metric with labels, the overflow series whose label values are all empty, which takes
     /// the writes that fit nowhere else. A metric with shadow tables counts twice, because its shadow series
     /// have such an overflow series too.
     last_resort_bytes: u64,
+}
+
+/// What is needed to withdraw a built-in metric when a user's metric takes its name.
+#[derive(Debug, Default)]
+pub(super) struct OverridableMetric {
+    /// Tells the built-in metric's handles to write no more.
+    is_overridden: Arc<AtomicBool>,
+    tables: Vec<TableId>,
 }
 
 /// The tables that hold one family's series.
@@ -90,6 +101,7 @@ impl Declarations {
             schema,
             tables: FxHashSet::default(),
             flushed_tables: FxHashSet::default(),
+            overridable: FxHashMap::default(),
             last_resort_bytes: 0,
         }
     }
@@ -101,12 +113,50 @@ impl Declarations {
         spec: &Spec,
         error_table: Option<Table>,
     ) -> Result<Family, Error> {
+        if !spec.essential {
+            self.override_built_in_metrics(kind, spec);
+        }
         let registration = self.schema.register(kind, spec)?;
         let family = match kind {
             Kind::Event => self.declare_events(registration.shape, spec, error_table),
             _ => self.declare_series(&registration, spec, error_table),
         };
         family.map_err(|_| Error::NoRoom { metric: spec.name.clone() })
+    }
+
+    /// Declares a built-in metric that a user's metric may override. Also returns the flag that is set if
+    /// that happens.
+    pub(super) fn declare_overridable(
+        &mut self,
+        kind: Kind,
+        spec: &Spec,
+        error_table: Table,
+    ) -> Result<(Family, Arc<AtomicBool>), Error> {
+        let tables_before = self.tables.clone();
+        let family = self.declare(kind, spec, Some(error_table))?;
+        let metric = self.overridable.entry(spec.name.clone()).or_default();
+        metric.tables.extend(self.tables.difference(&tables_before));
+        Ok((family, metric.is_overridden.clone()))
+    }
+
+    /// Withdraws each overridable built-in metric whose name the user's metric `spec` needs. The built-in
+    /// metric's tables stop counting as declared, so that `retain_declared` removes them from the zone.
+    fn override_built_in_metrics(&mut self, kind: Kind, spec: &Spec) {
+        // An invalid metric overrides nothing. The schema reports what is wrong with it.
+        let Ok(shape) = spec.shape(kind) else {
+            return;
+        };
+        for name in shape.names() {
+            let Some(built_in) = self.overridable.remove(&name) else {
+                continue;
+            };
+            warn_of_override(&name);
+            built_in.is_overridden.store(true, Relaxed);
+            self.schema.remove(&name);
+            for table in &built_in.tables {
+                self.tables.remove(table);
+            }
+        }
     }
 
     /// Declares the one table that a type of event needs. Events are flushed even without `spec.flush`.
@@ -236,6 +286,11 @@ impl Declarations {
         FlushTracking::begin(table, resolution);
         self.flushed_tables.insert(table.id());
     }
+}
+
+/// Logs that the built-in metric `name` is left out, because a user's metric has the name.
+pub(super) fn warn_of_override(name: &str) {
+    log::warn!("the built-in metric {name} is left out, because another metric has that name");
 }
 
 /// Returns the settings that follow from `spec` alone, with none of the optional tables.

@@ -12,6 +12,7 @@
 //! | [`family`], [`series_handle`], [`common_methods`] | What those handles share: finding or creating a series |
 //! | [`labels`], [`exemplar`] | Label values, and writing exemplars |
 //! | [`self_metrics`] | The metrics that this crate keeps about itself |
+//! | [`overridable`] | Built-in metrics that give up their name to a user's metric |
 //! | [`survey`], [`cardinality`], [`manage`] | Reading, listing and deleting metrics by name |
 
 pub(crate) mod cardinality;
@@ -26,6 +27,7 @@ pub(crate) mod histogram;
 pub(crate) mod in_flight;
 pub(crate) mod labels;
 mod manage;
+pub(crate) mod overridable;
 mod registry;
 pub(crate) mod schema;
 pub(crate) mod self_metrics;

@@ -80,6 +80,16 @@ impl Schema {
         self.owners.get(metric).is_some_and(|owner| owner.shape.name == metric)
     }
 
+    /// Returns whether a scrape would use `name`, for a metric or for one of a metric's samples.
+    pub(super) fn uses_name(&self, name: &str) -> bool {
+        self.owners.contains_key(name)
+    }
+
+    /// Removes the built-in metric called `metric`, and so frees its names.
+    pub(super) fn remove(&mut self, metric: &str) {
+        self.owners.retain(|_, owner| owner.shape.name != metric);
+    }
+
     /// Does what [`Schema::add`] does, and also returns the metric's shape and whether it is new. The caller
     /// needs those to declare the metric in a zone.
     pub(super) fn register(&mut self, kind: Kind, spec: &Spec) -> Result<Registration, Error> {

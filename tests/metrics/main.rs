@@ -4,6 +4,7 @@
 mod declare;
 mod helpers;
 mod limits;
+mod overridable;
 mod processes;
 mod reclaim;
 mod scrape;

@@ -10,7 +10,7 @@ use shmeter::shm::Usage;
 use shmeter::{MetricSnapshot, Metrics, Schema, SeriesSnapshot, Value};
 
 use super::time::now_unix_millis;
-use crate::builtin;
+use crate::builtin::{self, BuiltinMetric};
 use crate::config::MetricsConf;
 
 /// The longest time for which a snapshot is cached. It is under a second, so that a client that polls once
@@ -51,9 +51,11 @@ impl ZoneSnapshot {
         let path = metrics.zone().path().to_string_lossy().into_owned();
         let space = metrics.zone().usage();
 
-        // With `builtin off` the traffic metrics are left out. The conf may then reuse their names for
-        // metrics of its own, which can have too many series to copy.
-        let builtin_names: Vec<String> = builtin::all(conf.builtin)
+        // A conf's own metric can have too many series to copy. It may have the name of an overridable
+        // built-in metric, or with `builtin off` that of a traffic metric, so those names are left out.
+        let is_still_built_in = |metric: &&BuiltinMetric| !conf.declares(&format!("{prefix}{}", metric.name));
+        let builtin_names: Vec<String> = builtin::reserved(conf.builtin)
+            .chain(builtin::overridable(conf.builtin).filter(is_still_built_in))
             .map(|metric| metric.name)
             .chain([METRIC_ERRORS])
             .map(|name| format!("{prefix}{name}"))
@@ -63,7 +65,10 @@ impl ZoneSnapshot {
         let metric_snapshots = metrics.survey(&builtin_names)?;
 
         let include_traffic_metrics = false;
-        let bookkeeping_metrics = builtin::schema(prefix, include_traffic_metrics)?;
+        let mut bookkeeping_metrics = builtin::schema(prefix, include_traffic_metrics)?;
+        for metric in builtin::overridable(include_traffic_metrics).filter(is_still_built_in) {
+            metric.add_to_schema(&mut bookkeeping_metrics, prefix)?;
+        }
         Ok(ZoneSnapshot {
             time_ms,
             metrics: metric_snapshots,

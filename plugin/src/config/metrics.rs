@@ -53,6 +53,11 @@ impl MetricsConf {
         Ok(conf)
     }
 
+    /// Returns whether one of the conf's own metrics is called `name`.
+    pub(crate) fn declares(&self, name: &str) -> bool {
+        self.declared.iter().any(|metric| metric.name == name)
+    }
+
     /// Reads the blocks that declare metrics. `schema` is the set of metrics declared so far, which starts
     /// with the built-in ones. It rejects a declaration that clashes with an earlier one.
     fn read_declared(
