@@ -76,7 +76,8 @@ impl ListenerConf {
                 None => false,
                 Some(option) if option.text() != "ssl" => return Err(option.unsupported_parameter()),
                 Some(option) if self.identity.is_none() => {
-                    return Err(option.error("this needs \"ssl_certificate\" in \"metrics\""));
+                    let diagnostic = option.error("this needs \"ssl_certificate\" in \"metrics\"");
+                    return Err(diagnostic.for_lack_of(&["ssl_certificate"]));
                 }
                 Some(_) => true,
             };

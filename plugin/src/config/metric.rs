@@ -286,9 +286,11 @@ fn read_value(
 ) -> Result<Option<ValueRule>> {
     let Some(directive) = block.single("value")? else {
         return match kind {
-            Kind::Gauge => Err(name.error("a gauge needs \"value\" or \"in_flight\"")),
+            Kind::Gauge => Err(name
+                .error("a gauge needs \"value\" or \"in_flight\"")
+                .for_lack_of(&["value", "in_flight"])),
             Kind::Histogram | Kind::Summary => {
-                Err(name.error(format!("a {} needs \"value\"", kind.as_str())))
+                Err(name.error(format!("a {} needs \"value\"", kind.as_str())).for_lack_of(&["value"]))
             }
             _ => Ok(None),
         };

@@ -89,8 +89,9 @@ impl UsageConf {
         };
         let [] = directive.block_args()?;
         let block = top.enter(directive, Context::Usage)?;
-        let tenant =
-            block.argument("tenant")?.ok_or_else(|| directive.error("\"usage\" needs a \"tenant\""))?;
+        let tenant = block
+            .argument("tenant")?
+            .ok_or_else(|| directive.error("\"usage\" needs a \"tenant\"").for_lack_of(&["tenant"]))?;
 
         let mut rules = Vec::new();
         for meter in block.all_of(["flow", "stock"]) {
@@ -98,7 +99,9 @@ impl UsageConf {
             rules.push(rule);
         }
         if rules.is_empty() {
-            return Err(directive.error("\"usage\" needs a \"flow\" or a \"stock\""));
+            return Err(directive
+                .error("\"usage\" needs a \"flow\" or a \"stock\"")
+                .for_lack_of(&["flow", "stock"]));
         }
 
         Ok(Some(UsageConf {
@@ -185,7 +188,7 @@ impl MeterRule {
         }
         let value = block.single("value")?.map(|value| read_whole_value(value, variables)).transpose()?;
         if value.is_none() && kind == MeterKind::Stock {
-            return Err(name.error("a stock needs \"value\""));
+            return Err(name.error("a stock needs \"value\"").for_lack_of(&["value"]));
         }
         let conditions = Condition::read_all(block, variables, Stage::End)?;
         Ok(MeterRule { name: name.text().into(), kind, conditions, value })

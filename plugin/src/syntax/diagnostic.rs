@@ -14,7 +14,7 @@ pub struct Span {
 impl Span {
     /// Creates a diagnostic that points at this span.
     pub fn error(self, message: impl ToString) -> Diagnostic {
-        Diagnostic { span: self, message: message.to_string() }
+        Diagnostic { span: self, message: message.to_string(), missing: None }
     }
 }
 
@@ -26,6 +26,35 @@ impl Span {
 pub struct Diagnostic {
     pub(super) span: Span,
     pub(super) message: String,
+    /// What the conf lacks, if that is the mistake.
+    pub(super) missing: Option<Box<Missing>>,
+}
+
+/// A directive whose absence is the cause of a diagnostic.
+///
+/// To find further mistakes, the loader leaves out each directive that has one. A diagnostic that says that
+/// such a directive is missing would be false, and the loader uses this to recognise it.
+#[derive(Debug)]
+pub(super) struct Missing {
+    /// The names of the directives, any one of which would do.
+    pub(super) directives: &'static [&'static str],
+    /// The name that the directive has to define, such as a variable's. With a name, the directive may be
+    /// anywhere in the conf. Without one, the directive belongs in a block around the mistake.
+    pub(super) defined_name: Option<String>,
+}
+
+impl Diagnostic {
+    /// Marks this as a mistake that one of `directives` would mend, in this block or in one around it.
+    pub fn for_lack_of(mut self, directives: &'static [&'static str]) -> Diagnostic {
+        self.missing = Some(Box::new(Missing { directives, defined_name: None }));
+        self
+    }
+
+    /// Marks this as the use of a `name` that one of `directives` would have to define.
+    pub fn for_undefined(mut self, name: &str, directives: &'static [&'static str]) -> Diagnostic {
+        self.missing = Some(Box::new(Missing { directives, defined_name: Some(name.into()) }));
+        self
+    }
 }
 
 /// The result of reading part of a conf.

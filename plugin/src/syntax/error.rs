@@ -33,7 +33,7 @@ impl ConfError {
 
     /// Creates the error for `diagnostic`, quoting the line of `files` that the diagnostic points at.
     pub(super) fn new(diagnostic: &Diagnostic, files: &[SourceFile]) -> ConfError {
-        let Diagnostic { span, message } = diagnostic;
+        let Diagnostic { span, message, .. } = diagnostic;
         let message = mask_secrets(message);
         let Some(file) = files.get(span.file as usize) else {
             return ConfError::without_source(&message);

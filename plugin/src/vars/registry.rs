@@ -191,7 +191,10 @@ impl<'conf> VariableRegistry<'conf> {
         if let Some(spec) = self.find_fixed(name) {
             return Ok(Variable::Fixed(spec));
         }
-        let variable = parse_family_member(name).ok_or_else(|| word.error(self.explain_unknown(name)))?;
+        let Some(variable) = parse_family_member(name) else {
+            let diagnostic = word.error(self.explain_unknown(name));
+            return Err(diagnostic.for_undefined(name, &["map", "set", "geo", "location", "server_name"]));
+        };
         if let Variable::UpstreamHeader(header) = &variable
             && !self.upstream_headers.contains(header)
         {

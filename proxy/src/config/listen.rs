@@ -109,7 +109,9 @@ impl PortTableBuilder {
             // The closure gives the value to store under the name, which is always this server.
             let is_new = pending.port.servers_by_name.insert(name, |_| Ok(server.clone()))?;
             if !is_new {
-                return Err(name.error(format!("the server name {name} is given twice for {address}")));
+                // Two servers that lack their `listen` meet on the default port.
+                let diagnostic = name.error(format!("the server name {name} is given twice for {address}"));
+                return Err(diagnostic.for_lack_of(&["listen"]));
             }
         }
         Ok(())
@@ -128,7 +130,7 @@ impl PortTableBuilder {
             if port.is_tls && port.default_server.identity.is_none() {
                 let message =
                     format!("{} takes TLS, so its default server needs \"ssl_certificate\"", port.address);
-                return Err(first_listen.error(message));
+                return Err(first_listen.error(message).for_lack_of(&["ssl_certificate"]));
             }
             ports.push(port);
         }

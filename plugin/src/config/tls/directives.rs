@@ -18,7 +18,8 @@ impl<'a> IdentityFiles<'a> {
             (Some(chain), Some(key)) => Ok(Some(IdentityFiles { chain, key })),
             (None, None) => Ok(None),
             (Some(alone), None) | (None, Some(alone)) => {
-                Err(alone.error("give \"ssl_certificate\" and \"ssl_certificate_key\" together"))
+                let diagnostic = alone.error("give \"ssl_certificate\" and \"ssl_certificate_key\" together");
+                Err(diagnostic.for_lack_of(&["ssl_certificate", "ssl_certificate_key"]))
             }
         }
     }

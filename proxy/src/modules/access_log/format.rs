@@ -45,6 +45,7 @@ impl LogFormats {
         self.0.get(name.text()).cloned().ok_or_else(|| {
             let hint = did_you_mean(name.text(), self.0.keys().map(|known| &**known));
             name.error(format!("there is no log_format {name}{hint}"))
+                .for_undefined(name.text(), &["log_format"])
         })
     }
 }

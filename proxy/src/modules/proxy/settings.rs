@@ -136,7 +136,10 @@ impl Proxy {
         let health_check = block.single("health_check")?;
         let Some(url) = PassUrl::read(block, &context.location)? else {
             return match health_check {
-                Some(directive) => Err(directive.error("this location passes to no upstream to check")),
+                Some(directive) => {
+                    let diagnostic = directive.error("this location passes to no upstream to check");
+                    Err(diagnostic.for_lack_of(&["proxy_pass", "grpc_pass"]))
+                }
                 None => Ok(None),
             };
         };

@@ -87,11 +87,12 @@ impl UpstreamTable {
             // A bare word is more likely to be a misspelt upstream than a host.
             let is_bare_word = !host.contains([':', '.']);
             if !is_bare_word {
-                return diagnostic;
+                return diagnostic.for_undefined(host, &["upstream"]);
             }
             let hint =
                 did_you_mean(host, self.upstreams.iter().map(|upstream| &*upstream.balancer.conf.name));
             url.error(format!("{url} names neither an upstream nor a known host{hint}"))
+                .for_undefined(host, &["upstream"])
         })?;
         let conf = UpstreamConf { name: host.into(), servers: vec![server], hash: None, keepalive: None };
         Ok(self.add(key(Some(default_port)), conf))
@@ -126,7 +127,8 @@ fn read_upstream(name: &Word, block: Block<'_>, context: &mut LoadContext<'_, '_
         servers.push(read_server(directive, context.snapshot)?);
     }
     if servers.iter().all(|server| server.policy.is_backup) {
-        return Err(name.error(format!("the upstream {name} has no \"server\", backups aside")));
+        let diagnostic = name.error(format!("the upstream {name} has no \"server\", backups aside"));
+        return Err(diagnostic.for_lack_of(&["server"]));
     }
     if servers.len() > MAX_PEERS {
         return Err(name.error(format!("the upstream {name} has more than the limit of {MAX_PEERS} servers")));
