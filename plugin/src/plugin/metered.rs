@@ -31,6 +31,8 @@ use tokio::sync::mpsc::Sender;
 use super::connections::{ConnectionCounter, set_connection_state};
 use super::recorder::{ConnectionState, Recorder};
 use crate::request::RequestInfo;
+use crate::request::failure::{Blame, has_client_left};
+use crate::request::head::is_interim;
 
 /// A proxy with metrics, which [`Plugin::wrap`](crate::Plugin::wrap) creates.
 ///
@@ -92,6 +94,11 @@ where
         let app = Arc::new(pingora::proxy::http_proxy(configuration, self));
         Service::new("shmeter proxy".into(), ConnectionCounter { recorder, app })
     }
+}
+
+/// Returns whether the head of a final response, as opposed to a 1xx, has been sent to the client.
+fn has_responded(session: &Session) -> bool {
+    session.response_written().is_some_and(|head| !is_interim(head))
 }
 
 /// Defines an async hook whose body ends by returning the wrapped proxy's future.
@@ -210,12 +217,20 @@ where
         ctx: &mut Self::CTX,
         reused: bool,
     ) -> Box<Error> {
-        self.info(ctx).end_attempt(Some(&error), Instant::now());
+        let blame =
+            if has_responded(session) { Blame::of(&error) } else { Blame::before_response(&error, reused) };
+        self.info(ctx).fail_attempt(&error, blame, Instant::now());
         self.inner.error_while_proxy(peer, session, error, &mut ctx.inner, reused)
     }
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Self::CTX) -> FailToProxy {
+        let had_responded = has_responded(session);
         let failure = self.inner.fail_to_proxy(session, error, &mut ctx.inner).await;
+        // As in nginx, an error page is a complete response.
+        let has_sent_error_page = !had_responded && has_responded(session);
+        if has_sent_error_page && !has_client_left(error) {
+            self.info(ctx).record_completion();
+        }
         // Pingora reports a status of 0 if there was nobody to send one to.
         let status = (failure.error_code != 0).then_some(failure.error_code);
         self.info(ctx).record_failure(error, status);
@@ -223,6 +238,9 @@ where
     }
 
     async fn logging(&self, session: &mut Session, error: Option<&Error>, ctx: &mut Self::CTX) {
+        if error.is_none() && has_responded(session) {
+            self.info(ctx).record_completion();
+        }
         self.inner.logging(session, error, &mut ctx.inner).await;
         self.recorder.end_request(session, self.info(ctx));
         set_connection_state(&self.recorder, ConnectionState::Waiting);

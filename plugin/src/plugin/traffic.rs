@@ -10,6 +10,7 @@ use shmeter::{Counter, Error, Histogram, InFlight, InFlightGuard, Metrics};
 
 use crate::builtin;
 use crate::request::Attempt;
+use crate::request::failure::Blame;
 use crate::vars::{Scope, Text, append_display, seconds};
 
 /// The status of an upgraded connection, such as a WebSocket. Such a connection lasts as long as the client
@@ -70,13 +71,23 @@ impl TrafficMetrics {
         let mut digits = itoa::Buffer::new();
         let status = match attempt.status {
             Some(status) => digits.format(status),
-            // The server sent no response.
-            None => "error",
+            None => failure_label(attempt.blame),
         };
         self.upstream_requests.inc([upstream.as_bytes(), &server, status.as_bytes()]);
         if attempt.status != Some(SWITCHING_PROTOCOLS) {
             self.upstream_duration.observe([upstream], seconds(attempt.duration(now)));
         }
+    }
+}
+
+/// Returns the value of the `status` label for an attempt that got no response. Dashboards and alerts take
+/// `error` to be the server's fault, so each other cause has a value of its own.
+fn failure_label(blame: Option<Blame>) -> &'static str {
+    match blame {
+        Some(Blame::Server) | None => "error",
+        Some(Blame::Client) => "cancelled",
+        Some(Blame::Host) => "local",
+        Some(Blame::StaleConnection) => "stale",
     }
 }
 

@@ -12,8 +12,9 @@ use pingora::protocols::l4::socket::SocketAddr;
 use shmeter::InFlightGuard;
 use smallvec::SmallVec;
 
-use super::failure::{gateway_status, has_client_left};
+use super::failure::{Blame, describe, gateway_status, has_client_left};
 use super::head::is_interim;
+use super::id::RequestId;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
@@ -28,6 +29,7 @@ pub struct RequestInfo {
     pub(crate) started: Instant,
     /// Set just before the metrics are written, so that all of them see the same duration.
     pub(crate) ended: Option<Instant>,
+    id: RequestId,
     /// The client's address, if a load balancer has named one.
     pub(crate) client: Option<IpAddr>,
     server_name: Option<Arc<str>>,
@@ -47,6 +49,12 @@ pub struct RequestInfo {
     pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
     /// The `grpc-status` field of the last attempt's response, for `$grpc_status`.
     pub(crate) grpc_status: Option<HeaderValue>,
+    /// Why the last attempt failed, or why there was none, for `$upstream_error`.
+    pub(crate) upstream_error: Option<Box<str>>,
+    /// Whether the upstream had no server to try.
+    pub(crate) found_no_server: bool,
+    /// Whether the whole response has been sent, for `$request_completion`.
+    is_complete: bool,
     /// The status with which the proxy gave up on the request, whether or not the status could be sent.
     pub(crate) failure_status: Option<u16>,
     /// The request counts in its in-flight gauges until these guards are dropped.
@@ -63,14 +71,22 @@ pub struct Attempt {
     ended: Option<Instant>,
     /// The status that the server sent.
     pub(crate) status: Option<u16>,
-    /// 502 or 504, if the attempt failed through the server's fault.
-    pub(crate) failure_status: Option<u16>,
+    /// 502 or 504, if the attempt failed in talking to the server.
+    failure_status: Option<u16>,
+    /// Who made the attempt fail, if it has failed.
+    pub(crate) blame: Option<Blame>,
 }
 
 impl Attempt {
     /// Returns how long the attempt took, or how long it has taken by `now` if it has not ended.
     pub(crate) fn duration(&self, now: Instant) -> Duration {
         self.ended.unwrap_or(now) - self.started
+    }
+
+    /// Returns the status that the server sent, or else 502 or 504 if the attempt failed in talking to the
+    /// server.
+    pub(crate) fn reported_status(&self) -> Option<u16> {
+        self.status.or(self.failure_status)
     }
 }
 
@@ -79,6 +95,7 @@ impl Default for RequestInfo {
         RequestInfo {
             started: Instant::now(),
             ended: None,
+            id: RequestId::default(),
             client: None,
             server_name: None,
             route: None,
@@ -89,6 +106,9 @@ impl Default for RequestInfo {
             attempts: SmallVec::new(),
             upstream_headers: Vec::new(),
             grpc_status: None,
+            upstream_error: None,
+            found_no_server: false,
+            is_complete: false,
             failure_status: None,
             in_flight_guards: SmallVec::new(),
         }
@@ -124,6 +144,12 @@ impl RequestInfo {
     /// Sets one of the variables that the conf was [loaded with](crate::Conf::load_with_variables).
     pub fn set_variable(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
         self.variables.push((name.into(), value.into()));
+    }
+
+    /// Returns `$request_id`, which is 32 random hexadecimal digits. The id is made at the first call, and
+    /// stays the same for the rest of the request.
+    pub fn request_id(&self) -> &str {
+        self.id.as_str()
     }
 
     pub(crate) fn server_name(&self) -> &str {
@@ -166,6 +192,7 @@ impl RequestInfo {
     pub fn begin_attempt(&mut self, server: SocketAddr, now: Instant) {
         self.upstream_headers.clear();
         self.grpc_status = None;
+        self.upstream_error = None;
         self.attempts.push(Attempt {
             server,
             started: now,
@@ -174,7 +201,19 @@ impl RequestInfo {
             ended: None,
             status: None,
             failure_status: None,
+            blame: None,
         });
+    }
+
+    /// Records that no attempt could be made, because none of the upstream's servers is up.
+    pub fn record_no_server(&mut self) {
+        self.found_no_server = true;
+        self.upstream_error = Some("no server is up".into());
+    }
+
+    /// Returns how long the current attempt has taken by `now`.
+    pub fn attempt_duration(&self, now: Instant) -> Duration {
+        self.attempts.last().map_or(Duration::ZERO, |attempt| attempt.duration(now))
     }
 
     /// Records that the current attempt has a connection.
@@ -214,13 +253,41 @@ impl RequestInfo {
         }
     }
 
-    /// Ends the current attempt, with the error that ended it if there was one. If the attempt has already
-    /// ended, its end time stays the same, but its failure status is still replaced.
+    /// Ends the current attempt, with the error that ended it if there was one. This may be called more than
+    /// once. The first end time and the first failure are the ones that stay.
     pub fn end_attempt(&mut self, error: Option<&Error>, now: Instant) {
-        if let Some(attempt) = self.attempts.last_mut() {
+        if let Some(error) = error {
+            self.fail_attempt(error, Blame::of(error), now);
+        } else if let Some(attempt) = self.attempts.last_mut() {
             attempt.ended.get_or_insert(now);
-            attempt.failure_status = error.and_then(gateway_status);
         }
+    }
+
+    /// Like [`RequestInfo::end_attempt`], for a caller that knows more than `error` says about who is to
+    /// blame.
+    pub fn fail_attempt(&mut self, error: &Error, blame: Blame, now: Instant) {
+        let Some(attempt) = self.attempts.last_mut() else { return };
+        attempt.ended.get_or_insert(now);
+        if attempt.blame.is_some() {
+            return;
+        }
+        attempt.blame = Some(blame);
+        attempt.failure_status = gateway_status(error);
+        if blame != Blame::Client {
+            self.upstream_error = Some(describe(error).into());
+        }
+    }
+
+    /// Records that the whole response has been sent. An error page counts as a response.
+    #[inline]
+    pub fn record_completion(&mut self) {
+        self.is_complete = true;
+    }
+
+    /// Returns whether the whole response has been sent.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
     }
 
     /// Records that the proxy gave up because of `error`, with the status that the proxy chose, if any.
@@ -228,5 +295,40 @@ impl RequestInfo {
         // If the client has left, the status is dropped. A request that has no `failure_status` and has sent
         // no response is counted as 499, as in nginx.
         self.failure_status = if has_client_left(error) { None } else { status };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pingora::ErrorType;
+
+    use super::*;
+
+    fn begin_attempt(info: &mut RequestInfo) {
+        let server = std::net::SocketAddr::from(([127, 0, 0, 1], 1));
+        info.begin_attempt(server.into(), Instant::now());
+    }
+
+    #[test]
+    fn ending_an_attempt_again_keeps_its_first_failure() {
+        let mut info = RequestInfo::default();
+        begin_attempt(&mut info);
+        info.end_attempt(Some(&Error::new_up(ErrorType::ReadTimedout)), Instant::now());
+        info.end_attempt(None, Instant::now());
+        info.end_attempt(Some(&Error::new_down(ErrorType::WriteError)), Instant::now());
+        assert_eq!(info.attempts[0].reported_status(), Some(504));
+        assert_eq!(info.attempts[0].blame, Some(Blame::Server));
+        assert_eq!(info.upstream_error.as_deref(), Some("timed out while reading the response"));
+    }
+
+    #[test]
+    fn the_upstream_error_is_that_of_the_last_attempt_and_never_the_clients() {
+        let mut info = RequestInfo::default();
+        begin_attempt(&mut info);
+        info.end_attempt(Some(&Error::new_up(ErrorType::ConnectRefused)), Instant::now());
+        begin_attempt(&mut info);
+        info.end_attempt(Some(&Error::new_down(ErrorType::ConnectionClosed)), Instant::now());
+        assert_eq!(info.upstream_error, None);
+        assert_eq!(info.attempts[1].reported_status(), None);
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod failure;
 pub mod head;
+mod id;
 mod info;
 pub mod target;
 

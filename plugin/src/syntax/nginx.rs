@@ -85,11 +85,10 @@ const VARIABLES: AdviceTable = &[
     ("document_uri", "use \"$uri\" instead"),
     ("https", "use a \"map\" of \"$scheme\" instead"),
     ("query_string", "use \"$args\" instead"),
-    ("request_id", "an id has to come with the request, as in \"$http_x_request_id\" or \"$trace_id\""),
     (
         "connection connection_requests connection_time date_gmt date_local document_root fastcgi_* geoip_* \
         gzip_ratio hostname http2 http3 invalid_referer limit_* nginx_version pipe proxy_port \
-        proxy_protocol_* realip_remote_port realpath_root remote_port request_body* request_completion \
+        proxy_protocol_* realip_remote_port realpath_root remote_port request_body* \
         request_filename sent_trailer_* server_addr ssl_alpn_protocol ssl_cipher* ssl_client_* ssl_curve* \
         ssl_early_data ssl_server_name ssl_session_* tcpinfo_* upstream_bytes_* upstream_cache_status \
         upstream_cookie_* upstream_queue_time upstream_response_length upstream_trailer_*",

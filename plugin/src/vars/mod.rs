@@ -10,6 +10,7 @@ mod map;
 mod matcher;
 mod registry;
 mod render_cache;
+mod reserved;
 mod scope;
 mod standard;
 mod template;

@@ -11,6 +11,7 @@ use http::HeaderName;
 use regex::bytes::Regex;
 
 use super::map::Map;
+use super::reserved::is_reserved;
 use super::standard;
 use super::template::Template;
 use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
@@ -77,7 +78,7 @@ impl<'conf> VariableRegistry<'conf> {
     /// Adds the variables that a program which embeds this crate sets with `RequestInfo::set_variable`.
     pub fn define_program_variables(&mut self, names: &[String]) -> Result<()> {
         for name in names {
-            if !is_name(name) || self.find_fixed(name).is_some() {
+            if !is_name(name) || self.is_taken_by_built_in(name) {
                 let message = format!("the program's variable {name:?} is invalid or already defined");
                 return Err(Span::default().error(message));
             }
@@ -93,7 +94,7 @@ impl<'conf> VariableRegistry<'conf> {
         for (number, name) in regex.capture_names().enumerate().skip(1) {
             self.assigned.insert(number.to_string());
             let Some(name) = name else { continue };
-            if self.find_fixed(name).is_some() {
+            if self.is_taken_by_built_in(name) {
                 return Err(pattern.error(format!("the variable \"${name}\" is already defined")));
             }
             self.assigned.insert(name.into());
@@ -110,7 +111,7 @@ impl<'conf> VariableRegistry<'conf> {
             if !is_name(name) || starts_with_digit(name) {
                 return Err(word.expected("a variable's name, such as $tier"));
             }
-            let is_taken = self.find_fixed(name).is_some()
+            let is_taken = self.is_taken_by_built_in(name)
                 || self.assigned.contains(name)
                 || self.maps.contains_key(name);
             if is_taken {
@@ -177,7 +178,8 @@ impl<'conf> VariableRegistry<'conf> {
         Ok(template)
     }
 
-    /// Finds the variable called `name`, which `word` uses.
+    /// Finds the variable called `name`, which `word` uses. The conf's own variables come first, so they
+    /// shadow built-in variables of the same name.
     fn resolve(&mut self, name: &str, word: &Word, map_regex: Option<&Regex>) -> Result<Variable> {
         if let Some(index) = map_regex.and_then(|regex| find_group(regex, name)) {
             return Ok(Variable::MapCapture(index));
@@ -201,6 +203,11 @@ impl<'conf> VariableRegistry<'conf> {
             self.upstream_headers.push(header.clone());
         }
         Ok(variable)
+    }
+
+    /// Returns whether `name` is that of a built-in variable which the conf's own variables may not shadow.
+    fn is_taken_by_built_in(&self, name: &str) -> bool {
+        self.find_fixed(name).is_some() && is_reserved(name)
     }
 
     fn find_fixed(&self, name: &str) -> Option<&'static VariableSpec> {

@@ -10,6 +10,8 @@
 //! - `Response`, just before the response's head is sent;
 //! - `End`, when the request is over.
 
+use std::time::Duration;
+
 use http::Version;
 use jiff::Timestamp;
 use pingora::protocols::tls::SslDigest;
@@ -18,8 +20,8 @@ use super::scope::Scope;
 use super::variable::Number::{self, Integer, Time};
 use super::variable::Stage::{End, Response, Start};
 use super::variable::{Text, VariableSpec, append_display};
-use crate::request::head;
 use crate::request::target::{self, Target};
+use crate::request::{Attempt, head};
 
 pub(super) static VARIABLES: &[VariableSpec] = &[
     // The client and its connection.
@@ -34,6 +36,7 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
     VariableSpec::text("host", Start, host),
     VariableSpec::text("is_args", Start, is_args),
     VariableSpec::text("request", Start, request_line),
+    VariableSpec::text("request_id", Start, request_id),
     VariableSpec::number("request_length", End, request_length),
     VariableSpec::text("request_method", Start, request_method),
     VariableSpec::text("request_uri", Start, request_uri),
@@ -49,15 +52,21 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
     VariableSpec::number("bytes_sent", End, bytes_sent),
     VariableSpec::text("grpc_status", End, grpc_status),
     VariableSpec::number("proxy_time", Response, proxy_time),
+    VariableSpec::text("request_completion", End, request_completion),
     VariableSpec::number("request_time", Response, request_time),
     VariableSpec::number("status", Response, status),
     VariableSpec::text("status_class", Response, status_class),
-    // The upstream. All but `$upstream_tries` describe the last attempt, and are empty if there was none.
+    // The last attempt at an upstream server.
     VariableSpec::text("upstream_addr", Response, upstream_addr),
     VariableSpec::number("upstream_connect_time", Response, upstream_connect_time),
+    VariableSpec::text("upstream_error", Response, upstream_error),
     VariableSpec::number("upstream_header_time", Response, upstream_header_time),
     VariableSpec::number("upstream_response_time", Response, upstream_response_time),
     VariableSpec::number("upstream_status", Response, upstream_status),
+    // All of the attempts.
+    VariableSpec::text("upstream_addrs", Response, upstream_addrs),
+    VariableSpec::text("upstream_response_times", Response, upstream_response_times),
+    VariableSpec::text("upstream_statuses", Response, upstream_statuses),
     VariableSpec::number("upstream_tries", Response, upstream_tries),
     // The process and the clock. Times of day are in UTC.
     VariableSpec::text("msec", Start, msec),
@@ -133,6 +142,10 @@ fn request_line(scope: &Scope<'_>, output: &mut Text) {
     output.extend_from_slice(scope.request().raw_path());
     output.push(b' ');
     server_protocol(scope, output);
+}
+
+fn request_id(scope: &Scope<'_>, output: &mut Text) {
+    output.extend_from_slice(scope.info.request_id().as_bytes());
 }
 
 fn request_length(scope: &Scope<'_>) -> Option<Number> {
@@ -223,6 +236,12 @@ fn proxy_time(scope: &Scope<'_>) -> Option<Number> {
     Some(Time(total.saturating_sub(upstream)))
 }
 
+fn request_completion(scope: &Scope<'_>, output: &mut Text) {
+    if scope.info.is_complete() {
+        output.extend_from_slice(b"OK");
+    }
+}
+
 fn request_time(scope: &Scope<'_>) -> Option<Number> {
     Some(Time(scope.now() - scope.info.started))
 }
@@ -248,6 +267,12 @@ fn upstream_connect_time(scope: &Scope<'_>) -> Option<Number> {
     Some(Time(attempt.connected? - attempt.started))
 }
 
+fn upstream_error(scope: &Scope<'_>, output: &mut Text) {
+    if let Some(cause) = &scope.info.upstream_error {
+        output.extend_from_slice(cause.as_bytes());
+    }
+}
+
 fn upstream_header_time(scope: &Scope<'_>) -> Option<Number> {
     let attempt = scope.info.attempts.last()?;
     Some(Time(attempt.responded? - attempt.started))
@@ -258,11 +283,45 @@ fn upstream_response_time(scope: &Scope<'_>) -> Option<Number> {
     Some(Time(attempt.duration(scope.now())))
 }
 
-/// The status that the server sent, or else 502 or 504 if the attempt failed through the server's fault.
 fn upstream_status(scope: &Scope<'_>) -> Option<Number> {
     let attempt = scope.info.attempts.last()?;
-    let status = attempt.status.or(attempt.failure_status)?;
-    Some(Integer(status.into()))
+    Some(Integer(attempt.reported_status()?.into()))
+}
+
+/// If no server was up, nginx lists one attempt, with the upstream's name, the status 502, and no time.
+fn upstream_addrs(scope: &Scope<'_>, output: &mut Text) {
+    if scope.info.found_no_server {
+        return upstream_name(scope, output);
+    }
+    list_attempts(scope, output, |attempt, output| append_display(&attempt.server, output));
+}
+
+fn upstream_response_times(scope: &Scope<'_>, output: &mut Text) {
+    if scope.info.found_no_server {
+        return Time(Duration::ZERO).append(output);
+    }
+    let now = scope.now();
+    list_attempts(scope, output, |attempt, output| Time(attempt.duration(now)).append(output));
+}
+
+fn upstream_statuses(scope: &Scope<'_>, output: &mut Text) {
+    if scope.info.found_no_server {
+        return Integer(502).append(output);
+    }
+    list_attempts(scope, output, |attempt, output| match attempt.reported_status() {
+        Some(status) => Integer(status.into()).append(output),
+        None => output.push(b'-'),
+    });
+}
+
+/// Appends an item for each attempt, oldest first, with nginx's separator.
+fn list_attempts(scope: &Scope<'_>, output: &mut Text, append_item: impl Fn(&Attempt, &mut Text)) {
+    for (index, attempt) in scope.info.attempts.iter().enumerate() {
+        if index > 0 {
+            output.extend_from_slice(b", ");
+        }
+        append_item(attempt, output);
+    }
 }
 
 fn upstream_tries(scope: &Scope<'_>) -> Option<Number> {

@@ -78,7 +78,7 @@ impl Number {
         }
     }
 
-    fn append(self, output: &mut Text) {
+    pub(super) fn append(self, output: &mut Text) {
         match self {
             Number::Integer(integer) => {
                 output.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes())

@@ -3,12 +3,13 @@
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use http::{Method, StatusCode};
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::failure::Blame;
 
 use super::attempt::Attempt;
+use super::blame;
 use super::client::UpstreamClient;
 use super::connect::Protocol;
 use super::options::{ForwardOptions, HeadEditor};
@@ -69,8 +70,13 @@ pub(crate) async fn forward(
             Err(error) => error,
         };
         let progress = attempt.progress;
-        request.info.end_attempt(Some(&error), Instant::now());
-        match retries.next_peer(request, peer, progress, &mut error) {
+        let blame = blame::record_failure(request, &peer, progress, &mut error);
+        if blame == Blame::StaleConnection {
+            // The pool hands out its newest connection first, so the others are probably stale as well. They
+            // would fail the next requests, which might not be safe to send again.
+            client.http1_pool.close_idle(peer.address);
+        }
+        match retries.next_peer(request, peer, progress, blame, &error) {
             Some(next) => peer = next,
             None => return Err(error),
         }

@@ -6,7 +6,8 @@
 //! cannot tell which protocol or connection was used.
 //!
 //! ```text
-//! forward, retry   trying peers in turn, and deciding whether a failure is the peer's fault
+//! forward, retry   trying peers in turn
+//! blame            deciding whether a failure is the peer's fault
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
 //! http1, http2     one request on one connection, through Pingora's sessions
@@ -18,6 +19,7 @@
 
 mod attempt;
 mod balancer;
+mod blame;
 mod body;
 mod client;
 mod conf;
@@ -30,6 +32,7 @@ mod http2;
 mod options;
 mod peer;
 mod pool;
+mod probe;
 mod request_head;
 mod request_shape;
 mod resolver;

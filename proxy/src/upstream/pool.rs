@@ -72,6 +72,17 @@ impl ConnectionPool {
         None
     }
 
+    /// Closes all idle connections to `address`.
+    pub(super) fn close_idle(&self, address: SocketAddr) {
+        let state = &mut *self.0.lock();
+        for (key, queue) in &mut state.queues {
+            if key.address == address {
+                state.free_places += queue.len();
+                queue.clear();
+            }
+        }
+    }
+
     /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used
     /// connection.
     pub(super) fn put(&self, key: PoolKey, stream: Stream, now: Instant) {

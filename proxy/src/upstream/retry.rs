@@ -1,4 +1,4 @@
-//! Deciding who is to blame when an attempt fails, and whether to make another attempt.
+//! Deciding whether to make another attempt when one fails, and logging the failure.
 //!
 //! An *attempt* sends the request to one *peer*, which is one IP address and port of one of an upstream's
 //! servers.
@@ -6,8 +6,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use pingora::{Error, ErrorType, RetryType};
-use shmeter_pingora::request::failure::gateway_status;
+use pingora::{Error, ErrorType};
+use shmeter_pingora::request::failure::{Blame, Shortage, describe, was_refused};
 use shmeter_pingora::request::target::Target;
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ use super::peer::Peer;
 use crate::http::Request;
 
 /// How far an attempt got before it failed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Progress {
     /// There was no connection, so the peer has seen none of the request.
     NotConnected,
@@ -32,60 +32,55 @@ pub(super) struct RetryState {
     /// `proxy_next_upstream_tries`. `None` allows one attempt at each peer.
     max_tries: Option<u32>,
     tried: SmallVec<[SocketAddr; 2]>,
-    /// Whether the request has used its one extra attempt at the same peer. A request gets that attempt if a
-    /// connection was closed just as the request was sent. It does not count towards `max_tries`.
-    has_repeated: bool,
+    /// Whether the current attempt repeats one that met a stale connection, at the same peer. Each peer gets
+    /// one such attempt, which does not count towards `max_tries`.
+    is_repeating: bool,
 }
 
 impl RetryState {
     pub(super) fn new(balancer: &'static LoadBalancer, max_tries: Option<u32>) -> RetryState {
-        RetryState { balancer, max_tries, tried: SmallVec::new(), has_repeated: false }
+        RetryState { balancer, max_tries, tried: SmallVec::new(), is_repeating: false }
     }
 
-    /// Chooses the peer for the first attempt. If no peer is available, this logs the fact.
-    pub(super) fn first_peer(&mut self, request: &Request) -> Option<Arc<Peer>> {
+    /// Chooses the peer for the first attempt. If no peer is available, this records and logs the fact.
+    pub(super) fn first_peer(&mut self, request: &mut Request) -> Option<Arc<Peer>> {
         let peer = self.untried_peer(request);
         if peer.is_none() {
-            log::error!(
-                "upstream {} has no server that is up, for {}",
-                self.balancer.conf.name,
-                summarize(request)
-            );
+            request.info.record_no_server();
+            let name = &self.balancer.conf.name;
+            log::error!("upstream {name} has no server that is up, {}", summarize(request));
         }
         peer
     }
 
+    /// Returns whether the current attempt must open a connection, and not reuse one.
+    pub(super) fn needs_new_connection(&self) -> bool {
+        self.is_repeating
+    }
+
     /// Handles an attempt at `peer` that failed before the head of a final response arrived. Returns the peer
     /// for the next attempt, or `None` if the request fails with `error`.
-    ///
-    /// If the client turns out to be at fault, this marks `error` as coming from downstream (the client).
     pub(super) fn next_peer(
         &mut self,
-        request: &mut Request,
+        request: &Request,
         peer: Arc<Peer>,
         progress: Progress,
-        error: &mut Error,
+        blame: Blame,
+        error: &Error,
     ) -> Option<Arc<Peer>> {
-        // A peer that is waiting for the rest of a body is not at fault. If it were blamed, one slow client
-        // could take every peer out of use. So `as_down` marks the error as the client's.
-        let has_connected = !matches!(progress, Progress::NotConnected);
-        if has_connected && error.etype == ErrorType::ReadTimedout && !request.session.is_body_done() {
-            error.as_down();
-        }
-        // Only a failure that the peer caused has a gateway status: 504 for a timeout, and otherwise 502.
-        let is_peers_fault = gateway_status(error).is_some();
-        if !is_peers_fault {
-            return None;
-        }
-
-        let may_retry = !has_connected || is_safe_to_resend(request, error);
-        if may_retry && !self.has_repeated && is_connection_at_fault(progress, error) {
-            self.has_repeated = true;
-            return Some(peer);
-        }
-
+        let may_resend = progress == Progress::NotConnected || is_safe_to_resend(request, error);
+        let may_retry = match blame {
+            Blame::Client => return None,
+            Blame::StaleConnection if may_resend && !self.needs_new_connection() => {
+                self.is_repeating = true;
+                return Some(peer);
+            }
+            Blame::Server | Blame::StaleConnection => may_resend,
+            // Each address has its own supply of local ports. Any other shortage would fail at every peer.
+            Blame::Host => may_resend && Shortage::of(error) == Some(Shortage::Ports),
+        };
         log_failure(self.balancer, peer.address, request, error);
-        peer.record_failure();
+        self.is_repeating = false;
         let has_tries_left = self.max_tries.is_none_or(|max| self.tried.len() < max as usize);
         if may_retry && has_tries_left { self.untried_peer(request) } else { None }
     }
@@ -112,39 +107,17 @@ fn is_safe_to_resend(request: &Request, error: &Error) -> bool {
     can_do_no_harm && still_has_body && !got_invalid_response
 }
 
-/// Returns whether an HTTP/2 peer has said that it never began on the request.
-fn was_refused(error: &Error) -> bool {
-    // Pingora reports such a refusal as an HTTP/2 error that it has decided can be retried.
-    error.etype == ErrorType::H2Error && matches!(error.retry, RetryType::Decided(true))
-}
-
-/// Returns whether a failure is probably that of the connection, and not of the peer. A healthy peer may
-/// close an idle connection, or stop taking new HTTP/2 streams on one, just as a request is sent.
-fn is_connection_at_fault(progress: Progress, error: &Error) -> bool {
-    let may_have_been_closing = match progress {
-        Progress::NotConnected => false,
-        Progress::NewConnection => was_refused(error),
-        Progress::ReusedConnection => true,
-    };
-    let timed_out = gateway_status(error) == Some(504);
-    may_have_been_closing && !timed_out
-}
-
-/// Logs that the peer at `address` has failed a request.
+/// Logs that an attempt at the peer at `address` has failed.
 pub(super) fn log_failure(balancer: &LoadBalancer, address: SocketAddr, request: &Request, error: &Error) {
-    // The full text of an error may quote headers, which can be secret. So only a failed TLS handshake is
-    // logged with its cause, and any other error is logged by its type alone.
-    let cause = match &error.etype {
-        ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => {
-            format!("TLS fails: {}", error.root_cause().to_string().trim())
-        }
-        kind => kind.as_str().into(),
-    };
-    log::error!("upstream {} at {address}: {cause}, for {}", balancer.conf.name, summarize(request));
+    log::error!("upstream {} at {address}: {}, {}", balancer.conf.name, describe(error), summarize(request));
 }
 
-/// Describes a request for the error log. The query is left out, because it may hold a secret.
+/// Describes a request for the error log. The query is left out, because it may hold a secret. The client
+/// chooses the path, so the path comes last, where it cannot pass for one of the other facts.
 fn summarize(request: &Request) -> String {
+    let client = request.scope().client().map_or_else(|| "unknown".into(), |address| address.to_string());
+    let id = request.info.request_id();
     let head = request.head();
-    format!("{} {}", head.method, String::from_utf8_lossy(Target::of(head).path))
+    let path = String::from_utf8_lossy(Target::of(head).path);
+    format!("client {client}, request id {id}, for {} {path}", head.method)
 }

@@ -113,6 +113,36 @@ fn a_wrapped_proxy_keeps_its_hooks_gains_metrics_and_leaves_nothing_in_flight_wh
     assert_eq!(scrape.sum("shmeter_upstream_requests_total"), 1.0);
 }
 
+#[test]
+fn a_wrapped_proxy_has_the_variables_of_a_requests_outcome() {
+    let sandbox = Sandbox::new();
+    let zone = open_zone(&sandbox);
+    let declarations = "
+        counter ids_total { label id $request_id; }
+        counter outcomes_total {
+            label done $request_completion;
+            label tries $upstream_statuses;
+            label cause $upstream_error;
+        }";
+    let plugin = create_plugin(&sandbox, &zone, declarations);
+    let _runtime = serve(plugin.wrap(UserProxy::new(&sandbox)), sandbox.address(PROXY_PORT));
+    let wait_for_series = |series: &str| wait_until(series, || scrape(&zone).sum(series) == 1.0);
+
+    // This request goes first, so that it has a new connection and Pingora does not retry it.
+    assert_eq!(sandbox.get("/drop").status, 502);
+    wait_for_series(r#"outcomes_total{done="OK",tries="502",cause="connection closed"#);
+    assert_eq!(sandbox.get("/").status, 200);
+    wait_for_series(r#"outcomes_total{done="OK",tries="200""#);
+    drop(sandbox.client().start_get("/hang"));
+    let cancelled = format!(
+        r#"shmeter_upstream_requests_total{{upstream="",server="{}",status="cancelled"}}"#,
+        sandbox.address(UPSTREAM_PORT)
+    );
+    wait_for_series(&cancelled);
+    wait_for_series(r#"outcomes_total{done="",tries="-""#);
+    assert_eq!(scrape(&zone).with_prefix("ids_total").len(), 3);
+}
+
 /// Calls the hooks of `proxy` in the order in which Pingora does for one proxied request, and returns
 /// how many allocations they made. The session is in memory, so everything runs on this thread.
 async fn count_allocations_of_hooks<P>(proxy: &P) -> u64

@@ -6,6 +6,7 @@ mod client_connections;
 mod headers;
 mod http2;
 mod real_ip;
+mod request_trace;
 mod retries;
 mod routing;
 mod short_and_streamed;

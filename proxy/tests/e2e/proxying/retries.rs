@@ -8,7 +8,7 @@
 
 use shmeter_test_kit::MockUpstream;
 
-use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, UPSTREAM_PORT, assert_contains};
+use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, UPSTREAM_PORT};
 
 #[test]
 fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
@@ -78,7 +78,7 @@ fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
     assert_eq!(scrape.get(&format!("shmeter_upstream_server_up{{{down}}}")), 0.0);
     assert_eq!(scrape.get(&format!("shmeter_upstream_server_up{{{working}}}")), 1.0);
     // The log names the request without its query, which may hold a secret.
-    assert_contains(&sandbox.log(), "ConnectRefused, for GET /dead\n");
+    sandbox.wait_for_log(", for GET /dead\n");
 }
 
 #[test]
