@@ -81,6 +81,7 @@ pub use reader::removed::Removed;
 pub use scrape::{Format, Scrape, Scraper};
 /// The crate `shmeter-shm`, which implements the zone as a general shared dictionary.
 pub use shmeter_shm as shm;
+pub use util::watchdog::ThreadFault;
 
 /// The former name of [`InFlightGuard`].
 #[deprecated(note = "renamed to `InFlightGuard`")]

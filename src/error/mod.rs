@@ -8,6 +8,7 @@ pub(crate) mod store;
 use std::io;
 
 use self::store::StoreError;
+use crate::util::watchdog::ThreadFault;
 
 /// Why a metric could not be declared, found, read or shipped.
 ///
@@ -93,4 +94,8 @@ pub enum Error {
         /// Why the rows could not be shipped, in words.
         cause: String,
     },
+
+    /// A background thread of a [`Reclaim`](crate::Reclaim) loop has panicked or hung.
+    #[error(transparent)]
+    Thread(#[from] ThreadFault),
 }

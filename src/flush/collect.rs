@@ -4,6 +4,8 @@
 //! for each host. So in each window the hosts race for a *turn*, which the store grants to just one of them,
 //! and only the winner runs the application's callback. The callback's samples go straight to the store,
 //! without passing through the zone.
+//!
+//! Each gauge has a thread of its own, so a slow callback or a Redis node that is down delays no other gauge.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -15,6 +17,7 @@ use crate::format::store_schema::StoreSchema;
 use crate::metrics::labels::with_sanitized;
 use crate::store::{Address, LevelMode, LevelWrite, Millis, Result, Store, TurnAnswer};
 use crate::util::throttle::Throttle;
+use crate::util::{crash, watchdog};
 use crate::{Error, Kind, Labels, Spec};
 
 /// The longest time between two readings of the store's clock.
@@ -118,7 +121,10 @@ impl Collector {
             samples: Vec::new(),
             has_invalid_sample: false,
         };
-        let has_panicked = catch_unwind(AssertUnwindSafe(|| (self.callback)(&mut output))).is_err();
+        // The callback is not needed again until the next window, so it may take that long.
+        let has_panicked = watchdog::working(self.schema.resolution(), || {
+            catch_unwind(AssertUnwindSafe(|| (self.callback)(&mut output))).is_err()
+        });
         if (has_panicked || output.has_invalid_sample) && self.callback_log.allow() {
             let name = &self.schema.shape.name;
             log::warn!("metric {name}: its callback panicked, or gave a bad number or the wrong labels");
@@ -137,18 +143,22 @@ impl Collector {
     }
 }
 
-/// The body of the collector thread, which polls all `collectors` for as long as the flush is running.
-pub(crate) fn run(context: &FlushContext, store: &dyn Store, mut collectors: Vec<Collector>) {
+/// The body of a collector's thread, which polls `collector` for as long as the flush is running.
+pub(crate) fn run(context: &FlushContext, store: &dyn Store, mut collector: Collector) {
+    let mut failure_log = Throttle::default();
     context.lifecycle.wait_for_start();
     while context.lifecycle.is_running() {
-        let mut pause = MAX_SLEEP;
-        for collector in &mut collectors {
-            // An error is not logged here, because the thread that sends the zone's changes logs why the
-            // store is down.
-            if let Ok(until_next_window) = collector.poll(store) {
-                pause = pause.min(until_next_window);
+        crash::thread_point("collect");
+        let pause = match watchdog::waiting(|| collector.poll(store)) {
+            Ok(until_next_window) => until_next_window.min(MAX_SLEEP),
+            Err(error) => {
+                // If the whole store is down, the thread that sends the zone's changes logs why.
+                if !context.sender_status.is_store_down() && failure_log.allow() {
+                    log::error!("cannot collect {}: {error}", collector.schema.shape.name);
+                }
+                MAX_SLEEP
             }
-        }
+        };
         context.lifecycle.sleep(pause);
     }
 }

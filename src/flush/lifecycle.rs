@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::util::watchdog;
+
 /// How far a flush has got in its life. A flush never goes back to an earlier stage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -58,7 +60,7 @@ impl Lifecycle {
     /// Blocks until the flush starts running, or is stopped without ever having run.
     pub(crate) fn wait_for_start(&self) {
         let mut stage = self.stage.lock();
-        self.wakeup.wait_while(&mut stage, |stage| *stage == Stage::Standby);
+        watchdog::waiting(|| self.wakeup.wait_while(&mut stage, |stage| *stage == Stage::Standby));
     }
 
     /// Sleeps for `duration`, or until the flush is no longer running.
@@ -74,7 +76,7 @@ impl Lifecycle {
     /// Blocks, in any stage, until `condition` holds or `timeout` has passed. Returns the stage then.
     pub(crate) fn wait_until(&self, timeout: Duration, condition: impl Fn(Stage) -> bool) -> Stage {
         let mut stage = self.stage.lock();
-        self.wakeup.wait_while_for(&mut stage, |stage| !condition(*stage), timeout);
+        watchdog::waiting(|| self.wakeup.wait_while_for(&mut stage, |stage| !condition(*stage), timeout));
         *stage
     }
 }

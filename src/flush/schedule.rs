@@ -77,6 +77,7 @@ impl CheckpointScheduler {
         let is_urgent = is_journal_short || self.are_short_lived_records_crowding(outcome, began);
         self.last = Some(LastCheckpoint {
             began,
+            took: began.elapsed(),
             conditions: Conditions {
                 time,
                 request_count: self.context.checkpoints.requests_seen(),
@@ -119,6 +120,7 @@ struct Conditions {
 /// What is remembered of the latest checkpoint.
 struct LastCheckpoint {
     began: Instant,
+    took: Duration,
     conditions: Conditions,
     next_window_end: Millis,
     /// Whether room was short, so that the next checkpoint should come early.
@@ -139,6 +141,9 @@ impl LastCheckpoint {
             return Duration::ZERO;
         }
         let interval = if self.is_urgent { interval.min(URGENT_INTERVAL) } else { interval };
+        // Checkpoints that take longer than the interval would leave no time for the reclaim pass, without which
+        // the journal's space is not freed.
+        let interval = interval.max(2 * self.took);
         let until_interval_ends = interval.saturating_sub(self.began.elapsed());
         let until_window_ends = self.next_window_end.since(current.time);
         until_interval_ends.min(until_window_ends)
@@ -156,6 +161,7 @@ mod tests {
     fn last_checkpoint() -> LastCheckpoint {
         LastCheckpoint {
             began: Instant::now(),
+            took: Duration::ZERO,
             conditions: DURING_A_PASS,
             next_window_end: Millis(60_000),
             is_urgent: false,
@@ -177,6 +183,12 @@ mod tests {
         ] {
             assert_eq!(last_checkpoint().time_until_next(&current, HOUR), Duration::ZERO);
         }
+    }
+
+    #[test]
+    fn a_slow_checkpoint_is_followed_by_as_long_a_pause() {
+        let last = LastCheckpoint { took: HOUR, ..last_checkpoint() };
+        assert_eq!(last.time_until_next(&DURING_A_PASS, URGENT_INTERVAL), Duration::from_secs(10));
     }
 
     #[test]

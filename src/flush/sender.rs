@@ -26,8 +26,8 @@ use super::writes::{RefusedWrite, Writes};
 use crate::format::store_schema::Fingerprint;
 use crate::metrics::self_metrics::ErrorReason;
 use crate::store::{BatchId, Result, Store, StoreError};
-use crate::util::crash;
 use crate::util::throttle::Throttle;
+use crate::util::{crash, watchdog};
 
 /// The longest wait before a store that has failed is tried again.
 const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -82,7 +82,8 @@ impl Sender {
             // These are read before the work, so that whatever happens during the work ends the sleep below.
             let checkpoint_count = checkpoints.checkpoint_count();
             let requests_seen = checkpoints.requests_seen();
-            match self.step() {
+            crash::thread_point("flush");
+            match watchdog::waiting(|| self.step()) {
                 // More changes are waiting, so the next batch follows without a sleep.
                 Ok(()) if context.journal.backlog_bytes() > 0 => {}
                 Ok(()) => lifecycle.sleep_until(self.announcer.renewal_interval(), || {

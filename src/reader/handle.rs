@@ -18,6 +18,7 @@ use crate::store::{Millis, Store, StoreError};
 use crate::usage::page::{Page, Tenant, UsageQuery};
 use crate::usage::read::LedgerReader;
 use crate::usage::state::{LedgerState, invalid_usage};
+use crate::util::watchdog::{ThreadFault, Watchdog};
 
 /// How long a read waits for the previous reader to hand its memory store over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,6 +33,7 @@ pub struct FlushHandle {
     /// `None` if the flush keeps no usage ledger.
     ledger_state: Option<Arc<LedgerState>>,
     store: Arc<dyn Store>,
+    watchdog: Arc<Watchdog>,
 }
 
 /// The health and progress of a zone's flush. [`FlushHandle::status`] returns this.
@@ -57,8 +59,15 @@ impl FlushHandle {
         context: Arc<FlushContext>,
         ledger_state: Option<Arc<LedgerState>>,
         store: Box<dyn Store>,
+        watchdog: Arc<Watchdog>,
     ) -> FlushHandle {
-        FlushHandle { context, ledger_state, store: store.into() }
+        FlushHandle { context, ledger_state, store: store.into(), watchdog }
+    }
+
+    /// Returns what [`ReclaimHandle::fault`](crate::ReclaimHandle::fault) returns: a panic or a hang in any
+    /// of the reader's background threads.
+    pub fn fault(&self) -> Option<ThreadFault> {
+        self.watchdog.fault()
     }
 
     /// Returns the flush's health and progress. This does not call the store.

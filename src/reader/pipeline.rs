@@ -5,11 +5,11 @@
 //! | `reclaim` | Owns the pipeline, and makes the checkpoints that move changes from the series to the journal |
 //! | `flush` | Sends the journal to the store |
 //! | `ship` | Ships finished windows from the store to the sink, or with no sink deletes old ones |
-//! | `collect` | Runs the callbacks of collected gauges, if there are any |
+//! | `collect` | Runs the callback of one collected gauge. Each such gauge has a thread. |
 //! | `usage` | Maintains the usage ledger, if there is one |
 //!
 //! Each thread that calls the store has its own handle on the store, so that no thread waits for another's
-//! calls.
+//! calls. A [`Watchdog`] starts every thread, and notices if one panics or hangs.
 //!
 //! - The *journal* is the zone's queue of changes that wait for the store.
 //! - The *sender* is the `flush` thread, and the *shipper* is the `ship` thread.
@@ -18,6 +18,7 @@
 
 use std::fs::File;
 use std::io;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -36,6 +37,7 @@ use crate::ship::state::ShipperState;
 use crate::store::Store;
 use crate::usage::state::LedgerState;
 use crate::usage::upkeep;
+use crate::util::watchdog::{self, Watchdog};
 use crate::{Error, Metrics};
 
 /// How often the reclaim thread checks whether the previous reader's store has been loaded.
@@ -52,14 +54,22 @@ pub(super) struct FlushPipeline {
     ledger_state: Option<Arc<LedgerState>>,
     /// The file through which a memory store passes from one reader to the next.
     pub(super) handover_file: Option<File>,
-    pub(super) sender_thread: Option<JoinHandle<()>>,
-    pub(super) shipper_thread: Option<JoinHandle<Result<(), ShipError>>>,
+    pub(super) watchdog: Arc<Watchdog>,
+    /// The result of each thread is `None` if the thread has panicked.
+    pub(super) sender_thread: Option<JoinHandle<Option<()>>>,
+    pub(super) shipper_thread: Option<JoinHandle<Option<Result<(), ShipError>>>>,
+    /// The `collect` and `usage` threads, which run the application's callbacks.
+    pub(super) callback_threads: Vec<JoinHandle<Option<()>>>,
 }
 
 impl FlushPipeline {
     /// Checks the flush's settings, and spawns its threads. They wait until [`FlushPipeline::start`] is
     /// called.
-    pub(super) fn new(flush: Flush, metrics: &Metrics) -> Result<FlushPipeline, Error> {
+    pub(super) fn new(
+        flush: Flush,
+        metrics: &Metrics,
+        watchdog: Arc<Watchdog>,
+    ) -> Result<FlushPipeline, Error> {
         let Flush { store, sink, collectors, ledger, handover_file, settings } = flush;
         let ledger_state = match ledger {
             Some(config) => Some(Arc::new(LedgerState::new(config, metrics, &*store)?)),
@@ -84,8 +94,10 @@ impl FlushPipeline {
             shipper_state: Arc::default(),
             ledger_state,
             handover_file,
+            watchdog,
             sender_thread: None,
             shipper_thread: None,
+            callback_threads: Vec::new(),
         };
         pipeline.spawn_threads(sink, collectors)?;
         Ok(pipeline)
@@ -93,29 +105,36 @@ impl FlushPipeline {
 
     fn spawn_threads(&mut self, sink: Option<SinkConfig>, collectors: Vec<Collector>) -> io::Result<()> {
         let sender = Sender::new(self.context.clone(), self.store.handle());
-        self.sender_thread = Some(spawn_named("flush", move || sender.run())?);
+        self.sender_thread = Some(self.watchdog.spawn("flush", move || sender.run())?);
 
         let shipper =
             Shipper::new(self.context.clone(), self.shipper_state.clone(), self.store.handle(), sink);
-        self.shipper_thread = Some(spawn_named("ship", move || shipper.run())?);
+        self.shipper_thread = Some(self.watchdog.spawn("ship", move || shipper.run())?);
 
-        // These two threads are never joined. They run the application's callbacks, which may hang, and
-        // nothing in a shutdown depends on them.
-        if !collectors.is_empty() {
+        for collector in collectors {
             let context = self.context.clone();
             let store = self.store.handle();
-            spawn_named("collect", move || collect::run(&context, &*store, collectors))?;
+            let thread =
+                self.watchdog.spawn("collect", move || collect::run(&context, &*store, collector))?;
+            self.callback_threads.push(thread);
         }
         if let Some(ledger_state) = self.ledger_state.clone() {
             let context = self.context.clone();
             let store = self.store.handle();
-            spawn_named("usage", move || upkeep::run(&context, &ledger_state, &*store))?;
+            let thread =
+                self.watchdog.spawn("usage", move || upkeep::run(&context, &ledger_state, &*store))?;
+            self.callback_threads.push(thread);
         }
         Ok(())
     }
 
     pub(super) fn handle(&self) -> FlushHandle {
-        FlushHandle::new(self.context.clone(), self.ledger_state.clone(), self.store.handle())
+        FlushHandle::new(
+            self.context.clone(),
+            self.ledger_state.clone(),
+            self.store.handle(),
+            self.watchdog.clone(),
+        )
     }
 
     /// Takes over the previous reader's memory store, if it left one, and lets the threads begin.
@@ -149,18 +168,10 @@ impl FlushPipeline {
             let loader = thread::Builder::new().spawn_scoped(scope, restore)?;
             while !loader.is_finished() {
                 heartbeat();
-                thread::sleep(RESTORE_POLL_INTERVAL);
+                watchdog::waiting(|| thread::sleep(RESTORE_POLL_INTERVAL));
             }
-            // A panic has been reported by the panic hook, and counts as having restored nothing.
-            loader.join().unwrap_or(Ok(false))
+            loader.join().unwrap_or_else(|panic| resume_unwind(panic))
         })
-    }
-
-    /// Whether the sender and the shipper are both still alive. Before a shutdown, only a panic ends either.
-    pub(super) fn is_healthy(&self) -> bool {
-        let has_sender_died = self.sender_thread.as_ref().is_some_and(JoinHandle::is_finished);
-        let has_shipper_died = self.shipper_thread.as_ref().is_some_and(JoinHandle::is_finished);
-        !has_sender_died && !has_shipper_died
     }
 }
 
@@ -168,11 +179,4 @@ impl Drop for FlushPipeline {
     fn drop(&mut self) {
         self.context.lifecycle.set_stage(Stage::Stopped);
     }
-}
-
-fn spawn_named<R: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> R + Send + 'static,
-) -> io::Result<JoinHandle<R>> {
-    thread::Builder::new().name(name.into()).spawn(body)
 }

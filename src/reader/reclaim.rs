@@ -10,10 +10,14 @@ use std::time::Duration;
 use super::flush::Flush;
 use super::handle::FlushHandle;
 use super::pipeline::FlushPipeline;
-use super::reclaim_loop::{LoopSignals, ReclaimLoop};
+use super::reclaim_loop::{LoopSignals, ReclaimLoop, THREAD_NAME};
 use super::removed::{Removed, RemovedCallback};
 use super::shutdown::StopMode;
+use crate::util::watchdog::{DEFAULT_HANG_TIMEOUT, ThreadFault, Watchdog};
 use crate::{Error, Metrics};
+
+/// How often a handle that is stopping the loop checks whether the loop's thread has ended or hung.
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The settings of a reclaim loop, which frees a zone's expired and deleted series.
 ///
@@ -23,6 +27,7 @@ use crate::{Error, Metrics};
 pub struct Reclaim {
     metrics: Metrics,
     interval: Duration,
+    hang_timeout: Duration,
     on_removed: Option<RemovedCallback>,
     flush: Option<Flush>,
 }
@@ -30,7 +35,13 @@ pub struct Reclaim {
 impl Reclaim {
     /// Creates the default settings for a loop that reclaims the zone of `metrics`.
     pub fn new(metrics: &Metrics) -> Reclaim {
-        Reclaim { metrics: metrics.clone(), interval: Duration::from_secs(1), on_removed: None, flush: None }
+        Reclaim {
+            metrics: metrics.clone(),
+            interval: Duration::from_secs(1),
+            hang_timeout: DEFAULT_HANG_TIMEOUT,
+            on_removed: None,
+            flush: None,
+        }
     }
 
     /// Sets how often the loop goes over the whole zone. An idle series is removed within its
@@ -39,6 +50,17 @@ impl Reclaim {
     #[must_use]
     pub fn interval(mut self, interval: Duration) -> Reclaim {
         self.interval = interval;
+        self
+    }
+
+    /// Sets how long a background thread may be stuck before it has a [fault](ReclaimHandle::fault). The
+    /// default is 30 seconds. Time spent waiting for the store or the sink does not count.
+    ///
+    /// Two callbacks may take longer. That of [`Flush::collect`] may take one window of its gauge, and that of
+    /// [`LedgerConfig::measure`](crate::usage::LedgerConfig::measure) may take [`Flush::recover_after`].
+    #[must_use]
+    pub fn hang_timeout(mut self, timeout: Duration) -> Reclaim {
+        self.hang_timeout = timeout;
         self
     }
 
@@ -64,13 +86,21 @@ impl Reclaim {
 
     /// Starts the loop on a thread of its own. A flush starts further threads.
     pub fn spawn(self) -> Result<ReclaimHandle, Error> {
-        let pipeline = self.flush.map(|flush| FlushPipeline::new(flush, &self.metrics)).transpose()?;
+        let watchdog = Watchdog::new(self.hang_timeout);
+        let pipeline =
+            self.flush.map(|flush| FlushPipeline::new(flush, &self.metrics, watchdog.clone())).transpose()?;
         let flush_handle = pipeline.as_ref().map(FlushPipeline::handle);
         let signals = Arc::new(LoopSignals::default());
-        let reclaim_loop =
-            ReclaimLoop::new(self.metrics, self.interval, self.on_removed, pipeline, signals.clone())?;
-        let thread = thread::Builder::new().name("reclaim".into()).spawn(move || reclaim_loop.run())?;
-        Ok(ReclaimHandle { signals, flush_handle, thread: Some(thread) })
+        let reclaim_loop = ReclaimLoop::new(
+            self.metrics,
+            self.interval,
+            self.on_removed,
+            pipeline,
+            signals.clone(),
+            watchdog.clone(),
+        )?;
+        let thread = watchdog.spawn(THREAD_NAME, move || reclaim_loop.run())?;
+        Ok(ReclaimHandle { signals, watchdog, flush_handle, thread: Some(thread) })
     }
 }
 
@@ -80,16 +110,27 @@ impl Reclaim {
 #[must_use = "the loop stops when this is dropped"]
 pub struct ReclaimHandle {
     signals: Arc<LoopSignals>,
+    watchdog: Arc<Watchdog>,
     flush_handle: Option<FlushHandle>,
     /// `None` once the loop has been stopped.
-    thread: Option<JoinHandle<Result<(), Error>>>,
+    thread: Option<JoinHandle<Option<Result<(), Error>>>>,
 }
 
 impl ReclaimHandle {
-    /// Returns the loop's count of heartbeats, for a watchdog. It goes up several times a second. It stops if
-    /// the loop hangs or panics, or if the thread that flushes or the thread that ships panics.
+    /// Returns the loop's count of heartbeats, for a watchdog. It goes up several times a second. It stops
+    /// while the loop is stuck, and while any thread has a [fault](ReclaimHandle::fault).
     pub fn beats(&self) -> u64 {
         self.signals.heartbeats()
+    }
+
+    /// Returns a panic or a hang in any of the loop's threads, including those of its flush. This does not
+    /// block.
+    ///
+    /// A panic is reported from then on, and a [hang](Reclaim::hang_timeout) for as long as it lasts. The
+    /// faulty thread's work is not being done, so [stop the loop](ReclaimHandle::hand_over) and start another,
+    /// or replace the process. A store or a sink that is slow or down is not a fault.
+    pub fn fault(&self) -> Option<ThreadFault> {
+        self.watchdog.fault()
     }
 
     /// Returns a handle on the loop's flush, or `None` if the loop was given no [`Flush`].
@@ -101,14 +142,16 @@ impl ReclaimHandle {
     ///
     /// This gives up once the store fails, or once the store or the sink has stalled for some seconds.
     /// Changes that have not been flushed by then stay in the zone: see [`Metrics::has_unflushed_changes`].
-    /// Leaving changes there is not an error. This returns an error only if rows are lost, as when the sink
-    /// does not take what is left in a memory store.
+    /// Leaving changes there is not an error. This returns an error if rows are lost, as when the sink does
+    /// not take what is left in a memory store, or if a thread has a [fault](ReclaimHandle::fault).
     pub fn finish(mut self) -> Result<(), Error> {
         self.stop(StopMode::Finish)
     }
 
     /// Stops the loop promptly, so that another can go on with its work. The contents of a memory store are
     /// passed on through the file that was given to [`Flush::hand_over_through`].
+    ///
+    /// If a thread has a [fault](ReclaimHandle::fault), this still does what it can, and then returns the fault.
     pub fn hand_over(mut self) -> Result<(), Error> {
         self.stop(StopMode::HandOver)
     }
@@ -117,8 +160,20 @@ impl ReclaimHandle {
         let Some(thread) = self.thread.take() else { return Ok(()) };
         self.signals.request_stop(mode);
         thread.thread().unpark();
-        // A panic has been reported by the panic hook.
-        thread.join().unwrap_or(Ok(()))
+        // A thread that has hung is left behind. It keeps the zone's reclaimer lock until it goes on.
+        while !thread.is_finished() && !self.watchdog.has_hung(THREAD_NAME) {
+            thread::sleep(STOP_POLL_INTERVAL);
+        }
+        let fault = self.watchdog.fault();
+        let outcome =
+            if fault.is_some() && !thread.is_finished() { None } else { thread.join().ok().flatten() };
+
+        let Some(fault) = fault else { return outcome.unwrap_or(Ok(())) };
+        // The fault is returned because it is the likely cause of any other error.
+        if let Some(Err(error)) = outcome {
+            log::error!("{error}");
+        }
+        Err(fault.into())
     }
 }
 

@@ -12,14 +12,22 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use shmeter_shm::{Progress, Reclaimer};
+use shmeter_shm::{Entry, Progress, Reclaimer};
 
 use super::error_log::ErrorLogger;
 use super::pipeline::FlushPipeline;
 use super::removed::{RemovalReporter, RemovedCallback};
 use super::shutdown::{self, StopMode};
+use crate::flush::checkpoint::Checkpointer;
+use crate::flush::journal::RequestStatus;
 use crate::format::catalogue::Catalogue;
+use crate::util::crash;
+use crate::util::throttle::Throttle;
+use crate::util::watchdog::{self, ThreadFault, Watchdog};
 use crate::{Error, Metrics};
+
+/// The name of the reclaim thread.
+pub(super) const THREAD_NAME: &str = "reclaim";
 
 /// How long one slice of a pass works. It may run a little over, and stays within a millisecond.
 const SLICE: Duration = Duration::from_micros(500);
@@ -70,6 +78,9 @@ pub(super) struct ReclaimLoop {
     /// The time from the start of one pass to the start of the next.
     pass_period: Duration,
     signals: Arc<LoopSignals>,
+    watchdog: Arc<Watchdog>,
+    /// Limits the log lines about another thread that has hung.
+    hang_log: Throttle,
 }
 
 impl ReclaimLoop {
@@ -79,6 +90,7 @@ impl ReclaimLoop {
         on_removed: Option<RemovedCallback>,
         pipeline: Option<FlushPipeline>,
         signals: Arc<LoopSignals>,
+        watchdog: Arc<Watchdog>,
     ) -> Result<ReclaimLoop, Error> {
         let catalogue = Catalogue::read(&metrics.zone().view())?;
         Ok(ReclaimLoop {
@@ -91,6 +103,8 @@ impl ReclaimLoop {
             // time over. Taking a tenth off the period leaves time for the passes themselves.
             pass_period: interval - interval / 10,
             signals,
+            watchdog,
+            hang_log: Throttle::default(),
         })
     }
 
@@ -98,19 +112,28 @@ impl ReclaimLoop {
     /// some of its rows could be neither shipped nor passed to the next reader.
     pub(super) fn run(mut self) -> Result<(), Error> {
         let Some(mut reclaimer) = self.stand_by() else { return Ok(()) };
+        let watchdog = self.watchdog.clone();
+        match watchdog.catch_panic(THREAD_NAME, || self.run_passes(&mut reclaimer)) {
+            Some(stop_mode) => self.shut_down(reclaimer, stop_mode),
+            // The reclaimer lock is held until this returns, so no other reader starts in the meantime.
+            None => self.pipeline.map_or(Ok(()), shutdown::stop_after_panic),
+        }
+    }
+
+    /// Does the active reader's work until the loop is asked to stop, and returns how it is to stop.
+    fn run_passes(&mut self, reclaimer: &mut Reclaimer) -> StopMode {
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.start(|| self.signals.record_heartbeat());
         }
-        let stop_mode = loop {
+        loop {
             let began = Instant::now();
-            self.run_pass(&mut reclaimer);
+            self.run_pass(reclaimer);
             let until_next_pass = self.pass_period.saturating_sub(began.elapsed());
-            self.pause(&mut reclaimer, until_next_pass.max(MIN_PAUSE));
+            self.pause(reclaimer, until_next_pass.max(MIN_PAUSE));
             if let Some(mode) = self.signals.stop_mode() {
-                break mode;
+                return mode;
             }
-        };
-        self.shut_down(reclaimer, stop_mode)
+        }
     }
 
     /// Waits to become the zone's reclaimer. Returns `None` if the loop is to stop without having got the
@@ -194,13 +217,8 @@ impl ReclaimLoop {
 
     fn run_slice(&mut self, reclaimer: &mut Reclaimer) -> Progress {
         let progress = reclaimer.slice(SLICE, |removed| {
-            if let Some(pipeline) = &mut self.pipeline {
-                // The removed series is about to be freed. All of its usage should be in the journal by now.
-                // This is a safety check, which moves any that is left and counts it as an error of the
-                // ledger.
-                pipeline.scheduler.checkpointer.rescue_usage(removed);
-            }
-            self.removals.report(removed);
+            let checkpointer = self.pipeline.as_mut().map(|pipeline| &mut pipeline.scheduler.checkpointer);
+            handle_removal(checkpointer, &mut self.removals, removed);
         });
         self.removals.publish_counts();
         progress
@@ -227,34 +245,65 @@ impl ReclaimLoop {
     }
 
     /// Sleeps for at most `duration`. A request to stop, or to flush at once, unparks the thread sooner.
-    fn sleep(&self, duration: Duration) {
+    fn sleep(&mut self, duration: Duration) {
+        crash::thread_point(THREAD_NAME);
         self.heartbeat();
-        thread::park_timeout(duration.min(MAX_SLEEP));
+        watchdog::waiting(|| thread::park_timeout(duration.min(MAX_SLEEP)));
     }
 
-    /// Shows that the reader is alive. If a thread of the flush has died, the heartbeats stop, so that a
+    /// Shows that the reader is alive. If any thread has panicked or hung, the heartbeats stop, so that a
     /// supervisor replaces the process.
-    fn heartbeat(&self) {
-        if self.pipeline.as_ref().is_none_or(FlushPipeline::is_healthy) {
-            self.signals.record_heartbeat();
+    fn heartbeat(&mut self) {
+        watchdog::record_progress();
+        match self.watchdog.fault() {
+            None => self.signals.record_heartbeat(),
+            Some(hang @ ThreadFault::Hung { .. }) if self.hang_log.allow() => log::error!("{hang}"),
+            // A panic was logged when it happened.
+            Some(_) => {}
         }
     }
 
-    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin. The closure
-    /// is how the final flush runs a whole reclaim pass.
+    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin.
     fn shut_down(mut self, mut reclaimer: Reclaimer, mode: StopMode) -> Result<(), Error> {
         let removals = &mut self.removals;
         let mut result = Ok(());
-        if let Some(pipeline) = self.pipeline {
-            result = shutdown::stop(pipeline, mode, &mut reclaimer, |reclaimer| {
+        if let Some(pipeline) = &mut self.pipeline {
+            let reclaim_pass = |reclaimer: &mut Reclaimer, checkpointer: &mut Checkpointer| {
                 removals.refresh_catalogue();
                 // The result only says whether a stalled writer kept the pass from ending. The shutdown goes
                 // on either way.
-                reclaimer.pass(STALLED_WRITER_TIMEOUT, |removed| removals.report(removed));
-            });
+                reclaimer.pass(STALLED_WRITER_TIMEOUT, |removed| {
+                    handle_removal(Some(&mut *checkpointer), removals, removed);
+                });
+            };
+            let final_flush = || shutdown::final_flush(pipeline, mode, &mut reclaimer, reclaim_pass);
+            // After a panic in the final flush, the memory store must still be shipped or saved.
+            let flush_status = self.watchdog.catch_panic(THREAD_NAME, final_flush);
+            result = shutdown::stop(pipeline, mode, flush_status.unwrap_or(RequestStatus::Failed));
+            if flush_status.is_none() {
+                return result;
+            }
         }
-        reclaimer.finish(STALLED_WRITER_TIMEOUT, |removed| removals.report(removed));
+        reclaimer.finish(STALLED_WRITER_TIMEOUT, |removed| {
+            let checkpointer = self.pipeline.as_mut().map(|pipeline| &mut pipeline.scheduler.checkpointer);
+            handle_removal(checkpointer, removals, removed);
+        });
         removals.publish_counts();
         result
     }
+}
+
+/// Deals with a record that is about to be freed. `checkpointer` is `None` if this reader does not flush.
+#[inline]
+fn handle_removal(
+    checkpointer: Option<&mut Checkpointer>,
+    removals: &mut RemovalReporter,
+    removed: Entry<'_>,
+) {
+    if let Some(checkpointer) = checkpointer {
+        // All of the record's usage should be in the journal by now. This is a safety check, which moves any
+        // that is left and counts it as an error of the ledger.
+        checkpointer.rescue_usage(removed);
+    }
+    removals.report(removed);
 }

@@ -9,7 +9,7 @@
 //! - The *shipper* is the thread that moves rows from the store to the sink.
 //! - The *active reader* is the one process that reclaims and flushes the zone. Any other readers stand by.
 
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use shmeter_shm::Reclaimer;
@@ -18,9 +18,11 @@ use super::deadline::Deadline;
 use super::handover;
 use super::pipeline::FlushPipeline;
 use crate::Error;
+use crate::flush::checkpoint::Checkpointer;
 use crate::flush::journal::RequestStatus;
 use crate::flush::lifecycle::Stage;
 use crate::ship::error::ShipError;
+use crate::util::watchdog;
 
 /// How long the very last flush may go without progress.
 const FLUSH_STALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,34 +56,41 @@ pub(super) fn takeover_timeout(pipeline: &FlushPipeline, mode: StopMode) -> Opti
     }
 }
 
-/// Flushes once more, and stops the flush's threads. An error means that rows of a memory store are lost.
-///
-/// `reclaim_pass` must run the reclaimer to the end of a pass over the zone.
+/// Stops the flush's threads, after a final flush that ended in `flush_status`. An error means that rows of a
+/// memory store are lost.
 pub(super) fn stop(
-    mut pipeline: FlushPipeline,
+    pipeline: &mut FlushPipeline,
     mode: StopMode,
-    reclaimer: &mut Reclaimer,
-    reclaim_pass: impl FnMut(&mut Reclaimer),
+    flush_status: RequestStatus,
 ) -> Result<(), Error> {
-    let flush_status = final_flush(&mut pipeline, mode, reclaimer, reclaim_pass);
-    match mode {
-        StopMode::Finish => finish(&mut pipeline, flush_status),
-        StopMode::HandOver => hand_over(&mut pipeline),
-    }
+    // What follows only waits for other threads and for the store, and each wait has a limit of its own.
+    watchdog::waiting(|| match mode {
+        StopMode::Finish => finish(pipeline, flush_status),
+        StopMode::HandOver => hand_over(pipeline),
+    })
+}
+
+/// Stops the flush after the reclaim thread has panicked, which rules out a final flush. The rows of a memory
+/// store are saved for the next reader if there is a handover file, and are otherwise shipped.
+pub(super) fn stop_after_panic(mut pipeline: FlushPipeline) -> Result<(), Error> {
+    let mode = if pipeline.handover_file.is_some() { StopMode::HandOver } else { StopMode::Finish };
+    stop(&mut pipeline, mode, RequestStatus::Failed)
 }
 
 /// Takes everything in the zone to the store, as far as the time allows, and returns how that went.
-fn final_flush(
+///
+/// `reclaim_pass` must run the reclaimer to the end of a pass over the zone.
+pub(super) fn final_flush(
     pipeline: &mut FlushPipeline,
     mode: StopMode,
     reclaimer: &mut Reclaimer,
-    mut reclaim_pass: impl FnMut(&mut Reclaimer),
+    mut reclaim_pass: impl FnMut(&mut Reclaimer, &mut Checkpointer),
 ) -> RequestStatus {
     let journal = &pipeline.context.journal;
     let request = journal.request_flush();
     // A writer that was killed just after a write may not have listed its series as changed. A reclaim pass
     // finds such series and lists them.
-    reclaim_pass(reclaimer);
+    reclaim_pass(reclaimer, &mut pipeline.scheduler.checkpointer);
     // `run_now` moves the changes from their series into the journal.
     let mut outcome = pipeline.scheduler.run_now(reclaimer);
 
@@ -93,11 +102,11 @@ fn final_flush(
     while journal.request_status(request) == RequestStatus::Pending
         && !deadline.has_passed(journal.head().words())
     {
-        thread::sleep(POLL_INTERVAL);
+        watchdog::waiting(|| thread::sleep(POLL_INTERVAL));
         // If the changes did not all fit in the journal, the rest are taken once the journal is empty. The
         // reclaim pass first frees the space of the changes that have been sent.
         if outcome.is_partial && journal.backlog_bytes() == 0 {
-            reclaim_pass(reclaimer);
+            reclaim_pass(reclaimer, &mut pipeline.scheduler.checkpointer);
             outcome = pipeline.scheduler.run_now(reclaimer);
         }
     }
@@ -127,7 +136,9 @@ fn finish(pipeline: &mut FlushPipeline, flush_status: RequestStatus) -> Result<(
     } else {
         Deadline::fixed(SHORT_TIMEOUT)
     };
-    match stop_shipper(pipeline, deadline) {
+    let shipper_exit = stop_shipper(pipeline, deadline);
+    wait_for_callback_threads(pipeline);
+    match shipper_exit {
         ShipperExit::Failed(error) => Err(Error::Unshipped { cause: error.to_string() }),
         ShipperExit::NoAnswer if are_rows_at_risk => {
             Err(Error::Unshipped { cause: "the sink has not answered in time".into() })
@@ -149,11 +160,21 @@ fn hand_over(pipeline: &mut FlushPipeline) -> Result<(), Error> {
 }
 
 /// Waits for the sender to exit, since the journal must never have two senders and the next reader will start
-/// its own. The wait needs no deadline, because the store's calls have timeouts.
+/// its own. The wait needs no deadline, because the store's calls have timeouts. A sender that has hung is left
+/// behind.
 fn join_sender(pipeline: &mut FlushPipeline) {
-    if let Some(sender) = pipeline.sender_thread.take() {
-        // A panic has been reported by the panic hook.
-        let _ = sender.join();
+    let Some(sender) = pipeline.sender_thread.take() else { return };
+    while !sender.is_finished() && !pipeline.watchdog.has_hung("flush") {
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Gives the threads that run the application's callbacks a moment to exit, so that a panic in their last step
+/// is reported. Nothing else depends on them, so those that take longer are left behind.
+fn wait_for_callback_threads(pipeline: &FlushPipeline) {
+    let mut deadline = Deadline::fixed(SHORT_TIMEOUT);
+    while !pipeline.callback_threads.iter().all(JoinHandle::is_finished) && !deadline.has_passed(0) {
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -190,9 +211,9 @@ fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> Shipper
     let mut exit = ShipperExit::NoAnswer;
     if shipper.is_finished() {
         exit = match shipper.join() {
-            Ok(Ok(())) => ShipperExit::Done,
-            Ok(Err(error)) => ShipperExit::Failed(error),
-            Err(_panic) => ShipperExit::NoAnswer,
+            Ok(Some(Ok(()))) => ShipperExit::Done,
+            Ok(Some(Err(error))) => ShipperExit::Failed(error),
+            Ok(None) | Err(_) => ShipperExit::NoAnswer,
         };
     }
     // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claim here

@@ -22,6 +22,7 @@ use crate::flush::lifecycle::Stage;
 use crate::flush::settings::FlushSettings;
 use crate::store::{Millis, Store};
 use crate::util::throttle::Throttle;
+use crate::util::{crash, watchdog};
 
 /// The longest time between two rounds.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
@@ -80,11 +81,12 @@ impl Shipper {
         let sender_status = &context.sender_status;
         context.lifecycle.wait_for_start();
         while context.lifecycle.is_running() {
+            crash::thread_point("ship");
             // This is `None` before the first flush, during an outage of the store, and for a while after
             // one, so that other hosts can send their backlogs before the windows ship.
             let flushed_through = sender_status.shippable_through();
             let pause = match flushed_through {
-                Some(time) => self.round_or_log(time),
+                Some(time) => watchdog::waiting(|| self.round_or_log(time)),
                 None => self.skip_round(),
             };
             // The very first round follows the first flush at once, without waiting out the pause.
@@ -94,7 +96,7 @@ impl Shipper {
             });
         }
         match context.lifecycle.stage() {
-            Stage::FinalShipment => self.final_shipment(),
+            Stage::FinalShipment => watchdog::waiting(|| self.final_shipment()),
             _ => Ok(()),
         }
     }

@@ -16,6 +16,7 @@ use super::meters::Stock;
 use crate::flush::context::FlushContext;
 use crate::flush::marks::Marks;
 use crate::store::ledger::{Day, Ledger, MAX_AMOUNT, OVERFLOW, Totals};
+use crate::util::watchdog;
 use crate::{Error, Metrics};
 
 /// Why a resource could not be measured. The message is logged.
@@ -117,7 +118,7 @@ impl Measurer {
         if !ledger.lease(&lease_name, holder, lease_length)? {
             return Ok(MeasureOutcome::Busy);
         }
-        let outcome = self.measure_under_lease(ledger, id, known);
+        let outcome = self.measure_under_lease(ledger, id, known, lease_length);
         ledger.lease(&lease_name, holder, Duration::ZERO)?;
         outcome
     }
@@ -127,8 +128,10 @@ impl Measurer {
         ledger: &dyn Ledger,
         id: ResourceId<'_>,
         known: Option<&Totals>,
+        lease_length: Duration,
     ) -> Result<MeasureOutcome, Error> {
-        let Some(amounts) = self.run_callback(id)? else {
+        // A measurement may be slow, so the callback has not hung while its lease lasts.
+        let Some(amounts) = watchdog::working(lease_length, || self.run_callback(id))? else {
             let was_in_ledger = ledger.remove(id.tenant, Some(id.resource))?;
             return Ok(if was_in_ledger { MeasureOutcome::Corrected } else { MeasureOutcome::Unchanged });
         };

@@ -14,6 +14,7 @@ use super::reconcile::Reconciler;
 use super::state::LedgerState;
 use crate::flush::context::FlushContext;
 use crate::store::Store;
+use crate::util::{crash, watchdog};
 
 /// The body of the usage thread. It returns when the flush stops.
 pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store) {
@@ -27,8 +28,10 @@ pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store
 
     context.lifecycle.wait_for_start();
     while context.lifecycle.is_running() {
+        crash::thread_point("usage");
+        // A round and a pass consist of calls to the store, and of callbacks that are timed separately.
         if let Some(processor) = &mut mark_processor {
-            processor.run_round();
+            watchdog::waiting(|| processor.run_round());
         }
 
         let elapsed_ticks = match last_pass {
@@ -38,7 +41,7 @@ pub(crate) fn run(context: &FlushContext, state: &LedgerState, store: &dyn Store
         };
         if elapsed_ticks > 0 {
             last_pass = Some(Instant::now());
-            reconciler.run_pass(elapsed_ticks);
+            watchdog::waiting(|| reconciler.run_pass(elapsed_ticks));
         }
 
         // The thread sleeps until the next tick, or until the flush finds a mark and adds it to

@@ -6,3 +6,4 @@ pub(crate) mod crash;
 pub(crate) mod float;
 pub(crate) mod millis;
 pub(crate) mod throttle;
+pub(crate) mod watchdog;

@@ -9,6 +9,7 @@ mod outages;
 mod queries;
 mod shapes;
 mod sinks;
+mod threads;
 mod usage;
 mod usage_harness;
 mod usage_upkeep;
