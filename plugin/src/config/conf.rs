@@ -20,7 +20,7 @@ use super::store::{self, StoreConf};
 use super::usage::{self, UsageConf};
 use super::zone::{self, ZoneConf};
 use crate::syntax::{
-    Block, ConfError, ConfigSnapshot, Context, DirectiveSpec, Grammar, ParsedConf, Result, Span,
+    Block, ConfError, ConfigSnapshot, Context, Directive, DirectiveSpec, Grammar, ParsedConf, Result, Span,
 };
 use crate::vars::{MAP_DIRECTIVE, VariableRegistry};
 
@@ -71,22 +71,20 @@ impl Conf {
         let variables: Vec<String> = variables.into_iter().map(Into::into).collect();
         let mut snapshot = ConfigSnapshot::live(path.as_ref())?;
         let parsed = ParsedConf::parse(&mut snapshot);
-        parsed.check_syntax()?;
-        Conf::read_standalone(&parsed, &variables, &mut snapshot)
-            .map_err(|diagnostic| parsed.render(&diagnostic))
+        parsed.read(|directives| Conf::read_standalone(directives, &variables, &mut snapshot))
     }
 
     /// Reads a conf that has only the plugin's directives. `program_variables` are the names of the variables
     /// that the user's own program sets for each request.
     fn read_standalone(
-        parsed: &ParsedConf,
+        directives: &[Directive],
         program_variables: &[String],
         snapshot: &mut ConfigSnapshot,
     ) -> Result<Conf> {
         let mut grammar = Conf::grammar();
         grammar
             .set_outer_hint(" (a conf for proxying or for worker processes needs the Conf of shmeter-proxy)");
-        let top = Block::top(&parsed.directives, &grammar)?;
+        let top = Block::top(directives, &grammar)?;
         let zone = ZoneConf::read(top, snapshot)?;
         let mut variables = VariableRegistry::default();
         variables.define_program_variables(program_variables)?;

@@ -28,6 +28,8 @@ const DEFAULT_PORT: u16 = 9145;
 pub struct ListenerConf {
     /// Every address to listen on. There is at least one.
     pub addresses: Vec<SocketAddr>,
+    /// Each address that a `listen` names, with where that `listen` is.
+    pub listens: Vec<(SocketAddr, Span)>,
     /// The addresses whose `listen` has `ssl`.
     pub tls_addresses: Vec<SocketAddr>,
     /// The certificate and private key for the `tls_addresses`.
@@ -50,6 +52,7 @@ impl ListenerConf {
     ) -> Result<ListenerConf> {
         let mut conf = ListenerConf {
             addresses: Vec::new(),
+            listens: Vec::new(),
             tls_addresses: Vec::new(),
             identity: tls::read_identity(block, snapshot)?,
             credentials: Credentials::read(block, snapshot)?,
@@ -87,6 +90,7 @@ impl ListenerConf {
                     return Err(word.error(format!("another \"listen\" already takes {address}")));
                 }
                 self.addresses.push(address);
+                self.listens.push((address, word.span()));
                 if is_tls {
                     self.tls_addresses.push(address);
                 }

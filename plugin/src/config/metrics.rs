@@ -104,6 +104,7 @@ impl MetricsConf {
                 name.error(format!("{error}; free the name with \"builtin off\", or another \"prefix\""))
             );
         }
-        Err(name.error(error))
+        // Another block of the same metric may lack what would make the two agree.
+        Err(name.error(error).for_lack_elsewhere_of(&["label", "field", "buckets", "native", "in_flight"]))
     }
 }

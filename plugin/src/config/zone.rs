@@ -22,16 +22,23 @@ pub struct ZoneConf {
     pub size: u64,
     /// Where the conf gives the path, for errors to point at. It is `None` if the path is the default.
     pub path_span: Option<Span>,
+    /// Where the `shm_zone` directive is, or the start of the conf if there is none.
+    pub span: Span,
 }
 
 impl ZoneConf {
     /// Reads `shm_zone [size=SIZE] [path=FILE]` from the top level of a conf.
     pub fn read(top: Block<'_>, snapshot: &ConfigSnapshot) -> Result<ZoneConf> {
-        let mut zone =
-            ZoneConf { path: default_runtime_path(snapshot, "zone"), size: DEFAULT_SIZE, path_span: None };
+        let mut zone = ZoneConf {
+            path: default_runtime_path(snapshot, "zone"),
+            size: DEFAULT_SIZE,
+            path_span: None,
+            span: Span::default(),
+        };
         let Some(directive) = top.single("shm_zone")? else {
             return Ok(zone);
         };
+        zone.span = directive.name.span();
         let mut has_size = false;
         for option in directive.args_between(1, 2)? {
             if let Some(size) = option.parameter("size")

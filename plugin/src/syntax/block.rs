@@ -20,8 +20,26 @@ pub struct Block<'a> {
 
 impl<'a> Block<'a> {
     /// Checks the top-level directives of a conf.
+    ///
+    /// The names in the nested blocks are checked at once too. So a misspelt name is reported even if it is in
+    /// a block that is never entered, because the block's own arguments are wrong.
     pub fn top(directives: &'a [Directive], grammar: &'a Grammar) -> Result<Block<'a>> {
-        Block::check(directives, Context::Top, grammar)
+        Block::check_nested(directives, Context::Top, grammar)
+    }
+
+    fn check_nested(
+        directives: &'a [Directive],
+        context: Context,
+        grammar: &'a Grammar,
+    ) -> Result<Block<'a>> {
+        let block = Block::check(directives, context, grammar)?;
+        for directive in directives {
+            let inner_context = context.of_inner_block(directive.name.text());
+            if let (Some(body), Some(inner_context)) = (&directive.body, inner_context) {
+                Block::check_nested(body, inner_context, grammar)?;
+            }
+        }
+        Ok(block)
     }
 
     /// Checks the body of `directive`, which is one of this block's directives. `context` is the kind of

@@ -3,7 +3,7 @@
 /// A range of bytes in one of the conf's files.
 ///
 /// The default span is the start of the main file. Mistakes that belong to no directive are reported there.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     /// The file's index, in the order in which the parser read the files. The main file is 0.
     pub(super) file: u32,
@@ -38,27 +38,52 @@ pub struct Diagnostic {
 pub(super) struct Missing {
     /// The names of the directives, any one of which would do.
     pub(super) directives: &'static [&'static str],
-    /// The name that the directive has to define, such as a variable's. With a name, the directive may be
-    /// anywhere in the conf. Without one, the directive belongs in a block around the mistake.
-    pub(super) defined_name: Option<String>,
+    pub(super) place: MissingFrom,
+}
+
+/// Where a [`Missing`] directive would have to be.
+#[derive(Debug)]
+pub(super) enum MissingFrom {
+    /// In the block that has the mistake, or in a block around that one.
+    EnclosingBlock,
+    /// Anywhere in the conf.
+    WholeConf,
+    /// Anywhere in the conf, as the definition of this name.
+    DefinitionOf(String),
 }
 
 impl Diagnostic {
     /// Marks this as a mistake that one of `directives` would mend, in this block or in one around it.
-    pub fn for_lack_of(mut self, directives: &'static [&'static str]) -> Diagnostic {
-        self.missing = Some(Box::new(Missing { directives, defined_name: None }));
-        self
+    pub fn for_lack_of(self, directives: &'static [&'static str]) -> Diagnostic {
+        self.with_missing(Missing { directives, place: MissingFrom::EnclosingBlock })
+    }
+
+    /// Marks this as a mistake that one of `directives` would mend, in some other part of the conf.
+    pub fn for_lack_elsewhere_of(self, directives: &'static [&'static str]) -> Diagnostic {
+        self.with_missing(Missing { directives, place: MissingFrom::WholeConf })
     }
 
     /// Marks this as the use of a `name` that one of `directives` would have to define.
-    pub fn for_undefined(mut self, name: &str, directives: &'static [&'static str]) -> Diagnostic {
-        self.missing = Some(Box::new(Missing { directives, defined_name: Some(name.into()) }));
-        self
+    pub fn for_undefined(self, name: &str, directives: &'static [&'static str]) -> Diagnostic {
+        self.with_missing(Missing { directives, place: MissingFrom::DefinitionOf(name.into()) })
+    }
+
+    fn with_missing(self, missing: Missing) -> Diagnostic {
+        Diagnostic { missing: Some(Box::new(missing)), ..self }
+    }
+
+    /// Returns whether the conf has too many of something, such as metrics. Each further one would be a
+    /// mistake too. Some of these messages come from the `shmeter` crate, so only their wording identifies them.
+    pub(super) fn is_over_a_count_limit(&self) -> bool {
+        self.message.contains("more than the limit of")
     }
 }
 
 /// The result of reading part of a conf.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
+/// The most mistakes that are reported at once.
+pub(super) const MAX_MISTAKES: usize = 200;
 
 /// Longer names are never suggested, because comparing two names costs the product of their lengths.
 const MAX_SUGGESTION_BYTES: usize = 100;

@@ -21,7 +21,7 @@ pub(super) struct SourceFile {
     pub(super) text: String,
 }
 
-/// A mistake in a conf. It displays as `file:line: cause`, with the source line below.
+/// The mistakes in a conf. Each displays as `file:line: cause`, with the source line below.
 #[derive(Clone, Debug)]
 pub struct ConfError(String);
 
@@ -29,6 +29,19 @@ impl ConfError {
     /// Creates an error that has no source line, such as that of a main file that cannot be read.
     pub(super) fn without_source(message: &str) -> ConfError {
         ConfError(replace_control_characters(message))
+    }
+
+    /// Joins several errors into one, which ends with the line `summary`.
+    pub(super) fn list<'a>(
+        errors: impl Iterator<Item = &'a ConfError>,
+        summary: Option<&'a str>,
+    ) -> ConfError {
+        let texts: Vec<&str> = errors.map(ConfError::text).chain(summary).collect();
+        ConfError(texts.join("\n"))
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.0
     }
 
     /// Creates the error for `diagnostic`, quoting the line of `files` that the diagnostic points at.

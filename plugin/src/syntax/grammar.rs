@@ -35,6 +35,28 @@ impl Context {
     /// it.
     pub const INHERITED: &[Context] = &[Context::Http, Context::Server, Context::Location];
 
+    /// Returns the context of the block of the directive `name`, which stands in this context. The result is
+    /// `None` if that directive has no block, or has one that holds data, as `map` does.
+    pub(super) fn of_inner_block(self, name: &str) -> Option<Context> {
+        let inner = match (self, name) {
+            (Context::Top, "metrics") => Context::Metrics,
+            (Context::Top, "store") => Context::Store,
+            (Context::Top, "usage") => Context::Usage,
+            (Context::Top, "http") => Context::Http,
+            (Context::Metrics, "counter") => Context::Counter,
+            (Context::Metrics, "gauge") => Context::Gauge,
+            (Context::Metrics, "histogram") => Context::Histogram,
+            (Context::Metrics, "summary") => Context::Summary,
+            (Context::Metrics, "event") => Context::Event,
+            (Context::Usage, "flow" | "stock") => Context::Meter,
+            (Context::Http, "upstream") => Context::Upstream,
+            (Context::Http, "server") => Context::Server,
+            (Context::Server | Context::Location, "location") => Context::Location,
+            _ => return None,
+        };
+        Some(inner)
+    }
+
     /// Returns the words that complete "is not allowed ...".
     fn description(self) -> &'static str {
         match self {

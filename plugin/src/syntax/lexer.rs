@@ -5,7 +5,7 @@
 
 use std::env::VarError;
 
-use super::diagnostic::{Result, Span};
+use super::diagnostic::{Diagnostic, Result, Span};
 use super::snapshot::{MAX_CONF_BYTES, too_large_message};
 use super::word::Word;
 
@@ -29,11 +29,14 @@ pub(super) struct Lexer<'a> {
     /// How many bytes environment variables have added so far. These bytes count toward the conf's size
     /// limit.
     pub(super) expanded_bytes: usize,
+    /// Why the latest word lacks the value of an environment variable. The rest of the file can still be read,
+    /// so this mistake is left here for the parser to take.
+    pub(super) environment_error: Option<Diagnostic>,
 }
 
 impl<'a> Lexer<'a> {
     pub(super) fn new(file: u32, text: &'a str) -> Self {
-        Lexer { file, text, rest: text, expanded_bytes: 0 }
+        Lexer { file, text, rest: text, expanded_bytes: 0, environment_error: None }
     }
 
     pub(super) fn next_token(&mut self) -> Result<Token> {
@@ -140,10 +143,18 @@ impl<'a> Lexer<'a> {
         }
 
         let span = self.span_from(start);
-        let value = std::env::var(name).map_err(|error| match error {
-            VarError::NotPresent => span.error(format!("the environment variable {name} is not set")),
-            VarError::NotUnicode(_) => span.error(format!("the environment variable {name} is not UTF-8")),
-        })?;
+        let value = match std::env::var(name) {
+            Ok(value) => value,
+            Err(error) => {
+                let cause = match error {
+                    VarError::NotPresent => "is not set",
+                    VarError::NotUnicode(_) => "is not UTF-8",
+                };
+                let diagnostic = span.error(format!("the environment variable {name} {cause}"));
+                self.environment_error.get_or_insert(diagnostic);
+                String::new()
+            }
+        };
         self.expanded_bytes += value.len();
         if self.expanded_bytes > MAX_CONF_BYTES {
             return Err(span.error(too_large_message()));

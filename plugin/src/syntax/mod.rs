@@ -13,13 +13,16 @@
 
 pub mod address;
 mod block;
+mod budget;
 mod diagnostic;
 mod directive;
 mod error;
 mod grammar;
 mod lexer;
 pub(crate) mod nginx;
+mod parsed_conf;
 mod parser;
+mod recovery;
 mod snapshot;
 pub mod values;
 mod word;
@@ -30,6 +33,6 @@ pub use self::diagnostic::{Diagnostic, Result, Span, did_you_mean};
 pub use self::directive::Directive;
 pub use self::error::ConfError;
 pub use self::grammar::{Context, DirectiveSpec, Grammar};
-pub use self::parser::ParsedConf;
+pub use self::parsed_conf::ParsedConf;
 pub use self::snapshot::{ConfigSnapshot, resolve_host};
 pub use self::word::Word;

@@ -5,9 +5,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::diagnostic::{Diagnostic, Result, Span};
+use super::budget::MemoryBudget;
+use super::diagnostic::{Diagnostic, MAX_MISTAKES, Result, Span};
 use super::directive::Directive;
-use super::error::{ConfError, SourceFile};
+use super::error::SourceFile;
 use super::lexer::{Lexer, Token};
 use super::nginx;
 use super::snapshot::{ConfigSnapshot, MAX_CONF_BYTES, too_large_message};
@@ -17,47 +18,38 @@ use super::word::Word;
 /// stack.
 const MAX_DEPTH: usize = 16;
 
-/// A conf's directives, with the text of its files for quoting in errors.
-pub struct ParsedConf {
-    /// The top-level directives. After a syntax error, these are the directives that came before the error.
-    pub directives: Vec<Directive>,
-    syntax_error: Option<Diagnostic>,
-    files: Vec<SourceFile>,
+/// All that the parser has found.
+pub(super) struct ParserOutput {
+    /// The top-level directives, up to any `fatal_error`.
+    pub(super) directives: Vec<Directive>,
+    pub(super) files: Vec<SourceFile>,
+    /// The mistakes that have not stopped the parser: unset environment variables, and files that `include`
+    /// cannot read. The directives that have these mistakes are still in the tree.
+    pub(super) recovered_errors: Vec<Diagnostic>,
+    /// The mistake that has stopped the parser.
+    pub(super) fatal_error: Option<Diagnostic>,
 }
 
-impl ParsedConf {
-    /// Parses the snapshot's main file and the files that the main file includes.
-    ///
-    /// A syntax error is kept for [`ParsedConf::check_syntax`], because the commands that only need to find
-    /// a running instance can use the directives before the error.
-    pub fn parse(snapshot: &mut ConfigSnapshot) -> ParsedConf {
-        let path = snapshot.path().to_owned();
-        let mut parser = Parser { snapshot, files: Vec::new(), total_bytes: 0, include_depth: 0 };
-        let mut directives = Vec::new();
-        // No `include` names the main file, and no block is around it.
-        let included_at = Span::default();
-        let depth = 0;
-        let syntax_error = parser.parse_file(&path, included_at, depth, &mut directives).err();
-        ParsedConf { directives, syntax_error, files: parser.files }
-    }
-
-    /// Returns the syntax error that stopped the parser, if there was one.
-    pub fn check_syntax(&self) -> Result<(), ConfError> {
-        match &self.syntax_error {
-            Some(diagnostic) => Err(self.render(diagnostic)),
-            None => Ok(()),
-        }
-    }
-
-    /// Turns a diagnostic about these directives into an error that quotes the source line.
-    pub fn render(&self, diagnostic: &Diagnostic) -> ConfError {
-        ConfError::new(diagnostic, &self.files)
-    }
+/// Parses the snapshot's main file and the files that the main file includes.
+pub(super) fn parse(snapshot: &mut ConfigSnapshot) -> ParserOutput {
+    let mut parser = Parser {
+        snapshot,
+        files: Vec::new(),
+        recovered_errors: Vec::new(),
+        budget: MemoryBudget::default(),
+        total_bytes: 0,
+        include_depth: 0,
+    };
+    let mut directives = Vec::new();
+    let fatal_error = parser.parse_main_file(&mut directives).err();
+    ParserOutput { directives, files: parser.files, recovered_errors: parser.recovered_errors, fatal_error }
 }
 
 struct Parser<'a> {
     snapshot: &'a mut ConfigSnapshot,
     files: Vec<SourceFile>,
+    recovered_errors: Vec<Diagnostic>,
+    budget: MemoryBudget,
     /// The size of the conf so far. A file counts each time that it is included.
     total_bytes: usize,
     /// How many `include`s lead to the file that is being parsed.
@@ -65,25 +57,54 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    /// Appends a file's directives to `output`. `included_at` is where to report that the file is unusable,
-    /// and `depth` is the number of blocks around the `include`.
+    fn parse_main_file(&mut self, output: &mut Vec<Directive>) -> Result<()> {
+        let path = self.snapshot.path().to_owned();
+        // No `include` names the main file, and no block is around it.
+        let included_at = Span::default();
+        let depth = 0;
+        let text = self.read_file(&path, included_at)?;
+        self.parse_file(&path, &text, included_at, depth, output)
+    }
+
+    fn read_file(&mut self, path: &Path, included_at: Span) -> Result<String> {
+        let text = self.snapshot.read_file(path);
+        text.map_err(|error| included_at.error(format!("cannot read {}: {error}", path.display())))
+    }
+
+    /// Keeps a mistake to be reported later, so that parsing can go on. Too many mistakes stop the parser.
+    fn recover_from(&mut self, diagnostic: Diagnostic) -> Result<()> {
+        if self.recovered_errors.len() + 1 == MAX_MISTAKES {
+            return Err(diagnostic);
+        }
+        self.recovered_errors.push(diagnostic);
+        Ok(())
+    }
+
+    /// Returns the next token. A word with an unset environment variable is returned without the value.
+    fn next_token(&mut self, lexer: &mut Lexer<'_>) -> Result<Token> {
+        let token = lexer.next_token()?;
+        if let Some(diagnostic) = lexer.environment_error.take() {
+            self.recover_from(diagnostic)?;
+        }
+        Ok(token)
+    }
+
+    /// Appends the directives in a file's `text` to `output`. `included_at` is where to report that the file
+    /// is too large, and `depth` is the number of blocks around the `include`.
     fn parse_file(
         &mut self,
         path: &Path,
+        text: &str,
         included_at: Span,
         depth: usize,
         output: &mut Vec<Directive>,
     ) -> Result<()> {
-        let text = self
-            .snapshot
-            .read_file(path)
-            .map_err(|error| included_at.error(format!("cannot read {}: {error}", path.display())))?;
         // A file counts as at least the length of its path, so that the limit on the conf's size also bounds
         // the number of includes, even of empty files.
         self.count_bytes(text.len().max(path.as_os_str().len()), included_at)?;
 
-        let mut lexer = Lexer::new(self.files.len() as u32, &text);
-        self.files.push(SourceFile { path: path.into(), text: text.clone() });
+        let mut lexer = Lexer::new(self.files.len() as u32, text);
+        self.files.push(SourceFile { path: path.into(), text: text.into() });
         self.parse_directives(&mut lexer, None, depth, output)?;
         // The text that environment variables have added also counts toward the size limit.
         self.count_bytes(lexer.expanded_bytes, included_at)
@@ -107,7 +128,7 @@ impl Parser<'_> {
         output: &mut Vec<Directive>,
     ) -> Result<()> {
         loop {
-            let name = match (lexer.next_token()?, open_block) {
+            let name = match (self.next_token(lexer)?, open_block) {
                 (Token::Word(name), _) => name,
                 (Token::CloseBrace(_), Some(_)) | (Token::EndOfFile, None) => return Ok(()),
                 (Token::EndOfFile, Some(block)) => {
@@ -118,9 +139,12 @@ impl Parser<'_> {
                     return Err(span.error("unexpected punctuation; a directive's name must come first"));
                 }
             };
+            self.budget.add_directive(name.span())?;
+            let errors_before = self.recovered_errors.len();
             let directive = self.parse_directive(lexer, name, depth)?;
-            if directive.name.text() == "include" {
-                self.include(&directive, depth, output)?;
+            let lacks_environment_value = self.recovered_errors.len() > errors_before;
+            if directive.name.text() == "include" && !lacks_environment_value {
+                self.include(directive, depth, output)?;
             } else {
                 output.push(directive);
             }
@@ -131,8 +155,11 @@ impl Parser<'_> {
     fn parse_directive(&mut self, lexer: &mut Lexer<'_>, name: Word, depth: usize) -> Result<Directive> {
         let mut arguments = Vec::new();
         let body = loop {
-            match lexer.next_token()? {
-                Token::Word(word) => arguments.push(word),
+            match self.next_token(lexer)? {
+                Token::Word(word) => {
+                    self.budget.add_word(word.span())?;
+                    arguments.push(word);
+                }
                 Token::Semicolon(_) => break None,
                 Token::OpenBrace(_) => break Some(self.parse_body(lexer, &name, depth)?),
                 Token::CloseBrace(_) | Token::EndOfFile => {
@@ -152,14 +179,16 @@ impl Parser<'_> {
         if let Some(diagnostic) = nginx::lua_directive_error(name) {
             return Err(diagnostic);
         }
+        self.budget.add_block(name.span())?;
         let mut body = Vec::new();
         self.parse_directives(lexer, Some(name), depth + 1, &mut body)?;
         body.shrink_to_fit();
         Ok(body)
     }
 
-    /// Appends the directives of the files that an `include` names to `output`.
-    fn include(&mut self, directive: &Directive, depth: usize, output: &mut Vec<Directive>) -> Result<()> {
+    /// Appends the directives of the files that an `include` names to `output`. If a file cannot be read, the
+    /// `include` itself is appended, for the mistake to point at.
+    fn include(&mut self, directive: Directive, depth: usize, output: &mut Vec<Directive>) -> Result<()> {
         let [pattern] = directive.args()?;
         if self.include_depth == MAX_DEPTH {
             let message =
@@ -167,10 +196,20 @@ impl Parser<'_> {
             return Err(pattern.error(message));
         }
         self.include_depth += 1;
+        let mut is_any_unreadable = false;
         for path in self.included_paths(pattern)? {
-            self.parse_file(&path, pattern.span(), depth, output)?;
+            match self.read_file(&path, pattern.span()) {
+                Ok(text) => self.parse_file(&path, &text, pattern.span(), depth, output)?,
+                Err(diagnostic) => {
+                    self.recover_from(diagnostic)?;
+                    is_any_unreadable = true;
+                }
+            }
         }
         self.include_depth -= 1;
+        if is_any_unreadable {
+            output.push(directive);
+        }
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::args::{Cli, Command, SignalArg, public_definition};
 use super::error::CommandError;
 use super::output::print;
 use super::{completions, examples, manual, zone};
-use crate::config::Conf;
+use crate::config::{Conf, dry_run};
 use crate::supervisor::pid_file::RunningMaster;
 use crate::supervisor::{ProxyDefinition, logger, master, worker};
 
@@ -98,10 +98,11 @@ fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
     Ok(ApiClient::new(&listener)?)
 }
 
-/// `shmeter -t`: loads the conf, and says so if it has no errors.
+/// `shmeter -t`: says that the conf could start on this host, or lists what would stop it.
 fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandError> {
-    let conf = Conf::load_for_master(conf_path, &proxy.variables)?;
-    print(&format!("{}: the conf is ok", conf.snapshot.path().display()))
+    let path =
+        dry_run(conf_path, &proxy.variables, &|metrics, plugin| proxy.declare_metrics(metrics, plugin))?;
+    print(&format!("{}: the conf is ok", path.display()))
 }
 
 /// `shmeter -s`: signals the master process that the conf's pid file names, and waits for the outcome.

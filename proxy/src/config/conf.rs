@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use shmeter_pingora::config::{ListenerConf, ProxyResources};
-use shmeter_pingora::syntax::{Block, ConfError, ConfigSnapshot, Context, Grammar, ParsedConf, Result, Span};
+use shmeter_pingora::syntax::{
+    Block, ConfError, ConfigSnapshot, Context, Directive, Grammar, ParsedConf, Result, Span,
+};
 use shmeter_pingora::vars::VariableRegistry;
 
 use super::http_block::{self, HttpConf};
@@ -66,6 +68,22 @@ impl Conf {
         Conf::from_snapshot(ConfigSnapshot::live(path)?, program_variables)
     }
 
+    /// Loads the conf at `path` as the master would, and then calls `check` on it. The mistakes that `check`
+    /// finds are reported along with the conf's own. Returns the conf's absolute path.
+    pub(super) fn load_and_check(
+        path: &Path,
+        program_variables: &[String],
+        check: impl Fn(&Conf) -> Result<()>,
+    ) -> Result<PathBuf, ConfError> {
+        let mut snapshot = ConfigSnapshot::live(path)?;
+        let parsed = ParsedConf::parse(&mut snapshot);
+        parsed.read(|directives| {
+            let conf = Conf::read(directives, &mut snapshot, program_variables, HttpBlock::Required)?;
+            check(&conf)
+        })?;
+        Ok(snapshot.path().to_owned())
+    }
+
     /// Builds a conf from a snapshot, as a worker does from the snapshot that the master sends.
     pub(crate) fn from_snapshot(
         snapshot: ConfigSnapshot,
@@ -86,53 +104,50 @@ impl Conf {
         http_block: HttpBlock,
     ) -> Result<Conf, ConfError> {
         let parsed = ParsedConf::parse(&mut snapshot);
-        parsed.check_syntax()?;
-        Conf::read(&parsed, snapshot, program_variables, http_block)
-            .map_err(|diagnostic| parsed.render(&diagnostic))
+        parsed.read(|directives| Conf::read(directives, &mut snapshot, program_variables, http_block))
     }
 
     fn read(
-        parsed: &ParsedConf,
-        mut snapshot: ConfigSnapshot,
+        directives: &[Directive],
+        snapshot: &mut ConfigSnapshot,
         program_variables: &[String],
         http_block: HttpBlock,
     ) -> Result<Conf> {
         let grammar = grammar();
-        let top = Block::top(&parsed.directives, &grammar)?;
-        let files = RuntimeFiles::read(top, &snapshot)?;
-        let processes = ProcessesConf::read(top, &files, &snapshot)?;
+        let top = Block::top(directives, &grammar)?;
+        let files = RuntimeFiles::read(top, snapshot)?;
+        let processes = ProcessesConf::read(top, &files, snapshot)?;
 
         let mut variables = fixed_variables();
         variables.define_program_variables(program_variables)?;
-        let http = HttpConf::read(top.enter_optional("http", Context::Http)?, &mut variables, &mut snapshot)?;
+        let http = HttpConf::read(top.enter_optional("http", Context::Http)?, &mut variables, snapshot)?;
 
         // The plugin refuses a metrics address or a sink's file that clashes with one of these resources.
         let mut resources = ProxyResources { addresses: http.addresses.clone(), files: vec![&files.pid] };
         resources.files.extend(processes.error_log.file.as_deref());
         for (log, span) in &http.log_files {
-            files.check_log(log, *span, &snapshot)?;
+            files.check_log(log, *span, snapshot)?;
             // A log on a device such as `/dev/stdout` is left off the list, because a sink may share the
             // device.
             if !log.starts_with("/dev") {
                 resources.files.push(log);
             }
         }
-        let plugin =
-            shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, &mut snapshot)?;
+        let plugin = shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, snapshot)?;
 
         // A missing `http` block was read as an empty one above. This error has no directive to point at, and
         // is reported only if the other blocks have been read without an error.
         if http_block == HttpBlock::Required && top.single("http")?.is_none() {
-            return Err(Span::default().error("there is no \"http\" block"));
+            return Err(Span::default().error("there is no \"http\" block").for_lack_of(&["http"]));
         }
         if let Some(directive) = top.single("reader_processes")?
             && processes.readers > 1
             && plugin.flushes_to_memory()
         {
             let message = "several readers cannot share the memory store; give \"store\" a Redis \"url\", or have one reader";
-            return Err(directive.error(message));
+            return Err(directive.error(message).for_lack_elsewhere_of(&["store", "url"]));
         }
-        Ok(Conf { plugin, snapshot: Arc::new(snapshot), pid_file: files.pid, processes, http })
+        Ok(Conf { plugin, snapshot: Arc::new(snapshot.clone()), pid_file: files.pid, processes, http })
     }
 
     /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's

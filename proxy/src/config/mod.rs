@@ -5,16 +5,20 @@
 //! directives of each feature, such as the access log, are read by that feature's code in `modules/`.
 
 mod conf;
+mod dry_run;
 mod http_block;
 mod listen;
 mod locations;
 #[cfg(test)]
 mod manual_tests;
 mod processes;
+#[cfg(test)]
+mod recovery_tests;
 mod runtime_files;
 mod settings;
 #[cfg(test)]
 mod tests;
 
 pub use self::conf::Conf;
+pub(crate) use self::dry_run::dry_run;
 pub(crate) use self::processes::ErrorLogConf;

@@ -18,9 +18,9 @@ fn assert_refused(surrounding_conf: &str, cases: &str) {
         let (mistake, expected_message) = case.trim().rsplit_once(" => ").unwrap();
         let conf = surrounding_conf.replace('_', &format!("\n{mistake}\n"));
         let Err(error) = load(conf) else { panic!("{mistake} is accepted") };
-        let first_line = error.lines().next().unwrap();
-        assert!(first_line.starts_with("/conf/test.conf:2: "), "{mistake} gave {error}");
-        assert!(first_line.contains(expected_message), "{mistake} gave {error}");
+        let is_expected =
+            |line: &str| line.starts_with("/conf/test.conf:2: ") && line.contains(expected_message);
+        assert!(error.lines().any(is_expected), "{mistake} gave {error}");
     }
 }
 
@@ -385,8 +385,12 @@ fn a_mangled_conf_is_accepted_or_refused_with_a_line() {
             text.splice(start..end, replacement.iter().copied());
         }
         if let Err(error) = load(&text) {
-            // An error has three lines: the message, the conf's line, and a marker under the mistake.
-            assert!(error.starts_with("/conf/test.conf:") && error.lines().count() == 3, "{error}");
+            // A mistake has three lines: the message, the conf's line, and a marker under the mistake. A line
+            // may follow that sums the mistakes up.
+            let lines: Vec<&str> = error.lines().filter(|line| !line.starts_with("the conf ")).collect();
+            for mistake in lines.chunks(3) {
+                assert!(mistake[0].starts_with("/conf/test.conf:") && mistake.len() == 3, "{error}");
+            }
         }
     }
 }

@@ -22,6 +22,16 @@ pub(crate) struct ProxyDefinition {
     pub(crate) variables: Vec<String>,
 }
 
+impl ProxyDefinition {
+    /// Declares the metrics that a custom proxy declares in its own code, by building that proxy.
+    pub(crate) fn declare_metrics(&self, metrics: &Metrics, plugin: &Plugin) -> Result<(), UserError> {
+        if let Some(custom) = &self.custom {
+            custom.build(metrics, plugin)?;
+        }
+        Ok(())
+    }
+}
+
 /// The function that builds a user's proxy, with the proxy's type erased.
 pub(crate) struct CustomProxy(Box<BuildApp>);
 

@@ -18,12 +18,12 @@ fn conf_with_metrics(directives: &str) -> String {
     format!("metrics {{ {directives} }} http {{ }}")
 }
 
-/// Runs `shmeter -t` with at most about 400 MB of memory and 20 seconds of processor time. Returns
+/// Runs `shmeter -t` with at most about 256 MB of memory and 20 seconds of processor time. Returns
 /// its error, which must be an ordinary refusal and not a death at one of those limits.
 fn check_with_capped_resources(sandbox: &Sandbox) -> String {
     let mut shell = Command::new("sh");
     // The final `sh` becomes the script's `$0`, so that `$@` is the whole command that follows.
-    shell.args(["-c", "ulimit -d 400000 && ulimit -t 20 && exec \"$@\"", "sh"]);
+    shell.args(["-c", "ulimit -d 262144 && ulimit -t 20 && exec \"$@\"", "sh"]);
     shell.args([env!("CARGO_BIN_EXE_shmeter"), "-t", "-c"]).arg(sandbox.path("test.conf"));
     stderr_of_failure(&mut shell)
 }
@@ -98,4 +98,22 @@ fn a_conf_with_the_most_metrics_labels_and_buckets_runs() {
     let scrape = sandbox.wait_for_sum("c", 4095);
     // The `+Inf` bucket is added to the declared 128.
     assert_eq!(scrape.with_prefix("h_bucket").len(), 129);
+}
+
+#[test]
+fn a_conf_of_millions_of_tiny_parts_is_refused_when_memory_is_short() {
+    let sandbox = Sandbox::new();
+    let almost_8_mib = |text: &str| text.repeat((8 * MIB - 100) / text.len());
+    let confs = [
+        almost_8_mib("a;"),
+        format!("http {{ server {{ server_name {}; }} }}", almost_8_mib("a ")),
+        format!("http {{ {} }}", almost_8_mib("server{}")),
+    ];
+    for conf in confs {
+        sandbox.write("test.conf", &conf);
+        assert_contains(
+            &check_with_capped_resources(&sandbox),
+            "too large for the limit on this process's memory",
+        );
+    }
 }

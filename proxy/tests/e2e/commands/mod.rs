@@ -1,5 +1,6 @@
 //! Tests of the `shmeter` command line: its options, and the commands that inspect an instance.
 
+mod conf_check;
 mod conf_limits;
 mod conf_loading;
 mod dump_and_verify;

@@ -44,6 +44,8 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
 
 /// Runs `shmeter -t` on `conf`, and returns the error message if the conf is refused.
 fn refusal(sandbox: &Sandbox, conf: &str) -> Option<String> {
+    // `-t` refuses a port that the user may not listen on, and the tests need not run as root.
+    let conf = &conf.replace("listen 80;", "listen 8080;").replace("listen 443", "listen 8443");
     // `Sandbox::write` is not used, because it would replace any `@` in the conf with an address.
     std::fs::write(sandbox.path("test.conf"), conf).unwrap();
     let mut check = sandbox.command(&["-t"]);
