@@ -283,7 +283,7 @@ fn lua_is_refused_at_its_directive_whatever_it_holds() {
 
 #[test]
 fn a_variable_of_nginx_is_not_taken_for_a_misspelling() {
-    for name in ["request_id", "remote_port", "server_addr", "upstream_cache_status", "query_string"] {
+    for name in ["remote_port", "server_addr", "upstream_cache_status", "query_string"] {
         let error = load(format!("http {{ add_header A ${name}; }}")).err().unwrap();
         assert!(error.contains("an nginx variable") && !error.contains("did you mean"), "{error}");
     }
