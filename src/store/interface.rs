@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::data::{LevelSeries, Levels, Record, Row, exact_sum};
+use super::health::StoreHealth;
 use super::ledger::Ledger;
 use super::result::Result;
 use super::shipping::{Announcement, Claim, ClaimRange, Lease, Recovery, TurnAnswer};
@@ -219,5 +220,12 @@ pub trait Store: Any + Send + Sync {
     #[doc(hidden)]
     fn usage_ledger(&self) -> Option<&dyn Ledger> {
         None
+    }
+
+    /// Looks for data that the store has lost without failing a call, and returns all that its handles have
+    /// found so far. A flush calls this about once a second. Only Redis has anything to report.
+    #[doc(hidden)]
+    fn check_health(&self) -> StoreHealth {
+        StoreHealth::default()
     }
 }

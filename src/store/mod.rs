@@ -36,6 +36,7 @@ mod batch;
 #[cfg(feature = "contract")]
 pub mod contract;
 mod data;
+pub(crate) mod health;
 mod interface;
 pub(crate) mod ledger;
 mod memory;

@@ -1,18 +1,17 @@
-//! Tests of logging in to Redis, of TLS, and of the errors that the store gives when it cannot use a server.
+//! Tests of logging in to Redis, and of the errors that the store gives when it cannot use a server.
 //!
 //! The argument of `Redis::start` is extra lines for the server's `redis.conf`. A store's `patience` is how
 //! long it retries a call. The numbers that `assert_agrees_with_memory_store` takes are a random seed, and
 //! how many random calls to compare.
 
 use std::net::TcpListener;
-use std::path::Path;
 use std::time::Duration;
 
 use shmeter::store::{
     Cell, Increment, LevelMode, LevelWrite, Millis, Receipt, RedisOptions, RedisStore, Result, Store,
     StoreError, TurnAnswer,
 };
-use shmeter_test_kit::{Redis, RedisCluster, free_port, required_program, stdout_of};
+use shmeter_test_kit::{Redis, RedisCluster, free_port};
 
 use crate::agreement::assert_agrees_with_memory_store;
 use crate::support::{METRIC, address, claim_all_windows, open_store};
@@ -21,14 +20,14 @@ use crate::support::{METRIC, address, claim_all_windows, open_store};
 const SECRET: &str = "s3cr3t";
 
 /// Adds 1 to the total of the series `k` in the window that starts at 10 ms, in a batch with no id.
-fn try_write(store: &RedisStore) -> Result<Receipt> {
+pub fn try_write(store: &RedisStore) -> Result<Receipt> {
     store.increment(&[Increment::new(address(10, "k"), 1.0)], None)
 }
 
 /// Asserts that opening `url` or writing to it fails, with an error that contains `expected_text` and does
 /// not contain [`SECRET`]. Returns the error.
 #[track_caller]
-fn assert_write_fails(url: &str, expected_text: &str) -> StoreError {
+pub fn assert_write_fails(url: &str, expected_text: &str) -> StoreError {
     let options = RedisOptions::new(url).patience(Duration::from_millis(300));
     let error = options.open().and_then(|store| try_write(&store)).unwrap_err();
     assert!(error.to_string().contains(expected_text), "{error}");
@@ -147,38 +146,12 @@ fn an_acl_user_needs_access_only_to_its_own_namespace() {
 }
 
 #[test]
-fn tls_works_only_with_a_trusted_certificate() {
-    let folder = tempfile::tempdir().unwrap();
-    create_certificate(folder.path(), "-subj /CN=ca -keyout ca.key -out ca.pem");
-    create_certificate(folder.path(), "-subj /CN=other -keyout other.key -out other.pem");
-    create_certificate(
-        folder.path(),
-        "-subj /CN=redis -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    );
+fn a_redis_that_has_too_many_clients_is_unavailable_and_does_not_blame_the_password() {
+    let redis = Redis::start("");
+    let mut only_client = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec(&mut only_client).unwrap();
 
-    let port = free_port();
-    let path = folder.path().display();
-    let _redis = Redis::start(&format!(
-        "tls-port {port}\n\
-         tls-cert-file {path}/cert.pem\n\
-         tls-key-file {path}/key.pem\n\
-         tls-auth-clients no"
-    ));
-    let url_trusting = |ca_file: &str| format!("rediss://127.0.0.1:{port}?ca={path}/{ca_file}");
-
-    assert_agrees_with_memory_store(&open_store(&url_trusting("ca.pem")), 1, 200);
-    assert_write_fails(&url_trusting("other.pem"), "certificate");
-    assert_write_fails(&url_trusting("missing.pem"), "cannot read");
-}
-
-/// Creates a key and a certificate in `folder`. `options` are further arguments for `openssl req`.
-fn create_certificate(folder: &Path, options: &str) {
-    let debian_package = "openssl";
-    let mut openssl = required_program("openssl", debian_package);
-    openssl.current_dir(folder);
-    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(' '));
-    openssl.args(options.split(' '));
-    // This panics if openssl fails.
-    stdout_of(&mut openssl);
+    // Redis answers and closes the connection at once, so the store may see either the answer or the close.
+    let error = assert_write_fails(&format!("redis://:{SECRET}@{}", redis.address()), &redis.address());
+    assert!(matches!(error, StoreError::Unavailable(_)), "{error}");
 }

@@ -34,9 +34,12 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
 
     let mut keys: Vec<String> = redis.query("KEYS *");
     keys.sort();
-    assert_eq!(keys.len(), 5, "{keys:?}");
-    let (permanent_keys, writer_keys) = keys.split_at(3);
-    assert_eq!(permanent_keys, ["shop:format", "shop:{m:m}:starts", "shop:{m:m}:state"]);
+    assert_eq!(keys.len(), 6, "{keys:?}");
+    let (permanent_keys, writer_keys) = keys.split_at(4);
+    assert_eq!(
+        permanent_keys,
+        ["shop:format", "shop:{m:m}:expiries", "shop:{m:m}:starts", "shop:{m:m}:state"]
+    );
     // The key `starts` notes the windows in which a gauge's series began. The loop dropped the series each
     // time, so it began 200 times, but a claim forgets all but the latest of the starts in the windows that
     // it has closed.
@@ -47,8 +50,56 @@ fn a_shipped_metric_leaves_few_keys_and_all_are_in_the_namespace() {
     // reply.
     for key in writer_keys {
         assert_eq!(redis.query::<u32>(&format!("HLEN {key}")), 2);
-        assert!(redis.query::<i64>(&format!("TTL {key}")) > 0, "{key} must expire");
+        let name = key.strip_prefix("shop:{m:m}:").unwrap();
+        let expiry: Option<f64> = redis.query(&format!("ZSCORE shop:{{m:m}}:expiries {name}"));
+        assert!(expiry.is_some(), "{key} must expire");
     }
+}
+
+/// Makes the time come for each key of [`METRIC`] that is to expire, and returns their full names.
+fn make_keys_due(redis: &Redis) -> Vec<String> {
+    let names: Vec<String> = redis.query("ZRANGE shmeter:{m:m}:expiries 0 -1");
+    for name in &names {
+        redis.execute(&format!("ZADD shmeter:{{m:m}}:expiries 1 {name}"));
+    }
+    names.iter().map(|name| format!("shmeter:{{m:m}}:{name}")).collect()
+}
+
+#[test]
+fn the_keys_of_senders_that_are_long_gone_are_deleted_by_other_senders() {
+    let redis = Redis::start("");
+    let id = BatchId { writer: Uuid::now_v7(), sequence: 1 };
+    open_store(&redis.url()).increment(&[increment_of_metric(METRIC)], Some(id)).unwrap();
+    let old_keys = make_keys_due(&redis);
+    assert_eq!(old_keys.len(), 2);
+    // A sender that has gone back to the first release gives its key a TTL, and the key must then stay.
+    redis.execute(&format!("EXPIRE {} 1000", old_keys[0]));
+
+    open_store(&redis.url()).increment(&[increment_of_metric(METRIC)], None).unwrap();
+    let exists = |key: &String| redis.query::<bool>(&format!("EXISTS {key}"));
+    assert!(exists(&old_keys[0]));
+    assert!(!exists(&old_keys[1]));
+    assert_eq!(redis.query::<u32>("ZCARD shmeter:{m:m}:expiries"), 1);
+}
+
+#[test]
+fn the_senders_keys_of_a_withdrawn_metric_are_deleted_when_their_time_comes() {
+    let redis = Redis::start("");
+    let store = open_store(&redis.url());
+    store.announce(METRIC, "").unwrap();
+    store.increment(&[increment_of_metric(METRIC)], None).unwrap();
+    store.withdraw(&store.announcements().unwrap()[0]).unwrap();
+    let sender_keys = || redis.query::<Vec<String>>("KEYS shmeter:{m:m}:writer:*");
+
+    // A flush calls this about once a second.
+    store.check_health();
+    assert_eq!(sender_keys().len(), 1);
+
+    make_keys_due(&redis);
+    redis.execute("ZADD shmeter:{metrics}:withdrawn XX 1 m");
+    store.check_health();
+    assert_eq!(sender_keys().len(), 0);
+    assert_eq!(redis.query::<u32>("EXISTS shmeter:{m:m}:expiries shmeter:{metrics}:withdrawn"), 0);
 }
 
 #[test]

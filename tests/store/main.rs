@@ -5,11 +5,14 @@
 //! stores are compared.
 
 mod agreement;
+mod cluster;
 mod contract;
 mod errors;
+mod evictions;
 mod faults;
 mod fleet;
 mod footprint;
 mod format;
 mod random_calls;
 mod support;
+mod tls;

@@ -9,10 +9,12 @@ use super::script::Script;
 pub(super) struct Call {
     script: &'static Script,
     /// The script's `KEYS[1]`. For most scripts, this is the prefix of all the keys that the script touches.
-    /// In a cluster, it decides which node runs the call.
+    /// In a cluster, it decides which node runs the call. It is empty if the script takes no key.
     pub(super) key: String,
     /// The script's `ARGV`. The `Cmd` only serves as a buffer of encoded arguments, and has no command name.
     args: redis::Cmd,
+    /// The call's sequence number, if its script uses `scripts/lib/once.lua`.
+    pub(super) sequence: Option<u64>,
 }
 
 /// How a command refers to its script.
@@ -26,7 +28,16 @@ pub(super) enum ScriptForm {
 
 impl Call {
     pub(super) fn new(script: &'static Script, key: String) -> Call {
-        Call { script, key, args: redis::Cmd::new() }
+        Call { script, key, args: redis::Cmd::new(), sequence: None }
+    }
+
+    /// Starts a call that uses no key, and so can run on any node of a cluster.
+    pub(super) fn without_key(script: &'static Script) -> Call {
+        Call::new(script, String::new())
+    }
+
+    pub(super) fn has_key(&self) -> bool {
+        !self.key.is_empty()
     }
 
     /// Appends to `ARGV`. A slice adds one argument per item, `None` adds nothing, and a `bool` adds `1` or
@@ -43,8 +54,11 @@ impl Call {
             ScriptForm::Hash => command.arg("EVALSHA").arg(self.script.sha.as_str()),
             ScriptForm::Source => command.arg("EVAL").arg(self.script.source),
         };
-        let key_count = 1;
-        command.arg(key_count).arg(&self.key);
+        let key_count = u32::from(self.has_key());
+        command.arg(key_count);
+        if self.has_key() {
+            command.arg(&self.key);
+        }
         for arg in self.args.args_iter() {
             // The other kind of argument is a scan cursor, which `Call::arg` never adds.
             if let redis::Arg::Simple(bytes) = arg {

@@ -1,11 +1,14 @@
 //! [`RedisOptions`], the builder that opens a [`RedisStore`].
 
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use super::connector::Connector;
 use super::router::RedisRouter;
 use super::session::Session;
 use super::store::RedisStore;
+use super::tls::TlsFiles;
 use super::url::RedisUrl;
 use crate::error::store::StoreError;
 use crate::store::result::Result;
@@ -28,15 +31,22 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// | `redis+sentinel://[USER:PASSWORD@]HOST,HOST/NAME[/DATABASE]` | the sentinels' primary `NAME` |
 /// | `redis+cluster://[USER:PASSWORD@]HOST,HOST` | a cluster, through any of these nodes |
 ///
-/// Write `rediss` in place of `redis` to use TLS. With TLS, `?ca=FILE` trusts the certificates in that file
-/// instead of the system's. If the sentinels need a login of their own, add
-/// `?sentinel_user=USER&sentinel_password=PASSWORD`.
+/// Write `rediss` in place of `redis` to use TLS. A URL may end in `?OPTION&OPTION`, with these options:
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `ca=FILE` | The certificates to trust instead of the system's: the server's own, or its issuer's |
+/// | `cert=FILE`, `key=FILE` | The client certificate and its key. Without `key`, `cert` must hold both. |
+/// | `server_name=NAME` | The name in the servers' certificates, if it is not one of the URL's hosts |
+/// | `sentinel_user=USER`, `sentinel_password=PASSWORD` | The login for the sentinels themselves |
 #[derive(Clone)]
 pub struct RedisOptions {
     url: String,
     namespace: String,
     timeout: Duration,
     retry_timeout: Duration,
+    /// The contents of the files that the URL names, or `None` if they have not been read yet.
+    tls_files: Option<TlsFiles>,
 }
 
 impl RedisOptions {
@@ -47,6 +57,7 @@ impl RedisOptions {
             namespace: DEFAULT_NAMESPACE.into(),
             timeout: DEFAULT_TIMEOUT,
             retry_timeout: DEFAULT_RETRY_TIMEOUT,
+            tls_files: None,
         }
     }
 
@@ -70,12 +81,27 @@ impl RedisOptions {
         RedisOptions { retry_timeout: patience.min(MAX_TIMEOUT), ..self }
     }
 
+    /// Calls `read_file` now for each file that the URL names, and keeps the contents for [`open`](Self::open).
+    ///
+    /// Without this, `open` reads the files itself, and a relative path starts at the working directory. Use
+    /// this method to find the files elsewhere, or to read a private key before giving up privileges.
+    pub fn read_files_with(
+        self,
+        read_file: impl FnMut(&Path) -> io::Result<Vec<u8>>,
+    ) -> Result<RedisOptions> {
+        let tls_options = self.parse_url()?.tls.unwrap_or_default();
+        let tls_files = TlsFiles::read(&tls_options, read_file)?;
+        Ok(RedisOptions { tls_files: Some(tls_files), ..self })
+    }
+
     /// Checks the options, and creates a handle on the store.
     ///
     /// This makes no connection. The store connects at its first call, and again whenever it needs to.
     pub fn open(&self) -> Result<RedisStore> {
-        let url = RedisUrl::parse(&self.url)
-            .map_err(|cause| StoreError::Invalid(format!("the Redis URL is invalid: {cause}")))?;
+        let Some(tls_files) = &self.tls_files else {
+            return self.clone().read_files_with(|path| std::fs::read(path))?.open();
+        };
+        let url = self.parse_url()?;
         // A cluster places a key by its hash tag, the first part of the key that is in braces. Braces in the
         // namespace would become that tag, in place of the `{m:METRIC}` that keeps each metric's keys
         // together.
@@ -85,8 +111,13 @@ impl RedisOptions {
                 self.namespace
             )));
         }
-        let connector = Connector::new(url, self.timeout)?;
+        let connector = Connector::new(url, tls_files, self.timeout)?;
         let router = RedisRouter::new(connector, self.retry_timeout);
         Ok(RedisStore::new(Session::new(router, self.namespace.clone())))
+    }
+
+    fn parse_url(&self) -> Result<RedisUrl> {
+        RedisUrl::parse(&self.url)
+            .map_err(|cause| StoreError::Invalid(format!("the Redis URL is invalid: {cause}")))
     }
 }

@@ -11,13 +11,17 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Connection, RedisError, RedisResult, Value};
+use redis::{RedisError, RedisResult, Value};
 
 use super::call::{Call, ScriptForm};
+use super::cluster_map::{ClusterMap, MAX_KNOWN_KEYS};
+use super::connection::Connection;
 use super::connector::Connector;
 use super::errors::to_store_error;
+use super::monitor::Monitor;
 use super::url::{Node, Topology};
 use crate::error::store::StoreError;
 use crate::store::result::Result;
@@ -38,21 +42,23 @@ const ROUTINE_RETRY_TIMEOUT: Duration = Duration::from_millis(250);
 const RETRY_DELAY_STEP: Duration = Duration::from_millis(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// When this many keys have a known node, they are all forgotten and learnt again, to bound the memory used.
-const MAX_KEY_OWNERS: usize = 1 << 16;
-
 /// The connections of one `RedisStore` value, and what the router has learnt about where keys are.
 pub(super) struct RedisRouter {
     connector: Connector,
+    /// Is given each server's replies to `INFO`. All the routers of one store share it.
+    monitor: Arc<Monitor>,
     /// How long to go on retrying before a call fails.
     retry_timeout: Duration,
     connections: HashMap<Node, Connection>,
-    /// In a cluster, the node to which each key was last redirected.
-    key_owners: HashMap<String, Node>,
+    /// `None` unless the URL is a cluster's. All the routers of one store share the map.
+    cluster: Option<Arc<ClusterMap>>,
+    /// In a cluster, the node to which this router last sent each key. Another router can change the cluster's
+    /// map at any time, and this is how the change gets counted in `disruptions`.
+    last_nodes: HashMap<String, Node>,
     /// With sentinels, the server that they last named.
     primary: Option<KnownPrimary>,
-    /// The number of attempts to open a connection. When it changes, the `Session` that owns this router
-    /// checks again that it understands the format of the data in Redis.
+    /// The number of attempts to open a connection. When it changes, the format of the data in Redis is
+    /// checked again.
     connection_attempts: u64,
     /// The number of new connections and failures. A read that spans several calls starts over when this
     /// changes, because its scan cursor is valid only on the server process that issued it.
@@ -76,11 +82,15 @@ struct PendingCall<'a> {
 
 impl RedisRouter {
     pub(super) fn new(connector: Connector, retry_timeout: Duration) -> RedisRouter {
+        let is_cluster = connector.url.topology == Topology::Cluster;
+        let cluster = is_cluster.then(|| Arc::new(ClusterMap::new(connector.url.nodes.clone())));
         RedisRouter {
             connector,
+            monitor: Arc::default(),
             retry_timeout,
             connections: HashMap::new(),
-            key_owners: HashMap::new(),
+            cluster,
+            last_nodes: HashMap::new(),
             primary: None,
             connection_attempts: 0,
             disruptions: 0,
@@ -89,7 +99,20 @@ impl RedisRouter {
 
     /// Creates a router for the same servers, which will open connections of its own.
     pub(super) fn duplicate(&self) -> RedisRouter {
-        RedisRouter::new(self.connector.clone(), self.retry_timeout)
+        let router = RedisRouter::new(self.connector.clone(), self.retry_timeout);
+        RedisRouter { monitor: self.monitor.clone(), cluster: self.cluster.clone(), ..router }
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub(super) fn retry_timeout(&self) -> Duration {
+        self.retry_timeout
+    }
+
+    pub(super) fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     /// Counts the attempts to open a connection. A new connection may lead to a server with other contents.
@@ -135,7 +158,8 @@ impl RedisRouter {
             };
             let delay = (RETRY_DELAY_STEP * retries.saturating_sub(ROUTINE_RETRIES)).min(MAX_RETRY_DELAY);
             let is_transient = matches!(error, StoreError::Unavailable(_));
-            if !is_transient || started_at.elapsed() + delay >= timeout {
+            let is_out_of_time = started_at.elapsed() + delay >= timeout;
+            if !is_transient || (is_out_of_time && retries >= self.spare_nodes(calls)) {
                 return Err(error);
             }
             std::thread::sleep(delay);
@@ -144,14 +168,25 @@ impl RedisRouter {
         Ok(replies)
     }
 
+    /// Returns how many other nodes could answer `calls` if one node fails. Each of them is tried, whatever the
+    /// retry timeout. Only calls without a key have a choice of nodes.
+    fn spare_nodes(&self, calls: &[Call]) -> u32 {
+        match &self.cluster {
+            Some(cluster) if !calls.iter().any(Call::has_key) => {
+                cluster.node_count().saturating_sub(1) as u32
+            }
+            _ => 0,
+        }
+    }
+
     /// Sends each pending call once. An answered call leaves `pending`, and its reply goes into `replies`.
     /// Returns an error if any call is still pending.
     fn send_pending(&mut self, pending: &mut Vec<PendingCall<'_>>, replies: &mut [Value]) -> Result<()> {
-        let default_node = self.default_node()?;
+        let primary = self.find_primary()?;
         let mut calls_by_node: HashMap<Node, Vec<PendingCall<'_>>> = HashMap::new();
         for pending_call in pending.drain(..) {
-            let node = self.key_owners.get(&pending_call.call.key).unwrap_or(&default_node);
-            calls_by_node.entry(node.clone()).or_default().push(pending_call);
+            let node = self.cluster_node_for(&pending_call.call.key).unwrap_or_else(|| primary.clone());
+            calls_by_node.entry(node).or_default().push(pending_call);
         }
 
         let mut outcome = Ok(());
@@ -159,6 +194,9 @@ impl RedisRouter {
             let node_replies = match self.round_trip(&node, &calls) {
                 Ok(node_replies) => node_replies,
                 Err(error) => {
+                    if let Some(cluster) = &self.cluster {
+                        cluster.mark_unreachable(&node);
+                    }
                     self.forget_node(&node);
                     pending.extend(calls);
                     record_failure(&mut outcome, error);
@@ -179,8 +217,21 @@ impl RedisRouter {
         outcome
     }
 
-    /// Returns the server for keys whose owner is not known. In a cluster, that node redirects if need be.
-    fn default_node(&mut self) -> Result<Node> {
+    /// Returns the node to which to send `key`, or `None` if the URL is not a cluster's.
+    fn cluster_node_for(&mut self, key: &str) -> Option<Node> {
+        let node = self.cluster.as_ref()?.node_for(key);
+        if self.last_nodes.get(key) != Some(&node) {
+            self.disruptions += 1;
+            if self.last_nodes.len() >= MAX_KNOWN_KEYS {
+                self.last_nodes.clear();
+            }
+            self.last_nodes.insert(key.into(), node.clone());
+        }
+        Some(node)
+    }
+
+    /// Returns the server that the sentinels name, or else the URL's own server.
+    fn find_primary(&mut self) -> Result<Node> {
         let Topology::Sentinel { primary_name, login } = self.connector.url.topology.clone() else {
             return Ok(self.connector.url.nodes[0].clone());
         };
@@ -216,7 +267,8 @@ impl RedisRouter {
                 entry.insert(self.connector.connect(node)?)
             }
         };
-        send_and_receive(connection, calls).map_err(|error| to_store_error(&error, node, &self.connector.url))
+        send_and_receive(connection, node, calls, &self.monitor)
+            .map_err(|error| to_store_error(&error, node, &self.connector.url))
     }
 
     /// Learns from a server's error reply, so that the next attempt can do better, and converts the error.
@@ -226,20 +278,21 @@ impl RedisRouter {
         pending_call: &mut PendingCall<'_>,
         error: &RedisError,
     ) -> StoreError {
-        let is_cluster = self.connector.url.topology == Topology::Cluster;
         match error.code() {
             Some("NOSCRIPT") => {
                 pending_call.script_form = ScriptForm::Source;
                 return StoreError::Unavailable(format!("Redis at {node} lacks a script"));
             }
-            Some("MOVED" | "ASK") if !is_cluster => {
+            Some("MOVED" | "ASK") if !self.is_cluster() => {
                 return StoreError::Rejected(format!(
                     "Redis at {node} is part of a cluster; use redis+cluster://"
                 ));
             }
             Some("MOVED") => {
-                if let Some(owner) = redirect_target(error, node) {
-                    self.set_key_owner(&pending_call.call.key, owner);
+                if let Some(cluster) = &self.cluster
+                    && let Some(owner) = redirect_target(error, node)
+                {
+                    cluster.set_owner(&pending_call.call.key, owner);
                 }
             }
             // A new connection logs in again, and the host name may resolve to another server by then.
@@ -249,41 +302,46 @@ impl RedisRouter {
         to_store_error(error, node, &self.connector.url)
     }
 
-    fn set_key_owner(&mut self, key: &str, owner: Node) {
-        if self.key_owners.len() >= MAX_KEY_OWNERS {
-            self.key_owners.clear();
-        }
-        // A discovered node is another way into the cluster, should the nodes of the URL fail.
-        if !self.connector.url.nodes.contains(&owner) {
-            self.connector.url.nodes.push(owner.clone());
-        }
-        self.key_owners.insert(key.into(), owner);
-    }
-
     /// Closes the connection to a server that has failed, and forgets which keys that server owns.
     fn forget_node(&mut self, node: &Node) {
         self.connections.remove(node);
-        self.key_owners.retain(|_, owner| owner != node);
+        if let Some(cluster) = &self.cluster {
+            cluster.demote(node);
+        }
 
         // Only a URL with sentinels has a known primary, and its `nodes` are the sentinels.
         if let Some(primary) = &mut self.primary {
             primary.recheck_at = Instant::now();
             // The sentinel that named this server may be cut off from the others, so ask another one next.
             self.connector.move_first_node_to_end();
-        } else if self.connector.url.topology == Topology::Cluster && self.connector.url.nodes[0] == *node {
-            self.connector.move_first_node_to_end();
         }
     }
 }
 
-/// Writes all the calls at once, and then reads a reply for each.
-fn send_and_receive(connection: &mut Connection, calls: &[PendingCall<'_>]) -> RedisResult<Vec<Value>> {
+/// Writes all the calls at once, and then reads a reply for each. If `monitor` is due an `INFO` from this
+/// server, that command follows the calls, so that it needs no round trip of its own.
+fn send_and_receive(
+    connection: &mut Connection,
+    node: &Node,
+    calls: &[PendingCall<'_>],
+    monitor: &Monitor,
+) -> RedisResult<Vec<Value>> {
     let mut commands = Vec::new();
     for pending_call in calls {
         pending_call.call.write_command(pending_call.script_form, &mut commands);
     }
-    connection.send_packed_command(&commands)?;
-    calls.iter().map(|_| connection.recv_response()).collect()
+    let asks_for_info = monitor.is_info_due(node);
+    if asks_for_info {
+        redis::cmd("INFO").write_packed_command(&mut commands);
+    }
+
+    let sent_at = Instant::now();
+    connection.send(&commands)?;
+    let replies = calls.iter().map(|_| connection.receive()).collect::<RedisResult<_>>()?;
+    if asks_for_info {
+        monitor.record_info(node, sent_at, connection.receive()?);
+    }
+    Ok(replies)
 }
 
 /// Makes `error` the outcome of an attempt, unless the outcome is a rejection already. A rejection ends the

@@ -82,6 +82,13 @@ scripts! {
     WITHDRAW: writes_even_when_full ["lib/common", "withdraw"];
 }
 
+// Upkeep, which no caller's data depends on.
+scripts! {
+    CHECK_IN: writes_even_when_full ["lib/common", "lib/once", "check_in"];
+    SWEEP: writes_even_when_full ["lib/common", "sweep"];
+    SCHEDULE_SWEEP: writes_even_when_full ["lib/common", "schedule_sweep"];
+}
+
 // Reading, and checking the format of the namespace, which is all the keys of one store. `FORMAT` is not
 // read-only, because it stores the format's version in a namespace that has none yet.
 scripts! {
@@ -93,7 +100,7 @@ scripts! {
     LIST_WINDOWS: read_only ["lib/common", "list_windows"];
     IS_EMPTY: read_only ["lib/common", "is_empty"];
     READ_ANNOUNCEMENTS: read_only ["lib/common", "read_announcements"];
-    NOW: read_only ["lib/common", "now"];
+    NOW: read_only ["now"];
     LANDING: read_only ["lib/common", "landing"];
     FORMAT: writes_even_when_full ["format"];
 }

@@ -1,11 +1,12 @@
 //! The state that one handle of the Redis store keeps between its script calls.
 //!
-//! A *handle* is one `RedisStore` value. A session does three things on top of its `RedisRouter`, which only
+//! A *handle* is one `RedisStore` value. A session does four things on top of its `RedisRouter`, which only
 //! delivers each call to the right server:
 //!
 //! - It gives each call the prefix of its keys, which starts with the namespace.
 //! - It numbers the calls that change something, so that `scripts/lib/once.lua` can ignore a call that
 //!   arrives twice or out of order.
+//! - It finds out from the replies to those calls whether Redis has lost data, and tells the `Monitor`.
 //! - It checks that the namespace's data is in the format that this program understands.
 //!
 //! Each prefix contains a hash tag, in braces. Redis Cluster puts all keys with the same tag in one slot,
@@ -17,19 +18,17 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use redis::{FromRedisValue, Value};
 use uuid::Uuid;
 
+use super::acknowledged::{AcknowledgedCall, AcknowledgedCalls};
 use super::call::Call;
 use super::errors::unexpected_data;
+use super::format_check::FormatChecker;
+use super::monitor::Monitor;
 use super::router::RedisRouter;
-use super::script::{self, Script};
-use crate::error::store::StoreError;
+use super::script::Script;
 use crate::store::batch::WRITER_TTL;
 use crate::store::result::Result;
 use crate::store::writes::BatchId;
 
-/// The version of the layout of keys and values that this program reads and writes.
-const FORMAT_VERSION: u32 = 1;
-/// How often the namespace's format is checked again, in case a newer program has migrated it.
-const FORMAT_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How long Redis remembers the latest call of an idle handle. A resent call that arrived after Redis had
 /// forgotten it would be applied twice. So this outlasts the longest retry timeout, which is 10 minutes, plus
 /// any delay in the network.
@@ -46,16 +45,8 @@ pub(super) struct Session {
     handle_id: Uuid,
     /// The sequence number of this handle's latest numbered call.
     last_sequence: u64,
-    /// The latest check of the format, or `None` if there has been none or the format was wrong.
-    last_format_check: Option<FormatCheck>,
-}
-
-#[derive(Clone, Copy)]
-struct FormatCheck {
-    at: Instant,
-    /// How many connections the router had attempted at the time of the check. A new connection makes
-    /// another check due, because the server's contents may be different.
-    connection_attempts: u64,
+    acknowledged: AcknowledgedCalls,
+    format_checker: FormatChecker,
 }
 
 /// Identifies one part of a batch that has a [`BatchId`]. A batch is the list of operations that is given to
@@ -69,16 +60,28 @@ pub(super) struct BatchPart {
 
 impl Session {
     pub(super) fn new(router: RedisRouter, namespace: String) -> Session {
-        Session { router, namespace, handle_id: Uuid::now_v7(), last_sequence: 0, last_format_check: None }
+        Session {
+            router,
+            namespace,
+            handle_id: Uuid::now_v7(),
+            last_sequence: 0,
+            acknowledged: AcknowledgedCalls::default(),
+            format_checker: FormatChecker::default(),
+        }
     }
 
     /// Creates a session on the same servers and namespace, with its own connections and call numbers.
     pub(super) fn duplicate(&self) -> Session {
-        Session::new(self.router.duplicate(), self.namespace.clone())
+        let session = Session::new(self.router.duplicate(), self.namespace.clone());
+        Session { format_checker: self.format_checker.duplicate(), ..session }
     }
 
     pub(super) fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    pub(super) fn monitor(&self) -> &Monitor {
+        self.router.monitor()
     }
 
     /// Returns a count that changes whenever calls may have started to reach another server process. The
@@ -127,7 +130,8 @@ impl Session {
     /// reader resends the batch of one that crashed.
     pub(super) fn number_call(&mut self, call: Call, batch_part: Option<BatchPart>) -> Call {
         self.last_sequence += 1;
-        let call = add_sender(call, self.handle_id, self.last_sequence, HANDLE_TTL);
+        let mut call = add_sender(call, self.handle_id, self.last_sequence, HANDLE_TTL);
+        call.sequence = Some(self.last_sequence);
         match batch_part {
             Some(BatchPart { id, number }) => {
                 add_sender(call, id.writer, id.sequence, WRITER_TTL).arg(number)
@@ -157,51 +161,38 @@ impl Session {
     /// different keys, because a retried call runs after the later ones, and so two calls on one key could
     /// swap places.
     pub(super) fn run_pipeline<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
-        if self.is_format_check_due() {
-            self.check_format()?;
-        }
+        self.format_checker.check_if_due(&mut self.router, &self.namespace)?;
+        let sent_at = Instant::now();
         let replies = self.router.run(calls)?;
-        replies.into_iter().map(parse_reply).collect()
-    }
 
-    fn is_format_check_due(&self) -> bool {
-        let Some(check) = self.last_format_check else {
-            return true;
-        };
-        let has_reconnected = check.connection_attempts != self.router.connection_attempts();
-        check.at.elapsed() > FORMAT_CHECK_INTERVAL || has_reconnected
-    }
-
-    /// Fails if the namespace has another format than this program's. An unused namespace gets this format.
-    fn check_format(&mut self) -> Result<()> {
-        let version = self.read_format_version()?;
-        if version != FORMAT_VERSION {
-            self.last_format_check = None;
-            let namespace = &self.namespace;
-            return Err(StoreError::Rejected(format!(
-                "the namespace {namespace:?} has format version {version}, \
-                 and this program reads version {FORMAT_VERSION}"
-            )));
-        }
-        self.last_format_check =
-            Some(FormatCheck { at: Instant::now(), connection_attempts: self.router.connection_attempts() });
-        Ok(())
-    }
-
-    fn read_format_version(&mut self) -> Result<u32> {
-        let call = Call::new(&script::FORMAT, format!("{}:format", self.namespace)).arg(FORMAT_VERSION);
-        let mut replies = if self.last_format_check.is_none() {
-            self.router.run(&[call])?
-        } else {
-            // In a cluster the format key has a slot of its own, and trouble with that slot must not stop
-            // every metric. So a repeated check does not retry. If the slot is unavailable, it assumes that
-            // the format has not changed.
-            match self.router.run_with_retry_timeout(&[call], Duration::ZERO) {
-                Err(StoreError::Unavailable(_)) => return Ok(FORMAT_VERSION),
-                result => result?,
+        let mut parsed_replies = Vec::with_capacity(replies.len());
+        for (call, mut reply) in calls.iter().zip(replies) {
+            if let Some(sequence) = call.sequence {
+                reply = self.open_numbered_reply(&call.key, AcknowledgedCall { sequence, sent_at }, reply)?;
             }
-        };
-        parse_reply(replies.pop().ok_or_else(unexpected_data)?)
+            parsed_replies.push(parse_reply(reply)?);
+        }
+        Ok(parsed_replies)
+    }
+
+    /// Returns the script's own part of the reply to a numbered call. The other part is the latest number that
+    /// Redis had from this handle on `prefix`, which shows whether Redis has lost data.
+    fn open_numbered_reply(
+        &mut self,
+        prefix: &str,
+        mut call: AcknowledgedCall,
+        reply: Value,
+    ) -> Result<Value> {
+        let (stored_sequence, script_reply): (String, Value) = parse_reply(reply)?;
+        let stored_sequence = u64::from_str_radix(&stored_sequence, 16).map_err(|_| unexpected_data())?;
+        if let Some(forgotten) = self.acknowledged.forgotten(prefix, stored_sequence) {
+            self.monitor().record_forgotten_call(&self.namespace, forgotten.sent_at);
+            // The monitor takes a call that was sent before it noticed a loss to be part of that loss. This
+            // call ran after the loss, so if it is forgotten too, there has been another.
+            call.sent_at = Instant::now();
+        }
+        self.acknowledged.record(prefix, call);
+        Ok(script_reply)
     }
 }
 

@@ -24,6 +24,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::call::Call;
 use super::claims::{self, Settlement};
 use super::codec::{clamp_time, decode_series};
 use super::errors::unexpected_data;
@@ -32,6 +33,7 @@ use super::session::Session;
 use super::{script, writing};
 use crate::error::store::Ticket;
 use crate::store::data::{LevelSeries, Levels, Record, Row, exact_sum};
+use crate::store::health::StoreHealth;
 use crate::store::interface::{Capabilities, MAX_LISTED_WINDOWS, Store};
 use crate::store::ledger::Ledger;
 use crate::store::operation::{check_time, check_window};
@@ -92,11 +94,7 @@ impl Store for RedisStore {
     }
 
     fn now(&self) -> Result<Millis> {
-        let mut session = self.session.lock();
-        // Every call names a key prefix, by which a cluster picks the node. This call concerns no metric, so
-        // it uses the prefix of the list of metrics.
-        let call = session.metric_list_call(&script::NOW);
-        session.run(call).map(Millis)
+        self.session.lock().run(Call::without_key(&script::NOW)).map(Millis)
     }
 
     fn increment(&self, batch: &[Increment<'_>], id: Option<BatchId>) -> Result<Receipt> {
@@ -273,4 +271,26 @@ impl Store for RedisStore {
     fn usage_ledger(&self) -> Option<&dyn Ledger> {
         Some(self)
     }
+
+    fn check_health(&self) -> StoreHealth {
+        let mut session = self.session.lock();
+        // A failure is left for the flush's own calls to report. The next check makes up for this one.
+        let _ = check_in_and_sweep(&mut session);
+        session.monitor().health()
+    }
+}
+
+/// Makes a numbered call, whose reply shows whether Redis has lost data. If that call names a metric that has
+/// been taken off the list of metrics, this then deletes that metric's expired keys.
+fn check_in_and_sweep(session: &mut Session) -> Result<()> {
+    let call = session.metric_list_call(&script::CHECK_IN);
+    let call = session.number_call(call, None);
+    let due_metrics: Vec<String> = session.run(call)?;
+    for metric in due_metrics {
+        let call = session.metric_call(&script::SWEEP, &metric);
+        let next_expiry: Option<i64> = session.run(call)?;
+        let call = session.metric_list_call(&script::SCHEDULE_SWEEP).arg(metric).arg(next_expiry);
+        session.run::<()>(call)?;
+    }
+    Ok(())
 }

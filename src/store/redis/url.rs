@@ -15,6 +15,7 @@ use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
 
 const DEFAULT_PORT: u16 = 6379;
 const DEFAULT_SENTINEL_PORT: u16 = 26379;
@@ -27,10 +28,21 @@ pub(super) struct RedisUrl {
     pub(super) nodes: Vec<Node>,
     /// How to log in to the servers that hold the data.
     pub(super) login: Login,
-    pub(super) tls: bool,
-    /// A file of CA certificates to trust in place of the system's. A relative path starts at the process's
-    /// working directory.
+    /// `None` if the scheme does not ask for TLS.
+    pub(super) tls: Option<TlsOptions>,
+}
+
+/// The options of a `rediss` URL.
+#[derive(Clone, Default)]
+pub(super) struct TlsOptions {
+    /// A file of certificates to trust in place of the system's.
     pub(super) ca_file: Option<PathBuf>,
+    /// A file with the certificate chain that this host presents to the servers.
+    pub(super) cert_file: Option<PathBuf>,
+    /// A file with that certificate's private key. With `None`, the key is in `cert_file`.
+    pub(super) key_file: Option<PathBuf>,
+    /// The name to expect in the servers' certificates.
+    pub(super) server_name: Option<ServerName<'static>>,
 }
 
 /// How the Redis servers are organised.
@@ -88,8 +100,15 @@ pub(super) enum UrlError {
     InvalidDatabase,
     #[error("a cluster has only database 0")]
     DatabaseInCluster,
-    #[error("its options can be ca with rediss, and sentinel_user and sentinel_password with sentinel")]
+    #[error(
+        "its options can be ca, cert, key and server_name with rediss, \
+         and sentinel_user and sentinel_password with sentinel"
+    )]
     UnknownOption,
+    #[error("its key needs a cert")]
+    KeyWithoutCert,
+    #[error("its server_name is not a name or an address")]
+    InvalidServerName,
     #[error("an escape in it is not UTF-8")]
     InvalidEscape,
 }
@@ -127,7 +146,7 @@ impl RedisUrl {
 
         let database = parse_database(database)?;
         let login = Login { user: percent_decode(user)?, password: percent_decode(password)?, database };
-        Ok(RedisUrl { topology, nodes, login, tls: scheme.tls, ca_file: options.ca_file })
+        Ok(RedisUrl { topology, nodes, login, tls: scheme.tls.then_some(options.tls) })
     }
 
     /// Returns every password in the URL, so that they can be kept out of error messages.
@@ -188,7 +207,7 @@ impl Scheme {
 /// What the text after `?` says.
 #[derive(Default)]
 struct QueryOptions {
-    ca_file: Option<PathBuf>,
+    tls: TlsOptions,
     sentinel_login: Login,
 }
 
@@ -200,13 +219,22 @@ impl QueryOptions {
         for option in query.split_terminator('&') {
             let (name, value) = split_optional_suffix(option, '=');
             match name {
-                "ca" if scheme.tls => options.ca_file = percent_decode(value)?.map(PathBuf::from),
+                "ca" if scheme.tls => options.tls.ca_file = percent_decode(value)?.map(PathBuf::from),
+                "cert" if scheme.tls => options.tls.cert_file = percent_decode(value)?.map(PathBuf::from),
+                "key" if scheme.tls => options.tls.key_file = percent_decode(value)?.map(PathBuf::from),
+                "server_name" if scheme.tls => {
+                    let name = percent_decode(value)?.map(ServerName::try_from).transpose();
+                    options.tls.server_name = name.map_err(|_| UrlError::InvalidServerName)?;
+                }
                 "sentinel_user" if has_sentinels => options.sentinel_login.user = percent_decode(value)?,
                 "sentinel_password" if has_sentinels => {
                     options.sentinel_login.password = percent_decode(value)?;
                 }
                 _ => return Err(UrlError::UnknownOption),
             }
+        }
+        if options.tls.key_file.is_some() && options.tls.cert_file.is_none() {
+            return Err(UrlError::KeyWithoutCert);
         }
         Ok(options)
     }
@@ -285,8 +313,7 @@ mod tests {
         assert!(
             url.topology == Topology::Sentinel { primary_name: "main one".into(), login: sentinel_login }
         );
-        assert!(url.tls);
-        assert_eq!(url.ca_file, Some("/ca.pem".into()));
+        assert_eq!(url.tls.unwrap().ca_file, Some("/ca.pem".into()));
     }
 
     #[test]
@@ -304,6 +331,8 @@ mod tests {
             ("redis://a,b", "several hosts"),
             ("redis://a/x", "database"),
             ("redis://a?ca=x", "options"),
+            ("rediss://a?key=x", "needs a cert"),
+            ("rediss://a?server_name=a%20b", "server_name is not"),
             ("redis+sentinel://a", "/NAME"),
             ("redis+cluster://a/1", "database 0"),
         ];

@@ -9,7 +9,7 @@
 //! | Find an address to listen on | [`free_port`], [`unique_loopback_ip`] |
 //! | Run another program | [`required_program`], [`stdout_of`], [`KillOnDrop`] |
 //! | Signal or inspect a process | [`send_signal`], [`is_alive`], [`private_memory`] |
-//! | Start Redis | [`Redis`], [`RedisCluster`], [`SentinelGroup`] |
+//! | Start Redis | [`Redis`], [`RedisCluster`], [`SentinelGroup`], [`Certificates`] |
 //! | Break the network in front of Redis | [`FaultyRelay`] |
 //! | Send HTTP requests | [`Client`], [`Load`] |
 //! | Have a server to proxy to | [`MockUpstream`] |
@@ -30,7 +30,7 @@ pub use allocations::{CountingAllocator, allocation_count};
 pub use commands::{KillOnDrop, required_program, stderr_of_failure, stdout_of};
 pub use http::{Client, Headers, Load, LoadTotals, MockUpstream, Response, read_head};
 pub use processes::{children_of, is_alive, is_stopped, private_memory, send_signal, try_private_memory};
-pub use redis_servers::{Delivery, FaultyRelay, Redis, RedisCluster, SentinelGroup};
+pub use redis_servers::{Certificates, Delivery, FaultyRelay, Redis, RedisCluster, SentinelGroup};
 pub use rustix::process::Signal;
 pub use scrape::ParsedScrape;
 pub use waiting::{WAIT_TIMEOUT, wait_for, wait_until};

@@ -13,7 +13,8 @@ return run_once(function()
   local count = #ARGV - ONCE_ARGS
   -- The `appended` field of the metric's state hash counts every record so far, and so gives each its serial
   -- number. The queue is a sorted set, in which a record's score is that number.
-  local previous_serial = call('HINCRBY', STATE_KEY, 'appended', count) - count
+  local previous_serial = newest_record_serial(RECORDS_KEY)
+  call('HSET', STATE_KEY, 'appended', format_integer(previous_serial + count))
 
   local scores_and_members = {}
   for index = 1, count do

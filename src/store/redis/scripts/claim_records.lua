@@ -24,9 +24,9 @@ local limit = tonumber(ARGV[ONCE_ARGS + 3])
 return run_once(function()
   if is_first_step then
     open_claim(claim)
-    -- Records are numbered as they are appended, and `appended` is the newest number so far. That becomes the
-    -- claim's `reach`, the last number that it may take, so that the steps end even if appends go on.
-    call('HSET', claim.state_key, 'reach', call('HGET', STATE_KEY, 'appended') or 0)
+    -- Records are numbered as they are appended. The newest number so far becomes the claim's `reach`, the
+    -- last number that it may take, so that the steps end even if appends go on.
+    call('HSET', claim.state_key, 'reach', format_integer(newest_record_serial(RECORDS_KEY)))
   elseif claim_fate(claim) ~= 'open' then
     -- An ack or a release of this claim has begun or finished since the previous step.
     return { SETTLED }

@@ -1,8 +1,10 @@
 -- Reads the server's clock, which is the one clock that all hosts share.
 --
--- Uses:    lib/common.lua, which is prepended to this script and defines `now_millis`
--- KEYS[1]: the key prefix of the store's list of metrics. The script reads no key, so this only decides
---          which node of a cluster runs it.
+-- This is a script, and not a plain TIME command, so that it fails like any other call while the server is
+-- loading its data.
+--
+-- KEYS:    none, so that any node of a cluster can run it
 -- ARGV:    none
 -- Returns: the time in Unix milliseconds
-return now_millis()
+local seconds_and_micros = redis.call('TIME')
+return seconds_and_micros[1] * 1000 + math.floor(seconds_and_micros[2] / 1000)

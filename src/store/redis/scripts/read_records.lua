@@ -34,10 +34,9 @@ if claim_id ~= '' then
   source_key = claim.records_key
 end
 
--- The first page fixes where the read ends. A read that followed new appends might never finish. The field
--- `appended` counts all the records ever appended, so it is also the newest record's serial number.
+-- The first page fixes where the read ends. A read that followed new appends might never finish.
 if last_serial == '0' then
-  last_serial = call('HGET', STATE_KEY, 'appended') or '0'
+  last_serial = format_integer(newest_record_serial(source_key))
 end
 
 local page = call('ZRANGE', source_key, '(' .. after_serial, last_serial, 'BYSCORE', 'LIMIT', 0, PAGE_SIZE)

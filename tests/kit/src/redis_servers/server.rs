@@ -30,6 +30,13 @@ impl Redis {
         Redis::start_with_args(settings, &[])
     }
 
+    /// Like [`Redis::start`], for a server that also accepts TLS. Returns the server and its port for TLS.
+    /// [`Certificates::redis_settings`](crate::Certificates::redis_settings) gives the `settings` that it needs.
+    pub fn start_with_tls(settings: &str) -> (Redis, u16) {
+        let tls_port = free_port();
+        (Redis::start(&format!("tls-port {tls_port}\n{settings}")), tls_port)
+    }
+
     pub(super) fn start_with_args(settings: &str, extra_args: &'static [&'static str]) -> Redis {
         let port = free_port();
         let folder = tempfile::tempdir().unwrap();
@@ -97,6 +104,17 @@ impl Redis {
     #[track_caller]
     pub fn execute(&self, command: &str) {
         self.query::<()>(command);
+    }
+
+    /// Puts the server under such memory pressure that it evicts every key that its `maxmemory-policy` allows,
+    /// and then lifts the limit on its memory.
+    pub fn evict_all_that_policy_allows(&self) {
+        self.execute("CONFIG SET maxmemory 1");
+        // Redis evicts a few keys before each command, and refuses writes once there is nothing left to evict.
+        wait_until("Redis has nothing left to evict", || {
+            self.try_query::<()>("SET filler 1").is_err_and(|error| error.code() == Some("OOM"))
+        });
+        self.execute("CONFIG SET maxmemory 0");
     }
 
     /// Returns the run time of the slowest Lua script in the server's slow log, or zero if there is none.

@@ -34,6 +34,13 @@ local FIRST_TENANT_ARG = ONCE_ARGS + 5
 
 -- Reading a hash costs this much of the budget, plus 1 for each of its fields.
 local HASH_COST = 10
+-- Looking whether a key exists costs this much of the budget.
+local LOOKUP_COST = 0.25
+
+-- The oldest day to keep, in days since 1970-01-01.
+local first_kept_day = math.floor(keep_from / MILLIS_PER_DAY)
+-- How many days back to look for rows that have no totals, however long days are kept.
+local MAX_DAYS_SEARCHED = 400
 
 -- Reads a whole hash into a table, and charges the budget for it.
 local function read_hash(key)
@@ -97,12 +104,36 @@ local function remove_idle_resources(tenant, stock_rows)
   return next(removed) ~= nil
 end
 
+-- Lists the past days on which a tenant has rows of flows, but no totals. `flows` has the totals by day.
+local function days_without_totals(tenant, flows)
+  local candidate_days = {}
+  local candidate_keys = {}
+  for day = math.max(first_kept_day, today - MAX_DAYS_SEARCHED), today - 1 do
+    if not flows[day] then
+      candidate_days[#candidate_days + 1] = day
+      candidate_keys[#candidate_keys + 1] = flows_key(tenant, format_integer(day))
+    end
+  end
+  budget = budget - LOOKUP_COST * #candidate_keys
+
+  local days = {}
+  -- A healthy ledger has no such day, which one call can show.
+  if #candidate_keys > 0 and call('EXISTS', unpack(candidate_keys)) > 0 then
+    for index, key in ipairs(candidate_keys) do
+      if call('EXISTS', key) == 1 then
+        days[#days + 1] = candidate_days[index]
+      end
+    end
+  end
+  return days
+end
+
 -- Reads a tenant's totals, and deletes the flows of expired days on the way. Returns a table with:
 --   last_seen  the time of the tenant's latest activity, or nil if it is unknown
 --   stocks     the total of each stock, by meter
 --   flows      the total of each flow, by day and then by meter
---   days       the days in `flows`, oldest first. Today is included even if it has no totals, so that
---              today's rows are audited even if their totals are missing.
+--   days       the days in `flows`, oldest first. They include today and every day that has rows, so that
+--              rows are audited even if their totals are missing.
 local function read_totals_and_expire_days(tenant)
   local fields = read_hash(totals_key(tenant))
   local stocks = {}
@@ -112,7 +143,7 @@ local function read_totals_and_expire_days(tenant)
     local day_text, meter = field:match('^flow:(-?%d+):(.*)')
     if day_text then
       local day = tonumber(day_text)
-      if day < math.floor(keep_from / MILLIS_PER_DAY) then
+      if day < first_kept_day then
         call('HDEL', totals_key(tenant), field)
         call('UNLINK', flows_key(tenant, format_integer(day)))
       else
@@ -125,6 +156,10 @@ local function read_totals_and_expire_days(tenant)
     elseif field:sub(1, 6) == 'stock:' then
       stocks[field:sub(7)] = value
     end
+  end
+  for _, day in ipairs(days_without_totals(tenant, flows)) do
+    flows[day] = {}
+    days[#days + 1] = day
   end
   table.sort(days)
   return { last_seen = tonumber(fields.seen), stocks = stocks, flows = flows, days = days }

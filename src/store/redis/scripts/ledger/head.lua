@@ -19,10 +19,13 @@ local origin, sequence, last_reconciled = unpack(call('HMGET', STATE_KEY, 'origi
 
 -- `origin` is an id that is set when the ledger is first written, so it changes if the ledger is emptied. The
 -- server's ids change if it restarts or a replica is promoted, either of which can lose the latest writes.
-local server_info = call('INFO', 'server') .. call('INFO', 'replication')
+local server_info = call('INFO', 'server', 'replication', 'memory', 'stats')
 local run_id = server_info:match('run_id:%x+') or ''
 local replication_id = server_info:match('master_replid:%x+') or ''
-local history_id = (origin or '') .. run_id .. replication_id
+-- Under an `allkeys-*` policy, any eviction may have taken one of the ledger's keys.
+local can_evict_ledger = server_info:find('maxmemory_policy:allkeys', 1, true)
+local evictions = can_evict_ledger and server_info:match('\nevicted_keys:[1-9]%d*') or ''
+local history_id = (origin or '') .. run_id .. replication_id .. evictions
 
 return {
   history_id,

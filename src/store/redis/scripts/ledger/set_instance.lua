@@ -30,8 +30,9 @@ return run_once(function()
 
   -- A zone that last flushed under another name belongs to a renamed instance. The entry under the old name
   -- is deleted, because its time would never advance again.
-  local zone_key = PREFIX .. 'zone:' .. zone
-  local previous_name = call('SET', zone_key, name, 'GET', 'PX', format_integer(ZONE_NAME_TTL))
+  local zone_key_name = 'zone:' .. zone
+  local previous_name = call('SET', PREFIX .. zone_key_name, name, 'GET')
+  expire_after(zone_key_name, ZONE_NAME_TTL)
   if previous_name and previous_name ~= name then
     call('HDEL', INSTANCES_KEY, previous_name)
   end

@@ -37,6 +37,11 @@ local LEVELS_KEY = PREFIX .. 'levels'
 local STARTS_KEY = PREFIX .. 'starts'
 -- A sorted set of the ids of the claims that await an ack or a release, scored by when each was taken.
 local CLAIMS_KEY = PREFIX .. 'claims'
+-- A sorted set of the keys that are to be deleted some day, without PREFIX, scored by when. See `expire_after`.
+local EXPIRIES_KEY = PREFIX .. 'expiries'
+-- Under the prefix of the list of metrics: a sorted set of the metrics that have been taken off the list and
+-- still have keys to expire, scored by when to look at each again.
+local WITHDRAWN_KEY = PREFIX .. 'withdrawn'
 
 -- How many cells, windows or records a script handles before it leaves the rest to the next call. Redis
 -- serves no other client while a script runs, so each call has to be short.
@@ -65,6 +70,29 @@ local function now_millis()
   return seconds_and_micros[1] * 1000 + math.floor(seconds_and_micros[2] / 1000)
 end
 
+-- Has `delete_expired_keys` delete the key `PREFIX .. name` once `millis` have passed.
+--
+-- Redis's own TTL would not do. Under a `volatile-*` eviction policy, which is the default of many managed
+-- services, a full Redis deletes keys that have a TTL ahead of their time.
+local function expire_after(name, millis)
+  -- The key has a TTL if the first release of shmeter wrote it.
+  call('PERSIST', PREFIX .. name)
+  call('ZADD', EXPIRIES_KEY, format_integer(now_millis() + millis), name)
+end
+
+-- Deletes up to `limit` of the keys whose time, as set by `expire_after`, has come.
+local function delete_expired_keys(limit)
+  local now = format_integer(now_millis())
+  for _, name in ipairs(call('ZRANGE', EXPIRIES_KEY, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)) do
+    -- A key that has a TTL again is in use by a host that has gone back to the first release.
+    local has_no_ttl = call('PTTL', PREFIX .. name) == -1
+    if has_no_ttl then
+      call('UNLINK', PREFIX .. name)
+    end
+    call('ZREM', EXPIRIES_KEY, name)
+  end
+end
+
 -- Returns the key of the hash that holds an unclaimed window's cells, by series key.
 local function window_key(window)
   return PREFIX .. 'window:' .. window
@@ -73,6 +101,13 @@ end
 -- Returns a field of the state hash as a number, or nil if the field is not set.
 local function state_number(field)
   return tonumber(call('HGET', STATE_KEY, field))
+end
+
+-- Returns the serial number of the newest record (event), or 0 if there has been none. That is the state's
+-- `appended`, unless Redis has evicted the state and kept the queue at `queue_key`.
+local function newest_record_serial(queue_key)
+  local newest_in_queue = call('ZRANGE', queue_key, -1, -1, 'WITHSCORES')[2]
+  return math.max(state_number('appended') or 0, tonumber(newest_in_queue or 0))
 end
 
 -- Returns the window in which a write that is aimed at `window` lands.

@@ -1,5 +1,6 @@
 -- Defines `run_once`, which makes a script that changes something safe to send again. A script includes this
--- file after lib/common.lua, which defines `call` (`redis.call`) and PREFIX (the script's key prefix).
+-- file after lib/common.lua, which defines `call` (`redis.call`), PREFIX (the script's key prefix) and the
+-- functions that make keys expire.
 --
 -- The client resends a call whose reply it did not get, so the same call can arrive twice, or arrive after
 -- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
@@ -21,7 +22,14 @@
 --   6  for how many seconds to remember the batch's writer
 --   7  which part of the batch this call carries, counted from 0
 -- Values 4 to 7 are empty if there is no `BatchId`.
+--
+-- The "Returns" in the header of a script that uses this file is the second item of a list of two. The first
+-- item is the number of the handle's previous call, as Redis had it, or "0" if Redis had none. From that the
+-- client can tell whether Redis has lost data.
 local ONCE_ARGS = 7
+
+-- How many expired keys each call deletes. A call adds at most three keys that will expire.
+local EXPIRED_KEYS_PER_CALL = 10
 
 -- Returns whether one sequence number of 16 hex digits is lower than another.
 --
@@ -33,33 +41,35 @@ local function is_older(sequence, other)
   return high_difference * 2 ^ 32 + low_difference < 0
 end
 
--- Runs `work` and returns its reply, unless `sender` has made this call, or a later one, before.
+-- Runs `work` and returns its reply, unless `sender` has made this call, or a later one, before. Also returns
+-- the sender's latest sequence number before this call, or false if there was none.
 --
 -- A repeat of the sender's latest call gets the saved reply. An older call gets an empty list, since its
 -- reply is no longer kept. The sender's hash has the field `sequence`, and one field for each part's reply.
 local function deduplicate(sender, sequence, ttl_seconds, part, work)
-  local sender_key = PREFIX .. 'writer:' .. sender
+  local sender_name = 'writer:' .. sender
+  local sender_key = PREFIX .. sender_name
   local latest_sequence, saved_reply = unpack(call('HMGET', sender_key, 'sequence', part))
-  if latest_sequence == sequence then
-    -- Without a saved reply, this is a part of the latest batch that has not arrived before.
-    if saved_reply then
-      return cmsgpack.unpack(saved_reply)
-    end
-  elseif latest_sequence and is_older(sequence, latest_sequence) then
-    return {}
-  end
 
-  local reply = work()
-  if latest_sequence and latest_sequence ~= sequence then
-    -- Only the replies of the latest sequence number are kept.
-    call('UNLINK', sender_key)
+  local reply
+  if latest_sequence == sequence and saved_reply then
+    reply = cmsgpack.unpack(saved_reply)
+  elseif latest_sequence and is_older(sequence, latest_sequence) then
+    reply = {}
+  else
+    -- This is a new call, or a part of the latest batch that has not arrived before.
+    reply = work()
+    if latest_sequence and latest_sequence ~= sequence then
+      -- Only the replies of the latest sequence number are kept.
+      call('UNLINK', sender_key)
+    end
+    call('HSET', sender_key, 'sequence', sequence, part, cmsgpack.pack(reply))
   end
-  call('HSET', sender_key, 'sequence', sequence, part, cmsgpack.pack(reply))
-  call('EXPIRE', sender_key, ttl_seconds)
-  return reply
+  expire_after(sender_name, ttl_seconds * 1000)
+  return reply, latest_sequence
 end
 
--- Runs `work`, the body of a script, at most once for this call. Returns the script's reply.
+-- Runs `work`, the body of a script, at most once for this call. Returns the script's whole reply.
 local function run_once(work)
   local function run_once_per_batch()
     local has_batch_id = ARGV[4] ~= ''
@@ -69,5 +79,8 @@ local function run_once(work)
     return work()
   end
   -- Each call of a handle has a sequence number of its own, so its only part is part 0.
-  return deduplicate(ARGV[1], ARGV[2], ARGV[3], '0', run_once_per_batch)
+  local reply, previous_sequence = deduplicate(ARGV[1], ARGV[2], ARGV[3], '0', run_once_per_batch)
+  delete_expired_keys(EXPIRED_KEYS_PER_CALL)
+  -- Redis turns false into nil in the reply. A Lua nil would end the list.
+  return { previous_sequence or '0', reply or false }
 end
