@@ -51,6 +51,18 @@ impl Zone {
         self.reopen_file().map(OwnedFd::from)
     }
 
+    /// Returns a descriptor that holds the lock of [`OpenOptions::instance`](crate::OpenOptions::instance),
+    /// or `None` if the zone was opened without that option.
+    ///
+    /// The lock lasts for as long as the descriptor is open, so a program can pass it to its successor.
+    pub fn share_instance_lock(&self) -> Result<Option<OwnedFd>, Error> {
+        let Some(lock) = &self.attachment.instance_lock else {
+            return Ok(None);
+        };
+        let copy = lock.try_clone().map_err(Error::io(self.path()))?;
+        Ok(Some(copy.into()))
+    }
+
     /// Makes a new attachment to the same zone. If `self` was opened with
     /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new attachment shares the lock that
     /// keeps a second instance of the program from opening the zone.

@@ -34,11 +34,13 @@ pub(super) struct Cli {
     pub(super) command: Option<Command>,
 }
 
-/// The values of `-s`, which mean the same as nginx's.
+/// The values of `-s`. Those that nginx has mean the same there.
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum SignalArg {
     /// Take up the conf as it is now
     Reload,
+    /// Move to the program file that is now installed, and refuse no connection
+    Upgrade,
     /// Exit once the open requests are done
     Quit,
     /// Exit now

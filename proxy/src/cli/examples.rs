@@ -13,6 +13,7 @@ const GENERAL_EXAMPLES: &[Example] = &[
     Example { arguments: "-c shop.conf", purpose: "Run in the foreground" },
     Example { arguments: "-t", purpose: "Check the conf" },
     Example { arguments: "-s reload", purpose: "Take up a changed conf, and drop no request" },
+    Example { arguments: "-s upgrade", purpose: "Move to a newly installed version, and drop no request" },
     Example { arguments: "status", purpose: "See how full the zone is, and which metrics fill it" },
     Example { arguments: "top", purpose: "Watch the traffic" },
 ];

@@ -119,6 +119,7 @@ fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError
     };
     let outcome = match signal {
         SignalArg::Reload => master.reload(),
+        SignalArg::Upgrade => master.upgrade(),
         SignalArg::Quit => master.shut_down(Signal::QUIT),
         SignalArg::Stop => master.shut_down(Signal::INT),
     };

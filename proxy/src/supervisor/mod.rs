@@ -9,11 +9,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `master` | The master process: starting, reloading and shutting down |
+//! | `master` | The master process: starting, reloading, upgrading and shutting down |
 //! | `pool` | The master's decisions about each worker: when to replace it, stop it or kill it |
 //! | `worker` | A worker process, in either role |
 //! | `control` | The messages between the master and a worker |
-//! | `pid_file` | How `shmeter -s` finds the master, and learns the outcome of a reload or a shutdown |
+//! | `pid_file` | How `shmeter -s` finds the master, and learns the outcome of what it has asked for |
 
 mod control;
 pub(crate) mod logger;

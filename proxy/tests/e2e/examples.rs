@@ -93,7 +93,7 @@ fn supervised_example_command(sandbox: &Sandbox, args: &[&str]) -> Command {
 }
 
 #[test]
-fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
+fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload_and_an_upgrade() {
     let sandbox = Sandbox::new();
     // The access log belongs to shmeter's own proxy, so with a custom one it must not even be created.
     let conf =
@@ -104,11 +104,13 @@ fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload() {
     // The example's conf has `worker_processes 2`.
     assert_eq!(old_writers.len(), 2);
 
-    // Four clients request `/order` throughout the reload. They send no cookie, so their plan is `guest`.
+    // Four clients request `/order` throughout. They send no cookie, so their plan is `guest`.
     let load = sandbox.start_load(4, |_| "/order".into());
     load.wait_for_progress();
     stdout_of(&mut supervised_example_command(&sandbox, &["-s", "reload"]));
     wait_until("the old writers exit", || !old_writers.iter().any(|&pid| is_alive(pid)));
+    load.wait_for_progress();
+    stdout_of(&mut supervised_example_command(&sandbox, &["-s", "upgrade"]));
     load.wait_for_progress();
 
     let totals = load.finish();

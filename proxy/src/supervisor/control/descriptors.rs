@@ -1,4 +1,4 @@
-//! Passing open file descriptors from the master to a new worker, over a Unix socket with `SCM_RIGHTS`.
+//! Passing open file descriptors from the master to another program, over a Unix socket with `SCM_RIGHTS`.
 //!
 //! The kernel limits how many descriptors one message may carry, so the descriptors go in batches. The data
 //! of each message is a single byte, which says whether another batch follows.
@@ -26,20 +26,36 @@ const LAST_BATCH: u8 = 1;
 
 /// Sends copies of `descriptors`, of which there must be at least one.
 pub(crate) async fn send_descriptors(socket: &UnixStream, descriptors: Vec<Arc<OwnedFd>>) -> io::Result<()> {
-    let batch_count = descriptors.len().div_ceil(BATCH_SIZE);
-    for (index, batch) in descriptors.chunks(BATCH_SIZE).enumerate() {
-        let marker = if index + 1 == batch_count { LAST_BATCH } else { MORE_BATCHES };
-        socket.async_io(Interest::WRITABLE, || send_batch(socket, batch, marker)).await?;
+    for (batch, marker) in batches(&descriptors) {
+        socket.async_io(Interest::WRITABLE, || send_batch(socket.as_fd(), batch, marker)).await?;
     }
     Ok(())
 }
 
-fn send_batch(socket: &UnixStream, batch: &[Arc<OwnedFd>], marker: u8) -> io::Result<()> {
+/// Like [`send_descriptors`], but fails instead of waiting if the socket's queue is full.
+pub(crate) fn send_descriptors_now(socket: BorrowedFd<'_>, descriptors: &[Arc<OwnedFd>]) -> io::Result<()> {
+    for (batch, marker) in batches(descriptors) {
+        send_batch(socket, batch, marker)?;
+    }
+    Ok(())
+}
+
+/// Splits `descriptors` into batches, each with its marker.
+fn batches(descriptors: &[Arc<OwnedFd>]) -> Vec<(&[Arc<OwnedFd>], u8)> {
+    let mut batches: Vec<_> = descriptors.chunks(BATCH_SIZE).map(|batch| (batch, MORE_BATCHES)).collect();
+    if let Some((_, marker)) = batches.last_mut() {
+        *marker = LAST_BATCH;
+    }
+    batches
+}
+
+fn send_batch(socket: BorrowedFd<'_>, batch: &[Arc<OwnedFd>], marker: u8) -> io::Result<()> {
     let batch: Vec<BorrowedFd<'_>> = batch.iter().map(AsFd::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); ANCILLARY_SIZE];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&batch));
-    rustix::net::sendmsg(socket, &[IoSlice::new(&[marker])], &mut ancillary, SendFlags::NOSIGNAL)?;
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    rustix::net::sendmsg(socket, &[IoSlice::new(&[marker])], &mut ancillary, flags)?;
     Ok(())
 }
 

@@ -1,5 +1,8 @@
 //! The messages between the master and a worker. Each travels as one line of JSON over the *control socket*,
 //! a Unix socket that is the worker's stdin.
+//!
+//! After an upgrade, the two ends may be of different versions. So a variant may be added, which the other
+//! end ignores, but the JSON of an existing variant must not change.
 
 use std::io;
 
@@ -73,6 +76,17 @@ impl<R: AsyncRead + Unpin> MessageReader<R> {
             Ok(None) | Err(_) => None,
         }
     }
+
+    /// Like [`MessageReader::receive`], but skips any message that is not a `T`, such as one that only
+    /// another version knows.
+    pub(crate) async fn receive_known<T: DeserializeOwned>(&mut self) -> Option<T> {
+        while let Ok(Some(line)) = self.lines.next_line().await {
+            if let Ok(message) = serde_json::from_str(&line) {
+                return Some(message);
+            }
+        }
+        None
+    }
 }
 
 #[cfg(test)]
@@ -94,6 +108,30 @@ mod tests {
             assert_eq!(reader.receive().await, Some(status));
         }
         assert_eq!(reader.receive::<Status>().await, None);
+    }
+
+    /// A master and a worker of different versions exchange these lines, so they must never change.
+    #[test]
+    fn released_messages_keep_their_form() {
+        let worker_list =
+            r#"{"SetWorkerList":{"ready":true,"workers":[{"pid":1,"role":"reader"}],"draining":[]}}"#;
+        for json in [worker_list, r#""ReopenLogs""#, r#""FinalFlushOnExit""#, r#""Drain""#, r#""Stop""#] {
+            let command: Command = serde_json::from_str(json).unwrap();
+            assert_eq!(serde_json::to_string(&command).unwrap(), json);
+        }
+        for json in
+            [r#""Ready""#, r#""Heartbeat""#, r#""Signalled""#, r#""StoppedAccepting""#, r#"{"Failed":"x"}"#]
+        {
+            let status: Status = serde_json::from_str(json).unwrap();
+            assert_eq!(serde_json::to_string(&status).unwrap(), json);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_message_of_a_later_version_is_skipped() {
+        let mut reader = MessageReader::new(&b"{\"Unheard\":1}\n\"Drain\"\n"[..]);
+        assert_eq!(reader.receive_known().await, Some(Command::Drain));
+        assert_eq!(reader.receive_known::<Command>().await, None);
     }
 
     #[tokio::test]

@@ -13,11 +13,11 @@
 //! conf's *snapshot* holds the text of the conf's files as the master read them.
 //!
 //! The master starts each worker from `/proc/self/exe`, which is the master's own executable even if the file
-//! on disk has been replaced. Both ends are thus the same build, so this protocol may change freely between
-//! versions.
+//! on disk has been replaced. So the descriptors and the snapshot may change freely between versions. The
+//! commands and the statuses may not, because after an upgrade the master has workers of another version.
 
 mod descriptors;
 mod messages;
 
-pub(super) use self::descriptors::{receive_descriptors, send_descriptors};
+pub(super) use self::descriptors::{receive_descriptors, send_descriptors, send_descriptors_now};
 pub(super) use self::messages::{Command, MessageReader, Status, send_message};

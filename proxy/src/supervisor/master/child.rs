@@ -3,20 +3,28 @@
 //! The master must never wait for a worker, which may hang. So two background tasks do all the waiting for
 //! each process. One task writes to the worker's control socket, and the other reads from that socket and
 //! awaits the exit.
+//!
+//! After an upgrade, the master has children that its previous program started. It knows only their pids and
+//! their control sockets, so those two things are all that this file uses of any worker.
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::ExitStatus;
 use std::sync::Arc;
 
+use rustix::process::{Pid, Signal, WaitOptions};
 use shmeter_pingora::admin::Role;
 use shmeter_pingora::syntax::ConfigSnapshot;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
+use super::upgrade::STEP_VARIABLE;
 use crate::supervisor::control::{Command, MessageReader, send_descriptors, send_message};
 use crate::supervisor::pool::{ChildEvent, WorkerProcess};
+use crate::supervisor::signals::BlockedSignals;
 
 /// What the master sends to a new worker before any command.
 pub(super) struct WorkerInit {
@@ -31,6 +39,8 @@ pub(super) struct WorkerInit {
 /// The master's handle to one worker's process.
 pub(super) struct ChildProcess {
     pid: u32,
+    /// A copy of the master's end of the control socket, to hand over in an upgrade.
+    control_socket: Arc<OwnedFd>,
     commands: mpsc::UnboundedSender<Command>,
     kill_request: Arc<Notify>,
 }
@@ -44,24 +54,53 @@ impl ChildProcess {
     ) -> io::Result<ChildProcess> {
         let (master_end, worker_end) = std::os::unix::net::UnixStream::pair()?;
         master_end.set_nonblocking(true)?;
-        let (from_worker, to_worker) = UnixStream::from_std(master_end)?.into_split();
+        let control_socket = Arc::new(OwnedFd::from(master_end));
+        let stream = stream_from(&control_socket)?;
 
+        let _blocked = BlockedSignals::new()?;
         // This path leads to the running executable even if its file has been replaced or removed.
-        let child = tokio::process::Command::new("/proc/self/exe")
+        let child = std::process::Command::new("/proc/self/exe")
             .arg0("shmeter")
             .args(["worker", role.as_str()])
+            .env_remove(STEP_VARIABLE)
             // The worker gets its end of the control socket as its standard input.
             .stdin(OwnedFd::from(worker_end))
-            .kill_on_drop(true)
             .spawn()?;
-        let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
+        Ok(ChildProcess::watch(child.id(), control_socket, stream, Some(init), events))
+    }
 
+    /// Takes charge of a worker that this process started before it executed the current program.
+    pub(super) fn adopt(
+        pid: u32,
+        control_socket: Arc<OwnedFd>,
+        events: mpsc::UnboundedSender<ChildEvent>,
+    ) -> io::Result<ChildProcess> {
+        let stream = stream_from(&control_socket)?;
+        Ok(ChildProcess::watch(pid, control_socket, stream, None, events))
+    }
+
+    fn watch(
+        pid: u32,
+        control_socket: Arc<OwnedFd>,
+        stream: UnixStream,
+        init: Option<WorkerInit>,
+        events: mpsc::UnboundedSender<ChildEvent>,
+    ) -> ChildProcess {
+        let (from_worker, to_worker) = stream.into_split();
         let (commands, queued_commands) = mpsc::unbounded_channel();
         let kill_request = Arc::new(Notify::new());
         tokio::spawn(write_to_worker(to_worker, init, queued_commands));
-        tokio::spawn(watch_worker(child, pid, from_worker, kill_request.clone(), events));
-        Ok(ChildProcess { pid, commands, kill_request })
+        tokio::spawn(watch_worker(pid, from_worker, kill_request.clone(), events));
+        ChildProcess { pid, control_socket, commands, kill_request }
     }
+
+    pub(super) fn control_socket(&self) -> Arc<OwnedFd> {
+        self.control_socket.clone()
+    }
+}
+
+fn stream_from(socket: &OwnedFd) -> io::Result<UnixStream> {
+    UnixStream::from_std(socket.try_clone()?.into())
 }
 
 impl WorkerProcess for ChildProcess {
@@ -82,13 +121,15 @@ impl WorkerProcess for ChildProcess {
 /// Sends the worker `init`, and then each command as it is queued. An error means that the worker has gone.
 async fn write_to_worker(
     mut socket: OwnedWriteHalf,
-    init: WorkerInit,
+    init: Option<WorkerInit>,
     mut commands: mpsc::UnboundedReceiver<Command>,
 ) -> io::Result<()> {
-    // `send_descriptors` takes the descriptors by value and drops them once they are sent, so that this task
-    // does not keep a listening socket open.
-    send_descriptors(socket.as_ref(), init.descriptors).await?;
-    send_message(&mut socket, &*init.snapshot).await?;
+    if let Some(init) = init {
+        // `send_descriptors` takes the descriptors by value and drops them once they are sent, so that this
+        // task does not keep a listening socket open.
+        send_descriptors(socket.as_ref(), init.descriptors).await?;
+        send_message(&mut socket, &*init.snapshot).await?;
+    }
     while let Some(command) = commands.recv().await {
         send_message(&mut socket, &command).await?;
     }
@@ -98,7 +139,6 @@ async fn write_to_worker(
 /// Turns the worker's messages and its exit into events, and kills the worker when `kill_request` is
 /// notified.
 async fn watch_worker(
-    mut child: Child,
     pid: u32,
     socket: OwnedReadHalf,
     kill_request: Arc<Notify>,
@@ -106,21 +146,29 @@ async fn watch_worker(
 ) {
     let forward_statuses = async {
         let mut messages = MessageReader::new(socket);
-        while let Some(status) = messages.receive().await {
+        while let Some(status) = messages.receive_known().await {
             let _ = events.send(ChildEvent::Status { pid, status });
         }
     };
-    let wait_for_exit = async {
+    // The exit is reported only after the last message, which may say why the worker has exited.
+    let ((), exit) = tokio::join!(forward_statuses, wait_for_exit(pid, &kill_request));
+    let _ = events.send(ChildEvent::Exited { pid, exit });
+}
+
+/// Waits for the child `pid` to exit, and meanwhile kills it when `kill_request` is notified.
+async fn wait_for_exit(pid: u32, kill_request: &Notify) -> io::Result<ExitStatus> {
+    let pid = Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::InvalidInput)?;
+    let mut child_exits = signal(SignalKind::child())?;
+    loop {
+        if let Some((_, status)) = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG)? {
+            return Ok(ExitStatus::from_raw(status.as_raw()));
+        }
         tokio::select! {
-            _ = child.wait() => {}
+            _ = child_exits.recv() => {}
             () = kill_request.notified() => {
-                // If the kill fails, the process has exited already.
-                let _ = child.start_kill();
+                // The pid cannot belong to another process, because only this function reaps the child.
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
         }
-        child.wait().await
-    };
-    // The exit is reported only after the last message, which may say why the worker has exited.
-    let ((), exit) = tokio::join!(forward_statuses, wait_for_exit);
-    let _ = events.send(ChildEvent::Exited { pid, exit });
+    }
 }

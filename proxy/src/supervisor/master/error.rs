@@ -1,10 +1,14 @@
-//! The master's errors: why an instance fails to start or to end cleanly, and why a reload fails.
+//! The master's errors: why an instance fails to start or to end cleanly, and why a reload or an upgrade
+//! fails.
 //!
 //! The *zone* is the shared-memory file that holds the metrics. Readers flush it to the *store* (memory or
 //! Redis), and ship rows from the store to a *sink*.
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
 
 use shmeter::shm;
 use shmeter_pingora::ConfError;
@@ -31,6 +35,14 @@ pub(crate) enum MasterError {
     /// One of the first workers exited before all of them were ready.
     #[error(transparent)]
     WorkerExited(#[from] UnexpectedExit),
+
+    /// The environment says that an upgrade has started this program, but stdin holds no handoff.
+    #[error("SHMETER_UPGRADE is set, but no master has handed anything over: {0}")]
+    NoHandoff(io::Error),
+
+    /// An upgrade has failed, and so has the return to the old program.
+    #[error("cannot return to the old program after a failed upgrade: {0}")]
+    RollBack(Box<UpgradeError>),
 
     /// A worker failed while the instance was shutting down.
     #[error(transparent)]
@@ -59,7 +71,7 @@ pub(crate) enum MasterError {
 
 /// Why a reload has failed. The workers of the old conf go on serving.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ReloadError {
+pub(crate) enum ReloadError {
     #[error(transparent)]
     Setup(#[from] SetupError),
 
@@ -81,6 +93,51 @@ pub(super) enum ReloadError {
 
     #[error("the instance is shutting down")]
     ShuttingDown,
+}
+
+/// Why an upgrade has failed. The old program and its workers go on serving.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UpgradeError {
+    /// An upgrade loads the conf and starts workers, so it can fail in every way that a reload can.
+    #[error(transparent)]
+    Reload(#[from] ReloadError),
+
+    #[error("cannot run {}: {source}", program.display())]
+    Execute { program: PathBuf, source: io::Error },
+
+    /// The new program has crashed, or is not a version of shmeter that can be upgraded to.
+    #[error("the new program ended without taking over ({status}){}", quote_output(stderr))]
+    Exited { status: ExitStatus, stderr: String },
+
+    #[error("the new program has not answered in {} seconds", .0.as_secs())]
+    Hung(Duration),
+
+    /// The installed file is a script that starts the program as its child, which cannot become the master.
+    #[error("the new program runs shmeter as another process; a script must run it with `exec`")]
+    RunsAsChild,
+
+    #[error("the two programs have no upgrade protocol in common, so this upgrade takes a restart")]
+    UnknownProtocol,
+
+    #[error("the program's file changed again during the upgrade")]
+    ProgramChanged,
+
+    /// The new program has given up, with this message.
+    #[error("{0}")]
+    Refused(String),
+
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<SetupError> for UpgradeError {
+    fn from(error: SetupError) -> UpgradeError {
+        UpgradeError::Reload(error.into())
+    }
+}
+
+fn quote_output(output: &str) -> String {
+    if output.is_empty() { String::new() } else { format!(", and said: {output}") }
 }
 
 /// Why the master cannot load a conf and open what the conf needs, whether at the start or in a reload.

@@ -22,6 +22,9 @@ use crate::http::ServiceContext;
 use crate::supervisor::pool::{ChildEvent, GenerationId, Spawner};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
+/// Where the workers' messages and exits are sent, for the master's main loop.
+pub(super) type EventSender = mpsc::UnboundedSender<ChildEvent>;
+
 /// What every generation of an instance has in common.
 #[derive(Clone)]
 pub(super) struct InstanceResources<'a> {
@@ -29,8 +32,7 @@ pub(super) struct InstanceResources<'a> {
     pub(super) proxy: &'a ProxyDefinition,
     /// The file in which an exiting reader saves the in-memory store, for the next reader to load.
     pub(super) handover_file: Arc<OwnedFd>,
-    /// Where the workers' messages and exits are sent, for the master's main loop.
-    pub(super) events: mpsc::UnboundedSender<ChildEvent>,
+    pub(super) events: EventSender,
 }
 
 /// One conf, and all that the master needs in order to start workers with that conf.
@@ -41,7 +43,7 @@ pub(super) struct Generation<'a> {
     pub(super) metrics: Metrics,
     pub(super) instance: InstanceResources<'a>,
     /// The descriptor through which a worker joins the zone.
-    zone_descriptor: Arc<OwnedFd>,
+    pub(super) zone_descriptor: Arc<OwnedFd>,
     // The master's own metrics. Each generation declares them anew, because a conf can change their prefix.
     restarts: Counter,
     reload_successful: Gauge,
@@ -61,7 +63,6 @@ impl<'a> Generation<'a> {
         zone: Zone,
         instance: InstanceResources<'a>,
     ) -> Result<Generation<'a>, SetupError> {
-        let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         // `custom` is a proxy that a user has written, which runs in place of shmeter's reverse proxy. It
         // uses none of the reverse proxy's services, such as upstreams and access logs.
         if instance.proxy.custom.is_none() {
@@ -69,6 +70,18 @@ impl<'a> Generation<'a> {
                 service.check()?;
             }
         }
+        Generation::without_checks(id, conf, sockets, zone, instance)
+    }
+
+    /// Like [`Generation::new`], for a conf whose workers are running already.
+    pub(super) fn without_checks(
+        id: GenerationId,
+        conf: Conf,
+        sockets: ListeningSockets,
+        zone: Zone,
+        instance: InstanceResources<'a>,
+    ) -> Result<Generation<'a>, SetupError> {
+        let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let plugin = Plugin::from_conf(&metrics, &conf)?;
         if let Some(custom) = &instance.proxy.custom {
             // The proxy is built only so that it declares its metrics.
@@ -127,7 +140,7 @@ impl<'a> Generation<'a> {
         Ok(())
     }
 
-    /// Sets the gauge that says whether the latest reload has succeeded.
+    /// Sets the gauge that says whether the latest reload or upgrade has succeeded.
     pub(super) fn set_reload_successful(&self, is_successful: bool) {
         self.reload_successful.set((), f64::from(is_successful));
     }

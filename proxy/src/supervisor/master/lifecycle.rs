@@ -10,6 +10,8 @@
 //!        DelayingShutdown --> RetiringWriters --> RetiringReaders --> exit
 //! ```
 //!
+//! An upgrade also begins and ends in `Serving`. Its phases are in `upgrading.rs`.
+//!
 //! A shutdown can begin in any phase. `SIGINT`, or a failure to start, goes straight to `RetiringWriters`.
 //!
 //! To *retire* a worker is to tell it to exit, in one of two modes: to *drain* is to let open requests
@@ -19,78 +21,73 @@
 //! A *generation* is one loading of the conf, with the workers that run it. This file decides when a
 //! generation or a role starts and retires. The [`WorkerPool`] watches each worker, and kills or replaces it.
 
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shmeter_pingora::admin::Role;
+use shmeter_pingora::builtin;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 
 use super::child::ChildProcess;
 use super::error::{MasterError, ReloadError};
 use super::generation::Generation;
+use super::phase::Phase;
 use super::reload::{self, PreparedReload};
+use super::upgrade::{Invocation, ReceivedHandoff};
 use super::{sockets, systemd};
 use crate::supervisor::control::Command;
 use crate::supervisor::logger;
-use crate::supervisor::pid_file::{MonotonicTime, PidFile, ReloadOutcome};
+use crate::supervisor::pid_file::{Change, MonotonicTime, Outcome, PidFile};
 use crate::supervisor::pool::{
     ChildEvent, ExitMode, GenerationId, MIN_FLUSH_TIMEOUT, ROLES, TICK, WRITER_STOP_TIMEOUT, WorkerPool,
 };
 use crate::supervisor::signals::{Signal, Signals};
 
-/// How long a reload waits for the old workers to stop accepting, before it reports success anyway.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a reload or an upgrade waits for retired workers to stop accepting, before it goes on anyway.
+pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long readers drain at a shutdown. If the writers use up `shutdown_timeout`, the readers still get this
 /// and then `MIN_FLUSH_TIMEOUT` (3 seconds). With the default of 25 seconds, that makes 30 in all.
 const READER_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-enum Phase<'a> {
-    /// The first workers are starting.
-    Starting,
-    Serving,
-    /// The workers of the `next` conf are starting, while the current workers serve.
-    Reloading {
-        began: MonotonicTime,
-        next: Box<PreparedReload<'a>>,
-    },
-    /// The new conf has become the current one, and the old workers have been told to accept no more
-    /// connections.
-    HandingOver {
-        began: MonotonicTime,
-        deadline: Instant,
-    },
-    /// The instance no longer reports ready but still accepts connections, so that a load balancer has time
-    /// to notice.
-    DelayingShutdown {
-        until: Instant,
-    },
-    /// The writers have been told to exit, the first time at `since`. The readers will be told in the same
-    /// `mode`.
-    RetiringWriters {
-        since: Instant,
-        mode: ExitMode,
-    },
-    /// Every writer has exited, and the readers have been told to.
-    RetiringReaders,
+/// What the master holds for its whole life, across reloads and upgrades.
+pub(super) struct MasterResources {
+    pub(super) invocation: Invocation,
+    pub(super) pid_file: PidFile,
+    /// The open file whose lock keeps a second instance out of the zone.
+    pub(super) zone_lock: Option<Arc<OwnedFd>>,
+}
+
+/// What the master has when its main loop begins.
+pub(super) struct Beginning<'a> {
+    pub(super) generation: Generation<'a>,
+    /// The workers that the previous program of this process has started, if any.
+    pub(super) pool: WorkerPool<ChildProcess>,
+    /// What that program has handed over, or `None` at an ordinary start.
+    pub(super) upgrade: Option<Box<ReceivedHandoff>>,
 }
 
 /// The state of a running instance.
 pub(super) struct Master<'a> {
-    phase: Phase<'a>,
-    /// The generation that serves. During a reload, this changes only once the new workers are all ready.
-    current: Generation<'a>,
+    pub(super) phase: Phase<'a>,
+    /// The generation that serves. During a reload, this changes only once the new workers are all ready. The
+    /// new program of an upgrade has only its own generation, so there this is the one that is starting.
+    pub(super) current: Generation<'a>,
     /// The latest id that has been given to a generation, even if its reload failed. The workers of a failed
     /// reload may still be draining, so no id is used twice.
     latest_id: GenerationId,
-    pool: WorkerPool<ChildProcess>,
-    pid_file: &'a PidFile,
-    /// Whether a reload has been asked for and has not begun. A request waits for a start or another reload
-    /// to end.
-    is_reload_requested: bool,
+    pub(super) pool: WorkerPool<ChildProcess>,
+    pub(super) resources: &'a MasterResources,
+    /// Whether a reload has been asked for and has not begun. A request waits for a start, an upgrade or
+    /// another reload to end.
+    pub(super) is_reload_requested: bool,
+    /// The same for an upgrade.
+    pub(super) is_upgrade_requested: bool,
     /// Whether `claim_zone`, which removes the metrics of other confs from the zone, must run again when the
     /// workers of other generations have exited. Until then, those workers can add series that the current
     /// conf does not want.
-    needs_zone_cleanup: bool,
+    pub(super) needs_zone_cleanup: bool,
     startup_failure: Option<MasterError>,
 }
 
@@ -103,31 +100,36 @@ pub(super) struct Ending<'a> {
 
 /// The main loop.
 impl<'a> Master<'a> {
-    pub(super) fn new(first_generation: Generation<'a>, pid_file: &'a PidFile) -> Master<'a> {
-        Master {
+    /// Starts the workers, or else carries on the upgrade that has started this program.
+    pub(super) fn begin(beginning: Beginning<'a>, resources: &'a MasterResources) -> Master<'a> {
+        let Beginning { generation, pool, upgrade } = beginning;
+        let mut master = Master {
             phase: Phase::Starting,
-            latest_id: first_generation.id,
-            current: first_generation,
-            pool: WorkerPool::new(),
-            pid_file,
+            latest_id: generation.id,
+            current: generation,
+            pool,
+            resources,
             is_reload_requested: false,
+            is_upgrade_requested: false,
             needs_zone_cleanup: false,
             startup_failure: None,
+        };
+        if let Err(error) = resources.pid_file.answer_commands() {
+            log::error!("cannot answer `shmeter -s`: {error}");
         }
+        match upgrade {
+            Some(received) => master.continue_upgrade(received),
+            None => master.start_first_workers(),
+        }
+        master
     }
 
-    /// Starts the workers, and supervises them until the instance has shut down.
+    /// Supervises the workers until the instance has shut down.
     pub(super) async fn supervise(
         mut self,
         mut signals: Signals,
         mut events: mpsc::UnboundedReceiver<ChildEvent>,
     ) -> Ending<'a> {
-        self.current.set_reload_successful(true);
-        self.current.claim_zone();
-        if let Err(error) = self.pool.spawn_generation(&self.current, Instant::now()) {
-            self.fail_to_start(error.into());
-        }
-
         let mut ticks = tokio::time::interval(TICK);
         // The pool measures a worker's silence in ticks. If missed ticks were made up for after a pause of
         // the master, healthy workers would look hung.
@@ -136,6 +138,10 @@ impl<'a> Master<'a> {
             self.take_due_steps();
             if self.is_retiring_workers() && self.pool.is_empty() {
                 break;
+            }
+            if self.is_due_to_change_program() {
+                self.change_program(&mut signals, &mut events).await;
+                continue;
             }
             // Signals come first. If a signal went to every process, the master must handle that signal
             // before the workers report it, or the master would replace the signalled workers.
@@ -159,9 +165,10 @@ impl<'a> Master<'a> {
         matches!(self.phase, Phase::RetiringWriters { .. } | Phase::RetiringReaders)
     }
 
-    fn handle_signal(&mut self, signal: Signal) {
+    pub(super) fn handle_signal(&mut self, signal: Signal) {
         match signal {
             Signal::Reload => self.is_reload_requested = true,
+            Signal::Upgrade => self.is_upgrade_requested = true,
             Signal::ReopenLogs => {
                 logger::reopen(&self.current.conf.processes.error_log);
                 self.pool.broadcast(&Command::ReopenLogs);
@@ -179,7 +186,7 @@ impl<'a> Master<'a> {
         }
     }
 
-    fn handle_event(&mut self, event: ChildEvent) {
+    pub(super) fn handle_event(&mut self, event: ChildEvent) {
         // If someone signals a single worker to end, as with `kill PID`, that worker tells the master.
         // The pool then gives it this long to drain, and replaces it. With `None`, the pool ignores the
         // report, because a shutdown retires the workers in its own order.
@@ -194,6 +201,7 @@ impl<'a> Master<'a> {
             Phase::Reloading { next, .. } if next.generation.id == exit.generation => {
                 self.abandon_reload(exit.into());
             }
+            Phase::TakingOver(_) if self.current.id == exit.generation => self.begin_rollback(exit.into()),
             // The pool has scheduled a replacement.
             _ => log::error!("{exit}"),
         }
@@ -211,9 +219,14 @@ impl<'a> Master<'a> {
                     self.current.claim_zone();
                 }
             }
-            // No worker is restarted during a reload. The latest declaration of a metric wins, so a worker
-            // that started now with the current conf would replace the next conf's declarations.
-            Phase::Reloading { .. } => {}
+            // No worker is restarted during a reload or an upgrade. The latest declaration of a metric wins,
+            // so a worker that started now with the old conf would replace the next conf's declarations.
+            Phase::Reloading { .. }
+            | Phase::LeavingProgram { .. }
+            | Phase::TakingOver(_)
+            | Phase::RollingBack { .. } => {}
+            // The declarations of a trial are not kept, and a trial that hangs must not hold up a restart.
+            Phase::Trial { .. } => self.pool.restart_due_workers(&self.current, &ROLES, Instant::now()),
             // A reader is still needed, to flush what the writers count.
             Phase::RetiringWriters { .. } => {
                 self.pool.restart_due_workers(&self.current, &[Role::Reader], Instant::now());
@@ -221,10 +234,8 @@ impl<'a> Master<'a> {
             Phase::RetiringReaders => {}
         }
 
-        if self.is_shutting_down() && self.is_reload_requested {
-            self.is_reload_requested = false;
-            let result = Err(ReloadError::ShuttingDown.to_string());
-            self.pid_file.publish_reload(&ReloadOutcome { began: MonotonicTime::now(), result });
+        if self.is_shutting_down() {
+            self.refuse_requested_changes();
         }
 
         let wants_traffic = !matches!(self.phase, Phase::Starting) && !self.is_shutting_down();
@@ -238,16 +249,23 @@ impl<'a> Master<'a> {
         match &self.phase {
             Phase::Starting if self.pool.is_ready(&self.current) => self.begin_serving(),
             Phase::Serving if self.is_reload_requested => self.begin_reload(),
+            Phase::Serving if self.is_upgrade_requested => self.begin_upgrade(),
+            Phase::Trial { .. } => return self.try_end_trial(),
+            Phase::TakingOver(received) if self.pool.is_ready(&self.current) => {
+                self.complete_takeover(received.handoff.began);
+            }
+            Phase::TakingOver(_) if self.pool.has_retiring_worker(self.current.id) => {
+                self.begin_rollback(ReloadError::WorkerSignalled);
+            }
             Phase::Reloading { next, .. } if self.pool.is_ready(&next.generation) => self.hand_over(),
             // A worker of the next generation is retiring only if someone has sent it a signal to end.
             Phase::Reloading { next, .. } if self.pool.has_retiring_worker(next.generation.id) => {
                 self.abandon_reload(ReloadError::WorkerSignalled);
             }
-            &Phase::HandingOver { began, deadline }
+            &Phase::HandingOver { change, began, deadline }
                 if deadline <= now || self.pool.have_retired_workers_stopped_accepting() =>
             {
-                log::info!("reloaded");
-                self.end_reload(began, Ok(()));
+                self.end_change(change, began, Ok(()));
             }
             &Phase::DelayingShutdown { until } if until <= now => {
                 self.retire_writers(ExitMode::Drain, self.current.conf.processes.shutdown_timeout);
@@ -263,6 +281,14 @@ impl<'a> Master<'a> {
 
 /// Starting.
 impl Master<'_> {
+    fn start_first_workers(&mut self) {
+        self.current.set_reload_successful(true);
+        self.current.claim_zone();
+        if let Err(error) = self.pool.spawn_generation(&self.current, Instant::now()) {
+            self.fail_to_start(error.into());
+        }
+    }
+
     fn begin_serving(&mut self) {
         let proxy_urls = sockets::urls(&self.current.conf, Role::Writer);
         let metrics_urls = sockets::urls(&self.current.conf, Role::Reader);
@@ -297,7 +323,7 @@ impl Master<'_> {
             Err(error) => {
                 // The new conf may have declared some of its metrics before it failed, so this removes them.
                 self.current.claim_zone();
-                self.end_reload(began, Err(error));
+                self.end_change(Change::Reload, began, Err(error.to_string()));
             }
         }
     }
@@ -312,7 +338,8 @@ impl Master<'_> {
         log.activate();
         self.current = generation;
         self.retire_other_generations();
-        self.phase = Phase::HandingOver { began, deadline: Instant::now() + HANDOVER_TIMEOUT };
+        let deadline = Instant::now() + HANDOVER_TIMEOUT;
+        self.phase = Phase::HandingOver { change: Change::Reload, began, deadline };
     }
 
     /// Gives up the reload whose workers are starting, if there is such a reload, and retires those workers.
@@ -321,42 +348,53 @@ impl Master<'_> {
             return;
         };
         self.retire_other_generations();
-        self.end_reload(began, Err(error));
+        self.end_change(Change::Reload, began, Err(error.to_string()));
     }
 
     /// Removes the metrics of every generation but the current one, and tells those generations' workers to
     /// drain.
-    fn retire_other_generations(&mut self) {
+    pub(super) fn retire_other_generations(&mut self) {
         self.current.claim_zone();
         let deadline = Instant::now() + self.current.conf.processes.shutdown_timeout;
         self.pool.drain_other_generations(self.current.id, deadline);
         self.needs_zone_cleanup = true;
     }
 
-    /// Returns to serving, and reports the reload's result to the metrics, to `shmeter -s reload` and to
-    /// systemd.
-    fn end_reload(&mut self, began: MonotonicTime, result: Result<(), ReloadError>) {
-        let result = result.map_err(|error| error.to_string());
-        if let Err(message) = &result {
-            // An error in a conf goes on to quote the source, which does not fit in one line of the log.
-            let first_line = message.lines().next().unwrap_or_default();
-            log::error!("the reload failed, and the old conf goes on: {first_line}");
+    /// Returns to serving, and reports the result of a reload or an upgrade to the log, to the metrics, to
+    /// `shmeter -s` and to systemd.
+    pub(super) fn end_change(&mut self, change: Change, began: MonotonicTime, result: Result<(), String>) {
+        match (&result, change) {
+            (Ok(()), Change::Reload) => log::info!("reloaded"),
+            (Ok(()), Change::Upgrade) => log::info!("upgraded to version {}", builtin::VERSION),
+            (Err(message), _) => {
+                // An error in a conf goes on to quote the source, which does not fit in one line of the log.
+                let first_line = message.lines().next().unwrap_or_default();
+                log::error!("{}: {first_line}", change.failure_notice());
+            }
         }
         self.phase = Phase::Serving;
         self.current.set_reload_successful(result.is_ok());
-        self.pid_file.publish_reload(&ReloadOutcome { began, result });
+        self.resources.pid_file.publish(change, Outcome { began, result });
         systemd::notify_ready();
     }
 }
 
 /// Shutting down.
 impl Master<'_> {
-    /// Ends any reload that is under way, logs `message`, and tells systemd that the instance is shutting
-    /// down.
+    /// Ends any reload or upgrade that is under way, logs `message`, and tells systemd that the instance is
+    /// shutting down.
     fn announce_shutdown(&mut self, message: &str) {
         match self.phase {
             Phase::Reloading { .. } => self.abandon_reload(ReloadError::ShuttingDown),
-            Phase::HandingOver { began, .. } => self.end_reload(began, Ok(())),
+            Phase::Trial { began, .. } | Phase::LeavingProgram { began, .. } => {
+                self.fail_upgrade(began, ReloadError::ShuttingDown.into());
+            }
+            // There is no need to return to the old program, as this one can retire the workers of both.
+            Phase::TakingOver(ref received) | Phase::RollingBack { ref received, .. } => {
+                let result = Err(ReloadError::ShuttingDown.to_string());
+                self.end_change(Change::Upgrade, received.handoff.began, result);
+            }
+            Phase::HandingOver { change, began, .. } => self.end_change(change, began, Ok(())),
             _ => {}
         }
         if !self.is_shutting_down() {
@@ -366,6 +404,19 @@ impl Master<'_> {
         }
         log::info!("{message}");
         systemd::notify_stopping();
+    }
+
+    /// Answers the requests for a reload or an upgrade that have come too late.
+    fn refuse_requested_changes(&mut self) {
+        for (change, is_requested) in [
+            (Change::Reload, &mut self.is_reload_requested),
+            (Change::Upgrade, &mut self.is_upgrade_requested),
+        ] {
+            if std::mem::take(is_requested) {
+                let result = Err(ReloadError::ShuttingDown.to_string());
+                self.resources.pid_file.publish(change, Outcome { began: MonotonicTime::now(), result });
+            }
+        }
     }
 
     /// Ends the instance without waiting for open requests. This also hastens a shutdown that is under way.

@@ -5,23 +5,17 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
-use rustix::fs::MemfdFlags;
-use rustix::process::{Resource, Rlimit};
 use tokio::sync::mpsc;
 
-use super::error::{MasterError, SetupError};
-use super::generation::{Generation, InstanceResources};
+use super::error::MasterError;
+use super::generation::Generation;
 use super::lifecycle::{Ending, Master};
-use super::sockets::ListeningSockets;
-use crate::config::Conf;
-use crate::supervisor::logger::{self, LogDestination};
-use crate::supervisor::pid_file::PidFile;
-use crate::supervisor::pool::GenerationId;
+use super::upgrade::Step;
+use super::{resume, start};
 use crate::supervisor::proxy_definition::ProxyDefinition;
-use crate::supervisor::runtime;
 use crate::supervisor::signals::Signals;
+use crate::supervisor::{logger, runtime};
 
 /// Runs an instance with the conf at `conf_path`, and returns when the instance has shut down.
 pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), MasterError> {
@@ -29,26 +23,17 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
     // The signal handlers are installed first, so that a signal during the start is acted on later and does
     // not kill the master.
     let signals = Signals::install(&runtime)?;
-    let conf = Conf::load_for_master(conf_path, &proxy.variables).map_err(SetupError::Conf)?;
     logger::install("master");
-    LogDestination::open(&conf.processes.error_log).map_err(SetupError::Log)?.activate();
-    raise_open_file_limit();
 
-    let zone = conf.zone.open_as_master().map_err(SetupError::Zone)?;
-    let pid_file = PidFile::create(&conf.pid_file)?;
-    // The second argument is the sockets to reuse. There are none until a reload.
-    let sockets = ListeningSockets::bind(&conf, &ListeningSockets::default())?;
-    // An exiting reader saves an in-memory store to this file, and the next reader loads it from there.
-    let handover_file =
-        rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC).map_err(io::Error::from)?;
     // This channel carries the workers' messages and exits to the master's main loop.
     let (event_sender, events) = mpsc::unbounded_channel();
-    let instance = InstanceResources { proxy, handover_file: Arc::new(handover_file), events: event_sender };
-    // A generation is one loading of the conf, with its sockets and metrics. Each reload makes another.
-    let first_generation = Generation::new(GenerationId::FIRST, conf, sockets, zone, instance)?;
-
-    let master = Master::new(first_generation, &pid_file);
-    let Ending { last_generation, failure } = runtime.block_on(master.supervise(signals, events));
+    let (resources, beginning) = match Step::of_this_process() {
+        None => start::open_instance(conf_path, proxy, event_sender)?,
+        Some(Step::Trial) => return Ok(resume::answer_trial(proxy, event_sender)?),
+        Some(Step::Handoff) => runtime.block_on(async { resume::resume_instance(proxy, event_sender) })?,
+    };
+    let Ending { last_generation, failure } =
+        runtime.block_on(async { Master::begin(beginning, &resources).supervise(signals, events).await });
 
     let undelivered = find_undelivered_data(&last_generation)?;
     let failure = failure.or(undelivered);
@@ -59,21 +44,14 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
     drop(last_generation);
     zone.close().map_err(MasterError::CloseZone)?;
 
-    pid_file.close(failure.as_ref().map(MasterError::to_string));
+    // `shmeter -s quit` returns once the pid file is closed, and a new instance may then start at once.
+    drop(resources.zone_lock);
+    resources.pid_file.close(failure.as_ref().map(MasterError::to_string));
     log::info!("stopped");
     match failure {
         Some(failure) => Err(failure),
         None => Ok(()),
     }
-}
-
-/// Raises the soft limit on open files to the hard limit. The workers inherit the limit.
-///
-/// Each connection takes a descriptor or two, and the usual soft limit is only 1,024.
-fn raise_open_file_limit() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    // If this is refused, the instance can still run, with fewer connections.
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Looks for data that has not been flushed or shipped, after the last worker has exited.

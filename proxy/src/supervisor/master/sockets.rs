@@ -17,6 +17,12 @@ use crate::net;
 #[derive(Default)]
 pub(super) struct ListeningSockets(BTreeMap<SocketAddr, Arc<OwnedFd>>);
 
+impl From<BTreeMap<SocketAddr, Arc<OwnedFd>>> for ListeningSockets {
+    fn from(sockets: BTreeMap<SocketAddr, Arc<OwnedFd>>) -> ListeningSockets {
+        ListeningSockets(sockets)
+    }
+}
+
 impl ListeningSockets {
     /// Returns a socket for each address of `conf`.
     ///
@@ -34,6 +40,10 @@ impl ListeningSockets {
             }
         }
         Ok(ListeningSockets(sockets))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&SocketAddr, &Arc<OwnedFd>)> {
+        self.0.iter()
     }
 
     /// Returns the sockets that a worker of `role` serves, except those that `close` has removed.

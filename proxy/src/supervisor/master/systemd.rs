@@ -4,12 +4,12 @@
 
 use sd_notify::NotifyState;
 
-/// Reports that the instance has started, or that a reload has ended, whether or not it succeeded.
+/// Reports that the instance has started, or that a reload or an upgrade has ended, in success or failure.
 pub(super) fn notify_ready() {
     notify(&[NotifyState::Ready]);
 }
 
-/// Reports that a reload has begun.
+/// Reports that a reload has begun. To systemd an upgrade is a reload too, because the main pid stays.
 pub(super) fn notify_reloading() {
     let mut states = vec![NotifyState::Reloading];
     // systemd uses the time to match this report to its own request for a reload.

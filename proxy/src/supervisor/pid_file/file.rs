@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::process::Pid;
@@ -31,6 +31,13 @@ pub(crate) enum PidFileError {
 
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// Returns the path of a file that is named like the pid file, plus `suffix`.
+pub(super) fn with_suffix(pid_file: &Path, suffix: &str) -> PathBuf {
+    let mut path = pid_file.as_os_str().to_owned();
+    path.push(suffix);
+    PathBuf::from(path)
 }
 
 /// Opens the pid file, or the `.reload` file beside it, which holds the outcome of the latest reload.

@@ -1,4 +1,4 @@
-//! The pid file, through which `shmeter -s` finds the master and learns how a reload or a shutdown went.
+//! The pid file, through which `shmeter -s` finds the master and learns the outcome of its signal.
 //!
 //! The master and the command may be of different versions, so none of the following may change:
 //!
@@ -8,18 +8,22 @@
 //! - A master that ends with a failure unlinks the file, and then appends the failure's message through its
 //!   open descriptor. A command that is waiting for the exit still has the file open, and reads the message
 //!   after the pid.
-//! - After each reload, the master writes the outcome as JSON to a second file, named like the first plus
-//!   `.reload`.
+//! - The master tells the outcomes of its latest reload and upgrade on a Unix socket (`socket.rs`), and also
+//!   writes that of a reload to a file (`reload_file.rs`). Both are beside the pid file.
+//!
+//! An upgrade keeps the master's pid, and the lock is held throughout.
 //!
 //! `owner.rs` is the master's side, and `running_master.rs` is the command's.
 
 mod file;
+mod outcome;
 mod owner;
-mod reload_outcome;
+mod reload_file;
 mod running_master;
+mod socket;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::owner::{CreatePidFileError, PidFile};
-pub(super) use self::reload_outcome::{MonotonicTime, ReloadOutcome};
+pub(super) use self::outcome::{Change, LatestOutcomes, MonotonicTime, Outcome};
+pub(super) use self::owner::{CreatePidFileError, PidFile, PidFileParts};
 pub(crate) use self::running_master::{RunningMaster, SignalError};

@@ -10,13 +10,14 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
 use super::file::{self, PidFileError};
-use super::reload_outcome::{MonotonicTime, ReloadOutcome};
+use super::outcome::{Change, MonotonicTime, Outcome};
+use super::{reload_file, socket};
 
-/// How often `shmeter -s` checks the pid file's lock, and the `.reload` file in which the master records the
-/// outcome of its latest reload.
+/// How often `shmeter -s` checks the pid file's lock, and asks for the master's latest outcome.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// How long to wait for the outcome of a reload. This is longer than the master gives new workers to start.
-const RELOAD_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long to wait for an outcome. The master may first have to end an earlier upgrade, and this is longer
+/// than it gives two upgrades.
+const OUTCOME_TIMEOUT: Duration = Duration::from_secs(150);
 
 /// Why `shmeter -s` has failed.
 #[derive(Debug, thiserror::Error)]
@@ -35,15 +36,27 @@ pub(crate) enum SignalError {
     #[error(transparent)]
     ReadFailure(io::Error),
 
-    /// The master has rejected the reload, with this message.
-    #[error("the reload failed, and the old conf goes on: {0}")]
-    ReloadFailed(String),
+    /// The master has no socket beside its pid file. `SIGUSR2` would kill such a master.
+    ///
+    /// The Debian package's `postinst` looks for the words "takes a restart".
+    #[error(
+        "the master, with pid {0}, is too old to upgrade in place, or has lost the socket beside its pid file; \
+         no signal was sent, and this upgrade takes a restart"
+    )]
+    TooOldToUpgrade(Pid),
+
+    #[error("cannot connect to {}: {source}", path.display())]
+    CannotConnect { path: PathBuf, source: io::Error },
+
+    /// The master has given up the reload or the upgrade, with this message.
+    #[error("{}: {message}", change.failure_notice())]
+    ChangeFailed { change: Change, message: String },
 
     #[error("the master has not answered")]
-    ReloadTimedOut,
+    TimedOut,
 
-    #[error("the master exited before it had reloaded")]
-    ExitedDuringReload,
+    #[error("the master exited during the {0}")]
+    ExitedDuring(Change),
 }
 
 /// A master that was alive when its pid file was opened.
@@ -79,7 +92,22 @@ impl RunningMaster {
     pub(crate) fn reload(&self) -> Result<(), SignalError> {
         let requested_at = MonotonicTime::now();
         self.send(Signal::HUP)?;
-        self.wait_for_reload(requested_at, RELOAD_TIMEOUT)
+        self.wait_for_outcome(Change::Reload, requested_at, OUTCOME_TIMEOUT)
+    }
+
+    /// Asks the master to move to the installed program, and waits until that has succeeded or failed.
+    pub(crate) fn upgrade(&self) -> Result<(), SignalError> {
+        if let Err(source) = socket::connect(&self.pid_file_path, self.pid) {
+            return Err(match source.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                    SignalError::TooOldToUpgrade(self.pid)
+                }
+                _ => SignalError::CannotConnect { path: socket::path(&self.pid_file_path), source },
+            });
+        }
+        let requested_at = MonotonicTime::now();
+        self.send(Signal::USR2)?;
+        self.wait_for_outcome(Change::Upgrade, requested_at, OUTCOME_TIMEOUT)
     }
 
     fn send(&self, signal: Signal) -> Result<(), SignalError> {
@@ -99,26 +127,36 @@ impl RunningMaster {
         if failure.is_empty() { Ok(()) } else { Err(SignalError::ExitedWithFailure(failure)) }
     }
 
-    /// Waits for the outcome of a reload that began at or after `requested_at`.
+    /// Waits for the outcome of a `change` that began at or after `requested_at`.
     ///
-    /// A reload that began earlier may have read the conf before the user's edit, so its outcome is ignored.
-    pub(super) fn wait_for_reload(
+    /// A change that began earlier may have read the conf before the user's edit, so its outcome is ignored.
+    pub(super) fn wait_for_outcome(
         &self,
+        change: Change,
         requested_at: MonotonicTime,
         timeout: Duration,
     ) -> Result<(), SignalError> {
         let deadline = Instant::now() + timeout;
         while file::is_locked(&self.pid_file) {
-            if let Ok(outcome) = ReloadOutcome::read(&self.pid_file_path)
+            if let Some(outcome) = self.latest_outcome(change)
                 && outcome.began >= requested_at
             {
-                return outcome.result.map_err(SignalError::ReloadFailed);
+                return outcome.result.map_err(|message| SignalError::ChangeFailed { change, message });
             }
             if Instant::now() > deadline {
-                return Err(SignalError::ReloadTimedOut);
+                return Err(SignalError::TimedOut);
             }
             std::thread::sleep(POLL_INTERVAL);
         }
-        Err(SignalError::ExitedDuringReload)
+        Err(SignalError::ExitedDuring(change))
+    }
+
+    fn latest_outcome(&self, change: Change) -> Option<Outcome> {
+        match socket::ask(&self.pid_file_path, self.pid) {
+            Ok(mut outcomes) => outcomes.of(change).take(),
+            // An older master has no socket, and writes the outcome of a reload to a file.
+            Err(_) if change == Change::Reload => reload_file::read(&self.pid_file_path).ok(),
+            Err(_) => None,
+        }
     }
 }

@@ -18,5 +18,7 @@ mod worker_pool;
 
 pub(super) use self::failure::{SpawnError, UnexpectedExit, WorkerFailure};
 pub(super) use self::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
-pub(super) use self::supervised_worker::{ExitMode, MIN_FLUSH_TIMEOUT, TICK, WRITER_STOP_TIMEOUT};
+pub(super) use self::supervised_worker::{
+    ExitMode, MIN_FLUSH_TIMEOUT, TICK, WRITER_STOP_TIMEOUT, WorkerSummary,
+};
 pub(super) use self::worker_pool::WorkerPool;

@@ -24,7 +24,7 @@ impl GenerationId {
     /// The generation with which the master starts.
     pub(crate) const FIRST: GenerationId = GenerationId(0);
 
-    pub(crate) fn next(self) -> GenerationId {
+    pub(crate) const fn next(self) -> GenerationId {
         GenerationId(self.0 + 1)
     }
 }

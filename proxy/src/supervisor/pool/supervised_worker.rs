@@ -18,6 +18,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 use shmeter_pingora::admin::{Role, WorkerInfo, WorkerList};
 
 use super::failure::{KillReason, UnexpectedExit, WorkerFailure};
@@ -40,7 +41,7 @@ pub(super) const MAX_STARTING_TICKS: u32 = 300;
 pub(super) const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(1);
 
 /// How a worker is told to exit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ExitMode {
     /// The worker accepts no more connections, and lets its open requests finish.
     Drain,
@@ -72,6 +73,14 @@ struct Retirement {
 enum Escalation {
     Stop,
     Kill(KillReason),
+}
+
+/// What the master's next program must know about a worker in an upgrade.
+pub(crate) struct WorkerSummary<P> {
+    pub(crate) process: P,
+    pub(crate) role: Role,
+    /// How and by when the worker has been told to exit, or `None` if it is serving.
+    pub(crate) exit: Option<(ExitMode, Instant)>,
 }
 
 /// One worker, from the start of its process until the master hears of its exit.
@@ -116,8 +125,37 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
         }
     }
 
+    /// Goes on supervising a worker that the master's previous program started.
+    pub(super) fn adopt(
+        summary: WorkerSummary<P>,
+        generation: GenerationId,
+        now: Instant,
+    ) -> SupervisedWorker<P> {
+        let mut worker = SupervisedWorker::new(summary.process, summary.role, generation, 0, now);
+        worker.state = State::Ready;
+        if let Some((mode, deadline)) = summary.exit {
+            // The command is sent again, in case the previous program had only queued it.
+            worker.retire(mode, deadline);
+            // The worker reports this only once, and has probably done so already.
+            worker.record_status(Status::StoppedAccepting);
+        }
+        worker
+    }
+
+    pub(super) fn summary(&self) -> WorkerSummary<&P> {
+        let exit = match self.state {
+            State::Retiring(retirement) => Some((retirement.mode, retirement.deadline)),
+            State::Starting | State::Ready => None,
+        };
+        WorkerSummary { process: &self.process, role: self.role, exit }
+    }
+
     pub(super) fn info(&self) -> WorkerInfo {
         WorkerInfo { pid: self.process.pid(), role: self.role }
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.state == State::Starting
     }
 
     pub(super) fn is_ready(&self) -> bool {

@@ -18,6 +18,7 @@ use shmeter_pingora::admin::{Role, WorkerInfo, WorkerList};
 use super::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
 use super::supervised_worker::{
     ExitMode, MAX_SILENT_TICKS, MAX_STARTING_TICKS, MIN_HEALTHY_UPTIME, TICK, WRITER_STOP_TIMEOUT,
+    WorkerSummary,
 };
 use super::worker_pool::WorkerPool;
 use crate::supervisor::control::{Command, Status};
@@ -483,4 +484,23 @@ fn the_worker_list_goes_only_to_readers_and_only_when_it_changes() {
         fixture.pool.publish_worker_list(&list);
         assert_eq!(fixture.take_actions(), [Action::Send(READER, Command::SetWorkerList(list))]);
     }
+}
+
+#[test]
+fn adopted_workers_keep_their_deadlines_and_a_missing_one_is_replaced() {
+    let mut fixture = Fixture::serving();
+    fixture.retire(Role::Writer, ExitMode::Drain, DRAIN_TIMEOUT);
+
+    // In an upgrade, the next program builds a new pool from the summaries of the old one.
+    let old_pool = std::mem::replace(&mut fixture.pool, WorkerPool::new());
+    for WorkerSummary { process, role, exit } in old_pool.summaries() {
+        let process = FakeProcess { pid: process.pid, system: fixture.system.clone() };
+        let generation = if exit.is_some() { fixture.current.id.next() } else { fixture.current.id };
+        fixture.pool.adopt(WorkerSummary { process, role, exit }, generation, fixture.now);
+    }
+    assert_eq!(fixture.take_actions(), [Action::Send(WRITER, Command::Drain)]);
+    fixture.assert_acts_after(DRAIN_TIMEOUT, Action::Send(WRITER, Command::Stop));
+
+    fixture.pool.replace_missing_workers(&fixture.current, fixture.now);
+    assert_eq!(fixture.restart(), restart_of(Role::Writer));
 }

@@ -14,7 +14,7 @@ use shmeter_pingora::admin::{Role, WorkerList};
 use super::failure::{SpawnError, UnexpectedExit, WorkerFailure};
 use super::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
 use super::restart::{PendingRestart, back_off};
-use super::supervised_worker::{ExitMode, MIN_FLUSH_TIMEOUT, SupervisedWorker, TICK};
+use super::supervised_worker::{ExitMode, MIN_FLUSH_TIMEOUT, SupervisedWorker, TICK, WorkerSummary};
 use crate::supervisor::control::{Command, Status};
 
 /// The workers of every generation. `P` is the handle to a worker's process.
@@ -111,6 +111,31 @@ impl<P: WorkerProcess> WorkerPool<P> {
     }
 }
 
+/// Passing the workers from one program to the next in an upgrade.
+impl<P: WorkerProcess> WorkerPool<P> {
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = WorkerSummary<&P>> {
+        self.workers.iter().map(SupervisedWorker::summary)
+    }
+
+    /// Adds a worker that the master's previous program started.
+    pub(crate) fn adopt(&mut self, summary: WorkerSummary<P>, generation: GenerationId, now: Instant) {
+        self.workers.push(SupervisedWorker::adopt(summary, generation, now));
+    }
+
+    /// Schedules a replacement for each worker that the `current` generation lacks. After a failed upgrade,
+    /// those are the workers that ended while the other program had the pool.
+    pub(crate) fn replace_missing_workers(&mut self, current: &impl Spawner<Process = P>, now: Instant) {
+        let generation = current.generation();
+        for role in ROLES {
+            let present =
+                self.workers.iter().filter(|worker| worker.generation == generation && worker.role == role);
+            for _ in present.count()..current.worker_count(role) as usize {
+                self.pending_restarts.push(PendingRestart { role, generation, early_failures: 0, due: now });
+            }
+        }
+    }
+}
+
 /// Commanding workers.
 impl<P: WorkerProcess> WorkerPool<P> {
     /// Sends `command` to every worker.
@@ -133,6 +158,15 @@ impl<P: WorkerProcess> WorkerPool<P> {
     pub(crate) fn drain_other_generations(&mut self, current: GenerationId, deadline: Instant) {
         for worker in &mut self.workers {
             if worker.generation != current {
+                worker.retire(ExitMode::Drain, deadline);
+            }
+        }
+    }
+
+    /// Tells the workers of `generation` to drain by `deadline`.
+    pub(crate) fn drain_generation(&mut self, generation: GenerationId, deadline: Instant) {
+        for worker in &mut self.workers {
+            if worker.generation == generation {
                 worker.retire(ExitMode::Drain, deadline);
             }
         }
@@ -182,7 +216,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
 
     /// Updates the pool for `event`, and returns the exit if a worker has ended without being told to.
     ///
-    /// A ready worker that reports having received `SIGTERM`, `SIGQUIT` or `SIGINT` is replaced, and gets
+    /// A worker that reports having received `SIGTERM`, `SIGQUIT` or `SIGINT` is replaced, and gets
     /// `drain_timeout` to drain. During a shutdown, pass `None` to ignore such reports, because the master
     /// then retires the workers itself, the writers before the readers.
     pub(crate) fn handle_event(
@@ -204,7 +238,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
         let Some(worker) = self.workers.iter_mut().find(|worker| worker.process.pid() == pid) else {
             return;
         };
-        let asks_to_exit = status == Status::Signalled && worker.is_ready();
+        let asks_to_exit = status == Status::Signalled && !worker.is_retiring();
         worker.record_status(status);
 
         if asks_to_exit && let Some(drain_timeout) = drain_timeout {
@@ -261,6 +295,10 @@ impl<P: WorkerProcess> WorkerPool<P> {
             .iter()
             .filter(|worker| worker.generation == spawner.generation() && worker.is_ready());
         ready.count() >= wanted as usize
+    }
+
+    pub(crate) fn has_starting_workers(&self) -> bool {
+        self.workers.iter().any(SupervisedWorker::is_starting)
     }
 
     pub(crate) fn has_retiring_worker(&self, generation: GenerationId) -> bool {

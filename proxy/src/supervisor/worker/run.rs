@@ -134,7 +134,7 @@ impl Worker<'_> {
             let is_stopping = *commands.stopping.borrow();
             tokio::select! {
                 outcome = &mut serve => return outcome,
-                command = from_master.receive(), if !is_stopping => {
+                command = from_master.receive_known(), if !is_stopping => {
                     // If the master has gone, the worker stops. `is_stopping` then disables this branch,
                     // which would otherwise find the closed socket ready on every pass of the loop.
                     apply_command(command.unwrap_or(Command::Stop), &commands, conf);
@@ -180,7 +180,7 @@ async fn next_signal_to_end(signals: &mut Signals) {
     loop {
         match signals.next().await {
             Signal::Quit | Signal::Stop => return,
-            Signal::Reload | Signal::ReopenLogs => {}
+            Signal::Reload | Signal::ReopenLogs | Signal::Upgrade => {}
         }
     }
 }

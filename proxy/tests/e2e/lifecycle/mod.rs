@@ -1,9 +1,13 @@
-//! Tests of an instance's life: starting, reloading, shutting down, and replacing workers that fail.
+//! Tests of an instance's life: starting, reloading, upgrading, shutting down, and replacing failed workers.
 
 mod error_log;
+mod installed_program;
 mod reload;
 mod restart;
 mod shutdown;
+mod signals;
 mod supervision;
 mod systemd;
+mod upgrade;
+mod upgrade_failures;
 mod worker_faults;
