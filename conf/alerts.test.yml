@@ -103,6 +103,23 @@ tests:
                 Look in its log, and in the kernel's for a lack of memory.
       - {alertname: ShmeterWorkerRestarted, eval_time: 26m, exp_alerts: []}
 
+  - name: an access log that drops lines once
+    interval: 1m
+    input_series:
+      - series: shmeter_log_lines_dropped_total{instance="a", log="access"}
+        values: 0x14 500x20
+    alert_rule_test:
+      - {alertname: ShmeterLogLinesDropped, eval_time: 5m, exp_alerts: []}
+      - alertname: ShmeterLogLinesDropped
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, log: access}
+            exp_annotations:
+              summary: >-
+                The access log of a drops lines.
+                Check its disk, or the program that reads it.
+      - {alertname: ShmeterLogLinesDropped, eval_time: 26m, exp_alerts: []}
+
   - name: a writer that stays stopped
     interval: 1m
     input_series:

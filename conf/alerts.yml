@@ -58,6 +58,16 @@ groups:
             A {{ $labels.role }} of {{ $labels.instance }} died and was replaced.
             Look in its log, and in the kernel's for a lack of memory.
 
+      - alert: ShmeterLogLinesDropped
+        expr: |
+          shmeter_log_lines_dropped_total > 0
+          unless shmeter_log_lines_dropped_total == last_over_time(shmeter_log_lines_dropped_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.log }} log of {{ $labels.instance }} drops lines.
+            Check its disk, or the program that reads it.
+
       - alert: ShmeterWriterStalled
         expr: shmeter_zone_stalled_writers > 0
         for: 5m

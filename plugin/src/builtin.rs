@@ -123,6 +123,13 @@ pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {
 pub const BUILD_INFO: BuiltinMetric =
     BuiltinMetric { name: "build_info", kind: Kind::Gauge, labels: &["version"], help: "Always 1." };
 
+pub const LOG_LINES_DROPPED: BuiltinMetric = BuiltinMetric {
+    name: "log_lines_dropped_total",
+    kind: Kind::Counter,
+    labels: &["log"],
+    help: "Lines that the access logs or the error logs could not take.",
+};
+
 /// The metrics about shmeter's own processes and connections, which exist even with `builtin off`.
 const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 
@@ -139,7 +146,7 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 ];
 
 /// The overridable metrics that exist even with `builtin off`.
-const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[];
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED];
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[];

@@ -11,6 +11,7 @@
 
 // The modules are layers, and each may use only those that come before it in this list:
 //
+//     logs         writing logs without waiting for them
 //     net          connections, TLS and HTTP/2
 //     http         the request pipeline
 //     upstream     balancing, and talking to upstream servers
@@ -22,6 +23,7 @@
 mod cli;
 mod config;
 mod http;
+mod logs;
 mod modules;
 mod net;
 mod program;

@@ -56,10 +56,10 @@ impl Word {
     }
 
     /// Returns whether this word has a `$`, so that a directive that takes no variables can refuse it. A `$`
-    /// that came from the environment is literal. This does not check where each `$` is, and returns false if
-    /// any part of the word came from the environment.
+    /// that came from the environment is literal, and does not count.
     pub fn has_variable(&self) -> bool {
-        self.environment_parts.is_empty() && self.text.contains('$')
+        let is_from_environment = |offset| self.environment_parts.iter().any(|part| part.contains(&offset));
+        self.text.match_indices('$').any(|(offset, _)| !is_from_environment(offset))
     }
 
     /// If the word is `NAME=VALUE` with this `name`, returns the value as a word of its own.

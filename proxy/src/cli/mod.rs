@@ -29,6 +29,7 @@ mod table;
 mod top;
 mod units;
 mod usage;
+mod warnings;
 mod zone;
 
 pub(crate) use self::run::main;

@@ -14,7 +14,7 @@ use super::api_client::ApiClient;
 use super::args::{Cli, Command, SignalArg, public_definition};
 use super::error::CommandError;
 use super::output::print;
-use super::{completions, examples, manual, zone};
+use super::{completions, examples, manual, warnings, zone};
 use crate::config::{Conf, dry_run};
 use crate::supervisor::pid_file::RunningMaster;
 use crate::supervisor::{ProxyDefinition, logger, master, worker};
@@ -100,8 +100,11 @@ fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
 
 /// `shmeter -t`: says that the conf could start on this host, or lists what would stop it.
 fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandError> {
-    let path =
-        dry_run(conf_path, &proxy.variables, &|metrics, plugin| proxy.declare_metrics(metrics, plugin))?;
+    warnings::print_from_now_on();
+    let uses_access_logs = proxy.custom.is_none();
+    let path = dry_run(conf_path, &proxy.variables, uses_access_logs, &|metrics, plugin| {
+        proxy.declare_metrics(metrics, plugin)
+    })?;
     print(&format!("{}: the conf is ok", path.display()))
 }
 

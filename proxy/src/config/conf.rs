@@ -32,6 +32,8 @@ pub struct Conf {
     /// What the conf was built from. The master sends this to its workers, which build the same conf from it.
     pub(crate) snapshot: Arc<ConfigSnapshot>,
     pub(crate) pid_file: PathBuf,
+    /// Where the conf gives the pid file's path.
+    pub(super) pid_span: Span,
     pub(crate) processes: ProcessesConf,
     pub(crate) http: HttpConf,
 }
@@ -124,13 +126,12 @@ impl Conf {
 
         // The plugin refuses a metrics address or a sink's file that clashes with one of these resources.
         let mut resources = ProxyResources { addresses: http.addresses.clone(), files: vec![&files.pid] };
-        resources.files.extend(processes.error_log.file.as_deref());
-        for (log, span) in &http.log_files {
-            files.check_log(log, *span, snapshot)?;
-            // A log on a device such as `/dev/stdout` is left off the list, because a sink may share the
-            // device.
-            if !log.starts_with("/dev") {
-                resources.files.push(log);
+        let error_logs = processes.error_log.logs.iter().map(|log| (&log.destination, log.span));
+        let access_logs = http.log_files.iter().map(|(destination, span)| (destination, *span));
+        for (destination, span) in error_logs.chain(access_logs) {
+            if let Some(path) = destination.own_file() {
+                files.check_log(path, span, snapshot)?;
+                resources.files.push(path);
             }
         }
         let plugin = shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, snapshot)?;
@@ -147,7 +148,14 @@ impl Conf {
             let message = "several readers cannot share the memory store; give \"store\" a Redis \"url\", or have one reader";
             return Err(directive.error(message).for_lack_elsewhere_of(&["store", "url"]));
         }
-        Ok(Conf { plugin, snapshot: Arc::new(snapshot.clone()), pid_file: files.pid, processes, http })
+        Ok(Conf {
+            plugin,
+            snapshot: Arc::new(snapshot.clone()),
+            pid_file: files.pid,
+            pid_span: files.pid_span,
+            processes,
+            http,
+        })
     }
 
     /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's

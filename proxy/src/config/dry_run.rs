@@ -16,6 +16,7 @@ use shmeter_pingora::syntax::{ConfError, Result, Span};
 use socket2::{Domain, Socket, Type};
 
 use super::conf::Conf;
+use super::file_access;
 
 /// The largest temporary zone in which a conf's metrics are declared. Any set of metrics fits in this size.
 const MAX_TRIAL_ZONE_BYTES: u64 = 512 << 20;
@@ -25,13 +26,17 @@ type DeclareProgramMetrics<'a> =
     &'a dyn Fn(&Metrics, &Plugin) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// Checks the conf at `path`, and that it could start on this host. Returns the conf's absolute path.
-/// `program_variables` are the variables that the user's own proxy sets.
+/// `program_variables` are the variables that the user's own proxy sets. Such a proxy writes no access logs.
 pub(crate) fn dry_run(
     path: &Path,
     program_variables: &[String],
+    uses_access_logs: bool,
     declare_program_metrics: DeclareProgramMetrics<'_>,
 ) -> Result<PathBuf, ConfError> {
-    Conf::load_and_check(path, program_variables, |conf| check_on_this_host(conf, declare_program_metrics))
+    Conf::load_and_check(path, program_variables, |conf| {
+        file_access::check(conf, uses_access_logs)?;
+        check_on_this_host(conf, declare_program_metrics)
+    })
 }
 
 fn check_on_this_host(conf: &Conf, declare_program_metrics: DeclareProgramMetrics<'_>) -> Result<()> {
@@ -71,7 +76,7 @@ fn check_zone_file(zone: &ZoneConf) -> Result<()> {
 }
 
 fn check_room_for_zone(zone: &ZoneConf) -> Result<()> {
-    // A folder that does not exist has been reported while the conf was read.
+    // A folder that does not exist has been reported already.
     let Some(Ok(file_system)) = zone.path.parent().map(rustix::fs::statvfs) else {
         return Ok(());
     };

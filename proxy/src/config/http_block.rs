@@ -5,7 +5,6 @@
 //! that every worker can build the same conf.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use super::listen::{PortTableBuilder, read_listens};
 use super::locations::{read_kind_and_pattern, read_locations};
 use super::settings::BlockSettings;
 use crate::http::{LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
+use crate::logs::Destination;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("server", &[Context::Http]),
@@ -40,8 +40,8 @@ pub(crate) struct HttpConf {
     pub(crate) services: Vec<Box<dyn Service>>,
     /// Each address that servers listen on, with the first `listen` that names it.
     pub(super) addresses: Vec<(SocketAddr, Span)>,
-    /// Each file that modules log to, with where the conf first names it.
-    pub(super) log_files: Vec<(PathBuf, Span)>,
+    /// Each destination that modules log to, with where the conf first names it.
+    pub(super) log_files: Vec<(Destination, Span)>,
 }
 
 /// The settings that apply to a connection before any request on it has been routed. A `server` inherits

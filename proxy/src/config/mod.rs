@@ -6,6 +6,8 @@
 
 mod conf;
 mod dry_run;
+mod error_log;
+mod file_access;
 mod http_block;
 mod listen;
 mod locations;
@@ -21,4 +23,4 @@ mod tests;
 
 pub use self::conf::Conf;
 pub(crate) use self::dry_run::dry_run;
-pub(crate) use self::processes::ErrorLogConf;
+pub(crate) use self::error_log::ErrorLogConf;

@@ -8,13 +8,12 @@
 //! slot for its own bookkeeping, and so does each of the process's threads that uses the zone. The slots
 //! therefore limit how many workers a conf may have.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use log::LevelFilter;
 use shmeter::shm::Zone;
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Word, values};
 
+use super::error_log::ErrorLogConf;
 use super::runtime_files::RuntimeFiles;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
@@ -50,7 +49,7 @@ impl ProcessesConf {
     pub(super) fn read(
         top: Block<'_>,
         files: &RuntimeFiles,
-        snapshot: &ConfigSnapshot,
+        snapshot: &mut ConfigSnapshot,
     ) -> Result<ProcessesConf> {
         let threads_per_writer = top.value("worker_threads", parse_count)?.unwrap_or(1);
         let readers = top.value("reader_processes", parse_count)?.unwrap_or(1);
@@ -86,7 +85,7 @@ impl ProcessesConf {
             shutdown_timeout: top
                 .value("shutdown_timeout", values::time)?
                 .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT),
-            error_log: ErrorLogConf::read(top, files, snapshot)?,
+            error_log: ErrorLogConf::read(top, snapshot)?,
         })
     }
 }
@@ -105,44 +104,4 @@ fn writers_that_fit_zone(zone_size: u64, threads_per_writer: u32, readers: u32) 
     let slots_for_writers = slots.saturating_sub(SLOTS_PER_READER * (readers + 1));
     // A writer takes a slot for each thread, and one for the process.
     slots_for_writers / (threads_per_writer + 1)
-}
-
-/// The `error_log` directive.
-#[derive(Clone, Debug)]
-pub(crate) struct ErrorLogConf {
-    /// `None` means standard error.
-    pub(crate) file: Option<PathBuf>,
-    pub(crate) level: LevelFilter,
-}
-
-impl ErrorLogConf {
-    /// Reads `error_log FILE|stderr [LEVEL]`.
-    fn read(top: Block<'_>, files: &RuntimeFiles, snapshot: &ConfigSnapshot) -> Result<ErrorLogConf> {
-        let mut log = ErrorLogConf { file: None, level: LevelFilter::Info };
-        let Some(directive) = top.single("error_log")? else {
-            return Ok(log);
-        };
-        // The directive takes at most two arguments.
-        let (destination, rest) = directive.first_arg_and_rest(2)?;
-        if destination.text() != "stderr" {
-            let path = values::file_path(destination, snapshot)?;
-            files.check_log(&path, destination.span(), snapshot)?;
-            log.file = Some(path);
-        }
-        if let Some(level) = rest.first() {
-            log.level = parse_level(level)?;
-        }
-        Ok(log)
-    }
-}
-
-/// Maps nginx's eight levels to the four that shmeter logs at.
-fn parse_level(word: &Word) -> Result<LevelFilter> {
-    match word.text() {
-        "debug" => Ok(LevelFilter::Debug),
-        "info" | "notice" => Ok(LevelFilter::Info),
-        "warn" => Ok(LevelFilter::Warn),
-        "error" | "crit" | "alert" | "emerg" => Ok(LevelFilter::Error),
-        _ => Err(word.expected("a level: debug, info, notice, warn, error, crit, alert or emerg")),
-    }
 }

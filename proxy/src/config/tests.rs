@@ -70,7 +70,20 @@ fn mistakes_in_tls_balancing_and_logs_name_their_cause_and_line() {
         set_real_ip_from all; => a network such as
         real_ip_header proxy_protocol; => name a header
         access_log a.log combned; => did you mean "combined"?
-        access_log syslog:server=a; => the path of a file
+        access_log $host.log; => without variables
+        access_log a.log combined flush=1s; => needs buffer=
+        access_log a.log combined buffer=0; => a size from 1
+        access_log a.log combined buffer=1k buffer=1k; => once each
+        access_log a.log combined gzip=1; => gzip is not supported
+        access_log a.log combined buffer=1k; access_log a.log combined buffer=2k; => a different buffer=
+        access_log syslog:server=127.0.0.1 combined buffer=1k; => cannot be buffered
+        access_log syslog:server=a; => cannot resolve
+        access_log syslog:server=unix:; => empty or too long
+        access_log syslog:tag=a; => has no server=
+        access_log syslog:server=127.0.0.1,facility=local8; => local7
+        access_log syslog:server=127.0.0.1,severity=loud; => notice
+        access_log syslog:server=127.0.0.1,tag=a-b; => letters, digits
+        access_log syslog:server=127.0.0.1,hostname; => an unexpected parameter
         "#,
     );
 }
@@ -95,6 +108,9 @@ fn mistakes_at_the_top_level_name_their_cause_and_line() {
         shutdown_timeout 9999999999999y; => not a time
         error_log stderr loud; => not a level
         error_log test.conf; => another file
+        error_log stderr; error_log /dev/stderr warn; => given twice
+        error_log memory:32m; => not supported
+        error_log /dev/shm/a; store { sink file /dev/shm/a; } => another
         store { urls memory; } => did you mean "url"?
         store { namespace "a{b"; } => braces
         store { instance ""; } => not a name

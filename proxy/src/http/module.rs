@@ -11,13 +11,12 @@
 //!
 //! `modules/mod.rs` lists the modules, and `CONTRIBUTING.md` explains one of them step by step.
 
-use std::path::PathBuf;
-
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, DirectiveSpec, Result, Span};
 use shmeter_pingora::vars::{VariableRegistry, VariableSpec};
 
 use super::location::Location;
 use super::service::Service;
+use crate::logs::Destination;
 
 /// A feature of the `http` block. A value of the implementing type is the feature's settings for one block,
 /// and the default value is the settings of a conf that has none of the feature's directives.
@@ -55,9 +54,9 @@ pub(crate) struct LoadContext<'a, 'conf> {
     pub(crate) snapshot: &'a mut ConfigSnapshot,
     /// The pattern of the `location` that is being read. The pattern is empty in `http` and `server`.
     pub(crate) location: LocationPattern,
-    /// The log files that modules will write, each with where the conf first names it. The loader checks that
+    /// The logs that modules will write, each with where the conf first names it. The loader checks that
     /// none is also the conf, the zone, the pid file or the sink's file.
-    pub(crate) log_files: Vec<(PathBuf, Span)>,
+    pub(crate) log_files: Vec<(Destination, Span)>,
 }
 
 /// What a `location` matches.

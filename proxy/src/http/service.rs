@@ -1,12 +1,11 @@
 //! The work that a module (a feature of the `http` block) does apart from any request, such as keeping files
 //! open or checking upstreams in the background.
 
-use std::io;
-use std::path::PathBuf;
-
 use async_trait::async_trait;
 use http::Extensions;
 use shmeter::Metrics;
+
+use crate::logs::OpenLogError;
 
 /// What a service needs in order to declare and write metrics in the zone.
 #[derive(Clone)]
@@ -19,13 +18,8 @@ pub(crate) struct ServiceContext {
 /// Why a service cannot work with a conf.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServiceError {
-    #[error("cannot open the {purpose} {}: {source}", path.display())]
-    OpenFile {
-        /// What the file is for, such as `access log`.
-        purpose: &'static str,
-        path: PathBuf,
-        source: io::Error,
-    },
+    #[error(transparent)]
+    Log(#[from] OpenLogError),
     #[error(transparent)]
     Metrics(#[from] shmeter::Error),
 }

@@ -12,6 +12,7 @@ mod examples;
 mod fleet;
 mod harness;
 mod lifecycle;
+mod logs;
 mod nginx;
 mod page;
 mod plugin;

@@ -29,7 +29,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         ],
     ),
     ("plugin/src", &["request, syntax < vars < config < plugin < admin < embedded", "builtin < config"]),
-    ("proxy/src", &["net < http < upstream < modules < config < supervisor < cli < program"]),
+    ("proxy/src", &["logs, net < http < upstream < modules < config < supervisor < cli < program"]),
 ];
 
 #[test]

@@ -1,61 +1,34 @@
-//! The files of the access logs: opening them, writing lines, and opening them again after a rotation.
-//!
-//! Every writer process opens each file for appending, and writes each line in one system call. So lines from
-//! different processes do not mix.
+//! The destinations of the access logs, and their life in the master and in each writer.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::RwLock;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::http::{Service, ServiceContext, ServiceError};
+use crate::logs::{self, Buffering, Destination, Log, LogKind};
 
-/// One file, shared by all of the `access_log`s that name it.
+/// The buffering of a log that has no `buffer=`. The wait is too short to notice, and under load it saves a
+/// thread switch and a write for nearly every request.
+const DEFAULT_BUFFERING: Buffering = Buffering { size: 32 << 10, max_age: Some(Duration::from_millis(2)) };
+
+/// One destination, shared by all of the `access_log`s that name it.
 pub(super) struct LogFile {
-    pub(super) path: PathBuf,
-    /// `None` until the file has been opened. Lines are dropped until then. The lock lets `reopen_files`
-    /// replace the file while other threads are logging.
-    file: RwLock<Option<File>>,
-    /// Whether the last write failed. Of consecutive failures, only the first goes to the error log.
-    is_failing: AtomicBool,
+    pub(super) destination: Destination,
+    /// Set if any of those directives has `buffer=`. As in nginx, the buffer belongs to the file.
+    pub(super) buffering: OnceLock<Buffering>,
+    /// Set when a writer starts. The master logs no requests.
+    log: OnceLock<Log>,
 }
 
 impl LogFile {
-    /// Creates the log without opening the file.
-    pub(super) fn new(path: PathBuf) -> LogFile {
-        LogFile { path, file: RwLock::default(), is_failing: AtomicBool::new(false) }
+    /// Creates the log without opening its destination.
+    pub(super) fn new(destination: Destination) -> LogFile {
+        LogFile { destination, buffering: OnceLock::new(), log: OnceLock::new() }
     }
 
     pub(super) fn write_line(&self, line: &[u8]) {
-        let written = match self.file.read().as_ref() {
-            Some(mut file) => file.write_all(line),
-            None => Ok(()),
-        };
-        let was_failing = self.is_failing.swap(written.is_err(), Relaxed);
-        if let Err(error) = written
-            && !was_failing
-        {
-            log::error!("cannot write the access log {}: {error}", self.path.display());
+        if let Some(log) = self.log.get() {
+            log.write(line, None);
         }
-    }
-
-    fn open(&self) -> Result<File, ServiceError> {
-        // Under systemd the standard streams are sockets, which cannot be opened by name.
-        let opened = match self.path.to_str() {
-            Some("/dev/stdout") => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-            Some("/dev/stderr") => io::stderr().as_fd().try_clone_to_owned().map(File::from),
-            _ => File::options().append(true).create(true).open(&self.path),
-        };
-        opened.map_err(|source| ServiceError::OpenFile {
-            purpose: "access log",
-            path: self.path.clone(),
-            source,
-        })
     }
 }
 
@@ -64,26 +37,24 @@ pub(super) struct LogFiles(pub(super) Vec<Arc<LogFile>>);
 
 impl Service for LogFiles {
     fn check(&self) -> Result<(), ServiceError> {
-        for log in &self.0 {
-            log.open()?;
+        let destinations = self.0.iter().map(|file| file.destination.clone()).collect();
+        Ok(logs::create_files(LogKind::Access, destinations)?)
+    }
+
+    /// Starts the logs in a writer. If one cannot be opened any more, the writer still serves requests, and
+    /// counts that log's lines as dropped.
+    fn start(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
+        for file in &self.0 {
+            let buffering = file.buffering.get().copied().unwrap_or(DEFAULT_BUFFERING);
+            let log = Log::start(LogKind::Access, file.destination.clone(), buffering)?;
+            file.log.get_or_init(|| log);
         }
         Ok(())
     }
 
-    /// Opens the files in a writer. The master has already opened each one in `check`. If one cannot be
-    /// opened any more, the writer serves requests without that log.
-    fn start(&self, _context: &ServiceContext) -> Result<(), ServiceError> {
-        self.reopen_files();
-        Ok(())
-    }
-
-    /// If a file cannot be opened again, lines keep going to the file that is already open.
     fn reopen_files(&self) {
-        for log in &self.0 {
-            match log.open() {
-                Ok(file) => *log.file.write() = Some(file),
-                Err(error) => log::error!("{error}"),
-            }
+        for log in self.0.iter().filter_map(|file| file.log.get()) {
+            log.reopen();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `access_log` and `log_format`: writing a line about each request to a file.
+//! `access_log` and `log_format`: writing a line about each request to a file or to syslog.
 
 mod file;
 mod format;

@@ -10,6 +10,10 @@ use shmeter_pingora::vars::{Scope, Stage, Template};
 use super::file::{LogFile, LogFiles};
 use super::format::{DEFAULT_FORMAT_NAME, LogFormat, LogFormats};
 use crate::http::{LoadContext, Location, Logger, Module, Service};
+use crate::logs::{Buffering, Destination};
+
+/// The limit on `buffer=`. Each writer may hold twice as much for each log.
+const MAX_BUFFER_BYTES: u64 = 256 << 20;
 
 /// The settings of the access log module for one `http`, `server` or `location` block.
 #[derive(Clone, Default)]
@@ -23,7 +27,7 @@ pub(crate) struct AccessLogs {
     files: Rc<RefCell<Vec<Arc<LogFile>>>>,
 }
 
-/// A compiled `access_log PATH [FORMAT] [if=CONDITION]`.
+/// A compiled `access_log DESTINATION [FORMAT] [buffer=SIZE [flush=TIME]] [if=CONDITION]`.
 #[derive(Clone)]
 struct AccessLog {
     file: Arc<LogFile>,
@@ -83,41 +87,95 @@ impl AccessLogs {
             directive.args::<1>()?;
             return Ok(None);
         }
-        if path.text().starts_with("syslog:") || path.has_variable() {
+        if path.has_variable() {
             return Err(path.expected("the path of a file, without variables"));
         }
+        let file = self.find_or_add_file(path, context)?;
+        let options = Options::read(options)?;
 
-        let mut format_name = None;
-        let mut condition = None;
-        for option in options {
-            match option.parameter("if") {
-                Some(word) if condition.is_none() => {
-                    condition = Some(context.variables.compile(&word, Stage::End)?)
-                }
-                // An option with `=`, such as nginx's `buffer=`, is not taken for the name of a format.
-                None if format_name.is_none() && !option.text().contains('=') => format_name = Some(option),
-                _ => {
-                    return Err(option
-                        .error(format!("{option} is unexpected; give a format's name and if=CONDITION")));
-                }
+        if let Some(buffering) = options.buffering()? {
+            if matches!(file.destination, Destination::Syslog(_)) {
+                return Err(path.error("a log to syslog cannot be buffered"));
+            }
+            if *file.buffering.get_or_init(|| buffering) != buffering {
+                return Err(
+                    path.error(format!("another access_log gives {path} a different buffer= or flush="))
+                );
             }
         }
-        let format = self.formats.find(format_name.unwrap_or(&Word::builtin(DEFAULT_FORMAT_NAME)))?;
-        Ok(Some(AccessLog { file: self.find_or_add_file(path, context)?, format, condition }))
+        let condition =
+            options.condition.map(|word| context.variables.compile(&word, Stage::End)).transpose()?;
+        let format = self.formats.find(&options.format_name.unwrap_or(Word::builtin(DEFAULT_FORMAT_NAME)))?;
+        Ok(Some(AccessLog { file, format, condition }))
     }
 
-    /// Returns the shared `LogFile` for the path in `word`. A new path is also added to `context.log_files`,
-    /// so that the loader can check that it is not also the zone, the pid file or the sink.
+    /// Returns the shared `LogFile` for the destination in `word`. A new destination is also added to
+    /// `context.log_files`, for the loader to check.
     fn find_or_add_file(&self, word: &Word, context: &mut LoadContext<'_, '_>) -> Result<Arc<LogFile>> {
-        let path = values::file_path(word, context.snapshot)?;
+        let destination = Destination::read(word, context.snapshot)?;
         let mut files = self.files.borrow_mut();
-        if let Some(file) = files.iter().find(|file| file.path == path) {
+        if let Some(file) = files.iter().find(|file| file.destination == destination) {
             return Ok(file.clone());
         }
-        context.log_files.push((path.clone(), word.span()));
-        let file = Arc::new(LogFile::new(path));
+        context.log_files.push((destination.clone(), word.span()));
+        let file = Arc::new(LogFile::new(destination));
         files.push(file.clone());
         Ok(file)
+    }
+}
+
+/// The arguments of an `access_log` after its destination.
+#[derive(Default)]
+struct Options {
+    format_name: Option<Word>,
+    condition: Option<Word>,
+    buffer: Option<Word>,
+    flush: Option<Word>,
+}
+
+impl Options {
+    fn read(arguments: &[Word]) -> Result<Options> {
+        let mut options = Options::default();
+        for argument in arguments {
+            let unexpected = || {
+                let expected = "a format's name, buffer=SIZE, flush=TIME and if=CONDITION, once each";
+                argument.error(format!("{argument} is unexpected; give {expected}"))
+            };
+            let is_gzip = argument.parameter("gzip").is_some() || argument.text() == "gzip";
+            let (option, value) = if let Some(value) = argument.parameter("if") {
+                (&mut options.condition, value)
+            } else if let Some(value) = argument.parameter("buffer") {
+                (&mut options.buffer, value)
+            } else if let Some(value) = argument.parameter("flush") {
+                (&mut options.flush, value)
+            } else if is_gzip && options.format_name.is_some() {
+                return Err(argument.error("gzip is not supported; compress the log when you rotate it"));
+            } else if argument.text().contains('=') {
+                return Err(unexpected());
+            } else {
+                (&mut options.format_name, argument.clone())
+            };
+            if option.replace(value).is_some() {
+                return Err(unexpected());
+            }
+        }
+        Ok(options)
+    }
+
+    /// Returns what `buffer=` and `flush=` ask for, or `None` if there is neither.
+    fn buffering(&self) -> Result<Option<Buffering>> {
+        let Some(buffer) = &self.buffer else {
+            return match &self.flush {
+                Some(flush) => Err(flush.error("flush= needs buffer=")),
+                None => Ok(None),
+            };
+        };
+        let size = values::size(buffer)?;
+        if !(1..=MAX_BUFFER_BYTES).contains(&size) {
+            return Err(buffer.expected(&format!("a size from 1 to {}m", MAX_BUFFER_BYTES >> 20)));
+        }
+        let max_age = self.flush.as_ref().map(values::positive_time).transpose()?;
+        Ok(Some(Buffering { size: size as usize, max_age }))
     }
 }
 

@@ -14,7 +14,7 @@ use shmeter::shm;
 use shmeter_pingora::ConfError;
 
 use crate::http::ServiceError;
-use crate::supervisor::logger::OpenLogError;
+use crate::logs::OpenLogError;
 use crate::supervisor::pid_file::CreatePidFileError;
 use crate::supervisor::pool::{SpawnError, UnexpectedExit, WorkerFailure};
 use crate::supervisor::proxy_definition::UserError;

@@ -19,6 +19,7 @@ use super::error::SetupError;
 use super::sockets::ListeningSockets;
 use crate::config::Conf;
 use crate::http::ServiceContext;
+use crate::logs::LossReporter;
 use crate::supervisor::pool::{ChildEvent, GenerationId, Spawner};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
@@ -48,6 +49,7 @@ pub(super) struct Generation<'a> {
     restarts: Counter,
     reload_successful: Gauge,
     build_info: Gauge,
+    pub(super) log_losses: LossReporter,
 }
 
 impl<'a> Generation<'a> {
@@ -96,6 +98,7 @@ impl<'a> Generation<'a> {
         let restarts = metrics.counter(builtin::RESTARTS.spec(&metrics))?;
         let reload_successful = metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?;
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
+        let log_losses = LossReporter::new(&metrics)?;
         let zone_descriptor = Arc::new(metrics.zone().share()?);
         Ok(Generation {
             id,
@@ -107,17 +110,19 @@ impl<'a> Generation<'a> {
             restarts,
             reload_successful,
             build_info,
+            log_losses,
         })
     }
 
     /// Leaves the zone with this conf's metrics and upstream servers, and with those of no other conf. Also
-    /// creates the series of the master's version and restart metrics.
+    /// creates the series of the metrics for the version, restarts and dropped log lines.
     pub(super) fn claim_zone(&self) {
         builtin::publish_version(&self.build_info);
         for role in [Role::Writer, Role::Reader] {
             // Adding zero creates the series, so that a query can see the first restart as an increase.
             self.restarts.inc_by([role.as_str()], 0);
         }
+        self.log_losses.create_series();
         if let Err(error) = self.remove_metrics_of_other_generations() {
             log::error!("{error}");
         }

@@ -209,6 +209,7 @@ impl<'a> Master<'a> {
 
     /// Does whatever the latest signal, event or tick has made due.
     fn take_due_steps(&mut self) {
+        self.current.log_losses.report();
         while self.try_next_phase() {}
 
         match self.phase {

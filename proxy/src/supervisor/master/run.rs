@@ -23,7 +23,8 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
     // The signal handlers are installed first, so that a signal during the start is acted on later and does
     // not kill the master.
     let signals = Signals::install(&runtime)?;
-    logger::install("master");
+    logger::install("master", proxy)?;
+    let _flush_on_exit = logger::FlushOnExit;
 
     // This channel carries the workers' messages and exits to the master's main loop.
     let (event_sender, events) = mpsc::unbounded_channel();

@@ -6,6 +6,7 @@
 
 mod context;
 mod error;
+mod last_lines;
 mod reader;
 mod run;
 mod writer;

@@ -19,8 +19,9 @@ use tokio::sync::mpsc;
 
 use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
-use super::{reader, writer};
+use super::{last_lines, reader, writer};
 use crate::config::Conf;
+use crate::logs::LossReporter;
 use crate::supervisor::control::{Command, MessageReader, Status, receive_descriptors, send_message};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 use crate::supervisor::signals::{Signal, Signals};
@@ -31,7 +32,7 @@ pub(crate) fn run(role: Role, proxy: &ProxyDefinition) -> Result<(), WorkerError
     let runtime = runtime::single_threaded()?;
     let signals = Signals::install(&runtime)?;
     configure_process()?;
-    logger::install(role.as_str());
+    logger::install(role.as_str(), proxy)?;
 
     let control_socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let descriptors = receive_descriptors(&control_socket).map_err(WorkerError::NotStartedByMaster)?;
@@ -116,6 +117,8 @@ impl Worker<'_> {
         let sockets = descriptors.map(TcpListener::from).collect();
 
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
+        let log_losses = LossReporter::new(&metrics)?;
+        let mut report_log_losses = pin!(log_losses.run());
         let commands = CommandState::default();
         // Everything that may still accept a connection holds a clone of `accept_guard`. The channel closes
         // when the last clone is dropped, and the loop below then tells the master. Nothing is sent on the
@@ -123,10 +126,12 @@ impl Worker<'_> {
         let (accept_guard, mut accept_guards) = mpsc::channel(1);
         let context = WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands: &commands };
         let mut serve = pin!(async {
-            match role {
+            let outcome = match role {
                 Role::Writer => writer::serve(context, proxy).await,
                 Role::Reader => reader::serve(context, handover_file).await,
-            }
+            };
+            last_lines::write(role, &commands, &log_losses).await;
+            outcome
         });
 
         let mut is_accepting = true;
@@ -139,6 +144,7 @@ impl Worker<'_> {
                     // which would otherwise find the closed socket ready on every pass of the loop.
                     apply_command(command.unwrap_or(Command::Stop), &commands, conf);
                 }
+                never = &mut report_log_losses => match never {},
                 () = next_signal_to_end(&mut signals) => to_master.send(Status::Signalled),
                 // This channel closes when the last guard has been dropped.
                 None = accept_guards.recv(), if is_accepting => {

@@ -9,7 +9,7 @@ use std::time::Instant;
 use shmeter_test_kit::{Signal, send_signal, wait_until};
 
 use super::traffic::{PlannedRequest, REQUESTS_TOTAL, requests_series, send_in_parallel};
-use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, assert_contains};
+use crate::harness::{DEFAULT_CONF, Sandbox, TestConf};
 
 /// A request whose `id` argument no other request has.
 fn request_with_new_id(number: u32) -> PlannedRequest {
@@ -41,7 +41,7 @@ fn a_full_zone_serves_every_request_keeps_the_sum_and_says_what_to_change() {
     assert!(scrape.get("shmeter_zone_used_bytes") > 0.99 * scrape.get("shmeter_zone_size_bytes"));
 
     sandbox.wait_for_log("metric ids_total: zone_full");
-    assert_contains(&sandbox.log(), "raise the shm_zone size");
+    sandbox.wait_for_log("raise the shm_zone size");
     // The error is logged at most once every ten seconds.
     let times_logged = sandbox.log().matches("ids_total").count() as u64;
     assert!(times_logged <= 1 + started.elapsed().as_secs() / 10);

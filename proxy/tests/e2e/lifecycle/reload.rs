@@ -176,7 +176,7 @@ fn a_reload_that_fails_names_the_cause_and_changes_nothing() {
     for (conf, cause) in confs_and_causes {
         sandbox.configure(conf);
         assert_contains(&sandbox.run_failing(&["-s", "reload"]), cause);
-        assert_contains(&sandbox.log(), cause);
+        sandbox.wait_for_log(cause);
 
         sandbox.get("/");
         requests_sent += 1;

@@ -58,7 +58,7 @@ fn a_killed_writer_or_reader_is_replaced_while_the_others_go_on() {
             let pids = sandbox.worker_pids(role);
             pids.len() == original_pids.len() && pids != original_pids
         });
-        assert_contains(&sandbox.log(), &format!("the {role} {victim} ended: signal: 9"));
+        sandbox.wait_for_log(&format!("the {role} {victim} ended: signal: 9"));
         wait_for_reclaim(&sandbox);
     }
 
@@ -111,7 +111,7 @@ fn a_stopped_reader_is_replaced_and_the_new_one_answers() {
 
     // This scrape waits in the listening socket until the master has replaced the reader.
     assert_eq!(sandbox.scrape().sum("shmeter_worker_restarts_total"), 1.0);
-    assert_contains(&sandbox.log(), &format!("the reader {reader} hangs"));
+    sandbox.wait_for_log(&format!("the reader {reader} hangs"));
     wait_for_reclaim(&sandbox);
     let totals = load.finish();
     sandbox.wait_for_sum("shmeter_http_requests_total", totals.succeeded + totals.failed);

@@ -83,5 +83,5 @@ fn an_upstreams_certificate_is_verified_unless_the_conf_says_not_to() {
     // certificate.
     assert_eq!(sandbox.get("/wrong-name").status, 502);
     assert_eq!(sandbox.get("/untrusted").status, 502);
-    assert_contains(&sandbox.log(), "TLS fails");
+    sandbox.wait_for_log("TLS fails");
 }

@@ -46,6 +46,8 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
 fn refusal(sandbox: &Sandbox, conf: &str) -> Option<String> {
     // `-t` refuses a port that the user may not listen on, and the tests need not run as root.
     let conf = &conf.replace("listen 80;", "listen 8080;").replace("listen 443", "listen 8443");
+    // `-t` also refuses a file in a missing folder, and only the Debian package creates these two.
+    let conf = &conf.replace("/run/shmeter/", "").replace("/var/log/shmeter/", "");
     // `Sandbox::write` is not used, because it would replace any `@` in the conf with an address.
     std::fs::write(sandbox.path("test.conf"), conf).unwrap();
     let mut check = sandbox.command(&["-t"]);
