@@ -3,10 +3,10 @@
 #   docker build -t shmeter .
 #   docker run --stop-timeout 30 -e UPSTREAM=10.0.0.7:8000 -p 8080:8080 -p 127.0.0.1:9145:9145 shmeter
 
-# Both stages use the same Debian release, because the program links to that release's C library.
+# Both stages use the same Debian release, because the program links to that release's C library and OpenSSL.
 FROM rust:1.95-bookworm AS build
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends cmake \
+    && apt-get install -y --no-install-recommends cmake libssl-dev pkg-config \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
@@ -17,7 +17,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 shmeter \
     && useradd --uid 10001 --gid 10001 --no-create-home --shell /usr/sbin/nologin shmeter \
