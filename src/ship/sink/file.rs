@@ -6,11 +6,12 @@
 //! with no lock, sync or repair.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, flock};
+use rustix::io::retry_on_intr;
 
 use super::interface::{Sink, SinkError};
 use super::json_lines::write_json_lines;
@@ -49,9 +50,8 @@ impl FileSink {
     }
 
     fn append_to_regular_file(&self, rows: &[Row]) -> io::Result<()> {
-        let file = File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
-        // The lock is released when the file is closed.
-        flock(&file, FlockOperation::LockExclusive)?;
+        let file = self.open_and_lock()?;
+        self.sync_folder()?;
         let original_length = repair_last_line(&file)?;
 
         if let Err(error) = write_and_sync(&file, rows) {
@@ -60,14 +60,40 @@ impl FileSink {
             let _ = file.set_len(original_length);
             return Err(error);
         }
-
-        // A file that has just been created survives a power failure only once its folder is synced too.
-        let may_be_new = original_length == 0;
-        if may_be_new && let Some(folder) = self.path.parent() {
-            // The parent of a bare file name is the empty path, which cannot be opened without the dot.
-            File::open(folder.join("."))?.sync_all()?;
-        }
         Ok(())
+    }
+
+    /// Opens and locks the file that is at the sink's path. The lock is released when the file is closed.
+    fn open_and_lock(&self) -> io::Result<File> {
+        loop {
+            let file = File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
+            retry_on_intr(|| flock(&file, FlockOperation::LockExclusive))?;
+            // While this waited for the lock, a loader may have moved the file away, read it and deleted it.
+            // Rows that were written to that file now would never be read.
+            if is_at_path(&file, &self.path)? {
+                return Ok(file);
+            }
+        }
+    }
+
+    /// Syncs the folder that holds the file, without which a new file does not survive a power failure.
+    ///
+    /// This is done for every shipment, because whoever created the file may have failed or been killed before
+    /// syncing the folder.
+    fn sync_folder(&self) -> io::Result<()> {
+        // If the path is a symbolic link, the folder that matters is that of the link's target.
+        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        // The parent of a bare file name is the empty path, which cannot be opened without the dot.
+        let folder = path.parent().unwrap_or(&path).join(".");
+        let Err(error) = File::open(folder).and_then(|folder| folder.sync_all()) else {
+            return Ok(());
+        };
+        match error.kind() {
+            // The folder may be written but not read, or its file system cannot sync folders. No later attempt
+            // would do better, so failing would only stop the rows for good.
+            ErrorKind::PermissionDenied | ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(()),
+            _ => Err(error),
+        }
     }
 }
 
@@ -80,6 +106,16 @@ impl Sink for FileSink {
             self.append_to_regular_file(rows)
         };
         appended.map_err(|error| format!("cannot write {}: {error}", self.path.display()).into())
+    }
+}
+
+/// Returns whether `path` still leads to `file`.
+fn is_at_path(file: &File, path: &Path) -> io::Result<bool> {
+    let opened = file.metadata()?;
+    match path.metadata() {
+        Ok(current) => Ok(current.dev() == opened.dev() && current.ino() == opened.ino()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
     }
 }
 
@@ -114,4 +150,38 @@ fn repair_last_line(mut file: &File) -> io::Result<u64> {
         file.write_all(b"\n")?;
     }
     Ok(file.metadata()?.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use shmeter_test_kit::wait_until;
+
+    use super::*;
+
+    /// Returns how many of this process's descriptors are open on the file at `path`.
+    fn descriptor_count(path: &Path) -> usize {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        descriptors.filter(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == path)).count()
+    }
+
+    #[test]
+    fn a_file_that_is_moved_away_while_the_sink_waits_for_its_lock_is_not_the_one_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("rows");
+        let loaders_file = File::create(&path).unwrap();
+        flock(&loaders_file, FlockOperation::LockExclusive).unwrap();
+
+        let sink = FileSink::new(&path);
+        let shipment = std::thread::spawn(move || sink.open_and_lock()?.write_all(b"a row"));
+        wait_until("the sink has opened the file", || descriptor_count(&path) == 2);
+        let moved = folder.path().join("loading");
+        fs::rename(&path, &moved).unwrap();
+        drop(loaders_file);
+
+        shipment.join().unwrap().unwrap();
+        assert_eq!(fs::read_to_string(moved).unwrap(), "");
+        assert_eq!(fs::read_to_string(path).unwrap(), "a row");
+    }
 }
