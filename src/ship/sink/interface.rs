@@ -16,6 +16,10 @@ pub trait Sink: Send {
     /// by then. After an error they are all offered again. Rows that were accepted may also come again, for
     /// example after a crash, and then have the same [ids](Row::id).
     fn write(&mut self, rows: &[Row]) -> Result<(), SinkError>;
+
+    /// Says that the process is shutting down, so the rows that come now will not be offered again. A sink that
+    /// has been pausing between its attempts should make one more. By default this does nothing.
+    fn begin_shutdown(&mut self) {}
 }
 
 impl<F: FnMut(&[Row]) -> Result<(), SinkError> + Send> Sink for F {

@@ -8,6 +8,7 @@ mod memory_store;
 mod poller;
 mod queries;
 mod redis_store;
+mod sink_refusals;
 mod sinks;
 mod tenant_counter;
 mod usage;
