@@ -51,11 +51,11 @@ pub(super) struct Declarations {
     pub(super) flushed_tables: FxHashSet<TableId>,
     /// The built-in metrics that a user's metric may override, by name.
     pub(super) overridable: FxHashMap<String, OverridableMetric>,
-    /// How many bytes the declared metrics may come to need in the zone's last-resort reserve. That reserve
+    /// How many bytes each declared metric may come to need in the zone's last-resort reserve. That reserve
     /// holds, for each metric with labels, the overflow series whose label values are all empty, which takes
     /// the writes that fit nowhere else. A metric with shadow tables counts twice, because its shadow series
     /// have such an overflow series too.
-    last_resort_bytes: u64,
+    last_resort_bytes: FxHashMap<String, u64>,
 }
 
 /// What is needed to withdraw a built-in metric when a user's metric takes its name.
@@ -102,7 +102,7 @@ impl Declarations {
             tables: FxHashSet::default(),
             flushed_tables: FxHashSet::default(),
             overridable: FxHashMap::default(),
-            last_resort_bytes: 0,
+            last_resort_bytes: FxHashMap::default(),
         }
     }
 
@@ -116,11 +116,17 @@ impl Declarations {
         if !spec.essential {
             self.override_built_in_metrics(kind, spec);
         }
-        let registration = self.schema.register(kind, spec)?;
+        let Registration { shape, is_new } = self.schema.register(kind, spec)?;
         let family = match kind {
-            Kind::Event => self.declare_events(registration.shape, spec, error_table),
-            _ => self.declare_series(&registration, spec, error_table),
+            Kind::Event => self.declare_events(shape, spec, error_table),
+            _ => self.declare_series(&shape, spec, error_table),
         };
+        if family.is_err() && is_new {
+            // A smaller metric may still fit, even under the same name.
+            self.schema.remove(&spec.name);
+        }
+        // A full zone is the only possible cause. No table limits these records, and the limits on a spec keep
+        // its tables' names and values within the size of a record.
         family.map_err(|_| Error::NoRoom { metric: spec.name.clone() })
     }
 
@@ -182,30 +188,16 @@ impl Declarations {
     /// Declares the tables of a metric of any kind but events.
     fn declare_series(
         &mut self,
-        registration: &Registration,
+        shape: &Shape,
         spec: &Spec,
         error_table: Option<Table>,
     ) -> Result<Family, InsertError> {
-        let shape = &registration.shape;
         let flush_words = if spec.flush.is_some() { shape.flush_words() } else { 0 };
         // Every metric with flush words gets shadow tables. They are written only when a write finds a series
         // that was created without flush words.
         let needs_shadow = flush_words > 0;
 
-        // Every metric with labels has one overflow series that must find room even in a full zone.
-        // So a metric is refused unless the last-resort reserve can hold all of those series at once.
-        if spec.has_labels() {
-            if registration.is_new {
-                let empty_key = vec![""; shape.labels.len()];
-                let series_size = Zone::record_size(&empty_key, shape.words() + flush_words);
-                // The shadow series have an overflow series of their own.
-                let series_count = if needs_shadow { 2 } else { 1 };
-                self.last_resort_bytes += series_count * series_size;
-            }
-            if self.last_resort_bytes > self.zone.room_for(Priority::LastResort) {
-                return Err(InsertError::Full);
-            }
-        }
+        let last_resort_bytes = self.check_last_resort_room(shape, flush_words)?;
 
         if let Some(text) = &spec.help
             && !text.is_empty()
@@ -227,7 +219,31 @@ impl Declarations {
         let family = self.build_family(&SeriesTables::primary(shape, spec), shape, spec, config)?;
         family.ensure_unlabelled_series()?;
         create_likely_error_series(&family, shape.kind, spec);
+        self.last_resort_bytes.insert(spec.name.clone(), last_resort_bytes);
         Ok(family)
+    }
+
+    /// Returns how many bytes of the last-resort reserve a metric may come to need.
+    ///
+    /// Every metric with labels has one overflow series that must find room even in a full zone. So this fails
+    /// unless the reserve can hold all of those series at once.
+    fn check_last_resort_room(&self, shape: &Shape, flush_words: usize) -> Result<u64, InsertError> {
+        if shape.labels.is_empty() {
+            return Ok(0);
+        }
+        let empty_key = vec![""; shape.labels.len()];
+        let series_size = Zone::record_size(&empty_key, shape.words() + flush_words);
+        // A metric with flush words has shadow series, which have an overflow series of their own.
+        let series_count = if flush_words > 0 { 2 } else { 1 };
+
+        // The handles of an earlier declaration of the same metric go on writing, so its need never falls.
+        let needed_before = self.last_resort_bytes.get(&shape.name).copied().unwrap_or(0);
+        let needed = needed_before.max(series_count * series_size);
+        let needed_by_others = self.last_resort_bytes.values().sum::<u64>() - needed_before;
+        if needed_by_others + needed > self.zone.room_for(Priority::LastResort) {
+            return Err(InsertError::Full);
+        }
+        Ok(needed)
     }
 
     fn declare_exemplars(

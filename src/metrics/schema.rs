@@ -85,8 +85,12 @@ impl Schema {
         self.owners.contains_key(name)
     }
 
-    /// Removes the built-in metric called `metric`, and so frees its names.
+    /// Removes the metric called `metric`, and so frees its names.
     pub(super) fn remove(&mut self, metric: &str) {
+        let owner = self.owners.get(metric).filter(|owner| owner.shape.name == metric);
+        if owner.is_some_and(|owner| !owner.is_essential) {
+            self.metric_count -= 1;
+        }
         self.owners.retain(|_, owner| owner.shape.name != metric);
     }
 

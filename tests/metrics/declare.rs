@@ -146,6 +146,29 @@ fn a_metric_is_refused_if_the_zone_cannot_reserve_its_overflow_series() {
 }
 
 #[test]
+fn a_refused_metric_keeps_neither_its_name_nor_any_of_the_reserve() {
+    let zone = TempZone::new(MB);
+    // One series of such a histogram takes 24 KiB.
+    let huge = |name: &str| Spec::new(name).labels(["l"]).native(1.001);
+    let mut names = (0..100).map(|index| format!("h{index}"));
+    let refused_name = names.find(|name| zone.metrics.histogram(huge(name)).is_err()).unwrap();
+
+    zone.metrics.counter(Spec::new("small").labels(["l"])).unwrap();
+    zone.metrics.counter(Spec::new(refused_name).labels(["l"])).unwrap();
+}
+
+#[test]
+fn the_largest_valid_declaration_fits_in_the_zones_records() {
+    let zone = TempZone::new(64 * MB);
+    let labels = (0..32).map(|index| format!("l{index:0255}"));
+    let bounds = (1..=128).map(|index| -1.234_567_890_123_456_7e-300 / f64::from(index));
+    // The help text is stored as JSON, in which each of these characters takes six bytes.
+    let spec = Spec::new("n".repeat(256)).help("\0".repeat(4096)).labels(labels).buckets(bounds);
+    let spec = spec.native(1.001).exemplar("e".repeat(32)).flush(Duration::from_secs(1));
+    zone.metrics.histogram(spec).unwrap();
+}
+
+#[test]
 fn series_are_deleted_by_their_labels() {
     let zone = TempZone::new(MB);
     let metrics = &zone.metrics;
