@@ -124,12 +124,11 @@ fn route_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<RouteTotals
         let totals = by_route.entry(key).or_default();
         add_saturating(&mut totals.sent_bytes, bytes);
     }
-    // This histogram has no labels but host and route, so a route's totals are copied from its one series.
     for (key, value) in snapshot.series(builtin::REQUEST_DURATION.name, ROUTE_LABELS) {
         let totals = by_route.entry(key).or_default();
         if let Value::Histogram { sum, counts, .. } = value {
-            totals.seconds = *sum;
-            totals.buckets = cumulative(counts);
+            totals.seconds += sum;
+            add_cumulative(&mut totals.buckets, counts);
         }
     }
 
@@ -153,12 +152,11 @@ fn upstream_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<Upstream
         add_saturating(&mut totals.errors, server.errors);
         totals.servers.push(server);
     }
-    // This histogram has no label but `upstream`, so an upstream's totals are copied from its one series.
     for ([upstream], value) in snapshot.series(builtin::UPSTREAM_DURATION.name, ["upstream"]) {
         let totals = by_upstream.entry(upstream).or_default();
         if let Value::Histogram { sum, counts, .. } = value {
-            totals.seconds = *sum;
-            totals.buckets = cumulative(counts);
+            totals.seconds += sum;
+            add_cumulative(&mut totals.buckets, counts);
         }
     }
 
@@ -198,17 +196,31 @@ fn server_totals(snapshot: &ZoneSnapshot) -> BTreeMap<[&str; 2], ServerTotals> {
     by_server
 }
 
-/// Turns the count of each bucket into Prometheus-style counts, which include all lower buckets.
-fn cumulative(counts: &[u64]) -> Vec<u64> {
+/// Adds the count of each bucket of one series to `totals`, in which a bucket includes all lower ones.
+///
+/// One entry can have two series, because an overflow series has the same empty labels as an ordinary one may.
+fn add_cumulative(totals: &mut Vec<u64>, counts: &[u64]) {
+    totals.resize(counts.len(), 0);
     let mut running_total = 0;
-    let mut totals = Vec::with_capacity(counts.len());
-    for &count in counts {
+    for (total, &count) in totals.iter_mut().zip(counts) {
         add_saturating(&mut running_total, count);
-        totals.push(running_total);
+        add_saturating(total, running_total);
     }
-    totals
 }
 
 fn add_saturating(total: &mut u64, amount: u64) {
     *total = total.saturating_add(amount);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::add_cumulative;
+
+    #[test]
+    fn the_buckets_of_two_series_add_up() {
+        let mut totals = Vec::new();
+        add_cumulative(&mut totals, &[1, 0, 2]);
+        add_cumulative(&mut totals, &[0, 10, 0]);
+        assert_eq!(totals, [1, 11, 13]);
+    }
 }
