@@ -154,14 +154,15 @@ fn merge(total: &mut Measure, later: Measure) {
     }
 }
 
-/// Keeps the rows of the `count` sets of labels with the greatest totals, and sorts the rows by that rank.
+/// Keeps the rows of the `count` sets of labels with the greatest scores, and sorts the rows by that rank.
 /// The rows of one set of labels stay in their order.
 pub(super) fn keep_top(rows: &mut Vec<Row>, count: usize) {
-    let mut totals: BTreeMap<Labels, f64> = BTreeMap::new();
+    let mut scores: BTreeMap<Labels, Score> = BTreeMap::new();
     for row in rows.iter() {
-        *totals.entry(row.labels.clone()).or_default() += ranking_value(&row.measure);
+        scores.entry(row.labels.clone()).or_default().add(row);
     }
-    let mut greatest_first: Vec<(Labels, f64)> = totals.into_iter().collect();
+    let mut greatest_first: Vec<(Labels, f64)> =
+        scores.into_iter().map(|(labels, score)| (labels, score.value())).collect();
     greatest_first.sort_by(|(_, a), (_, b)| b.total_cmp(a));
 
     let top_labels = greatest_first.into_iter().take(count).map(|(labels, _)| labels);
@@ -170,10 +171,29 @@ pub(super) fn keep_top(rows: &mut Vec<Row>, count: usize) {
     rows.sort_by_cached_key(|row| ranks.get(&row.labels).copied());
 }
 
-/// Returns what a row adds to the total by which its labels are ranked.
+/// What one set of labels is ranked by: the total of its rows, or for a gauge their average.
 ///
-/// A gauge is treated like a counter, so its levels in all of the answer's rows are added up. Among sets of
-/// labels that have equally many rows, that ranks them by their average level.
+/// A gauge's levels do not add up over time. Their total would favour the series that have existed longest.
+#[derive(Default)]
+struct Score {
+    total: f64,
+    level_count: u32,
+}
+
+impl Score {
+    fn add(&mut self, row: &Row) {
+        self.total += ranking_value(&row.measure);
+        if row.kind == Kind::Gauge {
+            self.level_count += 1;
+        }
+    }
+
+    fn value(&self) -> f64 {
+        self.total / f64::from(self.level_count.max(1))
+    }
+}
+
+/// Returns what a row adds to the score of its labels.
 fn ranking_value(measure: &Measure) -> f64 {
     match measure {
         Measure::Value(value) => *value,
@@ -218,6 +238,21 @@ mod tests {
         assert_eq!(row.measure, Measure::Value(13.0));
         assert_eq!(row.window, Millis(60_000));
         assert_eq!(row.resolution, 2 * MINUTE);
+    }
+
+    #[test]
+    fn a_counter_is_ranked_by_its_total_and_a_gauge_by_its_average() {
+        for (kind, winner) in [(Kind::Counter, "old"), (Kind::Gauge, "new")] {
+            let template = grand_total(kind);
+            let row = |(label, value): (&str, f64)| Row {
+                labels: [("l".to_owned(), label.to_owned())].into(),
+                measure: Measure::Value(value),
+                ..template.clone()
+            };
+            let mut rows = Vec::from([("old", 4.0), ("old", 4.0), ("old", 4.0), ("new", 10.0)].map(row));
+            keep_top(&mut rows, 1);
+            assert_eq!(rows[0].labels["l"], winner);
+        }
     }
 
     #[test]

@@ -90,7 +90,8 @@ impl Query {
     }
 
     /// Keeps only the `count` sets of labels that have the greatest totals over the whole answer, and puts
-    /// the greatest first. Histograms and summaries are ranked by their number of observations.
+    /// the greatest first. Histograms and summaries are ranked by their number of observations, and
+    /// gauges by their average value.
     #[must_use]
     pub fn top(self, count: usize) -> Query {
         Query { top: Some(count), ..self }
