@@ -12,6 +12,8 @@
 //! A route to which none of these directives applies needs no credentials. A *login* is the decoded
 //! `NAME:PASSWORD` of a Basic `Authorization` header.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use pingora::http::RequestHeader;
 use subtle::ConstantTimeEq;
@@ -33,9 +35,9 @@ pub(super) struct Authenticator {
     credentials: &'static Credentials,
     /// The logins that were last found to be right, newest first. bcrypt is slow by design, so a client
     /// that repeats its login should not pay for a hash on every request.
-    verified_logins: Mutex<Vec<Vec<u8>>>,
+    verified_logins: Arc<Mutex<Vec<Vec<u8>>>>,
     /// Lets only one bcrypt hash run at a time, so that guessing passwords can occupy one core at most.
-    bcrypt_permit: Semaphore,
+    bcrypt_permit: Arc<Semaphore>,
 }
 
 /// The credentials that one route accepts.
@@ -46,7 +48,11 @@ struct AcceptedCredentials {
 
 impl Authenticator {
     pub(super) fn new(credentials: &'static Credentials) -> Authenticator {
-        Authenticator { credentials, verified_logins: Mutex::default(), bcrypt_permit: Semaphore::new(1) }
+        Authenticator {
+            credentials,
+            verified_logins: Arc::default(),
+            bcrypt_permit: Arc::new(Semaphore::new(1)),
+        }
     }
 
     /// Returns `Ok` if `request` may use `route`, which is `None` for an unknown path.
@@ -102,17 +108,27 @@ impl Authenticator {
         }
 
         // Acquiring fails only if the semaphore is closed, which it never is.
-        let _permit = self.bcrypt_permit.acquire().await;
-        let candidate = login.clone();
-        let verification = tokio::task::spawn_blocking(move || verify_with_bcrypt(&candidate, users));
-        // If the task panicked or was cancelled, the login is refused.
-        let is_valid = verification.await.unwrap_or(false);
-        if is_valid {
-            let mut verified_logins = self.verified_logins.lock();
-            verified_logins.insert(0, login);
-            verified_logins.truncate(MAX_VERIFIED_LOGINS);
+        let permit = self.bcrypt_permit.clone().acquire_owned().await;
+        // Another request may have verified the same login while this one waited.
+        if contains_constant_time(&self.verified_logins.lock(), &login) {
+            return true;
         }
-        is_valid
+
+        // The task runs to its end even if the client leaves and this future is dropped. So it is the task that
+        // holds the permit, and that remembers the login for the client's next try.
+        let verified_logins = self.verified_logins.clone();
+        let verification = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            let is_valid = verify_with_bcrypt(&login, users);
+            if is_valid {
+                let mut verified_logins = verified_logins.lock();
+                verified_logins.insert(0, login);
+                verified_logins.truncate(MAX_VERIFIED_LOGINS);
+            }
+            is_valid
+        });
+        // If the task panicked or was cancelled, the login is refused.
+        verification.await.unwrap_or(false)
     }
 }
 
@@ -155,4 +171,35 @@ fn contains_constant_time(secrets: &[impl AsRef<[u8]>], candidate: &[u8]) -> boo
         found |= bool::from(secret.as_ref().ct_eq(candidate));
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_check_keeps_its_permit_after_its_client_has_left() {
+        // 4 is bcrypt's lowest cost.
+        let users = vec![("alice".to_owned(), bcrypt::hash("secret", 4).unwrap())];
+        let credentials: &Credentials =
+            Box::leak(Box::new(Credentials { tokens: Vec::new(), users, api_tokens: Vec::new() }));
+        let authenticator = Authenticator::new(credentials);
+
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().max_blocking_threads(1).build().unwrap().block_on(async {
+            // This occupies the only blocking thread, so that the check cannot finish before the test says so.
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || released.recv());
+
+            let check = authenticator.is_valid_login(b"alice:secret".to_vec(), &credentials.users);
+            tokio::time::timeout(Duration::ZERO, check).await.unwrap_err();
+            assert_eq!(authenticator.bcrypt_permit.available_permits(), 0);
+
+            drop(release);
+            let _permit = authenticator.bcrypt_permit.acquire().await.unwrap();
+            assert_eq!(*authenticator.verified_logins.lock(), [b"alice:secret"]);
+        });
+    }
 }
