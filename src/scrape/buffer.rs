@@ -11,14 +11,15 @@ use std::ops::Range;
 use shmeter_shm::{Entry, Holds};
 
 use super::exemplars::MetricExemplars;
-use super::family::{NameSet, open_metrics_identity, write_family};
+use super::family::{write_family, write_unknown_header};
 use super::format::Format;
 use super::model::{FAMILY_METRICS_TAG, Family, Metric, MetricType, Scalar};
 use super::protobuf::MessageBuilder;
 use super::text::{self, SeriesFormatter};
+use super::typing::{Typing, is_forbidden_total};
 use crate::format::catalogue::{CatalogueEntry, SeriesKind};
 use crate::format::kind::Kind;
-use crate::format::value::{CounterValue, first_float};
+use crate::format::value::{CounterValue, first_float, summary_count};
 
 /// The text of a metric with up to this many series is sorted, for the sake of people who read it.
 /// Prometheus does not care about the order.
@@ -46,14 +47,23 @@ pub(super) struct FamilyBuffer {
     header: Family,
     text_formatter: SeriesFormatter,
     message_builder: MessageBuilder,
+    /// Whether the metric is a histogram with a negative bound, or a summary that has had a negative sum.
+    /// OpenMetrics allows neither.
+    has_negative_values: bool,
 
     // The remaining fields are for the current scrape.
     format: Format,
+    typing: Typing,
     exemplars: MetricExemplars,
     state: State,
     series_count: u64,
     /// The rendered series that have not been written yet.
     output: Vec<u8>,
+    /// The `_sum` lines of a histogram or a summary of the type `unknown`. They form a metric of their own, so
+    /// they are held back until all of `output` has been written.
+    sum_lines: Vec<u8>,
+    /// Like `sum_lines`, for `_count`.
+    count_lines: Vec<u8>,
     /// Where in `output` each of the first [`MAX_SORTED_SERIES`] series lies, so that they can be sorted.
     series_ranges: Vec<Range<usize>>,
     /// Temporary space, which is kept to save an allocation for each series.
@@ -68,11 +78,15 @@ impl FamilyBuffer {
             header: Family::new(&shape.name, &metric.help, MetricType::from(shape.kind), Vec::new()),
             text_formatter: SeriesFormatter::new(shape),
             message_builder: MessageBuilder::new(shape),
+            has_negative_values: shape.finite_bounds().any(|bound| bound < 0.0),
             format: Format::Text,
+            typing: Typing::Own,
             exemplars: MetricExemplars::default(),
             state: State::Done,
             series_count: 0,
             output: Vec::new(),
+            sum_lines: Vec::new(),
+            count_lines: Vec::new(),
             series_ranges: Vec::new(),
             scratch: Vec::new(),
         }
@@ -82,6 +96,11 @@ impl FamilyBuffer {
         &self.header.name
     }
 
+    /// Returns the metric's name, help text and type.
+    pub(super) fn header(&self) -> &Family {
+        &self.header
+    }
+
     /// Returns how many series the buffer has been handed in this scrape.
     pub(super) fn series_count(&self) -> u64 {
         self.series_count
@@ -89,7 +108,7 @@ impl FamilyBuffer {
 
     /// Returns how many bytes of output the buffer holds.
     pub(super) fn size(&self) -> usize {
-        self.output.len()
+        self.output.len() + self.sum_lines.len() + self.count_lines.len()
     }
 
     /// Returns whether the buffer renders the series that it is handed.
@@ -111,9 +130,8 @@ impl FamilyBuffer {
         self.clear_and_enter(State::Counting);
     }
 
-    /// Starts a scrape that has selected the metric. `names` has the names of all the metrics in that scrape,
-    /// because a clash of names can make a counter's type `unknown` in OpenMetrics.
-    pub(super) fn start_collecting(&mut self, format: Format, exemplars: MetricExemplars, names: &NameSet) {
+    /// Starts a scrape that has selected the metric. `typing` is what the names of the other metrics allow.
+    pub(super) fn start_collecting(&mut self, format: Format, exemplars: MetricExemplars, typing: Typing) {
         self.start_counting();
         // Scrapes never show events.
         if self.kind == Kind::Event {
@@ -121,18 +139,34 @@ impl FamilyBuffer {
         }
         self.state = State::Collecting;
         self.format = format;
-
+        self.typing = typing;
+        if self.has_wrong_type() {
+            self.typing = Typing::Unknown;
+        }
         // OpenMetrics allows no exemplars on a metric of the type `unknown`.
-        let forbids_exemplars = format == Format::OpenMetrics
-            && open_metrics_identity(&self.header, names).metric_type == MetricType::Untyped;
-        if !forbids_exemplars {
+        if self.typing == Typing::Own {
             self.exemplars = exemplars;
         }
     }
 
-    /// Discards what the buffer has collected, to bring the scrape back within its memory budget. The next
-    /// walk starts the metric again.
+    /// Returns whether the metric is being rendered with a type that its values do not allow. That happens when
+    /// a walk meets a summary's first negative sum, which it then leaves out. If the buffer is
+    /// [deferred](Self::defer), the next walk renders the whole metric as `unknown`.
+    pub(super) fn has_wrong_type(&self) -> bool {
+        self.has_negative_values && self.forbids_negative_values()
+    }
+
+    #[inline]
+    fn forbids_negative_values(&self) -> bool {
+        self.format == Format::OpenMetrics && self.typing == Typing::Own
+    }
+
+    /// Discards what the buffer has collected, as when the scrape is over its memory budget. The next walk
+    /// starts the metric again.
     pub(super) fn defer(&mut self) {
+        if self.has_wrong_type() {
+            self.typing = Typing::Unknown;
+        }
         self.series_count = 0;
         self.clear_and_enter(State::Deferred);
     }
@@ -150,6 +184,8 @@ impl FamilyBuffer {
     fn clear_and_enter(&mut self, state: State) {
         // New vectors give the memory back, which `clear` would not do.
         self.output = Vec::new();
+        self.sum_lines = Vec::new();
+        self.count_lines = Vec::new();
         self.series_ranges = Vec::new();
         self.scratch = Vec::new();
         self.state = state;
@@ -183,6 +219,7 @@ impl FamilyBuffer {
 
     #[inline(always)]
     fn render_text(&mut self, entry: Entry<'_>, series_kind: SeriesKind, holds: &Holds) {
+        let forbids_negative_values = self.forbids_negative_values();
         let formatter = &self.text_formatter;
         let exemplars = self.exemplars.of_series(entry, series_kind);
         let out = &mut self.output;
@@ -206,9 +243,19 @@ impl FamilyBuffer {
             Kind::Gauge => text::end_line_with_float(out, first_float(entry.value())),
             Kind::InFlight => text::end_line_with_integer(out, holds.on(entry)),
             Kind::Histogram => formatter.write_histogram(out, &self.scratch, entry.value(), exemplars),
-            Kind::Summary => formatter.write_summary(out, &self.scratch, entry.value()),
+            Kind::Summary => {
+                let sum = first_float(entry.value());
+                let is_forbidden = forbids_negative_values && is_forbidden_total(sum);
+                self.has_negative_values |= is_forbidden;
+                let allowed_sum = if is_forbidden { None } else { Some(sum) };
+                formatter.write_summary(out, &self.scratch, allowed_sum, summary_count(entry.value()));
+            }
             // A buffer never collects events.
             Kind::Event => {}
+        }
+        if has_several_lines && self.typing == Typing::Unknown {
+            move_last_line(out, &mut self.count_lines);
+            move_last_line(out, &mut self.sum_lines);
         }
         if self.series_count <= MAX_SORTED_SERIES {
             self.series_ranges.push(start..out.len());
@@ -223,10 +270,34 @@ impl FamilyBuffer {
 
     /// Writes what comes before the series, such as the `# HELP` and `# TYPE` lines. In protobuf that
     /// includes the metric's length, so the buffer must already hold all the series.
-    pub(super) fn write_header(&mut self, out: &mut dyn Write, names: &NameSet) -> io::Result<()> {
-        self.scratch.clear();
-        write_family(&mut self.scratch, &self.header, self.output.len(), self.format, names);
-        out.write_all(&self.scratch)
+    pub(super) fn write_header(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let header = &mut self.scratch;
+        header.clear();
+        match (self.typing, self.kind) {
+            (Typing::Unknown, Kind::Histogram) => write_unknown_header(header, &self.header, "_bucket"),
+            // All of such a summary's lines are written by `write_sums_and_counts`.
+            (Typing::Unknown, Kind::Summary) => {}
+            (Typing::Unknown, _) if self.header.metrics.is_empty() => {
+                write_unknown_header(header, &self.header, "")
+            }
+            _ => write_family(header, &self.header, self.output.len(), self.format, self.typing),
+        }
+        out.write_all(header)
+    }
+
+    /// Writes the `_sum` and `_count` lines that have been held back, if there are any. This must follow the
+    /// metric's last [`FamilyBuffer::drain`].
+    pub(super) fn write_sums_and_counts(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        for (suffix, lines) in [("_sum", &self.sum_lines), ("_count", &self.count_lines)] {
+            if lines.is_empty() {
+                continue;
+            }
+            self.scratch.clear();
+            write_unknown_header(&mut self.scratch, &self.header, suffix);
+            out.write_all(&self.scratch)?;
+            out.write_all(lines)?;
+        }
+        Ok(())
     }
 
     /// Writes the series that the buffer holds, in their present order, and empties it.
@@ -238,12 +309,13 @@ impl FamilyBuffer {
     }
 
     /// Writes the whole metric, after a walk in which the buffer has collected all of its series.
-    pub(super) fn write_all(&mut self, out: &mut dyn Write, names: &NameSet) -> io::Result<()> {
-        self.write_header(out, names)?;
+    pub(super) fn write_all(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_header(out)?;
         if self.series_count <= MAX_SORTED_SERIES && self.format != Format::Protobuf {
             self.sort_series();
         }
-        self.drain(out)
+        self.drain(out)?;
+        self.write_sums_and_counts(out)
     }
 
     /// Rearranges the output so that the series are in the byte order of their text.
@@ -253,4 +325,12 @@ impl FamilyBuffer {
         let sorted: Vec<&[u8]> = self.series_ranges.iter().map(text_of).collect();
         self.output = sorted.concat();
     }
+}
+
+/// Moves the last line of `source`, with its newline, to the end of `destination`.
+#[cold]
+fn move_last_line(source: &mut Vec<u8>, destination: &mut Vec<u8>) {
+    let last_line = source.split_inclusive(|&byte| byte == b'\n').next_back().unwrap_or_default();
+    destination.extend_from_slice(last_line);
+    source.truncate(source.len() - last_line.len());
 }

@@ -8,41 +8,15 @@
 use std::io::Write;
 
 use prost::Message;
-use rustc_hash::FxHashSet;
 
 use super::escape::write_label;
 use super::format::Format;
 use super::model::{Family, Histogram, Label, MetricType, Summary};
 use super::text::end_line_with_float;
+use super::typing::Typing;
 use crate::util::float::float_to_string;
 
-/// The names of the metrics and samples in one scrape.
-pub(super) type NameSet = FxHashSet<String>;
-
-/// What the `# HELP` and `# TYPE` lines call a metric.
-pub(super) struct Identity<'a> {
-    name: &'a str,
-    pub(super) metric_type: MetricType,
-}
-
-/// Returns the name and type that `family` has in OpenMetrics.
-///
-/// There, a counter called `jobs` must have samples called `jobs_total`. shmeter gives a sample the same name
-/// in every format, so it declares its counter `jobs_total` as `jobs`. That is impossible if the counter's
-/// name lacks `_total`, or if `jobs` is already among `names`. Such a counter is declared as `unknown`, a
-/// type that puts no rule on names.
-pub(super) fn open_metrics_identity<'a>(family: &'a Family, names: &NameSet) -> Identity<'a> {
-    let metric_type = family.metric_type();
-    if metric_type != MetricType::Counter {
-        return Identity { name: &family.name, metric_type };
-    }
-    match family.name.strip_suffix("_total") {
-        Some(stem) if !stem.is_empty() && !names.contains(stem) => Identity { name: stem, metric_type },
-        _ => Identity { name: &family.name, metric_type: MetricType::Untyped },
-    }
-}
-
-/// Writes `family` and any samples that it has. `names` has all the names in the scrape.
+/// Writes `family` and any samples that it has.
 ///
 /// `following_bytes` is the size of further samples that the caller has rendered, and will write next.
 /// Protobuf includes them in the length of the family's message.
@@ -51,20 +25,45 @@ pub(super) fn write_family(
     family: &Family,
     following_bytes: usize,
     format: Format,
-    names: &NameSet,
+    typing: Typing,
 ) {
-    match format {
-        Format::Text => {
-            let identity = Identity { name: &family.name, metric_type: family.metric_type() };
-            write_text(out, family, &identity, &escape_help(&family.help));
+    let metric_type = family.metric_type();
+    match (format, typing) {
+        (Format::Text, _) => {
+            write_header(out, &family.name, &escape_help(&family.help), metric_type);
+            write_samples(out, family, None);
         }
-        Format::OpenMetrics => {
-            // Unlike Prometheus's own text format, OpenMetrics also escapes quotes in a help text.
-            let help = escape_help(&family.help).replace('"', "\\\"");
-            write_text(out, family, &open_metrics_identity(family, names), &help);
+        (Format::OpenMetrics, Typing::Own) => {
+            let name = match family.name.strip_suffix("_total") {
+                Some(stem) if metric_type == MetricType::Counter => stem,
+                _ => &family.name,
+            };
+            write_header(out, name, &escape_open_metrics_help(&family.help), metric_type);
+            write_samples(out, family, None);
         }
-        Format::Protobuf => write_protobuf(out, family, following_bytes),
+        (Format::OpenMetrics, Typing::Unknown) => {
+            for suffix in family.suffixes() {
+                let mut samples = Vec::new();
+                write_samples(&mut samples, family, Some(suffix));
+                if !samples.is_empty() {
+                    write_unknown_header(out, family, suffix);
+                    out.append(&mut samples);
+                }
+            }
+        }
+        (Format::Protobuf, _) => write_protobuf(out, family, following_bytes),
     }
+}
+
+/// Declares the samples of `family` that have `suffix` as an OpenMetrics metric of the type `unknown`.
+pub(super) fn write_unknown_header(out: &mut Vec<u8>, family: &Family, suffix: &str) {
+    let name = format!("{}{suffix}", family.name);
+    write_header(out, &name, &escape_open_metrics_help(&family.help), MetricType::Untyped);
+}
+
+/// Unlike Prometheus's own text format, OpenMetrics also escapes quotes in a help text.
+fn escape_open_metrics_help(help: &str) -> String {
+    escape_help(help).replace('"', "\\\"")
 }
 
 fn escape_help(help: &str) -> String {
@@ -81,9 +80,8 @@ fn write_protobuf(out: &mut Vec<u8>, family: &Family, following_bytes: usize) {
     family.encode_raw(out);
 }
 
-fn write_text(out: &mut Vec<u8>, family: &Family, identity: &Identity<'_>, escaped_help: &str) {
-    let name = identity.name;
-    let type_name = match identity.metric_type {
+fn write_header(out: &mut Vec<u8>, name: &str, escaped_help: &str, metric_type: MetricType) {
+    let type_name = match metric_type {
         MetricType::Counter => "counter",
         MetricType::Gauge => "gauge",
         MetricType::Summary => "summary",
@@ -92,9 +90,12 @@ fn write_text(out: &mut Vec<u8>, family: &Family, identity: &Identity<'_>, escap
     };
     // Writing to a `Vec` cannot fail.
     let _ = write!(out, "# HELP {name} {escaped_help}\n# TYPE {name} {type_name}\n");
+}
 
+/// Writes the lines of all the family's samples, or only of those whose names have `only_suffix`.
+fn write_samples(out: &mut Vec<u8>, family: &Family, only_suffix: Option<&str>) {
     for series in &family.metrics {
-        let mut writer = SampleWriter { out, name: &family.name, labels: &series.labels };
+        let mut writer = SampleWriter { out, name: &family.name, labels: &series.labels, only_suffix };
         if let Some(counter) = &series.counter {
             writer.write_sample("", None, counter.value);
         }
@@ -116,6 +117,8 @@ struct SampleWriter<'a> {
     /// The name of the series' metric.
     name: &'a str,
     labels: &'a [Label],
+    /// If this is set, samples with any other suffix are left out.
+    only_suffix: Option<&'a str>,
 }
 
 impl SampleWriter<'_> {
@@ -147,6 +150,9 @@ impl SampleWriter<'_> {
 
     /// Writes one line: the metric's name and `suffix`, the series' labels and `extra_label`, and `value`.
     fn write_sample(&mut self, suffix: &str, extra_label: Option<&Label>, value: f64) {
+        if self.only_suffix.is_some_and(|wanted| wanted != suffix) {
+            return;
+        }
         self.out.extend_from_slice(self.name.as_bytes());
         self.out.extend_from_slice(suffix.as_bytes());
 

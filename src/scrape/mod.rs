@@ -9,6 +9,7 @@
 //! | [`protobuf`] | A series of the zone as a protobuf message |
 //! | [`exemplars`] | Finding the exemplars of each series |
 //! | [`model`], [`family`] | Prometheus's data model, and writing a metric that is held in that form |
+//! | [`typing`] | Which metrics OpenMetrics allows to have their own type |
 //! | [`zone_gauges`] | The built-in gauges that each scrape computes |
 //! | `bridge` | Exchanging metrics with the `prometheus` crate |
 
@@ -24,6 +25,7 @@ mod options;
 mod protobuf;
 mod scraper;
 mod text;
+mod typing;
 mod zone_gauges;
 
 pub use format::Format;

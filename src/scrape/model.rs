@@ -35,6 +35,20 @@ impl Family {
     ) -> Family {
         Family { name: name.into(), help: help.into(), metric_type: metric_type.into(), metrics }
     }
+
+    /// Returns what the names of the family's samples add to its own name. The first is always empty.
+    pub(super) fn suffixes(&self) -> &'static [&'static str] {
+        match self.metric_type() {
+            MetricType::Histogram => &["", "_bucket", "_sum", "_count"],
+            MetricType::Summary => &["", "_sum", "_count"],
+            MetricType::Counter | MetricType::Gauge | MetricType::Untyped => &[""],
+        }
+    }
+
+    /// Returns each name that the family takes up in a scrape: its own, and then those of its samples.
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        self.suffixes().iter().map(|suffix| format!("{}{suffix}", self.name))
+    }
 }
 
 /// The type of a metric, as Prometheus sees it.

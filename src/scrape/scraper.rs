@@ -17,6 +17,7 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -25,10 +26,11 @@ use shmeter_shm::{Holds, View};
 
 use super::buffer::FamilyBuffer;
 use super::exemplars::collect_exemplars;
-use super::family::{NameSet, write_family};
+use super::family::write_family;
 use super::format::Format;
 use super::model::Family;
 use super::options::Scrape;
+use super::typing::{NameSet, Typing, families_with_name_clashes, has_forbidden_value};
 use super::zone_gauges::zone_gauges;
 use crate::error::Error;
 use crate::format::catalogue::Catalogue;
@@ -40,7 +42,7 @@ const BUFFER_BUDGET: usize = 16 << 20;
 const LAST_WALK_WITH_BASE_BUDGET: u32 = 8;
 
 /// A function that returns metrics from outside the zone, to be added to a scrape.
-type ExtraSource = Box<dyn Fn() -> Vec<Family> + Send>;
+type ExtraSource = Arc<dyn Fn() -> Vec<Family> + Send + Sync>;
 
 /// Renders the metrics in a zone, while other threads and processes go on writing to them.
 /// [`Metrics::scraper`] returns one.
@@ -72,6 +74,13 @@ pub struct Scraper {
     pub(super) extra_sources: Vec<ExtraSource>,
 }
 
+impl Clone for Scraper {
+    /// Returns another scraper of the same zone, which includes the same registries.
+    fn clone(&self) -> Scraper {
+        Scraper { extra_sources: self.extra_sources.clone(), ..Scraper::new(self.view.clone()) }
+    }
+}
+
 impl Metrics {
     /// Returns a scraper of the zone. Keep it from one scrape to the next, because it caches the parts of
     /// each metric's output that do not change.
@@ -101,8 +110,9 @@ impl Scraper {
     /// Writes one scrape to `out`. The scrape includes every write that finished before this call.
     ///
     /// The output is written as it is produced, and only about 16 MiB of it is held in memory at a time.
-    /// There are two exceptions. Protobuf starts each metric with its length, so at least one whole metric
-    /// is held. And all exemplars are read before the first series.
+    /// There are three exceptions. Protobuf starts each metric with its length, so at least one whole metric
+    /// is held. All exemplars are read before the first series. And if OpenMetrics gives a histogram or a summary
+    /// the type `unknown`, all of that metric's sums and counts are held.
     ///
     /// After an error, `out` may have received part of a scrape.
     pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
@@ -117,7 +127,13 @@ impl Scraper {
 
     fn write_uncompressed(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
         self.refresh_catalogue()?;
-        self.start_buffers(scrape)?;
+        // The extra sources run a user's code. They come first, so that nothing has been written if one panics.
+        let extra_families = self.gather_extra_families();
+        let clashing = match scrape.format {
+            Format::OpenMetrics => self.find_name_clashes(&extra_families),
+            Format::Text | Format::Protobuf => NameSet::default(),
+        };
+        self.start_buffers(scrape, &clashing)?;
         // An in-flight gauge stores no number in its series. Each process counts its own open requests as
         // *holds* on the series, and the scrape adds up the holds of the living processes. A dead process's
         // requests therefore stop counting.
@@ -135,7 +151,7 @@ impl Scraper {
             }
         }
 
-        self.write_metrics_outside_zone(scrape, out)?;
+        self.write_metrics_outside_zone(scrape, extra_families, &clashing, out)?;
         Ok(())
     }
 
@@ -154,8 +170,32 @@ impl Scraper {
         Ok(())
     }
 
-    /// Readies every buffer for the first walk of `scrape`.
-    fn start_buffers(&mut self, scrape: &Scrape) -> Result<(), Error> {
+    /// Returns the metrics of the extra sources. A scrape must not use a name twice, so a metric is left out if
+    /// the zone or an earlier metric has its name, or the name of one of its samples.
+    fn gather_extra_families(&self) -> Vec<Family> {
+        let mut families = Vec::new();
+        let mut extra_names = NameSet::default();
+        for family in self.extra_sources.iter().flat_map(|source| source()) {
+            let is_taken =
+                family.names().any(|name| self.names.contains(&name) || extra_names.contains(&name));
+            if !is_taken {
+                extra_names.extend(family.names());
+                families.push(family);
+            }
+        }
+        families
+    }
+
+    /// Returns the names of the metrics that cannot have their own type in OpenMetrics, because of their names.
+    fn find_name_clashes(&self, extra_families: &[Family]) -> NameSet {
+        let mut taken = self.names.clone();
+        taken.extend(extra_families.iter().flat_map(Family::names));
+        let families = self.buffers.iter().map(FamilyBuffer::header).chain(extra_families);
+        families_with_name_clashes(families, taken)
+    }
+
+    /// Readies every buffer for the first walk of `scrape`. The metrics in `clashing` get the type `unknown`.
+    fn start_buffers(&mut self, scrape: &Scrape, clashing: &NameSet) -> Result<(), Error> {
         let mut exemplars_by_metric = match scrape.format {
             Format::Text => FxHashMap::default(),
             Format::OpenMetrics | Format::Protobuf => collect_exemplars(&self.view, &self.catalogue)?,
@@ -163,7 +203,8 @@ impl Scraper {
         for (index, buffer) in self.buffers.iter_mut().enumerate() {
             if scrape.selects(self.catalogue.metrics[index].shape.names()) {
                 let exemplars = exemplars_by_metric.remove(&index).unwrap_or_default();
-                buffer.start_collecting(scrape.format, exemplars, &self.names);
+                let typing = if clashing.contains(buffer.name()) { Typing::Unknown } else { Typing::Own };
+                buffer.start_collecting(scrape.format, exemplars, typing);
             } else {
                 // The scrape leaves this metric out, but a built-in gauge still reports its number of series.
                 buffer.start_counting();
@@ -173,9 +214,9 @@ impl Scraper {
     }
 
     /// Walks the zone once, and writes as many of the remaining metrics as fit in `budget`. It writes at
-    /// least one if any remain, so that every walk makes progress.
+    /// least one if any remain, or finds that one needs another type, so that every walk makes progress.
     fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
-        let Scraper { view, catalogue, buffers, names, .. } = self;
+        let Scraper { view, catalogue, buffers, .. } = self;
 
         // Both of these refer to metrics by their index in the catalogue.
         let mut buffered: Vec<usize> =
@@ -183,7 +224,7 @@ impl Scraper {
         let streamed = choose_metric_to_stream(&buffered, catalogue, buffers);
         if let Some(index) = streamed {
             buffered.retain(|&other| other != index);
-            buffers[index].write_header(out, names)?;
+            buffers[index].write_header(out)?;
         }
         // If no metric is streamed, one must stay buffered whatever its size, or the walk would write
         // nothing.
@@ -211,36 +252,49 @@ impl Scraper {
             }
         }
 
+        // A streamed metric cannot start again. If it has the wrong type, only the next scrape can correct that.
+        if let Some(index) = streamed {
+            buffers[index].write_sums_and_counts(out)?;
+        }
+
         // The catalogue is sorted by name, so this puts the metrics in that order.
         buffered.sort_unstable();
         let errors_metric = self_metrics::ERRORS.name(&catalogue.prefix);
         for index in buffered {
             let buffer = &mut buffers[index];
+            if buffer.has_wrong_type() {
+                buffer.defer();
+                continue;
+            }
             // With a sample at 0, an alert can tell "no errors" from "no such metric".
             if buffer.series_count() == 0 && buffer.name() == errors_metric {
                 buffer.add_zero_counter_sample();
             }
-            buffer.write_all(out, names)?;
+            buffer.write_all(out)?;
         }
         Ok(())
     }
 
-    /// Ends the scrape with the built-in gauges and the metrics of the extra sources.
-    fn write_metrics_outside_zone(&self, scrape: &Scrape, out: &mut dyn Write) -> io::Result<()> {
+    /// Ends the scrape with the built-in gauges and `extra_families`.
+    fn write_metrics_outside_zone(
+        &self,
+        scrape: &Scrape,
+        extra_families: Vec<Family>,
+        clashing: &NameSet,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let gauges = zone_gauges(&self.catalogue.prefix, &self.buffers, self.view.usage());
-        let extra_families = self.extra_sources.iter().flat_map(|source| source());
-        // A scrape must not have two metrics of one name, and the zone's metric takes precedence.
-        let extra_families = extra_families.filter(|family| !self.names.contains(&family.name));
-
         let mut output = Vec::new();
         for family in gauges.into_iter().chain(extra_families) {
-            let suffixes = ["", "_bucket", "_sum", "_count"];
-            let possible_names = suffixes.iter().map(|suffix| format!("{}{suffix}", family.name));
-            if scrape.selects(possible_names) {
-                // The 0 is the length of any samples that the caller will write after the family. There are
-                // none, because this family holds all its samples.
-                write_family(&mut output, &family, 0, scrape.format, &self.names);
+            if !scrape.selects(family.names()) {
+                continue;
             }
+            let breaks_a_rule =
+                clashing.contains(&family.name) || family.metrics.iter().any(has_forbidden_value);
+            let typing = if breaks_a_rule { Typing::Unknown } else { Typing::Own };
+            // The 0 is the length of any samples that the caller will write after the family. There are none,
+            // because this family holds all its samples.
+            write_family(&mut output, &family, 0, scrape.format, typing);
         }
         if scrape.format == Format::OpenMetrics {
             output.extend_from_slice(b"# EOF\n");

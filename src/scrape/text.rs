@@ -13,10 +13,10 @@ use shmeter_shm::KeyParts;
 
 use super::escape::{write_label, write_label_value};
 use super::exemplars::SeriesExemplars;
-use super::model::Exemplar;
+use super::model::{Exemplar, Label};
 use crate::format::catalogue::SeriesKind;
 use crate::format::shape::Shape;
-use crate::format::value::{CounterValue, bucket_counts, first_float, summary_count};
+use crate::format::value::{CounterValue, bucket_counts, first_float};
 use crate::util::float::write_float;
 
 /// The size of the blocks in which a [`Fragment`] is copied.
@@ -157,14 +157,24 @@ impl SeriesFormatter {
                 append_exemplar(out, exemplar);
             }
         }
-        self.write_sum_and_count(out, labels, words, cumulative_count);
+        self.write_sum(out, labels, first_float(words));
+        self.write_count(out, labels, cumulative_count);
     }
 
-    /// Writes the two lines of a summary's series, which has no quantiles. The arguments are as for
-    /// [`SeriesFormatter::write_histogram`].
-    pub(super) fn write_summary(&self, out: &mut Vec<u8>, name_and_labels: &[u8], words: &[AtomicU64]) {
+    /// Writes the lines of a summary's series, which has no quantiles. With no `sum`, that line is left out.
+    /// `name_and_labels` is as for [`SeriesFormatter::write_histogram`].
+    pub(super) fn write_summary(
+        &self,
+        out: &mut Vec<u8>,
+        name_and_labels: &[u8],
+        sum: Option<f64>,
+        count: u64,
+    ) {
         let labels = self.without_name(name_and_labels);
-        self.write_sum_and_count(out, labels, words, summary_count(words));
+        if let Some(sum) = sum {
+            self.write_sum(out, labels, sum);
+        }
+        self.write_count(out, labels, count);
     }
 
     /// Returns what follows the metric's name in `name_and_labels`: any labels in braces, and then a space.
@@ -173,12 +183,16 @@ impl SeriesFormatter {
         name_and_labels.get(self.metric_name.len()..).unwrap_or_default()
     }
 
-    fn write_sum_and_count(&self, out: &mut Vec<u8>, labels: &[u8], words: &[AtomicU64], count: u64) {
+    #[inline]
+    fn write_sum(&self, out: &mut Vec<u8>, labels: &[u8], sum: f64) {
         out.extend_from_slice(&self.metric_name);
         out.extend_from_slice(b"_sum");
         out.extend_from_slice(labels);
-        end_line_with_float(out, first_float(words));
+        end_line_with_float(out, sum);
+    }
 
+    #[inline]
+    fn write_count(&self, out: &mut Vec<u8>, labels: &[u8], count: u64) {
         out.extend_from_slice(&self.metric_name);
         out.extend_from_slice(b"_count");
         out.extend_from_slice(labels);
@@ -192,7 +206,11 @@ pub(super) fn append_exemplar(out: &mut Vec<u8>, exemplar: &Exemplar) {
     // The exemplar goes before the newline that ends the line.
     out.pop();
     out.extend_from_slice(b" # {");
-    write_label(out, &exemplar.label);
+    // The text may be a client's, and OpenMetrics has no escape for these two characters. In an exemplar, a NUL
+    // makes Prometheus refuse the whole scrape, and a closing brace does the same to older versions of the
+    // parser in Prometheus's Python client.
+    let text = exemplar.label.value.replace(['\0', '}'], "\u{fffd}");
+    write_label(out, &Label::new(&exemplar.label.name, text));
     out.extend_from_slice(b"} ");
     write_float(out, exemplar.value);
 

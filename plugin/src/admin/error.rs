@@ -65,9 +65,17 @@ pub(super) enum ApiError {
     )]
     MetricNotInZone { metric: String },
 
-    /// Walking the zone failed, or the thread that walks it has stopped.
+    /// Walking the zone failed.
     #[error("the zone cannot be read")]
     ZoneUnreadable,
+
+    /// A scrape, or another job of the thread that walks the zone, ended without a result, as when it panics.
+    #[error("reading the metrics has failed; the log has the cause")]
+    ZoneJobFailed,
+
+    /// The thread that walks the zone hangs, in this request's job or in an earlier one.
+    #[error("reading the metrics takes too long")]
+    ZoneWorkerHung,
 
     /// The request timed out in the queue of calls to the store.
     #[error("too many requests wait for the store")]
@@ -113,9 +121,12 @@ impl ApiError {
             ApiError::AddressDenied | ApiError::DeleteDisabled => StatusCode::FORBIDDEN,
             ApiError::NoSuchRoute | ApiError::NoUsageBlock | ApiError::NoSuchTenant => StatusCode::NOT_FOUND,
             ApiError::MethodNotAllowed { .. } => StatusCode::METHOD_NOT_ALLOWED,
-            ApiError::ZoneUnreadable | ApiError::StoreBusy | ApiError::Store(_) | ApiError::StoreTask(_) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            ApiError::ZoneUnreadable
+            | ApiError::ZoneJobFailed
+            | ApiError::ZoneWorkerHung
+            | ApiError::StoreBusy
+            | ApiError::Store(_)
+            | ApiError::StoreTask(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }

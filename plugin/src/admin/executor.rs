@@ -1,57 +1,66 @@
-//! The thread that walks the zone (the shared-memory file that holds the metrics) for the admin server.
+//! Runs the admin server's walks of the zone (the shared-memory file that holds the metrics) on another thread,
+//! and replaces that thread if it hangs.
 //!
 //! Walking a large zone is slow, so the thread that serves HTTP never does it. Handlers queue their work
-//! through a [`ScrapeExecutor`] and await the result, and one [`ScrapeWorker`] thread runs the queue.
+//! through a [`ScrapeExecutor`] and await the result, and one [worker](super::scrape_worker) runs the queue.
 //!
-//! Two rules keep the cost of scrapes bounded:
-//!
-//! - Identical scrapes that queue up while the worker is busy share one render.
-//! - Rendered scrapes that are still being sent have a memory budget. When it is exceeded the oldest are
-//!   cancelled, so slow clients cannot pile up memory.
+//! A scrape calls the collectors of any `prometheus` registry that a user's program has included, and a
+//! collector may block for ever. The requests that wait for a hung worker then fail, and later ones get a new
+//! worker. A thread cannot be killed, so only a few hung workers are left behind.
 
 use std::io;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use shmeter::{Metrics, Scrape, Scraper};
 use tokio::sync::oneshot;
 
-use super::body::{Backlog, BodyReceiver, BodySender};
+use super::body::{BodyReceiver, Chunk};
 use super::error::ApiError;
+use super::scrape_worker::{Activity, Job, WorkerHandle};
 
-/// The memory budget for unsent scrapes is at least this many bytes.
-const MIN_BUDGET_BYTES: usize = 32 << 20;
-/// The budget also has room for this many copies of the largest unsent scrape, however large that is.
-const MIN_BUDGET_SCRAPES: usize = 4;
+/// A worker counts as hung once it has spent this long on one job.
+const HANG_TIMEOUT: Duration = Duration::from_secs(30);
+/// While this many replaced workers are still hung, no further one is replaced.
+const MAX_ABANDONED_WORKERS: usize = 4;
 
 /// A handle for queueing work on the worker thread. Dropping the handle ends the thread.
 pub(super) struct ScrapeExecutor {
-    jobs: mpsc::Sender<Job>,
+    /// [`HANG_TIMEOUT`], except in tests.
+    hang_timeout: Duration,
+    workers: Mutex<Workers>,
 }
 
-/// One item in the worker's queue.
-enum Job {
-    /// Render the response body that `scrape` describes, and give `client` a receiver for that body.
-    Render { scrape: Scrape, client: WaitingClient },
-    /// Call a function that reads or changes the zone.
-    Run(Box<dyn FnOnce(&Metrics) + Send>),
+/// The current worker, and what is needed to replace it.
+struct Workers {
+    metrics: Metrics,
+    /// Each worker gets a clone of this scraper.
+    scraper: Scraper,
+    current: WorkerHandle,
+    /// The threads of the workers that have been replaced. Each exits if its job ever ends.
+    abandoned: Vec<std::thread::JoinHandle<()>>,
+    /// Whether the log already says that the current worker hangs and cannot be replaced.
+    has_logged_hang: bool,
 }
-
-/// A handler that waits for the render of its scrape to start.
-type WaitingClient = oneshot::Sender<BodyReceiver>;
 
 impl ScrapeExecutor {
     /// Starts the worker thread.
     pub(super) fn spawn(metrics: Metrics, scraper: Scraper) -> io::Result<ScrapeExecutor> {
-        let (jobs, queue) = mpsc::channel();
-        let worker = ScrapeWorker { metrics, scraper, backlogs: Vec::new() };
-        std::thread::Builder::new().name("scrape".into()).spawn(move || worker.run(&queue))?;
-        Ok(ScrapeExecutor { jobs })
+        let current = WorkerHandle::spawn(metrics.clone(), scraper.clone())?;
+        let workers = Workers { metrics, scraper, current, abandoned: Vec::new(), has_logged_hang: false };
+        Ok(ScrapeExecutor { hang_timeout: HANG_TIMEOUT, workers: Mutex::new(workers) })
     }
 
-    /// Queues `scrape`, and returns a receiver for its body when the render starts.
-    pub(super) async fn render(&self, scrape: Scrape) -> Result<BodyReceiver, ApiError> {
-        let (client, receiver) = oneshot::channel();
-        self.submit(Job::Render { scrape, client }, receiver).await
+    /// Queues `scrape`, and returns the first chunk of its body, with a receiver for any further chunks.
+    pub(super) async fn render(&self, scrape: Scrape) -> Result<(Chunk, BodyReceiver), ApiError> {
+        let (client, started) = oneshot::channel::<BodyReceiver>();
+        let first_chunk = async {
+            let mut receiver = started.await.ok()?;
+            let chunk = receiver.next_chunk().await?;
+            Some((chunk, receiver))
+        };
+        self.submit(Job::Render { scrape, client }, first_chunk).await
     }
 
     /// Calls `function` on the worker thread, and returns its result.
@@ -61,109 +70,121 @@ impl ScrapeExecutor {
     ) -> Result<T, ApiError> {
         let (sender, receiver) = oneshot::channel();
         let job = Job::Run(Box::new(move |metrics| {
-            // Sending fails only if the request was abandoned, and then nobody needs the result.
-            let _ = sender.send(function(metrics));
+            // A request that has already failed must not delete series when a hung worker goes on.
+            if !sender.is_closed() {
+                // Sending fails only if the request has been abandoned, and then nobody needs the result.
+                let _ = sender.send(function(metrics));
+            }
         }));
-        self.submit(job, receiver).await
+        self.submit(job, async { receiver.await.ok() }).await
     }
 
-    /// Queues `job`, and waits for it to send its `result`. Fails only if the worker thread has died.
-    async fn submit<T>(&self, job: Job, result: oneshot::Receiver<T>) -> Result<T, ApiError> {
-        self.jobs.send(job).map_err(|_| ApiError::ZoneUnreadable)?;
-        result.await.map_err(|_| ApiError::ZoneUnreadable)
-    }
-}
-
-/// The state of the worker thread.
-struct ScrapeWorker {
-    metrics: Metrics,
-    scraper: Scraper,
-    /// One backlog for each rendered scrape that clients may still be reading, oldest first. A backlog counts
-    /// the scrape's unsent bytes, and is dropped when the last of its clients is done.
-    backlogs: Vec<Weak<Backlog>>,
-}
-
-/// A scrape, and all the clients that will share its render.
-struct SharedRender {
-    scrape: Scrape,
-    clients: Vec<WaitingClient>,
-}
-
-/// A backlog, and its size at one moment. The real size keeps shrinking as clients read.
-struct MeasuredBacklog {
-    backlog: Arc<Backlog>,
-    bytes: usize,
-}
-
-impl ScrapeWorker {
-    /// Runs jobs until the executor is dropped.
-    fn run(mut self, queue: &mpsc::Receiver<Job>) {
-        while let Ok(first_job) = queue.recv() {
-            let mut batch = vec![first_job];
-            batch.extend(queue.try_iter());
-            self.run_batch(batch);
-        }
+    /// Returns whether the worker hangs and cannot be replaced, so that every job fails.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.workers.lock().replace_if_hung(self.hang_timeout).is_err()
     }
 
-    /// Runs `batch`, which is all the jobs that were queued when the worker became free. The functions of the
-    /// `Job::Run`s are called first, and then each distinct scrape is rendered once.
-    fn run_batch(&mut self, batch: Vec<Job>) {
-        let mut renders: Vec<SharedRender> = Vec::new();
-        for job in batch {
-            match job {
-                Job::Run(function) => function(&self.metrics),
-                Job::Render { scrape, client } => {
-                    match renders.iter_mut().find(|render| render.scrape == scrape) {
-                        Some(render) => render.clients.push(client),
-                        None => renders.push(SharedRender { scrape, clients: vec![client] }),
-                    }
-                }
+    /// Queues `job`, and waits for its `result`, which is `None` if the job has failed.
+    async fn submit<T>(&self, job: Job, result: impl Future<Output = Option<T>>) -> Result<T, ApiError> {
+        let activity = self.queue(job)?;
+        tokio::select! {
+            biased;
+            result = result => result.ok_or(ApiError::ZoneJobFailed),
+            () = activity.busy_for(self.hang_timeout) => {
+                self.workers.lock().replace_if_hung(self.hang_timeout)?;
+                Err(ApiError::ZoneWorkerHung)
             }
         }
-        for render in renders {
-            self.render(render);
-        }
     }
 
-    fn render(&mut self, render: SharedRender) {
-        let mut sender = BodySender::new();
-        let mut has_clients = false;
-        for client in render.clients {
-            // Sending fails if the request was abandoned while it was queued.
-            has_clients |= client.send(sender.subscribe()).is_ok();
+    /// Gives `job` to a worker that does not hang, and returns that worker's activity.
+    fn queue(&self, job: Job) -> Result<Arc<Activity>, ApiError> {
+        let mut workers = self.workers.lock();
+        workers.replace_if_hung(self.hang_timeout)?;
+        workers.current.jobs.send(job).map_err(|_| ApiError::ZoneJobFailed)?;
+        Ok(workers.current.activity.clone())
+    }
+}
+
+impl Workers {
+    /// Replaces the current worker if it has spent `timeout` on one job. Fails if it cannot be replaced.
+    fn replace_if_hung(&mut self, timeout: Duration) -> Result<(), ApiError> {
+        if self.current.activity.job_age() < timeout {
+            self.has_logged_hang = false;
+            return Ok(());
         }
-        if !has_clients {
-            return;
+        self.abandoned.retain(|thread| !thread.is_finished());
+        if self.abandoned.len() < MAX_ABANDONED_WORKERS
+            && let Ok(replacement) = WorkerHandle::spawn(self.metrics.clone(), self.scraper.clone())
+        {
+            log::error!(
+                "the scrape thread has hung for {timeout:?}, perhaps in a collector, and is replaced"
+            );
+            let hung = std::mem::replace(&mut self.current, replacement);
+            self.abandoned.push(hung.thread);
+            return Ok(());
         }
 
-        // If the render fails, the sender is dropped without a last chunk, which tells the clients that
-        // the body is incomplete.
-        if self.scraper.write(&render.scrape, &mut sender).is_ok() {
-            let backlog = sender.finish();
-            self.backlogs.push(Arc::downgrade(&backlog));
-            self.enforce_memory_budget();
+        if !self.has_logged_hang {
+            log::error!("the scrape thread hangs, perhaps in a collector, and cannot be replaced any more");
+            self.has_logged_hang = true;
         }
+        Err(ApiError::ZoneWorkerHung)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    fn executor(folder: &tempfile::TempDir) -> ScrapeExecutor {
+        let metrics = Metrics::open(folder.path().join("zone"), 1 << 20).unwrap();
+        let scraper = metrics.scraper();
+        ScrapeExecutor::spawn(metrics, scraper).unwrap()
     }
 
-    /// Cancels the oldest unsent scrapes until the rest fit in the budget, and forgets the finished ones.
-    fn enforce_memory_budget(&mut self) {
-        let unsent: Vec<MeasuredBacklog> = self
-            .backlogs
-            .drain(..)
-            .filter_map(|backlog| backlog.upgrade())
-            .map(|backlog| MeasuredBacklog { bytes: backlog.unsent_bytes(), backlog })
-            .collect();
-        let largest_bytes = unsent.iter().map(|measured| measured.bytes).max().unwrap_or(0);
-        let budget_bytes = MIN_BUDGET_BYTES.max(MIN_BUDGET_SCRAPES * largest_bytes);
+    /// Runs a job that blocks until the returned sender is dropped, and waits until its request fails.
+    async fn hang(executor: &mut ScrapeExecutor) -> mpsc::Sender<()> {
+        let (release, released) = mpsc::channel();
+        executor.hang_timeout = Duration::from_millis(10);
+        let outcome = executor.run(move |_| released.recv()).await;
+        assert!(matches!(outcome, Err(ApiError::ZoneWorkerHung)));
+        release
+    }
 
-        let mut total_bytes: usize = unsent.iter().map(|measured| measured.bytes).sum();
-        for MeasuredBacklog { backlog, bytes } in unsent {
-            if total_bytes > budget_bytes {
-                backlog.cancel();
-                total_bytes -= bytes;
-            } else {
-                self.backlogs.push(Arc::downgrade(&backlog));
-            }
+    #[tokio::test]
+    async fn a_job_that_panics_fails_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let executor = executor(&folder);
+        let outcome = executor.run::<()>(|_| panic!("a bug in a job")).await;
+        assert!(matches!(outcome, Err(ApiError::ZoneJobFailed)));
+        assert!(executor.render(Scrape::default()).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_worker_that_hangs_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut executor = executor(&folder);
+        let _release = hang(&mut executor).await;
+        executor.hang_timeout = HANG_TIMEOUT;
+        assert!(executor.render(Scrape::default()).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn the_executor_is_stuck_only_while_too_many_workers_hang() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut executor = executor(&folder);
+        let mut releases = Vec::new();
+        while !executor.is_stuck() {
+            releases.push(hang(&mut executor).await);
+        }
+        assert!(releases.len() > MAX_ABANDONED_WORKERS);
+
+        releases.clear();
+        while executor.is_stuck() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 }

@@ -13,8 +13,8 @@
 //!    `api_types`, from which `openapi` also generates the API's description.
 //! 4. `reply` sends the reply.
 //!
-//! The thread that serves HTTP never does slow work itself. `executor` walks the zone on a dedicated
-//! thread, and `store_reader` calls the store on Tokio's blocking threads.
+//! The thread that serves HTTP never does slow work itself. `executor` has `scrape_worker` walk the zone on
+//! a dedicated thread, and `store_reader` calls the store on Tokio's blocking threads.
 
 pub mod api_types;
 mod auth;
@@ -30,6 +30,7 @@ mod parameters;
 mod ranking;
 mod reply;
 mod routes;
+mod scrape_worker;
 mod server;
 mod snapshot;
 mod state;

@@ -59,7 +59,7 @@ impl IntoResponses for StoreDown {
 }
 
 /// The 503 response of the routes that walk the zone (the shared-memory file that holds the metrics).
-/// They give it if the walk fails, or if the thread that walks the zone has stopped.
+/// They give it if the walk fails, panics or hangs.
 ///
 /// It is listed as the `default` response. An end-to-end test provokes every status that the description
 /// lists by number, and fails if it misses one. A test has no way to provoke this 503.

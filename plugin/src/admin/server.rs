@@ -69,7 +69,7 @@ impl AdminServer {
             Route::Page => Ok(page::status_page()),
             Route::OpenApi => Ok(openapi::description()),
             Route::Metrics => scrape::scrape(state, request, query).await,
-            Route::Healthy => Ok(health::healthy()),
+            Route::Healthy => Ok(health::healthy(state)),
             Route::Ready => Ok(health::ready(state)),
             Route::Status => status::status(state, query).await,
             Route::Overview => overview::overview(state, query).await,

@@ -1,6 +1,8 @@
 //! Adds the metrics in a registry of the `prometheus` crate to the zone's scrapes, by converting that crate's
 //! types (`proto::*`) to this crate's [model](crate::scrape::model).
 
+use std::sync::Arc;
+
 use prometheus::proto;
 
 use crate::scrape::model::{Bucket, Family, Histogram, Label, Metric, MetricType, Quantile, Scalar, Summary};
@@ -14,7 +16,7 @@ impl Scraper {
     #[must_use]
     pub fn include(mut self, registry: prometheus::Registry) -> Scraper {
         let gather = move || registry.gather().iter().filter_map(import_family).collect();
-        self.extra_sources.push(Box::new(gather));
+        self.extra_sources.push(Arc::new(gather));
         self
     }
 }

@@ -14,10 +14,21 @@ use crate::admin::state::AdminState;
     operation_id = "healthy",
     tag = "instance",
     security(),
-    responses((status = 200, description = "The reader is running.", content(("text/plain")))),
+    responses(
+        (status = 200, description = "The reader is running.", content(("text/plain"))),
+        (
+            status = "default",
+            description = "Scrapes hang, and only a restart can help. The status is 503.",
+            content(("text/plain")),
+        ),
+    ),
 )]
-pub(in crate::admin) fn healthy() -> Reply {
-    Reply::text("healthy\n")
+pub(in crate::admin) fn healthy(state: &AdminState) -> Reply {
+    if state.executor.is_stuck() {
+        Reply::text("scrapes hang\n").with_status(StatusCode::SERVICE_UNAVAILABLE)
+    } else {
+        Reply::text("healthy\n")
+    }
 }
 
 /// Check whether this instance should be sent traffic

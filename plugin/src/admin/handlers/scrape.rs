@@ -57,8 +57,7 @@ pub(in crate::admin) async fn scrape(
 
     // Waiting for the first chunk lets an early failure become a 503, and shows whether more chunks follow,
     // in which case the body has to be streamed.
-    let mut receiver = state.executor.render(scrape).await?;
-    let first_chunk = receiver.next_chunk().await.ok_or(ApiError::ZoneUnreadable)?;
+    let (first_chunk, receiver) = state.executor.render(scrape).await?;
 
     let mut reply =
         Reply::scrape(content_type, first_chunk, receiver).with_header(VARY, "Accept, Accept-Encoding");

@@ -2,6 +2,8 @@
 
 mod access;
 mod api;
+mod awkward_metrics;
+mod collectors;
 mod formats;
 mod overload;
 mod scrapes;
