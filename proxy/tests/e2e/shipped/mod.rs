@@ -6,6 +6,7 @@ mod demo;
 mod exporter_confs;
 mod links;
 mod monitoring;
+mod recipes;
 mod reference;
 mod repository;
 mod running;
