@@ -69,6 +69,21 @@ tests:
                 a cannot use one of app.
                 Mend that server, or take it out of the conf.
 
+  - name: a dead server that shows as up between its trial requests
+    interval: 30s
+    input_series:
+      - series: shmeter_upstream_server_up{instance="a", upstream="app", server="one"}
+        values: 0 0 1 0 0 1 0 0 1 0 0 1 0 0
+    alert_rule_test:
+      - alertname: ShmeterUpstreamServerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, upstream: app, server: one}
+            exp_annotations:
+              summary: >-
+                a cannot use one of app.
+                Mend that server, or take it out of the conf.
+
   - name: a reload that fails, until one succeeds
     interval: 1m
     input_series:

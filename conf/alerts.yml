@@ -29,7 +29,8 @@ groups:
             Check its upstream.
 
       - alert: ShmeterUpstreamServerDown
-        expr: shmeter_upstream_server_up == 0
+        # A dead server shows 1 from the end of its fail_timeout until the next request is sent to it.
+        expr: min_over_time(shmeter_upstream_server_up[1m]) == 0
         for: 5m
         labels: {severity: warning}
         annotations:

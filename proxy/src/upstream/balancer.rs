@@ -1,219 +1,192 @@
-//! Choosing among the peers of an upstream, by weighted round robin or by a hash of a key.
+//! An upstream's peers, and choosing among them by weighted round robin or by a hash of a key.
 //!
-//! Pingora's selection algorithms give the order in which to consider the peers. Each [`Peer`] says whether
-//! it is available.
-//!
-//! A *peer* is one IP address and port of one of an upstream's servers.
+//! A *peer* is one IP address and port of one of an upstream's servers. A choice has two steps. An algorithm
+//! proposes one of the peers that seem to be available. That peer is then *acquired*, which checks the health
+//! that all writers share. If another writer has meanwhile taken the peer out of use, the steps are repeated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
-use pingora::lb::Backend;
-use pingora::lb::selection::{BackendIter, BackendSelection, Consistent, FNVHash, RoundRobin};
-use shmeter::Gauge;
 
 use super::conf::{HashConf, MAX_PEERS, PeerPolicy, UpstreamConf};
-use super::peer::Peer;
+use super::hash::HashSelector;
+use super::peer::{HealthTracking, Peer};
+use super::round_robin::RoundRobin;
 
-/// A hash yields an endless sequence of peers, with repeats. After this many steps times the number of peers,
-/// the balancer gives up on the sequence and takes any peer that is available.
-const HASH_STEPS_PER_PEER: usize = 20;
-
-type PeerMap = BTreeMap<SocketAddr, Arc<Peer>>;
-
-/// The peers of one upstream, shared by the threads of one writer process.
+/// One upstream, shared by the threads of one writer process.
 pub(crate) struct LoadBalancer {
     pub(crate) conf: UpstreamConf,
-    /// The `upstream_server_up` gauge, unless the built-in metrics are off.
-    up_gauge: OnceLock<Gauge>,
+    /// Set by [`LoadBalancer::start`].
+    tracking: OnceLock<HealthTracking>,
     /// Replaced whenever a server's host name resolves to new addresses.
-    groups: RwLock<Groups>,
+    peers: RwLock<Arc<PeerSet>>,
 }
 
-/// An upstream's peers. The backups get a request only if no primary peer can take it.
+/// The peers that an upstream has at one time. A request keeps to one set for all of its attempts, so it can
+/// know each peer by its index.
 #[derive(Default)]
-struct Groups {
-    primary: PeerGroup,
-    backup: PeerGroup,
+pub(super) struct PeerSet {
+    /// The primary peers and then the backups, each in the order of the conf.
+    peers: Vec<Peer>,
+    /// The primary peers, and then the backups. A group gets a request only if no earlier group can take it.
+    groups: Vec<PeerGroup>,
 }
 
 /// Peers that share requests among themselves.
-#[derive(Default)]
 struct PeerGroup {
-    peers: PeerMap,
-    /// `None` if there are fewer than two peers.
-    round_robin: Option<Arc<RoundRobin>>,
-    /// `None` if there are fewer than two peers, or if the upstream has no `hash`.
+    indexes: Range<usize>,
+    round_robin: RoundRobin,
+    /// `None` if the upstream has no `hash`, or if there are fewer than two peers to choose from.
     hash: Option<HashSelector>,
 }
 
-enum HashSelector {
-    Plain(Arc<FNVHash>),
-    Consistent(Arc<Consistent>),
-}
+/// The peers of a [`PeerSet`] that one request must not use, by index. An empty set allocates nothing.
+#[derive(Default)]
+pub(super) struct ExcludedPeers(Vec<bool>);
 
 impl LoadBalancer {
     /// Creates a balancer that has no peers until [`LoadBalancer::start`]. The master process only checks the
     /// conf and never calls `start`, so it is spared building the rings of consistent hashes.
     pub(crate) fn new(conf: UpstreamConf) -> LoadBalancer {
-        LoadBalancer { conf, up_gauge: OnceLock::new(), groups: RwLock::default() }
+        LoadBalancer { conf, tracking: OnceLock::new(), peers: RwLock::default() }
     }
 
     /// Creates the peers, at the addresses that the servers had when the conf was loaded.
-    pub(super) fn start(&self, up_gauge: Option<&Gauge>) {
-        if let Some(gauge) = up_gauge {
-            self.up_gauge.get_or_init(|| gauge.clone());
-        }
+    pub(super) fn start(&self, tracking: HealthTracking) {
+        self.tracking.get_or_init(|| tracking);
         let addresses: Vec<_> = self.conf.servers.iter().map(|server| server.addresses.clone()).collect();
         self.set_addresses(&addresses);
     }
 
-    /// Replaces the peers. `addresses` has one list for each server of the conf. A peer whose address and
-    /// parameters are unchanged keeps its count of failures and the result of its health check.
+    /// Replaces the peers of a started balancer. `addresses` has one list for each server of the conf. A
+    /// peer's health is stored under its address, so a peer that stays keeps its health.
     pub(super) fn set_addresses(&self, addresses: &[Vec<SocketAddr>]) {
-        let previous: PeerMap = self.peers().into_iter().map(|peer| (peer.address, peer)).collect();
+        let Some(tracking) = self.tracking.get() else { return };
         let servers = self.conf.servers.iter().zip(addresses);
-        let wanted =
-            servers.flat_map(|(server, addresses)| addresses.iter().map(|&address| (address, server.policy)));
-
-        let mut primary = PeerMap::new();
-        let mut backup = PeerMap::new();
-        for (address, policy) in wanted.take(MAX_PEERS) {
-            let group = if policy.is_backup { &mut backup } else { &mut primary };
-            // If two servers have one address, the first server's parameters apply.
-            group.entry(address).or_insert_with(|| match previous.get(&address) {
-                Some(peer) if peer.policy == policy => peer.clone(),
-                _ => Arc::new(self.new_peer(address, policy)),
-            });
+        let mut wanted: Vec<(SocketAddr, PeerPolicy)> = servers
+            .flat_map(|(server, addresses)| addresses.iter().map(|&address| (address, server.policy)))
+            .take(MAX_PEERS)
+            .collect();
+        // If two servers of one group have one address, the first server's parameters apply.
+        let mut seen = HashSet::new();
+        wanted.retain(|(address, policy)| seen.insert((*address, policy.is_backup)));
+        // As in nginx, failures never take the only peer of an upstream out of use.
+        if let [(_, policy)] = &mut wanted[..] {
+            policy.max_fails = 0;
         }
-        let hash = self.conf.hash.as_ref();
-        let groups = Groups { primary: PeerGroup::new(primary, hash), backup: PeerGroup::new(backup, hash) };
-        *self.groups.write() = groups;
+
+        let new_peer = |(address, policy)| Peer::new(&self.conf.name, address, policy, tracking);
+        let peers = PeerSet::new(wanted.into_iter().map(new_peer).collect(), self.conf.hash.as_ref());
+        *self.peers.write() = Arc::new(peers);
     }
 
-    fn new_peer(&self, address: SocketAddr, policy: PeerPolicy) -> Peer {
-        let Some(gauge) = self.up_gauge.get() else {
-            return Peer::new(address, policy, None);
-        };
-        let labels = [&*self.conf.name, &address.to_string()];
-        // A new peer is assumed to be up, unless the conf marks it `down`. But all writers share the gauge,
-        // and another writer may already have found the peer down. The assumption is therefore written only
-        // if the gauge has no value yet.
-        if policy.is_down || gauge.get(labels).is_none() {
-            gauge.set(labels, f64::from(!policy.is_down));
-        }
-        Peer::new(address, policy, Some(gauge.series(labels)))
+    /// Returns the present peers.
+    pub(super) fn peers(&self) -> Arc<PeerSet> {
+        self.peers.read().clone()
+    }
+}
+
+impl PeerSet {
+    fn new(mut peers: Vec<Peer>, hash: Option<&HashConf>) -> PeerSet {
+        peers.sort_by_key(|peer| peer.policy.is_backup);
+        let first_backup = peers.partition_point(|peer| !peer.policy.is_backup);
+        let ranges = [0..first_backup, first_backup..peers.len()];
+        let groups = ranges.map(|indexes| PeerGroup::new(&peers, indexes, hash));
+        PeerSet { peers, groups: groups.into() }
     }
 
     /// Returns all of the peers, backups included.
-    pub(super) fn peers(&self) -> Vec<Arc<Peer>> {
-        let groups = self.groups.read();
-        groups.primary.peers.values().chain(groups.backup.peers.values()).cloned().collect()
+    pub(super) fn all(&self) -> &[Peer] {
+        &self.peers
     }
 
-    /// Chooses an available peer that is not among `already_tried`. The caller must send the request to that
-    /// peer, because choosing a failed peer uses up the one trial request that it gets in each
-    /// `fail_timeout`. `key` is the request's hash key. As in nginx, a request whose key is empty goes by
-    /// round robin.
-    pub(super) fn choose(&self, key: &[u8], already_tried: &[SocketAddr]) -> Option<Arc<Peer>> {
-        let groups = self.groups.read();
-        // As in nginx, failures never take the only peer of an upstream out of use.
-        let is_only_peer = groups.primary.peers.len() + groups.backup.peers.len() == 1;
-        let accept = |peer: &Peer| !already_tried.contains(&peer.address) && peer.try_acquire(is_only_peer);
-        let peer = groups.primary.choose(key, &accept).or_else(|| groups.backup.choose(key, &accept))?;
-        Some(peer.clone())
+    /// Chooses an available peer that is not among `excluded`, and returns its index in [`PeerSet::all`]. The
+    /// caller must send the request to that peer, because choosing a failed peer uses up its trial request.
+    ///
+    /// `key` is the request's hash key. As in nginx, a request whose key is empty goes by round robin.
+    pub(super) fn choose(&self, key: &[u8], excluded: &mut ExcludedPeers) -> Option<usize> {
+        loop {
+            let is_candidate = |index| !excluded.contains(index) && self.peers[index].seems_available();
+            let index = self.groups.iter().find_map(|group| group.propose(key, is_candidate))?;
+            if self.peers[index].try_acquire() {
+                return Some(index);
+            }
+            excluded.insert(index);
+        }
     }
 }
 
 impl PeerGroup {
-    fn new(peers: PeerMap, hash: Option<&HashConf>) -> PeerGroup {
-        if peers.len() < 2 {
-            return PeerGroup { peers, round_robin: None, hash: None };
+    fn new(peers: &[Peer], indexes: Range<usize>, hash: Option<&HashConf>) -> PeerGroup {
+        let members = || indexes.clone().map(|index| (index, &peers[index]));
+        let round_robin = RoundRobin::new(members().map(|(index, peer)| (index, peer.policy.weight)));
+        let hash = hash.filter(|_| indexes.len() > 1).map(|conf| HashSelector::new(conf, members()));
+        PeerGroup { indexes, round_robin, hash }
+    }
+
+    /// Returns the index of the peer that should get the request, among those for which `is_candidate` holds.
+    fn propose(&self, key: &[u8], is_candidate: impl Fn(usize) -> bool) -> Option<usize> {
+        match &self.hash {
+            Some(hash) if !key.is_empty() => hash.choose(key, is_candidate),
+            _ if self.indexes.len() > 1 => self.round_robin.choose(is_candidate),
+            _ => self.indexes.clone().find(|&index| is_candidate(index)),
         }
-        let to_backend = |peer: &Arc<Peer>| Backend {
-            addr: peer.address.into(),
-            weight: peer.policy.weight as usize,
-            ext: Default::default(),
-        };
-        let backends: BTreeSet<Backend> = peers.values().map(to_backend).collect();
-        let hash = hash.map(|hash| {
-            if hash.is_consistent {
-                HashSelector::Consistent(Arc::new(Consistent::build(&backends)))
-            } else {
-                HashSelector::Plain(Arc::new(FNVHash::build(&backends)))
-            }
-        });
-        PeerGroup { peers, round_robin: Some(Arc::new(RoundRobin::build(&backends))), hash }
     }
+}
 
-    /// Returns the first peer, in the order for `key`, that `accept` agrees to.
-    fn choose(&self, key: &[u8], accept: &impl Fn(&Peer) -> bool) -> Option<&Arc<Peer>> {
-        let preferred = match &self.hash {
-            Some(HashSelector::Plain(hash)) if !key.is_empty() => self.choose_by_hash(hash.iter(key), accept),
-            Some(HashSelector::Consistent(ring)) if !key.is_empty() => {
-                self.choose_by_hash(ring.iter(key), accept)
-            }
-            _ => self.choose_by_round_robin(accept),
-        };
-        // Fall back to any available peer. A group with one peer has no selection algorithm, and an algorithm
-        // can reach its limit of steps before it offers an available peer.
-        preferred.or_else(|| self.peers.values().find(|peer| accept(peer)))
-    }
-
-    fn choose_by_hash(
-        &self,
-        mut sequence: impl BackendIter,
-        accept: &impl Fn(&Peer) -> bool,
-    ) -> Option<&Arc<Peer>> {
-        for _ in 0..HASH_STEPS_PER_PEER * self.peers.len() {
-            let peer = self.peer_for(sequence.next()?)?;
-            if accept(peer) {
-                return Some(peer);
-            }
+impl ExcludedPeers {
+    pub(super) fn insert(&mut self, index: usize) {
+        if self.0.len() <= index {
+            self.0.resize(index + 1, false);
         }
-        None
+        self.0[index] = true;
     }
 
-    fn choose_by_round_robin(&self, accept: &impl Fn(&Peer) -> bool) -> Option<&Arc<Peer>> {
-        let round_robin = self.round_robin.as_ref()?;
-        let total_weight: u32 = self.peers.values().map(|peer| peer.policy.weight).sum();
-        // One cycle of the round robin has this many steps, and offers each peer as often as its weight.
-        for _ in 0..total_weight {
-            // Only the first item of one of Pingora's sequences respects the weights, so each step starts a
-            // new sequence. Round robin ignores the key, which is left empty.
-            let peer = self.peer_for(round_robin.iter(b"").next()?)?;
-            if accept(peer) {
-                return Some(peer);
-            }
-        }
-        None
-    }
-
-    fn peer_for(&self, backend: &Backend) -> Option<&Arc<Peer>> {
-        self.peers.get(backend.addr.as_inet()?)
+    fn contains(&self, index: usize) -> bool {
+        self.0.get(index) == Some(&true)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use shmeter::shm::Zone;
     use shmeter_pingora::vars::Template;
 
     use super::super::conf::ServerConf;
+    use super::super::health_table::HealthTable;
     use super::*;
 
     fn address(port: u16) -> SocketAddr {
         ([127, 0, 0, 1], port).into()
     }
 
+    /// Returns the tracking for a new zone, whose file is already unlinked.
+    fn tracking_in_new_zone() -> HealthTracking {
+        let folder = tempfile::tempdir().unwrap();
+        let zone = Zone::open(folder.path().join("test.zone"), 1 << 20).unwrap();
+        HealthTracking { table: HealthTable::open(&zone), ..HealthTracking::default() }
+    }
+
+    fn start(
+        servers: impl IntoIterator<Item = (SocketAddr, PeerPolicy)>,
+        hash: Option<HashConf>,
+        tracking: HealthTracking,
+    ) -> LoadBalancer {
+        let server = |(address, policy)| ServerConf { addresses: vec![address], host_name: None, policy };
+        let servers = servers.into_iter().map(server).collect();
+        let balancer = LoadBalancer::new(UpstreamConf { name: "app".into(), servers, hash, keepalive: None });
+        balancer.start(tracking);
+        balancer
+    }
+
     /// Starts a balancer whose servers have `policies`, on ports 1, 2 and so on.
     fn balancer(policies: &[PeerPolicy], hash: Option<HashConf>) -> LoadBalancer {
-        let server = |(&policy, port)| ServerConf { addresses: vec![address(port)], host_name: None, policy };
-        let servers = policies.iter().zip(1..).map(server).collect();
-        let balancer = LoadBalancer::new(UpstreamConf { name: "app".into(), servers, hash, keepalive: None });
-        balancer.start(None);
-        balancer
+        start((1..).map(address).zip(policies.iter().copied()), hash, tracking_in_new_zone())
     }
 
     fn hash(is_consistent: bool) -> Option<HashConf> {
@@ -221,7 +194,9 @@ mod tests {
     }
 
     fn chosen_port(balancer: &LoadBalancer, key: &str) -> u16 {
-        balancer.choose(key.as_bytes(), &[]).unwrap().address.port()
+        let peers = balancer.peers();
+        let index = peers.choose(key.as_bytes(), &mut ExcludedPeers::default()).unwrap();
+        peers.all()[index].address.port()
     }
 
     /// Makes `requests` choices with no key, and counts how many go to each of the ports 1 to 3.
@@ -255,7 +230,7 @@ mod tests {
         let backup = PeerPolicy { is_backup: true, ..PeerPolicy::default() };
         let balancer = balancer(&[weighted(1), weighted(1), backup], None);
         assert_eq!(shares(&balancer, 10), [5, 5, 0]);
-        for peer in &balancer.peers()[..2] {
+        for peer in &balancer.peers().all()[..2] {
             peer.record_failure();
         }
         assert_eq!(shares(&balancer, 10), [0, 0, 10]);
@@ -265,12 +240,14 @@ mod tests {
     fn a_request_tries_each_peer_once() {
         for hash in [None, hash(false), hash(true)] {
             let balancer = balancer(&[weighted(5), weighted(1), weighted(1)], hash);
+            let mut excluded = ExcludedPeers::default();
             let mut tried = Vec::new();
-            while let Some(peer) = balancer.choose(b"key", &tried) {
-                tried.push(peer.address);
+            while let Some(index) = balancer.peers().choose(b"key", &mut excluded) {
+                excluded.insert(index);
+                tried.push(index);
             }
             tried.sort();
-            assert_eq!(tried, [address(1), address(2), address(3)]);
+            assert_eq!(tried, [0, 1, 2]);
         }
     }
 
@@ -299,10 +276,54 @@ mod tests {
         }
     }
 
+    /// The expected text has the last digit of the port for each key, as the first release chose it.
+    #[test]
+    fn keys_map_to_the_same_peers_as_in_the_first_release() {
+        let down = PeerPolicy { is_down: true, ..weighted(1) };
+        let servers = [(8083, weighted(1)), (8081, weighted(3)), (8084, down), (8082, weighted(2))];
+        let servers = servers.map(|(port, policy)| (SocketAddr::from(([127, 77, 0, 1], port)), policy));
+        for (is_consistent, expected) in [
+            (false, "3212213113121323212131322121131212113121312112121313211212312131"),
+            (true, "1112112112113313222111122121122111131211222311112111132122113111"),
+        ] {
+            let balancer = start(servers, hash(is_consistent), HealthTracking::default());
+            let last_digit = |number| (chosen_port(&balancer, &format!("key-{number}")) % 10).to_string();
+            assert_eq!((0..64).map(last_digit).collect::<String>(), expected);
+        }
+    }
+
+    #[test]
+    fn failures_do_not_stop_the_only_peer() {
+        let balancer = balancer(&[weighted(1)], None);
+        balancer.peers().all()[0].record_failure();
+        assert_eq!(shares(&balancer, 2), [2, 0, 0]);
+    }
+
+    #[test]
+    fn a_peer_that_has_failed_for_one_writer_is_not_chosen_by_another() {
+        let tracking = tracking_in_new_zone();
+        let servers = [1, 2].map(|port| (address(port), weighted(1)));
+        let first = start(servers, None, tracking.clone());
+        let second = start(servers, None, tracking);
+        first.peers().all()[0].record_failure();
+        assert_eq!(shares(&second, 4), [0, 4, 0]);
+    }
+
+    #[test]
+    fn a_failed_check_stops_even_the_only_peer_but_not_under_a_conf_without_checks() {
+        let tracking = tracking_in_new_zone();
+        let servers = [(address(1), weighted(1))];
+        let checked = start(servers, None, HealthTracking { has_health_check: true, ..tracking.clone() });
+        assert!(checked.peers().all()[0].record_health_check(false));
+        assert!(!checked.peers().all()[0].record_health_check(false));
+        assert_eq!(checked.peers().choose(b"", &mut ExcludedPeers::default()), None);
+        assert_eq!(shares(&start(servers, None, tracking), 2), [2, 0, 0]);
+    }
+
     #[test]
     fn a_peer_keeps_its_failures_when_the_addresses_change() {
         let balancer = balancer(&[weighted(1), weighted(1)], None);
-        balancer.peers()[0].record_failure();
+        balancer.peers().all()[0].record_failure();
         balancer.set_addresses(&[vec![address(1)], vec![address(2), address(3)]]);
         assert_eq!(shares(&balancer, 10), [0, 5, 5]);
     }

@@ -34,7 +34,7 @@ pub(super) fn record_failure(
         // The peer cannot be expected to answer before it has the body. `as_down` blames the client.
         error.as_down();
     }
-    if Shortage::of(error) == Some(Shortage::Ports) && has_no_source_address(peer.address) {
+    if Shortage::of(error).is_some() && !is_local_shortage(error, peer.address) {
         let words = "this host has no address from which to reach the server";
         *error = *explained(ErrorType::ConnectNoRoute, words).into_up();
     }
@@ -61,11 +61,20 @@ fn is_http2_connection_closing(progress: Progress, error: &Error) -> bool {
     progress == Progress::ReusedConnection && error.etype == ErrorType::H2Error && !was_reset
 }
 
+/// Returns whether `error`, from talking to `address`, means that this host has run out of something.
+pub(super) fn is_local_shortage(error: &Error, address: SocketAddr) -> bool {
+    match Shortage::of(error) {
+        Some(Shortage::Ports) => !has_no_source_address(address),
+        Some(Shortage::Descriptors | Shortage::Memory) => true,
+        None => false,
+    }
+}
+
 /// Returns whether this host has no address from which to reach `address`, as when it has no IPv6.
 ///
 /// Linux reports that with the same error as a shortage of ports. But it does not pass, so the peer must be
 /// taken out of use. Connecting a UDP socket chooses a source address, takes no TCP port, and sends nothing.
-pub(super) fn has_no_source_address(address: SocketAddr) -> bool {
+fn has_no_source_address(address: SocketAddr) -> bool {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let connected = UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(address));

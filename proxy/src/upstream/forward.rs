@@ -53,7 +53,8 @@ pub(crate) async fn forward(
         None
     };
 
-    let mut retries = RetryState::new(&options.balancer, options.max_tries);
+    let peers = options.balancer.peers();
+    let mut retries = RetryState::new(&options.balancer, &peers, options.max_tries);
     let mut peer = retries.first_peer(request).ok_or_else(|| status_error(StatusCode::BAD_GATEWAY))?;
     loop {
         let mut attempt = Attempt {
@@ -62,7 +63,7 @@ pub(crate) async fn forward(
             client,
             shape: &shape,
             buffered_body: buffered_body.as_deref(),
-            peer: &peer,
+            peer,
             progress: Progress::NotConnected,
         };
         let mut error = match attempt.run(request).await {
@@ -70,7 +71,7 @@ pub(crate) async fn forward(
             Err(error) => error,
         };
         let progress = attempt.progress;
-        let blame = blame::record_failure(request, &peer, progress, &mut error);
+        let blame = blame::record_failure(request, peer, progress, &mut error);
         if blame == Blame::StaleConnection {
             // The pool hands out its newest connection first, so the others are probably stale as well. They
             // would fail the next requests, which might not be safe to send again.

@@ -8,14 +8,16 @@
 //! ```text
 //! forward, retry   trying peers in turn
 //! blame            deciding whether a failure is the peer's fault
+//! balancer, peer   choosing a peer that is available, by `round_robin` or by `hash`
+//! health           when a peer is out of use, which all writers share through `health_table`
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
 //! http1, http2     one request on one connection, through Pingora's sessions
 //! client, pool     a thread's connector, and its pool of idle connections
 //! ```
 //!
-//! [`UpstreamService`] does the work that belongs to no request: health checks, and resolving host names
-//! again.
+//! [`UpstreamService`] does the work that belongs to no request: health checks, keeping the gauge of
+//! each peer up to date, and resolving host names again.
 
 mod attempt;
 mod balancer;
@@ -26,7 +28,10 @@ mod conf;
 mod connect;
 mod exchange;
 mod forward;
+mod hash;
+mod health;
 mod health_check;
+mod health_table;
 mod http1;
 mod http2;
 mod options;
@@ -38,6 +43,7 @@ mod request_shape;
 mod resolver;
 mod response_head;
 mod retry;
+mod round_robin;
 mod series;
 mod service;
 

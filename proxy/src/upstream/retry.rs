@@ -4,14 +4,12 @@
 //! servers.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use pingora::{Error, ErrorType};
 use shmeter_pingora::request::failure::{Blame, Shortage, describe, was_refused};
 use shmeter_pingora::request::target::Target;
-use smallvec::SmallVec;
 
-use super::balancer::LoadBalancer;
+use super::balancer::{ExcludedPeers, LoadBalancer, PeerSet};
 use super::peer::Peer;
 use crate::http::Request;
 
@@ -27,23 +25,30 @@ pub(super) enum Progress {
 }
 
 /// The peers that one request has tried.
-pub(super) struct RetryState {
+pub(super) struct RetryState<'a> {
     balancer: &'static LoadBalancer,
+    peers: &'a PeerSet,
     /// `proxy_next_upstream_tries`. `None` allows one attempt at each peer.
     max_tries: Option<u32>,
-    tried: SmallVec<[SocketAddr; 2]>,
+    /// How many peers have been chosen so far.
+    tries: u32,
+    /// The index of the current attempt's peer.
+    current: usize,
+    /// The peers that have failed this request.
+    excluded: ExcludedPeers,
     /// Whether the current attempt repeats one that met a stale connection, at the same peer. Each peer gets
     /// one such attempt, which does not count towards `max_tries`.
     is_repeating: bool,
 }
 
-impl RetryState {
-    pub(super) fn new(balancer: &'static LoadBalancer, max_tries: Option<u32>) -> RetryState {
-        RetryState { balancer, max_tries, tried: SmallVec::new(), is_repeating: false }
+impl<'a> RetryState<'a> {
+    pub(super) fn new(balancer: &'static LoadBalancer, peers: &'a PeerSet, max_tries: Option<u32>) -> Self {
+        let excluded = ExcludedPeers::default();
+        RetryState { balancer, peers, max_tries, tries: 0, current: 0, excluded, is_repeating: false }
     }
 
     /// Chooses the peer for the first attempt. If no peer is available, this records and logs the fact.
-    pub(super) fn first_peer(&mut self, request: &mut Request) -> Option<Arc<Peer>> {
+    pub(super) fn first_peer(&mut self, request: &mut Request) -> Option<&'a Peer> {
         let peer = self.untried_peer(request);
         if peer.is_none() {
             request.info.record_no_server();
@@ -63,11 +68,11 @@ impl RetryState {
     pub(super) fn next_peer(
         &mut self,
         request: &Request,
-        peer: Arc<Peer>,
+        peer: &'a Peer,
         progress: Progress,
         blame: Blame,
         error: &Error,
-    ) -> Option<Arc<Peer>> {
+    ) -> Option<&'a Peer> {
         let may_resend = progress == Progress::NotConnected || is_safe_to_resend(request, error);
         let may_retry = match blame {
             Blame::Client => return None,
@@ -81,19 +86,20 @@ impl RetryState {
         };
         log_failure(self.balancer, peer.address, request, error);
         self.is_repeating = false;
-        let has_tries_left = self.max_tries.is_none_or(|max| self.tried.len() < max as usize);
+        self.excluded.insert(self.current);
+        let has_tries_left = self.max_tries.is_none_or(|max| self.tries < max);
         if may_retry && has_tries_left { self.untried_peer(request) } else { None }
     }
 
-    /// Chooses an available peer that the request has not tried, and adds it to `tried`.
-    fn untried_peer(&mut self, request: &Request) -> Option<Arc<Peer>> {
-        let peer = match &self.balancer.conf.hash {
-            Some(hash) => self.balancer.choose(&hash.key.render(&request.scope()), &self.tried)?,
+    /// Chooses an available peer that the request has not tried.
+    fn untried_peer(&mut self, request: &Request) -> Option<&'a Peer> {
+        self.current = match &self.balancer.conf.hash {
+            Some(hash) => self.peers.choose(&hash.key.render(&request.scope()), &mut self.excluded)?,
             // An empty key selects round robin.
-            None => self.balancer.choose(b"", &self.tried)?,
+            None => self.peers.choose(b"", &mut self.excluded)?,
         };
-        self.tried.push(peer.address);
-        Some(peer)
+        self.tries += 1;
+        self.peers.all().get(self.current)
     }
 }
 

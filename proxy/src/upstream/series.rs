@@ -60,8 +60,10 @@ pub(super) fn remove_departed_peers(
     // `http://app` and `https://app` are two upstreams with one name, so their series have the same
     // `upstream` label. A series must stay if either of them still has the peer.
     let with_this_name = balancers.iter().filter(|balancer| &*balancer.conf.name == name);
-    let peers = with_this_name.flat_map(|balancer| balancer.peers());
-    let addresses: HashSet<String> = peers.map(|peer| peer.address.to_string()).collect();
+    let mut addresses = HashSet::new();
+    for balancer in with_this_name {
+        addresses.extend(balancer.peers().all().iter().map(|peer| peer.address.to_string()));
+    }
     retain_peers(context, |upstream, address| upstream != name || addresses.contains(address))
 }
 

@@ -1,10 +1,12 @@
-//! The work for upstreams that belongs to no request: creating the peers and each thread's client, running
-//! health checks, and resolving the servers' host names again from time to time.
+//! The work for upstreams that belongs to no request: creating the peers and each thread's client, keeping
+//! the peers' gauges up to date, running health checks, and resolving the servers' host names again.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. A thread's *client* holds its
 //! connections to the peers.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use http::Extensions;
@@ -14,19 +16,50 @@ use tokio::task::JoinSet;
 use super::balancer::LoadBalancer;
 use super::client::UpstreamClient;
 use super::health_check::HealthCheck;
+use super::health_table::HealthTable;
+use super::peer::HealthTracking;
 use super::{resolver, series};
 use crate::http::{Service, ServiceContext, ServiceError};
 
 /// How many idle connections the upstreams that have no `keepalive` add, all together, to each thread's pool.
 const DEFAULT_IDLE_CONNECTIONS: usize = 1024;
+/// How often each peer's gauge is brought up to date.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// All of a conf's upstreams.
 pub(crate) struct UpstreamService {
     pub(crate) balancers: Vec<Arc<LoadBalancer>>,
     pub(crate) health_checks: Vec<HealthCheck>,
+    /// Used by the master, to reset the peers' health once for this conf.
+    health_reset: Once,
 }
 
 impl UpstreamService {
+    /// Creates a service that has no upstreams yet.
+    pub(crate) fn new() -> UpstreamService {
+        UpstreamService { balancers: Vec::new(), health_checks: Vec::new(), health_reset: Once::new() }
+    }
+
+    /// Does every peer's periodic work, until the future is dropped.
+    async fn refresh_peers(&self) {
+        let mut was_shared = true;
+        loop {
+            tokio::time::sleep(REFRESH_INTERVAL).await;
+            let mut is_shared = true;
+            for balancer in &self.balancers {
+                for peer in balancer.peers().all() {
+                    is_shared &= peer.refresh();
+                }
+            }
+            if was_shared && !is_shared {
+                log::warn!("the zone is full, so each writer tracks some upstream servers' health by itself");
+            } else if is_shared && !was_shared {
+                log::info!("the writers share the health of all upstream servers again");
+            }
+            was_shared = is_shared;
+        }
+    }
+
     /// Returns the size of a thread's pool of idle connections. The upstreams share the pool, and each
     /// `keepalive` adds to its size.
     fn max_idle_connections(&self) -> usize {
@@ -41,6 +74,11 @@ impl UpstreamService {
 #[async_trait]
 impl Service for UpstreamService {
     fn remove_stale_series(&self, context: &ServiceContext) -> Result<(), ServiceError> {
+        // The first call is when this conf takes effect. Later calls, such as after a reload that has failed,
+        // must not bring failed servers back into use.
+        if !self.balancers.is_empty() {
+            self.health_reset.call_once(|| HealthTable::open(context.metrics.zone()).reset());
+        }
         Ok(series::remove_unconfigured(context, &self.balancers)?)
     }
 
@@ -51,8 +89,19 @@ impl Service for UpstreamService {
         } else {
             None
         };
+        if self.balancers.is_empty() {
+            return Ok(());
+        }
+        let table = HealthTable::open(metrics.zone());
+        let checked: HashSet<_> =
+            self.health_checks.iter().map(|check| Arc::as_ptr(&check.balancer)).collect();
         for balancer in &self.balancers {
-            balancer.start(up_gauge.as_ref());
+            let has_health_check = checked.contains(&Arc::as_ptr(balancer));
+            balancer.start(HealthTracking {
+                table: table.clone(),
+                up_gauge: up_gauge.clone(),
+                has_health_check,
+            });
         }
         Ok(())
     }
@@ -63,6 +112,9 @@ impl Service for UpstreamService {
 
     async fn run(&'static self, context: ServiceContext) {
         let mut tasks = JoinSet::new();
+        if !self.balancers.is_empty() {
+            tasks.spawn(self.refresh_peers());
+        }
         for check in &self.health_checks {
             tasks.spawn(check.run());
         }

@@ -108,7 +108,7 @@ impl UpstreamTable {
 
     /// Turns the finished table into the service that runs the upstreams.
     pub(super) fn into_service(self) -> UpstreamService {
-        let mut service = UpstreamService { balancers: Vec::new(), health_checks: Vec::new() };
+        let mut service = UpstreamService::new();
         for Upstream { balancer, health_check, health_check_connect } in self.upstreams {
             if let Some(conf) = health_check {
                 // If no location proxies to the upstream, the check uses HTTP/1.1 without TLS.

@@ -1,6 +1,6 @@
 //! Which of an upstream's servers gets a request.
 //!
-//! Each writer balances for itself, so these tests run a single writer to make the order predictable.
+//! Each writer has its own place in the round robin, so these tests run a single writer to make the order predictable.
 //!
 //! In the text of a conf, `@` stands for the test's own loopback address. Every sandbox has a mock upstream
 //! on port 18081 of that address.
@@ -10,8 +10,9 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use shmeter_test_kit::{MockUpstream, wait_until};
+use socket2::{Domain, Socket, Type};
 
-use crate::harness::{DEFAULT_CONF, Instance, Sandbox, TestConf, UPSTREAM_PORT};
+use crate::harness::{DEFAULT_CONF, Instance, Sandbox, SideBySide, TestConf, UPSTREAM_PORT};
 
 /// A conf that sends `/pool/` to the upstream `pool`, and reports in the header `Chosen` which of
 /// its servers answered. Each test defines `pool` in `http`.
@@ -69,6 +70,68 @@ fn weights_share_the_requests_and_a_backup_waits_until_the_rest_fail() {
         format!("shmeter_upstream_requests_total{{upstream=\"pool\",server=\"{}\"", sandbox.address(18085));
     let scrape = sandbox.wait_for_sum(&tries_of_failed_server, 1);
     assert_eq!(scrape.get(&server_up_series(&sandbox, 18085)), 0.0);
+}
+
+#[test]
+fn servers_take_their_turns_in_the_same_order_as_under_nginx() {
+    let sandbox = Sandbox::new();
+    let http = "
+        upstream equal { server @:18091 weight=100; server @:18092 weight=100; }
+        upstream unequal { server @:18092 weight=500; server @:1 weight=1000 down; server @:18091 weight=200; }
+        server {
+            listen @:PORT;
+            location /equal { proxy_pass http://equal; }
+            location /unequal { proxy_pass http://unequal; }
+        }";
+    let proxies = SideBySide::start(&sandbox, http);
+    for target in ["/equal", "/unequal"] {
+        for _ in 0..30 {
+            let outcomes = proxies.send(format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes());
+            assert_eq!(outcomes.shmeter[0], outcomes.nginx[0]);
+        }
+    }
+}
+
+#[test]
+fn a_consistent_hash_chooses_the_same_servers_as_nginx_and_a_plain_hash_does_not() {
+    let sandbox = Sandbox::new();
+    let http = "
+        upstream ring { hash $arg_key consistent; server @:18092 weight=2; server @:18091; }
+        upstream plain { hash $arg_key; server @:18091; server @:18092; }
+        server {
+            listen @:PORT;
+            location /ring { proxy_pass http://ring; }
+            location /plain { proxy_pass http://plain; }
+        }";
+    let proxies = SideBySide::start(&sandbox, http);
+    let agrees = |path: &str, key: u32| {
+        let outcomes =
+            proxies.send(format!("GET {path}?key={key} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes());
+        outcomes.shmeter[0] == outcomes.nginx[0]
+    };
+    assert!((0..50).all(|key| agrees("/ring", key)));
+    assert!(!(0..50).all(|key| agrees("/plain", key)));
+}
+
+#[test]
+fn a_request_to_hundreds_of_heavy_servers_tries_each_once_and_then_none() {
+    let sandbox = Sandbox::new();
+    // A socket that is bound and does not listen refuses connections, and keeps other programs off its port.
+    let sockets: Vec<Socket> =
+        (0..400).map(|_| Socket::new(Domain::IPV4, Type::STREAM, None).unwrap()).collect();
+    let mut servers = String::new();
+    for socket in &sockets {
+        socket.bind(&sandbox.address(0).into()).unwrap();
+        let address = socket.local_addr().unwrap().as_socket().unwrap();
+        servers += &format!("server {address} weight=1000 fail_timeout=1h;");
+    }
+    let _instance = start_with_pool(&sandbox, &servers);
+    for _ in 0..20 {
+        assert_eq!(sandbox.get("/pool/").status, 502);
+    }
+    sandbox.wait_for_sum("shmeter_http_requests_total", 20);
+    let scrape = sandbox.wait_for_sum("shmeter_upstream_requests_total", 400);
+    assert_eq!(scrape.with_prefix("shmeter_upstream_requests_total").len(), 400);
 }
 
 /// Runs an instance with a consistent hash over `servers`, and returns the port chosen for each of 100 keys.

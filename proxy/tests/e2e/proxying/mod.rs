@@ -2,6 +2,7 @@
 
 mod access_log;
 mod balancing;
+mod blame;
 mod client_connections;
 mod headers;
 mod http2;
@@ -9,6 +10,7 @@ mod real_ip;
 mod request_trace;
 mod retries;
 mod routing;
+mod server_health;
 mod short_and_streamed;
 mod streaming;
 mod tls;

@@ -14,8 +14,8 @@ use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, UPSTREAM_PORT};
 fn only_errors_are_retried_once_per_server_and_never_a_post_that_was_sent() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(TestConf {
-        // Each writer balances for itself, so with a single writer the order in which servers are tried is
-        // known.
+        // Each writer has its own round robin, so with a single writer the order in which servers are tried
+        // is known.
         writers: 1,
         metrics: "counter tries_total { label route $route; label status $status; value $upstream_tries; }",
         // In `half` one server is down, and in `dead` all are. The servers of `rude` are the proxy itself,
