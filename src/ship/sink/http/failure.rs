@@ -21,7 +21,7 @@ const MAX_LOGGED_CHARACTERS: usize = 300;
 pub(super) enum PostError {
     #[error("{0}")]
     Refused(Refusal),
-    /// The receiver closed the connection before it had read the request.
+    /// The receiver closed the connection without an answer, or before it had read the request.
     #[error("it closes the connection: {0}")]
     Closed(io::Error),
     #[error("it has not answered in time")]
@@ -38,14 +38,14 @@ impl From<ureq::Error> for PostError {
             // ureq's message for this error quotes the whole URL, so another error takes its place.
             ureq::Error::BadUri(_) => PostError::InvalidUrl,
             ureq::Error::Timeout(_) => PostError::TimedOut,
-            ureq::Error::Io(cause)
-                if matches!(cause.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
-            {
-                PostError::Closed(cause)
-            }
+            ureq::Error::Io(cause) if is_closed_connection(&cause) => PostError::Closed(cause),
             other => PostError::Transport(other),
         }
     }
+}
+
+fn is_closed_connection(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof)
 }
 
 /// A reply whose status is not 2xx.
