@@ -85,6 +85,13 @@ impl Destination {
                 word.error("the sink must be another file than the conf, the zone, the pid file and the log")
             );
         }
+        // The folder may be mounted later, and rows wait in the store meanwhile, so this is not an error.
+        if snapshot.is_live()
+            && let Some(folder) = path.parent()
+            && !folder.join(".").is_dir()
+        {
+            log::warn!("the sink's folder {} does not exist, so no row can be shipped yet", folder.display());
+        }
         Ok(Destination::File(FileSink::new(path)))
     }
 

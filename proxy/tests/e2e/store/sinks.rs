@@ -42,6 +42,15 @@ fn the_http_sink_gets_the_configured_headers_and_a_change_that_the_store_refuses
     assert_contains(&head, "Basic dXNlcjpwYXNz");
 }
 
+#[test]
+fn the_check_warns_of_a_file_sink_whose_folder_is_missing() {
+    let sandbox = Sandbox::new();
+    sandbox.configure(TestConf { top: "store { sink file missing/rows.jsonl; }", ..DEFAULT_CONF });
+    let output = sandbox.command(&["-t"]).output().unwrap();
+    assert!(output.status.success());
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "missing does not exist");
+}
+
 /// An error in a conf quotes the offending line, and must mask the secret `hunter2` in it.
 #[test]
 fn an_error_in_the_store_block_shows_no_secret() {
