@@ -79,6 +79,21 @@ fn fill(metrics: &Metrics, random: &mut Rng) {
     }
 }
 
+/// Writes a native histogram, with one series for each number by itself and one for all of them. Returns how
+/// many observations it has accepted.
+fn write_native_histogram(metrics: &Metrics, name: &str, factor: f64, random: &mut Rng) -> f64 {
+    let spec = Spec::new(name).labels(["l"]).buckets([-1.0]).native(factor).exemplar("id");
+    let histogram = metrics.histogram(spec).unwrap();
+    let mut count = 0.0;
+    for number in NUMBERS.into_iter().filter(|number| number.is_finite()) {
+        for label in [format!("{number:e}"), "all".to_owned()] {
+            histogram.observe_with_exemplar([label], number, awkward_text(random));
+            count += 1.0;
+        }
+    }
+    count
+}
+
 fn open_zone(sandbox: &Sandbox) -> Metrics {
     Metrics::open(sandbox.path("test.zone"), 64 << 20).unwrap()
 }
@@ -136,7 +151,7 @@ pub(super) fn parse_strictly(sandbox: &Sandbox, scrape: &[u8]) -> Samples {
 fn samples_of_job(prometheus: &Prometheus, job: &str) -> Samples {
     let up = wait_for("Prometheus has scraped", || prometheus.value(&format!("up{{job='{job}'}}")));
     assert_eq!(up, 1.0, "{job}: {}", prometheus.api("targets", ""));
-    let data = prometheus.api("query", &format!("{{job='{job}'}}"));
+    let data = prometheus.api("query", &format!("{{job='{job}',__name__=~'t_.*'}}"));
     let mut samples = Samples::new();
     for series in data["result"].as_array().unwrap() {
         let labels = serde_json::from_value(series["metric"].clone()).unwrap();
@@ -159,7 +174,13 @@ fn every_parser_reads_the_same_samples_whatever_the_names_texts_and_numbers() {
     let seed = std::env::var("SCRAPE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let sandbox = Sandbox::new();
     let metrics = open_zone(&sandbox);
-    fill(&metrics, &mut Rng::with_seed(seed));
+    let mut random = Rng::with_seed(seed);
+    fill(&metrics, &mut random);
+    let native_counts = [1.001, 1.1, 1e9].map(|factor| {
+        let name = format!("native_{factor}").replace('.', "_");
+        let count = write_native_histogram(&metrics, &name, factor, &mut random);
+        (name, count)
+    });
 
     let jobs = [
         ("text", 18090, Format::Text),
@@ -182,6 +203,9 @@ fn every_parser_reads_the_same_samples_whatever_the_names_texts_and_numbers() {
     assert!(expected.len() > 2000, "{}", expected.len());
     for (job, ..) in jobs {
         assert_same(&samples_of_job(&prometheus, job), &expected, job);
+    }
+    for (name, count) in native_counts {
+        assert_eq!(prometheus.value(&format!("sum(histogram_count({name}{{job='proto'}}))")), Some(count));
     }
 }
 
