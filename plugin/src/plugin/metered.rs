@@ -4,6 +4,9 @@
 //! time or a status in the request's [`RequestInfo`], and at the end of the request it has the `Recorder`,
 //! which holds the metrics, update them from that `RequestInfo`. An *attempt* is one try at an upstream
 //! server, so a request that is retried has several.
+//!
+//! Under `shmeter_proxy::Program`, a request may arrive marked with a [`Refusal`]. The wrapper answers and counts
+//! such a request itself, and the wrapped proxy's hooks never see it.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -25,7 +28,7 @@ use pingora::proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, PurgeStatus, R
 use pingora::server::configuration::ServerConf;
 use pingora::services::listening::Service;
 use pingora::upstreams::peer::{HttpPeer, Peer};
-use pingora::{Error, Result};
+use pingora::{Error, ErrorType, Result};
 use tokio::sync::mpsc::Sender;
 
 use super::connections::{ConnectionCounter, set_connection_state};
@@ -33,6 +36,8 @@ use super::recorder::{ConnectionState, Recorder};
 use crate::request::RequestInfo;
 use crate::request::failure::{Blame, has_client_left};
 use crate::request::head::is_interim;
+use crate::request::prepared::{PreparedHead, Refusal};
+use crate::request::target::OriginalTarget;
 
 /// A proxy with metrics, which [`Plugin::wrap`](crate::Plugin::wrap) creates.
 ///
@@ -136,6 +141,9 @@ where
 
     async fn early_request_filter(&self, session: &mut Session, ctx: &mut Self::CTX) -> Result<()> {
         set_connection_state(&self.recorder, ConnectionState::Writing);
+        if let Some(refusal) = Refusal::of(session.req_header()) {
+            return Err(Error::new(ErrorType::HTTPStatus(refusal.status.as_u16())));
+        }
         self.inner.early_request_filter(session, &mut ctx.inner).await?;
         self.recorder.start_request(session, self.info(ctx));
         Ok(())
@@ -225,7 +233,14 @@ where
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Self::CTX) -> FailToProxy {
         let had_responded = has_responded(session);
-        let failure = self.inner.fail_to_proxy(session, error, &mut ctx.inner).await;
+        self.recorder.record_interruption(session, self.info(ctx), error);
+        let failure = match Refusal::of(session.req_header()).cloned() {
+            Some(refusal) => {
+                refusal.send(session.as_downstream_mut()).await;
+                FailToProxy { error_code: refusal.status.as_u16(), can_reuse_downstream: false }
+            }
+            None => self.inner.fail_to_proxy(session, error, &mut ctx.inner).await,
+        };
         // As in nginx, an error page is a complete response.
         let has_sent_error_page = !had_responded && has_responded(session);
         if has_sent_error_page && !has_client_left(error) {
@@ -241,9 +256,32 @@ where
         if error.is_none() && has_responded(session) {
             self.info(ctx).record_completion();
         }
-        self.inner.logging(session, error, &mut ctx.inner).await;
+        if Refusal::of(session.req_header()).is_none() {
+            self.inner.logging(session, error, &mut ctx.inner).await;
+        }
         self.recorder.end_request(session, self.info(ctx));
         set_connection_state(&self.recorder, ConnectionState::Waiting);
+    }
+
+    /// Pingora calls this hook first, with the session's user context if there is one. That is how a
+    /// [`PreparedHead`] arrives.
+    fn on_connection_reuse(
+        &self,
+        session: &mut Session,
+        ctx: &mut Self::CTX,
+        previous: Box<dyn Any + Send + Sync>,
+    ) {
+        if let Some(previous) = PreparedHead::install(previous, session.as_downstream_mut()) {
+            self.inner.on_connection_reuse(session, &mut ctx.inner, previous);
+        } else if Refusal::of(session.req_header()).is_none() {
+            // The wrapped proxy sees the encoded target and may change it, so variables must read that one.
+            session.req_header_mut().extensions_mut().remove::<OriginalTarget>();
+        }
+    }
+
+    fn suppress_error_log(&self, session: &Session, ctx: &Self::CTX, error: &Error) -> bool {
+        Refusal::of(session.req_header()).is_some()
+            || self.inner.suppress_error_log(session, &ctx.inner, error)
     }
 
     // The remaining hooks only call the wrapped proxy's hooks.
@@ -420,19 +458,6 @@ where
         ctx: &Self::CTX,
     ) -> Option<Box<dyn Any + Send + Sync>> {
         self.inner.persist_connection_context(session, &ctx.inner)
-    }
-
-    fn on_connection_reuse(
-        &self,
-        session: &mut Session,
-        ctx: &mut Self::CTX,
-        previous: Box<dyn Any + Send + Sync>,
-    ) {
-        self.inner.on_connection_reuse(session, &mut ctx.inner, previous);
-    }
-
-    fn suppress_error_log(&self, session: &Session, ctx: &Self::CTX, error: &Error) -> bool {
-        self.inner.suppress_error_log(session, &ctx.inner, error)
     }
 
     fn suppress_proxy_warn_log(

@@ -6,6 +6,7 @@
 
 mod connections;
 mod declared;
+mod faults;
 mod handle;
 mod metered;
 mod recorder;

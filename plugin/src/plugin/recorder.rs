@@ -11,11 +11,13 @@ use shmeter::{Error, InFlight, InFlightGuard, Metrics};
 use smallvec::SmallVec;
 
 use super::declared::DeclaredMetrics;
+use super::faults::FaultMetrics;
 use super::traffic::TrafficMetrics;
 use super::usage::UsageMeters;
 use crate::builtin;
 use crate::config::Conf;
 use crate::request::RequestInfo;
+use crate::request::head::promised_body_length;
 use crate::vars::Scope;
 
 /// What a client's connection is doing. These are the states that nginx's `stub_status` counts.
@@ -36,6 +38,8 @@ pub struct Recorder {
     connections: InFlight,
     /// `None` under `builtin off`.
     traffic: Option<TrafficMetrics>,
+    /// `None` under `builtin off`.
+    faults: Option<FaultMetrics>,
     /// The metrics that the conf's `metrics` block declares.
     declared: DeclaredMetrics,
     /// The flows and stocks, or `None` if the conf has no `usage` block.
@@ -48,6 +52,7 @@ impl Recorder {
     pub(super) fn builtin_only(metrics: &Metrics) -> Result<Recorder, Error> {
         let mut recorder = Recorder::connections_only(metrics)?;
         recorder.traffic = Some(TrafficMetrics::declare(metrics)?);
+        recorder.faults = Some(FaultMetrics::declare(metrics)?);
         Ok(recorder)
     }
 
@@ -69,6 +74,7 @@ impl Recorder {
             metrics: metrics.clone(),
             connections: metrics.in_flight(builtin::CONNECTIONS.spec(metrics))?,
             traffic: None,
+            faults: None,
             declared: DeclaredMetrics::default(),
             usage: None,
             upstream_headers: Vec::new(),
@@ -117,6 +123,37 @@ impl Recorder {
             self.declared.start_request(&Scope::new(session, info), |guard| guards.push(guard));
             guards
         });
+    }
+
+    /// Counts the request's response as incomplete, if `error` has cut it short. Call this before sending an
+    /// error page.
+    pub fn record_interruption(
+        &self,
+        session: &ServerSession,
+        info: &mut RequestInfo,
+        error: &pingora::Error,
+    ) {
+        // A request with no response is counted by its status. An upgraded connection has no proper end.
+        let Some(response) = session.response_written().filter(|head| !head.status.is_informational()) else {
+            return;
+        };
+        // A client may leave as soon as it has the last byte, before the proxy has seen the body end.
+        if promised_body_length(session.req_header(), response) == Some(session.body_bytes_sent()) {
+            info.record_completion();
+        }
+        if let Some(faults) = &self.faults
+            && info.record
+            && !info.is_complete()
+        {
+            faults.count_incomplete_response(info, error);
+        }
+    }
+
+    /// Counts the error code of an HTTP/2 `RST_STREAM` or `GOAWAY` frame that has been sent to a client.
+    pub fn count_http2_error(&self, code: u32) {
+        if let Some(faults) = &self.faults {
+            faults.count_http2_error(code);
+        }
     }
 
     /// Writes the metrics of a request that has ended, and lowers the request's in-flight gauges.

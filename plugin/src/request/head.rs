@@ -3,19 +3,37 @@
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::StatusCode;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST};
+use http::{Method, StatusCode};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 
+use super::prepared::{PreparedHead, Refusal};
 use super::target::split_authority;
 
-/// Reads and parses the head of the session's request, and returns whether that worked.
+/// Reads the head of the session's request, and returns whether the request is to be served. If it is not, the
+/// client has been told, and the caller must drop the session.
+pub async fn read_request(session: &mut ServerSession) -> bool {
+    if !read_head(session).await {
+        return false;
+    }
+    let Some(refusal) = Refusal::of(session.req_header()).cloned() else {
+        return true;
+    };
+    Box::pin(refusal.send(session)).await;
+    false
+}
+
+/// Reads the head of the session's request, and returns whether that worked. The head may be marked with a
+/// [`Refusal`], which the caller must then act on.
 ///
 /// After any failure, such as a malformed head or a timeout, this function tries to answer with 400 and then
 /// shuts the connection down. The caller must drop the session.
-pub async fn read_request(session: &mut ServerSession) -> bool {
+pub async fn read_head(session: &mut ServerSession) -> bool {
     if matches!(session.read_request().await, Ok(true)) {
+        if let Some(context) = session.take_connection_user_context() {
+            PreparedHead::install(context, session);
+        }
         return true;
     }
     // Boxing keeps the state of `respond_error` out of the future that every request carries. The allocation
@@ -76,6 +94,15 @@ pub fn credentials<'a>(request: &'a RequestHeader, scheme: &str) -> Option<&'a [
 /// Returns the decoded `NAME:PASSWORD` of a request that uses basic authentication.
 pub fn basic_login(request: &RequestHeader) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(credentials(request, "Basic")?).ok()
+}
+
+/// Returns the length of the body that the client expects after the final `response`, if the head settles it.
+pub(crate) fn promised_body_length(request: &RequestHeader, response: &ResponseHeader) -> Option<usize> {
+    let has_no_body = matches!(response.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    if has_no_body || request.method == Method::HEAD {
+        return Some(0);
+    }
+    response.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 /// Returns whether `response` is a 1xx that the real response will follow. A 101 is final, because the

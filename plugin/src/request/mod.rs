@@ -7,6 +7,7 @@ pub mod failure;
 pub mod head;
 mod id;
 mod info;
+pub mod prepared;
 pub mod target;
 
 pub use self::info::{Attempt, RequestInfo};

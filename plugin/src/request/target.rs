@@ -3,7 +3,37 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::{AsciiSet, percent_encode};
 use pingora::http::RequestHeader;
+
+/// The printable characters that clients send unencoded, and that `http::Uri` refuses in a path or in a query.
+const REFUSED_BY_URI: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// The target that the client sent, for a head that could hold it only after [`encode`]. This is kept in the
+/// head's extensions.
+#[derive(Clone)]
+pub struct OriginalTarget(pub Box<[u8]>);
+
+/// Returns the target of `request` as the client sent it, with the scheme and host of an absolute target.
+#[inline]
+pub fn as_sent(request: &RequestHeader) -> &[u8] {
+    match request.extensions.get() {
+        Some(OriginalTarget(target)) => target,
+        None => request.raw_path(),
+    }
+}
+
+/// Returns whether `target` has a printable character that `http::Uri` may refuse.
+#[inline]
+pub fn may_need_encoding(target: &[u8]) -> bool {
+    target.iter().any(|byte| matches!(byte, b'"' | b'<' | b'>' | b'`'))
+}
+
+/// Percent-encodes the printable characters that `http::Uri` may refuse, and every byte outside ASCII. The
+/// result means the same to a server.
+pub fn encode(target: &[u8]) -> Vec<u8> {
+    percent_encode(target, REFUSED_BY_URI).to_string().into_bytes()
+}
 
 /// A request's target as the client sent it, without the scheme and host of an absolute target.
 pub struct Target<'a> {
@@ -19,7 +49,7 @@ impl<'a> Target<'a> {
     /// Splits the target of `request`.
     #[inline]
     pub fn of(request: &'a RequestHeader) -> Self {
-        Target::parse(request.raw_path())
+        Target::parse(as_sent(request))
     }
 
     /// Splits a target such as `/path?query` or `http://host/path?query`.
@@ -33,14 +63,15 @@ impl<'a> Target<'a> {
             path = b"/";
         }
         // A target such as `http://host` stands for `/`.
-        let whole = if whole.is_empty() { b"/" } else { whole };
+        let whole = if whole.is_empty() && authority.is_some() { b"/" } else { whole };
         Target { whole, path, query }
     }
 }
 
-fn without_fragment(query: &[u8]) -> &[u8] {
-    let end = memchr::memchr(b'#', query).unwrap_or(query.len());
-    &query[..end]
+/// Returns the part of `text` before any `#`.
+pub fn without_fragment(text: &[u8]) -> &[u8] {
+    let end = memchr::memchr(b'#', text).unwrap_or(text.len());
+    &text[..end]
 }
 
 /// Splits an absolute target into its `HOST:PORT` and what follows. Any other target has no such part.

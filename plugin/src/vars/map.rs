@@ -18,6 +18,8 @@ pub(super) struct Map {
     source: Template,
     entries: Matcher<Template>,
     default: Template,
+    /// Whether the map has `hostnames`.
+    has_host_names: bool,
     requirements: Requirements,
 }
 
@@ -33,7 +35,7 @@ impl Map {
         let source = compile(source, None)?;
         let lines = directive.required_body()?;
         let has_host_names = lines.iter().any(|line| is_flag(line, "hostnames"));
-        let mut entries = if has_host_names { Matcher::for_host_names() } else { Matcher::for_text() };
+        let mut entries = if has_host_names { Matcher::with_wildcards() } else { Matcher::for_text() };
         let mut default = None;
         // A lookup renders one value, so `of_values` keeps, for each requirement, the greatest among the
         // values.
@@ -67,7 +69,7 @@ impl Map {
             variable_reads: of_source.variable_reads + of_values.variable_reads,
             map_depth: 1 + of_source.map_depth.max(of_values.map_depth),
         };
-        Ok(Map { source, entries, default: default.unwrap_or_default(), requirements })
+        Ok(Map { source, entries, default: default.unwrap_or_default(), has_host_names, requirements })
     }
 }
 
@@ -77,11 +79,16 @@ impl DerivedVariable for Map {
     }
 
     fn append(&self, scope: &Scope<'_>, output: &mut Text) {
-        let key = self.source.render(scope);
-        let (value, regex) = self.entries.find(&key).unwrap_or((&self.default, None));
+        let source = self.source.render(scope);
+        // `example.com.` is the same host as `example.com`.
+        let key = match source.strip_suffix(b".") {
+            Some(name) if self.has_host_names => name,
+            _ => &source[..],
+        };
+        let (value, regex) = self.entries.find(key).unwrap_or((&self.default, None));
         // Extracting groups costs more than matching, and a literal value cannot use them.
         let captures = match regex {
-            Some(regex) if !value.is_literal() => regex.captures(&key),
+            Some(regex) if !value.is_literal() => regex.captures(key),
             _ => None,
         };
         value.append_with_captures(scope, captures.as_ref(), output);

@@ -27,6 +27,8 @@ pub struct Matcher<T> {
     regexes: Vec<(Regex, T)>,
     /// Whether the keys are host names. If they are not, a `*` in a key is an ordinary character.
     allows_wildcards: bool,
+    /// Whether a regular expression that starts with `~` ignores case, as one with `~*` always does.
+    regexes_ignore_case: bool,
 }
 
 impl<T> Matcher<T> {
@@ -38,12 +40,19 @@ impl<T> Matcher<T> {
             prefixes: Table::default(),
             regexes: Vec::new(),
             allows_wildcards: false,
+            regexes_ignore_case: false,
         }
     }
 
     /// Creates a matcher whose keys may also be wildcards, such as `*.example.com`.
-    pub fn for_host_names() -> Self {
+    pub(super) fn with_wildcards() -> Self {
         Matcher { allows_wildcards: true, ..Matcher::for_text() }
+    }
+
+    /// Creates a matcher for the names of servers. The keys may be wildcards, and as in nginx, the regular
+    /// expressions match in any letter case.
+    pub fn for_host_names() -> Self {
+        Matcher { regexes_ignore_case: true, ..Matcher::with_wildcards() }
     }
 
     /// Adds `key`, which is a word of the conf, with the value that `make_value` returns, and returns whether
@@ -56,7 +65,8 @@ impl<T> Matcher<T> {
         key: &Word,
         mut make_value: impl FnMut(Option<&Regex>) -> Result<T>,
     ) -> Result<bool> {
-        if let Some(regex) = Self::parse_regex_key(key)? {
+        let case = if self.regexes_ignore_case { Case::Insensitive } else { Case::Sensitive };
+        if let Some(regex) = Self::compile_regex_key(key, case)? {
             let value = make_value(Some(&regex))?;
             self.regexes.push((regex, value));
             return Ok(true);
@@ -86,10 +96,15 @@ impl<T> Matcher<T> {
 
     /// Compiles `key` if it is a regular expression, which starts with `~` or `~*`.
     pub fn parse_regex_key(key: &Word) -> Result<Option<Regex>> {
+        Self::compile_regex_key(key, Case::Sensitive)
+    }
+
+    /// Like `parse_regex_key`. `default_case` applies to an expression that starts with a plain `~`.
+    fn compile_regex_key(key: &Word, default_case: Case) -> Result<Option<Regex>> {
         if key.text().starts_with("~*") {
             values::regex(&key.skip_bytes(2), Case::Insensitive).map(Some)
         } else if key.text().starts_with('~') {
-            values::regex(&key.skip_bytes(1), Case::Sensitive).map(Some)
+            values::regex(&key.skip_bytes(1), default_case).map(Some)
         } else {
             Ok(None)
         }

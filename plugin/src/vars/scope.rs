@@ -10,7 +10,7 @@ use pingora::protocols::http::ServerSession;
 
 use crate::request::RequestInfo;
 use crate::request::head::{is_interim, peer_address};
-use crate::request::target::Target;
+use crate::request::target::{self, Target};
 
 /// The status that nginx gives a request whose client left before any response was sent.
 const CLIENT_CLOSED_REQUEST: u16 = 499;
@@ -80,7 +80,8 @@ impl<'a> Scope<'a> {
     pub(crate) fn request_length(&self) -> u64 {
         let request = self.request();
         // The two spaces are those after the method and after the target.
-        let request_line = request.method.as_str().len() + request.raw_path().len() + "  HTTP/1.1\r\n".len();
+        let request_line =
+            request.method.as_str().len() + target::as_sent(request).len() + "  HTTP/1.1\r\n".len();
         let mut length = request_line + headers_length(&request.headers) + self.session.body_bytes_read();
         // HTTP/2 sends `:authority` where HTTP/1.1 has a `Host` header.
         if let Some(authority) = request.uri.authority()

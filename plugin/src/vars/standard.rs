@@ -20,6 +20,7 @@ use super::scope::Scope;
 use super::variable::Number::{self, Integer, Time};
 use super::variable::Stage::{End, Response, Start};
 use super::variable::{Text, VariableSpec, append_display};
+use crate::request::prepared::Refusal;
 use crate::request::target::{self, Target};
 use crate::request::{Attempt, head};
 
@@ -137,9 +138,13 @@ fn is_args(scope: &Scope<'_>, output: &mut Text) {
 }
 
 fn request_line(scope: &Scope<'_>, output: &mut Text) {
+    if let Some(Refusal { unparsed_line: Some(line), .. }) = Refusal::of(scope.request()) {
+        output.extend_from_slice(line);
+        return;
+    }
     request_method(scope, output);
     output.push(b' ');
-    output.extend_from_slice(scope.request().raw_path());
+    output.extend_from_slice(target::as_sent(scope.request()));
     output.push(b' ');
     server_protocol(scope, output);
 }

@@ -237,14 +237,20 @@ fn append_request_header(scope: &Scope<'_>, name: &HeaderName, output: &mut Text
         output.extend_from_slice(authority.as_str().as_bytes());
         return;
     }
-    append_header_values(request.headers.get_all(name), output);
+    // HTTP/2 may send each cookie as a header of its own, and a comma does not separate cookies.
+    let separator = if name == COOKIE { b"; " } else { b", " };
+    append_joined(request.headers.get_all(name), separator, output);
 }
 
 /// Appends the values of a header that may be repeated, separated by `, `.
 pub fn append_header_values<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, output: &mut Text) {
+    append_joined(values, b", ", output);
+}
+
+fn append_joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &[u8], output: &mut Text) {
     for (index, value) in values.into_iter().enumerate() {
         if index > 0 {
-            output.extend_from_slice(b", ");
+            output.extend_from_slice(separator);
         }
         output.extend_from_slice(value.as_bytes());
     }

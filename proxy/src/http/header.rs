@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use percent_encoding::{CONTROLS, percent_encode};
 use shmeter_pingora::syntax::{Result, Word, values};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
@@ -57,15 +57,4 @@ pub(crate) fn header_value(text: &[u8]) -> HeaderValue {
 /// Splits the value of a header that is a comma-separated list.
 pub(crate) fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
-}
-
-/// If `headers` give `Content-Length` more than once, returns the one value to send instead.
-///
-/// Pingora accepts a repeated length, such as `4, 4`, if the values agree. The next recipient might treat
-/// that as no length at all, and so disagree with us about where the message ends.
-pub(crate) fn deduplicated_content_length(headers: &HeaderMap) -> Option<HeaderValue> {
-    let mut lengths = headers.get_all(CONTENT_LENGTH).iter().flat_map(|value| list_items(value.as_bytes()));
-    let first = lengths.next()?;
-    let is_repeated = lengths.next().is_some();
-    is_repeated.then(|| header_value(first))
 }

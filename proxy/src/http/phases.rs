@@ -7,6 +7,7 @@ use pingora::http::RequestHeader;
 use regex::bytes::Regex;
 use shmeter_pingora::RequestInfo;
 use shmeter_pingora::request::head;
+use shmeter_pingora::request::prepared::Refusal;
 use shmeter_pingora::request::target::{self, Target};
 use shmeter_pingora::vars::Text;
 
@@ -53,8 +54,11 @@ impl Routing {
     pub(super) async fn produce_response(&mut self, request: &mut Request) -> Result<Response> {
         let mut action = run_phases(self.location, &[Phase::PostRead], request).await?;
         // A post-read handler may replace the client's address with one from a header such as
-        // `X-Forwarded-For`. An invalid host is refused only after that, so that the refused request is still
-        // logged with the client's real address.
+        // `X-Forwarded-For`. An invalid request is refused only after that, so that it is still logged with
+        // the client's real address.
+        if let Some(refusal) = Refusal::of(request.head()) {
+            return Err(status_error(refusal.status));
+        }
         if !self.has_valid_host {
             return Err(status_error(StatusCode::BAD_REQUEST));
         }
@@ -95,11 +99,9 @@ impl Routing {
 
         // The in-flight gauges go up only now, because their labels may use what the rewrite phase has set.
         request.thread.recorder.start_request(&request.session, &mut request.info);
-        // A body of unknown length passes here, and is checked as it is read.
-        if !request.session.is_body_empty()
-            && let Some(length) = request.content_length()
-        {
-            request.check_body_size(length)?;
+        // As in nginx, a `return` directly in the `server` block answers whatever the size of the body.
+        if request.announces_oversized_body() && !self.server.fallback.has_content_handler() {
+            return Err(status_error(StatusCode::PAYLOAD_TOO_LARGE));
         }
 
         let action = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await?;

@@ -1,19 +1,19 @@
 //! The life of one request: read its head, choose its server and location, run their handlers until one
 //! responds, send the response, and then log and count the request.
 //!
-//! `CONNECT`, and a request whose head cannot be parsed, are refused before a server is chosen. They reach no
-//! access log, and are not counted.
+//! The network layer marks a request whose head is malformed, too large or too slow with a `Refusal`. Such a
+//! request gets no further than its server, and is answered, logged and counted like any other failure.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::{Method, StatusCode};
+use http::StatusCode;
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
 use pingora::{Error, ErrorSource, ErrorType};
 use shmeter_pingora::request::failure::{gateway_status, has_client_left};
-use shmeter_pingora::request::head::read_request;
+use shmeter_pingora::request::head::read_head;
 
 use super::phases::Routing;
 use super::request::{Request, ThreadContext};
@@ -43,12 +43,7 @@ impl HttpServerApp for Pipeline {
         mut session: ServerSession,
         draining: &ShutdownWatch,
     ) -> Option<ReusedHttpStream> {
-        if !read_request(&mut session).await {
-            return None;
-        }
-        if session.req_header().method == Method::CONNECT {
-            // The future of a rare case is boxed, so that its state does not enlarge every request's future.
-            Box::pin(refuse_tunnel(&mut session)).await;
+        if !read_head(&mut session).await {
             return None;
         }
         if *draining.borrow() {
@@ -67,6 +62,7 @@ impl HttpServerApp for Pipeline {
             Err(error) => Err(error),
         };
         if let Err(error) = &outcome {
+            // The future of a rare case is boxed, so that its state does not enlarge every request's future.
             Box::pin(report_failure(&mut request, error)).await;
         }
 
@@ -88,15 +84,9 @@ impl HttpServerApp for Pipeline {
     }
 }
 
-/// Answers `CONNECT` with 405. A reverse proxy opens no tunnels.
-async fn refuse_tunnel(session: &mut ServerSession) {
-    // If the write fails, the client has left, and there is nobody to tell.
-    let _ = session.respond_error(StatusCode::METHOD_NOT_ALLOWED.as_u16()).await;
-    session.shutdown().await;
-}
-
 /// Tells the client that its request has failed, if that is still possible, and records the failure.
 async fn report_failure(request: &mut Request, error: &Error) {
+    request.thread.recorder.record_interruption(&request.session, &mut request.info, error);
     let status = status_for_error(error);
     if let Some(status) = status {
         writer::send_error(request, status).await;

@@ -109,8 +109,15 @@ impl Request {
         self.head().headers.contains_key(EXPECT)
     }
 
+    /// Returns whether `Content-Length` is over `client_max_body_size`. A body of unknown length is checked as
+    /// it is read.
+    pub(super) fn announces_oversized_body(&mut self) -> bool {
+        !self.session.is_body_empty()
+            && self.content_length().is_some_and(|length| self.check_body_size(length).is_err())
+    }
+
     /// Fails with 413 if a body of `size` bytes is over `client_max_body_size`.
-    pub(super) fn check_body_size(&self, size: u64) -> Result<()> {
+    fn check_body_size(&self, size: u64) -> Result<()> {
         match self.settings.max_body_size {
             Some(max) if size > max => Err(status_error(StatusCode::PAYLOAD_TOO_LARGE)),
             _ => Ok(()),

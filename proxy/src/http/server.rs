@@ -41,6 +41,7 @@ impl Port {
     /// Returns the certificate for a client that asks for `server_name` in its TLS handshake. That is the
     /// default server's certificate if no server has the name, or the named server has no certificate.
     pub(crate) fn identity(&self, server_name: &str) -> Option<Identity> {
+        let server_name = server_name.strip_suffix('.').unwrap_or(server_name);
         let named_server = self.servers_by_name.find(server_name.as_bytes());
         let named_identity = named_server.and_then(|(server, _)| server.identity.as_ref());
         named_identity.or(self.default_server.identity.as_ref()).cloned()

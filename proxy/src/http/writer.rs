@@ -6,15 +6,15 @@
 //! Every *frame* of the body, which is a piece of data or the trailers, then passes through the body filters.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{Method, StatusCode, Version};
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::head::is_interim;
+use shmeter_pingora::request::prepared::Refusal;
 
 use super::filter::BodyFilter;
-use super::header::is_framing;
 use super::request::Request;
 use super::response::{CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
 
@@ -24,23 +24,37 @@ type BodyFilters = Vec<Box<dyn BodyFilter>>;
 pub(super) async fn send_response(request: &mut Request, response: Response) -> Result<()> {
     // A local response is one that the proxy made itself, so nothing has read the request's body.
     if response.origin == Origin::Local {
-        if request.has_expectation() {
-            // A client that sent `Expect` may or may not send its body now. The proxy could not tell where
-            // the next request starts, so it closes the connection after this response.
-            request.session.set_keepalive(None);
-        } else {
-            // Reading the body lets the connection be used again, and counts the body in the metrics.
-            request.read_whole_body(drop).await?;
-        }
+        discard_request_body(request).await?;
     }
     write_response(request, response).await
+}
+
+/// Reads and drops the request's body, which lets the connection be used again, and counts the body in the
+/// metrics. If the body cannot be read to its end, the connection is closed after the response.
+async fn discard_request_body(request: &mut Request) -> Result<()> {
+    // A client that sent `Expect` may or may not send its body now, so the proxy could not tell where the
+    // next request starts.
+    if request.has_expectation() || request.announces_oversized_body() {
+        request.session.set_keepalive(None);
+        return Ok(());
+    }
+    let too_large = ErrorType::HTTPStatus(StatusCode::PAYLOAD_TOO_LARGE.as_u16());
+    match request.read_whole_body(drop).await {
+        // As in nginx, the size of a body that nothing uses does not change the response.
+        Err(error) if error.etype == too_large => {
+            request.session.set_keepalive(None);
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 /// Tells the client that its request has failed with `status`, unless a response has already begun. Nothing
 /// is sent for `CLOSE_WITHOUT_RESPONSE` either, which is nginx's 444.
 pub(super) async fn send_error(request: &mut Request, status: u16) {
     let has_responded = request.session.response_written().is_some_and(|head| !is_interim(head));
-    if has_responded || status == CLOSE_WITHOUT_RESPONSE {
+    let needs_response = Refusal::of(request.head()).is_none_or(|refusal| refusal.needs_response);
+    if has_responded || !needs_response || status == CLOSE_WITHOUT_RESPONSE {
         return;
     }
     // The request's body may be half read, so the connection cannot be used again.
@@ -86,6 +100,7 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
         }
         write_frame(request, &mut body_filters, frame).await?;
     }
+    request.info.record_completion();
     match source {
         Some(source) => source.finish(request).await,
         None => Ok(()),
@@ -111,22 +126,14 @@ fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin)
     if origin == Origin::Local && allows_body && !head.headers.contains_key(CONTENT_TYPE) {
         head.insert_header(CONTENT_TYPE, "text/plain")?;
     }
-    let version = request.head().version;
-    // HTTP/1.0 has no chunks, so a body of unknown length ends when the connection closes.
-    if version == Version::HTTP_10 {
-        head.remove_header(&TRANSFER_ENCODING);
-    }
-    // In HTTP/1.1, sending a body of unknown length in chunks lets the connection stay open.
+    // In HTTP/1.1, sending a body of unknown length in chunks lets the connection stay open. HTTP/1.0 has no
+    // chunks, so such a body ends when the connection closes.
     let has_body = allows_body && request.head().method != Method::HEAD;
-    if version == Version::HTTP_11 && has_body && !has_framing(head) {
+    let has_length = head.headers.keys().any(|name| name == CONTENT_LENGTH);
+    if request.head().version == Version::HTTP_11 && has_body && !has_length {
         head.insert_header(TRANSFER_ENCODING, "chunked")?;
     }
     Ok(())
-}
-
-/// Returns whether `head` says where its body ends.
-fn has_framing(head: &ResponseHeader) -> bool {
-    head.headers.keys().any(is_framing)
 }
 
 /// Writes the head of a final response, as opposed to a 1xx. If `ends_response` is set, this also ends

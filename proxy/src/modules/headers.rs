@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::header::{ETAG, LAST_MODIFIED};
 use pingora::http::ResponseHeader;
 use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result};
 use shmeter_pingora::vars::{Scope, Stage, VariableRegistry};
@@ -71,13 +72,18 @@ impl ResponseFilter for AddHeaders {
                 continue;
             }
             let text = header.value.render(&scope);
-            // As in nginx, a header whose value is empty is not added.
-            if !text.is_empty() {
-                rendered.push((header.spelling.clone(), header_value(&text)));
-            }
+            let value = (!text.is_empty()).then(|| header_value(&text));
+            rendered.push((header, value));
         }
-        for (name, value) in rendered {
-            head.append_header(name, value)?;
+        for (header, value) in rendered {
+            // As in nginx, these two replace the response's own header, so an empty value removes that.
+            if header.name == ETAG || header.name == LAST_MODIFIED {
+                head.remove_header(&header.name);
+            }
+            // As in nginx, a header whose value is empty is not added.
+            if let Some(value) = value {
+                head.append_header(header.spelling.clone(), value)?;
+            }
         }
         // This filter has no need to see the body.
         Ok(None)

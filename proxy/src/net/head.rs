@@ -1,16 +1,18 @@
-//! Finding where an HTTP/1 request's head ends, and how long its body is.
+//! Finding where an HTTP/1 request's head ends.
 //!
-//! The *head* is the request line and the headers, up to the first blank line. This file only splits the
-//! client's bytes into requests, so that the bytes of a pipelined request can be held back until the request
-//! before it has ended. Pingora parses and validates each head afterwards.
+//! The *head* is the request line and the headers, up to the first blank line. This file only cuts the head
+//! out of the client's bytes. `inspect.rs` then checks it, and Pingora parses it.
 
 use bytes::{Buf, BufMut, BytesMut};
+use http::StatusCode;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// How many bytes of buffer space to reserve for one read from a client.
 pub(super) const READ_SIZE: usize = 4096;
-/// A head that is still incomplete beyond this many bytes is refused.
-const MAX_HEAD_SIZE: usize = 64 << 10;
+/// A head of more bytes than this is refused.
+pub(super) const MAX_HEAD_SIZE: usize = 64 << 10;
+/// The most headers that Pingora parses in one HTTP/1 head, of a request or of a response.
+pub(crate) const PINGORA_MAX_HEADERS: usize = 256;
 
 /// Why a request's head could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +27,13 @@ pub(super) enum HeadError {
 }
 
 impl HeadError {
-    /// Returns the status and reason to answer with, or `None` if there is no client left to answer.
-    pub(super) fn status(self) -> Option<&'static str> {
+    /// Returns the status with which the request is refused. As in nginx, a client that leaves within a head
+    /// is logged with 400.
+    pub(super) fn status(self) -> StatusCode {
         match self {
-            HeadError::Closed => None,
-            HeadError::NotHttp => Some("400 Bad Request"),
-            HeadError::TooLarge => Some("431 Request Header Fields Too Large"),
-            HeadError::TimedOut => Some("408 Request Timeout"),
+            HeadError::Closed | HeadError::NotHttp => StatusCode::BAD_REQUEST,
+            HeadError::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            HeadError::TimedOut => StatusCode::REQUEST_TIMEOUT,
         }
     }
 }
@@ -45,7 +47,7 @@ pub(super) fn skip_blank_lines(buffer: &mut BytesMut) {
 
 /// Returns the length of the head that `buffer` starts with, including its blank line, or `None` if the head
 /// is incomplete. The search for the blank line starts at the offset `search_from`.
-pub(super) fn head_length(buffer: &[u8], search_from: usize) -> Option<usize> {
+pub(crate) fn head_length(buffer: &[u8], search_from: usize) -> Option<usize> {
     for newline in memchr::memchr_iter(b'\n', buffer.get(search_from..)?) {
         let next_line = search_from + newline + 1;
         match buffer[next_line..] {
@@ -79,43 +81,6 @@ pub(super) async fn read_rest_of_head(
             return Ok(length);
         }
     }
-}
-
-/// Returns the length of the body that follows `head`, if the head alone settles where the request ends.
-///
-/// The length is the value of the head's one valid `Content-Length`, or 0 if there is no such header. The
-/// result is `None` for a request with `Transfer-Encoding` or `Upgrade`, or with an invalid or repeated
-/// `Content-Length`. Pingora's reads of the connection are then not limited to any length.
-pub(super) fn body_length(head: &[u8]) -> Option<u64> {
-    let mut content_length = None;
-    for newline in memchr::memchr_iter(b'\n', head) {
-        let from_line = &head[newline + 1..];
-        if let Some(from_value) = strip_header_name(from_line, b"content-length:") {
-            if content_length.is_some() {
-                return None;
-            }
-            content_length = Some(parse_content_length(from_value)?);
-        } else if strip_header_name(from_line, b"transfer-encoding:").is_some()
-            || strip_header_name(from_line, b"upgrade:").is_some()
-        {
-            return None;
-        }
-    }
-    Some(content_length.unwrap_or(0))
-}
-
-/// Returns what follows `name` in `text`, if `text` starts with `name` in upper or lower case.
-#[inline]
-fn strip_header_name<'a>(text: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    let (start, rest) = text.split_at_checked(name.len())?;
-    start.eq_ignore_ascii_case(name).then_some(rest)
-}
-
-/// Parses the number that takes up the first line of `text`.
-fn parse_content_length(text: &[u8]) -> Option<u64> {
-    let line_end = memchr::memchr(b'\n', text)?;
-    let value = std::str::from_utf8(text[..line_end].trim_ascii()).ok()?;
-    value.parse().ok()
 }
 
 #[cfg(test)]
@@ -165,36 +130,5 @@ mod tests {
         // These three bytes are the start of a TLS handshake.
         assert_eq!(read_rest(b"\x16\x03\x01", b"\r\n\r\n").await, Err(HeadError::NotHttp));
         assert_eq!(read_rest(b"GET /", &vec![b'a'; MAX_HEAD_SIZE]).await, Err(HeadError::TooLarge));
-    }
-
-    fn body_length_with(headers: &str) -> Option<u64> {
-        body_length(format!("POST / HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())
-    }
-
-    #[test]
-    fn content_length_gives_the_length_of_the_body() {
-        assert_eq!(body_length_with("Content-Length: 12"), Some(12));
-        assert_eq!(body_length_with("Host: a\r\nCONTENT-LENGTH:\t7 "), Some(7));
-    }
-
-    #[test]
-    fn a_request_without_content_length_has_no_body() {
-        assert_eq!(body_length_with("X-Content-Length: 12"), Some(0));
-        assert_eq!(body_length_with("Upgrade-Insecure-Requests: 1"), Some(0));
-    }
-
-    #[test]
-    fn the_length_is_unknown_if_the_head_does_not_settle_it() {
-        for headers in [
-            "Transfer-Encoding: chunked",
-            "Content-Length: 5\r\nTransfer-Encoding: chunked",
-            "Upgrade: websocket",
-            "Content-Length: 5\r\nContent-Length: 5",
-            "Content-Length: five",
-            "Content-Length: -1",
-            "Content-Length: 99999999999999999999",
-        ] {
-            assert_eq!(body_length_with(headers), None, "{headers}");
-        }
     }
 }

@@ -2,13 +2,14 @@
 //! the Pingora `HttpServerApp` that answers requests.
 //!
 //! The *head* is the request line and the headers. Pingora could read the head itself, but reading it here
-//! has three benefits:
+//! has four benefits:
 //!
 //! - The whole head has one deadline, however slowly its bytes arrive.
 //! - The gauge of connections can tell an idle connection (`waiting`) from one with a partial head
 //!   (`reading`).
 //! - A *drain*, which lets open requests finish before the process exits, can close the idle connections
 //!   without cutting a request off.
+//! - A head that is refused still reaches the app, to be answered, logged and counted. See `inspect.rs`.
 //!
 //! Every connection starts here. One that opens with HTTP/2's preface is passed on to `http2.rs`.
 
@@ -21,12 +22,13 @@ use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
 use shmeter_pingora::ConnectionState;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::head::{self, HeadError, READ_SIZE};
 use super::http2;
+use super::inspect;
 use super::keep_alive::KeepAlive;
 use super::listener::{HttpVersions, ListenerConfig};
 use super::server::Server;
@@ -39,8 +41,6 @@ pub(super) const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
 /// A client that was just active is likely to be sending another request, which a close would cut off. The
 /// response to that request says `Connection: close`, so the client then knows to send no more.
 const NEXT_REQUEST_GRACE: Duration = Duration::from_secs(1);
-/// How long the response that refuses a head may take to write.
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a connection may stay idle. Both limits count from when the connection became idle.
 struct IdleLimits {
@@ -97,33 +97,32 @@ pub(super) async fn serve_requests<A>(
 
         // The 0 is the offset at which the search for the end of the head starts.
         let head_length = match head::head_length(buffer, 0) {
-            Some(length) => length,
+            Some(length) => Ok(length),
             None => {
                 state_guard = server.count_connection(ConnectionState::Reading);
                 let read = timeout(listener.header_timeout, head::read_rest_of_head(socket, buffer)).await;
-                match read.unwrap_or(Err(HeadError::TimedOut)) {
-                    Ok(length) => length,
-                    Err(error) => {
-                        refuse(socket, error).await;
-                        return;
-                    }
-                }
+                read.unwrap_or(Err(HeadError::TimedOut))
             }
         };
         if listener.versions == HttpVersions::Http1AndHttp2 && buffer.starts_with(http2::PREFACE_HEAD) {
             drop(state_guard);
             // For HTTP/1, the stream lets Pingora read only one request at a time. HTTP/2 needs every byte.
-            stream.remove_read_limit();
+            stream.begin_http2(server.plugin.as_ref().map(|plugin| plugin.recorder().clone()));
             // Boxing keeps HTTP/2's state out of the future of every HTTP/1 connection.
             Box::pin(http2::serve_requests(server, stream, listener)).await;
             return;
         }
 
-        let head = take_head(buffer, head_length);
+        // If the head could not be read to its end, the part that arrived is still worth logging.
+        let length = head_length.unwrap_or(buffer.len());
+        let head = take_head(buffer, length);
         drop(state_guard);
         let _writing = server.count_connection(ConnectionState::Writing);
-        let Some(reused) = server.app.process_new_http(new_session(stream, head), &server.draining).await
-        else {
+        let serve = match new_session(stream, head, head_length.err()) {
+            Some(session) => server.app.process_new_http(session, &server.draining),
+            None => return,
+        };
+        let Some(reused) = serve.await else {
             return;
         };
         let Some((returned_stream, KeepAlive(idle_timeout))) = take_back_stream(reused) else {
@@ -199,14 +198,26 @@ fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
     head
 }
 
-/// Creates the Pingora session for one request. The session parses `head`, and reads the body from `stream`.
+/// Creates the Pingora session for one request, which reads the body from `stream`. `head` is the request's
+/// whole head, unless `read_error` says why only a part of it could be read.
 #[inline]
-fn new_session(mut stream: Box<DownstreamStream>, head: BytesMut) -> ServerSession {
-    stream.begin_request(head::body_length(&head));
+fn new_session(
+    mut stream: Box<DownstreamStream>,
+    head: BytesMut,
+    read_error: Option<HeadError>,
+) -> Option<ServerSession> {
+    if let Some(body_length) = inspect::check_ordinary(&head) {
+        stream.begin_request(body_length);
+        let mut session = ServerSession::new_http1(stream);
+        // Pingora parses these bytes before it reads any from the stream.
+        session.set_pipelined_prefix(head);
+        return Some(session);
+    }
+    let (prepared_head, body_length) = inspect::prepare(&head, read_error).ok()?;
+    stream.begin_request(body_length);
     let mut session = ServerSession::new_http1(stream);
-    // Pingora parses these bytes before it reads any from the stream.
-    session.set_pipelined_prefix(head);
-    session
+    prepared_head.attach_to(&mut session);
+    Some(session)
 }
 
 /// Recovers the connection from an app that has finished a request, with the idle timeout that the app has
@@ -231,14 +242,4 @@ fn take_back_stream(reused: ReusedHttpStream) -> Option<(Box<DownstreamStream>, 
 fn chosen_keep_alive(settings: Option<HttpPersistentSettings>) -> Option<KeepAlive> {
     let context = settings?.take_user_context()?;
     context.downcast_ref::<KeepAlive>().copied()
-}
-
-/// Tells the client why its head could not be read, if the client is still there.
-async fn refuse(socket: &mut Stream, error: HeadError) {
-    let Some(status) = error.status() else {
-        return;
-    };
-    let response = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-    // The connection is closed next, whether or not the write succeeds.
-    let _ = timeout(REFUSAL_TIMEOUT, socket.write_all(response.as_bytes())).await;
 }

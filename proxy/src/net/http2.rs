@@ -15,6 +15,8 @@ use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::http2_refusals::{self, MAX_DECODED_HEAD_SIZE};
+use super::inspect;
 use super::listener::ListenerConfig;
 use super::server::Server;
 use super::stream::DownstreamStream;
@@ -51,6 +53,7 @@ pub(super) async fn serve_requests<A>(
         ..Digest::default()
     });
     let mut options = default_h2_options();
+    options.max_header_list_size(MAX_DECODED_HEAD_SIZE);
     options.initial_window_size(STREAM_WINDOW);
     options.initial_connection_window_size(CONNECTION_WINDOW);
 
@@ -76,8 +79,16 @@ pub(super) async fn serve_requests<A>(
             _ = draining.wait_for(|&draining| draining), if !is_closing => is_closing = true,
             // Waiting for the next request also drives the reads and writes of the open requests.
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
-                Ok(Some(H2Accept::Session(session))) => spawn_request(server, session, &mut requests),
-                Ok(Some(H2Accept::Rejected)) => malformed_requests += 1,
+                Ok(Some(H2Accept::Session(mut session))) => {
+                    inspect::mark_if_refused(session.req_header_mut());
+                    spawn_request(server, ServerSession::new_http2(session), &mut requests);
+                }
+                Ok(Some(H2Accept::Rejected)) => {
+                    malformed_requests += 1;
+                    if let Some(session) = http2_refusals::rejected_request(&digest) {
+                        spawn_request(server, session, &mut requests);
+                    }
+                }
                 Ok(None) | Err(_) => break,
             },
             () = sleep_until(deadlines.idle), if was_idle => {
@@ -118,14 +129,14 @@ pub(super) async fn serve_requests<A>(
 }
 
 /// Adds a task to `requests` in which the server's app answers one request.
-fn spawn_request<A>(server: &Server<A>, session: HttpSession, requests: &mut JoinSet<()>)
+fn spawn_request<A>(server: &Server<A>, session: ServerSession, requests: &mut JoinSet<()>)
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
     let app = server.app.clone();
     let draining = server.draining.clone();
     requests.spawn(async move {
-        app.process_new_http(ServerSession::new_http2(session), &draining).await;
+        app.process_new_http(session, &draining).await;
     });
 }
 

@@ -13,7 +13,8 @@
 //! 1. `accept` takes the connection from a socket that `listener` has bound.
 //! 2. `connection` does the TLS handshake, wraps the connection in a `stream::DownstreamStream`, and later
 //!    closes it.
-//! 3. `http1` waits for each request, reads its request line and headers with `head`, and calls the app.
+//! 3. `http1` waits for each request, reads its request line and headers with `head`, checks them with
+//!    `inspect`, and calls the app.
 //! 4. `http2` takes over if the client starts with HTTP/2's preface.
 
 mod accept;
@@ -21,6 +22,8 @@ mod connection;
 mod head;
 mod http1;
 mod http2;
+mod http2_refusals;
+mod inspect;
 mod keep_alive;
 mod listener;
 mod server;
@@ -28,6 +31,7 @@ mod stream;
 pub(crate) mod tls;
 
 pub(crate) use self::accept::serve;
+pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
 pub(crate) use self::keep_alive::KeepAlive;
 pub(crate) use self::listener::{HttpVersions, ListenerConfig, listen};
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};

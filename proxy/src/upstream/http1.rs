@@ -22,6 +22,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
+use super::stream::UpstreamStream;
 use crate::http::Frame;
 
 /// The most reads of a response's body that are joined into one frame, and so into one write to the client.
@@ -33,6 +34,14 @@ const MAX_READS_PER_FRAME: usize = 4;
 pub(super) struct PoolPlace {
     pub(super) pool: &'static ConnectionPool,
     pub(super) key: PoolKey,
+}
+
+/// The head of a request that goes through Pingora's session.
+pub(super) struct Http1Head {
+    pub(super) for_session: Box<RequestHeader>,
+    /// The bytes to send instead, if `for_session` cannot hold the request's target. The session still needs
+    /// its head, to frame the request's body and to find the end of the response.
+    pub(super) replacement: Option<Bytes>,
 }
 
 /// A connection on which a request has been started.
@@ -56,7 +65,7 @@ impl Http1Connection {
         pool_place: Option<PoolPlace>,
         timeouts: &Timeouts,
     ) -> Box<Http1Connection> {
-        let session = HttpSession::new(stream);
+        let session = HttpSession::new(UpstreamStream::for_request(stream));
         let mut connection = Box::new(Http1Connection { session, pool_place, deferred_error: None });
         connection.session.read_timeout = Some(timeouts.read);
         connection.session.write_timeout = Some(timeouts.send);
@@ -64,8 +73,11 @@ impl Http1Connection {
     }
 
     /// Starts a request whose body, if it has one, will follow through [`Http1Connection::write_body`].
-    pub(super) async fn write_head(&mut self, head: Box<RequestHeader>) -> Result<()> {
-        self.session.write_request_header(head).await?;
+    pub(super) async fn write_head(&mut self, head: Http1Head) -> Result<()> {
+        if let Some(replacement) = head.replacement {
+            UpstreamStream::replace_next_write(self.session.stream(), replacement);
+        }
+        self.session.write_request_header(head.for_session).await?;
         Ok(())
     }
 
@@ -85,7 +97,11 @@ impl Http1Connection {
 
     /// Reads the head of the next response, which may be an interim one. Cancelling the call loses no data.
     pub(super) async fn read_head(&mut self) -> Result<Box<ResponseHeader>> {
-        self.session.read_resp_header_parts().await
+        let mut head = self.session.read_resp_header_parts().await?;
+        for (name, value) in UpstreamStream::take_withheld_headers(self.session.stream()) {
+            head.append_header(name, value)?;
+        }
+        Ok(head)
     }
 
     /// Reads the next frame of the response's body. Cancelling the call loses no data.

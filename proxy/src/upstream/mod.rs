@@ -46,6 +46,7 @@ mod retry;
 mod round_robin;
 mod series;
 mod service;
+mod stream;
 
 pub(crate) use self::balancer::LoadBalancer;
 pub(crate) use self::conf::{HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};

@@ -14,16 +14,18 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, UPGRADE};
-use http::uri::{Authority, Scheme};
+use http::header::{COOKIE, EXPECT, HOST, UPGRADE};
+use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderName, HeaderValue, StatusCode, Uri, Version};
 use pingora::http::{HeaderNameVariant, RequestHeader};
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::target;
 use shmeter_pingora::vars::Scope;
 
 use super::connect::Protocol;
+use super::http1::Http1Head;
 use super::request_shape::RequestShape;
-use crate::http::header::{HeaderTemplate, deduplicated_content_length, header_value, list_items};
+use crate::http::header::{HeaderTemplate, header_value, list_items};
 use crate::http::status_error;
 
 /// The head for one attempt at sending the request. `scope` is a read-only view of the client's request.
@@ -36,8 +38,6 @@ pub(super) struct RequestHead<'a> {
     /// The conf's `proxy_set_header`s.
     set_headers: &'a [HeaderTemplate],
     protocol: Protocol,
-    /// The one `Content-Length` to send, if the client gave the length more than once.
-    content_length: Option<HeaderValue>,
     /// The one `Cookie` to send, if the client's cookies have to be joined.
     cookie: Option<HeaderValue>,
 }
@@ -56,8 +56,6 @@ impl<'a> RequestHead<'a> {
             protocol = Protocol::Http11;
         }
         let original = scope.request();
-        let content_length =
-            if shape.has_content_length { deduplicated_content_length(&original.headers) } else { None };
         // HTTP/2 may send each cookie as a header of its own, but HTTP/1 allows only one `Cookie` header.
         let must_join_cookies = original.version == Version::HTTP_2 && protocol != Protocol::Http2;
         RequestHead {
@@ -66,7 +64,6 @@ impl<'a> RequestHead<'a> {
             target,
             set_headers,
             protocol,
-            content_length,
             cookie: if must_join_cookies { joined_cookies(original) } else { None },
         }
     }
@@ -102,9 +99,6 @@ impl<'a> RequestHead<'a> {
     /// Calls `emit` with each header that the proxy adds by default.
     fn for_each_generated_header(&self, mut emit: impl FnMut(&str, &[u8])) {
         emit("Host", self.scope.info.upstream().as_bytes());
-        if let Some(length) = &self.content_length {
-            emit("Content-Length", length.as_bytes());
-        }
         if let Some(cookie) = &self.cookie {
             emit("Cookie", cookie.as_bytes());
         }
@@ -114,10 +108,9 @@ impl<'a> RequestHead<'a> {
                 if self.shape.has_unknown_length() {
                     emit("Transfer-Encoding", b"chunked");
                 }
-                // Any other upgrade is passed on only if the conf sets these two headers itself.
-                if self.is_websocket() {
+                if let Some(protocols) = self.upgrade_to_pass_on() {
                     emit("Connection", b"Upgrade");
-                    emit("Upgrade", b"websocket");
+                    emit("Upgrade", protocols);
                 }
             }
             Protocol::Http2 => {}
@@ -150,12 +143,12 @@ impl<'a> RequestHead<'a> {
     /// Returns whether the client's header `name` goes to the upstream unchanged.
     fn passes_on(&self, name: &HeaderName) -> bool {
         // Many servers treat `X_User` or `X.User` as `X-User`, which a client could use to forge a trusted
-        // header.
-        let is_ambiguous = name.as_str().bytes().any(|byte| matches!(byte, b'_' | b'.'));
+        // header. As in nginx, a name may have only letters, digits and hyphens.
+        let is_ambiguous =
+            name.as_str().bytes().any(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         // The proxy itself answers `Expect`.
         let is_handled_here = name == HOST || name == EXPECT;
-        let is_replaced = (name == CONTENT_LENGTH && self.content_length.is_some())
-            || (name == COOKIE && self.cookie.is_some())
+        let is_replaced = (name == COOKIE && self.cookie.is_some())
             || self.set_headers.iter().any(|header| header.name == name);
         !is_ambiguous && !is_handled_here && !is_replaced && !self.is_hop_by_hop(name)
     }
@@ -181,9 +174,16 @@ impl<'a> RequestHead<'a> {
         is_standard_hop_by_hop || self.shape.connection_headers.contains(name)
     }
 
-    fn is_websocket(&self) -> bool {
-        let names_websocket = |upgrade: &HeaderValue| upgrade.as_bytes().eq_ignore_ascii_case(b"websocket");
-        self.shape.asks_for_upgrade && self.scope.request().headers.get(UPGRADE).is_some_and(names_websocket)
+    /// Returns the client's `Upgrade`, if the upstream is to be asked for that upgrade by default.
+    fn upgrade_to_pass_on(&self) -> Option<&[u8]> {
+        if !self.shape.asks_for_upgrade {
+            return None;
+        }
+        let protocols = self.scope.request().headers.get(UPGRADE)?.as_bytes();
+        let is_websocket = protocols.eq_ignore_ascii_case(b"websocket");
+        let is_named_by_connection = self.shape.connection_headers.contains(&UPGRADE);
+        let is_allowed = is_websocket || (is_named_by_connection && !list_items(protocols).any(carries_http));
+        is_allowed.then_some(protocols)
     }
 
     /// Appends the head to `output` in HTTP/1's format. Returns whether the head lets the connection be used
@@ -212,15 +212,21 @@ impl<'a> RequestHead<'a> {
     }
 
     /// Returns the head in the form that Pingora's HTTP/1 session sends.
-    pub(super) fn to_http1(&self) -> Result<Box<RequestHeader>> {
+    pub(super) fn to_http1(&self) -> Result<Http1Head> {
         let original = self.scope.request();
-        let mut head =
-            Box::new(RequestHeader::build(&original.method, &self.target, Some(original.headers.len()))?);
+        let mut head = Box::new(RequestHeader::build(&original.method, b"/", Some(original.headers.len()))?);
         if self.protocol == Protocol::Http10 {
             head.set_version(Version::HTTP_10);
         }
         self.append_headers_to(&mut head)?;
-        Ok(head)
+
+        let mut replacement = None;
+        if head.set_raw_path(&self.target).is_err() {
+            let mut bytes = Vec::new();
+            self.write_http1(&mut bytes);
+            replacement = Some(bytes.into());
+        }
+        Ok(Http1Head { for_session: head, replacement })
     }
 
     /// Returns the head in the form that Pingora's HTTP/2 session sends, in which `:authority` takes the
@@ -238,8 +244,11 @@ impl<'a> RequestHead<'a> {
             None => original.uri.authority().cloned(),
         };
         let authority = authority.ok_or_else(|| Error::new_in(ErrorType::InvalidHTTPHeader))?;
-        let uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(&*self.target).build();
-        // HTTP/1 tolerates bytes in a target that HTTP/2 cannot carry.
+        // HTTP/1 tolerates bytes in a target that the HTTP/2 library cannot send unless they are encoded.
+        let path = PathAndQuery::try_from(&*self.target)
+            .or_else(|_| PathAndQuery::try_from(target::encode(&self.target)))
+            .map_err(|_| status_error(StatusCode::URI_TOO_LONG))?;
+        let uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(path).build();
         head.set_uri(uri.map_err(|_| status_error(StatusCode::BAD_REQUEST))?);
         Ok(head)
     }
@@ -253,6 +262,13 @@ impl<'a> RequestHead<'a> {
         });
         result
     }
+}
+
+/// Returns whether `protocol`, an item of `Upgrade` such as `TLS/1.2`, carries further HTTP requests. After
+/// such an upgrade, a client could reach any path of the upstream, unseen by access rules and metrics.
+fn carries_http(protocol: &[u8]) -> bool {
+    let name = protocol.split(|&byte| byte == b'/').next().unwrap_or_default();
+    ["h2", "h2c", "http", "tls"].iter().any(|carrier| name.eq_ignore_ascii_case(carrier.as_bytes()))
 }
 
 /// Returns the request's `Cookie` headers as one value, or `None` if there are fewer than two.

@@ -120,6 +120,28 @@ fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload_and_an_
     assert!(!sandbox.path("unused.log").exists());
 }
 
+#[test]
+fn a_custom_proxy_under_the_master_counts_refused_heads_and_gets_unusual_ones() {
+    let sandbox = Sandbox::new();
+    write_example_conf(&sandbox, include_str!("../../examples/supervised.conf"));
+    let _instance = Instance::start(&sandbox, supervised_example_command(&sandbox, &[]));
+    let two_logins = "GET /order HTTP/1.1\r\nHost: a\r\nAuthorization: a\r\nAuthorization: b\r\n\r\n";
+    for request in ["nonsense\r\n\r\n", two_logins] {
+        assert_eq!(sandbox.client().send(request).receive().status, 400);
+    }
+    // The mock upstream answers `/echo` with the request that it got.
+    let upstream_request = sandbox.client().request("POST", r#"/echo?a="b""#, &[], b"body").text();
+    assert!(upstream_request.starts_with("POST /echo?a=%22b%22 "), "{upstream_request}");
+    assert!(upstream_request.ends_with("\r\n\r\nbody"), "{upstream_request}");
+
+    let scrape = sandbox.wait_for_sum("shmeter_http_requests_total", 3);
+    assert_eq!(
+        scrape.get(r#"shmeter_http_requests_total{host="",route="",method="OTHER",status="400"}"#),
+        1.0
+    );
+    assert_eq!(scrape.sum("orders_total"), 0.0);
+}
+
 /// Runs an example that takes the path of a zone and prints a scrape.
 fn run_on_zone(sandbox: &Sandbox, example: &str) -> ParsedScrape {
     ParsedScrape::parse(&stdout_of(example_command(sandbox, example).arg("test.zone")))

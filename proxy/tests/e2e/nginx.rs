@@ -28,6 +28,13 @@ const HTTP_BLOCK: &str = r#"
         mail.*          mail;
         ~^u-(\w+)\.     user-$1;
     }
+    map $http_x_name $named {
+        hostnames;
+        example.com   exact;
+        *.example.com below;
+        ~^UPPER$      upper;
+        ~^(\w+)\.re$  $1;
+    }
     map $http_x_plan $plan {
         default              other;
         ""                   unset;
@@ -43,7 +50,7 @@ const HTTP_BLOCK: &str = r#"
     proxy_set_header X-Uri $uri;
     proxy_set_header X-Sent $request_uri;
     proxy_set_header X-Query $is_args|$args|$arg_v;
-    proxy_set_header X-Maps $zone|$lane;
+    proxy_set_header X-Maps $zone|$lane|$named;
 
     server {
         listen @:PORT;
@@ -77,6 +84,11 @@ const HTTP_BLOCK: &str = r#"
         }
         location /closed/ { deny all; proxy_pass http://one; }
         location /denied { deny all; return 204; }
+        location ~ /regex {
+            return 202;
+            location /regex/prefix { return 201; }
+            location ~ inner$ { return 203; }
+        }
         location /gone { return 410; }
         location /moved { return 302 /new$is_args$args; }
         location /away { return 301 https://$host$request_uri; }
@@ -85,6 +97,7 @@ const HTTP_BLOCK: &str = r#"
     server { listen @:PORT; server_name *.shop.test; location / { proxy_pass http://one; } }
     server { listen @:PORT; server_name *.eu.shop.test; location / { proxy_pass http://two; } }
     server { listen @:PORT; server_name .both.test; location / { proxy_pass http://one; } }
+    server { listen @:PORT; server_name caps ~^(?<caps>[A-Z]+)\.CAPS$; return 301 http://$caps/; }
     server { listen @:PORT; server_name mail.*; location / { proxy_pass http://one; } }
     server {
         listen @:PORT;
@@ -116,7 +129,7 @@ fn get_with_host(host: &str) -> Vec<u8> {
 }
 
 /// Each row has the upstream or the status that is expected, and then targets separated by spaces.
-const TARGETS: [(&str, &str); 20] = [
+const TARGETS: [(&str, &str); 26] = [
     // Paths that nearly match a location that passes to `two`, but do not.
     ("one", "/ /exact/ /Exact /exact/. /exact/x/.. /API/x"),
     ("one", "/api/../x /api/%2e%2e/x /api/.%2E/x //shop.test/x"),
@@ -139,6 +152,15 @@ const TARGETS: [(&str, &str); 20] = [
     // Paths that test whether a regular expression or a prefix location wins.
     ("two", "/static/a.php /static/../a.php"),
     ("two", "/a.php /a.ph%70 /a.PNG /api/a.jpg /users/12/posts /one/%ff /word/abc /nest/in/x /nest/a.png"),
+    // Characters that clients send unencoded. `proxy_pass` with a URI encodes them only if it has to decode.
+    ("one", r#"/?filter={"id":1} /?v=<a>&w=`|^\[] /a<b> /a`b /a"b" http://shop.test/<?v=""#),
+    ("two", "/api/a|b^{c} /api/\u{e9} /api/<\"`\\>?v=\" /api/%41<\"`\\>|^{}\u{e9}"),
+    // A regular expression inside another.
+    ("202", "/regex"),
+    ("203", "/regex/inner"),
+    // Control characters.
+    ("400", "/\x02 /?\x02 /a\tb /\x7f /a\0b /a\rb"),
+    ("400", "/<\x02"),
     // Paths that climb above the root, are badly encoded, or are not paths.
     ("400", "/.. /../x /a/../.. /%2e%2e/x /a/..%2f.."),
     ("400", "/% /%4 /%zz /%00"),
@@ -151,12 +173,20 @@ const TARGETS: [(&str, &str); 20] = [
 ];
 
 /// Like [`TARGETS`], but for values of the `Host` header.
-const HOSTS: [(&str, &str); 5] = [
+const HOSTS: [(&str, &str); 6] = [
     ("one", "SHOP.Test shop.test:8080 shop.test. shop.test.:80 shop.test: www.shop.test a.b.shop.test"),
     ("one", "eu.shop.test both.test a.both.test mail.test mail.a.b mail.shop.test"),
     ("one", "u-Ann.test u-ann.shop.test"),
     ("two", "a.eu.shop.test A.EU.shop.test.:1 ashop.test mail mail. other.test a_b [::1] [::1]:80 10.0.0.1"),
+    ("301 http://ann/", "ann.caps ANN.CAPS Ann.Caps.:80"),
     ("400", "shop.test.. shop..test . :80 a/b shop.test:/"),
+];
+
+/// Like [`TARGETS`], but for headers that are sent twice.
+const REPEATED_HEADERS: [(&str, &str); 3] = [
+    ("400", "Authorization:a Transfer-Encoding:chunked Content-Length:0 Content-Range:a Expect:a"),
+    ("400", "If-Match:a If-None-Match:a If-Modified-Since:a If-Unmodified-Since:a If-Range:a"),
+    ("one", "Accept:a Content-Type:a Range:a Referer:a User-Agent:a"),
 ];
 
 /// Returns requests that both proxies must treat alike, each paired with the text that its outcome must
@@ -173,7 +203,14 @@ fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
         ("one", get_with_headers("/", "X-Plan: Silver7")),
         ("one", get_with_headers("/", "X-Plan: SILVER7")),
         ("one", get_with_headers("/", "X-Plan:")),
+        ("one", get_with_headers("/", "X-Name: example.com.")),
+        ("one", get_with_headers("/", "X-Name: A.Example.com.")),
+        ("one", get_with_headers("/", "X-Name: example.com..")),
+        ("one", get_with_headers("/", "X-Name: name.re.")),
+        ("one", get_with_headers("/", "X-Name: UPPER")),
+        ("one", get_with_headers("/", "X-Name: upper")),
         // Headers that are dropped or replaced.
+        ("one", get_with_headers("/", "X~Plan: gold")),
         ("one", get_with_headers("/", "X_Plan: gold")),
         ("one", get_with_headers("/", "X.Plan: gold")),
         ("one", get_with_headers("/", "x-host: forged")),
@@ -192,7 +229,21 @@ fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
         ("one", b"GET / HTTP/1.1\nHost: shop.test\n\n".to_vec()),
         ("one", raw_request("GET http://shop.test/ HTTP/1.0")),
         ("two", raw_request("GET / HTTP/1.0")),
+        // Heads that Pingora cannot parse. `Expect` makes shmeter stream the request.
+        ("one", b"GET /\xff?v=\xfe HTTP/1.1\r\nHost: shop.test\r\n\r\n".to_vec()),
+        ("two", b"GET /api/\xff<?v=\xfe HTTP/1.1\r\nHost: shop.test\r\n\r\n".to_vec()),
+        ("one", get_with_headers(r#"/?v={"id":1}"#, "Expect: 1")),
+        ("one", get_with_headers("/", &["X-In: a"; 300].join("\r\n"))),
         // Invalid requests.
+        ("400", get("/a b")),
+        ("400", get_with_headers("/", "X-In: a\0b")),
+        ("400", get_with_headers("/", "X-In: a\r\n folded")),
+        ("400", get_with_headers("/", "Content-Length: 0, 0")),
+        ("400", get_with_headers("/", "Content-Length: +0")),
+        ("400", get_with_headers("/", "Transfer-Encoding: chunked\r\nContent-Length: 5")),
+        ("400", raw_request("POST / HTTP/1.0\r\nTransfer-Encoding: chunked")),
+        ("501", get_with_headers("/", "Transfer-Encoding: gzip")),
+        ("501", get_with_headers("/", "Transfer-Encoding: gzip, chunked")),
         ("400", raw_request("GET / HTTP/1.1")),
         ("400", get_with_host("")),
         ("400", get_with_host("a b")),
@@ -203,6 +254,10 @@ fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
         // The body would be over the default `client_max_body_size`, which is 1 MiB.
         ("413", get_with_headers("/", "Content-Length: 2000000")),
     ];
+    for (expected, headers) in REPEATED_HEADERS {
+        let twice = |header| get_with_headers("/", &format!("{header}\r\n{header}"));
+        cases.extend(headers.split(' ').map(|header| (expected, twice(header))));
+    }
     for (expected, targets) in TARGETS {
         cases.extend(targets.split(' ').map(|target| (expected, get(target))));
     }
@@ -265,14 +320,6 @@ fn known_differences() -> Vec<Difference> {
         // In shmeter's regular expressions, `$` does not match before a final line feed.
         difference(get("/a.png%0a"), "two GET /a.png%0a", "one GET /a.png%0a"),
         // Unusual characters in the target.
-        difference(get("/api/a|b^{c}"), "two GET /v1/a|b^{c}", "two GET /v1/a%7Cb%5E%7Bc%7D"),
-        difference(get("/api/\u{e9}"), r"two GET /v1/\xc3\xa9", "two GET /v1/%C3%A9"),
-        difference(get("/a<b>"), "one GET /a<b>", "400"),
-        difference(get("/a`b"), "one GET /a`b", "400"),
-        difference(get("/x?v=<"), "one GET /x?v=<", "400"),
-        difference(b"GET /\xff HTTP/1.1\r\nHost: shop.test\r\n\r\n".to_vec(), r"one GET /\xff", "400"),
-        difference(get("/a b"), "400", "one GET /a%20b"),
-        difference(get("/a\tb"), "400", "one GET /a%09b"),
         difference(get("/x?v=1#f"), "one GET /x?v=1#f", "one GET /x?v=1"),
         difference(get("/api/%7f"), r"X-Uri: /api/\x7f", "X-Uri: /api/%7F"),
         difference(get(&long_target), "414", &format!("one GET {long_target}")),
@@ -283,20 +330,17 @@ fn known_differences() -> Vec<Difference> {
         difference(raw_request("GET / HTTP/1.0\r\nHost:"), "400", "two GET /"),
         difference(get_with_host("u@shop.test"), "two GET /", "400"),
         difference(get_with_host("[::1"), "two GET /", "400"),
-        // Hop-by-hop headers, and the length of the body. An empty outcome means that shmeter passed on no
+        // Hop-by-hop headers. An empty outcome means that shmeter passed on no
         // header that nginx did not.
         difference(get_with_headers("/", "Connection: X-In\r\nX-In: a"), "X-In: a", ""),
         difference(get_with_headers("/", "Proxy-Authorization: a"), "Proxy-Authorization: a", ""),
         difference(get_with_headers("/", "Proxy-Connection: a"), "Proxy-Connection: a", ""),
-        difference(get_with_headers("/", "Content-Length: 0\r\nContent-Length: 0"), "400", "one GET /"),
-        // These "header lines" also hold a body: after the blank line comes `0`, the last chunk. The two line
-        // breaks that `raw_request` appends complete that body.
-        difference(
-            get_with_headers("/", "Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0"),
-            "400",
-            "one GET /",
-        ),
-        difference(get_with_headers("/", "Transfer-Encoding: gzip"), "501", "400"),
+        // Malformed headers.
+        difference(get_with_headers("/", "Connection: a b"), "one GET /", "400"),
+        difference(get_with_headers("/", "X(: a"), "one GET /", "400"),
+        difference(get_with_headers("/", "X-In: \x02"), "one GET /", "400"),
+        // nginx accepts a prefix location inside a regular expression, but never chooses it.
+        difference(get("/regex/prefix"), "202", "201"),
         // Unusual methods and versions.
         difference(with_request_line("TRACE / HTTP/1.1"), "405", "one TRACE /"),
         difference(with_request_line("get / HTTP/1.1"), "400", "one get /"),

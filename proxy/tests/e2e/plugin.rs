@@ -1,6 +1,7 @@
 //! The *plugin*, which adds shmeter's metrics to a user's own Pingora proxy by wrapping it. These tests run
 //! that proxy in their own process, with no master and no reader.
 
+use std::io::{BufReader, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use pingora::prelude::*;
 use pingora::protocols::l4::listener::Listener;
 use shmeter::Metrics;
 use shmeter_proxy::{Conf, Plugin};
-use shmeter_test_kit::{ParsedScrape, allocation_count, wait_until};
+use shmeter_test_kit::{ParsedScrape, allocation_count, read_head, wait_until};
 use tokio::runtime::Runtime;
 
 use crate::harness::{DEFAULT_CONF, PROXY_PORT, Sandbox, TestConf, UPSTREAM_PORT};
@@ -141,6 +142,33 @@ fn a_wrapped_proxy_has_the_variables_of_a_requests_outcome() {
     wait_for_series(&cancelled);
     wait_for_series(r#"outcomes_total{done="",tries="-""#);
     assert_eq!(scrape(&zone).with_prefix("ids_total").len(), 3);
+}
+
+#[test]
+fn a_wrapped_proxy_counts_a_response_that_is_cut_off_with_its_cause() {
+    let sandbox = Sandbox::new();
+    let zone = open_zone(&sandbox);
+    let plugin = create_plugin(&sandbox, &zone, "");
+    let upstream = std::net::TcpListener::bind(sandbox.address(18082)).unwrap();
+    let proxy = UserProxy { upstream: sandbox.address(18082) };
+    let _runtime = serve(plugin.wrap(proxy), sandbox.address(PROXY_PORT));
+
+    for cause in ["upstream", "client"] {
+        let mut client = sandbox.client().start_get("/");
+        let (mut connection, _) = upstream.accept().unwrap();
+        read_head(&mut BufReader::new(&connection)).unwrap();
+        connection.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n").unwrap();
+        assert_eq!(client.try_receive_head().unwrap().status, 200);
+        if cause == "upstream" {
+            drop(connection);
+        } else {
+            drop(client);
+        }
+        let series =
+            format!(r#"shmeter_http_incomplete_responses_total{{host="",route="",cause="{cause}"}}"#);
+        wait_until(&series, || scrape(&zone).sum(&series) == 1.0);
+    }
+    assert_eq!(scrape(&zone).sum("shmeter_http_incomplete_responses_total"), 2.0);
 }
 
 /// Calls the hooks of `proxy` in the order in which Pingora does for one proxied request, and returns

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::header::LOCATION;
+use http::header::{LOCATION, REFRESH};
 use http::{HeaderName, HeaderValue};
 use pingora::Result;
 use pingora::http::ResponseHeader;
@@ -61,25 +61,30 @@ impl HeadEditor for ProxyHandler {
         let after_prefix = path.get(prefixes.client.len()..).unwrap_or_default();
         let mut rewritten = Vec::with_capacity(prefixes.upstream.len() + target.whole.len());
         rewritten.extend_from_slice(prefixes.upstream.as_bytes());
-        uri::append_path(&mut rewritten, after_prefix);
+        // As in nginx, the path is encoded only if it had to be decoded.
+        if target.path.contains(&b'%') {
+            uri::append_path(&mut rewritten, after_prefix);
+        } else {
+            rewritten.extend_from_slice(after_prefix);
+        }
         uri::append_query(&mut rewritten, target.query);
         rewritten.into()
     }
 
     fn edit_response(&self, head: &mut ResponseHeader) -> Result<()> {
         let mut to_remove = SmallVec::<[HeaderName; 4]>::new();
-        let mut new_location = None;
-        for (name, value) in &head.headers {
+        let mut to_rewrite = SmallVec::<[HeaderName; 2]>::new();
+        for name in head.headers.keys() {
             // `X-Accel-*` headers are meant for an nginx in front of the upstream, and may name private
             // paths.
             if name.as_str().starts_with("x-accel-") || self.hidden_headers.contains(name) {
                 to_remove.push(name.clone());
-            } else if name == LOCATION {
-                new_location = self.rewrite_redirect(value.as_bytes());
+            } else if name == LOCATION || name == REFRESH {
+                to_rewrite.push(name.clone());
             }
         }
-        if let Some(location) = new_location {
-            head.insert_header(LOCATION, location)?;
+        for name in &to_rewrite {
+            self.rewrite_redirects(head, name)?;
         }
         for name in &to_remove {
             head.remove_header(name);
@@ -89,9 +94,41 @@ impl HeadEditor for ProxyHandler {
 }
 
 impl ProxyHandler {
+    /// Rewrites the URL in each of the response's headers called `name`, which is `Location` or `Refresh`.
+    fn rewrite_redirects(&self, head: &mut ResponseHeader, name: &HeaderName) -> Result<()> {
+        let mut values = SmallVec::<[HeaderValue; 1]>::new();
+        let mut has_changed = false;
+        for value in head.headers.get_all(name) {
+            let new_value = self.rewrite_header(name, value.as_bytes());
+            has_changed |= new_value.is_some();
+            values.push(new_value.unwrap_or_else(|| value.clone()));
+        }
+        if has_changed {
+            head.remove_header(name);
+            let spelling = if name == REFRESH { "Refresh" } else { "Location" };
+            for value in values {
+                head.append_header(spelling, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the new value of a `Location` or a `Refresh`, or `None` if the header is to stay as it is.
+    fn rewrite_header(&self, name: &HeaderName, value: &[u8]) -> Option<HeaderValue> {
+        // A `Refresh` has the form `5; url=URL`.
+        let url_start = if name == REFRESH {
+            value.windows("url=".len()).position(|text| text.eq_ignore_ascii_case(b"url="))? + "url=".len()
+        } else {
+            0
+        };
+        let (before_url, url) = value.split_at(url_start);
+        let path = self.client_path(url)?;
+        Some(header_value(&[before_url, &path].concat()))
+    }
+
     /// If `url` points at the upstream by the upstream's own name, which clients cannot reach, returns the
     /// path under which clients reach the same resource. This is nginx's `proxy_redirect default`.
-    fn rewrite_redirect(&self, url: &[u8]) -> Option<HeaderValue> {
+    fn client_path(&self, url: &[u8]) -> Option<Vec<u8>> {
         let scheme = if self.options.connect.tls.is_some() { "https://" } else { "http://" };
         let (client_prefix, upstream_prefix) = match &self.prefixes {
             Some(prefixes) => (&*prefixes.client, &*prefixes.upstream),
@@ -104,6 +141,6 @@ impl ProxyHandler {
         let client_path = [client_prefix.as_bytes(), after_prefix].concat();
         // A browser reads `//host` and `/\host` as another site.
         let names_another_host = client_path.starts_with(b"//") || client_path.starts_with(b"/\\");
-        if names_another_host { None } else { Some(header_value(&client_path)) }
+        if names_another_host { None } else { Some(client_path) }
     }
 }

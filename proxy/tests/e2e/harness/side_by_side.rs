@@ -57,6 +57,16 @@ impl<'a> SideBySide<'a> {
         Outcomes { nginx: self.outcome(NGINX_PORT, request), shmeter: self.outcome(PROXY_PORT, request) }
     }
 
+    /// Returns the name and the address of each proxy, for a test that talks to them itself.
+    pub fn names_and_addresses(&self) -> [(&'static str, SocketAddr); 2] {
+        [("nginx", self.sandbox.address(NGINX_PORT)), ("shmeter", self.shmeter_address())]
+    }
+
+    /// Returns the address on which shmeter listens.
+    pub fn shmeter_address(&self) -> SocketAddr {
+        self.sandbox.address(PROXY_PORT)
+    }
+
     /// Returns nginx's `Server` header, such as `nginx/1.22.1`.
     pub fn nginx_version(&self) -> String {
         let response = Client::new(self.sandbox.address(NGINX_PORT)).get("/");

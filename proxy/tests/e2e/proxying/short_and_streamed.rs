@@ -176,12 +176,10 @@ fn short_and_streamed_requests_send_the_same_and_count_the_same() {
 }
 
 #[test]
-fn a_content_length_that_is_given_twice_is_passed_on_once() {
+fn a_content_length_that_a_server_gives_twice_is_passed_on_once() {
     for length_headers in ["Content-Length: 4, 4\r\n", "Content-Length: 4\r\nContent-Length: 4\r\n"] {
-        let head = format!("POST /s HTTP/1.1\r\nHost: test\r\n{length_headers}");
         let response = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{length_headers}\r\nback");
-        let exchange = exchange_through_plain_proxy(&head, &response);
-        assert_eq!(lines_starting_with(&exchange.at_server, "Content-"), ["Content-Length: 4"]);
+        let exchange = exchange_through_plain_proxy("GET /s HTTP/1.1\r\nHost: test\r\n", &response);
         assert_eq!(lines_starting_with(&exchange.at_client, "Content-"), ["Content-Length: 4"]);
     }
 }

@@ -6,7 +6,8 @@
 //!
 //! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
 //!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
-//!   bytes of a pipelined request are held back here until that request's turn.
+//!   bytes of a pipelined request are held back here until that request's turn. Likewise, bytes that follow a
+//!   request to upgrade are held back until the response has agreed to the upgrade.
 //! - **A connection with unread input outlives the session.** A session that is dropped closes its
 //!   connection. With input unread, that would reset the connection, and the client could lose the response.
 //!   So the wrapper hands such a connection back to the caller of `DownstreamStream::new`, which reads and
@@ -17,6 +18,11 @@
 //!   the connection is idle.
 //! - **The connection can be aborted from outside**, after which reads and writes fail. A server does this to
 //!   cut its open requests off.
+//!
+//! On an HTTP/2 connection, the wrapper also counts the errors that are sent to the client.
+
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::pin::Pin;
@@ -32,8 +38,12 @@ use pingora::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
     TimingDigest, UniqueID, UniqueIDType,
 };
+use shmeter_pingora::plugin::Recorder;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::oneshot;
+
+use super::http2_refusals::ErrorCounter;
+use super::inspect::BodyLength;
 
 /// How many bytes are read beyond the current request, in order to notice a client that leaves.
 const MAX_READ_AHEAD: usize = 4096;
@@ -53,7 +63,7 @@ pub(super) struct DownstreamStream {
     /// The bytes that have been read from the socket, and not yet given to a session.
     read_buffer: BytesMut,
     /// How many more bytes belong to the current request. `None` if only Pingora can tell where the request
-    /// ends, as with a chunked body, an upgrade or HTTP/2.
+    /// ends, as with a chunked body, an upgraded connection or HTTP/2.
     read_limit: Option<u64>,
     /// Whether the next write will be the head of a response.
     next_write_is_head: bool,
@@ -61,6 +71,8 @@ pub(super) struct DownstreamStream {
     write_buffer: BytesMut,
     /// Once this is set, every use of the socket fails.
     is_aborted: Arc<AtomicBool>,
+    /// Set for an HTTP/2 connection whose errors are counted.
+    http2_errors: Option<Box<ErrorCounter>>,
 }
 
 /// The parts of a [`DownstreamStream`] that its `drop` needs to own.
@@ -86,6 +98,7 @@ impl DownstreamStream {
             next_write_is_head: false,
             write_buffer: BytesMut::new(),
             is_aborted,
+            http2_errors: None,
         });
         (stream, returned_socket)
     }
@@ -99,8 +112,11 @@ impl DownstreamStream {
 
     /// Prepares for a request whose head has been read. A session may then read `body_length` bytes, or any
     /// number if the length is unknown.
-    pub(super) fn begin_request(&mut self, body_length: Option<u64>) {
-        self.read_limit = body_length;
+    pub(super) fn begin_request(&mut self, body_length: BodyLength) {
+        self.read_limit = match body_length {
+            BodyLength::Known(length) => Some(length),
+            BodyLength::Unknown => None,
+        };
         self.next_write_is_head = true;
     }
 
@@ -114,9 +130,25 @@ impl DownstreamStream {
         self.read_limit = Some(0);
     }
 
-    /// Lets every byte through from now on. HTTP/2 tells its requests apart by itself.
-    pub(super) fn remove_read_limit(&mut self) {
+    /// Lets every byte through from now on, because HTTP/2 tells its requests apart by itself. The errors that
+    /// are sent to the client are counted in `recorder`.
+    pub(super) fn begin_http2(&mut self, recorder: Option<Arc<Recorder>>) {
         self.read_limit = None;
+        self.next_write_is_head = false;
+        self.http2_errors = recorder.map(|recorder| Box::new(ErrorCounter::new(recorder)));
+    }
+
+    /// Keeps the head of a response back, to be sent with whatever follows it.
+    fn buffer_head(&mut self, head: &[u8]) {
+        let is_upgrade = head.starts_with(b"HTTP/1.1 101");
+        if is_upgrade {
+            // Whatever the client sends from now on, or has sent early, belongs to the new protocol.
+            self.read_limit = None;
+        }
+        // Any other 1xx response is followed by another head.
+        self.next_write_is_head = !is_upgrade && head.starts_with(b"HTTP/1.1 1");
+        self.write_buffer.reserve(head.len() + SMALL_BODY_ROOM);
+        self.write_buffer.extend_from_slice(head);
     }
 
     fn pinned_socket(&mut self) -> io::Result<Pin<&mut Stream>> {
@@ -238,9 +270,11 @@ impl AsyncWrite for DownstreamStream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         if self.next_write_is_head {
-            self.next_write_is_head = false;
-            self.write_buffer.reserve(bytes.len() + SMALL_BODY_ROOM);
-            self.write_buffer.extend_from_slice(bytes);
+            self.buffer_head(bytes);
+            // While the request's body is still arriving, the next use of the stream may be a long way off.
+            if self.read_limit != Some(0) {
+                let _ = self.poll_write_buffer(context)?;
+            }
             return Poll::Ready(Ok(bytes.len()));
         }
 
@@ -253,7 +287,11 @@ impl AsyncWrite for DownstreamStream {
         }
 
         ready!(self.poll_write_buffer(context))?;
-        self.pinned_socket()?.poll_write(context, bytes)
+        let written = ready!(self.pinned_socket()?.poll_write(context, bytes))?;
+        if let Some(errors) = &mut self.http2_errors {
+            errors.count_in(&[io::IoSlice::new(bytes)], written);
+        }
+        Poll::Ready(Ok(written))
     }
 
     fn poll_write_vectored(
@@ -261,8 +299,17 @@ impl AsyncWrite for DownstreamStream {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.next_write_is_head
+            && let Some(head) = slices.first()
+        {
+            return self.poll_write(context, head);
+        }
         ready!(self.poll_write_buffer(context))?;
-        self.pinned_socket()?.poll_write_vectored(context, slices)
+        let written = ready!(self.pinned_socket()?.poll_write_vectored(context, slices))?;
+        if let Some(errors) = &mut self.http2_errors {
+            errors.count_in(slices, written);
+        }
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -325,109 +372,3 @@ impl Ssl for DownstreamStream {
 }
 
 impl Peek for DownstreamStream {}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::FutureExt;
-    use tokio::io::{AsyncReadExt, DuplexStream};
-
-    use super::*;
-
-    /// A stream over an in-memory pipe, with the other ends of everything that the stream is connected to.
-    struct Fixture {
-        stream: Box<DownstreamStream>,
-        client: DuplexStream,
-        returned_socket: oneshot::Receiver<Stream>,
-        is_aborted: Arc<AtomicBool>,
-    }
-
-    /// Returns a stream in the middle of a request with `body_length`, to which the client has sent `input`.
-    fn begin_request(body_length: Option<u64>, input: &str) -> Fixture {
-        let (mut client, socket) = tokio::io::duplex(64 << 10);
-        client.write_all(input.as_bytes()).now_or_never().unwrap().unwrap();
-        let is_aborted = Arc::new(AtomicBool::new(false));
-        let (mut stream, returned_socket) = DownstreamStream::new(Box::new(socket), is_aborted.clone());
-        stream.begin_request(body_length);
-        Fixture { stream, client, returned_socket, is_aborted }
-    }
-
-    /// Returns the result of one read, or `None` if the read would have to wait.
-    fn try_read(reader: &mut (impl AsyncRead + Unpin)) -> Option<String> {
-        let mut space = [0; 64];
-        let length = reader.read(&mut space).now_or_never()?.unwrap();
-        Some(String::from_utf8(space[..length].to_vec()).unwrap())
-    }
-
-    fn write(stream: &mut DownstreamStream, text: &str) -> io::Result<()> {
-        stream.write_all(text.as_bytes()).now_or_never().unwrap()
-    }
-
-    #[test]
-    fn bytes_after_the_body_are_held_back_until_the_next_request() {
-        let mut fixture = begin_request(Some(4), "bodynext and more");
-        assert!(fixture.stream.has_unread_body());
-        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("body"));
-        assert!(!fixture.stream.has_unread_body());
-        assert_eq!(try_read(&mut fixture.stream), None);
-
-        fixture.stream.begin_request(Some(4));
-        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("next"));
-    }
-
-    #[test]
-    fn a_body_of_unknown_length_is_not_limited() {
-        let mut fixture = begin_request(None, "all of this");
-        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some("all of this"));
-    }
-
-    #[test]
-    fn a_client_that_leaves_is_noticed_behind_a_pipelined_request() {
-        let mut fixture = begin_request(Some(0), "next");
-        assert_eq!(try_read(&mut fixture.stream), None);
-        drop(fixture.client);
-        assert_eq!(try_read(&mut fixture.stream).as_deref(), Some(""));
-    }
-
-    #[test]
-    fn a_head_waits_for_its_body() {
-        let mut fixture = begin_request(Some(0), "");
-        write(&mut fixture.stream, "head ").unwrap();
-        assert_eq!(try_read(&mut fixture.client), None);
-        write(&mut fixture.stream, "body").unwrap();
-        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("head body"));
-    }
-
-    #[test]
-    fn a_waiting_head_is_sent_by_a_read_or_a_drop() {
-        let mut fixture = begin_request(Some(0), "");
-        write(&mut fixture.stream, "first").unwrap();
-        assert_eq!(try_read(&mut fixture.stream), None);
-        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("first"));
-
-        fixture.stream.begin_request(Some(0));
-        write(&mut fixture.stream, "second").unwrap();
-        drop(fixture.stream);
-        assert_eq!(try_read(&mut fixture.client).as_deref(), Some("second"));
-    }
-
-    #[test]
-    fn the_socket_is_handed_back_only_if_input_may_be_unread() {
-        for (body_length, is_handed_back) in [(Some(0), false), (Some(4), true), (None, true)] {
-            let mut fixture = begin_request(body_length, "");
-            drop(fixture.stream);
-            assert_eq!(fixture.returned_socket.try_recv().is_ok(), is_handed_back, "{body_length:?}");
-        }
-    }
-
-    #[test]
-    fn an_aborted_stream_fails_and_is_not_handed_back() {
-        let mut fixture = begin_request(Some(4), "body");
-        write(&mut fixture.stream, "head").unwrap();
-        fixture.is_aborted.store(true, Relaxed);
-
-        let error = write(&mut fixture.stream, "body").unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::ConnectionAborted);
-        drop(fixture.stream);
-        assert!(fixture.returned_socket.try_recv().is_err());
-    }
-}
