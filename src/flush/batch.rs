@@ -1,23 +1,25 @@
 //! Choosing which of the journal's changes go to the store together.
 //!
-//! A batch is a run of changes from the head of the journal, sent under one sequence number. The store
+//! A batch is a run of changes from the head of one queue, sent under one sequence number. The store
 //! applies each number once. A batch's extent and number are recorded in the zone before it is sent, so
 //! after a lost reply or a killed reader, exactly the same batch is sent again.
 //!
-//! - The *journal* is the zone's queue of changes that wait for the store. Its *head* is the oldest change
-//!   that the store has not acknowledged, and its *tail* is where the next change will go.
+//! - The *journal* is where changes wait in the zone for the store, in a queue for each metric. A queue's
+//!   *head* is the oldest change that the store has not acknowledged, and its *tail* is where the next change
+//!   will go.
 //! - A batch is *open* from when it is recorded until the store acknowledges it.
 //! - A *fingerprint* is the hash by which the journal names a metric.
 
 use rustc_hash::FxHashMap;
 
 use super::change::{Change, Delta};
-use super::journal::{BatchMarker, Journal};
+use super::journal::Journal;
+use super::queue::{BatchMarker, QueueId};
 use crate::format::store_schema::Fingerprint;
 use crate::store::Clock;
 use crate::util::throttle::Throttle;
 
-/// How much of the journal one batch may cover.
+/// How much of a queue one batch may cover.
 const MAX_BATCH_BYTES: u64 = 256 << 10;
 /// The most that one metric's changes may [weigh](weight) in a batch. The store applies this much in one
 /// atomic step, so a histogram's sum and bucket counts land in the same window. Such a step blocks Redis for
@@ -26,26 +28,28 @@ const MAX_WEIGHT_PER_METRIC: usize = 500;
 
 /// A batch that has been recorded in the journal, and is ready to send.
 pub(super) struct Batch {
+    pub(super) queue: QueueId,
     pub(super) marker: BatchMarker,
-    /// The changes of each metric, in the order of the journal.
+    /// The changes of each metric, in the order of the queue. Only the shared queue has several metrics.
     pub(super) changes: FxHashMap<Fingerprint, Vec<Change>>,
 }
 
-/// Returns the batch that is open, or else opens a new one. Returns `None` if the journal is empty.
+/// Returns a queue's open batch, or else opens a new one. Returns `None` if the queue is empty.
 ///
 /// Damaged changes are left out, and logged at the rate that `loss_log` allows.
-pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<Batch> {
-    let open_batch = journal.open_batch();
-    let head = journal.head();
+pub(super) fn next_batch(journal: &Journal, id: QueueId, loss_log: &mut Throttle) -> Option<Batch> {
+    let queue = journal.queue(id);
+    let open_batch = queue.open_batch();
+    let head = queue.head();
     let limit = match open_batch {
         Some(batch) => batch.end,
-        None => journal.tail(),
+        None => queue.tail(),
     };
 
     let mut end = head;
     let mut changes: FxHashMap<Fingerprint, Vec<Change>> = FxHashMap::default();
     let mut weights: FxHashMap<Fingerprint, usize> = FxHashMap::default();
-    for entry in journal.entries(limit) {
+    for entry in queue.entries(limit) {
         if let Some(change) = entry.change {
             let metric_weight = weights.entry(change.metric).or_default();
             *metric_weight += weight(&change.delta);
@@ -68,8 +72,8 @@ pub(super) fn next_batch(journal: &Journal, loss_log: &mut Throttle) -> Option<B
     if end <= head {
         return None;
     }
-    let marker = open_batch.unwrap_or_else(|| journal.begin_batch(end, min_sequence()));
-    Some(Batch { marker, changes })
+    let marker = open_batch.unwrap_or_else(|| journal.begin_batch(queue, end, min_sequence()));
+    Some(Batch { queue: id, marker, changes })
 }
 
 /// Returns the lowest sequence number that a new batch may have: the system's time in milliseconds, times
@@ -104,21 +108,22 @@ fn weight(delta: &Delta) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::flush::journal::Reserve;
     use crate::flush::testing::TestFlush;
     use crate::store::Millis;
 
     fn append(journal: &Journal, delta: Delta) {
         let change = Change { metric: Fingerprint::LEDGER, at: Millis(1), key: "[]".into(), delta };
         // The empty slices are a series' words and its new flushed value. These changes update no series.
-        journal.append(&change, &[], &[], &mut Vec::new()).unwrap();
+        journal.append(&change, &[], &[], Reserve::Denied, &mut Vec::new()).unwrap();
     }
 
     /// Acknowledges every batch in turn, and returns how many changes each had.
     fn batch_sizes(journal: &Journal) -> Vec<usize> {
         let mut sizes = Vec::new();
-        while let Some(batch) = next_batch(journal, &mut Throttle::default()) {
+        while let Some(batch) = next_batch(journal, QueueId::LEDGER, &mut Throttle::default()) {
             sizes.push(batch.changes.values().map(Vec::len).sum());
-            journal.end_batch(batch.marker);
+            journal.end_batch(journal.queue(batch.queue), batch.marker);
         }
         sizes
     }
@@ -149,10 +154,10 @@ mod tests {
         let flush = TestFlush::new();
         let journal = &flush.context.journal;
         append(journal, Delta::Level(1.0));
-        let first = next_batch(journal, &mut Throttle::default()).unwrap();
+        let first = next_batch(journal, QueueId::LEDGER, &mut Throttle::default()).unwrap();
         append(journal, Delta::Level(2.0));
 
-        let repeat = next_batch(journal, &mut Throttle::default()).unwrap();
+        let repeat = next_batch(journal, QueueId::LEDGER, &mut Throttle::default()).unwrap();
         assert_eq!(repeat.marker, first.marker);
         assert_eq!(repeat.changes, first.changes);
     }

@@ -6,7 +6,8 @@
 //! is a change that has to wait in its series, as when the journal is full. It is dated by the checkpoint
 //! that finally takes it, and so may go in a later window.
 //!
-//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - The *journal* is where changes wait in the zone for the store, in a queue for each metric. A queue is
+//!   *delayed* while the store fails to take its changes.
 //! - A series' *gain* is what has been added to it since it was last flushed. The last 64-bit words of its
 //!   record, its *flushed words* (`flush_words` in a metric's declaration), note how much has been taken: a
 //!   counter at 12 whose flushed word is 9 has a gain of 3.
@@ -20,14 +21,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use shmeter_shm::{Entry, Holds, InsertError};
 
 use super::change::Change;
 use super::context::FlushContext;
 use super::descriptions;
 use super::gain::{FlushedWords, Gain, UsageGain, reset_extremes, usage_gain};
-use super::journal::{COMMIT_BIT, Journal};
+use super::journal::{COMMIT_BIT, Journal, Reserve};
 use super::marks::pending_marks;
+use super::room::JournalRoom;
 use super::table::FlushedTable;
 use crate::format::description::Description;
 use crate::format::meter::Meter;
@@ -63,8 +66,11 @@ pub(super) enum Disposition {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CheckpointOutcome {
     /// Whether some changes still wait in their series: because the journal was full, because the zone had no
-    /// room for a metric's description, or because `Capture::conserves_journal` postponed them.
+    /// room for a metric's description, or because they were postponed to save room in the journal.
     pub(crate) is_partial: bool,
+    /// Whether some of those changes are for a queue that is not delayed, so that room for them will soon be
+    /// freed.
+    pub(crate) is_short_of_room: bool,
     /// How many of the changes that were taken came from events and usage. Their records are short-lived:
     /// they only wait in the zone to be flushed. If there are many, the next checkpoint comes sooner.
     pub(super) short_lived_records: u64,
@@ -77,11 +83,9 @@ pub(super) struct Capture<'a> {
     /// The number of holds on each series of an in-flight gauge, which is that series' level. A process takes
     /// a *hold* on the series for each open request, and only the holds of living processes count.
     pub(super) holds: Holds,
-    /// Whether to leave changes in their series until their window ends. A series then takes room in the
-    /// journal once for each window, and not once for each checkpoint.
-    ///
-    /// This is set while the store is down and the journal is more than a quarter full.
-    pub(super) conserves_journal: bool,
+    pub(super) room: &'a JournalRoom,
+    /// The metrics that still have changes in their series.
+    pub(super) partial_metrics: &'a mut FxHashSet<Fingerprint>,
     /// Scratch space for keys and encoded changes.
     pub(super) buffer: &'a mut Vec<u8>,
     pub(super) outcome: CheckpointOutcome,
@@ -104,7 +108,7 @@ impl Capture<'_> {
             table.is_described = descriptions::save(context.metrics.zone(), description).is_ok();
         }
         if !table.is_described || self.can_postpone(table) {
-            return self.leave_pending();
+            return self.leave_pending(table.fingerprint);
         }
 
         let change = Change {
@@ -113,8 +117,9 @@ impl Capture<'_> {
             key: table.store_key(entry, &context.settings.instance, self.buffer),
             delta: gain.delta,
         };
-        if context.journal.append(&change, entry.value(), &gain.flushed, self.buffer).is_err() {
-            return self.leave_pending();
+        let reserve = self.room.reserve_for(table.fingerprint);
+        if context.journal.append(&change, entry.value(), &gain.flushed, reserve, self.buffer).is_err() {
+            return self.leave_pending(table.fingerprint);
         }
         reset_extremes(&change.delta, entry.value());
         if table.is_event() {
@@ -135,7 +140,7 @@ impl Capture<'_> {
     /// Whether to leave a change for a later checkpoint that will still put it in the right window.
     fn can_postpone(&self, table: &FlushedTable) -> bool {
         // Events are never merged, so postponing them would save nothing.
-        if !self.conserves_journal || table.is_event() {
+        if !self.room.should_conserve(table.fingerprint) || table.is_event() {
             return false;
         }
         table.schema.window_start(self.period.start) == table.schema.window_start(self.period.end)
@@ -158,13 +163,14 @@ impl Capture<'_> {
         }
         let Some(gain) = usage_gain(meter, entry) else { return Disposition::Done };
         // The ledger adds usage up by day, so a change can wait until the day ends.
-        let can_postpone =
-            self.conserves_journal && Day::from(self.period.start) == Day::from(self.period.end);
-        if can_postpone {
-            return self.leave_pending();
+        let is_same_day = Day::from(self.period.start) == Day::from(self.period.end);
+        if is_same_day && self.room.should_conserve(Fingerprint::LEDGER) {
+            return self.leave_pending(Fingerprint::LEDGER);
         }
-        if append_usage(&self.context.journal, meter, entry, gain, self.period, self.buffer).is_err() {
-            return self.leave_pending();
+        let reserve = self.room.reserve_for(Fingerprint::LEDGER);
+        if append_usage(&self.context.journal, meter, entry, gain, self.period, reserve, self.buffer).is_err()
+        {
+            return self.leave_pending(Fingerprint::LEDGER);
         }
         self.outcome.short_lived_records += 1;
         Disposition::Done
@@ -181,8 +187,10 @@ impl Capture<'_> {
         Disposition::Pending
     }
 
-    fn leave_pending(&mut self) -> Disposition {
+    fn leave_pending(&mut self, metric: Fingerprint) -> Disposition {
+        self.partial_metrics.insert(metric);
         self.outcome.is_partial = true;
+        self.outcome.is_short_of_room |= !self.room.is_delayed(metric);
         Disposition::Pending
     }
 }
@@ -194,6 +202,7 @@ pub(super) fn append_usage(
     entry: Entry<'_>,
     usage: UsageGain,
     period: Period,
+    reserve: Reserve,
     buffer: &mut Vec<u8>,
 ) -> Result<(), InsertError> {
     // A flow's gain belongs to the day in which it was written, which is the day of `period.start`. A stock
@@ -201,7 +210,7 @@ pub(super) fn append_usage(
     // with the later time.
     let at = if matches!(meter, Meter::Stock(_)) { period.end } else { period.start };
     let change = Change { metric: Fingerprint::LEDGER, at, key: usage.tenant, delta: usage.gain.delta };
-    journal.append(&change, entry.value(), &usage.gain.flushed, buffer)
+    journal.append(&change, entry.value(), &usage.gain.flushed, reserve, buffer)
 }
 
 /// Records a gain as taken without sending it, for a metric whose `flush` setting has been removed. Otherwise

@@ -5,31 +5,34 @@
 //! zone's [`Reclaimer`] is what lists the series that have been written, and keeps them from expiring
 //! until their changes have been taken.
 //!
-//! - The *journal* is the zone's queue of changes that wait for the store.
+//! - The *journal* is where changes wait in the zone for the store, in a queue for each metric.
 //! - The *sender* is the thread that takes the journal's changes to the store.
-//! - A *barrier* tells the sender where the journal ended at a checkpoint. Once the store has every change up
-//!   to that position, the windows that ended before the checkpoint may ship.
-//! - A checkpoint is *partial* if it leaves some changes in their series, as when the journal is full.
+//! - A checkpoint is *partial* for a metric if it leaves some of that metric's changes in their series, as when
+//!   the journal is full.
 //! - A gauge's *level* is its current value.
 //! - A *table* holds the series of one metric, or of one *meter* (a flow or a stock).
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use shmeter_shm::{Entry, Holds, Reclaimer, TableInfo};
 
-use super::barrier::Barrier;
+use super::barrier::{Checkpoint, Coverage, QueueState};
 use super::capture::{Capture, CheckpointOutcome, Disposition, Period, append_usage};
 use super::context::FlushContext;
 use super::descriptions::DescriptionCleaner;
 use super::gain::usage_gain;
+use super::queue::QueueId;
+use super::room::JournalRoom;
 use super::table_set::TableSet;
 use crate::Error;
 use crate::format::description::Description;
+use crate::format::store_schema::Fingerprint;
 use crate::store::Millis;
 use crate::util::throttle::Throttle;
 
-/// How long checkpoints must stay short of room in the journal, while the store is up, to count as
+/// How long checkpoints must stay short of room in the journal, for metrics that the store takes, to count as
 /// overloaded.
 const OVERLOAD_AFTER: Duration = Duration::from_secs(30);
 
@@ -46,6 +49,11 @@ pub(crate) struct Checkpointer {
     has_recovered_journal: bool,
     /// How often the store had come back from an outage, as of the previous checkpoint.
     recoveries_seen: u64,
+    checkpoint_count: u64,
+    /// How many requests for an immediate flush had been made before the latest checkpoint.
+    requests_seen: u64,
+    /// The metrics for which the latest checkpoint was partial.
+    partial_metrics: FxHashSet<Fingerprint>,
     overload: OverloadDetector,
     /// Scratch space for keys and encoded changes.
     buffer: Vec<u8>,
@@ -60,6 +68,9 @@ impl Checkpointer {
             is_store_new: false,
             has_recovered_journal: false,
             recoveries_seen: 0,
+            checkpoint_count: 0,
+            requests_seen: 0,
+            partial_metrics: FxHashSet::default(),
             overload: OverloadDetector::default(),
             buffer: Vec::new(),
         }
@@ -76,6 +87,11 @@ impl Checkpointer {
         self.tables.next_window_end(time)
     }
 
+    /// Returns how many requests for an immediate flush had been made before the latest checkpoint.
+    pub(super) fn requests_seen(&self) -> u64 {
+        self.requests_seen
+    }
+
     /// Makes a checkpoint as of `now`, and tells the sender about it.
     pub(crate) fn checkpoint(
         &mut self,
@@ -89,9 +105,8 @@ impl Checkpointer {
         // Any process can request an immediate flush, and expects it to include that process's earlier
         // writes. The requests are counted before any series is read, so that this checkpoint does not
         // answer a request that arrives after it has read the requester's series.
-        let requests_seen = journal.request_count();
+        self.requests_seen = journal.request_count();
         let zone_tables = view.tables()?;
-        let is_store_down = context.sender_status.is_store_down();
 
         self.refresh_tables(&zone_tables);
         if !self.has_recovered_journal {
@@ -100,36 +115,60 @@ impl Checkpointer {
         }
         self.offer_gauges_to_resend(reclaimer)?;
 
+        let room = JournalRoom::measure(&context);
         let mut outcome = CheckpointOutcome::default();
+        self.partial_metrics.clear();
         if !self.tables.is_empty() {
-            outcome = self.take_changes(reclaimer, view.holds()?, now);
+            outcome = self.take_changes(reclaimer, view.holds()?, &room, now);
         }
         journal.set_checkpoint_time(now);
 
-        let is_complete = !outcome.is_partial;
-        if is_complete {
-            for table in self.tables.metrics.values_mut() {
+        for table in self.tables.metrics.values_mut() {
+            if !self.partial_metrics.contains(&table.fingerprint) {
                 table.record_complete_checkpoint(zone);
             }
         }
-        self.description_cleaner.clean_up(&context, &zone_tables, &self.tables.active_metrics(), now);
-
-        // A window must not ship while some of its changes still wait in their series, so a partial
-        // checkpoint has no barrier. Under lasting overload that would stop shipping for good, so then
-        // the windows ship anyway, and the late changes go in later windows.
-        if is_complete || is_store_down {
-            self.overload.reset();
-        } else {
+        self.description_cleaner.clean_up(&context, &zone_tables, &self.tables.active_metrics(), &room, now);
+        if outcome.is_short_of_room {
             self.overload.record_shortage();
+            journal.free_idle_pages();
+        } else {
+            self.overload.reset();
         }
-        let has_barrier = is_complete || self.overload.check_and_log();
-        let barrier =
-            has_barrier.then(|| Barrier { time: now, tail: journal.tail(), requests_seen, is_complete });
 
+        self.checkpoint_count += 1;
+        let queues = self.queue_states(&room);
         context.flush_metrics.set_backlog_bytes(journal.backlog_bytes());
-        context.checkpoints.publish(requests_seen, barrier);
+        context.checkpoints.publish(Checkpoint {
+            number: self.checkpoint_count,
+            time: now,
+            requests_seen: self.requests_seen,
+            queues,
+        });
         context.lifecycle.wake_all();
         Ok(outcome)
+    }
+
+    /// Describes the queue of each metric that has changes, whether in the journal or still in their series.
+    fn queue_states(&mut self, room: &JournalRoom) -> FxHashMap<QueueId, QueueState> {
+        let journal = &self.context.journal;
+        let mut states = FxHashMap::default();
+        for queue in journal.queues() {
+            if !queue.is_empty() {
+                states.insert(queue.id, QueueState { tail: queue.tail(), coverage: Coverage::Complete });
+            }
+        }
+        // A window must not ship while some of its changes still wait in their series. Under lasting overload
+        // that would stop shipping for good, so then the windows ship anyway, and the late changes go in later
+        // windows.
+        let is_overloaded = self.overload.check_and_log();
+        for &metric in &self.partial_metrics {
+            let queue = journal.queue(QueueId::Metric(metric));
+            let ships_anyway = is_overloaded && !room.is_delayed(metric);
+            let coverage = if ships_anyway { Coverage::Overloaded } else { Coverage::Partial };
+            states.insert(queue.id, QueueState { tail: queue.tail(), coverage });
+        }
+        states
     }
 
     /// Catches up with the metrics that writers have declared or removed, and with the store's outages.
@@ -154,6 +193,7 @@ impl Checkpointer {
     /// Finishes the append that a killed reader was making, if there is one. The series that it came from
     /// is still listed as changed, so only the changed series need to be looked at.
     fn recover_journal(&self, reclaimer: &mut Reclaimer) {
+        self.context.journal.find_queues();
         reclaimer.take_changed(|entry| {
             if self.tables.has_flushed_words(entry) {
                 self.context.journal.recover(entry.value());
@@ -161,6 +201,7 @@ impl Checkpointer {
             // Nothing is taken here, so every series stays listed.
             false
         });
+        self.context.journal.end_recovery();
     }
 
     /// Puts on the list of changed series every series of each gauge whose levels the store may lack. A level
@@ -182,18 +223,20 @@ impl Checkpointer {
     }
 
     /// Moves the change of each series that has been written into the journal, as far as there is room.
-    fn take_changes(&mut self, reclaimer: &mut Reclaimer, holds: Holds, now: Millis) -> CheckpointOutcome {
+    fn take_changes(
+        &mut self,
+        reclaimer: &mut Reclaimer,
+        holds: Holds,
+        room: &JournalRoom,
+        now: Millis,
+    ) -> CheckpointOutcome {
         let context = &*self.context;
-        let journal = &context.journal;
-        // Once an outage has filled a quarter of the journal, changes wait in their series until their window
-        // ends. A series then adds one change per window instead of one per checkpoint, so the rest of the
-        // journal lasts much longer.
-        let is_filling_up = journal.backlog_bytes() > journal.capacity_bytes() / 4;
         let mut capture = Capture {
             context,
             period: period_until(context, now),
             holds,
-            conserves_journal: context.sender_status.is_store_down() && is_filling_up,
+            room,
+            partial_metrics: &mut self.partial_metrics,
             buffer: &mut self.buffer,
             outcome: CheckpointOutcome::default(),
         };
@@ -225,7 +268,8 @@ impl Checkpointer {
         let Some(gain) = usage_gain(meter, entry) else { return };
         let context = &*self.context;
         let period = period_until(context, context.settings.clock.now());
-        match append_usage(&context.journal, meter, entry, gain, period, &mut self.buffer) {
+        let reserve = JournalRoom::measure(context).reserve_for(Fingerprint::LEDGER);
+        match append_usage(&context.journal, meter, entry, gain, period, reserve, &mut self.buffer) {
             Ok(()) => context.flush_metrics.record_drift(1, "a change in the zone had lost its mark"),
             Err(_) => {
                 log::error!("usage: a change that had lost its mark found the journal full, and is lost")
@@ -273,7 +317,9 @@ mod tests {
     use super::*;
     use crate::Spec;
     use crate::flush::change::Delta;
-    use crate::flush::testing::{MINUTE, TestFlush, flushed};
+    use crate::flush::sender_status::Target;
+    use crate::flush::testing::{MINUTE, TestFlush, failure, flushed};
+    use crate::store::StoreError;
 
     #[test]
     fn a_change_is_taken_once_and_dated_at_the_previous_checkpoint() {
@@ -339,7 +385,10 @@ mod tests {
             counter.inc([format!("{index:0200}")]);
         }
         assert!(flush.checkpoint(1000).is_partial);
-        assert_eq!(flush.context.checkpoints.take_barrier(), None);
+        let queue = QueueId::Metric(flush.context.local_schemas()[0].fingerprint());
+        let checkpoint = flush.context.checkpoints.take().unwrap();
+        assert_eq!(checkpoint.barrier_in(queue), None);
+        assert!(checkpoint.barrier_in(QueueId::LEDGER).is_some(), "other queues are not held back");
 
         let mut taken = flush.drain_journal().len();
         flush.reclaim();
@@ -348,7 +397,7 @@ mod tests {
             flush.reclaim();
         }
         assert_eq!(taken + flush.drain_journal().len(), 1500);
-        assert!(flush.context.checkpoints.take_barrier().unwrap().is_complete);
+        assert!(flush.context.checkpoints.take().unwrap().barrier_in(queue).unwrap().is_complete);
     }
 
     #[test]
@@ -361,7 +410,8 @@ mod tests {
             counter.inc(["x".repeat(250)]);
             flush.checkpoint(1000);
         }
-        context.sender_status.record_failure("connection refused".into());
+        let outage = failure(StoreError::Unavailable("connection refused".into()));
+        context.sender_status.targets().track(Target::Probe).record_failure(outage);
         for time in [2000, 3000] {
             counter.inc(["late"]);
             assert!(flush.checkpoint(time).is_partial);

@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 
 use super::barrier::CheckpointFeed;
 use super::flush_metrics::FlushMetrics;
-use super::journal::{Journal, RequestStatus};
+use super::journal::{FlushRequest, Journal, RequestStatus};
 use super::lifecycle::{Lifecycle, Stage};
 use super::measure_queue::MeasureQueue;
+use super::schemas;
 use super::sender_status::SenderStatus;
 use super::settings::{FlushSettings, UsageSettings};
 use crate::format::store_schema::StoreSchema;
@@ -85,25 +86,59 @@ impl FlushContext {
         self.lifecycle.set_stage(Stage::Running);
     }
 
+    /// Returns the schemas of the metrics that this host flushes now.
+    pub(crate) fn local_schemas(&self) -> Vec<StoreSchema> {
+        let mut schemas = schemas::declared_in(self.metrics.zone());
+        // Collected gauges get their values from a callback, so they are not declared in the zone.
+        schemas.extend(self.collected_gauges.iter().cloned());
+        schemas
+    }
+
+    /// Has every metric announced to the store again at once, and the values of gauges sent again, as after an
+    /// outage. Shipping does not pause. Any thread may call this.
+    pub(crate) fn assume_store_lost_data(&self) {
+        self.sender_status.record_recovery();
+        self.lifecycle.wake_all();
+    }
+
+    /// Whether the journal has changes that the store is expected to take, because it has not failed at them.
+    pub(crate) fn has_sendable_changes(&self) -> bool {
+        let delayed = self.sender_status.delayed_queues();
+        self.journal.queues().iter().any(|queue| !delayed.contains(queue.id) && !queue.is_empty())
+    }
+
     /// Asks the active reader, which may be another process, to flush at once.
     ///
-    /// Returns `true` once everything written before this call is in the store. Returns `false` as soon
-    /// as the store fails, or after `timeout`.
+    /// Returns `true` once everything written before this call is in the store. Returns `false` if the
+    /// store fails, or after `timeout`.
     pub(crate) fn flush_now(&self, timeout: Duration) -> bool {
+        self.request_and_wait(timeout, Journal::request_status)
+    }
+
+    /// Does what [`FlushContext::flush_now`] does, but waits only for usage, and not for any metric.
+    pub(crate) fn flush_usage_now(&self, timeout: Duration) -> bool {
+        self.request_and_wait(timeout, Journal::usage_request_status)
+    }
+
+    fn request_and_wait(
+        &self,
+        timeout: Duration,
+        status: fn(&Journal, FlushRequest) -> RequestStatus,
+    ) -> bool {
         let request = self.journal.request_flush();
         let began = Instant::now();
         if let Some(thread) = self.checkpoint_thread.get() {
             thread.unpark();
         }
         loop {
-            match self.journal.request_status(request) {
+            match status(&self.journal, request) {
                 RequestStatus::Served => return true,
                 RequestStatus::Failed => return false,
                 RequestStatus::Pending if began.elapsed() >= timeout => return false,
                 RequestStatus::Pending => {}
             }
             self.lifecycle.wait_until(REQUEST_POLL_INTERVAL, |_| {
-                self.journal.request_status(request) != RequestStatus::Pending
+                status(&self.journal, request) != RequestStatus::Pending
             });
         }
     }

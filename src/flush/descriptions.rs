@@ -16,6 +16,8 @@ use shmeter_shm::{InsertError, TableInfo, TableOptions, Zone};
 
 use super::change::{Change, Delta};
 use super::context::FlushContext;
+use super::queue::QueueId;
+use super::room::JournalRoom;
 use crate::format::description::Description;
 use crate::format::store_schema::Fingerprint;
 use crate::format::table_kind::TableKind;
@@ -56,7 +58,7 @@ impl DescriptionId {
 #[derive(Default)]
 pub(super) struct DescriptionCleaner {
     /// The descriptions, of any kind of metric, that `clean_up` has found to be unused. They stay only until
-    /// the journal is empty. For a gauge among them, the change that ends its levels has been appended, and
+    /// the metric's changes are in the store. For a gauge among them, the change that ends its levels has been appended, and
     /// must not be appended again.
     ended: FxHashSet<DescriptionId>,
 }
@@ -74,13 +76,14 @@ impl DescriptionCleaner {
     /// Removes the unused descriptions: those whose metric is not among `active_metrics`, and those of gauges
     /// whose instance is not this host's current name.
     ///
-    /// A gauge's levels are ended first. The description is then removed once the journal is empty, when
-    /// no change can need it any more. Either step may have to wait for a later call.
+    /// A gauge's levels are ended first. The description is then removed, along with the metric's queue, once
+    /// nothing needs it any more. Either step may have to wait for a later call.
     pub(super) fn clean_up(
         &mut self,
         context: &FlushContext,
         zone_tables: &[TableInfo],
         active_metrics: &FxHashSet<Fingerprint>,
+        room: &JournalRoom,
         now: Millis,
     ) {
         let mut ended = FxHashSet::default();
@@ -91,24 +94,39 @@ impl DescriptionCleaner {
             if active_metrics.contains(&id.metric) && has_current_instance {
                 continue;
             }
-            if !self.ended.contains(&id) && end_levels(context, &id, now).is_err() {
+            if !self.ended.contains(&id) && end_levels(context, &id, room, now).is_err() {
                 // The journal is full. The next call tries again.
                 continue;
             }
-            ended.insert(id);
-            if context.journal.backlog_bytes() == 0 {
+            if !is_needed(context, id.metric) {
+                context.journal.remove_queue_if_empty(id.metric);
                 context.metrics.zone().retire(table);
             }
+            ended.insert(id);
         }
         self.ended = ended;
     }
 }
 
+/// Whether the description of a metric that gets no new changes is still needed, to send the old ones or to put
+/// the metric on the store's list of metrics.
+fn is_needed(context: &FlushContext, metric: Fingerprint) -> bool {
+    let has_changes = [QueueId::Shared, QueueId::Metric(metric)]
+        .iter()
+        .any(|&queue| !context.journal.queue(queue).is_empty());
+    has_changes || !context.sender_status.has_announced_all()
+}
+
 /// Appends the change that ends all of one instance's levels of a gauge. Other metrics need no such change.
-fn end_levels(context: &FlushContext, id: &DescriptionId, now: Millis) -> Result<(), InsertError> {
+fn end_levels(
+    context: &FlushContext,
+    id: &DescriptionId,
+    room: &JournalRoom,
+    now: Millis,
+) -> Result<(), InsertError> {
     let Some(instance) = &id.instance else { return Ok(()) };
     let change = Change { metric: id.metric, at: now, key: instance.clone(), delta: Delta::InstanceEnded };
     // The two empty slices are a series' words, and the values that `append` writes there to note what has
     // been flushed. This change comes from no series. The last argument is scratch space.
-    context.journal.append(&change, &[], &[], &mut Vec::new())
+    context.journal.append(&change, &[], &[], room.reserve_for(id.metric), &mut Vec::new())
 }

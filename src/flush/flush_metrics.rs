@@ -12,7 +12,7 @@ use crate::{Counter, Error, Gauge, Metrics};
 
 /// Handles on the built-in metrics of the flush, of shipping and of the usage ledger.
 pub(crate) struct FlushMetrics {
-    /// 1 if the store answered the last call, and otherwise 0.
+    /// 0 while the store fails at any part of the flush, even a single metric, and otherwise 1.
     store_up: Gauge,
     /// How many bytes of changes wait in the journal, the zone's queue for the store.
     backlog_bytes: Gauge,
@@ -58,6 +58,10 @@ impl FlushMetrics {
 
     pub(crate) fn is_store_up(&self) -> bool {
         self.store_up.get(()) == Some(1.0)
+    }
+
+    pub(crate) fn backlog_bytes(&self) -> u64 {
+        self.backlog_bytes.get(()).unwrap_or(0.0) as u64
     }
 
     pub(super) fn set_backlog_bytes(&self, bytes: u64) {

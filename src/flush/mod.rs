@@ -7,7 +7,8 @@
 //!
 //! Each step runs on a different thread, so that a slow sink does not delay sending to the store, and a slow
 //! store does not delay reclaim. This module has the first two steps. [`crate::ship`] has the third, and
-//! [`crate::reader`] starts and stops the threads.
+//! [`crate::reader`] starts and stops the threads. The last two steps deal with each metric separately, so a
+//! metric that the store cannot take delays no other.
 //!
 //! "Exactly once" has two exceptions. A change that the store refuses, such as an infinite sum, is dropped.
 //! And if a reload changes the Redis address after a lost reply, a change can count on both servers.
@@ -21,9 +22,10 @@
 //! - A series' **flushed words** are 64-bit words that follow its current value in the zone. They hold the
 //!   value as it was when the series was last flushed, so the difference is what is left to flush.
 //! - A **change** is that difference, for one series. For a gauge it is the **level**, or current value.
-//! - The **journal** is a queue of changes. It is in the zone, so it outlives any reader.
+//! - The **journal** has a queue of changes for each metric. It is in the zone, so it outlives any reader.
 //! - A **checkpoint** moves the changes of all series into the journal.
-//! - A **batch** is a run of changes that is sent under one number, which lets the store ignore a repeat.
+//! - A **batch** is a run of one queue's changes that is sent under one number, so that the store can ignore
+//!   a repeat.
 //! - The **instance** is this host's name, which becomes a label of its gauges.
 //! - A **table** is a named set of records in the zone, such as the series of one metric.
 //! - A **mark** asks the application's callback to measure a tenant's stocks again, such as a bucket's size.
@@ -35,9 +37,9 @@
 //! |---|---|
 //! | What the threads share | [`context`], made of [`settings`], [`flush_metrics`], [`lifecycle`], [`barrier`], [`sender_status`] and [`measure_queue`] |
 //! | What is flushed | [`table`], [`table_set`], [`schemas`], [`series_key`], [`descriptions`], [`marks`] |
-//! | From a series to the journal | [`schedule`], [`checkpoint`], [`capture`], [`gain`], [`unflushed`] |
-//! | The journal | [`journal`], [`change`] |
-//! | From the journal to the store | [`sender`], [`batch`], [`announcer`], [`writes`], [`postings`], [`levels`] |
+//! | From a series to the journal | [`schedule`], [`checkpoint`], [`capture`], [`room`], [`gain`], [`unflushed`] |
+//! | The journal | [`journal`], [`queue`], [`change`] |
+//! | From the journal to the store | [`sender`], [`progress`], [`reporter`], [`pool`], [`task`], [`batch`], [`announcer`], [`writes`], [`postings`], [`levels`] |
 //! | Gauges that bypass the zone | [`collect`] |
 
 mod announcer;
@@ -56,7 +58,12 @@ pub(crate) mod levels;
 pub(crate) mod lifecycle;
 pub(crate) mod marks;
 mod measure_queue;
+pub(crate) mod pool;
 mod postings;
+pub(crate) mod progress;
+mod queue;
+mod reporter;
+mod room;
 pub(crate) mod schedule;
 pub(crate) mod schemas;
 pub(crate) mod sender;
@@ -65,6 +72,7 @@ pub(crate) mod series_key;
 pub(crate) mod settings;
 mod table;
 mod table_set;
+mod task;
 #[cfg(test)]
 pub(crate) mod testing;
 mod unflushed;

@@ -26,7 +26,7 @@ pub(super) fn post_usage(
     id: BatchId,
 ) -> Result<()> {
     let Some(ledger) = store.usage_ledger() else {
-        return Err(StoreError::Rejected("it keeps no usage ledger".into()));
+        return Err(StoreError::Rejected("only the memory store and Redis keep a usage ledger".into()));
     };
     let limits = context.usage.as_ref().map_or(NO_LIMITS, |usage| usage.limits);
     let marks = context.usage.as_ref().and_then(|usage| usage.marks.as_ref());

@@ -71,16 +71,13 @@ impl CheckpointScheduler {
         // read-only.
         let outcome = self.checkpointer.checkpoint(reclaimer, time).unwrap_or_default();
 
-        // A partial checkpoint has left some changes out of the journal because room is short. While the
-        // store is down the journal cannot drain, so hurrying would not make room in it.
-        let is_journal_short = outcome.is_partial && !self.context.sender_status.is_store_down();
-        let is_urgent = is_journal_short || self.are_short_lived_records_crowding(outcome, began);
+        let is_urgent = outcome.is_short_of_room || self.are_short_lived_records_crowding(outcome, began);
         self.last = Some(LastCheckpoint {
             began,
             took: began.elapsed(),
             conditions: Conditions {
                 time,
-                request_count: self.context.checkpoints.requests_seen(),
+                request_count: self.checkpointer.requests_seen(),
                 is_between_passes: reclaimer.is_between_passes(),
             },
             next_window_end: self.checkpointer.next_window_end(time),

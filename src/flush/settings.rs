@@ -7,6 +7,9 @@ use super::marks::Marks;
 use crate::store::ledger::LedgerLimits;
 use crate::store::{Clock, RECOVER_AFTER};
 
+/// The longest wait before a store that has failed is tried again.
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
 /// The settings that every flush has.
 #[derive(Clone, Debug)]
 pub(crate) struct FlushSettings {
@@ -24,6 +27,22 @@ pub(crate) struct FlushSettings {
     pub(crate) keep: Duration,
     /// The clock that decides which window a change belongs to.
     pub(crate) clock: Clock,
+}
+
+impl FlushSettings {
+    /// Returns how long after a failure the store is tried again.
+    pub(crate) fn retry_interval(&self) -> Duration {
+        self.interval.min(MAX_RETRY_INTERVAL)
+    }
+
+    /// Returns the least time for which shipping waits when the store is back after an outage.
+    ///
+    /// Other hosts may have backlogs. They notice within one retry that the store is back, and then get `grace`,
+    /// the usual wait between the end of a window and its shipment. Shipping a window closes it to writes, so
+    /// without the pause their changes would land in later windows.
+    pub(crate) fn pause_after_outage(&self) -> Duration {
+        self.grace.saturating_add(self.retry_interval())
+    }
 }
 
 impl Default for FlushSettings {

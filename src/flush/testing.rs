@@ -4,7 +4,7 @@
 //! of changes that wait for the store.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shmeter_shm::Reclaimer;
 use tempfile::TempDir;
@@ -13,10 +13,11 @@ use super::capture::CheckpointOutcome;
 use super::change::Change;
 use super::checkpoint::Checkpointer;
 use super::context::FlushContext;
+use super::progress::Failure;
 use super::settings::FlushSettings;
 use crate::format::shape::Shape;
 use crate::format::store_schema::StoreSchema;
-use crate::store::Millis;
+use crate::store::{Millis, StoreError};
 use crate::{Kind, Metrics, Spec};
 
 pub(crate) const MINUTE: Duration = Duration::from_secs(60);
@@ -31,6 +32,11 @@ pub(crate) fn schema(kind: Kind, labels: &[&str]) -> StoreSchema {
     let labels = labels.iter().map(|label| label.to_string()).collect();
     let bounds = if kind == Kind::Histogram { vec!["1".into()] } else { Vec::new() };
     StoreSchema::new(Shape { name: "m".into(), kind, labels, bounds, native: None }, MINUTE, None)
+}
+
+/// Returns a call to the store that has just failed with `error`.
+pub(super) fn failure(error: StoreError) -> Failure {
+    Failure { error, subject: None, requests_seen: 0, oldest_change: None, at: Instant::now() }
 }
 
 /// A flush of a new zone of 1 MiB, on a host called `host`. It has no threads: the test runs each step.
@@ -78,10 +84,13 @@ impl TestFlush {
     /// Removes all changes from the journal, as if the store had acknowledged them, and returns them.
     pub(super) fn drain_journal(&self) -> Vec<Change> {
         let journal = &self.context.journal;
-        let changes = journal.entries(journal.tail()).map(|entry| entry.change.unwrap()).collect();
-        // A batch is the changes that are sent to the store together, and ending it removes them. The 0 sets
-        // no minimum for the batch's sequence number.
-        journal.end_batch(journal.begin_batch(journal.tail(), 0));
+        let mut changes = Vec::new();
+        for queue in journal.queues() {
+            changes.extend(queue.entries(queue.tail()).map(|entry| entry.change.unwrap()));
+            // A batch is the changes that are sent to the store together, and ending it removes them. The 0
+            // sets no minimum for the batch's sequence number.
+            journal.end_batch(queue, journal.begin_batch(queue, queue.tail(), 0));
+        }
         changes
     }
 }

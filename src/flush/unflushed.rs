@@ -12,7 +12,7 @@ use shmeter_shm::{Entry, TableInfo};
 
 use super::gain::usage_gain;
 use super::table_set::TableSet;
-use crate::format::journal::HeaderWord;
+use crate::format::journal::QueueWord;
 use crate::format::table_kind::TableKind;
 use crate::format::tracking::FlushPhase;
 use crate::{Error, Metrics};
@@ -22,7 +22,8 @@ impl Metrics {
     pub fn has_unflushed_changes(&self) -> Result<bool, Error> {
         let view = self.zone().view();
         let zone_tables = view.tables()?;
-        let journal_header = zone_tables.iter().find(|table| is_journal_header(table)).map(|table| table.id);
+        let header_tables: Vec<_> =
+            zone_tables.iter().filter(|table| has_queue_headers(table)).map(|table| table.id).collect();
         let mut tables = TableSet::default();
         // `refresh` asks the closure whether the store already has a gauge's values. Gauges are not checked
         // here, so the answer does not matter.
@@ -30,7 +31,7 @@ impl Metrics {
 
         let mut found = false;
         view.for_each(|entry| {
-            if Some(entry.table()) == journal_header {
+            if header_tables.contains(&entry.table()) {
                 found |= has_backlog(entry);
             } else {
                 found |= has_gain(&tables, entry);
@@ -40,15 +41,16 @@ impl Metrics {
     }
 }
 
-fn is_journal_header(table: &TableInfo) -> bool {
-    matches!(TableKind::from_table(table), Some(TableKind::Journal))
+/// Whether each record of `table` starts with the offsets of one of the journal's queues.
+fn has_queue_headers(table: &TableInfo) -> bool {
+    matches!(TableKind::from_table(table), Some(TableKind::Journal | TableKind::JournalQueues))
 }
 
-/// Whether the journal whose header is `header` has changes that the store has not acknowledged.
+/// Whether the queue whose header is `header` has changes that the store has not acknowledged.
 fn has_backlog(header: Entry<'_>) -> bool {
-    let load = |word: HeaderWord| header.value().get(word as usize).map(|word| word.load(Relaxed));
+    let load = |word: QueueWord| header.value().get(word as usize).map(|word| word.load(Relaxed));
     // Changes are appended at the tail, and the head advances as the store acknowledges them.
-    load(HeaderWord::Head) < load(HeaderWord::Tail)
+    load(QueueWord::Head) < load(QueueWord::Tail)
 }
 
 /// Whether `entry` is a series from which the next flush would take a gain.

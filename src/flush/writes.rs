@@ -36,8 +36,9 @@ impl StoreMetric {
 }
 
 /// A write that the store has refused, and that is therefore lost. The rest of its batch was applied.
-pub(super) struct RefusedWrite<'a> {
-    pub(super) metric: &'a StoreMetric,
+pub(super) struct RefusedWrite {
+    /// The metric's own name.
+    pub(super) metric: String,
     pub(super) key: String,
     pub(super) refusal: Refusal,
 }
@@ -139,7 +140,7 @@ impl<'a> Writes<'a> {
     /// same `id` makes the rest take effect, and the store ignores the calls that it has already applied. The
     /// calls can share one `id` because the store tracks ids for each metric, and each metric's writes are
     /// all in one call.
-    pub(super) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Vec<RefusedWrite<'a>>> {
+    pub(super) fn apply(mut self, store: &dyn Store, id: BatchId) -> Result<Vec<RefusedWrite>> {
         let mut refused = Vec::new();
 
         let increments: Vec<_> =
@@ -182,14 +183,11 @@ impl<'a> Writes<'a> {
 }
 
 /// Adds to `refused` those of `writes` that the store's receipt lists as skipped.
-fn collect_refusals<'a, T>(
-    writes: &[CellWrite<'a, T>],
-    receipt: Receipt,
-    refused: &mut Vec<RefusedWrite<'a>>,
-) {
+fn collect_refusals<T>(writes: &[CellWrite<'_, T>], receipt: Receipt, refused: &mut Vec<RefusedWrite>) {
     for (index, refusal) in receipt.skipped {
         if let Some(write) = writes.get(index) {
-            refused.push(RefusedWrite { metric: write.metric, key: write.key.to_string(), refusal });
+            let metric = write.metric.schema.shape.name.clone();
+            refused.push(RefusedWrite { metric, key: write.key.to_string(), refusal });
         }
     }
 }

@@ -30,6 +30,14 @@ pub(crate) struct Fingerprint([u8; 8]);
 impl Fingerprint {
     /// Stands in for a metric's fingerprint in the changes that are for the usage ledger.
     pub(crate) const LEDGER: Fingerprint = Fingerprint([0; 8]);
+
+    pub(crate) const fn from_bytes(bytes: [u8; 8]) -> Fingerprint {
+        Fingerprint(bytes)
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 8] {
+        self.0
+    }
 }
 
 /// What the store needs to know about a flushed metric.

@@ -39,8 +39,10 @@ pub(crate) enum TableKind {
     Shadow(Shape),
     /// The overflow series of a [`Shadow`](TableKind::Shadow) table.
     ShadowOverflow(Shape),
-    /// The header of the journal (the queue of changes that wait for the store), as a single record.
+    /// The header of the journal (where changes wait for the store), as a single record.
     Journal,
+    /// The headers of the journal's queues, keyed by the fingerprint of each queue's metric.
+    JournalQueues,
     /// The pages that hold the journal's contents.
     JournalPages,
     /// An empty table that stores the description of a metric which has changes in the journal. The thread
@@ -102,6 +104,7 @@ impl TableKind {
             | TableKind::ShadowOverflow(shape) => shape.words(),
             TableKind::Exemplars { .. } => exemplar::WORDS,
             TableKind::Journal => journal::HEADER_WORDS,
+            TableKind::JournalQueues => journal::QUEUE_WORDS,
             TableKind::JournalPages => journal::PAGE_WORDS,
             TableKind::Meter(meter) => meter.words(),
             TableKind::Help { .. } | TableKind::Prefix(_) | TableKind::Description(_) => 0,

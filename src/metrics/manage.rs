@@ -152,6 +152,7 @@ fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
     };
     match kind {
         TableKind::Journal
+        | TableKind::JournalQueues
         | TableKind::JournalPages
         | TableKind::Description(_)
         | TableKind::Meter(Meter::Marks) => false,

@@ -117,12 +117,9 @@ fn find_schemas(context: &FlushContext, store: &dyn Store, metric: &str) -> Resu
         .iter()
         .filter(|announcement| announcement.metric.starts_with(metric))
         .filter_map(schemas::from_announcement);
-    let declared = schemas::declared_in(context.metrics.zone());
-    // The values of the gauges from `Flush::collect` come from a callback, so they have no table in the zone.
-    let collected = context.collected_gauges.iter().cloned();
 
     let mut by_store_name = BTreeMap::new();
-    for schema in announced.chain(declared).chain(collected) {
+    for schema in announced.chain(context.local_schemas()) {
         if schema.shape.name == metric {
             by_store_name.insert(schema.store_name(), schema);
         }

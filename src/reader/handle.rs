@@ -13,6 +13,7 @@ use crate::flush::lifecycle::Stage;
 use crate::query::execute::{self, PendingEvents};
 use crate::query::request::Query;
 use crate::ship::row::Row;
+use crate::ship::state::ShipperState;
 use crate::store::ledger::Day;
 use crate::store::{Millis, Store, StoreError};
 use crate::usage::page::{Page, Tenant, UsageQuery};
@@ -32,6 +33,7 @@ pub struct FlushHandle {
     context: Arc<FlushContext>,
     /// `None` if the flush keeps no usage ledger.
     ledger_state: Option<Arc<LedgerState>>,
+    shipper_state: Arc<ShipperState>,
     store: Arc<dyn Store>,
     watchdog: Arc<Watchdog>,
 }
@@ -42,10 +44,13 @@ pub struct FlushHandle {
 pub struct FlushStatus {
     /// This host's name, as set by [`Flush::instance`](crate::Flush::instance).
     pub instance: String,
-    /// Whether the store answered when the flush last called it.
+    /// Whether the store takes all that the flush sends it. This is `false` even if only one metric is delayed.
     pub up: bool,
-    /// Why the store did not answer. If the zone has several readers, only the one that flushes knows this.
+    /// Why the store fails. If the zone has several readers, only the one that flushes knows this.
     pub error: Option<String>,
+    /// Why the rows of some metric could not be shipped at the latest attempt, or that the sink does not
+    /// answer. If the zone has several readers, only the one that flushes knows this.
+    pub ship_error: Option<String>,
     /// How many bytes wait in the journal, which is the zone's queue of changes for the store.
     pub backlog_bytes: u64,
     /// The most that the journal can hold. Once it is full, further changes wait in their series.
@@ -58,10 +63,11 @@ impl FlushHandle {
     pub(super) fn new(
         context: Arc<FlushContext>,
         ledger_state: Option<Arc<LedgerState>>,
+        shipper_state: Arc<ShipperState>,
         store: Box<dyn Store>,
         watchdog: Arc<Watchdog>,
     ) -> FlushHandle {
-        FlushHandle { context, ledger_state, store: store.into(), watchdog }
+        FlushHandle { context, ledger_state, shipper_state, store: store.into(), watchdog }
     }
 
     /// Returns what [`ReclaimHandle::fault`](crate::ReclaimHandle::fault) returns: a panic or a hang in any
@@ -77,7 +83,8 @@ impl FlushHandle {
             instance: context.settings.instance.clone(),
             up: context.flush_metrics.is_store_up(),
             error: context.sender_status.error(),
-            backlog_bytes: context.journal.backlog_bytes(),
+            ship_error: self.shipper_state.error(),
+            backlog_bytes: context.flush_metrics.backlog_bytes(),
             capacity_bytes: context.journal.capacity_bytes(),
             flushed_through: context.flush_metrics.flushed_through(),
         }
@@ -86,7 +93,8 @@ impl FlushHandle {
     /// Asks for a flush at once, from whichever of the zone's readers does the flushing, and waits for it.
     ///
     /// Returns `true` once everything that was written before this call is in the store. Returns `false` as
-    /// soon as the store fails, or after `timeout`.
+    /// soon as the store fails, or after `timeout`. If the store fails only for some metrics, the others are
+    /// flushed before this returns `false`.
     pub fn flush_now(&self, timeout: Duration) -> bool {
         self.context.flush_now(timeout)
     }

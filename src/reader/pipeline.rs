@@ -8,6 +8,9 @@
 //! | `collect` | Runs the callback of one collected gauge. Each such gauge has a thread. |
 //! | `usage` | Maintains the usage ledger, if there is one |
 //!
+//! The `flush` and `ship` threads call the store through [pools](crate::flush::pool) of further threads of the
+//! same names.
+//!
 //! Each thread that calls the store has its own handle on the store, so that no thread waits for another's
 //! calls. A [`Watchdog`] starts every thread, and notices if one panics or hangs.
 //!
@@ -31,11 +34,12 @@ use crate::flush::context::FlushContext;
 use crate::flush::lifecycle::Stage;
 use crate::flush::schedule::CheckpointScheduler;
 use crate::flush::sender::Sender;
+use crate::format::table_kind::TableKind;
 use crate::ship::error::ShipError;
 use crate::ship::shipper::{Shipper, SinkConfig};
 use crate::ship::state::ShipperState;
 use crate::store::Store;
-use crate::usage::state::LedgerState;
+use crate::usage::state::{LedgerState, invalid_usage};
 use crate::usage::upkeep;
 use crate::util::watchdog::{self, Watchdog};
 use crate::{Error, Metrics};
@@ -71,6 +75,7 @@ impl FlushPipeline {
         watchdog: Arc<Watchdog>,
     ) -> Result<FlushPipeline, Error> {
         let Flush { store, sink, collectors, ledger, handover_file, settings } = flush;
+        check_store_for_usage(metrics, &*store)?;
         let ledger_state = match ledger {
             Some(config) => Some(Arc::new(LedgerState::new(config, metrics, &*store)?)),
             None => None,
@@ -132,6 +137,7 @@ impl FlushPipeline {
         FlushHandle::new(
             self.context.clone(),
             self.ledger_state.clone(),
+            self.shipper_state.clone(),
             self.store.handle(),
             self.watchdog.clone(),
         )
@@ -173,6 +179,18 @@ impl FlushPipeline {
             loader.join().unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
+}
+
+/// Fails if the zone has flows or stocks, and `store` keeps no ledger to flush them to.
+fn check_store_for_usage(metrics: &Metrics, store: &dyn Store) -> Result<(), Error> {
+    let tables = metrics.zone().view().tables()?;
+    let has_usage = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
+    if has_usage && store.usage_ledger().is_none() {
+        return Err(invalid_usage(
+            "the zone has flows or stocks, but only the memory store and Redis keep a ledger",
+        ));
+    }
+    Ok(())
 }
 
 impl Drop for FlushPipeline {

@@ -85,6 +85,9 @@ impl Reclaim {
     }
 
     /// Starts the loop on a thread of its own. A flush starts further threads.
+    ///
+    /// This fails if the flush's settings are invalid, or if the zone has [usage](crate::usage) and the flush
+    /// has a store of the application's own, which keeps no ledger.
     pub fn spawn(self) -> Result<ReclaimHandle, Error> {
         let watchdog = Watchdog::new(self.hang_timeout);
         let pipeline =

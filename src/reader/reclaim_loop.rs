@@ -278,9 +278,9 @@ impl ReclaimLoop {
             };
             let final_flush = || shutdown::final_flush(pipeline, mode, &mut reclaimer, reclaim_pass);
             // After a panic in the final flush, the memory store must still be shipped or saved.
-            let flush_status = self.watchdog.catch_panic(THREAD_NAME, final_flush);
-            result = shutdown::stop(pipeline, mode, flush_status.unwrap_or(RequestStatus::Failed));
-            if flush_status.is_none() {
+            let usage_status = self.watchdog.catch_panic(THREAD_NAME, final_flush);
+            result = shutdown::stop(pipeline, mode, usage_status.unwrap_or(RequestStatus::Failed));
+            if usage_status.is_none() {
                 return result;
             }
         }

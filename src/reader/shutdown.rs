@@ -56,16 +56,16 @@ pub(super) fn takeover_timeout(pipeline: &FlushPipeline, mode: StopMode) -> Opti
     }
 }
 
-/// Stops the flush's threads, after a final flush that ended in `flush_status`. An error means that rows of a
+/// Stops the flush's threads, after a final flush whose usage ended in `usage_status`. An error means that rows of a
 /// memory store are lost.
 pub(super) fn stop(
     pipeline: &mut FlushPipeline,
     mode: StopMode,
-    flush_status: RequestStatus,
+    usage_status: RequestStatus,
 ) -> Result<(), Error> {
     // What follows only waits for other threads and for the store, and each wait has a limit of its own.
     watchdog::waiting(|| match mode {
-        StopMode::Finish => finish(pipeline, flush_status),
+        StopMode::Finish => finish(pipeline, usage_status),
         StopMode::HandOver => hand_over(pipeline),
     })
 }
@@ -77,7 +77,7 @@ pub(super) fn stop_after_panic(mut pipeline: FlushPipeline) -> Result<(), Error>
     stop(&mut pipeline, mode, RequestStatus::Failed)
 }
 
-/// Takes everything in the zone to the store, as far as the time allows, and returns how that went.
+/// Takes everything in the zone to the store, as far as the time allows. Returns how that went for usage.
 ///
 /// `reclaim_pass` must run the reclaimer to the end of a pass over the zone.
 pub(super) fn final_flush(
@@ -86,7 +86,8 @@ pub(super) fn final_flush(
     reclaimer: &mut Reclaimer,
     mut reclaim_pass: impl FnMut(&mut Reclaimer, &mut Checkpointer),
 ) -> RequestStatus {
-    let journal = &pipeline.context.journal;
+    let context = &pipeline.context;
+    let journal = &context.journal;
     let request = journal.request_flush();
     // A writer that was killed just after a write may not have listed its series as changed. A reclaim pass
     // finds such series and lists them.
@@ -98,14 +99,15 @@ pub(super) fn final_flush(
         StopMode::Finish => Deadline::after_stall(FLUSH_STALL_TIMEOUT),
         StopMode::HandOver => Deadline::fixed(SHORT_TIMEOUT),
     };
-    // The journal's head advances whenever the store acknowledges changes, so it measures progress.
     while journal.request_status(request) == RequestStatus::Pending
-        && !deadline.has_passed(journal.head().words())
+        && !deadline.has_passed(context.sender_status.batch_count())
     {
         watchdog::waiting(|| thread::sleep(POLL_INTERVAL));
-        // If the changes did not all fit in the journal, the rest are taken once the journal is empty. The
-        // reclaim pass first frees the space of the changes that have been sent.
-        if outcome.is_partial && journal.backlog_bytes() == 0 {
+        // If the changes did not all fit in the journal, the rest are taken once the store has all that it
+        // will take. The reclaim pass first frees the space of the changes that have been sent.
+        let has_room =
+            journal.backlog_bytes() == 0 || (outcome.is_short_of_room && !context.has_sendable_changes());
+        if outcome.is_partial && has_room {
             reclaim_pass(reclaimer, &mut pipeline.scheduler.checkpointer);
             outcome = pipeline.scheduler.run_now(reclaimer);
         }
@@ -116,14 +118,14 @@ pub(super) fn final_flush(
     if mode == StopMode::Finish && !outcome.is_partial {
         journal.clear_checkpoint_time();
     }
-    journal.request_status(request)
+    journal.usage_request_status(request)
 }
 
 /// Stops the threads, and has the shipper empty any store that would not outlive this process.
-fn finish(pipeline: &mut FlushPipeline, flush_status: RequestStatus) -> Result<(), Error> {
+fn finish(pipeline: &mut FlushPipeline, usage_status: RequestStatus) -> Result<(), Error> {
     pipeline.context.lifecycle.set_stage(Stage::FinalShipment);
     join_sender(pipeline);
-    if flush_status == RequestStatus::Served {
+    if usage_status == RequestStatus::Served {
         leave_usage_ledger(pipeline);
     }
 
@@ -160,8 +162,7 @@ fn hand_over(pipeline: &mut FlushPipeline) -> Result<(), Error> {
 }
 
 /// Waits for the sender to exit, since the journal must never have two senders and the next reader will start
-/// its own. The wait needs no deadline, because the store's calls have timeouts. A sender that has hung is left
-/// behind.
+/// its own. The sender limits its own wait for the store. A sender that has hung is left behind.
 fn join_sender(pipeline: &mut FlushPipeline) {
     let Some(sender) = pipeline.sender_thread.take() else { return };
     while !sender.is_finished() && !pipeline.watchdog.has_hung("flush") {
@@ -216,11 +217,11 @@ fn stop_shipper(pipeline: &mut FlushPipeline, mut deadline: Deadline) -> Shipper
             Ok(None) | Err(_) => ShipperExit::NoAnswer,
         };
     }
-    // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claim here
+    // A shipper that is stuck has claimed rows, which hides them from other hosts. Settling the claims here
     // puts them back at once, or deletes them if the sink has taken them. If the store is down, or if
     // settling fails, the rows stay hidden until the time in the `recover_after` setting has passed.
     if !pipeline.context.sender_status.is_store_down() {
-        let _ = pipeline.shipper_state.open_claim.settle(&*pipeline.store);
+        pipeline.shipper_state.settle_open_claims(&*pipeline.store);
     }
     exit
 }

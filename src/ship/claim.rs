@@ -1,4 +1,4 @@
-//! Keeping track of the shipper's open claim. The *shipper* is the thread that moves rows from the store to
+//! Keeping track of the shipper's open claim on one metric. The *shipper* is the thread that moves rows from the store to
 //! the sink, and a *row* is one series' data for one window, or one event.
 //!
 //! To ship rows, the shipper first claims them, which hides them in the store from every other host. It
@@ -44,6 +44,10 @@ impl OpenClaim {
         if let Some(claim) = self.unsettled.lock().as_mut() {
             claim.disposition = Disposition::Ack;
         }
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.unsettled.lock().is_none()
     }
 
     /// Settles the claim, if there is one. If the store is unavailable, the claim stays open for another try.

@@ -10,14 +10,13 @@
 //! setting. An abandoned metric is taken off the list when the store has nothing left of it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::claim::OpenClaim;
 use super::error::ShipError;
-use super::listing::ListedMetric;
 use super::row_builder::RowBuilder;
+use super::shared_sink::SharedSink;
 use super::shipment::{ExportRange, Shipment};
-use super::sink::interface::Sink;
 use super::state::ShipperState;
 use crate::Kind;
 use crate::flush::context::FlushContext;
@@ -25,45 +24,78 @@ use crate::flush::levels::MetricStatus;
 use crate::flush::schemas;
 use crate::flush::settings::FlushSettings;
 use crate::format::store_schema::StoreSchema;
-use crate::store::{Millis, Store, TurnAnswer};
+use crate::store::{Announcement, Millis, Store, TurnAnswer};
 use crate::util::crash;
 
 /// The least wait before another look at a metric that had nothing to ship, unless the interval is shorter.
 const MIN_IDLE_RETRY: Duration = Duration::from_secs(1);
-/// The least time without an announcement after which a metric is abandoned, however short `recover_after`
-/// is.
-const MIN_TIME_TO_ABANDON: Duration = Duration::from_secs(1);
+
+/// What the shipper knows about a metric that is due.
+pub(super) struct Order {
+    pub(super) schema: StoreSchema,
+    /// The metric's entry on the store's list, if the metric has been abandoned.
+    pub(super) abandoned: Option<Announcement>,
+    /// The time before which all of this host's own changes to the metric are in the store.
+    pub(super) flushed_through: Millis,
+    /// Whether the store has long refused the metric's changes, although every complete window has had its
+    /// chance to ship. One window may be more than the store has room for, so the oldest then ships even if this
+    /// host has not flushed all of it. The rest of that window goes into the next.
+    pub(super) must_make_room: bool,
+    /// Whether the previous attempt could not reach the metric's part of the store.
+    pub(super) was_unreachable: bool,
+}
+
+/// How an attempt to ship went that did not fail.
+pub(super) struct Shipped {
+    /// How long after the start of this attempt the next is worth making.
+    pub(super) delay: Duration,
+    pub(super) has_removed_rows: bool,
+}
 
 /// Ships metrics from a store to this host's sink.
 pub(super) struct Exporter {
     pub(super) context: Arc<FlushContext>,
     pub(super) state: Arc<ShipperState>,
     /// With `None`, old windows and events are deleted instead of being shipped.
-    pub(super) sink: Option<Box<dyn Sink>>,
+    pub(super) sink: Option<SharedSink>,
     /// How often each metric is shipped, or with no sink, how often its old rows are deleted.
     pub(super) interval: Duration,
 }
 
 impl Exporter {
-    /// Ships what is finished of `metric`, if this host gets the turn. Returns how long to wait before it is
-    /// worth asking for the turn again.
+    /// Ships what is finished of a metric, if this host gets the turn.
     ///
     /// A window is finished once it has ended, the `grace` setting has passed, and this host has flushed it.
-    /// `flushed_through` is the time before which all of this host's own changes are in the store.
-    pub(super) fn ship_in_turn(
-        &mut self,
+    pub(super) fn ship(&self, store: &dyn Store, order: &Order) -> Result<Shipped, ShipError> {
+        let open_claim = self.state.open_claim(order.schema.fingerprint());
+        // A claim is still open here if the store went down before it could be settled.
+        open_claim.settle(store)?;
+        if order.was_unreachable {
+            // Any call about the metric shows whether it can be reached again. If so, other hosts may be sending
+            // their backlogs, even if this host has none.
+            let began = Instant::now();
+            store.is_empty(&order.schema.store_name())?;
+            let delay = began.elapsed().saturating_add(self.context.settings.pause_after_outage());
+            return Ok(Shipped { delay, has_removed_rows: false });
+        }
+        self.ship_in_turn(store, order, &open_claim)
+    }
+
+    fn ship_in_turn(
+        &self,
         store: &dyn Store,
-        metric: &ListedMetric,
-        flushed_through: Millis,
-    ) -> Result<Duration, ShipError> {
-        let store_name = &metric.announcement.metric;
-        let interval = self.interval_for(&metric.schema);
+        order: &Order,
+        open_claim: &OpenClaim,
+    ) -> Result<Shipped, ShipError> {
+        let schema = &order.schema;
+        let store_name = &schema.store_name();
+        let interval = self.interval_for(schema);
         let store_time = store.now()?;
         let turn = match store.take_turn(&self.turn_name(store_name), store_time, interval)? {
             TurnAnswer::Granted(turn) => turn,
             TurnAnswer::Refused(last_turn) => {
                 let until_next_turn = last_turn.plus(interval).since(store_time);
-                return Ok(until_next_turn.min(interval));
+                return Ok(Shipped { delay: until_next_turn.min(interval), has_removed_rows: false });
             }
         };
         crash::point("ship.turn_taken");
@@ -73,33 +105,32 @@ impl Exporter {
         // clock could therefore ship the current window early, and push the whole fleet's writes into the
         // future. Taking the earlier of the store's time and this host's prevents that.
         let now = store_time.min(settings.clock.now());
-        let range = match self.sink {
-            Some(_) => range_to_ship(&metric.schema, settings, now, flushed_through),
-            None => range_to_delete(&metric.schema, settings, now, flushed_through),
+        let range = |flushed_through| match self.sink {
+            Some(_) => range_to_ship(schema, settings, now, flushed_through),
+            None => range_to_delete(schema, settings, now, flushed_through),
         };
-        let is_abandoned = metric.unannounced_for() > settings.recover_after.max(MIN_TIME_TO_ABANDON);
-        let status = if is_abandoned { MetricStatus::Abandoned } else { MetricStatus::Active };
+        let status = if order.abandoned.is_some() { MetricStatus::Abandoned } else { MetricStatus::Active };
 
-        let state = self.state.clone();
-        let mut shipment = self.shipment(store, &state.open_claim, &metric.schema);
-        let shipped = shipment.run(range, status);
+        let mut shipment = self.shipment(store, open_claim, schema);
+        let shipped = shippable_through(store, order).and_then(|time| shipment.run(range(time), status));
+        let has_removed_rows = shipment.has_removed_rows;
         // After a failure, another host may do better. After a turn that found nothing to ship, the next
         // window should not have to wait for a whole interval. In both cases the turn is given back. A host
         // without a sink keeps a turn that found nothing, since deleting is not urgent.
-        let keeps_turn = shipped.is_ok() && (shipment.has_removed_rows || shipment.sink.is_none());
+        let keeps_turn = shipped.is_ok() && (has_removed_rows || self.sink.is_none());
         let returned = if keeps_turn { Ok(()) } else { store.return_turn(&turn) };
         shipped?;
         returned?;
 
-        if is_abandoned && store.is_empty(store_name)? {
-            store.withdraw(&metric.announcement)?;
-        }
-        if keeps_turn {
-            return Ok(interval);
+        if let Some(announcement) = &order.abandoned
+            && store.is_empty(store_name)?
+        {
+            store.withdraw(announcement)?;
         }
         // Looking ten times in each window ships a window soon after it has finished.
-        let idle_retry = (metric.schema.resolution() / 10).max(MIN_IDLE_RETRY);
-        Ok(idle_retry.min(interval))
+        let idle_retry = (schema.resolution() / 10).max(MIN_IDLE_RETRY);
+        let delay = if keeps_turn { interval } else { idle_retry.min(interval) };
+        Ok(Shipped { delay, has_removed_rows })
     }
 
     /// Returns the name under which this host asks for a metric's turn. Hosts without a sink use another
@@ -121,16 +152,40 @@ impl Exporter {
         self.interval
     }
 
+    /// Ships everything that would be lost when this process exits. A durable store keeps its rows for a
+    /// later shipper. With no sink, nothing is shipped.
+    pub(super) fn final_shipment(&self, store: &dyn Store) -> Result<(), ShipError> {
+        if let Some(sink) = &self.sink {
+            sink.begin_shutdown();
+        }
+        let is_durable = store.capabilities().durable;
+        let shipped_current = if is_durable { Ok(()) } else { self.ship_everything(store) };
+        // This is tried even if shipping the current store has failed.
+        let shipped_inherited = self.ship_inherited_store();
+        shipped_current.and(shipped_inherited)
+    }
+
+    /// Ships and discards the memory store that the previous reader left, if a reload has switched to another
+    /// kind of store.
+    pub(super) fn ship_inherited_store(&self) -> Result<(), ShipError> {
+        // The clone is another handle on the same contents. The original stays in place meanwhile, so that
+        // a shutdown can pass on whatever has not been shipped.
+        let Some(inherited) = self.state.inherited_store.lock().clone() else { return Ok(()) };
+        self.ship_everything(&inherited)?;
+        *self.state.inherited_store.lock() = None;
+        Ok(())
+    }
+
     /// Ships everything in `store`, finished or not, without asking for turns. This is for a memory store
     /// that is about to be discarded. It does nothing if there is no sink.
     ///
     /// A metric that fails does not keep the others from the sink. The first error is returned at the end.
-    pub(super) fn ship_everything(&mut self, store: &dyn Store) -> Result<(), ShipError> {
+    fn ship_everything(&self, store: &dyn Store) -> Result<(), ShipError> {
         if self.sink.is_none() {
             return Ok(());
         }
         // A *claim* hides rows in a store while they are shipped, and an `OpenClaim` remembers the claim in
-        // progress. Other threads may end the one in `self.state`, and do so in the flush's own store.
+        // progress. Other threads may end those in `self.state`, and do so in the flush's own store.
         // `store` may instead be the memory store that the previous reader left, so it gets a separate
         // `OpenClaim`.
         let open_claim = OpenClaim::default();
@@ -147,7 +202,7 @@ impl Exporter {
     }
 
     fn shipment<'a>(
-        &'a mut self,
+        &'a self,
         store: &'a dyn Store,
         open_claim: &'a OpenClaim,
         schema: &'a StoreSchema,
@@ -157,11 +212,21 @@ impl Exporter {
             state: &self.state,
             store,
             open_claim,
-            sink: self.sink.as_deref_mut(),
+            sink: self.sink.as_ref(),
             metric: RowBuilder::new(schema, store.identity()),
             has_removed_rows: false,
         }
     }
+}
+
+/// Returns the time before which this host's flush lets the windows of a metric ship.
+fn shippable_through(store: &dyn Store, order: &Order) -> Result<Millis, ShipError> {
+    if order.must_make_room
+        && let Some(oldest) = store.list_windows(&order.schema.store_name(), Millis::ALL, 1)?.first()
+    {
+        return Ok(order.flushed_through.max(oldest.plus(order.schema.resolution())));
+    }
+    Ok(order.flushed_through)
 }
 
 /// Returns what a host with a sink ships: each window that ended at least `grace` ago, and that this host has

@@ -1,22 +1,23 @@
-//! The shipper's copy of the store's list of metrics, with the time at which each is next due to ship.
+//! The metrics that the shipper ships, with the time at which each is next due.
 //!
 //! The *shipper* is the thread that moves rows from the store to the sink. Each host *announces* the metrics
-//! that it flushes, by adding them to the store's list, and renews those announcements while it runs. The
-//! shipper works from that list and not from its own zone, so it also ships the metrics of other hosts, and
-//! of hosts that are gone.
+//! that it flushes, by adding them to a list in the store, and renews those announcements while it runs. The
+//! shipper works from a copy of that list, so it also ships the metrics of other hosts, and of hosts that are
+//! gone. It adds this host's own metrics, which then ship even while the store's list cannot be read.
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use crate::flush::schemas;
-use crate::format::store_schema::StoreSchema;
-use crate::store::{Announcement, Result, Store};
+use crate::format::store_schema::{Fingerprint, StoreSchema};
+use crate::store::Announcement;
 
-/// A metric on the store's list.
+/// A metric that is on the store's list, or that this host flushes.
 pub(super) struct ListedMetric {
     pub(super) schema: StoreSchema,
-    pub(super) announcement: Announcement,
+    /// `None` if the metric was not on the store's list when that was last read.
+    pub(super) announcement: Option<Announcement>,
     /// When this announcement of the metric was first seen. A renewal counts as a new announcement. The
     /// announcement has a time too, but that comes from a clock which can jump.
     first_seen: Instant,
@@ -24,88 +25,120 @@ pub(super) struct ListedMetric {
     /// been renewed.
     last_seen: Instant,
     next_attempt: Timer,
+    /// Why the latest attempt to ship the metric failed, if it did.
+    pub(super) error: Option<String>,
+    /// Whether the latest attempt could not reach the metric's part of the store.
+    pub(super) was_unreachable: bool,
+    /// When this host last took rows of the metric out of the store.
+    pub(super) removed_rows_at: Option<Instant>,
 }
 
 impl ListedMetric {
+    /// Returns a metric that is due at once.
+    fn new(schema: StoreSchema) -> ListedMetric {
+        let now = Instant::now();
+        ListedMetric {
+            schema,
+            announcement: None,
+            first_seen: now,
+            last_seen: now,
+            next_attempt: Timer::new(Duration::ZERO),
+            error: None,
+            was_unreachable: false,
+            removed_rows_at: None,
+        }
+    }
+
     /// Returns for how long the announcement is known to have gone without a renewal by any host. After long
     /// enough, the shipper treats the metric as abandoned.
     pub(super) fn unannounced_for(&self) -> Duration {
         self.last_seen.saturating_duration_since(self.first_seen)
     }
 
-    pub(super) fn time_until_due(&self) -> Duration {
-        self.next_attempt.delay.saturating_sub(self.next_attempt.start.elapsed())
+    pub(super) fn next_attempt(&self) -> Timer {
+        self.next_attempt
     }
 
-    /// Makes the metric due again `delay` after `start`.
-    pub(super) fn schedule(&mut self, start: Instant, delay: Duration) {
-        self.next_attempt = Timer { start, delay };
+    pub(super) fn schedule(&mut self, next_attempt: Timer) {
+        self.next_attempt = next_attempt;
     }
 }
 
-/// A moment in the future. The two parts are not added up, since a configured delay could overflow an
-/// `Instant`.
+/// A moment at which something is due. The two parts are not added up, since a configured delay could overflow
+/// an `Instant`.
 #[derive(Clone, Copy)]
-struct Timer {
-    start: Instant,
-    delay: Duration,
+pub(super) struct Timer {
+    pub(super) start: Instant,
+    pub(super) delay: Duration,
 }
 
-/// The metrics that the store listed when it was last asked.
+impl Timer {
+    /// Returns a timer that is due `delay` from now.
+    pub(super) fn new(delay: Duration) -> Timer {
+        Timer { start: Instant::now(), delay }
+    }
+
+    pub(super) fn remaining(self) -> Duration {
+        self.delay.saturating_sub(self.start.elapsed())
+    }
+
+    /// Returns for how long the timer has been due, or `None` if it is not due yet.
+    pub(super) fn overdue(self) -> Option<Duration> {
+        self.start.elapsed().checked_sub(self.delay)
+    }
+}
+
+/// The metrics to ship.
 #[derive(Default)]
 pub(super) struct Listing {
-    /// The metrics, by their names in the store.
-    pub(super) metrics: FxHashMap<String, ListedMetric>,
-    last_read: Option<LastRead>,
-}
-
-struct LastRead {
-    at: Instant,
-    /// How many announcements this host had made by then.
-    announcement_count: u64,
+    pub(super) metrics: FxHashMap<Fingerprint, ListedMetric>,
+    /// The metrics that this host flushes.
+    local: Vec<Fingerprint>,
 }
 
 impl Listing {
-    pub(super) fn has_been_read(&self) -> bool {
-        self.last_read.is_some()
+    /// Sets the metrics that this host flushes. One that is new to the listing is due at once.
+    pub(super) fn set_local(&mut self, schemas: Vec<StoreSchema>) {
+        self.local.clear();
+        for schema in schemas {
+            let fingerprint = schema.fingerprint();
+            self.local.push(fingerprint);
+            self.metrics.entry(fingerprint).or_insert_with(|| ListedMetric::new(schema));
+        }
     }
 
-    /// Whether the list is older than `max_age`, or this host has made an announcement since it was read.
-    /// `announcement_count` is how many announcements this host has made so far.
-    pub(super) fn is_stale(&self, announcement_count: u64, max_age: Duration) -> bool {
-        let Some(last) = &self.last_read else { return true };
-        last.announcement_count != announcement_count || last.at.elapsed() >= max_age
-    }
-
-    /// Reads the list again. A metric that is new to it is due at once, and the others keep their schedule.
-    pub(super) fn refresh(&mut self, store: &dyn Store, announcement_count: u64) -> Result<()> {
-        let announcements = store.announcements()?;
+    /// Takes in a new copy of the store's list. A metric that is new is due at once, and the others keep their
+    /// schedule. Returns whether the list has lost a metric that this host flushes.
+    pub(super) fn set_announcements(&mut self, announcements: Vec<Announcement>) -> bool {
         let now = Instant::now();
         let mut previous = std::mem::take(&mut self.metrics);
         for announcement in announcements {
             // Another program may share the store. Its announcements have no valid schema, and are skipped.
             let Some(schema) = schemas::from_announcement(&announcement) else { continue };
-            let mut metric = ListedMetric {
-                schema,
-                announcement,
-                first_seen: now,
-                last_seen: now,
-                next_attempt: Timer { start: now, delay: Duration::ZERO },
-            };
-            if let Some(known) = previous.remove(&metric.announcement.metric) {
-                metric.next_attempt = known.next_attempt;
-                if known.announcement == metric.announcement {
-                    metric.first_seen = known.first_seen;
-                }
+            let fingerprint = schema.fingerprint();
+            let mut metric =
+                previous.remove(&fingerprint).unwrap_or_else(|| ListedMetric::new(schema.clone()));
+            if metric.announcement.as_ref() != Some(&announcement) {
+                metric.first_seen = now;
             }
-            self.metrics.insert(metric.announcement.metric.clone(), metric);
+            metric.last_seen = now;
+            metric.schema = schema;
+            metric.announcement = Some(announcement);
+            self.metrics.insert(fingerprint, metric);
         }
-        self.last_read = Some(LastRead { at: now, announcement_count });
-        Ok(())
+
+        let mut has_lost_local_metric = false;
+        for fingerprint in &self.local {
+            if let Some(mut unlisted) = previous.remove(fingerprint) {
+                has_lost_local_metric |= unlisted.announcement.take().is_some();
+                self.metrics.insert(*fingerprint, unlisted);
+            }
+        }
+        has_lost_local_metric
     }
 
-    /// Treats every announcement as new. Call this while the store is down. No host can renew an announcement
-    /// then, so the length of the outage is no sign that a metric has been abandoned.
+    /// Treats every announcement as new. Call this while the store's list cannot be reached. No host can renew
+    /// an announcement then, so the length of the outage is no sign that a metric has been abandoned.
     pub(super) fn reset_ages(&mut self) {
         let now = Instant::now();
         for metric in self.metrics.values_mut() {
@@ -119,24 +152,40 @@ mod tests {
     use super::*;
     use crate::Kind;
     use crate::flush::testing::{MINUTE, schema};
-    use crate::store::MemoryStore;
+    use crate::store::{MemoryStore, Store};
 
     #[test]
-    fn a_refresh_keeps_each_schedule_and_skips_the_announcements_of_other_programs() {
+    fn a_new_list_keeps_each_schedule_and_skips_the_announcements_of_other_programs() {
         let store = MemoryStore::new();
         let counter = schema(Kind::Counter, &[]);
-        let name = counter.store_name();
-        store.announce(&name, &counter.to_json()).unwrap();
+        let fingerprint = counter.fingerprint();
+        store.announce(&counter.store_name(), &counter.to_json()).unwrap();
         store.announce("foreign", "not a schema").unwrap();
         store.announce("misnamed", &counter.to_json()).unwrap();
 
         let mut listing = Listing::default();
-        listing.refresh(&store, 0).unwrap();
-        assert!(listing.metrics.keys().eq([&name]));
-        assert_eq!(listing.metrics[&name].time_until_due(), Duration::ZERO);
+        listing.set_announcements(store.announcements().unwrap());
+        assert!(listing.metrics.keys().eq([&fingerprint]));
+        assert_eq!(listing.metrics[&fingerprint].next_attempt().remaining(), Duration::ZERO);
 
-        listing.metrics.get_mut(&name).unwrap().schedule(Instant::now(), 60 * MINUTE);
-        listing.refresh(&store, 0).unwrap();
-        assert!(listing.metrics[&name].time_until_due() > MINUTE);
+        listing.metrics.get_mut(&fingerprint).unwrap().schedule(Timer::new(60 * MINUTE));
+        listing.set_announcements(store.announcements().unwrap());
+        assert!(listing.metrics[&fingerprint].next_attempt().remaining() > MINUTE);
+    }
+
+    #[test]
+    fn a_metric_of_this_host_stays_when_the_list_loses_it() {
+        let store = MemoryStore::new();
+        let local = schema(Kind::Counter, &[]);
+        for metric in [&local, &schema(Kind::Gauge, &[])] {
+            store.announce(&metric.store_name(), &metric.to_json()).unwrap();
+        }
+        let mut listing = Listing::default();
+        listing.set_local(vec![local.clone()]);
+        assert!(!listing.set_announcements(store.announcements().unwrap()));
+
+        assert!(listing.set_announcements(Vec::new()));
+        assert!(listing.metrics.keys().eq([&local.fingerprint()]));
+        assert!(!listing.set_announcements(Vec::new()), "a loss is reported once");
     }
 }

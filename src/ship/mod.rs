@@ -14,6 +14,7 @@ mod listing;
 pub(crate) mod paging;
 pub(crate) mod row;
 pub(crate) mod row_builder;
+mod shared_sink;
 mod shipment;
 pub(crate) mod shipper;
 mod sink;

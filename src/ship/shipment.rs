@@ -11,14 +11,12 @@
 //!
 //! The calls to `crash::point` name the steps at which tests can kill the process.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use super::claim::OpenClaim;
 use super::error::ShipError;
 use super::paging::{FIRST_PAGE_WINDOWS, next_page_windows};
 use super::row::Row;
 use super::row_builder::RowBuilder;
-use super::sink::interface::{Sink, SinkError};
+use super::shared_sink::SharedSink;
 use super::state::ShipperState;
 use crate::Kind;
 use crate::flush::context::FlushContext;
@@ -56,7 +54,7 @@ pub(super) struct Shipment<'a> {
     /// Where the claims on `store` are kept until they are settled.
     pub(super) open_claim: &'a OpenClaim,
     /// With `None`, the rows are deleted without being written anywhere.
-    pub(super) sink: Option<&'a mut (dyn Sink + 'static)>,
+    pub(super) sink: Option<&'a SharedSink>,
     /// The metric's schema and its name in the store. It turns cells and events into the sink's rows.
     pub(super) metric: RowBuilder<'a>,
     /// Whether any row has left the store so far.
@@ -199,25 +197,23 @@ impl Shipment<'_> {
 
         let settled = self.open_claim.settle(self.store);
         crash::point("ship.settled");
-        written.map_err(ShipError::Sink)?;
+        written?;
         settled.map_err(ShipError::Store)
     }
 
     /// Gives cells and events to the sink as rows, if there is a sink, and counts the outcome.
-    fn write_to_sink(&mut self, cells: &[store::Row], events: Vec<Record>) -> Result<(), SinkError> {
-        let Some(sink) = &mut self.sink else { return Ok(()) };
+    fn write_to_sink(&self, cells: &[store::Row], events: Vec<Record>) -> Result<(), ShipError> {
+        let Some(sink) = self.sink else { return Ok(()) };
         let event_rows = events.into_iter().map(|event| self.metric.event_row(event));
         let rows: Vec<Row> = self.metric.series_rows(cells).chain(event_rows).collect();
-        let written = match catch_unwind(AssertUnwindSafe(|| sink.write(&rows))) {
-            Ok(result) => result,
-            Err(_panic) => Err("it panicked".into()),
-        };
+        let name = &self.metric.schema.shape.name;
+        let written = sink.write(name, &rows, &self.context.lifecycle);
 
         // Both counters are written, so that each has a series for the metric even while it is 0.
-        let labels = [&self.metric.schema.shape.name];
+        let has_failed = matches!(written, Err(ShipError::Sink(_)));
         let shipped = if written.is_ok() { rows.len() as u64 } else { 0 };
-        self.context.flush_metrics.shipped_rows.inc_by(labels, shipped);
-        self.context.flush_metrics.sink_errors.inc_by(labels, u64::from(written.is_err()));
+        self.context.flush_metrics.shipped_rows.inc_by([name], shipped);
+        self.context.flush_metrics.sink_errors.inc_by([name], u64::from(has_failed));
         written
     }
 }

@@ -156,7 +156,7 @@ impl<'a> LedgerReader<'a> {
     /// This reports no failure. If the store is down, the call to the ledger that follows says so.
     fn catch_up(&self) {
         // This flush also finds the marks, and queues them for the usage thread, which runs the callback.
-        let is_flushed = self.context.flush_now(TIMEOUT);
+        let is_flushed = self.context.flush_usage_now(TIMEOUT);
         if !is_flushed || self.state.measurer.is_none() {
             return;
         }
@@ -166,7 +166,7 @@ impl<'a> LedgerReader<'a> {
         let rounds_needed = queue.rounds_when_drained();
         self.context.lifecycle.sleep_until(TIMEOUT, || queue.finished_rounds() >= rounds_needed);
         // The measured amounts have been written to the zone, and need a flush of their own.
-        self.context.flush_now(TIMEOUT);
+        self.context.flush_usage_now(TIMEOUT);
     }
 
     /// Measures each of a tenant's resources on the calling thread, and flushes the results.
@@ -184,7 +184,7 @@ impl<'a> LedgerReader<'a> {
                 thread::sleep(BUSY_RETRY_INTERVAL);
             }
         }
-        self.context.flush_now(TIMEOUT);
+        self.context.flush_usage_now(TIMEOUT);
         Ok(())
     }
 }

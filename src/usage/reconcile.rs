@@ -125,7 +125,7 @@ impl<'a> Reconciler<'a> {
     fn remeasure_tenants(&self, measurer: &Measurer, tenants: &[String]) -> Result<(), Error> {
         // Amounts of stocks that still wait in the zone would make the ledger look wrong. The pass goes on
         // even if this flush fails or times out.
-        self.context.flush_now(FLUSH_TIMEOUT);
+        self.context.flush_usage_now(FLUSH_TIMEOUT);
         let mut first_error = None;
         for tenant in tenants {
             if let Err(error) = self.remeasure_tenant(measurer, tenant) {

@@ -3,9 +3,12 @@
 //! Most tests run against both the memory store and a real Redis. [`harness`] has what they share.
 
 mod clocks;
+mod full_store;
 mod harness;
+mod isolation;
 mod kinds;
 mod outages;
+mod own_store;
 mod queries;
 mod shapes;
 mod sinks;

@@ -76,6 +76,30 @@ fn a_sink_that_hangs_stops_neither_the_flush_nor_the_reader_and_its_rows_go_back
     fleet.expect_total("c", "value", 2.0);
 }
 
+#[test]
+fn a_sink_that_does_not_answer_is_reported_until_it_does() {
+    let fleet = Fleet::default();
+    let (release, gate) = mpsc::channel::<()>();
+    let mut recorder = fleet.clone();
+    let hanging_sink = move |rows: &[Row]| {
+        let _ = gate.recv();
+        recorder.write(rows)
+    };
+    // A write to the sink is reported once it has taken longer than `recover_after`.
+    let flush = fleet.flush_without_sink(fleet.memory_store()).recover_after(10 * SHORT_INTERVAL);
+    let host = Host::start(flush.sink(hanging_sink, SHORT_INTERVAL));
+    host.metrics.counter(flushed("c")).unwrap().inc(());
+    fleet.set_time_and_flush(60, &host);
+    wait_until("the silence shows", || {
+        host.handle().status().ship_error.is_some_and(|error| error.contains("without answering"))
+    });
+    assert!(host.scraped("shmeter_sink_errors_total{metric=\"c\"}") >= 1.0);
+
+    drop(release);
+    fleet.expect_total("c", "value", 1.0);
+    wait_until("the error has cleared", || host.handle().status().ship_error.is_none());
+}
+
 /// In a *handover*, a reader that is being replaced passes its memory store to the next one through a file.
 #[test]
 fn a_slow_sink_gets_all_of_a_memory_store_through_handovers_and_at_the_end() {
