@@ -38,7 +38,8 @@ const DIRECTIVES: AdviceTable = &[
     ("worker_shutdown_timeout", "use \"shutdown_timeout\" instead"),
     (
         "grpc_connect_timeout grpc_hide_header grpc_next_upstream_tries grpc_read_timeout grpc_send_timeout \
-        grpc_set_header grpc_ssl_name grpc_ssl_trusted_certificate grpc_ssl_verify",
+        grpc_set_header grpc_ssl_name grpc_ssl_session_reuse grpc_ssl_trusted_certificate grpc_ssl_verify \
+        grpc_ssl_verify_depth",
         "write \"proxy_\" in place of \"grpc_\"",
     ),
     (
@@ -54,7 +55,7 @@ const DIRECTIVES: AdviceTable = &[
         "accept_mutex* aio client_body_buffer_size client_body_temp_path client_header_buffer_size daemon \
         events grpc_buffer_size http2_* keepalive_requests load_module log_not_found lua_* master_process \
         multi_accept open_file_cache* proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
-        proxy_ssl_session_reuse sendfile* server_names_hash_* server_tokens ssl_buffer_size ssl_dhparam \
+        sendfile* server_names_hash_* server_tokens ssl_buffer_size ssl_dhparam \
         ssl_session_* tcp_nodelay tcp_nopush types* use worker_connections worker_cpu_affinity \
         worker_priority zone",
         SAFE_TO_REMOVE,

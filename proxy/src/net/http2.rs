@@ -26,9 +26,12 @@ use super::stream::DownstreamStream;
 pub(super) const PREFACE_HEAD: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";
 
 /// How many bytes of one request's body may be in flight. This bounds both memory and the speed of an upload.
-const STREAM_WINDOW: u32 = 512 << 10;
-/// The same bound, for all the requests of a connection together.
-const CONNECTION_WINDOW: u32 = 2 << 20;
+const STREAM_WINDOW: u32 = 256 << 10;
+/// How many requests a connection may have open at once.
+const MAX_STREAMS: u32 = 100;
+/// The window of a whole connection has room for every request's, so that uploads which an upstream is slow to
+/// take cannot hold up the rest.
+const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
 /// A connection is dropped once the client has sent this many malformed requests.
 const MAX_MALFORMED_REQUESTS: u32 = 32;
 /// The least time that an idle connection is kept after its `GOAWAY`, so that the client can react to it.
@@ -54,6 +57,7 @@ pub(super) async fn serve_requests<A>(
     });
     let mut options = default_h2_options();
     options.max_header_list_size(MAX_DECODED_HEAD_SIZE);
+    options.max_concurrent_streams(MAX_STREAMS);
     options.initial_window_size(STREAM_WINDOW);
     options.initial_connection_window_size(CONNECTION_WINDOW);
 

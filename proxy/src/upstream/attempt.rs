@@ -4,26 +4,26 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. An `Exchange` is a request in
 //! progress at a peer: it passes on the request's body while it reads the response.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use http::uri::Scheme;
 use pingora::http::ResponseHeader;
 use pingora::protocols::Stream;
-use pingora::protocols::http::client::HttpSession;
-use pingora::upstreams::peer::{HttpPeer, Peer as _};
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::head::is_interim;
 
 use super::body;
 use super::client::UpstreamClient;
-use super::connect::Protocol;
+use super::connect::{Connected, Destination, Protocol};
 use super::exchange::{Exchange, Transport, Upload};
 use super::http1::{Http1Connection, PoolPlace, write_whole_request};
 use super::http2::Http2Stream;
+use super::http2_pool::{ClientId, Http2Connection, Lease};
 use super::options::{ForwardOptions, HeadEditor};
 use super::peer::Peer;
-use super::pool::PoolKey;
 use super::request_head::RequestHead;
 use super::request_shape::RequestShape;
 use super::response_head::remove_hop_by_hop;
@@ -38,7 +38,7 @@ pub(super) struct Attempt<'a, E> {
     pub(super) options: &'static ForwardOptions,
     /// Rewrites the request's path and query, and the heads of the responses.
     pub(super) editor: &'a E,
-    /// This thread's connector, and its pool of idle connections.
+    /// This thread's pools of connections.
     pub(super) client: &'static UpstreamClient,
     /// Whether the request has a body, asks for an upgrade, and so on.
     pub(super) shape: &'a RequestShape,
@@ -47,6 +47,8 @@ pub(super) struct Attempt<'a, E> {
     /// `forward.rs` gives the reasons.
     pub(super) buffered_body: Option<&'a [u8]>,
     pub(super) peer: &'a Peer,
+    /// Whether the attempt must open a connection, because an earlier attempt has found a stale one.
+    pub(super) needs_new_connection: bool,
     /// Whether the attempt has a connection yet, and whether that is new or reused. If the attempt fails,
     /// this helps to decide whether the request is retried.
     pub(super) progress: Progress,
@@ -62,8 +64,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let mut exchange = if self.options.connect.protocol == Protocol::Http2 {
             Box::pin(self.start_http2(request)).await?
         } else {
-            let pool_place = self.pool_place(request);
-            let stream = self.connect_http1(request, pool_place, started).await?;
+            let (stream, pool_place) = self.connect_http1(request, started).await?;
             match self.buffered_body {
                 Some(body) => self.send_buffered(request, stream, pool_place, body).await?,
                 None => Box::pin(self.start_streamed_http1(request, stream, Some(pool_place))).await?,
@@ -96,22 +97,29 @@ impl<E: HeadEditor> Attempt<'_, E> {
         }
     }
 
-    /// Takes an idle HTTP/1 connection from the pool, or else opens one.
+    /// Takes an idle HTTP/1 connection from the pool, or else opens one. Also returns where the connection is
+    /// to be kept afterwards.
     async fn connect_http1(
         &mut self,
         request: &mut Request,
-        pool_place: PoolPlace,
         started: Instant,
-    ) -> Result<Stream> {
-        if let Some(stream) = pool_place.pool.take(pool_place.key) {
+    ) -> Result<(Stream, PoolPlace)> {
+        let destination = self.destination(request)?;
+        let pool_place = PoolPlace { pool: &self.client.http1_pool, key: destination.pool_key() };
+        if !self.needs_new_connection
+            && let Some(stream) = pool_place.pool.take(pool_place.key)
+        {
             self.record_connected(request, Progress::ReusedConnection, started);
-            return Ok(stream);
+            return Ok((stream, pool_place));
         }
-        let peer = Box::new(self.pingora_peer(request));
-        let connecting = Box::pin(self.client.connector.transport().new_stream(&*peer));
-        let stream = connecting.await.map_err(|error| error.into_up())?;
+        let connected = Box::pin(self.open_connection(request, &destination)).await?;
+        Ok((connected.stream, pool_place))
+    }
+
+    async fn open_connection(&mut self, request: &mut Request, to: &Destination<'_>) -> Result<Connected> {
+        let connected = to.connect(self.options.timeouts.connect, Some(&self.client.tls_sessions)).await?;
         self.record_connected(request, Progress::NewConnection, Instant::now());
-        Ok(stream)
+        Ok(connected)
     }
 
     /// Sends the head and the whole `body` in one write.
@@ -152,35 +160,46 @@ impl<E: HeadEditor> Attempt<'_, E> {
         self.start_upload(request, Transport::Http1(connection)).await
     }
 
-    /// Opens a stream on an HTTP/2 connection, and sends the head. The returned exchange streams the body.
+    /// Finds or opens an HTTP/2 connection, and sends the head. The returned exchange streams the body.
     async fn start_http2(&mut self, request: &mut Request) -> Result<Exchange> {
-        let connector = &self.client.connector;
-        let peer = self.pingora_peer(request);
-        let (session, progress) =
-            match connector.reused_http_session(&peer).await.map_err(|error| error.into_up())? {
-                Some(session) => (HttpSession::H2(session), Progress::ReusedConnection),
-                None => {
-                    let session =
-                        connector.new_http_session::<_, ()>(&peer).await.map_err(|error| error.into_up())?;
-                    (session, Progress::NewConnection)
-                }
-            };
-        self.record_connected(request, progress, Instant::now());
+        let destination = self.destination(request)?;
+        let pool = &self.client.http2_pool;
+        let key = destination.pool_key();
+        let client = ClientId::of(&request.session);
+        if !self.needs_new_connection
+            && let Some(lease) = pool.take(key, client)
+        {
+            self.record_connected(request, Progress::ReusedConnection, Instant::now());
+            return self.start_http2_stream(request, lease).await;
+        }
 
-        let session = match session {
-            HttpSession::H2(session) => session,
-            // A peer that does not agree to HTTP/2 in its TLS handshake gets HTTP/1.1, on a connection that
-            // is not kept.
-            HttpSession::H1(session) => {
-                return self.start_streamed_http1(request, session.into_inner(), None).await;
-            }
-            // This connector has no custom protocol, so it never returns such a session.
-            HttpSession::Custom(()) => return Err(Error::new_in(ErrorType::InternalError)),
+        let Connected { stream, agreed_protocol } =
+            Box::pin(self.open_connection(request, &destination)).await?;
+        let speaks_http2 = match agreed_protocol {
+            Some(protocol) => protocol == Protocol::Http2,
+            // Some gRPC servers choose no protocol in their TLS handshake, and gRPC needs HTTP/2 in any case.
+            None => self.options.connect.tls.is_none() || is_grpc_call(request),
         };
-        let mut stream = Box::new(Http2Stream::new(session, connector, peer, &self.options.timeouts));
+        if !speaks_http2 {
+            // The peer gets HTTP/1.1, on a connection that is not kept.
+            return Box::pin(self.start_streamed_http1(request, stream, None)).await;
+        }
+        let started = Box::pin(Http2Connection::start(stream)).await;
+        let connection = started.map_err(|cause| {
+            Error::because(ErrorType::WriteError, "while starting HTTP/2", cause).into_up()
+        })?;
+        self.start_http2_stream(request, pool.lease(connection, key, client)).await
+    }
+
+    async fn start_http2_stream(&self, request: &mut Request, lease: Arc<Lease>) -> Result<Exchange> {
         let scheme = if self.options.connect.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
         let head = self.request_head(request, Protocol::Http2).to_http2(scheme)?;
-        stream.write_head(head, self.shape.is_empty).map_err(|error| error.into_up())?;
+        let stream = match Http2Stream::start(lease, *head, self.shape.is_empty, &self.options.timeouts) {
+            Ok(stream) => stream,
+            Err(error) if self.progress == Progress::ReusedConnection => return Err(error.into_up()),
+            // Nothing has been heard from the peer on a new connection, so the fault is in the request.
+            Err(error) => return Err(error.into_in()),
+        };
         self.start_upload(request, Transport::Http2(stream)).await
     }
 
@@ -206,22 +225,18 @@ impl<E: HeadEditor> Attempt<'_, E> {
         RequestHead::new(scope, self.shape, target, &self.options.set_headers, protocol)
     }
 
-    /// Returns the pool for this attempt's HTTP/1 connection, and the key under which the pool keeps it.
-    fn pool_place(&self, request: &Request) -> PoolPlace {
-        let is_tls = self.options.connect.tls.is_some();
-        // A TLS connection may be reused only for the same server name and the same way of verifying the
-        // certificate, which this hash covers.
-        let tls_hash = is_tls.then(|| self.pingora_peer(request).reuse_hash());
-        PoolPlace { pool: &self.client.http1_pool, key: PoolKey { address: self.peer.address, tls_hash } }
-    }
-
-    /// Describes the connection to this attempt's peer, for Pingora's connectors.
-    fn pingora_peer(&self, request: &Request) -> HttpPeer {
-        let ForwardOptions { balancer, connect, timeouts, .. } = self.options;
-        let name_template = connect.tls.as_ref().and_then(|tls| tls.server_name.as_ref());
+    /// Describes the connection to this attempt's peer.
+    fn destination(&self, request: &Request) -> Result<Destination<'static>> {
+        let ForwardOptions { balancer, connect, .. } = self.options;
+        let name_template = connect.tls.as_ref().and_then(|tls| tls.options.server_name.as_ref());
         let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
-        let mut peer = connect.pingora_peer(self.peer.address, &balancer.conf.name, &tls_name);
-        peer.options.connection_timeout = Some(timeouts.connect);
-        peer
+        connect.destination(self.peer.address, &balancer.conf.name, &tls_name)
     }
+}
+
+/// Returns whether `request` is a gRPC call. gRPC-Web, which also works over HTTP/1, does not count.
+fn is_grpc_call(request: &Request) -> bool {
+    let content_type = request.head().headers.get(CONTENT_TYPE);
+    let suffix = content_type.and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(suffix, Some([] | [b'+' | b';', ..]))
 }

@@ -1,23 +1,26 @@
-//! How to connect to an upstream's peers: the protocol, TLS and the timeouts.
+//! Opening a connection to one of an upstream's peers, and the settings for that: the protocol, TLS and the
+//! timeouts.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
+use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use pingora::upstreams::peer::HttpPeer;
-use pingora::utils::tls::{WrappedX509, get_organization_serial_bytes, parse_x509};
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use shmeter_pingora::vars::Template;
+use pingora::protocols::{Stream, l4};
+use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::failure::explained;
+use tokio::net::TcpStream;
 
-/// How long an idle connection to a peer is kept for another request.
-pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How many concurrent requests share one HTTP/2 connection before another is opened.
-const HTTP2_STREAMS_PER_CONNECTION: usize = 100;
-/// How many bytes of one response an HTTP/2 peer may send beyond what the proxy has read.
-const HTTP2_STREAM_WINDOW: u32 = 1 << 20;
+use super::pool::PoolKey;
+use super::tls::{ServerName, SessionCache, TlsConnector};
+
+/// Hashes the TLS settings of a connection. Its key is secret, because a client may be able to choose the
+/// name for the handshake, and must not be able to find two names that share their connections.
+static TLS_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// The version of HTTP to speak to an upstream. HTTP/1.0 and HTTP/1.1 connect in the same way, and
 /// `request_head.rs` applies the difference between them.
@@ -34,25 +37,13 @@ pub(crate) enum Protocol {
 pub(crate) struct ConnectOptions {
     pub(crate) protocol: Protocol,
     /// `None` for plain TCP.
-    pub(crate) tls: Option<TlsOptions>,
+    pub(crate) tls: Option<TlsConnector>,
 }
 
-/// The `proxy_ssl_*` directives.
-#[derive(Clone)]
-pub(crate) struct TlsOptions {
-    /// The name to ask for in the handshake, and to check the certificate against. The default is the
-    /// upstream's name.
-    pub(crate) server_name: Option<Template>,
-    /// Whether to check the peer's certificate.
-    pub(crate) verify: bool,
-    /// `None` means the system's root certificates.
-    pub(crate) trusted_roots: Option<TrustedRoots>,
-}
-
-/// The `proxy_*_timeout` directives. `pingora_peer` does not set them: `attempt.rs`, `http1.rs` and
-/// `http2.rs` apply them to each request.
+/// The `proxy_*_timeout` directives.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
+    /// The longest wait for a connection, including its TLS handshake.
     pub(crate) connect: Duration,
     /// The longest wait between two reads of the response.
     pub(crate) read: Duration,
@@ -60,79 +51,89 @@ pub(crate) struct Timeouts {
     pub(crate) send: Duration,
 }
 
-/// The certificates that `proxy_ssl_trusted_certificate` names.
-#[derive(Clone)]
-pub(crate) struct TrustedRoots {
-    certificates: Arc<[WrappedX509]>,
-    /// A hash of the certificates, which is part of a connection's key in the pool. So a connection that was
-    /// verified against other roots is never reused.
-    fingerprint: u64,
+/// One peer, and how to connect to it.
+pub(super) struct Destination<'a> {
+    address: SocketAddr,
+    protocol: Protocol,
+    tls: Option<(&'a TlsConnector, ServerName)>,
 }
 
-impl TrustedRoots {
-    /// Returns `None` if any of the certificates cannot be parsed. Pingora would panic on such a certificate.
-    pub(crate) fn new(certificates: &[CertificateDer<'static>]) -> Option<TrustedRoots> {
-        // The hash becomes Pingora's `group_key`, and only connections with the same key are shared. It
-        // starts from 1, because 0 is the key of a connection that uses the system's roots.
-        let mut fingerprint: u64 = 1;
-        let mut parsed = Vec::new();
-        for certificate in certificates {
-            // The first check is whether rustls accepts the certificate as a root. The second runs the parser
-            // that `parse_x509` uses, and its organization and serial number are not needed. That parser
-            // panics on malformed DER, so rustls must check first.
-            let is_usable = RootCertStore::empty().add(certificate.clone()).is_ok()
-                && get_organization_serial_bytes(certificate).is_ok();
-            if !is_usable {
-                return None;
-            }
-            fingerprint = fingerprint.rotate_left(7) ^ rapidhash::v3::rapidhash_v3(certificate);
-            parsed.push(WrappedX509::new(certificate.to_vec(), parse_x509));
-        }
-        Some(TrustedRoots { certificates: parsed.into(), fingerprint })
-    }
+/// A connection that has just been opened.
+pub(super) struct Connected {
+    pub(super) stream: Stream,
+    /// The protocol that the peer chose in its TLS handshake, if it chose one.
+    pub(super) agreed_protocol: Option<Protocol>,
 }
 
 impl ConnectOptions {
-    /// Describes a connection to `address` in the form that Pingora's connectors take.
-    ///
-    /// `tls_name` is the rendered value of `proxy_ssl_name`, and may be empty.
-    pub(super) fn pingora_peer(&self, address: SocketAddr, upstream_name: &str, tls_name: &[u8]) -> HttpPeer {
-        // The last argument is the name for a TLS handshake, which is set below if there is TLS.
-        let mut peer = HttpPeer::new(address, self.tls.is_some(), String::new());
-        peer.options.idle_timeout = Some(IDLE_TIMEOUT);
-        if let Some(tls) = &self.tls {
-            peer.sni = handshake_name(&String::from_utf8_lossy(tls_name), upstream_name, address);
-            peer.options.verify_cert = tls.verify;
-            peer.options.verify_hostname = tls.verify;
-            if let Some(roots) = &tls.trusted_roots {
-                peer.options.ca = Some(roots.certificates.clone());
-                peer.group_key = roots.fingerprint;
-            }
+    /// Describes a connection to `address`. `tls_name` is the value of `proxy_ssl_name`, and may be empty.
+    pub(super) fn destination(
+        &self,
+        address: SocketAddr,
+        upstream_name: &str,
+        tls_name: &[u8],
+    ) -> Result<Destination<'_>> {
+        let mut destination = Destination { address, protocol: self.protocol, tls: None };
+        if let Some(connector) = &self.tls {
+            // The name may come from the request, so this error is not marked as the peer's.
+            let name = ServerName::choose(tls_name, upstream_name, address.ip())
+                .ok_or_else(|| explained(ErrorType::HTTPStatus(502), "proxy_ssl_name is not a host name"))?;
+            destination.tls = Some((connector, name));
         }
-        if self.protocol == Protocol::Http2 {
-            // The arguments are the highest and the lowest version to offer.
-            peer.options.set_http_version(2, 2);
-            peer.options.max_h2_streams = HTTP2_STREAMS_PER_CONNECTION;
-            peer.options.h2_stream_window_size = Some(HTTP2_STREAM_WINDOW);
-        }
-        peer
+        Ok(destination)
     }
 }
 
-/// Returns the name for a TLS handshake. The name is never empty, because Pingora would then verify nothing.
-fn handshake_name(tls_name: &str, upstream_name: &str, address: SocketAddr) -> String {
-    let candidates = [without_port(tls_name), without_port(upstream_name)];
-    match candidates.into_iter().find(|name| !name.is_empty()) {
-        Some(name) => name.into(),
-        None => address.ip().to_string(),
+impl Destination<'_> {
+    /// Returns the key that this destination's connections have in a pool.
+    pub(super) fn pool_key(&self) -> PoolKey {
+        PoolKey { address: self.address, tls_hash: self.tls.as_ref().map(|tls| TLS_HASHER.hash_one(tls)) }
+    }
+
+    /// Opens a connection. With `sessions`, its TLS handshake may resume an earlier session.
+    pub(super) async fn connect(
+        &self,
+        timeout: Duration,
+        sessions: Option<&SessionCache>,
+    ) -> Result<Connected> {
+        let mut timer = pin!(tokio::time::sleep(timeout));
+        let socket = tokio::select! {
+            biased;
+            socket = open_socket(self.address) => socket.map_err(connect_error)?,
+            () = &mut timer => return Err(Error::new_up(ErrorType::ConnectTimedout)),
+        };
+        let Some((connector, name)) = &self.tls else {
+            return Ok(Connected { stream: Box::new(socket), agreed_protocol: None });
+        };
+
+        let alpn: &[u8] = if self.protocol == Protocol::Http2 { b"\x02h2" } else { b"\x08http/1.1" };
+        let session = sessions.map(|sessions| sessions.slot(self.pool_key()));
+        let stream = tokio::select! {
+            biased;
+            stream = connector.handshake(socket, name, alpn, session) => stream?,
+            () = &mut timer => return Err(Error::new_up(ErrorType::TLSHandshakeTimedout)),
+        };
+        let agreed_protocol = match stream.ssl().selected_alpn_protocol() {
+            Some(b"h2") => Some(Protocol::Http2),
+            Some(_) => Some(Protocol::Http11),
+            None => None,
+        };
+        Ok(Connected { stream, agreed_protocol })
     }
 }
 
-/// Returns the host of `HOST[:PORT]`, without the brackets of an IPv6 address.
-fn without_port(name: &str) -> &str {
-    let host = match name.strip_prefix('[') {
-        Some(ipv6) => ipv6.split(']').next(),
-        None => name.split(':').next(),
+async fn open_socket(address: SocketAddr) -> io::Result<l4::stream::Stream> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    Ok(socket.into())
+}
+
+/// Keeps `cause` in the error, because it may show that this host is at fault and not the peer.
+fn connect_error(cause: io::Error) -> Box<Error> {
+    let kind = match cause.kind() {
+        io::ErrorKind::ConnectionRefused => ErrorType::ConnectRefused,
+        io::ErrorKind::TimedOut => ErrorType::ConnectTimedout,
+        _ => ErrorType::ConnectError,
     };
-    host.unwrap_or(name)
+    Error::because(kind, "while connecting", cause).into_up()
 }

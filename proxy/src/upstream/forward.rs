@@ -64,6 +64,7 @@ pub(crate) async fn forward(
             shape: &shape,
             buffered_body: buffered_body.as_deref(),
             peer,
+            needs_new_connection: retries.needs_new_connection(),
             progress: Progress::NotConnected,
         };
         let mut error = match attempt.run(request).await {
@@ -76,6 +77,7 @@ pub(crate) async fn forward(
             // The pool hands out its newest connection first, so the others are probably stale as well. They
             // would fail the next requests, which might not be safe to send again.
             client.http1_pool.close_idle(peer.address);
+            client.http2_pool.close_idle(peer.address);
         }
         match retries.next_peer(request, peer, progress, blame, &error) {
             Some(next) => peer = next,

@@ -12,8 +12,10 @@
 //! health           when a peer is out of use, which all writers share through `health_table`
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
-//! http1, http2     one request on one connection, through Pingora's sessions
-//! client, pool     a thread's connector, and its pool of idle connections
+//! http1, http2     one request on one connection
+//! connect, tls     opening a connection
+//! client, pool     a thread's idle connections
+//! http2_pool       which requests share an HTTP/2 connection
 //! ```
 //!
 //! [`UpstreamService`] does the work that belongs to no request: health checks, keeping the gauge of
@@ -34,6 +36,7 @@ mod health_check;
 mod health_table;
 mod http1;
 mod http2;
+mod http2_pool;
 mod options;
 mod peer;
 mod pool;
@@ -47,11 +50,13 @@ mod round_robin;
 mod series;
 mod service;
 mod stream;
+mod tls;
 
 pub(crate) use self::balancer::LoadBalancer;
 pub(crate) use self::conf::{HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
-pub(crate) use self::connect::{ConnectOptions, Protocol, Timeouts, TlsOptions, TrustedRoots};
+pub(crate) use self::connect::{ConnectOptions, Protocol, Timeouts};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;
 pub(crate) use self::options::{ForwardOptions, HeadEditor};
 pub(crate) use self::service::UpstreamService;
+pub(crate) use self::tls::{TlsConnector, TlsOptions, TrustedRoots};

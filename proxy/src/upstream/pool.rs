@@ -1,4 +1,4 @@
-//! The idle HTTP/1 connections that one thread keeps to upstream peers.
+//! The idle connections that one thread keeps to upstream peers.
 //!
 //! Pingora has a pool, but that pool spawns a task to watch each idle connection, and makes a system call at
 //! each reuse. Here one task checks all of the connections once a second, and a connection is checked again
@@ -17,41 +17,47 @@ use pingora::protocols::Stream;
 use rapidhash::fast::RandomState;
 use tokio::io::AsyncReadExt;
 
-use super::connect::IDLE_TIMEOUT;
-
+/// How long an idle connection to a peer is kept for another request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Two connections are interchangeable if they have the same key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     pub(super) address: SocketAddr,
-    /// For TLS, Pingora's hash of the server name in the handshake and of how the certificate was verified.
+    /// For TLS, a hash of the server name in the handshake and of how the certificate was verified.
     pub(super) tls_hash: Option<u64>,
+}
+
+/// A connection that a pool can keep.
+pub(super) trait Reusable: Send + 'static {
+    /// Returns whether the connection, which is idle, can take another request.
+    fn is_usable(&mut self) -> bool;
 }
 
 /// A bounded set of idle connections.
 ///
 /// The state is shared with the task that runs `sweep`. `tokio::spawn` requires that task to be `Send`, which
 /// rules out `Rc<RefCell<_>>`. The task runs on the pool's own thread, so the lock is never contended.
-pub(super) struct ConnectionPool(Arc<Mutex<PoolState>>);
+pub(super) struct ConnectionPool<C = Stream>(Arc<Mutex<PoolState<C>>>);
 
-struct PoolState {
+struct PoolState<C> {
     /// Each queue has its least recently used connection at the front.
-    queues: HashMap<PoolKey, VecDeque<IdleConnection>, RandomState>,
+    queues: HashMap<PoolKey, VecDeque<IdleConnection<C>>, RandomState>,
     /// How many more connections the pool can hold.
     free_places: usize,
     /// Whether the task that closes stale connections (`sweep`) has been spawned. The first `put` spawns it.
     has_sweeper: bool,
 }
 
-struct IdleConnection {
-    stream: Stream,
+struct IdleConnection<C> {
+    stream: C,
     idle_since: Instant,
 }
 
-impl ConnectionPool {
+impl<C: Reusable> ConnectionPool<C> {
     /// Creates a pool that holds up to `capacity` connections, over all keys.
-    pub(super) fn new(capacity: usize) -> ConnectionPool {
+    pub(super) fn new(capacity: usize) -> ConnectionPool<C> {
         let state = PoolState { queues: HashMap::default(), free_places: capacity, has_sweeper: false };
         ConnectionPool(Arc::new(Mutex::new(state)))
     }
@@ -60,12 +66,12 @@ impl ConnectionPool {
     ///
     /// The most recently used connection is taken first, so the extra connections that a burst opened can
     /// time out.
-    pub(super) fn take(&self, key: PoolKey) -> Option<Stream> {
+    pub(super) fn take(&self, key: PoolKey) -> Option<C> {
         let state = &mut *self.0.lock();
         let queue = state.queues.get_mut(&key)?;
         while let Some(mut connection) = queue.pop_back() {
             state.free_places += 1;
-            if is_usable(&mut connection.stream) {
+            if connection.stream.is_usable() {
                 return Some(connection.stream);
             }
         }
@@ -85,7 +91,7 @@ impl ConnectionPool {
 
     /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used
     /// connection.
-    pub(super) fn put(&self, key: PoolKey, stream: Stream, now: Instant) {
+    pub(super) fn put(&self, key: PoolKey, stream: C, now: Instant) {
         let state = &mut *self.0.lock();
         state.queues.entry(key).or_default().push_back(IdleConnection { stream, idle_since: now });
         if state.free_places > 0 {
@@ -102,7 +108,7 @@ impl ConnectionPool {
     }
 }
 
-impl PoolState {
+impl<C: Reusable> PoolState<C> {
     fn close_oldest(&mut self) {
         let queues = self.queues.values_mut().filter(|queue| !queue.is_empty());
         if let Some(queue) = queues.min_by_key(|queue| queue[0].idle_since) {
@@ -114,26 +120,28 @@ impl PoolState {
     fn close_stale(&mut self) {
         for queue in self.queues.values_mut() {
             let count_before = queue.len();
-            queue.retain_mut(|idle| idle.idle_since.elapsed() < IDLE_TIMEOUT && is_usable(&mut idle.stream));
+            queue.retain_mut(|idle| idle.idle_since.elapsed() < IDLE_TIMEOUT && idle.stream.is_usable());
             self.free_places += count_before - queue.len();
         }
         self.queues.retain(|_, queue| !queue.is_empty());
     }
 }
 
-/// Returns whether the peer has neither closed an idle connection nor sent anything on it.
-///
-/// Tokio tracks which sockets are readable, so for a quiet connection this makes no system call.
-fn is_usable(stream: &mut Stream) -> bool {
-    let mut byte = [0];
-    // Tokio makes every read look pending once a task has used its share of time, unless the read is
-    // unconstrained. A closed connection would then look usable.
-    let read = tokio::task::unconstrained(stream.read(&mut byte));
-    read.now_or_never().is_none()
+impl Reusable for Stream {
+    /// Returns whether the peer has neither closed an idle connection nor sent anything on it.
+    ///
+    /// Tokio tracks which sockets are readable, so for a quiet connection this makes no system call.
+    fn is_usable(&mut self) -> bool {
+        let mut byte = [0];
+        // Tokio makes every read look pending once a task has used its share of time, unless the read is
+        // unconstrained. A closed connection would then look usable.
+        let read = tokio::task::unconstrained(self.read(&mut byte));
+        read.now_or_never().is_none()
+    }
 }
 
 /// Closes stale connections at intervals, until the pool is dropped.
-async fn sweep(pool: Weak<Mutex<PoolState>>) {
+async fn sweep<C: Reusable>(pool: Weak<Mutex<PoolState<C>>>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         let Some(pool) = pool.upgrade() else { return };

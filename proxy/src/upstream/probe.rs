@@ -6,50 +6,68 @@
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use pingora::lb::Backend;
-use pingora::lb::health_check::{HealthCheck, HttpHealthCheck, TcpHealthCheck};
+use pingora::http::RequestHeader;
+use pingora::protocols::Stream;
+use pingora::protocols::http::v1::client::HttpSession;
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::head::is_interim;
 
 use super::connect::{ConnectOptions, Protocol};
 
 /// Checks the peers of one upstream. The caller limits how long a check may take.
-pub(super) struct Probe(Box<dyn HealthCheck + Send + Sync>);
+pub(super) struct Probe {
+    connect: ConnectOptions,
+    upstream_name: String,
+    /// The request to send, or `None` if connecting is enough.
+    request: Option<RequestHeader>,
+}
 
 impl Probe {
     /// Creates a probe that asks for `uri`. This fails if `upstream_name` cannot be a `Host`.
     pub(super) fn new(connect: &ConnectOptions, upstream_name: &str, uri: &str) -> Result<Probe> {
-        if connect.protocol == Protocol::Http2 {
-            let mut probe = TcpHealthCheck::new();
-            probe.peer_template.options.connection_timeout = None;
-            return Ok(Probe(probe));
+        let mut probe =
+            Probe { connect: ConnectOptions::default(), upstream_name: upstream_name.into(), request: None };
+        if connect.protocol != Protocol::Http2 {
+            let mut request = RequestHeader::build("GET", uri.as_bytes(), None)?;
+            request.insert_header("Host", upstream_name)?;
+            request.insert_header("Connection", "close")?;
+            probe.request = Some(request);
+            probe.connect = connect.clone();
         }
-
-        // A probe has no client request, so it can use `proxy_ssl_name` only if that directive's value has no
-        // variables.
-        let name_template = connect.tls.as_ref().and_then(|tls| tls.server_name.as_ref());
-        let tls_name = name_template.and_then(|template| template.literal()).unwrap_or_default();
-        // Pingora replaces this address with each peer's own.
-        let placeholder_address = ([0, 0, 0, 0], 1).into();
-
-        // The arguments are the host, and whether to use TLS. Neither matters, because the lines below
-        // replace all that they set: the `Host` header and `peer_template`.
-        let mut probe = HttpHealthCheck::new("", false);
-        probe.peer_template = connect.pingora_peer(placeholder_address, upstream_name, tls_name.as_bytes());
-        probe.req.set_raw_path(uri.as_bytes())?;
-        probe.req.insert_header("Host", upstream_name)?;
-        probe.req.insert_header("Connection", "close")?;
-        probe.validator = Some(Box::new(|response| match response.status.as_u16() {
-            200..400 => Ok(()),
-            status => Err(Error::new(ErrorType::HTTPStatus(status))),
-        }));
-        Ok(Probe(Box::new(probe)))
+        Ok(probe)
     }
 
     /// Returns `Ok` if the peer at `address` passes.
     pub(super) async fn check(&self, address: SocketAddr) -> Result<()> {
-        // Pingora's checks take a `Backend`, but make no use of its weight.
-        let backend = Backend { addr: address.into(), weight: 1, ext: Default::default() };
-        self.0.check(&backend).await
+        // A probe has no client request, so it can use `proxy_ssl_name` only if that directive's value has no
+        // variables.
+        let name_template = self.connect.tls.as_ref().and_then(|tls| tls.options.server_name.as_ref());
+        let tls_name = name_template.and_then(|template| template.literal()).unwrap_or_default();
+        let destination = self.connect.destination(address, &self.upstream_name, tls_name.as_bytes())?;
+        // A resumed session would hide a certificate that has expired since.
+        let sessions = None;
+        let connected = destination.connect(Duration::MAX, sessions).await?;
+        match &self.request {
+            Some(request) => get(connected.stream, request.clone()).await.map_err(|error| error.into_up()),
+            None => Ok(()),
+        }
     }
+}
+
+/// Sends `request`, and reads the whole response if its status passes.
+async fn get(stream: Stream, request: RequestHeader) -> Result<()> {
+    let mut session = HttpSession::new(stream);
+    session.write_request_header(Box::new(request)).await?;
+    let mut head = session.read_resp_header_parts().await?;
+    while is_interim(&head) {
+        head = session.read_resp_header_parts().await?;
+    }
+    let status = head.status.as_u16();
+    if !(200..400).contains(&status) {
+        return Err(Error::new(ErrorType::HTTPStatus(status)));
+    }
+    while session.read_body_ref().await?.is_some() {}
+    Ok(())
 }

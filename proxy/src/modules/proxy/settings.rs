@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
-use shmeter_pingora::config::tls::read_certificates;
 use shmeter_pingora::syntax::{
     Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word, values,
 };
@@ -17,9 +16,14 @@ use super::pass::PassUrl;
 use super::upstreams::{UpstreamTable, read_health_check};
 use crate::http::header::HeaderTemplate;
 use crate::http::{LoadContext, Location, Module, Phase, Service};
-use crate::upstream::{ConnectOptions, ForwardOptions, Protocol, Timeouts, TlsOptions, TrustedRoots};
+use crate::net::tls::{read_certificates, reason_of};
+use crate::upstream::{
+    ConnectOptions, ForwardOptions, Protocol, Timeouts, TlsConnector, TlsOptions, TrustedRoots,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The largest `proxy_ssl_verify_depth`, which is far beyond any real chain of certificates.
+const MAX_VERIFY_DEPTH: u32 = 1000;
 
 /// The settings of the proxy module for one `http`, `server` or `location` block.
 #[derive(Clone)]
@@ -46,8 +50,7 @@ impl Default for Proxy {
             timeouts: Timeouts { connect: DEFAULT_TIMEOUT, read: DEFAULT_TIMEOUT, send: DEFAULT_TIMEOUT },
             max_tries: None,
             protocol: Protocol::Http11,
-            // Unlike in nginx, an upstream's certificate is verified by default.
-            tls: TlsOptions { server_name: None, verify: true, trusted_roots: None },
+            tls: TlsOptions::default(),
             upstreams: Rc::default(),
             handler: None,
         }
@@ -72,6 +75,8 @@ impl Module for Proxy {
         DirectiveSpec::new("proxy_http_version", Context::INHERITED),
         DirectiveSpec::new("proxy_ssl_name", Context::INHERITED),
         DirectiveSpec::new("proxy_ssl_verify", Context::INHERITED),
+        DirectiveSpec::new("proxy_ssl_verify_depth", Context::INHERITED),
+        DirectiveSpec::new("proxy_ssl_session_reuse", Context::INHERITED),
         DirectiveSpec::new("proxy_ssl_trusted_certificate", Context::INHERITED),
     ];
 
@@ -125,6 +130,10 @@ impl Proxy {
             context.variables.compile(word, Stage::Start).map(Some)
         })?;
         block.merge_value("proxy_ssl_verify", &mut self.tls.verify, values::switch)?;
+        block.merge_value("proxy_ssl_verify_depth", &mut self.tls.verify_depth, |word| {
+            values::integer(word, 0..=MAX_VERIFY_DEPTH).map(|depth| Some(depth.cast_signed()))
+        })?;
+        block.merge_value("proxy_ssl_session_reuse", &mut self.tls.reuses_sessions, values::switch)?;
         block.merge_value("proxy_ssl_trusted_certificate", &mut self.tls.trusted_roots, |word| {
             read_trusted_roots(word, context.snapshot).map(Some)
         })
@@ -143,9 +152,11 @@ impl Proxy {
                 None => Ok(None),
             };
         };
+        let tls = url.is_tls.then(|| TlsConnector::new(self.tls.clone())).transpose();
         let connect = ConnectOptions {
             protocol: if url.is_grpc { Protocol::Http2 } else { self.protocol },
-            tls: url.is_tls.then(|| self.tls.clone()),
+            tls: tls
+                .map_err(|errors| url.word.error(format!("cannot set up TLS: {}", reason_of(&errors))))?,
         };
 
         let mut upstreams = self.upstreams.borrow_mut();
@@ -199,8 +210,8 @@ fn parse_protocol(word: &Word) -> Result<Protocol> {
 
 fn read_trusted_roots(file: &Word, snapshot: &mut ConfigSnapshot) -> Result<TrustedRoots> {
     let certificates = read_certificates(file, snapshot)?;
-    TrustedRoots::new(&certificates)
-        .ok_or_else(|| file.error(format!("{file} has a certificate that cannot be read")))
+    TrustedRoots::new(certificates)
+        .map_err(|errors| file.error(format!("cannot use {file}: {}", reason_of(&errors))))
 }
 
 /// `$proxy_host` is the upstream's name, as `proxy_pass` gives it.

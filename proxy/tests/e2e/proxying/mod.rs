@@ -16,6 +16,7 @@ mod routing;
 mod scripted_upstream;
 mod server_health;
 mod short_and_streamed;
+mod slow_streams;
 mod streaming;
 mod tls;
 mod tls_server;

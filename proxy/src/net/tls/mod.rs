@@ -1,11 +1,19 @@
 //! The TLS settings for connections from clients.
 
+mod context;
+mod pem;
+mod socket;
+mod stream;
+
 use std::sync::Arc;
 
 use pingora::listeners::tls::Acceptor;
 use rustls::ServerConfig;
 use shmeter_pingora::config::tls::{CertificateResolver, Identity, crypto_provider};
 
+pub(crate) use self::context::{context_builder, reason_of};
+pub(crate) use self::pem::read_certificates;
+pub(crate) use self::stream::TlsStream;
 use super::listener::HttpVersions;
 
 /// Creates an acceptor that speaks TLS 1.2 and 1.3, and asks for no client certificate.

@@ -4,6 +4,9 @@
 //! called `a.test`, which listens with TLS on port 18443. `create_certificate(STEM, HOST)` writes `STEM.pem`
 //! and `STEM.key`, which curl trusts through `ca.pem`.
 
+mod certificates;
+mod upstreams;
+
 use shmeter_test_kit::{stdout_of, wait_until};
 
 use super::tls_server::tls_server_block;

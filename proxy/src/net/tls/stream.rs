@@ -1,0 +1,211 @@
+//! An encrypted connection, to a client or to an upstream server, in the form that Pingora's sessions take.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use async_trait::async_trait;
+use openssl::error::ErrorStack;
+use openssl::ssl::{self, Ssl, SslRef, SslVersion};
+use pingora::protocols::raw_connect::ProxyDigest;
+use pingora::protocols::tls::SslDigest;
+use pingora::protocols::{
+    GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, TimingDigest, UniqueID,
+    UniqueIDType, l4,
+};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio_openssl::SslStream;
+
+use super::socket::QueuedSocket;
+
+/// The most data that one TLS record holds.
+const RECORD_SIZE: usize = 16 << 10;
+/// The most data that one write takes. Its records are sent in one system call.
+const MAX_WRITE: usize = 4 * RECORD_SIZE;
+/// Room for the headers, padding and authentication tags of one write's records.
+const WRITE_OVERHEAD: usize = 512;
+
+/// A TLS connection. As with a buffered writer, only a flush ensures that what was written has been sent.
+#[derive(Debug)]
+pub(crate) struct TlsStream {
+    inner: SslStream<QueuedSocket>,
+    /// Pingora's summary of the handshake, once that has succeeded.
+    digest: Option<Arc<SslDigest>>,
+    /// Whether the handshake has succeeded, and the `close_notify` alert has not yet been written.
+    is_open: bool,
+}
+
+impl TlsStream {
+    /// Wraps `socket`. `ssl` must have been told which side of the handshake it is.
+    pub(crate) fn new(ssl: Ssl, socket: l4::stream::Stream) -> Result<Box<TlsStream>, ErrorStack> {
+        let inner = SslStream::new(ssl, QueuedSocket::new(socket))?;
+        Ok(Box::new(TlsStream { inner, digest: None, is_open: false }))
+    }
+
+    /// Does the handshake, which must come before any read or write.
+    pub(crate) async fn handshake(&mut self) -> Result<(), ssl::Error> {
+        Pin::new(&mut self.inner).do_handshake().await?;
+        // A handshake that succeeds can leave errors in the thread's queue of errors. OpenSSL would blame
+        // those on the next connection that has to wait.
+        drop(ErrorStack::get());
+        self.digest = Some(Arc::new(digest_of(self.ssl())));
+        self.is_open = true;
+        Ok(())
+    }
+
+    /// Returns OpenSSL's state of the connection, such as the peer's certificate.
+    pub(crate) fn ssl(&self) -> &SslRef {
+        self.inner.ssl()
+    }
+
+    fn socket(&self) -> &l4::stream::Stream {
+        &self.inner.get_ref().inner
+    }
+
+    /// Encrypts all of `bytes`, and starts to send them. The socket's queue must be empty.
+    fn encrypt(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if bytes.len() > RECORD_SIZE {
+            self.inner.get_mut().start_batch(bytes.len() + WRITE_OVERHEAD);
+        }
+        // This waits only if an upstream server has begun a new handshake.
+        let written = ready!(Pin::new(&mut self.inner).poll_write(context, bytes))?;
+        // What the socket does not take now goes out with the next write, read or flush.
+        let _ = self.inner.get_mut().poll_send_queue(context)?;
+        Poll::Ready(Ok(written))
+    }
+
+    /// Writes the `close_notify` alert, once. This does not wait for the peer's own alert.
+    fn write_close_notify(&mut self, context: &mut Context<'_>) {
+        if std::mem::take(&mut self.is_open) {
+            // This fails if the connection is already broken, and the peer then needs no alert.
+            let _ = Pin::new(&mut self.inner).poll_shutdown(context);
+        }
+    }
+}
+
+/// Summarizes a handshake. Pingora's digests spell versions and ciphers as rustls does, such as `TLSv1_3` and
+/// `TLS13_AES_128_GCM_SHA256`, and users' own proxies may rely on that.
+fn digest_of(ssl: &SslRef) -> SslDigest {
+    let version = match ssl.version2() {
+        Some(SslVersion::TLS1_3) => "TLSv1_3",
+        Some(SslVersion::TLS1_2) => "TLSv1_2",
+        _ => ssl.version_str(),
+    };
+    let cipher = ssl.current_cipher().and_then(|cipher| {
+        let suite = rustls::CipherSuite::from(u16::from_be_bytes(cipher.protocol_id()));
+        suite.as_str().or_else(|| cipher.standard_name())
+    });
+    // The last three arguments describe a client's certificate, and the proxy asks for none.
+    SslDigest::new(cipher.unwrap_or_default(), version, None, None, Vec::new())
+}
+
+impl Drop for TlsStream {
+    fn drop(&mut self) {
+        // Some peers will not resume a session whose connection ended without the alert.
+        let context = &mut Context::from_waker(Waker::noop());
+        self.write_close_notify(context);
+        let _ = self.inner.get_mut().poll_send_queue(context);
+    }
+}
+
+impl AsyncRead for TlsStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        output: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_read(context, output)
+    }
+}
+
+impl AsyncWrite for TlsStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.inner.get_mut().poll_send_queue(context))?;
+        self.encrypt(context, &bytes[..bytes.len().min(MAX_WRITE)])
+    }
+
+    /// Joins the slices, so that a frame's header does not cost a record and a system call of its own.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let total: usize = slices.iter().map(|slice| slice.len()).sum();
+        let length = total.min(MAX_WRITE);
+        if let Some(first) = slices.iter().find(|slice| !slice.is_empty())
+            && first.len() >= length
+        {
+            return self.poll_write(context, first);
+        }
+
+        ready!(self.inner.get_mut().poll_send_queue(context))?;
+        let mut joined = Vec::with_capacity(length);
+        for slice in slices {
+            let room = length - joined.len();
+            joined.extend_from_slice(&slice[..slice.len().min(room)]);
+        }
+        self.encrypt(context, &joined)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.inner.get_mut().poll_send_queue(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write_close_notify(context);
+        let socket = self.inner.get_mut();
+        ready!(socket.poll_send_queue(context))?;
+        Pin::new(&mut socket.inner).poll_shutdown(context)
+    }
+}
+
+// Pingora requires the traits below of every connection. A *digest* is Pingora's word for facts about a
+// connection, such as its addresses or its TLS cipher.
+
+#[async_trait]
+impl Shutdown for TlsStream {
+    async fn shutdown(&mut self) {
+        let _ = AsyncWriteExt::shutdown(self).await;
+    }
+}
+
+impl UniqueID for TlsStream {
+    fn id(&self) -> UniqueIDType {
+        self.socket().id()
+    }
+}
+
+impl GetSocketDigest for TlsStream {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        self.socket().get_socket_digest()
+    }
+}
+
+impl GetTimingDigest for TlsStream {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl GetProxyDigest for TlsStream {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl pingora::protocols::Ssl for TlsStream {
+    fn get_ssl_digest(&self) -> Option<Arc<SslDigest>> {
+        self.digest.clone()
+    }
+}
+
+impl Peek for TlsStream {}
