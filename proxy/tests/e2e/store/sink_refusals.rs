@@ -134,6 +134,19 @@ fn retry_after_is_observed_and_the_replys_first_line_is_logged_as_text() {
 }
 
 #[test]
+fn a_long_retry_after_does_not_lose_a_memory_stores_rows_at_a_shutdown() {
+    let sandbox = Sandbox::new();
+    let reply = |posts: &[Post]| (posts.len() == 1).then_some("503 Busy\r\nRetry-After: 3600\r\n\r\n");
+    let received = start_receiver(&sandbox, reply);
+    let instance = start_shipping(&sandbox, "");
+    sandbox.get("/");
+    sandbox.wait_for_log("no request is sent for 300 s");
+
+    instance.quit();
+    assert_eq!(received.lock().rows.len(), 1);
+}
+
+#[test]
 fn the_password_in_the_url_is_decoded_and_stays_out_of_the_log_and_of_redirects() {
     let sandbox = Sandbox::new();
     let reply = |_: &[Post]| Some("307 Temporary Redirect\r\nLocation: /elsewhere\r\n\r\nwho is p@ss?");
