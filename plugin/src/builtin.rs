@@ -130,6 +130,14 @@ pub const LOG_LINES_DROPPED: BuiltinMetric = BuiltinMetric {
     help: "Lines that the access logs or the error logs could not take.",
 };
 
+/// The `shmeter` library declares and writes this gauge. It is listed here because a conf may take its name.
+const MISSING_INSTANCES: BuiltinMetric = BuiltinMetric {
+    name: "usage_missing_instances",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "Other hosts that are expected in the usage ledger, and are not there.",
+};
+
 /// The metrics about shmeter's own processes and connections, which exist even with `builtin off`.
 const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 
@@ -146,7 +154,7 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 ];
 
 /// The overridable metrics that exist even with `builtin off`.
-const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED];
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES];
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[];

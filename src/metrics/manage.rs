@@ -12,7 +12,7 @@ use super::family::ensure_unlabelled_series;
 use super::labels::with_sanitized;
 use super::registry::Metrics;
 use super::schema::Schema;
-use super::self_metrics::FLUSH_METRICS;
+use super::self_metrics::{FLUSH_METRICS, MISSING_INSTANCES, STORE_METRIC_LABEL};
 use crate::error::Error;
 use crate::format::catalogue::Catalogue;
 use crate::format::kind::Kind;
@@ -102,7 +102,9 @@ impl Metrics {
     /// without its former `flush` setting is flushed one last time.
     pub fn retain_declared(&self) -> Result<(), Error> {
         let declarations = self.declarations.lock();
-        let flush_metric_names = FLUSH_METRICS.map(|metric| metric.name(self.prefix()));
+        let flush_metrics = FLUSH_METRICS.iter().chain([&MISSING_INSTANCES]);
+        let flush_metric_names: Vec<String> =
+            flush_metrics.map(|metric| metric.name(self.prefix())).collect();
 
         for table in &self.zone().view().tables()? {
             if table.retired || !is_removable(table, &flush_metric_names) {
@@ -122,11 +124,13 @@ impl Metrics {
     /// Deletes the series of the built-in counters whose `metric` label names a metric that `schema` lacks.
     fn delete_built_in_series_of_removed_metrics(&self, schema: &Schema) -> Result<(), Error> {
         // Errors in writing a meter (a flow or a stock) are counted under `USAGE_METRIC_LABEL`, which is not
-        // a metric's name. Those series stay for as long as the zone has any meter.
+        // a metric's name. Those series stay for as long as the zone has any meter. Those under
+        // `STORE_METRIC_LABEL` always stay.
         let tables = self.zone().view().tables()?;
         let has_meters = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
-        let still_exists =
-            |metric: &String| schema.has(metric) || (has_meters && metric == USAGE_METRIC_LABEL);
+        let still_exists = |metric: &String| {
+            schema.has(metric) || metric == STORE_METRIC_LABEL || (has_meters && metric == USAGE_METRIC_LABEL)
+        };
 
         for counter in [&self.errors, &self.reclaimed] {
             // `metric` is the first label of both counters.

@@ -122,6 +122,17 @@ pub(crate) const RECONCILE_MISSED: SelfMetric = SelfMetric {
     help: "Periodic checks of the usage ledger that could not run.",
 };
 
+/// This metric is newer than the first release, so a user's metric may take its name.
+pub(crate) const MISSING_INSTANCES: SelfMetric = SelfMetric {
+    name: "usage_missing_instances",
+    kind: Kind::Gauge,
+    labels: &[],
+    help: "Other hosts that are expected in the usage ledger, and are not there.",
+};
+
+/// The `metric` label under which [`ERRORS`] counts data that the store has lost, whichever metric it was of.
+pub(crate) const STORE_METRIC_LABEL: &str = "store";
+
 /// Why a write could not be made as asked. This is the `reason` label of [`ERRORS`].
 #[derive(Clone, Copy)]
 pub(crate) enum ErrorReason {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::watch::StoreWatch;
 use crate::Error;
 use crate::flush::context::FlushContext;
 use crate::flush::lifecycle::Stage;
@@ -34,6 +35,7 @@ pub struct FlushHandle {
     /// `None` if the flush keeps no usage ledger.
     ledger_state: Option<Arc<LedgerState>>,
     shipper_state: Arc<ShipperState>,
+    store_watch: Arc<StoreWatch>,
     store: Arc<dyn Store>,
     watchdog: Arc<Watchdog>,
 }
@@ -57,6 +59,11 @@ pub struct FlushStatus {
     pub capacity_bytes: u64,
     /// Everything that was written before this time is in the store. This is `None` before the first flush.
     pub flushed_through: Option<Millis>,
+    /// A sentence for each current or recent threat to the data in the store: Redis has lost data, has evicted
+    /// keys, or has a policy that lets it evict them.
+    pub warnings: Vec<String>,
+    /// The other hosts that the usage ledger [expects](crate::usage::LedgerConfig::expect_instances) and lacks.
+    pub missing_instances: Vec<String>,
 }
 
 impl FlushHandle {
@@ -64,10 +71,11 @@ impl FlushHandle {
         context: Arc<FlushContext>,
         ledger_state: Option<Arc<LedgerState>>,
         shipper_state: Arc<ShipperState>,
+        store_watch: Arc<StoreWatch>,
         store: Box<dyn Store>,
         watchdog: Arc<Watchdog>,
     ) -> FlushHandle {
-        FlushHandle { context, ledger_state, shipper_state, store: store.into(), watchdog }
+        FlushHandle { context, ledger_state, shipper_state, store_watch, store: store.into(), watchdog }
     }
 
     /// Returns what [`ReclaimHandle::fault`](crate::ReclaimHandle::fault) returns: a panic or a hang in any
@@ -87,6 +95,8 @@ impl FlushHandle {
             backlog_bytes: context.flush_metrics.backlog_bytes(),
             capacity_bytes: context.journal.capacity_bytes(),
             flushed_through: context.flush_metrics.flushed_through(),
+            warnings: self.store_watch.warnings(),
+            missing_instances: self.store_watch.missing_instances(),
         }
     }
 

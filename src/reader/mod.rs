@@ -10,6 +10,7 @@
 //! | The public API | [`reclaim`], [`flush`], [`handle`] |
 //! | The reclaim thread | [`reclaim_loop`], [`removed`], [`error_log`] |
 //! | Starting and stopping the flush's threads | [`pipeline`], [`shutdown`], [`deadline`], [`handover`] |
+//! | Noticing lost data and missing hosts | [`watch`] |
 
 mod deadline;
 mod error_log;
@@ -21,3 +22,4 @@ pub(crate) mod reclaim;
 mod reclaim_loop;
 pub(crate) mod removed;
 mod shutdown;
+mod watch;

@@ -7,6 +7,7 @@
 //! | `ship` | Ships finished windows from the store to the sink, or with no sink deletes old ones |
 //! | `collect` | Runs the callback of one collected gauge. Each such gauge has a thread. |
 //! | `usage` | Maintains the usage ledger, if there is one |
+//! | `watch` | Notices that the store has lost data, or that a host is missing from the usage ledger |
 //!
 //! The `flush` and `ship` threads call the store through [pools](crate::flush::pool) of further threads of the
 //! same names.
@@ -29,6 +30,7 @@ use std::time::Duration;
 use super::flush::Flush;
 use super::handle::FlushHandle;
 use super::handover;
+use super::watch::StoreWatch;
 use crate::flush::collect::{self, Collector};
 use crate::flush::context::FlushContext;
 use crate::flush::lifecycle::Stage;
@@ -56,6 +58,7 @@ pub(super) struct FlushPipeline {
     pub(super) scheduler: CheckpointScheduler,
     pub(super) shipper_state: Arc<ShipperState>,
     ledger_state: Option<Arc<LedgerState>>,
+    store_watch: Arc<StoreWatch>,
     /// The file through which a memory store passes from one reader to the next.
     pub(super) handover_file: Option<File>,
     pub(super) watchdog: Arc<Watchdog>,
@@ -89,6 +92,8 @@ impl FlushPipeline {
             // as up without waiting for a first flush.
             context.flush_metrics.set_store_up();
         }
+        let expected_instances = ledger_state.as_ref().map_or(&[][..], |state| &state.expected_instances);
+        let store_watch = Arc::new(StoreWatch::new(context.clone(), expected_instances)?);
 
         // The pipeline exists before any thread does. If a spawn fails, dropping it stops the earlier
         // threads.
@@ -98,6 +103,7 @@ impl FlushPipeline {
             store,
             shipper_state: Arc::default(),
             ledger_state,
+            store_watch,
             handover_file,
             watchdog,
             sender_thread: None,
@@ -115,6 +121,11 @@ impl FlushPipeline {
         let shipper =
             Shipper::new(self.context.clone(), self.shipper_state.clone(), self.store.handle(), sink);
         self.shipper_thread = Some(self.watchdog.spawn("ship", move || shipper.run())?);
+
+        // This thread is never joined, since nothing in a shutdown depends on it.
+        let store_watch = self.store_watch.clone();
+        let store = self.store.handle();
+        self.watchdog.spawn("watch", move || store_watch.run(&*store))?;
 
         for collector in collectors {
             let context = self.context.clone();
@@ -138,6 +149,7 @@ impl FlushPipeline {
             self.context.clone(),
             self.ledger_state.clone(),
             self.shipper_state.clone(),
+            self.store_watch.clone(),
             self.store.handle(),
             self.watchdog.clone(),
         )

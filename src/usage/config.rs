@@ -1,5 +1,6 @@
 //! The settings of the usage ledger, which is the store's record of what each tenant has used.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::measure::{MeasureConfig, MeasureError};
@@ -11,6 +12,7 @@ pub struct LedgerConfig {
     pub(super) limits: LedgerLimits,
     pub(super) reconcile: ReconcileSchedule,
     pub(super) keep: Duration,
+    pub(super) expected_instances: BTreeSet<String>,
     pub(super) measure: Option<MeasureConfig>,
 }
 
@@ -30,6 +32,7 @@ impl Default for LedgerConfig {
             limits: LedgerLimits { tenants: 100_000, resources: 1000 },
             reconcile: ReconcileSchedule { tick: Duration::from_secs(60), cycle: Duration::from_secs(1800) },
             keep: 35 * DAY,
+            expected_instances: BTreeSet::new(),
             measure: None,
         }
     }
@@ -69,6 +72,15 @@ impl LedgerConfig {
     /// default is 35 days.
     pub fn keep(self, keep: Duration) -> LedgerConfig {
         LedgerConfig { keep, ..self }
+    }
+
+    /// Lists the hosts that meter usage, by their [instance names](crate::Flush::instance).
+    ///
+    /// The ledger learns of a host only when that host reaches the store. One that starts while Redis is down
+    /// holds usage of which the ledger knows nothing. With this list, such a host is reported as
+    /// [missing](crate::usage::Instance::missing), so that no day looks complete without it.
+    pub fn expect_instances(self, names: impl IntoIterator<Item = impl Into<String>>) -> LedgerConfig {
+        LedgerConfig { expected_instances: names.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Supplies a callback with which the application measures `stocks` itself.

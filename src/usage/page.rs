@@ -85,7 +85,7 @@ pub struct Page {
     /// the request had no cursor, if its cursor came from a poll of another day's flows, or if the ledger may
     /// have lost changes since that cursor, as when Redis has restarted or a replica has been promoted.
     pub changed_since_honoured: bool,
-    /// The hosts that write to the ledger, in order of name.
+    /// The hosts that write to the ledger or are expected to, in order of name.
     pub instances: Vec<Instance>,
     /// The tenants, in byte order of name.
     pub tenants: Vec<Tenant>,
@@ -100,6 +100,10 @@ pub struct Instance {
     /// Everything that the host metered before this time is in the ledger. A day is complete once this is
     /// past the day's end for every host.
     pub flushed_through: Millis,
+    /// Whether the host is [expected](crate::usage::LedgerConfig::expect_instances) and is not in the ledger.
+    /// Its `flushed_through` is then 0. This is serialized only if it is true.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub missing: bool,
 }
 
 /// What a tenant has used, on all hosts together. There is an amount, even if it is 0, for each meter that is

@@ -11,6 +11,7 @@
 //!   application's callback for its stocks.
 //! - A *mark* is what the application writes to the zone to have a resource measured again.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,7 @@ use crate::flush::context::FlushContext;
 use crate::format::meter::Meter;
 use crate::format::table_kind::TableKind;
 use crate::store::ledger::{Amounts, Day, Ledger, Totals};
-use crate::store::{Store, StoreError};
+use crate::store::{Millis, Store, StoreError};
 use crate::{Error, Metrics};
 
 /// How long a call waits for any one thing: a flush, the measurements that marks ask for, or a measurement
@@ -88,11 +89,7 @@ impl<'a> LedgerReader<'a> {
         }
 
         let cursor = cursor::encode(&head, day);
-        let instances = head
-            .instances
-            .into_iter()
-            .map(|(name, flushed_through)| Instance { name, flushed_through })
-            .collect();
+        let instances = list_instances(head.instances, &self.state.expected_instances);
         Ok(Page { day, more, cursor, changed_since_honoured: changed_since.is_some(), instances, tenants })
     }
 
@@ -234,6 +231,28 @@ impl DeclaredMeters {
             stocks: select_amounts(&self.stocks, &row.stocks),
         }
     }
+}
+
+/// Lists the hosts that are in the ledger, with how far each has flushed, and the `expected` ones that are not.
+///
+/// A missing host is listed as having flushed nothing. So a poller that only compares each host's time with the
+/// end of a day does not take the day for complete.
+fn list_instances(mut in_ledger: BTreeMap<String, Millis>, expected: &[String]) -> Vec<Instance> {
+    let mut instances = Vec::new();
+    for name in expected {
+        let flushed_through = in_ledger.remove(name);
+        let missing = flushed_through.is_none();
+        instances.push(Instance {
+            name: name.clone(),
+            flushed_through: flushed_through.unwrap_or(Millis(0)),
+            missing,
+        });
+    }
+    for (name, flushed_through) in in_ledger {
+        instances.push(Instance { name, flushed_through, missing: false });
+    }
+    instances.sort_by(|left, right| left.name.cmp(&right.name));
+    instances
 }
 
 /// Returns the amount of each of `meters`, which is 0 for a meter that `amounts` lacks.

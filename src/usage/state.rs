@@ -23,6 +23,8 @@ pub(crate) struct LedgerState {
     pub(super) reconcile: ReconcileSchedule,
     /// How long past days and idle tenants are kept.
     pub(super) keep: Duration,
+    /// The names of the hosts that should be in the ledger, in order.
+    pub(crate) expected_instances: Vec<String>,
     /// `None` if the application has supplied no callback to measure stocks.
     pub(super) measurer: Option<Measurer>,
     /// The lists of changed tenants, kept from one page of a query to the next so that each list is read from
@@ -43,6 +45,7 @@ impl LedgerState {
             limits: config.limits,
             reconcile: config.reconcile,
             keep: config.keep,
+            expected_instances: config.expected_instances.into_iter().collect(),
             measurer,
             changed_tenants: ChangedTenantsCache::default(),
         })

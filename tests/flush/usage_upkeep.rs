@@ -56,6 +56,10 @@ fn totals_edited_by_hand_are_corrected_reported_and_counted() {
     assert_eq!(metered.list(UsageQuery::new().changed_since(cursor)), "t00:1/0 t07:1/5 t20:1/0 t49:901/0");
     assert_eq!(metered.list(UsageQuery::new().day(Day(20_001)).after("t48")), "t49:901/0");
     assert_eq!(metered.drift(), 4.0);
+    // This tenant lost all its totals, so only its rows showed that it had usage on the earlier days.
+    for day in [20_000, 20_001] {
+        assert_eq!(metered.list(UsageQuery::new().day(Day(day)).after("t19").page_size(1)), "t20:1/0");
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 
 use http::HeaderName;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use shmeter::usage::{Day, Page, Tenant};
 
 use super::reply::Reply;
@@ -24,6 +25,10 @@ const DAY_HEADER: HeaderName = HeaderName::from_static("x-usage-day");
 const MORE_HEADER: HeaderName = HeaderName::from_static("x-usage-more");
 const CURSOR_HEADER: HeaderName = HeaderName::from_static("x-usage-cursor");
 const CHANGED_SINCE_HONOURED_HEADER: HeaderName = HeaderName::from_static("x-usage-changed-since-honoured");
+/// Lists the hosts that the conf expects and the ledger lacks. It is empty if there are none.
+const MISSING_INSTANCES_HEADER: HeaderName = HeaderName::from_static("x-usage-missing-instances");
+/// The ASCII characters that are percent-encoded in the names of that list.
+const ESCAPED_IN_LIST: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 
 /// The characters with which a spreadsheet formula can start, in their ASCII and full-width forms.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
@@ -35,11 +40,16 @@ pub(super) fn page_reply(conf: &UsageConf, page: &Page) -> Reply {
     for tenant in &page.tenants {
         table.write_row(&tenant.tenant, tenant.resources.to_string(), &tenant.stocks, &tenant.flows);
     }
-    table
+    let reply = table
         .into_reply(page.day)
         .with_header(MORE_HEADER, page.more)
         .with_header(CURSOR_HEADER, &page.cursor)
-        .with_header(CHANGED_SINCE_HONOURED_HEADER, page.changed_since_honoured)
+        .with_header(CHANGED_SINCE_HONOURED_HEADER, page.changed_since_honoured);
+
+    let missing = page.instances.iter().filter(|instance| instance.missing);
+    let missing_names: Vec<String> =
+        missing.map(|instance| utf8_percent_encode(&instance.name, ESCAPED_IN_LIST).to_string()).collect();
+    reply.with_header(MISSING_INSTANCES_HEADER, missing_names.join(","))
 }
 
 /// Renders one tenant's usage, with one row for each of its resources.

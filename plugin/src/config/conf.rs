@@ -131,7 +131,8 @@ impl Conf {
         let listener = ListenerConf::read(metrics_block, &proxy.addresses, snapshot)?;
         let metrics = MetricsConf::read(metrics_block, &mut variables)?;
 
-        let mut files_in_use = vec![snapshot.path(), &zone.path];
+        let conf_path = snapshot.path().to_owned();
+        let mut files_in_use = vec![conf_path.as_path(), &zone.path];
         files_in_use.extend(&proxy.files);
         let store = StoreConf::read(top.enter_optional("store", Context::Store)?, &files_in_use, snapshot)?;
 

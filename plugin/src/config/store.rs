@@ -35,6 +35,9 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct StoreConf {
     /// The URL may hold a password, so it must not be shown or logged.
     url: String,
+    /// The settings for Redis, with the contents of the files that the URL names. `None` for the memory store.
+    #[cfg(feature = "redis")]
+    redis: Option<store::RedisOptions>,
     /// The prefix of this deployment's keys in Redis.
     pub namespace: String,
     /// This host's name among the hosts that share the store.
@@ -57,13 +60,17 @@ impl StoreConf {
     pub(super) fn read(
         block: Block<'_>,
         files_in_use: &[&Path],
-        snapshot: &ConfigSnapshot,
+        snapshot: &mut ConfigSnapshot,
     ) -> Result<StoreConf> {
         let url = block.argument("url")?;
         let sink = block.single("sink")?;
+        let namespace =
+            block.value("namespace", parse_namespace)?.unwrap_or_else(|| DEFAULT_NAMESPACE.into());
         let conf = StoreConf {
             url: url.map_or(MEMORY_URL, Word::text).into(),
-            namespace: block.value("namespace", parse_namespace)?.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+            #[cfg(feature = "redis")]
+            redis: read_redis_options(url, &namespace, snapshot)?,
+            namespace,
             instance: block.value("instance", parse_name)?,
             interval: block.value("interval", values::positive_time)?,
             grace: block.value("grace", values::time)?,
@@ -71,13 +78,8 @@ impl StoreConf {
             keep: block.value("keep", values::positive_time)?,
             sink: sink.map(|sink| SinkConf::read(sink, files_in_use, snapshot)).transpose()?,
         };
-        // Opening the store checks the URL, without connecting. The snapshot is live in the process that
-        // first loads the conf, and is not live in a worker, which gets a copy from the master. A worker
-        // skips the check because the URL may name a certificate file, which the snapshot does not hold.
-        // Skipping the check lets the worker start even if that file has gone.
-        if let Some(url) = url
-            && snapshot.is_live()
-        {
+        // Opening the store checks the URL and its files, without connecting.
+        if let Some(url) = url {
             conf.open().map_err(|error| url.error(error))?;
         }
         Ok(conf)
@@ -95,11 +97,7 @@ impl StoreConf {
 
     fn open(&self) -> Result<Box<dyn Store>, StoreError> {
         #[cfg(feature = "redis")]
-        if !self.is_in_memory() {
-            // A failed flush is repeated later anyway, and a query should not wait long for a Redis that is
-            // down.
-            const RETRY_FOR: Duration = Duration::from_millis(500);
-            let options = store::RedisOptions::new(&self.url).namespace(&self.namespace).patience(RETRY_FOR);
+        if let Some(options) = &self.redis {
             return Ok(Box::new(options.open()?));
         }
         store::open(&self.url, &self.namespace)
@@ -130,6 +128,35 @@ impl StoreConf {
     }
 }
 
+/// Returns the settings for the Redis that `url` names, or `None` if the store is in memory.
+///
+/// The URL's certificates and key are read through the snapshot. So the master reads them, and a worker needs
+/// no permission to.
+#[cfg(feature = "redis")]
+fn read_redis_options(
+    url: Option<&Word>,
+    namespace: &str,
+    snapshot: &mut ConfigSnapshot,
+) -> Result<Option<store::RedisOptions>> {
+    // A failed flush is repeated later anyway, and a query should not wait long for a Redis that is down.
+    const RETRY_FOR: Duration = Duration::from_millis(500);
+
+    let Some(url) = url.filter(|url| url.text() != MEMORY_URL) else {
+        return Ok(None);
+    };
+    let read_file = |path: &Path| {
+        let beside_conf = snapshot.absolute_path(&path.to_string_lossy());
+        let text = match snapshot.read_file(&beside_conf) {
+            // The first release looked in the working directory, and confs may rely on that.
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => snapshot.read_file(path),
+            result => result,
+        };
+        text.map(String::into_bytes)
+    };
+    let options = store::RedisOptions::new(url.text()).namespace(namespace).patience(RETRY_FOR);
+    options.read_files_with(read_file).map(Some).map_err(|error| url.error(error))
+}
+
 fn parse_namespace(word: &Word) -> Result<String> {
     // Redis Cluster reads braces in a key as a hash tag, which chooses the key's node. The store puts its own
     // hash tags in its keys.
@@ -139,7 +166,8 @@ fn parse_namespace(word: &Word) -> Result<String> {
     parse_name(word)
 }
 
-fn parse_name(word: &Word) -> Result<String> {
+/// Parses a namespace or the name of an instance.
+pub(super) fn parse_name(word: &Word) -> Result<String> {
     if !(1..=MAX_NAME_BYTES).contains(&word.text().len()) {
         return Err(word.expected(&format!("a name of 1 to the limit of {MAX_NAME_BYTES} bytes")));
     }

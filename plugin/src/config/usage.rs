@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use shmeter::usage::{LedgerConfig, check_meter_name};
 
+use super::store::parse_name;
 use super::value::ValueRule;
 use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, values};
 use crate::vars::{Condition, Stage, Template, VariableRegistry};
@@ -25,6 +26,7 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("max_resources", &[Context::Usage]),
     DirectiveSpec::new("reconcile", &[Context::Usage]),
     DirectiveSpec::new("keep", &[Context::Usage]),
+    DirectiveSpec::new("expect_instances", &[Context::Usage]),
     DirectiveSpec::new("value", &[Context::Meter]),
     DirectiveSpec::new("when", &[Context::Meter]),
 ];
@@ -35,6 +37,8 @@ const MAX_METERS: usize = 64;
 /// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other
 /// client during that call.
 const MAX_RESOURCES: u32 = 100_000;
+/// The largest amount that the ledger takes.
+const MAX_AMOUNT: f64 = ((1_u64 << 53) - 1) as f64;
 const DEFAULT_RECONCILE_TICK: Duration = Duration::from_secs(60);
 const DEFAULT_RECONCILE_CYCLE: Duration = Duration::from_secs(1800);
 
@@ -53,6 +57,8 @@ pub struct UsageConf {
     reconcile: Option<ReconcileSchedule>,
     /// How long the ledger keeps past days, and idle tenants that hold no stock.
     keep: Option<Duration>,
+    /// The `instance` names of the hosts that should be in the ledger.
+    expected_instances: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,12 +120,13 @@ impl UsageConf {
             max_resources: block.value("max_resources", |word| values::integer(word, 1..=MAX_RESOURCES))?,
             reconcile: block.single("reconcile")?.map(ReconcileSchedule::read).transpose()?,
             keep: block.value("keep", values::positive_time)?,
+            expected_instances: read_expected_instances(block)?,
         }))
     }
 
     /// Returns the settings with which the flush keeps the ledger.
     pub(super) fn ledger_config(&self) -> LedgerConfig {
-        let mut ledger = LedgerConfig::new();
+        let mut ledger = LedgerConfig::new().expect_instances(&self.expected_instances);
         if let Some(max) = self.max_tenants {
             ledger = ledger.max_tenants(max);
         }
@@ -195,13 +202,28 @@ impl MeterRule {
     }
 }
 
-/// Reads a meter's `value`, and refuses a constant that is negative or not a whole number.
+/// Reads the names of every `expect_instances NAME...` in the `usage` block.
+fn read_expected_instances(usage: Block<'_>) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for directive in usage.all("expect_instances") {
+        for word in directive.args_between(1, Directive::ANY_NUMBER)? {
+            names.push(parse_name(word)?);
+        }
+    }
+    Ok(names)
+}
+
+/// Reads a meter's `value`, and refuses a constant that the ledger would refuse for every request.
 fn read_whole_value(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<ValueRule> {
     let (rule, constant) = ValueRule::read(directive, variables)?;
-    if let Some(constant) = constant
-        && (constant.amount < 0.0 || constant.amount.fract() != 0.0)
-    {
+    let Some(constant) = constant else {
+        return Ok(rule);
+    };
+    if constant.amount < 0.0 || constant.amount.fract() != 0.0 {
         return Err(constant.word.error("usage is counted in whole numbers, from 0"));
+    }
+    if constant.amount > MAX_AMOUNT {
+        return Err(constant.word.error("an amount of usage can be at most 2^53 - 1"));
     }
     Ok(rule)
 }

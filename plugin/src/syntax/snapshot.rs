@@ -93,7 +93,7 @@ impl ConfigSnapshot {
     }
 
     /// Returns the text of a file.
-    pub(super) fn read_file(&mut self, path: &Path) -> io::Result<String> {
+    pub(crate) fn read_file(&mut self, path: &Path) -> io::Result<String> {
         get_or_record(&mut self.files, path.into(), self.is_live, || read_text(path))
     }
 

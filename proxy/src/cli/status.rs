@@ -88,6 +88,13 @@ fn summary(status: &Status) -> String {
     if let Some(error) = &status.store.error {
         lines.push(summary_line("error", error));
     }
+    for warning in &status.store.warnings {
+        lines.push(summary_line("warning", warning));
+    }
+    if !status.store.missing_instances.is_empty() {
+        let names = status.store.missing_instances.join(", ");
+        lines.push(summary_line("usage", &format!("INCOMPLETE, missing instances: {names}")));
+    }
     lines.join("\n")
 }
 

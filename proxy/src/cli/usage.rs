@@ -76,7 +76,7 @@ impl UsageArgs {
 
         // The cursor to show is the first page's. A later page's cursor would make the next `--changed-since`
         // miss the changes that were made to earlier pages meanwhile.
-        let UsagePage { day, cursor, mut tenants, mut more, .. } = api.get(&first_request)?;
+        let UsagePage { day, cursor, instances, mut tenants, mut more, .. } = api.get(&first_request)?;
         let wants_all_pages = self.page_size.is_none();
         while wants_all_pages
             && more
@@ -93,7 +93,15 @@ impl UsageArgs {
 
         let rows: Vec<JsonRow> = tenants.into_iter().map(tenant_row).collect();
         let more_note = if more { ", and more follow" } else { "" };
-        Ok(render_report(&rows, &format!("day {day}, cursor {cursor}{more_note}")))
+        let mut report = render_report(&rows, &format!("day {day}, cursor {cursor}{more_note}"));
+
+        let missing = instances.into_iter().filter(|instance| instance.missing);
+        let missing_names: Vec<String> = missing.map(|instance| instance.name).collect();
+        if !missing_names.is_empty() {
+            let names = missing_names.join(", ");
+            report.push_str(&format!("\nINCOMPLETE, missing instances: {}", sanitize::text(&names)));
+        }
+        Ok(report)
     }
 
     /// Builds the request for the page of `day` that starts after the tenant `after`.

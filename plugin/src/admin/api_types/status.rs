@@ -76,6 +76,10 @@ pub struct StoreStatus {
     pub instance: String,
     /// Where the store keeps its data.
     pub kind: StoreKind,
+    /// The other hosts that the conf's `expect_instances` lists, and that are not in the usage ledger.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub missing_instances: Vec<String>,
     /// The namespace that separates this fleet's data from other data in the same store.
     pub namespace: String,
     /// Where finished rows are shipped from the store, if the conf has a `sink`.
@@ -83,6 +87,10 @@ pub struct StoreStatus {
     pub sink: Option<String>,
     /// Whether the store answered when it was last called.
     pub up: bool,
+    /// A sentence for each current or recent threat to the data in Redis, such as an eviction.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub warnings: Vec<String>,
 }
 
 /// Where a store keeps its data: in the memory of a reader process, or in Redis.

@@ -27,7 +27,7 @@ pub struct UsagePage {
     /// If this is false, unchanged tenants are listed too. That happens if `changed_since` is missing,
     /// invalid or from another day, or if the ledger may have lost data since that cursor was made.
     pub changed_since_honoured: bool,
-    /// The hosts that write to the ledger.
+    /// The hosts that write to the ledger, and those that the conf's `expect_instances` lists.
     pub instances: Vec<Instance>,
     /// The tenants on this page, in byte order of their names.
     pub tenants: Vec<TenantTotals>,
@@ -40,6 +40,10 @@ pub struct Instance {
     pub name: String,
     /// All usage that the host metered before this time, in Unix milliseconds, is in the ledger.
     pub flushed_through: i64,
+    /// Present, and true, if the conf expects the host and the ledger lacks it. The host may hold usage, so its
+    /// `flushed_through` is 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub missing: bool,
 }
 
 /// The usage of one tenant, added up over its resources.
@@ -148,7 +152,11 @@ impl From<usage::Page> for UsagePage {
 
 impl From<usage::Instance> for Instance {
     fn from(instance: usage::Instance) -> Instance {
-        Instance { name: instance.name, flushed_through: instance.flushed_through.0 }
+        Instance {
+            name: instance.name,
+            flushed_through: instance.flushed_through.0,
+            missing: instance.missing,
+        }
     }
 }
 

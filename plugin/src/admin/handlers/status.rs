@@ -107,6 +107,8 @@ fn store_status(state: &AdminState) -> StoreStatus {
         sink: conf.sink_kind().map(str::to_owned),
         up: flush.up,
         error: flush.error,
+        warnings: flush.warnings,
+        missing_instances: flush.missing_instances,
         backlog_bytes: flush.backlog_bytes,
         capacity_bytes: flush.capacity_bytes,
         flushed_through: flush.flushed_through.map(|time| time.0),

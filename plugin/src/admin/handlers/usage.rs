@@ -120,6 +120,10 @@ impl PagingParams {
                     "X-Usage-Changed-Since-Honoured" = String,
                     description = "Sent with CSV, in place of the field `changed_since_honoured`."
                 ),
+                (
+                    "X-Usage-Missing-Instances" = String,
+                    description = "Sent with CSV. It lists the `missing` instances, and is empty if none is."
+                ),
             ),
         ),
         BadParameter,

@@ -142,6 +142,13 @@ function healthAlerts(state) {
     const ending = store.error ? `: ${store.error}` : ".";
     alerts.push({ color: "red", text: `The store is down, and changes wait in the zone${ending}` });
   }
+  for (const warning of store.warnings) {
+    alerts.push({ color: "red", text: warning });
+  }
+  if (store.missing_instances.length > 0) {
+    const names = listFirstFew(store.missing_instances);
+    alerts.push({ color: "amber", text: `Do not invoice yet. The usage ledger lacks expected hosts: ${names}.` });
+  }
   if (zoneFillRatio(zone) >= FILL_CRITICAL) {
     alerts.push({ color: "red", text: "The zone is nearly full. Raise its size, set expire, or drop a label." });
   }

@@ -3,6 +3,7 @@
 mod browser;
 mod description;
 mod routes;
+mod store_alerts;
 mod viewing;
 
 /// A `usage` block for these tests. A request names its tenant in the query argument `tenant` or in the

@@ -4,10 +4,13 @@
 //! Redis, and which keeps them by time window. Finished windows are *shipped* from the store as rows
 //! to a *sink*, a file or a URL. The store also holds the *ledger*, each tenant's usage by the day.
 
+mod expected_instances;
 mod memory_store;
 mod poller;
 mod queries;
+mod redis_data_loss;
 mod redis_store;
+mod redis_tls;
 mod sink_refusals;
 mod sinks;
 mod tenant_counter;

@@ -9,5 +9,8 @@
 -- ARGV:    only the values that lib/once.lua reads
 -- Returns: a list with the name of the metric, or an empty list
 return run_once(function()
+  if call('EXISTS', WITHDRAWN_KEY) == 0 then
+    return {}
+  end
   return call('ZRANGE', WITHDRAWN_KEY, '-inf', format_integer(now_millis()), 'BYSCORE', 'LIMIT', 0, 1)
 end)

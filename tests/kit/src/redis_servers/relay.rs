@@ -41,6 +41,8 @@ struct RelayState {
     redis_port: u16,
     /// Chooses what happens to each request. `FaultyRelay::set_policy` replaces it.
     policy: Mutex<Box<dyn FnMut() -> Delivery + Send>>,
+    /// Is asked after Redis has applied each request whether to lose the reply, whatever the policy chose.
+    should_lose_reply: Mutex<Box<dyn FnMut() -> bool + Send>>,
     delayed_requests: Mutex<Vec<Vec<u8>>>,
     faults: AtomicU32,
     round_trips: AtomicU32,
@@ -54,6 +56,7 @@ impl FaultyRelay {
         let state = Arc::new(RelayState {
             redis_port,
             policy: Mutex::new(Box::new(|| Delivery::Normal)),
+            should_lose_reply: Mutex::new(Box::new(|| false)),
             delayed_requests: Mutex::default(),
             faults: AtomicU32::new(0),
             round_trips: AtomicU32::new(0),
@@ -73,6 +76,13 @@ impl FaultyRelay {
     /// Sets the function that the relay calls for each request, to choose what happens to it.
     pub fn set_policy(&self, policy: impl FnMut() -> Delivery + Send + 'static) {
         *self.state.policy.lock() = Box::new(policy);
+        *self.state.should_lose_reply.lock() = Box::new(|| false);
+    }
+
+    /// Closes the connection in place of each reply for which `condition` holds once Redis has applied the
+    /// request. This lasts until the next call of [`FaultyRelay::set_policy`].
+    pub fn lose_replies_while(&self, condition: impl FnMut() -> bool + Send + 'static) {
+        *self.state.should_lose_reply.lock() = Box::new(condition);
     }
 
     /// Returns how many requests have had a delivery other than [`Delivery::Normal`].
@@ -117,8 +127,11 @@ fn relay_connection(mut client: TcpStream, state: &RelayState) -> io::Result<()>
         match delivery {
             Delivery::Normal => {
                 let reply = exchange(&mut server, &request)?;
-                client.write_all(&reply.bytes)?;
-                continue;
+                let loses_reply = (state.should_lose_reply.lock())();
+                if !loses_reply {
+                    client.write_all(&reply.bytes)?;
+                    continue;
+                }
             }
             Delivery::CloseBeforeRequest => {}
             Delivery::CloseMidRequest => server.write_all(&request.bytes[..request.bytes.len() / 2])?,

@@ -2,6 +2,7 @@
 //!
 //! The environment variable `REDIS_SERVER` names another program to run, such as `valkey-server`.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use redis::{FromRedisValue, RedisResult, Value};
 use tempfile::TempDir;
 
 use crate::addresses::free_port;
+use crate::commands::{required_program, stdout_of};
 use crate::waiting::wait_until;
 
 /// A Redis server on 127.0.0.1, which is killed when this value is dropped.
@@ -89,9 +91,24 @@ impl Redis {
     /// Runs a command on a new connection, and returns the reply. `command` is split at spaces, so
     /// no argument can contain one.
     pub fn try_query<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
-        let mut connection = redis::Client::open(self.url())?.get_connection()?;
-        let words: Vec<&str> = command.split(' ').collect();
-        redis::Cmd::new().arg(words).query(&mut connection)
+        query_port(self.port, command)
+    }
+
+    /// Like [`Redis::query`], for code that has only the server's port.
+    #[track_caller]
+    pub fn query_port<T: FromRedisValue>(port: u16, command: &str) -> T {
+        query_port(port, command).unwrap()
+    }
+
+    /// Runs `redis-cli` with `args`, gives it `input`, and asserts that Redis answers with no error.
+    #[track_caller]
+    pub fn run_cli(&self, args: &[&str], input: &[u8]) {
+        let input_path = self.path("input");
+        std::fs::write(&input_path, input).unwrap();
+        let mut cli = required_program("redis-cli", "redis-server");
+        cli.arg("-p").arg(self.port.to_string()).args(args).stdin(File::open(input_path).unwrap());
+        let output = stdout_of(&mut cli);
+        assert!(!output.contains("ERR") && !output.contains("Invalid"), "{output}");
     }
 
     /// Like [`Redis::try_query`], but panics if the command fails.
@@ -147,6 +164,12 @@ impl Redis {
     fn path(&self, file_name: &str) -> PathBuf {
         self.folder.path().join(file_name)
     }
+}
+
+fn query_port<T: FromRedisValue>(port: u16, command: &str) -> RedisResult<T> {
+    let mut connection = redis::Client::open(("127.0.0.1", port))?.get_connection()?;
+    let words: Vec<&str> = command.split(' ').collect();
+    redis::Cmd::new().arg(words).query(&mut connection)
 }
 
 impl Drop for Redis {

@@ -70,26 +70,30 @@ local function now_millis()
   return seconds_and_micros[1] * 1000 + math.floor(seconds_and_micros[2] / 1000)
 end
 
--- Has `delete_expired_keys` delete the key `PREFIX .. name` once `millis` have passed.
---
--- Redis's own TTL would not do. Under a `volatile-*` eviction policy, which is the default of many managed
--- services, a full Redis deletes keys that have a TTL ahead of their time.
-local function expire_after(name, millis)
-  -- The key has a TTL if the first release of shmeter wrote it.
-  call('PERSIST', PREFIX .. name)
-  call('ZADD', EXPIRIES_KEY, format_integer(now_millis() + millis), name)
-end
-
--- Deletes up to `limit` of the keys whose time, as set by `expire_after`, has come.
-local function delete_expired_keys(limit)
+-- Deletes up to PAGE_SIZE of the keys whose time, as set by `expire_after`, has come.
+local function delete_expired_keys()
   local now = format_integer(now_millis())
-  for _, name in ipairs(call('ZRANGE', EXPIRIES_KEY, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)) do
+  for _, name in ipairs(call('ZRANGE', EXPIRIES_KEY, '-inf', now, 'BYSCORE', 'LIMIT', 0, PAGE_SIZE)) do
     -- A key that has a TTL again is in use by a host that has gone back to the first release.
     local has_no_ttl = call('PTTL', PREFIX .. name) == -1
     if has_no_ttl then
       call('UNLINK', PREFIX .. name)
     end
     call('ZREM', EXPIRIES_KEY, name)
+  end
+end
+
+-- Has the key `PREFIX .. name` deleted some time after `millis` have passed.
+--
+-- Redis's own TTL would not do. Under a `volatile-*` eviction policy, which is the default of many managed
+-- services, a full Redis deletes keys that have a TTL ahead of their time.
+local function expire_after(name, millis)
+  -- The key has a TTL if the first release of shmeter wrote it.
+  call('PERSIST', PREFIX .. name)
+  local is_new = call('ZADD', EXPIRIES_KEY, format_integer(now_millis() + millis), name) == 1
+  -- Each new key clears out the expired ones, so their number cannot grow without bound.
+  if is_new then
+    delete_expired_keys()
   end
 end
 

@@ -1,6 +1,6 @@
 -- Defines `run_once`, which makes a script that changes something safe to send again. A script includes this
--- file after lib/common.lua, which defines `call` (`redis.call`), PREFIX (the script's key prefix) and the
--- functions that make keys expire.
+-- file after lib/common.lua, which defines `call` (`redis.call`), PREFIX (the script's key prefix) and
+-- `expire_after`.
 --
 -- The client resends a call whose reply it did not get, so the same call can arrive twice, or arrive after
 -- a later call. To detect that, each sender numbers its calls. Redis keeps the sender's latest sequence
@@ -27,9 +27,6 @@
 -- item is the number of the handle's previous call, as Redis had it, or "0" if Redis had none. From that the
 -- client can tell whether Redis has lost data.
 local ONCE_ARGS = 7
-
--- How many expired keys each call deletes. A call adds at most three keys that will expire.
-local EXPIRED_KEYS_PER_CALL = 10
 
 -- Returns whether one sequence number of 16 hex digits is lower than another.
 --
@@ -80,7 +77,6 @@ local function run_once(work)
   end
   -- Each call of a handle has a sequence number of its own, so its only part is part 0.
   local reply, previous_sequence = deduplicate(ARGV[1], ARGV[2], ARGV[3], '0', run_once_per_batch)
-  delete_expired_keys(EXPIRED_KEYS_PER_CALL)
   -- Redis turns false into nil in the reply. A Lua nil would end the list.
   return { previous_sequence or '0', reply or false }
 end
