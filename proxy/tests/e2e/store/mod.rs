@@ -5,6 +5,7 @@
 //! to a *sink*, a file or a URL. The store also holds the *ledger*, each tenant's usage by the day.
 
 mod expected_instances;
+mod first_release;
 mod memory_store;
 mod poller;
 mod queries;
