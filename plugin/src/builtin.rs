@@ -113,6 +113,13 @@ pub const RESTARTS: BuiltinMetric = BuiltinMetric {
     help: "Workers that exited unexpectedly and were replaced.",
 };
 
+pub const WORKER_FAULTS: BuiltinMetric = BuiltinMetric {
+    name: "worker_faults_total",
+    kind: Kind::Counter,
+    labels: &["role", "fault"],
+    help: "Panics and hangs in the workers' threads.",
+};
+
 pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {
     name: "config_last_reload_successful",
     kind: Kind::Gauge,
@@ -154,7 +161,7 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 ];
 
 /// The overridable metrics that exist even with `builtin off`.
-const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES];
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES, WORKER_FAULTS];
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[];

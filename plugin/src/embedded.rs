@@ -1,21 +1,27 @@
 //! Running all of shmeter inside a user's own Pingora server, in one process.
 
+use std::fs::File;
+use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use pingora::server::{ListenFds, ShutdownWatch};
 use pingora::services::{Service, listening};
-use shmeter::{Error, Metrics, ReclaimHandle, Scraper};
+use rustix::fs::MemfdFlags;
+use shmeter::{Counter, Error, Metrics, Overridable, ReclaimHandle, Scraper, ThreadFault};
 use tokio::sync::watch;
 
-use crate::admin::{AdminServer, Role, StartError, WorkerInfo, WorkerList};
+use crate::admin::{AdminServer, CurrentFlush, Fault, Role, StartError, WorkerInfo, WorkerList};
 use crate::builtin;
 use crate::config::Conf;
 use crate::plugin::Plugin;
 
 /// The name under which Pingora lists the reader.
 const READER_SERVICE_NAME: &str = "shmeter reader";
+/// How often the reader checks the threads that reclaim and flush.
+const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs a conf's `metrics`, `store` and `usage` blocks inside a Pingora server of your own.
 ///
@@ -45,10 +51,14 @@ const READER_SERVICE_NAME: &str = "shmeter reader";
 /// takes over the reader's socket. So the zone loses no count, and no scrape is refused. A store that is kept
 /// in memory, as it is by default, is not passed to the new process. The old process ships that store's rows
 /// if the conf has a sink, and whatever it does not ship is lost.
+///
+/// If a thread that reclaims or flushes panics, the reader starts new threads. A thread that hangs cannot be
+/// ended, so `/-/healthy` answers 503 for as long as the hang lasts. Restart the process if that goes on.
 pub struct Embedded {
     conf: &'static Conf,
     metrics: Metrics,
     plugin: Plugin,
+    faults: Overridable<Counter>,
 }
 
 impl Embedded {
@@ -61,7 +71,8 @@ impl Embedded {
         let plugin = Plugin::from_conf(&metrics, &conf)?;
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
         builtin::publish_version(&build_info);
-        Ok(Embedded { conf: Box::leak(Box::new(conf)), metrics, plugin })
+        let faults = metrics.overridable_counter(builtin::WORKER_FAULTS.spec(&metrics))?;
+        Ok(Embedded { conf: Box::leak(Box::new(conf)), metrics, plugin, faults })
     }
 
     /// Returns the zone's metrics, with which to declare more metrics in code.
@@ -83,7 +94,12 @@ impl Embedded {
     /// Like [`Embedded::reader`], with a scraper of your own, such as one that includes a `prometheus`
     /// registry.
     pub fn reader_with(&self, scraper: Scraper) -> impl Service + use<> {
-        ReaderService { conf: self.conf, metrics: self.metrics.clone(), scraper: Mutex::new(Some(scraper)) }
+        ReaderService {
+            conf: self.conf,
+            metrics: self.metrics.clone(),
+            faults: self.faults.clone(),
+            scraper: Mutex::new(Some(scraper)),
+        }
     }
 }
 
@@ -96,20 +112,39 @@ enum ReaderError {
     Admin(#[from] StartError),
     #[error(transparent)]
     Tls(#[from] Box<pingora::Error>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 /// The reader as a Pingora service: the HTTP listener, and the thread that reclaims and flushes.
 struct ReaderService {
     conf: &'static Conf,
     metrics: Metrics,
+    faults: Overridable<Counter>,
     /// Taken when the service starts. The lock makes the service `Sync`, as Pingora requires.
     scraper: Mutex<Option<Scraper>>,
 }
 
+/// The *reclaim loop*, which is the threads that reclaim and flush, with what is needed to replace it.
+struct SupervisedReclaim {
+    /// `None` from a panic until a new loop has been started.
+    handle: Option<ReclaimHandle>,
+    /// The file through which a loop passes a store in memory to its replacement. `None` for any other store.
+    handover_file: Option<File>,
+    /// The flush through which the admin server reads the store.
+    current_flush: CurrentFlush,
+}
+
 impl ReaderService {
     /// Starts the thread that reclaims and flushes, and builds the listener for scrapes and the API.
-    fn start(&self) -> Result<(ReclaimHandle, listening::Service<AdminServer>), ReaderError> {
-        let reclaim = self.spawn_reclaim()?;
+    fn start(&self) -> Result<(SupervisedReclaim, listening::Service<AdminServer>), ReaderError> {
+        let mut handover_file = None;
+        if self.conf.store.is_in_memory() {
+            let file =
+                rustix::fs::memfd_create("shmeter-store", MemfdFlags::CLOEXEC).map_err(io::Error::from)?;
+            handover_file = Some(File::from(file));
+        }
+        let reclaim = self.spawn_reclaim(handover_file.as_ref())?;
 
         // The status API lists workers, and this one process is both the writer and the reader.
         let this_process_as = |role| WorkerInfo { pid: std::process::id(), role };
@@ -119,6 +154,8 @@ impl ReaderService {
         let scraper = self.scraper.lock().take().unwrap_or_else(|| self.metrics.scraper());
         let admin = AdminServer::new(self.conf, self.metrics.clone(), scraper, &reclaim, worker_list)?;
 
+        let reclaim =
+            SupervisedReclaim { handle: Some(reclaim), handover_file, current_flush: admin.current_flush() };
         let mut listener = listening::Service::new(READER_SERVICE_NAME.into(), admin);
         for &address in &self.conf.listener.addresses {
             self.listen_on(&mut listener, address)?;
@@ -126,11 +163,59 @@ impl ReaderService {
         Ok((reclaim, listener))
     }
 
-    fn spawn_reclaim(&self) -> Result<ReclaimHandle, Error> {
-        // Only the master of `shmeter-proxy` has a file for passing a memory store from one reader to the
-        // next.
-        let handover_file = None;
-        self.conf.build_reclaim(&self.metrics, handover_file)?.spawn()
+    fn spawn_reclaim(&self, handover_file: Option<&File>) -> Result<ReclaimHandle, ReaderError> {
+        let handover_file = handover_file.map(File::try_clone).transpose()?;
+        let reclaim = self.conf.build_reclaim(&self.metrics, handover_file).map_err(Error::from)?;
+        Ok(reclaim.spawn()?)
+    }
+
+    /// Reports each fault of the reclaim loop, and replaces the loop after a panic, until `shutdown`.
+    async fn supervise(&self, reclaim: &mut SupervisedReclaim, mut shutdown: ShutdownWatch) {
+        for fault in Fault::ALL {
+            // Adding zero creates the series, so that a query can see the first fault as an increase.
+            self.count(fault, 0);
+        }
+        let mut is_hanging = false;
+        while tokio::time::timeout(FAULT_CHECK_INTERVAL, shutdown.wait_for(|&is_over| is_over)).await.is_err()
+        {
+            match reclaim.handle.as_ref().and_then(ReclaimHandle::fault) {
+                Some(ThreadFault::Hung { .. }) if is_hanging => {}
+                Some(hang @ ThreadFault::Hung { .. }) => {
+                    log::error!("{hang}; restart the process if this goes on");
+                    self.count(Fault::Hang, 1);
+                    is_hanging = true;
+                }
+                Some(_panic) => {
+                    self.count(Fault::Panic, 1);
+                    let failed = reclaim.handle.take();
+                    // Handing over blocks. Its error is the panic, which has been logged.
+                    let _ = tokio::task::spawn_blocking(|| failed.map(ReclaimHandle::hand_over)).await;
+                }
+                None => is_hanging = false,
+            }
+            if reclaim.handle.is_none() {
+                self.restart(reclaim);
+            }
+        }
+    }
+
+    fn restart(&self, reclaim: &mut SupervisedReclaim) {
+        match self.spawn_reclaim(reclaim.handover_file.as_ref()) {
+            Ok(handle) => {
+                log::warn!("the threads that reclaim and flush have been replaced");
+                if let Some(flush) = handle.flushing() {
+                    reclaim.current_flush.replace(flush.clone());
+                }
+                reclaim.handle = Some(handle);
+            }
+            Err(error) => log::error!("cannot replace the threads that reclaim and flush: {error}"),
+        }
+    }
+
+    fn count(&self, fault: Fault, amount: u64) {
+        if let Some(faults) = self.faults.get() {
+            faults.inc_by([Role::Reader.as_str(), fault.as_str()], amount);
+        }
     }
 
     fn listen_on(
@@ -164,7 +249,7 @@ impl Drop for FinalFlush<'_> {
         // A reclaim loop flushes when its handle is dropped, so this starts a loop only to stop it. After an
         // upgrade the new process is already the one that flushes, and this does nothing. An error is
         // ignored, because the process is exiting and cannot try again.
-        let handle = self.0.spawn_reclaim();
+        let handle = self.0.spawn_reclaim(None);
         drop(handle);
     }
 }
@@ -177,7 +262,7 @@ impl Service for ReaderService {
         shutdown: ShutdownWatch,
         listeners_per_fd: usize,
     ) {
-        let (reclaim, mut listener) = match self.start() {
+        let (mut reclaim, mut listener) = match self.start() {
             Ok(started) => started,
             Err(error) => {
                 log::error!("cannot start shmeter's reader: {error}");
@@ -185,8 +270,9 @@ impl Service for ReaderService {
             }
         };
         let _final_flush = FinalFlush(self);
-        // This returns when the server begins to shut down, while requests may still be open.
-        listener.start_service(fds, shutdown, listeners_per_fd).await;
+        // Both return when the server begins to shut down, while requests may still be open.
+        let supervision = self.supervise(&mut reclaim, shutdown.clone());
+        tokio::join!(listener.start_service(fds, shutdown, listeners_per_fd), supervision);
 
         // Only one process at a time reclaims and flushes. Stopping now lets the new process of an upgrade
         // take over without waiting for this one's grace period, the time that Pingora gives open requests to

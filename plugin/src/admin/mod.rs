@@ -41,4 +41,5 @@ mod workers;
 
 pub use self::error::StartError;
 pub use self::server::AdminServer;
-pub use self::workers::{Role, WorkerInfo, WorkerList};
+pub(crate) use self::store_reader::CurrentFlush;
+pub use self::workers::{Fault, Role, WorkerInfo, WorkerList};

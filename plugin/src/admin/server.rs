@@ -21,6 +21,7 @@ use super::parameters::QueryParameters;
 use super::reply::Reply;
 use super::routes::{self, Route, RouteMatch};
 use super::state::AdminState;
+use super::store_reader::CurrentFlush;
 use super::workers::WorkerList;
 use crate::config::Conf;
 use crate::request::head::{self, read_request};
@@ -50,6 +51,11 @@ impl AdminServer {
         let state = AdminState::new(conf, metrics, scraper, flush.clone(), workers)?;
         let authenticator = Authenticator::new(&conf.listener.credentials);
         Ok(AdminServer { state, authenticator })
+    }
+
+    /// Returns the flush through which the server reads the store, so that the caller can replace that flush.
+    pub(crate) fn current_flush(&self) -> CurrentFlush {
+        self.state.store.flush.clone()
     }
 
     /// Builds the reply to the request whose head `session` has read.

@@ -34,6 +34,28 @@ impl fmt::Display for Role {
     }
 }
 
+/// What has gone wrong with one of a worker's threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The thread, or a task on it, has panicked.
+    Panic,
+    /// The thread has stopped making progress.
+    Hang,
+}
+
+impl Fault {
+    /// Every kind of fault.
+    pub const ALL: [Fault; 2] = [Fault::Panic, Fault::Hang];
+
+    /// Returns the value of the `fault` label in the built-in metric that counts faults.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Fault::Panic => "panic",
+            Fault::Hang => "hang",
+        }
+    }
+}
+
 /// One worker process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Worker)]

@@ -45,17 +45,23 @@ where
     }
     drop(accept_guard);
 
-    // A server with no sockets has no tasks to wait for, and must still run until it is told to drain.
-    let _ = server.draining.clone().wait_for(|&draining| draining).await;
+    let drained = async {
+        // A panic in one of these tasks is an error at once, because its socket is no longer served.
+        while let Some(outcome) = socket_tasks.join_next().await {
+            outcome?;
+        }
+        // A server with no sockets has no tasks to wait for, and must still run until it is told to drain.
+        let _ = server.draining.clone().wait_for(|&draining| draining).await;
+        Ok(())
+    };
     let stop_grace_over = async {
         let _ = server.stopping.clone().wait_for(|&stopping| stopping).await;
         tokio::time::sleep(STOP_GRACE).await;
     };
     tokio::select! {
-        _ = socket_tasks.join_all() => {}
-        () = stop_grace_over => {}
+        outcome = drained => outcome,
+        () = stop_grace_over => Ok(()),
     }
-    Ok(())
 }
 
 /// Accepts connections on one socket until the server drains, and then waits for those connections to close.

@@ -50,7 +50,8 @@ pub struct MemoryStore {
 /// Everything that a [`MemoryStore`] holds.
 ///
 /// [`MemoryStore::save`] encodes this with postcard, which stores no field names. So the order of the
-/// fields, here and in every nested type, is part of the saved format.
+/// fields, here and in every nested type, is part of the saved format. That format passes from one version to
+/// the next in an upgrade, so a change to it must go on loading the old form.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     /// Distinguishes these contents from those of every other memory store, on any host and in any run.
@@ -85,7 +86,7 @@ impl MemoryStore {
         MemoryStore { clock, ..MemoryStore::default() }
     }
 
-    /// Writes the contents to `out`, for another process of the same program to [`load`](Self::load).
+    /// Writes the contents to `out`, for another process to [`load`](Self::load).
     ///
     /// Every claim is released first, because the other process would have no ticket with which to settle it.
     pub(crate) fn save(&self, out: impl Write) -> io::Result<()> {
@@ -335,5 +336,23 @@ impl Store for MemoryStore {
 
     fn usage_ledger(&self) -> Option<&dyn Ledger> {
         Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `saved-v1.bin` is a store that a reader saved, with every kind of metric, events and usage. Every later
+    /// version must load that file, so it must never change.
+    #[test]
+    fn a_store_that_an_earlier_version_saved_loads_whole() {
+        let saved = include_bytes!("saved-v1.bin");
+        let (_, unread): (Contents, _) = postcard::take_from_bytes(saved).unwrap();
+        assert!(unread.is_empty());
+
+        let store = MemoryStore::new();
+        store.load(saved).unwrap();
+        assert_eq!(store.announcements().unwrap().len(), 5);
     }
 }

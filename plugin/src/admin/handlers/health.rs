@@ -18,7 +18,7 @@ use crate::admin::state::AdminState;
         (status = 200, description = "The reader is running.", content(("text/plain"))),
         (
             status = "default",
-            description = "Scrapes hang, and only a restart can help. The status is 503.",
+            description = "Scrapes hang, or a thread that reclaims or flushes has failed. The status is 503.",
             content(("text/plain")),
         ),
     ),
@@ -26,6 +26,9 @@ use crate::admin::state::AdminState;
 pub(in crate::admin) fn healthy(state: &AdminState) -> Reply {
     if state.executor.is_stuck() {
         Reply::text("scrapes hang\n").with_status(StatusCode::SERVICE_UNAVAILABLE)
+    } else if state.store.flush.get().fault().is_some() {
+        // This route needs no credentials, so it does not quote the panic's message.
+        Reply::text("a thread has panicked or hangs\n").with_status(StatusCode::SERVICE_UNAVAILABLE)
     } else {
         Reply::text("healthy\n")
     }

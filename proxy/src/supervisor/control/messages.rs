@@ -32,9 +32,13 @@ pub(crate) enum Command {
 pub(crate) enum Status {
     /// The worker has started, and is about to accept connections.
     Ready,
-    /// A reader is alive. Until the reader begins to drain, this also means that its thread that reclaims
-    /// series is alive. Writers send no heartbeats.
+    /// The worker's threads are running: in a writer each thread that serves, and in a reader that is not
+    /// draining, the threads that reclaim and flush too.
     Heartbeat,
+    /// The worker has had this many more panics.
+    Panicked(u64),
+    /// For a reader: a thread that reclaims or flushes has hung, or else has panicked.
+    ReclaimFailed { has_hung: bool },
     /// The worker has received `SIGTERM`, `SIGQUIT` or `SIGINT`.
     ///
     /// The worker does not act on the signal itself. The signal may have gone to every process of the
@@ -119,9 +123,15 @@ mod tests {
             let command: Command = serde_json::from_str(json).unwrap();
             assert_eq!(serde_json::to_string(&command).unwrap(), json);
         }
-        for json in
-            [r#""Ready""#, r#""Heartbeat""#, r#""Signalled""#, r#""StoppedAccepting""#, r#"{"Failed":"x"}"#]
-        {
+        for json in [
+            r#""Ready""#,
+            r#""Heartbeat""#,
+            r#""Signalled""#,
+            r#""StoppedAccepting""#,
+            r#"{"Failed":"x"}"#,
+            r#"{"Panicked":2}"#,
+            r#"{"ReclaimFailed":{"has_hung":true}}"#,
+        ] {
             let status: Status = serde_json::from_str(json).unwrap();
             assert_eq!(serde_json::to_string(&status).unwrap(), json);
         }

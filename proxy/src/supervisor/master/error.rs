@@ -87,9 +87,10 @@ pub(crate) enum ReloadError {
     #[error(transparent)]
     WorkerExited(#[from] UnexpectedExit),
 
-    /// One of the new workers received `SIGTERM`, `SIGQUIT` or `SIGINT` before all of them were ready.
-    #[error("a new worker was signalled to end")]
-    WorkerSignalled,
+    /// One of the new workers received `SIGTERM`, `SIGQUIT` or `SIGINT`, or had a fault in one of its threads,
+    /// before all of them were ready.
+    #[error("a new worker was signalled to end, or one of its threads has failed")]
+    WorkerRetired,
 
     #[error("the instance is shutting down")]
     ShuttingDown,
@@ -111,6 +112,9 @@ pub(crate) enum UpgradeError {
 
     #[error("the new program has not answered in {} seconds", .0.as_secs())]
     Hung(Duration),
+
+    #[error("the program has panicked while it loaded the conf")]
+    Panicked,
 
     /// The installed file is a script that starts the program as its child, which cannot become the master.
     #[error("the new program runs shmeter as another process; a script must run it with `exec`")]

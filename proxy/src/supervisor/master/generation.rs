@@ -9,8 +9,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use shmeter::shm::Zone;
-use shmeter::{Counter, Gauge, Metrics};
-use shmeter_pingora::admin::Role;
+use shmeter::{Counter, Gauge, Metrics, Overridable};
+use shmeter_pingora::admin::{Fault, Role};
 use shmeter_pingora::{Plugin, builtin};
 use tokio::sync::mpsc;
 
@@ -47,6 +47,7 @@ pub(super) struct Generation<'a> {
     pub(super) zone_descriptor: Arc<OwnedFd>,
     // The master's own metrics. Each generation declares them anew, because a conf can change their prefix.
     restarts: Counter,
+    faults: Overridable<Counter>,
     reload_successful: Gauge,
     build_info: Gauge,
     pub(super) log_losses: LossReporter,
@@ -96,6 +97,7 @@ impl<'a> Generation<'a> {
         }
 
         let restarts = metrics.counter(builtin::RESTARTS.spec(&metrics))?;
+        let faults = metrics.overridable_counter(builtin::WORKER_FAULTS.spec(&metrics))?;
         let reload_successful = metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?;
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
         let log_losses = LossReporter::new(&metrics)?;
@@ -108,6 +110,7 @@ impl<'a> Generation<'a> {
             instance,
             zone_descriptor,
             restarts,
+            faults,
             reload_successful,
             build_info,
             log_losses,
@@ -115,12 +118,15 @@ impl<'a> Generation<'a> {
     }
 
     /// Leaves the zone with this conf's metrics and upstream servers, and with those of no other conf. Also
-    /// creates the series of the metrics for the version, restarts and dropped log lines.
+    /// creates the series of the metrics for the version, restarts, faults and dropped log lines.
     pub(super) fn claim_zone(&self) {
         builtin::publish_version(&self.build_info);
         for role in [Role::Writer, Role::Reader] {
             // Adding zero creates the series, so that a query can see the first restart as an increase.
             self.restarts.inc_by([role.as_str()], 0);
+            for fault in Fault::ALL {
+                self.count_faults(role, fault, 0);
+            }
         }
         self.log_losses.create_series();
         if let Err(error) = self.remove_metrics_of_other_generations() {
@@ -143,6 +149,12 @@ impl<'a> Generation<'a> {
         // both confs have. Declaring this conf's metrics again restores this conf's setting.
         Plugin::from_conf(&self.metrics, &self.conf)?;
         Ok(())
+    }
+
+    pub(super) fn count_faults(&self, role: Role, fault: Fault, count: u64) {
+        if let Some(faults) = self.faults.get() {
+            faults.inc_by([role.as_str(), fault.as_str()], count);
+        }
     }
 
     /// Sets the gauge that says whether the latest reload or upgrade has succeeded.

@@ -210,6 +210,10 @@ impl<'a> Master<'a> {
     /// Does whatever the latest signal, event or tick has made due.
     fn take_due_steps(&mut self) {
         self.current.log_losses.report();
+        for (role, fault, count) in self.pool.take_faults() {
+            self.current.count_faults(role, fault, count);
+        }
+        self.pool.replace_faulty_workers(self.current.conf.processes.shutdown_timeout, Instant::now());
         while self.try_next_phase() {}
 
         match self.phase {
@@ -256,12 +260,12 @@ impl<'a> Master<'a> {
                 self.complete_takeover(received.handoff.began);
             }
             Phase::TakingOver(_) if self.pool.has_retiring_worker(self.current.id) => {
-                self.begin_rollback(ReloadError::WorkerSignalled);
+                self.begin_rollback(ReloadError::WorkerRetired);
             }
             Phase::Reloading { next, .. } if self.pool.is_ready(&next.generation) => self.hand_over(),
-            // A worker of the next generation is retiring only if someone has sent it a signal to end.
+            // A worker of the next generation is retiring only if it has been signalled to end, or has a fault.
             Phase::Reloading { next, .. } if self.pool.has_retiring_worker(next.generation.id) => {
-                self.abandon_reload(ReloadError::WorkerSignalled);
+                self.abandon_reload(ReloadError::WorkerRetired);
             }
             &Phase::HandingOver { change, began, deadline }
                 if deadline <= now || self.pool.have_retired_workers_stopped_accepting() =>

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -63,7 +64,9 @@ pub(super) fn resume_instance(
 ) -> Result<(MasterResources, Beginning<'_>), MasterError> {
     let (handoff, files) = upgrade::receive::<Handoff>(io::stdin()).map_err(MasterError::NoHandoff)?;
     let mut received = ReceivedHandoff { handoff, files };
-    match open_handed_over_instance(&received, proxy, events) {
+    // The function that builds a user's own proxy may panic now, although it did not in the trial.
+    let opened = catch_unwind(AssertUnwindSafe(|| open_handed_over_instance(&received, proxy, events)));
+    match opened.unwrap_or(Err(UpgradeError::Panicked)) {
         Ok((resources, generation, pool)) => {
             Ok((resources, Beginning { generation, pool, upgrade: Some(Box::new(received)) }))
         }

@@ -1,7 +1,7 @@
 //! The `.reload` file beside the pid file, in which the master records how its latest reload went.
 //!
-//! Version 0.1.0 has no outcome socket (`socket.rs`), and knows only this file. So the master writes the file
-//! for that version's `shmeter -s reload`, and the command reads it for that version's master:
+//! The first release has no outcome socket (`socket.rs`), and knows only this file. So the master writes the
+//! file for that release's `shmeter -s reload`, and the command reads it for that release's master:
 //!
 //! ```json
 //! {"began":[5123,250000000],"result":{"Err":"changing the pid file takes a restart"}}

@@ -42,6 +42,10 @@ pub(crate) enum WorkerFailure {
     #[error("a reader {0}")]
     KilledWhileFlushing(KillReason),
 
+    /// A reader that had been told to exit has crashed, or has been killed by someone else.
+    #[error("a reader ended before its last flush was done: {0}")]
+    CrashedWhileFlushing(ExitStatus),
+
     /// Nothing is known but how the process exited, as after a crash.
     #[error("{0}")]
     Exited(ExitStatus),
@@ -62,7 +66,7 @@ pub(crate) enum KillReason {
     #[error("has not stopped in time")]
     StopTimedOut,
 
-    /// A reader has stopped sending heartbeats.
+    /// A worker has stopped sending heartbeats.
     #[error("hangs")]
     Hung,
 }

@@ -7,7 +7,8 @@
 //!
 //! To *retire* a worker is to tell it to exit. `Drain` lets the worker's open requests finish, and `Stop`
 //! cuts them off. A worker can be retired in any state, and can be told to stop without draining first. The
-//! master also kills a worker that takes too long to start, and a reader that stops sending heartbeats.
+//! master also kills a worker that takes too long to start, and one that stops sending heartbeats. A silent
+//! writer is first retired and replaced, so that it loses no request if it turns out only to have been slow.
 //!
 //! A worker is *silent* while it sends the master no message. Silence is measured in *ticks* of the master's
 //! timer, and not by the clock. No ticks are counted while the master is paused, so a pause of the whole
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use log::Level;
 use serde::{Deserialize, Serialize};
-use shmeter_pingora::admin::{Role, WorkerInfo, WorkerList};
+use shmeter_pingora::admin::{Fault, Role, WorkerInfo, WorkerList};
 
 use super::failure::{KillReason, UnexpectedExit, WorkerFailure};
 use super::process::{GenerationId, WorkerProcess};
@@ -32,8 +33,10 @@ pub(crate) const WRITER_STOP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time that a reader has for its last flush once it has been told to stop.
 pub(crate) const MIN_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A reader that is silent for more ticks than this (5 seconds) is hung.
+/// A worker that is silent for more ticks than this (5 seconds) is hung.
 pub(super) const MAX_SILENT_TICKS: u32 = 50;
+/// A writer that is silent for more ticks than this (15 seconds) is killed.
+pub(super) const MAX_WRITER_SILENT_TICKS: u32 = 150;
 /// A starting worker that is silent for more ticks than this (30 seconds) has failed to start.
 pub(super) const MAX_STARTING_TICKS: u32 = 300;
 /// A worker has *failed early* if it ends sooner than this after its start, or before it is ready. Early
@@ -101,6 +104,12 @@ pub(super) struct SupervisedWorker<P> {
     /// The latest list of the instance's workers that this worker was sent. Only readers are sent the list,
     /// which they report in the HTTP API.
     sent_list: Option<WorkerList>,
+    has_panicked: bool,
+    has_hung: bool,
+    /// The fault for which a reader has asked to be replaced.
+    reclaim_fault: Option<Fault>,
+    /// The faults that are yet to be added to the metrics, each with its count.
+    pub(super) uncounted_faults: Vec<(Fault, u64)>,
 }
 
 impl<P: WorkerProcess> SupervisedWorker<P> {
@@ -122,6 +131,10 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
             earlier_failures,
             failure: None,
             sent_list: None,
+            has_panicked: false,
+            has_hung: false,
+            reclaim_fault: None,
+            uncounted_faults: Vec::new(),
         }
     }
 
@@ -212,6 +225,15 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
                 }
             }
             Status::Failed(message) => self.failure = Some(WorkerFailure::Reported(message)),
+            Status::Panicked(count) => {
+                self.has_panicked = true;
+                self.uncounted_faults.push((Fault::Panic, count));
+            }
+            Status::ReclaimFailed { has_hung: true } => {
+                self.record_hang();
+                self.reclaim_fault = Some(Fault::Hang);
+            }
+            Status::ReclaimFailed { has_hung: false } => self.reclaim_fault = Some(Fault::Panic),
             // A heartbeat only ends the silence. `Signalled` means that the worker has received a signal to
             // exit, such as `SIGTERM`. `WorkerPool` handles that, because whether to replace the worker
             // depends on whether the instance is shutting down.
@@ -219,11 +241,46 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
         }
     }
 
+    /// Notes that the worker hangs. A worker's hang is counted only once.
+    fn record_hang(&mut self) {
+        if !std::mem::replace(&mut self.has_hung, true) {
+            self.uncounted_faults.push((Fault::Hang, 1));
+        }
+    }
+
+    /// Returns the fault for which this worker should be retired and replaced, if any.
+    pub(super) fn fault_to_replace_for(&self, now: Instant) -> Option<Fault> {
+        if !self.is_ready() {
+            return None;
+        }
+        match self.role {
+            // A reader survives any other panic, such as that of a scrape.
+            Role::Reader => self.reclaim_fault,
+            Role::Writer if self.has_hung => Some(Fault::Hang),
+            // A client may be able to cause a panic at will, so a writer gets to serve for a while first.
+            Role::Writer if self.has_panicked && !self.is_young(now) => Some(Fault::Panic),
+            Role::Writer => None,
+        }
+    }
+
+    /// Returns whether this is a writer that has panicked and is finishing its open requests.
+    pub(super) fn is_retiring_after_panic(&self) -> bool {
+        self.role == Role::Writer && self.has_panicked && self.is_retiring()
+    }
+
+    fn is_young(&self, now: Instant) -> bool {
+        now.duration_since(self.started_at) < MIN_HEALTHY_UPTIME
+    }
+
     /// Counts one tick, and stops or kills the worker if it is overdue.
     ///
     /// `flush_timeout` is how long a reader has to exit if this call tells it to stop.
     pub(super) fn tick(&mut self, flush_timeout: Duration, now: Instant) {
         self.silent_ticks = self.silent_ticks.saturating_add(1);
+        let is_running = !self.is_starting() && self.failure.is_none();
+        if is_running && self.silent_ticks > MAX_SILENT_TICKS {
+            self.record_hang();
+        }
         match self.escalation_due(now) {
             Some(Escalation::Stop) => self.stop_after_slow_drain(flush_timeout, now),
             Some(Escalation::Kill(reason)) => self.kill(reason),
@@ -248,8 +305,11 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
                 ExitMode::Stop => Some(Escalation::Kill(KillReason::StopTimedOut)),
             },
             State::Ready | State::Retiring(_) => {
-                let is_hung = self.role == Role::Reader && self.silent_ticks > MAX_SILENT_TICKS;
-                is_hung.then_some(Escalation::Kill(KillReason::Hung))
+                let max_silent_ticks = match self.role {
+                    Role::Reader => MAX_SILENT_TICKS,
+                    Role::Writer => MAX_WRITER_SILENT_TICKS,
+                };
+                (self.silent_ticks > max_silent_ticks).then_some(Escalation::Kill(KillReason::Hung))
             }
         }
     }
@@ -285,8 +345,7 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
     /// Returns the number of early failures in a row, by this worker and its predecessors, if this worker
     /// ends at `now`. A worker that does not fail early resets the number to 0.
     pub(super) fn early_failures_if_ended(&self, now: Instant) -> u32 {
-        let is_young = now.duration_since(self.started_at) < MIN_HEALTHY_UPTIME;
-        let has_failed_early = is_young || self.state == State::Starting;
+        let has_failed_early = self.is_young(now) || self.state == State::Starting;
         if has_failed_early { self.earlier_failures + 1 } else { 0 }
     }
 
@@ -300,13 +359,24 @@ impl<P: WorkerProcess> SupervisedWorker<P> {
         UnexpectedExit { generation: self.generation, role: self.role, pid: self.process.pid(), cause }
     }
 
-    /// Returns what went wrong with a worker that had been told to exit, if that should fail a shutdown.
-    pub(super) fn into_retirement_failure(self) -> Option<WorkerFailure> {
-        match self.failure {
+    /// Logs what went wrong with a worker that had been told to exit, and returns it if that should fail a
+    /// shutdown.
+    pub(super) fn into_retirement_failure(self, exit: io::Result<ExitStatus>) -> Option<WorkerFailure> {
+        let crash = exit.ok().filter(|status| !status.success());
+        let pid = self.process.pid();
+        match (self.failure, crash) {
             // A writer that had to be killed is no failure, because what it has counted is in the zone
-            // already.
-            Some(WorkerFailure::Killed(_)) => None,
-            failure => failure,
+            // already. Kills have been logged.
+            (Some(WorkerFailure::Killed(_)), _) | (None, None) => None,
+            (Some(failure @ WorkerFailure::KilledWhileFlushing(_)), _) => Some(failure),
+            (Some(failure), _) => {
+                log::error!("the {} {pid} ended: {failure}", self.role);
+                Some(failure)
+            }
+            (None, Some(status)) => {
+                log::error!("the {} {pid} ended: {status}", self.role);
+                (self.role == Role::Reader).then_some(WorkerFailure::CrashedWhileFlushing(status))
+            }
         }
     }
 }

@@ -13,12 +13,12 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use shmeter_pingora::admin::{Role, WorkerInfo, WorkerList};
+use shmeter_pingora::admin::{Fault, Role, WorkerInfo, WorkerList};
 
 use super::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
 use super::supervised_worker::{
-    ExitMode, MAX_SILENT_TICKS, MAX_STARTING_TICKS, MIN_HEALTHY_UPTIME, TICK, WRITER_STOP_TIMEOUT,
-    WorkerSummary,
+    ExitMode, MAX_SILENT_TICKS, MAX_STARTING_TICKS, MAX_WRITER_SILENT_TICKS, MIN_HEALTHY_UPTIME, TICK,
+    WRITER_STOP_TIMEOUT, WorkerSummary,
 };
 use super::worker_pool::WorkerPool;
 use crate::supervisor::control::{Command, Status};
@@ -197,9 +197,19 @@ impl Fixture {
         self.now - exited_at
     }
 
+    /// Has the pool retire its faulty workers and start their replacements, and returns what it has done.
+    fn replace_faulty(&mut self) -> Vec<Action> {
+        self.pool.replace_faulty_workers(Duration::from_secs(3600), self.now);
+        self.restart()
+    }
+
     fn retirement_failure(&mut self) -> Option<String> {
         self.pool.take_retirement_failure().map(|failure| failure.to_string())
     }
+}
+
+fn replacement_of(pid: u32, role: Role) -> [Action; 3] {
+    [Action::Send(pid, Command::Drain), Action::Spawn(role), Action::CountRestart(role)]
 }
 
 fn restart_of(role: Role) -> [Action; 2] {
@@ -302,7 +312,7 @@ fn a_worker_whose_role_is_no_longer_needed_is_not_replaced() {
 }
 
 #[test]
-fn a_reader_is_killed_once_its_heartbeats_stop_and_a_silent_writer_is_not() {
+fn a_reader_is_killed_once_its_heartbeats_stop() {
     let mut fixture = Fixture::serving();
     assert_eq!(fixture.run_for(TICK * MAX_SILENT_TICKS), []);
     fixture.report(READER, Status::Heartbeat);
@@ -503,4 +513,59 @@ fn adopted_workers_keep_their_deadlines_and_a_missing_one_is_replaced() {
 
     fixture.pool.replace_missing_workers(&fixture.current, fixture.now);
     assert_eq!(fixture.restart(), restart_of(Role::Writer));
+}
+
+#[test]
+fn a_silent_writer_is_replaced_and_is_killed_only_later() {
+    let mut fixture = Fixture::serving();
+    // The reader goes first, so that only the writer is left to be silent.
+    fixture.retire(Role::Reader, ExitMode::Drain, DRAIN_TIMEOUT);
+    fixture.exit(READER);
+    fixture.run_for(TICK * MAX_SILENT_TICKS);
+    assert_eq!(fixture.replace_faulty(), []);
+    fixture.run_for(TICK);
+    assert_eq!(fixture.replace_faulty(), replacement_of(WRITER, Role::Writer));
+    assert!(!fixture.pool.worker_list(true).ready);
+
+    fixture.assert_acts_after(TICK * (MAX_WRITER_SILENT_TICKS - MAX_SILENT_TICKS), Action::Kill(WRITER));
+    assert_eq!(fixture.pool.take_faults(), [(Role::Writer, Fault::Hang, 1)]);
+}
+
+#[test]
+fn writers_that_panic_are_replaced_one_at_a_time() {
+    let mut fixture = Fixture::serving();
+    fixture.report(WRITER, Status::Panicked(2));
+    assert_eq!(fixture.replace_faulty(), replacement_of(WRITER, Role::Writer));
+    assert_eq!(fixture.pool.take_faults(), [(Role::Writer, Fault::Panic, 2)]);
+
+    let second_writer = fixture.system.last_pid.get();
+    fixture.report(second_writer, Status::Ready);
+    fixture.report(second_writer, Status::Panicked(1));
+    fixture.now += MIN_HEALTHY_UPTIME;
+    assert_eq!(fixture.replace_faulty(), []);
+    fixture.exit(WRITER);
+    assert_eq!(fixture.replace_faulty(), replacement_of(second_writer, Role::Writer));
+}
+
+#[test]
+fn a_reader_is_replaced_for_a_failed_reclaim_loop_and_not_for_another_panic() {
+    let mut fixture = Fixture::serving();
+    fixture.report(READER, Status::Panicked(1));
+    assert_eq!(fixture.replace_faulty(), []);
+    fixture.report(READER, Status::ReclaimFailed { has_hung: true });
+    assert_eq!(fixture.replace_faulty(), replacement_of(READER, Role::Reader));
+    assert_eq!(fixture.pool.take_faults(), [(Role::Reader, Fault::Panic, 1), (Role::Reader, Fault::Hang, 1)]);
+}
+
+#[test]
+fn a_crash_of_a_retired_reader_is_a_failure_and_that_of_a_writer_is_not() {
+    let mut fixture = Fixture::serving();
+    fixture.retire(Role::Writer, ExitMode::Drain, DRAIN_TIMEOUT);
+    fixture.exit(WRITER);
+    assert_eq!(fixture.retirement_failure(), None);
+
+    fixture.retire(Role::Reader, ExitMode::Drain, DRAIN_TIMEOUT);
+    fixture.exit(READER);
+    let expected = "a reader ended before its last flush was done: exit status: 3";
+    assert_eq!(fixture.retirement_failure().unwrap(), expected);
 }

@@ -9,13 +9,16 @@ use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use shmeter_pingora::admin::{Role, WorkerList};
+use shmeter_pingora::admin::{Fault, Role, WorkerList};
 
 use super::failure::{SpawnError, UnexpectedExit, WorkerFailure};
 use super::process::{ChildEvent, GenerationId, ROLES, Spawner, WorkerProcess};
 use super::restart::{PendingRestart, back_off};
 use super::supervised_worker::{ExitMode, MIN_FLUSH_TIMEOUT, SupervisedWorker, TICK, WorkerSummary};
 use crate::supervisor::control::{Command, Status};
+
+/// How long a reader with a failed thread has to drain. Its replacement cannot flush until it has gone.
+const FAULTY_READER_DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The workers of every generation. `P` is the handle to a worker's process.
 pub(crate) struct WorkerPool<P> {
@@ -214,6 +217,54 @@ impl<P: WorkerProcess> WorkerPool<P> {
         }
     }
 
+    /// Retires the workers that have hung or panicked, and schedules their replacements. A writer gets
+    /// `drain_timeout` to finish its open requests.
+    pub(crate) fn replace_faulty_workers(&mut self, drain_timeout: Duration, now: Instant) {
+        // Writers that have panicked drain one at a time. Otherwise a client that can cause a panic could
+        // fill the host with draining writers.
+        let mut is_one_draining = self.workers.iter().any(SupervisedWorker::is_retiring_after_panic);
+        for worker in &mut self.workers {
+            let Some(fault) = worker.fault_to_replace_for(now) else {
+                continue;
+            };
+            if worker.role == Role::Writer && fault == Fault::Panic {
+                if is_one_draining {
+                    continue;
+                }
+                is_one_draining = true;
+            }
+
+            let symptom = match fault {
+                Fault::Panic => "has panicked",
+                Fault::Hang => "hangs",
+            };
+            log::error!("the {} {} {symptom}, and is replaced", worker.role, worker.process.pid());
+            let timeout = match worker.role {
+                Role::Writer => drain_timeout,
+                Role::Reader => FAULTY_READER_DRAIN_TIMEOUT,
+            };
+            let early_failures = worker.early_failures_if_ended(now);
+            worker.retire(ExitMode::Drain, now + timeout);
+            self.pending_restarts.push(PendingRestart {
+                role: worker.role,
+                generation: worker.generation,
+                early_failures,
+                due: now + back_off(early_failures),
+            });
+        }
+    }
+
+    /// Returns the workers' faults since the last call, each with its count.
+    pub(crate) fn take_faults(&mut self) -> Vec<(Role, Fault, u64)> {
+        let mut faults = Vec::new();
+        for worker in &mut self.workers {
+            for (fault, count) in worker.uncounted_faults.drain(..) {
+                faults.push((worker.role, fault, count));
+            }
+        }
+        faults
+    }
+
     /// Updates the pool for `event`, and returns the exit if a worker has ended without being told to.
     ///
     /// A worker that reports having received `SIGTERM`, `SIGQUIT` or `SIGINT` is replaced, and gets
@@ -263,7 +314,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
         let index = self.workers.iter().position(|worker| worker.process.pid() == pid)?;
         let worker = self.workers.remove(index);
         if worker.is_retiring() {
-            if let Some(failure) = worker.into_retirement_failure() {
+            if let Some(failure) = worker.into_retirement_failure(exit) {
                 self.retirement_failure = Some(failure);
             }
             return None;

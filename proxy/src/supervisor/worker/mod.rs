@@ -9,6 +9,7 @@ mod error;
 mod last_lines;
 mod reader;
 mod run;
+mod vital_signs;
 mod writer;
 
 pub(crate) use self::error::WorkerError;

@@ -2,7 +2,8 @@
 //!
 //! The *reclaim loop* is a background thread that removes expired series from the zone (the shared-memory
 //! file that holds the metrics), and flushes the zone to the store. The reader sends the master heartbeats
-//! while that loop makes progress, and the master replaces a reader whose heartbeats stop.
+//! while that loop makes progress, and the master replaces a reader whose heartbeats stop. If one of the
+//! loop's threads panics or hangs, the reader asks to be replaced, and can then still pass a memory store on.
 //!
 //! A *drain* begins when the master tells the reader to exit. The reader then accepts no more connections,
 //! and lets its open requests finish.
@@ -13,18 +14,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmeter::ReclaimHandle;
+use shmeter::{ReclaimHandle, ThreadFault};
 use shmeter_pingora::admin::{AdminServer, WorkerList};
 use shmeter_pingora::syntax::address::overlap;
 use tokio::time::{sleep, timeout};
 
 use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
+use super::vital_signs::{self, HEARTBEAT_INTERVAL};
 use crate::config::Conf;
 use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
 use crate::supervisor::control::Status;
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a TLS handshake, or a request's line and headers, may take to arrive.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on the open connections of each listening socket. At the limit, a new connection closes the
@@ -36,6 +37,7 @@ const MAX_CONNECTIONS: usize = 512;
 /// `handover_file` is the file through which one reader passes the memory store to the next.
 pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Result<(), WorkerError> {
     let WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands } = context;
+    vital_signs::count_panics();
     let reclaim = conf.build_reclaim(&metrics, Some(handover_file))?.spawn()?;
     let find_listener = listener_lookup(conf)?;
     let scraper = metrics.scraper();
@@ -67,10 +69,12 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
         let ((), reclaim_outcome) = tokio::try_join!(serve_http, supervise_reclaim)?;
         reclaim_outcome
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         outcome = work => outcome,
         never = send_heartbeats_while_draining(commands, to_master) => match never {},
-    }
+    };
+    vital_signs::report_panics(to_master);
+    outcome
 }
 
 /// Returns a function that gives the settings for each address of the conf's `metrics` block. The addresses
@@ -90,8 +94,8 @@ fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
     }))
 }
 
-/// Sends a heartbeat for each interval in which the reclaim loop has made progress. Returns when a drain
-/// begins.
+/// Sends a heartbeat for each interval in which the reclaim loop has made progress, or else reports the loop's
+/// fault. Returns when a drain begins.
 async fn send_heartbeats_until_drain(
     reclaim: &ReclaimHandle,
     commands: &CommandState,
@@ -103,6 +107,13 @@ async fn send_heartbeats_until_drain(
         let has_drain_begun =
             timeout(HEARTBEAT_INTERVAL, draining.wait_for(|&draining| draining)).await.is_ok();
         if has_drain_begun {
+            return;
+        }
+        vital_signs::report_panics(to_master);
+        if let Some(fault) = reclaim.fault() {
+            // The master answers with a command to drain. The reader then exits with the fault as its error.
+            to_master.send(Status::ReclaimFailed { has_hung: matches!(fault, ThreadFault::Hung { .. }) });
+            let _ = draining.wait_for(|&draining| draining).await;
             return;
         }
         // The reclaim loop raises this count for as long as it keeps running.

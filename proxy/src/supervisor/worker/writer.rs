@@ -8,7 +8,6 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::pin::pin;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
@@ -16,11 +15,11 @@ use shmeter_pingora::Plugin;
 
 use super::context::WorkerContext;
 use super::error::WorkerError;
+use super::vital_signs::{self, ServingThread};
 use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
 use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
 use crate::supervisor::control::Status;
 use crate::supervisor::proxy_definition::ProxyDefinition;
-use crate::supervisor::runtime;
 
 /// How often the main thread checks whether the other threads have drained. Joining them would block its
 /// runtime.
@@ -29,6 +28,7 @@ const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Serves as a writer, and returns once every thread has drained (let its open requests finish) or stopped
 /// (cut them off).
 pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
+    vital_signs::count_panics();
     let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
     // A program that is built on this crate may supply a Pingora proxy of its own, in place of shmeter's.
     match &proxy.custom {
@@ -115,18 +115,27 @@ where
     let mut other_threads = Vec::new();
     for _ in 1..conf.processes.threads_per_writer {
         let socket_copies = sockets.iter().map(TcpListener::try_clone).collect::<io::Result<_>>()?;
-        let runtime = runtime::single_threaded()?;
         let serve = net::serve(new_server()?, socket_copies, accept_guard.clone());
-        other_threads.push(thread::Builder::new().spawn(move || runtime.block_on(serve))?);
+        other_threads.push(ServingThread::spawn(serve)?);
     }
     let server = new_server()?;
     to_master.send(Status::Ready);
-    net::serve(server, sockets, accept_guard).await?;
 
-    while !other_threads.iter().all(JoinHandle::is_finished) {
-        tokio::time::sleep(THREAD_POLL_INTERVAL).await;
-    }
-    Ok(())
+    let serve_until_all_threads_end = async {
+        net::serve(server, sockets, accept_guard).await?;
+        while !other_threads.iter().all(ServingThread::is_finished) {
+            tokio::time::sleep(THREAD_POLL_INTERVAL).await;
+        }
+        Ok(())
+    };
+    let heartbeats =
+        vital_signs::send_writer_heartbeats(&other_threads, commands.draining.subscribe(), to_master);
+    let outcome = tokio::select! {
+        outcome = serve_until_all_threads_end => outcome,
+        never = heartbeats => match never {},
+    };
+    vital_signs::report_panics(to_master);
+    outcome
 }
 
 /// Returns a function that finds a connection's settings from its local address, for the addresses of the

@@ -8,6 +8,7 @@ mod shutdown;
 mod signals;
 mod supervision;
 mod systemd;
+mod thread_faults;
 mod upgrade;
 mod upgrade_failures;
 mod worker_faults;
