@@ -4,8 +4,9 @@
 //! In the text of a conf, `@` stands for the test's own loopback address. Every sandbox has a mock upstream
 //! on port 18081 of that address, which never answers `/hang`. Some tests play a server on port 18082.
 
-use std::io::{BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Barrier};
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use shmeter_test_kit::{Client, MockUpstream, ParsedScrape, WAIT_TIMEOUT, read_head, wait_for, wait_until};
@@ -95,6 +96,65 @@ fn a_post_that_meets_a_stale_connection_fails_alone() {
     answer_and_go_stale(accept_request(&listener));
     assert_eq!(client.receive().header("Tries"), Some("200"));
     let scrape = sandbox.wait_for_sum(&attempts_series(&sandbox, "stale"), 1);
+    assert_no_server_is_blamed(&sandbox, &scrape);
+}
+
+/// Plays an HTTP/2 server that answers a connection's first request with 200, and closes the connection when
+/// the second arrives. The first answer is held back until `before_answering` returns.
+fn serve_one_http2_request(mut connection: TcpStream, before_answering: impl FnOnce()) -> io::Result<()> {
+    const PREFACE_BYTES: usize = 24;
+    const HEADERS_FRAME: u8 = 1;
+    // A frame's header has three bytes of length, the type, the flags, and four bytes of stream id.
+    const EMPTY_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    const OK_THAT_ENDS_STREAM_1: [u8; 10] = [0, 0, 1, HEADERS_FRAME, 5, 0, 0, 0, 1, 0x88];
+
+    let read_request = |connection: &mut TcpStream| loop {
+        let mut header = [0; 9];
+        connection.read_exact(&mut header)?;
+        let length = u32::from_be_bytes([0, header[0], header[1], header[2]]);
+        connection.read_exact(&mut vec![0; length as usize])?;
+        if header[3] == HEADERS_FRAME {
+            return io::Result::Ok(());
+        }
+    };
+    connection.read_exact(&mut [0; PREFACE_BYTES])?;
+    connection.write_all(&EMPTY_SETTINGS)?;
+    read_request(&mut connection)?;
+    before_answering();
+    connection.write_all(&OK_THAT_ENDS_STREAM_1)?;
+    read_request(&mut connection)
+}
+
+#[test]
+fn a_request_that_meets_a_stale_http2_connection_is_repeated_on_a_new_one() {
+    const STALE_CONNECTIONS: usize = 3;
+    let sandbox = Sandbox::new();
+    let listener = TcpListener::bind(sandbox.address(18082)).unwrap();
+    std::thread::spawn(move || {
+        // The first requests overlap, so that each leaves a connection in the pool.
+        let all_have_arrived = Arc::new(Barrier::new(STALE_CONNECTIONS));
+        for (index, connection) in listener.incoming().flatten().enumerate() {
+            let barrier = all_have_arrived.clone();
+            let wait_for_overlap = move || {
+                if index < STALE_CONNECTIONS {
+                    barrier.wait();
+                }
+            };
+            std::thread::spawn(move || serve_one_http2_request(connection, wait_for_overlap));
+        }
+    });
+    let server = format!("proxy_http_version 2; {}", POOL_CONF.server);
+    let _instance = sandbox.start(TestConf { server: &server, ..POOL_CONF });
+    let clients: Vec<Client> = (0..STALE_CONNECTIONS).map(|_| sandbox.client().start_get("/pool")).collect();
+    for mut client in clients {
+        assert_eq!(client.receive().status, 200);
+    }
+
+    for _ in 0..4 {
+        sandbox.wait_for_in_flight(0);
+        assert_eq!(sandbox.get("/pool").header("Tries"), Some("502, 200"));
+    }
+    let scrape = sandbox.wait_for_sum(&attempts_series(&sandbox, "stale"), 4);
     assert_no_server_is_blamed(&sandbox, &scrape);
 }
 
