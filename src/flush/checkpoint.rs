@@ -43,10 +43,8 @@ pub(crate) struct Checkpointer {
     /// Removes descriptions that are no longer needed. A *description* is a copy of a metric's schema, which
     /// the zone keeps for the sender.
     description_cleaner: DescriptionCleaner,
-    /// Whether the store has never heard from this zone. Only the first checkpoint needs to know.
+    /// Whether the store has never heard from this zone. Only `take_over` needs to know.
     is_store_new: bool,
-    /// Whether any append that a killed reader left half done has been finished.
-    has_recovered_journal: bool,
     /// How often the store had come back from an outage, as of the previous checkpoint.
     recoveries_seen: u64,
     checkpoint_count: u64,
@@ -66,7 +64,6 @@ impl Checkpointer {
             tables: TableSet::default(),
             description_cleaner: DescriptionCleaner::default(),
             is_store_new: false,
-            has_recovered_journal: false,
             recoveries_seen: 0,
             checkpoint_count: 0,
             requests_seen: 0,
@@ -92,6 +89,15 @@ impl Checkpointer {
         self.requests_seen
     }
 
+    /// Takes the journal over from the previous reader. This must come before the first checkpoint, and before
+    /// the first call of [`Checkpointer::rescue_usage`].
+    pub(crate) fn take_over(&mut self, reclaimer: &mut Reclaimer) {
+        // Listing tables can fail only in a zone that was opened read-only, and this one was not.
+        let zone_tables = self.context.metrics.zone().view().tables().unwrap_or_default();
+        self.refresh_tables(&zone_tables);
+        self.recover_journal(reclaimer);
+    }
+
     /// Makes a checkpoint as of `now`, and tells the sender about it.
     pub(crate) fn checkpoint(
         &mut self,
@@ -109,10 +115,6 @@ impl Checkpointer {
         let zone_tables = view.tables()?;
 
         self.refresh_tables(&zone_tables);
-        if !self.has_recovered_journal {
-            self.recover_journal(reclaimer);
-            self.has_recovered_journal = true;
-        }
         self.offer_gauges_to_resend(reclaimer)?;
 
         let room = JournalRoom::measure(&context);

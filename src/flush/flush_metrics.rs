@@ -20,7 +20,7 @@ pub(crate) struct FlushMetrics {
     flushed_through_seconds: Gauge,
     /// The rows that the sink has accepted, by metric.
     pub(crate) shipped_rows: Counter,
-    /// The shipments that the sink did not accept, by metric.
+    /// The shipments that failed, in the sink or in the store, by metric.
     pub(crate) sink_errors: Counter,
     /// The periodic checks of the usage ledger that could not run.
     pub(crate) reconcile_missed: Counter,

@@ -58,12 +58,10 @@ impl TestFlush {
             FlushSettings { instance: "host".into(), grace: 60 * MINUTE, ..FlushSettings::default() };
         // The last two arguments give the flush no gauges that come from callbacks, and no usage ledger.
         let context = Arc::new(FlushContext::new(&metrics, settings, Vec::new(), None).unwrap());
-        TestFlush {
-            checkpointer: Checkpointer::new(context.clone()),
-            reclaimer: metrics.zone().reclaimer().unwrap().unwrap(),
-            context,
-            _folder: folder,
-        }
+        let mut checkpointer = Checkpointer::new(context.clone());
+        let mut reclaimer = metrics.zone().reclaimer().unwrap().unwrap();
+        checkpointer.take_over(&mut reclaimer);
+        TestFlush { context, checkpointer, reclaimer, _folder: folder }
     }
 
     pub(super) fn metrics(&self) -> &Metrics {

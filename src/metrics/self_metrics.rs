@@ -105,7 +105,7 @@ pub(crate) const SINK_ERRORS: SelfMetric = SelfMetric {
     name: "sink_errors_total",
     kind: Kind::Counter,
     labels: &["metric"],
-    help: "Attempts to ship rows that the sink did not accept.",
+    help: "Attempts to ship rows that failed, in the sink or in the store.",
 };
 
 pub(crate) const USAGE_DRIFT: SelfMetric = SelfMetric {

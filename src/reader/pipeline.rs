@@ -27,6 +27,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use shmeter_shm::Reclaimer;
+
 use super::flush::Flush;
 use super::handle::FlushHandle;
 use super::handover;
@@ -155,12 +157,12 @@ impl FlushPipeline {
         )
     }
 
-    /// Takes over the previous reader's memory store, if it left one, and lets the threads begin.
+    /// Takes over the journal and any memory store that the previous reader left, and lets the threads begin.
     ///
     /// The reclaim thread calls this once it has the zone's reclaimer lock, which lets one reader at a time
     /// flush. Loading a large store takes a while. `heartbeat` is called meanwhile, so that a supervisor does
     /// not take the reader to have hung.
-    pub(super) fn start(&mut self, heartbeat: impl Fn()) {
+    pub(super) fn start(&mut self, reclaimer: &mut Reclaimer, heartbeat: impl Fn()) {
         let has_restored = match self.restore_in_background(heartbeat) {
             Ok(has_restored) => has_restored,
             Err(error) => {
@@ -174,6 +176,7 @@ impl FlushPipeline {
             // changed.
             self.scheduler.checkpointer.assume_new_store();
         }
+        self.scheduler.checkpointer.take_over(reclaimer);
         self.context.start_running();
     }
 

@@ -123,7 +123,7 @@ impl ReclaimLoop {
     /// Does the active reader's work until the loop is asked to stop, and returns how it is to stop.
     fn run_passes(&mut self, reclaimer: &mut Reclaimer) -> StopMode {
         if let Some(pipeline) = &mut self.pipeline {
-            pipeline.start(|| self.signals.record_heartbeat());
+            pipeline.start(reclaimer, || self.signals.record_heartbeat());
         }
         loop {
             let began = Instant::now();

@@ -18,11 +18,12 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use shmeter::Reclaim;
 use shmeter::store::Millis;
 use shmeter::usage::{Day, LedgerConfig, MeasureError, UsageQuery};
 use shmeter_test_kit::{Redis, wait_until};
 
-use crate::harness::{Fleet, MINUTE, SHORT_INTERVAL, on_both_stores, redis_store};
+use crate::harness::{Fleet, Host, MB, MINUTE, SHORT_INTERVAL, on_both_stores, redis_store};
 use crate::usage_harness::{DAY_SECONDS, MeteredHost, summarize};
 
 /// Returns the settings of a ledger that checks some tenants every 10 ms, and all of them within 50 ms.
@@ -134,6 +135,49 @@ fn a_change_that_the_flush_was_not_told_of_is_flushed_and_counted_as_drift() {
         });
         wait_until("the ledger has every add", || metered.list_all() == format!("a:{total}/0"));
     });
+}
+
+#[test]
+fn a_change_that_the_flush_was_not_told_of_survives_a_readers_first_pass_and_its_last() {
+    for stops_at_once in [false, true] {
+        let fleet = Fleet::default();
+        let store = fleet.memory_store();
+        let flush = || fleet.flush_without_sink(store.handle()).usage(LedgerConfig::new());
+        let mut host = Host::new(MB);
+        host.metrics.flow("requests").unwrap().add("a", "", 3.0);
+
+        // This deletes the flow's series, and takes it off the list of changed series without flushing it. The
+        // next pass then frees the series.
+        let zone = host.metrics.zone().clone();
+        let tables = zone.view().tables().unwrap();
+        let table_info = tables.iter().find(|table| table.name.ends_with(b"\"requests\"}}")).unwrap();
+        assert!(zone.open_table(table_info).unwrap().delete(&["a", ""]));
+        let mut reclaimer = zone.reclaimer().unwrap().unwrap();
+        while reclaimer.pass(MINUTE, |_| ()) {
+            let mut was_listed = false;
+            reclaimer.take_changed(|entry| {
+                was_listed |= entry.table() == table_info.id;
+                true
+            });
+            if was_listed {
+                break;
+            }
+        }
+
+        // This reader stands by until the reclaimer is dropped.
+        let reader = Reclaim::new(&host.metrics).flush(flush()).spawn().unwrap();
+        drop(reclaimer);
+        let drift = |host: &Host| host.scraped("shmeter_usage_drift_corrections_total");
+        wait_until("the series is freed", || stops_at_once || drift(&host) == 1.0);
+        reader.finish().unwrap();
+
+        host.start_reader(flush());
+        wait_until("the ledger has the change", || {
+            let tenants = host.handle().usage(&UsageQuery::new()).unwrap().tenants;
+            tenants.first().is_some_and(|tenant| tenant.flows["requests"] == 3)
+        });
+        assert_eq!(drift(&host), 1.0);
+    }
 }
 
 #[test]
