@@ -1,6 +1,7 @@
 //! Taking a request through the phases: choosing its server and its location, and running their handlers
 //! until one responds.
 
+use http::header::HOST;
 use http::{StatusCode, Version};
 use pingora::Result;
 use pingora::http::RequestHeader;
@@ -156,7 +157,8 @@ async fn run_phases(location: &'static Location, phases: &[Phase], request: &mut
 /// Returns the request's host in lower case, or `None` if the host is malformed or wrongly absent.
 fn lowercase_host(head: &RequestHeader) -> Option<Text> {
     let host = head::host(head)?;
-    if host.is_empty() && head.version == Version::HTTP_11 {
+    // Only HTTP/1.0 may leave the host out, and no version may send an empty one.
+    if host.is_empty() && (head.version != Version::HTTP_10 || head.headers.contains_key(HOST)) {
         return None;
     }
     let mut host = Text::from_slice(host);

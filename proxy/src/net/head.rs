@@ -19,7 +19,7 @@ pub(crate) const PINGORA_MAX_HEADERS: usize = 256;
 pub(super) enum HeadError {
     /// The client has closed the connection, or the connection has failed.
     Closed,
-    /// The first byte cannot start a request, as when a client speaks TLS to a plain port.
+    /// The first byte or the first line cannot start a request, as when a client speaks TLS to a plain port.
     NotHttp,
     TooLarge,
     /// `client_header_timeout` has run out. The caller of `read_rest_of_head` applies that timeout.
@@ -64,6 +64,8 @@ pub(super) async fn read_rest_of_head(
     socket: &mut (impl AsyncRead + Unpin),
     buffer: &mut BytesMut,
 ) -> Result<usize, HeadError> {
+    // While the end of the first line has not arrived, this is the offset at which the search for it goes on.
+    let mut first_line_search = Some(0);
     loop {
         let searched = buffer.len();
         if searched > MAX_HEAD_SIZE {
@@ -71,6 +73,13 @@ pub(super) async fn read_rest_of_head(
         }
         if buffer.first().is_some_and(|first| !first.is_ascii_graphic()) {
             return Err(HeadError::NotHttp);
+        }
+        if let Some(from) = first_line_search {
+            first_line_search = match memchr::memchr(b'\n', &buffer[from..]) {
+                Some(end) if names_a_version(&buffer[..from + end]) => None,
+                Some(_) => return Err(HeadError::NotHttp),
+                None => Some(searched),
+            };
         }
         buffer.reserve(READ_SIZE);
         let Ok(1..) = socket.read_buf(&mut (&mut *buffer).limit(READ_SIZE)).await else {
@@ -81,6 +90,12 @@ pub(super) async fn read_rest_of_head(
             return Ok(length);
         }
     }
+}
+
+/// Returns whether `line` could be a request line. A client of another protocol, such as SSH, sends one line and
+/// then waits, so its head would never end.
+fn names_a_version(line: &[u8]) -> bool {
+    memchr::memmem::rfind(line, b" HTTP/").is_some()
 }
 
 #[cfg(test)]
@@ -129,6 +144,7 @@ mod tests {
         assert_eq!(read_rest(b"GET /", b" HTTP/1.1\r\n").await, Err(HeadError::Closed));
         // These three bytes are the start of a TLS handshake.
         assert_eq!(read_rest(b"\x16\x03\x01", b"\r\n\r\n").await, Err(HeadError::NotHttp));
+        assert_eq!(read_rest(b"SSH-2.0", b"-client\r\n").await, Err(HeadError::NotHttp));
         assert_eq!(read_rest(b"GET /", &vec![b'a'; MAX_HEAD_SIZE]).await, Err(HeadError::TooLarge));
     }
 }

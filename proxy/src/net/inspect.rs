@@ -11,10 +11,11 @@
 use std::mem::MaybeUninit;
 
 use bytes::Bytes;
+use http::header::HOST;
 use http::{Method, StatusCode, Version};
 use httparse::Status;
 use pingora::http::RequestHeader;
-use pingora::protocols::http::authority::validate_request_authority;
+use pingora::protocols::http::authority::{raw_target_authority, validate_request_authority};
 use shmeter_pingora::request::prepared::{PreparedHead, Refusal};
 use shmeter_pingora::request::target::{self, OriginalTarget};
 
@@ -87,7 +88,7 @@ pub(super) fn prepare(
         (Some(error), _) => Err(error.status()),
         (None, Some(status)) => Err(status),
         (None, None) if is_too_large => Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
-        (None, None) => parsed_headers.and_then(|()| check_http1(&head)),
+        (None, None) => parsed_headers.and_then(|()| check_http1(&mut head)),
     };
     if let Err(status) = verdict {
         let logged_line = &line[..line.len().min(MAX_LOGGED_LINE)];
@@ -160,11 +161,28 @@ fn append_headers(head: &mut RequestHeader, lines: &[u8]) -> Result<(), StatusCo
     outcome
 }
 
-fn check_http1(head: &RequestHeader) -> Result<BodyLength, StatusCode> {
+/// Checks a head that has been built here. If its target is a full URL, the URL's host replaces `Host`, as HTTP
+/// requires of a proxy, so that no variable or upstream can see a second host.
+fn check_http1(head: &mut RequestHeader) -> Result<BodyLength, StatusCode> {
     let body_length = check_method_and_headers(head)?;
-    // Pingora makes this check of the heads that it parses. It compares `Host` with an absolute target.
+    if head.headers.contains_key(HOST)
+        && let Some(authority) = raw_target_authority(head.raw_path()).authority().map(<[u8]>::to_vec)
+    {
+        if !has_valid_port(&authority) {
+            return Err(StatusCode::BAD_REQUEST);
+        }
+        head.insert_header(HOST, authority).map_err(|_| StatusCode::BAD_REQUEST)?;
+    }
+    // Pingora makes this check of the heads that it parses.
     validate_request_authority(head).map_err(|_| StatusCode::BAD_REQUEST)?;
     Ok(body_length)
+}
+
+/// Returns whether the port of `HOST[:PORT]` is absent or all digits. The host may be `[IPV6]`.
+fn has_valid_port(authority: &[u8]) -> bool {
+    let after_brackets = authority.rsplit(|&byte| byte == b']').next().unwrap_or_default();
+    let mut port = after_brackets.iter().skip_while(|&&byte| byte != b':').skip(1);
+    port.all(u8::is_ascii_digit)
 }
 
 fn check_method_and_headers(head: &RequestHeader) -> Result<BodyLength, StatusCode> {

@@ -129,7 +129,7 @@ fn get_with_host(host: &str) -> Vec<u8> {
 }
 
 /// Each row has the upstream or the status that is expected, and then targets separated by spaces.
-const TARGETS: [(&str, &str); 26] = [
+const TARGETS: [(&str, &str); 27] = [
     // Paths that nearly match a location that passes to `two`, but do not.
     ("one", "/ /exact/ /Exact /exact/. /exact/x/.. /API/x"),
     ("one", "/api/../x /api/%2e%2e/x /api/.%2E/x //shop.test/x"),
@@ -139,7 +139,8 @@ const TARGETS: [(&str, &str); 26] = [
     ("one", "/a.PHP /a.php/ /users/x/posts /one/%c3%a9 /word/%c3%a9 /nest/x /nest/in/a.php /set/"),
     // Targets that are whole URLs.
     ("one", "http://shop.test http://shop.test?v=1 https://shop.test/x http://shop.test//a/../b"),
-    ("two", "http://shop.test/api/x"),
+    ("one", "http://shop.test./x http://SHOP.test/x http://shop.test:80/x"),
+    ("two", "http://shop.test/api/x http://other.test/x"),
     // Paths that normalize to `/exact`.
     ("two", "/exact /exact?v=1 /%65xact //exact /./exact /x/../exact /api/..%2fexact"),
     // Paths whose prefix `proxy_pass` replaces, which are decoded and then encoded again.
@@ -236,6 +237,9 @@ fn requests_treated_alike() -> Vec<(&'static str, Vec<u8>)> {
         ("one", get_with_headers("/", &["X-In: a"; 300].join("\r\n"))),
         // Invalid requests.
         ("400", get("/a b")),
+        ("400", b"SSH-2.0-client\r\n".to_vec()),
+        ("400", raw_request("GET / HTTP/1.0\r\nHost:")),
+        ("400", raw_request("GET / HTTP/1.0\r\nHost: .")),
         ("400", get_with_headers("/", "X-In: a\0b")),
         ("400", get_with_headers("/", "X-In: a\r\n folded")),
         ("400", get_with_headers("/", "Content-Length: 0, 0")),
@@ -324,10 +328,8 @@ fn known_differences() -> Vec<Difference> {
         difference(get("/api/%7f"), r"X-Uri: /api/\x7f", "X-Uri: /api/%7F"),
         difference(get(&long_target), "414", &format!("one GET {long_target}")),
         // A missing or invalid host, or two that disagree.
-        difference(get("http://other.test/x"), "two GET /x", "400"),
-        difference(get("http://shop.test./x"), "one GET /x", "400"),
+        difference(get("http://www.shop.test/set/"), "Host: shop.test", "Host: www.shop.test"),
         difference(raw_request("GET http://shop.test/ HTTP/1.1"), "400", "one GET /"),
-        difference(raw_request("GET / HTTP/1.0\r\nHost:"), "400", "two GET /"),
         difference(get_with_host("u@shop.test"), "two GET /", "400"),
         difference(get_with_host("[::1"), "two GET /", "400"),
         // Hop-by-hop headers. An empty outcome means that shmeter passed on no
