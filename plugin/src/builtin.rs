@@ -71,6 +71,20 @@ pub const RESPONSE_BYTES: BuiltinMetric = BuiltinMetric {
     help: "Bytes sent to clients, including headers.",
 };
 
+pub const INCOMPLETE_RESPONSES: BuiltinMetric = BuiltinMetric {
+    name: "http_incomplete_responses_total",
+    kind: Kind::Counter,
+    labels: &["host", "route", "cause"],
+    help: "Responses that were cut short after their status had been sent.",
+};
+
+pub const HTTP2_ERRORS: BuiltinMetric = BuiltinMetric {
+    name: "http2_errors_total",
+    kind: Kind::Counter,
+    labels: &["code"],
+    help: "HTTP/2 streams and connections of clients that were refused with an error code.",
+};
+
 pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
     name: "http_requests_in_flight",
     kind: Kind::InFlight,
@@ -164,7 +178,7 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES, WORKER_FAULTS];
 
 /// The overridable metrics that `builtin off` turns off.
-const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[];
+const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[INCOMPLETE_RESPONSES, HTTP2_ERRORS];
 
 /// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
 /// that has `builtin off`.

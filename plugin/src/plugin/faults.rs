@@ -1,8 +1,9 @@
 //! Counting the failures that a request's status does not show. `builtin off` turns these metrics off.
 
 use pingora::Error;
-use shmeter::{Counter, Metrics, Overridable, Spec};
+use shmeter::{Counter, Metrics, Overridable};
 
+use crate::builtin;
 use crate::request::RequestInfo;
 use crate::request::failure::Blame;
 
@@ -13,16 +14,9 @@ pub(super) struct FaultMetrics {
 
 impl FaultMetrics {
     pub(super) fn declare(metrics: &Metrics) -> Result<FaultMetrics, shmeter::Error> {
-        let spec = |name: &str| Spec::new(format!("{}{name}", metrics.prefix())).essential();
-        let incomplete_responses = spec("http_incomplete_responses_total")
-            .labels(["host", "route", "cause"])
-            .help("Responses that were cut short after their status had been sent.");
-        let http2_errors = spec("http2_errors_total")
-            .labels(["code"])
-            .help("HTTP/2 streams and connections of clients that were refused with an error code.");
         Ok(FaultMetrics {
-            incomplete_responses: metrics.overridable_counter(incomplete_responses)?,
-            http2_errors: metrics.overridable_counter(http2_errors)?,
+            incomplete_responses: metrics.overridable_counter(builtin::INCOMPLETE_RESPONSES.spec(metrics))?,
+            http2_errors: metrics.overridable_counter(builtin::HTTP2_ERRORS.spec(metrics))?,
         })
     }
 
