@@ -117,7 +117,7 @@ pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
     name: "upstream_server_up",
     kind: Kind::Gauge,
     labels: &["upstream", "server"],
-    help: "0 if the server is marked down, or its last attempt or health check failed. Otherwise 1.",
+    help: "0 if the server is marked down, is out of use, or has just failed. Otherwise 1.",
 };
 
 pub const RESTARTS: BuiltinMetric = BuiltinMetric {
