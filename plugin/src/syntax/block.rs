@@ -58,6 +58,15 @@ impl<'a> Block<'a> {
         self.enter(directive, context)
     }
 
+    /// Returns the blocks directly inside this one that hold directives, in the conf's order. [`Block::top`]
+    /// has checked them already.
+    pub fn inner_blocks(self) -> impl Iterator<Item = Block<'a>> {
+        self.directives.iter().filter_map(move |directive| {
+            let context = self.context.of_inner_block(directive.name.text())?;
+            Some(Block { directives: directive.body.as_deref()?, context, grammar: self.grammar })
+        })
+    }
+
     /// Returns a block with no directives.
     pub fn empty(self, context: Context) -> Block<'a> {
         Block { directives: &[], context, grammar: self.grammar }

@@ -14,6 +14,8 @@ use super::word::Word;
 pub enum Context {
     /// The top level of the conf, outside any block.
     Top,
+    /// nginx's `events` block, which holds only tuning.
+    Events,
     Metrics,
     Counter,
     Gauge,
@@ -39,6 +41,7 @@ impl Context {
     /// `None` if that directive has no block, or has one that holds data, as `map` does.
     pub(super) fn of_inner_block(self, name: &str) -> Option<Context> {
         let inner = match (self, name) {
+            (Context::Top, "events") => Context::Events,
             (Context::Top, "metrics") => Context::Metrics,
             (Context::Top, "store") => Context::Store,
             (Context::Top, "usage") => Context::Usage,
@@ -61,6 +64,7 @@ impl Context {
     fn description(self) -> &'static str {
         match self {
             Context::Top => "at the top level",
+            Context::Events => "in \"events\"",
             Context::Metrics => "in \"metrics\"",
             Context::Counter => "in \"counter\"",
             Context::Gauge => "in \"gauge\"",

@@ -33,6 +33,7 @@ pub use self::diagnostic::{Diagnostic, Result, Span, did_you_mean};
 pub use self::directive::Directive;
 pub use self::error::ConfError;
 pub use self::grammar::{Context, DirectiveSpec, Grammar};
+pub use self::nginx::refuse_nginx_directive;
 pub use self::parsed_conf::ParsedConf;
 pub use self::snapshot::{ConfigSnapshot, resolve_host};
 pub use self::word::Word;

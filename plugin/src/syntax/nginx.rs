@@ -13,11 +13,16 @@ const MISSING_PROTECTION: &str = "shmeter does not have this, so the protection 
 /// The advice for a directive that changes what is served.
 const MISSING_BEHAVIOUR: &str = "shmeter does not have this, so the behaviour, and any protection that it gives, \
     has to come from elsewhere";
+/// The advice for a directive of a whole area of nginx that shmeter leaves out.
+const NEEDS_NGINX: &str = "shmeter has no cache, FastCGI, uwsgi, SCGI, stream or mail; a site that needs one \
+    can keep nginx, and use shmeter's OpenResty module for its metrics";
 /// The advice for a directive that runs Lua.
-const NO_LUA: &str = "shmeter runs no Lua, so declare metrics in the \"metrics\" block; \
-    any other behaviour or protection has to come from elsewhere";
+const NO_LUA: &str = "shmeter runs no Lua, so declare metrics in the \"metrics\" block; a site that needs Lua \
+    for anything else can keep nginx, and use shmeter's OpenResty module";
 /// The advice for a directive that neither protects anything nor changes what is served.
 const SAFE_TO_REMOVE: &str = "remove it";
+/// The advice for a variable that has no replacement.
+const NO_VARIABLE: &str = "leave it out, or have the value sent in a header";
 
 /// Each row has names separated by spaces, and the advice for those names. A name that ends in `*` stands for
 /// every name with that prefix. The first row that matches is used.
@@ -25,76 +30,84 @@ type AdviceTable = &'static [(&'static str, &'static str)];
 
 /// The directives of nginx and its common modules that shmeter lacks.
 const DIRECTIVES: AdviceTable = &[
-    ("env", "write ${env:NAME} in the argument that needs it"),
-    ("http2", "add \"http2\" to \"listen\" instead"),
-    ("ip_hash", "use \"hash $remote_addr\" instead"),
-    ("least_conn", "servers are taken in turn, by \"weight=\", or else by \"hash\""),
+    // What only nginx can do.
+    ("fastcgi_* mail memcached_* proxy_cache* proxy_store scgi_* stream uwsgi_*", NEEDS_NGINX),
     ("lua_shared_dict", "metrics live in the zone, which \"shm_zone size=SIZE\" sets at the top level"),
-    ("resolver*", "host names go to the system's resolver, so set that up instead"),
-    ("ssl", "add \"ssl\" to \"listen\" instead"),
-    ("stub_status", "the \"listen\" of the \"metrics\" block serves those numbers, and a status page"),
+    ("lua_*", NO_LUA),
+    // Processes.
+    ("env", "write ${env:NAME} in the argument that needs it"),
     ("user", "start shmeter as that user instead"),
     ("worker_rlimit_*", "set the limit in whatever starts shmeter instead"),
     ("worker_shutdown_timeout", "use \"shutdown_timeout\" instead"),
-    (
-        "grpc_connect_timeout grpc_hide_header grpc_next_upstream_tries grpc_read_timeout grpc_send_timeout \
-        grpc_set_header grpc_ssl_name grpc_ssl_session_reuse grpc_ssl_trusted_certificate grpc_ssl_verify \
-        grpc_ssl_verify_depth",
-        "write \"proxy_\" in place of \"grpc_\"",
-    ),
-    (
-        "default_type",
-        "shmeter does not have this, and \"return\" sends text/plain, so another type has to come from elsewhere",
-    ),
+    ("daemon master_process", SAFE_TO_REMOVE),
+    // Requests' headers.
+    ("ignore_invalid_headers large_client_header_buffers underscores_in_headers", MISSING_BEHAVIOUR),
+    // Files.
+    ("alias autoindex default_type etag index root try_files types", MISSING_BEHAVIOUR),
+    ("log_not_found", SAFE_TO_REMOVE),
+    // Rewriting.
+    ("break error_page if merge_slashes rewrite set", MISSING_BEHAVIOUR),
+    ("internal", MISSING_PROTECTION),
+    // Authentication.
+    ("auth_basic* auth_delay auth_request* limit_except satisfy", MISSING_PROTECTION),
+    ("geo split_clients", MISSING_BEHAVIOUR),
+    // Other protection.
+    ("auth_jwt* limit_* modsecurity* secure_link* valid_referers", MISSING_PROTECTION),
+    // Responses.
+    ("charset chunked_transfer_encoding expires gzip*", MISSING_BEHAVIOUR),
+    ("server_tokens", SAFE_TO_REMOVE),
+    ("stub_status", "the \"listen\" of the \"metrics\" block serves those numbers, and a status page"),
+    // Other content.
+    ("add_after_body add_before_body dav_* empty_gif flv http3* image_filter* mp4*", MISSING_BEHAVIOUR),
+    ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* sub_filter* userid*", MISSING_BEHAVIOUR),
+    // Balancing.
+    ("ip_hash", "use \"hash $remote_addr\" instead"),
+    ("least_conn", "servers are taken in turn, by \"weight=\", or else by \"hash\""),
+    ("proxy_next_upstream", MISSING_BEHAVIOUR),
+    // TLS and the clients' connections.
+    ("http2", "add \"http2\" to \"listen\" instead"),
+    ("ssl", "add \"ssl\" to \"listen\" instead"),
     (
         "ssl_ciphers ssl_ecdh_curve ssl_prefer_server_ciphers ssl_protocols",
         "shmeter does not have this, and takes TLS 1.2 and 1.3 with fixed ciphers, \
         so a stricter rule has to come from elsewhere",
     ),
+    ("keepalive_requests ssl_dhparam ssl_session_*", SAFE_TO_REMOVE),
+    ("client_body_timeout grpc_ssl_* proxy_ssl_* ssl_client_certificate ssl_crl", MISSING_PROTECTION),
+    ("ssl_ocsp* ssl_reject_handshake ssl_trusted_certificate ssl_verify_*", MISSING_PROTECTION),
+    ("http2_max_concurrent_streams send_timeout ssl_*", MISSING_BEHAVIOUR),
+    // Proxying.
+    ("resolver*", "host names go to the system's resolver, so set that up instead"),
     (
-        "accept_mutex* aio client_body_buffer_size client_body_temp_path client_header_buffer_size daemon \
-        events grpc_buffer_size http2_* keepalive_requests load_module log_not_found lua_* master_process \
-        multi_accept open_file_cache* proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
-        sendfile* server_names_hash_* server_tokens ssl_buffer_size ssl_dhparam \
-        ssl_session_* tcp_nodelay tcp_nopush types* use worker_connections worker_cpu_affinity \
-        worker_priority zone",
-        SAFE_TO_REMOVE,
+        "grpc_connect_timeout grpc_hide_header grpc_next_upstream_tries grpc_read_timeout grpc_send_timeout \
+        grpc_set_header",
+        "write \"proxy_\" in place of \"grpc_\"",
     ),
-    (
-        "auth_basic* auth_delay auth_jwt* auth_request* client_body_timeout grpc_ssl_* internal limit_* \
-        modsecurity* proxy_ssl_* satisfy secure_link* ssl_client_certificate ssl_crl ssl_ocsp* \
-        ssl_reject_handshake ssl_trusted_certificate ssl_verify_* valid_referers",
-        MISSING_PROTECTION,
-    ),
-    (
-        "alias autoindex break charset chunked_transfer_encoding client_body_* error_page etag expires \
-        fastcgi_* geo grpc_* gzip* if index large_client_header_buffers mail merge_slashes mirror \
-        proxy_buffering proxy_cache* proxy_cookie_* proxy_ignore_* proxy_intercept_errors \
-        proxy_next_upstream proxy_pass_header proxy_redirect proxy_request_buffering rewrite root scgi_* \
-        send_timeout set split_clients ssl_* stream sub_filter* try_files underscores_in_headers uwsgi_*",
-        MISSING_BEHAVIOUR,
-    ),
+    ("grpc_* proxy_cookie_* proxy_ignore_* proxy_intercept_errors proxy_pass_header", MISSING_BEHAVIOUR),
+    ("proxy_redirect proxy_request_buffering", MISSING_BEHAVIOUR),
 ];
 
 /// The variables of nginx that shmeter lacks. Many resemble an unrelated variable that shmeter has, so
 /// treating one as a misspelling would give bad advice.
 const VARIABLES: AdviceTable = &[
-    ("binary_remote_addr", "use \"$remote_addr\" instead"),
+    // The client's connection.
+    ("connection connection_requests connection_time pipe tcpinfo_*", NO_VARIABLE),
+    // Files.
+    ("document_root realpath_root request_filename", NO_VARIABLE),
+    // Responses.
     ("connections_*", "the built-in metric \"http_connections\" has those numbers"),
-    ("content_length", "use \"$http_content_length\" instead"),
-    ("content_type", "use \"$http_content_type\" instead"),
-    ("document_uri", "use \"$uri\" instead"),
-    ("https", "use a \"map\" of \"$scheme\" instead"),
-    ("query_string", "use \"$args\" instead"),
-    (
-        "connection connection_requests connection_time date_gmt date_local document_root fastcgi_* geoip_* \
-        gzip_ratio hostname http2 http3 invalid_referer limit_* nginx_version pipe proxy_port \
-        proxy_protocol_* realip_remote_port realpath_root remote_port request_body* \
-        request_filename sent_trailer_* server_addr ssl_alpn_protocol ssl_cipher* ssl_client_* ssl_curve* \
-        ssl_early_data ssl_server_name ssl_session_* tcpinfo_* upstream_bytes_* upstream_cache_status \
-        upstream_cookie_* upstream_queue_time upstream_response_length upstream_trailer_*",
-        "leave it out, or have the value sent in a header",
-    ),
+    ("gzip_ratio sent_trailer_*", NO_VARIABLE),
+    // Load balancers in front.
+    ("proxy_protocol_* realip_remote_port", NO_VARIABLE),
+    // TLS and HTTP/2.
+    ("http2 ssl_alpn_protocol ssl_cipher* ssl_client_* ssl_curve* ssl_early_data", NO_VARIABLE),
+    ("ssl_server_name ssl_session_*", NO_VARIABLE),
+    // Proxying.
+    ("proxy_port request_body*", NO_VARIABLE),
+    // The upstream's response.
+    ("upstream_bytes_* upstream_cookie_* upstream_response_length upstream_trailer_*", NO_VARIABLE),
+    // Other modules.
+    ("fastcgi_* geoip_* invalid_referer limit_* upstream_queue_time", NO_VARIABLE),
 ];
 
 /// Returns the error message for `$name`, if `name` is one of nginx's variables.
@@ -110,6 +123,11 @@ pub(super) fn directive_error(name: &Word) -> Option<Diagnostic> {
     }
     let advice = find_advice(DIRECTIVES, name.text())?;
     Some(unsupported_directive(name, advice))
+}
+
+/// Returns the diagnostic for nginx's directive `name`, in a form that turns on a feature which shmeter lacks.
+pub fn refuse_nginx_directive(name: &Word) -> Diagnostic {
+    unsupported_directive(name, find_advice(DIRECTIVES, name.text()).unwrap_or(MISSING_BEHAVIOUR))
 }
 
 /// Returns the diagnostic for the directive `name`, if the directive runs Lua.

@@ -5,6 +5,7 @@
 //! [`Template`]. For each request, the template is rendered in a [`Scope`], which is a read-only view of that
 //! request.
 
+mod compatible;
 mod condition;
 mod map;
 mod matcher;

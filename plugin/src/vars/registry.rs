@@ -12,9 +12,9 @@ use regex::bytes::Regex;
 
 use super::map::Map;
 use super::reserved::is_reserved;
-use super::standard;
 use super::template::Template;
 use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
+use super::{compatible, standard};
 use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Span, Word, closest_name, nginx};
 
 /// The directive that [`VariableRegistry::define_maps`] reads.
@@ -56,7 +56,7 @@ impl Default for VariableRegistry<'_> {
     /// Creates a registry with the standard variables.
     fn default() -> Self {
         VariableRegistry {
-            fixed: standard::VARIABLES.iter().collect(),
+            fixed: standard::VARIABLES.iter().chain(compatible::VARIABLES).collect(),
             assigned: BTreeSet::new(),
             maps: BTreeMap::new(),
             maps_in_progress: 0,

@@ -102,10 +102,14 @@ fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
 fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandError> {
     warnings::print_from_now_on();
     let uses_access_logs = proxy.custom.is_none();
-    let path = dry_run(conf_path, &proxy.variables, uses_access_logs, &|metrics, plugin| {
+    let conf = dry_run(conf_path, &proxy.variables, uses_access_logs, &|metrics, plugin| {
         proxy.declare_metrics(metrics, plugin)
     })?;
-    print(&format!("{}: the conf is ok", path.display()))
+    if !conf.tuning.is_empty() {
+        let names = Vec::from_iter(conf.tuning.iter().copied()).join(", ");
+        log::warn!("these directives of nginx have no effect in shmeter: {names}");
+    }
+    print(&format!("{}: the conf is ok", conf.snapshot.path().display()))
 }
 
 /// `shmeter -s`: signals the master process that the conf's pid file names, and waits for the outcome.

@@ -18,6 +18,7 @@ use shmeter_pingora::vars::VariableRegistry;
 use super::http_block::{self, HttpConf};
 use super::processes::{self, ProcessesConf};
 use super::runtime_files::{self, RuntimeFiles};
+use super::tuning::{self, TuningNames};
 use super::{locations, settings};
 use crate::modules;
 
@@ -36,6 +37,8 @@ pub struct Conf {
     pub(super) pid_span: Span,
     pub(crate) processes: ProcessesConf,
     pub(crate) http: HttpConf,
+    /// The directives of nginx that the conf has, and that have no effect.
+    pub(crate) tuning: TuningNames,
 }
 
 /// Whether a conf must have an `http` block.
@@ -71,19 +74,19 @@ impl Conf {
     }
 
     /// Loads the conf at `path` as the master would, and then calls `check` on it. The mistakes that `check`
-    /// finds are reported along with the conf's own. Returns the conf's absolute path.
+    /// finds are reported along with the conf's own.
     pub(super) fn load_and_check(
         path: &Path,
         program_variables: &[String],
         check: impl Fn(&Conf) -> Result<()>,
-    ) -> Result<PathBuf, ConfError> {
+    ) -> Result<Conf, ConfError> {
         let mut snapshot = ConfigSnapshot::live(path)?;
         let parsed = ParsedConf::parse(&mut snapshot);
         parsed.read(|directives| {
             let conf = Conf::read(directives, &mut snapshot, program_variables, HttpBlock::Required)?;
-            check(&conf)
-        })?;
-        Ok(snapshot.path().to_owned())
+            check(&conf)?;
+            Ok(conf)
+        })
     }
 
     /// Builds a conf from a snapshot, as a worker does from the snapshot that the master sends.
@@ -117,6 +120,7 @@ impl Conf {
     ) -> Result<Conf> {
         let grammar = grammar();
         let top = Block::top(directives, &grammar)?;
+        let tuning = tuning::check(top)?;
         let files = RuntimeFiles::read(top, snapshot)?;
         let processes = ProcessesConf::read(top, &files, snapshot)?;
 
@@ -155,6 +159,7 @@ impl Conf {
             pid_span: files.pid_span,
             processes,
             http,
+            tuning,
         })
     }
 
@@ -218,9 +223,16 @@ impl From<Conf> for shmeter_pingora::Conf {
     }
 }
 
-/// Returns the grammar of every directive: the plugin's, those that `crate::config` reads, and each module's.
-/// A module is one feature of the proxy, such as `return` or `add_header`.
-pub(super) fn grammar() -> Grammar {
+/// Returns the grammar of every directive, including nginx's tuning, which has no effect.
+fn grammar() -> Grammar {
+    let mut grammar = grammar_with_effect();
+    tuning::add_to_grammar(&mut grammar);
+    grammar
+}
+
+/// Returns the grammar of the plugin's directives, those that `crate::config` reads, and each module's. A
+/// module is one feature of the proxy, such as `return` or `add_header`.
+pub(super) fn grammar_with_effect() -> Grammar {
     let mut grammar = shmeter_pingora::Conf::grammar();
     for table in [
         runtime_files::DIRECTIVES,

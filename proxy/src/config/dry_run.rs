@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use shmeter::Metrics;
 use shmeter::shm::{self, View, Zone};
@@ -25,14 +25,14 @@ const MAX_TRIAL_ZONE_BYTES: u64 = 512 << 20;
 type DeclareProgramMetrics<'a> =
     &'a dyn Fn(&Metrics, &Plugin) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-/// Checks the conf at `path`, and that it could start on this host. Returns the conf's absolute path.
+/// Checks the conf at `path`, and that it could start on this host.
 /// `program_variables` are the variables that the user's own proxy sets. Such a proxy writes no access logs.
 pub(crate) fn dry_run(
     path: &Path,
     program_variables: &[String],
     uses_access_logs: bool,
     declare_program_metrics: DeclareProgramMetrics<'_>,
-) -> Result<PathBuf, ConfError> {
+) -> Result<Conf, ConfError> {
     Conf::load_and_check(path, program_variables, |conf| {
         file_access::check(conf, uses_access_logs)?;
         check_on_this_host(conf, declare_program_metrics)

@@ -6,7 +6,7 @@ use std::path::Path;
 use shmeter_pingora::syntax::Context;
 use shmeter_pingora::vars::VariableRegistry;
 
-use super::conf::{fixed_variables, grammar};
+use super::conf::{fixed_variables, grammar_with_effect};
 
 fn read_reference_page(name: &str) -> String {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/reference").join(name);
@@ -17,7 +17,7 @@ fn read_reference_page(name: &str) -> String {
 fn heading_for(context: Context) -> &'static str {
     use Context::*;
     match context {
-        Top => "The top level",
+        Top | Events => "The top level",
         Metrics => "The `metrics` block",
         Counter | Gauge | Histogram | Summary | Event => "A metric's block",
         Store => "The `store` block",
@@ -39,7 +39,7 @@ fn names_in_first_column(markdown: &str) -> BTreeSet<&str> {
 #[test]
 fn every_directive_is_in_the_table_for_its_block() {
     let page = read_reference_page("directives.md");
-    for (context, directive) in grammar().directives() {
+    for (context, directive) in grammar_with_effect().directives() {
         let heading = heading_for(context);
         let section = page.split("\n## ").find(|section| section.lines().next() == Some(heading)).unwrap();
         assert!(

@@ -20,6 +20,7 @@ mod runtime_files;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 pub use self::conf::Conf;
 pub(crate) use self::dry_run::dry_run;

@@ -94,7 +94,7 @@ fn mistakes_at_the_top_level_name_their_cause_and_line() {
         "http { } _",
         r#"
         worker_procesess 2; => did you mean "worker_processes"?
-        events { } => nginx directive that has no meaning here
+        stream { } => nginx directive that has no meaning here
         listen 80; => not allowed at the top level
         http { } => given twice
         worker_processes 0; => from 1 to
@@ -204,7 +204,7 @@ fn mistakes_in_http_name_their_cause_and_line() {
     assert_refused(
         "http { upstream app { server 127.0.0.1:1; } _ }",
         r#"
-        gzip on; => no meaning here
+        ssi on; => no meaning here
         proxy_pass http://app; => it goes in "location"
         upstream app { server 127.0.0.1; } => given twice
         upstream none { } => has no "server"
@@ -245,39 +245,20 @@ fn mistakes_in_http_name_their_cause_and_line() {
 }
 
 #[test]
-fn only_harmless_directives_of_nginx_are_simply_to_be_removed() {
+fn a_directive_of_nginx_is_refused_with_what_its_removal_would_lose() {
     assert_refused(
         "http { server { _ } }",
         r#"
-        sendfile on; => has no meaning here; remove it
-        ssl_session_cache off; => has no meaning here; remove it
-        auth_basic "Staff"; => has no meaning here; shmeter does not have this, so the protection has to
-        auth_basic_user_file users; => the protection has to come from elsewhere
-        auth_request /check; => the protection has to come from elsewhere
-        ssl_verify_client on; => the protection has to come from elsewhere
-        limit_req zone=one; => the protection has to come from elsewhere
-        location / { limit_except GET { deny all; } } => the protection has to come from elsewhere
-        location / { internal; } => the protection has to come from elsewhere
-        rewrite ^ /a; => has no meaning here; shmeter does not have this, so the behaviour
-        if ($arg_a) { return 403; } => has to come from elsewhere
-        ssl_protocols TLSv1.3; => a stricter rule has to come from elsewhere
+        modsecurity on; => has no meaning here; shmeter does not have this, so the protection has to
+        location / { secure_link_secret a; } => the protection has to come from elsewhere
+        location / { mp4; } => has no meaning here; shmeter does not have this, so the behaviour
         "#,
     );
-    assert_refused("http { } _", r#"auth_basic_user_file users; => it goes in "metrics""#);
 }
 
 #[test]
 fn a_directive_of_nginx_is_refused_with_its_replacement() {
-    assert_refused(
-        "http { _ }",
-        r#"
-        server { http2 on; } => has no meaning here; add "http2" to "listen"
-        upstream a { ip_hash; } => has no meaning here; use "hash $remote_addr"
-        lua_shared_dict metrics 10M; => "shm_zone size=SIZE"
-        server { location / { stub_status; } } => the "metrics" block
-        grpc_read_timeout 1h; => "proxy_" in place of "grpc_"
-        "#,
-    );
+    assert_refused("http { _ }", r#"lua_shared_dict metrics 10M; => "shm_zone size=SIZE""#);
 }
 
 #[test]
@@ -299,11 +280,10 @@ fn lua_is_refused_at_its_directive_whatever_it_holds() {
 
 #[test]
 fn a_variable_of_nginx_is_not_taken_for_a_misspelling() {
-    for name in ["remote_port", "server_addr", "upstream_cache_status", "query_string"] {
+    for name in ["geoip_city", "fastcgi_script_name", "upstream_queue_time"] {
         let error = load(format!("http {{ add_header A ${name}; }}")).err().unwrap();
         assert!(error.contains("an nginx variable") && !error.contains("did you mean"), "{error}");
     }
-    assert_refused("http { _ }", r#"add_header A $query_string; => use "$args""#);
     assert!(load("http { map $http_x_id $request_id { } add_header A $request_id; }").is_ok());
 }
 
