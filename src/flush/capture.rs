@@ -84,6 +84,8 @@ pub(super) struct Capture<'a> {
     /// a *hold* on the series for each open request, and only the holds of living processes count.
     pub(super) holds: Holds,
     pub(super) room: &'a JournalRoom,
+    /// Whether to leave the levels of gauges for a later checkpoint.
+    pub(super) postpones_levels: bool,
     /// The metrics that still have changes in their series.
     pub(super) partial_metrics: &'a mut FxHashSet<Fingerprint>,
     /// Scratch space for keys and encoded changes.
@@ -137,8 +139,11 @@ impl Capture<'_> {
         Some(Gain { delta, flushed: FlushedWords::new() })
     }
 
-    /// Whether to leave a change for a later checkpoint that will still put it in the right window.
+    /// Whether to leave a change for a later checkpoint, in order to save room in the journal.
     fn can_postpone(&self, table: &FlushedTable) -> bool {
+        if self.postpones_levels && table.is_gauge() {
+            return true;
+        }
         // Events are never merged, so postponing them would save nothing.
         if !self.room.should_conserve(table.fingerprint) || table.is_event() {
             return false;

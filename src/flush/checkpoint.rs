@@ -233,11 +233,17 @@ impl Checkpointer {
         now: Millis,
     ) -> CheckpointOutcome {
         let context = &*self.context;
+        // A level that is taken during a reclaim pass stays listed as changed, and is taken again. While room is
+        // short, such repeats would use up what the other levels are waiting for. So levels then wait for the
+        // end of the pass, unless a stopped writer keeps the pass from ending.
+        let is_pass_running = !reclaimer.is_between_passes() && reclaimer.stalled().is_empty();
+        let postpones_levels = is_pass_running && self.overload.is_short_of_room();
         let mut capture = Capture {
             context,
             period: period_until(context, now),
             holds,
             room,
+            postpones_levels,
             partial_metrics: &mut self.partial_metrics,
             buffer: &mut self.buffer,
             outcome: CheckpointOutcome::default(),
@@ -296,6 +302,11 @@ struct OverloadDetector {
 impl OverloadDetector {
     fn record_shortage(&mut self) {
         self.short_of_room_since.get_or_insert_with(Instant::now);
+    }
+
+    /// Whether the latest checkpoint was short of room.
+    fn is_short_of_room(&self) -> bool {
+        self.short_of_room_since.is_some()
     }
 
     fn reset(&mut self) {
