@@ -87,7 +87,8 @@ pub struct StoreStatus {
     pub sink: Option<String>,
     /// Whether the store answered when it was last called.
     pub up: bool,
-    /// A sentence for each current or recent threat to the data in Redis, such as an eviction.
+    /// A sentence for each current or recent threat to the data in Redis, such as an eviction, and one if rows
+    /// cannot be shipped.
     #[serde(default)]
     #[schema(required = true)]
     pub warnings: Vec<String>,

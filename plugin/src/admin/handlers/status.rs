@@ -107,7 +107,7 @@ fn store_status(state: &AdminState) -> StoreStatus {
         sink: conf.sink_kind().map(str::to_owned),
         up: flush.up,
         error: flush.error,
-        warnings: flush.warnings,
+        warnings: flush.warnings.into_iter().chain(flush.ship_error).collect(),
         missing_instances: flush.missing_instances,
         backlog_bytes: flush.backlog_bytes,
         capacity_bytes: flush.capacity_bytes,

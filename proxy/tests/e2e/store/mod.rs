@@ -6,6 +6,7 @@
 
 mod expected_instances;
 mod first_release;
+mod full_redis;
 mod memory_store;
 mod poller;
 mod queries;
