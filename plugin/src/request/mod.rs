@@ -4,6 +4,7 @@
 //! layer to take requests apart.
 
 pub mod failure;
+pub mod grpc;
 pub mod head;
 mod id;
 mod info;

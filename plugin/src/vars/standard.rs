@@ -20,6 +20,7 @@ use super::scope::Scope;
 use super::variable::Number::{self, Integer, Time};
 use super::variable::Stage::{End, Response, Start};
 use super::variable::{Text, VariableSpec, append_display};
+use crate::request::grpc::{self, Ending};
 use crate::request::prepared::Refusal;
 use crate::request::target::{self, Target};
 use crate::request::{Attempt, head};
@@ -227,10 +228,24 @@ fn bytes_sent(scope: &Scope<'_>) -> Option<Number> {
     Some(Integer(scope.bytes_sent()))
 }
 
+/// The `grpc-status` that the client got, or else the status that its gRPC library has made up.
 fn grpc_status(scope: &Scope<'_>, output: &mut Text) {
-    if let Some(status) = &scope.info.grpc_status {
+    let response = scope.response.filter(|head| !head.status.is_informational());
+    // A response of the proxy's own can have the field too, from `add_header`.
+    let sent = scope.info.grpc_status.as_ref().or_else(|| response?.headers.get("grpc-status"));
+    if let Some(status) = sent {
         output.extend_from_slice(status.as_bytes());
+        return;
     }
+    if !grpc::is_call(scope.request()) {
+        return;
+    }
+    let ending = match response.map(|head| head.status.as_u16()) {
+        Some(status) if status != 200 || scope.info.is_complete() => Ending::HttpStatus(status),
+        _ if scope.info.failure_status.is_some() => Ending::Reset,
+        _ => Ending::ClientLeft(scope.now() - scope.info.started),
+    };
+    append_display(format_args!("{}", grpc::implied_status(scope.request(), ending)), output);
 }
 
 /// The time that the request has taken, less the time spent in upstream attempts.

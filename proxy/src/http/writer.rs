@@ -38,6 +38,11 @@ async fn discard_request_body(request: &mut Request) -> Result<()> {
         request.session.set_keepalive(None);
         return Ok(());
     }
+    // An HTTP/2 client may wait for the response before it ends a body of unknown length, as in a gRPC stream.
+    // Leaving that body unread costs only its own stream, and not the connection.
+    if request.session.is_http2() && request.content_length().is_none() {
+        return Ok(());
+    }
     let too_large = ErrorType::HTTPStatus(StatusCode::PAYLOAD_TOO_LARGE.as_u16());
     match request.read_whole_body(drop).await {
         // As in nginx, the size of a body that nothing uses does not change the response.
@@ -49,12 +54,13 @@ async fn discard_request_body(request: &mut Request) -> Result<()> {
     }
 }
 
-/// Tells the client that its request has failed with `status`, unless a response has already begun. Nothing
-/// is sent for `CLOSE_WITHOUT_RESPONSE` either, which is nginx's 444.
+/// Tells the client that its request has failed with `status`, unless a response has already begun. No
+/// response is sent for `CLOSE_WITHOUT_RESPONSE` either, which is nginx's 444.
 pub(super) async fn send_error(request: &mut Request, status: u16) {
     let has_responded = request.session.response_written().is_some_and(|head| !is_interim(head));
     let needs_response = Refusal::of(request.head()).is_none_or(|refusal| refusal.needs_response);
     if has_responded || !needs_response || status == CLOSE_WITHOUT_RESPONSE {
+        reset_http2_stream(&mut request.session).await;
         return;
     }
     // The request's body may be half read, so the connection cannot be used again.
@@ -64,6 +70,16 @@ pub(super) async fn send_error(request: &mut Request, status: u16) {
     {
         // The request has failed already, so a failure to say so changes nothing.
         let _ = write_response(request, response).await;
+    }
+}
+
+/// Tells an HTTP/2 client that its response will not be completed. Merely dropping the stream would send
+/// `CANCEL`, which a gRPC client reports as if it had cancelled the call itself.
+async fn reset_http2_stream(session: &mut ServerSession) {
+    if let ServerSession::H2(stream) = session {
+        // A reset discards the frames that are still queued, so the connection gets a turn to send them first.
+        tokio::task::yield_now().await;
+        stream.shutdown_with_reason(h2::Reason::INTERNAL_ERROR);
     }
 }
 

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use http::uri::Scheme;
 use pingora::http::ResponseHeader;
 use pingora::protocols::Stream;
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::grpc;
 use shmeter_pingora::request::head::is_interim;
 
 use super::body;
@@ -157,7 +157,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let head = self.request_head(request, protocol).to_http1()?;
         let mut connection = Http1Connection::new(stream, pool_place, &self.options.timeouts);
         connection.write_head(head).await.map_err(|error| error.into_up())?;
-        self.start_upload(request, Transport::Http1(connection)).await
+        self.start_upload(request, Transport::Http1(connection))
     }
 
     /// Finds or opens an HTTP/2 connection, and sends the head. The returned exchange streams the body.
@@ -178,7 +178,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let speaks_http2 = match agreed_protocol {
             Some(protocol) => protocol == Protocol::Http2,
             // Some gRPC servers choose no protocol in their TLS handshake, and gRPC needs HTTP/2 in any case.
-            None => self.options.connect.tls.is_none() || is_grpc_call(request),
+            None => self.options.connect.tls.is_none() || grpc::is_call(request.head()),
         };
         if !speaks_http2 {
             // The peer gets HTTP/1.1, on a connection that is not kept.
@@ -200,17 +200,17 @@ impl<E: HeadEditor> Attempt<'_, E> {
             // Nothing has been heard from the peer on a new connection, so the fault is in the request.
             Err(error) => return Err(error.into_in()),
         };
-        self.start_upload(request, Transport::Http2(stream)).await
+        self.start_upload(request, Transport::Http2(stream))
     }
 
     /// Creates the exchange for a request whose head has been sent. Any part of the body that an earlier
     /// attempt read from the client is sent again first.
-    async fn start_upload(&self, request: &mut Request, transport: Transport) -> Result<Exchange> {
+    fn start_upload(&self, request: &Request, transport: Transport) -> Result<Exchange> {
         if self.shape.is_empty {
             return Ok(Exchange { transport, upload: Upload::Finished });
         }
         let mut exchange = Exchange { transport, upload: Upload::InProgress };
-        exchange.replay_body(request).await?;
+        exchange.replay_body(request)?;
         Ok(exchange)
     }
 
@@ -232,11 +232,4 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
         connect.destination(self.peer.address, &balancer.conf.name, &tls_name)
     }
-}
-
-/// Returns whether `request` is a gRPC call. gRPC-Web, which also works over HTTP/1, does not count.
-fn is_grpc_call(request: &Request) -> bool {
-    let content_type = request.head().headers.get(CONTENT_TYPE);
-    let suffix = content_type.and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    matches!(suffix, Some([] | [b'+' | b';', ..]))
 }

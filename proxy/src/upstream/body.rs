@@ -26,7 +26,7 @@ use crate::http::{BodySource, Frame, Request, Response};
 ///
 /// A short response has usually arrived whole along with its head. Its connection then returns to the pool at
 /// once, and the response needs no `BodySource` to supply further frames. The exception is a peer that
-/// answered before it had the request's whole body, which must still be sent.
+/// answered before it had the request's whole body, which may still have to be sent.
 pub(super) async fn into_response(
     request: &mut Request,
     head: Box<ResponseHeader>,
@@ -48,7 +48,8 @@ pub(super) async fn into_response(
             return Response::proxied(head, first_frame, None);
         }
     }
-    let source = UpstreamBody { exchange, balancer, address, early_error };
+    let is_accepted = head.status.as_u16() < 300;
+    let source = UpstreamBody { exchange, balancer, address, early_error, is_accepted };
     Response::proxied(head, first_frame, Some(Box::new(source)))
 }
 
@@ -61,6 +62,9 @@ struct UpstreamBody {
     /// An error in the body that came before the head had been sent to the client. The first call of
     /// `next_frame` returns it.
     early_error: Option<Box<Error>>,
+    /// Whether the response's status accepts the request. A peer that has refused or redirected the request may
+    /// never read the rest of its body.
+    is_accepted: bool,
 }
 
 #[async_trait]
@@ -85,7 +89,9 @@ impl BodySource for UpstreamBody {
     }
 
     async fn finish(mut self: Box<Self>, request: &mut Request) -> Result<()> {
-        self.exchange.finish_upload(request).await?;
+        if self.is_accepted {
+            self.exchange.finish_upload(request).await?;
+        }
         self.exchange.release(Instant::now()).await;
         Ok(())
     }

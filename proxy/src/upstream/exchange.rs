@@ -5,19 +5,29 @@
 //! once. So whenever an [`Exchange`] waits for the response, it also passes on the request's body. Once that
 //! body has been sent, the exchange watches for the client to leave instead.
 //!
+//! The read timeout runs while the exchange waits for either side to send, and the send timeout while a write
+//! to the peer is blocked. Progress in either direction starts both afresh.
+//!
 //! Every error says which side caused it, in its `esource`: `into_up` blames the peer, and `new_down` the
 //! client.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. The *upload* is the passing on of the
 //! request's body. A *frame* is a piece of the response's body, or its trailers.
 
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use pingora::http::ResponseHeader;
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::failure::find_cause;
+use shmeter_pingora::request::grpc;
+use tokio::time::{sleep, timeout};
 
+use super::connect::Timeouts;
 use super::http1::Http1Connection;
 use super::http2::Http2Stream;
 use crate::http::{Frame, Request};
@@ -29,22 +39,48 @@ pub(super) enum Transport {
 }
 
 impl Transport {
-    async fn write_body(&mut self, chunk: Bytes, is_last: bool) -> Result<()> {
-        let written = match self {
-            Transport::Http1(connection) => connection.write_body(&chunk, is_last).await,
-            Transport::Http2(stream) => stream.write_body(chunk, is_last).await,
-        };
-        written.map_err(|error| error.into_up())
+    /// Returns the bytes to write for the next `chunk` of the request's body.
+    fn encode_body(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes> {
+        match self {
+            Transport::Http1(connection) => connection.encode_body(chunk, is_last),
+            Transport::Http2(_) => Ok(chunk),
+        }
+    }
+
+    /// Writes as much of `write` as the peer takes, and is ready once nothing is left of it.
+    fn poll_write(&mut self, context: &mut Context<'_>, write: &mut PendingWrite) -> Poll<Result<()>> {
+        let PendingWrite { data, is_last } = write;
+        match self {
+            Transport::Http1(connection) => connection.poll_write_body(context, data, *is_last),
+            Transport::Http2(stream) => stream.poll_write_body(context, data, *is_last),
+        }
+    }
+
+    fn timeouts(&self) -> &'static Timeouts {
+        match self {
+            Transport::Http1(connection) => connection.timeouts,
+            Transport::Http2(stream) => stream.timeouts,
+        }
     }
 }
 
 /// How far the request's body has been passed to the peer.
 pub(super) enum Upload {
+    /// The peer has all that the client has sent so far.
     InProgress,
+    /// The peer has yet to take a chunk. No more is read from the client until it has.
+    Writing(PendingWrite),
     Finished,
-    /// The peer has stopped taking the body. The peer may have sent a response first, such as a 413, so this
-    /// error is reported only if reading the response fails too.
-    Failed(Box<Error>),
+    /// The peer takes no more of the body. That is no error yet, because the peer may have sent a response
+    /// first, such as a 413. The rest of the body is discarded, as the client may not read before it has sent
+    /// everything.
+    Refused,
+}
+
+/// What is left to write of one chunk of the request's body.
+pub(super) struct PendingWrite {
+    data: Bytes,
+    is_last: bool,
 }
 
 /// A request in progress at one peer.
@@ -85,34 +121,51 @@ impl Exchange {
     pub(super) async fn read<P: ResponsePart>(&mut self, request: &mut Request) -> Result<P> {
         // Most requests have no upload, and boxing the upload's future keeps this function's future small for
         // them.
-        if self.is_uploading()
-            && let Some(part) = Box::pin(self.read_while_uploading(request)).await?
+        if !matches!(self.upload, Upload::Finished)
+            && let Some(part) = Box::pin(self.read_while_uploading(request))
+                .await
+                .map_err(|error| excuse_expired_call(request, error))?
         {
             return Ok(part);
         }
-        let has_upload_failed = matches!(self.upload, Upload::Failed(_));
         let part = tokio::select! {
             biased;
             part = P::read_from(&mut self.transport) => part,
-            // Watching for the client to leave reads from its connection, and takes any data for an error.
-            // After a failed upload the rest of the body may still arrive, so the client is not watched.
-            error = request.client_disconnected(), if !has_upload_failed => return Err(error),
+            error = request.client_disconnected() => return Err(error),
         };
-        part.map_err(|read_error| self.take_upload_error().unwrap_or(read_error))
+        part.map_err(|error| excuse_expired_call(request, error))
     }
 
-    /// Passes on the request's body until the next part of the response arrives. Returns `None` if the upload
+    /// Passes on the request's body until the next part of the response arrives. Returns `None` if the body
     /// ends first.
     async fn read_while_uploading<P: ResponsePart>(&mut self, request: &mut Request) -> Result<Option<P>> {
-        while self.is_uploading() {
-            // If both are ready the choice is random, so that a busy direction cannot starve the other.
-            let chunk = tokio::select! {
-                part = P::read_from(&mut self.transport) => return part.map(Some),
-                chunk = request.read_body_chunk() => chunk?,
-            };
-            self.upload_chunk(request, chunk).await?;
+        loop {
+            match self.upload {
+                Upload::Finished => return Ok(None),
+                // If both are ready the choice is random, so that a busy direction cannot starve the other.
+                Upload::InProgress => tokio::select! {
+                    part = P::read_from(&mut self.transport) => return part.map(Some),
+                    chunk = request.read_body_chunk() => self.queue_chunk(request, chunk?)?,
+                },
+                Upload::Writing(_) => {
+                    // A read that is cancelled loses nothing, so each poll can use a new one.
+                    let poll_read = |transport: &mut Transport, context: &mut Context<'_>| {
+                        pin!(P::read_from(transport)).poll(context)
+                    };
+                    if let Some(part) = self.write_some(request, poll_read).await? {
+                        return part.map(Some);
+                    }
+                }
+                Upload::Refused if request.session.is_body_done() => return Ok(None),
+                Upload::Refused => tokio::select! {
+                    biased;
+                    part = P::read_from(&mut self.transport) => return part.map(Some),
+                    chunk = request.read_body_chunk() => if chunk?.is_none() {
+                        return Ok(None);
+                    },
+                },
+            }
         }
-        Ok(None)
     }
 
     /// Returns the next frame of the response's body if that has already arrived.
@@ -122,10 +175,10 @@ impl Exchange {
 
     /// Sends the start of the body again, if an earlier attempt to proxy this request has already read that
     /// part from the client.
-    pub(super) async fn replay_body(&mut self, request: &mut Request) -> Result<()> {
+    pub(super) fn replay_body(&mut self, request: &Request) -> Result<()> {
         match request.session.get_retry_buffer() {
             // This write is not marked as the last. The upload goes on to find where the body ends.
-            Some(consumed) => self.write_to_peer(request, consumed, false).await,
+            Some(consumed) => self.queue_write(consumed, false),
             None => Ok(()),
         }
     }
@@ -142,9 +195,13 @@ impl Exchange {
             }
             _ => return Err(Error::new_up(ErrorType::InvalidHTTPHeader)),
         };
-        // The upload starts again, to carry the client's bytes of the new protocol.
-        if connection.is_upgraded() && matches!(self.upload, Upload::Finished) {
-            self.upload = Upload::InProgress;
+        // The upload goes on or starts again, to carry the client's bytes of the new protocol.
+        if connection.is_upgraded() {
+            match &mut self.upload {
+                Upload::Finished => self.upload = Upload::InProgress,
+                Upload::Writing(write) => write.is_last = false,
+                Upload::InProgress | Upload::Refused => {}
+            }
         }
         // The client of a WebSocket may stay silent for as long as the server keeps talking.
         request.session.set_read_timeout(None);
@@ -153,16 +210,24 @@ impl Exchange {
 
     /// Returns whether some of the request's body is still to be passed on.
     pub(super) fn is_uploading(&self) -> bool {
-        matches!(self.upload, Upload::InProgress)
+        matches!(self.upload, Upload::InProgress | Upload::Writing(_))
     }
 
     /// Passes on the rest of the request's body, for a peer that answered before it had the whole request.
     pub(super) async fn finish_upload(&mut self, request: &mut Request) -> Result<()> {
-        while self.is_uploading() {
-            let chunk = request.read_body_chunk().await?;
-            self.upload_chunk(request, chunk).await?;
+        loop {
+            match self.upload {
+                Upload::InProgress => {
+                    let chunk = timeout(self.transport.timeouts().read, request.read_body_chunk()).await;
+                    let chunk = chunk.map_err(|_| Error::new_down(ErrorType::ReadTimedout))??;
+                    self.queue_chunk(request, chunk)?;
+                }
+                Upload::Writing(_) => {
+                    self.write_some::<()>(request, |_, _| Poll::Pending).await?;
+                }
+                Upload::Finished | Upload::Refused => return Ok(()),
+            }
         }
-        Ok(())
     }
 
     /// Ends an exchange whose response was read to its end at `now`, and keeps the connection if it can be
@@ -174,38 +239,71 @@ impl Exchange {
         }
     }
 
-    /// Passes on a chunk that has been read from the client. `None` is the end of the body.
-    async fn upload_chunk(&mut self, request: &mut Request, chunk: Option<Bytes>) -> Result<()> {
+    /// Prepares to pass on a chunk that has been read from the client. `None` is the end of the body.
+    fn queue_chunk(&mut self, request: &mut Request, chunk: Option<Bytes>) -> Result<()> {
         let is_last = chunk.is_none() || request.session.is_body_done();
-        self.write_to_peer(request, chunk.unwrap_or_default(), is_last).await
+        self.queue_write(chunk.unwrap_or_default(), is_last)
     }
 
-    /// Writes part of the request's body. This returns an error only if the client leaves. If the peer fails,
-    /// the error is kept in `Upload::Failed`, and the result is `Ok`.
-    async fn write_to_peer(&mut self, request: &mut Request, chunk: Bytes, is_last: bool) -> Result<()> {
-        let write = self.transport.write_body(chunk, is_last);
-        let written = match request.session.watch_h2_stream_close() {
-            // An HTTP/2 stream that the client has reset holds part of its connection's flow-control window
-            // until the request ends. So a reset ends the request at once, even if the write is blocked.
-            Some(client_reset) => tokio::select! {
-                biased;
-                written = write => written,
-                _ = client_reset => return Err(Error::new_down(ErrorType::H2Error)),
-            },
-            None => write.await,
-        };
-        match written {
-            Ok(()) if is_last => self.upload = Upload::Finished,
-            Ok(()) => {}
-            Err(error) => self.upload = Upload::Failed(error),
-        }
+    fn queue_write(&mut self, chunk: Bytes, is_last: bool) -> Result<()> {
+        let data = self.transport.encode_body(chunk, is_last)?;
+        self.upload = Upload::Writing(PendingWrite { data, is_last });
         Ok(())
     }
 
-    fn take_upload_error(&mut self) -> Option<Box<Error>> {
-        match std::mem::replace(&mut self.upload, Upload::Finished) {
-            Upload::Failed(error) => Some(error),
-            Upload::InProgress | Upload::Finished => None,
+    /// Waits until the pending write has made progress or has ended, and then returns `None`. While the write
+    /// is blocked this also calls `poll_read`, and returns its result if that is ready first.
+    ///
+    /// This fails only if the client leaves or the send timeout runs out.
+    async fn write_some<T>(
+        &mut self,
+        request: &mut Request,
+        mut poll_read: impl FnMut(&mut Transport, &mut Context<'_>) -> Poll<T>,
+    ) -> Result<Option<T>> {
+        let Exchange { transport, upload } = self;
+        let send_timeout = transport.timeouts().send;
+        let write_or_read = poll_fn(|context| {
+            let Upload::Writing(write) = upload else { return Poll::Ready(None) };
+            let length_before = write.data.len();
+            match transport.poll_write(context, write) {
+                Poll::Ready(Ok(())) if write.is_last => *upload = Upload::Finished,
+                Poll::Ready(Ok(())) => *upload = Upload::InProgress,
+                Poll::Ready(Err(_)) => *upload = Upload::Refused,
+                Poll::Pending if write.data.len() < length_before => {}
+                Poll::Pending => return poll_read(transport, context).map(Some),
+            }
+            Poll::Ready(None)
+        });
+        tokio::select! {
+            biased;
+            read = write_or_read => Ok(read),
+            error = client_left_during_write(request) => Err(error),
+            // The block puts off starting a timer until the write has had to wait.
+            () = async { sleep(send_timeout).await } => Err(Error::new_up(ErrorType::WriteTimedout)),
         }
     }
+}
+
+/// Blames the client if the peer has cancelled a gRPC call at the call's deadline. The client cancels the call
+/// at the same moment, and which of the two is heard first is chance.
+fn excuse_expired_call(request: &Request, error: Box<Error>) -> Box<Error> {
+    let reason = find_cause::<h2::Error>(&error).and_then(h2::Error::reason);
+    if reason == Some(h2::Reason::CANCEL) && grpc::is_past_deadline(request.head(), &request.info) {
+        return Error::new_down(ErrorType::H2Error);
+    }
+    error
+}
+
+/// Waits until the client leaves, as far as that can be seen without reading more of the request's body.
+async fn client_left_during_write(request: &mut Request) -> Box<Error> {
+    // A stream that an HTTP/2 client has reset holds part of its connection's flow-control window until the
+    // request ends, so the request must not wait for the peer.
+    if let Some(reset) = request.session.watch_h2_stream_close() {
+        let _ = reset.await;
+        return Error::new_down(ErrorType::H2Error);
+    }
+    if request.session.is_body_done() && !request.session.was_upgraded() {
+        return request.client_disconnected().await;
+    }
+    pending().await
 }

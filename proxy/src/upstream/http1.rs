@@ -1,8 +1,10 @@
 //! One request to a peer over HTTP/1.
 //!
 //! There are two ways to send a request. A request that is already complete in memory goes out in a single
-//! write, with no header map built for it. Any other request goes through Pingora's session, which frames the
-//! body as it streams. Either way, Pingora's session parses the response.
+//! write, with no header map built for it. Any other request has its head written by Pingora's session, and
+//! its body is then streamed. Either way, the session parses the response.
+//!
+//! A streamed body does not go through the session, which cannot read while one of its writes is blocked.
 //!
 //! A `HEAD` request and a request to upgrade never take the single write. Both change where the response
 //! ends, so the session must see them.
@@ -10,6 +12,7 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the
 //! response's body.
 
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -22,6 +25,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
+use super::request_framing::RequestFraming;
 use super::stream::UpstreamStream;
 use crate::http::Frame;
 
@@ -40,7 +44,7 @@ pub(super) struct PoolPlace {
 pub(super) struct Http1Head {
     pub(super) for_session: Box<RequestHeader>,
     /// The bytes to send instead, if `for_session` cannot hold the request's target. The session still needs
-    /// its head, to frame the request's body and to find the end of the response.
+    /// its head, to find the end of the response.
     pub(super) replacement: Option<Bytes>,
 }
 
@@ -52,6 +56,10 @@ pub(super) struct Http1Connection {
     /// A read error that `read_frame` met when it already had data to return. The next call returns the
     /// error.
     deferred_error: Option<Box<Error>>,
+    pub(super) timeouts: &'static Timeouts,
+    request_framing: RequestFraming,
+    /// Whether the client has closed its side of an upgraded connection. As in nginx, that ends both sides.
+    is_tunnel_closed: bool,
 }
 
 impl Http1Connection {
@@ -63,36 +71,54 @@ impl Http1Connection {
     pub(super) fn new(
         stream: Stream,
         pool_place: Option<PoolPlace>,
-        timeouts: &Timeouts,
+        timeouts: &'static Timeouts,
     ) -> Box<Http1Connection> {
         let session = HttpSession::new(UpstreamStream::for_request(stream));
-        let mut connection = Box::new(Http1Connection { session, pool_place, deferred_error: None });
+        let mut connection = Box::new(Http1Connection {
+            session,
+            pool_place,
+            deferred_error: None,
+            timeouts,
+            request_framing: RequestFraming::Length(0),
+            is_tunnel_closed: false,
+        });
         connection.session.read_timeout = Some(timeouts.read);
         connection.session.write_timeout = Some(timeouts.send);
         connection
     }
 
-    /// Starts a request whose body, if it has one, will follow through [`Http1Connection::write_body`].
+    /// Starts a request whose body, if it has one, will follow through [`Http1Connection::poll_write_body`].
     pub(super) async fn write_head(&mut self, head: Http1Head) -> Result<()> {
         if let Some(replacement) = head.replacement {
             UpstreamStream::replace_next_write(self.session.stream(), replacement);
         }
+        self.request_framing = RequestFraming::of(&head.for_session.headers);
         self.session.write_request_header(head.for_session).await?;
         Ok(())
     }
 
-    /// Sends a chunk of the request's body. After an upgrade, the chunk is bytes of the new protocol.
-    pub(super) async fn write_body(&mut self, chunk: &[u8], is_last: bool) -> Result<()> {
-        // After a 101, this makes Pingora send the bytes as they are, without HTTP's framing.
-        self.session.maybe_upgrade_body_writer();
-        // In chunked encoding, an empty chunk would end the body.
-        if !chunk.is_empty() {
-            self.session.write_body(chunk).await?;
+    /// Returns the bytes to send for a chunk of the request's body. After an upgrade, the chunk is bytes of the
+    /// new protocol.
+    pub(super) fn encode_body(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes> {
+        if self.is_upgraded() {
+            self.request_framing = RequestFraming::Upgraded;
         }
-        if is_last {
-            self.session.finish_body().await?;
-        }
-        Ok(())
+        self.request_framing.encode(chunk, is_last)
+    }
+
+    /// Sends as much of `data`, which comes from `encode_body`, as the peer takes, and removes that from `data`.
+    /// This is ready once all has been sent.
+    pub(super) fn poll_write_body(
+        &mut self,
+        context: &mut Context<'_>,
+        data: &mut Bytes,
+        is_last: bool,
+    ) -> Poll<Result<()>> {
+        let written = ready!(UpstreamStream::poll_write_past_session(self.session.stream(), context, data));
+        self.is_tunnel_closed = is_last && self.is_upgraded();
+        Poll::Ready(
+            written.map_err(|cause| Error::because(ErrorType::WriteError, "while sending the body", cause)),
+        )
     }
 
     /// Reads the head of the next response, which may be an interim one. Cancelling the call loses no data.
@@ -109,7 +135,7 @@ impl Http1Connection {
         if let Some(error) = self.deferred_error.take() {
             return Err(error);
         }
-        if self.session.is_body_done() {
+        if self.session.is_body_done() || self.is_tunnel_closed {
             return Ok(Frame::Last(Bytes::new()));
         }
         let first = self.session.read_body_ref().await?.unwrap_or_default();

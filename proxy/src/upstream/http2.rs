@@ -3,10 +3,8 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* here is a piece of the
 //! response's body, or its trailers.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::ResponseFuture;
@@ -24,8 +22,7 @@ use crate::http::Frame;
 pub(super) struct Http2Stream {
     request_body: SendStream<Bytes>,
     response: Response,
-    read_timeout: Duration,
-    send_timeout: Duration,
+    pub(super) timeouts: &'static Timeouts,
     /// The stream's hold on its connection. This field is the last, so that the stream has been cancelled by
     /// the time that the connection is idle.
     lease: Arc<Lease>,
@@ -43,7 +40,7 @@ impl Http2Stream {
         lease: Arc<Lease>,
         head: RequestHeader,
         ends_request: bool,
-        timeouts: &Timeouts,
+        timeouts: &'static Timeouts,
     ) -> Result<Box<Http2Stream>> {
         let mut request = http::Request::from_parts(head.into(), ());
         *request.version_mut() = Version::HTTP_2;
@@ -58,20 +55,7 @@ impl Http2Stream {
                 return Err(error);
             }
         };
-        Ok(Box::new(Http2Stream {
-            request_body,
-            response: Response::Head(response),
-            read_timeout: timeouts.read,
-            send_timeout: timeouts.send,
-            lease,
-        }))
-    }
-
-    /// Sends a chunk of the request's body, waiting for the peer's flow control if need be.
-    pub(super) async fn write_body(&mut self, mut chunk: Bytes, is_last: bool) -> Result<()> {
-        let time_limit = self.send_timeout;
-        let write = poll_fn(|context| self.poll_write_body(context, &mut chunk, is_last));
-        timeout(time_limit, write).await.map_err(|_| Error::new(ErrorType::WriteTimedout))?
+        Ok(Box::new(Http2Stream { request_body, response: Response::Head(response), timeouts, lease }))
     }
 
     /// Sends as much of `data` as the peer's flow control allows, and removes that from `data`. This is ready
@@ -120,7 +104,7 @@ impl Http2Stream {
         let Response::Head(response) = &mut self.response else {
             return Err(Error::new_in(ErrorType::InternalError));
         };
-        let Ok(response) = timeout(self.read_timeout, response).await else {
+        let Ok(response) = timeout(self.timeouts.read, response).await else {
             return Err(self.time_out());
         };
         let (head, body) = response.map_err(head_error)?.into_parts();
@@ -133,7 +117,7 @@ impl Http2Stream {
         let Response::Body(body) = &mut self.response else {
             return Err(Error::new_in(ErrorType::InternalError));
         };
-        let Ok(frame) = timeout(self.read_timeout, read_data_or_trailers(body)).await else {
+        let Ok(frame) = timeout(self.timeouts.read, read_data_or_trailers(body)).await else {
             return Err(self.time_out());
         };
         frame.map_err(|cause| Error::because(ErrorType::ReadError, "while reading the body", cause))

@@ -41,6 +41,7 @@ mod options;
 mod peer;
 mod pool;
 mod probe;
+mod request_framing;
 mod request_head;
 mod request_shape;
 mod resolver;

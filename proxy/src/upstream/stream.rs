@@ -1,6 +1,6 @@
 //! The wrapper through which Pingora's HTTP/1 session reads and writes a connection to an upstream server.
 //!
-//! The wrapper gets round three limits of that session, and passes all other bytes through untouched.
+//! The wrapper gets round four limits of that session, and passes all other bytes through untouched.
 //!
 //! - **The session parses at most 256 headers.** Of a longer head, it gets only the headers that say where
 //!   the response ends and whether the connection stays open. The others wait in the wrapper for
@@ -9,6 +9,8 @@
 //!   response, so the wrapper corrects the version.
 //! - **The session cannot hold every target that clients send**, such as one with `"` in its query. The
 //!   wrapper can send another head in place of the one that the session writes.
+//! - **The session cannot read while it waits to write.** The wrapper lets a request's body be written without
+//!   the session.
 
 use std::io;
 use std::pin::Pin;
@@ -40,7 +42,12 @@ pub(super) type Header = (Bytes, HeaderValue);
 /// A connection to an upstream server, as a Pingora session sees it.
 #[derive(Debug)]
 pub(super) struct UpstreamStream {
-    socket: Stream,
+    /// Only [`UpstreamStream::poll_write_past_session`] takes the lock. The session has exclusive access.
+    socket: Mutex<Stream>,
+    // These are copied from the socket, so that asking for them takes no lock either.
+    id: UniqueIDType,
+    socket_digest: Option<Arc<SocketDigest>>,
+    is_write_vectored: bool,
     /// Whether the next bytes from the server belong to the head of a response.
     expects_head: bool,
     /// The bytes that have been read from the socket, and that start with a head which is yet to be examined.
@@ -91,7 +98,10 @@ impl UpstreamStream {
 
     fn new(socket: Stream) -> UpstreamStream {
         UpstreamStream {
-            socket,
+            id: socket.id(),
+            socket_digest: socket.get_socket_digest(),
+            is_write_vectored: socket.is_write_vectored(),
+            socket: Mutex::new(socket),
             expects_head: false,
             held: BytesMut::new(),
             search_from: 0,
@@ -105,6 +115,25 @@ impl UpstreamStream {
     pub(super) fn take_withheld_headers(stream: &Stream) -> Vec<Header> {
         let wrapper = UpstreamStream::behind(stream);
         wrapper.and_then(|wrapper| wrapper.withheld_headers.take()).unwrap_or_default()
+    }
+
+    /// Writes `data` to a `stream` that a session owns, and removes what has been written from `data`. This is
+    /// ready once all has been written and flushed.
+    pub(super) fn poll_write_past_session(
+        stream: &Stream,
+        context: &mut Context<'_>,
+        data: &mut Bytes,
+    ) -> Poll<io::Result<()>> {
+        let wrapper = UpstreamStream::behind(stream).ok_or(io::ErrorKind::Unsupported)?;
+        let mut socket = wrapper.socket.lock();
+        while !data.is_empty() {
+            let written = ready!(Pin::new(&mut *socket).poll_write(context, data))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            data.advance(written);
+        }
+        Pin::new(&mut *socket).poll_flush(context)
     }
 
     /// Makes `stream` send `head` in place of the head that the session is about to write.
@@ -215,11 +244,11 @@ impl AsyncRead for UpstreamStream {
                 return Poll::Ready(Ok(()));
             }
             if !this.expects_head {
-                return Pin::new(&mut this.socket).poll_read(context, output);
+                return Pin::new(this.socket.get_mut()).poll_read(context, output);
             }
 
             let start = output.filled().len();
-            let read = ready!(Pin::new(&mut this.socket).poll_read(context, output));
+            let read = ready!(Pin::new(this.socket.get_mut()).poll_read(context, output));
             let received = &output.filled()[start..];
             if this.held.is_empty() && (received.is_empty() || starts_with_ordinary_head(received)) {
                 this.expects_head = false;
@@ -245,10 +274,11 @@ impl AsyncWrite for UpstreamStream {
     ) -> Poll<io::Result<usize>> {
         let this = &mut *self;
         let Some(mut replacement) = this.replacement_head.take() else {
-            return Pin::new(&mut this.socket).poll_write(context, bytes);
+            return Pin::new(this.socket.get_mut()).poll_write(context, bytes);
         };
         while !replacement.is_empty() {
-            let Poll::Ready(written) = Pin::new(&mut this.socket).poll_write(context, &replacement)? else {
+            let Poll::Ready(written) = Pin::new(this.socket.get_mut()).poll_write(context, &replacement)?
+            else {
                 this.replacement_head.put(replacement);
                 return Poll::Pending;
             };
@@ -266,19 +296,19 @@ impl AsyncWrite for UpstreamStream {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
+        Pin::new(self.socket.get_mut()).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.socket.is_write_vectored()
+        self.is_write_vectored
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
+        Pin::new(self.socket.get_mut()).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+        Pin::new(self.socket.get_mut()).poll_shutdown(context)
     }
 }
 
@@ -288,19 +318,19 @@ impl AsyncWrite for UpstreamStream {
 #[async_trait]
 impl Shutdown for UpstreamStream {
     async fn shutdown(&mut self) {
-        Shutdown::shutdown(&mut *self.socket).await;
+        Shutdown::shutdown(&mut **self.socket.get_mut()).await;
     }
 }
 
 impl UniqueID for UpstreamStream {
     fn id(&self) -> UniqueIDType {
-        self.socket.id()
+        self.id
     }
 }
 
 impl GetSocketDigest for UpstreamStream {
     fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
-        self.socket.get_socket_digest()
+        self.socket_digest.clone()
     }
 }
 

@@ -4,6 +4,8 @@ mod access_log;
 mod balancing;
 mod blame;
 mod client_connections;
+mod duplex;
+mod grpc;
 mod headers;
 mod http2;
 mod outcomes;
