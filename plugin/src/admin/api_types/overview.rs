@@ -20,6 +20,11 @@ pub struct Overview {
     pub traffic: Option<Traffic>,
     /// The series of `metric_errors_total` that are above 0, sorted by metric and reason.
     pub errors: Vec<WriteErrors>,
+    /// The number of lines that the access logs and the error logs could not take.
+    // The commands also read the overview of an older instance, which lacks this field.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub dropped_log_lines: u64,
 }
 
 /// The number of open client connections in each state.

@@ -59,6 +59,7 @@ pub(in crate::admin) async fn overview(
         connections: connections(&snapshot),
         traffic: has_traffic_metrics.then(|| traffic(&snapshot)),
         errors: write_errors(&snapshot),
+        dropped_log_lines: snapshot.total(builtin::LOG_LINES_DROPPED.name),
     }))
 }
 

@@ -155,6 +155,9 @@ function healthAlerts(state) {
   if (!lastReloadSuccessful) {
     alerts.push({ color: "amber", text: "The last reload failed, so an older conf is running." });
   }
+  if (state.logLinesDroppedAt !== null) {
+    alerts.push({ color: "amber", text: "Log lines are being dropped, because a log is blocked, slow or full." });
+  }
   const servers = downServers(state.overview);
   if (servers.length > 0) {
     const subject = servers.length > 1 ? "Servers are" : "A server is";

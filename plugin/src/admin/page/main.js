@@ -13,6 +13,8 @@ const TENANTS_POLL_INTERVAL_MS = 10_000;
  * after its count last rose.
  */
 const WRITE_ERROR_ALERT_MS = 30_000;
+/** The alert about dropped log lines stays for this long after their count last rose. */
+const LOG_LOSS_ALERT_MS = 30_000;
 /** How many of each label's most common values are shown. */
 const TOP_LABEL_VALUES = 5;
 
@@ -27,6 +29,8 @@ const state = {
   rates: new RateTracker(),
   /** Maps "METRIC (REASON)" to the server's time at which that write error's count last rose. */
   recentWriteErrors: new Map(),
+  /** The server's time at which the count of dropped log lines last rose, or null if that is not recent. */
+  logLinesDroppedAt: null,
   /** The name of the metric whose labels are shown. */
   selectedMetric: null,
   /** The response of /api/v1/labels for the selected metric, or null while it is loading. */
@@ -62,6 +66,7 @@ async function pollInstance() {
 
   const isFirstSuccess = state.status === null;
   trackWriteErrors(overview);
+  trackDroppedLogLines(overview);
   state.rates.add(overview);
   state.overview = overview;
   state.status = status;
@@ -89,6 +94,16 @@ function trackWriteErrors(overview) {
   for (const [name, roseAt] of state.recentWriteErrors) {
     // The difference is negative if the server's clock has been set back.
     if (Math.abs(now - roseAt) >= WRITE_ERROR_ALERT_MS) state.recentWriteErrors.delete(name);
+  }
+}
+
+/** Notes whether log lines have been dropped between `state.overview` and the newer `overview`. */
+function trackDroppedLogLines(overview) {
+  const previousCount = (state.overview ?? overview).dropped_log_lines;
+  if (overview.dropped_log_lines > previousCount) {
+    state.logLinesDroppedAt = overview.time_ms;
+  } else if (Math.abs(overview.time_ms - state.logLinesDroppedAt) >= LOG_LOSS_ALERT_MS) {
+    state.logLinesDroppedAt = null;
   }
 }
 

@@ -2,6 +2,7 @@
 
 mod browser;
 mod description;
+mod dropped_log_lines;
 mod routes;
 mod store_alerts;
 mod viewing;
