@@ -175,8 +175,8 @@ fn a_chunked_upload_to_an_http2_server_is_refused_once_it_is_over_the_limit() {
     });
     sandbox.write("body", &"x".repeat(2_000_000));
 
-    // Here `@` is curl's own syntax for sending the file `body`.
+    // Here `@` is curl's own syntax for sending the file `body`. The mock upstream never answers `/hang`.
     let mut curl = sandbox.curl(&["--data-binary", "@body", "-H", "Transfer-Encoding: chunked"]);
-    curl.args(["-m", "20", "-o", "reply", "-w", "%{http_code}", &format!("http://a:{PROXY_PORT}/own")]);
+    curl.args(["-m", "20", "-o", "reply", "-w", "%{http_code}", &format!("http://a:{PROXY_PORT}/own/hang")]);
     assert_eq!(stdout_of(&mut curl), "413");
 }
