@@ -81,20 +81,13 @@ fn a_reader_whose_thread_panics_is_replaced_and_passes_its_memory_store_on() {
 #[test]
 fn a_reader_that_crashes_in_its_last_flush_fails_the_shutdown() {
     let sandbox = Sandbox::new();
-    let mut instance = sandbox.start(TestConf { top: "shutdown_timeout 1h;", ..DEFAULT_CONF });
-    let reader = sandbox.worker_pids("reader")[0];
-    let writers = sandbox.worker_pids("writer");
+    let mut instance = sandbox.start(FLUSHING_CONF);
+    sandbox.get("/");
+    wait_for_stored(&sandbox, 1);
 
-    // A reader that is stopped cannot finish its last flush before it is killed.
-    send_signal(reader, Signal::STOP);
+    // This file has the reader killed once it has taken rows to ship, which happens only at the shutdown.
+    sandbox.write("ship.claimed", "");
     instance.signal(Signal::QUIT);
-    wait_until("the master has reaped the writers", || {
-        !instance.children().iter().any(|pid| writers.contains(pid))
-    });
-    // The master answers this only after it has dealt with those exits, and so has told the reader to exit.
-    assert_contains(&sandbox.run_failing(&["-s", "reload"]), "shutting down");
-    send_signal(reader, Signal::KILL);
-
     assert_eq!(instance.wait_for_exit().code(), Some(1));
     assert_contains(&sandbox.log(), "a reader ended before its last flush was done: signal: 9");
 }
