@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 use pingora::Error;
 use pingora::http::ResponseHeader;
 use pingora::protocols::l4::socket::SocketAddr;
@@ -35,6 +35,11 @@ pub struct RequestInfo {
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
     upstream: Option<Arc<str>>,
+    /// Those settings of the request's location that variables read, by their type.
+    location_settings: Option<&'static Extensions>,
+    /// Whether `try_files` has found the request's path inside the `alias` of a location with a regular
+    /// expression. Such an alias otherwise names the whole file.
+    is_path_inside_alias: bool,
     /// The path and query that an internal redirect has put in place of the client's.
     pub(crate) redirected_target: Option<Box<[u8]>>,
     /// A flag that is true if the request is counted in metrics. The directive `record off` clears it.
@@ -100,6 +105,8 @@ impl Default for RequestInfo {
             server_name: None,
             route: None,
             upstream: None,
+            location_settings: None,
+            is_path_inside_alias: false,
             redirected_target: None,
             record: true,
             variables: Vec::new(),
@@ -174,6 +181,29 @@ impl RequestInfo {
     #[inline]
     pub fn upstream(&self) -> &str {
         self.upstream.as_deref().unwrap_or_default()
+    }
+
+    /// Records the settings of the location that the request has reached.
+    #[inline]
+    pub fn set_location_settings(&mut self, settings: &'static Extensions) {
+        self.location_settings = Some(settings);
+        self.is_path_inside_alias = false;
+    }
+
+    /// Returns the location's setting of type `T`, if the location has one.
+    pub fn location_setting<T: Send + Sync + 'static>(&self) -> Option<&'static T> {
+        self.location_settings?.get()
+    }
+
+    /// Records that the request's path names a file inside the location's `alias`, until the request moves to
+    /// another location.
+    pub fn set_path_inside_alias(&mut self) {
+        self.is_path_inside_alias = true;
+    }
+
+    /// Returns whether `set_path_inside_alias` has been called in this location.
+    pub fn is_path_inside_alias(&self) -> bool {
+        self.is_path_inside_alias
     }
 
     /// Makes `$remote_addr` the address at the other end of the connection again, which undoes `set_client`.

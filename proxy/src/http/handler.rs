@@ -26,12 +26,17 @@ pub(crate) enum Phase {
     PreAccess,
     /// Deciding whether the client may make this request.
     Access,
-    /// Making the response. If no handler responds, the response is 404.
+    /// For `try_files`, which may change the path or answer before the location's own handler runs.
+    PreContent,
+    /// Making the response, for a location that has a directive such as `proxy_pass`.
     Content,
+    /// Making the response from a file, if no handler has responded. If none does here either, the response
+    /// is 404.
+    DefaultContent,
 }
 
 impl Phase {
-    pub(super) const COUNT: usize = Phase::Content as usize + 1;
+    pub(super) const COUNT: usize = Phase::DefaultContent as usize + 1;
 }
 
 /// What a handler wants to happen next.

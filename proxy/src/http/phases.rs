@@ -22,6 +22,9 @@ use super::uri;
 /// How many internal redirects one request may follow. As in nginx, more than this is taken for a loop.
 const MAX_INTERNAL_REDIRECTS: usize = 10;
 
+/// The phases that make the response.
+const CONTENT_PHASES: &[Phase] = &[Phase::PreContent, Phase::Content, Phase::DefaultContent];
+
 /// The server and the location that a request has reached.
 pub(super) struct Routing {
     server: &'static VirtualServer,
@@ -111,7 +114,7 @@ impl Routing {
         }
         match path_with_slash {
             Some(path) => redirect_client_to(path, request).map(Action::Respond),
-            None => run_phases(self.location, &[Phase::Content], request).await,
+            None => run_phases(self.location, CONTENT_PHASES, request).await,
         }
     }
 

@@ -39,6 +39,9 @@ pub(crate) struct RequestSettings {
     pub(crate) keepalive_timeout: Duration,
     /// The filters for the response, in order.
     pub(crate) filters: Vec<Box<dyn ResponseFilter>>,
+    /// The settings that variables and other modules read, such as the document root, looked up by their
+    /// type with `RequestInfo::location_setting`.
+    pub(crate) by_type: Extensions,
 }
 
 /// What the requests of one thread share.
@@ -83,6 +86,7 @@ impl Request {
         self.settings = settings;
         self.info.set_route(settings.route.clone());
         self.info.set_record(settings.record);
+        self.info.set_location_settings(&settings.by_type);
         if let Some(name) = &settings.upstream_name {
             self.info.set_upstream(name.clone());
         }
