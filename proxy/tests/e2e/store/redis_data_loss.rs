@@ -10,8 +10,6 @@ use crate::harness::{DEFAULT_CONF, Instance, MockSink, Sandbox, TestConf, assert
 
 const DATA_LOST: &str = r#"shmeter_metric_errors_total{metric="store",reason="data_lost"}"#;
 const KEYS_EVICTED: &str = r#"shmeter_metric_errors_total{metric="store",reason="keys_evicted"}"#;
-/// The key that a host writes once it has begun to watch for lost data.
-const WATCH_KEYS: &str = "KEYS shmeter:{metrics}:writer:*";
 
 /// Starts an instance that flushes [`TENANT_COUNTER`] and usage to the Redis at `url`.
 fn start_with_redis<'a>(sandbox: &'a Sandbox, url: &str) -> Instance<'a> {
@@ -21,6 +19,19 @@ fn start_with_redis<'a>(sandbox: &'a Sandbox, url: &str) -> Instance<'a> {
 
 fn wait_until_stored(sandbox: &Sandbox, total: u32) {
     wait_until("the requests are in the store", || stored_total(sandbox) == Some(f64::from(total)));
+}
+
+/// Waits until the host has had the reply to a new one of the calls with which it checks for lost data.
+fn wait_for_checks(redis: &Redis) {
+    let latest_check = || -> Option<String> {
+        let key = redis.query::<Vec<String>>("KEYS shmeter:{metrics}:writer:*").pop()?;
+        redis.query(&format!("HGET {key} sequence"))
+    };
+    // The host makes the second call only after it has had the reply to the first.
+    for _ in 0..2 {
+        let previous = latest_check();
+        wait_until("the host checks for lost data", || latest_check() != previous);
+    }
 }
 
 fn warnings(sandbox: &Sandbox) -> String {
@@ -124,7 +135,7 @@ fn an_emptied_redis_is_reported_once_and_shipping_goes_on() {
     let _instance = sandbox.start(TestConf { top: &top, metrics, ..DEFAULT_CONF });
     sandbox.get("/?level=7");
     sink.wait_for_exactly("the counter", 1, |rows| rows.sum("c", "value"));
-    wait_until("the host watches for lost data", || !redis.query::<Vec<String>>(WATCH_KEYS).is_empty());
+    wait_for_checks(&redis);
 
     // The host has no traffic, so nothing but its own checks can show it the loss.
     redis.execute("FLUSHALL");
@@ -164,6 +175,7 @@ fn a_restart_is_reported_only_if_redis_has_lost_writes() {
     with_snapshots.execute("SAVE");
     send_requests(&sandbox, 1);
     wait_until_stored(&sandbox, 4);
+    wait_for_checks(&with_snapshots);
     with_snapshots.restart();
     sandbox.wait_for_log("Redis has lost data");
     sandbox.wait_for_sum(DATA_LOST, 1);
