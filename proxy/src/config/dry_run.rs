@@ -17,6 +17,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::conf::Conf;
 use super::file_access;
+use crate::logs::LossReporter;
 
 /// The largest temporary zone in which a conf's metrics are declared. Any set of metrics fits in this size.
 const MAX_TRIAL_ZONE_BYTES: u64 = 512 << 20;
@@ -106,6 +107,7 @@ fn declare_in_trial_zone(conf: &Conf, declare_program_metrics: DeclareProgramMet
     let span = conf.zone.span;
     let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix).map_err(|error| span.error(error))?;
     let plugin = Plugin::from_conf(&metrics, conf).map_err(|error| span.error(error))?;
+    LossReporter::new(&metrics).map_err(|error| span.error(error))?;
     declare_program_metrics(&metrics, &plugin).map_err(|error| Span::default().error(error))
 }
 

@@ -84,3 +84,17 @@ fn a_variable_in_a_logs_path_is_refused_even_beside_a_value_from_the_environment
     sandbox.configure(TestConf { http: "access_log ${env:PREFIX}.log;", ..DEFAULT_CONF });
     assert!(sandbox.command(&["-t"]).env("PREFIX", "a$b").output().unwrap().status.success());
 }
+
+#[test]
+fn a_users_metric_may_have_the_name_of_the_counter_of_dropped_lines_and_the_check_warns_of_that() {
+    let sandbox = Sandbox::new();
+    let metrics = "counter shmeter_log_lines_dropped_total { }";
+    let _instance = sandbox.start(TestConf { metrics, http: "access_log /dev/full;", ..DEFAULT_CONF });
+    sandbox.get("/");
+    sandbox.wait_for_log("has dropped 1 line");
+    sandbox.wait_for_sum("shmeter_log_lines_dropped_total", 1);
+
+    let output = sandbox.command(&["-t"]).output().unwrap();
+    assert!(output.status.success());
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "shmeter: warning: ");
+}
