@@ -153,7 +153,7 @@ fn the_page_opens_on_a_bookkeeping_metric_only_if_there_is_no_other() {
 
     // A bookkeeping metric has the most series, yet the labels shown are those of the declared one.
     browser.open(&page_url(&sandbox));
-    browser.wait_for_text("#metrics tbody tr:first-child", "edge_http_connections");
+    browser.wait_for_text("#metrics tbody tr:first-child", "edge_worker_faults_total");
     browser.wait_for_text("#labels", "edge_few_total Count again");
     let errors_metric = browser.run_script(
         "return fetch('api/v1/status')
