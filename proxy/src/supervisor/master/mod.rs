@@ -15,6 +15,7 @@ mod phase;
 mod reload;
 mod resume;
 mod run;
+mod shutdown;
 mod sockets;
 mod start;
 mod systemd;
