@@ -85,6 +85,13 @@ pub const HTTP2_ERRORS: BuiltinMetric = BuiltinMetric {
     help: "HTTP/2 streams and connections of clients that were refused with an error code.",
 };
 
+pub const TLS_HANDSHAKE_FAILURES: BuiltinMetric = BuiltinMetric {
+    name: "tls_handshake_failures_total",
+    kind: Kind::Counter,
+    labels: &["reason"],
+    help: "Clients whose TLS handshake failed.",
+};
+
 pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
     name: "http_requests_in_flight",
     kind: Kind::InFlight,
@@ -178,7 +185,7 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES, WORKER_FAULTS];
 
 /// The overridable metrics that `builtin off` turns off.
-const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[INCOMPLETE_RESPONSES, HTTP2_ERRORS];
+const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, TLS_HANDSHAKE_FAILURES];
 
 /// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
 /// that has `builtin off`.

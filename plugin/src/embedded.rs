@@ -226,8 +226,12 @@ impl ReaderService {
         // Without the `tls` feature, a conf that has a TLS address does not load.
         #[cfg(feature = "tls")]
         if self.conf.listener.tls_addresses.contains(&address) {
-            let identity = self.conf.listener.identity.clone();
-            let resolver = crate::config::tls::CertificateResolver(move |_: &str| identity.clone());
+            // The `Conf` of `shmeter-proxy` accepts certificates that only OpenSSL can serve.
+            let Some(Ok(identity)) = &self.conf.listener.identity else {
+                let message = "rustls cannot use the \"ssl_certificate\" of the \"metrics\" block";
+                return Err(pingora::Error::explain(pingora::ErrorType::InvalidCert, message));
+            };
+            let resolver = crate::config::tls::CertificateResolver(move |_: &str| Some(identity.clone()));
             // Pingora asks for the paths of a certificate and a key. They are empty, because the resolver
             // supplies both.
             let mut settings = pingora::listeners::tls::TlsSettings::intermediate("", "")?;

@@ -89,7 +89,11 @@ impl Conf {
         let mut variables = VariableRegistry::default();
         variables.define_program_variables(program_variables)?;
         variables.define_maps(top.enter_optional("http", Context::Http)?)?;
-        Conf::read(top, zone, variables, &ProxyResources::default(), snapshot)
+        let conf = Conf::read(top, zone, variables, &ProxyResources::default(), snapshot)?;
+        if let Some(Err(diagnostic)) = conf.listener.identity {
+            return Err(diagnostic);
+        }
+        Ok(conf)
     }
 }
 

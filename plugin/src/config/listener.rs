@@ -9,9 +9,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::access::AccessRules;
 use super::credentials::Credentials;
-use super::tls::{self, Identity};
+use super::tls::{self, Identity, IdentityFiles};
 use crate::syntax::address::{self, overlap};
-use crate::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Span, values};
+use crate::syntax::{Block, ConfigSnapshot, Context, Diagnostic, DirectiveSpec, Result, Span, values};
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("listen", &[Context::Metrics]),
@@ -32,8 +32,9 @@ pub struct ListenerConf {
     pub listens: Vec<(SocketAddr, Span)>,
     /// The addresses whose `listen` has `ssl`.
     pub tls_addresses: Vec<SocketAddr>,
-    /// The certificate and private key for the `tls_addresses`.
-    pub identity: Option<Identity>,
+    /// The first certificate and its private key, for the `tls_addresses`, or why rustls cannot use them. That
+    /// is no error under `shmeter-proxy`, which loads them with OpenSSL.
+    pub identity: Option<Result<Identity, Diagnostic>>,
     /// The tokens and passwords that clients must present.
     pub credentials: Credentials,
     /// The client addresses that are admitted.
@@ -54,7 +55,7 @@ impl ListenerConf {
             addresses: Vec::new(),
             listens: Vec::new(),
             tls_addresses: Vec::new(),
-            identity: tls::read_identity(block, snapshot)?,
+            identity: IdentityFiles::find(block)?.first().map(|files| tls::read_identity(files, snapshot)),
             credentials: Credentials::read(block, snapshot)?,
             access: AccessRules::read(block)?,
             admin: block.value("admin", values::switch)?.unwrap_or(false),

@@ -10,6 +10,7 @@ use crate::request::failure::Blame;
 pub(super) struct FaultMetrics {
     incomplete_responses: Overridable<Counter>,
     http2_errors: Overridable<Counter>,
+    handshake_failures: Overridable<Counter>,
 }
 
 impl FaultMetrics {
@@ -17,6 +18,7 @@ impl FaultMetrics {
         Ok(FaultMetrics {
             incomplete_responses: metrics.overridable_counter(builtin::INCOMPLETE_RESPONSES.spec(metrics))?,
             http2_errors: metrics.overridable_counter(builtin::HTTP2_ERRORS.spec(metrics))?,
+            handshake_failures: metrics.overridable_counter(builtin::TLS_HANDSHAKE_FAILURES.spec(metrics))?,
         })
     }
 
@@ -29,6 +31,12 @@ impl FaultMetrics {
         };
         if let Some(counter) = self.incomplete_responses.get() {
             counter.inc([info.server_name(), info.route(), cause]);
+        }
+    }
+
+    pub(super) fn count_handshake_failure(&self, reason: &str) {
+        if let Some(counter) = self.handshake_failures.get() {
+            counter.inc([reason]);
         }
     }
 

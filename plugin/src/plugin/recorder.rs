@@ -156,6 +156,13 @@ impl Recorder {
         }
     }
 
+    /// Counts a client whose TLS handshake has failed. `reason` is the value of the metric's label.
+    pub fn count_handshake_failure(&self, reason: &str) {
+        if let Some(faults) = &self.faults {
+            faults.count_handshake_failure(reason);
+        }
+    }
+
     /// Writes the metrics of a request that has ended, and lowers the request's in-flight gauges.
     pub fn end_request(&self, session: &ServerSession, info: &mut RequestInfo) {
         if info.record {

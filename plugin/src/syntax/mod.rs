@@ -35,5 +35,5 @@ pub use self::error::ConfError;
 pub use self::grammar::{Context, DirectiveSpec, Grammar};
 pub use self::nginx::refuse_nginx_directive;
 pub use self::parsed_conf::ParsedConf;
-pub use self::snapshot::{ConfigSnapshot, resolve_host};
+pub use self::snapshot::{ConfigSnapshot, TicketSecret, resolve_host};
 pub use self::word::Word;

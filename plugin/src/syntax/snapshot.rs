@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,15 @@ pub(super) const MAX_CONF_BYTES: usize = 8 << 20;
 /// The message for a conf that is larger than [`MAX_CONF_BYTES`].
 pub(super) fn too_large_message() -> String {
     format!("the conf is over the limit of {} MiB", MAX_CONF_BYTES >> 20)
+}
+
+/// The secret from which all workers derive the same keys for TLS session tickets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TicketSecret {
+    /// Random bytes.
+    pub bytes: [u8; 32],
+    /// When the secret was made. The keys change at fixed intervals from then.
+    pub created: SystemTime,
 }
 
 /// The files, glob matches and addresses from which a conf is built.
@@ -36,6 +46,7 @@ pub struct ConfigSnapshot {
     files: BTreeMap<PathBuf, String>,
     globs: BTreeMap<String, Vec<PathBuf>>,
     hosts: BTreeMap<String, Vec<SocketAddr>>,
+    ticket_secret: Option<TicketSecret>,
     /// Whether the snapshot may ask the system for what it lacks. A snapshot that a worker receives may not.
     #[serde(skip)]
     is_live: bool,
@@ -66,6 +77,7 @@ impl ConfigSnapshot {
             files: BTreeMap::new(),
             globs: BTreeMap::new(),
             hosts: BTreeMap::new(),
+            ticket_secret: None,
             is_live: false,
         }
     }
@@ -90,6 +102,14 @@ impl ConfigSnapshot {
     pub fn absolute_path(&self, path: &str) -> PathBuf {
         let folder = self.path.parent().unwrap_or(&self.path);
         folder.join(path)
+    }
+
+    /// Returns the recorded secret for TLS session tickets. If there is none, this records the one from `create`.
+    pub fn ticket_secret(&mut self, create: impl FnOnce() -> Option<TicketSecret>) -> Option<TicketSecret> {
+        if self.ticket_secret.is_none() {
+            self.ticket_secret = create();
+        }
+        self.ticket_secret.clone()
     }
 
     /// Returns the text of a file.

@@ -21,6 +21,7 @@ use super::runtime_files::{self, RuntimeFiles};
 use super::tuning::{self, TuningNames};
 use super::{locations, settings};
 use crate::modules;
+use crate::net::tls::{Identity, TicketKeys};
 
 /// A conf file that has been read and checked.
 ///
@@ -37,6 +38,10 @@ pub struct Conf {
     pub(super) pid_span: Span,
     pub(crate) processes: ProcessesConf,
     pub(crate) http: HttpConf,
+    /// The certificates of the `metrics` block.
+    pub(crate) metrics_identity: Option<Identity>,
+    /// The keys with which every listener encrypts its TLS session tickets.
+    pub(crate) ticket_keys: TicketKeys,
     /// The directives of nginx that the conf has, and that have no effect.
     pub(crate) tuning: TuningNames,
 }
@@ -139,6 +144,8 @@ impl Conf {
             }
         }
         let plugin = shmeter_pingora::Conf::read(top, files.zone.clone(), variables, &resources, snapshot)?;
+        let metrics_identity = Identity::read(top.enter_optional("metrics", Context::Metrics)?, snapshot)?;
+        let ticket_keys = TicketKeys::new(http.identities.iter().chain(&metrics_identity), snapshot)?;
 
         // A missing `http` block was read as an empty one above. This error has no directive to point at, and
         // is reported only if the other blocks have been read without an error.
@@ -159,6 +166,8 @@ impl Conf {
             pid_span: files.pid_span,
             processes,
             http,
+            metrics_identity,
+            ticket_keys,
             tuning,
         })
     }

@@ -8,7 +8,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmeter_pingora::config::tls::{self, Identity};
 use shmeter_pingora::syntax::{
     Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Span, Word, values,
 };
@@ -19,6 +18,7 @@ use super::locations::{read_kind_and_pattern, read_locations};
 use super::settings::BlockSettings;
 use crate::http::{LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
 use crate::logs::Destination;
+use crate::net::tls::Identity;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("server", &[Context::Http]),
@@ -38,6 +38,8 @@ pub(crate) struct HttpConf {
     /// The modules' hooks for work that belongs to no request, such as opening log files and running health
     /// checks. The master and the writers call them.
     pub(crate) services: Vec<Box<dyn Service>>,
+    /// The certificates of each server that has any.
+    pub(super) identities: Vec<Identity>,
     /// Each address that servers listen on, with the first `listen` that names it.
     pub(super) addresses: Vec<(SocketAddr, Span)>,
     /// Each destination that modules log to, with where the conf first names it.
@@ -49,14 +51,14 @@ pub(crate) struct HttpConf {
 #[derive(Clone)]
 struct ConnectionSettings {
     header_timeout: Duration,
-    /// The TLS certificate and its private key.
+    /// The TLS certificates and their private keys.
     identity: Option<Identity>,
 }
 
 impl ConnectionSettings {
     fn merge(&mut self, block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<()> {
         block.merge_value("client_header_timeout", &mut self.header_timeout, values::positive_time)?;
-        if let Some(identity) = tls::read_identity(block, snapshot)? {
+        if let Some(identity) = Identity::read(block, snapshot)? {
             self.identity = Some(identity);
         }
         Ok(())
@@ -82,17 +84,20 @@ impl HttpConf {
         connection.merge(http, context.snapshot)?;
 
         let mut ports = PortTableBuilder::default();
+        let mut identities = Vec::new();
         for directive in http.all("server") {
             // `server` takes a block and no arguments.
             let [] = directive.block_args()?;
             let block = http.enter(directive, Context::Server)?;
             let names = read_server_names(block)?;
             let server = Arc::new(read_server(block, &names, &settings, connection.clone(), &mut context)?);
+            identities.extend(server.identity.clone());
             for (address, listen) in read_listens(directive, block, context.snapshot)? {
                 ports.add(address, listen, &server, &names)?;
             }
         }
         Ok(HttpConf {
+            identities,
             addresses: ports.addresses(),
             ports: ports.finish()?,
             services: settings.into_services(),

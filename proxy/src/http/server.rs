@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmeter_pingora::config::tls::Identity;
 use shmeter_pingora::syntax::address::overlap;
 use shmeter_pingora::vars::Matcher;
 
 use super::location::Location;
 use super::router::LocationTree;
+use crate::net::tls::Identity;
 
 /// A compiled `server` block.
 pub(crate) struct VirtualServer {
@@ -17,7 +17,7 @@ pub(crate) struct VirtualServer {
     pub(crate) name: Arc<str>,
     /// How long a TLS handshake, or a request's head, may take to arrive.
     pub(crate) header_timeout: Duration,
-    /// The server's TLS certificate and its private key.
+    /// The server's TLS certificates and their private keys.
     pub(crate) identity: Option<Identity>,
     /// The directives of the `server` block itself. They apply to the requests that match no location. If
     /// the block has a `return` of its own, that answers every request, whatever the locations are.

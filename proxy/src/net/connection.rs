@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::listeners::tls::Acceptor;
 use pingora::protocols::{GetSocketDigest, Stream, l4};
 use shmeter_pingora::ConnectionState;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,6 +18,7 @@ use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
 use super::server::Server;
 use super::stream::DownstreamStream;
+use super::tls::{self, Acceptor, Handshake};
 
 /// How long a client that has been answered may go on sending, like nginx's `lingering_time`.
 const LINGER_TIME: Duration = Duration::from_secs(30);
@@ -74,6 +74,8 @@ fn local_address(tcp: &l4::stream::Stream) -> Option<SocketAddr> {
 
 /// Returns the encrypted connection, or `None` if the handshake fails, takes longer than `time_limit`, or is
 /// still unfinished once it has run for `FIRST_REQUEST_GRACE` while the server drains.
+///
+/// If the client does not speak TLS, this returns the plain connection, whose request `http1` then refuses.
 async fn tls_handshake<A>(
     server: &Server<A>,
     acceptor: &Acceptor,
@@ -86,13 +88,32 @@ async fn tls_handshake<A>(
         let _ = draining.wait_for(|&draining| draining).await;
         sleep(FIRST_REQUEST_GRACE).await;
     };
-    tokio::select! {
+    let client = tcp.get_socket_digest();
+    let handshake = tokio::select! {
         // The handshake's future is large. Boxing it keeps it out of every connection's future.
-        outcome = timeout(time_limit, Box::pin(acceptor.tls_handshake(tcp))) => match outcome {
-            Ok(Ok(encrypted)) => Some(Box::new(encrypted)),
-            Ok(Err(_)) | Err(_) => None,
-        },
-        () = drain_grace_over => None,
+        handshake = Box::pin(tls::accept(acceptor, tcp, time_limit)) => handshake,
+        () = drain_grace_over => return None,
+    };
+
+    let count_failure = |reason| {
+        if let Some(plugin) = &server.plugin {
+            plugin.recorder().count_handshake_failure(reason);
+        }
+    };
+    match handshake {
+        Handshake::Succeeded(encrypted) => Some(encrypted),
+        Handshake::NotTls(plain) => {
+            count_failure("not_tls");
+            Some(plain)
+        }
+        Handshake::NeverBegan => None,
+        Handshake::Failed(error) => {
+            count_failure(error.label());
+            if let Some(address) = client.as_ref().and_then(|client| client.peer_addr()) {
+                log::info!("the TLS handshake with client {address} has failed: {error}");
+            }
+            None
+        }
     }
 }
 

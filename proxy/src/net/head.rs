@@ -14,13 +14,15 @@ pub(super) const MAX_HEAD_SIZE: usize = 64 << 10;
 /// The most headers that Pingora parses in one HTTP/1 head, of a request or of a response.
 pub(crate) const PINGORA_MAX_HEADERS: usize = 256;
 
-/// Why a request's head could not be read.
+/// Why a request's head could not be read, or must not be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum HeadError {
     /// The client has closed the connection, or the connection has failed.
     Closed,
     /// The first byte or the first line cannot start a request, as when a client speaks TLS to a plain port.
     NotHttp,
+    /// The client speaks plain HTTP to a TLS port.
+    NotEncrypted,
     TooLarge,
     /// `client_header_timeout` has run out. The caller of `read_rest_of_head` applies that timeout.
     TimedOut,
@@ -31,7 +33,7 @@ impl HeadError {
     /// is logged with 400.
     pub(super) fn status(self) -> StatusCode {
         match self {
-            HeadError::Closed | HeadError::NotHttp => StatusCode::BAD_REQUEST,
+            HeadError::Closed | HeadError::NotHttp | HeadError::NotEncrypted => StatusCode::BAD_REQUEST,
             HeadError::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             HeadError::TimedOut => StatusCode::REQUEST_TIMEOUT,
         }

@@ -19,8 +19,8 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use futures_util::future::{FusedFuture, FutureExt};
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
-use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
+use pingora::protocols::{Ssl, Stream};
 use shmeter_pingora::ConnectionState;
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
@@ -30,9 +30,10 @@ use super::head::{self, HeadError, READ_SIZE};
 use super::http2;
 use super::inspect;
 use super::keep_alive::KeepAlive;
-use super::listener::{HttpVersions, ListenerConfig};
+use super::listener::ListenerConfig;
 use super::server::Server;
 use super::stream::DownstreamStream;
+use super::versions::HttpVersions;
 
 /// How long a new connection may be idle during a drain. Its first request is probably on the way.
 pub(super) const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(3);
@@ -75,6 +76,8 @@ pub(super) async fn serve_requests<A>(
     };
     let mut drain_began = pin!(wait_for_drain.fuse());
     let mut idle_timer = pin!(sleep(limits.timeout));
+    // As in nginx, a client that has skipped the handshake at a TLS address has its request read and refused.
+    let lacks_tls = listener.tls.is_some() && stream.get_ssl_digest().is_none();
 
     loop {
         // The gauge of connections counts this connection in the given state until the guard is dropped.
@@ -104,7 +107,8 @@ pub(super) async fn serve_requests<A>(
                 read.unwrap_or(Err(HeadError::TimedOut))
             }
         };
-        if listener.versions == HttpVersions::Http1AndHttp2 && buffer.starts_with(http2::PREFACE_HEAD) {
+        let allows_http2 = listener.versions == HttpVersions::Http1AndHttp2 && !lacks_tls;
+        if allows_http2 && buffer.starts_with(http2::PREFACE_HEAD) {
             drop(state_guard);
             // For HTTP/1, the stream lets Pingora read only one request at a time. HTTP/2 needs every byte.
             stream.begin_http2(server.plugin.as_ref().map(|plugin| plugin.recorder().clone()));
@@ -118,7 +122,8 @@ pub(super) async fn serve_requests<A>(
         let head = take_head(buffer, length);
         drop(state_guard);
         let _writing = server.count_connection(ConnectionState::Writing);
-        let serve = match new_session(stream, head, head_length.err()) {
+        let head_error = head_length.err().or(lacks_tls.then_some(HeadError::NotEncrypted));
+        let serve = match new_session(stream, head, head_error) {
             Some(session) => server.app.process_new_http(session, &server.draining),
             None => return,
         };
@@ -199,14 +204,16 @@ fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
 }
 
 /// Creates the Pingora session for one request, which reads the body from `stream`. `head` is the request's
-/// whole head, unless `read_error` says why only a part of it could be read.
+/// whole head, unless `read_error` says why only a part of it could be read, or why it is refused unseen.
 #[inline]
 fn new_session(
     mut stream: Box<DownstreamStream>,
     head: BytesMut,
     read_error: Option<HeadError>,
 ) -> Option<ServerSession> {
-    if let Some(body_length) = inspect::check_ordinary(&head) {
+    if read_error.is_none()
+        && let Some(body_length) = inspect::check_ordinary(&head)
+    {
         stream.begin_request(body_length);
         let mut session = ServerSession::new_http1(stream);
         // Pingora parses these bytes before it reads any from the stream.

@@ -5,8 +5,10 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use pingora::listeners::tls::Acceptor;
 use socket2::{Domain, Socket, Type};
+
+use super::tls::Acceptor;
+use super::versions::HttpVersions;
 
 /// How many connections the kernel may queue on a socket before a worker accepts them.
 pub(super) const BACKLOG: i32 = 4096;
@@ -22,13 +24,6 @@ pub(crate) struct ListenerConfig {
     /// Performs the TLS handshakes. `None` if the address speaks plain HTTP.
     pub(crate) tls: Option<Arc<Acceptor>>,
     pub(crate) versions: HttpVersions,
-}
-
-/// The versions of HTTP that an address speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum HttpVersions {
-    Http1Only,
-    Http1AndHttp2,
 }
 
 /// Binds a non-blocking listening socket. The master process calls this, and shares the socket with its

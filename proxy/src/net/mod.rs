@@ -29,9 +29,11 @@ mod listener;
 mod server;
 mod stream;
 pub(crate) mod tls;
+mod versions;
 
 pub(crate) use self::accept::serve;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
 pub(crate) use self::keep_alive::KeepAlive;
-pub(crate) use self::listener::{HttpVersions, ListenerConfig, listen};
+pub(crate) use self::listener::{ListenerConfig, listen};
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};
+pub(crate) use self::versions::HttpVersions;

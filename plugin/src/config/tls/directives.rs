@@ -1,25 +1,35 @@
-//! Finding the certificate and the key that a block names.
+//! Finding the certificates and the keys that a block names.
 
 use crate::syntax::{Block, Result, Word};
 
-/// The arguments of `ssl_certificate` and `ssl_certificate_key`, which name the file of the certificate chain
-/// and the file of its private key.
-pub(super) struct IdentityFiles<'a> {
-    pub(super) chain: &'a Word,
-    pub(super) key: &'a Word,
+/// The arguments of one `ssl_certificate` and its `ssl_certificate_key`.
+pub struct IdentityFiles<'a> {
+    /// Names the file of the certificate chain.
+    pub chain: &'a Word,
+    /// Names the file of the private key.
+    pub key: &'a Word,
 }
 
 impl<'a> IdentityFiles<'a> {
-    /// Returns `None` if the block has neither directive, and an error if it has only one.
-    pub(super) fn find(block: Block<'a>) -> Result<Option<IdentityFiles<'a>>> {
-        let chain = block.argument("ssl_certificate")?;
-        let key = block.argument("ssl_certificate_key")?;
-        match (chain, key) {
-            (Some(chain), Some(key)) => Ok(Some(IdentityFiles { chain, key })),
-            (None, None) => Ok(None),
-            (Some(alone), None) | (None, Some(alone)) => {
-                let diagnostic = alone.error("give \"ssl_certificate\" and \"ssl_certificate_key\" together");
-                Err(diagnostic.for_lack_of(&["ssl_certificate", "ssl_certificate_key"]))
+    /// Pairs the block's certificates with its keys, in order. It is an error if either is left over.
+    pub fn find(block: Block<'a>) -> Result<Vec<IdentityFiles<'a>>> {
+        let mut chains = block.all("ssl_certificate");
+        let mut keys = block.all("ssl_certificate_key");
+        let mut pairs = Vec::new();
+        loop {
+            match (chains.next(), keys.next()) {
+                (Some(chain), Some(key)) => {
+                    let [chain] = chain.args()?;
+                    let [key] = key.args()?;
+                    pairs.push(IdentityFiles { chain, key });
+                }
+                (None, None) => return Ok(pairs),
+                (Some(alone), None) | (None, Some(alone)) => {
+                    let [file] = alone.args()?;
+                    let diagnostic =
+                        file.error("give \"ssl_certificate\" and \"ssl_certificate_key\" together");
+                    return Err(diagnostic.for_lack_of(&["ssl_certificate", "ssl_certificate_key"]));
+                }
             }
         }
     }

@@ -13,35 +13,33 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::directives::IdentityFiles;
-use crate::syntax::{Block, ConfigSnapshot, Result, Word, values};
+use crate::syntax::{ConfigSnapshot, Result, Word, values};
 
 /// A chain of certificates, with the private key of the first.
 pub type Identity = Arc<CertifiedKey>;
 
-/// Returns rustls's `ring` provider, the implementation of cryptography that all of shmeter's TLS uses.
+/// Returns rustls's `ring` provider, the implementation of cryptography that shmeter uses with rustls.
 #[allow(deprecated, reason = "Pingora uses ring too, so no second provider is built")]
 pub fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Loads the files of `ssl_certificate` and `ssl_certificate_key`, if the block has those directives.
-pub fn read_identity(block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<Option<Identity>> {
-    let Some(IdentityFiles { chain, key }) = IdentityFiles::find(block)? else {
-        return Ok(None);
-    };
+/// Loads the files of one `ssl_certificate` and its `ssl_certificate_key`.
+pub fn read_identity(files: &IdentityFiles<'_>, snapshot: &mut ConfigSnapshot) -> Result<Identity> {
+    let IdentityFiles { chain, key } = files;
     let certificates = read_certificates(chain, snapshot)?;
     let key_text = values::file_text(key, snapshot)?;
     let private_key = PrivateKeyDer::from_pem_slice(key_text.as_bytes())
         .map_err(|_| key.expected("a file with a private key in PEM, and no passphrase"))?;
     match CertifiedKey::from_der(certificates, private_key, &crypto_provider()) {
-        Ok(identity) => Ok(Some(Arc::new(identity))),
+        Ok(identity) => Ok(Arc::new(identity)),
         Err(rustls::Error::InconsistentKeys(_)) => Err(key.expected(&format!("the key of {chain}"))),
         Err(error) => Err(chain.error(format!("cannot use {chain} with its key: {error}"))),
     }
 }
 
 /// Reads the certificates in the PEM file that `file` names. There is at least one.
-pub fn read_certificates(file: &Word, snapshot: &mut ConfigSnapshot) -> Result<Vec<CertificateDer<'static>>> {
+fn read_certificates(file: &Word, snapshot: &mut ConfigSnapshot) -> Result<Vec<CertificateDer<'static>>> {
     let text = values::file_text(file, snapshot)?;
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     match parsed {

@@ -209,3 +209,83 @@ impl pingora::protocols::Ssl for TlsStream {
 }
 
 impl Peek for TlsStream {}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use openssl::asn1::Asn1Time;
+    use openssl::hash::MessageDigest;
+    use openssl::pkey::PKey;
+    use openssl::ssl::SslMethod;
+    use openssl::x509::X509;
+    use pingora::protocols::Ssl as _;
+    use tokio::io::AsyncReadExt;
+    use tokio::net::UnixStream;
+
+    use super::*;
+    use crate::net::tls::context_builder;
+
+    /// Returns a client and a server that have done a handshake of `version`, with AES-128-GCM.
+    async fn connected_pair(version: SslVersion) -> (Box<TlsStream>, Box<TlsStream>) {
+        let mut context = context_builder(SslMethod::tls()).unwrap();
+        context.set_max_proto_version(Some(version)).unwrap();
+        context.set_cipher_list("ECDHE-ECDSA-AES128-GCM-SHA256").unwrap();
+        context.set_ciphersuites("TLS_AES_128_GCM_SHA256").unwrap();
+        let context = context.build();
+
+        let key = PKey::generate_ed25519().unwrap();
+        let mut certificate = X509::builder().unwrap();
+        let today = Asn1Time::days_from_now(0).unwrap();
+        certificate.set_not_before(&today).unwrap();
+        certificate.set_not_after(&today).unwrap();
+        certificate.set_pubkey(&key).unwrap();
+        certificate.sign(&key, MessageDigest::null()).unwrap();
+
+        let mut client = Ssl::new(&context).unwrap();
+        client.set_connect_state();
+        let mut server = Ssl::new(&context).unwrap();
+        server.set_accept_state();
+        server.set_certificate(&certificate.build()).unwrap();
+        server.set_private_key(&key).unwrap();
+
+        let (client_socket, server_socket) = UnixStream::pair().unwrap();
+        let mut client = TlsStream::new(client, client_socket.into()).unwrap();
+        let mut server = TlsStream::new(server, server_socket.into()).unwrap();
+        tokio::try_join!(client.handshake(), server.handshake()).unwrap();
+        (client, server)
+    }
+
+    #[tokio::test]
+    async fn the_digest_spells_versions_and_ciphers_as_rustls_does() {
+        for (version, version_name, cipher) in [
+            (SslVersion::TLS1_2, "TLSv1_2", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
+            (SslVersion::TLS1_3, "TLSv1_3", "TLS13_AES_128_GCM_SHA256"),
+        ] {
+            let (_client, server) = connected_pair(version).await;
+            let digest = server.get_ssl_digest().unwrap();
+            assert_eq!(digest.version, version_name);
+            assert_eq!(digest.cipher, cipher);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_that_had_to_wait_may_be_followed_by_other_bytes() {
+        let (mut client, mut server) = connected_pair(SslVersion::TLS1_3).await;
+        let slices = [IoSlice::new(b"head"), IoSlice::new(&[b'x'; MAX_WRITE])];
+        let whole = [&*slices[0], &*slices[1]].concat();
+        let mut expected = Vec::new();
+        // The client is not reading yet, so the socket fills up, and the last write is cancelled.
+        while let Some(written) = server.write_vectored(&slices).now_or_never() {
+            expected.extend_from_slice(&whole[..written.unwrap()]);
+        }
+        expected.extend_from_slice(b"end");
+
+        let finish = async {
+            server.write_all(b"end").await?;
+            AsyncWriteExt::shutdown(&mut server).await
+        };
+        let mut received = Vec::new();
+        tokio::try_join!(finish, client.read_to_end(&mut received)).unwrap();
+        assert!(received == expected);
+    }
+}

@@ -46,9 +46,6 @@ pub(crate) enum WorkerError {
     #[error(transparent)]
     Metrics(#[from] shmeter::Error),
 
-    #[error(transparent)]
-    Tls(#[from] rustls::Error),
-
     /// A writer cannot start a feature of the reverse proxy, such as an access log.
     #[error(transparent)]
     Service(#[from] ServiceError),

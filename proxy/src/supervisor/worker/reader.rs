@@ -23,7 +23,8 @@ use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
 use super::vital_signs::{self, HEARTBEAT_INTERVAL};
 use crate::config::Conf;
-use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
+use crate::net::tls::Acceptor;
+use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 
 /// How long a TLS handshake, or a request's line and headers, may take to arrive.
@@ -39,7 +40,7 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
     let WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands } = context;
     vital_signs::count_panics();
     let reclaim = conf.build_reclaim(&metrics, Some(handover_file))?.spawn()?;
-    let find_listener = listener_lookup(conf)?;
+    let find_listener = listener_lookup(conf);
     let scraper = metrics.scraper();
     let admin_server = AdminServer::new(conf, metrics, scraper, &reclaim, commands.worker_list.subscribe())?;
     let server = Server {
@@ -79,10 +80,10 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
 
 /// Returns a function that gives the settings for each address of the conf's `metrics` block. The addresses
 /// differ only in whether they use TLS.
-fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
-    let acceptor =
-        tls::acceptor(move |_server_name| conf.listener.identity.clone(), HttpVersions::Http1Only)?;
-    Ok(Arc::new(move |local_address: SocketAddr| {
+fn listener_lookup(conf: &'static Conf) -> ListenerLookup {
+    let find_identity = move |_server_name: &str| conf.metrics_identity.clone();
+    let acceptor = Acceptor::new(find_identity, HttpVersions::Http1Only, conf.ticket_keys.clone());
+    Arc::new(move |local_address: SocketAddr| {
         let is_tls = conf.listener.tls_addresses.iter().any(|&address| overlap(address, local_address));
         Some(ListenerConfig {
             header_timeout: HEADER_TIMEOUT,
@@ -91,7 +92,7 @@ fn listener_lookup(conf: &'static Conf) -> Result<ListenerLookup, WorkerError> {
             tls: is_tls.then(|| acceptor.clone()),
             versions: HttpVersions::Http1Only,
         })
-    }))
+    })
 }
 
 /// Sends a heartbeat for each interval in which the reclaim loop has made progress, or else reports the loop's

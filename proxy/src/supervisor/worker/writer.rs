@@ -17,7 +17,8 @@ use super::context::WorkerContext;
 use super::error::WorkerError;
 use super::vital_signs::{self, ServingThread};
 use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
-use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server, tls};
+use crate::net::tls::{Acceptor, TicketKeys};
+use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
@@ -100,7 +101,7 @@ where
     A: HttpServerApp + Send + Sync + 'static,
 {
     let WorkerContext { conf, sockets, accept_guard, to_master, commands, .. } = context;
-    let find_listener = listener_lookup(&conf.http.ports)?;
+    let find_listener = listener_lookup(&conf.http.ports, &conf.ticket_keys);
     let new_server = || -> Result<Server<A>, WorkerError> {
         Ok(Server {
             app: Arc::new(new_app()?),
@@ -140,33 +141,30 @@ where
 
 /// Returns a function that finds a connection's settings from its local address, for the addresses of the
 /// conf's `http` block.
-fn listener_lookup(ports: &'static PortTable) -> Result<ListenerLookup, WorkerError> {
+fn listener_lookup(ports: &'static PortTable, ticket_keys: &TicketKeys) -> ListenerLookup {
     let mut listeners = HashMap::new();
     for port in ports.ports() {
-        listeners.insert(port.address, listener_config(port)?);
+        listeners.insert(port.address, listener_config(port, ticket_keys));
     }
-    Ok(Arc::new(move |local_address: SocketAddr| {
+    Arc::new(move |local_address: SocketAddr| {
         // A port may listen on a wildcard such as `0.0.0.0:80`, so the connection's local address cannot be
         // looked up in `listeners` directly.
         let port = ports.find(local_address)?;
         listeners.get(&port.address).cloned()
-    }))
+    })
 }
 
 /// Returns the settings for one address. They apply before a request has named a server, so the timeouts are
 /// those of the address's default server.
-fn listener_config(port: &'static Port) -> Result<ListenerConfig, WorkerError> {
+fn listener_config(port: &'static Port, ticket_keys: &TicketKeys) -> ListenerConfig {
     let versions = if port.has_http2 { HttpVersions::Http1AndHttp2 } else { HttpVersions::Http1Only };
-    let tls = if port.is_tls {
-        Some(tls::acceptor(move |server_name| port.identity(server_name), versions)?)
-    } else {
-        None
-    };
-    Ok(ListenerConfig {
+    let find_identity = move |server_name: &str| port.identity(server_name);
+    let tls = port.is_tls.then(|| Acceptor::new(find_identity, versions, ticket_keys.clone()));
+    ListenerConfig {
         header_timeout: port.default_server.header_timeout,
         // `fallback` holds the directives of the `server` block itself, outside any location.
         http2_idle_timeout: port.default_server.fallback.settings.keepalive_timeout,
         tls,
         versions,
-    })
+    }
 }

@@ -5,6 +5,7 @@
 //! and `STEM.key`, which curl trusts through `ca.pem`.
 
 mod certificates;
+mod listeners;
 mod upstreams;
 
 use shmeter_test_kit::{stdout_of, wait_until};
