@@ -80,6 +80,7 @@ mod zone;
 pub use dict::Dict;
 pub use entry::Entry;
 pub use error::Error;
+pub use file::fs::trust_zones_of;
 pub use file::verify::{Report, verify};
 pub use hold::Hold;
 pub use open::{OpenOptions, Origin};

@@ -212,7 +212,7 @@ where
         trailers: &mut HeaderMap,
         ctx: &mut Self::CTX,
     ) -> Result<()> {
-        self.info(ctx).record_grpc_status(trailers);
+        self.info(ctx).record_trailers(trailers, self.recorder.upstream_headers());
         self.info(ctx).end_attempt(None, Instant::now());
         self.inner.upstream_response_trailer_filter(session, trailers, &mut ctx.inner)
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST};
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 
@@ -103,6 +103,20 @@ pub(crate) fn promised_body_length(request: &RequestHeader, response: &ResponseH
         return Some(0);
     }
     response.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// Returns the size in HTTP/1.1 of a head that has `headers`, and whose first line has `line_length` bytes.
+pub fn head_length(line_length: usize, headers: &HeaderMap) -> usize {
+    let lines = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    // The head ends with a blank line.
+    line_length + lines.sum::<usize>() + "\r\n".len()
+}
+
+/// Returns the size of a response's head in HTTP/1.1.
+pub(crate) fn response_head_length(response: &ResponseHeader) -> usize {
+    // Every status has three digits, so 200 stands for any of them.
+    let status_line = "HTTP/1.1 200 \r\n".len() + response.get_reason_phrase().map_or(0, str::len);
+    head_length(status_line, &response.headers)
 }
 
 /// Returns whether `response` is a 1xx that the real response will follow. A 101 is final, because the

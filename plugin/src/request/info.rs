@@ -13,7 +13,8 @@ use shmeter::InFlightGuard;
 use smallvec::SmallVec;
 
 use super::failure::{Blame, describe, gateway_status, has_client_left};
-use super::head::is_interim;
+use super::head::{is_interim, response_head_length};
+use super::header_names::HeaderNames;
 use super::id::RequestId;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -52,6 +53,12 @@ pub struct RequestInfo {
     pub(crate) attempts: SmallVec<[Attempt; 1]>,
     /// Those headers of the last attempt's response that the conf reads through `$upstream_http_NAME`.
     pub(crate) upstream_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The same for that response's trailers, and `$upstream_trailer_NAME`.
+    pub(crate) upstream_trailers: Vec<(HeaderName, HeaderValue)>,
+    /// The sizes of the last attempt's messages.
+    pub(crate) upstream_sizes: UpstreamSizes,
+    /// Which of the request's headers count.
+    header_names: HeaderNames,
     /// The `grpc-status` field of the last attempt's response, for `$grpc_status`.
     pub(crate) grpc_status: Option<HeaderValue>,
     /// Why the last attempt failed, or why there was none, for `$upstream_error`.
@@ -64,6 +71,16 @@ pub struct RequestInfo {
     pub(crate) failure_status: Option<u16>,
     /// The request counts in its in-flight gauges until these guards are dropped.
     pub(crate) in_flight_guards: SmallVec<[InFlightGuard; 2]>,
+}
+
+/// Sizes in bytes, for variables such as `$upstream_bytes_received`. A head counts as the size that it has in
+/// HTTP/1.1.
+#[derive(Default)]
+pub(crate) struct UpstreamSizes {
+    pub(crate) request_head: usize,
+    /// This is measured only if the conf reads something of the upstream's headers.
+    pub(crate) response_head: usize,
+    pub(crate) response_body: usize,
 }
 
 /// One attempt to have an upstream server answer a request.
@@ -112,6 +129,9 @@ impl Default for RequestInfo {
             variables: Vec::new(),
             attempts: SmallVec::new(),
             upstream_headers: Vec::new(),
+            upstream_trailers: Vec::new(),
+            upstream_sizes: UpstreamSizes::default(),
+            header_names: HeaderNames::Strict,
             grpc_status: None,
             upstream_error: None,
             found_no_server: false,
@@ -221,6 +241,8 @@ impl RequestInfo {
     /// Starts an attempt at `server`, and forgets what the previous attempt's response said.
     pub fn begin_attempt(&mut self, server: SocketAddr, now: Instant) {
         self.upstream_headers.clear();
+        self.upstream_trailers.clear();
+        self.upstream_sizes = UpstreamSizes::default();
         self.grpc_status = None;
         self.upstream_error = None;
         self.attempts.push(Attempt {
@@ -267,12 +289,45 @@ impl RequestInfo {
         }
         attempt.responded = Some(now);
         attempt.status = Some(response.status.as_u16());
+        if !headers_to_keep.is_empty() {
+            self.upstream_sizes.response_head = response_head_length(response);
+        }
         for name in headers_to_keep {
             for value in response.headers.get_all(name) {
                 self.upstream_headers.push((name.clone(), value.clone()));
             }
         }
         self.record_grpc_status(&response.headers);
+    }
+
+    /// Records the size of the head that the current attempt sends.
+    #[inline]
+    pub fn record_upstream_request_head(&mut self, length: usize) {
+        self.upstream_sizes.request_head = length;
+    }
+
+    /// Records that `length` more bytes of the response's body have arrived.
+    #[inline]
+    pub fn record_upstream_data(&mut self, length: usize) {
+        self.upstream_sizes.response_body += length;
+    }
+
+    /// Records the trailers of the current attempt's response, and keeps those named in `names_to_keep`.
+    pub fn record_trailers(&mut self, trailers: &HeaderMap, names_to_keep: &[HeaderName]) {
+        let kept = trailers.iter().filter(|(name, _)| names_to_keep.contains(name));
+        self.upstream_trailers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+        self.record_grpc_status(trailers);
+    }
+
+    /// Returns which of the request's headers count.
+    #[inline]
+    pub fn header_names(&self) -> HeaderNames {
+        self.header_names
+    }
+
+    /// Sets which of the request's headers count.
+    pub fn set_header_names(&mut self, names: HeaderNames) {
+        self.header_names = names;
     }
 
     /// Records `grpc-status` if `fields` has it. A gRPC server sends that field in its trailers, or in its

@@ -6,6 +6,7 @@
 pub mod failure;
 pub mod grpc;
 pub mod head;
+pub mod header_names;
 mod id;
 mod info;
 pub mod prepared;

@@ -34,14 +34,6 @@ const DIRECTIVES: AdviceTable = &[
     ("fastcgi_* mail memcached_* proxy_cache* proxy_store scgi_* stream uwsgi_*", NEEDS_NGINX),
     ("lua_shared_dict", "metrics live in the zone, which \"shm_zone size=SIZE\" sets at the top level"),
     ("lua_*", NO_LUA),
-    // Processes.
-    ("env", "write ${env:NAME} in the argument that needs it"),
-    ("user", "start shmeter as that user instead"),
-    ("worker_rlimit_*", "set the limit in whatever starts shmeter instead"),
-    ("worker_shutdown_timeout", "use \"shutdown_timeout\" instead"),
-    ("daemon master_process", SAFE_TO_REMOVE),
-    // Requests' headers.
-    ("ignore_invalid_headers large_client_header_buffers underscores_in_headers", MISSING_BEHAVIOUR),
     // Files.
     ("alias autoindex default_type etag index root try_files types", MISSING_BEHAVIOUR),
     ("log_not_found", SAFE_TO_REMOVE),
@@ -91,7 +83,7 @@ const DIRECTIVES: AdviceTable = &[
 /// treating one as a misspelling would give bad advice.
 const VARIABLES: AdviceTable = &[
     // The client's connection.
-    ("connection connection_requests connection_time pipe tcpinfo_*", NO_VARIABLE),
+    ("tcpinfo_*", NO_VARIABLE),
     // Files.
     ("document_root realpath_root request_filename", NO_VARIABLE),
     // Responses.
@@ -104,8 +96,6 @@ const VARIABLES: AdviceTable = &[
     ("ssl_server_name ssl_session_*", NO_VARIABLE),
     // Proxying.
     ("proxy_port request_body*", NO_VARIABLE),
-    // The upstream's response.
-    ("upstream_bytes_* upstream_cookie_* upstream_response_length upstream_trailer_*", NO_VARIABLE),
     // Other modules.
     ("fastcgi_* geoip_* invalid_referer limit_* upstream_queue_time", NO_VARIABLE),
 ];

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::diagnostic::{Diagnostic, MAX_MISTAKES, Result, Span};
 use super::directive::Directive;
 use super::error::{ConfError, SourceFile};
+use super::listing;
 use super::parser::{self, ParserOutput};
 use super::recovery::SkippedDirectives;
 use super::snapshot::ConfigSnapshot;
@@ -90,6 +91,11 @@ impl ParsedConf {
                 return Err(self.report(SearchEnd::CutShort));
             }
         }
+    }
+
+    /// Returns the text of all the conf's files, with any secrets masked.
+    pub fn listing(&self) -> String {
+        listing::list_files(&self.files)
     }
 
     /// Turns a diagnostic about these directives into an error that quotes the source line.

@@ -41,7 +41,12 @@ pub(super) fn parse(snapshot: &mut ConfigSnapshot) -> ParserOutput {
         include_depth: 0,
     };
     let mut directives = Vec::new();
-    let fatal_error = parser.parse_main_file(&mut directives).err();
+    // The main file must be the first that is read, because a mistake that has no place is reported there.
+    let main_outcome = parser.parse_main_file(&mut directives);
+    let mut global_directives = Vec::new();
+    let global_outcome = parser.parse_global_directives(&mut global_directives);
+    directives.splice(0..0, global_directives);
+    let fatal_error = main_outcome.and(global_outcome).err();
     ParserOutput { directives, files: parser.files, recovered_errors: parser.recovered_errors, fatal_error }
 }
 
@@ -64,6 +69,17 @@ impl Parser<'_> {
         let depth = 0;
         let text = self.read_file(&path, included_at)?;
         self.parse_file(&path, &text, included_at, depth, output)
+    }
+
+    /// Parses the value of `-g`, as if it were a file.
+    fn parse_global_directives(&mut self, output: &mut Vec<Directive>) -> Result<()> {
+        let Some(text) = self.snapshot.flags().directives.clone() else { return Ok(()) };
+        // If the main file could not be read, its error must not be shown with a line of this text.
+        if self.files.is_empty() {
+            return Ok(());
+        }
+        let depth = 0;
+        self.parse_file(Path::new("command line"), &text, Span::default(), depth, output)
     }
 
     fn read_file(&mut self, path: &Path, included_at: Span) -> Result<String> {
@@ -218,7 +234,7 @@ impl Parser<'_> {
     fn included_paths(&mut self, pattern: &Word) -> Result<Vec<PathBuf>> {
         let is_glob = pattern.text().contains(['*', '?', '[']);
         if !is_glob {
-            return Ok(vec![self.snapshot.absolute_path(pattern.text())]);
+            return Ok(vec![self.snapshot.path_beside_conf(pattern.text())]);
         }
         let paths = self.snapshot.glob(pattern.text());
         paths.map_err(|error| pattern.error(format!("cannot list {pattern}: {error}")))

@@ -33,6 +33,17 @@ pub struct TicketSecret {
     pub created: SystemTime,
 }
 
+/// The command-line flags that change how a conf is read. They mean what they mean in nginx.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ConfFlags {
+    /// `-p`: the absolute path of the folder at which most relative paths start.
+    pub prefix: Option<PathBuf>,
+    /// `-g`: top-level directives that come before the conf's own.
+    pub directives: Option<String>,
+    /// `-e`: the absolute path of the error log for a conf that names none.
+    pub error_log: Option<PathBuf>,
+}
+
 /// The files, glob matches and addresses from which a conf is built.
 ///
 /// The files include private keys and tokens, so this type does not implement `Debug`.
@@ -43,6 +54,8 @@ pub struct ConfigSnapshot {
     path: PathBuf,
     /// How many CPUs the loading process could use. The automatic number of writers is worked out from this.
     cpus: usize,
+    #[serde(default)]
+    flags: ConfFlags,
     files: BTreeMap<PathBuf, String>,
     globs: BTreeMap<String, Vec<PathBuf>>,
     hosts: BTreeMap<String, Vec<SocketAddr>>,
@@ -74,12 +87,28 @@ impl ConfigSnapshot {
         ConfigSnapshot {
             path,
             cpus: 1,
+            flags: ConfFlags::default(),
             files: BTreeMap::new(),
             globs: BTreeMap::new(),
             hosts: BTreeMap::new(),
             ticket_secret: None,
             is_live: false,
         }
+    }
+
+    /// Makes the conf be read with `flags`.
+    pub fn with_flags(self, flags: ConfFlags) -> ConfigSnapshot {
+        ConfigSnapshot { flags, ..self }
+    }
+
+    /// Returns the command-line flags that the conf is read with.
+    pub fn flags(&self) -> &ConfFlags {
+        &self.flags
+    }
+
+    /// Returns whether `text` occurs in `-g`, or in any file that has been read.
+    pub fn has_text(&self, text: &str) -> bool {
+        self.files.values().chain(&self.flags.directives).any(|source| source.contains(text))
     }
 
     /// Returns the absolute path of the conf's main file.
@@ -98,8 +127,18 @@ impl ConfigSnapshot {
         self.is_live
     }
 
-    /// Makes a path from the conf absolute. Relative paths start at the main file's folder.
+    /// Makes a path from the conf absolute. Relative paths start at the prefix, or else at the main file's
+    /// folder.
     pub fn absolute_path(&self, path: &str) -> PathBuf {
+        match &self.flags.prefix {
+            Some(prefix) => prefix.join(path),
+            None => self.path_beside_conf(path),
+        }
+    }
+
+    /// Makes the path of an included file, a certificate or the like absolute. As in nginx, such a path starts
+    /// at the main file's folder even if there is a prefix.
+    pub fn path_beside_conf(&self, path: &str) -> PathBuf {
         let folder = self.path.parent().unwrap_or(&self.path);
         folder.join(path)
     }
@@ -120,7 +159,7 @@ impl ConfigSnapshot {
     /// Returns the files that match `pattern`, in alphabetical order.
     pub(super) fn glob(&mut self, pattern: &str) -> io::Result<Vec<PathBuf>> {
         // The empty relative path is the main file's folder.
-        let folder = self.absolute_path("");
+        let folder = self.path_beside_conf("");
         get_or_record(&mut self.globs, pattern.into(), self.is_live, || list_matches(&folder, pattern))
     }
 

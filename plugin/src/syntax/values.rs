@@ -149,8 +149,8 @@ pub fn header_name(word: &Word) -> Result<HeaderName> {
     HeaderName::from_bytes(word.text().as_bytes()).map_err(|_| word.expected("a header's name"))
 }
 
-/// Returns the absolute path of the file that `word` names. A relative path starts at the folder of the
-/// conf's main file. The named file need not exist.
+/// Returns the absolute path of the file that `word` names. A relative path starts at the prefix, or
+/// else at the folder of the conf's main file. The named file need not exist.
 pub fn file_path(word: &Word, snapshot: &ConfigSnapshot) -> Result<PathBuf> {
     if word.text().is_empty() || word.text().ends_with('/') {
         return Err(word.expected("the path of a file"));
@@ -158,8 +158,8 @@ pub fn file_path(word: &Word, snapshot: &ConfigSnapshot) -> Result<PathBuf> {
     Ok(snapshot.absolute_path(word.text()))
 }
 
-/// Returns the text of the file that `word` names. A relative path starts where it does for `file_path`.
+/// Returns the text of the file that `word` names. A relative path starts at the main file's folder.
 pub fn file_text(word: &Word, snapshot: &mut ConfigSnapshot) -> Result<String> {
-    let path = snapshot.absolute_path(word.text());
+    let path = snapshot.path_beside_conf(word.text());
     snapshot.read_file(&path).map_err(|error| word.error(format!("cannot read {word}: {error}")))
 }

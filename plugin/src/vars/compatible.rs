@@ -10,9 +10,8 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use jiff::Timestamp;
 
 use super::scope::Scope;
-use super::variable::Stage::Start;
-use super::variable::{Text, VariableSpec, append_display, append_header_values};
-use crate::builtin::VERSION;
+use super::variable::Stage::{End, Start};
+use super::variable::{Number, Text, VariableSpec, append_display, append_header_values};
 use crate::request::target;
 
 pub(super) static VARIABLES: &[VariableSpec] = &[
@@ -26,6 +25,10 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
     VariableSpec::text("content_type", Start, content_type),
     VariableSpec::text("document_uri", Start, document_uri),
     VariableSpec::text("query_string", Start, query_string),
+    // The last attempt at an upstream server.
+    VariableSpec::number("upstream_bytes_received", End, upstream_bytes_received),
+    VariableSpec::number("upstream_bytes_sent", End, upstream_bytes_sent),
+    VariableSpec::number("upstream_response_length", End, upstream_response_length),
     // The process and the clock.
     VariableSpec::text("date_gmt", Start, date),
     VariableSpec::text("date_local", Start, date),
@@ -85,6 +88,27 @@ fn query_string(scope: &Scope<'_>, output: &mut Text) {
     output.extend_from_slice(scope.target().query.unwrap_or_default());
 }
 
+fn upstream_bytes_received(scope: &Scope<'_>) -> Option<Number> {
+    let sizes = &scope.info.upstream_sizes;
+    if_proxied(scope, sizes.response_head + sizes.response_body)
+}
+
+fn upstream_bytes_sent(scope: &Scope<'_>) -> Option<Number> {
+    match scope.info.upstream_sizes.request_head {
+        // The attempt has sent nothing, even if the client's body has been read.
+        0 => if_proxied(scope, 0),
+        head => if_proxied(scope, head + scope.session.body_bytes_read()),
+    }
+}
+
+fn upstream_response_length(scope: &Scope<'_>) -> Option<Number> {
+    if_proxied(scope, scope.info.upstream_sizes.response_body)
+}
+
+fn if_proxied(scope: &Scope<'_>, size: usize) -> Option<Number> {
+    scope.info.attempts.last().map(|_| Number::Integer(size as u64))
+}
+
 fn date(_: &Scope<'_>, output: &mut Text) {
     append_display(Timestamp::now().strftime("%A, %d-%b-%Y %T GMT"), output);
 }
@@ -96,7 +120,7 @@ fn hostname(_: &Scope<'_>, output: &mut Text) {
 }
 
 fn version(_: &Scope<'_>, output: &mut Text) {
-    output.extend_from_slice(VERSION.as_bytes());
+    output.extend_from_slice(env!("CARGO_PKG_VERSION").as_bytes());
 }
 
 fn empty(_: &Scope<'_>, _: &mut Text) {}

@@ -68,7 +68,8 @@ impl Default for VariableRegistry<'_> {
 impl<'conf> VariableRegistry<'conf> {
     /// The prefixes of the variables that stand for a header, a query argument or a cookie. All the variables
     /// with one prefix are a *family*.
-    pub const FAMILIES: [&'static str; 5] = ["http_", "sent_http_", "upstream_http_", "arg_", "cookie_"];
+    pub const FAMILIES: [&'static str; 7] =
+        ["http_", "sent_http_", "upstream_http_", "upstream_trailer_", "upstream_cookie_", "arg_", "cookie_"];
 
     /// Adds the variables of one of the proxy's modules.
     pub fn define_fixed(&mut self, variables: &'static [VariableSpec]) {
@@ -190,17 +191,15 @@ impl<'conf> VariableRegistry<'conf> {
         if self.assigned.contains(name) {
             return Ok(Variable::Assigned(name.into()));
         }
-        if let Some(spec) = self.find_fixed(name) {
-            return Ok(Variable::Fixed(spec));
-        }
-        let Some(variable) = parse_family_member(name) else {
+        let Some(variable) = self.find_fixed(name).map(Variable::Fixed).or_else(|| parse_family_member(name))
+        else {
             let diagnostic = word.error(self.explain_unknown(name));
             return Err(diagnostic.for_undefined(name, &["map", "set", "geo", "location", "server_name"]));
         };
-        if let Variable::UpstreamHeader(header) = &variable
-            && !self.upstream_headers.contains(header)
+        if let Some(field) = variable.upstream_field()
+            && !self.upstream_headers.contains(&field)
         {
-            self.upstream_headers.push(header.clone());
+            self.upstream_headers.push(field);
         }
         Ok(variable)
     }
@@ -273,6 +272,8 @@ fn parse_family_member(name: &str) -> Option<Variable> {
         "http_" => header().map(Variable::RequestHeader),
         "sent_http_" => header().map(Variable::ResponseHeader),
         "upstream_http_" => header().map(Variable::UpstreamHeader),
+        "upstream_trailer_" => header().map(Variable::UpstreamTrailer),
+        "upstream_cookie_" => Some(Variable::UpstreamCookie(member.into())),
         "arg_" => Some(Variable::QueryArgument(member.into())),
         "cookie_" => Some(Variable::Cookie(member.into())),
         _ => None,

@@ -8,12 +8,13 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{COOKIE, HOST};
+use http::header::{CONTENT_LENGTH, COOKIE, HOST, SET_COOKIE};
 use http::{HeaderName, HeaderValue};
 use regex::bytes::Captures;
 use smallvec::SmallVec;
 
 use super::scope::Scope;
+use crate::request::header_names::{HeaderNames, is_spelling_of};
 
 /// A buffer for the text of variables. Text of up to 256 bytes stays on the stack.
 pub type Text = SmallVec<[u8; 256]>;
@@ -126,6 +127,10 @@ pub(super) enum Variable {
     ResponseHeader(HeaderName),
     /// `$upstream_http_NAME`.
     UpstreamHeader(HeaderName),
+    /// `$upstream_trailer_NAME`.
+    UpstreamTrailer(HeaderName),
+    /// `$upstream_cookie_NAME`.
+    UpstreamCookie(Box<str>),
     /// `$arg_NAME`.
     QueryArgument(Box<str>),
     /// `$cookie_NAME`.
@@ -145,7 +150,8 @@ impl Variable {
         let mut requirements = match self {
             Variable::Derived(derived) => derived.requirements(),
             Variable::Fixed(spec) => Requirements { stage: spec.known_at, ..Requirements::default() },
-            Variable::ResponseHeader(_) | Variable::UpstreamHeader(_) => {
+            Variable::UpstreamTrailer(_) => Requirements { stage: Stage::End, ..Requirements::default() },
+            Variable::ResponseHeader(_) | Variable::UpstreamHeader(_) | Variable::UpstreamCookie(_) => {
                 Requirements { stage: Stage::Response, ..Requirements::default() }
             }
             _ => Requirements::default(),
@@ -153,6 +159,17 @@ impl Variable {
         // This variable is one read, in addition to any that it makes.
         requirements.variable_reads += 1;
         requirements
+    }
+
+    /// Returns the field of an upstream's response that a request must keep for this variable.
+    pub(super) fn upstream_field(&self) -> Option<HeaderName> {
+        match self {
+            Variable::UpstreamHeader(name) | Variable::UpstreamTrailer(name) => Some(name.clone()),
+            Variable::UpstreamCookie(_) => Some(SET_COOKIE),
+            // Any field will do here, because a response's head is measured if any of it is kept.
+            Variable::Fixed(spec) if spec.name == "upstream_bytes_received" => Some(CONTENT_LENGTH),
+            _ => None,
+        }
     }
 
     /// Returns the function that reads this variable as a number, if the variable is numeric.
@@ -184,6 +201,17 @@ impl Variable {
             Variable::UpstreamHeader(name) => {
                 let matching = scope.info.upstream_headers.iter().filter(|(candidate, _)| candidate == name);
                 append_header_values(matching.map(|(_, value)| value), output);
+            }
+            Variable::UpstreamTrailer(name) => {
+                let matching = scope.info.upstream_trailers.iter().filter(|(candidate, _)| candidate == name);
+                append_header_values(matching.map(|(_, value)| value), output);
+            }
+            Variable::UpstreamCookie(name) => {
+                let lines = scope.info.upstream_headers.iter().filter(|(header, _)| header == SET_COOKIE);
+                // Each line sets one cookie, and the cookie's attributes follow the first `;`.
+                let cookies =
+                    lines.filter_map(|(_, line)| line.as_bytes().split(|&byte| byte == b';').next());
+                output.extend_from_slice(find_pair(name, cookies.map(<[u8]>::trim_ascii)));
             }
             Variable::QueryArgument(name) => {
                 let query = scope.target().query.unwrap_or_default();
@@ -218,8 +246,10 @@ impl PartialEq for Variable {
             (MapCapture(left), MapCapture(right)) => left == right,
             (RequestHeader(left), RequestHeader(right))
             | (ResponseHeader(left), ResponseHeader(right))
+            | (UpstreamTrailer(left), UpstreamTrailer(right))
             | (UpstreamHeader(left), UpstreamHeader(right)) => left == right,
             (QueryArgument(left), QueryArgument(right))
+            | (UpstreamCookie(left), UpstreamCookie(right))
             | (Cookie(left), Cookie(right))
             | (Assigned(left), Assigned(right)) => left == right,
             _ => false,
@@ -239,7 +269,11 @@ fn append_request_header(scope: &Scope<'_>, name: &HeaderName, output: &mut Text
     }
     // HTTP/2 may send each cookie as a header of its own, and a comma does not separate cookies.
     let separator = if name == COOKIE { b"; " } else { b", " };
-    append_joined(request.headers.get_all(name), separator, output);
+    if scope.info.header_names() == HeaderNames::Strict {
+        return append_joined(request.headers.get_all(name), separator, output);
+    }
+    let spellings = request.headers.iter().filter(|(candidate, _)| is_spelling_of(candidate, name));
+    append_joined(spellings.map(|(_, value)| value), separator, output);
 }
 
 /// Appends the values of a header that may be repeated, separated by `, `.

@@ -26,6 +26,30 @@ pub(super) struct Cli {
     #[arg(short, long, conflicts_with = "signal")]
     pub(super) test: bool,
 
+    /// Check the conf, and print all of its files with any secrets masked
+    #[arg(short = 'T', conflicts_with = "signal")]
+    pub(super) test_and_list: bool,
+
+    /// Print only errors when checking the conf
+    #[arg(short)]
+    pub(super) quiet: bool,
+
+    /// The folder at which relative paths start, including that of -c
+    #[arg(short, global = true, value_name = "FOLDER", display_order = 101)]
+    pub(super) prefix: Option<PathBuf>,
+
+    /// Top-level directives to add to the conf, such as "daemon off;"
+    #[arg(short = 'g', global = true, value_name = "DIRECTIVES", display_order = 102)]
+    pub(super) directives: Option<String>,
+
+    /// The error log to use if the conf names none, or cannot be loaded
+    #[arg(short, value_name = "FILE")]
+    pub(super) error_log: Option<PathBuf>,
+
+    /// Print version, like -V
+    #[arg(short = 'v')]
+    pub(super) short_version: bool,
+
     /// Signal the running master, and wait for the outcome
     #[arg(short, long)]
     pub(super) signal: Option<SignalArg>,
@@ -41,6 +65,8 @@ pub(super) enum SignalArg {
     Reload,
     /// Move to the program file that is now installed, and refuse no connection
     Upgrade,
+    /// Open the log files again, after they have been rotated
+    Reopen,
     /// Exit once the open requests are done
     Quit,
     /// Exit now

@@ -9,13 +9,14 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 use rustix::process::Signal;
+use shmeter_pingora::syntax::ConfFlags;
 
 use super::api_client::ApiClient;
 use super::args::{Cli, Command, SignalArg, public_definition};
 use super::error::CommandError;
 use super::output::print;
 use super::{completions, examples, manual, warnings, zone};
-use crate::config::{Conf, dry_run};
+use crate::config::{self, Conf, dry_run};
 use crate::supervisor::pid_file::RunningMaster;
 use crate::supervisor::{ProxyDefinition, logger, master, worker};
 
@@ -26,13 +27,7 @@ const DEFAULT_CONF_PATHS: &[&str] = &["conf/shmeter.conf", "/etc/shmeter/shmeter
 /// Runs the command that the process's arguments name. `proxy` says which proxy the writers run: the built-in
 /// reverse proxy, or a Pingora proxy of the user's own.
 pub(crate) fn main(proxy: &ProxyDefinition) -> ExitCode {
-    let cli = parse_arguments();
-    let conf_option = cli.conf.as_deref();
-    let outcome = match &cli.command {
-        Some(command) => run_subcommand(command, conf_option, proxy),
-        None => run_without_subcommand(&cli, proxy),
-    };
-    match outcome {
+    match run(&parse_arguments(), proxy) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             logger::fatal(&error);
@@ -41,12 +36,39 @@ pub(crate) fn main(proxy: &ProxyDefinition) -> ExitCode {
     }
 }
 
+fn run(cli: &Cli, proxy: &ProxyDefinition) -> Result<(), CommandError> {
+    if cli.short_version {
+        return print(&Cli::command().render_version());
+    }
+    let flags = conf_flags(cli).map_err(CommandError::Io)?;
+    let conf_option = match &flags.prefix {
+        Some(prefix) => Some(prefix.join(cli.conf.as_deref().unwrap_or(Path::new(DEFAULT_CONF_PATHS[0])))),
+        None => cli.conf.clone(),
+    };
+    config::set_flags(flags);
+    match &cli.command {
+        Some(command) => run_subcommand(command, conf_option.as_deref(), proxy),
+        None => run_without_subcommand(cli, conf_option.as_deref(), proxy),
+    }
+}
+
+/// Returns the values of `-p`, `-g` and `-e`, with absolute paths.
+fn conf_flags(cli: &Cli) -> std::io::Result<ConfFlags> {
+    let prefix = cli.prefix.as_deref().map(std::path::absolute).transpose()?;
+    let error_log = match &cli.error_log {
+        Some(path) if path == Path::new("stderr") => None,
+        Some(path) => Some(std::path::absolute(prefix.clone().unwrap_or_default().join(path))?),
+        None => None,
+    };
+    Ok(ConfFlags { prefix, directives: cli.directives.clone(), error_log })
+}
+
 /// Parses the process's arguments. After `--help`, `--version` or a usage error, this exits the process.
 fn parse_arguments() -> Cli {
     let matches = examples::add_to_help(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // clap's own `args_conflicts_with_subcommands` would also forbid `-c` before a subcommand.
-    if cli.command.is_some() && (cli.test || cli.signal.is_some()) {
+    if cli.command.is_some() && (cli.test || cli.test_and_list || cli.signal.is_some()) {
         Cli::command().error(ErrorKind::ArgumentConflict, "-t and -s take no command").exit();
     }
     cli
@@ -71,12 +93,16 @@ fn run_subcommand(
     }
 }
 
-fn run_without_subcommand(cli: &Cli, proxy: &ProxyDefinition) -> Result<(), CommandError> {
-    let conf_path = find_conf(cli.conf.as_deref())?;
+fn run_without_subcommand(
+    cli: &Cli,
+    conf_option: Option<&Path>,
+    proxy: &ProxyDefinition,
+) -> Result<(), CommandError> {
+    let conf_path = find_conf(conf_option)?;
     if let Some(signal) = cli.signal {
         signal_master(&conf_path, signal)
-    } else if cli.test {
-        check_conf(&conf_path, proxy)
+    } else if cli.test || cli.test_and_list {
+        check_conf(&conf_path, cli, proxy)
     } else {
         master::run(&conf_path, proxy).map_err(CommandError::Master)
     }
@@ -98,9 +124,12 @@ fn api_client(conf_option: Option<&Path>) -> Result<ApiClient, CommandError> {
     Ok(ApiClient::new(&listener)?)
 }
 
-/// `shmeter -t`: says that the conf could start on this host, or lists what would stop it.
-fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandError> {
-    warnings::print_from_now_on();
+/// `shmeter -t`: says that the conf could start on this host, or lists what would stop it. With `-T`, the
+/// conf's text is printed if the conf could start.
+fn check_conf(conf_path: &Path, cli: &Cli, proxy: &ProxyDefinition) -> Result<(), CommandError> {
+    if !cli.quiet {
+        warnings::print_from_now_on();
+    }
     let uses_access_logs = proxy.custom.is_none();
     let conf = dry_run(conf_path, &proxy.variables, uses_access_logs, &|metrics, plugin| {
         proxy.declare_metrics(metrics, plugin)
@@ -108,6 +137,12 @@ fn check_conf(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), CommandEr
     if !conf.tuning.is_empty() {
         let names = Vec::from_iter(conf.tuning.iter().copied()).join(", ");
         log::warn!("these directives of nginx have no effect in shmeter: {names}");
+    }
+    if cli.test_and_list {
+        return print(&conf.listing());
+    }
+    if cli.quiet {
+        return Ok(());
     }
     print(&format!("{}: the conf is ok", conf.snapshot.path().display()))
 }
@@ -127,6 +162,7 @@ fn signal_master(conf_path: &Path, signal: SignalArg) -> Result<(), CommandError
     let outcome = match signal {
         SignalArg::Reload => master.reload(),
         SignalArg::Upgrade => master.upgrade(),
+        SignalArg::Reopen => master.reopen_logs(),
         SignalArg::Quit => master.shut_down(Signal::QUIT),
         SignalArg::Stop => master.shut_down(Signal::INT),
     };

@@ -44,8 +44,12 @@ pub(super) fn verify(conf_path: &Path) -> Result<(), CommandError> {
 /// directive, and the default path would then be the wrong zone.
 fn zone_path(conf_path: &Path) -> Result<PathBuf, CommandError> {
     let (files, syntax_error) = Conf::load_runtime_files(conf_path)?;
-    match syntax_error {
-        Some(error) => Err(CommandError::Conf(error)),
-        None => Ok(files.zone.path),
+    if let Some(error) = syntax_error {
+        return Err(CommandError::Conf(error));
     }
+    // The master gives the zone to the workers' user, and root may open it all the same.
+    if let Some(user) = Conf::load_worker_user(conf_path)? {
+        shmeter::shm::trust_zones_of(user.uid.as_raw());
+    }
+    Ok(files.zone.path)
 }

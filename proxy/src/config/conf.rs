@@ -15,11 +15,14 @@ use shmeter_pingora::syntax::{
 };
 use shmeter_pingora::vars::VariableRegistry;
 
+use super::command_line::live_snapshot;
 use super::http_block::{self, HttpConf};
 use super::processes::{self, ProcessesConf};
 use super::runtime_files::{self, RuntimeFiles};
 use super::tuning::{self, TuningNames};
+use super::worker_settings::{self, WorkerUser};
 use super::{locations, settings};
+use crate::logs::Destination;
 use crate::modules;
 use crate::net::tls::{Identity, TicketKeys};
 
@@ -75,7 +78,7 @@ impl Conf {
     /// Loads the conf at `path` for the master. `program_variables` are the variables that the user's own
     /// proxy sets.
     pub(crate) fn load_for_master(path: &Path, program_variables: &[String]) -> Result<Conf, ConfError> {
-        Conf::from_snapshot(ConfigSnapshot::live(path)?, program_variables)
+        Conf::from_snapshot(live_snapshot(path)?, program_variables)
     }
 
     /// Loads the conf at `path` as the master would, and then calls `check` on it. The mistakes that `check`
@@ -85,7 +88,7 @@ impl Conf {
         program_variables: &[String],
         check: impl Fn(&Conf) -> Result<()>,
     ) -> Result<Conf, ConfError> {
-        let mut snapshot = ConfigSnapshot::live(path)?;
+        let mut snapshot = live_snapshot(path)?;
         let parsed = ParsedConf::parse(&mut snapshot);
         parsed.read(|directives| {
             let conf = Conf::read(directives, &mut snapshot, program_variables, HttpBlock::Required)?;
@@ -152,6 +155,15 @@ impl Conf {
         if http_block == HttpBlock::Required && top.single("http")?.is_none() {
             return Err(Span::default().error("there is no \"http\" block").for_lack_of(&["http"]));
         }
+        // Only a master can give up root for its workers, and a conf must not seem to do so when it does not.
+        if let Some(directive) = top.single("user")?
+            && processes.worker.user.is_some()
+            && http_block == HttpBlock::Optional
+        {
+            return Err(
+                directive.error("\"user\" needs shmeter's master process; start this program as that user")
+            );
+        }
         if let Some(directive) = top.single("reader_processes")?
             && processes.readers > 1
             && plugin.flushes_to_memory()
@@ -172,6 +184,33 @@ impl Conf {
         })
     }
 
+    /// Returns where the conf's logs go: the top-level error logs, and with `includes_http` also the logs that
+    /// the `http` block names.
+    pub(crate) fn log_destinations(&self, includes_http: bool) -> Vec<Destination> {
+        let error_logs = self.processes.error_log.logs.iter();
+        let mut destinations: Vec<Destination> = error_logs.map(|log| log.destination.clone()).collect();
+        if includes_http {
+            destinations.extend(self.http.log_files.iter().map(|(destination, _)| destination.clone()));
+        }
+        destinations
+    }
+
+    /// Returns the text of this conf's files, with any secrets masked.
+    pub(crate) fn listing(&self) -> String {
+        ParsedConf::parse(&mut ConfigSnapshot::clone(&self.snapshot)).listing()
+    }
+
+    /// Reads only `user` from the conf at `path`, for the commands that open the zone, which is that user's.
+    pub(crate) fn load_worker_user(path: &Path) -> Result<Option<WorkerUser>, ConfError> {
+        let mut snapshot = live_snapshot(path)?;
+        let mut parsed = ParsedConf::parse(&mut snapshot);
+        parsed.directives.retain(|directive| directive.name.text() == "user");
+
+        let grammar = grammar();
+        let user = Block::top(&parsed.directives, &grammar).and_then(|top| WorkerUser::read(top, &snapshot));
+        user.map_err(|diagnostic| parsed.render(&diagnostic))
+    }
+
     /// Reads only `pid` and `shm_zone` from the conf at `path`, for the commands that act on an instance's
     /// files.
     ///
@@ -179,7 +218,7 @@ impl Conf {
     /// error does not fail the call, but is returned as the second value. The paths then come only from the
     /// directives before the error.
     pub(crate) fn load_runtime_files(path: &Path) -> Result<(RuntimeFiles, Option<ConfError>), ConfError> {
-        let mut snapshot = ConfigSnapshot::live(path)?;
+        let mut snapshot = live_snapshot(path)?;
         let mut parsed = ParsedConf::parse(&mut snapshot);
         parsed.directives.retain(|directive| matches!(directive.name.text(), "pid" | "shm_zone"));
 
@@ -198,7 +237,7 @@ impl Conf {
         const NEEDED: [&str; 5] =
             ["listen", "ssl_certificate", "ssl_certificate_key", "auth_token_file", "api_token_file"];
 
-        let mut snapshot = ConfigSnapshot::live(path)?;
+        let mut snapshot = live_snapshot(path)?;
         let mut parsed = ParsedConf::parse(&mut snapshot);
         parsed.directives.retain(|directive| directive.name.text() == "metrics");
         // With no `metrics` block the defaults apply, but a syntax error may have hidden the block.
@@ -246,6 +285,7 @@ pub(super) fn grammar_with_effect() -> Grammar {
     for table in [
         runtime_files::DIRECTIVES,
         processes::DIRECTIVES,
+        worker_settings::DIRECTIVES,
         http_block::DIRECTIVES,
         locations::DIRECTIVES,
         settings::DIRECTIVES,

@@ -1,70 +1,36 @@
-//! The `error_log` directive.
+//! The `error_log` directives at the top level of a conf. Those inside `http` are a module's.
+
+use std::path::Path;
 
 use log::LevelFilter;
-use shmeter_pingora::syntax::{Block, ConfigSnapshot, Directive, Result, Span, Word};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Result, Span};
 
-use crate::logs::Destination;
+use super::command_line;
+use crate::logs::{Destination, ErrorLog};
 
-/// All of a conf's `error_log` directives. A message goes to each log whose level admits it.
+/// The logs of the whole instance. A message goes to each log whose level admits it.
 #[derive(Clone, Debug)]
 pub(crate) struct ErrorLogConf {
-    /// There is at least one log. The default is standard error.
+    /// There is at least one log. The default is the one that `-e` names, or else standard error.
     pub(crate) logs: Vec<ErrorLog>,
-}
-
-/// One `error_log stderr|FILE|syslog:PARAMETERS [LEVEL]`.
-#[derive(Clone, Debug)]
-pub(crate) struct ErrorLog {
-    pub(crate) destination: Destination,
-    pub(crate) level: LevelFilter,
-    /// Where the conf gives the destination.
-    pub(super) span: Span,
 }
 
 impl ErrorLogConf {
     pub(super) fn read(top: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<ErrorLogConf> {
-        let mut logs: Vec<ErrorLog> = Vec::new();
-        for directive in top.all("error_log") {
-            let log = ErrorLog::read(directive, snapshot)?;
-            if logs.iter().any(|earlier| earlier.destination == log.destination) {
-                return Err(log.span.error("this error log is given twice"));
-            }
-            logs.push(log);
-        }
+        let logs = ErrorLog::read_all(top, snapshot)?;
         if logs.is_empty() {
-            let span = Span::default();
-            logs.push(ErrorLog { destination: Destination::Stderr, level: LevelFilter::Info, span });
+            return Ok(ErrorLogConf::of_flag(snapshot.flags().error_log.as_deref()));
         }
         Ok(ErrorLogConf { logs })
     }
-}
 
-impl ErrorLog {
-    fn read(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<ErrorLog> {
-        // The directive takes at most two arguments.
-        let (word, rest) = directive.first_arg_and_rest(2)?;
-        if word.text().starts_with("memory:") {
-            return Err(word.error("nginx's log in memory is not supported; give stderr, a file or syslog:"));
-        }
-        let destination = match word.text() {
-            "stderr" => Destination::Stderr,
-            _ => Destination::read(word, snapshot)?,
-        };
-        let level = match rest.first() {
-            Some(level) => parse_level(level)?,
-            None => LevelFilter::Info,
-        };
-        Ok(ErrorLog { destination, level, span: word.span() })
+    /// Returns the log that is used until a conf has been loaded.
+    pub(crate) fn before_conf() -> ErrorLogConf {
+        ErrorLogConf::of_flag(command_line::error_log_flag())
     }
-}
 
-/// Maps nginx's eight levels to the four that shmeter logs at.
-fn parse_level(word: &Word) -> Result<LevelFilter> {
-    match word.text() {
-        "debug" => Ok(LevelFilter::Debug),
-        "info" | "notice" => Ok(LevelFilter::Info),
-        "warn" => Ok(LevelFilter::Warn),
-        "error" | "crit" | "alert" | "emerg" => Ok(LevelFilter::Error),
-        _ => Err(word.expected("a level: debug, info, notice, warn, error, crit, alert or emerg")),
+    fn of_flag(path: Option<&Path>) -> ErrorLogConf {
+        let destination = path.map_or(Destination::Stderr, Destination::of_path);
+        ErrorLogConf { logs: vec![ErrorLog { destination, level: LevelFilter::Info, span: Span::default() }] }
     }
 }

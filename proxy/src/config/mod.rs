@@ -4,6 +4,7 @@
 //! The code here reads only the structure of `http`, which is its servers, locations and `listen`s. The
 //! directives of each feature, such as the access log, are read by that feature's code in `modules/`.
 
+mod command_line;
 mod conf;
 mod dry_run;
 mod error_log;
@@ -21,7 +22,10 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod tuning;
+mod worker_settings;
 
+pub(crate) use self::command_line::set_flags;
 pub use self::conf::Conf;
 pub(crate) use self::dry_run::dry_run;
 pub(crate) use self::error_log::ErrorLogConf;
+pub(crate) use self::worker_settings::WorkerUser;

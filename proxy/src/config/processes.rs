@@ -15,6 +15,7 @@ use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Res
 
 use super::error_log::ErrorLogConf;
 use super::runtime_files::RuntimeFiles;
+use super::worker_settings::WorkerSettings;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("worker_processes", &[Context::Top]),
@@ -22,6 +23,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("reader_processes", &[Context::Top]),
     DirectiveSpec::new("shutdown_delay", &[Context::Top]),
     DirectiveSpec::new("shutdown_timeout", &[Context::Top]),
+    DirectiveSpec::new("worker_shutdown_timeout", &[Context::Top]),
+    DirectiveSpec::new("daemon", &[Context::Top]),
     DirectiveSpec::new("error_log", &[Context::Top]),
 ];
 
@@ -43,6 +46,9 @@ pub(crate) struct ProcessesConf {
     /// How long open requests have to finish, at a shutdown or a reload.
     pub(crate) shutdown_timeout: Duration,
     pub(crate) error_log: ErrorLogConf,
+    /// Whether the master runs in the background.
+    pub(crate) is_daemon: bool,
+    pub(crate) worker: WorkerSettings,
 }
 
 impl ProcessesConf {
@@ -82,12 +88,19 @@ impl ProcessesConf {
             threads_per_writer,
             readers,
             shutdown_delay: top.value("shutdown_delay", values::time)?.unwrap_or_default(),
-            shutdown_timeout: top
-                .value("shutdown_timeout", values::time)?
-                .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT),
+            shutdown_timeout: read_shutdown_timeout(top)?,
             error_log: ErrorLogConf::read(top, snapshot)?,
+            is_daemon: top.value("daemon", values::switch)?.unwrap_or(false),
+            worker: WorkerSettings::read(top, snapshot)?,
         })
     }
+}
+
+/// Reads `shutdown_timeout`, or else nginx's name for it. There, 0 stands for the default.
+fn read_shutdown_timeout(top: Block<'_>) -> Result<Duration> {
+    let nginx_timeout = top.value("worker_shutdown_timeout", values::time)?.filter(|time| !time.is_zero());
+    let timeout = top.value("shutdown_timeout", values::time)?.or(nginx_timeout);
+    Ok(timeout.unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT))
 }
 
 fn parse_count(word: &Word) -> Result<u32> {

@@ -108,7 +108,10 @@ fn mistakes_at_the_top_level_name_their_cause_and_line() {
         shutdown_timeout 9999999999999y; => not a time
         error_log stderr loud; => not a level
         error_log test.conf; => another file
-        error_log stderr; error_log /dev/stderr warn; => given twice
+        error_log stderr warn info; => takes 1 to 2 arguments
+        env =a; => needs a name
+        env PATH=a; pid "${env:PATH}"; => cannot set a variable that the conf reads
+        worker_rlimit_nofile many; => not a whole number
         error_log memory:32m; => not supported
         error_log /dev/shm/a; store { sink file /dev/shm/a; } => another
         store { urls memory; } => did you mean "url"?

@@ -25,12 +25,17 @@ impl Destination {
         if word.text().starts_with(Syslog::PREFIX) {
             return Syslog::read(word, snapshot).map(Destination::Syslog);
         }
+        Ok(Destination::of_path(&values::file_path(word, snapshot)?))
+    }
+
+    /// Returns the destination for an absolute path.
+    pub(crate) fn of_path(path: &Path) -> Destination {
         // Under systemd the standard streams are sockets, which cannot be opened by name.
-        Ok(match word.text() {
-            "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1" => Destination::Stdout,
-            "/dev/stderr" | "/dev/fd/2" | "/proc/self/fd/2" => Destination::Stderr,
-            _ => Destination::Path(values::file_path(word, snapshot)?),
-        })
+        match path.to_str() {
+            Some("/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1") => Destination::Stdout,
+            Some("/dev/stderr" | "/dev/fd/2" | "/proc/self/fd/2") => Destination::Stderr,
+            _ => Destination::Path(path.to_owned()),
+        }
     }
 
     /// Returns the path of the file that holds the log, and that nothing else may write to. A device such as

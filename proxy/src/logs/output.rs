@@ -18,7 +18,8 @@ use rustix::io::Errno;
 use socket2::Socket;
 
 use super::destination::Destination;
-use super::open::{FileId, duplicate, file_id, open_or_create};
+use super::open::{FileId, duplicate, file_id};
+use super::other_user::open_as_worker;
 
 /// The most bytes that are appended to a regular file at once.
 const MAX_FILE_WRITE: usize = 256 << 10;
@@ -51,7 +52,7 @@ impl Output {
         let file = match destination {
             Destination::Stdout => duplicate(io::stdout())?,
             Destination::Stderr => duplicate(io::stderr())?,
-            Destination::Path(path) => open_or_create(path)?,
+            Destination::Path(path) => open_as_worker(path)?,
             Destination::Syslog(syslog) => return syslog.server.connect().map(Output::Datagrams),
         };
         let metadata = file.metadata()?;

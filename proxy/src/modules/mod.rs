@@ -6,10 +6,13 @@
 
 mod access;
 mod access_log;
+mod connection;
+mod error_log;
 mod headers;
 mod proxy;
 mod real_ip;
 mod reply;
+mod request_headers;
 
 use crate::http::DynModule;
 
@@ -21,6 +24,10 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
     vec![
         // This comes first, so that every other handler sees the client's real address.
         Box::new(real_ip::RealIp::default()),
+        // This comes before every handler that may log an error.
+        Box::new(error_log::ErrorLogs::default()),
+        Box::new(request_headers::RequestHeaders::default()),
+        Box::new(connection::ConnectionVariables),
         Box::new(access::Access::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.

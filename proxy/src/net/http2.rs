@@ -15,6 +15,7 @@ use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::connection_facts::{ConnectionFacts, OF_HTTP2_REQUEST};
 use super::http2_refusals::{self, MAX_DECODED_HEAD_SIZE};
 use super::inspect;
 use super::listener::ListenerConfig;
@@ -55,6 +56,7 @@ pub(super) async fn serve_requests<A>(
         socket_digest: stream.get_socket_digest(),
         ..Digest::default()
     });
+    let mut facts = stream.facts;
     let mut options = default_h2_options();
     options.max_header_list_size(MAX_DECODED_HEAD_SIZE);
     options.max_concurrent_streams(MAX_STREAMS);
@@ -85,12 +87,12 @@ pub(super) async fn serve_requests<A>(
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
                 Ok(Some(H2Accept::Session(mut session))) => {
                     inspect::mark_if_refused(session.req_header_mut());
-                    spawn_request(server, ServerSession::new_http2(session), &mut requests);
+                    spawn_request(server, ServerSession::new_http2(session), &mut facts, &mut requests);
                 }
                 Ok(Some(H2Accept::Rejected)) => {
                     malformed_requests += 1;
                     if let Some(session) = http2_refusals::rejected_request(&digest) {
-                        spawn_request(server, session, &mut requests);
+                        spawn_request(server, session, &mut facts, &mut requests);
                     }
                 }
                 Ok(None) | Err(_) => break,
@@ -133,15 +135,20 @@ pub(super) async fn serve_requests<A>(
 }
 
 /// Adds a task to `requests` in which the server's app answers one request.
-fn spawn_request<A>(server: &Server<A>, session: ServerSession, requests: &mut JoinSet<()>)
-where
+fn spawn_request<A>(
+    server: &Server<A>,
+    session: ServerSession,
+    facts: &mut ConnectionFacts,
+    requests: &mut JoinSet<()>,
+) where
     A: HttpServerApp + Send + Sync + 'static,
 {
     let app = server.app.clone();
     let draining = server.draining.clone();
-    requests.spawn(async move {
+    facts.request_count += 1;
+    requests.spawn(OF_HTTP2_REQUEST.scope(*facts, async move {
         app.process_new_http(session, &draining).await;
-    });
+    }));
 }
 
 /// The times that decide how long an idle connection is kept.

@@ -19,6 +19,7 @@
 
 mod accept;
 mod connection;
+mod connection_facts;
 mod head;
 mod http1;
 mod http2;
@@ -32,6 +33,7 @@ pub(crate) mod tls;
 mod versions;
 
 pub(crate) use self::accept::serve;
+pub(crate) use self::connection_facts::ConnectionFacts;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
 pub(crate) use self::keep_alive::KeepAlive;
 pub(crate) use self::listener::{ListenerConfig, listen};

@@ -186,6 +186,9 @@ impl log::Log for Logger {
         }
         let process_name = self.process_name.get().map_or("", String::as_str);
         let line = format_line(Timestamp::now(), record.level(), process_name, &record.args().to_string());
+        if logs::write_to_request_logs(line.as_bytes(), record.level()) {
+            return;
+        }
         for active in self.active.read().iter() {
             if record.level() <= active.level {
                 active.log.write(line.as_bytes(), Some(record.level()));

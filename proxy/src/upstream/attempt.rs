@@ -9,11 +9,11 @@ use std::time::Instant;
 
 use http::StatusCode;
 use http::uri::Scheme;
-use pingora::http::ResponseHeader;
+use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::Stream;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::grpc;
-use shmeter_pingora::request::head::is_interim;
+use shmeter_pingora::request::head::{head_length, is_interim};
 
 use super::body;
 use super::client::UpstreamClient;
@@ -133,6 +133,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let mut message = Vec::with_capacity(TYPICAL_HEAD_BYTES + body.len());
         let allows_reuse =
             self.request_head(request, self.options.connect.protocol).write_http1(&mut message);
+        request.info.record_upstream_request_head(message.len());
         message.extend_from_slice(body);
 
         let timeouts = &self.options.timeouts;
@@ -155,6 +156,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
             Protocol::Http11 | Protocol::Http2 => Protocol::Http11,
         };
         let head = self.request_head(request, protocol).to_http1()?;
+        request.info.record_upstream_request_head(request_head_length(&head.for_session));
         let mut connection = Http1Connection::new(stream, pool_place, &self.options.timeouts);
         connection.write_head(head).await.map_err(|error| error.into_up())?;
         self.start_upload(request, Transport::Http1(connection))
@@ -194,6 +196,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
     async fn start_http2_stream(&self, request: &mut Request, lease: Arc<Lease>) -> Result<Exchange> {
         let scheme = if self.options.connect.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
         let head = self.request_head(request, Protocol::Http2).to_http2(scheme)?;
+        request.info.record_upstream_request_head(request_head_length(&head));
         let stream = match Http2Stream::start(lease, *head, self.shape.is_empty, &self.options.timeouts) {
             Ok(stream) => stream,
             Err(error) if self.progress == Progress::ReusedConnection => return Err(error.into_up()),
@@ -232,4 +235,9 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
         connect.destination(self.peer.address, &balancer.conf.name, &tls_name)
     }
+}
+
+/// Returns the size of `head` in HTTP/1.1.
+fn request_head_length(head: &RequestHeader) -> usize {
+    head_length(head.method.as_str().len() + head.raw_path().len() + "  HTTP/1.1\r\n".len(), &head.headers)
 }

@@ -41,6 +41,7 @@ pub(super) async fn into_response(
         Some(Err(error)) => (Frame::Data(Bytes::new()), Some(error)),
         None => (Frame::Data(Bytes::new()), None),
     };
+    record_data(request, &first_frame);
     if first_frame.is_end() {
         record_end(request, &first_frame, now);
         if !exchange.is_uploading() {
@@ -74,6 +75,9 @@ impl BodySource for UpstreamBody {
             Some(error) => Err(error),
             None => self.exchange.read(request).await,
         };
+        if let Ok(frame) = &result {
+            record_data(request, frame);
+        }
         match &result {
             Ok(frame) if frame.is_end() => record_end(request, frame, Instant::now()),
             Ok(_) => {}
@@ -97,11 +101,17 @@ impl BodySource for UpstreamBody {
     }
 }
 
+fn record_data(request: &mut Request, frame: &Frame) {
+    if let Frame::Data(data) | Frame::Last(data) = frame {
+        request.info.record_upstream_data(data.len());
+    }
+}
+
 /// Records that the response ended with `last_frame` at `now`. That ends the *attempt*, which is one try of
 /// the request at one peer.
 fn record_end(request: &mut Request, last_frame: &Frame, now: Instant) {
     if let Frame::Trailers(trailers) = last_frame {
-        request.info.record_grpc_status(trailers);
+        request.info.record_trailers(trailers, request.thread.recorder.upstream_headers());
     }
     request.info.end_attempt(None, now);
 }

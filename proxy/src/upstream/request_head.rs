@@ -142,10 +142,7 @@ impl<'a> RequestHead<'a> {
 
     /// Returns whether the client's header `name` goes to the upstream unchanged.
     fn passes_on(&self, name: &HeaderName) -> bool {
-        // Many servers treat `X_User` or `X.User` as `X-User`, which a client could use to forge a trusted
-        // header. As in nginx, a name may have only letters, digits and hyphens.
-        let is_ambiguous =
-            name.as_str().bytes().any(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let is_ambiguous = !self.scope.info.header_names().admits(name);
         // The proxy itself answers `Expect`.
         let is_handled_here = name == HOST || name == EXPECT;
         let is_replaced = (name == COOKIE && self.cookie.is_some())

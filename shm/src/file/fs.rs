@@ -7,6 +7,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use rustix::fs::{FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
@@ -18,6 +19,16 @@ use crate::error::Error;
 const TEMPORARY_PREFIX: &str = ".shmeter-unfinished-";
 /// The unit in which `stat` counts the blocks that a file occupies.
 const STAT_BLOCK_BYTES: u64 = 512;
+
+static TRUSTED_USER: OnceLock<u32> = OnceLock::new();
+
+/// Makes this process accept a zone that belongs to the user `uid`, as well as its own user's.
+///
+/// This is for a supervisor that runs as root, and gives its zone to the user that its workers run as. Only
+/// the first call has an effect.
+pub fn trust_zones_of(uid: u32) {
+    TRUSTED_USER.get_or_init(|| uid);
+}
 
 /// Opens the file at `path`, provided that it is a regular file, belongs to the current user, and is
 /// not a symlink. `access` is [`OFlags::RDONLY`] or [`OFlags::RDWR`].
@@ -33,7 +44,8 @@ pub(crate) fn open_private_file(path: &Path, access: OFlags) -> Result<File, Err
     if !metadata.is_file() {
         return Err(Error::foreign(path, "it is not a regular file"));
     }
-    if metadata.uid() != rustix::process::geteuid().as_raw() {
+    let owner = metadata.uid();
+    if owner != rustix::process::geteuid().as_raw() && TRUSTED_USER.get() != Some(&owner) {
         return Err(Error::foreign(path, "it belongs to another user"));
     }
     Ok(file)

@@ -37,7 +37,7 @@ pub(super) const TUNING: &[Row] = &[
     row(TOP, Module, "load_module"),
     row(TOP, OneOf(&["abort", "stop"]), "debug_points"),
     row(TOP, Priority, "worker_priority"),
-    row(TOP, Switch, "pcre_jit quic_bpf ssl_object_cache_inheritable"),
+    row(TOP, Switch, "master_process pcre_jit quic_bpf ssl_object_cache_inheritable"),
     row(TOP, Time, "timer_resolution"),
     row(TOP, Words(1, 1), "lock_file"),
     row(TOP, Words(2, 3), "thread_pool"),

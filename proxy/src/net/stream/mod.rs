@@ -32,6 +32,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use async_trait::async_trait;
 use bytes::{Buf, BytesMut};
+use pingora::protocols::http::ServerSession;
 use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::tls::{SslDigest, TlsRef};
 use pingora::protocols::{
@@ -42,6 +43,7 @@ use shmeter_pingora::plugin::Recorder;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::oneshot;
 
+use super::connection_facts::{ConnectionFacts, OF_HTTP2_REQUEST};
 use super::http2_refusals::ErrorCounter;
 use super::inspect::BodyLength;
 
@@ -73,6 +75,7 @@ pub(super) struct DownstreamStream {
     is_aborted: Arc<AtomicBool>,
     /// Set for an HTTP/2 connection whose errors are counted.
     http2_errors: Option<Box<ErrorCounter>>,
+    pub(super) facts: ConnectionFacts,
 }
 
 /// The parts of a [`DownstreamStream`] that its `drop` needs to own.
@@ -82,6 +85,16 @@ struct Inner {
     socket: Stream,
     /// Where the socket is sent if the client may still be sending when the stream is dropped.
     return_to: oneshot::Sender<Stream>,
+}
+
+impl ConnectionFacts {
+    /// Returns the facts for `session`, which must be the request of the current task.
+    pub(crate) fn of(session: &ServerSession) -> Option<ConnectionFacts> {
+        match session.stream() {
+            Some(stream) => Some((**stream).as_any().downcast_ref::<DownstreamStream>()?.facts),
+            None => OF_HTTP2_REQUEST.try_with(|facts| *facts).ok(),
+        }
+    }
 }
 
 impl DownstreamStream {
@@ -99,6 +112,7 @@ impl DownstreamStream {
             write_buffer: BytesMut::new(),
             is_aborted,
             http2_errors: None,
+            facts: ConnectionFacts::new(),
         });
         (stream, returned_socket)
     }
@@ -117,6 +131,7 @@ impl DownstreamStream {
             BodyLength::Known(length) => Some(length),
             BodyLength::Unknown => None,
         };
+        self.facts.request_count += 1;
         self.next_write_is_head = true;
     }
 
@@ -127,6 +142,7 @@ impl DownstreamStream {
 
     /// Notes that the current request has been read completely.
     pub(super) fn end_request(&mut self) {
+        self.facts.is_pipelined = !self.read_buffer.is_empty();
         self.read_limit = Some(0);
     }
 

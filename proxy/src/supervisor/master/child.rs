@@ -46,10 +46,11 @@ pub(super) struct ChildProcess {
 }
 
 impl ChildProcess {
-    /// Starts a worker. Its messages, and finally its exit, are sent to `events`.
+    /// Starts a worker, with `environment` added to this process's. Its messages, and finally its exit, are sent to `events`.
     pub(super) fn spawn(
         role: Role,
         init: WorkerInit,
+        environment: &[(String, String)],
         events: mpsc::UnboundedSender<ChildEvent>,
     ) -> io::Result<ChildProcess> {
         let (master_end, worker_end) = std::os::unix::net::UnixStream::pair()?;
@@ -62,6 +63,7 @@ impl ChildProcess {
         let child = std::process::Command::new("/proc/self/exe")
             .arg0("shmeter")
             .args(["worker", role.as_str()])
+            .envs(environment.iter().cloned())
             .env_remove(STEP_VARIABLE)
             // The worker gets its end of the control socket as its standard input.
             .stdin(OwnedFd::from(worker_end))

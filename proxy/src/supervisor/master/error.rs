@@ -44,6 +44,10 @@ pub(crate) enum MasterError {
     #[error("cannot return to the old program after a failed upgrade: {0}")]
     RollBack(Box<UpgradeError>),
 
+    /// With `daemon on`, the master that was started in the background has failed, with this message.
+    #[error("{0}")]
+    Background(String),
+
     /// A worker failed while the instance was shutting down.
     #[error(transparent)]
     Shutdown(WorkerFailure),
@@ -158,6 +162,9 @@ pub(crate) enum SetupError {
 
     #[error(transparent)]
     Zone(#[from] shm::Error),
+
+    #[error("cannot give the zone to the workers' user: {0}")]
+    ZoneOwner(io::Error),
 
     /// A metric cannot be declared in the zone, or removed from it.
     #[error(transparent)]

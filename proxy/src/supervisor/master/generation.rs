@@ -19,7 +19,7 @@ use super::error::SetupError;
 use super::sockets::ListeningSockets;
 use crate::config::Conf;
 use crate::http::ServiceContext;
-use crate::logs::LossReporter;
+use crate::logs::{self, LossReporter};
 use crate::supervisor::pool::{ChildEvent, GenerationId, Spawner};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
@@ -157,6 +157,14 @@ impl<'a> Generation<'a> {
         }
     }
 
+    /// Lets workers that are not root open the logs again after a rotation.
+    pub(super) fn give_logs_to_workers(&self) {
+        if let Some(user) = &self.conf.processes.worker.user {
+            let uses_http_logs = self.instance.proxy.custom.is_none();
+            logs::give_files_to(user.uid.as_raw(), &self.conf.log_destinations(uses_http_logs));
+        }
+    }
+
     /// Sets the gauge that says whether the latest reload or upgrade has succeeded.
     pub(super) fn set_reload_successful(&self, is_successful: bool) {
         self.reload_successful.set((), f64::from(is_successful));
@@ -182,7 +190,8 @@ impl Spawner for Generation<'_> {
         descriptors.extend(self.sockets.for_role(&self.conf, role));
         // The snapshot is what the conf was built from. The worker builds the same conf from it.
         let init = WorkerInit { descriptors, snapshot: self.conf.snapshot.clone() };
-        ChildProcess::spawn(role, init, self.instance.events.clone())
+        let environment = &self.conf.processes.worker.environment;
+        ChildProcess::spawn(role, init, environment, self.instance.events.clone())
     }
 
     fn count_restart(&self, role: Role) {

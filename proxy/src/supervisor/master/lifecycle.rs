@@ -37,7 +37,7 @@ use super::generation::Generation;
 use super::phase::Phase;
 use super::reload::{self, PreparedReload};
 use super::upgrade::{Invocation, ReceivedHandoff};
-use super::{sockets, systemd};
+use super::{daemon, sockets, systemd};
 use crate::supervisor::control::Command;
 use crate::supervisor::logger;
 use crate::supervisor::pid_file::{Change, MonotonicTime, Outcome, PidFile};
@@ -166,6 +166,7 @@ impl<'a> Master<'a> {
             Signal::Reload => self.is_reload_requested = true,
             Signal::Upgrade => self.is_upgrade_requested = true,
             Signal::ReopenLogs => {
+                self.current.give_logs_to_workers();
                 logger::reopen(&self.current.conf.processes.error_log);
                 self.pool.broadcast(&Command::ReopenLogs);
             }
@@ -295,6 +296,7 @@ impl Master<'_> {
         let metrics_urls = sockets::urls(&self.current.conf, Role::Reader);
         log::info!("ready: proxying on {proxy_urls} with metrics at {metrics_urls}");
         systemd::notify_ready();
+        daemon::report_start(Ok(()));
         self.phase = Phase::Serving;
     }
 

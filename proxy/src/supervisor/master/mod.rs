@@ -8,6 +8,7 @@
 //! `resume.rs` takes up the running instance instead. `upgrading.rs` is the state machine's part in that.
 
 mod child;
+mod daemon;
 mod error;
 mod generation;
 mod lifecycle;

@@ -43,6 +43,7 @@ pub(super) fn fixed_settings(conf: &Conf) -> FixedSettings {
         zone_path: conf.zone.path.clone(),
         zone_size: conf.zone.size,
         pid_file: conf.pid_file.clone(),
+        worker_uid: conf.processes.worker.user.as_ref().map(|user| user.uid.as_raw()),
     }
 }
 
@@ -67,6 +68,8 @@ fn change_that_needs_restart(old: &FixedSettings, new: &FixedSettings) -> Option
         Some("the shm_zone path")
     } else if old.pid_file != new.pid_file {
         Some("the pid file")
+    } else if old.worker_uid != new.worker_uid {
+        Some("the user")
     } else {
         None
     }

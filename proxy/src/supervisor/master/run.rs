@@ -8,17 +8,23 @@ use std::path::Path;
 
 use tokio::sync::mpsc;
 
-use super::error::MasterError;
+use super::error::{MasterError, SetupError};
 use super::generation::Generation;
 use super::lifecycle::{Ending, Master};
 use super::upgrade::Step;
-use super::{resume, start};
+use super::{daemon, resume, start};
+use crate::config::{Conf, ErrorLogConf};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 use crate::supervisor::signals::Signals;
 use crate::supervisor::{logger, runtime};
 
-/// Runs an instance with the conf at `conf_path`, and returns when the instance has shut down.
+/// Runs an instance with the conf at `conf_path`, and returns when the instance has shut down. With
+/// `daemon on`, this returns as soon as the instance runs in the background.
 pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), MasterError> {
+    run_instance(conf_path, proxy).inspect_err(|error| daemon::report_start(Err(error.to_string())))
+}
+
+fn run_instance(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), MasterError> {
     let runtime = runtime::single_threaded()?;
     // The signal handlers are installed first, so that a signal during the start is acted on later and does
     // not kill the master.
@@ -29,7 +35,15 @@ pub(crate) fn run(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), Maste
     // This channel carries the workers' messages and exits to the master's main loop.
     let (event_sender, events) = mpsc::unbounded_channel();
     let (resources, beginning) = match Step::of_this_process() {
-        None => start::open_instance(conf_path, proxy, event_sender)?,
+        None => {
+            let is_in_background = daemon::detach_if_started_in_background()?;
+            logger::reopen(&ErrorLogConf::before_conf());
+            let conf = Conf::load_for_master(conf_path, &proxy.variables).map_err(SetupError::Conf)?;
+            if conf.processes.is_daemon && !is_in_background {
+                return daemon::start_in_background(&conf);
+            }
+            start::open_instance(conf, proxy, event_sender)?
+        }
         Some(Step::Trial) => return Ok(resume::answer_trial(proxy, event_sender)?),
         Some(Step::Handoff) => runtime.block_on(async { resume::resume_instance(proxy, event_sender) })?,
     };

@@ -6,7 +6,6 @@
 //! die only after the master has. So a start that finds something in use tries again for a while.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,20 +30,19 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Loads the conf at `conf_path`, and opens what a new instance needs.
+/// Opens what a new instance needs in order to run `conf`.
 pub(super) fn open_instance<'a>(
-    conf_path: &Path,
+    conf: Conf,
     proxy: &'a ProxyDefinition,
     events: EventSender,
 ) -> Result<(MasterResources, Beginning<'a>), MasterError> {
     let invocation = Invocation::of_this_process()?;
-    let conf = Conf::load_for_master(conf_path, &proxy.variables).map_err(SetupError::Conf)?;
     LogDestination::open(&conf.processes.error_log).map_err(SetupError::Log)?.activate();
     raise_open_file_limit();
 
     let pid_file = retry(PATIENCE, || PidFile::create(&conf.pid_file), CreatePidFileError::is_in_use)?;
     let patience = if pid_file.follows_killed_master() { PATIENCE_AFTER_KILL } else { PATIENCE };
-    let zone = retry(patience, || conf.zone.open_as_master(), is_zone_in_use).map_err(SetupError::Zone)?;
+    let zone = open_zone(&conf, patience)?;
     let zone_lock = zone.share_instance_lock().map_err(SetupError::Zone)?.map(Arc::new);
     let sockets_to_reuse = ListeningSockets::default();
     let sockets = retry(patience, || ListeningSockets::bind(&conf, &sockets_to_reuse), is_address_in_use)?;
@@ -58,6 +56,17 @@ pub(super) fn open_instance<'a>(
 
     let beginning = Beginning { generation, pool: WorkerPool::new(), upgrade: None };
     Ok((MasterResources { invocation, pid_file, zone_lock }, beginning))
+}
+
+/// Opens the zone, and makes it private to the workers' user.
+fn open_zone(conf: &Conf, patience: Duration) -> Result<shm::Zone, SetupError> {
+    let open = || retry(patience, || conf.zone.open_as_master(), is_zone_in_use);
+    let Some(user) = &conf.processes.worker.user else { return Ok(open()?) };
+    shm::trust_zones_of(user.uid.as_raw());
+    let zone = open()?;
+    let given = std::os::unix::fs::fchown(zone.share()?, Some(user.uid.as_raw()), Some(user.gid.as_raw()));
+    given.map_err(SetupError::ZoneOwner)?;
+    Ok(zone)
 }
 
 /// Calls `open` until it returns anything but an error for which `is_in_use` holds, for at most `patience`.

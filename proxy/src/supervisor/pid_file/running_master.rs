@@ -95,6 +95,11 @@ impl RunningMaster {
         self.wait_for_outcome(Change::Reload, requested_at, OUTCOME_TIMEOUT)
     }
 
+    /// Asks the master to have the logs opened again, and does not wait for that.
+    pub(crate) fn reopen_logs(&self) -> Result<(), SignalError> {
+        self.send(Signal::USR1)
+    }
+
     /// Asks the master to move to the installed program, and waits until that has succeeded or failed.
     pub(crate) fn upgrade(&self) -> Result<(), SignalError> {
         if let Err(source) = socket::connect(&self.pid_file_path, self.pid) {

@@ -5,6 +5,7 @@
 //! socket is set up, as `NotStartedByMaster` does, or after the socket has closed, as `MasterGone` does.
 
 use std::io;
+use std::path::PathBuf;
 
 use shmeter::shm;
 use shmeter::store::StoreError;
@@ -36,6 +37,12 @@ pub(crate) enum WorkerError {
 
     #[error(transparent)]
     Conf(#[from] ConfError),
+
+    #[error("cannot change to the working directory {}: {source}", path.display())]
+    WorkingDirectory { path: PathBuf, source: io::Error },
+
+    #[error("cannot become the user {name}: {source}")]
+    ChangeUser { name: String, source: io::Error },
 
     /// The worker cannot join the zone, the shared-memory file that holds the metrics.
     #[error(transparent)]

@@ -9,6 +9,7 @@ mod error;
 mod last_lines;
 mod reader;
 mod run;
+mod setup;
 mod vital_signs;
 mod writer;
 

@@ -19,9 +19,9 @@ use tokio::sync::mpsc;
 
 use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
-use super::{last_lines, reader, writer};
+use super::{last_lines, reader, setup, writer};
 use crate::config::Conf;
-use crate::logs::LossReporter;
+use crate::logs::{self, LossReporter};
 use crate::supervisor::control::{Command, MessageReader, Status, receive_descriptors, send_message};
 use crate::supervisor::proxy_definition::ProxyDefinition;
 use crate::supervisor::signals::{Signal, Signals};
@@ -46,9 +46,7 @@ pub(crate) fn run(role: Role, proxy: &ProxyDefinition) -> Result<(), WorkerError
 }
 
 fn configure_process() -> io::Result<()> {
-    // A worker must not outlive the master. The closing of the control socket is not enough for that, because
-    // a worker that is suspended or stuck would not notice.
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    setup::die_with_master()?;
     // The master starts a worker as `/proc/self/exe`, so `ps` and `pkill` would otherwise know it as `exe`.
     rustix::thread::set_name(c"shmeter")?;
     Ok(())
@@ -109,6 +107,7 @@ impl Worker<'_> {
         let conf: &'static Conf = Box::leak(Box::new(Conf::from_snapshot(snapshot, &proxy.variables)?));
         // If the log can no longer be opened, the worker logs to standard error and still serves.
         logger::reopen(&conf.processes.error_log);
+        setup::apply_conf(conf, role, proxy)?;
 
         let mut descriptors = descriptors.into_iter();
         let zone_descriptor = descriptors.next().ok_or(WorkerError::MissingZone)?;
@@ -163,6 +162,7 @@ fn apply_command(command: Command, state: &CommandState, conf: &Conf) {
             state.worker_list.send_replace(list);
         }
         Command::ReopenLogs => {
+            logs::forget_files_opened_as_root();
             logger::reopen(&conf.processes.error_log);
             state.logs_rotated.notify_one();
         }

@@ -6,6 +6,7 @@ mod conf_loading;
 mod dump_and_verify;
 mod escapes;
 mod help;
+mod nginx_flags;
 mod status;
 mod table;
 mod terminal;

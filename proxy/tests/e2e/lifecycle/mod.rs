@@ -2,6 +2,7 @@
 
 mod error_log;
 mod installed_program;
+mod process_settings;
 mod reload;
 mod restart;
 mod shutdown;

@@ -8,6 +8,7 @@ mod duplex;
 mod grpc;
 mod headers;
 mod http2;
+mod nginx_variables;
 mod outcomes;
 mod real_ip;
 mod request_trace;

@@ -66,6 +66,9 @@ pub(crate) struct FixedSettings {
     pub(crate) zone_path: PathBuf,
     pub(crate) zone_size: u64,
     pub(crate) pid_file: PathBuf,
+    /// The user that the workers run as and that owns the zone, unless that is the master's user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) worker_uid: Option<u32>,
 }
 
 /// What a program needs in order to load a conf for the running instance.

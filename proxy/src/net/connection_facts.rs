@@ -1,0 +1,34 @@
+//! What is known about the client connection that carries a request, for variables such as `$connection`.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+/// The id of the next connection. The ids of a process start at its pid times this number, so that the writers
+/// of an instance do not use the same ids.
+static NEXT_ID: LazyLock<AtomicU64> =
+    LazyLock::new(|| AtomicU64::new(u64::from(std::process::id()) * 1_000_000_000 + 1));
+
+tokio::task_local! {
+    /// An HTTP/2 request cannot reach its connection, so the request's task holds a copy of the facts.
+    pub(super) static OF_HTTP2_REQUEST: ConnectionFacts;
+}
+
+/// A client's connection, as it was when one of its requests began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ConnectionFacts {
+    pub(crate) id: u64,
+    pub(crate) opened: Instant,
+    /// How many requests have begun, including this one.
+    pub(crate) request_count: u64,
+    /// Whether the request had begun to arrive before the previous one was over.
+    pub(crate) is_pipelined: bool,
+}
+
+impl ConnectionFacts {
+    /// Creates the facts of a connection that has just been opened.
+    pub(super) fn new() -> ConnectionFacts {
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        ConnectionFacts { id, opened: Instant::now(), request_count: 0, is_pipelined: false }
+    }
+}
