@@ -4,7 +4,11 @@
 //! The servers are those of `fixtures/tls_servers.py`, on ports from 18100 up. In the text of a conf, `@`
 //! stands for the test's own loopback address.
 
+use std::pin::Pin;
+
+use openssl::ssl::{Ssl, SslAcceptor, SslFiletype, SslMethod};
 use shmeter_test_kit::{KillOnDrop, stdout_of, wait_until};
+use tokio_openssl::SslStream;
 
 use super::certificates::{P256, create, create_chain, create_each_kind, create_version_1};
 use crate::harness::{DEFAULT_CONF, Instance, Sandbox, SideBySide, TestConf, assert_contains};
@@ -224,6 +228,44 @@ fn a_session_is_resumed_only_for_the_same_name_and_verification() {
         assert_eq!(get("unverified", "b.test").text(), "new b.test");
         assert_eq!(get("verified", "b.test").status, 502);
     }
+}
+
+/// Serves one HTTP/2 connection with the certificate `a`, and chooses no protocol in the handshake.
+fn start_http2_server_without_alpn(sandbox: &Sandbox, port: u16) {
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
+    acceptor.set_certificate_chain_file(sandbox.path("a.pem")).unwrap();
+    acceptor.set_private_key_file(sandbox.path("a.key"), SslFiletype::PEM).unwrap();
+    let ssl = Ssl::new(acceptor.build().context()).unwrap();
+    let listener = std::net::TcpListener::bind(sandbox.address(port)).unwrap();
+    listener.set_nonblocking(true).unwrap();
+
+    let serve = async move {
+        let (socket, _) = tokio::net::TcpListener::from_std(listener).unwrap().accept().await.unwrap();
+        let mut stream = SslStream::new(ssl, socket).unwrap();
+        Pin::new(&mut stream).accept().await.unwrap();
+        let mut connection = h2::server::handshake(stream).await.unwrap();
+        while let Some(Ok((_request, mut responder))) = connection.accept().await {
+            responder.send_response(http::Response::new(()), true).unwrap();
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    std::thread::spawn(move || runtime.block_on(serve));
+}
+
+#[test]
+fn a_server_that_chooses_no_protocol_gets_http2_only_for_a_grpc_call() {
+    let sandbox = Sandbox::new();
+    create(&sandbox, "a", "a.test", P256);
+    let _http1_server = start_servers(&sandbox, &["a"]);
+    start_http2_server_without_alpn(&sandbox, 18082);
+    let server = "
+        proxy_ssl_verify off;
+        location /page { proxy_pass https://@:18100; proxy_http_version 2; }
+        location /call { grpc_pass grpcs://@:18082; }";
+    let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
+    assert_eq!(sandbox.get("/page").text(), "ok");
+    let call = sandbox.client().request("POST", "/call", &[("Content-Type", b"application/grpc")], b"");
+    assert_eq!(call.status, 200);
 }
 
 #[test]
