@@ -87,7 +87,7 @@ fn counter_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
 fn histogram_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
     let (flushed_sum, flushed_counts) = flushed.split_first()?;
     // Any live words beyond these are the buckets of a Prometheus native histogram, which are not flushed.
-    let snapshot: FlushedWords = live.iter().take(flushed.len()).map(|word| word.load(Relaxed)).collect();
+    let snapshot = read_histogram(live.get(..flushed.len())?);
     let (&sum, counts) = snapshot.split_first()?;
 
     let count_gains = counts.iter().zip(flushed_counts).map(|(&count, flushed)| count_since(count, flushed));
@@ -98,6 +98,26 @@ fn histogram_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
     }
     let delta = Delta::Histogram { sum: sum_gain.unwrap_or(0.0), counts: count_gains.collect() };
     Some(Gain { delta, flushed: snapshot })
+}
+
+/// Copies a histogram's sum and counts.
+///
+/// An observation that is made after the sum has been read, and before its bucket has, would be in the counts
+/// but not in the sum. Its two parts could then go in different windows. So the words are read again if the sum
+/// has changed meanwhile, though only a few times, since a busy series may never hold still.
+fn read_histogram(words: &[AtomicU64]) -> FlushedWords {
+    const MAX_READS: usize = 4;
+    let mut snapshot = FlushedWords::new();
+    for _ in 0..MAX_READS {
+        snapshot.clear();
+        // Acquire keeps these loads, and the second load of the sum, in this order.
+        snapshot.extend(words.iter().map(|word| word.load(Acquire)));
+        let sum_afterwards = words.first().map(|sum| sum.load(Relaxed));
+        if snapshot.first().copied() == sum_afterwards {
+            break;
+        }
+    }
+    snapshot
 }
 
 fn summary_gain(live: &[AtomicU64], flushed: &[AtomicU64]) -> Option<Gain> {
