@@ -55,6 +55,15 @@ impl ListedMetric {
         self.last_seen.saturating_duration_since(self.first_seen)
     }
 
+    /// Forgets that the metric could not be reached. Call this once the *sender*, the thread that flushes, has
+    /// noticed the outage. The sender then reports the outage, and makes the pause in shipping after it.
+    pub(super) fn leave_outage_to_sender(&mut self) {
+        if self.was_unreachable {
+            self.was_unreachable = false;
+            self.error = None;
+        }
+    }
+
     pub(super) fn next_attempt(&self) -> Timer {
         self.next_attempt
     }

@@ -150,8 +150,7 @@ impl Shipper {
     fn sit_out_outage(&mut self) {
         self.listing.reset_ages();
         for metric in self.listing.metrics.values_mut() {
-            // The sender has noticed this outage, and makes the pause after it.
-            metric.was_unreachable = false;
+            metric.leave_outage_to_sender();
         }
     }
 
@@ -218,8 +217,7 @@ impl Shipper {
             else {
                 let delay = self.exporter.interval.min(MAX_CLEARANCE_DELAY);
                 metric.schedule(Timer::new(delay));
-                // The sender has noticed any outage, and makes the pause after it.
-                metric.was_unreachable = false;
+                metric.leave_outage_to_sender();
                 pause = pause.min(delay);
                 continue;
             };
@@ -296,7 +294,10 @@ impl Shipper {
                     self.context.flush_metrics.sink_errors.inc([name]);
                 }
                 metric.error = self.describe_failure(&format!("the rows of {name}"), &error);
-                metric.schedule(Timer { start: began, delay: self.retry_delay() });
+                // After an outage, the next attempt is only one cheap call, so it can come soon.
+                let retry_interval = self.context.settings.retry_interval();
+                let delay = if metric.was_unreachable { retry_interval } else { self.retry_delay() };
+                metric.schedule(Timer { start: began, delay });
             }
         }
         self.listing.metrics.insert(fingerprint, metric);

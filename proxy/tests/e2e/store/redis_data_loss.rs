@@ -66,7 +66,8 @@ fn a_lost_reply_is_not_billed_twice_when_redis_evicts_keys_under_volatile_lru() 
     sandbox.wait_for_sum("shmeter_flush_backlog_bytes", 0);
     assert_eq!(sandbox.api("usage/acme")["flows"]["requests"], 6);
     assert_eq!(stored_total(&sandbox), Some(6.0));
-    assert_eq!(warnings(&sandbox), "[]");
+    // A lost reply can also have failed a shipment, which is a warning until the next attempt.
+    wait_until("no warning is left", || warnings(&sandbox) == "[]");
 }
 
 #[test]
