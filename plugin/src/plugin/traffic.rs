@@ -61,7 +61,8 @@ impl TrafficMetrics {
             self.request_duration.observe([host, route], seconds(now - info.started));
         }
         for attempt in &info.attempts {
-            self.record_attempt(info.upstream(), attempt, now);
+            let upstream = attempt.earlier_upstream.as_deref().unwrap_or(info.upstream());
+            self.record_attempt(upstream, attempt, now);
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
@@ -16,6 +17,8 @@ use super::failure::{Blame, describe, gateway_status, has_client_left};
 use super::head::{is_interim, response_head_length};
 use super::header_names::HeaderNames;
 use super::id::RequestId;
+use super::target::Slashes;
+use crate::syntax::{Captures, Regex};
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
@@ -41,8 +44,14 @@ pub struct RequestInfo {
     /// Whether `try_files` has found the request's path inside the `alias` of a location with a regular
     /// expression. Such an alias otherwise names the whole file.
     is_path_inside_alias: bool,
-    /// The path and query that an internal redirect has put in place of the client's.
+    /// The encoded path and query that a rewrite or an internal redirect has put in place of the client's.
     pub(crate) redirected_target: Option<Box<[u8]>>,
+    /// What becomes of repeated slashes in the client's path.
+    pub(crate) slashes: Slashes,
+    /// Whether the path has been rewritten without a location being chosen for the new path.
+    has_left_location: bool,
+    /// Whether a map has given up matching a regular expression. Maps are read through a shared reference.
+    has_abandoned_match: AtomicBool,
     /// A flag that is true if the request is counted in metrics. The directive `record off` clears it.
     pub(crate) record: bool,
     /// The names and values that have been passed to `set_variable`. If a name was set more than once, the
@@ -86,6 +95,8 @@ pub(crate) struct UpstreamSizes {
 /// One attempt to have an upstream server answer a request.
 pub struct Attempt {
     pub(crate) server: SocketAddr,
+    /// The server's upstream, if the request has since moved to another location, which may have another.
+    pub(crate) earlier_upstream: Option<Arc<str>>,
     pub(crate) started: Instant,
     pub(crate) connected: Option<Instant>,
     /// When the head of the response arrived.
@@ -125,6 +136,9 @@ impl Default for RequestInfo {
             location_settings: None,
             is_path_inside_alias: false,
             redirected_target: None,
+            slashes: Slashes::Merged,
+            has_left_location: false,
+            has_abandoned_match: AtomicBool::new(false),
             record: true,
             variables: Vec::new(),
             attempts: SmallVec::new(),
@@ -179,10 +193,6 @@ impl RequestInfo {
         self.id.as_str()
     }
 
-    pub(crate) fn server_name(&self) -> &str {
-        self.server_name.as_deref().unwrap_or_default()
-    }
-
     pub(crate) fn route(&self) -> &str {
         self.route.as_deref().unwrap_or_default()
     }
@@ -191,12 +201,29 @@ impl RequestInfo {
         let (_, value) = self.variables.iter().rfind(|(candidate, _)| candidate == name)?;
         Some(value)
     }
+
+    /// Like `variable`, but ignores letter case in the name, as nginx does.
+    pub(crate) fn variable_in_any_case(&self, name: &str) -> Option<&[u8]> {
+        let (_, value) =
+            self.variables.iter().rfind(|(candidate, _)| candidate.eq_ignore_ascii_case(name))?;
+        Some(value)
+    }
+
+    pub(crate) fn record_abandoned_match(&self) {
+        self.has_abandoned_match.store(true, Ordering::Relaxed);
+    }
 }
 
 /// These methods are not part of the public API. [`Metered`](crate::Metered) and `shmeter-proxy` call them as
 /// a request proceeds.
 #[doc(hidden)]
 impl RequestInfo {
+    /// Returns `$server_name`.
+    #[inline]
+    pub fn server_name(&self) -> &str {
+        self.server_name.as_deref().unwrap_or_default()
+    }
+
     /// Returns `$upstream_name`.
     #[inline]
     pub fn upstream(&self) -> &str {
@@ -231,11 +258,71 @@ impl RequestInfo {
         self.client = None;
     }
 
-    /// Replaces the path and query that `$uri` and `$args` read, and forgets the previous location's
-    /// upstream. `$request_uri` stays as the client sent it.
-    pub fn redirect_to(&mut self, target: Box<[u8]>) {
+    /// Replaces the path and query that `$uri` and `$args` read with an encoded `target`. `$request_uri` stays
+    /// as the client sent it.
+    pub fn set_target(&mut self, target: Box<[u8]>) {
         self.redirected_target = Some(target);
-        self.upstream = None;
+    }
+
+    /// Chooses what becomes of repeated slashes in the client's path.
+    #[inline]
+    pub fn set_slashes(&mut self, slashes: Slashes) {
+        self.slashes = slashes;
+    }
+
+    /// Returns whether `rewrite ... break` has changed the path, so that the path may not start with the
+    /// location's prefix.
+    #[inline]
+    pub fn has_left_location(&self) -> bool {
+        self.has_left_location
+    }
+
+    /// Sets what `has_left_location` returns.
+    pub fn set_has_left_location(&mut self, has_left: bool) {
+        self.has_left_location = has_left;
+    }
+
+    /// Prepares the request to move to another location, in which it will be counted as in flight anew.
+    pub fn prepare_to_move(&mut self) {
+        self.in_flight_guards.clear();
+        if !self.attempts.is_empty() {
+            self.end_attempt(None, Instant::now());
+        }
+        for attempt in &mut self.attempts {
+            if attempt.earlier_upstream.is_none() {
+                attempt.earlier_upstream = self.upstream.clone();
+            }
+        }
+        // Once an upstream has been tried, its name stays with the other `$upstream_` variables.
+        if self.attempts.is_empty() && !self.found_no_server {
+            self.upstream = None;
+        }
+    }
+
+    /// Makes `status` the value of `$status` while an error page is being prepared.
+    pub fn record_replaced_status(&mut self, status: u16) {
+        self.failure_status = Some(status);
+    }
+
+    /// Sets a variable for each group of a match of `regex`. Each is set by number, and by name if it has one.
+    pub fn set_groups(&mut self, regex: &Regex, captures: &Captures<'_>) {
+        // Group 0 is the whole match, which has no variable.
+        for (number, name) in regex.group_names().enumerate().skip(1) {
+            self.set_variable(number.to_string(), captures.get(number));
+            if let Some(name) = name {
+                self.set_variable(name, captures.get(number));
+            }
+        }
+    }
+
+    /// Makes `$1` to `$9` empty.
+    pub fn clear_numbered_groups(&mut self) {
+        self.variables.retain(|(name, _)| !name.starts_with(|c: char| c.is_ascii_digit()));
+    }
+
+    /// Returns whether a map has taken its default because a match was too costly, since the last call.
+    pub fn take_abandoned_match(&mut self) -> bool {
+        std::mem::take(self.has_abandoned_match.get_mut())
     }
 
     /// Starts an attempt at `server`, and forgets what the previous attempt's response said.
@@ -245,8 +332,10 @@ impl RequestInfo {
         self.upstream_sizes = UpstreamSizes::default();
         self.grpc_status = None;
         self.upstream_error = None;
+        self.found_no_server = false;
         self.attempts.push(Attempt {
             server,
+            earlier_upstream: None,
             started: now,
             connected: None,
             responded: None,

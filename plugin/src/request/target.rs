@@ -55,15 +55,22 @@ impl<'a> Target<'a> {
     /// Splits a target such as `/path?query` or `http://host/path?query`.
     pub fn parse(target: &'a [u8]) -> Self {
         let (authority, whole) = split_authority(target);
-        let path_end = memchr::memchr2(b'?', b'#', whole).unwrap_or(whole.len());
-        let (mut path, after_path) = whole.split_at(path_end);
-        let query = after_path.strip_prefix(b"?").map(without_fragment);
+        let Target { mut path, query, .. } = Target::without_authority(whole);
         // Only an absolute target may leave out its path.
         if path.is_empty() && authority.is_some() {
             path = b"/";
         }
         // A target such as `http://host` stands for `/`.
         let whole = if whole.is_empty() && authority.is_some() { b"/" } else { whole };
+        Target { whole, path, query }
+    }
+
+    /// Splits a target that is known to start with its path.
+    #[inline]
+    pub(crate) fn without_authority(whole: &'a [u8]) -> Self {
+        let path_end = memchr::memchr2(b'?', b'#', whole).unwrap_or(whole.len());
+        let (path, after_path) = whole.split_at(path_end);
+        let query = after_path.strip_prefix(b"?").map(without_fragment);
         Target { whole, path, query }
     }
 }
@@ -85,12 +92,27 @@ pub(super) fn split_authority(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
     (Some(authority), rest)
 }
 
+/// What becomes of repeated slashes in a client's path, which `merge_slashes` chooses.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Slashes {
+    /// `/a//b` is the same path as `/a/b`.
+    #[default]
+    Merged,
+    /// `/a//b` has an empty segment, which a following `..` removes like any other.
+    Kept,
+}
+
 /// Returns a path as locations and `$uri` see it: percent-decoded, with repeated slashes merged, and with `.`
 /// and `..` resolved.
 ///
 /// Returns `None` if the path does not start with `/`, climbs above the root, has a broken escape, or encodes
 /// a NUL.
 pub fn normalize(path: &[u8]) -> Option<Cow<'_, [u8]>> {
+    normalize_with(path, Slashes::Merged)
+}
+
+/// Like [`normalize`], with a choice of what becomes of repeated slashes.
+pub(crate) fn normalize_with(path: &[u8], slashes: Slashes) -> Option<Cow<'_, [u8]>> {
     if !path.starts_with(b"/") {
         return None;
     }
@@ -103,8 +125,9 @@ pub fn normalize(path: &[u8]) -> Option<Cow<'_, [u8]>> {
     let decoded = decode(path)?;
     let mut normal = Vec::with_capacity(decoded.len());
     let mut ends_in_folder = false;
-    for segment in decoded.split(|&byte| byte == b'/') {
-        ends_in_folder = matches!(segment, b"" | b"." | b"..");
+    for segment in decoded.split(|&byte| byte == b'/').skip(1) {
+        ends_in_folder =
+            matches!(segment, b"." | b"..") || (segment.is_empty() && slashes == Slashes::Merged);
         if segment == b".." {
             // If no segment is left to remove, the path climbs above the root.
             let parent_end = memchr::memrchr(b'/', &normal)?;

@@ -86,6 +86,11 @@ impl<'a> Block<'a> {
         self.context
     }
 
+    /// Returns every directive of the block, in the conf's order.
+    pub fn directives(self) -> &'a [Directive] {
+        self.directives
+    }
+
     /// Returns the directives that have any of `names`, in the conf's order.
     pub fn all_of<const N: usize>(self, names: [&str; N]) -> impl Iterator<Item = &'a Directive> {
         self.directives.iter().filter(move |directive| names.contains(&directive.name.text()))

@@ -9,6 +9,12 @@ use super::diagnostic::{Diagnostic, did_you_mean};
 use super::nginx;
 use super::word::Word;
 
+/// The directives of a `location` that may also appear in an `if` inside it. Apart from `record` and `route`,
+/// these are the ones that nginx allows there.
+const ALLOWED_IN_IF: &str = "access_log add_header add_header_inherit add_trailer add_trailer_inherit charset \
+    error_page expires grpc_pass gzip limit_rate limit_rate_after more_clear_headers more_clear_input_headers \
+    more_set_headers more_set_input_headers override_charset proxy_pass record root route sendfile source_charset";
+
 /// A kind of block. Each is named after the directive that opens it, unless noted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Context {
@@ -30,6 +36,10 @@ pub enum Context {
     Upstream,
     Server,
     Location,
+    /// An `if` directly in a `server`.
+    ServerIf,
+    /// An `if` in a `location`.
+    LocationIf,
 }
 
 impl Context {
@@ -55,6 +65,8 @@ impl Context {
             (Context::Http, "upstream") => Context::Upstream,
             (Context::Http, "server") => Context::Server,
             (Context::Server | Context::Location, "location") => Context::Location,
+            (Context::Server, "if") => Context::ServerIf,
+            (Context::Location, "if") => Context::LocationIf,
             _ => return None,
         };
         Some(inner)
@@ -78,6 +90,8 @@ impl Context {
             Context::Upstream => "in \"upstream\"",
             Context::Server => "in \"server\"",
             Context::Location => "in \"location\"",
+            Context::ServerIf => "in a server's \"if\"",
+            Context::LocationIf => "in a location's \"if\"",
         }
     }
 }
@@ -111,6 +125,10 @@ impl Grammar {
     pub fn add(&mut self, table: &[DirectiveSpec]) {
         for spec in table {
             self.allowed.extend(spec.contexts.iter().map(|&context| (context, spec.name)));
+            let is_allowed_in_if = ALLOWED_IN_IF.split_ascii_whitespace().any(|name| name == spec.name);
+            if is_allowed_in_if && spec.contexts.contains(&Context::Location) {
+                self.allowed.insert((Context::LocationIf, spec.name));
+            }
         }
     }
 

@@ -112,8 +112,9 @@ impl<'a> Lexer<'a> {
         }
 
         let span = self.span_from(start);
-        // Only a quoted word can stop short of a delimiter, as in `"a"b`.
-        if !self.is_at_end_of_word() {
+        // Only a quoted word can stop short of a delimiter, as in `"a"b`. The `)` that ends the condition
+        // `if ($a = "b")` may follow the quote, and is a word of its own.
+        if !self.is_at_end_of_word() && !self.rest.starts_with(')') {
             return Err(span.error("a space or \";\" must follow the closing quote"));
         }
         Ok(Word { text: text.into(), span, starts_line, environment_parts: environment_parts.into() })

@@ -37,9 +37,6 @@ const DIRECTIVES: AdviceTable = &[
     // Files.
     ("alias autoindex default_type etag index root try_files types", MISSING_BEHAVIOUR),
     ("log_not_found", SAFE_TO_REMOVE),
-    // Rewriting.
-    ("break error_page if merge_slashes rewrite set", MISSING_BEHAVIOUR),
-    ("internal", MISSING_PROTECTION),
     // Authentication.
     ("auth_basic* auth_delay auth_request* limit_except satisfy", MISSING_PROTECTION),
     ("geo split_clients", MISSING_BEHAVIOUR),

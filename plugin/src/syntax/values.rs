@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderName;
-use regex::bytes::{Regex, RegexBuilder};
 
 use super::diagnostic::Result;
+pub use super::regex::Case;
+use super::regex::Regex;
 use super::snapshot::ConfigSnapshot;
 use super::word::Word;
 
@@ -29,8 +30,6 @@ const TIME_UNITS: [(&str, u64); 8] = [
     ("s", 1000),
     ("ms", 1),
 ];
-/// The limit on the memory that one compiled regular expression may take.
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// Parses `on` or `off`.
 pub fn switch(word: &Word) -> Result<bool> {
@@ -123,25 +122,10 @@ fn split_leading_number(text: &str) -> Option<(u64, &str)> {
     Some((digits.parse().ok()?, rest))
 }
 
-/// Whether a regular expression tells upper case from lower case.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Case {
-    /// Case matters, as after the conf's operator `~`.
-    Sensitive,
-    /// Case is ignored, as after the conf's operator `~*`.
-    Insensitive,
-}
-
 /// Compiles a regular expression. As in nginx, the expression matches bytes and not Unicode characters.
 pub fn regex(word: &Word, case: Case) -> Result<Regex> {
-    let mut builder = RegexBuilder::new(word.text());
-    builder.unicode(false).case_insensitive(case == Case::Insensitive).size_limit(MAX_REGEX_BYTES);
-    builder.build().map_err(|error| {
-        // The `regex` crate's message repeats the expression over several lines, and ends with the reason.
-        let message = error.to_string();
-        let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        word.error(format!("{word} is not a valid regular expression: {reason}"))
-    })
+    Regex::new(word.text(), case)
+        .map_err(|reason| word.error(format!("{word} is not a valid regular expression: {reason}")))
 }
 
 /// Parses the name of an HTTP header.

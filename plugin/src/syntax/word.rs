@@ -79,6 +79,17 @@ impl Word {
         }
     }
 
+    /// Returns the word's first `count` bytes.
+    pub fn first_bytes(&self, count: usize) -> Word {
+        let clip = |part: &Range<usize>| part.start.min(count)..part.end.min(count);
+        Word {
+            text: self.text.get(..count).unwrap_or_default().into(),
+            span: self.span,
+            starts_line: self.starts_line,
+            environment_parts: self.environment_parts.iter().map(clip).collect(),
+        }
+    }
+
     /// Creates a diagnostic that points at this word.
     pub fn error(&self, message: impl ToString) -> Diagnostic {
         self.span.error(message)

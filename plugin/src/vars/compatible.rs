@@ -12,7 +12,6 @@ use jiff::Timestamp;
 use super::scope::Scope;
 use super::variable::Stage::{End, Start};
 use super::variable::{Number, Text, VariableSpec, append_display, append_header_values};
-use crate::request::target;
 
 pub(super) static VARIABLES: &[VariableSpec] = &[
     // The client and its connection.
@@ -79,7 +78,7 @@ fn content_type(scope: &Scope<'_>, output: &mut Text) {
 }
 
 fn document_uri(scope: &Scope<'_>, output: &mut Text) {
-    if let Some(path) = target::normalize(scope.target().path) {
+    if let Some(path) = scope.path() {
         output.extend_from_slice(&path);
     }
 }

@@ -6,14 +6,12 @@
 
 use std::cmp::Ordering;
 
-use regex::bytes::Regex;
-
 use super::registry::VariableRegistry;
 use super::scope::Scope;
 use super::template::Template;
 use super::variable::Stage;
 use crate::syntax::values::{self, Case};
-use crate::syntax::{Block, Directive, Result, Word};
+use crate::syntax::{Block, Directive, Regex, Result, Word};
 
 /// A compiled `when SUBJECT [OPERATOR OPERAND]`.
 #[derive(Clone)]
@@ -75,8 +73,9 @@ impl Condition {
             Test::IsTrue => subject.is_true(scope),
             Test::Equals(operand) => subject.render(scope) == operand.render(scope),
             Test::Differs(operand) => subject.render(scope) != operand.render(scope),
-            Test::Matches(regex) => regex.is_match(&subject.render(scope)),
-            Test::DoesNotMatch(regex) => !regex.is_match(&subject.render(scope)),
+            // A match that is given up counts as no match.
+            Test::Matches(regex) => regex.is_match(&subject.render(scope)) == Ok(true),
+            Test::DoesNotMatch(regex) => regex.is_match(&subject.render(scope)) != Ok(true),
             Test::Compares { operand, accepts } => compare(subject, operand, scope).is_some_and(accepts),
         }
     }

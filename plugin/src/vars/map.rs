@@ -5,13 +5,11 @@
 //! They say how far a request must have come for the template to have a value, how many variables it reads,
 //! and how deeply its maps nest.
 
-use regex::bytes::Regex;
-
 use super::matcher::Matcher;
 use super::scope::Scope;
 use super::template::Template;
 use super::variable::{DerivedVariable, Requirements, Text};
-use crate::syntax::{Directive, Result, Word};
+use crate::syntax::{Directive, Regex, Result, TooCostly, Word};
 
 /// A compiled `map SOURCE $NAME { KEY VALUE; ... }`. The lookup runs each time that the variable is read.
 pub(super) struct Map {
@@ -85,10 +83,16 @@ impl DerivedVariable for Map {
             Some(name) if self.has_host_names => name,
             _ => &source[..],
         };
-        let (value, regex) = self.entries.find(key).unwrap_or((&self.default, None));
+        let (value, regex) = match self.entries.try_find(key) {
+            Ok(found) => found.unwrap_or((&self.default, None)),
+            Err(TooCostly) => {
+                scope.info.record_abandoned_match();
+                (&self.default, None)
+            }
+        };
         // Extracting groups costs more than matching, and a literal value cannot use them.
         let captures = match regex {
-            Some(regex) if !value.is_literal() => regex.captures(key),
+            Some(regex) if !value.is_literal() => regex.captures(key).unwrap_or_default(),
             _ => None,
         };
         value.append_with_captures(scope, captures.as_ref(), output);

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use regex::bytes::Regex;
-
 use super::variable::Text;
 use crate::syntax::values::{self, Case};
-use crate::syntax::{Result, Word};
+use crate::syntax::{Regex, Result, TooCostly, Word};
 
 /// Longer text matches no wildcard. No valid host name is longer, and the cost of trying every wildcard grows
 /// with the square of the length.
@@ -111,20 +109,29 @@ impl<T> Matcher<T> {
     }
 
     /// Returns the value for `text`. If a regular expression selected the value, this also returns the
-    /// expression, so that the caller can extract its groups.
+    /// expression, so that the caller can extract its groups. Nothing is found if a match is given up.
     pub fn find(&self, text: &[u8]) -> Option<(&T, Option<&Regex>)> {
+        self.try_find(text).unwrap_or_default()
+    }
+
+    /// Like [`Matcher::find`], for a caller that must know if a match has been given up.
+    pub fn try_find(&self, text: &[u8]) -> Result<Option<(&T, Option<&Regex>)>, TooCostly> {
         // `Text` is a buffer of bytes, so this makes a copy. Regular expressions see the original case.
         let mut lowercase = Text::from_slice(text);
         lowercase.make_ascii_lowercase();
         if let Some(value) = self.exact.get(&lowercase[..]).or_else(|| self.find_wildcard(&lowercase)) {
-            return Some((value, None));
+            return Ok(Some((value, None)));
         }
         // As in nginx, no regular expression matches empty text.
         if text.is_empty() {
-            return None;
+            return Ok(None);
         }
-        let (regex, value) = self.regexes.iter().find(|(regex, _)| regex.is_match(text))?;
-        Some((value, Some(regex)))
+        for (regex, value) in &self.regexes {
+            if regex.is_match(text)? {
+                return Ok(Some((value, Some(regex))));
+            }
+        }
+        Ok(None)
     }
 
     fn find_wildcard(&self, host: &[u8]) -> Option<&T> {

@@ -13,15 +13,17 @@ mod registry;
 mod render_cache;
 mod reserved;
 mod scope;
+mod settable;
 mod standard;
 mod template;
 mod variable;
 
 pub(crate) use self::condition::Condition;
 pub use self::matcher::Matcher;
-pub use self::registry::{MAP_DIRECTIVE, VariableRegistry};
+pub use self::registry::{MAP_DIRECTIVE, VariableRegistry, settable_name};
 pub(crate) use self::render_cache::{RenderCache, TemplateId, TemplateSet};
 pub use self::scope::Scope;
+pub use self::settable::NoUninitializedWarning;
 pub use self::template::Template;
 pub(crate) use self::variable::seconds;
 pub use self::variable::{Stage, Text, VariableSpec, append_display, append_header_values};

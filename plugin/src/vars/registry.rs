@@ -6,19 +6,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderName;
-use regex::bytes::Regex;
 
 use super::map::Map;
 use super::reserved::is_reserved;
+use super::settable::Settable;
 use super::template::Template;
 use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
 use super::{compatible, standard};
-use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Span, Word, closest_name, nginx};
+use crate::syntax::{
+    Block, Context, Directive, DirectiveSpec, Regex, Result, Span, Word, closest_name, nginx,
+};
 
 /// The directive that [`VariableRegistry::define_maps`] reads.
 pub const MAP_DIRECTIVE: DirectiveSpec = DirectiveSpec::new("map", &[Context::Http]);
+
+/// The directives that can define a variable.
+const DEFINING_DIRECTIVES: &[&str] = &["map", "set", "geo", "location", "server_name", "rewrite", "if"];
 
 /// The limit on a chain of maps in which each uses the next. Evaluating a chain recurses.
 const MAX_MAP_DEPTH: usize = 16;
@@ -38,6 +44,8 @@ pub struct VariableRegistry<'conf> {
     /// The names of the variables that the proxy sets for each request: the groups of regular expressions,
     /// and the variables of a program that embeds this crate.
     assigned: BTreeSet<String>,
+    /// The variables that directives such as `set` assign, by their names in lower case.
+    settable: BTreeMap<String, Settable>,
     maps: BTreeMap<&'conf str, MapState<'conf>>,
     /// How many maps are being compiled now, each because the previous one uses it.
     maps_in_progress: usize,
@@ -58,6 +66,7 @@ impl Default for VariableRegistry<'_> {
         VariableRegistry {
             fixed: standard::VARIABLES.iter().chain(compatible::VARIABLES).collect(),
             assigned: BTreeSet::new(),
+            settable: BTreeMap::new(),
             maps: BTreeMap::new(),
             maps_in_progress: 0,
             upstream_headers: Vec::new(),
@@ -92,7 +101,7 @@ impl<'conf> VariableRegistry<'conf> {
     /// Errors point at `pattern`, the word that `regex` was compiled from.
     pub fn define_captures(&mut self, regex: &Regex, pattern: &Word) -> Result<()> {
         // Group 0 is the whole match, which has no variable.
-        for (number, name) in regex.capture_names().enumerate().skip(1) {
+        for (number, name) in regex.group_names().enumerate().skip(1) {
             self.assigned.insert(number.to_string());
             let Some(name) = name else { continue };
             if self.is_taken_by_built_in(name) {
@@ -103,15 +112,37 @@ impl<'conf> VariableRegistry<'conf> {
         Ok(())
     }
 
+    /// Adds `$1` to `$9`, whether or not any regular expression has that many groups.
+    pub fn define_numbered_groups(&mut self) {
+        self.assigned.extend((1..=9).map(|number| number.to_string()));
+    }
+
+    /// Adds the variable `word`, such as `$tenant`, to which a directive gives a value with
+    /// `RequestInfo::set_variable`. Returns the name without its `$`. Many directives may set one variable.
+    pub fn define_settable<'word>(&mut self, word: &'word Word) -> Result<&'word str> {
+        let name = settable_name(word)?;
+        if self.is_taken_by_built_in(name) {
+            return Err(word.error(format!("the variable {word} is built in, and cannot be set")));
+        }
+        let variable =
+            Settable { name: name.into(), fallback: None, should_warn: Arc::new(AtomicBool::new(false)) };
+        self.settable.entry(name.to_ascii_lowercase()).or_insert(variable);
+        Ok(name)
+    }
+
+    /// Has a warning logged if a request reads the settable variable `name` before it has set it.
+    pub fn warn_if_uninitialized(&mut self, name: &str) {
+        if let Some(variable) = self.settable.get(&name.to_ascii_lowercase()) {
+            variable.should_warn.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Adds and compiles the `map`s of the `http` block.
     pub fn define_maps(&mut self, http: Block<'conf>) -> Result<()> {
         let mut defined = Vec::new();
         for directive in http.all(MAP_DIRECTIVE.name) {
             let [_source, word] = directive.block_args()?;
-            let name = word.text().strip_prefix('$').unwrap_or_default();
-            if !is_name(name) || starts_with_digit(name) {
-                return Err(word.expected("a variable's name, such as $tier"));
-            }
+            let name = settable_name(word)?;
             let is_taken = self.is_taken_by_built_in(name)
                 || self.assigned.contains(name)
                 || self.maps.contains_key(name);
@@ -185,23 +216,31 @@ impl<'conf> VariableRegistry<'conf> {
         if let Some(index) = map_regex.and_then(|regex| find_group(regex, name)) {
             return Ok(Variable::MapCapture(index));
         }
+        let found = self.find_unless_set(name, word)?;
+        if let Some(settable) = self.settable.get(&name.to_ascii_lowercase()) {
+            return Ok(Variable::Derived(Arc::new(Settable { fallback: found, ..settable.clone() })));
+        }
+        found.ok_or_else(|| word.error(self.explain_unknown(name)).for_undefined(name, DEFINING_DIRECTIVES))
+    }
+
+    /// Finds what `name` means for a request in which no directive has set it.
+    fn find_unless_set(&mut self, name: &str, word: &Word) -> Result<Option<Variable>> {
         if let Some(map) = self.find_map(name, word)? {
-            return Ok(Variable::Derived(map));
+            return Ok(Some(Variable::Derived(map)));
         }
         if self.assigned.contains(name) {
-            return Ok(Variable::Assigned(name.into()));
+            return Ok(Some(Variable::Assigned(name.into())));
         }
         let Some(variable) = self.find_fixed(name).map(Variable::Fixed).or_else(|| parse_family_member(name))
         else {
-            let diagnostic = word.error(self.explain_unknown(name));
-            return Err(diagnostic.for_undefined(name, &["map", "set", "geo", "location", "server_name"]));
+            return Ok(None);
         };
         if let Some(field) = variable.upstream_field()
             && !self.upstream_headers.contains(&field)
         {
             self.upstream_headers.push(field);
         }
-        Ok(variable)
+        Ok(Some(variable))
     }
 
     /// Returns whether `name` is that of a built-in variable which the conf's own variables may not shadow.
@@ -251,12 +290,22 @@ impl<'conf> VariableRegistry<'conf> {
         }
         let mut known: Vec<&str> = self.fixed_names().collect();
         known.extend(self.maps.keys());
+        known.extend(self.settable.keys().map(String::as_str));
         known.extend(self.assigned.iter().map(String::as_str));
         match closest_name(name, known) {
             Some(closest) => format!("unknown variable \"${name}\"; did you mean \"${closest}\"?"),
             None => format!("unknown variable \"${name}\""),
         }
     }
+}
+
+/// Returns the name in `word`, such as `tier` in `$tier`, which a directive defines or sets.
+pub fn settable_name(word: &Word) -> Result<&str> {
+    let name = word.text().strip_prefix('$').unwrap_or_default();
+    if !is_name(name) || starts_with_digit(name) {
+        return Err(word.expected("a variable's name, such as $tier"));
+    }
+    Ok(name)
 }
 
 /// Parses a name that starts with one of [`VariableRegistry::FAMILIES`], such as `http_user_agent`.
@@ -282,7 +331,7 @@ fn parse_family_member(name: &str) -> Option<Variable> {
 
 /// Returns the index of the group of `regex` that has `name` as its name or as its number.
 fn find_group(regex: &Regex, name: &str) -> Option<usize> {
-    let mut groups = regex.capture_names().enumerate();
+    let mut groups = regex.group_names().enumerate();
     groups.position(|(index, group_name)| group_name == Some(name) || name.parse() == Ok(index))
 }
 

@@ -1,5 +1,6 @@
 //! The view of a request from which variables are read.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Instant;
 
@@ -51,9 +52,22 @@ impl<'a> Scope<'a> {
     #[inline]
     pub fn target(&self) -> Target<'a> {
         match &self.info.redirected_target {
-            Some(target) => Target::parse(target),
+            Some(target) => Target::without_authority(target),
             None => Target::of(self.request()),
         }
+    }
+
+    /// Returns `$uri`, the decoded path that is being served, or `None` if the client's path is invalid.
+    ///
+    /// The path never has a `..` segment or a NUL. The client's path has been normalized. A path that the conf
+    /// has put in its place has not, so it may have `//`, and may even lack the leading slash.
+    #[inline]
+    pub fn path(&self) -> Option<Cow<'a, [u8]>> {
+        let path = self.target().path;
+        if self.info.redirected_target.is_some() {
+            return Some(percent_encoding::percent_decode(path).into());
+        }
+        target::normalize_with(path, self.info.slashes)
     }
 
     /// Returns the client's address. That is the other end of the connection, unless a load balancer in front

@@ -203,7 +203,7 @@ fn parse_traceparent(header: &[u8]) -> Option<&[u8]> {
 /// The decoded and normalized path. It is empty if the path is invalid, as when it has a broken escape or
 /// climbs above the root.
 fn uri(scope: &Scope<'_>, output: &mut Text) {
-    if let Some(path) = target::normalize(scope.target().path) {
+    if let Some(path) = scope.path() {
         output.extend_from_slice(&path);
     }
 }

@@ -2,10 +2,9 @@
 //!
 //! A `Scope` is the view of one request from which variables are read.
 
-use regex::bytes::Captures;
-
 use super::scope::Scope;
 use super::variable::{Requirements, Text, Variable};
+use crate::syntax::Captures;
 
 #[derive(Clone, PartialEq)]
 enum Piece {
@@ -114,6 +113,26 @@ impl Template {
                     variable.append(scope, None, &mut value);
                     append_escaped(&value, output);
                 }
+            }
+        }
+    }
+
+    /// Like [`Template::append_escaping`], but only the values of `$1` to `$9` are escaped.
+    pub fn append_escaping_groups(
+        &self,
+        scope: &Scope<'_>,
+        output: &mut Text,
+        append_escaped: impl Fn(&[u8], &mut Text),
+    ) {
+        for piece in &self.pieces {
+            match piece {
+                Piece::Literal(text) => output.extend_from_slice(text.as_bytes()),
+                Piece::Variable(variable) if variable.is_numbered_group() => {
+                    let mut value = Text::new();
+                    variable.append(scope, None, &mut value);
+                    append_escaped(&value, output);
+                }
+                Piece::Variable(variable) => variable.append(scope, None, output),
             }
         }
     }

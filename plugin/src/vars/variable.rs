@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, COOKIE, HOST, SET_COOKIE};
 use http::{HeaderName, HeaderValue};
-use regex::bytes::Captures;
 use smallvec::SmallVec;
 
 use super::scope::Scope;
 use crate::request::header_names::{HeaderNames, is_spelling_of};
+use crate::syntax::Captures;
 
 /// A buffer for the text of variables. Text of up to 256 bytes stays on the stack.
 pub type Text = SmallVec<[u8; 256]>;
@@ -172,6 +172,11 @@ impl Variable {
         }
     }
 
+    /// Returns whether this is one of `$1` to `$9`, outside a map.
+    pub(super) fn is_numbered_group(&self) -> bool {
+        matches!(self, Variable::Assigned(name) if name.starts_with(|c: char| c.is_ascii_digit()))
+    }
+
     /// Returns the function that reads this variable as a number, if the variable is numeric.
     pub(super) fn number_getter(&self) -> Option<fn(&Scope<'_>) -> Option<Number>> {
         match self {
@@ -224,8 +229,8 @@ impl Variable {
             }
             Variable::Derived(derived) => derived.append(scope, output),
             Variable::MapCapture(index) => {
-                if let Some(group) = map_captures.and_then(|captures| captures.get(*index)) {
-                    output.extend_from_slice(group.as_bytes());
+                if let Some(captures) = map_captures {
+                    output.extend_from_slice(captures.get(*index));
                 }
             }
             Variable::Assigned(name) => {

@@ -16,8 +16,9 @@ use shmeter_pingora::vars::{Matcher, VariableRegistry};
 use super::listen::{PortTableBuilder, read_listens};
 use super::locations::{read_kind_and_pattern, read_locations};
 use super::settings::BlockSettings;
-use crate::http::{LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
+use crate::http::{DynModule, LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
 use crate::logs::Destination;
+use crate::modules;
 use crate::net::tls::Identity;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
@@ -72,9 +73,7 @@ impl HttpConf {
         variables: &mut VariableRegistry<'conf>,
         snapshot: &mut ConfigSnapshot,
     ) -> Result<HttpConf> {
-        for server in http.all("server") {
-            define_captures(server, variables)?;
-        }
+        define_variables(http.directives(), &modules::all(), variables)?;
         variables.define_maps(http)?;
 
         let mut context =
@@ -106,12 +105,16 @@ impl HttpConf {
     }
 }
 
-/// Defines a variable for each group of the regular expressions inside `parent`, which is a `server` or a
-/// `location`.
+/// Defines the variables that `directives`, and those in their blocks, give a value: the groups of regular
+/// expressions, and the variables of directives such as `set`.
 ///
-/// This is a pass of its own, because a conf may use such a variable anywhere, even above the expression.
-fn define_captures(parent: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()> {
-    for directive in parent.body.iter().flatten() {
+/// This is a pass of its own, because a conf may use such a variable anywhere, even above its directive.
+fn define_variables(
+    directives: &[Directive],
+    modules: &[Box<dyn DynModule>],
+    variables: &mut VariableRegistry<'_>,
+) -> Result<()> {
+    for directive in directives {
         match directive.name.text() {
             "server_name" => {
                 for name in &directive.arguments {
@@ -124,9 +127,15 @@ fn define_captures(parent: &Directive, variables: &mut VariableRegistry<'_>) -> 
                 if let (LocationKind::Regex(regex), pattern) = read_kind_and_pattern(directive)? {
                     variables.define_captures(&regex, &pattern)?;
                 }
-                define_captures(directive, variables)?;
             }
-            _ => {}
+            _ => {
+                for module in modules {
+                    module.define_variables(directive, variables)?;
+                }
+            }
+        }
+        if let ("server" | "location" | "if", Some(body)) = (directive.name.text(), &directive.body) {
+            define_variables(body, modules, variables)?;
         }
     }
     Ok(())

@@ -26,25 +26,37 @@ pub(super) fn read_locations(
     for directive in parent_block.all("location") {
         let (kind, pattern) = read_kind_and_pattern(directive)?;
         let is_regex = matches!(kind, LocationKind::Regex(_));
+        let is_named = matches!(kind, LocationKind::Named);
         let block = parent_block.enter(directive, Context::Location)?;
-        if matches!(kind, LocationKind::Exact)
-            && let Some(nested) = block.all("location").next()
-        {
-            return Err(nested.error("a location cannot be inside an exact one"));
+        if let Some(nested) = block.all("location").next() {
+            match kind {
+                LocationKind::Exact => return Err(nested.error("a location cannot be inside an exact one")),
+                LocationKind::Named => return Err(nested.error("a location cannot be inside a named one")),
+                _ => {}
+            }
         }
-        if !is_regex {
+        if is_named && parent_block.context() != Context::Server {
+            return Err(pattern.error("a named location must be directly in a \"server\""));
+        }
+        if !is_regex && !is_named {
             check_path(&pattern, parent_pattern)?;
         }
 
         // `merged` calls each feature's module to read its directives in this block. Some modules need the
         // pattern, and find it in `context.location`. For example, `proxy_pass` replaces the part of a
         // request's path that the pattern matched.
-        context.location = LocationPattern { text: pattern.text().into(), is_regex };
+        context.location = LocationPattern { text: pattern.text().into(), is_regex, is_named };
         let settings = parent_settings.merged(block, context)?;
-        context.location = LocationPattern::default();
 
         // The pattern is the location's `$route`, unless a `route` directive applies.
-        let location = settings.build_location(pattern.text());
+        let mut location = settings.build_location(pattern.text());
+        // As in nginx, an `if` is a location of its own, with the settings of this one and its own on top.
+        for condition in block.all("if") {
+            let branch = settings.merged(block.enter(condition, Context::LocationIf)?, context)?;
+            location.branches.push(branch.build_location(pattern.text()));
+        }
+        context.location = LocationPattern::default();
+
         let nested = read_locations(block, &settings, pattern.text(), context)?;
         let is_new = tree.insert(kind, pattern.text(), location, nested);
         if !is_new {
@@ -75,6 +87,7 @@ pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKi
         "^~" => LocationKind::PreferredPrefix,
         "~" => LocationKind::Regex(values::regex(&pattern, Case::Sensitive)?),
         "~*" => LocationKind::Regex(values::regex(&pattern, Case::Insensitive)?),
+        _ if pattern.text().starts_with('@') => LocationKind::Named,
         _ => LocationKind::Prefix,
     };
     Ok((kind, pattern))

@@ -17,6 +17,8 @@ mod manual_tests;
 mod processes;
 #[cfg(test)]
 mod recovery_tests;
+#[cfg(test)]
+mod rewrite_tests;
 mod runtime_files;
 mod settings;
 #[cfg(test)]

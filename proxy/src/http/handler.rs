@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use pingora::Result;
 use shmeter_pingora::vars::Scope;
 
+use super::redirect::Redirect;
 use super::request::Request;
 use super::response::Response;
 
@@ -18,10 +19,12 @@ pub(crate) enum Phase {
     /// The request's line and headers have been read, and the server chosen. The handlers are those of the
     /// `server` block itself, and run even if the request's host or path is malformed.
     PostRead,
-    /// The handlers of the `server` block may change the path before a location is chosen.
-    ServerRewrite,
-    /// The location has been chosen. From here on the handlers are the location's.
+    /// The location has been chosen. From here on the handlers are the location's. Its
+    /// [`Script`](super::Script) runs after this phase.
     Rewrite,
+    /// Deciding whether the client may have the response of a `return`. This takes the place of all the later
+    /// phases for a request that reaches a `return`, and other requests skip it. nginx has no such phase.
+    ReturnAccess,
     /// For limits on the rate of requests, which should apply before the cost of authentication.
     PreAccess,
     /// Deciding whether the client may make this request.
@@ -45,9 +48,9 @@ pub(crate) enum Action {
     Continue,
     /// Skip the remaining handlers, and send this response.
     Respond(Response),
-    /// Choose a location again, for this path and query. The client does not see an internal redirect.
-    #[cfg_attr(not(test), expect(dead_code, reason = "none of today's directives redirects internally"))]
-    Redirect(Box<[u8]>),
+    /// Move the request to another location. The client does not see an internal redirect.
+    #[allow(dead_code)]
+    Redirect(Redirect),
 }
 
 /// A module's work in one phase, with the settings of one location.

@@ -4,6 +4,7 @@
 use super::filter::ResponseFilter;
 use super::handler::{Handler, Logger, Phase};
 use super::request::RequestSettings;
+use super::script::Script;
 
 /// How the requests for one location are handled. Each module adds its part in
 /// [`Module::install`](super::Module::install).
@@ -17,6 +18,14 @@ pub(crate) struct Location {
     /// Whether a request that lacks only the final slash of the location's prefix is redirected to the path
     /// with the slash. As in nginx, this is `true` for locations that proxy.
     pub(crate) redirects_to_slash: bool,
+    /// Whether the location has `internal`, so that only a rewrite or an internal redirect can reach it.
+    pub(crate) is_internal: bool,
+    /// The block's `rewrite`, `if`, `set`, `break` and `return` directives, if it has any.
+    pub(crate) script: Option<Box<dyn Script>>,
+    /// Whether the script has a `return` that no request can stay in the location without reaching.
+    pub(crate) always_returns: bool,
+    /// For each `if` of a `location`, the location that handles a request once that condition has held.
+    pub(crate) branches: Vec<Location>,
     /// The handlers of each phase, indexed by `Phase`. As in nginx, a request goes through the phases in
     /// order.
     handlers: [Vec<Box<dyn Handler>>; Phase::COUNT],
@@ -26,7 +35,16 @@ pub(crate) struct Location {
 impl Location {
     /// Creates a location with no handlers.
     pub(crate) fn new(settings: RequestSettings) -> Location {
-        Location { settings, redirects_to_slash: false, handlers: Default::default(), loggers: Vec::new() }
+        Location {
+            settings,
+            redirects_to_slash: false,
+            is_internal: false,
+            script: None,
+            always_returns: false,
+            branches: Vec::new(),
+            handlers: Default::default(),
+            loggers: Vec::new(),
+        }
     }
 
     /// Adds a handler, which runs after the handlers that `phase` already has.
@@ -44,9 +62,9 @@ impl Location {
         self.loggers.push(Box::new(logger));
     }
 
-    /// Returns whether a module has added a handler to the content phase.
+    /// Returns whether a module has added a handler to the content phase, or a `return` takes its place.
     pub(crate) fn has_content_handler(&self) -> bool {
-        !self.handlers(Phase::Content).is_empty()
+        self.always_returns || !self.handlers(Phase::Content).is_empty()
     }
 
     pub(super) fn handlers(&self, phase: Phase) -> &[Box<dyn Handler>] {

@@ -14,6 +14,8 @@
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 
+mod error_page;
+mod failure;
 mod filter;
 mod handler;
 pub(crate) mod header;
@@ -21,9 +23,11 @@ mod location;
 mod module;
 mod phases;
 mod pipeline;
+mod redirect;
 mod request;
 mod response;
 mod router;
+mod script;
 mod server;
 mod service;
 #[cfg(test)]
@@ -31,14 +35,20 @@ mod tests;
 pub(crate) mod uri;
 mod writer;
 
+pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};
 pub(crate) use self::filter::{BodyFilter, ResponseFilter};
 pub(crate) use self::handler::{Action, Handler, Logger, Phase};
 pub(crate) use self::location::Location;
 pub(crate) use self::module::{DynModule, LoadContext, LocationPattern, Module};
 pub(crate) use self::pipeline::Pipeline;
+#[allow(unused_imports)]
+pub(crate) use self::redirect::Redirect;
 pub(crate) use self::request::{Request, RequestSettings, ThreadContext, status_error};
-pub(crate) use self::response::{BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Response};
+pub(crate) use self::response::{
+    BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Response, has_own_location, is_redirect, mark_own_location,
+};
 pub(crate) use self::router::{LocationKind, LocationTree};
+pub(crate) use self::script::{AfterScript, Script, ScriptOutcome};
 pub(crate) use self::server::{Port, PortTable, VirtualServer};
 pub(crate) use self::service::{Service, ServiceContext, ServiceError};
 pub(crate) use self::writer::send_interim;

@@ -11,7 +11,7 @@
 //!
 //! `modules/mod.rs` lists the modules, and `CONTRIBUTING.md` explains one of them step by step.
 
-use shmeter_pingora::syntax::{Block, ConfigSnapshot, DirectiveSpec, Result, Span};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Span};
 use shmeter_pingora::vars::{VariableRegistry, VariableSpec};
 
 use super::location::Location;
@@ -27,7 +27,19 @@ pub(crate) trait Module: Clone + Default + 'static {
     /// The variables that the module adds.
     const VARIABLES: &'static [VariableSpec] = &[];
 
-    /// Applies the module's directives in `block`, which is `http`, a `server` or a `location`.
+    /// Defines the variables that `directive` sets, if it is one of the module's. This is called for every
+    /// directive of `http` and of the blocks inside it, before any is merged, because a conf may use a
+    /// variable above the directive that sets it.
+    fn define_variables(_directive: &Directive, _variables: &mut VariableRegistry<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Drops the settings of a location that an `if` inside it does not inherit. By default it inherits all,
+    /// even those that a nested location does not.
+    fn enter_if(&mut self) {}
+
+    /// Applies the module's directives in `block`, which is `http`, a `server` or a `location`. It may also be
+    /// an `if` in a location, but only one that has a directive of this module.
     ///
     /// `self` starts as a copy of the enclosing block's settings. So a setting is inherited unless this
     /// method overwrites it.
@@ -65,6 +77,8 @@ pub(crate) struct LocationPattern {
     /// The path, the prefix or the regular expression, without any modifier such as `=`.
     pub(crate) text: Box<str>,
     pub(crate) is_regex: bool,
+    /// Whether the pattern is `@NAME`.
+    pub(crate) is_named: bool,
 }
 
 /// The form of [`Module`] that can be a trait object, so that one list can hold the settings of every module.
@@ -73,6 +87,8 @@ pub(crate) trait DynModule {
     fn directives(&self) -> &'static [DirectiveSpec];
 
     fn variables(&self) -> &'static [VariableSpec];
+
+    fn define_variables(&self, directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()>;
 
     /// Returns the settings for `block`, which is inside the block that has these settings.
     fn merged(&self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<Box<dyn DynModule>>;
@@ -91,9 +107,19 @@ impl<M: Module> DynModule for M {
         M::VARIABLES
     }
 
+    fn define_variables(&self, directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()> {
+        <M as Module>::define_variables(directive, variables)
+    }
+
     fn merged(&self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<Box<dyn DynModule>> {
         let mut settings = self.clone();
-        settings.merge(block, context)?;
+        let is_if = block.context() == Context::LocationIf;
+        if is_if {
+            settings.enter_if();
+        }
+        if !is_if || M::DIRECTIVES.iter().any(|spec| block.all(spec.name).next().is_some()) {
+            settings.merge(block, context)?;
+        }
         Ok(Box::new(settings))
     }
 

@@ -2,20 +2,20 @@
 //! until one responds.
 
 use http::header::HOST;
-use http::{StatusCode, Version};
+use http::{Method, StatusCode, Version};
 use pingora::Result;
 use pingora::http::RequestHeader;
-use regex::bytes::Regex;
-use shmeter_pingora::RequestInfo;
 use shmeter_pingora::request::head;
 use shmeter_pingora::request::prepared::Refusal;
-use shmeter_pingora::request::target::{self, Target};
 use shmeter_pingora::vars::Text;
 
+use super::error_page::ErrorHandling;
 use super::handler::{Action, Phase};
 use super::location::Location;
-use super::request::{Request, status_error};
+use super::redirect::{Redirect, RedirectTarget};
+use super::request::{Request, status_error, too_costly};
 use super::response::Response;
+use super::script::AfterScript;
 use super::server::{Port, VirtualServer};
 use super::uri;
 
@@ -25,136 +25,291 @@ const MAX_INTERNAL_REDIRECTS: usize = 10;
 /// The phases that make the response.
 const CONTENT_PHASES: &[Phase] = &[Phase::PreContent, Phase::Content, Phase::DefaultContent];
 
+/// How one pass through the phases ends, unless it fails.
+pub(super) enum Outcome {
+    Respond(Response),
+    Redirect(Redirect),
+}
+
 /// The server and the location that a request has reached.
 pub(super) struct Routing {
     server: &'static VirtualServer,
     /// Until a location has been chosen, this is the server's *fallback*: the location that is compiled from
     /// the directives of the `server` block itself.
     pub(super) location: &'static Location,
-    /// Whether the request's host is well formed, and is present if the HTTP version needs one.
-    has_valid_host: bool,
+    /// The status for a request whose host is malformed, is wrongly absent, or is too costly to match.
+    host_error: Option<StatusCode>,
+    /// Whether the request has been rewritten or redirected, and so may reach `internal` locations.
+    is_internal: bool,
+    /// How many internal redirects the request has followed, counting each location that a `rewrite` has left.
+    redirects: usize,
+    /// The status of the error whose page the request is fetching, if any.
+    replaced_status: Option<StatusCode>,
 }
 
 impl Routing {
     /// Chooses among the servers of `port` by the request's host. A request with an invalid host gets the
     /// default server.
     pub(super) fn choose_server(port: &'static Port, request: &mut Request) -> Routing {
-        let host = lowercase_host(request.head());
-        let mut server = &port.default_server;
-        if let Some(host) = &host
-            && let Some((named_server, regex)) = port.servers_by_name.find(host)
-        {
-            server = named_server;
-            if let Some(regex) = regex {
-                set_capture_variables(regex, host, &mut request.info);
-            }
-        }
+        let (server, host_error) = match find_server(port, request) {
+            Ok(server) => (server, None),
+            Err(status) => (&*port.default_server, Some(status)),
+        };
         request.info.set_server_name(server.name.clone());
+        request.info.set_slashes(server.fallback.settings.slashes);
         request.apply_settings(&server.fallback.settings);
-        Routing { server, location: &server.fallback, has_valid_host: host.is_some() }
+        Routing {
+            server,
+            location: &server.fallback,
+            host_error,
+            is_internal: false,
+            redirects: 0,
+            replaced_status: None,
+        }
     }
 
-    /// Runs the phases until a handler responds.
+    /// Runs the phases, and follows internal redirects and error pages, until there is a response to send.
     pub(super) async fn produce_response(&mut self, request: &mut Request) -> Result<Response> {
-        let mut action = run_phases(self.location, &[Phase::PostRead], request).await?;
+        match self.run_first_pass(request).await {
+            Ok(Outcome::Respond(response)) if !response.allows_error_page || !request.has_error_pages() => {
+                Ok(response)
+            }
+            // This future is boxed, so that its state does not enlarge every request's future.
+            outcome => Box::pin(self.follow_redirects(outcome, request)).await,
+        }
+    }
+
+    async fn run_first_pass(&mut self, request: &mut Request) -> Result<Outcome> {
+        let outcome = run_phases(self.location, &[Phase::PostRead], request).await?;
         // A post-read handler may replace the client's address with one from a header such as
         // `X-Forwarded-For`. An invalid request is refused only after that, so that it is still logged with
         // the client's real address.
         if let Some(refusal) = Refusal::of(request.head()) {
             return Err(status_error(refusal.status));
         }
-        if !self.has_valid_host {
-            return Err(status_error(StatusCode::BAD_REQUEST));
+        if let Some(status) = self.host_error {
+            return Err(status_error(status));
         }
-        if matches!(action, Action::Continue) {
-            action = run_phases(self.location, &[Phase::ServerRewrite], request).await?;
-        }
-        if matches!(action, Action::Continue) {
-            action = self.run_location_phases(request).await?;
-        }
-
-        let mut redirects = 0;
-        loop {
-            let target = match action {
-                Action::Respond(response) => return Ok(response),
-                Action::Continue => return Response::for_status(StatusCode::NOT_FOUND),
-                Action::Redirect(target) => target,
-            };
-            redirects += 1;
-            if redirects > MAX_INTERNAL_REDIRECTS {
-                let path = String::from_utf8_lossy(Target::of(request.head()).path);
-                log::error!(
-                    "a request for {path} was redirected internally more than {MAX_INTERNAL_REDIRECTS} times"
-                );
-                return Err(status_error(StatusCode::INTERNAL_SERVER_ERROR));
-            }
-            request.info.redirect_to(target);
-            action = self.run_location_phases(request).await?;
+        match outcome {
+            Some(outcome) => Ok(outcome),
+            None => self.run_from_server(request).await,
         }
     }
 
-    /// Chooses the location for the request's current path, and runs that location's phases.
-    async fn run_location_phases(&mut self, request: &mut Request) -> Result<Action> {
-        let path_with_slash = self.choose_location(request)?;
-        let action = run_phases(self.location, &[Phase::Rewrite], request).await?;
-        if !matches!(action, Action::Continue) {
-            return Ok(action);
-        }
+    /// Moves the request on from `outcome` until it has a response or an error that no page replaces.
+    async fn follow_redirects(
+        &mut self,
+        mut outcome: Result<Outcome>,
+        request: &mut Request,
+    ) -> Result<Response> {
+        let clients_method = request.head().method.clone();
+        let mut errors = ErrorHandling::default();
+        let result = loop {
+            errors.is_finished |= self.redirects > MAX_INTERNAL_REDIRECTS;
+            let next = match outcome {
+                Ok(Outcome::Redirect(redirect)) => Ok(Outcome::Redirect(redirect)),
+                Ok(Outcome::Respond(response)) => errors.apply(Ok(response), request),
+                Err(error) => errors.apply(Err(error), request),
+            };
+            self.replaced_status = errors.replaced_status;
+            outcome = match next {
+                Ok(Outcome::Redirect(redirect)) => self.follow(redirect, request).await,
+                Ok(Outcome::Respond(response)) => break Ok(response),
+                Err(error) => break Err(error),
+            };
+        };
+        request.session.req_header_mut().set_method(clients_method);
+        errors.finish(result, request)
+    }
 
-        // The in-flight gauges go up only now, because their labels may use what the rewrite phase has set.
+    async fn follow(&mut self, redirect: Redirect, request: &mut Request) -> Result<Outcome> {
+        self.leave_location(request)?;
+        if redirect.changes_method && request.head().method != Method::HEAD {
+            request.session.req_header_mut().set_method(Method::GET);
+        }
+        match redirect.target {
+            RedirectTarget::Uri { path, query } => {
+                request.set_uri(&path, query.as_deref())?;
+                request.info.set_has_left_location(false);
+                self.enter(&self.server.fallback, request);
+                self.run_from_server(request).await
+            }
+            RedirectTarget::Named(name) => {
+                let Some(location) = self.server.locations.find_named(&name) else {
+                    log::error!("there is no location \"{}\" to redirect a request to", name.escape_ascii());
+                    return Err(status_error(StatusCode::INTERNAL_SERVER_ERROR));
+                };
+                self.run_locations(Some(location), request).await
+            }
+        }
+    }
+
+    /// Counts an internal redirect, and fails if the request has had too many.
+    fn leave_location(&mut self, request: &mut Request) -> Result<()> {
+        self.redirects += 1;
+        if self.redirects > MAX_INTERNAL_REDIRECTS {
+            log::error!(
+                "a request for {} was rewritten or redirected internally more than {MAX_INTERNAL_REDIRECTS} \
+                times; look for a cycle of \"rewrite\", \"try_files\" or \"error_page\"",
+                uri::for_log(request.head())
+            );
+            return Err(status_error(StatusCode::INTERNAL_SERVER_ERROR));
+        }
+        self.is_internal = true;
+        request.info.prepare_to_move();
+        Ok(())
+    }
+
+    fn enter(&mut self, location: &'static Location, request: &mut Request) {
+        self.location = location;
+        request.apply_settings(&location.settings);
+    }
+
+    /// Runs the server's script, and then the location that the path leads to.
+    async fn run_from_server(&mut self, request: &mut Request) -> Result<Outcome> {
+        if let Some(script) = &self.server.fallback.script {
+            if request.scope().path().is_none() {
+                return Err(status_error(StatusCode::BAD_REQUEST));
+            }
+            let outcome = script.run(request).await?;
+            self.is_internal |= outcome.has_rewritten;
+            match outcome.next {
+                AfterScript::Continue | AfterScript::FindLocation => {}
+                // As in nginx, a `return` in the `server` block answers whatever the size of the body.
+                AfterScript::Return(response) => {
+                    request.thread.recorder.start_request(&request.session, &mut request.info);
+                    return self.answer_if_allowed(response, request).await;
+                }
+                AfterScript::Respond(response) => return response.map(Outcome::Respond),
+            }
+        }
+        self.run_locations(None, request).await
+    }
+
+    /// Runs the phases of the `named` location, or else of the location for the request's path. If the
+    /// location's script changes the path, this goes on to the location for the new path.
+    async fn run_locations(
+        &mut self,
+        mut named: Option<&'static Location>,
+        request: &mut Request,
+    ) -> Result<Outcome> {
+        let mut path_with_slash = None;
+        let returned = loop {
+            match named.take() {
+                Some(location) => self.enter(location, request),
+                None => path_with_slash = self.choose_location(request)?,
+            }
+            if let Some(outcome) = run_phases(self.location, &[Phase::Rewrite], request).await? {
+                return Ok(outcome);
+            }
+            if self.location.is_internal && !self.is_internal {
+                return Response::for_status(StatusCode::NOT_FOUND).map(Outcome::Respond);
+            }
+            // The fallback's script is the server's, which has run already.
+            let skips_script =
+                std::ptr::eq(self.location, &self.server.fallback) || path_with_slash.is_some();
+            let Some(script) = self.location.script.as_ref().filter(|_| !skips_script) else {
+                break None;
+            };
+
+            let outcome = script.run(request).await?;
+            self.is_internal |= outcome.has_rewritten;
+            if let Some(branch) = outcome.branch.and_then(|index| self.location.branches.get(index)) {
+                self.enter(branch, request);
+            }
+            match outcome.next {
+                AfterScript::Continue => break None,
+                AfterScript::FindLocation => self.leave_location(request)?,
+                AfterScript::Return(response) => break Some(response),
+                AfterScript::Respond(response) => return response.map(Outcome::Respond),
+            }
+        };
+
+        // The in-flight gauges go up only now, because their labels may use what the script has set.
         request.thread.recorder.start_request(&request.session, &mut request.info);
-        // As in nginx, a `return` directly in the `server` block answers whatever the size of the body.
-        if request.announces_oversized_body() && !self.server.fallback.has_content_handler() {
+        if request.announces_oversized_body() && self.replaced_status != Some(StatusCode::PAYLOAD_TOO_LARGE) {
             return Err(status_error(StatusCode::PAYLOAD_TOO_LARGE));
         }
+        if let Some(response) = returned {
+            return self.answer_if_allowed(response, request).await;
+        }
+        if let Some(outcome) = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await? {
+            return Ok(outcome);
+        }
+        if let Some(path) = path_with_slash {
+            return redirect_client_to(path, request).map(Outcome::Respond);
+        }
+        match run_phases(self.location, CONTENT_PHASES, request).await? {
+            Some(outcome) => Ok(outcome),
+            None => Response::for_status(StatusCode::NOT_FOUND).map(Outcome::Respond),
+        }
+    }
 
-        let action = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await?;
-        if !matches!(action, Action::Continue) {
-            return Ok(action);
+    /// Answers with the `response` of a `return`, unless the location refuses the client.
+    async fn answer_if_allowed(&self, response: Result<Response>, request: &mut Request) -> Result<Outcome> {
+        // The page for a 403 is meant for the very clients that the rules, which it may inherit, refuse.
+        let is_page_for_refusal = self.replaced_status == Some(StatusCode::FORBIDDEN);
+        if !is_page_for_refusal
+            && let Some(outcome) = run_phases(self.location, &[Phase::ReturnAccess], request).await?
+        {
+            return Ok(outcome);
         }
-        match path_with_slash {
-            Some(path) => redirect_client_to(path, request).map(Action::Respond),
-            None => run_phases(self.location, CONTENT_PHASES, request).await,
-        }
+        response.map(Outcome::Respond)
     }
 
     /// Sets the location for the request's current path. If that location has `proxy_pass`, and the path
     /// lacks only the final slash of its prefix, as `/app` does for `location /app/`, this returns the
     /// prefix, to which the client is to be redirected.
     fn choose_location(&mut self, request: &mut Request) -> Result<Option<&'static str>> {
-        let Some(path) = target::normalize(request.scope().target().path) else {
+        let Some(path) = request.scope().path() else {
             return Err(status_error(StatusCode::BAD_REQUEST));
         };
-        // The fallback has a content handler if there is a `return` directly in the `server` block. That
-        // `return` answers every request, so the fallback stays chosen.
-        if self.server.fallback.has_content_handler() {
-            return Ok(None);
-        }
-        let found = self.server.locations.find(&path);
+        let found = self.server.locations.find(&path).map_err(too_costly)?;
         if !found.regexes.is_empty() {
             // The path may borrow from the request, which setting a variable changes, so it is copied.
             let path = path.into_owned();
             for regex in &found.regexes {
-                set_capture_variables(regex, &path, &mut request.info);
+                request.match_and_capture(regex, &path)?;
             }
         }
-        self.location = found.location.unwrap_or(&self.server.fallback);
-        request.apply_settings(&self.location.settings);
+        self.enter(found.location.unwrap_or(&self.server.fallback), request);
         Ok(found.path_with_slash)
     }
 }
 
+/// Returns the server for the request's host, and sets the variables of the groups in that server's name.
+/// The error is the status with which to refuse the request.
+fn find_server(
+    port: &'static Port,
+    request: &mut Request,
+) -> std::result::Result<&'static VirtualServer, StatusCode> {
+    let host = lowercase_host(request.head()).ok_or(StatusCode::BAD_REQUEST)?;
+    let found = port.servers_by_name.try_find(&host).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    let Some((server, regex)) = found else {
+        return Ok(&port.default_server);
+    };
+    if let Some(regex) = regex.filter(|regex| regex.has_groups()) {
+        request.match_and_capture(regex, &host).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    }
+    Ok(server)
+}
+
 /// Runs the handlers that `location` has for `phases`, until one returns anything but [`Action::Continue`].
-async fn run_phases(location: &'static Location, phases: &[Phase], request: &mut Request) -> Result<Action> {
+async fn run_phases(
+    location: &'static Location,
+    phases: &[Phase],
+    request: &mut Request,
+) -> Result<Option<Outcome>> {
     for &phase in phases {
         for handler in location.handlers(phase) {
-            let action = handler.handle(request).await?;
-            if !matches!(action, Action::Continue) {
-                return Ok(action);
+            match handler.handle(request).await? {
+                Action::Continue => {}
+                Action::Respond(response) => return Ok(Some(Outcome::Respond(response))),
+                Action::Redirect(redirect) => return Ok(Some(Outcome::Redirect(redirect))),
             }
         }
     }
-    Ok(Action::Continue)
+    Ok(None)
 }
 
 /// Returns the request's host in lower case, or `None` if the host is malformed or wrongly absent.
@@ -167,23 +322,6 @@ fn lowercase_host(head: &RequestHeader) -> Option<Text> {
     let mut host = Text::from_slice(host);
     host.make_ascii_lowercase();
     Some(host)
-}
-
-/// Sets a variable for each group of `regex`, which matches `text`. Each is set by number, and by name if it
-/// has a name.
-fn set_capture_variables(regex: &Regex, text: &[u8], info: &mut RequestInfo) {
-    // Group 0 is the whole match, which has no variable. If it is the only group, there is nothing to set.
-    if regex.captures_len() == 1 {
-        return;
-    }
-    let Some(captures) = regex.captures(text) else { return };
-    for (number, name) in regex.capture_names().enumerate().skip(1) {
-        let value = captures.get(number).map(|group| group.as_bytes()).unwrap_or_default();
-        info.set_variable(number.to_string(), value);
-        if let Some(name) = name {
-            info.set_variable(name, value);
-        }
-    }
 }
 
 /// Creates a 301 to `path` that keeps the request's query.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::StatusCode;
+use pingora::Error;
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::protocols::http::ServerSession;
 use pingora::server::ShutdownWatch;
-use pingora::{Error, ErrorSource, ErrorType};
-use shmeter_pingora::request::failure::{gateway_status, has_client_left};
 use shmeter_pingora::request::head::read_head;
 
+use super::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
 use super::phases::Routing;
 use super::request::{Request, ThreadContext};
 use super::server::PortTable;
@@ -87,29 +87,13 @@ impl HttpServerApp for Pipeline {
 /// Tells the client that its request has failed, if that is still possible, and records the failure.
 async fn report_failure(request: &mut Request, error: &Error) {
     request.thread.recorder.record_interruption(&request.session, &mut request.info, error);
-    let status = status_for_error(error);
+    log_if_unexpected(error);
+    let status = status_for_error(error).and_then(|status| StatusCode::from_u16(status).ok());
+    let status = status.map(|status| status_on_the_wire(status).as_u16());
     if let Some(status) = status {
         writer::send_error(request, status).await;
     }
     request.info.record_failure(error, status);
-}
-
-/// Returns the status for a request that has failed with `error`, or `None` if the client has left.
-fn status_for_error(error: &Error) -> Option<u16> {
-    if let Some(status) = gateway_status(error) {
-        return Some(status);
-    }
-    let status = match (&error.etype, &error.esource) {
-        (ErrorType::HTTPStatus(status), _) => return Some(*status),
-        _ if has_client_left(error) => return None,
-        (ErrorType::ReadTimedout, ErrorSource::Downstream) => StatusCode::REQUEST_TIMEOUT,
-        (_, ErrorSource::Downstream) => StatusCode::BAD_REQUEST,
-        (kind, _) => {
-            log::error!("cannot proxy a request: {}", kind.as_str());
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-    };
-    Some(status.as_u16())
 }
 
 /// Returns what the network layer needs to know while it waits for the connection's next request.

@@ -11,9 +11,13 @@ use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::RequestInfo;
 use shmeter_pingora::plugin::Recorder;
+use shmeter_pingora::request::target::Slashes;
+use shmeter_pingora::syntax::{Regex, TooCostly};
 use shmeter_pingora::vars::Scope;
 
+use super::error_page::ErrorPages;
 use super::filter::ResponseFilter;
+use super::uri;
 
 /// How long a client may leave a response unread, or pause in sending a body that `read_whole_body` reads.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,6 +25,11 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Creates the error that ends a request with `status`, and then closes the connection.
 pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
     Error::new(ErrorType::HTTPStatus(status.as_u16()))
+}
+
+/// Creates the error that ends a request for which a regular expression was too costly to match.
+pub(super) fn too_costly(_: TooCostly) -> Box<Error> {
+    status_error(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 /// The settings of a location that apply to each of its requests, whichever handler answers. They are applied
@@ -37,6 +46,9 @@ pub(crate) struct RequestSettings {
     pub(crate) max_body_size: Option<u64>,
     /// How long the connection may stay idle after the response. Zero closes the connection.
     pub(crate) keepalive_timeout: Duration,
+    /// `merge_slashes`. Only a server's setting is used.
+    pub(crate) slashes: Slashes,
+    pub(crate) error_pages: ErrorPages,
     /// The filters for the response, in order.
     pub(crate) filters: Vec<Box<dyn ResponseFilter>>,
     /// The settings that variables and other modules read, such as the document root, looked up by their
@@ -66,6 +78,10 @@ pub(crate) struct Request {
     /// The settings of the location that is handling the request.
     pub(super) settings: &'static RequestSettings,
     pub(crate) thread: &'static ThreadContext,
+    /// The status with which the response will be sent, if the response is to be an error page.
+    pub(super) error_page_status: Option<StatusCode>,
+    /// The whole body, if a handler has read it and an error page may need it again.
+    pub(crate) kept_body: Option<Vec<u8>>,
 }
 
 impl Request {
@@ -78,7 +94,14 @@ impl Request {
         thread: &'static ThreadContext,
     ) -> Request {
         session.set_write_timeout(Some(CLIENT_TIMEOUT));
-        Request { session, info: RequestInfo::default(), settings, thread }
+        Request {
+            session,
+            info: RequestInfo::default(),
+            settings,
+            thread,
+            error_page_status: None,
+            kept_body: None,
+        }
     }
 
     /// Makes a location's `settings` the ones that apply to the request.
@@ -100,6 +123,50 @@ impl Request {
     /// Returns the view from which variables are read.
     pub(crate) fn scope(&self) -> Scope<'_> {
         Scope::new(&self.session, &self.info)
+    }
+
+    /// Replaces `$uri` with a decoded `path`, and `$args` with `query`. The request stays in its location.
+    pub(crate) fn set_uri(&mut self, path: &[u8], query: Option<&[u8]>) -> Result<()> {
+        match uri::build_target(path, query) {
+            Ok(target) => {
+                self.info.set_target(target);
+                Ok(())
+            }
+            Err(error) => {
+                log::error!("a request for {} is refused: {error}", uri::for_log(self.head()));
+                Err(status_error(error.status()))
+            }
+        }
+    }
+
+    /// Returns whether `regex` matches `text`, and if so sets the variables of its groups, such as `$1`. Fails
+    /// with 500 if the match is too costly.
+    pub(crate) fn match_and_capture(&mut self, regex: &Regex, text: &[u8]) -> Result<bool> {
+        if !regex.has_groups() {
+            return regex.is_match(text).map_err(too_costly);
+        }
+        let Some(captures) = regex.captures(text).map_err(too_costly)? else {
+            return Ok(false);
+        };
+        self.info.set_groups(regex, &captures);
+        Ok(true)
+    }
+
+    /// Returns whether the location has any `error_page`.
+    pub(crate) fn has_error_pages(&self) -> bool {
+        !self.settings.error_pages.pages.is_empty()
+    }
+
+    /// Returns whether the location has an `error_page` for `status`.
+    #[allow(dead_code)]
+    pub(crate) fn has_error_page(&self, status: StatusCode) -> bool {
+        self.settings.error_pages.find(status).is_some()
+    }
+
+    /// Returns the status that will replace the response's own, if the request is fetching an error page.
+    #[allow(dead_code)]
+    pub(crate) fn error_page_status(&self) -> Option<StatusCode> {
+        self.error_page_status
     }
 
     /// Returns the size of the body, if `Content-Length` gives it as one number.

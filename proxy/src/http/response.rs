@@ -65,6 +65,8 @@ pub(crate) struct Response {
     /// body.
     pub(super) source: Option<Box<dyn BodySource>>,
     pub(super) origin: Origin,
+    /// Whether an `error_page` for the status replaces this response.
+    pub(super) allows_error_page: bool,
 }
 
 impl Response {
@@ -77,20 +79,27 @@ impl Response {
             head.insert_header(CONTENT_LENGTH, body.len())?;
             first_frame = Frame::Last(body);
         }
-        Ok(Response { head, first_frame, source: None, origin: Origin::Local })
+        Ok(Response { head, first_frame, source: None, origin: Origin::Local, allows_error_page: false })
     }
 
     /// Creates the default response for `status`. An error's body names the status, as in `404 Not Found`.
+    /// An `error_page` may replace the response for an error or a redirect.
     pub(crate) fn for_status(status: StatusCode) -> Result<Response> {
         let is_error = status.as_u16() >= 400;
         let body = if is_error { format!("{status}\n").into() } else { Bytes::new() };
-        Response::text(status, body)
+        let mut response = Response::text(status, body)?;
+        if is_error || is_redirect(status) {
+            response.allow_error_page();
+        }
+        Ok(response)
     }
 
     /// Creates a response that redirects the client to `url`.
     pub(crate) fn redirect(status: StatusCode, url: &[u8]) -> Result<Response> {
         let mut response = Response::text(status, Bytes::new())?;
         response.head.insert_header(LOCATION, header_value(url))?;
+        mark_own_location(&mut response.head);
+        response.allow_error_page();
         Ok(response)
     }
 
@@ -101,8 +110,48 @@ impl Response {
         first_frame: Frame,
         source: Option<Box<dyn BodySource>>,
     ) -> Response {
-        Response { head, first_frame, source, origin: Origin::Upstream }
+        Response { head, first_frame, source, origin: Origin::Upstream, allows_error_page: false }
     }
+
+    /// Lets an `error_page` for this response's status replace the response, if the location has one.
+    pub(crate) fn allow_error_page(&mut self) {
+        self.allows_error_page = true;
+    }
+
+    /// Gives the response of an error page the `status` that the client is to see.
+    pub(super) fn replace_status(&mut self, status: StatusCode) -> Result<()> {
+        if self.head.status.is_informational() {
+            return Ok(());
+        }
+        if !status_allows_body(status) {
+            self.head.remove_header(&CONTENT_LENGTH);
+            self.first_frame = Frame::Last(Bytes::new());
+            self.source = None;
+        } else if !status_allows_body(self.head.status) {
+            self.head.insert_header(CONTENT_LENGTH, "0")?;
+        }
+        self.head.set_status(status)?;
+        self.head.set_reason_phrase(None)
+    }
+}
+
+/// The mark, in a head's extensions, of a `Location` that the proxy has written.
+#[derive(Clone)]
+struct OwnLocation;
+
+/// Records that the proxy has written the `Location` of `head`, so that `absolute_redirect` applies to it.
+pub(crate) fn mark_own_location(head: &mut ResponseHeader) {
+    head.extensions_mut().insert(OwnLocation);
+}
+
+/// Returns whether [`mark_own_location`] has been called for `head`.
+pub(crate) fn has_own_location(head: &ResponseHeader) -> bool {
+    head.extensions.get::<OwnLocation>().is_some()
+}
+
+/// Returns whether `status` sends the client to the URL in `Location`.
+pub(crate) fn is_redirect(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 301..=303 | 307 | 308)
 }
 
 /// Returns whether HTTP lets a response with `status` have a body.

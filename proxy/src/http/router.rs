@@ -9,7 +9,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use regex::bytes::Regex;
+use shmeter_pingora::syntax::{Regex, TooCostly};
 
 use super::location::Location;
 
@@ -23,6 +23,8 @@ pub(crate) enum LocationKind {
     PreferredPrefix,
     /// `location ~ REGEX` or `location ~* REGEX`.
     Regex(Regex),
+    /// `location @NAME`, which no path matches. Only an internal redirect reaches it.
+    Named,
 }
 
 /// The locations that are directly inside a server or another location.
@@ -32,6 +34,8 @@ pub(crate) struct LocationTree {
     /// Sorted from the longest prefix to the shortest, and alphabetically among prefixes of one length.
     prefixes: Vec<PrefixNode>,
     regexes: Vec<RegexNode>,
+    /// Only a server has named locations. The keys start with `@`.
+    named: HashMap<Box<[u8]>, Location>,
 }
 
 struct PrefixNode {
@@ -71,9 +75,9 @@ enum Outcome {
 
 impl LocationTree {
     /// Adds a location with the locations that are `nested` in it. Returns `false` if this level already has
-    /// the same exact path, or the same prefix with or without `^~`. A regular expression may be repeated.
+    /// the same name or exact path, or the same prefix with or without `^~`. A regular expression may be repeated.
     ///
-    /// `nested` is dropped for an exact location, inside which a conf may not put other locations.
+    /// `nested` is dropped for an exact or named location, inside which a conf may not put other locations.
     #[must_use]
     pub(crate) fn insert(
         &mut self,
@@ -84,6 +88,7 @@ impl LocationTree {
     ) -> bool {
         let is_preferred = match kind {
             LocationKind::Exact => return self.exact.insert(pattern.as_bytes().into(), location).is_none(),
+            LocationKind::Named => return self.named.insert(pattern.as_bytes().into(), location).is_none(),
             LocationKind::Regex(regex) => {
                 self.regexes.push(RegexNode { regex, location, nested });
                 return true;
@@ -108,17 +113,22 @@ impl LocationTree {
     }
 
     /// Finds the location for a normalized `path`.
-    pub(super) fn find(&self, path: &[u8]) -> LocationMatch<'_> {
+    pub(super) fn find(&self, path: &[u8]) -> Result<LocationMatch<'_>, TooCostly> {
         let mut found = LocationMatch::default();
-        self.search(path, &mut found);
-        found
+        self.search(path, &mut found)?;
+        Ok(found)
+    }
+
+    /// Finds the location called `name`, which starts with `@`.
+    pub(super) fn find_named(&self, name: &[u8]) -> Option<&Location> {
+        self.named.get(name)
     }
 
     /// Improves `found` with the best location at this level or below, if any matches.
-    fn search<'a>(&'a self, path: &[u8], found: &mut LocationMatch<'a>) -> Outcome {
+    fn search<'a>(&'a self, path: &[u8], found: &mut LocationMatch<'a>) -> Result<Outcome, TooCostly> {
         if let Some(location) = self.exact.get(path) {
             found.location = Some(location);
-            return Outcome::Final;
+            return Ok(Outcome::Final);
         }
 
         let longest = self.prefixes.iter().find(|node| path.starts_with(node.prefix.as_bytes()));
@@ -128,27 +138,29 @@ impl LocationTree {
         if !is_whole_path && let Some(node) = self.find_prefix_lacking_slash(path) {
             found.location = Some(&node.location);
             found.path_with_slash = Some(&node.prefix);
-            return Outcome::Final;
+            return Ok(Outcome::Final);
         }
 
         if let Some(node) = longest {
             found.location = Some(&node.location);
-            let outcome = node.nested.search(path, found);
+            let outcome = node.nested.search(path, found)?;
             if outcome == Outcome::Final || node.is_preferred {
-                return outcome;
+                return Ok(outcome);
             }
         }
 
-        let Some(node) = self.regexes.iter().find(|node| node.regex.is_match(path)) else {
-            return Outcome::MayBeOverridden;
-        };
-        found.location = Some(&node.location);
-        // Group 0 is the whole match, so an expression with only that group defines no variable.
-        if node.regex.captures_len() > 1 {
-            found.regexes.push(&node.regex);
+        for node in &self.regexes {
+            if !node.regex.is_match(path)? {
+                continue;
+            }
+            found.location = Some(&node.location);
+            if node.regex.has_groups() {
+                found.regexes.push(&node.regex);
+            }
+            node.nested.search(path, found)?;
+            return Ok(Outcome::Final);
         }
-        node.nested.search(path, found);
-        Outcome::Final
+        Ok(Outcome::MayBeOverridden)
     }
 
     /// Finds a location whose prefix is `path` plus a slash, and that redirects `path` to that prefix. As in

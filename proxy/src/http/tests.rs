@@ -164,7 +164,6 @@ async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) 
 async fn phases_run_in_order_whatever_order_their_handlers_were_added_in() {
     let steps = Steps::default();
     let mut server = empty_location();
-    server.add_handler(Phase::ServerRewrite, steps.handler("server-rewrite"));
     server.add_handler(Phase::PostRead, steps.handler("post-read"));
     let mut location = empty_location();
     location.add_logger(steps.clone());
@@ -175,7 +174,7 @@ async fn phases_run_in_order_whatever_order_their_handlers_were_added_in() {
     location.add_handler(Phase::Rewrite, steps.handler("rewrite"));
 
     let response = get("/", server, vec![("/", location)]).await;
-    assert_eq!(steps.recorded(), "post-read server-rewrite rewrite pre-access access-1 access-2 content log");
+    assert_eq!(steps.recorded(), "post-read rewrite pre-access access-1 access-2 content log");
     // Every handler let the request continue, and the pipeline answers such a request with 404.
     assert!(response.starts_with("HTTP/1.1 404"), "{response}");
 }
@@ -197,7 +196,7 @@ async fn a_response_or_an_error_skips_the_remaining_handlers_but_not_the_log() {
 
 #[tokio::test]
 async fn an_internal_redirect_runs_the_new_location_with_the_new_target() {
-    let old = location_with(Phase::Content, |_| Ok(Action::Redirect(b"/new/page?a=1"[..].into())));
+    let old = location_with(Phase::Content, |_| Ok(Action::Redirect(Redirect::parse(b"/new/page?a=1"))));
     let steps = Steps::default();
     let mut new = location_with(Phase::Content, |request| {
         let target = Bytes::copy_from_slice(request.scope().target().whole);
@@ -213,7 +212,7 @@ async fn an_internal_redirect_runs_the_new_location_with_the_new_target() {
 #[tokio::test]
 async fn a_loop_of_internal_redirects_ends_with_500_after_ten() {
     let steps = Steps::default();
-    let mut location = location_with(Phase::Content, |_| Ok(Action::Redirect(b"/"[..].into())));
+    let mut location = location_with(Phase::Content, |_| Ok(Action::Redirect(Redirect::parse(b"/"))));
     location.add_handler(Phase::Rewrite, steps.handler("pass"));
 
     let response = get("/", empty_location(), vec![("/", location)]).await;

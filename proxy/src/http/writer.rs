@@ -94,7 +94,7 @@ pub(crate) async fn send_interim(request: &mut Request, mut head: Box<ResponseHe
 }
 
 async fn write_response(request: &mut Request, response: Response) -> Result<()> {
-    let Response { mut head, first_frame, mut source, origin } = response;
+    let Response { mut head, first_frame, mut source, origin, .. } = response;
     let mut body_filters = run_header_filters(request, &mut head)?;
     finish_head(request, &mut head, origin)?;
 

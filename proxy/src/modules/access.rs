@@ -29,6 +29,8 @@ impl Module for Access {
     fn install(&self, location: &mut Location) {
         if !self.rules.is_empty() {
             location.add_handler(Phase::Access, self.clone());
+            // Unlike in nginx, the rules also guard the location's `return`.
+            location.add_handler(Phase::ReturnAccess, self.clone());
         }
     }
 }

@@ -4,15 +4,18 @@
 //! To add a module, write its file and add it to the list in [`all`]. `CONTRIBUTING.md` has an example. A
 //! module does not import another module.
 
+mod absolute_redirect;
 mod access;
 mod access_log;
 mod connection;
 mod error_log;
+mod error_page;
 mod headers;
 mod proxy;
 mod real_ip;
-mod reply;
 mod request_headers;
+mod rewrite;
+mod routing;
 
 use crate::http::DynModule;
 
@@ -31,8 +34,12 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(access::Access::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.
-        Box::new(reply::Return::default()),
+        Box::new(rewrite::Rewrite::default()),
+        Box::new(routing::RoutingRules::default()),
+        Box::new(error_page::ErrorPageSettings::default()),
         Box::new(proxy::Proxy::default()),
+        // This comes before `add_header`, so that `$sent_http_location` is the whole URL.
+        Box::new(absolute_redirect::AbsoluteRedirect::default()),
         Box::new(headers::AddHeaders::default()),
         Box::new(access_log::AccessLogs::default()),
     ]

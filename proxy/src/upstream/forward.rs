@@ -38,10 +38,16 @@ pub(crate) async fn forward(
     let shape = RequestShape::of(request)?;
 
     let buffered_body = if can_be_buffered(request, &shape, options.connect.protocol) {
-        let mut body = Vec::new();
+        let mut body = request.kept_body.take().unwrap_or_default();
         request.read_whole_body(|chunk| body.extend_from_slice(&chunk)).await?;
+        // An error page may send the request to another upstream.
+        if request.has_error_pages() && !body.is_empty() {
+            request.kept_body = Some(body.clone());
+        }
+        check_nothing_is_lost(request, body.len())?;
         Some(body)
     } else {
+        check_nothing_is_lost(request, 0)?;
         // The proxy answers `Expect` itself, because a peer might never do so.
         request.send_continue().await?;
         // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the
@@ -84,6 +90,16 @@ pub(crate) async fn forward(
             None => return Err(error),
         }
     }
+}
+
+/// Fails with 502 if more of the body has been read than the `bytes_at_hand`. That happens if the request has
+/// been redirected internally after its body was streamed to another upstream.
+fn check_nothing_is_lost(request: &Request, bytes_at_hand: usize) -> Result<()> {
+    if request.session.body_bytes_read() <= bytes_at_hand {
+        return Ok(());
+    }
+    log::error!("cannot proxy a request again, because its body has been streamed to another upstream");
+    Err(status_error(StatusCode::BAD_GATEWAY))
 }
 
 /// Returns whether the request can be read whole, and then sent in one write.

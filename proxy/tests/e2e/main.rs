@@ -18,6 +18,7 @@ mod page;
 mod plugin;
 mod proxying;
 mod reader;
+mod rewriting;
 mod shipped;
 mod soak;
 mod store;

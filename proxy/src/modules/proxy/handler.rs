@@ -11,12 +11,11 @@ use http::header::{LOCATION, REFRESH};
 use http::{HeaderName, HeaderValue};
 use pingora::Result;
 use pingora::http::ResponseHeader;
-use shmeter_pingora::request::target;
 use shmeter_pingora::vars::Scope;
 use smallvec::SmallVec;
 
 use crate::http::header::header_value;
-use crate::http::{Action, Handler, Request, uri};
+use crate::http::{Action, Handler, Request, mark_own_location, uri};
 use crate::upstream::{self, ForwardOptions, HeadEditor};
 
 #[derive(Clone)]
@@ -46,7 +45,8 @@ impl Handler for ProxyHandler {
 impl HeadEditor for ProxyHandler {
     fn upstream_target<'a>(&self, scope: &Scope<'a>) -> Cow<'a, [u8]> {
         let target = scope.target();
-        let Some(prefixes) = &self.prefixes else {
+        // As in nginx, the path that `rewrite ... break` has made is sent whole.
+        let Some(prefixes) = self.prefixes.as_ref().filter(|_| !scope.info.has_left_location()) else {
             // An absolute target such as `http://host?query` has no slash of its own.
             return if target.whole.starts_with(b"/") {
                 target.whole.into()
@@ -57,7 +57,7 @@ impl HeadEditor for ProxyHandler {
         // The location matched the normalized path, so that is the path whose prefix can be replaced. Neither
         // `unwrap_or_default` below falls back to its default, because the match shows that the path can be
         // normalized and has the prefix.
-        let path = target::normalize(target.path).unwrap_or_default();
+        let path = scope.path().unwrap_or_default();
         let after_prefix = path.get(prefixes.client.len()..).unwrap_or_default();
         let mut rewritten = Vec::with_capacity(prefixes.upstream.len() + target.whole.len());
         rewritten.extend_from_slice(prefixes.upstream.as_bytes());
@@ -104,6 +104,9 @@ impl ProxyHandler {
             values.push(new_value.unwrap_or_else(|| value.clone()));
         }
         if has_changed {
+            if name == LOCATION {
+                mark_own_location(head);
+            }
             head.remove_header(name);
             let spelling = if name == REFRESH { "Refresh" } else { "Location" };
             for value in values {

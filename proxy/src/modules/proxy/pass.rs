@@ -1,6 +1,6 @@
 //! Parsing the URL of a location's `proxy_pass` or `grpc_pass`.
 
-use shmeter_pingora::syntax::{Block, Result, Word};
+use shmeter_pingora::syntax::{Block, Context, Result, Word};
 
 use crate::http::LocationPattern;
 
@@ -26,7 +26,7 @@ impl<'a> PassUrl<'a> {
             (Some(word), None) => PassUrl::parse_http(word)?,
             (None, Some(word)) => PassUrl::parse_grpc(word)?,
         };
-        url.check(location)?;
+        url.check(location, block.context())?;
         Ok(Some(url))
     }
 
@@ -51,7 +51,7 @@ impl<'a> PassUrl<'a> {
         Ok(PassUrl { word, is_grpc: true, is_tls, host, path })
     }
 
-    fn check(&self, location: &LocationPattern) -> Result<()> {
+    fn check(&self, location: &LocationPattern, context: Context) -> Result<()> {
         if self.word.text().contains('$') {
             return Err(self.word.error("an upstream's address takes no variables"));
         }
@@ -66,6 +66,11 @@ impl<'a> PassUrl<'a> {
             return Err(self
                 .word
                 .error("in a location with a regular expression, \"proxy_pass\" cannot have a URI"));
+        }
+        if location.is_named || context == Context::LocationIf {
+            return Err(self
+                .word
+                .error("in a named location or an \"if\", \"proxy_pass\" cannot have a URI"));
         }
         // The path goes into the request line as it is written.
         if !self.path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {

@@ -1,0 +1,51 @@
+//! `return`: answering a request with a status, a text or a redirect from the conf.
+
+use bytes::Bytes;
+use http::StatusCode;
+use shmeter_pingora::syntax::{Directive, Result, Word};
+use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
+
+use crate::http::{CLOSE_WITHOUT_RESPONSE, Request, Response, is_redirect, status_error};
+
+/// A compiled `return STATUS [TEXT]` or `return URL`.
+pub(super) struct Reply {
+    status: StatusCode,
+    /// The body, or for a redirect the URL.
+    text: Option<Template>,
+}
+
+/// Returns whether nginx takes `word` for a whole URL, to which `return` and `rewrite` redirect the client.
+pub(super) fn is_url(word: &Word) -> bool {
+    ["http://", "https://", "$scheme"].iter().any(|start| word.text().starts_with(start))
+}
+
+impl Reply {
+    /// Reads a `return`, whose text may use the variables that are known at `stage`.
+    pub(super) fn read(
+        directive: &Directive,
+        variables: &mut VariableRegistry<'_>,
+        stage: Stage,
+    ) -> Result<Reply> {
+        // There are at most two arguments: `STATUS [TEXT]`, or `URL` alone.
+        let (first, rest) = directive.first_arg_and_rest(2)?;
+        let (status, text) = match first.text().parse::<StatusCode>() {
+            Ok(status) if !status.is_informational() => (status, rest.first()),
+            _ if is_url(first) && rest.is_empty() => (StatusCode::FOUND, Some(first)),
+            _ => return Err(first.expected("a status from 200 to 999, or a URL")),
+        };
+        let text = text.map(|text| variables.compile(text, stage)).transpose()?;
+        Ok(Reply { status, text })
+    }
+
+    /// Creates the response. As in nginx, an `error_page` can replace it unless it has a body from the conf.
+    pub(super) fn respond(&self, request: &Request) -> pingora::Result<Response> {
+        match self.text.as_ref().map(|text| text.render(&request.scope())) {
+            // As in nginx, `return 444` closes the connection with no response. Failing the request with that
+            // status has this effect.
+            None if self.status == CLOSE_WITHOUT_RESPONSE => Err(status_error(self.status)),
+            None => Response::for_status(self.status),
+            Some(url) if is_redirect(self.status) => Response::redirect(self.status, &url),
+            Some(body) => Response::text(self.status, Bytes::copy_from_slice(&body)),
+        }
+    }
+}
