@@ -34,9 +34,6 @@ const DIRECTIVES: AdviceTable = &[
     ("fastcgi_* mail memcached_* proxy_cache* proxy_store scgi_* stream uwsgi_*", NEEDS_NGINX),
     ("lua_shared_dict", "metrics live in the zone, which \"shm_zone size=SIZE\" sets at the top level"),
     ("lua_*", NO_LUA),
-    // Files.
-    ("alias autoindex default_type etag index root try_files types", MISSING_BEHAVIOUR),
-    ("log_not_found", SAFE_TO_REMOVE),
     // Authentication.
     ("auth_basic* auth_delay auth_request* limit_except satisfy", MISSING_PROTECTION),
     ("geo split_clients", MISSING_BEHAVIOUR),
@@ -81,8 +78,6 @@ const DIRECTIVES: AdviceTable = &[
 const VARIABLES: AdviceTable = &[
     // The client's connection.
     ("tcpinfo_*", NO_VARIABLE),
-    // Files.
-    ("document_root realpath_root request_filename", NO_VARIABLE),
     // Responses.
     ("connections_*", "the built-in metric \"http_connections\" has those numbers"),
     ("gzip_ratio sent_trailer_*", NO_VARIABLE),

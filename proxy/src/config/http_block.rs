@@ -166,7 +166,7 @@ fn read_server(
     let mut fallback = settings.build_location(default_route);
     // If no directive of the server itself answers those requests, they have no route, even if the server has
     // a `route` directive for its locations to inherit.
-    if !fallback.has_content_handler() {
+    if !fallback.has_content_handler() && !fallback.serves_files() {
         fallback.settings.route = "".into();
     }
     // The name `.example.com` stands for `example.com` and its subdomains. The server's own name is its first

@@ -67,6 +67,11 @@ impl Location {
         self.always_returns || !self.handlers(Phase::Content).is_empty()
     }
 
+    /// Returns whether the location has a `root` or an `alias`, from which it answers if nothing else does.
+    pub(crate) fn serves_files(&self) -> bool {
+        !self.handlers(Phase::DefaultContent).is_empty()
+    }
+
     pub(super) fn handlers(&self, phase: Phase) -> &[Box<dyn Handler>] {
         &self.handlers[phase as usize]
     }

@@ -14,6 +14,7 @@
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 
+mod content_types;
 mod error_page;
 mod failure;
 mod filter;
@@ -35,6 +36,7 @@ mod tests;
 pub(crate) mod uri;
 mod writer;
 
+pub(crate) use self::content_types::{ContentTypes, TypeTable};
 pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};
 pub(crate) use self::filter::{BodyFilter, ResponseFilter};
 pub(crate) use self::handler::{Action, Handler, Logger, Phase};

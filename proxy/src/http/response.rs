@@ -6,7 +6,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, LOCATION};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, StatusCode};
 use pingora::Result;
 use pingora::http::ResponseHeader;
@@ -111,6 +111,32 @@ impl Response {
         source: Option<Box<dyn BodySource>>,
     ) -> Response {
         Response { head, first_frame, source, origin: Origin::Upstream, allows_error_page: false }
+    }
+
+    /// Creates a response of the proxy's own from its parts. `source` may be `None` only if `first_frame` ends
+    /// the body.
+    pub(crate) fn local(
+        head: Box<ResponseHeader>,
+        first_frame: Frame,
+        source: Option<Box<dyn BodySource>>,
+    ) -> Response {
+        Response { origin: Origin::Local, ..Response::proxied(head, first_frame, source) }
+    }
+
+    /// Gives the response the type that `types` and `default_type` choose for `request`, if the conf has either
+    /// directive and the response can have a body.
+    pub(crate) fn with_type_for(mut self, request: &Request) -> Result<Response> {
+        if status_allows_body(self.head.status)
+            && let Some(content_type) = request.content_type()
+        {
+            self.head.insert_header(CONTENT_TYPE, content_type)?;
+        }
+        Ok(self)
+    }
+
+    /// Returns the head, so that the handler can add headers.
+    pub(crate) fn head_mut(&mut self) -> &mut ResponseHeader {
+        &mut self.head
     }
 
     /// Lets an `error_page` for this response's status replace the response, if the location has one.

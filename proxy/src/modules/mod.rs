@@ -10,6 +10,7 @@ mod access_log;
 mod connection;
 mod error_log;
 mod error_page;
+mod files;
 mod headers;
 mod proxy;
 mod real_ip;
@@ -38,6 +39,7 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(routing::RoutingRules::default()),
         Box::new(error_page::ErrorPageSettings::default()),
         Box::new(proxy::Proxy::default()),
+        Box::new(files::Files::default()),
         // This comes before `add_header`, so that `$sent_http_location` is the whole URL.
         Box::new(absolute_redirect::AbsoluteRedirect::default()),
         Box::new(headers::AddHeaders::default()),

@@ -9,6 +9,7 @@
 mod commands;
 mod counting;
 mod examples;
+mod files;
 mod fleet;
 mod harness;
 mod lifecycle;

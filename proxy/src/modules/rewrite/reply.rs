@@ -43,9 +43,10 @@ impl Reply {
             // As in nginx, `return 444` closes the connection with no response. Failing the request with that
             // status has this effect.
             None if self.status == CLOSE_WITHOUT_RESPONSE => Err(status_error(self.status)),
+            None if self.status.is_success() => Response::for_status(self.status)?.with_type_for(request),
             None => Response::for_status(self.status),
             Some(url) if is_redirect(self.status) => Response::redirect(self.status, &url),
-            Some(body) => Response::text(self.status, Bytes::copy_from_slice(&body)),
+            Some(body) => Response::text(self.status, Bytes::copy_from_slice(&body))?.with_type_for(request),
         }
     }
 }
