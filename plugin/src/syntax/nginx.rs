@@ -38,7 +38,7 @@ const DIRECTIVES: AdviceTable = &[
     ("auth_basic* auth_delay auth_request* limit_except satisfy", MISSING_PROTECTION),
     ("geo split_clients", MISSING_BEHAVIOUR),
     // Other protection.
-    ("auth_jwt* limit_* modsecurity* secure_link* valid_referers", MISSING_PROTECTION),
+    ("auth_jwt* limit_* modsecurity* secure_link*", MISSING_PROTECTION),
     // Responses.
     ("charset chunked_transfer_encoding expires gzip*", MISSING_BEHAVIOUR),
     ("server_tokens", SAFE_TO_REMOVE),
@@ -76,8 +76,6 @@ const DIRECTIVES: AdviceTable = &[
 /// The variables of nginx that shmeter lacks. Many resemble an unrelated variable that shmeter has, so
 /// treating one as a misspelling would give bad advice.
 const VARIABLES: AdviceTable = &[
-    // The client's connection.
-    ("tcpinfo_*", NO_VARIABLE),
     // Responses.
     ("connections_*", "the built-in metric \"http_connections\" has those numbers"),
     ("gzip_ratio sent_trailer_*", NO_VARIABLE),
@@ -89,7 +87,8 @@ const VARIABLES: AdviceTable = &[
     // Proxying.
     ("proxy_port request_body*", NO_VARIABLE),
     // Other modules.
-    ("fastcgi_* geoip_* invalid_referer limit_* upstream_queue_time", NO_VARIABLE),
+    ("fastcgi_* geoip_* limit_* upstream_queue_time", NO_VARIABLE),
+    ("invalid_referer", "it is defined only in a conf that has \"valid_referers\""),
 ];
 
 /// Returns the error message for `$name`, if `name` is one of nginx's variables.

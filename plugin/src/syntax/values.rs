@@ -31,9 +31,9 @@ const TIME_UNITS: [(&str, u64); 8] = [
     ("ms", 1),
 ];
 
-/// Parses `on` or `off`.
+/// Parses `on` or `off`, in any letter case, as nginx does.
 pub fn switch(word: &Word) -> Result<bool> {
-    match word.text() {
+    match word.text().to_ascii_lowercase().as_str() {
         "on" => Ok(true),
         "off" => Ok(false),
         _ => Err(word.expected("\"on\" or \"off\"")),

@@ -310,7 +310,8 @@ pub fn settable_name(word: &Word) -> Result<&str> {
 
 /// Parses a name that starts with one of [`VariableRegistry::FAMILIES`], such as `http_user_agent`.
 fn parse_family_member(name: &str) -> Option<Variable> {
-    let family = VariableRegistry::FAMILIES.into_iter().find(|family| name.starts_with(family))?;
+    let lowercase = name.to_ascii_lowercase();
+    let family = VariableRegistry::FAMILIES.into_iter().find(|family| lowercase.starts_with(family))?;
     let member = &name[family.len()..];
     if member.is_empty() {
         return None;

@@ -92,7 +92,7 @@ impl HttpConf {
             let server = Arc::new(read_server(block, &names, &settings, connection.clone(), &mut context)?);
             identities.extend(server.identity.clone());
             for (address, listen) in read_listens(directive, block, context.snapshot)? {
-                ports.add(address, listen, &server, &names)?;
+                ports.add(address, listen, &server, &names, context.snapshot)?;
             }
         }
         Ok(HttpConf {

@@ -1,6 +1,6 @@
 //! The `listen` directives of servers, and grouping the servers by the addresses that they listen on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -73,6 +73,8 @@ struct PendingPort {
     first_listen: Span,
     /// Whether a `listen` has said `default_server`. Until one does, the first server is the default.
     has_explicit_default: bool,
+    /// The names of the servers so far, in lower case.
+    names: BTreeSet<String>,
 }
 
 impl PortTableBuilder {
@@ -83,6 +85,7 @@ impl PortTableBuilder {
         listen: Listen,
         server: &Arc<VirtualServer>,
         names: &[&Word],
+        snapshot: &ConfigSnapshot,
     ) -> Result<()> {
         let pending = self.ports.entry(address).or_insert_with(|| PendingPort {
             port: Port {
@@ -94,6 +97,7 @@ impl PortTableBuilder {
             },
             first_listen: listen.span,
             has_explicit_default: false,
+            names: BTreeSet::new(),
         });
         // As in nginx, `ssl` or `http2` on any one `listen` applies to every server on the address.
         pending.port.is_tls |= listen.is_tls;
@@ -106,6 +110,15 @@ impl PortTableBuilder {
             pending.port.default_server = server.clone();
         }
         for name in names {
+            // As in nginx, the first server with a name keeps it. Letter case matters in a regular expression.
+            let is_repeated =
+                !name.text().starts_with('~') && !pending.names.insert(name.text().to_ascii_lowercase());
+            if is_repeated {
+                if snapshot.is_live() {
+                    log::warn!("the server name {name} is given twice for {address}; only the first counts");
+                }
+                continue;
+            }
             // The closure gives the value to store under the name, which is always this server.
             let is_new = pending.port.servers_by_name.insert(name, |_| Ok(server.clone()))?;
             if !is_new {

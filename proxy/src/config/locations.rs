@@ -1,7 +1,7 @@
 //! Reading `location` blocks into the tree in which each request's location is looked up.
 
 use shmeter_pingora::syntax::values::{self, Case};
-use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word};
 
 use super::settings::BlockSettings;
 use crate::http::{LoadContext, LocationKind, LocationPattern, LocationTree};
@@ -39,7 +39,7 @@ pub(super) fn read_locations(
             return Err(pattern.error("a named location must be directly in a \"server\""));
         }
         if !is_regex && !is_named {
-            check_path(&pattern, parent_pattern)?;
+            check_path(&pattern, parent_pattern, context.snapshot)?;
         }
 
         // `merged` calls each feature's module to read its directives in this block. Some modules need the
@@ -93,12 +93,16 @@ pub(super) fn read_kind_and_pattern(directive: &Directive) -> Result<(LocationKi
     Ok((kind, pattern))
 }
 
-/// Refuses an exact or prefix location whose path does not start with `/` and with `parent_pattern`. If the
+/// Refuses an exact or prefix location whose path does not start with `parent_pattern`. If the
 /// enclosing location is a regular expression, its text is compared literally too. So a path inside `location
 /// ~ ^/a` is always refused.
-fn check_path(pattern: &Word, parent_pattern: &str) -> Result<()> {
-    if !pattern.text().starts_with('/') {
+fn check_path(pattern: &Word, parent_pattern: &str, snapshot: &ConfigSnapshot) -> Result<()> {
+    if pattern.text().is_empty() {
         return Err(pattern.expected("a path that starts with \"/\""));
+    }
+    // nginx accepts such a location too, and only an internal redirect can reach it.
+    if !pattern.text().starts_with('/') && snapshot.is_live() {
+        log::warn!("the location {pattern} does not start with \"/\", so no client's request matches it");
     }
     if !pattern.text().starts_with(parent_pattern) {
         return Err(pattern.error(format!("the location {pattern} is outside the one around it")));

@@ -217,11 +217,11 @@ fn mistakes_in_http_name_their_cause_and_line() {
         server { listen 1; listen *:1; } => twice
         server { listen 1 fast; } => "fast" is not supported
         server { listen 1 default_server; } server { listen 1 default_server; } => already has a default_server
-        server { server_name a; } server { server_name A; } => given twice
+        server { server_name .a; } server { server_name A; } => given twice
         server { server_name a.*.b; } => not a wildcard
         server { location { } } => takes 1 to 2 arguments
         server { location ! /a { } } => not a location's modifier
-        server { location a { } } => starts with "/"
+        server { location "" { } } => starts with "/"
         server { location /a { } location ^~ /a { } } => given twice
         server { location /a { location /b { } } } => outside
         server { location = /a { location /a { } } } => inside an exact one

@@ -1,5 +1,6 @@
 //! The variables that describe a client's connection, such as `$connection_requests`.
 
+use pingora::protocols::l4::ext::TCP_INFO;
 use shmeter_pingora::syntax::{Block, DirectiveSpec, Result};
 use shmeter_pingora::vars::Stage::Start;
 use shmeter_pingora::vars::{Scope, Text, VariableSpec, append_display};
@@ -18,6 +19,18 @@ impl Module for ConnectionVariables {
         VariableSpec::text("connection_requests", Start, connection_requests),
         VariableSpec::text("connection_time", Start, connection_time),
         VariableSpec::text("pipe", Start, pipe),
+        VariableSpec::text("tcpinfo_rcv_space", Start, |scope, output| {
+            append_tcp_info(scope, |info| info.tcpi_rcv_space, output)
+        }),
+        VariableSpec::text("tcpinfo_rtt", Start, |scope, output| {
+            append_tcp_info(scope, |info| info.tcpi_rtt, output)
+        }),
+        VariableSpec::text("tcpinfo_rttvar", Start, |scope, output| {
+            append_tcp_info(scope, |info| info.tcpi_rttvar, output)
+        }),
+        VariableSpec::text("tcpinfo_snd_cwnd", Start, |scope, output| {
+            append_tcp_info(scope, |info| info.tcpi_snd_cwnd, output)
+        }),
     ];
 
     fn merge(&mut self, _block: Block<'_>, _context: &mut LoadContext<'_, '_>) -> Result<()> {
@@ -48,4 +61,12 @@ fn connection_time(scope: &Scope<'_>, output: &mut Text) {
 fn pipe(scope: &Scope<'_>, output: &mut Text) {
     let is_pipelined = ConnectionFacts::of(scope.session).is_some_and(|facts| facts.is_pipelined);
     output.push(if is_pipelined { b'p' } else { b'.' });
+}
+
+/// Asks the kernel about the client's socket, and appends one `field` of the answer.
+fn append_tcp_info(scope: &Scope<'_>, field: fn(&TCP_INFO) -> u32, output: &mut Text) {
+    let socket = scope.session.digest().and_then(|digest| digest.socket_digest.as_ref());
+    if let Some(info) = socket.and_then(|socket| socket.tcp_info()) {
+        append_display(field(&info), output);
+    }
 }

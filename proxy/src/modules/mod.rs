@@ -14,6 +14,7 @@ mod files;
 mod headers;
 mod proxy;
 mod real_ip;
+mod referer;
 mod request_headers;
 mod rewrite;
 mod routing;
@@ -32,6 +33,7 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(error_log::ErrorLogs::default()),
         Box::new(request_headers::RequestHeaders::default()),
         Box::new(connection::ConnectionVariables),
+        Box::new(referer::ValidReferers::default()),
         Box::new(access::Access::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.

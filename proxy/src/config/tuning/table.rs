@@ -55,6 +55,7 @@ pub(super) const TUNING: &[Row] = &[
     row(HTTP_OR_SERVER, Size, "connection_pool_size request_pool_size"),
     row(INHERITED, Size, "proxy_headers_hash_bucket_size proxy_headers_hash_max_size"),
     row(INHERITED, Size, "types_hash_bucket_size types_hash_max_size"),
+    row(&[Context::Server, Context::Location], Size, "referer_hash_bucket_size referer_hash_max_size"),
     row(&[Context::Upstream], Zone, "zone"),
     // Sockets.
     row(INHERITED, OneOf(&["on", "off", "always"]), "lingering_close"),
@@ -107,6 +108,8 @@ pub(super) const TUNING: &[Row] = &[
     row(INHERITED, Buffers, "fastcgi_buffers scgi_buffers uwsgi_buffers"),
     row(INHERITED, Size, "fastcgi_buffer_size scgi_buffer_size uwsgi_buffer_size"),
     row(INHERITED, Size, "fastcgi_busy_buffers_size fastcgi_temp_file_write_size"),
+    row(INHERITED, Switch, "fastcgi_buffering fastcgi_intercept_errors fastcgi_keep_conn uwsgi_buffering"),
+    row(INHERITED, Words(1, 1), "fastcgi_hide_header"),
     row(INHERITED, TempPath, "fastcgi_temp_path scgi_temp_path uwsgi_temp_path"),
     row(INHERITED, Time, "fastcgi_connect_timeout fastcgi_read_timeout fastcgi_send_timeout"),
     row(INHERITED, Time, "uwsgi_connect_timeout uwsgi_read_timeout uwsgi_send_timeout"),

@@ -30,13 +30,15 @@ fn plain_variables_have_nginxs_values() {
 #[test]
 fn each_connection_has_an_id_of_its_own_and_a_map_may_take_a_variables_name() {
     let sandbox = Sandbox::new();
-    let server = r#"location /id { return 200 "$connection $remote_port $hostname"; }"#;
+    let server = r#"location /id { return 200 "$connection $remote_port $hostname"; }
+        location /tcp { return 200 $tcpinfo_rtt; }"#;
     let http = "map $uri $hostname { default mine; }";
     let _instance = sandbox.start(TestConf { server, http, ..DEFAULT_CONF });
     let mut client = sandbox.client();
     let first = client.get("/id").text();
     assert!(first.ends_with(" mine"), "{first}");
     assert_eq!(client.get("/id").text(), first);
+    assert!(client.get("/tcp").text().parse::<u32>().is_ok());
     assert_ne!(sandbox.get("/id").text().split(' ').next(), first.split(' ').next());
 }
 
@@ -88,4 +90,53 @@ fn unusual_header_names_and_large_heads_are_treated_as_in_nginx() {
     assert_eq!(check("/", "strict", &header(2100)), ["400"]);
     assert_eq!(check("/", "strict", &header(1900).repeat(3)), ["400"]);
     assert!(check("/", "strict", &header(1900).repeat(2))[0].starts_with("one GET"));
+}
+
+#[test]
+fn referers_are_judged_as_in_nginx() {
+    let sandbox = Sandbox::new();
+    let http = r"server {
+        listen @:PORT;
+        server_name shop.example;
+        valid_referers none server_names *.partner.example blog.example/posts/ ~\.search\.;
+        location / { if ($invalid_referer) { return 403; } return 204; }
+        location /own { valid_referers blocked a.example; if ($invalid_referer) { return 403; } return 204; }
+    }";
+    let proxies = SideBySide::start(&sandbox, http);
+    for (path, referer, status) in [
+        ("/", "", "204"),
+        ("/", "HTTPS://Shop.Example:8443/a", "204"),
+        ("/", "http://shop.example.evil.example/", "403"),
+        ("/", "http://a.partner.example", "204"),
+        ("/", "http://blog.example/posts/1", "204"),
+        ("/", "http://blog.example/other", "403"),
+        ("/", "http://www.Search.example/", "204"),
+        ("/", "masked", "403"),
+        ("/own", "masked", "204"),
+        ("/own", "", "403"),
+    ] {
+        let header = if referer.is_empty() { String::new() } else { format!("Referer: {referer}\r\n") };
+        let outcomes = proxies.send(format!("GET {path} HTTP/1.1\r\nHost: a\r\n{header}\r\n").as_bytes());
+        assert_eq!([outcomes.nginx, outcomes.shmeter], [[status], [status]], "{path} from {referer}");
+    }
+}
+
+#[test]
+fn the_slips_that_nginx_forgives_mean_the_same_here() {
+    let sandbox = Sandbox::new();
+    let http = r#"
+        tcp_nodelay On;
+        server { listen @:PORT; return 404; }
+        server {
+            listen @:PORT;
+            server_name twice twice;
+            location favicon.ico { return 403; }
+            location / { return 200 "first $HTTP_X_A"; }
+        }
+        server { listen @:PORT; server_name Twice; return 200 second; }"#;
+    let proxies = SideBySide::start(&sandbox, http);
+    let outcomes = proxies.send(b"GET /favicon.ico HTTP/1.1\r\nHost: twice\r\nX-A: b\r\n\r\n");
+    assert_eq!([outcomes.nginx, outcomes.shmeter], [["first b"], ["first b"]]);
+    sandbox.wait_for_log("the server name \"Twice\" is given twice");
+    sandbox.wait_for_log("the location \"favicon.ico\" does not start with");
 }
