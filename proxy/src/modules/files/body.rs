@@ -1,12 +1,14 @@
 //! The body of a response that comes from a file, read a chunk at a time as the client takes it.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
+use std::mem;
 use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::StatusCode;
-use pingora::Result;
+use pingora::{Error, Result};
 
 use super::disk::{Disk, OpenFile};
 use crate::http::{BodySource, Frame, Request, status_error};
@@ -36,66 +38,64 @@ pub(super) struct FileBody {
     disk: &'static Disk,
     file: OpenFile,
     segments: VecDeque<Segment>,
+    /// What has been read of the next frame.
+    chunk: Vec<u8>,
 }
 
 impl FileBody {
     pub(super) fn new(disk: &'static Disk, file: OpenFile, segments: Vec<Segment>) -> FileBody {
-        FileBody { disk, file, segments: segments.into() }
+        FileBody { disk, file, segments: segments.into(), chunk: Vec::new() }
     }
 
-    /// Returns the number of bytes that are left.
+    /// Returns the number of bytes that have yet to be read.
     pub(super) fn len(&self) -> u64 {
         self.segments.iter().map(Segment::len).sum()
     }
 
-    /// Reads the next chunk. A failure is logged, and ends the request.
+    /// Reads the next chunk. A failure is logged, and ends the request. Cancelling the call loses no data.
     pub(super) async fn read_frame(&mut self, request: &mut Request) -> Result<Frame> {
-        let mut chunk = Vec::new();
-        while chunk.len() < CHUNK_SIZE
-            && let Some(segment) = self.segments.pop_front()
+        while self.chunk.len() < CHUNK_SIZE
+            && let Some(segment) = self.segments.front_mut()
         {
-            let data = match segment {
-                Segment::Text(text) => text,
-                Segment::File(range) => self.read_start_of(range, CHUNK_SIZE - chunk.len(), request).await?,
-            };
-            if chunk.is_empty() {
-                chunk = data;
-            } else {
-                chunk.extend_from_slice(&data);
+            match segment {
+                Segment::File(range) if !range.is_empty() => {
+                    let room = CHUNK_SIZE - self.chunk.len();
+                    let length = (range.end - range.start).min(room as u64) as usize;
+                    let data = match self.disk.read(&self.file, range.start, length).await {
+                        Ok(data) if data.is_empty() => return Err(report(request, "it has become shorter")),
+                        Ok(data) => data,
+                        Err(error) => return Err(report(request, error)),
+                    };
+                    range.start += data.len() as u64;
+                    append(&mut self.chunk, data);
+                    if !range.is_empty() {
+                        continue;
+                    }
+                }
+                Segment::File(_) => {}
+                Segment::Text(text) => append(&mut self.chunk, mem::take(text)),
             }
+            self.segments.pop_front();
         }
-        let chunk = Bytes::from(chunk);
+        let chunk = Bytes::from(mem::take(&mut self.chunk));
         Ok(if self.segments.is_empty() { Frame::Last(chunk) } else { Frame::Data(chunk) })
     }
+}
 
-    /// Reads at most `limit` bytes of `range`, and puts the rest of the range back among the segments.
-    async fn read_start_of(
-        &mut self,
-        range: Range<u64>,
-        limit: usize,
-        request: &mut Request,
-    ) -> Result<Vec<u8>> {
-        if range.is_empty() {
-            return Ok(Vec::new());
-        }
-        let length = (range.end - range.start).min(limit as u64) as usize;
-        let problem = match self.disk.read(&self.file, range.start, length).await {
-            Ok(data) if data.is_empty() => "it has become shorter".to_owned(),
-            Ok(data) => {
-                let rest = range.start + data.len() as u64..range.end;
-                if !rest.is_empty() {
-                    self.segments.push_front(Segment::File(rest));
-                }
-                return Ok(data);
-            }
-            Err(error) => error.to_string(),
-        };
-        log::error!(
-            "cannot read the file for \"{}\": {problem}",
-            request.scope().target().path.escape_ascii()
-        );
-        Err(status_error(StatusCode::INTERNAL_SERVER_ERROR))
+/// Appends `data` to `chunk`. Most chunks come from one read, and are not copied.
+fn append(chunk: &mut Vec<u8>, data: Vec<u8>) {
+    if chunk.is_empty() {
+        *chunk = data;
+    } else {
+        chunk.extend_from_slice(&data);
     }
+}
+
+/// Logs why the request's file cannot be read, and returns the error that ends the request.
+fn report(request: &Request, problem: impl Display) -> Box<Error> {
+    let path = request.scope().target().path;
+    log::error!("cannot read the file for \"{}\": {problem}", path.escape_ascii());
+    status_error(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 #[async_trait]

@@ -76,6 +76,19 @@ fn try_files_chooses_what_nginx_does() {
 }
 
 #[test]
+fn try_files_comes_before_proxy_pass_as_in_nginx() {
+    let sandbox = Sandbox::new();
+    create_files(&sandbox, &["www/gate/page.html", "www/a b/index.html"]);
+    let both = start_both(
+        &sandbox,
+        "location / { try_files $uri/index.html (at)app; }
+        location (at)app { proxy_pass http://@:18091; }
+        location /gate/ { try_files $uri $uri.html =404; proxy_pass http://@:18092/inner/; }",
+    );
+    compare_gets(&both, "/a%20b /users/a%2Fb?q=1 /gate/page.html /gate/page?q=1 /gate/none");
+}
+
+#[test]
 fn types_and_variables_are_those_of_nginx() {
     let sandbox = Sandbox::new();
     create_files(
