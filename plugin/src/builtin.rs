@@ -106,6 +106,9 @@ pub const CONNECTIONS: BuiltinMetric = BuiltinMetric {
     help: "Client connections that are open.",
 };
 
+/// The `server` label of the attempts at a host that a variable has named, and that the conf does not list.
+pub const DYNAMIC_SERVER: &str = "dynamic";
+
 pub const UPSTREAM_REQUESTS: BuiltinMetric = BuiltinMetric {
     name: "upstream_requests_total",
     kind: Kind::Counter,

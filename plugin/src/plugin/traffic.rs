@@ -68,7 +68,11 @@ impl TrafficMetrics {
 
     fn record_attempt(&self, upstream: &str, attempt: &Attempt, now: Instant) {
         let mut server = Text::new();
-        append_display(&attempt.server, &mut server);
+        if attempt.is_dynamic {
+            server.extend_from_slice(builtin::DYNAMIC_SERVER.as_bytes());
+        } else {
+            append_display(&attempt.server, &mut server);
+        }
         let mut digits = itoa::Buffer::new();
         let status = match attempt.status {
             Some(status) => digits.format(status),

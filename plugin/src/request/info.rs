@@ -39,6 +39,12 @@ pub struct RequestInfo {
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
     upstream: Option<Arc<str>>,
+    /// Whether the upstream's servers may be the client's choice, and so must not become labels.
+    is_upstream_dynamic: bool,
+    /// The request's body, if the proxy has read it into memory.
+    request_body: Vec<u8>,
+    /// What the proxy's features remember about this request, by its type.
+    state: Extensions,
     /// Those settings of the request's location that variables read, by their type.
     location_settings: Option<&'static Extensions>,
     /// Whether `try_files` has found the request's path inside the `alias` of a location with a regular
@@ -95,6 +101,8 @@ pub(crate) struct UpstreamSizes {
 /// One attempt to have an upstream server answer a request.
 pub struct Attempt {
     pub(crate) server: SocketAddr,
+    /// Whether the server may be the client's choice.
+    pub(crate) is_dynamic: bool,
     /// The server's upstream, if the request has since moved to another location, which may have another.
     pub(crate) earlier_upstream: Option<Arc<str>>,
     pub(crate) started: Instant,
@@ -133,6 +141,9 @@ impl Default for RequestInfo {
             server_name: None,
             route: None,
             upstream: None,
+            is_upstream_dynamic: false,
+            request_body: Vec::new(),
+            state: Extensions::new(),
             location_settings: None,
             is_path_inside_alias: false,
             redirected_target: None,
@@ -285,6 +296,7 @@ impl RequestInfo {
     /// Prepares the request to move to another location, in which it will be counted as in flight anew.
     pub fn prepare_to_move(&mut self) {
         self.in_flight_guards.clear();
+        self.is_upstream_dynamic = false;
         if !self.attempts.is_empty() {
             self.end_attempt(None, Instant::now());
         }
@@ -335,6 +347,7 @@ impl RequestInfo {
         self.found_no_server = false;
         self.attempts.push(Attempt {
             server,
+            is_dynamic: self.is_upstream_dynamic,
             earlier_upstream: None,
             started: now,
             connected: None,
@@ -350,6 +363,43 @@ impl RequestInfo {
     pub fn record_no_server(&mut self) {
         self.found_no_server = true;
         self.upstream_error = Some("no server is up".into());
+    }
+
+    /// Records that no attempt could be made, because the upstream's host has no address for `reason`.
+    pub fn record_unresolved_host(&mut self, reason: &str) {
+        self.found_no_server = true;
+        self.upstream_error = Some(reason.into());
+    }
+
+    /// Keeps the addresses of this location's attempts out of the built-in metrics, because a client may have
+    /// chosen them.
+    pub fn set_upstream_is_dynamic(&mut self) {
+        self.is_upstream_dynamic = true;
+    }
+
+    /// Returns the request's body, which is empty unless it has been passed to `set_request_body`.
+    #[inline]
+    pub fn request_body(&self) -> &[u8] {
+        &self.request_body
+    }
+
+    /// Keeps the request's whole body.
+    #[inline]
+    pub fn set_request_body(&mut self, body: Vec<u8>) {
+        self.request_body = body;
+    }
+
+    /// Returns what the proxy's features remember about this request, by its type. This allocates nothing until
+    /// a value is inserted.
+    #[inline]
+    pub fn state(&self) -> &Extensions {
+        &self.state
+    }
+
+    /// Like [`RequestInfo::state`], for changing the values.
+    #[inline]
+    pub fn state_mut(&mut self) -> &mut Extensions {
+        &mut self.state
     }
 
     /// Returns how long the current attempt has taken by `now`.

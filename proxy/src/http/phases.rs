@@ -12,7 +12,7 @@ use shmeter_pingora::vars::Text;
 use super::error_page::ErrorHandling;
 use super::handler::{Action, Phase};
 use super::location::Location;
-use super::redirect::{Redirect, RedirectTarget};
+use super::redirect::{Redirect, RedirectTarget, add_carried_headers};
 use super::request::{Request, status_error, too_costly};
 use super::response::Response;
 use super::script::AfterScript;
@@ -104,6 +104,7 @@ impl Routing {
     ) -> Result<Response> {
         let clients_method = request.head().method.clone();
         let mut errors = ErrorHandling::default();
+        let mut carried_headers = Vec::new();
         let result = loop {
             errors.is_finished |= self.redirects > MAX_INTERNAL_REDIRECTS;
             let next = match outcome {
@@ -113,13 +114,18 @@ impl Routing {
             };
             self.replaced_status = errors.replaced_status;
             outcome = match next {
-                Ok(Outcome::Redirect(redirect)) => self.follow(redirect, request).await,
+                Ok(Outcome::Redirect(mut redirect)) => {
+                    carried_headers.append(&mut redirect.response_headers);
+                    self.follow(redirect, request).await
+                }
                 Ok(Outcome::Respond(response)) => break Ok(response),
                 Err(error) => break Err(error),
             };
         };
         request.session.req_header_mut().set_method(clients_method);
-        errors.finish(result, request)
+        let mut response = errors.finish(result, request)?;
+        add_carried_headers(&mut response, carried_headers)?;
+        Ok(response)
     }
 
     async fn follow(&mut self, redirect: Redirect, request: &mut Request) -> Result<Outcome> {

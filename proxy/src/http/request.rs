@@ -80,8 +80,6 @@ pub(crate) struct Request {
     pub(crate) thread: &'static ThreadContext,
     /// The status with which the response will be sent, if the response is to be an error page.
     pub(super) error_page_status: Option<StatusCode>,
-    /// The whole body, if a handler has read it and an error page may need it again.
-    pub(crate) kept_body: Option<Vec<u8>>,
 }
 
 impl Request {
@@ -94,14 +92,7 @@ impl Request {
         thread: &'static ThreadContext,
     ) -> Request {
         session.set_write_timeout(Some(CLIENT_TIMEOUT));
-        Request {
-            session,
-            info: RequestInfo::default(),
-            settings,
-            thread,
-            error_page_status: None,
-            kept_body: None,
-        }
+        Request { session, info: RequestInfo::default(), settings, thread, error_page_status: None }
     }
 
     /// Makes a location's `settings` the ones that apply to the request.
@@ -158,7 +149,6 @@ impl Request {
     }
 
     /// Returns whether the location has an `error_page` for `status`.
-    #[allow(dead_code)]
     pub(crate) fn has_error_page(&self, status: StatusCode) -> bool {
         self.settings.error_pages.find(status).is_some()
     }
@@ -227,16 +217,20 @@ impl Request {
     /// Reads the body to its end, and passes each chunk to `consume`. A client that pauses for too long gets
     /// 408.
     pub(crate) async fn read_whole_body(&mut self, mut consume: impl FnMut(Bytes)) -> Result<()> {
-        while !self.session.is_body_done() {
-            let Ok(read) = tokio::time::timeout(CLIENT_TIMEOUT, self.read_body_chunk()).await else {
-                return Err(status_error(StatusCode::REQUEST_TIMEOUT));
-            };
-            match read? {
-                Some(chunk) => consume(chunk),
-                None => break,
-            }
+        while let Some(chunk) = self.read_awaited_body_chunk().await? {
+            consume(chunk);
         }
         Ok(())
+    }
+
+    /// Like `read_body_chunk`, for a caller that can do nothing until it has the whole body. A client that pauses
+    /// for too long gets 408.
+    pub(crate) async fn read_awaited_body_chunk(&mut self) -> Result<Option<Bytes>> {
+        if self.session.is_body_done() {
+            return Ok(None);
+        }
+        let read = tokio::time::timeout(CLIENT_TIMEOUT, self.read_body_chunk()).await;
+        read.map_err(|_| status_error(StatusCode::REQUEST_TIMEOUT))?
     }
 
     /// Waits until the client closes its connection or resets its stream, and returns that as an error. The

@@ -6,7 +6,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use pingora::Result;
 use pingora::http::ResponseHeader;
@@ -97,7 +97,7 @@ impl Response {
     /// Creates a response that redirects the client to `url`.
     pub(crate) fn redirect(status: StatusCode, url: &[u8]) -> Result<Response> {
         let mut response = Response::text(status, Bytes::new())?;
-        response.head.insert_header(LOCATION, header_value(url))?;
+        response.head.insert_header("Location", header_value(url))?;
         mark_own_location(&mut response.head);
         response.allow_error_page();
         Ok(response)
@@ -137,6 +137,11 @@ impl Response {
     /// Returns the head, so that the handler can add headers.
     pub(crate) fn head_mut(&mut self) -> &mut ResponseHeader {
         &mut self.head
+    }
+
+    /// Returns the status and the headers.
+    pub(crate) fn head(&self) -> &ResponseHeader {
+        &self.head
     }
 
     /// Lets an `error_page` for this response's status replace the response, if the location has one.

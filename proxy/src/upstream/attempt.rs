@@ -7,23 +7,27 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::StatusCode;
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::uri::Scheme;
+use http::{Method, StatusCode};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::Stream;
 use pingora::{Error, ErrorType, Result};
+use shmeter_pingora::request::failure::explained;
 use shmeter_pingora::request::grpc;
 use shmeter_pingora::request::head::{head_length, is_interim};
 
 use super::body;
 use super::client::UpstreamClient;
-use super::connect::{Connected, Destination, Protocol};
-use super::exchange::{Exchange, Transport, Upload};
+use super::connect::{Connected, Destination, Protocol, SocketOptions, parse_source_address};
+use super::exchange::{Exchange, Transport};
 use super::http1::{Http1Connection, PoolPlace, write_whole_request};
 use super::http2::Http2Stream;
 use super::http2_pool::{ClientId, Http2Connection, Lease};
-use super::options::{ForwardOptions, HeadEditor};
+use super::options::{ForwardOptions, HeadEditor, Route};
 use super::peer::Peer;
+use super::request_body::RequestBody;
 use super::request_head::RequestHead;
 use super::request_shape::RequestShape;
 use super::response_head::remove_hop_by_hop;
@@ -35,6 +39,7 @@ const TYPICAL_HEAD_BYTES: usize = 1024;
 
 /// One attempt at one peer.
 pub(super) struct Attempt<'a, E> {
+    pub(super) route: Route<'a>,
     pub(super) options: &'static ForwardOptions,
     /// Rewrites the request's path and query, and the heads of the responses.
     pub(super) editor: &'a E,
@@ -42,10 +47,7 @@ pub(super) struct Attempt<'a, E> {
     pub(super) client: &'static UpstreamClient,
     /// Whether the request has a body, asks for an upgrade, and so on.
     pub(super) shape: &'a RequestShape,
-    /// The request's whole body, or `None` if the request is to be streamed. That is so for a long body or
-    /// one of unknown length, and for HTTP/2 to the peer, `HEAD`, upgrades and `Expect`. `can_be_buffered` in
-    /// `forward.rs` gives the reasons.
-    pub(super) buffered_body: Option<&'a [u8]>,
+    pub(super) body: &'a RequestBody,
     pub(super) peer: &'a Peer,
     /// Whether the attempt must open a connection, because an earlier attempt has found a stale one.
     pub(super) needs_new_connection: bool,
@@ -61,13 +63,14 @@ impl<E: HeadEditor> Attempt<'_, E> {
         request.info.begin_attempt(self.peer.address.into(), started);
         // The futures of the less common paths are boxed, which keeps their state out of this function's
         // future, and so makes that future smaller for every request.
-        let mut exchange = if self.options.connect.protocol == Protocol::Http2 {
+        let mut exchange = if self.route.connect.protocol == Protocol::Http2 {
             Box::pin(self.start_http2(request)).await?
         } else {
             let (stream, pool_place) = self.connect_http1(request, started).await?;
-            match self.buffered_body {
-                Some(body) => self.send_buffered(request, stream, pool_place, body).await?,
-                None => Box::pin(self.start_streamed_http1(request, stream, Some(pool_place))).await?,
+            if self.body.fits_single_write(request, self.shape, self.route.connect.protocol) {
+                self.send_buffered(request, stream, pool_place).await?
+            } else {
+                Box::pin(self.start_streamed_http1(request, stream, Some(pool_place))).await?
             }
         };
 
@@ -81,17 +84,15 @@ impl<E: HeadEditor> Attempt<'_, E> {
             // Any response counts as a success for the peer, even one with a 5xx status.
             self.peer.record_success();
             remove_hop_by_hop(&mut head)?;
-            self.editor.edit_response(&mut head)?;
+            self.editor.edit_response(request, &mut head)?;
+            // With `proxy_method HEAD`, the client must not wait for the body that the length describes.
+            let lacks_body =
+                self.shape.method(request.head()) == Method::HEAD && request.head().method != Method::HEAD;
+            if lacks_body && head.headers.contains_key(CONTENT_LENGTH) {
+                head.insert_header(CONTENT_LENGTH, "0")?;
+            }
             if !is_interim(&head) {
-                return Ok(body::into_response(
-                    request,
-                    head,
-                    exchange,
-                    &self.options.balancer,
-                    self.peer.address,
-                    now,
-                )
-                .await);
+                return Ok(body::into_response(request, head, exchange, self.peer.address, now).await);
             }
             Box::pin(send_interim(request, head)).await?;
         }
@@ -122,24 +123,23 @@ impl<E: HeadEditor> Attempt<'_, E> {
         Ok(connected)
     }
 
-    /// Sends the head and the whole `body` in one write.
+    /// Sends the head and the whole body in one write.
     async fn send_buffered(
         &self,
         request: &mut Request,
         mut stream: Stream,
         pool_place: PoolPlace,
-        body: &[u8],
     ) -> Result<Exchange> {
-        let mut message = Vec::with_capacity(TYPICAL_HEAD_BYTES + body.len());
-        let allows_reuse =
-            self.request_head(request, self.options.connect.protocol).write_http1(&mut message);
+        let body_length = self.body.in_memory(request).unwrap_or_default().len();
+        let mut message = Vec::with_capacity(TYPICAL_HEAD_BYTES + body_length);
+        let allows_reuse = self.request_head(request, self.route.connect.protocol).write_http1(&mut message);
         request.info.record_upstream_request_head(message.len());
-        message.extend_from_slice(body);
+        message.extend_from_slice(self.body.in_memory(request).unwrap_or_default());
 
         let timeouts = &self.options.timeouts;
         write_whole_request(&mut stream, &message, timeouts.send).await.map_err(|error| error.into_up())?;
         let connection = Http1Connection::new(stream, allows_reuse.then_some(pool_place), timeouts);
-        Ok(Exchange { transport: Transport::Http1(connection), upload: Upload::Finished })
+        Ok(Exchange::new(Transport::Http1(connection), self.options))
     }
 
     /// Sends the head over HTTP/1. The returned exchange streams the body. `pool_place` is where the
@@ -151,7 +151,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         pool_place: Option<PoolPlace>,
     ) -> Result<Exchange> {
         // `Http2` occurs here only if the peer did not agree to HTTP/2 in its TLS handshake.
-        let protocol = match self.options.connect.protocol {
+        let protocol = match self.route.connect.protocol {
             Protocol::Http10 => Protocol::Http10,
             Protocol::Http11 | Protocol::Http2 => Protocol::Http11,
         };
@@ -180,7 +180,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let speaks_http2 = match agreed_protocol {
             Some(protocol) => protocol == Protocol::Http2,
             // Some gRPC servers choose no protocol in their TLS handshake, and gRPC needs HTTP/2 in any case.
-            None => self.options.connect.tls.is_none() || grpc::is_call(request.head()),
+            None => self.route.connect.tls.is_none() || grpc::is_call(request.head()),
         };
         if !speaks_http2 {
             // The peer gets HTTP/1.1, on a connection that is not kept.
@@ -194,7 +194,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
     }
 
     async fn start_http2_stream(&self, request: &mut Request, lease: Arc<Lease>) -> Result<Exchange> {
-        let scheme = if self.options.connect.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
+        let scheme = if self.route.connect.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
         let head = self.request_head(request, Protocol::Http2).to_http2(scheme)?;
         request.info.record_upstream_request_head(request_head_length(&head));
         let stream = match Http2Stream::start(lease, *head, self.shape.is_empty, &self.options.timeouts) {
@@ -209,11 +209,17 @@ impl<E: HeadEditor> Attempt<'_, E> {
     /// Creates the exchange for a request whose head has been sent. Any part of the body that an earlier
     /// attempt read from the client is sent again first.
     fn start_upload(&self, request: &Request, transport: Transport) -> Result<Exchange> {
+        let mut exchange = Exchange::new(transport, self.options);
         if self.shape.is_empty {
-            return Ok(Exchange { transport, upload: Upload::Finished });
+            return Ok(exchange);
         }
-        let mut exchange = Exchange { transport, upload: Upload::InProgress };
-        exchange.replay_body(request)?;
+        if let RequestBody::InFile(file) = self.body {
+            exchange.upload_file(file);
+        } else if let Some(body) = self.body.in_memory(request) {
+            exchange.upload_whole(Bytes::copy_from_slice(body))?;
+        } else {
+            exchange.upload_from_client(request)?;
+        }
         Ok(exchange)
     }
 
@@ -225,15 +231,36 @@ impl<E: HeadEditor> Attempt<'_, E> {
     fn request_head<'r>(&'r self, request: &'r Request, protocol: Protocol) -> RequestHead<'r> {
         let scope = request.scope();
         let target = self.editor.upstream_target(&scope);
-        RequestHead::new(scope, self.shape, target, &self.options.set_headers, protocol)
+        RequestHead::new(
+            scope,
+            self.shape,
+            target,
+            &self.route.balancer.conf.name,
+            &self.options.request,
+            protocol,
+        )
     }
 
     /// Describes the connection to this attempt's peer.
     fn destination(&self, request: &Request) -> Result<Destination<'static>> {
-        let ForwardOptions { balancer, connect, .. } = self.options;
+        let Route { balancer, connect } = self.route;
         let name_template = connect.tls.as_ref().and_then(|tls| tls.options.server_name.as_ref());
         let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
-        connect.destination(self.peer.address, &balancer.conf.name, &tls_name)
+        let mut destination = connect.destination(self.peer.address, &balancer.conf.name, &tls_name)?;
+        destination.socket = self.socket_options(request)?;
+        Ok(destination)
+    }
+
+    fn socket_options(&self, request: &Request) -> Result<SocketOptions> {
+        let mut socket = SocketOptions { source: None, has_keepalive: self.options.has_tcp_keepalive };
+        let Some(template) = &self.options.source_address else { return Ok(socket) };
+        let text = template.render(&request.scope());
+        // As in nginx, an empty value leaves the address to the system.
+        if !text.is_empty() {
+            let invalid = || explained(ErrorType::HTTPStatus(500), "proxy_bind is not an IP address");
+            socket.source = Some(parse_source_address(&text).ok_or_else(invalid)?);
+        }
+        Ok(socket)
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 
-use super::conf::{HashConf, MAX_PEERS, PeerPolicy, UpstreamConf};
+use super::conf::{HashConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
 use super::hash::HashSelector;
 use super::peer::{HealthTracking, Peer};
 use super::round_robin::RoundRobin;
@@ -52,6 +52,16 @@ impl LoadBalancer {
     /// conf and never calls `start`, so it is spared building the rings of consistent hashes.
     pub(crate) fn new(conf: UpstreamConf) -> LoadBalancer {
         LoadBalancer { conf, tracking: OnceLock::new(), peers: RwLock::default() }
+    }
+
+    /// Creates a started balancer for a host that one request has named. Its peers have no series, and their
+    /// health is not shared.
+    pub(crate) fn for_one_request(name: Arc<str>, addresses: Vec<SocketAddr>) -> LoadBalancer {
+        let server = ServerConf { addresses, host_name: None, policy: PeerPolicy::default() };
+        let balancer =
+            LoadBalancer::new(UpstreamConf { name, servers: vec![server], hash: None, keepalive: None });
+        balancer.start(HealthTracking::default());
+        balancer
     }
 
     /// Creates the peers, at the addresses that the servers had when the conf was loaded.
@@ -157,7 +167,6 @@ mod tests {
     use shmeter::shm::Zone;
     use shmeter_pingora::vars::Template;
 
-    use super::super::conf::ServerConf;
     use super::super::health_table::HealthTable;
     use super::*;
 

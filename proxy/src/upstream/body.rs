@@ -16,7 +16,6 @@ use pingora::http::ResponseHeader;
 use pingora::{Error, Result};
 use shmeter_pingora::request::failure::gateway_status;
 
-use super::balancer::LoadBalancer;
 use super::exchange::Exchange;
 use super::retry::log_failure;
 use crate::http::{BodySource, Frame, Request, Response};
@@ -31,7 +30,6 @@ pub(super) async fn into_response(
     request: &mut Request,
     head: Box<ResponseHeader>,
     mut exchange: Exchange,
-    balancer: &'static LoadBalancer,
     address: SocketAddr,
     now: Instant,
 ) -> Response {
@@ -50,15 +48,15 @@ pub(super) async fn into_response(
         }
     }
     let is_accepted = head.status.as_u16() < 300;
-    let source = UpstreamBody { exchange, balancer, address, early_error, is_accepted };
+    let has_ended = first_frame.is_end();
+    let source = UpstreamBody { exchange, address, early_error, is_accepted, has_ended };
     Response::proxied(head, first_frame, Some(Box::new(source)))
 }
 
 /// The rest of a response that is still arriving, or of a request that is still being sent.
 struct UpstreamBody {
     exchange: Exchange,
-    /// The upstream and the peer, for the error log.
-    balancer: &'static LoadBalancer,
+    /// The peer, for the error log.
     address: SocketAddr,
     /// An error in the body that came before the head had been sent to the client. The first call of
     /// `next_frame` returns it.
@@ -66,6 +64,9 @@ struct UpstreamBody {
     /// Whether the response's status accepts the request. A peer that has refused or redirected the request may
     /// never read the rest of its body.
     is_accepted: bool,
+    /// Whether the response has been read to its end. Nothing reads the body that `proxy_method` fetches for a
+    /// client's `HEAD`.
+    has_ended: bool,
 }
 
 #[async_trait]
@@ -79,13 +80,16 @@ impl BodySource for UpstreamBody {
             record_data(request, frame);
         }
         match &result {
-            Ok(frame) if frame.is_end() => record_end(request, frame, Instant::now()),
+            Ok(frame) if frame.is_end() => {
+                self.has_ended = true;
+                record_end(request, frame, Instant::now());
+            }
             Ok(_) => {}
             Err(error) => {
                 request.info.end_attempt(Some(error), Instant::now());
                 // Only a failure that the peer caused has a gateway status (502 or 504).
                 if gateway_status(error).is_some() {
-                    log_failure(self.balancer, self.address, request, error);
+                    log_failure(request.info.upstream(), self.address, request, error);
                 }
             }
         }
@@ -93,6 +97,9 @@ impl BodySource for UpstreamBody {
     }
 
     async fn finish(mut self: Box<Self>, request: &mut Request) -> Result<()> {
+        if !self.has_ended {
+            return Ok(());
+        }
         if self.is_accepted {
             self.exchange.finish_upload(request).await?;
         }

@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,14 +13,14 @@ use std::time::Duration;
 use pingora::protocols::{Stream, l4};
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::failure::explained;
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 
 use super::pool::PoolKey;
 use super::tls::{ServerName, SessionCache, TlsConnector};
 
-/// Hashes the TLS settings of a connection. Its key is secret, because a client may be able to choose the
+/// Hashes the TLS and socket settings of a connection. Its key is secret, because a client may be able to choose the
 /// name for the handshake, and must not be able to find two names that share their connections.
-static TLS_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+static SETUP_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// The version of HTTP to speak to an upstream. HTTP/1.0 and HTTP/1.1 connect in the same way, and
 /// `request_head.rs` applies the difference between them.
@@ -51,11 +51,37 @@ pub(crate) struct Timeouts {
     pub(crate) send: Duration,
 }
 
+impl Default for Timeouts {
+    fn default() -> Timeouts {
+        let minute = Duration::from_secs(60);
+        Timeouts { connect: minute, read: minute, send: minute }
+    }
+}
+
+/// How a connection's socket is set up.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct SocketOptions {
+    /// The local address. With port 0, the system chooses the port.
+    pub(super) source: Option<SocketAddr>,
+    /// Whether TCP probes the connection while it is idle.
+    pub(super) has_keepalive: bool,
+}
+
+/// Parses the value of `proxy_bind`, which is an IP address with or without a port.
+pub(crate) fn parse_source_address(text: &[u8]) -> Option<SocketAddr> {
+    let text = str::from_utf8(text).ok()?;
+    match text.parse::<IpAddr>() {
+        Ok(ip) => Some((ip, 0).into()),
+        Err(_) => text.parse().ok(),
+    }
+}
+
 /// One peer, and how to connect to it.
 pub(super) struct Destination<'a> {
     address: SocketAddr,
     protocol: Protocol,
     tls: Option<(&'a TlsConnector, ServerName)>,
+    pub(super) socket: SocketOptions,
 }
 
 /// A connection that has just been opened.
@@ -73,7 +99,8 @@ impl ConnectOptions {
         upstream_name: &str,
         tls_name: &[u8],
     ) -> Result<Destination<'_>> {
-        let mut destination = Destination { address, protocol: self.protocol, tls: None };
+        let mut destination =
+            Destination { address, protocol: self.protocol, tls: None, socket: SocketOptions::default() };
         if let Some(connector) = &self.tls {
             // The name may come from the request, so this error is not marked as the peer's.
             let name = ServerName::choose(tls_name, upstream_name, address.ip())
@@ -87,7 +114,9 @@ impl ConnectOptions {
 impl Destination<'_> {
     /// Returns the key that this destination's connections have in a pool.
     pub(super) fn pool_key(&self) -> PoolKey {
-        PoolKey { address: self.address, tls_hash: self.tls.as_ref().map(|tls| TLS_HASHER.hash_one(tls)) }
+        let is_plain = self.tls.is_none() && self.socket == SocketOptions::default();
+        let setup_hash = (!is_plain).then(|| SETUP_HASHER.hash_one((&self.tls, self.socket)));
+        PoolKey { address: self.address, setup_hash }
     }
 
     /// Opens a connection. With `sessions`, its TLS handshake may resume an earlier session.
@@ -99,7 +128,7 @@ impl Destination<'_> {
         let mut timer = pin!(tokio::time::sleep(timeout));
         let socket = tokio::select! {
             biased;
-            socket = open_socket(self.address) => socket.map_err(connect_error)?,
+            socket = open_socket(self.address, self.socket) => socket?,
             () = &mut timer => return Err(Error::new_up(ErrorType::ConnectTimedout)),
         };
         let Some((connector, name)) = &self.tls else {
@@ -122,10 +151,32 @@ impl Destination<'_> {
     }
 }
 
-async fn open_socket(address: SocketAddr) -> io::Result<l4::stream::Stream> {
-    let socket = TcpStream::connect(address).await?;
-    socket.set_nodelay(true)?;
-    Ok(socket.into())
+async fn open_socket(address: SocketAddr, options: SocketOptions) -> Result<l4::stream::Stream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let socket = socket.map_err(connect_error)?;
+    if options.has_keepalive {
+        socket.set_keepalive(true).map_err(connect_error)?;
+    }
+    if let Some(source) = options.source {
+        // A failure here is this host's, so the error is not marked as the peer's.
+        bind(&socket, source).map_err(|cause| {
+            explained(
+                ErrorType::HTTPStatus(500),
+                format!("cannot connect from {source} for proxy_bind: {cause}"),
+            )
+        })?;
+    }
+    let stream = socket.connect(address).await.map_err(connect_error)?;
+    stream.set_nodelay(true).map_err(connect_error)?;
+    Ok(stream.into())
+}
+
+fn bind(socket: &TcpSocket, source: SocketAddr) -> io::Result<()> {
+    // Without this, a fixed port could not be used again until its last connection had left `TIME_WAIT`.
+    if source.port() != 0 {
+        socket.set_reuseaddr(true)?;
+    }
+    socket.bind(source)
 }
 
 /// Keeps `cause` in the error, because it may show that this host is at fault and not the peer.

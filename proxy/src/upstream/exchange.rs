@@ -27,9 +27,12 @@ use shmeter_pingora::request::failure::find_cause;
 use shmeter_pingora::request::grpc;
 use tokio::time::{sleep, timeout};
 
+use super::body_file::{BodyFile, BodyFileReader};
 use super::connect::Timeouts;
 use super::http1::Http1Connection;
 use super::http2::Http2Stream;
+use super::options::ForwardOptions;
+use super::request_body::file_error;
 use crate::http::{Frame, Request};
 
 /// The peer's end of an exchange.
@@ -65,7 +68,7 @@ impl Transport {
 }
 
 /// How far the request's body has been passed to the peer.
-pub(super) enum Upload {
+enum Upload {
     /// The peer has all that the client has sent so far.
     InProgress,
     /// The peer has yet to take a chunk. No more is read from the client until it has.
@@ -78,7 +81,7 @@ pub(super) enum Upload {
 }
 
 /// What is left to write of one chunk of the request's body.
-pub(super) struct PendingWrite {
+struct PendingWrite {
     data: Bytes,
     is_last: bool,
 }
@@ -86,7 +89,11 @@ pub(super) struct PendingWrite {
 /// A request in progress at one peer.
 pub(super) struct Exchange {
     pub(super) transport: Transport,
-    pub(super) upload: Upload,
+    upload: Upload,
+    /// The rest of a body that is sent from a file, and not from the client.
+    file: Option<Box<BodyFileReader>>,
+    /// Whether the exchange goes on if the client leaves after it has sent its body.
+    ignores_client_abort: bool,
 }
 
 /// A part of a response that an exchange can wait for: a head, or a frame of the body.
@@ -116,6 +123,16 @@ impl ResponsePart for Frame {
 }
 
 impl Exchange {
+    /// Creates an exchange that has no body to send, unless one of the `upload_` methods gives it one.
+    pub(super) fn new(transport: Transport, options: &ForwardOptions) -> Exchange {
+        Exchange {
+            transport,
+            upload: Upload::Finished,
+            file: None,
+            ignores_client_abort: options.ignores_client_abort,
+        }
+    }
+
     /// Waits for the next part of the response. Meanwhile this passes on the request's body, or watches for
     /// the client to leave.
     pub(super) async fn read<P: ResponsePart>(&mut self, request: &mut Request) -> Result<P> {
@@ -131,7 +148,7 @@ impl Exchange {
         let part = tokio::select! {
             biased;
             part = P::read_from(&mut self.transport) => part,
-            error = request.client_disconnected() => return Err(error),
+            error = request.client_disconnected(), if !self.ignores_client_abort => return Err(error),
         };
         part.map_err(|error| excuse_expired_call(request, error))
     }
@@ -145,7 +162,7 @@ impl Exchange {
                 // If both are ready the choice is random, so that a busy direction cannot starve the other.
                 Upload::InProgress => tokio::select! {
                     part = P::read_from(&mut self.transport) => return part.map(Some),
-                    chunk = request.read_body_chunk() => self.queue_chunk(request, chunk?)?,
+                    chunk = next_chunk(&mut self.file, request) => self.queue_write(chunk?)?,
                 },
                 Upload::Writing(_) => {
                     // A read that is cancelled loses nothing, so each poll can use a new one.
@@ -173,14 +190,24 @@ impl Exchange {
         Frame::read_from(&mut self.transport).now_or_never()
     }
 
-    /// Sends the start of the body again, if an earlier attempt to proxy this request has already read that
-    /// part from the client.
-    pub(super) fn replay_body(&mut self, request: &Request) -> Result<()> {
+    /// Sends the client's body as it arrives. If an earlier attempt has already read the start of that body, the
+    /// start is sent again first.
+    pub(super) fn upload_from_client(&mut self, request: &Request) -> Result<()> {
+        self.upload = Upload::InProgress;
         match request.session.get_retry_buffer() {
             // This write is not marked as the last. The upload goes on to find where the body ends.
-            Some(consumed) => self.queue_write(consumed, false),
+            Some(data) => self.queue_write(Chunk { data, is_last: false }),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn upload_whole(&mut self, data: Bytes) -> Result<()> {
+        self.queue_write(Chunk { data, is_last: true })
+    }
+
+    pub(super) fn upload_file(&mut self, file: &BodyFile) {
+        self.upload = Upload::InProgress;
+        self.file = Some(Box::new(file.reader()));
     }
 
     /// Accepts a `101 Switching Protocols`, after which the request's and the response's bodies are the two
@@ -218,9 +245,10 @@ impl Exchange {
         loop {
             match self.upload {
                 Upload::InProgress => {
-                    let chunk = timeout(self.transport.timeouts().read, request.read_body_chunk()).await;
+                    let chunk =
+                        timeout(self.transport.timeouts().read, next_chunk(&mut self.file, request)).await;
                     let chunk = chunk.map_err(|_| Error::new_down(ErrorType::ReadTimedout))??;
-                    self.queue_chunk(request, chunk)?;
+                    self.queue_write(chunk)?;
                 }
                 Upload::Writing(_) => {
                     self.write_some::<()>(request, |_, _| Poll::Pending).await?;
@@ -239,14 +267,8 @@ impl Exchange {
         }
     }
 
-    /// Prepares to pass on a chunk that has been read from the client. `None` is the end of the body.
-    fn queue_chunk(&mut self, request: &mut Request, chunk: Option<Bytes>) -> Result<()> {
-        let is_last = chunk.is_none() || request.session.is_body_done();
-        self.queue_write(chunk.unwrap_or_default(), is_last)
-    }
-
-    fn queue_write(&mut self, chunk: Bytes, is_last: bool) -> Result<()> {
-        let data = self.transport.encode_body(chunk, is_last)?;
+    fn queue_write(&mut self, Chunk { data, is_last }: Chunk) -> Result<()> {
+        let data = self.transport.encode_body(data, is_last)?;
         self.upload = Upload::Writing(PendingWrite { data, is_last });
         Ok(())
     }
@@ -260,7 +282,8 @@ impl Exchange {
         request: &mut Request,
         mut poll_read: impl FnMut(&mut Transport, &mut Context<'_>) -> Poll<T>,
     ) -> Result<Option<T>> {
-        let Exchange { transport, upload } = self;
+        let Exchange { transport, upload, ignores_client_abort, .. } = self;
+        let watches_client = !*ignores_client_abort || !request.session.is_body_done();
         let send_timeout = transport.timeouts().send;
         let write_or_read = poll_fn(|context| {
             let Upload::Writing(write) = upload else { return Poll::Ready(None) };
@@ -277,11 +300,31 @@ impl Exchange {
         tokio::select! {
             biased;
             read = write_or_read => Ok(read),
-            error = client_left_during_write(request) => Err(error),
+            error = client_left_during_write(request), if watches_client => Err(error),
             // The block puts off starting a timer until the write has had to wait.
             () = async { sleep(send_timeout).await } => Err(Error::new_up(ErrorType::WriteTimedout)),
         }
     }
+}
+
+/// A piece of the request's body, before its framing.
+struct Chunk {
+    data: Bytes,
+    is_last: bool,
+}
+
+/// Reads the next chunk of the body from `file`, or else from the client. Cancelling the call loses no data.
+async fn next_chunk(file: &mut Option<Box<BodyFileReader>>, request: &mut Request) -> Result<Chunk> {
+    if let Some(reader) = file {
+        let (data, is_last) = reader.next_chunk().await.map_err(file_error)?;
+        if is_last {
+            *file = None;
+        }
+        return Ok(Chunk { data, is_last });
+    }
+    let data = request.read_body_chunk().await?;
+    let is_last = data.is_none() || request.session.is_body_done();
+    Ok(Chunk { data: data.unwrap_or_default(), is_last })
 }
 
 /// Blames the client if the peer has cancelled a gRPC call at the call's deadline. The client cancels the call

@@ -4,22 +4,18 @@
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::failure::Blame;
 
 use super::attempt::Attempt;
 use super::blame;
 use super::client::UpstreamClient;
-use super::connect::Protocol;
-use super::options::{ForwardOptions, HeadEditor};
+use super::options::{ForwardOptions, HeadEditor, Route};
+use super::request_body::RequestBody;
 use super::request_shape::RequestShape;
 use super::retry::{Progress, RetryState};
 use crate::http::{Request, Response, status_error};
-
-/// A body of up to this size is read into memory, and sent with its head. A socket accepts this much at once,
-/// so the write cannot be held up by a peer that answers without reading.
-const MAX_BUFFERED_BODY: u64 = 16 << 10;
 
 /// Sends `request` to a peer of the upstream, and returns the peer's response as soon as its head has
 /// arrived.
@@ -28,6 +24,7 @@ const MAX_BUFFERED_BODY: u64 = 16 << 10;
 /// info.
 pub(crate) async fn forward(
     request: &mut Request,
+    route: Route<'_>,
     options: &'static ForwardOptions,
     editor: &impl HeadEditor,
 ) -> Result<Response> {
@@ -35,40 +32,20 @@ pub(crate) async fn forward(
     let client = request.thread.state.get::<Arc<UpstreamClient>>();
     let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
     // The shape is the facts about the request that every attempt needs, such as whether it has a body.
-    let shape = RequestShape::of(request)?;
+    let mut shape = RequestShape::of(request, &options.request)?;
+    let body = RequestBody::prepare(request, &options.request, &mut shape, route.connect.protocol).await?;
 
-    let buffered_body = if can_be_buffered(request, &shape, options.connect.protocol) {
-        let mut body = request.kept_body.take().unwrap_or_default();
-        request.read_whole_body(|chunk| body.extend_from_slice(&chunk)).await?;
-        // An error page may send the request to another upstream.
-        if request.has_error_pages() && !body.is_empty() {
-            request.kept_body = Some(body.clone());
-        }
-        check_nothing_is_lost(request, body.len())?;
-        Some(body)
-    } else {
-        check_nothing_is_lost(request, 0)?;
-        // The proxy answers `Expect` itself, because a peer might never do so.
-        request.send_continue().await?;
-        // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the
-        // request may be sent twice: if its method is idempotent, or if an HTTP/2 peer refuses it without
-        // starting on it.
-        if request.head().method.is_idempotent() || options.connect.protocol == Protocol::Http2 {
-            request.session.enable_retry_buffering();
-        }
-        None
-    };
-
-    let peers = options.balancer.peers();
-    let mut retries = RetryState::new(&options.balancer, &peers, options.max_tries);
+    let peers = route.balancer.peers();
+    let mut retries = RetryState::new(route.balancer, &peers, options.max_tries);
     let mut peer = retries.first_peer(request).ok_or_else(|| status_error(StatusCode::BAD_GATEWAY))?;
     loop {
         let mut attempt = Attempt {
+            route,
             options,
             editor,
             client,
             shape: &shape,
-            buffered_body: buffered_body.as_deref(),
+            body: &body,
             peer,
             needs_new_connection: retries.needs_new_connection(),
             progress: Progress::NotConnected,
@@ -90,26 +67,4 @@ pub(crate) async fn forward(
             None => return Err(error),
         }
     }
-}
-
-/// Fails with 502 if more of the body has been read than the `bytes_at_hand`. That happens if the request has
-/// been redirected internally after its body was streamed to another upstream.
-fn check_nothing_is_lost(request: &Request, bytes_at_hand: usize) -> Result<()> {
-    if request.session.body_bytes_read() <= bytes_at_hand {
-        return Ok(());
-    }
-    log::error!("cannot proxy a request again, because its body has been streamed to another upstream");
-    Err(status_error(StatusCode::BAD_GATEWAY))
-}
-
-/// Returns whether the request can be read whole, and then sent in one write.
-///
-/// Such a request is written straight to the socket, so Pingora's upstream session, which parses the
-/// response, does not see it. The session must see `HEAD` and upgrades, because both change where the
-/// response ends. A client that sent `Expect` may be holding its body back, so its request is streamed too.
-fn can_be_buffered(request: &Request, shape: &RequestShape, protocol: Protocol) -> bool {
-    let is_short =
-        shape.is_empty || request.content_length().is_some_and(|length| length <= MAX_BUFFERED_BODY);
-    let changes_response_framing = shape.asks_for_upgrade || request.head().method == Method::HEAD;
-    is_short && protocol != Protocol::Http2 && !changes_response_framing && !shape.has_expectation
 }

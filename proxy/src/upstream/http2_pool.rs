@@ -184,7 +184,7 @@ mod tests {
     const SECOND: ClientId = ClientId(2);
 
     fn key() -> PoolKey {
-        PoolKey { address: ([10, 0, 0, 7], 80).into(), tls_hash: None }
+        PoolKey { address: ([10, 0, 0, 7], 80).into(), setup_hash: None }
     }
 
     /// Returns a pool whose one connection is leased to `FIRST`, and goes to a peer that allows two streams.

@@ -7,6 +7,7 @@
 //!
 //! ```text
 //! forward, retry   trying peers in turn
+//! request_body     streaming, buffering or replacing the request's body
 //! blame            deciding whether a failure is the peer's fault
 //! balancer, peer   choosing a peer that is available, by `round_robin` or by `hash`
 //! health           when a peer is out of use, which all writers share through `health_table`
@@ -15,6 +16,7 @@
 //! http1, http2     one request on one connection
 //! connect, tls     opening a connection
 //! client, pool     a thread's idle connections
+//! dns              looking up a host that a request has named
 //! http2_pool       which requests share an HTTP/2 connection
 //! ```
 //!
@@ -25,9 +27,11 @@ mod attempt;
 mod balancer;
 mod blame;
 mod body;
+mod body_file;
 mod client;
 mod conf;
 mod connect;
+mod dns;
 mod exchange;
 mod forward;
 mod hash;
@@ -41,6 +45,7 @@ mod options;
 mod peer;
 mod pool;
 mod probe;
+mod request_body;
 mod request_framing;
 mod request_head;
 mod request_shape;
@@ -54,10 +59,12 @@ mod stream;
 mod tls;
 
 pub(crate) use self::balancer::LoadBalancer;
+pub(crate) use self::body_file::{BodyFile, BodyFileMode};
 pub(crate) use self::conf::{HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
-pub(crate) use self::connect::{ConnectOptions, Protocol, Timeouts};
+pub(crate) use self::connect::{ConnectOptions, Protocol, parse_source_address};
+pub(crate) use self::dns::{NameServers, Resolver};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;
-pub(crate) use self::options::{ForwardOptions, HeadEditor};
+pub(crate) use self::options::{ForwardOptions, HeadEditor, RequestOptions, Route};
 pub(crate) use self::service::UpstreamService;
 pub(crate) use self::tls::{TlsConnector, TlsOptions, TrustedRoots};

@@ -25,8 +25,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     pub(super) address: SocketAddr,
-    /// For TLS, a hash of the server name in the handshake and of how the certificate was verified.
-    pub(super) tls_hash: Option<u64>,
+    /// A hash of the socket's options and, for TLS, of the server name in the handshake and of how the
+    /// certificate was verified. `None` for plain TCP with no options.
+    pub(super) setup_hash: Option<u64>,
 }
 
 /// A connection that a pool can keep.

@@ -14,7 +14,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{COOKIE, EXPECT, HOST, UPGRADE};
+use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, UPGRADE};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderName, HeaderValue, StatusCode, Uri, Version};
 use pingora::http::{HeaderNameVariant, RequestHeader};
@@ -24,8 +24,9 @@ use shmeter_pingora::vars::Scope;
 
 use super::connect::Protocol;
 use super::http1::Http1Head;
+use super::options::RequestOptions;
 use super::request_shape::RequestShape;
-use crate::http::header::{HeaderTemplate, header_value, list_items};
+use crate::http::header::{header_value, list_items};
 use crate::http::status_error;
 
 /// The head for one attempt at sending the request. `scope` is a read-only view of the client's request.
@@ -35,8 +36,9 @@ pub(super) struct RequestHead<'a> {
     scope: Scope<'a>,
     shape: &'a RequestShape,
     target: Cow<'a, [u8]>,
-    /// The conf's `proxy_set_header`s.
-    set_headers: &'a [HeaderTemplate],
+    /// The upstream's name, which is the default for `Host`.
+    host: &'a str,
+    options: &'a RequestOptions,
     protocol: Protocol,
     /// The one `Cookie` to send, if the client's cookies have to be joined.
     cookie: Option<HeaderValue>,
@@ -48,7 +50,8 @@ impl<'a> RequestHead<'a> {
         scope: Scope<'a>,
         shape: &'a RequestShape,
         target: Cow<'a, [u8]>,
-        set_headers: &'a [HeaderTemplate],
+        host: &'a str,
+        options: &'a RequestOptions,
         mut protocol: Protocol,
     ) -> Self {
         // HTTP/1.0 has neither chunks nor upgrades, so a request that needs one is sent as HTTP/1.1.
@@ -57,12 +60,14 @@ impl<'a> RequestHead<'a> {
         }
         let original = scope.request();
         // HTTP/2 may send each cookie as a header of its own, but HTTP/1 allows only one `Cookie` header.
-        let must_join_cookies = original.version == Version::HTTP_2 && protocol != Protocol::Http2;
+        let must_join_cookies =
+            original.version == Version::HTTP_2 && protocol != Protocol::Http2 && options.passes_headers;
         RequestHead {
             scope,
             shape,
             target,
-            set_headers,
+            host,
+            options,
             protocol,
             cookie: if must_join_cookies { joined_cookies(original) } else { None },
         }
@@ -71,8 +76,11 @@ impl<'a> RequestHead<'a> {
     /// Calls `emit` with the name and the value of each header to send.
     fn for_each_header(&self, mut emit: impl FnMut(&[u8], &[u8])) {
         self.for_each_generated_header(|name, value| {
-            let is_set_by_conf =
-                self.set_headers.iter().any(|header| header.spelling.eq_ignore_ascii_case(name.as_bytes()));
+            let is_set_by_conf = self
+                .options
+                .set_headers
+                .iter()
+                .any(|header| header.spelling.eq_ignore_ascii_case(name.as_bytes()));
             if !is_set_by_conf {
                 emit(name.as_bytes(), value);
             }
@@ -98,7 +106,10 @@ impl<'a> RequestHead<'a> {
 
     /// Calls `emit` with each header that the proxy adds by default.
     fn for_each_generated_header(&self, mut emit: impl FnMut(&str, &[u8])) {
-        emit("Host", self.scope.info.upstream().as_bytes());
+        emit("Host", self.host.as_bytes());
+        if let Some(length) = self.shape.own_length.filter(|_| !self.omits_length()) {
+            emit("Content-Length", length.to_string().as_bytes());
+        }
         if let Some(cookie) = &self.cookie {
             emit("Cookie", cookie.as_bytes());
         }
@@ -120,7 +131,7 @@ impl<'a> RequestHead<'a> {
     /// Calls `emit` with each header that `proxy_set_header` gives a value.
     fn for_each_configured_header(&self, emit: &mut impl FnMut(&[u8], &[u8])) {
         let is_http2 = self.protocol == Protocol::Http2;
-        for header in self.set_headers {
+        for header in self.options.set_headers.iter() {
             // HTTP/2 forbids these headers. A location may have inherited them from an enclosing block, where
             // the conf sets them for the sake of its HTTP/1 locations.
             if is_http2
@@ -142,12 +153,22 @@ impl<'a> RequestHead<'a> {
 
     /// Returns whether the client's header `name` goes to the upstream unchanged.
     fn passes_on(&self, name: &HeaderName) -> bool {
+        if name == CONTENT_LENGTH {
+            return self.shape.own_length.is_none() && !self.omits_length();
+        }
+        if !self.options.passes_headers {
+            return false;
+        }
         let is_ambiguous = !self.scope.info.header_names().admits(name);
         // The proxy itself answers `Expect`.
         let is_handled_here = name == HOST || name == EXPECT;
         let is_replaced = (name == COOKIE && self.cookie.is_some())
-            || self.set_headers.iter().any(|header| header.name == name);
+            || self.options.set_headers.iter().any(|header| header.name == name);
         !is_ambiguous && !is_handled_here && !is_replaced && !self.is_hop_by_hop(name)
+    }
+
+    fn omits_length(&self) -> bool {
+        self.options.omits_zero_length && self.shape.is_empty
     }
 
     fn is_hop_by_hop(&self, name: &HeaderName) -> bool {
@@ -173,7 +194,7 @@ impl<'a> RequestHead<'a> {
 
     /// Returns the client's `Upgrade`, if the upstream is to be asked for that upgrade by default.
     fn upgrade_to_pass_on(&self) -> Option<&[u8]> {
-        if !self.shape.asks_for_upgrade {
+        if !self.shape.asks_for_upgrade || !self.options.passes_headers {
             return None;
         }
         let protocols = self.scope.request().headers.get(UPGRADE)?.as_bytes();
@@ -187,7 +208,7 @@ impl<'a> RequestHead<'a> {
     /// again, which it does unless it is HTTP/1.0 or has `Connection: close`.
     pub(super) fn write_http1(&self, output: &mut Vec<u8>) -> bool {
         let is_http10 = self.protocol == Protocol::Http10;
-        output.extend_from_slice(self.scope.request().method.as_str().as_bytes());
+        output.extend_from_slice(self.shape.method(self.scope.request()).as_str().as_bytes());
         output.push(b' ');
         output.extend_from_slice(&self.target);
         output.extend_from_slice(if is_http10 { b" HTTP/1.0\r\n" } else { b" HTTP/1.1\r\n" });
@@ -211,7 +232,8 @@ impl<'a> RequestHead<'a> {
     /// Returns the head in the form that Pingora's HTTP/1 session sends.
     pub(super) fn to_http1(&self) -> Result<Http1Head> {
         let original = self.scope.request();
-        let mut head = Box::new(RequestHeader::build(&original.method, b"/", Some(original.headers.len()))?);
+        let mut head =
+            Box::new(RequestHeader::build(self.shape.method(original), b"/", Some(original.headers.len()))?);
         if self.protocol == Protocol::Http10 {
             head.set_version(Version::HTTP_10);
         }
@@ -231,8 +253,11 @@ impl<'a> RequestHead<'a> {
     /// is known.
     pub(super) fn to_http2(&self, scheme: Scheme) -> Result<Box<RequestHeader>> {
         let original = self.scope.request();
-        let mut head =
-            Box::new(RequestHeader::build_no_case(&original.method, b"/", Some(original.headers.len()))?);
+        let mut head = Box::new(RequestHeader::build_no_case(
+            self.shape.method(original),
+            b"/",
+            Some(original.headers.len()),
+        )?);
         self.append_headers_to(&mut head)?;
 
         // If the conf has emptied `Host`, an HTTP/2 client's own authority is used.

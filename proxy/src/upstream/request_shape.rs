@@ -3,10 +3,11 @@
 //! A *hop-by-hop* header concerns only one connection, so a proxy does not pass it on.
 
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, UPGRADE};
-use http::{HeaderName, StatusCode};
+use http::{HeaderName, Method, StatusCode};
 use pingora::Result;
 use pingora::http::RequestHeader;
 
+use super::options::RequestOptions;
 use crate::http::header::{is_framing, list_items};
 use crate::http::{Request, status_error};
 
@@ -17,9 +18,13 @@ const MAX_CONNECTION_ITEMS: usize = 9;
 /// The facts about a client's request that shape the upstream request. These stay the same when the request
 /// is retried on another server.
 pub(super) struct RequestShape {
+    /// The method that `proxy_method` gives.
+    own_method: Option<Method>,
     /// Whether the request has no body.
     pub(super) is_empty: bool,
-    pub(super) has_content_length: bool,
+    has_content_length: bool,
+    /// The length of the body, if that replaces the client's `Content-Length` or chunks.
+    pub(super) own_length: Option<u64>,
     /// Whether the request has `Expect`, in which case the client may be holding its body back.
     pub(super) has_expectation: bool,
     /// Whether the client asks to switch to any other protocol.
@@ -30,7 +35,7 @@ pub(super) struct RequestShape {
 
 impl RequestShape {
     /// Fails with 400 if the request's `Connection` header is not acceptable.
-    pub(super) fn of(request: &mut Request) -> Result<RequestShape> {
+    pub(super) fn of(request: &mut Request, options: &RequestOptions) -> Result<RequestShape> {
         let mut has_content_length = false;
         let mut has_expectation = false;
         let mut has_upgrade = false;
@@ -48,7 +53,13 @@ impl RequestShape {
                     parse_connection(request.head()).ok_or_else(|| status_error(StatusCode::BAD_REQUEST))?;
             }
         }
+        let own_method = match &options.method {
+            Some(template) => parse_method(&template.render(&request.scope()))?,
+            None => None,
+        };
         Ok(RequestShape {
+            own_method,
+            own_length: None,
             is_empty: request.session.is_body_empty(),
             has_content_length,
             has_expectation,
@@ -60,7 +71,35 @@ impl RequestShape {
 
     /// Returns whether the request has a body whose length is not known in advance.
     pub(super) fn has_unknown_length(&self) -> bool {
-        !self.is_empty && !self.has_content_length
+        !self.is_empty && !self.has_content_length && self.own_length.is_none()
+    }
+
+    /// Returns the method to send for a client's request that has `head`.
+    pub(super) fn method<'a>(&'a self, head: &'a RequestHeader) -> &'a Method {
+        self.own_method.as_ref().unwrap_or(&head.method)
+    }
+
+    /// Records that the body to send has `length` bytes, whatever the client has sent.
+    pub(super) fn set_length(&mut self, length: u64) {
+        if length > 0 || !self.is_empty {
+            self.own_length = Some(length);
+            self.is_empty = length == 0;
+        }
+    }
+}
+
+/// Parses the value of `proxy_method`. An empty value leaves the client's method.
+fn parse_method(text: &[u8]) -> Result<Option<Method>> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    // A server that accepts `CONNECT` turns the connection into a tunnel, which must not go back to the pool.
+    match Method::from_bytes(text) {
+        Ok(method) if method != Method::CONNECT => Ok(Some(method)),
+        _ => {
+            log::error!("the value of \"proxy_method\" is not a method that can be proxied");
+            Err(status_error(StatusCode::INTERNAL_SERVER_ERROR))
+        }
     }
 }
 

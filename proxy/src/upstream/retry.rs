@@ -26,7 +26,7 @@ pub(super) enum Progress {
 
 /// The peers that one request has tried.
 pub(super) struct RetryState<'a> {
-    balancer: &'static LoadBalancer,
+    balancer: &'a LoadBalancer,
     peers: &'a PeerSet,
     /// `proxy_next_upstream_tries`. `None` allows one attempt at each peer.
     max_tries: Option<u32>,
@@ -42,7 +42,7 @@ pub(super) struct RetryState<'a> {
 }
 
 impl<'a> RetryState<'a> {
-    pub(super) fn new(balancer: &'static LoadBalancer, peers: &'a PeerSet, max_tries: Option<u32>) -> Self {
+    pub(super) fn new(balancer: &'a LoadBalancer, peers: &'a PeerSet, max_tries: Option<u32>) -> Self {
         let excluded = ExcludedPeers::default();
         RetryState { balancer, peers, max_tries, tries: 0, current: 0, excluded, is_repeating: false }
     }
@@ -84,7 +84,7 @@ impl<'a> RetryState<'a> {
             // Each address has its own supply of local ports. Any other shortage would fail at every peer.
             Blame::Host => may_resend && Shortage::of(error) == Some(Shortage::Ports),
         };
-        log_failure(self.balancer, peer.address, request, error);
+        log_failure(&self.balancer.conf.name, peer.address, request, error);
         self.is_repeating = false;
         self.excluded.insert(self.current);
         let has_tries_left = self.max_tries.is_none_or(|max| self.tries < max);
@@ -114,8 +114,8 @@ fn is_safe_to_resend(request: &Request, error: &Error) -> bool {
 }
 
 /// Logs that an attempt at the peer at `address` has failed.
-pub(super) fn log_failure(balancer: &LoadBalancer, address: SocketAddr, request: &Request, error: &Error) {
-    log::error!("upstream {} at {address}: {}, {}", balancer.conf.name, describe(error), summarize(request));
+pub(super) fn log_failure(upstream: &str, address: SocketAddr, request: &Request, error: &Error) {
+    log::error!("upstream {upstream} at {address}: {}, {}", describe(error), summarize(request));
 }
 
 /// Describes a request for the error log. The query is left out, because it may hold a secret. The client

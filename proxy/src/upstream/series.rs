@@ -19,6 +19,7 @@ use crate::http::ServiceContext;
 pub(super) fn remove_unconfigured(
     context: &ServiceContext,
     balancers: &[Arc<LoadBalancer>],
+    dynamic_labels: &[Arc<str>],
 ) -> Result<(), Error> {
     if !context.has_builtin_metrics {
         return Ok(());
@@ -37,6 +38,11 @@ pub(super) fn remove_unconfigured(
         for server in &balancer.conf.servers {
             peers.extend(server.addresses.iter().map(|address| (name, address.to_string())));
         }
+    }
+
+    for label in dynamic_labels {
+        upstreams.insert(&**label);
+        peers.insert((&**label, builtin::DYNAMIC_SERVER.to_owned()));
     }
 
     retain_peers(context, |upstream, address| {

@@ -30,6 +30,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) struct UpstreamService {
     pub(crate) balancers: Vec<Arc<LoadBalancer>>,
     pub(crate) health_checks: Vec<HealthCheck>,
+    /// The `upstream` labels under which requests count if their host is none of the `balancers`.
+    pub(crate) dynamic_labels: Vec<Arc<str>>,
     /// Used by the master, to reset the peers' health once for this conf.
     health_reset: Once,
 }
@@ -37,7 +39,12 @@ pub(crate) struct UpstreamService {
 impl UpstreamService {
     /// Creates a service that has no upstreams yet.
     pub(crate) fn new() -> UpstreamService {
-        UpstreamService { balancers: Vec::new(), health_checks: Vec::new(), health_reset: Once::new() }
+        UpstreamService {
+            balancers: Vec::new(),
+            health_checks: Vec::new(),
+            dynamic_labels: Vec::new(),
+            health_reset: Once::new(),
+        }
     }
 
     /// Does every peer's periodic work, until the future is dropped.
@@ -66,7 +73,9 @@ impl UpstreamService {
         let keepalives = || self.balancers.iter().map(|balancer| balancer.conf.keepalive);
         let requested: usize = keepalives().flatten().map(|count| count as usize).sum();
         // The default is added once if any upstream has no `keepalive`, or if there are no upstreams.
-        let needs_default = requested == 0 || keepalives().any(|keepalive| keepalive.is_none());
+        let needs_default = requested == 0
+            || !self.dynamic_labels.is_empty()
+            || keepalives().any(|keepalive| keepalive.is_none());
         if needs_default { requested + DEFAULT_IDLE_CONNECTIONS } else { requested }
     }
 }
@@ -79,7 +88,7 @@ impl Service for UpstreamService {
         if !self.balancers.is_empty() {
             self.health_reset.call_once(|| HealthTable::open(context.metrics.zone()).reset());
         }
-        Ok(series::remove_unconfigured(context, &self.balancers)?)
+        Ok(series::remove_unconfigured(context, &self.balancers, &self.dynamic_labels)?)
     }
 
     fn start(&self, context: &ServiceContext) -> Result<(), ServiceError> {

@@ -4,11 +4,31 @@ use shmeter_pingora::syntax::{Block, Context, Result, Word};
 
 use crate::http::LocationPattern;
 
-/// The argument of `proxy_pass` or `grpc_pass`, taken apart.
-pub(super) struct PassUrl<'a> {
-    /// The whole argument, for errors to point at.
+/// A location's `proxy_pass` or `grpc_pass`.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    /// The directive's argument.
     pub(super) word: &'a Word,
     pub(super) is_grpc: bool,
+}
+
+impl<'a> Pass<'a> {
+    /// Reads the `proxy_pass` or the `grpc_pass` of a location, if the location has either.
+    pub(super) fn read(block: Block<'a>) -> Result<Option<Pass<'a>>> {
+        match (block.argument("proxy_pass")?, block.argument("grpc_pass")?) {
+            (None, None) => Ok(None),
+            (Some(_), Some(grpc)) => Err(grpc.error("give \"proxy_pass\" or \"grpc_pass\", not both")),
+            (Some(word), None) => Ok(Some(Pass { word, is_grpc: false })),
+            (None, Some(word)) => Ok(Some(Pass { word, is_grpc: true })),
+        }
+    }
+}
+
+/// An argument of `proxy_pass` or `grpc_pass` that has no variables, taken apart.
+pub(super) struct PassUrl<'a> {
+    /// The whole argument, for errors to point at.
+    word: &'a Word,
+    is_grpc: bool,
     pub(super) is_tls: bool,
     /// The name of an upstream, or `HOST[:PORT]`.
     pub(super) host: &'a str,
@@ -18,16 +38,12 @@ pub(super) struct PassUrl<'a> {
 }
 
 impl<'a> PassUrl<'a> {
-    /// Reads the `proxy_pass` or the `grpc_pass` of a location, if the location has either.
-    pub(super) fn read(block: Block<'a>, location: &LocationPattern) -> Result<Option<PassUrl<'a>>> {
-        let url = match (block.argument("proxy_pass")?, block.argument("grpc_pass")?) {
-            (None, None) => return Ok(None),
-            (Some(_), Some(grpc)) => return Err(grpc.error("give \"proxy_pass\" or \"grpc_pass\", not both")),
-            (Some(word), None) => PassUrl::parse_http(word)?,
-            (None, Some(word)) => PassUrl::parse_grpc(word)?,
-        };
-        url.check(location, block.context())?;
-        Ok(Some(url))
+    /// Parses the URL of `pass`, which stands in a block of the kind `context`, in `location`.
+    pub(super) fn parse(pass: Pass<'a>, location: &LocationPattern, context: Context) -> Result<PassUrl<'a>> {
+        let url =
+            if pass.is_grpc { PassUrl::parse_grpc(pass.word)? } else { PassUrl::parse_http(pass.word)? };
+        url.check(location, context)?;
+        Ok(url)
     }
 
     fn parse_http(word: &'a Word) -> Result<PassUrl<'a>> {
@@ -52,9 +68,6 @@ impl<'a> PassUrl<'a> {
     }
 
     fn check(&self, location: &LocationPattern, context: Context) -> Result<()> {
-        if self.word.text().contains('$') {
-            return Err(self.word.error("an upstream's address takes no variables"));
-        }
         if self.path.is_empty() {
             return Ok(());
         }
@@ -77,6 +90,12 @@ impl<'a> PassUrl<'a> {
             return Err(self.word.error("the URI has characters that need percent-encoding"));
         }
         Ok(())
+    }
+
+    /// Returns the port that the URL gives, or else the default port.
+    pub(super) fn port(&self) -> u16 {
+        let port = self.host.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        port.unwrap_or(self.default_port())
     }
 
     /// Returns the port for a host that is given without one.

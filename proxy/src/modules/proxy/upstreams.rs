@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use shmeter_pingora::syntax::{
@@ -31,6 +31,25 @@ pub(super) struct UpstreamTable {
     upstreams: Vec<Upstream>,
     /// Each upstream's index in `upstreams`.
     index: HashMap<UpstreamKey, usize>,
+    directory: Arc<UpstreamDirectory>,
+    /// The `upstream` labels of the URLs that have variables.
+    dynamic_labels: Vec<Arc<str>>,
+}
+
+/// Where a request looks up the host of a URL that has variables. This is filled once the whole conf is read.
+#[derive(Default)]
+pub(super) struct UpstreamDirectory(OnceLock<HashMap<UpstreamKey, Arc<LoadBalancer>>>);
+
+impl UpstreamDirectory {
+    /// Returns the `upstream` block called `host`, or else the implicit upstream for `host`.
+    pub(super) fn find(&self, host: &str, default_port: u16) -> Option<&Arc<LoadBalancer>> {
+        let balancers = self.0.get()?;
+        let mut key = UpstreamKey { lowercase_name: host.to_ascii_lowercase(), default_port: None };
+        balancers.get(&key).or_else(|| {
+            key.default_port = Some(default_port);
+            balancers.get(&key)
+        })
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -106,9 +125,24 @@ impl UpstreamTable {
         &mut self.upstreams[index]
     }
 
+    pub(super) fn directory(&self) -> Arc<UpstreamDirectory> {
+        self.directory.clone()
+    }
+
+    /// Records that a URL with variables has the `upstream` label `label`, whose series must outlive a reload.
+    pub(super) fn add_dynamic_label(&mut self, label: &str) -> Arc<str> {
+        let label: Arc<str> = label.into();
+        self.dynamic_labels.push(label.clone());
+        label
+    }
+
     /// Turns the finished table into the service that runs the upstreams.
     pub(super) fn into_service(self) -> UpstreamService {
+        let with_balancer =
+            |(key, index): (UpstreamKey, usize)| (key, self.upstreams[index].balancer.clone());
+        self.directory.0.get_or_init(|| self.index.into_iter().map(with_balancer).collect());
         let mut service = UpstreamService::new();
+        service.dynamic_labels = self.dynamic_labels;
         for Upstream { balancer, health_check, health_check_connect } in self.upstreams {
             if let Some(conf) = health_check {
                 // If no location proxies to the upstream, the check uses HTTP/1.1 without TLS.

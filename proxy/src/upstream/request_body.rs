@@ -1,0 +1,199 @@
+//! Deciding where the body of the request to an upstream comes from, and reading the client's body first if that
+//! is needed.
+//!
+//! A body that has been read stays with the request, in memory or in a file. It is then `$request_body`, and
+//! can be sent again after an internal redirect. A request's *shape* is the facts about it that every attempt at
+//! a server needs, such as whether it has a body.
+
+use std::io;
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use pingora::{Error, Result};
+
+use super::body_file::{BodyFile, BodyFileMode};
+use super::connect::Protocol;
+use super::options::RequestOptions;
+use super::request_shape::RequestShape;
+use crate::http::{Request, status_error};
+
+/// A body of up to this size is always read into memory, and sent with its head. A socket accepts this much at
+/// once, so the write cannot be held up by a peer that answers without reading.
+const MAX_SHORT_BODY: u64 = 16 << 10;
+/// With `proxy_request_buffering on`, a longer body than this goes to a file.
+const MAX_BODY_IN_MEMORY: usize = 64 << 10;
+
+/// The body of the request to an upstream.
+pub(super) enum RequestBody {
+    /// The client's body, passed on as it arrives.
+    Streamed,
+    /// The client's body, which is whole in the request's info.
+    InMemory,
+    /// The client's body, which is whole in a file.
+    InFile(Arc<BodyFile>),
+    /// A body that takes the place of the client's. It may be empty.
+    Replaced(Vec<u8>),
+}
+
+impl RequestBody {
+    /// Reads as much of the client's body as must be read before connecting, and makes `shape` describe the body
+    /// that will be sent.
+    #[inline]
+    pub(super) async fn prepare(
+        request: &mut Request,
+        options: &RequestOptions,
+        shape: &mut RequestShape,
+        protocol: Protocol,
+    ) -> Result<RequestBody> {
+        // A client that sent `Expect` may be holding its body back, so its request is streamed.
+        let is_short = (shape.is_empty
+            || request.content_length().is_some_and(|length| length <= MAX_SHORT_BODY))
+            && !shape.has_expectation;
+        let is_unread = request.session.body_bytes_read() == 0;
+        let is_ordinary = is_unread && options.body_file == BodyFileMode::Unnamed && !options.replaces_body();
+        if is_ordinary && is_short && allows_single_write(request, shape, protocol) {
+            let mut body = Vec::new();
+            request.read_whole_body(|chunk| body.extend_from_slice(&chunk)).await?;
+            request.info.set_request_body(body);
+            return Ok(RequestBody::InMemory);
+        }
+        if is_ordinary && !options.buffers_body {
+            return start_streaming(request, protocol).await;
+        }
+        // The future of the rarer cases is boxed, so that its state does not enlarge every request's future.
+        Box::pin(prepare_whole(request, options, shape)).await
+    }
+
+    /// Returns the body, if it is all in memory.
+    pub(super) fn in_memory<'a>(&'a self, request: &'a Request) -> Option<&'a [u8]> {
+        match self {
+            RequestBody::InMemory => Some(request.info.request_body()),
+            RequestBody::Replaced(body) => Some(body),
+            RequestBody::Streamed | RequestBody::InFile(_) => None,
+        }
+    }
+
+    /// Returns whether the head and the body can go out in one write.
+    pub(super) fn fits_single_write(
+        &self,
+        request: &Request,
+        shape: &RequestShape,
+        protocol: Protocol,
+    ) -> bool {
+        let is_short = self.in_memory(request).is_some_and(|body| body.len() as u64 <= MAX_SHORT_BODY);
+        is_short && allows_single_write(request, shape, protocol)
+    }
+}
+
+/// Returns whether a short request can be written straight to the socket.
+///
+/// Pingora's upstream session, which parses the response, does not see such a request. The session must see
+/// `HEAD` and upgrades, because both change where the response ends.
+fn allows_single_write(request: &Request, shape: &RequestShape, protocol: Protocol) -> bool {
+    protocol != Protocol::Http2 && !shape.asks_for_upgrade && shape.method(request.head()) != Method::HEAD
+}
+
+async fn start_streaming(request: &mut Request, protocol: Protocol) -> Result<RequestBody> {
+    // The proxy answers `Expect` itself, because a peer might never do so.
+    request.send_continue().await?;
+    // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the request
+    // may be sent twice: if its method is idempotent, if an HTTP/2 peer refuses it without starting on it, or if
+    // an error page passes it to another upstream.
+    if request.head().method.is_idempotent() || protocol == Protocol::Http2 || request.has_error_pages() {
+        request.session.enable_retry_buffering();
+    }
+    Ok(RequestBody::Streamed)
+}
+
+/// Prepares a body that is buffered or replaced, or that an earlier location has already read.
+async fn prepare_whole(
+    request: &mut Request,
+    options: &RequestOptions,
+    shape: &mut RequestShape,
+) -> Result<RequestBody> {
+    let wants_body = options.buffers_body || options.body_file != BodyFileMode::Unnamed;
+    if !shape.is_empty && request.session.body_bytes_read() == 0 {
+        request.send_continue().await?;
+        if wants_body {
+            store(request, options).await?;
+        }
+    }
+
+    if options.replaces_body() {
+        discard_rest(request, shape).await?;
+        let body =
+            options.own_body.as_ref().map(|body| body.render(&request.scope()).to_vec()).unwrap_or_default();
+        shape.set_length(body.len() as u64);
+        return Ok(RequestBody::Replaced(body));
+    }
+    if let Some(file) = request.info.state().get::<Arc<BodyFile>>() {
+        shape.set_length(file.length());
+        return Ok(RequestBody::InFile(file.clone()));
+    }
+    let bytes_read = request.session.body_bytes_read();
+    if bytes_read == request.info.request_body().len() {
+        shape.set_length(bytes_read as u64);
+        return Ok(RequestBody::InMemory);
+    }
+
+    // An earlier location has streamed some of the body to its own upstream.
+    if request.session.get_retry_buffer().is_some_and(|start| start.len() == bytes_read) {
+        return Ok(RequestBody::Streamed);
+    }
+    // An error page or an `X-Accel-Redirect` makes the request a `GET`, which needs no body.
+    if matches!(request.head().method, Method::GET | Method::HEAD) {
+        discard_rest(request, shape).await?;
+        shape.set_length(0);
+        return Ok(RequestBody::Replaced(Vec::new()));
+    }
+    log::error!(
+        "cannot proxy a request again, because its body has been streamed to another upstream; \
+        use \"proxy_request_buffering on\""
+    );
+    Err(status_error(StatusCode::BAD_GATEWAY))
+}
+
+async fn discard_rest(request: &mut Request, shape: &RequestShape) -> Result<()> {
+    if shape.is_empty { Ok(()) } else { request.read_whole_body(drop).await }
+}
+
+/// Reads the client's whole body into the request's memory, or into a file.
+async fn store(request: &mut Request, options: &RequestOptions) -> Result<()> {
+    let mut file: Option<BodyFile> = None;
+    let mut unwritten = Vec::new();
+    loop {
+        let chunk = request.read_awaited_body_chunk().await?;
+        unwritten.extend_from_slice(chunk.as_deref().unwrap_or_default());
+        let is_end = chunk.is_none();
+        let needs_file = file.is_some() || options.body_file != BodyFileMode::Unnamed;
+        if unwritten.len() > MAX_BODY_IN_MEMORY || (is_end && needs_file) {
+            let mut open_file = match file {
+                Some(file) => file,
+                None => BodyFile::create(options.body_file, options.body_folder.as_deref())
+                    .await
+                    .map_err(file_error)?,
+            };
+            open_file.append(std::mem::take(&mut unwritten)).await.map_err(file_error)?;
+            file = Some(open_file);
+        }
+        if is_end {
+            break;
+        }
+    }
+
+    let Some(mut file) = file else {
+        request.info.set_request_body(unwritten);
+        return Ok(());
+    };
+    if options.body_file == BodyFileMode::Kept {
+        file.keep();
+    }
+    request.info.state_mut().insert(Arc::new(file));
+    Ok(())
+}
+
+/// Logs a failure of a body's file, and returns the error that ends the request with 500.
+pub(super) fn file_error(cause: io::Error) -> Box<Error> {
+    log::error!("cannot keep a request's body in a temporary file: {cause}");
+    status_error(StatusCode::INTERNAL_SERVER_ERROR)
+}
