@@ -14,7 +14,8 @@ use crate::supervisor::{CustomProxy, ProxyDefinition};
 ///
 /// Your proxy runs in shmeter's writer processes, and the rest of the program works as usual: reloads, the
 /// readers that serve `/metrics`, and commands such as `-s reload`. The conf's `http` block says where to
-/// listen and with which certificates. The block's locations are not used.
+/// listen and with which certificates. The block's locations are not used, so a directive that would
+/// protect one, such as `auth_basic`, is an error.
 ///
 /// ```no_run
 /// # use pingora::prelude::*;

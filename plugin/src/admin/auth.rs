@@ -12,20 +12,14 @@
 //! A route to which none of these directives applies needs no credentials. A *login* is the decoded
 //! `NAME:PASSWORD` of a Basic `Authorization` header.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use pingora::http::RequestHeader;
 use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::routes::Route;
 use crate::config::Credentials;
 use crate::request::head;
-
-/// The number of verified logins that are remembered.
-const MAX_VERIFIED_LOGINS: usize = 64;
+use crate::request::login::{Login, PasswordChecker};
 
 /// A user's name and the bcrypt hash of the user's password, as the conf holds them.
 type User = (String, String);
@@ -33,11 +27,7 @@ type User = (String, String);
 /// Decides whether a request's credentials are good for its route.
 pub(super) struct Authenticator {
     credentials: &'static Credentials,
-    /// The logins that were last found to be right, newest first. bcrypt is slow by design, so a client
-    /// that repeats its login should not pay for a hash on every request.
-    verified_logins: Arc<Mutex<Vec<Vec<u8>>>>,
-    /// Lets only one bcrypt hash run at a time, so that guessing passwords can occupy one core at most.
-    bcrypt_permit: Arc<Semaphore>,
+    passwords: PasswordChecker,
 }
 
 /// The credentials that one route accepts.
@@ -48,11 +38,7 @@ struct AcceptedCredentials {
 
 impl Authenticator {
     pub(super) fn new(credentials: &'static Credentials) -> Authenticator {
-        Authenticator {
-            credentials,
-            verified_logins: Arc::default(),
-            bcrypt_permit: Arc::new(Semaphore::new(1)),
-        }
+        Authenticator { credentials, passwords: PasswordChecker::default() }
     }
 
     /// Returns `Ok` if `request` may use `route`, which is `None` for an unknown path.
@@ -79,7 +65,7 @@ impl Authenticator {
             {
                 return Ok(());
             }
-            if self.is_valid_login(login, users).await {
+            if self.is_valid_login(&login, users).await {
                 return Ok(());
             }
         }
@@ -99,68 +85,25 @@ impl Authenticator {
     }
 
     /// Returns whether `login` has the name and password of one of `users`.
-    async fn is_valid_login(&self, login: Vec<u8>, users: &'static [User]) -> bool {
-        if users.is_empty() {
+    async fn is_valid_login(&self, login: &[u8], users: &[User]) -> bool {
+        let Some(login) = Login::parse(login) else {
             return false;
-        }
-        if contains_constant_time(&self.verified_logins.lock(), &login) {
-            return true;
-        }
+        };
+        let user = users.iter().find(|(name, _)| name.as_bytes() == login.name);
 
-        // Acquiring fails only if the semaphore is closed, which it never is.
-        let permit = self.bcrypt_permit.clone().acquire_owned().await;
-        // Another request may have verified the same login while this one waited.
-        if contains_constant_time(&self.verified_logins.lock(), &login) {
-            return true;
-        }
-
-        // The task runs to its end even if the client leaves and this future is dropped. So it is the task that
-        // holds the permit, and that remembers the login for the client's next try.
-        let verified_logins = self.verified_logins.clone();
-        let verification = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            let is_valid = verify_with_bcrypt(&login, users);
-            if is_valid {
-                let mut verified_logins = verified_logins.lock();
-                verified_logins.insert(0, login);
-                verified_logins.truncate(MAX_VERIFIED_LOGINS);
-            }
-            is_valid
-        });
-        // If the task panicked or was cancelled, the login is refused.
-        verification.await.unwrap_or(false)
+        // An unknown name is checked against the first user's hash. It then takes as long to refuse as a wrong
+        // password does, so timing does not reveal which names exist.
+        let Some((_, hash)) = user.or(users.first()) else {
+            return false;
+        };
+        let password_matches = self.passwords.check(&login, hash, verify_with_bcrypt).await;
+        password_matches && user.is_some()
     }
 }
 
-/// The two parts of a `NAME:PASSWORD` login.
-struct Login<'a> {
-    name: &'a [u8],
-    password: &'a [u8],
-}
-
-impl Login<'_> {
-    /// Splits `login` at its first colon. Returns `None` if it has no colon.
-    fn parse(login: &[u8]) -> Option<Login<'_>> {
-        let colon = memchr::memchr(b':', login)?;
-        Some(Login { name: &login[..colon], password: &login[colon + 1..] })
-    }
-}
-
-/// Returns whether `login` matches one of `users`. This blocks for as long as a bcrypt hash takes.
-fn verify_with_bcrypt(login: &[u8], users: &[User]) -> bool {
-    let Some(login) = Login::parse(login) else {
-        return false;
-    };
-    let user = users.iter().find(|(name, _)| name.as_bytes() == login.name);
-
-    // An unknown name is checked against the first user's hash. It then takes as long to refuse as a wrong
-    // password does, so timing does not reveal which names exist.
-    let Some((_, hash)) = user.or(users.first()) else {
-        return false;
-    };
-    // A hash that bcrypt cannot use matches no password.
-    let password_matches = bcrypt::verify(login.password, hash).unwrap_or(false);
-    password_matches && user.is_some()
+/// A hash that bcrypt cannot use matches no password.
+fn verify_with_bcrypt(password: &[u8], hash: &str) -> bool {
+    bcrypt::verify(password, hash).unwrap_or(false)
 }
 
 /// Returns whether `candidate` is one of `secrets`. Every secret is compared in constant time, and the
@@ -171,35 +114,4 @@ fn contains_constant_time(secrets: &[impl AsRef<[u8]>], candidate: &[u8]) -> boo
         found |= bool::from(secret.as_ref().ct_eq(candidate));
     }
     found
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn a_check_keeps_its_permit_after_its_client_has_left() {
-        // 4 is bcrypt's lowest cost.
-        let users = vec![("alice".to_owned(), bcrypt::hash("secret", 4).unwrap())];
-        let credentials: &Credentials =
-            Box::leak(Box::new(Credentials { tokens: Vec::new(), users, api_tokens: Vec::new() }));
-        let authenticator = Authenticator::new(credentials);
-
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().max_blocking_threads(1).build().unwrap().block_on(async {
-            // This occupies the only blocking thread, so that the check cannot finish before the test says so.
-            let (release, released) = std::sync::mpsc::channel::<()>();
-            tokio::task::spawn_blocking(move || released.recv());
-
-            let check = authenticator.is_valid_login(b"alice:secret".to_vec(), &credentials.users);
-            tokio::time::timeout(Duration::ZERO, check).await.unwrap_err();
-            assert_eq!(authenticator.bcrypt_permit.available_permits(), 0);
-
-            drop(release);
-            let _permit = authenticator.bcrypt_permit.acquire().await.unwrap();
-            assert_eq!(*authenticator.verified_logins.lock(), [b"alice:secret"]);
-        });
-    }
 }

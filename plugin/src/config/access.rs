@@ -43,10 +43,12 @@ impl AccessRules {
 
     /// Returns whether the rules admit `client`. A client whose address is unknown matches only `all`.
     pub fn admits(&self, client: Option<IpAddr>) -> bool {
-        match self.0.iter().find(|rule| rule.matches(client)) {
-            Some(rule) => rule.allows,
-            None => true,
-        }
+        self.decide(client).unwrap_or(true)
+    }
+
+    /// Returns whether the first rule that matches `client` is an `allow`, or `None` if no rule matches.
+    pub fn decide(&self, client: Option<IpAddr>) -> Option<bool> {
+        self.0.iter().find(|rule| rule.matches(client)).map(|rule| rule.allows)
     }
 }
 

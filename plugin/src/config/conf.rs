@@ -22,10 +22,10 @@ use super::zone::{self, ZoneConf};
 use crate::syntax::{
     Block, ConfError, ConfigSnapshot, Context, Directive, DirectiveSpec, Grammar, ParsedConf, Result, Span,
 };
-use crate::vars::{MAP_DIRECTIVE, VariableRegistry};
+use crate::vars::{MAP_DIRECTIVES, VariableRegistry};
 
 /// As in nginx, a `map` goes inside `http`. The plugin reads nothing else in that block.
-const HTTP_DIRECTIVES: &[DirectiveSpec] = &[DirectiveSpec::new("http", &[Context::Top]), MAP_DIRECTIVE];
+const HTTP_DIRECTIVES: &[DirectiveSpec] = &[DirectiveSpec::new("http", &[Context::Top])];
 
 /// A conf file that has been read and checked.
 ///
@@ -112,6 +112,7 @@ impl Conf {
             store::DIRECTIVES,
             usage::DIRECTIVES,
             HTTP_DIRECTIVES,
+            MAP_DIRECTIVES,
         ] {
             grammar.add(table);
         }

@@ -110,7 +110,8 @@ impl Recorder {
     pub fn start_request(&self, session: &ServerSession, info: &mut RequestInfo) {
         let has_gauges = self.traffic.is_some() || self.declared.has_in_flight_gauges();
         // `info.record` is false for a request that is to write no metrics, as under `record off`.
-        if !info.record || !has_gauges {
+        let is_subrequest = info.main_head.is_some();
+        if !info.record || !has_gauges || is_subrequest {
             return;
         }
         // Each write normally needs a memory fence, to keep the reader from freeing its series meanwhile.
@@ -160,6 +161,19 @@ impl Recorder {
     pub fn count_handshake_failure(&self, reason: &str) {
         if let Some(faults) = &self.faults {
             faults.count_handshake_failure(reason);
+        }
+    }
+
+    /// Ends a subrequest of the request `parent`. Only its attempts at upstream servers are counted.
+    pub fn end_subrequest(&self, info: &mut RequestInfo, parent: &mut RequestInfo) {
+        let now = Instant::now();
+        info.ended = Some(now);
+        parent.adopt_variables(info);
+        if let Some(traffic) = &self.traffic
+            && info.record
+            && parent.record
+        {
+            self.metrics.batch(|| traffic.record_attempts(info, now));
         }
     }
 

@@ -9,8 +9,8 @@ use http::Method;
 use shmeter::{Counter, Error, Histogram, InFlight, InFlightGuard, Metrics};
 
 use crate::builtin;
-use crate::request::Attempt;
 use crate::request::failure::Blame;
+use crate::request::{Attempt, RequestInfo};
 use crate::vars::{Scope, Text, append_display, seconds};
 
 /// The status of an upgraded connection, such as a WebSocket. Such a connection lasts as long as the client
@@ -60,6 +60,11 @@ impl TrafficMetrics {
         if status != SWITCHING_PROTOCOLS {
             self.request_duration.observe([host, route], seconds(now - info.started));
         }
+        self.record_attempts(info, now);
+    }
+
+    /// Writes the metrics of a request's attempts at upstream servers.
+    pub(super) fn record_attempts(&self, info: &RequestInfo, now: Instant) {
         for attempt in &info.attempts {
             let upstream = attempt.earlier_upstream.as_deref().unwrap_or(info.upstream());
             self.record_attempt(upstream, attempt, now);

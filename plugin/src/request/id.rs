@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 const DIGITS: usize = 32;
 
 /// An id that is made when it is first read, so a request that never reads its id pays nothing for it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RequestId(OnceLock<[u8; DIGITS]>);
 
 impl RequestId {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 use pingora::Error;
-use pingora::http::ResponseHeader;
+use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::l4::socket::SocketAddr;
 use shmeter::InFlightGuard;
 use smallvec::SmallVec;
@@ -19,6 +19,8 @@ use super::header_names::HeaderNames;
 use super::id::RequestId;
 use super::target::Slashes;
 use crate::syntax::{Captures, Regex};
+
+mod subrequest;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
@@ -34,6 +36,8 @@ pub struct RequestInfo {
     /// Set just before the metrics are written, so that all of them see the same duration.
     pub(crate) ended: Option<Instant>,
     id: RequestId,
+    /// The head that the client sent, if this is a subrequest, which has a head of its own.
+    pub(crate) main_head: Option<Box<RequestHeader>>,
     /// The client's address, if a load balancer has named one.
     pub(crate) client: Option<IpAddr>,
     server_name: Option<Arc<str>>,
@@ -137,6 +141,7 @@ impl Default for RequestInfo {
             started: Instant::now(),
             ended: None,
             id: RequestId::default(),
+            main_head: None,
             client: None,
             server_name: None,
             route: None,

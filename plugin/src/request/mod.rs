@@ -4,11 +4,13 @@
 //! layer to take requests apart.
 
 pub mod failure;
+pub mod forwarded;
 pub mod grpc;
 pub mod head;
 pub mod header_names;
 mod id;
 mod info;
+pub mod login;
 pub mod prepared;
 pub mod target;
 

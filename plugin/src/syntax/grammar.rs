@@ -40,6 +40,7 @@ pub enum Context {
     ServerIf,
     /// An `if` in a `location`.
     LocationIf,
+    LimitExcept,
 }
 
 impl Context {
@@ -67,6 +68,7 @@ impl Context {
             (Context::Server | Context::Location, "location") => Context::Location,
             (Context::Server, "if") => Context::ServerIf,
             (Context::Location, "if") => Context::LocationIf,
+            (Context::Location, "limit_except") => Context::LimitExcept,
             _ => return None,
         };
         Some(inner)
@@ -90,6 +92,7 @@ impl Context {
             Context::Upstream => "in \"upstream\"",
             Context::Server => "in \"server\"",
             Context::Location => "in \"location\"",
+            Context::LimitExcept => "in \"limit_except\"",
             Context::ServerIf => "in a server's \"if\"",
             Context::LocationIf => "in a location's \"if\"",
         }
@@ -165,11 +168,7 @@ impl Grammar {
             .filter(|&(_, known)| known == name.text())
             .map(|(right_context, _)| right_context.description())
             .collect();
-        // In nginx, `auth_basic_user_file` puts a password on a site. Following advice to move it into
-        // `metrics` would protect only the metrics listener, and leave the site open.
-        let is_meant_for_a_site =
-            name.text() == "auth_basic_user_file" && Context::INHERITED.contains(&context);
-        if !right_places.is_empty() && !is_meant_for_a_site {
+        if !right_places.is_empty() {
             let wrong_place = context.description();
             return name.error(format!(
                 "{name} is not allowed {wrong_place}; it goes {}",

@@ -34,10 +34,7 @@ const DIRECTIVES: AdviceTable = &[
     ("fastcgi_* mail memcached_* proxy_cache* proxy_store scgi_* stream uwsgi_*", NEEDS_NGINX),
     ("lua_shared_dict", "metrics live in the zone, which \"shm_zone size=SIZE\" sets at the top level"),
     ("lua_*", NO_LUA),
-    // Authentication.
-    ("auth_basic* auth_delay auth_request* limit_except satisfy", MISSING_PROTECTION),
-    ("geo split_clients", MISSING_BEHAVIOUR),
-    // Other protection.
+    // Protection.
     ("auth_jwt* limit_* modsecurity* secure_link*", MISSING_PROTECTION),
     // Responses.
     ("charset chunked_transfer_encoding expires gzip*", MISSING_BEHAVIOUR),

@@ -70,7 +70,7 @@ fn server_addr(scope: &Scope<'_>, output: &mut Text) {
 }
 
 fn content_length(scope: &Scope<'_>, output: &mut Text) {
-    append_header_values(scope.request().headers.get(CONTENT_LENGTH), output);
+    append_header_values(scope.main_request().headers.get(CONTENT_LENGTH), output);
 }
 
 fn content_type(scope: &Scope<'_>, output: &mut Text) {

@@ -7,6 +7,7 @@
 
 mod compatible;
 mod condition;
+mod geo;
 mod map;
 mod matcher;
 mod registry;
@@ -14,13 +15,14 @@ mod render_cache;
 mod reserved;
 mod scope;
 mod settable;
+mod split_clients;
 mod standard;
 mod template;
 mod variable;
 
 pub(crate) use self::condition::Condition;
 pub use self::matcher::Matcher;
-pub use self::registry::{MAP_DIRECTIVE, VariableRegistry, settable_name};
+pub use self::registry::{MAP_DIRECTIVES, VariableRegistry, settable_name};
 pub(crate) use self::render_cache::{RenderCache, TemplateId, TemplateSet};
 pub use self::scope::Scope;
 pub use self::settable::NoUninitializedWarning;

@@ -10,9 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderName;
 
+use super::geo::Geo;
 use super::map::Map;
 use super::reserved::is_reserved;
 use super::settable::Settable;
+use super::split_clients::SplitClients;
 use super::template::Template;
 use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
 use super::{compatible, standard};
@@ -20,11 +22,17 @@ use crate::syntax::{
     Block, Context, Directive, DirectiveSpec, Regex, Result, Span, Word, closest_name, nginx,
 };
 
-/// The directive that [`VariableRegistry::define_maps`] reads.
-pub const MAP_DIRECTIVE: DirectiveSpec = DirectiveSpec::new("map", &[Context::Http]);
+/// The directives that [`VariableRegistry::define_maps`] reads. Each defines a variable that is computed from
+/// others, and this file calls all three *maps*.
+pub const MAP_DIRECTIVES: &[DirectiveSpec] = &[
+    DirectiveSpec::new("map", &[Context::Http]),
+    DirectiveSpec::new("geo", &[Context::Http]),
+    DirectiveSpec::new("split_clients", &[Context::Http]),
+];
 
 /// The directives that can define a variable.
-const DEFINING_DIRECTIVES: &[&str] = &["map", "set", "geo", "location", "server_name", "rewrite", "if"];
+const DEFINING_DIRECTIVES: &[&str] =
+    &["map", "set", "geo", "split_clients", "auth_request_set", "location", "server_name", "rewrite", "if"];
 
 /// The limit on a chain of maps in which each uses the next. Evaluating a chain recurses.
 const MAX_MAP_DEPTH: usize = 16;
@@ -57,7 +65,7 @@ pub struct VariableRegistry<'conf> {
 enum MapState<'conf> {
     Pending(&'conf Directive),
     InProgress,
-    Compiled(Arc<Map>),
+    Compiled(Arc<dyn DerivedVariable>),
 }
 
 impl Default for VariableRegistry<'_> {
@@ -137,11 +145,14 @@ impl<'conf> VariableRegistry<'conf> {
         }
     }
 
-    /// Adds and compiles the `map`s of the `http` block.
+    /// Adds and compiles each `map`, `geo` and `split_clients` of the `http` block.
     pub fn define_maps(&mut self, http: Block<'conf>) -> Result<()> {
         let mut defined = Vec::new();
-        for directive in http.all(MAP_DIRECTIVE.name) {
-            let [_source, word] = directive.block_args()?;
+        for directive in http.all_of(["map", "geo", "split_clients"]) {
+            let word = match directive.name.text() {
+                "geo" => Geo::source_and_name(directive)?.1,
+                _ => &directive.block_args::<2>()?[1],
+            };
             let name = settable_name(word)?;
             let is_taken = self.is_taken_by_built_in(name)
                 || self.assigned.contains(name)
@@ -253,7 +264,7 @@ impl<'conf> VariableRegistry<'conf> {
     }
 
     /// Returns the map called `name`, compiling the map if this is its first use. Errors point at `used_in`.
-    fn find_map(&mut self, name: &str, used_in: &Word) -> Result<Option<Arc<Map>>> {
+    fn find_map(&mut self, name: &str, used_in: &Word) -> Result<Option<Arc<dyn DerivedVariable>>> {
         let (name, directive) = match self.maps.get_key_value(name) {
             None => return Ok(None),
             Some((_, MapState::Compiled(map))) => return Ok(Some(map.clone())),
@@ -271,7 +282,15 @@ impl<'conf> VariableRegistry<'conf> {
         self.maps_in_progress += 1;
         // `Stage::End` lets the map use any variable. The map's own stage is the latest among its variables,
         // and each template that uses the map is checked against that stage.
-        let map = Map::read(directive, |word, regex| self.compile_with_captures(word, Stage::End, regex))?;
+        let map: Arc<dyn DerivedVariable> = match directive.name.text() {
+            "geo" => Arc::new(Geo::read(directive, |word| self.compile(word, Stage::End))?),
+            "split_clients" => {
+                Arc::new(SplitClients::read(directive, |word| self.compile(word, Stage::End))?)
+            }
+            _ => Arc::new(Map::read(directive, |word, regex| {
+                self.compile_with_captures(word, Stage::End, regex)
+            })?),
+        };
         self.maps_in_progress -= 1;
 
         // A chain may continue through maps that were compiled earlier, which `maps_in_progress` does not
@@ -279,7 +298,6 @@ impl<'conf> VariableRegistry<'conf> {
         if map.requirements().map_depth > MAX_MAP_DEPTH {
             return Err(too_deep());
         }
-        let map = Arc::new(map);
         self.maps.insert(name, MapState::Compiled(map.clone()));
         Ok(Some(map))
     }

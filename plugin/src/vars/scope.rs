@@ -47,6 +47,13 @@ impl<'a> Scope<'a> {
         self.session.req_header()
     }
 
+    /// Returns the head from which variables such as `$request_method` are read. In a subrequest, that is
+    /// still the client's.
+    #[inline]
+    pub(super) fn main_request(&self) -> &'a RequestHeader {
+        self.info.main_head.as_deref().unwrap_or_else(|| self.request())
+    }
+
     /// Returns the path and query that are being served. These are the client's, unless there has been an
     /// internal redirect.
     #[inline]

@@ -159,7 +159,7 @@ fn request_length(scope: &Scope<'_>) -> Option<Number> {
 }
 
 fn request_method(scope: &Scope<'_>, output: &mut Text) {
-    output.extend_from_slice(scope.request().method.as_str().as_bytes());
+    output.extend_from_slice(scope.main_request().method.as_str().as_bytes());
 }
 
 fn request_uri(scope: &Scope<'_>, output: &mut Text) {

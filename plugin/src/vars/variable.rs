@@ -263,7 +263,7 @@ impl PartialEq for Variable {
 }
 
 fn append_request_header(scope: &Scope<'_>, name: &HeaderName, output: &mut Text) {
-    let request = scope.request();
+    let request = scope.main_request();
     // HTTP/2 sends `:authority` where HTTP/1.1 has a `Host` header.
     if name == HOST
         && !request.headers.contains_key(HOST)

@@ -130,8 +130,7 @@ fn check_conf(conf_path: &Path, cli: &Cli, proxy: &ProxyDefinition) -> Result<()
     if !cli.quiet {
         warnings::print_from_now_on();
     }
-    let uses_access_logs = proxy.custom.is_none();
-    let conf = dry_run(conf_path, &proxy.variables, uses_access_logs, &|metrics, plugin| {
+    let conf = dry_run(conf_path, &proxy.variables, proxy.kind(), &|metrics, plugin| {
         proxy.declare_metrics(metrics, plugin)
     })?;
     if !conf.tuning.is_empty() {

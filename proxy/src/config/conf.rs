@@ -16,12 +16,13 @@ use shmeter_pingora::syntax::{
 use shmeter_pingora::vars::VariableRegistry;
 
 use super::command_line::live_snapshot;
+use super::guards::{GuardReport, ProxyKind};
 use super::http_block::{self, HttpConf};
 use super::processes::{self, ProcessesConf};
 use super::runtime_files::{self, RuntimeFiles};
 use super::tuning::{self, TuningNames};
 use super::worker_settings::{self, WorkerUser};
-use super::{locations, settings};
+use super::{limit_except, locations, settings};
 use crate::logs::Destination;
 use crate::modules;
 use crate::net::tls::{Identity, TicketKeys};
@@ -47,6 +48,7 @@ pub struct Conf {
     pub(crate) ticket_keys: TicketKeys,
     /// The directives of nginx that the conf has, and that have no effect.
     pub(crate) tuning: TuningNames,
+    pub(super) guards: GuardReport,
 }
 
 /// Whether a conf must have an `http` block.
@@ -61,6 +63,9 @@ enum HttpBlock {
 impl Conf {
     /// Reads the file at `path` and the files that it includes, and resolves its host names. The file need
     /// not have an `http` block.
+    ///
+    /// Your own proxy does not follow the conf's locations. So a directive that would protect one, such as
+    /// `auth_basic`, is an error, except that `deny` only logs a warning.
     pub fn load(path: impl AsRef<Path>) -> Result<Conf, ConfError> {
         Conf::load_with_variables(path, Vec::<String>::new())
     }
@@ -72,13 +77,20 @@ impl Conf {
         variables: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Conf, ConfError> {
         let variables: Vec<String> = variables.into_iter().map(Into::into).collect();
-        Conf::parse_and_read(ConfigSnapshot::live(path.as_ref())?, &variables, HttpBlock::Optional)
+        let snapshot = ConfigSnapshot::live(path.as_ref())?;
+        Conf::parse_and_read(snapshot, &variables, HttpBlock::Optional, |conf| {
+            conf.guards.check(ProxyKind::Custom)
+        })
     }
 
     /// Loads the conf at `path` for the master. `program_variables` are the variables that the user's own
     /// proxy sets.
-    pub(crate) fn load_for_master(path: &Path, program_variables: &[String]) -> Result<Conf, ConfError> {
-        Conf::from_snapshot(live_snapshot(path)?, program_variables)
+    pub(crate) fn load_for_master(
+        path: &Path,
+        program_variables: &[String],
+        proxy: ProxyKind,
+    ) -> Result<Conf, ConfError> {
+        Conf::load_and_check(path, program_variables, |conf| conf.guards.check(proxy))
     }
 
     /// Loads the conf at `path` as the master would, and then calls `check` on it. The mistakes that `check`
@@ -88,13 +100,7 @@ impl Conf {
         program_variables: &[String],
         check: impl Fn(&Conf) -> Result<()>,
     ) -> Result<Conf, ConfError> {
-        let mut snapshot = live_snapshot(path)?;
-        let parsed = ParsedConf::parse(&mut snapshot);
-        parsed.read(|directives| {
-            let conf = Conf::read(directives, &mut snapshot, program_variables, HttpBlock::Required)?;
-            check(&conf)?;
-            Ok(conf)
-        })
+        Conf::parse_and_read(live_snapshot(path)?, program_variables, HttpBlock::Required, check)
     }
 
     /// Builds a conf from a snapshot, as a worker does from the snapshot that the master sends.
@@ -102,7 +108,7 @@ impl Conf {
         snapshot: ConfigSnapshot,
         program_variables: &[String],
     ) -> Result<Conf, ConfError> {
-        Conf::parse_and_read(snapshot, program_variables, HttpBlock::Required)
+        Conf::parse_and_read(snapshot, program_variables, HttpBlock::Required, |_| Ok(()))
     }
 
     /// Builds a conf from these bytes alone, reading no file and resolving no name.
@@ -115,9 +121,14 @@ impl Conf {
         mut snapshot: ConfigSnapshot,
         program_variables: &[String],
         http_block: HttpBlock,
+        check: impl Fn(&Conf) -> Result<()>,
     ) -> Result<Conf, ConfError> {
         let parsed = ParsedConf::parse(&mut snapshot);
-        parsed.read(|directives| Conf::read(directives, &mut snapshot, program_variables, http_block))
+        parsed.read(|directives| {
+            let conf = Conf::read(directives, &mut snapshot, program_variables, http_block)?;
+            check(&conf)?;
+            Ok(conf)
+        })
     }
 
     fn read(
@@ -181,6 +192,7 @@ impl Conf {
             metrics_identity,
             ticket_keys,
             tuning,
+            guards: GuardReport::of(top.enter_optional("http", Context::Http)?),
         })
     }
 
@@ -288,6 +300,7 @@ pub(super) fn grammar_with_effect() -> Grammar {
         worker_settings::DIRECTIVES,
         http_block::DIRECTIVES,
         locations::DIRECTIVES,
+        limit_except::DIRECTIVES,
         settings::DIRECTIVES,
     ] {
         grammar.add(table);

@@ -17,6 +17,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::conf::Conf;
 use super::file_access;
+use super::guards::ProxyKind;
 use crate::logs::LossReporter;
 
 /// The largest temporary zone in which a conf's metrics are declared. Any set of metrics fits in this size.
@@ -31,10 +32,12 @@ type DeclareProgramMetrics<'a> =
 pub(crate) fn dry_run(
     path: &Path,
     program_variables: &[String],
-    uses_access_logs: bool,
+    proxy: ProxyKind,
     declare_program_metrics: DeclareProgramMetrics<'_>,
 ) -> Result<Conf, ConfError> {
     Conf::load_and_check(path, program_variables, |conf| {
+        conf.guards.check(proxy)?;
+        let uses_access_logs = proxy == ProxyKind::BuiltIn;
         file_access::check(conf, uses_access_logs)?;
         check_on_this_host(conf, declare_program_metrics)
     })

@@ -3,6 +3,7 @@
 use shmeter_pingora::syntax::values::{self, Case};
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word};
 
+use super::limit_except::build_location;
 use super::settings::BlockSettings;
 use crate::http::{LoadContext, LocationKind, LocationPattern, LocationTree};
 
@@ -49,11 +50,11 @@ pub(super) fn read_locations(
         let settings = parent_settings.merged(block, context)?;
 
         // The pattern is the location's `$route`, unless a `route` directive applies.
-        let mut location = settings.build_location(pattern.text());
+        let mut location = build_location(block, &settings, pattern.text(), context)?;
         // As in nginx, an `if` is a location of its own, with the settings of this one and its own on top.
         for condition in block.all("if") {
             let branch = settings.merged(block.enter(condition, Context::LocationIf)?, context)?;
-            location.branches.push(branch.build_location(pattern.text()));
+            location.branches.push(build_location(block, &branch, pattern.text(), context)?);
         }
         context.location = LocationPattern::default();
 

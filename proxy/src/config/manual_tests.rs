@@ -22,7 +22,7 @@ fn heading_for(context: Context) -> &'static str {
         Counter | Gauge | Histogram | Summary | Event => "A metric's block",
         Store => "The `store` block",
         Usage | Meter => "The `usage` block",
-        Http | Upstream | Server | Location | ServerIf | LocationIf => "The `http` block",
+        Http | Upstream | Server | Location | ServerIf | LocationIf | LimitExcept => "The `http` block",
     }
 }
 

@@ -9,7 +9,9 @@ mod conf;
 mod dry_run;
 mod error_log;
 mod file_access;
+mod guards;
 mod http_block;
+mod limit_except;
 mod listen;
 mod locations;
 #[cfg(test)]
@@ -30,4 +32,5 @@ pub(crate) use self::command_line::set_flags;
 pub use self::conf::Conf;
 pub(crate) use self::dry_run::dry_run;
 pub(crate) use self::error_log::ErrorLogConf;
+pub(crate) use self::guards::ProxyKind;
 pub(crate) use self::worker_settings::WorkerUser;

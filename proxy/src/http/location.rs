@@ -1,7 +1,12 @@
 //! A `location` block as it is compiled at load time: exactly the handlers, filters and loggers that its
 //! requests need.
 
+use std::sync::Arc;
+
+use http::Method;
+
 use super::filter::ResponseFilter;
+use super::guard::Guard;
 use super::handler::{Handler, Logger, Phase};
 use super::request::RequestSettings;
 use super::script::Script;
@@ -26,10 +31,20 @@ pub(crate) struct Location {
     pub(crate) always_returns: bool,
     /// For each `if` of a `location`, the location that handles a request once that condition has held.
     pub(crate) branches: Vec<Location>,
+    pub(crate) limit_except: Option<Box<LimitExcept>>,
+    /// The guards that modules have added, until the `satisfy` module turns them into handlers.
+    guards: Vec<Arc<dyn Guard>>,
     /// The handlers of each phase, indexed by `Phase`. As in nginx, a request goes through the phases in
     /// order.
     handlers: [Vec<Box<dyn Handler>>; Phase::COUNT],
     pub(super) loggers: Vec<Box<dyn Logger>>,
+}
+
+/// A compiled `limit_except` block.
+pub(crate) struct LimitExcept {
+    pub(crate) exempt_methods: Vec<Method>,
+    /// The location that handles the requests with any other method.
+    pub(crate) location: Location,
 }
 
 impl Location {
@@ -42,6 +57,8 @@ impl Location {
             script: None,
             always_returns: false,
             branches: Vec::new(),
+            limit_except: None,
+            guards: Vec::new(),
             handlers: Default::default(),
             loggers: Vec::new(),
         }
@@ -50,6 +67,16 @@ impl Location {
     /// Adds a handler, which runs after the handlers that `phase` already has.
     pub(crate) fn add_handler(&mut self, phase: Phase, handler: impl Handler + 'static) {
         self.handlers[phase as usize].push(Box::new(handler));
+    }
+
+    /// Adds a guard, which is asked after the guards that the location already has.
+    pub(crate) fn add_guard(&mut self, guard: impl Guard + 'static) {
+        self.guards.push(Arc::new(guard));
+    }
+
+    /// Returns the guards that have been added, for the caller to run.
+    pub(crate) fn take_guards(&mut self) -> Vec<Arc<dyn Guard>> {
+        std::mem::take(&mut self.guards)
     }
 
     /// Adds a filter, which runs after the filters that the location already has.

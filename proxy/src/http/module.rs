@@ -39,7 +39,7 @@ pub(crate) trait Module: Clone + Default + 'static {
     fn enter_if(&mut self) {}
 
     /// Applies the module's directives in `block`, which is `http`, a `server` or a `location`. It may also be
-    /// an `if` in a location, but only one that has a directive of this module.
+    /// an `if` or a `limit_except` in a location, but only one that has a directive of this module.
     ///
     /// `self` starts as a copy of the enclosing block's settings. So a setting is inherited unless this
     /// method overwrites it.
@@ -113,7 +113,8 @@ impl<M: Module> DynModule for M {
 
     fn merged(&self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<Box<dyn DynModule>> {
         let mut settings = self.clone();
-        let is_if = block.context() == Context::LocationIf;
+        // A `limit_except` block inherits as an `if` does.
+        let is_if = matches!(block.context(), Context::LocationIf | Context::LimitExcept);
         if is_if {
             settings.enter_if();
         }

@@ -55,6 +55,15 @@ impl Routing {
             Ok(server) => (server, None),
             Err(status) => (&*port.default_server, Some(status)),
         };
+        Routing::start(server, host_error, request)
+    }
+
+    fn start(
+        server: &'static VirtualServer,
+        host_error: Option<StatusCode>,
+        request: &mut Request,
+    ) -> Routing {
+        request.server = Some(server);
         request.info.set_server_name(server.name.clone());
         request.info.set_slashes(server.fallback.settings.slashes);
         request.apply_settings(&server.fallback.settings);
@@ -77,6 +86,15 @@ impl Routing {
             // This future is boxed, so that its state does not enlarge every request's future.
             outcome => Box::pin(self.follow_redirects(outcome, request)).await,
         }
+    }
+
+    /// Produces the response to a subrequest, which starts as an internal redirect to `target`.
+    pub(super) async fn run_subrequest(
+        server: &'static VirtualServer,
+        target: Redirect,
+        request: &mut Request,
+    ) -> Result<Response> {
+        Routing::start(server, None, request).follow_redirects(Ok(Outcome::Redirect(target)), request).await
     }
 
     async fn run_first_pass(&mut self, request: &mut Request) -> Result<Outcome> {
@@ -215,6 +233,7 @@ impl Routing {
             let skips_script =
                 std::ptr::eq(self.location, &self.server.fallback) || path_with_slash.is_some();
             let Some(script) = self.location.script.as_ref().filter(|_| !skips_script) else {
+                self.apply_limit_except(request);
                 break None;
             };
 
@@ -222,6 +241,14 @@ impl Routing {
             self.is_internal |= outcome.has_rewritten;
             if let Some(branch) = outcome.branch.and_then(|index| self.location.branches.get(index)) {
                 self.enter(branch, request);
+            }
+            // nginx runs no script for a method that `limit_except` limits. So a `rewrite` or a `return` must
+            // not take such a request past the guards.
+            if self.apply_limit_except(request)
+                && !matches!(outcome.next, AfterScript::Continue)
+                && let Some(refusal) = run_phases(self.location, &[Phase::Access], request).await?
+            {
+                return Ok(refusal);
             }
             match outcome.next {
                 AfterScript::Continue => break None,
@@ -249,6 +276,17 @@ impl Routing {
             Some(outcome) => Ok(outcome),
             None => Response::for_status(StatusCode::NOT_FOUND).map(Outcome::Respond),
         }
+    }
+
+    /// Moves the request to the location of `limit_except` if that limits its method, and returns whether so.
+    fn apply_limit_except(&mut self, request: &mut Request) -> bool {
+        let location = self.location;
+        let Some(limit) = &location.limit_except else { return false };
+        let is_limited = !limit.exempt_methods.contains(&request.head().method);
+        if is_limited {
+            self.enter(&limit.location, request);
+        }
+        is_limited
     }
 
     /// Answers with the `response` of a `return`, unless the location refuses the client.

@@ -1,5 +1,6 @@
 //! A request as handlers see it, and reading the request's body.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,6 +79,9 @@ pub(crate) struct Request {
     /// The settings of the location that is handling the request.
     pub(super) settings: &'static RequestSettings,
     pub(crate) thread: &'static ThreadContext,
+    /// The request's `VirtualServer`, once that has been chosen, for its subrequests. The type is erased because
+    /// a server holds handlers, which depend on this file.
+    pub(super) server: Option<&'static (dyn Any + Send + Sync)>,
     /// The status with which the response will be sent, if the response is to be an error page.
     pub(super) error_page_status: Option<StatusCode>,
 }
@@ -92,7 +96,14 @@ impl Request {
         thread: &'static ThreadContext,
     ) -> Request {
         session.set_write_timeout(Some(CLIENT_TIMEOUT));
-        Request { session, info: RequestInfo::default(), settings, thread, error_page_status: None }
+        Request {
+            session,
+            info: RequestInfo::default(),
+            settings,
+            thread,
+            server: None,
+            error_page_status: None,
+        }
     }
 
     /// Makes a location's `settings` the ones that apply to the request.

@@ -5,7 +5,7 @@ use http::StatusCode;
 use shmeter_pingora::config::AccessRules;
 use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result};
 
-use crate::http::{Action, Handler, LoadContext, Location, Module, Phase, Request, Response};
+use crate::http::{Guard, LoadContext, Location, Module, Request, Verdict};
 
 /// The rules of the innermost block that has any.
 #[derive(Clone, Default)]
@@ -28,20 +28,22 @@ impl Module for Access {
 
     fn install(&self, location: &mut Location) {
         if !self.rules.is_empty() {
-            location.add_handler(Phase::Access, self.clone());
-            // Unlike in nginx, the rules also guard the location's `return`.
-            location.add_handler(Phase::ReturnAccess, self.clone());
+            location.add_guard(self.clone());
         }
     }
 }
 
 #[async_trait]
-impl Handler for Access {
-    async fn handle(&'static self, request: &mut Request) -> pingora::Result<Action> {
-        let client = request.scope().client();
-        if self.rules.admits(client) {
-            return Ok(Action::Continue);
+impl Guard for Access {
+    async fn check(&'static self, request: &mut Request) -> pingora::Result<Verdict> {
+        match self.rules.decide(request.scope().client()) {
+            Some(true) => Ok(Verdict::Admit),
+            Some(false) => Verdict::refuse(StatusCode::FORBIDDEN),
+            None => Ok(Verdict::Abstain),
         }
-        Ok(Action::Respond(Response::for_status(StatusCode::FORBIDDEN)?))
+    }
+
+    fn guards_return(&self) -> bool {
+        true
     }
 }

@@ -7,6 +7,8 @@
 mod absolute_redirect;
 mod access;
 mod access_log;
+mod auth_basic;
+mod auth_request;
 mod connection;
 mod error_log;
 mod error_page;
@@ -18,6 +20,7 @@ mod referer;
 mod request_headers;
 mod rewrite;
 mod routing;
+mod satisfy;
 
 use crate::http::DynModule;
 
@@ -35,6 +38,10 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(connection::ConnectionVariables),
         Box::new(referer::ValidReferers::default()),
         Box::new(access::Access::default()),
+        Box::new(auth_basic::AuthBasic::default()),
+        Box::new(auth_request::AuthRequest::default()),
+        // This runs the guards that the modules above have added, so it must come after every one of them.
+        Box::new(satisfy::Satisfy::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.
         Box::new(rewrite::Rewrite::default()),

@@ -3,12 +3,13 @@
 //!
 //! The address that this module finds becomes `$remote_addr`, which `allow` and `deny` test.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::{HeaderMap, HeaderName};
 use ipnet::IpNet;
+use shmeter_pingora::request::forwarded::forwarded_client;
 use shmeter_pingora::request::head::peer_address;
 use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word, address, values};
 use shmeter_pingora::vars::{Scope, Stage, Text, VariableSpec, append_display};
@@ -76,43 +77,9 @@ impl Handler for RealIp {
 impl RealIp {
     /// Returns the client that `headers` name, if `peer`, the address that the connection comes from, is
     /// trusted.
-    ///
-    /// The header is read from its end. Each load balancer appends the address that it saw, while the start
-    /// of the header is whatever the client chose to send.
     fn find_client(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
-        if !self.is_trusted(peer) {
-            return None;
-        }
-        let lines = headers.get_all(&self.header).into_iter().rev();
-        let items = lines.flat_map(|line| line.as_bytes().rsplit(|byte| b", \t".contains(byte)));
-        // The search ends at the first item that is not an address.
-        let addresses = items.filter(|item| !item.is_empty()).map_while(parse_address);
-
-        let mut client = None;
-        for address in addresses {
-            client = Some(address);
-            let is_another_load_balancer = self.is_recursive && self.is_trusted(address);
-            if !is_another_load_balancer {
-                break;
-            }
-        }
-        client
+        forwarded_client(peer, headers.get_all(&self.header), &self.trusted, self.is_recursive)
     }
-
-    fn is_trusted(&self, address: IpAddr) -> bool {
-        self.trusted.iter().any(|network| network.contains(&address))
-    }
-}
-
-/// Parses an IP address from the header. The address may have a port.
-fn parse_address(text: &[u8]) -> Option<IpAddr> {
-    let text = std::str::from_utf8(text).ok()?;
-    let address = match text.parse::<SocketAddr>() {
-        Ok(with_port) => with_port.ip(),
-        Err(_) => text.parse().ok()?,
-    };
-    // An IPv4 address in IPv6 form, such as `::ffff:10.0.0.1`, becomes plain IPv4.
-    Some(address.to_canonical())
 }
 
 fn parse_trusted_network(directive: &Directive) -> Result<IpNet> {

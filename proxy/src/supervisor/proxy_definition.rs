@@ -11,6 +11,8 @@ use pingora::server::ShutdownWatch;
 use shmeter::Metrics;
 use shmeter_pingora::{Metered, Plugin};
 
+use crate::config::ProxyKind;
+
 /// An error from the user's own code.
 pub(crate) type UserError = Box<dyn Error + Send + Sync>;
 
@@ -23,6 +25,10 @@ pub(crate) struct ProxyDefinition {
 }
 
 impl ProxyDefinition {
+    pub(crate) fn kind(&self) -> ProxyKind {
+        if self.custom.is_some() { ProxyKind::Custom } else { ProxyKind::BuiltIn }
+    }
+
     /// Declares the metrics that a custom proxy declares in its own code, by building that proxy.
     pub(crate) fn declare_metrics(&self, metrics: &Metrics, plugin: &Plugin) -> Result<(), UserError> {
         if let Some(custom) = &self.custom {

@@ -6,6 +6,7 @@
 //!
 //! Start with [`harness`], which every test is built on.
 
+mod auth;
 mod commands;
 mod counting;
 mod examples;

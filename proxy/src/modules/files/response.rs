@@ -33,10 +33,11 @@ pub(super) async fn respond_with_file(
         head.insert_header("ETag", etag)?;
     }
 
-    // The conditions and ranges of a request are about what it asked for, and not about its error page.
+    // The conditions and ranges of a request are about what it asked for, and not about its error page or
+    // a subrequest.
     let is_error_page = request.error_page_status().is_some();
     let mut selection = Selection::Whole;
-    if !is_error_page {
+    if !is_error_page && !request.session.is_subrequest() {
         let headers = &request.head().headers;
         match validators.evaluate(headers, settings.if_modified_since) {
             Some(StatusCode::NOT_MODIFIED) => {

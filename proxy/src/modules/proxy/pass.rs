@@ -80,10 +80,10 @@ impl<'a> PassUrl<'a> {
                 .word
                 .error("in a location with a regular expression, \"proxy_pass\" cannot have a URI"));
         }
-        if location.is_named || context == Context::LocationIf {
-            return Err(self
-                .word
-                .error("in a named location or an \"if\", \"proxy_pass\" cannot have a URI"));
+        if location.is_named || matches!(context, Context::LocationIf | Context::LimitExcept) {
+            return Err(self.word.error(
+                "in \"limit_except\", a named location or an \"if\", \"proxy_pass\" cannot have a URI",
+            ));
         }
         // The path goes into the request line as it is written.
         if !self.path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {

@@ -53,7 +53,7 @@ pub(super) fn load_conf(
     proxy: &ProxyDefinition,
     fixed: &FixedSettings,
 ) -> Result<Conf, ReloadError> {
-    let conf = Conf::load_for_master(path, &proxy.variables).map_err(SetupError::Conf)?;
+    let conf = Conf::load_for_master(path, &proxy.variables, proxy.kind()).map_err(SetupError::Conf)?;
     match change_that_needs_restart(fixed, &fixed_settings(&conf)) {
         Some(setting) => Err(ReloadError::NeedsRestart { setting }),
         None => Ok(conf),

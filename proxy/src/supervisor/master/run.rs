@@ -38,7 +38,8 @@ fn run_instance(conf_path: &Path, proxy: &ProxyDefinition) -> Result<(), MasterE
         None => {
             let is_in_background = daemon::detach_if_started_in_background()?;
             logger::reopen(&ErrorLogConf::before_conf());
-            let conf = Conf::load_for_master(conf_path, &proxy.variables).map_err(SetupError::Conf)?;
+            let conf =
+                Conf::load_for_master(conf_path, &proxy.variables, proxy.kind()).map_err(SetupError::Conf)?;
             if conf.processes.is_daemon && !is_in_background {
                 return daemon::start_in_background(&conf);
             }
