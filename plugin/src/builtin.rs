@@ -161,6 +161,13 @@ pub const LOG_LINES_DROPPED: BuiltinMetric = BuiltinMetric {
     help: "Lines that the access logs or the error logs could not take.",
 };
 
+pub const STUB_STATUS: BuiltinMetric = BuiltinMetric {
+    name: "stub_status_total",
+    kind: Kind::Counter,
+    labels: &["event"],
+    help: "Accepted connections and begun requests, for the stub_status page.",
+};
+
 /// The `shmeter` library declares and writes this gauge. It is listed here because a conf may take its name.
 const MISSING_INSTANCES: BuiltinMetric = BuiltinMetric {
     name: "usage_missing_instances",
@@ -185,7 +192,8 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 ];
 
 /// The overridable metrics that exist even with `builtin off`.
-const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[LOG_LINES_DROPPED, MISSING_INSTANCES, WORKER_FAULTS];
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] =
+    &[LOG_LINES_DROPPED, MISSING_INSTANCES, STUB_STATUS, WORKER_FAULTS];
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, TLS_HANDSHAKE_FAILURES];

@@ -26,6 +26,7 @@ use crate::file::locks::LockProber;
 use crate::file::mapping::Mapping;
 use crate::raw::hash::{KeyHash, Seed};
 use crate::raw::hold::HoldCounter;
+use crate::raw::key::BorrowedKey;
 use crate::raw::memory::Sections;
 use crate::raw::owner::{Liveness, OwnerId};
 use crate::raw::record::Record;
@@ -202,6 +203,12 @@ impl Holds {
     /// Returns how many holds there were on `entry`.
     pub fn on(&self, entry: Entry<'_>) -> u64 {
         let key_hash = self.seed.hash(entry.table(), entry.record.key);
+        self.totals.get(&key_hash).copied().unwrap_or(0)
+    }
+
+    /// Returns how many holds there were on the record at `key` in `table`.
+    pub fn on_key(&self, table: &crate::Table, key: &[impl AsRef<[u8]>]) -> u64 {
+        let key_hash = self.seed.hash(table.id(), &BorrowedKey(key));
         self.totals.get(&key_hash).copied().unwrap_or(0)
     }
 }

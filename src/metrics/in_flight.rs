@@ -10,7 +10,8 @@ use shmeter_shm::Hold;
 
 use super::common_methods::impl_common_methods;
 use super::family::Family;
-use super::labels::Labels;
+use super::labels::{Labels, with_sanitized};
+use crate::error::Error;
 
 /// A gauge of the things that living processes have open, such as requests or connections.
 /// [`Metrics::in_flight`](crate::Metrics::in_flight) declares one.
@@ -45,6 +46,16 @@ impl InFlight {
             None => self.family.write_or_overflow(values, |table, key, create| table.hold(key, create)),
         };
         InFlightGuard { _hold: hold }
+    }
+
+    /// Returns the value of the series with `labels`, which is 0 if there is no such series.
+    ///
+    /// This costs much more than a write. It goes through all that is in progress in the zone, and makes a
+    /// system call for each process, to ask whether that is still alive.
+    pub fn get(&self, labels: impl Labels) -> Result<u64, Error> {
+        let table = &self.family.series;
+        let holds = table.zone().view().holds()?;
+        Ok(with_sanitized(labels.values(), |key| holds.on_key(table, key)))
     }
 }
 

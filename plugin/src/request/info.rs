@@ -213,7 +213,8 @@ impl RequestInfo {
         self.route.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<&[u8]> {
+    /// Returns the value that `set_variable` last gave `name`.
+    pub fn variable(&self, name: &str) -> Option<&[u8]> {
         let (_, value) = self.variables.iter().rfind(|(candidate, _)| candidate == name)?;
         Some(value)
     }

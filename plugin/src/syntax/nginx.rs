@@ -36,12 +36,11 @@ const DIRECTIVES: AdviceTable = &[
     ("lua_*", NO_LUA),
     // Protection.
     ("auth_jwt* limit_* modsecurity* secure_link*", MISSING_PROTECTION),
-    // Responses.
-    ("charset chunked_transfer_encoding expires gzip*", MISSING_BEHAVIOUR),
-    ("server_tokens", SAFE_TO_REMOVE),
-    ("stub_status", "the \"listen\" of the \"metrics\" block serves those numbers, and a status page"),
     // Other content.
-    ("add_after_body add_before_body dav_* empty_gif flv http3* image_filter* mp4*", MISSING_BEHAVIOUR),
+    (
+        "add_after_body add_before_body dav_* empty_gif flv gunzip http3* image_filter* mp4*",
+        MISSING_BEHAVIOUR,
+    ),
     ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* sub_filter* userid*", MISSING_BEHAVIOUR),
     // Balancing.
     ("ip_hash", "use \"hash $remote_addr\" instead"),
@@ -73,9 +72,6 @@ const DIRECTIVES: AdviceTable = &[
 /// The variables of nginx that shmeter lacks. Many resemble an unrelated variable that shmeter has, so
 /// treating one as a misspelling would give bad advice.
 const VARIABLES: AdviceTable = &[
-    // Responses.
-    ("connections_*", "the built-in metric \"http_connections\" has those numbers"),
-    ("gzip_ratio sent_trailer_*", NO_VARIABLE),
     // Load balancers in front.
     ("proxy_protocol_* realip_remote_port", NO_VARIABLE),
     // TLS and HTTP/2.

@@ -85,8 +85,16 @@ impl Default for VariableRegistry<'_> {
 impl<'conf> VariableRegistry<'conf> {
     /// The prefixes of the variables that stand for a header, a query argument or a cookie. All the variables
     /// with one prefix are a *family*.
-    pub const FAMILIES: [&'static str; 7] =
-        ["http_", "sent_http_", "upstream_http_", "upstream_trailer_", "upstream_cookie_", "arg_", "cookie_"];
+    pub const FAMILIES: [&'static str; 8] = [
+        "http_",
+        "sent_http_",
+        "sent_trailer_",
+        "upstream_http_",
+        "upstream_trailer_",
+        "upstream_cookie_",
+        "arg_",
+        "cookie_",
+    ];
 
     /// Adds the variables of one of the proxy's modules.
     pub fn define_fixed(&mut self, variables: &'static [VariableSpec]) {
@@ -339,6 +347,8 @@ fn parse_family_member(name: &str) -> Option<Variable> {
     match family {
         "http_" => header().map(Variable::RequestHeader),
         "sent_http_" => header().map(Variable::ResponseHeader),
+        // `add_trailer` sets a variable of this name for each trailer that it sends.
+        "sent_trailer_" => Some(Variable::Assigned(name.to_ascii_lowercase().into())),
         "upstream_http_" => header().map(Variable::UpstreamHeader),
         "upstream_trailer_" => header().map(Variable::UpstreamTrailer),
         "upstream_cookie_" => Some(Variable::UpstreamCookie(member.into())),

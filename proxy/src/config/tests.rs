@@ -70,11 +70,11 @@ fn mistakes_in_tls_balancing_and_logs_name_their_cause_and_line() {
         set_real_ip_from all; => a network such as
         real_ip_header proxy_protocol; => name a header
         access_log a.log combned; => did you mean "combined"?
-        access_log $host.log; => without variables
+        access_log $host.log combined buffer=1k; => cannot be buffered
         access_log a.log combined flush=1s; => needs buffer=
         access_log a.log combined buffer=0; => a size from 1
         access_log a.log combined buffer=1k buffer=1k; => once each
-        access_log a.log combined gzip=1; => gzip is not supported
+        access_log a.log combined gzip=10; => 9
         access_log a.log combined buffer=1k; access_log a.log combined buffer=2k; => a different buffer=
         access_log syslog:server=127.0.0.1 combined buffer=1k; => cannot be buffered
         access_log syslog:server=a; => cannot resolve
@@ -235,7 +235,12 @@ fn mistakes_in_http_name_their_cause_and_line() {
         route $uri; => literal
         add_header "a b" c; => not a header's name
         add_header a $bytes_sent; => is not known
-        add_header Content-Length 1; => cannot be set
+        more_set_headers "Content-Length: 1"; => cannot be set
+        more_clear_input_headers Transfer-Encoding; => cannot be set
+        expires modified max; => a time such as
+        gzip_proxied all; => no_etag
+        charset utf-8; source_charset koi8-r; => no charset_map
+        charset_map koi8-r utf-8 { } => not supported
         proxy_read_timeout 0; => above zero
         map $uri a { } => not a variable's name
         map $uri $host { } => already defined

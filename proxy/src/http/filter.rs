@@ -7,10 +7,15 @@
 //! A `Scope` is a read-only view of a request, from which variables get their values.
 
 use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
 use pingora::Result;
 use pingora::http::ResponseHeader;
+use pingora::protocols::http::ServerSession;
 use shmeter_pingora::RequestInfo;
 use shmeter_pingora::vars::Scope;
+
+use super::pacer::RateLimit;
+use super::request::Request;
 
 /// A filter that a module adds to a location. A location's filters run in the order of the list in
 /// `modules/mod.rs`.
@@ -21,6 +26,17 @@ pub(crate) trait ResponseFilter: Send + Sync {
     /// remove `Content-Length` from the head.
     fn filter_head(&self, scope: Scope<'_>, head: &mut ResponseHeader)
     -> Result<Option<Box<dyn BodyFilter>>>;
+
+    /// Returns whether the filter depends on `Content-Type`. A response of the proxy's own that has no type
+    /// gets the default type just before the first such filter, so that an earlier filter can still set one.
+    fn needs_content_type(&self) -> bool {
+        false
+    }
+
+    /// Returns whether the filter would change the length of the body of the response with `head`.
+    fn changes_length(&self, _scope: Scope<'_>, _head: &ResponseHeader) -> bool {
+        false
+    }
 }
 
 /// Changes or watches the body of one response, a chunk at a time.
@@ -31,4 +47,42 @@ pub(crate) trait BodyFilter: Send {
     /// The last call has `is_last` set, and its chunk may be empty. A filter must then return any bytes that
     /// it has been holding back.
     fn filter_chunk(&mut self, info: &mut RequestInfo, chunk: Bytes, is_last: bool) -> Result<Bytes>;
+
+    /// Returns the bytes that the filter has been holding back. This is called whenever an upstream has sent
+    /// nothing more for now, so that the events of a stream reach the client at once.
+    fn flush(&mut self) -> Result<Bytes> {
+        Ok(Bytes::new())
+    }
+
+    /// Returns whether [`BodyFilter::trailers`] may return any. HTTP/1.1 then sends the body in chunks.
+    fn has_trailers(&self) -> bool {
+        false
+    }
+
+    /// Returns the trailers to send after the body. This is called once, after the last chunk, and only if
+    /// the client's protocol can carry trailers.
+    fn trailers(&mut self, _session: &ServerSession, _info: &mut RequestInfo) -> Vec<Trailer> {
+        Vec::new()
+    }
+
+    /// Returns how fast the filtered body may be sent, if the filter sets a limit.
+    fn rate_limit(&self) -> Option<RateLimit> {
+        None
+    }
+}
+
+/// A header that follows a response's body.
+pub(crate) struct Trailer {
+    pub(crate) name: HeaderName,
+    /// The name in the letter case in which HTTP/1 sends it.
+    pub(crate) spelling: Bytes,
+    pub(crate) value: HeaderValue,
+}
+
+impl Request {
+    /// Returns whether a filter would change the length of the body of the response with `head`, as
+    /// compression does. Ranges of the original body cannot be served then.
+    pub(crate) fn will_change_body_length(&self, head: &ResponseHeader) -> bool {
+        self.settings.filters.iter().any(|filter| filter.changes_length(self.scope(), head))
+    }
 }

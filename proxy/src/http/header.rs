@@ -1,8 +1,10 @@
 //! Helpers for the headers of both requests and responses.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, percent_encode};
 use shmeter_pingora::syntax::{Result, Word, values};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
@@ -57,4 +59,14 @@ pub(crate) fn header_value(text: &[u8]) -> HeaderValue {
 /// Splits the value of a header that is a comma-separated list.
 pub(crate) fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
+/// Parses the value of a header such as `Last-Modified`.
+pub(crate) fn parse_date(value: &HeaderValue) -> Option<SystemTime> {
+    httpdate::parse_http_date(value.to_str().ok()?).ok()
+}
+
+/// Returns whether `status` is one of those for which nginx applies `expires` and a plain `add_header`.
+pub(crate) fn is_success_or_redirect(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308)
 }

@@ -14,15 +14,20 @@
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 
+mod conf_search;
 mod content_types;
 mod error_page;
 mod failure;
 mod filter;
+mod filtered_body;
 mod guard;
+mod gzip_rules;
 mod handler;
 pub(crate) mod header;
 mod location;
+mod media_types;
 mod module;
+mod pacer;
 mod phases;
 mod pipeline;
 mod redirect;
@@ -38,13 +43,17 @@ mod tests;
 pub(crate) mod uri;
 mod writer;
 
+pub(crate) use self::conf_search::has_directive;
 pub(crate) use self::content_types::{ContentTypes, TypeTable};
 pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};
-pub(crate) use self::filter::{BodyFilter, ResponseFilter};
+pub(crate) use self::filter::{BodyFilter, ResponseFilter, Trailer};
 pub(crate) use self::guard::{Guard, Verdict, guards_return};
+pub(crate) use self::gzip_rules::{AgentPattern, GzipRules, ProxiedCase};
 pub(crate) use self::handler::{Action, Handler, Logger, Phase};
 pub(crate) use self::location::{LimitExcept, Location};
+pub(crate) use self::media_types::MediaTypes;
 pub(crate) use self::module::{DynModule, LoadContext, LocationPattern, Module};
+pub(crate) use self::pacer::RateLimit;
 pub(crate) use self::pipeline::Pipeline;
 #[allow(unused_imports)]
 pub(crate) use self::redirect::Redirect;
@@ -57,4 +66,4 @@ pub(crate) use self::script::{AfterScript, Script, ScriptOutcome};
 pub(crate) use self::server::{Port, PortTable, VirtualServer};
 pub(crate) use self::service::{Service, ServiceContext, ServiceError};
 pub(crate) use self::subrequest::Subrequest;
-pub(crate) use self::writer::send_interim;
+pub(crate) use self::writer::{NoChunks, send_interim};

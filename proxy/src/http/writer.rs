@@ -3,7 +3,7 @@
 //!
 //! The head passes through the location's filters and gets its framing (`Content-Length` or
 //! `Transfer-Encoding`). Each filter may also supply a *body filter*, to transform this response's body.
-//! Every *frame* of the body, which is a piece of data or the trailers, then passes through the body filters.
+//! `filtered_body.rs` sends a body that has such filters. A *frame* is a piece of the body, or its trailers.
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -15,10 +15,15 @@ use shmeter_pingora::request::head::is_interim;
 use shmeter_pingora::request::prepared::Refusal;
 
 use super::filter::BodyFilter;
+use super::filtered_body::FilteredBody;
 use super::request::Request;
 use super::response::{CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
 
 type BodyFilters = Vec<Box<dyn BodyFilter>>;
+
+/// The location setting of `chunked_transfer_encoding off`.
+#[derive(Clone)]
+pub(crate) struct NoChunks;
 
 /// Sends the response that a handler has returned.
 pub(super) async fn send_response(request: &mut Request, response: Response) -> Result<()> {
@@ -89,14 +94,15 @@ pub(crate) async fn send_interim(request: &mut Request, mut head: Box<ResponseHe
     if request.head().version == Version::HTTP_10 {
         return Ok(());
     }
-    run_header_filters(request, &mut head)?;
+    run_header_filters(request, &mut head, Origin::Upstream)?;
     request.session.write_response_header(head).await.map_err(|error| error.into_down())
 }
 
 async fn write_response(request: &mut Request, response: Response) -> Result<()> {
     let Response { mut head, first_frame, mut source, origin, .. } = response;
-    let mut body_filters = run_header_filters(request, &mut head)?;
-    finish_head(request, &mut head, origin)?;
+    let mut body_filters = run_header_filters(request, &mut head, origin)?;
+    let has_trailers = body_filters.iter().any(|filter| filter.has_trailers());
+    finish_head(request, &mut head, has_trailers)?;
 
     let mut frame = first_frame;
     if request.head().method == Method::HEAD {
@@ -106,15 +112,18 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
     let has_no_body = body_filters.is_empty() && matches!(&frame, Frame::Last(data) if data.is_empty());
     write_head(&mut request.session, head, has_no_body).await.map_err(|error| error.into_down())?;
 
-    if !has_no_body {
+    if !body_filters.is_empty() {
+        // Boxing keeps the filters' state out of the future of a response that has none.
+        Box::pin(FilteredBody::new(request, body_filters).send(frame, &mut source, origin)).await?;
+    } else if !has_no_body {
         while !frame.is_end() {
-            write_frame(request, &mut body_filters, frame).await?;
+            write_frame(&mut request.session, frame).await?;
             // The source supplies the frames after the first. A response whose first frame does not end the
             // body always has a source.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
             frame = source.next_frame(request).await?;
         }
-        write_frame(request, &mut body_filters, frame).await?;
+        write_frame(&mut request.session, frame).await?;
     }
     request.info.record_completion();
     match source {
@@ -124,30 +133,49 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
 }
 
 /// Passes `head` through the location's filters, and returns the body filters that those filters ask for.
-fn run_header_filters(request: &Request, head: &mut ResponseHeader) -> Result<BodyFilters> {
+fn run_header_filters(request: &Request, head: &mut ResponseHeader, origin: Origin) -> Result<BodyFilters> {
     let mut body_filters = Vec::new();
+    let mut awaits_default_type = origin == Origin::Local && status_allows_body(head.status);
     for filter in &request.settings.filters {
+        if awaits_default_type && filter.needs_content_type() {
+            set_default_type(head)?;
+            awaits_default_type = false;
+        }
         body_filters.extend(filter.filter_head(request.scope(), head)?);
+    }
+    if awaits_default_type {
+        set_default_type(head)?;
     }
     Ok(body_filters)
 }
 
-/// Makes the changes to a head that must follow the filters: the default `Content-Type`, and how the body
-/// will be delimited. This also turns keep-alive off if `keepalive_timeout` is 0.
-fn finish_head(request: &mut Request, head: &mut ResponseHeader, origin: Origin) -> Result<()> {
+fn set_default_type(head: &mut ResponseHeader) -> Result<()> {
+    if !head.headers.contains_key(CONTENT_TYPE) {
+        head.insert_header(CONTENT_TYPE, "text/plain")?;
+    }
+    Ok(())
+}
+
+/// Decides how the body will be delimited, which must follow the filters. This also turns keep-alive off if
+/// `keepalive_timeout` is 0.
+fn finish_head(request: &mut Request, head: &mut ResponseHeader, has_trailers: bool) -> Result<()> {
     if request.settings.keepalive_timeout.is_zero() {
         request.session.set_keepalive(None);
     }
-    let allows_body = status_allows_body(head.status);
-    if origin == Origin::Local && allows_body && !head.headers.contains_key(CONTENT_TYPE) {
-        head.insert_header(CONTENT_TYPE, "text/plain")?;
-    }
-    // In HTTP/1.1, sending a body of unknown length in chunks lets the connection stay open. HTTP/1.0 has no
-    // chunks, so such a body ends when the connection closes.
-    let has_body = allows_body && request.head().method != Method::HEAD;
+    let has_body = status_allows_body(head.status) && request.head().method != Method::HEAD;
     let has_length = head.headers.keys().any(|name| name == CONTENT_LENGTH);
-    if request.head().version == Version::HTTP_11 && has_body && !has_length {
+    if !has_body || (has_length && !has_trailers) {
+        return Ok(());
+    }
+    // In HTTP/1.1, chunks let a body have trailers, or an unknown length with the connection staying open.
+    // Without chunks, a body of unknown length ends when the connection closes.
+    if request.head().version == Version::HTTP_11 && request.info.location_setting::<NoChunks>().is_none() {
+        if has_length {
+            head.remove_header(&CONTENT_LENGTH);
+        }
         head.insert_header(TRANSFER_ENCODING, "chunked")?;
+    } else if !has_length {
+        request.session.set_keepalive(None);
     }
     Ok(())
 }
@@ -170,17 +198,12 @@ async fn write_head(
     Ok(())
 }
 
-async fn write_frame(request: &mut Request, body_filters: &mut BodyFilters, frame: Frame) -> Result<()> {
+pub(super) async fn write_frame(session: &mut ServerSession, frame: Frame) -> Result<()> {
     let is_last = frame.is_end();
-    let (mut data, trailers) = match frame {
+    let (data, trailers) = match frame {
         Frame::Data(data) | Frame::Last(data) => (data, None),
         Frame::Trailers(trailers) => (Bytes::new(), Some(trailers)),
     };
-    for filter in body_filters {
-        data = filter.filter_chunk(&mut request.info, data, is_last)?;
-    }
-
-    let session = &mut request.session;
     let ends_with_data = is_last && trailers.is_none();
     session.write_response_body(data, ends_with_data).await.map_err(|error| error.into_down())?;
     if let Some(trailers) = trailers {

@@ -13,7 +13,9 @@ use std::time::Duration;
 use nix::sys::signal::SigSet;
 
 use super::destination::Destination;
+use super::layout::{Layout, LinePath, compress};
 use super::lines::{Lines, Piece};
+use super::open_files::OpenFiles;
 use super::output::Output;
 use super::queue::Queue;
 
@@ -22,8 +24,8 @@ const MIN_RETRY_DELAY: Duration = Duration::from_micros(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// Starts the thread that writes the lines of `queue`, until the queue is closed.
-pub(super) fn spawn(queue: Arc<Queue>) -> io::Result<()> {
-    let delivery = Delivery { queue, output: None };
+pub(super) fn spawn(queue: Arc<Queue>, layout: Layout) -> io::Result<()> {
+    let delivery = Delivery { queue, layout, output: None, open_files: OpenFiles::default() };
     thread::Builder::new().name("shmeter-log".into()).spawn(move || delivery.run())?;
     Ok(())
 }
@@ -32,6 +34,9 @@ struct Delivery {
     queue: Arc<Queue>,
     /// `None` while the destination cannot be opened. Each write then tries to open it.
     output: Option<Output>,
+    layout: Layout,
+    /// What takes the place of `output` in a log that is spread over many files.
+    open_files: OpenFiles,
 }
 
 /// The outcome of one try at writing some lines.
@@ -48,7 +53,9 @@ impl Delivery {
         let _ = SigSet::all().thread_block();
         // The destination is opened before there is a line for it. Otherwise a reload could leave a named
         // pipe without a writer for a moment, which its reader would take for the end.
-        self.output = Output::open(&self.queue.destination).ok();
+        if !matches!(self.layout, Layout::ManyFiles(_)) {
+            self.output = Output::open(&self.queue.destination).ok();
+        }
         let mut batch = Lines::default();
         while self.queue.take_batch(&mut batch) {
             let mut next_line = 0;
@@ -88,6 +95,14 @@ impl Delivery {
 
     /// Makes one write, which starts with the line of `batch` at index `first`.
     fn try_write<'a>(&mut self, batch: &'a Lines, first: usize) -> Step<'a> {
+        if let Layout::ManyFiles(limits) = self.layout {
+            let piece = batch.piece(first, 1);
+            let (path, line) = LinePath::decode(piece.bytes);
+            return match self.open_files.append(path, line, limits) {
+                Ok(()) => Step::Written(piece),
+                Err(error) => Step::Dropped(piece, error),
+            };
+        }
         let output = match &mut self.output {
             Some(output) => output,
             closed @ None => match Output::open(&self.queue.destination) {
@@ -101,6 +116,13 @@ impl Delivery {
             piece = batch.piece(first, 1);
         }
 
+        if let Layout::Gzip { level } = self.layout {
+            // A compressed piece can be read only if all of it is there.
+            return match compress(piece.bytes, level).and_then(|member| output.write_whole(&member)) {
+                Ok(()) => Step::Written(piece),
+                Err(error) => self.handle_write_error(piece, error),
+            };
+        }
         let length = match output.write(piece.bytes) {
             Ok(length) if length >= piece.bytes.len() => return Step::Written(piece),
             Ok(length) => length,
@@ -143,6 +165,10 @@ impl Delivery {
     fn reopen_if_requested(&mut self) {
         let is_requested = self.queue.take_reopen_request();
         if !is_requested || !matches!(self.queue.destination, Destination::Path(_)) {
+            return;
+        }
+        if let Layout::ManyFiles(_) = self.layout {
+            self.open_files = OpenFiles::default();
             return;
         }
         match Output::open(&self.queue.destination) {

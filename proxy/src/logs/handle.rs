@@ -7,6 +7,7 @@ use log::Level;
 
 use super::check::OpenLogError;
 use super::destination::Destination;
+use super::layout::{Layout, LinePath};
 use super::queue::{Buffering, LogKind, Queue};
 use super::{all, delivery};
 
@@ -25,8 +26,19 @@ impl Log {
         destination: Destination,
         buffering: Buffering,
     ) -> Result<Log, OpenLogError> {
+        Log::start_with_layout(kind, destination, buffering, Layout::Plain)
+    }
+
+    /// Like [`Log::start`], for a log that may be compressed or spread over many files.
+    pub(crate) fn start_with_layout(
+        kind: LogKind,
+        destination: Destination,
+        buffering: Buffering,
+        layout: Layout,
+    ) -> Result<Log, OpenLogError> {
         let queue = Arc::new(Queue::new(kind, destination, buffering));
-        delivery::spawn(queue.clone()).map_err(|error| OpenLogError::new(kind, &queue.destination, error))?;
+        delivery::spawn(queue.clone(), layout)
+            .map_err(|error| OpenLogError::new(kind, &queue.destination, error))?;
         all::register(queue.clone());
         Ok(Log { queue })
     }
@@ -45,6 +57,16 @@ impl Log {
             }
             _ => self.queue.push(b"", line),
         }
+    }
+
+    /// Logs `line` to the file at `path`, in a log whose layout is [`Layout::ManyFiles`].
+    pub(crate) fn write_to(&self, path: LinePath<'_>, line: &[u8]) {
+        self.queue.push(&path.encode(), line);
+    }
+
+    /// Counts a line as dropped, because it cannot be logged for the given `reason`.
+    pub(crate) fn drop_line(&self, reason: &'static str) {
+        self.queue.drop_line(std::io::Error::other(reason));
     }
 
     /// Has the buffered lines written, and the log's path then opened again, as after a rotation.

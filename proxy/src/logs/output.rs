@@ -93,6 +93,16 @@ impl Output {
         }
     }
 
+    /// Writes all of `bytes`, or fails and leaves none of them behind.
+    pub(super) fn write_whole(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let length = self.write(bytes)?;
+        if length < bytes.len() {
+            self.take_back(length)?;
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+
     /// Removes the last `length` bytes that were written, which are the start of a line that did not fit.
     pub(super) fn take_back(&mut self, length: usize) -> io::Result<()> {
         let Output::File(file) = self else { return Ok(()) };

@@ -140,6 +140,11 @@ impl Queue {
         }
     }
 
+    /// Counts a line that was never added as dropped.
+    pub(super) fn drop_line(&self, cause: io::Error) {
+        self.state.lock().record_loss(1, DropCause::Io(cause));
+    }
+
     /// Has the lines that are held back written, and the destination then opened again.
     pub(super) fn request_reopen(&self) {
         self.state.lock().wants_reopen = true;

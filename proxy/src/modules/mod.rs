@@ -9,11 +9,17 @@ mod access;
 mod access_log;
 mod auth_basic;
 mod auth_request;
+mod charset;
+mod chunked;
 mod connection;
 mod error_log;
 mod error_page;
+mod expires;
 mod files;
+mod gzip;
 mod headers;
+mod limit_rate;
+mod more_headers;
 mod proxy;
 mod real_ip;
 mod referer;
@@ -21,6 +27,8 @@ mod request_headers;
 mod rewrite;
 mod routing;
 mod satisfy;
+mod server_tokens;
+mod stub_status;
 
 use crate::http::DynModule;
 
@@ -47,11 +55,20 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(rewrite::Rewrite::default()),
         Box::new(routing::RoutingRules::default()),
         Box::new(error_page::ErrorPageSettings::default()),
+        Box::new(stub_status::StubStatus::default()),
         Box::new(proxy::Proxy::default()),
         Box::new(files::Files::default()),
         // This comes before `add_header`, so that `$sent_http_location` is the whole URL.
         Box::new(absolute_redirect::AbsoluteRedirect::default()),
+        // From here on the filters are in nginx's order, so `gzip` sees the final type and body.
+        Box::new(server_tokens::ServerTokens::default()),
+        Box::new(more_headers::MoreHeaders::default()),
+        Box::new(expires::Expires::default()),
         Box::new(headers::AddHeaders::default()),
+        Box::new(charset::Charset::default()),
+        Box::new(gzip::Gzip::default()),
+        Box::new(chunked::Chunked::default()),
+        Box::new(limit_rate::LimitRate::default()),
         Box::new(access_log::AccessLogs::default()),
     ]
 }

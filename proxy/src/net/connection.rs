@@ -14,6 +14,7 @@ use shmeter_pingora::ConnectionState;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
+use super::accepted;
 use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
 use super::server::Server;
@@ -30,6 +31,7 @@ pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, tcp: l4::stream:
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
+    accepted::count_one();
     // The address that the client connected to decides which listener's settings apply. If no listener has
     // that address, the connection is closed.
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {

@@ -18,6 +18,7 @@
 //! 4. `http2` takes over if the client starts with HTTP/2's preface.
 
 mod accept;
+mod accepted;
 mod connection;
 mod connection_facts;
 mod head;
@@ -33,9 +34,11 @@ pub(crate) mod tls;
 mod versions;
 
 pub(crate) use self::accept::serve;
+pub(crate) use self::accepted::count_accepted_connections;
 pub(crate) use self::connection_facts::ConnectionFacts;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
 pub(crate) use self::keep_alive::KeepAlive;
 pub(crate) use self::listener::{ListenerConfig, listen};
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};
+pub(crate) use self::stream::replace_last_chunk;
 pub(crate) use self::versions::HttpVersions;

@@ -11,6 +11,7 @@ mod commands;
 mod counting;
 mod examples;
 mod files;
+mod filtering;
 mod fleet;
 mod harness;
 mod lifecycle;

@@ -65,7 +65,7 @@ pub(super) const TUNING: &[Row] = &[
     row(INHERITED, Time, "lingering_time lingering_timeout"),
     // Files.
     row(INHERITED, Aio, "aio"),
-    row(INHERITED, FileCache, "open_file_cache open_log_file_cache"),
+    row(INHERITED, FileCache, "open_file_cache"),
     row(INHERITED, Number, "open_file_cache_min_uses"),
     row(INHERITED, Size, "directio_alignment read_ahead sendfile_max_chunk"),
     row(INHERITED, SizeOrOff, "directio"),

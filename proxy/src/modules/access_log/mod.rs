@@ -2,6 +2,7 @@
 
 mod file;
 mod format;
+mod path;
 mod settings;
 
 pub(super) use self::settings::AccessLogs;

@@ -10,6 +10,7 @@ mod autoindex;
 mod body;
 mod conditions;
 mod disk;
+mod precompressed;
 mod ranges;
 mod response;
 mod root;

@@ -18,12 +18,20 @@ use super::serve::FileServer;
 use super::settings::Files;
 use crate::http::{Frame, Request, Response};
 
+/// How the bytes of a file are encoded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Coding {
+    Identity,
+    Gzip,
+}
+
 /// Returns the response for the regular `file`, which the client knows as `path`.
 pub(super) async fn respond_with_file(
     server: &'static FileServer,
     request: &mut Request,
     path: &[u8],
     file: OpenFile,
+    coding: Coding,
 ) -> Result<Response> {
     let settings = &server.settings;
     let validators = Validators::new(file.modified, file.size, settings.has_etag);
@@ -50,6 +58,17 @@ pub(super) async fn respond_with_file(
     }
 
     let content_type = settings.types.for_path(path);
+    if coding == Coding::Gzip {
+        head.insert_header("Content-Encoding", "gzip")?;
+    }
+    // As in nginx, a response that is about to be compressed is sent whole.
+    if !matches!(selection, Selection::Whole) {
+        head.insert_header(CONTENT_TYPE, content_type.clone())?;
+        head.insert_header(CONTENT_LENGTH, file.size)?;
+        if request.will_change_body_length(&head) {
+            selection = Selection::Whole;
+        }
+    }
     let segments = match selection {
         Selection::Whole => {
             head.insert_header(CONTENT_TYPE, content_type)?;

@@ -11,7 +11,8 @@ use rustix::io::{self, Errno};
 use shmeter_pingora::vars::Text;
 
 use super::disk::{OpenFile, Purpose};
-use super::response::respond_with_file;
+use super::precompressed::GzipStatic;
+use super::response::{Coding, respond_with_file};
 use super::root::{Mapping, Root, is_safe_name, join};
 use super::settings::Files;
 use crate::http::{Action, Handler, Redirect, Request, Response, uri};
@@ -45,26 +46,40 @@ impl Handler for FileServer {
             // The future is boxed so that its state does not enlarge the future of a request for a file.
             return Box::pin(self.serve_folder(request, &path, &file_path)).await;
         }
+        if self.settings.gzip_static != GzipStatic::Off {
+            return Box::pin(self.serve_precompressed(request, &path, &file_path)).await;
+        }
+        self.serve_file(request, &path, &file_path).await
+    }
+}
 
-        let file = match self.open(request, &file_path, Purpose::Read).await {
+impl FileServer {
+    /// Answers a request whose `path` does not end in a slash, and maps to `file_path`.
+    pub(super) async fn serve_file(
+        &'static self,
+        request: &mut Request,
+        path: &[u8],
+        file_path: &[u8],
+    ) -> Result<Action> {
+        let file = match self.open(request, file_path, Purpose::Read).await {
             Ok(file) => file,
-            Err(error) => return self.report(&file_path, error),
+            Err(error) => return self.report(file_path, error),
         };
         match file.kind {
-            FileType::Directory => redirect_to_folder(request, &path),
+            FileType::Directory => redirect_to_folder(request, path),
             FileType::RegularFile if request.head().method == Method::POST => {
                 respond_with_status(StatusCode::METHOD_NOT_ALLOWED)
             }
-            FileType::RegularFile => respond_with_file(self, request, &path, file).await.map(Action::Respond),
+            FileType::RegularFile => {
+                respond_with_file(self, request, path, file, Coding::Identity).await.map(Action::Respond)
+            }
             _ => {
                 log::error!("\"{}\" is not a regular file", file_path.escape_ascii());
                 respond_with_status(StatusCode::NOT_FOUND)
             }
         }
     }
-}
 
-impl FileServer {
     /// Opens a file under the root, and applies `disable_symlinks`.
     pub(super) async fn open(
         &'static self,

@@ -7,6 +7,7 @@ use shmeter_pingora::vars::{Stage, Template, VariableRegistry, VariableSpec};
 
 use super::autoindex::Autoindex;
 use super::conditions::IfModifiedSince;
+use super::precompressed::GzipStatic;
 use super::root::{Root, check_written_name};
 use super::serve::FileServer;
 use super::symlinks::DisableSymlinks;
@@ -25,6 +26,7 @@ pub(crate) struct Files {
     pub(super) index: Option<Arc<[Template]>>,
     pub(super) autoindex: Autoindex,
     pub(super) disable_symlinks: Option<DisableSymlinks>,
+    pub(super) gzip_static: GzipStatic,
     pub(super) has_etag: bool,
     pub(super) if_modified_since: IfModifiedSince,
     /// `None` means no limit.
@@ -41,6 +43,7 @@ impl Default for Files {
             index: None,
             autoindex: Autoindex::default(),
             disable_symlinks: None,
+            gzip_static: GzipStatic::Off,
             has_etag: true,
             if_modified_since: IfModifiedSince::default(),
             max_ranges: None,
@@ -63,6 +66,7 @@ impl Module for Files {
         DirectiveSpec::new("autoindex_localtime", Context::INHERITED),
         DirectiveSpec::new("disable_symlinks", Context::INHERITED),
         DirectiveSpec::new("etag", Context::INHERITED),
+        DirectiveSpec::new("gzip_static", Context::INHERITED),
         DirectiveSpec::new("if_modified_since", Context::INHERITED),
         DirectiveSpec::new("max_ranges", Context::INHERITED),
         DirectiveSpec::new("log_not_found", Context::INHERITED),
@@ -88,6 +92,7 @@ impl Module for Files {
             self.disable_symlinks = DisableSymlinks::read(directive, context.variables)?;
         }
         block.merge_value("etag", &mut self.has_etag, values::switch)?;
+        block.merge_value("gzip_static", &mut self.gzip_static, GzipStatic::parse)?;
         block.merge_value("if_modified_since", &mut self.if_modified_since, IfModifiedSince::parse)?;
         block.merge_value("max_ranges", &mut self.max_ranges, parse_max_ranges)?;
         block.merge_value("log_not_found", &mut self.logs_not_found, values::switch)

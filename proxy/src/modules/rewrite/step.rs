@@ -108,10 +108,6 @@ pub(super) fn define_variables(directive: &Directive, variables: &mut VariableRe
     match directive.name.text() {
         "set" => {
             let [variable, _value] = directive.args()?;
-            // In nginx, setting this variable slows the response down.
-            if variable.text().eq_ignore_ascii_case("$limit_rate") {
-                return Err(variable.error("setting \"$limit_rate\" would not limit anything here"));
-            }
             if !is_query(variable) {
                 let name = variables.define_settable(variable)?;
                 variables.warn_if_uninitialized(name);

@@ -2,7 +2,7 @@
 //!
 //! A *session* is Pingora's object for reading one request and writing its response. Every app that answers
 //! requests uses sessions: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy` around
-//! a user's own proxy. The wrapper changes four things about how an HTTP/1 session treats its connection.
+//! a user's own proxy. The wrapper changes five things about how an HTTP/1 session treats its connection.
 //!
 //! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
 //!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
@@ -16,6 +16,8 @@
 //!   the other. The head (the status line and the headers) waits here for the next write, read or flush of
 //!   the stream. That saves a system call and a packet, and unlike a buffered writer it needs no memory while
 //!   the connection is idle.
+//! - **A body in chunks can end with trailers.** A session cannot send any, so the wrapper can be given bytes to
+//!   write in place of the session's last chunk.
 //! - **The connection can be aborted from outside**, after which reads and writes fail. A server does this to
 //!   cut its open requests off.
 //!
@@ -31,7 +33,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
 
 use async_trait::async_trait;
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
+use parking_lot::Mutex;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::tls::{SslDigest, TlsRef};
@@ -71,6 +74,8 @@ pub(super) struct DownstreamStream {
     next_write_is_head: bool,
     /// The bytes that have been reported as written, and have not yet been written to the socket.
     write_buffer: BytesMut,
+    /// What is written in place of the session's next write. The mutex is locked only to set this.
+    last_chunk: Mutex<Option<Bytes>>,
     /// Once this is set, every use of the socket fails.
     is_aborted: Arc<AtomicBool>,
     /// Set for an HTTP/2 connection whose errors are counted.
@@ -110,6 +115,7 @@ impl DownstreamStream {
             read_limit: Some(0),
             next_write_is_head: false,
             write_buffer: BytesMut::new(),
+            last_chunk: Mutex::new(None),
             is_aborted,
             http2_errors: None,
             facts: ConnectionFacts::new(),
@@ -219,6 +225,14 @@ impl DownstreamStream {
     }
 }
 
+/// Has `last_chunk`, which may have trailers, written in place of the last chunk of a session's body. `stream` is
+/// that session's, and the session's next write must be the one that ends the body.
+pub(crate) fn replace_last_chunk(stream: &Stream, last_chunk: Bytes) {
+    if let Some(stream) = stream.as_any().downcast_ref::<DownstreamStream>() {
+        *stream.last_chunk.lock() = Some(last_chunk);
+    }
+}
+
 /// Returns the socket unless the stream is aborted. This is not a method, so that callers can also borrow a
 /// buffer.
 fn usable_socket<'a>(inner: &'a mut Option<Inner>, is_aborted: &AtomicBool) -> io::Result<&'a mut Stream> {
@@ -291,6 +305,12 @@ impl AsyncWrite for DownstreamStream {
             if self.read_limit != Some(0) {
                 let _ = self.poll_write_buffer(context)?;
             }
+            return Poll::Ready(Ok(bytes.len()));
+        }
+
+        if let Some(last_chunk) = self.last_chunk.get_mut().take() {
+            // The session flushes the stream next, which sends these bytes.
+            self.write_buffer.extend_from_slice(&last_chunk);
             return Poll::Ready(Ok(bytes.len()));
         }
 

@@ -75,13 +75,13 @@ fn the_check_leaves_a_running_instance_alone() {
 }
 
 #[test]
-fn a_variable_in_a_logs_path_is_refused_even_beside_a_value_from_the_environment() {
+fn a_variable_in_a_logs_path_is_noticed_even_beside_a_value_from_the_environment() {
     let sandbox = Sandbox::new();
-    sandbox.configure(TestConf { http: "access_log ${env:PREFIX}$uri;", ..DEFAULT_CONF });
-    assert_contains(&stderr_of_failure(sandbox.command(&["-t"]).env("PREFIX", "a")), "without variables");
+    sandbox.configure(TestConf { http: "access_log ${env:PREFIX}$uri combined buffer=1k;", ..DEFAULT_CONF });
+    assert_contains(&stderr_of_failure(sandbox.command(&["-t"]).env("PREFIX", "a")), "has variables");
 
     // A `$` that comes from the environment is an ordinary character.
-    sandbox.configure(TestConf { http: "access_log ${env:PREFIX}.log;", ..DEFAULT_CONF });
+    sandbox.configure(TestConf { http: "access_log ${env:PREFIX}.log combined buffer=1k;", ..DEFAULT_CONF });
     assert!(sandbox.command(&["-t"]).env("PREFIX", "a$b").output().unwrap().status.success());
 }
 
