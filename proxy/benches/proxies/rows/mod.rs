@@ -5,4 +5,5 @@ pub mod cpu_by_traffic;
 pub mod cpu_of_metrics;
 pub mod scrape_memory;
 mod slices;
+pub mod static_file;
 pub mod tail_latency;

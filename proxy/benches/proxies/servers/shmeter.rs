@@ -18,6 +18,8 @@ pub struct Settings {
     pub zone_mebibytes: u64,
     /// The directives of the `metrics` block.
     pub metrics: String,
+    /// Further locations for the server whose requests are counted.
+    pub locations: String,
     /// The name of the counter that counts every request, except those to the server with `record off`.
     pub request_counter: &'static str,
 }
@@ -29,6 +31,7 @@ impl Settings {
             writers: 1,
             zone_mebibytes: 32,
             metrics: String::new(),
+            locations: String::new(),
             request_counter: "shmeter_http_requests_total",
         }
     }
@@ -58,7 +61,7 @@ pub fn start_with(
 ) -> Server {
     let addresses = Addresses::free();
     let Addresses { plain, tls, unrecorded, metrics: metrics_address } = addresses;
-    let Settings { writers, zone_mebibytes, metrics, request_counter } = settings;
+    let Settings { writers, zone_mebibytes, metrics, locations, request_counter } = settings;
     // The relative paths `pid`, `zone` and `conf` name files in the server's own temporary folder.
     let conf = format!(
         "pid pid;
@@ -76,6 +79,7 @@ pub fn start_with(
                 ssl_certificate {certificate};
                 ssl_certificate_key {private_key};
                 location / {{ proxy_pass http://{upstream}; }}
+                {locations}
             }}
             server {{
                 listen {unrecorded};
