@@ -4,7 +4,7 @@
 //! process, and in a reload that process is the master. So the parser counts what it builds, and checks from
 //! time to time that there is room for more.
 
-use super::diagnostic::{Result, Span};
+use super::diagnostic::{Diagnostic, Result, Span};
 
 /// The most directives that a conf may have. A real conf reaches the limit on its size first, even if it is
 /// one huge `map`.
@@ -58,6 +58,18 @@ impl MemoryBudget {
         let mut trial = Vec::<u8>::new();
         let reserved = trial.try_reserve_exact(self.estimated_bytes);
         std::hint::black_box(&trial);
-        reserved.map_err(|_| span.error("the conf is too large for the limit on this process's memory"))
+        reserved.map_err(|_| out_of_memory(span))
     }
+}
+
+/// Appends `item`, which is at `span`, to `list`. A long list doubles its room when it grows, and that one
+/// allocation can be larger than the budget's last trial.
+pub(super) fn try_push<T>(list: &mut Vec<T>, item: T, span: Span) -> Result<()> {
+    list.try_reserve(1).map_err(|_| out_of_memory(span))?;
+    list.push(item);
+    Ok(())
+}
+
+fn out_of_memory(span: Span) -> Diagnostic {
+    span.error("the conf is too large for the limit on this process's memory")
 }

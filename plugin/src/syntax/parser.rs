@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::budget::MemoryBudget;
+use super::budget::{MemoryBudget, try_push};
 use super::diagnostic::{Diagnostic, MAX_MISTAKES, Result, Span};
 use super::directive::Directive;
 use super::error::SourceFile;
@@ -162,7 +162,8 @@ impl Parser<'_> {
             if directive.name.text() == "include" && !lacks_environment_value {
                 self.include(directive, depth, output)?;
             } else {
-                output.push(directive);
+                let span = directive.name.span();
+                try_push(output, directive, span)?;
             }
         }
     }
@@ -173,8 +174,9 @@ impl Parser<'_> {
         let body = loop {
             match self.next_token(lexer)? {
                 Token::Word(word) => {
-                    self.budget.add_word(word.span())?;
-                    arguments.push(word);
+                    let span = word.span();
+                    self.budget.add_word(span)?;
+                    try_push(&mut arguments, word, span)?;
                 }
                 Token::Semicolon(_) => break None,
                 Token::OpenBrace(_) => break Some(self.parse_body(lexer, &name, depth)?),
