@@ -14,9 +14,12 @@ fn the_metrics_route_answers_only_get_and_head() {
     let _instance = sandbox.start(DEFAULT_CONF);
     let mut client = sandbox.reader_client();
 
+    // One unchanging metric is asked for, because the length of a whole scrape varies.
+    let target = "/metrics?name[]=shmeter_zone_size_bytes";
     // The last two arguments of `request` are the extra headers and the body.
-    let head = client.request("HEAD", "/metrics", &[], b"");
-    let get = client.get("/metrics");
+    let head = client.request("HEAD", target, &[], b"");
+    let get = client.get(target);
+    assert!(!get.body.is_empty());
     assert_eq!(head.header("content-length"), Some(get.body.len().to_string().as_str()));
     assert_eq!(get.header("content-type"), Some("text/plain; version=0.0.4; charset=utf-8"));
     assert_eq!(get.header("cache-control"), Some("no-store"));

@@ -34,8 +34,13 @@ fn wait_for_checks(redis: &Redis) {
     }
 }
 
+/// Returns the status's warnings about Redis's data, as JSON. A warning that shipping has failed is left out,
+/// because any break in the connection may cause one.
 fn warnings(sandbox: &Sandbox) -> String {
-    sandbox.api("status")["store"]["warnings"].to_string()
+    let status = sandbox.api("status");
+    let mut warnings = status["store"]["warnings"].as_array().unwrap().clone();
+    warnings.retain(|warning| !warning.as_str().unwrap().starts_with("cannot ship"));
+    json!(warnings).to_string()
 }
 
 #[test]
@@ -165,7 +170,7 @@ fn a_restart_is_reported_only_if_redis_has_lost_writes() {
     send_requests(&sandbox, 1);
     wait_until_stored(&sandbox, 4);
     assert!(!sandbox.log().contains("has lost data"));
-    assert_eq!(sandbox.api("status")["store"]["warnings"], json!([]));
+    assert_eq!(warnings(&sandbox), "[]");
     instance.quit();
 
     // This Redis comes back with its snapshot, which lacks the last request.
