@@ -45,7 +45,8 @@
 
 // The modules are layers, and each may use only those above it in this list:
 //
-//     syntax, request, builtin
+//     syntax, builtin
+//     request
 //     vars
 //     config
 //     plugin

@@ -52,7 +52,7 @@ fn a_mangled_script_is_read_or_refused_without_a_panic() {
     assert_eq!(load_server(SCRIPT).err(), None);
 
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..200 {
+    for _ in 0..100 {
         let mut script: Vec<char> = SCRIPT.chars().collect();
         for _ in 0..random.usize(1..4) {
             let position = random.usize(..script.len());

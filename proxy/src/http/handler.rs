@@ -53,6 +53,12 @@ pub(crate) enum Action {
     Redirect(Redirect),
 }
 
+/// How one pass through the phases ends, unless it fails.
+pub(super) enum Outcome {
+    Respond(Response),
+    Redirect(Redirect),
+}
+
 /// A module's work in one phase, with the settings of one location.
 #[async_trait]
 pub(crate) trait Handler: Send + Sync {

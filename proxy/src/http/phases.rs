@@ -10,7 +10,7 @@ use shmeter_pingora::request::prepared::Refusal;
 use shmeter_pingora::vars::Text;
 
 use super::error_page::ErrorHandling;
-use super::handler::{Action, Phase};
+use super::handler::{Action, Outcome, Phase};
 use super::location::Location;
 use super::redirect::{Redirect, RedirectTarget, add_carried_headers};
 use super::request::{Request, status_error, too_costly};
@@ -24,12 +24,6 @@ const MAX_INTERNAL_REDIRECTS: usize = 10;
 
 /// The phases that make the response.
 const CONTENT_PHASES: &[Phase] = &[Phase::PreContent, Phase::Content, Phase::DefaultContent];
-
-/// How one pass through the phases ends, unless it fails.
-pub(super) enum Outcome {
-    Respond(Response),
-    Redirect(Redirect),
-}
 
 /// The server and the location that a request has reached.
 pub(super) struct Routing {

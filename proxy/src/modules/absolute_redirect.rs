@@ -59,7 +59,7 @@ impl ResponseFilter for AbsoluteRedirect {
         {
             let mut url = self.origin(&scope);
             url.extend_from_slice(path.as_bytes());
-            head.insert_header(LOCATION, header_value(&url))?;
+            head.insert_header("Location", header_value(&url))?;
         }
         Ok(None)
     }

@@ -28,7 +28,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "metrics, store < flush < ship < usage < query < reader",
         ],
     ),
-    ("plugin/src", &["request, syntax < vars < config < plugin < admin < embedded", "builtin < config"]),
+    ("plugin/src", &["syntax < request < vars < config < plugin < admin < embedded", "builtin < config"]),
     ("proxy/src", &["logs, net < http < upstream < modules < config < supervisor < cli < program"]),
 ];
 

@@ -11,8 +11,8 @@ use shmeter_pingora::syntax::values::Case;
 use shmeter_pingora::syntax::{Diagnostic, Directive, Result, Word};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
 
+use super::options::StepOptions;
 use super::pattern::Pattern;
-use super::script::StepOptions;
 use crate::http::{Request, status_error};
 
 /// The bit of a file's mode that lets its owner execute it, which is the bit that nginx's `-x` tests.

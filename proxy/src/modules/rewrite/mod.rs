@@ -5,6 +5,7 @@
 
 mod condition;
 mod escape;
+mod options;
 mod pattern;
 mod reply;
 mod rule;

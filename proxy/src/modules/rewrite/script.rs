@@ -6,9 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::StatusCode;
 use pingora::Result;
-use shmeter_pingora::vars::{Template, Text};
+use shmeter_pingora::vars::Template;
 
-use super::escape::render_for_url;
+use super::options::StepOptions;
 use super::rule::{Applied, Flag, Rule};
 use super::step::Step;
 use crate::http::{AfterScript, Request, Script, ScriptOutcome, status_error, uri};
@@ -78,23 +78,6 @@ impl Script for CompiledScript {
             }
         }
         Ok(run.outcome)
-    }
-}
-
-/// How a step evaluates its arguments.
-#[derive(Clone, Copy)]
-pub(super) struct StepOptions {
-    /// The setting of `rewrite_log`.
-    pub(super) is_logged: bool,
-    /// As in nginx, the values of `$1` to `$9` are percent-encoded until a `rewrite` of the script has matched.
-    encodes_groups: bool,
-}
-
-impl StepOptions {
-    /// Renders the value of a `set`, or the operand of an `if`.
-    pub(super) fn render(self, template: &Template, request: &Request) -> Text {
-        let scope = request.scope();
-        if self.encodes_groups { render_for_url(template, &scope) } else { template.render(&scope) }
     }
 }
 

@@ -1,66 +1,27 @@
-//! Replacing an error, or the default response for a status, with what `error_page` names.
-//!
-//! The *page* is another location's response, or a redirect of the client. `modules/error_page.rs` reads the
-//! directives.
-
-use std::sync::Arc;
+//! Sending one request to the page for its error, and giving the page's response the error's status.
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode};
 use pingora::{Error, Result};
 use shmeter_pingora::request::prepared::Refusal;
-use shmeter_pingora::vars::Template;
 
-use super::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
-use super::phases::Outcome;
-use super::redirect::Redirect;
-use super::request::{Request, RequestSettings};
-use super::response::{CLOSE_WITHOUT_RESPONSE, Origin, Response, is_redirect, mark_own_location};
+use super::pages::{ErrorPage, SentStatus};
+use crate::http::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
+use crate::http::handler::Outcome;
+use crate::http::redirect::Redirect;
+use crate::http::request::{Request, RequestSettings};
+use crate::http::response::{CLOSE_WITHOUT_RESPONSE, Origin, Response, is_redirect, mark_own_location};
 
 /// The headers of an error that its page keeps, because the status would be of no use without them.
-const KEPT_HEADERS: [&str; 4] = ["Allow", "Location", "Retry-After", "WWW-Authenticate"];
-
-/// The `error_page`s that apply in a block.
-#[derive(Clone, Default)]
-pub(crate) struct ErrorPages {
-    pub(crate) pages: Arc<[ErrorPage]>,
-    /// `recursive_error_pages`: whether an error in serving one of these pages may get a page of its own.
-    pub(crate) is_recursive: bool,
-}
-
-/// A compiled `error_page STATUS... [=[STATUS]] TARGET`.
-pub(crate) struct ErrorPage {
-    pub(crate) statuses: Vec<StatusCode>,
-    pub(crate) sent_status: SentStatus,
-    /// A path, `@NAME`, or a URL.
-    pub(crate) target: Template,
-}
-
-/// The status with which a page is sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SentStatus {
-    /// The directive has no `=`.
-    OfError,
-    /// The directive has a bare `=`.
-    OfPage,
-    /// The directive has `=STATUS`.
-    Fixed(StatusCode),
-}
-
-impl ErrorPages {
-    /// Returns the first page for `status`.
-    pub(super) fn find(&self, status: StatusCode) -> Option<&ErrorPage> {
-        self.pages.iter().find(|page| page.statuses.contains(&status))
-    }
-}
+const KEPT_HEADERS: [&str; 5] = ["Allow", "Content-Range", "Location", "Retry-After", "WWW-Authenticate"];
 
 /// What one request remembers of the errors that pages have replaced.
 #[derive(Default)]
-pub(super) struct ErrorHandling {
+pub(in crate::http) struct ErrorHandling {
     /// Whether any further error is sent as it is.
-    pub(super) is_finished: bool,
+    pub(in crate::http) is_finished: bool,
     /// The status of the last error that a page has replaced.
-    pub(super) replaced_status: Option<StatusCode>,
+    pub(in crate::http) replaced_status: Option<StatusCode>,
     kept_headers: Vec<(&'static str, HeaderValue)>,
     /// The settings of the location that failed, under whose route the request is to be counted.
     failed_location: Option<&'static RequestSettings>,
@@ -68,7 +29,11 @@ pub(super) struct ErrorHandling {
 
 impl ErrorHandling {
     /// Returns what the location's `error_page`s make of `result`, which is `result` itself if none applies.
-    pub(super) fn apply(&mut self, result: Result<Response>, request: &mut Request) -> Result<Outcome> {
+    pub(in crate::http) fn apply(
+        &mut self,
+        result: Result<Response>,
+        request: &mut Request,
+    ) -> Result<Outcome> {
         let status = match &result {
             Ok(response) => response.allows_error_page.then_some(response.head.status),
             Err(error) => replaceable_status(error, request),
@@ -135,7 +100,7 @@ impl ErrorHandling {
     }
 
     /// Gives the request's last result the status, the headers and the route of the error that it replaces.
-    pub(super) fn finish(self, result: Result<Response>, request: &mut Request) -> Result<Response> {
+    pub(in crate::http) fn finish(self, result: Result<Response>, request: &mut Request) -> Result<Response> {
         if let Some(settings) = self.failed_location {
             request.info.set_route(settings.route.clone());
             request.info.set_record(settings.record);
