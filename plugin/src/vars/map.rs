@@ -6,18 +6,23 @@
 //! and how deeply its maps nest.
 
 use super::matcher::Matcher;
+use super::remembered::RememberedMaps;
 use super::scope::Scope;
 use super::template::Template;
-use super::variable::{DerivedVariable, Requirements, Text};
+use super::variable::{DerivedVariable, Requirements, Stage, Text};
 use crate::syntax::{Directive, Regex, Result, TooCostly, Word};
 
-/// A compiled `map SOURCE $NAME { KEY VALUE; ... }`. The lookup runs each time that the variable is read.
+/// A compiled `map SOURCE $NAME { KEY VALUE; ... }`. The lookup runs each time that the variable is read,
+/// unless a directive such as `if` has read it, after which the request remembers the value.
 pub(super) struct Map {
     source: Template,
     entries: Matcher<Template>,
     default: Template,
     /// Whether the map has `hostnames`.
     has_host_names: bool,
+    /// Whether a request may remember the value. That is not so if the map has `volatile`, or reads a variable
+    /// that has no value until later in the request.
+    may_be_remembered: bool,
     requirements: Requirements,
 }
 
@@ -40,7 +45,6 @@ impl Map {
         let mut of_values = Requirements::default();
 
         for line in lines {
-            // `volatile` turns off nginx's caching of the value, and there is no such cache here.
             if is_flag(line, "hostnames") || is_flag(line, "volatile") {
                 continue;
             }
@@ -67,7 +71,10 @@ impl Map {
             variable_reads: of_source.variable_reads + of_values.variable_reads,
             map_depth: 1 + of_source.map_depth.max(of_values.map_depth),
         };
-        Ok(Map { source, entries, default: default.unwrap_or_default(), has_host_names, requirements })
+        let is_volatile = lines.iter().any(|line| is_flag(line, "volatile"));
+        let may_be_remembered = !is_volatile && requirements.stage == Stage::Start;
+        let default = default.unwrap_or_default();
+        Ok(Map { source, entries, default, has_host_names, may_be_remembered, requirements })
     }
 }
 
@@ -77,6 +84,19 @@ impl DerivedVariable for Map {
     }
 
     fn append(&self, scope: &Scope<'_>, output: &mut Text) {
+        match scope.info.state().get::<RememberedMaps>() {
+            Some(remembered) if self.may_be_remembered => {
+                let address = std::ptr::from_ref(self).addr();
+                remembered.append(address, output, |output| self.look_up(scope, output));
+            }
+            _ => self.look_up(scope, output),
+        }
+    }
+}
+
+impl Map {
+    /// Appends the value for the source as it is now.
+    fn look_up(&self, scope: &Scope<'_>, output: &mut Text) {
         let source = self.source.render(scope);
         // `example.com.` is the same host as `example.com`.
         let key = match source.strip_suffix(b".") {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::StatusCode;
 use pingora::Result;
-use shmeter_pingora::vars::Template;
+use shmeter_pingora::vars::{RememberedMaps, Template};
 
 use super::options::StepOptions;
 use super::rule::{Applied, Flag, Rule};
@@ -22,6 +22,9 @@ pub(super) struct CompiledScript {
     pub(super) steps: Arc<[Step]>,
     /// `rewrite_log`: whether each match and each new path is logged.
     pub(super) is_logged: bool,
+    /// Whether the script does more than `return`, so that a map which it reads may be read again after the
+    /// map's source has changed.
+    pub(super) remembers_maps: bool,
 }
 
 /// The state of one run of a script.
@@ -34,6 +37,18 @@ struct Run {
 #[async_trait]
 impl Script for CompiledScript {
     async fn run(&'static self, request: &mut Request) -> Result<ScriptOutcome> {
+        if !self.remembers_maps {
+            return self.run_steps(request).await;
+        }
+        RememberedMaps::set_recording(&mut request.info, true);
+        let outcome = self.run_steps(request).await;
+        RememberedMaps::set_recording(&mut request.info, false);
+        outcome
+    }
+}
+
+impl CompiledScript {
+    async fn run_steps(&self, request: &mut Request) -> Result<ScriptOutcome> {
         let mut run = Run { is_logged: self.is_logged, outcome: ScriptOutcome::default() };
         let mut position = 0;
         while let Some(step) = self.steps.get(position) {

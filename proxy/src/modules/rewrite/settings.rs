@@ -50,6 +50,7 @@ impl Module for Rewrite {
     fn merge(&mut self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<()> {
         if block.context() != Context::LocationIf {
             self.script.steps = Step::read_all(block, context)?.into();
+            self.script.remembers_maps = !matches!(self.script.steps[..], [Step::Return { .. }]);
         }
         block.merge_value("rewrite_log", &mut self.script.is_logged, values::switch)?;
         block.merge_value("uninitialized_variable_warn", &mut self.warns_of_uninitialized, values::switch)

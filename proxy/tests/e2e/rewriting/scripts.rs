@@ -203,3 +203,26 @@ fn rewrites_and_uninitialized_variables_are_logged_where_the_conf_asks() {
     assert_eq!(log.matches("uninitialized variable \"$b\"").count(), 1, "{log}");
     assert!(!log.contains("\"$a\""), "{log}");
 }
+
+#[test]
+fn a_map_that_a_script_has_read_keeps_its_value_after_a_rewrite_as_in_nginx() {
+    let sandbox = Sandbox::new();
+    let http = r#"
+        map $uri $tested { ~^/old old; default new; }
+        map $uri $volatile { volatile; ~^/old old; default new; }
+        map $uri $untested { ~^/old old; default new; }
+        server {
+            listen @:PORT;
+            location /old { if ($tested = $volatile) { rewrite ^ /new last; } }
+            location /new { add_header X-Mark $tested; return 200 "$tested $volatile $untested"; }
+        }"#;
+    assert_both_answer(&SideBySide::start(&sandbox, http), "/old => 200 x-mark=old old new new");
+}
+
+#[test]
+fn a_redirect_spells_its_location_header_as_nginx_does() {
+    let sandbox = Sandbox::new();
+    let _instance = sandbox.start(TestConf { server: "return 302 /new;", ..DEFAULT_CONF });
+    let response = sandbox.client().send("GET / HTTP/1.0\r\n\r\n").read_until_closed();
+    assert!(String::from_utf8(response).unwrap().contains("\r\nLocation: /new\r\n"));
+}
