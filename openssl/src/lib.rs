@@ -1,45 +1,22 @@
-//! Safe forms of the two OpenSSL calls that `shmeter-proxy` needs in order to resume TLS sessions.
+//! Safe forms of the OpenSSL calls that `shmeter-proxy` needs, and that the `openssl` crate lacks.
 //!
-//! The `openssl` crate has no safe form of either call. They are in a crate of their own so that the proxy
-//! can forbid `unsafe` code.
+//! They are in a crate of their own so that the proxy can forbid `unsafe` code.
 
-use std::ffi::{c_int, c_long};
+mod certificates;
+mod handshake;
+mod sessions;
 
 use openssl::error::ErrorStack;
-use openssl::ssl::{Ssl, SslContextBuilder, SslSession};
 
-/// The name of a ticket key (16 bytes), its HMAC key (32 bytes) and its AES key (32 bytes). nginx's
-/// `ssl_session_ticket_key` files have the same layout.
-pub type TicketKey = [u8; 80];
+pub use self::certificates::{add_crl, name_in_legacy_form, name_in_rfc2253_form};
+pub use self::handshake::{
+    CommandError, Side, client_hello_extension, negotiated_group, run_command, set_groups, switch_context,
+};
+pub use self::sessions::{
+    TicketKey, offer_session, set_session_id_context, set_session_timeout, set_ticket_key,
+};
 
-/// The command behind OpenSSL's macro `SSL_CTX_set_tlsext_ticket_keys`, from `ssl.h`.
-const SSL_CTRL_SET_TLSEXT_TICKET_KEYS: c_int = 59;
-
-/// Makes a server encrypt and decrypt its session tickets with `key`, in place of a random key. Servers that
-/// have the same key resume each other's sessions.
-pub fn set_ticket_key(context: &mut SslContextBuilder, mut key: TicketKey) -> Result<(), ErrorStack> {
-    // SAFETY: The builder owns a live context, which the mutable borrow keeps from any other use. The command
-    // copies the given number of bytes from the pointer, and keeps no reference to them. It refuses any length
-    // but its own.
-    let outcome = unsafe {
-        openssl_sys::SSL_CTX_ctrl(
-            context.as_ptr(),
-            SSL_CTRL_SET_TLSEXT_TICKET_KEYS,
-            key.len() as c_long,
-            key.as_mut_ptr().cast(),
-        )
-    };
-    if outcome == 1 { Ok(()) } else { Err(ErrorStack::get()) }
-}
-
-/// Makes a client offer to resume a session. `session_der` is what `SslSessionRef::to_der` returned for it.
-///
-/// A resumed handshake checks no certificate. So offer a session only for the server name and the rules of
-/// verification with which it was made.
-pub fn offer_session(client: &mut Ssl, session_der: &[u8]) -> Result<(), ErrorStack> {
-    let session = SslSession::from_der(session_der)?;
-    // SAFETY: `set_session` requires that the session is not linked to another context, whose cache would
-    // then be changed without its lock. A session that has just been decoded is linked to no context, and
-    // nothing else refers to it. An owned `Ssl` is in no stream, so its handshake has not begun.
-    unsafe { client.set_session(&session) }
+/// Converts the outcome of a call that returns 1 for success.
+fn check(outcome: impl Into<i64>) -> Result<(), ErrorStack> {
+    if outcome.into() == 1 { Ok(()) } else { Err(ErrorStack::get()) }
 }

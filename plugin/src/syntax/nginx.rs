@@ -47,17 +47,13 @@ const DIRECTIVES: AdviceTable = &[
     ("least_conn", "servers are taken in turn, by \"weight=\", or else by \"hash\""),
     ("proxy_next_upstream", MISSING_BEHAVIOUR),
     // TLS and the clients' connections.
-    ("http2", "add \"http2\" to \"listen\" instead"),
     ("ssl", "add \"ssl\" to \"listen\" instead"),
     (
-        "ssl_ciphers ssl_ecdh_curve ssl_prefer_server_ciphers ssl_protocols",
-        "shmeter does not have this, and takes TLS 1.2 and 1.3 with fixed ciphers, \
-        so a stricter rule has to come from elsewhere",
+        "ssl_session_ticket_key",
+        "the workers share a key of their own; without this, no other host resumes a session",
     ),
-    ("keepalive_requests ssl_dhparam ssl_session_*", SAFE_TO_REMOVE),
-    ("client_body_timeout grpc_ssl_* proxy_ssl_* ssl_client_certificate ssl_crl", MISSING_PROTECTION),
-    ("ssl_ocsp* ssl_reject_handshake ssl_trusted_certificate ssl_verify_*", MISSING_PROTECTION),
-    ("http2_max_concurrent_streams send_timeout ssl_*", MISSING_BEHAVIOUR),
+    ("ssl_ocsp*", MISSING_PROTECTION),
+    ("grpc_ssl_* proxy_ssl_* ssl_*", MISSING_BEHAVIOUR),
     // Proxying.
     ("resolver*", "host names go to the system's resolver, so set that up instead"),
     (
@@ -75,8 +71,7 @@ const VARIABLES: AdviceTable = &[
     // Load balancers in front.
     ("proxy_protocol_* realip_remote_port", NO_VARIABLE),
     // TLS and HTTP/2.
-    ("http2 ssl_alpn_protocol ssl_cipher* ssl_client_* ssl_curve* ssl_early_data", NO_VARIABLE),
-    ("ssl_server_name ssl_session_*", NO_VARIABLE),
+    ("ssl_client_sigalg ssl_ech_* ssl_sigalg", NO_VARIABLE),
     // Proxying.
     ("proxy_port request_body*", NO_VARIABLE),
     // Other modules.

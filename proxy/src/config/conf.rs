@@ -299,6 +299,7 @@ pub(super) fn grammar_with_effect() -> Grammar {
         processes::DIRECTIVES,
         worker_settings::DIRECTIVES,
         http_block::DIRECTIVES,
+        crate::net::tls::DIRECTIVES,
         locations::DIRECTIVES,
         limit_except::DIRECTIVES,
         settings::DIRECTIVES,

@@ -4,7 +4,8 @@
 use shmeter_pingora::syntax::{Block, Context, Directive, Result, Word};
 
 /// The guards that a conf for a user's own proxy may not have.
-const REFUSED_GUARDS: [&str; 4] = ["auth_basic", "auth_request", "internal", "limit_except"];
+const REFUSED_GUARDS: [&str; 5] =
+    ["auth_basic", "auth_request", "internal", "limit_except", "ssl_verify_client"];
 
 /// Which proxy will serve the requests of a conf.
 #[derive(Clone, Copy, PartialEq, Eq)]

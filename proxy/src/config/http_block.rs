@@ -16,10 +16,13 @@ use shmeter_pingora::vars::{Matcher, VariableRegistry};
 use super::listen::{PortTableBuilder, read_listens};
 use super::locations::{read_kind_and_pattern, read_locations};
 use super::settings::BlockSettings;
-use crate::http::{DynModule, LoadContext, LocationKind, LocationPattern, PortTable, Service, VirtualServer};
+use crate::http::{
+    CheckClientCertificate, DynModule, LoadContext, LocationKind, LocationPattern, Phase, PortTable, Service,
+    VirtualServer,
+};
 use crate::logs::Destination;
 use crate::modules;
-use crate::net::tls::Identity;
+use crate::net::tls::{Identity, TlsSettings, VerifyClient};
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("server", &[Context::Http]),
@@ -27,6 +30,8 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("server_name", &[Context::Server]),
     DirectiveSpec::new("ssl_certificate", &[Context::Http, Context::Server]),
     DirectiveSpec::new("ssl_certificate_key", &[Context::Http, Context::Server]),
+    DirectiveSpec::new("http2", &[Context::Http, Context::Server]),
+    DirectiveSpec::new("http2_max_concurrent_streams", &[Context::Http, Context::Server]),
     DirectiveSpec::new("client_header_timeout", &[Context::Http, Context::Server]),
 ];
 
@@ -52,17 +57,17 @@ pub(crate) struct HttpConf {
 #[derive(Clone)]
 struct ConnectionSettings {
     header_timeout: Duration,
-    /// The TLS certificates and their private keys.
-    identity: Option<Identity>,
+    max_http2_streams: Option<u32>,
+    tls: TlsSettings,
 }
 
 impl ConnectionSettings {
     fn merge(&mut self, block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<()> {
         block.merge_value("client_header_timeout", &mut self.header_timeout, values::positive_time)?;
-        if let Some(identity) = Identity::read(block, snapshot)? {
-            self.identity = Some(identity);
-        }
-        Ok(())
+        block.merge_value("http2_max_concurrent_streams", &mut self.max_http2_streams, |word| {
+            values::integer(word, 1..=u32::MAX).map(Some)
+        })?;
+        self.tls.merge(block, snapshot)
     }
 }
 
@@ -79,7 +84,11 @@ impl HttpConf {
         let mut context =
             LoadContext { variables, snapshot, location: LocationPattern::default(), log_files: Vec::new() };
         let settings = BlockSettings::defaults().merged(http, &mut context)?;
-        let mut connection = ConnectionSettings { header_timeout: DEFAULT_HEADER_TIMEOUT, identity: None };
+        let mut connection = ConnectionSettings {
+            header_timeout: DEFAULT_HEADER_TIMEOUT,
+            max_http2_streams: None,
+            tls: TlsSettings::new(None),
+        };
         connection.merge(http, context.snapshot)?;
 
         let mut ports = PortTableBuilder::default();
@@ -90,7 +99,7 @@ impl HttpConf {
             let block = http.enter(directive, Context::Server)?;
             let names = read_server_names(block)?;
             let server = Arc::new(read_server(block, &names, &settings, connection.clone(), &mut context)?);
-            identities.extend(server.identity.clone());
+            identities.extend(server.tls.identity.clone());
             for (address, listen) in read_listens(directive, block, context.snapshot)? {
                 ports.add(address, listen, &server, &names, context.snapshot)?;
             }
@@ -169,6 +178,10 @@ fn read_server(
     if !fallback.has_content_handler() && !fallback.serves_files() {
         fallback.settings.route = "".into();
     }
+    let tls = Arc::new(connection.tls);
+    if tls.verify_client() != VerifyClient::Off {
+        fallback.add_handler(Phase::PostRead, CheckClientCertificate(tls.clone()));
+    }
     // The name `.example.com` stands for `example.com` and its subdomains. The server's own name is its first
     // `server_name`, without that dot.
     let first_name = names.first().map_or("", |name| name.text().trim_start_matches('.'));
@@ -177,7 +190,8 @@ fn read_server(
     Ok(VirtualServer {
         name: first_name.to_ascii_lowercase().into(),
         header_timeout: connection.header_timeout,
-        identity: connection.identity,
+        max_http2_streams: connection.max_http2_streams,
+        tls,
         fallback,
         locations: read_locations(block, &settings, parent_pattern, context)?,
     })

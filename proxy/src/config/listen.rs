@@ -90,6 +90,7 @@ impl PortTableBuilder {
         let pending = self.ports.entry(address).or_insert_with(|| PendingPort {
             port: Port {
                 address,
+                servers: Vec::new(),
                 servers_by_name: Matcher::for_host_names(),
                 default_server: server.clone(),
                 is_tls: false,
@@ -99,6 +100,7 @@ impl PortTableBuilder {
             has_explicit_default: false,
             names: BTreeSet::new(),
         });
+        pending.port.servers.push(server.clone());
         // As in nginx, `ssl` or `http2` on any one `listen` applies to every server on the address.
         pending.port.is_tls |= listen.is_tls;
         pending.port.has_http2 |= listen.has_http2;
@@ -140,7 +142,10 @@ impl PortTableBuilder {
         for PendingPort { port, first_listen, .. } in self.ports.into_values() {
             // A client that asks for no known name gets the default server's `identity`, which is its
             // certificate and private key.
-            if port.is_tls && port.default_server.identity.is_none() {
+            let has_default_identity = port.default_server.tls.identity.is_some();
+            let can_serve =
+                |server: &Arc<VirtualServer>| server.tls.identity.is_some() || server.tls.rejects_handshakes;
+            if port.is_tls && !has_default_identity && !port.servers.iter().all(can_serve) {
                 let message =
                     format!("{} takes TLS, so its default server needs \"ssl_certificate\"", port.address);
                 return Err(first_listen.error(message).for_lack_of(&["ssl_certificate"]));

@@ -63,7 +63,11 @@ impl BlockSettings {
         block.merge_value("route", &mut core.route, parse_route)?;
         block.merge_value("record", &mut core.record, values::switch)?;
         block.merge_value("client_max_body_size", &mut core.max_body_size, parse_max_body_size)?;
-        block.merge_value("keepalive_timeout", &mut core.keepalive_timeout, values::time)?;
+        if let Some(directive) = block.single("keepalive_timeout")? {
+            // The module `client_limits` reads the second argument.
+            let (timeout, _) = directive.first_arg_and_rest(2)?;
+            core.keepalive_timeout = values::time(timeout)?;
+        }
 
         let mut modules = Vec::new();
         for module in &self.modules {

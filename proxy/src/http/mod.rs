@@ -14,6 +14,7 @@
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 
+mod client_certificate;
 mod conf_search;
 mod content_types;
 mod error_page;
@@ -43,6 +44,7 @@ mod tests;
 pub(crate) mod uri;
 mod writer;
 
+pub(crate) use self::client_certificate::CheckClientCertificate;
 pub(crate) use self::conf_search::has_directive;
 pub(crate) use self::content_types::{ContentTypes, TypeTable};
 pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};

@@ -18,6 +18,7 @@ use super::response::Response;
 use super::script::AfterScript;
 use super::server::{Port, VirtualServer};
 use super::uri;
+use crate::net::ConnectionFacts;
 
 /// How many internal redirects one request may follow. As in nginx, more than this is taken for a loop.
 const MAX_INTERNAL_REDIRECTS: usize = 10;
@@ -97,6 +98,10 @@ impl Routing {
         // `X-Forwarded-For`. An invalid request is refused only after that, so that it is still logged with
         // the client's real address.
         if let Some(refusal) = Refusal::of(request.head()) {
+            // 497 is nginx's status for plain HTTP at a TLS port, by which `error_page` can tell that apart.
+            if ConnectionFacts::of(&request.session).is_some_and(|facts| facts.lacks_tls) {
+                return Err(pingora::Error::new(pingora::ErrorType::HTTPStatus(497)));
+            }
             return Err(status_error(refusal.status));
         }
         if let Some(status) = self.host_error {

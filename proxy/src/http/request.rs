@@ -19,9 +19,7 @@ use shmeter_pingora::vars::Scope;
 use super::error_page::ErrorPages;
 use super::filter::ResponseFilter;
 use super::uri;
-
-/// How long a client may leave a response unread, or pause in sending a body that `read_whole_body` reads.
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::net::ClientLimits;
 
 /// Creates the error that ends a request with `status`, and then closes the connection.
 pub(crate) fn status_error(status: StatusCode) -> Box<Error> {
@@ -47,6 +45,7 @@ pub(crate) struct RequestSettings {
     pub(crate) max_body_size: Option<u64>,
     /// How long the connection may stay idle after the response. Zero closes the connection.
     pub(crate) keepalive_timeout: Duration,
+    pub(crate) client_limits: ClientLimits,
     /// `merge_slashes`. Only a server's setting is used.
     pub(crate) slashes: Slashes,
     pub(crate) error_pages: ErrorPages,
@@ -91,11 +90,10 @@ impl Request {
     /// server, and last only until `apply_settings` replaces them during routing.
     #[inline]
     pub(super) fn new(
-        mut session: ServerSession,
+        session: ServerSession,
         settings: &'static RequestSettings,
         thread: &'static ThreadContext,
     ) -> Request {
-        session.set_write_timeout(Some(CLIENT_TIMEOUT));
         Request {
             session,
             info: RequestInfo::default(),
@@ -109,6 +107,7 @@ impl Request {
     /// Makes a location's `settings` the ones that apply to the request.
     pub(super) fn apply_settings(&mut self, settings: &'static RequestSettings) {
         self.settings = settings;
+        settings.client_limits.set_timeouts(&mut self.session);
         self.info.set_route(settings.route.clone());
         self.info.set_record(settings.record);
         self.info.set_location_settings(&settings.by_type);
@@ -213,12 +212,19 @@ impl Request {
 
     /// Returns the next chunk of the body, or `None` at the body's end. Cancelling the call loses no data.
     ///
-    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. This method
-    /// sets no timeout of its own. Pingora times out an HTTP/1 read after 60 seconds, unless that has been
-    /// turned off for an upgrade. It has no such timeout for HTTP/2, so an HTTP/2 client may pause for any
-    /// length of time, as a gRPC stream does.
+    /// After an upgrade, the chunks are the bytes of the new protocol, which have no size limit. Pingora
+    /// applies `client_body_timeout` to an HTTP/1 read, unless that has been turned off for an upgrade. An
+    /// HTTP/2 client may pause for any length of time, as a gRPC stream does, unless the conf has that directive.
     pub(crate) async fn read_body_chunk(&mut self) -> Result<Option<Bytes>> {
-        let chunk = self.session.read_request_body().await.map_err(|error| error.into_down())?;
+        let read = match self.settings.client_limits.body_timeout {
+            Some(time_limit) if self.session.is_http2() => {
+                // This future is boxed, so that its timer does not enlarge every request's future.
+                let read = Box::pin(tokio::time::timeout(time_limit, self.session.read_request_body())).await;
+                read.unwrap_or_else(|_| Err(Error::new(ErrorType::ReadTimedout)))
+            }
+            _ => self.session.read_request_body().await,
+        };
+        let chunk = read.map_err(|error| error.into_down())?;
         if !self.session.was_upgraded() {
             self.check_body_size(self.session.body_bytes_read() as u64)?;
         }
@@ -240,7 +246,8 @@ impl Request {
         if self.session.is_body_done() {
             return Ok(None);
         }
-        let read = tokio::time::timeout(CLIENT_TIMEOUT, self.read_body_chunk()).await;
+        let read =
+            tokio::time::timeout(self.settings.client_limits.body_timeout(), self.read_body_chunk()).await;
         read.map_err(|_| status_error(StatusCode::REQUEST_TIMEOUT))?
     }
 

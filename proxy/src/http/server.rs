@@ -9,7 +9,7 @@ use shmeter_pingora::vars::Matcher;
 
 use super::location::Location;
 use super::router::LocationTree;
-use crate::net::tls::Identity;
+use crate::net::tls::{TlsServers, TlsSettings};
 
 /// A compiled `server` block.
 pub(crate) struct VirtualServer {
@@ -17,8 +17,10 @@ pub(crate) struct VirtualServer {
     pub(crate) name: Arc<str>,
     /// How long a TLS handshake, or a request's head, may take to arrive.
     pub(crate) header_timeout: Duration,
-    /// The server's TLS certificates and their private keys.
-    pub(crate) identity: Option<Identity>,
+    /// `http2_max_concurrent_streams`, if the conf sets it.
+    pub(crate) max_http2_streams: Option<u32>,
+    /// The server's certificates, its other `ssl_*` directives, and `http2`.
+    pub(crate) tls: Arc<TlsSettings>,
     /// The directives of the `server` block itself. They apply to the requests that match no location. If
     /// the block has a `return` of its own, that answers every request, whatever the locations are.
     pub(crate) fallback: Location,
@@ -28,6 +30,8 @@ pub(crate) struct VirtualServer {
 /// The servers that listen on one address.
 pub(crate) struct Port {
     pub(crate) address: SocketAddr,
+    /// Every server of the address, in the order of the conf.
+    pub(crate) servers: Vec<Arc<VirtualServer>>,
     pub(crate) servers_by_name: Matcher<Arc<VirtualServer>>,
     /// Handles the requests whose host matches no server's name.
     pub(crate) default_server: Arc<VirtualServer>,
@@ -38,13 +42,17 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    /// Returns the certificate for a client that asks for `server_name` in its TLS handshake. That is the
-    /// default server's certificate if no server has the name, or the named server has no certificate.
-    pub(crate) fn identity(&self, server_name: &str) -> Option<Identity> {
-        let server_name = server_name.strip_suffix('.').unwrap_or(server_name);
-        let named_server = self.servers_by_name.find(server_name.as_bytes());
-        let named_identity = named_server.and_then(|(server, _)| server.identity.as_ref());
-        named_identity.or(self.default_server.identity.as_ref()).cloned()
+    /// Returns the servers as a TLS handshake sees them.
+    pub(crate) fn tls_servers(&'static self) -> TlsServers {
+        let find = move |name: &str| {
+            let name = name.strip_suffix('.').unwrap_or(name);
+            self.servers_by_name.find(name.as_bytes()).map(|(server, _)| server.tls.clone())
+        };
+        TlsServers {
+            default: self.default_server.tls.clone(),
+            find: Arc::new(find),
+            all_have_http2: self.has_http2,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use super::phases::Routing;
 use super::redirect::Redirect;
 use super::request::Request;
 use super::server::VirtualServer;
+use crate::net::ConnectionFacts;
 
 /// A subrequest that has ended.
 pub(crate) struct Subrequest {
@@ -40,8 +41,10 @@ impl Subrequest {
         let mut request = Request::new(session, &server.fallback.settings, parent.thread);
         request.info = parent.info.for_subrequest(parent.head());
 
+        let connection = ConnectionFacts::shared_by(&parent.session);
+        let routing = Routing::run_subrequest(server, Redirect::parse(target), &mut request);
         let outcome = tokio::select! {
-            outcome = Routing::run_subrequest(server, Redirect::parse(target), &mut request) => outcome,
+            outcome = connection.lend_to(routing) => outcome,
             error = discard_interim_responses(&mut handle) => Err(error),
             error = stream_reset(&mut parent.session) => return Err(error),
         };

@@ -125,14 +125,21 @@ async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) 
     let server = VirtualServer {
         name: "test".into(),
         header_timeout: Duration::MAX,
-        identity: None,
+        max_http2_streams: None,
+        tls: Arc::new(crate::net::tls::TlsSettings::new(None)),
         fallback,
         locations,
     };
     let address: SocketAddr = ([127, 0, 0, 1], 80).into();
     let servers_by_name = Matcher::for_host_names();
-    let port =
-        Port { address, servers_by_name, default_server: Arc::new(server), is_tls: false, has_http2: false };
+    let port = Port {
+        address,
+        servers: Vec::new(),
+        servers_by_name,
+        default_server: Arc::new(server),
+        is_tls: false,
+        has_http2: false,
+    };
     let ports = Box::leak(Box::new(PortTable::new(vec![port])));
 
     let folder = tempfile::tempdir().unwrap();

@@ -156,11 +156,16 @@ fn set_default_type(head: &mut ResponseHeader) -> Result<()> {
     Ok(())
 }
 
-/// Decides how the body will be delimited, which must follow the filters. This also turns keep-alive off if
-/// `keepalive_timeout` is 0.
+/// Decides how the body will be delimited, which must follow the filters. This also applies the
+/// `keepalive_*` directives.
 fn finish_head(request: &mut Request, head: &mut ResponseHeader, has_trailers: bool) -> Result<()> {
-    if request.settings.keepalive_timeout.is_zero() {
+    let limits = &request.settings.client_limits;
+    if request.settings.keepalive_timeout.is_zero() || limits.ends_keep_alive(&request.session) {
         request.session.set_keepalive(None);
+    } else if let Some(seconds) = limits.announced_timeout
+        && request.session.as_http1().is_some_and(|session| session.will_keepalive())
+    {
+        head.insert_header("Keep-Alive", format!("timeout={seconds}"))?;
     }
     let has_body = status_allows_body(head.status) && request.head().method != Method::HEAD;
     let has_length = head.headers.keys().any(|name| name == CONTENT_LENGTH);

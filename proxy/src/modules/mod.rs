@@ -11,6 +11,7 @@ mod auth_basic;
 mod auth_request;
 mod charset;
 mod chunked;
+mod client_limits;
 mod connection;
 mod error_log;
 mod error_page;
@@ -28,9 +29,11 @@ mod rewrite;
 mod routing;
 mod satisfy;
 mod server_tokens;
+mod ssl_variables;
 mod stub_status;
 
 use crate::http::DynModule;
+use crate::net::ClientLimits;
 
 /// Returns every module, with its default settings.
 ///
@@ -44,6 +47,8 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(error_log::ErrorLogs::default()),
         Box::new(request_headers::RequestHeaders::default()),
         Box::new(connection::ConnectionVariables),
+        Box::new(ssl_variables::SslVariables),
+        Box::new(ClientLimits::default()),
         Box::new(referer::ValidReferers::default()),
         Box::new(access::Access::default()),
         Box::new(auth_basic::AuthBasic::default()),

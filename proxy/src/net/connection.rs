@@ -19,7 +19,7 @@ use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
 use super::server::Server;
 use super::stream::DownstreamStream;
-use super::tls::{self, Acceptor, Handshake};
+use super::tls::{self, Acceptor, Handshake, TlsFacts};
 
 /// How long a client that has been answered may go on sending, like nginx's `lingering_time`.
 const LINGER_TIME: Duration = Duration::from_secs(30);
@@ -37,18 +37,19 @@ where
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {
         return;
     };
-    let socket: Stream = match &listener.tls {
+    let (socket, tls_facts): (Stream, _) = match &listener.tls {
         Some(acceptor) => match tls_handshake(&server, acceptor, tcp, listener.header_timeout).await {
-            Some(socket) => socket,
+            Some(outcome) => outcome,
             None => return,
         },
-        None => Box::new(tcp),
+        None => (Box::new(tcp), None),
     };
 
     // Setting `is_aborted` makes the stream's reads and writes fail. If the stream is dropped while the
     // client may still be sending, the stream passes its socket back through `socket_with_unread_input`.
     let is_aborted = Arc::new(AtomicBool::new(false));
-    let (stream, mut socket_with_unread_input) = DownstreamStream::new(socket, is_aborted.clone());
+    let (mut stream, mut socket_with_unread_input) = DownstreamStream::new(socket, is_aborted.clone());
+    stream.tls = tls_facts;
     let mut serve_and_close = pin!(async {
         http1::serve_requests(&server, stream, &listener).await;
         if let Ok(socket) = socket_with_unread_input.try_recv() {
@@ -74,8 +75,8 @@ fn local_address(tcp: &l4::stream::Stream) -> Option<SocketAddr> {
     digest.local_addr()?.as_inet().copied()
 }
 
-/// Returns the encrypted connection, or `None` if the handshake fails, takes longer than `time_limit`, or is
-/// still unfinished once it has run for `FIRST_REQUEST_GRACE` while the server drains.
+/// Returns the encrypted connection and its facts, or `None` if the handshake fails, takes longer than
+/// `time_limit`, or is still unfinished once it has run for `FIRST_REQUEST_GRACE` while the server drains.
 ///
 /// If the client does not speak TLS, this returns the plain connection, whose request `http1` then refuses.
 async fn tls_handshake<A>(
@@ -83,7 +84,7 @@ async fn tls_handshake<A>(
     acceptor: &Acceptor,
     tcp: l4::stream::Stream,
     time_limit: Duration,
-) -> Option<Stream> {
+) -> Option<(Stream, Option<Arc<TlsFacts>>)> {
     let _reading = server.count_connection(ConnectionState::Reading);
     let mut draining = server.draining.clone();
     let drain_grace_over = async {
@@ -103,10 +104,10 @@ async fn tls_handshake<A>(
         }
     };
     match handshake {
-        Handshake::Succeeded(encrypted) => Some(encrypted),
+        Handshake::Succeeded(encrypted, facts) => Some((encrypted, facts)),
         Handshake::NotTls(plain) => {
             count_failure("not_tls");
-            Some(plain)
+            Some((plain, None))
         }
         Handshake::NeverBegan => None,
         Handshake::Failed(error) => {

@@ -78,6 +78,11 @@ pub(super) async fn serve_requests<A>(
     let mut idle_timer = pin!(sleep(limits.timeout));
     // As in nginx, a client that has skipped the handshake at a TLS address has its request read and refused.
     let lacks_tls = listener.tls.is_some() && stream.get_ssl_digest().is_none();
+    stream.facts.lacks_tls = lacks_tls;
+    // With TLS, the server that the client has named may have HTTP/2 even if the default server does not.
+    let has_agreed_on_http2 = stream.tls.as_ref().is_some_and(|tls| *tls.protocol == *b"h2");
+    let allows_http2 =
+        has_agreed_on_http2 || (listener.versions == HttpVersions::Http1AndHttp2 && !lacks_tls);
 
     loop {
         // The gauge of connections counts this connection in the given state until the guard is dropped.
@@ -107,7 +112,6 @@ pub(super) async fn serve_requests<A>(
                 read.unwrap_or(Err(HeadError::TimedOut))
             }
         };
-        let allows_http2 = listener.versions == HttpVersions::Http1AndHttp2 && !lacks_tls;
         if allows_http2 && buffer.starts_with(http2::PREFACE_HEAD) {
             drop(state_guard);
             // For HTTP/1, the stream lets Pingora read only one request at a time. HTTP/2 needs every byte.

@@ -1,8 +1,8 @@
 //! The requests of one HTTP/2 connection. Each request runs as a task of its own.
 //!
 //! A connection is *idle* while it has no open request. It starts *closing* when it has been idle for too
-//! long, or when the server drains before it exits. The client is then sent a `GOAWAY` frame, and its open
-//! requests may finish.
+//! long, when it reaches `keepalive_requests` or `keepalive_time`, or when the server drains before it exits.
+//! The client is then sent a `GOAWAY` frame, and its open requests may finish.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +15,14 @@ use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::connection_facts::{ConnectionFacts, OF_HTTP2_REQUEST};
+use super::client_limits::ClientLimits;
+use super::connection_facts::{ConnectionFacts, SharedFacts};
 use super::http2_refusals::{self, MAX_DECODED_HEAD_SIZE};
 use super::inspect;
 use super::listener::ListenerConfig;
 use super::server::Server;
 use super::stream::DownstreamStream;
+use super::tls::TlsFacts;
 
 /// The first part of the preface with which a client starts HTTP/2. This part looks like an HTTP/1 request's
 /// head.
@@ -28,11 +30,10 @@ pub(super) const PREFACE_HEAD: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";
 
 /// How many bytes of one request's body may be in flight. This bounds both memory and the speed of an upload.
 const STREAM_WINDOW: u32 = 256 << 10;
-/// How many requests a connection may have open at once.
-const MAX_STREAMS: u32 = 100;
-/// The window of a whole connection has room for every request's, so that uploads which an upstream is slow to
-/// take cannot hold up the rest.
-const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
+/// The default of `http2_max_concurrent_streams`.
+const DEFAULT_MAX_STREAMS: u32 = 100;
+/// The largest window that HTTP/2 allows.
+const MAX_WINDOW: u32 = (1 << 31) - 1;
 /// A connection is dropped once the client has sent this many malformed requests.
 const MAX_MALFORMED_REQUESTS: u32 = 32;
 /// The least time that an idle connection is kept after its `GOAWAY`, so that the client can react to it.
@@ -41,6 +42,15 @@ const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a closing connection is kept after its last request's task has ended, because the response may
 /// still be on its way to a slow client.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What limits the HTTP/2 connections of an address.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Http2Limits {
+    /// How many requests a connection may have open at once. `None` is the default.
+    pub(crate) max_streams: Option<u32>,
+    /// A connection starts closing once it has had the requests or the time that these allow.
+    pub(crate) client: ClientLimits,
+}
 
 /// Serves the connection's requests, and returns when the connection has closed and every request has ended.
 pub(super) async fn serve_requests<A>(
@@ -57,11 +67,15 @@ pub(super) async fn serve_requests<A>(
         ..Digest::default()
     });
     let mut facts = stream.facts;
+    let tls = stream.tls.clone();
+    let max_streams = listener.http2_limits.max_streams.unwrap_or(DEFAULT_MAX_STREAMS);
     let mut options = default_h2_options();
     options.max_header_list_size(MAX_DECODED_HEAD_SIZE);
-    options.max_concurrent_streams(MAX_STREAMS);
+    options.max_concurrent_streams(max_streams);
     options.initial_window_size(STREAM_WINDOW);
-    options.initial_connection_window_size(CONNECTION_WINDOW);
+    // The window of a whole connection has room for every request's, so that uploads which an upstream is slow
+    // to take cannot hold up the rest.
+    options.initial_connection_window_size(max_streams.saturating_mul(STREAM_WINDOW).min(MAX_WINDOW));
 
     // The gauge of connections counts this connection as `Waiting` while it is idle, and as `Writing` while
     // it has an open request. Replacing the guard changes the state.
@@ -87,12 +101,13 @@ pub(super) async fn serve_requests<A>(
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
                 Ok(Some(H2Accept::Session(mut session))) => {
                     inspect::mark_if_refused(session.req_header_mut());
-                    spawn_request(server, ServerSession::new_http2(session), &mut facts, &mut requests);
+                    spawn_request(server, ServerSession::new_http2(session), &mut facts, &tls, &mut requests);
+                    is_closing |= listener.http2_limits.client.is_used_up(&facts);
                 }
                 Ok(Some(H2Accept::Rejected)) => {
                     malformed_requests += 1;
                     if let Some(session) = http2_refusals::rejected_request(&digest) {
-                        spawn_request(server, session, &mut facts, &mut requests);
+                        spawn_request(server, session, &mut facts, &tls, &mut requests);
                     }
                 }
                 Ok(None) | Err(_) => break,
@@ -139,6 +154,7 @@ fn spawn_request<A>(
     server: &Server<A>,
     session: ServerSession,
     facts: &mut ConnectionFacts,
+    tls: &Option<Arc<TlsFacts>>,
     requests: &mut JoinSet<()>,
 ) where
     A: HttpServerApp + Send + Sync + 'static,
@@ -146,7 +162,8 @@ fn spawn_request<A>(
     let app = server.app.clone();
     let draining = server.draining.clone();
     facts.request_count += 1;
-    requests.spawn(OF_HTTP2_REQUEST.scope(*facts, async move {
+    let shared = SharedFacts { connection: *facts, tls: tls.clone() };
+    requests.spawn(shared.lend_to(async move {
         app.process_new_http(session, &draining).await;
     }));
 }

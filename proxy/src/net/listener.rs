@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
+use super::http2::Http2Limits;
 use super::tls::Acceptor;
 use super::versions::HttpVersions;
 
@@ -21,6 +22,7 @@ pub(crate) struct ListenerConfig {
     pub(crate) header_timeout: Duration,
     /// How long an HTTP/2 connection may be idle. For HTTP/1, see [`KeepAlive`](super::KeepAlive).
     pub(crate) http2_idle_timeout: Duration,
+    pub(crate) http2_limits: Http2Limits,
     /// Performs the TLS handshakes. `None` if the address speaks plain HTTP.
     pub(crate) tls: Option<Arc<Acceptor>>,
     pub(crate) versions: HttpVersions,

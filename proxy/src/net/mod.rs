@@ -19,6 +19,7 @@
 
 mod accept;
 mod accepted;
+mod client_limits;
 mod connection;
 mod connection_facts;
 mod head;
@@ -35,8 +36,10 @@ mod versions;
 
 pub(crate) use self::accept::serve;
 pub(crate) use self::accepted::count_accepted_connections;
+pub(crate) use self::client_limits::ClientLimits;
 pub(crate) use self::connection_facts::ConnectionFacts;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
+pub(crate) use self::http2::Http2Limits;
 pub(crate) use self::keep_alive::KeepAlive;
 pub(crate) use self::listener::{ListenerConfig, listen};
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};

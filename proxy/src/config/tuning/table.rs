@@ -113,8 +113,11 @@ pub(super) const TUNING: &[Row] = &[
     row(INHERITED, TempPath, "fastcgi_temp_path scgi_temp_path uwsgi_temp_path"),
     row(INHERITED, Time, "fastcgi_connect_timeout fastcgi_read_timeout fastcgi_send_timeout"),
     row(INHERITED, Time, "uwsgi_connect_timeout uwsgi_read_timeout uwsgi_send_timeout"),
+    // OCSP stapling. Without it, a client asks the authority itself.
+    row(HTTP_OR_SERVER, Switch, "ssl_stapling ssl_stapling_verify"),
+    row(HTTP_OR_SERVER, Words(1, 1), "ssl_stapling_file ssl_stapling_responder"),
     // Features that shmeter lacks, when they are turned off.
-    row(HTTP_OR_SERVER, OnlyOff, "http3"),
+    row(HTTP_OR_SERVER, OnlyOff, "http3 ssl_early_data ssl_ocsp"),
     row(INHERITED, OnlyOff, "mirror msie_refresh ssi userid"),
     // The padding of error pages for old browsers.
     row(INHERITED, Switch, "msie_padding"),

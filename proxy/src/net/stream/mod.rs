@@ -46,9 +46,10 @@ use shmeter_pingora::plugin::Recorder;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::oneshot;
 
-use super::connection_facts::{ConnectionFacts, OF_HTTP2_REQUEST};
+use super::connection_facts::{ConnectionFacts, OF_TASK, SharedFacts};
 use super::http2_refusals::ErrorCounter;
 use super::inspect::BodyLength;
+use super::tls::TlsFacts;
 
 /// How many bytes are read beyond the current request, in order to notice a client that leaves.
 const MAX_READ_AHEAD: usize = 4096;
@@ -81,6 +82,8 @@ pub(super) struct DownstreamStream {
     /// Set for an HTTP/2 connection whose errors are counted.
     http2_errors: Option<Box<ErrorCounter>>,
     pub(super) facts: ConnectionFacts,
+    /// Set if OpenSSL has done a handshake on the connection.
+    pub(super) tls: Option<Arc<TlsFacts>>,
 }
 
 /// The parts of a [`DownstreamStream`] that its `drop` needs to own.
@@ -97,7 +100,23 @@ impl ConnectionFacts {
     pub(crate) fn of(session: &ServerSession) -> Option<ConnectionFacts> {
         match session.stream() {
             Some(stream) => Some((**stream).as_any().downcast_ref::<DownstreamStream>()?.facts),
-            None => OF_HTTP2_REQUEST.try_with(|facts| *facts).ok(),
+            None => OF_TASK.try_with(|facts| facts.connection).ok(),
+        }
+    }
+
+    /// Copies the facts of `session` for one of its subrequests.
+    pub(crate) fn shared_by(session: &ServerSession) -> SharedFacts {
+        let connection = ConnectionFacts::of(session).unwrap_or_else(ConnectionFacts::new);
+        SharedFacts { connection, tls: TlsFacts::of(session) }
+    }
+}
+
+impl TlsFacts {
+    /// Returns the facts for `session`, which must be the request of the current task.
+    pub(crate) fn of(session: &ServerSession) -> Option<Arc<TlsFacts>> {
+        match session.stream() {
+            Some(stream) => (**stream).as_any().downcast_ref::<DownstreamStream>()?.tls.clone(),
+            None => OF_TASK.try_with(|facts| facts.tls.clone()).ok()?,
         }
     }
 }
@@ -119,6 +138,7 @@ impl DownstreamStream {
             is_aborted,
             http2_errors: None,
             facts: ConnectionFacts::new(),
+            tls: None,
         });
         (stream, returned_socket)
     }

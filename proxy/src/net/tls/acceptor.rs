@@ -1,49 +1,123 @@
-//! The TLS settings of one listening address.
+//! The handshakes of one listening address.
 //!
-//! A *context* is OpenSSL's set of settings for new connections. An address has one context, with no
-//! certificate. The settings of a `server` block are applied to each connection, once the client has said which
-//! server it wants.
+//! A *context* is OpenSSL's set of settings for new connections. Every connection starts in the address's own
+//! context, which holds the sessions and the key for their tickets. When the client's hello arrives, the
+//! connection gets the settings of the server that the hello names. That is before OpenSSL chooses a version,
+//! or looks for a session to resume.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use openssl::error::ErrorStack;
-use openssl::ssl::{
-    AlpnError, NameType, SniError, Ssl, SslContext, SslMethod, SslOptions, SslRef, select_next_proto,
-};
+use openssl::ssl::{ClientHelloResponse, Ssl, SslAlert, SslContext, SslRef, SslSessionCacheMode};
 use parking_lot::Mutex;
+use pingora::listeners::tls::Acceptor as RustlsAcceptor;
+use shmeter_pingora::config::tls::{CertificateResolver, crypto_provider};
 
-use super::context::context_builder;
+use super::hello::Hello;
 use super::identity::Identity;
+use super::settings::{TlsSettings, server_context_builder};
 use super::tickets::TicketKeys;
 use crate::net::versions::HttpVersions;
 
-/// The ciphers for TLS 1.2, which are nginx's default.
-const CIPHERS: &str = "HIGH:!aNULL:!MD5";
-/// How many sessions a process remembers for the TLS 1.2 clients that do not take tickets.
-const SESSION_CACHE_SIZE: i32 = 1024;
+/// Returns the settings of the server that has a name, which is in lower case.
+type FindServer = Arc<dyn Fn(&str) -> Option<Arc<TlsSettings>> + Send + Sync>;
 
-/// Returns the certificates for the server name that a client asks for. The name is in lower case, and is empty
-/// if the client has sent none.
-type FindIdentity = Arc<dyn Fn(&str) -> Option<Identity> + Send + Sync>;
+/// The servers of one address.
+#[derive(Clone)]
+pub(crate) struct TlsServers {
+    /// Serves the clients that ask for no known name. It also lends its certificates to servers without any.
+    pub(crate) default: Arc<TlsSettings>,
+    pub(crate) find: FindServer,
+    /// Whether `listen ... http2` gives every server HTTP/2.
+    pub(crate) all_have_http2: bool,
+}
 
-/// Prepares the handshakes of one address. They speak TLS 1.2 and 1.3, and ask for no client certificate.
+impl TlsServers {
+    /// Describes an address that has one server, with no settings but its certificates.
+    pub(crate) fn single(identity: Option<Identity>) -> TlsServers {
+        let default = Arc::new(TlsSettings::new(identity));
+        TlsServers { default, find: Arc::new(|_name| None), all_have_http2: false }
+    }
+
+    fn choose(&self, name: &str) -> Arc<TlsSettings> {
+        let named = if name.is_empty() { None } else { (self.find)(name) };
+        named.unwrap_or_else(|| self.default.clone())
+    }
+
+    fn identity_of<'a>(&'a self, server: &'a TlsSettings) -> Option<&'a Identity> {
+        server.identity.as_ref().or(self.default.identity.as_ref())
+    }
+
+    fn versions_of(&self, server: &TlsSettings) -> HttpVersions {
+        HttpVersions::with_http2_if(self.all_have_http2 || server.has_http2)
+    }
+
+    /// Gives a connection the settings of the server that its hello names.
+    fn answer_hello(
+        &self,
+        ssl: &mut SslRef,
+        alert: &mut SslAlert,
+    ) -> Result<ClientHelloResponse, ErrorStack> {
+        let hello = Hello::record(ssl, |name| {
+            let server = self.choose(name);
+            let versions = self.versions_of(&server);
+            (server, versions)
+        })?;
+        let server = &hello.server;
+        let Some(identity) = self.identity_of(server).filter(|_| !server.rejects_handshakes) else {
+            *alert = SslAlert::UNRECOGNIZED_NAME;
+            return Err(ErrorStack::get());
+        };
+        server.apply_to(ssl, identity)?;
+        Ok(ClientHelloResponse::SUCCESS)
+    }
+}
+
+/// Prepares the handshakes of one address.
 pub(crate) struct Acceptor {
-    find_identity: FindIdentity,
-    versions: HttpVersions,
+    servers: TlsServers,
     ticket_keys: TicketKeys,
     /// The context, and the period whose ticket key it has. `None` until the first handshake.
     context: Mutex<Option<(u64, SslContext)>>,
+    /// Does the handshakes in place of OpenSSL, if it is set.
+    pub(super) rustls: Option<RustlsAcceptor>,
 }
 
 impl Acceptor {
-    pub(crate) fn new(
-        find_identity: impl Fn(&str) -> Option<Identity> + Send + Sync + 'static,
-        versions: HttpVersions,
-        ticket_keys: TicketKeys,
-    ) -> Arc<Acceptor> {
-        let find_identity = Arc::new(find_identity);
-        Arc::new(Acceptor { find_identity, versions, ticket_keys, context: Mutex::new(None) })
+    pub(crate) fn new(servers: TlsServers, ticket_keys: TicketKeys) -> Acceptor {
+        Acceptor { servers, ticket_keys, context: Mutex::new(None), rustls: None }
+    }
+
+    /// Hands the handshakes to Pingora's rustls, if that can do all that `all_servers` ask for.
+    ///
+    /// A user's own proxy may read its connection with Pingora's `get_ssl()`, which only Pingora's own TLS
+    /// streams can answer.
+    pub(crate) fn prefer_rustls<'a>(&mut self, mut all_servers: impl Iterator<Item = &'a TlsSettings>) {
+        let servers = self.servers.clone();
+        let versions = servers.versions_of(&servers.default);
+        let suits_rustls = |server: &TlsSettings| {
+            server.has_only_certificates()
+                && servers.versions_of(server) == versions
+                && servers.identity_of(server).and_then(Identity::for_rustls).is_some()
+        };
+        if !all_servers.all(suits_rustls) {
+            return;
+        }
+        let builder = rustls::ServerConfig::builder_with_provider(crypto_provider().into());
+        let Ok(builder) = builder.with_safe_default_protocol_versions() else {
+            return;
+        };
+        let resolver = CertificateResolver(move |name: &str| {
+            let server = servers.choose(name);
+            servers.identity_of(&server)?.for_rustls()
+        });
+        let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(resolver));
+        if versions == HttpVersions::Http1AndHttp2 {
+            config.alpn_protocols.push(b"h2".into());
+        }
+        config.alpn_protocols.extend([b"http/1.1".into(), b"http/1.0".into()]);
+        self.rustls = Some(RustlsAcceptor::from_server_config(config.into()));
     }
 
     /// Returns OpenSSL's state for one new connection.
@@ -70,38 +144,24 @@ impl Acceptor {
     }
 
     fn build_context(&self, period: u64) -> Result<SslContext, ErrorStack> {
-        let mut builder = context_builder(SslMethod::tls_server())?;
-        builder.set_options(SslOptions::NO_RENEGOTIATION);
-        builder.set_cipher_list(CIPHERS)?;
-        builder.set_session_cache_size(SESSION_CACHE_SIZE);
+        let mut builder = server_context_builder()?;
         shmeter_openssl::set_ticket_key(&mut builder, self.ticket_keys.key(period)?)?;
+        let default = &self.servers.default;
+        if default.cache_size == 0 {
+            builder.set_session_cache_mode(SslSessionCacheMode::OFF);
+        } else {
+            builder.set_session_cache_size(default.cache_size);
+        }
+        if let Some(timeout) = default.session_timeout {
+            // OpenSSL would take 0 to mean its default.
+            let seconds = i32::try_from(timeout.as_secs()).unwrap_or(i32::MAX).max(1);
+            shmeter_openssl::set_session_timeout(&mut builder, seconds);
+        }
 
-        // OpenSSL calls this even for a client that has sent no name.
-        let find_identity = self.find_identity.clone();
-        builder.set_servername_callback(move |ssl, _alert| choose_certificates(ssl, &find_identity));
-        let protocols = alpn_protocols(self.versions);
-        builder.set_alpn_select_callback(move |_ssl, offered| {
-            select_next_proto(protocols, offered).ok_or(AlpnError::ALERT_FATAL)
-        });
+        // The servers' contexts lack this callback. So a client that is asked to send its hello again cannot
+        // move to another server.
+        let servers = self.servers.clone();
+        builder.set_client_hello_callback(move |ssl, alert| servers.answer_hello(ssl, alert));
         Ok(builder.build())
-    }
-}
-
-fn choose_certificates(ssl: &mut SslRef, find_identity: &FindIdentity) -> Result<(), SniError> {
-    // A client that is asked for another key share sends its hello again.
-    if ssl.certificate().is_some() {
-        return Ok(());
-    }
-    let name = ssl.servername(NameType::HOST_NAME).unwrap_or_default().to_ascii_lowercase();
-    let identity = find_identity(&name).ok_or(SniError::ALERT_FATAL)?;
-    identity.apply_to(ssl).map_err(|_| SniError::ALERT_FATAL)
-}
-
-/// Returns the protocols that a client may choose in its handshake, the most preferred first. Each follows a
-/// byte that gives its length.
-fn alpn_protocols(versions: HttpVersions) -> &'static [u8] {
-    match versions {
-        HttpVersions::Http1Only => b"\x08http/1.1\x08http/1.0",
-        HttpVersions::Http1AndHttp2 => b"\x02h2\x08http/1.1\x08http/1.0",
     }
 }

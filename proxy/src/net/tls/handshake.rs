@@ -1,5 +1,6 @@
 //! The TLS handshake with a client, and why one fails.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use openssl::ssl;
@@ -8,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::acceptor::Acceptor;
 use super::context::reason_of;
+use super::facts::TlsFacts;
 use super::stream::TlsStream;
 
 /// The type of the TLS record that starts every handshake.
@@ -24,7 +26,8 @@ const NOTHING_IN_COMMON: [i32; 8] = [101, 118, 376, 193, 235, 258, 396, 410];
 
 /// How the start of a connection to a TLS address has turned out.
 pub(crate) enum Handshake {
-    Succeeded(Stream),
+    /// There are no facts if rustls has done the handshake.
+    Succeeded(Stream, Option<Arc<TlsFacts>>),
     /// The client's first byte is not TLS, and is probably plain HTTP. The byte is still unread.
     NotTls(Stream),
     /// The client has sent nothing, as a check of the port does.
@@ -92,6 +95,14 @@ pub(crate) async fn accept(
         return Handshake::NotTls(Box::new(socket));
     }
 
+    if let Some(rustls) = &acceptor.rustls {
+        return match timeout_at(deadline, rustls.tls_handshake(socket)).await {
+            Ok(Ok(stream)) => Handshake::Succeeded(Box::new(stream), None),
+            Ok(Err(_)) => Handshake::Failed(HandshakeError::Other("rustls could not complete it")),
+            Err(_) => Handshake::Failed(HandshakeError::TimedOut),
+        };
+    }
+
     let mut stream = match acceptor.new_ssl().and_then(|ssl| TlsStream::new(ssl, socket)) {
         Ok(stream) => stream,
         Err(errors) => {
@@ -100,8 +111,69 @@ pub(crate) async fn accept(
         }
     };
     match timeout_at(deadline, stream.handshake()).await {
-        Ok(Ok(())) => Handshake::Succeeded(stream),
+        Ok(Ok(())) => {
+            let facts = TlsFacts::collect(stream.ssl()).map(Arc::new);
+            Handshake::Succeeded(stream, facts)
+        }
         Ok(Err(error)) => Handshake::Failed(error.into()),
         Err(_) => Handshake::Failed(HandshakeError::TimedOut),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openssl::asn1::Asn1Time;
+    use openssl::hash::MessageDigest;
+    use openssl::pkey::PKey;
+    use openssl::ssl::{Ssl, SslMethod};
+    use openssl::x509::X509;
+    use tokio::net::UnixStream;
+
+    use super::*;
+    use crate::config::Conf;
+    use crate::net::tls::context_builder;
+
+    /// Returns a self-signed certificate of X.509 `version`, followed by its key.
+    fn certificate_and_key(version: i32) -> Vec<u8> {
+        let key = PKey::generate_ed25519().unwrap();
+        let mut certificate = X509::builder().unwrap();
+        let today = Asn1Time::days_from_now(0).unwrap();
+        certificate.set_version(version - 1).unwrap();
+        certificate.set_not_before(&today).unwrap();
+        certificate.set_not_after(&today).unwrap();
+        certificate.set_pubkey(&key).unwrap();
+        certificate.sign(&key, MessageDigest::null()).unwrap();
+        [certificate.build().to_pem().unwrap(), key.private_key_to_pem_pkcs8().unwrap()].concat()
+    }
+
+    /// Shakes hands with a user's own proxy, and returns the server name that it can read from `get_ssl()`.
+    async fn name_seen_by_custom_proxy(version: i32, directives: &str) -> Option<String> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.pem"), certificate_and_key(version)).unwrap();
+        let server = "listen 127.0.0.1:1 ssl; ssl_certificate a.pem; ssl_certificate_key a.pem;";
+        let path = folder.path().join("test.conf");
+        std::fs::write(&path, format!("http {{ server {{ {server} {directives} }} }}")).unwrap();
+        let conf: &'static Conf = Box::leak(Box::new(Conf::load(path).unwrap()));
+        let port = &conf.http.ports.ports()[0];
+        let mut acceptor = Acceptor::new(port.tls_servers(), conf.ticket_keys.clone());
+        acceptor.prefer_rustls(port.servers.iter().map(|server| &*server.tls));
+
+        let mut client = Ssl::new(&context_builder(SslMethod::tls_client()).unwrap().build()).unwrap();
+        client.set_connect_state();
+        client.set_hostname("a.test").unwrap();
+        let (client_socket, server_socket) = UnixStream::pair().unwrap();
+        let mut client = TlsStream::new(client, client_socket.into()).unwrap();
+        let accepting = accept(&acceptor, server_socket.into(), Duration::from_secs(60));
+        let (_, Handshake::Succeeded(stream, _)) = tokio::join!(client.handshake(), accepting) else {
+            panic!("the handshake has failed");
+        };
+        stream.get_ssl()?.server_name().map(String::from)
+    }
+
+    #[tokio::test]
+    async fn a_custom_proxy_gets_pingoras_stream_unless_the_address_needs_openssl() {
+        assert_eq!(name_seen_by_custom_proxy(3, "").await.as_deref(), Some("a.test"));
+        assert_eq!(name_seen_by_custom_proxy(3, "ssl_protocols TLSv1.3;").await, None);
+        assert_eq!(name_seen_by_custom_proxy(1, "").await, None);
     }
 }

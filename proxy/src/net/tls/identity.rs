@@ -3,18 +3,19 @@
 //!
 //! A `ConfigSnapshot` keeps the text of the conf's files, so that a worker process sees what the master saw.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::pkey::{PKey, Private};
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslRef};
 use openssl::x509::X509;
-use shmeter_pingora::config::tls::IdentityFiles;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use shmeter_pingora::config::tls::{Identity as RustlsIdentity, IdentityFiles, crypto_provider};
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, Result};
 
 use super::context::{context_builder, reason_of};
-use super::pem::{read_chain, read_private_key};
+use super::pem::{Passwords, read_chain, read_private_key};
 
 /// The strength of a 2048-bit RSA key, in bits of security.
 const STRONG_KEY_BITS: u32 = 112;
@@ -37,20 +38,46 @@ struct CertifiedKey {
     /// with SHA-1. Whether to trust such a signature is the client's decision.
     needs_lowest_security_level: bool,
     fingerprint: Vec<u8>,
+    /// The same certificates and key for rustls, or `None` if it cannot use them.
+    for_rustls: OnceLock<Option<RustlsIdentity>>,
 }
 
 impl Identity {
     /// Loads the certificates that `block` names. Returns `None` if it names none.
     pub(crate) fn read(block: Block<'_>, snapshot: &mut ConfigSnapshot) -> Result<Option<Identity>> {
+        Identity::read_with_passwords(block, &Passwords::default(), snapshot)
+    }
+
+    /// Like [`Identity::read`], for keys that may be encrypted with any of `passwords`.
+    pub(super) fn read_with_passwords(
+        block: Block<'_>,
+        passwords: &Passwords,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<Option<Identity>> {
         let mut keys = Vec::new();
         for files in IdentityFiles::find(block)? {
-            keys.push(CertifiedKey::read(&files, snapshot)?);
+            keys.push(CertifiedKey::read(&files, passwords, snapshot)?);
         }
         Ok((!keys.is_empty()).then(|| Identity(keys.into())))
     }
 
+    /// Loads one certificate and its key.
+    pub(crate) fn from_files(
+        files: &IdentityFiles<'_>,
+        passwords: &Passwords,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<Identity> {
+        Ok(Identity([CertifiedKey::read(files, passwords, snapshot)?].into()))
+    }
+
+    /// Returns the certificate in the form that rustls takes, if there is only one and rustls can use it.
+    pub(super) fn for_rustls(&self) -> Option<RustlsIdentity> {
+        let [key] = &*self.0 else { return None };
+        key.for_rustls.get_or_init(|| key.convert_for_rustls()).clone()
+    }
+
     /// Makes the handshake of `ssl` present these certificates.
-    pub(super) fn apply_to(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
+    pub(crate) fn apply_to(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
         for key in self.0.iter() {
             key.apply_to(ssl)?;
         }
@@ -58,25 +85,35 @@ impl Identity {
     }
 
     /// Returns a hash of each certificate.
-    pub(super) fn fingerprints(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn fingerprints(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|key| key.fingerprint.as_slice())
     }
 }
 
 impl CertifiedKey {
-    fn read(files: &IdentityFiles<'_>, snapshot: &mut ConfigSnapshot) -> Result<CertifiedKey> {
+    fn read(
+        files: &IdentityFiles<'_>,
+        passwords: &Passwords,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<CertifiedKey> {
         let unusable = |errors: ErrorStack| {
             files.chain.error(format!("cannot use {} with its key: {}", files.chain, reason_of(&errors)))
         };
         let (certificate, intermediates) = read_chain(files.chain, snapshot)?;
-        let key = read_private_key(files.key, snapshot)?;
+        let key = read_private_key(files.key, passwords, snapshot)?;
         if !certificate.public_key().map_err(unusable)?.public_eq(&key) {
             return Err(files.key.expected(&format!("the key of {}", files.chain)));
         }
 
         let fingerprint = certificate.digest(MessageDigest::sha256()).map_err(unusable)?.to_vec();
-        let mut certified =
-            CertifiedKey { certificate, intermediates, key, needs_lowest_security_level: false, fingerprint };
+        let mut certified = CertifiedKey {
+            certificate,
+            intermediates,
+            key,
+            needs_lowest_security_level: false,
+            fingerprint,
+            for_rustls: OnceLock::new(),
+        };
         if let Err(errors) = certified.try_out() {
             // A weak key puts every connection at risk, so OpenSSL's refusal of one stands.
             if certified.key.security_bits() < STRONG_KEY_BITS {
@@ -88,6 +125,15 @@ impl CertifiedKey {
         Ok(certified)
     }
 
+    fn convert_for_rustls(&self) -> Option<RustlsIdentity> {
+        let mut chain = vec![self.certificate.to_der().ok()?.into()];
+        for intermediate in &self.intermediates {
+            chain.push(intermediate.to_der().ok()?.into());
+        }
+        let key = PrivatePkcs8KeyDer::from(self.key.private_key_to_pkcs8().ok()?);
+        rustls::sign::CertifiedKey::from_der(chain, key.into(), &crypto_provider()).ok().map(Arc::new)
+    }
+
     /// Checks that a handshake will be able to use the certificate.
     fn try_out(&self) -> Result<(), ErrorStack> {
         let context = TRIAL_CONTEXT.clone()?;
@@ -96,7 +142,10 @@ impl CertifiedKey {
     }
 
     fn apply_to(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
-        if self.needs_lowest_security_level {
+        let level = ssl.security_level();
+        if self.needs_lowest_security_level && level > 0 {
+            // The peer's certificate is still held to the usual level.
+            ssl.param_mut().set_auth_level(level.cast_signed());
             ssl.set_security_level(0);
         }
         // OpenSSL keeps one certificate for each type of key. The later calls apply to the one set last.

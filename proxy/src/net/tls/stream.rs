@@ -96,7 +96,7 @@ fn digest_of(ssl: &SslRef) -> SslDigest {
         let suite = rustls::CipherSuite::from(u16::from_be_bytes(cipher.protocol_id()));
         suite.as_str().or_else(|| cipher.standard_name())
     });
-    // The last three arguments describe a client's certificate, and the proxy asks for none.
+    // The last three arguments describe a client's certificate, which `TlsFacts` holds instead.
     SslDigest::new(cipher.unwrap_or_default(), version, None, None, Vec::new())
 }
 

@@ -23,7 +23,7 @@ use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
 use super::vital_signs::{self, HEARTBEAT_INTERVAL};
 use crate::config::Conf;
-use crate::net::tls::Acceptor;
+use crate::net::tls::{Acceptor, TlsServers};
 use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 
@@ -81,14 +81,15 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
 /// Returns a function that gives the settings for each address of the conf's `metrics` block. The addresses
 /// differ only in whether they use TLS.
 fn listener_lookup(conf: &'static Conf) -> ListenerLookup {
-    let find_identity = move |_server_name: &str| conf.metrics_identity.clone();
-    let acceptor = Acceptor::new(find_identity, HttpVersions::Http1Only, conf.ticket_keys.clone());
+    let servers = TlsServers::single(conf.metrics_identity.clone());
+    let acceptor = Arc::new(Acceptor::new(servers, conf.ticket_keys.clone()));
     Arc::new(move |local_address: SocketAddr| {
         let is_tls = conf.listener.tls_addresses.iter().any(|&address| overlap(address, local_address));
         Some(ListenerConfig {
             header_timeout: HEADER_TIMEOUT,
-            // This value is unused, because a reader does not speak HTTP/2.
+            // These two values are unused, because a reader does not speak HTTP/2.
             http2_idle_timeout: Duration::ZERO,
+            http2_limits: Default::default(),
             tls: is_tls.then(|| acceptor.clone()),
             versions: HttpVersions::Http1Only,
         })

@@ -18,7 +18,7 @@ use super::error::WorkerError;
 use super::vital_signs::{self, ServingThread};
 use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
 use crate::net::tls::{Acceptor, TicketKeys};
-use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server};
+use crate::net::{self, Http2Limits, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
@@ -36,7 +36,7 @@ pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -
         Some(custom) => {
             let metrics = context.metrics.clone();
             let new_app = || custom.build(&metrics, &plugin).map_err(WorkerError::CustomProxy);
-            serve_on_threads(context, &plugin, new_app).await
+            serve_on_threads(context, &plugin, true, new_app).await
         }
         None => serve_reverse_proxy(context, &plugin).await,
     }
@@ -56,7 +56,7 @@ async fn serve_reverse_proxy(context: WorkerContext<'_>, plugin: &Plugin) -> Res
         }
         Ok(Pipeline::new(&http.ports, thread))
     };
-    let mut serve = pin!(serve_on_threads(context, plugin, new_pipeline));
+    let mut serve = pin!(serve_on_threads(context, plugin, false, new_pipeline));
     loop {
         tokio::select! {
             outcome = &mut serve => return outcome,
@@ -95,13 +95,14 @@ fn start_services(context: &WorkerContext<'_>) -> Result<(), WorkerError> {
 async fn serve_on_threads<A>(
     context: WorkerContext<'_>,
     plugin: &Plugin,
+    is_custom_proxy: bool,
     new_app: impl Fn() -> Result<A, WorkerError>,
 ) -> Result<(), WorkerError>
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
     let WorkerContext { conf, sockets, accept_guard, to_master, commands, .. } = context;
-    let find_listener = listener_lookup(&conf.http.ports, &conf.ticket_keys);
+    let find_listener = listener_lookup(&conf.http.ports, &conf.ticket_keys, is_custom_proxy);
     let new_server = || -> Result<Server<A>, WorkerError> {
         Ok(Server {
             app: Arc::new(new_app()?),
@@ -141,10 +142,14 @@ where
 
 /// Returns a function that finds a connection's settings from its local address, for the addresses of the
 /// conf's `http` block.
-fn listener_lookup(ports: &'static PortTable, ticket_keys: &TicketKeys) -> ListenerLookup {
+fn listener_lookup(
+    ports: &'static PortTable,
+    ticket_keys: &TicketKeys,
+    is_custom_proxy: bool,
+) -> ListenerLookup {
     let mut listeners = HashMap::new();
     for port in ports.ports() {
-        listeners.insert(port.address, listener_config(port, ticket_keys));
+        listeners.insert(port.address, listener_config(port, ticket_keys, is_custom_proxy));
     }
     Arc::new(move |local_address: SocketAddr| {
         // A port may listen on a wildcard such as `0.0.0.0:80`, so the connection's local address cannot be
@@ -156,14 +161,23 @@ fn listener_lookup(ports: &'static PortTable, ticket_keys: &TicketKeys) -> Liste
 
 /// Returns the settings for one address. They apply before a request has named a server, so the timeouts are
 /// those of the address's default server.
-fn listener_config(port: &'static Port, ticket_keys: &TicketKeys) -> ListenerConfig {
-    let versions = if port.has_http2 { HttpVersions::Http1AndHttp2 } else { HttpVersions::Http1Only };
-    let find_identity = move |server_name: &str| port.identity(server_name);
-    let tls = port.is_tls.then(|| Acceptor::new(find_identity, versions, ticket_keys.clone()));
+fn listener_config(port: &'static Port, ticket_keys: &TicketKeys, is_custom_proxy: bool) -> ListenerConfig {
+    let versions = HttpVersions::with_http2_if(port.has_http2 || port.default_server.tls.has_http2);
+    let tls = port.is_tls.then(|| {
+        let mut acceptor = Acceptor::new(port.tls_servers(), ticket_keys.clone());
+        if is_custom_proxy {
+            acceptor.prefer_rustls(port.servers.iter().map(|server| &*server.tls));
+        }
+        Arc::new(acceptor)
+    });
     ListenerConfig {
         header_timeout: port.default_server.header_timeout,
         // `fallback` holds the directives of the `server` block itself, outside any location.
         http2_idle_timeout: port.default_server.fallback.settings.keepalive_timeout,
+        http2_limits: Http2Limits {
+            max_streams: port.default_server.max_http2_streams,
+            client: port.default_server.fallback.settings.client_limits,
+        },
         tls,
         versions,
     }

@@ -1,11 +1,11 @@
-//! The `proxy_ssl_*` settings, and the TLS handshake with an upstream server.
+//! The TLS handshake with an upstream server.
 //!
-//! A *context* is OpenSSL's set of settings for new connections. A context is costly to make, so it holds only
-//! the trusted certificates, and all locations that inherit those share it. The other settings are applied to
-//! each connection.
+//! A *context* is OpenSSL's set of settings for new connections. A context is costly to make, so the locations
+//! that inherit the same trusted certificates share one. A location gets its own only for revocation lists,
+//! versions or ciphers. The other settings are applied to each connection.
 
-use std::hash::{Hash, Hasher};
-use std::sync::LazyLock;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
 
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
@@ -15,12 +15,14 @@ use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 use pingora::protocols::l4;
 use pingora::{Error, ErrorType};
+use shmeter_openssl::Side;
 use shmeter_pingora::request::failure::explained;
-use shmeter_pingora::vars::Template;
+use shmeter_pingora::syntax::{ConfigSnapshot, Result, Word};
 
 use super::name::ServerName;
+use super::options::TlsOptions;
 use super::sessions::SessionSlot;
-use crate::net::tls::{TlsStream, context_builder, reason_of};
+use crate::net::tls::{Identity, TlsStream, context_builder, reason_of};
 
 /// `X509_V_ERR_HOSTNAME_MISMATCH` and `X509_V_ERR_IP_ADDRESS_MISMATCH`, which the `openssl` crate does not
 /// name.
@@ -33,39 +35,12 @@ static SYSTEM_ROOTS: LazyLock<Result<TrustedRoots, ErrorStack>> = LazyLock::new(
 /// The context for the connections whose certificates are not checked.
 static NO_ROOTS: LazyLock<Result<TrustedRoots, ErrorStack>> = LazyLock::new(|| TrustedRoots::new(Vec::new()));
 
-/// The `proxy_ssl_*` directives of one block.
-#[derive(Clone)]
-pub(crate) struct TlsOptions {
-    /// The name to ask for in the handshake, and to check the certificate against. The default is the
-    /// upstream's name.
-    pub(crate) server_name: Option<Template>,
-    /// Whether to check the server's certificate.
-    pub(crate) verify: bool,
-    /// The most intermediate certificates that the server's chain may have. `None` sets no limit.
-    pub(crate) verify_depth: Option<i32>,
-    /// `None` means the system's root certificates.
-    pub(crate) trusted_roots: Option<TrustedRoots>,
-    /// Whether a new connection resumes the session of an earlier one.
-    pub(crate) reuses_sessions: bool,
-}
-
-impl Default for TlsOptions {
-    fn default() -> TlsOptions {
-        // Unlike in nginx, an upstream's certificate is verified by default.
-        TlsOptions {
-            server_name: None,
-            verify: true,
-            verify_depth: None,
-            trusted_roots: None,
-            reuses_sessions: true,
-        }
-    }
-}
-
 /// A set of trusted certificates, in a context.
 #[derive(Clone)]
 pub(crate) struct TrustedRoots {
     context: SslContext,
+    /// `None` stands for the system's certificates, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    certificates: Option<Arc<[X509]>>,
     /// A hash of the certificates, or `None` for the system's.
     fingerprint: Option<[u8; 32]>,
 }
@@ -73,21 +48,33 @@ pub(crate) struct TrustedRoots {
 impl TrustedRoots {
     /// Trusts `certificates` and no others. Each may be a root, an intermediate, or a server's own.
     pub(crate) fn new(certificates: Vec<X509>) -> Result<TrustedRoots, ErrorStack> {
-        let mut builder = client_context_builder()?;
         let mut fingerprint = Sha256::new();
-        for certificate in certificates {
+        for certificate in &certificates {
             fingerprint.update(&certificate.digest(MessageDigest::sha256())?);
-            builder.cert_store_mut().add_cert(certificate)?;
         }
-        Ok(TrustedRoots { context: builder.build(), fingerprint: Some(fingerprint.finish()) })
+        let context = context_trusting(Some(&certificates))?.build();
+        Ok(TrustedRoots {
+            context,
+            certificates: Some(certificates.into()),
+            fingerprint: Some(fingerprint.finish()),
+        })
     }
 
-    /// Trusts the system's certificates, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     fn of_system() -> Result<TrustedRoots, ErrorStack> {
-        let mut builder = client_context_builder()?;
-        builder.set_default_verify_paths()?;
-        Ok(TrustedRoots { context: builder.build(), fingerprint: None })
+        Ok(TrustedRoots { context: context_trusting(None)?.build(), certificates: None, fingerprint: None })
     }
+}
+
+/// Starts a context that trusts `certificates`, or else the system's.
+fn context_trusting(certificates: Option<&[X509]>) -> Result<SslContextBuilder, ErrorStack> {
+    let mut builder = client_context_builder()?;
+    if certificates.is_none() {
+        builder.set_default_verify_paths()?;
+    }
+    for certificate in certificates.unwrap_or_default() {
+        builder.cert_store_mut().add_cert(certificate.clone())?;
+    }
+    Ok(builder)
 }
 
 fn client_context_builder() -> Result<SslContextBuilder, ErrorStack> {
@@ -103,18 +90,46 @@ fn client_context_builder() -> Result<SslContextBuilder, ErrorStack> {
 #[derive(Clone)]
 pub(crate) struct TlsConnector {
     pub(crate) options: TlsOptions,
-    /// The certificates that apply, which are the system's if the options name none.
-    roots: TrustedRoots,
+    context: SslContext,
+    /// The certificate that the proxy presents.
+    identity: Option<Identity>,
+    /// A hash of all that decides whether a server is accepted, and whom the server takes the proxy for.
+    rules_hash: u64,
 }
 
 impl TlsConnector {
-    pub(crate) fn new(options: TlsOptions) -> Result<TlsConnector, ErrorStack> {
-        let roots = match &options.trusted_roots {
-            _ if !options.verify => NO_ROOTS.clone()?,
+    /// `url` is the argument of `proxy_pass`, at which an error points if no other word is to blame.
+    pub(crate) fn new(
+        options: TlsOptions,
+        url: &Word,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<TlsConnector> {
+        let unusable = |errors: ErrorStack| url.error(format!("cannot set up TLS: {}", reason_of(&errors)));
+        let mut roots = match &options.trusted_roots {
+            _ if !options.verify => NO_ROOTS.clone().map_err(unusable)?,
             Some(roots) => roots.clone(),
-            None => SYSTEM_ROOTS.clone()?,
+            None => SYSTEM_ROOTS.clone().map_err(unusable)?,
         };
-        Ok(TlsConnector { options, roots })
+
+        let mut rules = DefaultHasher::new();
+        (options.verify, options.verify_depth, options.sends_name, roots.fingerprint).hash(&mut rules);
+        if options.negotiation.is_some() || options.revoked.is_some() {
+            let mut builder = context_trusting(roots.certificates.as_deref()).map_err(unusable)?;
+            if let Some(lists) = &options.revoked {
+                lists.apply_to(&mut builder).map_err(unusable)?;
+                lists.fingerprint.hash(&mut rules);
+            }
+            if let Some(negotiation) = &options.negotiation {
+                negotiation.apply_to(&mut builder, Side::Client)?;
+                negotiation.hash(&mut rules);
+            }
+            roots.context = builder.build();
+        }
+        let identity = options.read_identity(snapshot)?;
+        for fingerprint in identity.iter().flat_map(Identity::fingerprints) {
+            fingerprint.hash(&mut rules);
+        }
+        Ok(TlsConnector { options, context: roots.context, identity, rules_hash: rules.finish() })
     }
 
     /// Encrypts `socket`. `alpn` lists the protocols to offer, each after a byte that gives its length.
@@ -146,10 +161,13 @@ impl TlsConnector {
         alpn: &[u8],
         session: Option<&SessionSlot>,
     ) -> Result<Ssl, ErrorStack> {
-        let mut ssl = Ssl::new(&self.roots.context)?;
+        let mut ssl = Ssl::new(&self.context)?;
         ssl.set_connect_state();
         ssl.set_alpn_protos(alpn)?;
-        name.apply_to(&mut ssl)?;
+        name.apply_to(&mut ssl, self.options.sends_name)?;
+        if let Some(identity) = &self.identity {
+            identity.apply_to(&mut ssl)?;
+        }
         if self.options.verify {
             let name = name.clone();
             ssl.set_verify_callback(SslVerifyMode::PEER, move |has_passed, check| {
@@ -190,11 +208,11 @@ impl TlsConnector {
     }
 }
 
-/// Hashes all that decides whether a server is accepted. A connection or a session is reused only where this
-/// hash is the same, so that reuse never skips a check.
+/// A connection or a session is reused only where this hash is the same. So reuse never skips a check, and
+/// never lends one location's certificate to another.
 impl Hash for TlsConnector {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.options.verify, self.options.verify_depth, self.roots.fingerprint).hash(hasher);
+        self.rules_hash.hash(hasher);
     }
 }
 

@@ -1,15 +1,18 @@
 //! TLS to upstream servers.
 //!
 //! ```text
-//! connector   the `proxy_ssl_*` settings, and the handshake
+//! options     the `proxy_ssl_*` settings
+//! connector   the handshake
 //! name        the name to ask for, and whether a certificate is for that name
 //! sessions    the sessions that later handshakes resume
 //! ```
 
 mod connector;
 mod name;
+mod options;
 mod sessions;
 
-pub(crate) use self::connector::{TlsConnector, TlsOptions, TrustedRoots};
+pub(crate) use self::connector::{TlsConnector, TrustedRoots};
 pub(super) use self::name::ServerName;
+pub(crate) use self::options::TlsOptions;
 pub(super) use self::sessions::SessionCache;

@@ -40,11 +40,13 @@ impl ServerName {
         is_valid.then(|| ServerName::Host(host.into()))
     }
 
-    /// Makes a handshake ask for this name, and compare the certificate with it.
-    pub(super) fn apply_to(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
+    /// Makes a handshake compare the certificate with this name. With `is_sent`, it also asks for the name.
+    pub(super) fn apply_to(&self, ssl: &mut SslRef, is_sent: bool) -> Result<(), ErrorStack> {
         match self {
             ServerName::Host(host) => {
-                ssl.set_hostname(host)?;
+                if is_sent {
+                    ssl.set_hostname(host)?;
+                }
                 ssl.param_mut().set_host(host)
             }
             // TLS does not allow a handshake to ask for an address.

@@ -25,7 +25,8 @@ impl Sandbox {
         ));
     }
 
-    fn openssl(&self, args: &str) {
+    /// Runs `openssl` in the sandbox's folder. `args` are separated by spaces.
+    pub fn openssl(&self, args: &str) {
         let debian_package = "openssl";
         stdout_of(
             required_program("openssl", debian_package).args(args.split(' ')).current_dir(self.folder()),

@@ -4,6 +4,7 @@ mod access_log;
 mod balancing;
 mod blame;
 mod client_connections;
+mod client_limits;
 mod duplex;
 mod dynamic_upstreams;
 mod grpc;

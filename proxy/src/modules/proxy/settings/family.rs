@@ -51,6 +51,11 @@ impl<'a> FamilyBlock<'a> {
         FamilyBlock { block, grpc_names: None }
     }
 
+    /// Returns the block, and the word with which this family's directives start.
+    pub(super) fn into_parts(self) -> (Block<'a>, &'static str) {
+        (self.block, if self.grpc_names.is_some() { "grpc" } else { "proxy" })
+    }
+
     /// Returns the name under which this family has the directive `proxy_name`.
     fn name(self, proxy_name: &'static str) -> Cow<'static, str> {
         let Some(grpc_names) = self.grpc_names else { return proxy_name.into() };

@@ -14,7 +14,7 @@ mod tls;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word};
 use shmeter_pingora::vars::{Stage, VariableRegistry, VariableSpec};
 
 use self::family::{FamilyBlock, GrpcNames};
@@ -27,7 +27,6 @@ use super::upstreams::{UpstreamTable, read_health_check};
 use super::variables::{self, ProxyPort};
 use super::{dynamic_url, substitution};
 use crate::http::{LoadContext, Location, Module, Phase, Service};
-use crate::net::tls::reason_of;
 use crate::upstream::{ConnectOptions, ForwardOptions, Protocol, TlsConnector, TlsOptions};
 
 /// The settings of the proxy module for one `http`, `server` or `location` block.
@@ -110,13 +109,14 @@ impl FamilySettings {
     }
 
     /// Returns how to connect for `pass`, with or without TLS.
-    fn connect_options(&self, pass: Pass<'_>, is_tls: bool) -> Result<ConnectOptions> {
-        let tls = is_tls.then(|| TlsConnector::new(self.tls.clone())).transpose();
-        Ok(ConnectOptions {
-            protocol: if pass.is_grpc { Protocol::Http2 } else { self.protocol },
-            tls: tls
-                .map_err(|errors| pass.word.error(format!("cannot set up TLS: {}", reason_of(&errors))))?,
-        })
+    fn connect_options(
+        &self,
+        pass: Pass<'_>,
+        is_tls: bool,
+        snapshot: &mut ConfigSnapshot,
+    ) -> Result<ConnectOptions> {
+        let tls = is_tls.then(|| TlsConnector::new(self.tls.clone(), pass.word, snapshot)).transpose()?;
+        Ok(ConnectOptions { protocol: if pass.is_grpc { Protocol::Http2 } else { self.protocol }, tls })
     }
 }
 
@@ -151,7 +151,7 @@ impl Proxy {
         context: &mut LoadContext<'_, '_>,
     ) -> Result<FixedUrl> {
         let url = PassUrl::parse(pass, &context.location, block.context())?;
-        let connect = settings.connect_options(pass, url.is_tls)?;
+        let connect = settings.connect_options(pass, url.is_tls, context.snapshot)?;
 
         let mut upstreams = self.upstreams.borrow_mut();
         let upstream = upstreams.find_or_add(pass.word, url.host, url.default_port(), context.snapshot)?;
@@ -193,8 +193,8 @@ impl Proxy {
             template,
             is_grpc: pass.is_grpc,
             label: upstreams.add_dynamic_label(dynamic_url::label(text)),
-            plain: settings.connect_options(pass, false)?,
-            tls: settings.connect_options(pass, may_be_tls)?,
+            plain: settings.connect_options(pass, false, context.snapshot)?,
+            tls: settings.connect_options(pass, may_be_tls, context.snapshot)?,
             upstreams: upstreams.directory(),
             resolver: self.resolver.clone(),
         })

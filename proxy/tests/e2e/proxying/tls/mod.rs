@@ -5,7 +5,9 @@
 //! and `STEM.key`, which curl trusts through `ca.pem`.
 
 mod certificates;
+mod client_certificates;
 mod listeners;
+mod settings;
 mod upstreams;
 
 use shmeter_test_kit::{stdout_of, wait_until};
