@@ -21,6 +21,7 @@ use super::phases::Routing;
 use super::redirect::Redirect;
 use super::request::Request;
 use super::server::VirtualServer;
+use crate::logs;
 use crate::net::ConnectionFacts;
 
 /// A subrequest that has ended.
@@ -41,13 +42,17 @@ impl Subrequest {
         let mut request = Request::new(session, &server.fallback.settings, parent.thread);
         request.info = parent.info.for_subrequest(parent.head());
 
+        // The subrequest's location may have an `error_log` of its own.
+        let parents_logs = logs::chosen_request_logs();
         let connection = ConnectionFacts::shared_by(&parent.session);
         let routing = Routing::run_subrequest(server, Redirect::parse(target), &mut request);
-        let outcome = tokio::select! {
-            outcome = connection.lend_to(routing) => outcome,
+        let finished = tokio::select! {
+            outcome = connection.lend_to(routing) => Ok(outcome),
             error = discard_interim_responses(&mut handle) => Err(error),
-            error = stream_reset(&mut parent.session) => return Err(error),
+            error = stream_reset(&mut parent.session) => Err(error),
         };
+        logs::choose_request_logs(parents_logs);
+        let outcome = finished?;
         parent.thread.recorder.end_subrequest(&mut request.info, &mut parent.info);
 
         let response = match outcome {

@@ -39,5 +39,7 @@ pub(crate) use self::layout::{Layout, LinePath};
 pub(crate) use self::losses::LossReporter;
 pub(crate) use self::open_files::FileCacheLimits;
 pub(crate) use self::other_user::{forget_files_opened_as_root, give_files_to, open_while_root};
-pub(crate) use self::per_request::{RequestLog, RequestLogFile, choose_request_logs, write_to_request_logs};
+pub(crate) use self::per_request::{
+    RequestLog, RequestLogFile, choose_request_logs, chosen_request_logs, write_to_request_logs,
+};
 pub(crate) use self::queue::{Buffering, LogKind};

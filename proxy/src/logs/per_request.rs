@@ -41,6 +41,12 @@ pub(crate) fn choose_request_logs(logs: &'static [RequestLog]) {
     });
 }
 
+/// Returns the logs that have been chosen for the current task, so that they can be chosen again later.
+pub(crate) fn chosen_request_logs() -> &'static [RequestLog] {
+    let Some(task) = task::try_id() else { return &[] };
+    LOGS_BY_TASK.with_borrow(|logs_by_task| logs_by_task.get(&task).copied().unwrap_or_default())
+}
+
 /// Writes `line` to the logs that have been chosen for the current task. Returns false if there are none.
 pub(crate) fn write_to_request_logs(line: &[u8], level: Level) -> bool {
     let Some(task) = task::try_id() else { return false };

@@ -93,6 +93,24 @@ fn supervised_example_command(sandbox: &Sandbox, args: &[&str]) -> Command {
 }
 
 #[test]
+fn a_custom_proxy_refuses_authentication_that_it_would_ignore_and_warns_of_deny() {
+    let sandbox = Sandbox::new();
+    let run = |directive: &str, args: &[&str]| {
+        let conf =
+            include_str!("../../examples/supervised.conf").replace("http {", &format!("http {{ {directive}"));
+        write_example_conf(&sandbox, &conf);
+        let output = supervised_example_command(&sandbox, args).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    for args in [&["-t"][..], &[]] {
+        let (has_succeeded, message) = run("auth_request /auth;", args);
+        assert!(!has_succeeded && message.contains("would protect nothing"), "{message}");
+    }
+    let (has_succeeded, message) = run("deny all;", &["-t"]);
+    assert!(has_succeeded && message.contains("protects nothing"), "{message}");
+}
+
+#[test]
 fn a_custom_proxy_under_the_master_keeps_its_own_metrics_across_a_reload_and_an_upgrade() {
     let sandbox = Sandbox::new();
     // The access log belongs to shmeter's own proxy, so with a custom one it must not even be created.

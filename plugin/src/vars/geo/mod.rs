@@ -9,12 +9,12 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use self::table::AddressTable;
+use self::table::{AddressTable, parse_network};
 use super::scope::Scope;
 use super::template::Template;
 use super::variable::{DerivedVariable, Requirements, Text};
 use crate::request::forwarded::forwarded_client;
-use crate::syntax::{Directive, Result, Word, address};
+use crate::syntax::{Directive, Result, Word};
 
 /// As in nginx, this is looked up in place of text that is no address, and for a client on a Unix socket.
 const INVALID_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::BROADCAST);
@@ -122,11 +122,4 @@ impl DerivedVariable for Geo {
         let address = self.address(scope).unwrap_or(INVALID_ADDRESS);
         output.extend_from_slice(self.table.find(address).as_bytes());
     }
-}
-
-/// Parses a network. As in nginx, any bits beyond its prefix are dropped.
-fn parse_network(word: &Word) -> Result<IpNet> {
-    let network = address::network(word);
-    let network = network.ok_or_else(|| word.expected("an address, or a network such as 10.0.0.0/8"))?;
-    Ok(network.trunc())
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::parse_network;
-use crate::syntax::{Result, Word};
+use crate::syntax::{Result, Word, address};
 
 pub(super) enum AddressTable {
     /// The longest network that holds an address decides its value.
@@ -121,6 +120,13 @@ fn clear_range(ranges: &mut BTreeMap<u32, Range>, first: u32, last: u32) {
             ranges.insert(start, Range { last: first - 1, value: range.value });
         }
     }
+}
+
+/// Parses a network. As in nginx, any bits beyond its prefix are dropped.
+pub(super) fn parse_network(word: &Word) -> Result<IpNet> {
+    let network = address::network(word);
+    let network = network.ok_or_else(|| word.expected("an address, or a network such as 10.0.0.0/8"))?;
+    Ok(network.trunc())
 }
 
 /// Parses `FIRST-LAST`.

@@ -26,8 +26,11 @@ pub(super) fn verify(password: &[u8], hash: &str) -> bool {
     if hash.starts_with("$2") {
         return bcrypt::verify(password, hash).unwrap_or(false);
     }
+    // The library panics on a control character, which no real hash has.
+    if !hash.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return false;
+    }
     match hash.split('$').nth(1) {
-        _ if !hash.is_ascii() => false,
         Some("apr1") => crypt::apr1::verify(password, hash),
         Some("1") => crypt::md5::verify(password, hash),
         Some("5") => crypt::sha256::verify(password, hash),

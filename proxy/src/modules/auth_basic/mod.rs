@@ -89,6 +89,10 @@ impl Guard for AuthBasic {
     async fn check(&'static self, request: &mut Request) -> pingora::Result<Verdict> {
         let Some(realm) = &self.realm else { return Ok(Verdict::Abstain) };
         let realm = realm.render(&request.scope());
+        // A map that has given up on a costly match has taken its default, which may be `off`.
+        if request.info.take_abandoned_match() {
+            return Verdict::refuse(StatusCode::INTERNAL_SERVER_ERROR);
+        }
         // A variable can turn the password off, as for the clients that a `geo` block lists.
         if &realm[..] == b"off" {
             return Ok(Verdict::Abstain);
