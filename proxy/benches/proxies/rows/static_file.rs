@@ -7,9 +7,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use shmeter_test_kit::Client;
-
-use super::slices::{LAUNCHES, ROUNDS_PER_LAUNCH, SlicedLoad, Slices, Work};
+use super::fixed_load::{FixedLoad, LoadedServer};
+use super::slices::{LAUNCHES, ROUNDS_PER_LAUNCH, Slices};
 use crate::procfs::CoreSplit;
 use crate::report::{Report, Target};
 use crate::servers::shmeter::{self, Settings};
@@ -17,11 +16,13 @@ use crate::servers::{Addresses, Server, Testbed, nginx};
 
 const ROW: &str = "CPU for a static file of 1 KiB";
 const CONTENT: [u8; 1024] = [b'x'; 1024];
-const CONNECTIONS: usize = 32;
-
-/// How many requests each connection sends in one slice, which then lasts about 5 ms.
-const REQUESTS_PER_CONNECTION: usize = 5;
-const REQUESTS_PER_ROUND: usize = 10 * CONNECTIONS * REQUESTS_PER_CONNECTION;
+const LOAD: FixedLoad = FixedLoad {
+    request: "GET /page.html HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    connections: 32,
+    requests_per_connection: 5,
+    check: |response| assert_eq!(response.body, CONTENT),
+};
+const REQUESTS_PER_ROUND: usize = 10 * LOAD.requests_per_slice();
 
 pub fn run(report: &Report, testbed: &Testbed) {
     if !report.wants(ROW) {
@@ -37,7 +38,7 @@ pub fn run(report: &Report, testbed: &Testbed) {
     let mut slices = Slices::new(["shmeter", "nginx"]);
     for _ in 0..LAUNCHES {
         let servers = [start_shmeter(testbed, &location), start_nginx(&location)];
-        let mut contenders = servers.map(|server| LoadedServer::new(server, &cores));
+        let mut contenders = servers.map(|server| LoadedServer::new(server, LOAD, &cores));
         slices.run_launch(&mut contenders, REQUESTS_PER_ROUND);
         for contender in contenders {
             contender.server.assert_counted(ROUNDS_PER_LAUNCH * REQUESTS_PER_ROUND);
@@ -56,34 +57,4 @@ fn start_shmeter(testbed: &Testbed, location: &str) -> Server {
 fn start_nginx(location: &str) -> Server {
     let addresses = Addresses::free();
     nginx::start("", &format!("server {{ listen {}; {location} }}", addresses.plain), addresses)
-}
-
-/// A server, and the clients that keep their connections to it.
-struct LoadedServer {
-    server: Server,
-    clients: Vec<Client>,
-    requests: usize,
-}
-
-impl LoadedServer {
-    fn new(server: Server, cores: &CoreSplit) -> LoadedServer {
-        server.pin_to(cores.proxy_core);
-        let clients = (0..CONNECTIONS).map(|_| Client::new(server.addresses.plain)).collect();
-        LoadedServer { server, clients, requests: 0 }
-    }
-}
-
-impl SlicedLoad for LoadedServer {
-    fn run_slice(&mut self) -> Work {
-        for _ in 0..REQUESTS_PER_CONNECTION {
-            for client in &mut self.clients {
-                client.send("GET /page.html HTTP/1.1\r\nHost: localhost\r\n\r\n");
-            }
-            for client in &mut self.clients {
-                assert_eq!(client.receive().body, CONTENT);
-            }
-            self.requests += CONNECTIONS;
-        }
-        Work { requests: self.requests, cpu_microseconds: self.server.cpu_microseconds() }
-    }
 }
