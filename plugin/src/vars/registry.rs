@@ -339,7 +339,8 @@ fn parse_family_member(name: &str) -> Option<Variable> {
     let lowercase = name.to_ascii_lowercase();
     let family = VariableRegistry::FAMILIES.into_iter().find(|family| lowercase.starts_with(family))?;
     let member = &name[family.len()..];
-    if member.is_empty() {
+    // As in nginx, `$arg_` is the query argument whose name is empty.
+    if member.is_empty() && family != "arg_" {
         return None;
     }
     // As in nginx, `_` stands for `-`. A name that no header can have makes the variable unknown.
