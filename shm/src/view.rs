@@ -30,6 +30,7 @@ use crate::raw::key::BorrowedKey;
 use crate::raw::memory::Sections;
 use crate::raw::owner::{Liveness, OwnerId};
 use crate::raw::record::Record;
+use crate::raw::record::TableId;
 use crate::raw::walk::WalkQueue;
 use crate::read_only::ReadOnlyZone;
 use crate::table_info::TableInfo;
@@ -207,8 +208,8 @@ impl Holds {
     }
 
     /// Returns how many holds there were on the record at `key` in `table`.
-    pub fn on_key(&self, table: &crate::Table, key: &[impl AsRef<[u8]>]) -> u64 {
-        let key_hash = self.seed.hash(table.id(), &BorrowedKey(key));
+    pub fn on_key(&self, table: TableId, key: &[impl AsRef<[u8]>]) -> u64 {
+        let key_hash = self.seed.hash(table, &BorrowedKey(key));
         self.totals.get(&key_hash).copied().unwrap_or(0)
     }
 }

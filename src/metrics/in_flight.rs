@@ -55,7 +55,7 @@ impl InFlight {
     pub fn get(&self, labels: impl Labels) -> Result<u64, Error> {
         let table = &self.family.series;
         let holds = table.zone().view().holds()?;
-        Ok(with_sanitized(labels.values(), |key| holds.on_key(table, key)))
+        Ok(with_sanitized(labels.values(), |key| holds.on_key(table.id(), key)))
     }
 }
 

@@ -15,7 +15,6 @@ use shmeter_pingora::RequestInfo;
 use shmeter_pingora::vars::Scope;
 
 use super::pacer::RateLimit;
-use super::request::Request;
 
 /// A filter that a module adds to a location. A location's filters run in the order of the list in
 /// `modules/mod.rs`.
@@ -77,12 +76,4 @@ pub(crate) struct Trailer {
     /// The name in the letter case in which HTTP/1 sends it.
     pub(crate) spelling: Bytes,
     pub(crate) value: HeaderValue,
-}
-
-impl Request {
-    /// Returns whether a filter would change the length of the body of the response with `head`, as
-    /// compression does. Ranges of the original body cannot be served then.
-    pub(crate) fn will_change_body_length(&self, head: &ResponseHeader) -> bool {
-        self.settings.filters.iter().any(|filter| filter.changes_length(self.scope(), head))
-    }
 }

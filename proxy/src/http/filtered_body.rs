@@ -9,6 +9,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use http::HeaderMap;
 use http::header::TRANSFER_ENCODING;
+use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 use pingora::{Error, ErrorType, Result};
 use tokio::time::{Instant, sleep_until};
@@ -17,7 +18,6 @@ use super::filter::{BodyFilter, Trailer};
 use super::pacer::Pacer;
 use super::request::Request;
 use super::response::{BodySource, Frame, Origin};
-use super::writer::write_frame;
 use crate::net::replace_last_chunk;
 
 /// A response's body on its way through the filters to the client.
@@ -26,6 +26,14 @@ pub(super) struct FilteredBody<'a> {
     filters: Vec<Box<dyn BodyFilter>>,
     /// Set if a filter limits the rate.
     pacer: Option<Pacer>,
+}
+
+impl Request {
+    /// Returns whether a filter would change the length of the body of the response with `head`, as
+    /// compression does. Ranges of the original body cannot be served then.
+    pub(crate) fn will_change_body_length(&self, head: &ResponseHeader) -> bool {
+        self.settings.filters.iter().any(|filter| filter.changes_length(self.scope(), head))
+    }
 }
 
 impl<'a> FilteredBody<'a> {
@@ -107,7 +115,9 @@ impl<'a> FilteredBody<'a> {
                 }
             }
         }
-        write_frame(&mut self.request.session, Frame::Trailers(trailers)).await
+        let session = &mut self.request.session;
+        session.write_response_trailers(*trailers).await.map_err(|error| error.into_down())?;
+        session.finish_body().await.map_err(|error| error.into_down())
     }
 
     /// Returns the filters' trailers, or none if the response's framing has no place for them.
@@ -134,8 +144,12 @@ impl<'a> FilteredBody<'a> {
                 wait_until(self.request, due).await?;
             }
             let part = data.split_to(length);
-            let frame = if is_last && data.is_empty() { Frame::Last(part) } else { Frame::Data(part) };
-            write_frame(&mut self.request.session, frame).await?;
+            let ends_body = is_last && data.is_empty();
+            self.request
+                .session
+                .write_response_body(part, ends_body)
+                .await
+                .map_err(|error| error.into_down())?;
             if data.is_empty() {
                 return Ok(());
             }

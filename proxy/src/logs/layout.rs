@@ -4,12 +4,11 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use shmeter_pingora::vars::Text;
-
-use super::open_files::FileCacheLimits;
 
 /// How a log's lines are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +21,19 @@ pub(crate) enum Layout {
     },
     /// Each line comes with the path of its file. With no limits, no file is kept open.
     ManyFiles(Option<FileCacheLimits>),
+}
+
+/// The parameters of `open_log_file_cache`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileCacheLimits {
+    /// The most paths that are remembered, and so the most files that are open.
+    pub(crate) max_files: usize,
+    /// A path that has had no line for this long is forgotten.
+    pub(crate) inactive: Duration,
+    /// How many lines a path must have had before its file is kept open.
+    pub(crate) min_uses: u32,
+    /// A file that has been open for this long is opened again, in case it has been renamed.
+    pub(crate) valid: Duration,
 }
 
 /// Where one line of a log with [`Layout::ManyFiles`] goes. Neither path has a NUL.

@@ -35,9 +35,8 @@ pub(crate) use self::check::{OpenLogError, check_can_create, check_destination, 
 pub(crate) use self::destination::Destination;
 pub(crate) use self::error_log::ErrorLog;
 pub(crate) use self::handle::Log;
-pub(crate) use self::layout::{Layout, LinePath};
+pub(crate) use self::layout::{FileCacheLimits, Layout, LinePath};
 pub(crate) use self::losses::LossReporter;
-pub(crate) use self::open_files::FileCacheLimits;
 pub(crate) use self::other_user::{forget_files_opened_as_root, give_files_to, open_while_root};
 pub(crate) use self::per_request::{
     RequestLog, RequestLogFile, choose_request_logs, chosen_request_logs, write_to_request_logs,

@@ -7,22 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
-use super::layout::{LinePath, as_path};
+use super::layout::{FileCacheLimits, LinePath, as_path};
 use super::open::open_for_append;
 use super::output::Output;
-
-/// The parameters of `open_log_file_cache`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct FileCacheLimits {
-    /// The most paths that are remembered, and so the most files that are open.
-    pub(crate) max_files: usize,
-    /// A path that has had no line for this long is forgotten.
-    pub(crate) inactive: Duration,
-    /// How many lines a path must have had before its file is kept open.
-    pub(crate) min_uses: u32,
-    /// A file that has been open for this long is opened again, in case it has been renamed.
-    pub(crate) valid: Duration,
-}
 
 /// The paths that a log has written to lately.
 #[derive(Default)]

@@ -15,6 +15,7 @@ mod ranges;
 mod response;
 mod root;
 mod serve;
+mod server;
 mod settings;
 mod symlinks;
 mod try_files;

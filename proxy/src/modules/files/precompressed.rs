@@ -3,32 +3,12 @@
 use http::{HeaderMap, Method};
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use shmeter_pingora::syntax::{Result, Word};
 
 use super::disk::Purpose;
 use super::response::{Coding, respond_with_file};
-use super::serve::{FileServer, log_failure};
+use super::serve::log_failure;
+use super::server::{FileServer, GzipStatic};
 use crate::http::{Action, GzipRules, Request};
-
-/// The value of `gzip_static`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum GzipStatic {
-    Off,
-    On,
-    /// The compressed file is served even to a client that does not accept gzip.
-    Always,
-}
-
-impl GzipStatic {
-    pub(super) fn parse(word: &Word) -> Result<GzipStatic> {
-        match word.text() {
-            "off" => Ok(GzipStatic::Off),
-            "on" => Ok(GzipStatic::On),
-            "always" => Ok(GzipStatic::Always),
-            _ => Err(word.expected("\"on\", \"off\" or \"always\"")),
-        }
-    }
-}
 
 impl FileServer {
     /// Answers with the compressed form of the file at `file_path`, which the client knows as `path`. If there

@@ -14,8 +14,7 @@ use super::body::{FileBody, Segment};
 use super::conditions::Validators;
 use super::disk::OpenFile;
 use super::ranges::{self, Selection};
-use super::serve::FileServer;
-use super::settings::Files;
+use super::server::{FileOptions, FileServer};
 use crate::http::{Frame, Request, Response};
 
 /// How the bytes of a file are encoded.
@@ -58,11 +57,8 @@ pub(super) async fn respond_with_file(
     }
 
     let content_type = settings.types.for_path(path);
-    if coding == Coding::Gzip {
-        head.insert_header("Content-Encoding", "gzip")?;
-    }
     // As in nginx, a response that is about to be compressed is sent whole.
-    if !matches!(selection, Selection::Whole) {
+    if coding == Coding::Identity && !matches!(selection, Selection::Whole) {
         head.insert_header(CONTENT_TYPE, content_type.clone())?;
         head.insert_header(CONTENT_LENGTH, file.size)?;
         if request.will_change_body_length(&head) {
@@ -84,6 +80,9 @@ pub(super) async fn respond_with_file(
             return Ok(response);
         }
     };
+    if coding == Coding::Gzip {
+        head.insert_header("Content-Encoding", "gzip")?;
+    }
 
     let mut body = FileBody::new(&server.root.disk, file, segments);
     head.insert_header(CONTENT_LENGTH, body.len())?;
@@ -97,7 +96,12 @@ pub(super) async fn respond_with_file(
     Ok(Response::local(head, first_frame, Some(Box::new(body))))
 }
 
-fn select_ranges(headers: &HeaderMap, validators: &Validators, size: u64, settings: &Files) -> Selection {
+fn select_ranges(
+    headers: &HeaderMap,
+    validators: &Validators,
+    size: u64,
+    settings: &FileOptions,
+) -> Selection {
     match headers.get(RANGE) {
         Some(range) if settings.max_ranges != Some(0) && validators.allows_range(headers) => {
             ranges::select(range.as_bytes(), size, settings.max_ranges)

@@ -1,8 +1,6 @@
 //! Answering a request from the files under a location's root: finding the file or the folder's index, or
 //! saying why there is none.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use http::{Method, StatusCode};
 use pingora::Result;
@@ -11,18 +9,10 @@ use rustix::io::{self, Errno};
 use shmeter_pingora::vars::Text;
 
 use super::disk::{OpenFile, Purpose};
-use super::precompressed::GzipStatic;
 use super::response::{Coding, respond_with_file};
-use super::root::{Mapping, Root, is_safe_name, join};
-use super::settings::Files;
+use super::root::{Mapping, is_safe_name, join};
+use super::server::{FileServer, GzipStatic};
 use crate::http::{Action, Handler, Redirect, Request, Response, uri};
-
-/// The handler of a location that has a `root` or an `alias`.
-#[derive(Clone)]
-pub(super) struct FileServer {
-    pub(super) root: Arc<Root>,
-    pub(super) settings: Files,
-}
 
 #[async_trait]
 impl Handler for FileServer {

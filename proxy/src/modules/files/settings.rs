@@ -5,51 +5,21 @@ use std::sync::Arc;
 use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word, values};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry, VariableSpec};
 
-use super::autoindex::Autoindex;
 use super::conditions::IfModifiedSince;
-use super::precompressed::GzipStatic;
 use super::root::{Root, check_written_name};
-use super::serve::FileServer;
+use super::server::{FileOptions, FileServer, GzipStatic};
 use super::symlinks::DisableSymlinks;
 use super::try_files::{TryFiles, TryFilesHandler};
 use super::{types, variables};
-use crate::http::{ContentTypes, LoadContext, Location, Module, Phase};
+use crate::http::{LoadContext, Location, Module, Phase};
 
 /// The settings for static files in one block.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Files {
     root: Option<Arc<Root>>,
     /// The block's own `try_files`, which is not inherited.
     try_files: Option<Arc<TryFiles>>,
-    pub(super) types: ContentTypes,
-    /// The names that `index` gives, in order. `None` stands for `index.html`.
-    pub(super) index: Option<Arc<[Template]>>,
-    pub(super) autoindex: Autoindex,
-    pub(super) disable_symlinks: Option<DisableSymlinks>,
-    pub(super) gzip_static: GzipStatic,
-    pub(super) has_etag: bool,
-    pub(super) if_modified_since: IfModifiedSince,
-    /// `None` means no limit.
-    pub(super) max_ranges: Option<u32>,
-    pub(super) logs_not_found: bool,
-}
-
-impl Default for Files {
-    fn default() -> Files {
-        Files {
-            root: None,
-            try_files: None,
-            types: ContentTypes::default(),
-            index: None,
-            autoindex: Autoindex::default(),
-            disable_symlinks: None,
-            gzip_static: GzipStatic::Off,
-            has_etag: true,
-            if_modified_since: IfModifiedSince::default(),
-            max_ranges: None,
-            logs_not_found: true,
-        }
-    }
+    options: FileOptions,
 }
 
 impl Module for Files {
@@ -82,20 +52,24 @@ impl Module for Files {
             Some(directive) => Some(Arc::new(TryFiles::read(directive, context.variables)?)),
             None => None,
         };
-        types::merge(&mut self.types, block)?;
+        types::merge(&mut self.options.types, block)?;
         let index = read_index(block, context.variables)?;
         if !index.is_empty() {
-            self.index = Some(index.into());
+            self.options.index = Some(index.into());
         }
-        self.autoindex.merge(block)?;
+        self.options.autoindex.merge(block)?;
         if let Some(directive) = block.single("disable_symlinks")? {
-            self.disable_symlinks = DisableSymlinks::read(directive, context.variables)?;
+            self.options.disable_symlinks = DisableSymlinks::read(directive, context.variables)?;
         }
-        block.merge_value("etag", &mut self.has_etag, values::switch)?;
-        block.merge_value("gzip_static", &mut self.gzip_static, GzipStatic::parse)?;
-        block.merge_value("if_modified_since", &mut self.if_modified_since, IfModifiedSince::parse)?;
-        block.merge_value("max_ranges", &mut self.max_ranges, parse_max_ranges)?;
-        block.merge_value("log_not_found", &mut self.logs_not_found, values::switch)
+        block.merge_value("etag", &mut self.options.has_etag, values::switch)?;
+        block.merge_value("gzip_static", &mut self.options.gzip_static, GzipStatic::parse)?;
+        block.merge_value(
+            "if_modified_since",
+            &mut self.options.if_modified_since,
+            IfModifiedSince::parse,
+        )?;
+        block.merge_value("max_ranges", &mut self.options.max_ranges, parse_max_ranges)?;
+        block.merge_value("log_not_found", &mut self.options.logs_not_found, values::switch)
     }
 
     /// As in nginx, `try_files` does not apply to a request for which an `if` of its location is true.
@@ -104,10 +78,10 @@ impl Module for Files {
     }
 
     fn install(&self, location: &mut Location) {
-        if self.types.is_configured() {
-            location.settings.by_type.insert(self.types.clone());
+        if self.options.types.is_configured() {
+            location.settings.by_type.insert(self.options.types.clone());
         }
-        let server = self.root.clone().map(|root| FileServer { root, settings: self.clone() });
+        let server = self.root.clone().map(|root| FileServer { root, settings: self.options.clone() });
         if let Some(try_files) = self.try_files.clone() {
             location.add_handler(Phase::PreContent, TryFilesHandler { try_files, server: server.clone() });
         }

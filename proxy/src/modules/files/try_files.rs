@@ -11,7 +11,8 @@ use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
 
 use super::disk::Purpose;
 use super::root::{Mapping, check_written_name, join};
-use super::serve::{FileServer, log_failure, respond_with_status, status_for};
+use super::serve::{log_failure, respond_with_status, status_for};
+use super::server::FileServer;
 use crate::http::{Action, CLOSE_WITHOUT_RESPONSE, Handler, Redirect, Request};
 
 /// A compiled `try_files FILE... URI|@NAME|=STATUS`.
