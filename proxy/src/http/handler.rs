@@ -49,7 +49,6 @@ pub(crate) enum Action {
     /// Skip the remaining handlers, and send this response.
     Respond(Response),
     /// Move the request to another location. The client does not see an internal redirect.
-    #[allow(dead_code)]
     Redirect(Redirect),
 }
 

@@ -17,6 +17,7 @@
 mod client_certificate;
 mod conf_search;
 mod content_types;
+mod error_handling;
 mod error_page;
 mod failure;
 mod filter;
@@ -57,7 +58,6 @@ pub(crate) use self::media_types::MediaTypes;
 pub(crate) use self::module::{DynModule, LoadContext, LocationPattern, Module};
 pub(crate) use self::pacer::RateLimit;
 pub(crate) use self::pipeline::Pipeline;
-#[allow(unused_imports)]
 pub(crate) use self::redirect::Redirect;
 pub(crate) use self::request::{Request, RequestSettings, ThreadContext, status_error};
 pub(crate) use self::response::{

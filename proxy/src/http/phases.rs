@@ -9,7 +9,7 @@ use shmeter_pingora::request::head;
 use shmeter_pingora::request::prepared::Refusal;
 use shmeter_pingora::vars::Text;
 
-use super::error_page::ErrorHandling;
+use super::error_handling::ErrorHandling;
 use super::handler::{Action, Outcome, Phase};
 use super::location::Location;
 use super::redirect::{Redirect, RedirectTarget, add_carried_headers};

@@ -164,7 +164,6 @@ impl Request {
     }
 
     /// Returns the status that will replace the response's own, if the request is fetching an error page.
-    #[allow(dead_code)]
     pub(crate) fn error_page_status(&self) -> Option<StatusCode> {
         self.error_page_status
     }

@@ -1,7 +1,7 @@
 //! `error_page` and `recursive_error_pages`: answering an error with another location's response, or with a
 //! redirect.
 //!
-//! This file reads the directives. The pipeline acts on them, in `http/error_page/`, because they apply to
+//! This file reads the directives. The pipeline acts on them, in `http/error_handling.rs`, because they apply to
 //! the outcome of every handler.
 
 use http::StatusCode;

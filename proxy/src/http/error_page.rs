@@ -1,4 +1,4 @@
-//! A block's compiled `error_page` directives.
+//! A block's compiled `error_page` directives, which `error_handling.rs` acts on.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub(crate) enum SentStatus {
 
 impl ErrorPages {
     /// Returns the first page for `status`.
-    pub(in crate::http) fn find(&self, status: StatusCode) -> Option<&ErrorPage> {
+    pub(super) fn find(&self, status: StatusCode) -> Option<&ErrorPage> {
         self.pages.iter().find(|page| page.statuses.contains(&status))
     }
 }

@@ -1,27 +1,29 @@
-//! Sending one request to the page for its error, and giving the page's response the error's status.
+//! Replacing an error, or the default response for a status, with what `error_page` names.
+//!
+//! The *page* is the response of another location, or a redirect of the client.
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode};
 use pingora::{Error, Result};
 use shmeter_pingora::request::prepared::Refusal;
 
-use super::pages::{ErrorPage, SentStatus};
-use crate::http::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
-use crate::http::handler::Outcome;
-use crate::http::redirect::Redirect;
-use crate::http::request::{Request, RequestSettings};
-use crate::http::response::{CLOSE_WITHOUT_RESPONSE, Origin, Response, is_redirect, mark_own_location};
+use super::error_page::{ErrorPage, SentStatus};
+use super::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
+use super::handler::Outcome;
+use super::redirect::Redirect;
+use super::request::{Request, RequestSettings};
+use super::response::{CLOSE_WITHOUT_RESPONSE, Origin, Response, is_redirect, mark_own_location};
 
 /// The headers of an error that its page keeps, because the status would be of no use without them.
 const KEPT_HEADERS: [&str; 5] = ["Allow", "Content-Range", "Location", "Retry-After", "WWW-Authenticate"];
 
 /// What one request remembers of the errors that pages have replaced.
 #[derive(Default)]
-pub(in crate::http) struct ErrorHandling {
+pub(super) struct ErrorHandling {
     /// Whether any further error is sent as it is.
-    pub(in crate::http) is_finished: bool,
+    pub(super) is_finished: bool,
     /// The status of the last error that a page has replaced.
-    pub(in crate::http) replaced_status: Option<StatusCode>,
+    pub(super) replaced_status: Option<StatusCode>,
     kept_headers: Vec<(&'static str, HeaderValue)>,
     /// The settings of the location that failed, under whose route the request is to be counted.
     failed_location: Option<&'static RequestSettings>,
@@ -29,11 +31,7 @@ pub(in crate::http) struct ErrorHandling {
 
 impl ErrorHandling {
     /// Returns what the location's `error_page`s make of `result`, which is `result` itself if none applies.
-    pub(in crate::http) fn apply(
-        &mut self,
-        result: Result<Response>,
-        request: &mut Request,
-    ) -> Result<Outcome> {
+    pub(super) fn apply(&mut self, result: Result<Response>, request: &mut Request) -> Result<Outcome> {
         let status = match &result {
             Ok(response) => response.allows_error_page.then_some(response.head.status),
             Err(error) => replaceable_status(error, request),
@@ -100,7 +98,7 @@ impl ErrorHandling {
     }
 
     /// Gives the request's last result the status, the headers and the route of the error that it replaces.
-    pub(in crate::http) fn finish(self, result: Result<Response>, request: &mut Request) -> Result<Response> {
+    pub(super) fn finish(self, result: Result<Response>, request: &mut Request) -> Result<Response> {
         if let Some(settings) = self.failed_location {
             request.info.set_route(settings.route.clone());
             request.info.set_record(settings.record);
