@@ -17,8 +17,14 @@ pub struct AccessRules(Arc<[Rule]>);
 #[derive(Debug)]
 struct Rule {
     allows: bool,
-    /// `None` stands for `all`.
-    network: Option<IpNet>,
+    clients: Clients,
+}
+
+#[derive(Debug)]
+enum Clients {
+    All,
+    Network(IpNet),
+    OnUnixSockets,
 }
 
 impl AccessRules {
@@ -27,11 +33,13 @@ impl AccessRules {
         let mut rules = Vec::new();
         for directive in block.all_of(["allow", "deny"]) {
             let [word] = directive.args()?;
-            let network = address::network(word);
-            if network.is_none() && word.text() != "all" {
-                return Err(word.expected("an address, a network such as 10.0.0.0/8, or \"all\""));
-            }
-            rules.push(Rule { allows: directive.name.text() == "allow", network });
+            let clients = match (word.text(), address::network(word)) {
+                (_, Some(network)) => Clients::Network(network),
+                ("all", _) => Clients::All,
+                ("unix:", _) => Clients::OnUnixSockets,
+                _ => return Err(word.expected("an address, a network such as 10.0.0.0/8, or \"all\"")),
+            };
+            rules.push(Rule { allows: directive.name.text() == "allow", clients });
         }
         Ok(AccessRules(rules.into()))
     }
@@ -41,7 +49,7 @@ impl AccessRules {
         self.0.is_empty()
     }
 
-    /// Returns whether the rules admit `client`. A client whose address is unknown matches only `all`.
+    /// Returns whether the rules admit `client`. A client with no IP address matches only `unix:` and `all`.
     pub fn admits(&self, client: Option<IpAddr>) -> bool {
         self.decide(client).unwrap_or(true)
     }
@@ -54,10 +62,13 @@ impl AccessRules {
 
 impl Rule {
     fn matches(&self, client: Option<IpAddr>) -> bool {
-        match self.network {
+        match self.clients {
             // `to_canonical` lets an IPv4 rule match an IPv4 client that arrived on an IPv6 socket.
-            Some(network) => client.is_some_and(|client| network.contains(&client.to_canonical())),
-            None => true,
+            Clients::Network(network) => {
+                client.is_some_and(|client| network.contains(&client.to_canonical()))
+            }
+            Clients::OnUnixSockets => client.is_none(),
+            Clients::All => true,
         }
     }
 }

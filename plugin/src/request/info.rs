@@ -40,6 +40,8 @@ pub struct RequestInfo {
     pub(crate) main_head: Option<Box<RequestHeader>>,
     /// The client's address, if a load balancer has named one.
     pub(crate) client: Option<IpAddr>,
+    /// The port that the load balancer has named along with `client`.
+    pub(crate) client_port: Option<u16>,
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
     upstream: Option<Arc<str>>,
@@ -143,6 +145,7 @@ impl Default for RequestInfo {
             id: RequestId::default(),
             main_head: None,
             client: None,
+            client_port: None,
             server_name: None,
             route: None,
             upstream: None,
@@ -195,7 +198,7 @@ impl RequestInfo {
 
     /// Sets `$remote_addr`, for a client behind a load balancer.
     pub fn set_client(&mut self, address: IpAddr) {
-        self.client = Some(address);
+        self.set_client_and_port(address, None);
     }
 
     /// Sets one of the variables that the conf was [loaded with](crate::Conf::load_with_variables).
@@ -268,6 +271,12 @@ impl RequestInfo {
     /// Returns whether `set_path_inside_alias` has been called in this location.
     pub fn is_path_inside_alias(&self) -> bool {
         self.is_path_inside_alias
+    }
+
+    /// Sets `$remote_addr` and `$remote_port`, for a client behind a load balancer.
+    pub fn set_client_and_port(&mut self, address: IpAddr, port: Option<u16>) {
+        self.client = Some(address);
+        self.client_port = port;
     }
 
     /// Makes `$remote_addr` the address at the other end of the connection again, which undoes `set_client`.

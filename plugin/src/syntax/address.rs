@@ -41,7 +41,7 @@ pub fn listen_addresses(
 /// which `text` is a part.
 pub fn host_and_port(word: &Word, text: &str, default_port: u16) -> Result<String> {
     if text.starts_with("unix:") {
-        return Err(word.error("Unix sockets are not supported"));
+        return Err(word.error("Unix sockets are not supported here"));
     }
     let (host, port) = match text.rsplit_once(':') {
         // In `[::1]`, the last colon is part of the address.

@@ -43,9 +43,7 @@ const DIRECTIVES: AdviceTable = &[
     ),
     ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* sub_filter* userid*", MISSING_BEHAVIOUR),
     // Balancing.
-    ("ip_hash", "use \"hash $remote_addr\" instead"),
-    ("least_conn", "servers are taken in turn, by \"weight=\", or else by \"hash\""),
-    ("proxy_next_upstream", MISSING_BEHAVIOUR),
+    ("least_time sticky", MISSING_BEHAVIOUR),
     // TLS and the clients' connections.
     ("ssl", "add \"ssl\" to \"listen\" instead"),
     (
@@ -69,7 +67,7 @@ const DIRECTIVES: AdviceTable = &[
 /// treating one as a misspelling would give bad advice.
 const VARIABLES: AdviceTable = &[
     // Load balancers in front.
-    ("proxy_protocol_* realip_remote_port", NO_VARIABLE),
+    ("proxy_protocol_tlv_0x* proxy_protocol_tlv_ssl_0x*", NO_VARIABLE),
     // TLS and HTTP/2.
     ("ssl_client_sigalg ssl_ech_* ssl_sigalg", NO_VARIABLE),
     // Proxying.

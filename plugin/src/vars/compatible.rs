@@ -53,13 +53,17 @@ fn https(scope: &Scope<'_>, output: &mut Text) {
     }
 }
 
-/// The port is empty if a load balancer has reported the client's address, because the connection's port is
-/// then the load balancer's.
+/// The port is empty if a load balancer has reported the client's address without one, because the connection's
+/// port is then the load balancer's.
 fn remote_port(scope: &Scope<'_>, output: &mut Text) {
-    if scope.info.client.is_none()
-        && let Some(address) = scope.session.client_addr().and_then(|address| address.as_inet())
-    {
-        append_display(address.port(), output);
+    let port = match scope.info.client {
+        Some(_) => scope.info.client_port,
+        None => {
+            scope.session.client_addr().and_then(|address| address.as_inet()).map(|address| address.port())
+        }
+    };
+    if let Some(port) = port {
+        append_display(port, output);
     }
 }
 

@@ -80,6 +80,8 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
 fn remote_addr(scope: &Scope<'_>, output: &mut Text) {
     if let Some(address) = scope.client() {
         append_display(address, output);
+    } else if scope.session.server_addr().is_some_and(|address| address.as_unix().is_some()) {
+        output.extend_from_slice(b"unix:");
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, Directive, Result, Span, Word, address};
 use shmeter_pingora::vars::Matcher;
 
+use super::listen_options::Listen;
 use crate::http::{Port, PortTable, VirtualServer};
+use crate::net::{Address, SocketOptions};
 
 /// The port of a `listen` that gives only a host. This is also the port of a server that has no `listen`, if
 /// run by root.
@@ -15,35 +18,18 @@ const DEFAULT_PORT: u16 = 80;
 /// The port of a server that has no `listen`, if run by any other user. Both defaults are nginx's.
 const DEFAULT_UNPRIVILEGED_PORT: u16 = 8000;
 
-/// The options of one server's `listen` for one address.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Listen {
-    span: Span,
-    is_default_server: bool,
-    is_tls: bool,
-    has_http2: bool,
-}
-
-/// Reads each `listen ADDRESS [default_server] [ssl] [http2]` of `block`, which is the body of the directive
+/// Reads each `listen ADDRESS [OPTION]...` of `block`, which is the body of the directive
 /// `server`. A server that has no `listen` gets the default port on every IPv4 address.
 pub(super) fn read_listens(
     server: &Directive,
     block: Block<'_>,
     snapshot: &mut ConfigSnapshot,
-) -> Result<BTreeMap<SocketAddr, Listen>> {
+) -> Result<BTreeMap<Address, Listen>> {
     let mut listens = BTreeMap::new();
     for directive in block.all("listen") {
         let (word, options) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
-        let mut listen = Listen { span: word.span(), ..Listen::default() };
-        for option in options {
-            match option.text() {
-                "default_server" => listen.is_default_server = true,
-                "ssl" => listen.is_tls = true,
-                "http2" => listen.has_http2 = true,
-                _ => return Err(option.unsupported_parameter()),
-            }
-        }
-        for address in address::listen_addresses(word, DEFAULT_PORT, snapshot)? {
+        let listen = Listen::read(word.span(), options)?;
+        for address in read_addresses(word, snapshot)? {
             if listens.insert(address, listen).is_some() {
                 return Err(word.error(format!("this server listens on {address} twice")));
             }
@@ -53,17 +39,28 @@ pub(super) fn read_listens(
         let port =
             if rustix::process::geteuid().is_root() { DEFAULT_PORT } else { DEFAULT_UNPRIVILEGED_PORT };
         listens.insert(
-            (Ipv4Addr::UNSPECIFIED, port).into(),
+            Address::Ip((Ipv4Addr::UNSPECIFIED, port).into()),
             Listen { span: server.name.span(), ..Listen::default() },
         );
     }
     Ok(listens)
 }
 
+fn read_addresses(word: &Word, snapshot: &mut ConfigSnapshot) -> Result<Vec<Address>> {
+    let Some(Address::Unix(path)) = Address::read_unix(word, word.text(), snapshot)? else {
+        let addresses = address::listen_addresses(word, DEFAULT_PORT, snapshot)?;
+        return Ok(addresses.into_iter().map(Address::Ip).collect());
+    };
+    if snapshot.is_live() && !Path::new(path).parent().is_some_and(Path::is_dir) {
+        return Err(word.error(format!("cannot listen on unix:{path}, because its folder is missing")));
+    }
+    Ok(vec![Address::Unix(path)])
+}
+
 /// Collects the servers of each address as the `server` blocks are read.
 #[derive(Default)]
 pub(super) struct PortTableBuilder {
-    ports: BTreeMap<SocketAddr, PendingPort>,
+    ports: BTreeMap<Address, PendingPort>,
 }
 
 /// One address and the servers found for it so far. A `Port` stands for a whole address, not just a number.
@@ -81,7 +78,7 @@ impl PortTableBuilder {
     /// Makes `server` handle the requests to `address` whose host matches any of `names`.
     pub(super) fn add(
         &mut self,
-        address: SocketAddr,
+        address: Address,
         listen: Listen,
         server: &Arc<VirtualServer>,
         names: &[&Word],
@@ -95,15 +92,26 @@ impl PortTableBuilder {
                 default_server: server.clone(),
                 is_tls: false,
                 has_http2: false,
+                has_proxy_protocol: false,
+                socket: SocketOptions::default(),
             },
             first_listen: listen.span,
             has_explicit_default: false,
             names: BTreeSet::new(),
         });
         pending.port.servers.push(server.clone());
-        // As in nginx, `ssl` or `http2` on any one `listen` applies to every server on the address.
+        // As in nginx, `ssl`, `http2` or `proxy_protocol` on any one `listen` applies to every server on the address.
         pending.port.is_tls |= listen.is_tls;
         pending.port.has_http2 |= listen.has_http2;
+        pending.port.has_proxy_protocol |= listen.has_proxy_protocol;
+        if listen.socket != SocketOptions::default() {
+            if ![SocketOptions::default(), listen.socket].contains(&pending.port.socket) {
+                return Err(listen
+                    .span
+                    .error(format!("another \"listen\" gives {address} other socket options")));
+            }
+            pending.port.socket = listen.socket;
+        }
         if listen.is_default_server {
             if pending.has_explicit_default {
                 return Err(listen.span.error(format!("{address} already has a default_server")));
@@ -132,9 +140,12 @@ impl PortTableBuilder {
         Ok(())
     }
 
-    /// Lists each address, with the first `listen` that names it.
+    /// Lists each IP address, with the first `listen` that names it.
     pub(super) fn addresses(&self) -> Vec<(SocketAddr, Span)> {
-        self.ports.iter().map(|(&address, pending)| (address, pending.first_listen)).collect()
+        self.ports
+            .iter()
+            .filter_map(|(address, pending)| Some((address.as_ip()?, pending.first_listen)))
+            .collect()
     }
 
     pub(super) fn finish(self) -> Result<PortTable> {

@@ -13,6 +13,7 @@ mod guards;
 mod http_block;
 mod limit_except;
 mod listen;
+mod listen_options;
 mod locations;
 #[cfg(test)]
 mod manual_tests;

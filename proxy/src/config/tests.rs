@@ -68,7 +68,6 @@ fn mistakes_in_tls_balancing_and_logs_name_their_cause_and_line() {
         upstream a { server 127.0.0.1:1; health_check uri=a; } => not a path
         upstream a { server 127.0.0.1:1; hash $nonesuch; } => nonesuch
         set_real_ip_from all; => a network such as
-        real_ip_header proxy_protocol; => name a header
         access_log a.log combned; => did you mean "combined"?
         access_log $host.log combined buffer=1k; => cannot be buffered
         access_log a.log combined flush=1s; => needs buffer=
@@ -212,7 +211,7 @@ fn mistakes_in_http_name_their_cause_and_line() {
         upstream app { server 127.0.0.1; } => given twice
         upstream none { } => has no "server"
         upstream b { server nowhere.test; } => cannot resolve
-        upstream b { server unix:/run/a; } => Unix sockets
+        upstream b { server unix:; } => empty or too long
         server { listen 9145; } => another "listen"
         server { listen 1; listen *:1; } => twice
         server { listen 1 fast; } => "fast" is not supported

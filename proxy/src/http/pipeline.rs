@@ -19,6 +19,7 @@ use super::phases::Routing;
 use super::request::{Request, ThreadContext};
 use super::server::PortTable;
 use super::writer;
+use crate::net::Address;
 use crate::net::KeepAlive;
 
 /// The reverse proxy of one thread. The network layer hands it each request.
@@ -50,7 +51,7 @@ impl HttpServerApp for Pipeline {
             session.set_keepalive(None);
         }
         // If the connection's local address is unknown or has no server, the connection is closed.
-        let local_address = *session.server_addr()?.as_inet()?;
+        let local_address = Address::of_listener(session.server_addr()?)?;
         let port = self.ports.find(local_address)?;
         // Until a server and a location are chosen, the request has the settings of the `server` block that
         // is the port's default. `fallback` holds that block's own directives, outside any `location`.

@@ -1,15 +1,14 @@
 //! The `server` blocks of a conf, arranged by the address that they listen on and by their names.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shmeter_pingora::syntax::address::overlap;
 use shmeter_pingora::vars::Matcher;
 
 use super::location::Location;
 use super::router::LocationTree;
 use crate::net::tls::{TlsServers, TlsSettings};
+use crate::net::{Address, SocketOptions};
 
 /// A compiled `server` block.
 pub(crate) struct VirtualServer {
@@ -29,7 +28,7 @@ pub(crate) struct VirtualServer {
 
 /// The servers that listen on one address.
 pub(crate) struct Port {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     /// Every server of the address, in the order of the conf.
     pub(crate) servers: Vec<Arc<VirtualServer>>,
     pub(crate) servers_by_name: Matcher<Arc<VirtualServer>>,
@@ -39,6 +38,9 @@ pub(crate) struct Port {
     pub(crate) is_tls: bool,
     /// Likewise, an address has HTTP/2 if any one of its `listen`s has `http2`.
     pub(crate) has_http2: bool,
+    /// The same holds for `proxy_protocol`.
+    pub(crate) has_proxy_protocol: bool,
+    pub(crate) socket: SocketOptions,
 }
 
 impl Port {
@@ -77,13 +79,10 @@ impl PortTable {
     ///
     /// If a conf listens on both `*:80` and `10.0.0.1:80`, only the wildcard is bound, as in nginx. The
     /// wildcard's socket receives the connections for both, and [`PortTable::find`] tells the two apart.
-    pub(crate) fn socket_addresses(&self) -> Vec<SocketAddr> {
-        let is_under_a_wildcard = |address: SocketAddr| {
-            let is_wildcard_for_it = |port: &Port| {
-                port.address != address
-                    && port.address.ip().is_unspecified()
-                    && overlap(port.address, address)
-            };
+    pub(crate) fn socket_addresses(&self) -> Vec<Address> {
+        let is_under_a_wildcard = |address: Address| {
+            let is_wildcard_for_it =
+                |port: &Port| port.address != address && port.address.is_wildcard_for(address);
             self.ports.iter().any(is_wildcard_for_it)
         };
         let addresses = self.ports.iter().map(|port| port.address);
@@ -92,10 +91,10 @@ impl PortTable {
 
     /// Returns the servers for a connection whose local address is `local`. An exact address wins over a
     /// wildcard.
-    pub(crate) fn find(&self, local: SocketAddr) -> Option<&Port> {
+    pub(crate) fn find(&self, local: Address) -> Option<&Port> {
         match self.ports.binary_search_by_key(&local, |port| port.address) {
             Ok(index) => Some(&self.ports[index]),
-            Err(_) => self.ports.iter().find(|port| overlap(port.address, local)),
+            Err(_) => self.ports.iter().find(|port| port.address.is_wildcard_for(local)),
         }
     }
 }

@@ -133,7 +133,9 @@ async fn get(target: &str, fallback: Location, prefixes: Vec<(&str, Location)>) 
     let address: SocketAddr = ([127, 0, 0, 1], 80).into();
     let servers_by_name = Matcher::for_host_names();
     let port = Port {
-        address,
+        address: address.into(),
+        has_proxy_protocol: false,
+        socket: Default::default(),
         servers: Vec::new(),
         servers_by_name,
         default_server: Arc::new(server),

@@ -22,6 +22,7 @@ mod headers;
 mod limit_rate;
 mod more_headers;
 mod proxy;
+mod proxy_protocol;
 mod real_ip;
 mod referer;
 mod request_headers;
@@ -47,6 +48,7 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(error_log::ErrorLogs::default()),
         Box::new(request_headers::RequestHeaders::default()),
         Box::new(connection::ConnectionVariables),
+        Box::new(proxy_protocol::ProxyProtocolVariables),
         Box::new(ssl_variables::SslVariables),
         Box::new(ClientLimits::default()),
         Box::new(referer::ValidReferers::default()),

@@ -6,18 +6,17 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::protocols::{GetSocketDigest, SocketDigest, l4};
-use tokio::net::{TcpListener, TcpStream};
+use pingora::protocols::l4;
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::bind::DEFAULT_BACKLOG;
 use super::connection::serve_connection;
-use super::listener::BACKLOG;
+use super::listening_socket::ListeningSocket;
 use super::server::{AcceptGuard, Server};
 
 /// How long a stopping server waits for the requests that it has cut off to reach the logs and the metrics.
@@ -31,7 +30,7 @@ const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(100);
 /// returns. Once every thread has dropped its guard, the process knows that it has stopped accepting.
 pub(crate) async fn serve<A>(
     server: Server<A>,
-    sockets: Vec<std::net::TcpListener>,
+    sockets: Vec<OwnedFd>,
     accept_guard: AcceptGuard,
 ) -> io::Result<()>
 where
@@ -40,7 +39,7 @@ where
     let server = Arc::new(server);
     let mut socket_tasks = JoinSet::new();
     for socket in sockets {
-        let listener = TcpListener::from_std(socket)?;
+        let listener = ListeningSocket::new(socket)?;
         socket_tasks.spawn(serve_socket(server.clone(), listener, accept_guard.clone()));
     }
     drop(accept_guard);
@@ -65,7 +64,7 @@ where
 }
 
 /// Accepts connections on one socket until the server drains, and then waits for those connections to close.
-async fn serve_socket<A>(server: Arc<Server<A>>, listener: TcpListener, accept_guard: AcceptGuard)
+async fn serve_socket<A>(server: Arc<Server<A>>, listener: ListeningSocket, accept_guard: AcceptGuard)
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
@@ -78,7 +77,7 @@ where
             accepted = listener.accept() => accepted,
         };
         match accepted {
-            Ok((stream, client_address)) => connections.spawn(stream, client_address),
+            Ok(stream) => connections.spawn(stream),
             // The client gave up while its connection was in the queue.
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -110,16 +109,9 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
     }
 
     /// Starts a task that serves a newly accepted connection.
-    fn spawn(&mut self, stream: TcpStream, client_address: SocketAddr) {
+    fn spawn(&mut self, stream: l4::stream::Stream) {
         // A finished task holds its memory until it is joined.
         while self.tasks.try_join_next().is_some() {}
-
-        // A *digest* is Pingora's record of facts about a socket, such as its addresses.
-        let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
-        // Asking the socket for the address later would fail if the client had reset the connection by then.
-        let _ = digest.peer_addr.set(Some(client_address.into()));
-        let mut stream = l4::stream::Stream::from(stream);
-        stream.set_socket_digest(digest);
 
         let task = self.tasks.spawn(serve_connection(self.server.clone(), stream));
         if let Some(max_connections) = self.server.max_connections {
@@ -137,21 +129,13 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
     ///
     /// If this is the last copy, as at a shutdown, the kernel resets every connection that is left in the
     /// queue.
-    fn accept_queued_and_close(&mut self, listener: TcpListener) {
-        let Ok(listener) = listener.into_std() else {
-            return;
-        };
-        // `BACKLOG` is the length of the socket's queue. Without this bound, new connections that kept
-        // arriving would hold up the drain.
-        for _ in 0..BACKLOG {
-            let Ok((stream, client_address)) = listener.accept() else {
+    fn accept_queued_and_close(&mut self, listener: ListeningSocket) {
+        // Without a bound, new connections that kept arriving would hold up the drain.
+        for _ in 0..DEFAULT_BACKLOG {
+            let Ok(stream) = listener.accept_queued() else {
                 break;
             };
-            if stream.set_nonblocking(true).is_ok()
-                && let Ok(stream) = TcpStream::from_std(stream)
-            {
-                self.spawn(stream, client_address);
-            }
+            self.spawn(stream);
         }
     }
 }

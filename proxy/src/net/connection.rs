@@ -2,7 +2,6 @@
 //!
 //! A server that *drains* lets its open requests finish. A server that *stops* cuts them off.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,8 +14,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use super::accepted;
+use super::address::Address;
 use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
+use super::proxy_protocol;
 use super::server::Server;
 use super::stream::DownstreamStream;
 use super::tls::{self, Acceptor, Handshake, TlsFacts};
@@ -27,7 +28,7 @@ const LINGER_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves every request on a newly accepted connection, and then closes the connection.
-pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, tcp: l4::stream::Stream)
+pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, mut tcp: l4::stream::Stream)
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
@@ -37,6 +38,12 @@ where
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {
         return;
     };
+    // Boxing keeps this step's state out of the futures of the connections that do not take it.
+    if listener.has_proxy_protocol
+        && !Box::pin(proxy_protocol::accept(&server, &mut tcp, listener.header_timeout)).await
+    {
+        return;
+    }
     let (socket, tls_facts): (Stream, _) = match &listener.tls {
         Some(acceptor) => match tls_handshake(&server, acceptor, tcp, listener.header_timeout).await {
             Some(outcome) => outcome,
@@ -70,9 +77,9 @@ where
 }
 
 /// Returns the address that the client has connected to.
-fn local_address(tcp: &l4::stream::Stream) -> Option<SocketAddr> {
+fn local_address(tcp: &l4::stream::Stream) -> Option<Address> {
     let digest = tcp.get_socket_digest()?;
-    digest.local_addr()?.as_inet().copied()
+    Address::of_listener(digest.local_addr()?)
 }
 
 /// Returns the encrypted connection and its facts, or `None` if the handshake fails, takes longer than

@@ -10,7 +10,7 @@ use std::time::Duration;
 use pingora::apps::HttpServerApp;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
-use pingora::protocols::{Digest, GetSocketDigest, Ssl};
+use pingora::protocols::{Digest, GetProxyDigest, GetSocketDigest, Ssl};
 use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -64,6 +64,7 @@ pub(super) async fn serve_requests<A>(
     let digest = Arc::new(Digest {
         ssl_digest: stream.get_ssl_digest(),
         socket_digest: stream.get_socket_digest(),
+        proxy_digest: stream.get_proxy_digest(),
         ..Digest::default()
     });
     let mut facts = stream.facts;

@@ -10,7 +10,7 @@
 //!
 //! A connection passes through these files in order:
 //!
-//! 1. `accept` takes the connection from a socket that `listener` has bound.
+//! 1. `accept` takes the connection from a socket that `bind` has bound.
 //! 2. `connection` does the TLS handshake, wraps the connection in a `stream::DownstreamStream`, and later
 //!    closes it.
 //! 3. `http1` waits for each request, reads its request line and headers with `head`, checks them with
@@ -19,6 +19,8 @@
 
 mod accept;
 mod accepted;
+mod address;
+mod bind;
 mod client_limits;
 mod connection;
 mod connection_facts;
@@ -29,6 +31,8 @@ mod http2_refusals;
 mod inspect;
 mod keep_alive;
 mod listener;
+mod listening_socket;
+mod proxy_protocol;
 mod server;
 mod stream;
 pub(crate) mod tls;
@@ -36,12 +40,15 @@ mod versions;
 
 pub(crate) use self::accept::serve;
 pub(crate) use self::accepted::count_accepted_connections;
+pub(crate) use self::address::Address;
+pub(crate) use self::bind::{KeepAliveProbes, SocketOptions, listen, set_options};
 pub(crate) use self::client_limits::ClientLimits;
 pub(crate) use self::connection_facts::ConnectionFacts;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};
 pub(crate) use self::http2::Http2Limits;
 pub(crate) use self::keep_alive::KeepAlive;
-pub(crate) use self::listener::{ListenerConfig, listen};
+pub(crate) use self::listener::ListenerConfig;
+pub(crate) use self::proxy_protocol::ProxyHeader;
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};
 pub(crate) use self::stream::replace_last_chunk;
 pub(crate) use self::versions::HttpVersions;

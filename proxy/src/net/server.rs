@@ -4,17 +4,17 @@
 //! A server ends in one of two ways. To *drain* is to accept no more connections, and to let open requests
 //! finish. To *stop* is to cut the open requests off as well.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use shmeter::InFlightGuard;
 use shmeter_pingora::{ConnectionState, Plugin};
 use tokio::sync::{mpsc, watch};
 
+use super::address::Address;
 use super::listener::ListenerConfig;
 
 /// Returns the settings for a connection, given its local address. On `None`, the connection is closed.
-pub(crate) type ListenerLookup = Arc<dyn Fn(SocketAddr) -> Option<ListenerConfig> + Send + Sync>;
+pub(crate) type ListenerLookup = Arc<dyn Fn(Address) -> Option<ListenerConfig> + Send + Sync>;
 
 /// Held by everything in a process that may still accept a connection.
 ///

@@ -20,6 +20,7 @@ use shmeter_pingora::request::head::{head_length, is_interim};
 
 use super::body;
 use super::client::UpstreamClient;
+use super::conf::UpstreamConf;
 use super::connect::{Connected, Destination, Protocol, SocketOptions, parse_source_address};
 use super::exchange::{Exchange, Transport};
 use super::http1::{Http1Connection, PoolPlace, write_whole_request};
@@ -31,7 +32,8 @@ use super::request_body::RequestBody;
 use super::request_head::RequestHead;
 use super::request_shape::RequestShape;
 use super::response_head::remove_hop_by_hop;
-use super::retry::Progress;
+use super::retry::{Progress, RetryState};
+use super::reuse::Allowance;
 use crate::http::{Request, Response, send_interim};
 
 /// The room that is allocated for a request's head, which is enough for most.
@@ -58,9 +60,15 @@ pub(super) struct Attempt<'a, E> {
 
 impl<E: HeadEditor> Attempt<'_, E> {
     /// Connects, sends the request, and waits for the head of the final response.
-    pub(super) async fn run(&mut self, request: &mut Request) -> Result<Response> {
+    ///
+    /// Returns `None` if `retries` has rejected the response for its status, so that another peer is to be tried.
+    pub(super) async fn run(
+        &mut self,
+        request: &mut Request,
+        retries: &mut RetryState<'_>,
+    ) -> Result<Option<Response>> {
         let started = Instant::now();
-        request.info.begin_attempt(self.peer.address.into(), started);
+        request.info.begin_attempt(self.peer.address.for_display(), started);
         // The futures of the less common paths are boxed, which keeps their state out of this function's
         // future, and so makes that future smaller for every request.
         let mut exchange = if self.route.connect.protocol == Protocol::Http2 {
@@ -81,7 +89,11 @@ impl<E: HeadEditor> Attempt<'_, E> {
             if head.status == StatusCode::SWITCHING_PROTOCOLS {
                 exchange.accept_upgrade(request)?;
             }
-            // Any response counts as a success for the peer, even one with a 5xx status.
+            if retries.rejects(request, head.status) {
+                retries.record_rejection(request, self.peer, head.status, now);
+                return Ok(None);
+            }
+            // Any other response counts as a success for the peer, even one with a 5xx status.
             self.peer.record_success();
             remove_hop_by_hop(&mut head)?;
             self.editor.edit_response(request, &mut head)?;
@@ -92,7 +104,10 @@ impl<E: HeadEditor> Attempt<'_, E> {
                 head.insert_header(CONTENT_LENGTH, "0")?;
             }
             if !is_interim(&head) {
-                return Ok(body::into_response(request, head, exchange, self.peer.address, now).await);
+                let load = retries.take_load();
+                return Ok(Some(
+                    body::into_response(request, head, exchange, self.peer.address, load, now).await,
+                ));
             }
             Box::pin(send_interim(request, head)).await?;
         }
@@ -106,15 +121,21 @@ impl<E: HeadEditor> Attempt<'_, E> {
         started: Instant,
     ) -> Result<(Stream, PoolPlace)> {
         let destination = self.destination(request)?;
-        let pool_place = PoolPlace { pool: &self.client.http1_pool, key: destination.pool_key() };
-        if !self.needs_new_connection
-            && let Some(stream) = pool_place.pool.take(pool_place.key)
-        {
-            self.record_connected(request, Progress::ReusedConnection, started);
-            return Ok((stream, pool_place));
-        }
-        let connected = Box::pin(self.open_connection(request, &destination)).await?;
-        Ok((connected.stream, pool_place))
+        let pool = &self.client.http1_pool;
+        let key = destination.pool_key();
+        let idle = if self.needs_new_connection { None } else { pool.take(key, started) };
+        let (stream, mut allowance) = match idle {
+            Some(idle) => {
+                self.record_connected(request, Progress::ReusedConnection, started);
+                idle
+            }
+            None => {
+                let connected = Box::pin(self.open_connection(request, &destination)).await?;
+                (connected.stream, Allowance::new(destination.reuse_limits, started))
+            }
+        };
+        allowance.count_request(started);
+        Ok((stream, PoolPlace { pool, key, allowance }))
     }
 
     async fn open_connection(&mut self, request: &mut Request, to: &Destination<'_>) -> Result<Connected> {
@@ -168,10 +189,12 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let pool = &self.client.http2_pool;
         let key = destination.pool_key();
         let client = ClientId::of(&request.session);
+        let now = Instant::now();
         if !self.needs_new_connection
-            && let Some(lease) = pool.take(key, client)
+            && let Some(lease) = pool.take(key, client, now)
         {
-            self.record_connected(request, Progress::ReusedConnection, Instant::now());
+            self.record_connected(request, Progress::ReusedConnection, now);
+            lease.count_request(now);
             return self.start_http2_stream(request, lease).await;
         }
 
@@ -190,7 +213,9 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let connection = started.map_err(|cause| {
             Error::because(ErrorType::WriteError, "while starting HTTP/2", cause).into_up()
         })?;
-        self.start_http2_stream(request, pool.lease(connection, key, client)).await
+        let lease = pool.lease(connection, Allowance::new(destination.reuse_limits, now), key, client);
+        lease.count_request(now);
+        self.start_http2_stream(request, lease).await
     }
 
     async fn start_http2_stream(&self, request: &mut Request, lease: Arc<Lease>) -> Result<Exchange> {
@@ -235,7 +260,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
             scope,
             self.shape,
             target,
-            &self.route.balancer.conf.name,
+            UpstreamConf::host_for(&self.route.balancer.conf.name),
             &self.options.request,
             protocol,
         )
@@ -246,8 +271,10 @@ impl<E: HeadEditor> Attempt<'_, E> {
         let Route { balancer, connect } = self.route;
         let name_template = connect.tls.as_ref().and_then(|tls| tls.options.server_name.as_ref());
         let tls_name = name_template.map(|template| template.render(&request.scope())).unwrap_or_default();
-        let mut destination = connect.destination(self.peer.address, &balancer.conf.name, &tls_name)?;
+        let mut destination =
+            connect.destination(self.peer.address, UpstreamConf::host_for(&balancer.conf.name), &tls_name)?;
         destination.socket = self.socket_options(request)?;
+        destination.reuse_limits = balancer.conf.reuse_limits;
         Ok(destination)
     }
 

@@ -1,20 +1,23 @@
-//! An upstream's peers, and choosing among them by weighted round robin or by a hash of a key.
+//! An upstream's peers, and choosing among them by the upstream's balancing method.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. A choice has two steps. An algorithm
 //! proposes one of the peers that seem to be available. That peer is then *acquired*, which checks the health
 //! that all writers share. If another writer has meanwhile taken the peer out of use, the steps are repeated.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 
-use super::conf::{HashConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
+use super::conf::{BalancingMethod, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
 use super::hash::HashSelector;
+use super::load::{Load, LoadGuard};
+use super::methods;
 use super::peer::{HealthTracking, Peer};
 use super::round_robin::RoundRobin;
+use crate::net::Address;
 
 /// One upstream, shared by the threads of one writer process.
 pub(crate) struct LoadBalancer {
@@ -39,8 +42,17 @@ pub(super) struct PeerSet {
 struct PeerGroup {
     indexes: Range<usize>,
     round_robin: RoundRobin,
-    /// `None` if the upstream has no `hash`, or if there are fewer than two peers to choose from.
-    hash: Option<HashSelector>,
+    selector: Selector,
+}
+
+/// A balancing method, ready for use.
+enum Selector {
+    RoundRobin,
+    Hash(HashSelector),
+    IpHash,
+    LeastConn,
+    Random,
+    BetterOfTwo,
 }
 
 /// The peers of a [`PeerSet`] that one request must not use, by index. An empty set allocates nothing.
@@ -57,9 +69,9 @@ impl LoadBalancer {
     /// Creates a started balancer for a host that one request has named. Its peers have no series, and their
     /// health is not shared.
     pub(crate) fn for_one_request(name: Arc<str>, addresses: Vec<SocketAddr>) -> LoadBalancer {
+        let addresses = addresses.into_iter().map(Address::Ip).collect();
         let server = ServerConf { addresses, host_name: None, policy: PeerPolicy::default() };
-        let balancer =
-            LoadBalancer::new(UpstreamConf { name, servers: vec![server], hash: None, keepalive: None });
+        let balancer = LoadBalancer::new(UpstreamConf::new(name, vec![server]));
         balancer.start(HealthTracking::default());
         balancer
     }
@@ -73,10 +85,10 @@ impl LoadBalancer {
 
     /// Replaces the peers of a started balancer. `addresses` has one list for each server of the conf. A
     /// peer's health is stored under its address, so a peer that stays keeps its health.
-    pub(super) fn set_addresses(&self, addresses: &[Vec<SocketAddr>]) {
+    pub(super) fn set_addresses(&self, addresses: &[Vec<Address>]) {
         let Some(tracking) = self.tracking.get() else { return };
         let servers = self.conf.servers.iter().zip(addresses);
-        let mut wanted: Vec<(SocketAddr, PeerPolicy)> = servers
+        let mut wanted: Vec<(Address, PeerPolicy)> = servers
             .flat_map(|(server, addresses)| addresses.iter().map(|&address| (address, server.policy)))
             .take(MAX_PEERS)
             .collect();
@@ -88,8 +100,21 @@ impl LoadBalancer {
             policy.max_fails = 0;
         }
 
-        let new_peer = |(address, policy)| Peer::new(&self.conf.name, address, policy, tracking);
-        let peers = PeerSet::new(wanted.into_iter().map(new_peer).collect(), self.conf.hash.as_ref());
+        let balances_by_load =
+            matches!(self.conf.method, BalancingMethod::LeastConn | BalancingMethod::BetterOfTwo);
+        // A peer that stays keeps its count of the requests in progress.
+        let old_peers = self.peers();
+        let old_loads: HashMap<_, _> =
+            old_peers.all().iter().map(|peer| ((peer.address, peer.policy.is_backup), &peer.load)).collect();
+        let new_peer = |(address, policy): (Address, PeerPolicy)| {
+            let load = match old_loads.get(&(address, policy.is_backup)) {
+                _ if !balances_by_load && policy.max_conns == u32::MAX => Load::default(),
+                Some(&load) => load.clone(),
+                None => Load::counted(),
+            };
+            Peer::new(&self.conf.name, address, policy, load, tracking)
+        };
+        let peers = PeerSet::new(wanted.into_iter().map(new_peer).collect(), &self.conf.method);
         *self.peers.write() = Arc::new(peers);
     }
 
@@ -100,11 +125,11 @@ impl LoadBalancer {
 }
 
 impl PeerSet {
-    fn new(mut peers: Vec<Peer>, hash: Option<&HashConf>) -> PeerSet {
+    fn new(mut peers: Vec<Peer>, method: &BalancingMethod) -> PeerSet {
         peers.sort_by_key(|peer| peer.policy.is_backup);
         let first_backup = peers.partition_point(|peer| !peer.policy.is_backup);
         let ranges = [0..first_backup, first_backup..peers.len()];
-        let groups = ranges.map(|indexes| PeerGroup::new(&peers, indexes, hash));
+        let groups = ranges.map(|indexes| PeerGroup::new(&peers, indexes, method));
         PeerSet { peers, groups: groups.into() }
     }
 
@@ -116,33 +141,58 @@ impl PeerSet {
     /// Chooses an available peer that is not among `excluded`, and returns its index in [`PeerSet::all`]. The
     /// caller must send the request to that peer, because choosing a failed peer uses up its trial request.
     ///
+    /// The request counts as in progress at the peer until the guard is dropped.
+    ///
     /// `key` is the request's hash key. As in nginx, a request whose key is empty goes by round robin.
-    pub(super) fn choose(&self, key: &[u8], excluded: &mut ExcludedPeers) -> Option<usize> {
+    pub(super) fn choose(&self, key: &[u8], excluded: &mut ExcludedPeers) -> Option<(usize, LoadGuard)> {
         loop {
             let is_candidate = |index| !excluded.contains(index) && self.peers[index].seems_available();
-            let index = self.groups.iter().find_map(|group| group.propose(key, is_candidate))?;
-            if self.peers[index].try_acquire() {
-                return Some(index);
+            let index = self.groups.iter().find_map(|group| group.propose(&self.peers, key, is_candidate))?;
+            let peer = &self.peers[index];
+            if let Some(guard) = peer.load.try_add(peer.policy.max_conns)
+                && peer.try_acquire()
+            {
+                return Some((index, guard));
             }
             excluded.insert(index);
         }
     }
+
+    /// Returns whether any peer besides `current` and the `excluded` seems to be available.
+    pub(super) fn has_another(&self, current: usize, excluded: &ExcludedPeers) -> bool {
+        let mut others = (0..self.peers.len()).filter(|&index| index != current && !excluded.contains(index));
+        others.any(|index| self.peers[index].seems_available())
+    }
 }
 
 impl PeerGroup {
-    fn new(peers: &[Peer], indexes: Range<usize>, hash: Option<&HashConf>) -> PeerGroup {
+    fn new(peers: &[Peer], indexes: Range<usize>, method: &BalancingMethod) -> PeerGroup {
         let members = || indexes.clone().map(|index| (index, &peers[index]));
         let round_robin = RoundRobin::new(members().map(|(index, peer)| (index, peer.policy.weight)));
-        let hash = hash.filter(|_| indexes.len() > 1).map(|conf| HashSelector::new(conf, members()));
-        PeerGroup { indexes, round_robin, hash }
+        let selector = match method {
+            _ if indexes.len() < 2 => Selector::RoundRobin,
+            BalancingMethod::RoundRobin => Selector::RoundRobin,
+            BalancingMethod::Hash(conf) => Selector::Hash(HashSelector::new(conf, members())),
+            BalancingMethod::IpHash => Selector::IpHash,
+            BalancingMethod::LeastConn => Selector::LeastConn,
+            BalancingMethod::Random => Selector::Random,
+            BalancingMethod::BetterOfTwo => Selector::BetterOfTwo,
+        };
+        PeerGroup { indexes, round_robin, selector }
     }
 
     /// Returns the index of the peer that should get the request, among those for which `is_candidate` holds.
-    fn propose(&self, key: &[u8], is_candidate: impl Fn(usize) -> bool) -> Option<usize> {
-        match &self.hash {
-            Some(hash) if !key.is_empty() => hash.choose(key, is_candidate),
-            _ if self.indexes.len() > 1 => self.round_robin.choose(is_candidate),
-            _ => self.indexes.clone().find(|&index| is_candidate(index)),
+    fn propose(&self, peers: &[Peer], key: &[u8], is_candidate: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut indexes = self.indexes.clone();
+        match &self.selector {
+            Selector::Hash(hash) if !key.is_empty() => hash.choose(key, is_candidate),
+            Selector::IpHash => methods::by_ip_hash(peers, indexes, key, &is_candidate)
+                .or_else(|| self.round_robin.choose(&is_candidate)),
+            Selector::LeastConn => methods::least_loaded(peers, indexes, &self.round_robin, is_candidate),
+            Selector::Random => methods::at_random(peers, indexes, is_candidate),
+            Selector::BetterOfTwo => methods::better_of_two(peers, indexes, is_candidate),
+            _ if indexes.len() > 1 => self.round_robin.choose(is_candidate),
+            _ => indexes.find(|&index| is_candidate(index)),
         }
     }
 }
@@ -167,11 +217,12 @@ mod tests {
     use shmeter::shm::Zone;
     use shmeter_pingora::vars::Template;
 
+    use super::super::conf::HashConf;
     use super::super::health_table::HealthTable;
     use super::*;
 
-    fn address(port: u16) -> SocketAddr {
-        ([127, 0, 0, 1], port).into()
+    fn address(port: u16) -> Address {
+        Address::Ip(([127, 0, 0, 1], port).into())
     }
 
     /// Returns the tracking for a new zone, whose file is already unlinked.
@@ -182,13 +233,14 @@ mod tests {
     }
 
     fn start(
-        servers: impl IntoIterator<Item = (SocketAddr, PeerPolicy)>,
+        servers: impl IntoIterator<Item = (Address, PeerPolicy)>,
         hash: Option<HashConf>,
         tracking: HealthTracking,
     ) -> LoadBalancer {
         let server = |(address, policy)| ServerConf { addresses: vec![address], host_name: None, policy };
         let servers = servers.into_iter().map(server).collect();
-        let balancer = LoadBalancer::new(UpstreamConf { name: "app".into(), servers, hash, keepalive: None });
+        let method = hash.map_or(BalancingMethod::RoundRobin, BalancingMethod::Hash);
+        let balancer = LoadBalancer::new(UpstreamConf { method, ..UpstreamConf::new("app".into(), servers) });
         balancer.start(tracking);
         balancer
     }
@@ -204,8 +256,8 @@ mod tests {
 
     fn chosen_port(balancer: &LoadBalancer, key: &str) -> u16 {
         let peers = balancer.peers();
-        let index = peers.choose(key.as_bytes(), &mut ExcludedPeers::default()).unwrap();
-        peers.all()[index].address.port()
+        let (index, _) = peers.choose(key.as_bytes(), &mut ExcludedPeers::default()).unwrap();
+        peers.all()[index].address.as_ip().unwrap().port()
     }
 
     /// Makes `requests` choices with no key, and counts how many go to each of the ports 1 to 3.
@@ -251,7 +303,7 @@ mod tests {
             let balancer = balancer(&[weighted(5), weighted(1), weighted(1)], hash);
             let mut excluded = ExcludedPeers::default();
             let mut tried = Vec::new();
-            while let Some(index) = balancer.peers().choose(b"key", &mut excluded) {
+            while let Some((index, _)) = balancer.peers().choose(b"key", &mut excluded) {
                 excluded.insert(index);
                 tried.push(index);
             }
@@ -290,7 +342,7 @@ mod tests {
     fn keys_map_to_the_same_peers_as_in_the_first_release() {
         let down = PeerPolicy { is_down: true, ..weighted(1) };
         let servers = [(8083, weighted(1)), (8081, weighted(3)), (8084, down), (8082, weighted(2))];
-        let servers = servers.map(|(port, policy)| (SocketAddr::from(([127, 77, 0, 1], port)), policy));
+        let servers = servers.map(|(port, policy)| (Address::Ip(([127, 77, 0, 1], port).into()), policy));
         for (is_consistent, expected) in [
             (false, "3212213113121323212131322121131212113121312112121313211212312131"),
             (true, "1112112112113313222111122121122111131211222311112111132122113111"),
@@ -325,7 +377,7 @@ mod tests {
         let checked = start(servers, None, HealthTracking { has_health_check: true, ..tracking.clone() });
         assert!(checked.peers().all()[0].record_health_check(false));
         assert!(!checked.peers().all()[0].record_health_check(false));
-        assert_eq!(checked.peers().choose(b"", &mut ExcludedPeers::default()), None);
+        assert!(checked.peers().choose(b"", &mut ExcludedPeers::default()).is_none());
         assert_eq!(shares(&start(servers, None, tracking), 2), [2, 0, 0]);
     }
 

@@ -16,6 +16,7 @@ use shmeter_pingora::request::failure::{Blame, Shortage, explained, find_cause, 
 use super::peer::Peer;
 use super::retry::Progress;
 use crate::http::Request;
+use crate::net::Address;
 
 /// A peer that closes its connection after waiting this long for a request's body may just have timed the
 /// client out.
@@ -62,9 +63,9 @@ fn is_http2_connection_closing(progress: Progress, error: &Error) -> bool {
 }
 
 /// Returns whether `error`, from talking to `address`, means that this host has run out of something.
-pub(super) fn is_local_shortage(error: &Error, address: SocketAddr) -> bool {
+pub(super) fn is_local_shortage(error: &Error, address: Address) -> bool {
     match Shortage::of(error) {
-        Some(Shortage::Ports) => !has_no_source_address(address),
+        Some(Shortage::Ports) => !address.as_ip().is_some_and(has_no_source_address),
         Some(Shortage::Descriptors | Shortage::Memory) => true,
         None => false,
     }

@@ -7,7 +7,6 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the body, or
 //! its trailers. An `Exchange` is the request in progress at the peer.
 
-use std::net::SocketAddr;
 use std::time::Instant;
 
 use async_trait::async_trait;
@@ -17,8 +16,10 @@ use pingora::{Error, Result};
 use shmeter_pingora::request::failure::gateway_status;
 
 use super::exchange::Exchange;
+use super::load::LoadGuard;
 use super::retry::log_failure;
 use crate::http::{BodySource, Frame, Request, Response};
+use crate::net::Address;
 
 /// Creates the response for a final (not interim 1xx) `head`, which arrived at `now` from the peer at
 /// `address`.
@@ -30,7 +31,8 @@ pub(super) async fn into_response(
     request: &mut Request,
     head: Box<ResponseHeader>,
     mut exchange: Exchange,
-    address: SocketAddr,
+    address: Address,
+    load: LoadGuard,
     now: Instant,
 ) -> Response {
     let (first_frame, early_error) = match exchange.try_read_frame() {
@@ -49,7 +51,7 @@ pub(super) async fn into_response(
     }
     let is_accepted = head.status.as_u16() < 300;
     let has_ended = first_frame.is_end();
-    let source = UpstreamBody { exchange, address, early_error, is_accepted, has_ended };
+    let source = UpstreamBody { exchange, address, _load: load, early_error, is_accepted, has_ended };
     Response::proxied(head, first_frame, Some(Box::new(source)))
 }
 
@@ -57,7 +59,9 @@ pub(super) async fn into_response(
 struct UpstreamBody {
     exchange: Exchange,
     /// The peer, for the error log.
-    address: SocketAddr,
+    address: Address,
+    /// Counts the request as in progress at the peer.
+    _load: LoadGuard,
     /// An error in the body that came before the head had been sent to the client. The first call of
     /// `next_frame` returns it.
     early_error: Option<Box<Error>>,

@@ -3,11 +3,13 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. A server that is given by a host name
 //! has a peer for each address of that name.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter_pingora::vars::Template;
+
+use super::reuse::ReuseLimits;
+use crate::net::Address;
 
 /// The most servers that one upstream may have, and also the most peers. A conf with more servers is refused.
 /// If the servers resolve to more addresses than this in all, the rest are ignored.
@@ -19,18 +21,42 @@ pub(crate) struct UpstreamConf {
     pub(crate) name: Arc<str>,
     /// At least one of the servers is not a backup.
     pub(crate) servers: Vec<ServerConf>,
-    /// `None` means round robin.
-    pub(crate) hash: Option<HashConf>,
+    pub(crate) method: BalancingMethod,
     /// How many idle connections the `keepalive` directive asks each thread to keep.
     pub(crate) keepalive: Option<u32>,
+    pub(crate) reuse_limits: ReuseLimits,
 }
 
 impl UpstreamConf {
+    /// Creates an upstream that has only the default settings.
+    pub(crate) fn new(name: Arc<str>, servers: Vec<ServerConf>) -> UpstreamConf {
+        let method = BalancingMethod::RoundRobin;
+        UpstreamConf { name, servers, method, keepalive: None, reuse_limits: ReuseLimits::default() }
+    }
+
+    /// Returns the default `Host` of the requests to the upstream called `name`. As in nginx, that is `localhost`
+    /// for a `proxy_pass` that names a Unix socket.
+    #[inline]
+    pub(crate) fn host_for(name: &str) -> &str {
+        if name.starts_with("unix:") { "localhost" } else { name }
+    }
+
     /// Returns whether any server is given by a host name, so that its addresses can change while the proxy
     /// runs.
     pub(super) fn has_host_names(&self) -> bool {
         self.servers.iter().any(|server| server.host_name.is_some())
     }
+}
+
+/// How an upstream chooses among its peers.
+pub(crate) enum BalancingMethod {
+    RoundRobin,
+    Hash(HashConf),
+    IpHash,
+    LeastConn,
+    Random,
+    /// `random two`.
+    BetterOfTwo,
 }
 
 /// The `hash` directive, which sends all requests that have the same key to the same peer.
@@ -43,8 +69,8 @@ pub(crate) struct HashConf {
 /// A `server` directive of an upstream.
 pub(crate) struct ServerConf {
     /// The addresses that the server had when the conf was loaded. Each becomes a peer.
-    pub(crate) addresses: Vec<SocketAddr>,
-    /// `HOST:PORT`, unless the server is given by its IP address.
+    pub(crate) addresses: Vec<Address>,
+    /// `HOST:PORT`, unless the server is given by its IP address or is a Unix socket.
     pub(crate) host_name: Option<String>,
     pub(crate) policy: PeerPolicy,
 }
@@ -63,6 +89,8 @@ pub(crate) struct PeerPolicy {
     /// Both the longest gap between failures that add up, and how long a peer that is out of use waits for
     /// each trial request.
     pub(crate) fail_timeout: Duration,
+    /// The most requests that one writer may have in progress at the peer. `u32::MAX` means no limit.
+    pub(crate) max_conns: u32,
 }
 
 impl Default for PeerPolicy {
@@ -73,6 +101,7 @@ impl Default for PeerPolicy {
             is_backup: false,
             is_down: false,
             max_fails: 1,
+            max_conns: u32::MAX,
             fail_timeout: Duration::from_secs(10),
         }
     }

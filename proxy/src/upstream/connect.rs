@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,10 +13,12 @@ use std::time::Duration;
 use pingora::protocols::{Stream, l4};
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::failure::explained;
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, UnixStream};
 
 use super::pool::PoolKey;
+use super::reuse::ReuseLimits;
 use super::tls::{ServerName, SessionCache, TlsConnector};
+use crate::net::Address;
 
 /// Hashes the TLS and socket settings of a connection. Its key is secret, because a client may be able to choose the
 /// name for the handshake, and must not be able to find two names that share their connections.
@@ -78,10 +80,12 @@ pub(crate) fn parse_source_address(text: &[u8]) -> Option<SocketAddr> {
 
 /// One peer, and how to connect to it.
 pub(super) struct Destination<'a> {
-    address: SocketAddr,
+    address: Address,
     protocol: Protocol,
     tls: Option<(&'a TlsConnector, ServerName)>,
     pub(super) socket: SocketOptions,
+    /// Upstreams with different limits do not share connections.
+    pub(super) reuse_limits: ReuseLimits,
 }
 
 /// A connection that has just been opened.
@@ -95,15 +99,21 @@ impl ConnectOptions {
     /// Describes a connection to `address`. `tls_name` is the value of `proxy_ssl_name`, and may be empty.
     pub(super) fn destination(
         &self,
-        address: SocketAddr,
+        address: Address,
         upstream_name: &str,
         tls_name: &[u8],
     ) -> Result<Destination<'_>> {
-        let mut destination =
-            Destination { address, protocol: self.protocol, tls: None, socket: SocketOptions::default() };
+        let mut destination = Destination {
+            address,
+            protocol: self.protocol,
+            tls: None,
+            socket: SocketOptions::default(),
+            reuse_limits: ReuseLimits::default(),
+        };
         if let Some(connector) = &self.tls {
+            let ip = address.as_ip().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip());
             // The name may come from the request, so this error is not marked as the peer's.
-            let name = ServerName::choose(tls_name, upstream_name, address.ip())
+            let name = ServerName::choose(tls_name, upstream_name, ip)
                 .ok_or_else(|| explained(ErrorType::HTTPStatus(502), "proxy_ssl_name is not a host name"))?;
             destination.tls = Some((connector, name));
         }
@@ -114,8 +124,11 @@ impl ConnectOptions {
 impl Destination<'_> {
     /// Returns the key that this destination's connections have in a pool.
     pub(super) fn pool_key(&self) -> PoolKey {
-        let is_plain = self.tls.is_none() && self.socket == SocketOptions::default();
-        let setup_hash = (!is_plain).then(|| SETUP_HASHER.hash_one((&self.tls, self.socket)));
+        let is_plain = self.tls.is_none()
+            && self.socket == SocketOptions::default()
+            && self.reuse_limits == ReuseLimits::default();
+        let setup_hash =
+            (!is_plain).then(|| SETUP_HASHER.hash_one((&self.tls, self.socket, self.reuse_limits)));
         PoolKey { address: self.address, setup_hash }
     }
 
@@ -151,7 +164,11 @@ impl Destination<'_> {
     }
 }
 
-async fn open_socket(address: SocketAddr, options: SocketOptions) -> Result<l4::stream::Stream> {
+async fn open_socket(address: Address, options: SocketOptions) -> Result<l4::stream::Stream> {
+    let address = match address {
+        Address::Ip(address) => address,
+        Address::Unix(path) => return Ok(UnixStream::connect(path).await.map_err(connect_error)?.into()),
+    };
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
     let socket = socket.map_err(connect_error)?;
     if options.has_keepalive {

@@ -35,8 +35,13 @@ pub(crate) async fn forward(
     let mut shape = RequestShape::of(request, &options.request)?;
     let body = RequestBody::prepare(request, &options.request, &mut shape, route.connect.protocol).await?;
 
+    // A streamed body can be sent again only if Pingora keeps a copy, which it does for the first 64 KiB.
+    if options.retry.conditions.resends_non_idempotent && matches!(body, RequestBody::Streamed) {
+        request.session.enable_retry_buffering();
+    }
+
     let peers = route.balancer.peers();
-    let mut retries = RetryState::new(route.balancer, &peers, options.max_tries);
+    let mut retries = RetryState::new(route.balancer, &peers, &options.retry);
     let mut peer = retries.first_peer(request).ok_or_else(|| status_error(StatusCode::BAD_GATEWAY))?;
     loop {
         let mut attempt = Attempt {
@@ -50,8 +55,12 @@ pub(crate) async fn forward(
             needs_new_connection: retries.needs_new_connection(),
             progress: Progress::NotConnected,
         };
-        let mut error = match attempt.run(request).await {
-            Ok(response) => return Ok(response),
+        let mut error = match attempt.run(request, &mut retries).await {
+            Ok(Some(response)) => return Ok(response),
+            Ok(None) => {
+                peer = retries.another_peer(request).ok_or_else(|| status_error(StatusCode::BAD_GATEWAY))?;
+                continue;
+            }
             Err(error) => error,
         };
         let progress = attempt.progress;

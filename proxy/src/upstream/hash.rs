@@ -7,7 +7,7 @@
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use pingora::lb::Backend;
@@ -15,6 +15,7 @@ use pingora::lb::selection::{BackendIter, BackendSelection, Consistent, FNVHash}
 
 use super::conf::HashConf;
 use super::peer::Peer;
+use crate::net::Address;
 
 /// A hash yields an endless sequence of peers, with repeats. After this many steps times the number of peers,
 /// the selector gives up on the sequence and takes the candidate with the lowest address.
@@ -32,6 +33,19 @@ enum Algorithm {
     Consistent(Arc<Consistent>),
 }
 
+/// Returns the address by which the hashes know a peer. Pingora's consistent hash leaves Unix sockets out, so each
+/// stands in as an IPv6 address that is made from its path, and that is never connected to.
+fn hashed_address(address: Address) -> SocketAddr {
+    match address {
+        Address::Ip(address) => address,
+        Address::Unix(path) => {
+            let bits =
+                path.bytes().fold(0u128, |bits, byte| bits.wrapping_mul(257).wrapping_add(byte.into()));
+            (Ipv6Addr::from_bits(bits), 0).into()
+        }
+    }
+}
+
 impl HashSelector {
     /// Creates a selector for peers, each of which comes with its number.
     pub(super) fn new<'a>(
@@ -41,9 +55,10 @@ impl HashSelector {
         let mut peers = BTreeMap::new();
         let mut backends = BTreeSet::new();
         for (number, peer) in numbered {
-            peers.insert(peer.address, number);
+            let address = hashed_address(peer.address);
+            peers.insert(address, number);
             let weight = peer.policy.weight as usize;
-            backends.insert(Backend { addr: peer.address.into(), weight, ext: Default::default() });
+            backends.insert(Backend { addr: address.into(), weight, ext: Default::default() });
         }
         let algorithm = if conf.is_consistent {
             Algorithm::Consistent(Arc::new(Consistent::build(&backends)))

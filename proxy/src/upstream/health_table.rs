@@ -13,7 +13,6 @@
 //! writer has claimed, a trial request or a health check, runs out with time. The words guard no other data,
 //! so all orderings are `Relaxed`.
 
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,6 +20,7 @@ use std::time::Duration;
 use shmeter::shm::{Create, Priority, RecordHandle, Table, TableOptions, Zone};
 
 use super::health::{Health, HostTime};
+use crate::net::Address;
 
 /// Writers of two versions share a zone during an upgrade, so a new layout of the words needs a new name.
 const TABLE_NAME: &str = "upstream health 1";
@@ -45,7 +45,7 @@ impl HealthTable {
     }
 
     /// Returns the record of the peer at `address`, creating it if necessary.
-    pub(super) fn record(&self, upstream: &str, address: SocketAddr) -> HealthRecord {
+    pub(super) fn record(&self, upstream: &str, address: Address) -> HealthRecord {
         let shared = self.0.clone().map(|table| {
             let key = [upstream.to_owned(), address.to_string()];
             SharedRecord { handle: table.keep(&key), table, key }
@@ -192,7 +192,7 @@ mod tests {
     }
 
     fn record(zone: &Zone, upstream: &str) -> HealthRecord {
-        HealthTable::open(zone).record(upstream, ([127, 0, 0, 1], 1).into())
+        HealthTable::open(zone).record(upstream, Address::Ip(([127, 0, 0, 1], 1).into()))
     }
 
     fn fail(record: &HealthRecord) {
@@ -224,7 +224,7 @@ mod tests {
             key += 1;
         }
 
-        let unshared = table.record("app", ([127, 0, 0, 1], 1).into());
+        let unshared = table.record("app", Address::Ip(([127, 0, 0, 1], 1).into()));
         assert!(!unshared.share());
         fail(&unshared);
         assert_ne!(unshared.read(), Health::default());

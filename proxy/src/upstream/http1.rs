@@ -26,6 +26,7 @@ use tokio::io::AsyncWriteExt;
 use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
 use super::request_framing::RequestFraming;
+use super::reuse::Allowance;
 use super::stream::UpstreamStream;
 use crate::http::Frame;
 
@@ -38,6 +39,7 @@ const MAX_READS_PER_FRAME: usize = 4;
 pub(super) struct PoolPlace {
     pub(super) pool: &'static ConnectionPool,
     pub(super) key: PoolKey,
+    pub(super) allowance: Allowance,
 }
 
 /// The head of a request that goes through Pingora's session.
@@ -172,12 +174,12 @@ impl Http1Connection {
     /// Returns the connection to the pool if both sides allow that, and otherwise closes it. The request and
     /// the response must both be complete.
     pub(super) async fn release(mut self: Box<Self>, now: Instant) {
-        let Some(PoolPlace { pool, key }) = self.pool_place else { return };
+        let Some(PoolPlace { pool, key, allowance }) = self.pool_place else { return };
         // This applies the `Connection` and `Keep-Alive` headers, which decide whether `reuse` gives the
         // stream back.
         self.session.respect_keepalive();
         if let Some(stream) = self.session.reuse().await {
-            pool.put(key, stream, now);
+            pool.put(key, stream, allowance, now);
         }
     }
 }

@@ -8,7 +8,6 @@
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
@@ -23,6 +22,8 @@ use rapidhash::fast::RandomState;
 use smallvec::SmallVec;
 
 use super::pool::{ConnectionPool, PoolKey, Reusable};
+use super::reuse::Allowance;
+use crate::net::Address;
 
 /// How many concurrent requests share one connection before another is opened.
 const MAX_STREAMS: u32 = 100;
@@ -87,6 +88,7 @@ pub(super) struct Lease {
     pool: &'static Http2Pool,
     key: PoolKey,
     client: ClientId,
+    allowance: Mutex<Allowance>,
     is_retired: AtomicBool,
 }
 
@@ -94,6 +96,15 @@ impl Lease {
     /// Returns a handle with which to send one request.
     pub(super) fn sender(&self) -> SendRequest<Bytes> {
         self.connection.0.clone()
+    }
+
+    /// Records that a request starts on the connection at `now`.
+    pub(super) fn count_request(&self, now: Instant) {
+        let mut allowance = self.allowance.lock();
+        allowance.count_request(now);
+        if allowance.is_used_up() {
+            self.retire();
+        }
     }
 
     /// Keeps new requests off the connection, which then closes when its open requests have ended.
@@ -113,7 +124,7 @@ impl Drop for Lease {
         // Keeping a connection may spawn a task, which would panic if the thread's runtime had already gone.
         let has_runtime = tokio::runtime::Handle::try_current().is_ok();
         if has_runtime && !self.is_retired.load(Relaxed) && self.connection.is_usable() {
-            self.pool.idle.put(self.key, self.connection.clone(), Instant::now());
+            self.pool.idle.put(self.key, self.connection.clone(), *self.allowance.get_mut(), Instant::now());
         }
     }
 }
@@ -134,7 +145,7 @@ impl Http2Pool {
     }
 
     /// Finds room for one more request: on a connection that `client` is using, or else on an idle one.
-    pub(super) fn take(&'static self, key: PoolKey, client: ClientId) -> Option<Arc<Lease>> {
+    pub(super) fn take(&'static self, key: PoolKey, client: ClientId, now: Instant) -> Option<Arc<Lease>> {
         // The list is copied because dropping a lease takes the lock.
         let leases = self.leased.lock().get(&(key, client)).cloned().unwrap_or_default();
         for lease in leases {
@@ -145,24 +156,32 @@ impl Http2Pool {
                 return Some(lease);
             }
         }
-        Some(self.lease(self.idle.take(key)?, key, client))
+        let (connection, allowance) = self.idle.take(key, now)?;
+        Some(self.lease(connection, allowance, key, client))
     }
 
     /// Leases a connection that has no requests to `client`.
     pub(super) fn lease(
         &'static self,
         connection: Http2Connection,
+        allowance: Allowance,
         key: PoolKey,
         client: ClientId,
     ) -> Arc<Lease> {
-        let lease =
-            Arc::new(Lease { connection, pool: self, key, client, is_retired: AtomicBool::new(false) });
+        let lease = Arc::new(Lease {
+            connection,
+            pool: self,
+            key,
+            client,
+            allowance: Mutex::new(allowance),
+            is_retired: AtomicBool::new(false),
+        });
         self.leased.lock().entry((key, client)).or_default().push(Arc::downgrade(&lease));
         lease
     }
 
     /// Closes all idle connections to `address`.
-    pub(super) fn close_idle(&self, address: SocketAddr) {
+    pub(super) fn close_idle(&self, address: Address) {
         self.idle.close_idle(address);
     }
 
@@ -184,7 +203,7 @@ mod tests {
     const SECOND: ClientId = ClientId(2);
 
     fn key() -> PoolKey {
-        PoolKey { address: ([10, 0, 0, 7], 80).into(), setup_hash: None }
+        PoolKey { address: Address::Ip(([10, 0, 0, 7], 80).into()), setup_hash: None }
     }
 
     /// Returns a pool whose one connection is leased to `FIRST`, and goes to a peer that allows two streams.
@@ -200,16 +219,16 @@ mod tests {
             tokio::task::yield_now().await;
         }
         let pool: &'static Http2Pool = Box::leak(Box::new(Http2Pool::new(8)));
-        (pool, pool.lease(connection, key(), FIRST))
+        (pool, pool.lease(connection, Allowance::new(Default::default(), Instant::now()), key(), FIRST))
     }
 
     #[tokio::test]
     async fn only_one_clients_requests_share_a_connection_up_to_the_peers_limit() {
         let (pool, lease) = pool_with_lease().await;
-        assert!(pool.take(key(), SECOND).is_none());
-        let shared = pool.take(key(), FIRST).unwrap();
+        assert!(pool.take(key(), SECOND, Instant::now()).is_none());
+        let shared = pool.take(key(), FIRST, Instant::now()).unwrap();
         assert!(Arc::ptr_eq(&lease, &shared));
-        assert!(pool.take(key(), FIRST).is_none());
+        assert!(pool.take(key(), FIRST, Instant::now()).is_none());
     }
 
     #[tokio::test]
@@ -217,16 +236,16 @@ mod tests {
         let (pool, lease) = pool_with_lease().await;
         drop(lease);
         assert!(pool.leased.lock().is_empty());
-        let _lease = pool.take(key(), SECOND).unwrap();
-        assert!(pool.take(key(), FIRST).is_none());
+        let _lease = pool.take(key(), SECOND, Instant::now()).unwrap();
+        assert!(pool.take(key(), FIRST, Instant::now()).is_none());
     }
 
     #[tokio::test]
     async fn a_retired_connection_takes_no_more_requests() {
         let (pool, lease) = pool_with_lease().await;
         lease.retire();
-        assert!(pool.take(key(), FIRST).is_none());
+        assert!(pool.take(key(), FIRST, Instant::now()).is_none());
         drop(lease);
-        assert!(pool.take(key(), FIRST).is_none());
+        assert!(pool.take(key(), FIRST, Instant::now()).is_none());
     }
 }

@@ -9,7 +9,7 @@
 //! forward, retry   trying peers in turn
 //! request_body     streaming, buffering or replacing the request's body
 //! blame            deciding whether a failure is the peer's fault
-//! balancer, peer   choosing a peer that is available, by `round_robin` or by `hash`
+//! balancer, peer   choosing a peer that is available, by `round_robin`, `hash` or another of the `methods`
 //! health           when a peer is out of use, which all writers share through `health_table`
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
@@ -41,6 +41,8 @@ mod health_table;
 mod http1;
 mod http2;
 mod http2_pool;
+mod load;
+mod methods;
 mod options;
 mod peer;
 mod pool;
@@ -52,6 +54,8 @@ mod request_shape;
 mod resolver;
 mod response_head;
 mod retry;
+mod retry_policy;
+mod reuse;
 mod round_robin;
 mod series;
 mod service;
@@ -60,11 +64,15 @@ mod tls;
 
 pub(crate) use self::balancer::LoadBalancer;
 pub(crate) use self::body_file::{BodyFile, BodyFileMode};
-pub(crate) use self::conf::{HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf};
+pub(crate) use self::conf::{
+    BalancingMethod, HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf,
+};
 pub(crate) use self::connect::{ConnectOptions, Protocol, parse_source_address};
 pub(crate) use self::dns::{NameServers, Resolver};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;
 pub(crate) use self::options::{ForwardOptions, HeadEditor, RequestOptions, Route};
+pub(crate) use self::retry_policy::RetryConditions;
+pub(crate) use self::reuse::ReuseLimits;
 pub(crate) use self::service::UpstreamService;
 pub(crate) use self::tls::{TlsConnector, TlsOptions, TrustedRoots};

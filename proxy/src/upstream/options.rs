@@ -15,6 +15,7 @@ use shmeter_pingora::vars::{Scope, Template};
 use super::balancer::LoadBalancer;
 use super::body_file::BodyFileMode;
 use super::connect::{ConnectOptions, Timeouts};
+use super::retry_policy::RetryPolicy;
 use crate::http::Request;
 use crate::http::header::HeaderTemplate;
 
@@ -29,9 +30,7 @@ pub(crate) struct Route<'a> {
 #[derive(Clone, Default)]
 pub(crate) struct ForwardOptions {
     pub(crate) timeouts: Timeouts,
-    /// The most attempts for one request, from `proxy_next_upstream_tries`. `None` allows one attempt at each
-    /// address of the upstream's servers.
-    pub(crate) max_tries: Option<u32>,
+    pub(crate) retry: RetryPolicy,
     /// `proxy_bind`.
     pub(crate) source_address: Option<Template>,
     /// `proxy_socket_keepalive`.

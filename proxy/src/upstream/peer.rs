@@ -4,7 +4,6 @@
 //! All writer processes share a peer's health through the *zone*, the shared-memory file. For a healthy peer,
 //! a request reads one word of the zone, and neither writes to it nor reads the clock.
 
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +12,8 @@ use shmeter::Gauge;
 use super::conf::PeerPolicy;
 use super::health::{Health, HostTime};
 use super::health_table::{HealthRecord, HealthTable};
+use super::load::Load;
+use crate::net::Address;
 
 /// What all the peers of one upstream need in order to track their health.
 #[derive(Clone, Default)]
@@ -26,8 +27,9 @@ pub(super) struct HealthTracking {
 
 /// A peer, shared by the threads of one writer.
 pub(super) struct Peer {
-    pub(super) address: SocketAddr,
+    pub(super) address: Address,
     pub(super) policy: PeerPolicy,
+    pub(super) load: Load,
     pub(super) record: HealthRecord,
     has_health_check: bool,
     up_series: Option<UpSeries>,
@@ -45,8 +47,9 @@ impl Peer {
     /// Creates a peer of `upstream`. Its health is whatever other writers have already found.
     pub(super) fn new(
         upstream: &str,
-        address: SocketAddr,
+        address: Address,
         policy: PeerPolicy,
+        load: Load,
         tracking: &HealthTracking,
     ) -> Peer {
         let up_series = tracking.up_gauge.clone().map(|gauge| UpSeries {
@@ -55,7 +58,8 @@ impl Peer {
             was_missing: AtomicBool::new(false),
         });
         let record = tracking.table.record(upstream, address);
-        let peer = Peer { address, policy, record, has_health_check: tracking.has_health_check, up_series };
+        let peer =
+            Peer { address, policy, load, record, has_health_check: tracking.has_health_check, up_series };
         peer.update_gauge();
         peer
     }
@@ -64,7 +68,7 @@ impl Peer {
     /// not read the zone for a peer that was healthy when last seen. [`Peer::try_acquire`] has the last word.
     #[inline]
     pub(super) fn seems_available(&self) -> bool {
-        if self.policy.is_down {
+        if self.policy.is_down || self.load.get() >= self.policy.max_conns {
             return false;
         }
         self.record.was_healthy() || self.health().is_available(&self.policy, HostTime::now())

@@ -7,7 +7,6 @@
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,14 +16,15 @@ use pingora::protocols::Stream;
 use rapidhash::fast::RandomState;
 use tokio::io::AsyncReadExt;
 
-/// How long an idle connection to a peer is kept for another request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+use super::reuse::Allowance;
+use crate::net::Address;
+
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Two connections are interchangeable if they have the same key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
-    pub(super) address: SocketAddr,
+    pub(super) address: Address,
     /// A hash of the socket's options and, for TLS, of the server name in the handshake and of how the
     /// certificate was verified. `None` for plain TCP with no options.
     pub(super) setup_hash: Option<u64>,
@@ -53,7 +53,15 @@ struct PoolState<C> {
 
 struct IdleConnection<C> {
     stream: C,
+    allowance: Allowance,
     idle_since: Instant,
+}
+
+impl<C: Reusable> IdleConnection<C> {
+    fn is_usable(&mut self, now: Instant) -> bool {
+        now.saturating_duration_since(self.idle_since) < self.allowance.idle_timeout
+            && self.stream.is_usable()
+    }
 }
 
 impl<C: Reusable> ConnectionPool<C> {
@@ -67,20 +75,20 @@ impl<C: Reusable> ConnectionPool<C> {
     ///
     /// The most recently used connection is taken first, so the extra connections that a burst opened can
     /// time out.
-    pub(super) fn take(&self, key: PoolKey) -> Option<C> {
+    pub(super) fn take(&self, key: PoolKey, now: Instant) -> Option<(C, Allowance)> {
         let state = &mut *self.0.lock();
         let queue = state.queues.get_mut(&key)?;
         while let Some(mut connection) = queue.pop_back() {
             state.free_places += 1;
-            if connection.stream.is_usable() {
-                return Some(connection.stream);
+            if connection.is_usable(now) {
+                return Some((connection.stream, connection.allowance));
             }
         }
         None
     }
 
     /// Closes all idle connections to `address`.
-    pub(super) fn close_idle(&self, address: SocketAddr) {
+    pub(super) fn close_idle(&self, address: Address) {
         let state = &mut *self.0.lock();
         for (key, queue) in &mut state.queues {
             if key.address == address {
@@ -90,11 +98,14 @@ impl<C: Reusable> ConnectionPool<C> {
         }
     }
 
-    /// Keeps a connection that has been idle since `now`. A full pool closes its least recently used
+    /// Keeps a connection that has been idle since `now`, unless its allowance is used up. A full pool closes its least recently used
     /// connection.
-    pub(super) fn put(&self, key: PoolKey, stream: C, now: Instant) {
+    pub(super) fn put(&self, key: PoolKey, stream: C, allowance: Allowance, now: Instant) {
+        if allowance.is_used_up() {
+            return;
+        }
         let state = &mut *self.0.lock();
-        state.queues.entry(key).or_default().push_back(IdleConnection { stream, idle_since: now });
+        state.queues.entry(key).or_default().push_back(IdleConnection { stream, allowance, idle_since: now });
         if state.free_places > 0 {
             state.free_places -= 1;
         } else {
@@ -119,9 +130,10 @@ impl<C: Reusable> PoolState<C> {
 
     /// Closes the connections that have been idle for too long, or that are no longer usable.
     fn close_stale(&mut self) {
+        let now = Instant::now();
         for queue in self.queues.values_mut() {
             let count_before = queue.len();
-            queue.retain_mut(|idle| idle.idle_since.elapsed() < IDLE_TIMEOUT && idle.stream.is_usable());
+            queue.retain_mut(|idle| idle.is_usable(now));
             self.free_places += count_before - queue.len();
         }
         self.queues.retain(|_, queue| !queue.is_empty());

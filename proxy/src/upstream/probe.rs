@@ -5,7 +5,6 @@
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use pingora::http::RequestHeader;
@@ -14,7 +13,9 @@ use pingora::protocols::http::v1::client::HttpSession;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::head::is_interim;
 
+use super::conf::UpstreamConf;
 use super::connect::{ConnectOptions, Protocol};
+use crate::net::Address;
 
 /// Checks the peers of one upstream. The caller limits how long a check may take.
 pub(super) struct Probe {
@@ -27,6 +28,7 @@ pub(super) struct Probe {
 impl Probe {
     /// Creates a probe that asks for `uri`. This fails if `upstream_name` cannot be a `Host`.
     pub(super) fn new(connect: &ConnectOptions, upstream_name: &str, uri: &str) -> Result<Probe> {
+        let upstream_name = UpstreamConf::host_for(upstream_name);
         let mut probe =
             Probe { connect: ConnectOptions::default(), upstream_name: upstream_name.into(), request: None };
         if connect.protocol != Protocol::Http2 {
@@ -40,7 +42,7 @@ impl Probe {
     }
 
     /// Returns `Ok` if the peer at `address` passes.
-    pub(super) async fn check(&self, address: SocketAddr) -> Result<()> {
+    pub(super) async fn check(&self, address: Address) -> Result<()> {
         // A probe has no client request, so it can use `proxy_ssl_name` only if that directive's value has no
         // variables.
         let name_template = self.connect.tls.as_ref().and_then(|tls| tls.options.server_name.as_ref());

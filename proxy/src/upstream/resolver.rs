@@ -4,7 +4,6 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. Some built-in metrics have a series
 //! for each peer, which is removed from the zone when the peer's address is gone.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use shmeter_pingora::syntax::resolve_host;
 use super::balancer::LoadBalancer;
 use super::series;
 use crate::http::ServiceContext;
+use crate::net::Address;
 
 /// The system's resolver does not say how long an answer is valid, so names are resolved at a fixed interval.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -68,7 +68,7 @@ pub(super) async fn follow_host_names(
 struct ResolvedServer {
     /// `None` for a server that is given by its IP address.
     host_name: Option<&'static str>,
-    addresses: Vec<SocketAddr>,
+    addresses: Vec<Address>,
     /// Whether the last lookup failed. Only the first failure in a row is logged.
     is_failing: bool,
 }
@@ -83,7 +83,7 @@ impl ResolvedServer {
             .unwrap_or_else(|error| Err(error.into()));
         let was_failing = self.is_failing;
         self.is_failing = lookup.is_err();
-        match lookup {
+        match lookup.map(|addresses| Vec::from_iter(addresses.into_iter().map(Address::Ip))) {
             Ok(addresses) if addresses != self.addresses => {
                 log::info!("upstream {upstream}: {host} is now at {addresses:?}");
                 self.addresses = addresses;

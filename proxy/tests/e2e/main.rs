@@ -24,6 +24,7 @@ mod reader;
 mod rewriting;
 mod shipped;
 mod soak;
+mod sockets;
 mod store;
 
 use shmeter_test_kit::CountingAllocator;

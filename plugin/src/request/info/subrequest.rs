@@ -16,6 +16,7 @@ impl RequestInfo {
             id: self.id.clone(),
             main_head: Some(Box::new(head.clone())),
             client: self.client,
+            client_port: self.client_port,
             server_name: self.server_name.clone(),
             header_names: self.header_names,
             variables: self.variables.clone(),

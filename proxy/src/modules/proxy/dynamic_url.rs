@@ -12,11 +12,12 @@ use percent_encoding::percent_encode_byte;
 use pingora::Result;
 use shmeter_pingora::vars::Template;
 
+use super::pass::split_host;
 use super::settings::ResolverSettings;
 use super::upstreams::UpstreamDirectory;
 use super::variables::ChosenHost;
 use crate::http::{Request, status_error, uri};
-use crate::upstream::{ConnectOptions, LoadBalancer};
+use crate::upstream::{ConnectOptions, LoadBalancer, UpstreamConf};
 
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
@@ -47,7 +48,7 @@ pub(super) struct Choice {
 #[derive(Debug, PartialEq)]
 struct ParsedUrl<'a> {
     is_tls: bool,
-    /// `HOST[:PORT]`.
+    /// `HOST[:PORT]` or `unix:PATH`.
     authority: &'a str,
     /// A name, an IPv4 address, or an IPv6 address in brackets.
     host: &'a str,
@@ -79,13 +80,22 @@ impl DynamicUrl {
         })?;
         let default_port = if url.is_tls { 443 } else { 80 };
         let port = url.port.unwrap_or(default_port);
-        let name: Arc<str> = if port == default_port { url.host.into() } else { url.authority.into() };
+        let name: Arc<str> =
+            if port == default_port { UpstreamConf::host_for(url.host).into() } else { url.authority.into() };
         request.info.state_mut().insert(ChosenHost { name: name.clone(), port });
 
         let balancer = match self.upstreams.find(url.authority, default_port) {
             Some(balancer) => {
                 request.info.set_upstream(balancer.conf.name.clone());
                 balancer.clone()
+            }
+            // A client that can choose the URL must not be able to reach every socket on this host.
+            None if url.host.starts_with("unix:") => {
+                log::error!(
+                    "the URL for {} names a Unix socket that no \"proxy_pass\" spells out",
+                    self.label
+                );
+                return Err(status_error(StatusCode::INTERNAL_SERVER_ERROR));
             }
             None => {
                 request.info.set_upstream_is_dynamic();
@@ -122,6 +132,9 @@ impl DynamicUrl {
 /// Returns the host of `url` as the conf writes it, such as `$backend` or `$tenant.internal:8080`.
 pub(super) fn label(url: &str) -> &str {
     let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
+    if after_scheme.starts_with("unix:") {
+        return split_host(after_scheme).0;
+    }
     let ends = ["/", "?", "$request_uri", "$uri"].iter().filter_map(|end| after_scheme.find(end));
     match ends.min() {
         Some(end @ 1..) => &after_scheme[..end],
@@ -129,10 +142,13 @@ pub(super) fn label(url: &str) -> &str {
     }
 }
 
-/// Returns the host of `url`, if the scheme is literal and the host is a literal IP address and port.
+/// Returns the host of `url`, if the scheme is literal and the host is a literal IP address and port,
+/// or a literal Unix socket.
 pub(super) fn fixed_address(url: &str) -> Option<&str> {
     let has_scheme = ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme));
-    Some(label(url)).filter(|host| has_scheme && host.parse::<SocketAddr>().is_ok())
+    let host = label(url);
+    let is_literal_socket = host.starts_with("unix:") && !host.contains('$');
+    (has_scheme && (is_literal_socket || host.parse::<SocketAddr>().is_ok())).then_some(host)
 }
 
 fn parse(url: &[u8], is_grpc: bool) -> Result<ParsedUrl<'_>, UrlError> {
@@ -147,6 +163,15 @@ fn parse(url: &[u8], is_grpc: bool) -> Result<ParsedUrl<'_>, UrlError> {
         _ if is_grpc => (false, url),
         _ => return Err(UrlError::Scheme),
     };
+
+    if rest.starts_with(b"unix:") {
+        let (socket, target) = split_host(str::from_utf8(rest).map_err(|_| UrlError::Host)?);
+        if is_grpc && !target.is_empty() {
+            return Err(UrlError::GrpcUri);
+        }
+        let target = (!target.is_empty()).then(|| encode_target(target.as_bytes()));
+        return Ok(ParsedUrl { is_tls, authority: socket, host: socket, port: None, target });
+    }
 
     let authority_end = rest.iter().position(|byte| matches!(byte, b'/' | b'?')).unwrap_or(rest.len());
     let (authority, target) = rest.split_at(authority_end);

@@ -104,7 +104,13 @@ impl<'a> PassUrl<'a> {
     }
 }
 
-/// Splits the text after a URL's `://` into the host and the path.
-fn split_host(text: &str) -> (&str, &str) {
+/// Splits the text after a URL's `://` into the host and the path. The host of `unix:SOCKET:PATH` is `unix:SOCKET`.
+pub(super) fn split_host(text: &str) -> (&str, &str) {
+    if let Some(after_prefix) = text.strip_prefix("unix:") {
+        return match after_prefix.split_once(':') {
+            Some((socket, path)) => (&text[.."unix:".len() + socket.len()], path),
+            None => (text, ""),
+        };
+    }
     text.split_at(text.find('/').unwrap_or(text.len()))
 }

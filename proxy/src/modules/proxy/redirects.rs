@@ -8,6 +8,7 @@ use shmeter_pingora::vars::VariableRegistry;
 use super::handler::{FixedUrl, Url};
 use super::substitution::Substitution;
 use crate::http::Request;
+use crate::upstream::UpstreamConf;
 
 /// One `proxy_redirect`.
 pub(super) enum RedirectRule {
@@ -76,7 +77,8 @@ fn client_path(pass: &FixedUrl, url: &[u8]) -> Option<Vec<u8>> {
         None => ("/", "/"),
     };
     let after_scheme = url.strip_prefix(scheme.as_bytes())?;
-    let upstream_path = after_scheme.strip_prefix(pass.balancer.conf.name.as_bytes())?;
+    let upstream_path =
+        after_scheme.strip_prefix(UpstreamConf::host_for(&pass.balancer.conf.name).as_bytes())?;
     let after_prefix = upstream_path.strip_prefix(upstream_prefix.as_bytes())?;
     Some([client_prefix.as_bytes(), after_prefix].concat())
 }

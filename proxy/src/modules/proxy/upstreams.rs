@@ -12,9 +12,10 @@ use shmeter_pingora::syntax::{
 use shmeter_pingora::vars::Stage;
 
 use crate::http::LoadContext;
+use crate::net::Address;
 use crate::upstream::{
-    ConnectOptions, HashConf, HealthCheck, HealthCheckConf, LoadBalancer, MAX_PEERS, PeerPolicy, ServerConf,
-    UpstreamConf, UpstreamService,
+    BalancingMethod, ConnectOptions, HashConf, HealthCheck, HealthCheckConf, LoadBalancer, MAX_PEERS,
+    PeerPolicy, ReuseLimits, ServerConf, UpstreamConf, UpstreamService,
 };
 
 /// The limit on a server's weight. The ring of a consistent hash takes 160 points for each unit of weight, so
@@ -44,7 +45,7 @@ impl UpstreamDirectory {
     /// Returns the `upstream` block called `host`, or else the implicit upstream for `host`.
     pub(super) fn find(&self, host: &str, default_port: u16) -> Option<&Arc<LoadBalancer>> {
         let balancers = self.0.get()?;
-        let mut key = UpstreamKey { lowercase_name: host.to_ascii_lowercase(), default_port: None };
+        let mut key = UpstreamKey { lowercase_name: fold_case(host), default_port: None };
         balancers.get(&key).or_else(|| {
             key.default_port = Some(default_port);
             balancers.get(&key)
@@ -97,7 +98,7 @@ impl UpstreamTable {
         default_port: u16,
         snapshot: &mut ConfigSnapshot,
     ) -> Result<&mut Upstream> {
-        let key = |default_port| UpstreamKey { lowercase_name: host.to_ascii_lowercase(), default_port };
+        let key = |default_port| UpstreamKey { lowercase_name: fold_case(host), default_port };
         if let Some(&index) = self.index.get(&key(None)).or_else(|| self.index.get(&key(Some(default_port))))
         {
             return Ok(&mut self.upstreams[index]);
@@ -113,7 +114,7 @@ impl UpstreamTable {
             url.error(format!("{url} names neither an upstream nor a known host{hint}"))
                 .for_undefined(host, &["upstream"])
         })?;
-        let conf = UpstreamConf { name: host.into(), servers: vec![server], hash: None, keepalive: None };
+        let conf = UpstreamConf::new(host.into(), vec![server]);
         Ok(self.add(key(Some(default_port)), conf))
     }
 
@@ -155,6 +156,11 @@ impl UpstreamTable {
     }
 }
 
+/// Returns a host in lower case. The path of a Unix socket stays as it is.
+fn fold_case(host: &str) -> String {
+    if host.starts_with("unix:") { host.into() } else { host.to_ascii_lowercase() }
+}
+
 fn read_upstream(name: &Word, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<UpstreamConf> {
     let mut servers = Vec::new();
     for directive in block.all("server") {
@@ -170,9 +176,45 @@ fn read_upstream(name: &Word, block: Block<'_>, context: &mut LoadContext<'_, '_
     Ok(UpstreamConf {
         name: name.text().into(),
         servers,
-        hash: block.single("hash")?.map(|directive| read_hash(directive, context)).transpose()?,
+        method: read_method(block, context)?,
+        reuse_limits: read_reuse_limits(block)?,
         keepalive: block.value("keepalive", |word| values::integer(word, 1..=MAX_KEEPALIVE))?,
     })
+}
+
+/// Reads the directive that chooses the balancing method. As in nginx, the last one wins.
+fn read_method(block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<BalancingMethod> {
+    let mut method = BalancingMethod::RoundRobin;
+    for directive in block.all_of(["hash", "ip_hash", "least_conn", "random"]) {
+        method = match directive.name.text() {
+            "hash" => BalancingMethod::Hash(read_hash(directive, context)?),
+            "ip_hash" => directive.args::<0>().map(|_| BalancingMethod::IpHash)?,
+            "least_conn" => directive.args::<0>().map(|_| BalancingMethod::LeastConn)?,
+            _ => read_random(directive)?,
+        };
+    }
+    Ok(method)
+}
+
+/// Reads `random [two [least_conn]]`.
+fn read_random(directive: &Directive) -> Result<BalancingMethod> {
+    let words = directive.args_between(0, 2)?;
+    for (word, expected) in words.iter().zip(["two", "least_conn"]) {
+        if word.text() != expected {
+            return Err(word.expected(&format!("\"{expected}\"")));
+        }
+    }
+    Ok(if words.is_empty() { BalancingMethod::Random } else { BalancingMethod::BetterOfTwo })
+}
+
+fn read_reuse_limits(block: Block<'_>) -> Result<ReuseLimits> {
+    let mut limits = ReuseLimits::default();
+    block.merge_value("keepalive_requests", &mut limits.max_requests, |word| {
+        values::integer(word, 0..=u32::MAX).map(u64::from)
+    })?;
+    limits.max_age = block.value("keepalive_time", values::time)?;
+    block.merge_value("keepalive_timeout", &mut limits.idle_timeout, values::time)?;
+    Ok(limits)
 }
 
 /// Reads `server ADDRESS [PARAMETER]...`.
@@ -185,6 +227,10 @@ fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<S
             policy.weight = values::integer(&weight, 1..=MAX_WEIGHT)?;
         } else if let Some(count) = option.parameter("max_fails") {
             policy.max_fails = values::integer(&count, 0..=u32::MAX)?;
+        } else if let Some(count) = option.parameter("max_conns") {
+            // As in nginx, 0 turns the limit off.
+            let limit = values::integer(&count, 0..=u32::MAX)?;
+            policy.max_conns = if limit == 0 { u32::MAX } else { limit };
         } else if let Some(time) = option.parameter("fail_timeout") {
             policy.fail_timeout = values::time(&time)?;
         } else {
@@ -201,7 +247,7 @@ fn read_server(directive: &Directive, snapshot: &mut ConfigSnapshot) -> Result<S
     Ok(server)
 }
 
-/// Creates a server with the default parameters for `HOST[:PORT]`. Errors point at `word`, of which `text` is
+/// Creates a server with the default parameters for `HOST[:PORT]` or `unix:PATH`. Errors point at `word`, of which `text` is
 /// a part.
 fn resolve_server(
     word: &Word,
@@ -209,8 +255,11 @@ fn resolve_server(
     default_port: u16,
     snapshot: &mut ConfigSnapshot,
 ) -> Result<ServerConf> {
+    if let Some(socket) = Address::read_unix(word, text, snapshot)? {
+        return Ok(ServerConf { addresses: vec![socket], host_name: None, policy: PeerPolicy::default() });
+    }
     let host_and_port = address::host_and_port(word, text, default_port)?;
-    let addresses = address::resolve(word, &host_and_port, snapshot)?;
+    let addresses = address::resolve(word, &host_and_port, snapshot)?.into_iter().map(Address::Ip).collect();
     let is_ip_address = host_and_port.parse::<SocketAddr>().is_ok();
     let host_name = if is_ip_address { None } else { Some(host_and_port) };
     Ok(ServerConf { addresses, host_name, policy: PeerPolicy::default() })

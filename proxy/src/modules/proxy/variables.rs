@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shmeter_pingora::vars::{Scope, Stage, Text, VariableSpec, append_display, append_header_values};
 
-use crate::upstream::BodyFile;
+use crate::upstream::{BodyFile, UpstreamConf};
 
 pub(super) const VARIABLES: &[VariableSpec] = &[
     VariableSpec::text("proxy_host", Stage::Start, proxy_host),
@@ -30,7 +30,7 @@ pub(super) struct ChosenHost {
 /// `$proxy_host` is the upstream's name, as `proxy_pass` gives it.
 fn proxy_host(scope: &Scope<'_>, output: &mut Text) {
     let chosen = scope.info.state().get::<ChosenHost>();
-    let name = chosen.map_or(scope.info.upstream(), |host| &host.name);
+    let name = chosen.map_or(UpstreamConf::host_for(scope.info.upstream()), |host| &host.name);
     output.extend_from_slice(name.as_bytes());
 }
 
@@ -50,8 +50,9 @@ fn proxy_add_x_forwarded_for(scope: &Scope<'_>, output: &mut Text) {
     if output.len() > start {
         output.extend_from_slice(b", ");
     }
-    if let Some(client) = scope.client() {
-        append_display(client, output);
+    match scope.client() {
+        Some(client) => append_display(client, output),
+        None => output.extend_from_slice(b"unix:"),
     }
 }
 

@@ -413,7 +413,7 @@ impl GetTimingDigest for DownstreamStream {
 
 impl GetProxyDigest for DownstreamStream {
     fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
-        None
+        self.inner.as_ref()?.socket.get_proxy_digest()
     }
 }
 

@@ -198,7 +198,7 @@ impl GetTimingDigest for TlsStream {
 
 impl GetProxyDigest for TlsStream {
     fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
-        None
+        self.socket().get_proxy_digest()
     }
 }
 

@@ -5,7 +5,6 @@
 //! Redis), and ship rows from the store to a *sink*.
 
 use std::io;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use shmeter_pingora::ConfError;
 
 use crate::http::ServiceError;
 use crate::logs::OpenLogError;
+use crate::net::Address;
 use crate::supervisor::pid_file::CreatePidFileError;
 use crate::supervisor::pool::{SpawnError, UnexpectedExit, WorkerFailure};
 use crate::supervisor::proxy_definition::UserError;
@@ -158,7 +158,7 @@ pub(crate) enum SetupError {
     Log(#[from] OpenLogError),
 
     #[error("cannot listen on {address}: {source}")]
-    Listen { address: SocketAddr, source: io::Error },
+    Listen { address: Address, source: io::Error },
 
     #[error(transparent)]
     Zone(#[from] shm::Error),

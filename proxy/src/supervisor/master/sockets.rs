@@ -3,7 +3,6 @@
 //! Writers serve the addresses of the conf's `http` block, and readers serve those of its `metrics` block.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -11,14 +10,14 @@ use shmeter_pingora::admin::Role;
 
 use super::error::SetupError;
 use crate::config::Conf;
-use crate::net;
+use crate::net::{self, Address};
 
 /// The master's copies of the listening sockets of one conf, by address.
 #[derive(Default)]
-pub(super) struct ListeningSockets(BTreeMap<SocketAddr, Arc<OwnedFd>>);
+pub(super) struct ListeningSockets(BTreeMap<Address, Arc<OwnedFd>>);
 
-impl From<BTreeMap<SocketAddr, Arc<OwnedFd>>> for ListeningSockets {
-    fn from(sockets: BTreeMap<SocketAddr, Arc<OwnedFd>>) -> ListeningSockets {
+impl From<BTreeMap<Address, Arc<OwnedFd>>> for ListeningSockets {
+    fn from(sockets: BTreeMap<Address, Arc<OwnedFd>>) -> ListeningSockets {
         ListeningSockets(sockets)
     }
 }
@@ -32,17 +31,19 @@ impl ListeningSockets {
         let mut sockets = BTreeMap::new();
         for role in [Role::Writer, Role::Reader] {
             for address in addresses(conf, role) {
+                let options = conf.http.ports.find(address).map(|port| port.socket).unwrap_or_default();
                 let socket = match previous.0.get(&address) {
-                    Some(socket) => socket.clone(),
-                    None => bind_new(address)?,
+                    Some(socket) => net::set_options(socket, &options).map(|()| socket.clone()),
+                    None => net::listen(address, &options).map(Arc::new),
                 };
+                let socket = socket.map_err(|source| SetupError::Listen { address, source })?;
                 sockets.insert(address, socket);
             }
         }
         Ok(ListeningSockets(sockets))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&SocketAddr, &Arc<OwnedFd>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Address, &Arc<OwnedFd>)> {
         self.0.iter()
     }
 
@@ -57,21 +58,20 @@ impl ListeningSockets {
     /// unanswered.
     pub(super) fn close(&mut self, conf: &Conf, role: Role) {
         for address in addresses(conf, role) {
-            self.0.remove(&address);
+            let was_open = self.0.remove(&address).is_some();
+            if was_open && let Address::Unix(path) = address {
+                // A file that stays does no harm, because the next start replaces it.
+                let _ = std::fs::remove_file(path);
+            }
         }
     }
 }
 
-fn bind_new(address: SocketAddr) -> Result<Arc<OwnedFd>, SetupError> {
-    let listener = net::listen(address).map_err(|source| SetupError::Listen { address, source })?;
-    Ok(Arc::new(OwnedFd::from(listener)))
-}
-
 /// Returns the addresses that the workers of `role` listen on.
-fn addresses(conf: &Conf, role: Role) -> Vec<SocketAddr> {
+fn addresses(conf: &Conf, role: Role) -> Vec<Address> {
     match role {
         Role::Writer => conf.http.ports.socket_addresses(),
-        Role::Reader => conf.listener.addresses.clone(),
+        Role::Reader => conf.listener.addresses.iter().copied().map(Address::Ip).collect(),
     }
 }
 
@@ -83,10 +83,13 @@ pub(super) fn urls(conf: &Conf, role: Role) -> String {
     };
     let mut urls = Vec::new();
     for address in addresses(conf, role) {
-        let is_tls = conf.listener.tls_addresses.contains(&address)
+        let is_tls = address.as_ip().is_some_and(|address| conf.listener.tls_addresses.contains(&address))
             || conf.http.ports.find(address).is_some_and(|port| port.is_tls);
         let scheme = if is_tls { "https" } else { "http" };
-        urls.push(format!("{scheme}://{address}{path}"));
+        urls.push(match address {
+            Address::Ip(_) => format!("{scheme}://{address}{path}"),
+            Address::Unix(_) => address.to_string(),
+        });
     }
     urls.join(" ")
 }

@@ -1,7 +1,7 @@
 //! What a writer or a reader is given to work with, and how the master's commands reach it.
 
 use std::cell::Cell;
-use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 
 use shmeter::Metrics;
 use shmeter_pingora::admin::WorkerList;
@@ -17,7 +17,7 @@ pub(super) struct WorkerContext<'a> {
     /// The metrics in the zone, the shared-memory file that the whole instance uses.
     pub(super) metrics: Metrics,
     /// The listening sockets for the worker's role.
-    pub(super) sockets: Vec<TcpListener>,
+    pub(super) sockets: Vec<OwnedFd>,
     /// When this guard and all its clones have been dropped, the master is told that the worker has stopped
     /// accepting.
     pub(super) accept_guard: AcceptGuard,

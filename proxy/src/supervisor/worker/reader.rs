@@ -10,7 +10,6 @@
 
 use std::convert::Infallible;
 use std::fs::File;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +23,7 @@ use super::error::WorkerError;
 use super::vital_signs::{self, HEARTBEAT_INTERVAL};
 use crate::config::Conf;
 use crate::net::tls::{Acceptor, TlsServers};
-use crate::net::{self, HttpVersions, ListenerConfig, ListenerLookup, Server};
+use crate::net::{self, Address, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 
 /// How long a TLS handshake, or a request's line and headers, may take to arrive.
@@ -83,7 +82,8 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
 fn listener_lookup(conf: &'static Conf) -> ListenerLookup {
     let servers = TlsServers::single(conf.metrics_identity.clone());
     let acceptor = Arc::new(Acceptor::new(servers, conf.ticket_keys.clone()));
-    Arc::new(move |local_address: SocketAddr| {
+    Arc::new(move |local_address: Address| {
+        let local_address = local_address.as_ip()?;
         let is_tls = conf.listener.tls_addresses.iter().any(|&address| overlap(address, local_address));
         Some(ListenerConfig {
             header_timeout: HEADER_TIMEOUT,
@@ -92,6 +92,7 @@ fn listener_lookup(conf: &'static Conf) -> ListenerLookup {
             http2_limits: Default::default(),
             tls: is_tls.then(|| acceptor.clone()),
             versions: HttpVersions::Http1Only,
+            has_proxy_protocol: false,
         })
     })
 }

@@ -6,7 +6,6 @@
 
 use std::fs::File;
 use std::io;
-use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 
@@ -113,7 +112,7 @@ impl Worker<'_> {
         let zone_descriptor = descriptors.next().ok_or(WorkerError::MissingZone)?;
         let zone = Zone::join(zone_descriptor, &conf.zone.path)?;
         let handover_file = File::from(descriptors.next().ok_or(WorkerError::MissingHandoverFile)?);
-        let sockets = descriptors.map(TcpListener::from).collect();
+        let sockets = descriptors.collect();
 
         let metrics = Metrics::with_prefix(zone, &conf.metrics.prefix)?;
         let log_losses = LossReporter::new(&metrics)?;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use super::error::WorkerError;
 use super::vital_signs::{self, ServingThread};
 use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
 use crate::net::tls::{Acceptor, TicketKeys};
-use crate::net::{self, Http2Limits, HttpVersions, ListenerConfig, ListenerLookup, Server};
+use crate::net::{self, Address, Http2Limits, HttpVersions, ListenerConfig, ListenerLookup, Server};
 use crate::supervisor::control::Status;
 use crate::supervisor::proxy_definition::ProxyDefinition;
 
@@ -116,7 +116,7 @@ where
 
     let mut other_threads = Vec::new();
     for _ in 1..conf.processes.threads_per_writer {
-        let socket_copies = sockets.iter().map(TcpListener::try_clone).collect::<io::Result<_>>()?;
+        let socket_copies = sockets.iter().map(OwnedFd::try_clone).collect::<io::Result<_>>()?;
         let serve = net::serve(new_server()?, socket_copies, accept_guard.clone());
         other_threads.push(ServingThread::spawn(serve)?);
     }
@@ -151,7 +151,7 @@ fn listener_lookup(
     for port in ports.ports() {
         listeners.insert(port.address, listener_config(port, ticket_keys, is_custom_proxy));
     }
-    Arc::new(move |local_address: SocketAddr| {
+    Arc::new(move |local_address: Address| {
         // A port may listen on a wildcard such as `0.0.0.0:80`, so the connection's local address cannot be
         // looked up in `listeners` directly.
         let port = ports.find(local_address)?;
@@ -179,6 +179,7 @@ fn listener_config(port: &'static Port, ticket_keys: &TicketKeys, is_custom_prox
             client: port.default_server.fallback.settings.client_limits,
         },
         tls,
+        has_proxy_protocol: port.has_proxy_protocol,
         versions,
     }
 }

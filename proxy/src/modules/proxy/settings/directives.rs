@@ -14,7 +14,13 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("upstream", &[Context::Http]),
     DirectiveSpec::new("server", &[Context::Upstream]),
     DirectiveSpec::new("hash", &[Context::Upstream]),
+    DirectiveSpec::new("ip_hash", &[Context::Upstream]),
+    DirectiveSpec::new("least_conn", &[Context::Upstream]),
+    DirectiveSpec::new("random", &[Context::Upstream]),
     DirectiveSpec::new("keepalive", &[Context::Upstream]),
+    DirectiveSpec::new("keepalive_requests", &[Context::Upstream]),
+    DirectiveSpec::new("keepalive_time", &[Context::Upstream]),
+    DirectiveSpec::new("keepalive_timeout", &[Context::Upstream]),
     DirectiveSpec::new("health_check", &[Context::Upstream, Context::Location]),
     // Where a request goes.
     DirectiveSpec::new("proxy_pass", &[Context::Location]),
@@ -22,6 +28,10 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     inherited("resolver"),
     inherited("resolver_timeout"),
     // Retries.
+    inherited("proxy_next_upstream"),
+    inherited("grpc_next_upstream"),
+    inherited("proxy_next_upstream_timeout"),
+    inherited("grpc_next_upstream_timeout"),
     inherited("proxy_next_upstream_tries"),
     inherited("grpc_next_upstream_tries"),
     // Connections.

@@ -8,13 +8,13 @@
 //! - the contents of the *handover file*, in which the old reader saves the in-memory store for the new one.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use shmeter_pingora::admin::Role;
 
 use super::transfer::FileId;
+use crate::net::Address;
 use crate::supervisor::pid_file::{LatestOutcomes, MonotonicTime};
 use crate::supervisor::pool::ExitMode;
 
@@ -80,7 +80,7 @@ pub(crate) struct Resources {
     pub(crate) fixed: FixedSettings,
     pub(crate) zone: FileId,
     pub(crate) handover_file: FileId,
-    pub(crate) sockets: BTreeMap<SocketAddr, FileId>,
+    pub(crate) sockets: BTreeMap<Address, FileId>,
 }
 
 /// All that a master keeps when it executes another program.
