@@ -227,7 +227,13 @@ fn mistakes_in_http_name_their_cause_and_line() {
         server { location ~ (?<host>.) { } } => already defined
         server { location / { proxy_pass app; } } => starts with http://
         server { location / { proxy_pass http://ap; } } => did you mean "app"?
-        server { location / { proxy_pass http://$host; } } => no variables
+        server { location / { proxy_pass http://$host; health_check; } } => has variables
+        server { location / { proxy_pass http://$host; proxy_redirect default; } } => without variables
+        proxy_redirect off; proxy_redirect / /a/; => both off and on
+        proxy_cookie_flags id secur; => one of secure
+        proxy_ignore_headers Location; => one of X-Accel-Redirect
+        proxy_bind localhost; => an IP address
+        resolver valid=1s; => needs the address
         server { location ~ a { proxy_pass http://app/; } } => cannot have a URI
         server { return 99; } => not a status
         server { return 200 $status; } => is not known

@@ -32,7 +32,7 @@ use super::connect::Timeouts;
 use super::http1::Http1Connection;
 use super::http2::Http2Stream;
 use super::options::ForwardOptions;
-use super::request_body::file_error;
+use super::request_body::{BodyStart, file_error};
 use crate::http::{Frame, Request};
 
 /// The peer's end of an exchange.
@@ -190,11 +190,13 @@ impl Exchange {
         Frame::read_from(&mut self.transport).now_or_never()
     }
 
-    /// Sends the client's body as it arrives. If an earlier attempt has already read the start of that body, the
-    /// start is sent again first.
+    /// Sends the client's body as it arrives. If the start of that body has already been read, the start is sent
+    /// first.
     pub(super) fn upload_from_client(&mut self, request: &Request) -> Result<()> {
         self.upload = Upload::InProgress;
-        match request.session.get_retry_buffer() {
+        // Pingora's copy, if there is one, includes whatever was read before the first attempt.
+        let read_early = || request.info.state().get::<BodyStart>().map(|BodyStart(data)| data.clone());
+        match request.session.get_retry_buffer().or_else(read_early) {
             // This write is not marked as the last. The upload goes on to find where the body ends.
             Some(data) => self.queue_write(Chunk { data, is_last: false }),
             None => Ok(()),

@@ -71,7 +71,7 @@ pub(crate) use self::connect::{ConnectOptions, Protocol, parse_source_address};
 pub(crate) use self::dns::{NameServers, Resolver};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;
-pub(crate) use self::options::{ForwardOptions, HeadEditor, RequestOptions, Route};
+pub(crate) use self::options::{Buffering, ForwardOptions, HeadEditor, RequestOptions, Route};
 pub(crate) use self::retry_policy::RetryConditions;
 pub(crate) use self::reuse::ReuseLimits;
 pub(crate) use self::service::UpstreamService;

@@ -55,11 +55,19 @@ pub(crate) struct RequestOptions {
     pub(crate) passes_body: bool,
     /// `proxy_set_body`.
     pub(crate) own_body: Option<Template>,
-    /// `proxy_request_buffering`.
-    pub(crate) buffers_body: bool,
+    pub(crate) buffering: Buffering,
     pub(crate) body_file: BodyFileMode,
     /// `client_body_temp_path`.
     pub(crate) body_folder: Option<Arc<Path>>,
+}
+
+/// `proxy_request_buffering`: which bodies the proxy waits for before it connects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Buffering {
+    Never,
+    /// The default, which waits only for a short body of known length.
+    Short,
+    Always,
 }
 
 impl Default for RequestOptions {
@@ -71,7 +79,7 @@ impl Default for RequestOptions {
             passes_headers: true,
             passes_body: true,
             own_body: None,
-            buffers_body: false,
+            buffering: Buffering::Short,
             body_file: BodyFileMode::default(),
             body_folder: None,
         }

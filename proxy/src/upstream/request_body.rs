@@ -8,16 +8,18 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use pingora::{Error, Result};
 
 use super::body_file::{BodyFile, BodyFileMode};
 use super::connect::Protocol;
-use super::options::RequestOptions;
+use super::options::{Buffering, RequestOptions};
 use super::request_shape::RequestShape;
 use crate::http::{Request, status_error};
 
-/// A body of up to this size is always read into memory, and sent with its head. A socket accepts this much at
+/// A body of up to this size is read into memory by default, and sent with its head. A socket accepts this much at
 /// once, so the write cannot be held up by a peer that answers without reading.
 const MAX_SHORT_BODY: u64 = 16 << 10;
 /// With `proxy_request_buffering on`, a longer body than this goes to a file.
@@ -35,6 +37,10 @@ pub(super) enum RequestBody {
     Replaced(Vec<u8>),
 }
 
+/// The start of a streamed body, which was read before the first attempt. It is kept in the request's state.
+#[derive(Clone)]
+pub(super) struct BodyStart(pub(super) Bytes);
+
 impl RequestBody {
     /// Reads as much of the client's body as must be read before connecting, and makes `shape` describe the body
     /// that will be sent.
@@ -51,13 +57,16 @@ impl RequestBody {
             && !shape.has_expectation;
         let is_unread = request.session.body_bytes_read() == 0;
         let is_ordinary = is_unread && options.body_file == BodyFileMode::Unnamed && !options.replaces_body();
+        if is_ordinary && options.buffering == Buffering::Never && !shape.is_empty {
+            return Box::pin(prepare_without_waiting(request, shape, protocol)).await;
+        }
         if is_ordinary && is_short && allows_single_write(request, shape, protocol) {
             let mut body = Vec::new();
             request.read_whole_body(|chunk| body.extend_from_slice(&chunk)).await?;
             request.info.set_request_body(body);
             return Ok(RequestBody::InMemory);
         }
-        if is_ordinary && !options.buffers_body {
+        if is_ordinary && options.buffering != Buffering::Always {
             return start_streaming(request, protocol).await;
         }
         // The future of the rarer cases is boxed, so that its state does not enlarge every request's future.
@@ -105,13 +114,38 @@ async fn start_streaming(request: &mut Request, protocol: Protocol) -> Result<Re
     Ok(RequestBody::Streamed)
 }
 
+/// Takes a short body whole if it has already arrived, and otherwise prepares to stream it.
+async fn prepare_without_waiting(
+    request: &mut Request,
+    shape: &mut RequestShape,
+    protocol: Protocol,
+) -> Result<RequestBody> {
+    start_streaming(request, protocol).await?;
+    let mut start = Vec::new();
+    while start.len() as u64 <= MAX_SHORT_BODY {
+        match request.read_awaited_body_chunk().now_or_never().transpose()? {
+            Some(Some(chunk)) => start.extend_from_slice(&chunk),
+            Some(None) => {
+                shape.set_length(start.len() as u64);
+                request.info.set_request_body(start);
+                return Ok(RequestBody::InMemory);
+            }
+            None => break,
+        }
+    }
+    if !start.is_empty() {
+        request.info.state_mut().insert(BodyStart(start.into()));
+    }
+    Ok(RequestBody::Streamed)
+}
+
 /// Prepares a body that is buffered or replaced, or that an earlier location has already read.
 async fn prepare_whole(
     request: &mut Request,
     options: &RequestOptions,
     shape: &mut RequestShape,
 ) -> Result<RequestBody> {
-    let wants_body = options.buffers_body || options.body_file != BodyFileMode::Unnamed;
+    let wants_body = options.buffering == Buffering::Always || options.body_file != BodyFileMode::Unnamed;
     if !shape.is_empty && request.session.body_bytes_read() == 0 {
         request.send_continue().await?;
         if wants_body {

@@ -3,9 +3,10 @@
 //! In the text of a conf, `@` stands for the test's own loopback address. The upstream `app` answers a path that
 //! ends in `/echo` with the request that it got.
 
+use std::io::{BufReader, Read, Write};
 use std::net::TcpListener;
 
-use shmeter_test_kit::{Client, Response, wait_until};
+use shmeter_test_kit::{Client, Response, read_head, wait_until};
 
 use crate::harness::{DEFAULT_CONF, Sandbox, SideBySide, TestConf, assert_contains};
 
@@ -90,6 +91,32 @@ fn a_buffered_body_is_sent_whole_with_its_length_and_can_be_sent_again() {
         }
     }
     assert_eq!(post_in_chunks(&mut sandbox.client(), "/", &numbered_body((1 << 20) + 8)).status, 413);
+}
+
+#[test]
+fn with_buffering_off_even_a_short_body_is_passed_on_as_it_arrives() {
+    let sandbox = Sandbox::new();
+    let listener = TcpListener::bind(sandbox.address(18082)).unwrap();
+    let server = "proxy_request_buffering off; location /slow { proxy_pass http://@:18082; }";
+    let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
+    let mut client = sandbox.client();
+    client.send("POST /slow HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nab");
+    let mut upstream = BufReader::new(listener.accept().unwrap().0);
+    read_head(&mut upstream).unwrap();
+    let mut half = [0; 2];
+    upstream.read_exact(&mut half).unwrap();
+    assert_eq!(&half, b"ab");
+    client.send("cd");
+    upstream.read_exact(&mut half).unwrap();
+    assert_eq!(&half, b"cd");
+
+    for method in ["POST", "PUT"] {
+        for length in [8, 40_000, 900_000] {
+            let body = numbered_body(length);
+            let received = sandbox.client().request(method, "/echo", &[], body.as_bytes()).text();
+            assert!(received.ends_with(&format!("\r\n\r\n{body}")), "{method}, {length}");
+        }
+    }
 }
 
 #[test]
@@ -187,6 +214,6 @@ fn a_request_outlives_its_client_only_if_the_conf_says_so() {
         )
     };
     sandbox.wait_for_sum(&attempts("cancelled"), 1);
-    std::io::Write::write_all(&mut connections[0], b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+    connections[0].write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
     sandbox.wait_for_sum(&attempts("204"), 1);
 }

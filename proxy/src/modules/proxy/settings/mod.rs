@@ -63,9 +63,7 @@ impl Module for Proxy {
     fn merge(&mut self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<()> {
         if block.context() == Context::Http {
             self.upstreams.replace(UpstreamTable::read(block, context)?);
-            // A streamed body is not kept, so a conf that reads bodies gets nginx's default.
-            self.for_proxy_pass.forward.request.buffers_body =
-                request::reads_request_body(block.directives());
+            self.for_proxy_pass.forward.request.buffering = request::default_buffering(block);
         }
         self.for_proxy_pass.merge(FamilyBlock::for_proxy(block), context)?;
         self.for_grpc_pass.merge(self.grpc_names.enter(block), context)?;

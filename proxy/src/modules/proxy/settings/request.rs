@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use http::Method;
 use http::header::CONTENT_LENGTH;
-use shmeter_pingora::syntax::{Directive, Result, Word, values};
+use shmeter_pingora::syntax::{Block, Directive, Result, Word, values};
 use shmeter_pingora::vars::Stage;
 
 use super::family::FamilyBlock;
 use crate::http::LoadContext;
 use crate::http::header::{HeaderTemplate, is_framing};
-use crate::upstream::{BodyFileMode, RequestOptions};
+use crate::upstream::{BodyFileMode, Buffering, RequestOptions};
 
 pub(super) fn merge(
     options: &mut RequestOptions,
@@ -30,7 +30,9 @@ pub(super) fn merge(
     block.merge_value("proxy_set_body", &mut options.own_body, |word| {
         context.variables.compile(word, Stage::Start).map(Some)
     })?;
-    block.merge_value("proxy_request_buffering", &mut options.buffers_body, values::switch)?;
+    block.merge_value("proxy_request_buffering", &mut options.buffering, |word| {
+        Ok(if values::switch(word)? { Buffering::Always } else { Buffering::Never })
+    })?;
     block.merge_value("client_body_in_file_only", &mut options.body_file, parse_body_file_mode)?;
     if let Some(directive) = block.single("client_body_temp_path")? {
         // The further arguments are nginx's levels of subfolders, which shmeter does not make.
@@ -43,13 +45,28 @@ pub(super) fn merge(
     Ok(())
 }
 
-/// Returns whether any of `directives`, or of those in their blocks, reads `$request_body`.
-pub(super) fn reads_request_body(directives: &[Directive]) -> bool {
-    let has_variable =
-        |word: &Word| ["$request_body", "${request_body"].iter().any(|use_| word.text().contains(use_));
+/// Returns the buffering for the blocks of `http` that have no `proxy_request_buffering`. A streamed body is not
+/// kept, so a conf that reads bodies through a variable gets nginx's default.
+pub(super) fn default_buffering(http: Block<'_>) -> Buffering {
+    let is_read = |name: &str| {
+        let is_own_map = |map: &Directive| map.arguments.get(1).is_some_and(|word| has_variable(word, name));
+        !http.all("map").any(is_own_map) && any_has_variable(http.directives(), name)
+    };
+    if is_read("request_body") || is_read("request_body_file") { Buffering::Always } else { Buffering::Short }
+}
+
+/// Returns whether any of `directives`, or of those in their blocks, has the variable `name`.
+fn any_has_variable(directives: &[Directive], name: &str) -> bool {
     directives.iter().any(|directive| {
-        directive.arguments.iter().any(has_variable)
-            || directive.body.as_deref().is_some_and(reads_request_body)
+        directive.arguments.iter().any(|word| has_variable(word, name))
+            || directive.body.as_deref().is_some_and(|body| any_has_variable(body, name))
+    })
+}
+
+fn has_variable(word: &Word, name: &str) -> bool {
+    word.text().split('$').skip(1).any(|text| {
+        let mut pieces = text.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        pieces.next().is_some_and(|found| found.eq_ignore_ascii_case(name))
     })
 }
 
