@@ -75,13 +75,12 @@ pub(super) const TUNING: &[Row] = &[
     // Buffers and temporary files.
     row(HTTP_OR_SERVER, Size, "client_header_buffer_size ssl_buffer_size"),
     row(INHERITED, Buffers, "gunzip_buffers gzip_buffers output_buffers proxy_buffers"),
-    row(INHERITED, OneOf(&["on", "off", "clean"]), "client_body_in_file_only"),
     row(INHERITED, Size, "client_body_buffer_size grpc_buffer_size subrequest_output_buffer_size"),
     row(INHERITED, Size, "gzip_hash gzip_window postpone_gzipping"),
     row(INHERITED, Size, "proxy_buffer_size proxy_busy_buffers_size"),
     row(INHERITED, Size, "proxy_max_temp_file_size proxy_temp_file_write_size"),
     row(INHERITED, Switch, "client_body_in_single_buffer gzip_no_buffer proxy_buffering"),
-    row(INHERITED, TempPath, "client_body_temp_path proxy_temp_path"),
+    row(INHERITED, TempPath, "proxy_temp_path"),
     // HTTP/2's buffers.
     row(HTTP, Size, "http2_recv_buffer_size"),
     row(HTTP_OR_SERVER, Number, "http2_streams_index_size"),
