@@ -13,7 +13,7 @@ use pingora::Result;
 use shmeter_pingora::vars::Template;
 
 use super::pass::split_host;
-use super::settings::ResolverSettings;
+use super::resolver::ResolverSettings;
 use super::upstreams::UpstreamDirectory;
 use super::variables::ChosenHost;
 use crate::http::{Request, status_error, uri};

@@ -4,7 +4,6 @@
 //! request, from which variables get their values.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use pingora::Result;
@@ -13,40 +12,16 @@ use shmeter_pingora::vars::Scope;
 
 use super::dynamic_url::DynamicUrl;
 use super::response::ResponseRules;
+use super::url::Url;
 use super::variables::ChosenHost;
 use crate::http::{Action, Handler, Request, Response, uri};
-use crate::upstream::{self, ConnectOptions, ForwardOptions, HeadEditor, LoadBalancer, Route};
+use crate::upstream::{self, ForwardOptions, HeadEditor, Route};
 
 #[derive(Clone)]
 pub(super) struct ProxyHandler {
     pub(super) url: Url,
     pub(super) options: ForwardOptions,
     pub(super) response: ResponseRules,
-}
-
-/// The argument of `proxy_pass` or `grpc_pass`.
-#[derive(Clone)]
-pub(super) enum Url {
-    Fixed(FixedUrl),
-    Dynamic(Box<DynamicUrl>),
-}
-
-/// A URL that has no variables.
-#[derive(Clone)]
-pub(super) struct FixedUrl {
-    pub(super) balancer: Arc<LoadBalancer>,
-    pub(super) connect: ConnectOptions,
-    /// The URL's port, or else the default port of its scheme.
-    pub(super) port: u16,
-    /// `None` if the URL has no path. The client's target then goes to the upstream as it is.
-    pub(super) prefixes: Option<PrefixMapping>,
-}
-
-/// For `location /app/ { proxy_pass http://backend/v1/; }`, the client's `/app/x` is the upstream's `/v1/x`.
-#[derive(Clone)]
-pub(super) struct PrefixMapping {
-    pub(super) client: Box<str>,
-    pub(super) upstream: Box<str>,
 }
 
 /// The changes to one request and its responses.

@@ -10,10 +10,12 @@ mod dynamic_url;
 mod handler;
 mod pass;
 mod redirects;
+mod resolver;
 mod response;
 mod settings;
 mod substitution;
 mod upstreams;
+mod url;
 mod variables;
 
 pub(super) use self::settings::Proxy;

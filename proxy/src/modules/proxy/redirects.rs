@@ -5,8 +5,8 @@ use http::header::REFRESH;
 use shmeter_pingora::syntax::{self, Directive};
 use shmeter_pingora::vars::VariableRegistry;
 
-use super::handler::{FixedUrl, Url};
 use super::substitution::Substitution;
+use super::url::{FixedUrl, Url};
 use crate::http::Request;
 use crate::upstream::UpstreamConf;
 

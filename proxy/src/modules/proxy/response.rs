@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::accel_redirect::{self, X_ACCEL_REDIRECT};
 use super::cookies::CookieRules;
-use super::handler::Url;
 use super::redirects::{self, RedirectRule};
+use super::url::Url;
 use crate::http::header::header_value;
 use crate::http::{Action, Request, Response, mark_own_location};
 

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use super::ResolveError;
+use super::error::ResolveError;
 use super::message::{Answer, Query, RecordType, Reply};
 
 /// How long one name server has to answer before the query is sent again, to the next.

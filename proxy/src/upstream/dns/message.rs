@@ -9,7 +9,7 @@
 
 use std::net::IpAddr;
 
-use super::ResolveError::{self, Malformed};
+use super::error::ResolveError::{self, Malformed};
 
 const HEADER_BYTES: usize = 12;
 const IS_REPLY: u16 = 0x8000;

@@ -2,11 +2,11 @@
 //!
 //! A client may be able to choose the names, so the cache has a fixed size. No lookup blocks its thread.
 
+mod error;
 mod lookup;
 mod message;
 
 use std::collections::HashMap;
-use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use self::error::ResolveError;
 pub(crate) use self::lookup::NameServers;
 
 /// The most names that one resolver remembers in each writer.
@@ -22,23 +23,6 @@ const MAX_CACHED_NAMES: usize = 4096;
 /// The bounds on how long an answer is kept. The shortest spares the name server a query for each request.
 const MIN_LIFETIME: Duration = Duration::from_secs(1);
 const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-/// Why a name has no addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ResolveError {
-    #[error("the host is not a valid name")]
-    InvalidName,
-    #[error("the host is not found")]
-    NotFound,
-    #[error("the name server did not answer in time")]
-    TimedOut,
-    #[error("the name server cannot be reached ({0})")]
-    Unreachable(io::ErrorKind),
-    #[error("the name server answered with error code {0}")]
-    Failed(u8),
-    #[error("the name server's answer is malformed")]
-    Malformed,
-}
 
 /// One `resolver` directive, shared by the threads of a writer.
 pub(crate) struct Resolver {

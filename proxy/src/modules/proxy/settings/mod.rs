@@ -6,7 +6,6 @@ mod connection;
 mod directives;
 mod family;
 mod request;
-mod resolver;
 mod response;
 mod retry;
 mod tls;
@@ -18,12 +17,13 @@ use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, Directi
 use shmeter_pingora::vars::{Stage, VariableRegistry, VariableSpec};
 
 use self::family::{FamilyBlock, GrpcNames};
-pub(super) use self::resolver::ResolverSettings;
 use super::dynamic_url::DynamicUrl;
-use super::handler::{FixedUrl, PrefixMapping, ProxyHandler, Url};
+use super::handler::ProxyHandler;
 use super::pass::{Pass, PassUrl};
+use super::resolver::ResolverSettings;
 use super::response::ResponseRules;
 use super::upstreams::{UpstreamTable, read_health_check};
+use super::url::{FixedUrl, PrefixMapping, Url};
 use super::variables::{self, ProxyPort};
 use super::{dynamic_url, substitution};
 use crate::http::{LoadContext, Location, Module, Phase, Service};

@@ -11,10 +11,10 @@ const DNS_PORT: u16 = 53;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(in crate::modules::proxy) struct ResolverSettings {
+pub(super) struct ResolverSettings {
     /// The blocks that inherit one `resolver` share its cache.
-    pub(in crate::modules::proxy) resolver: Option<Arc<Resolver>>,
-    pub(in crate::modules::proxy) timeout: Duration,
+    pub(super) resolver: Option<Arc<Resolver>>,
+    pub(super) timeout: Duration,
 }
 
 impl Default for ResolverSettings {
