@@ -53,14 +53,7 @@ const DIRECTIVES: AdviceTable = &[
     ("ssl_ocsp*", MISSING_PROTECTION),
     ("grpc_ssl_* proxy_ssl_* ssl_*", MISSING_BEHAVIOUR),
     // Proxying.
-    ("resolver*", "host names go to the system's resolver, so set that up instead"),
-    (
-        "grpc_connect_timeout grpc_hide_header grpc_next_upstream_tries grpc_read_timeout grpc_send_timeout \
-        grpc_set_header",
-        "write \"proxy_\" in place of \"grpc_\"",
-    ),
-    ("grpc_* proxy_cookie_* proxy_ignore_* proxy_intercept_errors proxy_pass_header", MISSING_BEHAVIOUR),
-    ("proxy_redirect proxy_request_buffering", MISSING_BEHAVIOUR),
+    ("grpc_* proxy_force_ranges proxy_limit_rate", MISSING_BEHAVIOUR),
 ];
 
 /// The variables of nginx that shmeter lacks. Many resemble an unrelated variable that shmeter has, so
@@ -70,8 +63,6 @@ const VARIABLES: AdviceTable = &[
     ("proxy_protocol_tlv_0x* proxy_protocol_tlv_ssl_0x*", NO_VARIABLE),
     // TLS and HTTP/2.
     ("ssl_client_sigalg ssl_ech_* ssl_sigalg", NO_VARIABLE),
-    // Proxying.
-    ("proxy_port request_body*", NO_VARIABLE),
     // Other modules.
     ("fastcgi_* geoip_* limit_* upstream_queue_time", NO_VARIABLE),
     ("invalid_referer", "it is defined only in a conf that has \"valid_referers\""),
