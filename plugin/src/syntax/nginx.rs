@@ -19,8 +19,6 @@ const NEEDS_NGINX: &str = "shmeter has no cache, FastCGI, uwsgi, SCGI, stream or
 /// The advice for a directive that runs Lua.
 const NO_LUA: &str = "shmeter runs no Lua, so declare metrics in the \"metrics\" block; a site that needs Lua \
     for anything else can keep nginx, and use shmeter's OpenResty module";
-/// The advice for a directive that neither protects anything nor changes what is served.
-const SAFE_TO_REMOVE: &str = "remove it";
 /// The advice for a variable that has no replacement.
 const NO_VARIABLE: &str = "leave it out, or have the value sent in a header";
 

@@ -33,12 +33,7 @@ pub(crate) async fn forward(
     let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
     // The shape is the facts about the request that every attempt needs, such as whether it has a body.
     let mut shape = RequestShape::of(request, &options.request)?;
-    let body = RequestBody::prepare(request, &options.request, &mut shape, route.connect.protocol).await?;
-
-    // A streamed body can be sent again only if Pingora keeps a copy, which it does for the first 64 KiB.
-    if options.retry.conditions.resends_non_idempotent && matches!(body, RequestBody::Streamed) {
-        request.session.enable_retry_buffering();
-    }
+    let body = RequestBody::prepare(request, options, &mut shape, route.connect.protocol).await?;
 
     let peers = route.balancer.peers();
     let mut retries = RetryState::new(route.balancer, &peers, &options.retry);

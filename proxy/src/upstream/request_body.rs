@@ -15,7 +15,7 @@ use pingora::{Error, Result};
 
 use super::body_file::{BodyFile, BodyFileMode};
 use super::connect::Protocol;
-use super::options::{Buffering, RequestOptions};
+use super::options::{Buffering, ForwardOptions, RequestOptions};
 use super::request_shape::RequestShape;
 use crate::http::{Request, status_error};
 
@@ -47,10 +47,11 @@ impl RequestBody {
     #[inline]
     pub(super) async fn prepare(
         request: &mut Request,
-        options: &RequestOptions,
+        forward_options: &ForwardOptions,
         shape: &mut RequestShape,
         protocol: Protocol,
     ) -> Result<RequestBody> {
+        let options = &forward_options.request;
         // A client that sent `Expect` may be holding its body back, so its request is streamed.
         let is_short = (shape.is_empty
             || request.content_length().is_some_and(|length| length <= MAX_SHORT_BODY))
@@ -58,7 +59,8 @@ impl RequestBody {
         let is_unread = request.session.body_bytes_read() == 0;
         let is_ordinary = is_unread && options.body_file == BodyFileMode::Unnamed && !options.replaces_body();
         if is_ordinary && options.buffering == Buffering::Never && !shape.is_empty {
-            return Box::pin(prepare_without_waiting(request, shape, protocol)).await;
+            start_streaming(request, forward_options, protocol).await?;
+            return Box::pin(prepare_without_waiting(request, shape)).await;
         }
         if is_ordinary && is_short && allows_single_write(request, shape, protocol) {
             let mut body = Vec::new();
@@ -67,7 +69,8 @@ impl RequestBody {
             return Ok(RequestBody::InMemory);
         }
         if is_ordinary && options.buffering != Buffering::Always {
-            return start_streaming(request, protocol).await;
+            start_streaming(request, forward_options, protocol).await?;
+            return Ok(RequestBody::Streamed);
         }
         // The future of the rarer cases is boxed, so that its state does not enlarge every request's future.
         Box::pin(prepare_whole(request, options, shape)).await
@@ -102,25 +105,22 @@ fn allows_single_write(request: &Request, shape: &RequestShape, protocol: Protoc
     protocol != Protocol::Http2 && !shape.asks_for_upgrade && shape.method(request.head()) != Method::HEAD
 }
 
-async fn start_streaming(request: &mut Request, protocol: Protocol) -> Result<RequestBody> {
+/// Prepares the client's session for streaming. This must precede any read, or the copy for retries would have a gap.
+async fn start_streaming(request: &mut Request, options: &ForwardOptions, protocol: Protocol) -> Result<()> {
     // The proxy answers `Expect` itself, because a peer might never do so.
     request.send_continue().await?;
     // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the request
-    // may be sent twice: if its method is idempotent, if an HTTP/2 peer refuses it without starting on it, or if
+    // may be sent twice: if its method allows that, if an HTTP/2 peer refuses it without starting on it, or if
     // an error page passes it to another upstream.
-    if request.head().method.is_idempotent() || protocol == Protocol::Http2 || request.has_error_pages() {
+    let may_retry = request.head().method.is_idempotent() || options.retry.conditions.resends_non_idempotent;
+    if may_retry || protocol == Protocol::Http2 || request.has_error_pages() {
         request.session.enable_retry_buffering();
     }
-    Ok(RequestBody::Streamed)
+    Ok(())
 }
 
 /// Takes a short body whole if it has already arrived, and otherwise prepares to stream it.
-async fn prepare_without_waiting(
-    request: &mut Request,
-    shape: &mut RequestShape,
-    protocol: Protocol,
-) -> Result<RequestBody> {
-    start_streaming(request, protocol).await?;
+async fn prepare_without_waiting(request: &mut Request, shape: &mut RequestShape) -> Result<RequestBody> {
     let mut start = Vec::new();
     while start.len() as u64 <= MAX_SHORT_BODY {
         match request.read_awaited_body_chunk().now_or_never().transpose()? {
