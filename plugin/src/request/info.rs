@@ -42,6 +42,8 @@ pub struct RequestInfo {
     pub(crate) client: Option<IpAddr>,
     /// The port that the load balancer has named along with `client`.
     pub(crate) client_port: Option<u16>,
+    /// Whether the request has left a location for another.
+    has_moved: bool,
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
     upstream: Option<Arc<str>>,
@@ -146,6 +148,7 @@ impl Default for RequestInfo {
             main_head: None,
             client: None,
             client_port: None,
+            has_moved: false,
             server_name: None,
             route: None,
             upstream: None,
@@ -280,8 +283,11 @@ impl RequestInfo {
     }
 
     /// Makes `$remote_addr` the address at the other end of the connection again, which undoes `set_client`.
+    /// As in nginx, a request that has moved to another location keeps the client that it had.
     pub fn clear_client(&mut self) {
-        self.client = None;
+        if !self.has_moved {
+            self.client = None;
+        }
     }
 
     /// Replaces the path and query that `$uri` and `$args` read with an encoded `target`. `$request_uri` stays
@@ -310,6 +316,7 @@ impl RequestInfo {
 
     /// Prepares the request to move to another location, in which it will be counted as in flight anew.
     pub fn prepare_to_move(&mut self) {
+        self.has_moved = true;
         self.in_flight_guards.clear();
         self.is_upstream_dynamic = false;
         if !self.attempts.is_empty() {

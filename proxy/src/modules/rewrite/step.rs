@@ -38,8 +38,9 @@ impl Step {
     /// Compiles the script of `block`.
     pub(super) fn read_all(block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<Vec<Step>> {
         // A request that can only have come from another location may have an error and an upstream attempt
-        // behind it, so its `return` may use variables such as `$status`.
-        let may_follow_error = context.location.is_named || block.all("internal").next().is_some();
+        // behind it, so its `return` may use variables such as `$status`. An `error_page` can lead anywhere.
+        let is_internal = context.location.is_named || block.all("internal").next().is_some();
+        let may_follow_error = is_internal || context.snapshot.has_text("error_page");
         let return_stage = if may_follow_error { Stage::Response } else { Stage::Start };
         let mut reader = Reader { variables: context.variables, return_stage, steps: Vec::new() };
         reader.read_block(block)?;

@@ -46,6 +46,21 @@ fn a_trusted_header_names_the_client_as_in_nginx() {
 }
 
 #[test]
+fn the_reported_client_stays_through_an_error_page() {
+    let sandbox = Sandbox::new();
+    let http = r#"server {
+        listen @:PORT proxy_protocol;
+        set_real_ip_from 127.0.0.0/8;
+        location / { real_ip_header proxy_protocol; error_page 502 =200 /page; proxy_pass http://@:1; }
+        location /page { return 200 "$remote_addr $upstream_status"; }
+    }"#;
+    let proxies = SideBySide::start(&sandbox, http);
+    let outcomes = proxies.send(&[&b"PROXY TCP4 192.0.2.1 192.0.2.2 123 80\r\n"[..], REQUEST].concat());
+    assert_eq!(outcomes.nginx, ["192.0.2.1 502"]);
+    assert_eq!(outcomes.shmeter, outcomes.nginx);
+}
+
+#[test]
 fn a_header_may_arrive_in_pieces_and_holds_for_the_whole_connection() {
     let sandbox = Sandbox::new();
     let http = r#"server {
