@@ -124,7 +124,7 @@ fn split_leading_number(text: &str) -> Option<(u64, &str)> {
 
 /// Compiles a regular expression. As in nginx, the expression matches bytes and not Unicode characters.
 pub fn regex(word: &Word, case: Case) -> Result<Regex> {
-    Regex::new(word.text(), case)
+    Regex::new(word, case)
         .map_err(|reason| word.error(format!("{word} is not a valid regular expression: {reason}")))
 }
 

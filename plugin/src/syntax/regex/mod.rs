@@ -1,75 +1,124 @@
 //! The regular expressions of a conf. As in nginx, an expression has PCRE's syntax, and matches bytes and not
 //! Unicode characters.
+//!
+//! An expression is matched by the `regex` crate, in time that is linear in the text, if that crate can
+//! express it. Only one with lookaround, a backreference or the like is matched by backtracking.
 
+mod backtracking;
+mod common;
 mod pcre;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use regex::bytes::RegexBuilder;
 
-/// The limit on the memory that one compiled regular expression may take.
-const MAX_COMPILED_BYTES: usize = 1 << 20;
-
-/// Whether a regular expression tells upper case from lower case.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Case {
-    /// Case matters, as after the conf's operator `~`.
-    Sensitive,
-    /// Case is ignored, as after the conf's operator `~*`.
-    Insensitive,
-}
+use self::backtracking::Backtracking;
+use self::common::MAX_COMPILED_BYTES;
+pub use self::common::{Case, TooCostly};
+use super::word::Word;
 
 /// A compiled regular expression.
 #[derive(Clone)]
-pub struct Regex(regex::bytes::Regex);
+pub struct Regex {
+    engine: Engine,
+    /// The name of each group, starting with group 0.
+    group_names: Arc<[Option<Box<str>>]>,
+}
 
-/// The error for a match that was given up because it would have taken too long. The error has been logged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TooCostly;
+#[derive(Clone)]
+enum Engine {
+    Linear(regex::bytes::Regex),
+    Backtracking(Arc<Backtracking>),
+}
 
 /// The groups of a match. Group 0 is the whole match.
-pub struct Captures<'text>(regex::bytes::Captures<'text>);
+pub struct Captures<'text> {
+    text: &'text [u8],
+    groups: Groups<'text>,
+}
+
+enum Groups<'text> {
+    Linear(regex::bytes::Captures<'text>),
+    Backtracking(fancy_regex::Captures<'text, [u8]>),
+}
 
 impl Regex {
     /// Compiles `pattern`, or returns the reason why it is invalid.
-    pub(super) fn new(pattern: &str, case: Case) -> Result<Regex, String> {
-        // A pattern that the `regex` crate accepts as it is written has that crate's meaning.
-        let compiled =
-            compile_linear(pattern, case).or_else(|_| compile_linear(&pcre::translate(pattern), case));
-        compiled.map(Regex).map_err(|error| reason_of(&error))
+    pub(super) fn new(pattern: &Word, case: Case) -> Result<Regex, String> {
+        let engine = Engine::choose(pattern, case)?;
+        let group_names = match &engine {
+            Engine::Linear(regex) => regex.capture_names().map(|name| name.map(Box::from)).collect(),
+            Engine::Backtracking(regex) => regex.group_names().map(|name| name.map(Box::from)).collect(),
+        };
+        Ok(Regex { engine, group_names })
     }
 
     /// Returns whether the expression matches anywhere in `text`.
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> Result<bool, TooCostly> {
-        Ok(self.0.is_match(text))
+        match &self.engine {
+            Engine::Linear(regex) => Ok(regex.is_match(text)),
+            Engine::Backtracking(regex) => regex.is_match(text),
+        }
     }
 
     /// Returns the groups of the first match in `text`. This costs more than [`Regex::is_match`].
     pub fn captures<'text>(&self, text: &'text [u8]) -> Result<Option<Captures<'text>>, TooCostly> {
-        Ok(self.0.captures(text).map(Captures))
+        let groups = match &self.engine {
+            Engine::Linear(regex) => regex.captures(text).map(Groups::Linear),
+            Engine::Backtracking(regex) => regex.captures(text)?.map(Groups::Backtracking),
+        };
+        Ok(groups.map(|groups| Captures { text, groups }))
     }
 
     /// Returns whether the expression has any group besides the whole match.
     pub fn has_groups(&self) -> bool {
-        self.0.captures_len() > 1
+        self.group_names.len() > 1
     }
 
     /// Lists the name of each group, starting with group 0, or `None` for a group that has no name.
     pub fn group_names(&self) -> impl Iterator<Item = Option<&str>> {
-        self.0.capture_names()
+        self.group_names.iter().map(Option::as_deref)
+    }
+}
+
+impl Engine {
+    /// Compiles `pattern` for the fastest engine that accepts it.
+    fn choose(pattern: &Word, case: Case) -> Result<Engine, String> {
+        // A pattern that the `regex` crate accepts as it is written has that crate's meaning.
+        if let Ok(regex) = compile_linear(pattern.text(), case) {
+            return Ok(Engine::Linear(regex));
+        }
+        let translated = pcre::translate(pattern.text());
+        let linear_reason = match compile_linear(&translated, case) {
+            Ok(regex) => return Ok(Engine::Linear(regex)),
+            Err(error @ regex::Error::CompiledTooBig(_)) => return Err(reason_of(&error)),
+            Err(error) => reason_of(&error),
+        };
+        match Backtracking::new(&translated, case, pattern.to_string()) {
+            Ok(regex) => Ok(Engine::Backtracking(Arc::new(regex))),
+            // The `regex` crate's reasons are the clearer, unless it only objects to what needs backtracking.
+            Err(error) if linear_reason.ends_with("not supported") => Err(error.to_string()),
+            Err(_) => Err(linear_reason),
+        }
     }
 }
 
 impl<'text> Captures<'text> {
     /// Returns the text of a group, which is empty if the group took no part in the match.
     pub fn get(&self, index: usize) -> &'text [u8] {
-        self.0.get(index).map(|group| group.as_bytes()).unwrap_or_default()
+        self.range(index).and_then(|range| self.text.get(range)).unwrap_or_default()
     }
 
     /// Returns where a group is in the text, if the group took part in the match.
     pub fn range(&self, index: usize) -> Option<Range<usize>> {
-        self.0.get(index).map(|group| group.range())
+        match &self.groups {
+            Groups::Linear(groups) => groups.get(index).map(|group| group.range()),
+            Groups::Backtracking(groups) => groups.get(index).map(|group| group.range()),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod counting;
 mod error_pages;
 mod limits;
+mod regexes;
 mod scripts;
 
 use std::net::SocketAddr;
