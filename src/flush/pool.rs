@@ -65,8 +65,11 @@ pub(crate) struct WorkerPool<K, R> {
     /// The threads that have no job, each with the time at which its last one ended, oldest first.
     idle: Vec<(Worker, Instant)>,
     running: FxHashMap<K, RunningJob>,
-    finished: Arc<Mutex<Vec<(K, thread::Result<R>)>>>,
+    finished: Arc<Mutex<Vec<FinishedJob<K, R>>>>,
 }
+
+/// A job's key, and the job's result or panic.
+type FinishedJob<K, R> = (K, thread::Result<R>);
 
 impl<K: Copy + Eq + Hash + Send + 'static, R: Send + 'static> WorkerPool<K, R> {
     pub(crate) fn new(thread_name: &'static str, context: Arc<FlushContext>, store: Box<dyn Store>) -> Self {

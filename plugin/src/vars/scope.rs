@@ -4,13 +4,12 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use http::HeaderMap;
 use http::header::HOST;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
 
 use crate::request::RequestInfo;
-use crate::request::head::{is_interim, peer_address};
+use crate::request::head::{head_length, is_interim, peer_address, response_head_length};
 use crate::request::target::{self, Target};
 
 /// The status that nginx gives a request whose client left before any response was sent.
@@ -103,7 +102,7 @@ impl<'a> Scope<'a> {
         // The two spaces are those after the method and after the target.
         let request_line =
             request.method.as_str().len() + target::as_sent(request).len() + "  HTTP/1.1\r\n".len();
-        let mut length = request_line + headers_length(&request.headers) + self.session.body_bytes_read();
+        let mut length = head_length(request_line, &request.headers) + self.session.body_bytes_read();
         // HTTP/2 sends `:authority` where HTTP/1.1 has a `Host` header.
         if let Some(authority) = request.uri.authority()
             && !request.headers.contains_key(HOST)
@@ -117,16 +116,8 @@ impl<'a> Scope<'a> {
     pub(crate) fn bytes_sent(&self) -> u64 {
         let mut length = self.session.body_bytes_sent();
         if let Some(response) = self.response {
-            // Every status has three digits, so 200 stands for any of them.
-            let status_line = "HTTP/1.1 200 \r\n".len() + response.get_reason_phrase().map_or(0, str::len);
-            length += status_line + headers_length(&response.headers);
+            length += response_head_length(response);
         }
         length as u64
     }
-}
-
-/// Returns the size in HTTP/1.1 of `headers` and the blank line that follows them.
-fn headers_length(headers: &HeaderMap) -> usize {
-    let lines = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
-    lines.sum::<usize>() + "\r\n".len()
 }

@@ -10,7 +10,7 @@ use crate::upstream::{ConnectOptions, LoadBalancer};
 /// The argument of `proxy_pass` or `grpc_pass`.
 #[derive(Clone)]
 pub(super) enum Url {
-    Fixed(FixedUrl),
+    Fixed(Box<FixedUrl>),
     Dynamic(Box<DynamicUrl>),
 }
 

@@ -135,7 +135,7 @@ impl Proxy {
             refuse_what_needs_a_fixed_url(block)?;
             Url::Dynamic(Box::new(self.read_dynamic_url(pass, settings, context)?))
         } else {
-            Url::Fixed(self.read_fixed_url(pass, settings, block, context)?)
+            Url::Fixed(Box::new(self.read_fixed_url(pass, settings, block, context)?))
         };
         Ok(Some(ProxyHandler { url, options: settings.forward.clone(), response: settings.response.clone() }))
     }
