@@ -138,7 +138,9 @@ impl TlsSettings {
             self.groups = parse_groups(list)?;
         }
         self.verification.merge(block, snapshot)?;
-        if block.context() == Context::Server && self.verification.lacks_authorities() {
+        // As in nginx, a server without a certificate is excused. It trusts nobody.
+        let is_tls_server = block.context() == Context::Server && self.identity.is_some();
+        if is_tls_server && self.verification.lacks_authorities() {
             let directive = block.single("ssl_verify_client")?.unwrap_or(first);
             let diagnostic = directive.error("\"ssl_verify_client\" needs \"ssl_client_certificate\"");
             return Err(diagnostic.for_lack_of(&["ssl_client_certificate", "ssl_trusted_certificate"]));

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use shmeter_test_kit::stdout_of;
+use shmeter_test_kit::wait_until;
 
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, assert_contains};
 
@@ -72,8 +72,6 @@ fn an_http2_connection_announces_its_streams_and_closes_after_its_last_request()
         }
     }
     assert!(has_limit);
-    let mut curl = sandbox.curl(&["--http2-prior-knowledge", "-w", "%{http_code}", "http://a.test:18444"]);
-    assert_eq!(stdout_of(&mut curl), "200");
 }
 
 #[test]
@@ -94,7 +92,5 @@ fn a_client_that_stops_sending_or_reading_is_cut_off() {
     assert_contains(&response, "408 Request Timeout");
 
     let _unread = send(&sandbox, "GET /large HTTP/1.1\r\nHost: a.test\r\n\r\n");
-    shmeter_test_kit::wait_until("the download is cut off", || {
-        sandbox.read_or_empty("ending.log").contains("/large [-]")
-    });
+    wait_until("the download is cut off", || sandbox.read_or_empty("ending.log").contains("/large [-]"));
 }

@@ -81,6 +81,7 @@ fn an_encrypted_key_is_opened_with_the_password_file() {
 #[test]
 fn a_setting_that_openssl_cannot_apply_is_an_error_in_the_conf() {
     let sandbox = Sandbox::new();
+    sandbox.create_certificate("a", "a.test");
     for (server, error) in [
         ("ssl_protocols TLSv2;", "TLSv1.3"),
         ("ssl_protocols SSLv3;", "no longer speaks SSL"),
@@ -91,7 +92,10 @@ fn a_setting_that_openssl_cannot_apply_is_an_error_in_the_conf() {
         ("ssl_session_cache shared:1m;", "shared:NAME:SIZE"),
         ("ssl_dhparam test.conf;", "Diffie-Hellman"),
         ("ssl_crl test.conf;", "revocation lists"),
-        ("ssl_verify_client on;", "needs \"ssl_client_certificate\""),
+        (
+            "ssl_certificate a.pem; ssl_certificate_key a.key; ssl_verify_client on;",
+            "needs \"ssl_client_certificate\"",
+        ),
     ] {
         sandbox.configure(TestConf { server, ..DEFAULT_CONF });
         assert_contains(&sandbox.run_failing(&["-t"]), error);
