@@ -32,6 +32,15 @@ pub(crate) struct ClientLimits {
     pub(crate) announced_timeout: Option<u64>,
 }
 
+/// What limits the HTTP/2 connections of an address.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Http2Limits {
+    /// How many requests a connection may have open at once. `None` is the default.
+    pub(crate) max_streams: Option<u32>,
+    /// A connection starts closing once it has had the requests or the time that these allow.
+    pub(crate) client: ClientLimits,
+}
+
 impl ClientLimits {
     /// Returns how long a client may pause in sending a body that the proxy is waiting for.
     pub(crate) fn body_timeout(&self) -> Duration {

@@ -15,7 +15,6 @@ use shmeter_pingora::ConnectionState;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::client_limits::ClientLimits;
 use super::connection_facts::{ConnectionFacts, SharedFacts};
 use super::http2_refusals::{self, MAX_DECODED_HEAD_SIZE};
 use super::inspect;
@@ -42,15 +41,6 @@ const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a closing connection is kept after its last request's task has ended, because the response may
 /// still be on its way to a slow client.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What limits the HTTP/2 connections of an address.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Http2Limits {
-    /// How many requests a connection may have open at once. `None` is the default.
-    pub(crate) max_streams: Option<u32>,
-    /// A connection starts closing once it has had the requests or the time that these allow.
-    pub(crate) client: ClientLimits,
-}
 
 /// Serves the connection's requests, and returns when the connection has closed and every request has ended.
 pub(super) async fn serve_requests<A>(

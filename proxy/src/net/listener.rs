@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::http2::Http2Limits;
+use super::client_limits::Http2Limits;
 use super::tls::Acceptor;
 use super::versions::HttpVersions;
 

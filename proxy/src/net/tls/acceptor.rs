@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use pingora::listeners::tls::Acceptor as RustlsAcceptor;
 use shmeter_pingora::config::tls::{CertificateResolver, crypto_provider};
 
+use super::alpn::allow_versions;
 use super::hello::Hello;
 use super::identity::Identity;
 use super::settings::{TlsSettings, server_context_builder};
@@ -59,17 +60,14 @@ impl TlsServers {
         ssl: &mut SslRef,
         alert: &mut SslAlert,
     ) -> Result<ClientHelloResponse, ErrorStack> {
-        let hello = Hello::record(ssl, |name| {
-            let server = self.choose(name);
-            let versions = self.versions_of(&server);
-            (server, versions)
-        })?;
+        let hello = Hello::record(ssl, |name| self.choose(name))?;
         let server = &hello.server;
         let Some(identity) = self.identity_of(server).filter(|_| !server.rejects_handshakes) else {
             *alert = SslAlert::UNRECOGNIZED_NAME;
             return Err(ErrorStack::get());
         };
         server.apply_to(ssl, identity)?;
+        allow_versions(ssl, self.versions_of(server))?;
         Ok(ClientHelloResponse::SUCCESS)
     }
 }

@@ -4,11 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use openssl::error::ErrorStack;
 use openssl::ex_data::Index;
-use openssl::ssl::{AlpnError, Ssl, SslRef, select_next_proto};
+use openssl::ssl::{Ssl, SslRef};
 use shmeter_openssl::client_hello_extension;
 
 use super::settings::TlsSettings;
-use crate::net::versions::HttpVersions;
 
 const SERVER_NAME_EXTENSION: u16 = 0;
 const SUPPORTED_GROUPS_EXTENSION: u16 = 10;
@@ -23,7 +22,6 @@ pub(super) struct Hello {
     /// Empty if the client has named no server.
     pub(super) server_name: Box<str>,
     pub(super) server: Arc<TlsSettings>,
-    pub(super) versions: HttpVersions,
     /// The ciphers that the client offers, as two bytes each.
     pub(super) ciphers: Box<[u8]>,
     /// The groups that the client offers for key exchange, as two bytes each.
@@ -35,17 +33,16 @@ impl Hello {
     /// server name in lower case.
     pub(super) fn record(
         ssl: &mut SslRef,
-        choose: impl FnOnce(&str) -> (Arc<TlsSettings>, HttpVersions),
+        choose: impl FnOnce(&str) -> Arc<TlsSettings>,
     ) -> Result<Arc<Hello>, ErrorStack> {
         let extension = client_hello_extension(ssl, SERVER_NAME_EXTENSION);
         let server_name = extension.and_then(parse_server_name).unwrap_or_default();
-        let (server, versions) = choose(&server_name.to_ascii_lowercase());
+        let server = choose(&server_name.to_ascii_lowercase());
         // The list of groups follows two bytes that give its length.
         let groups = client_hello_extension(ssl, SUPPORTED_GROUPS_EXTENSION).and_then(|body| body.get(2..));
         let hello = Arc::new(Hello {
             server_name: server_name.into(),
             server,
-            versions,
             ciphers: keep_list(ssl.client_hello_ciphers()),
             groups: keep_list(groups),
         });
@@ -73,16 +70,6 @@ fn parse_server_name(extension: &[u8]) -> Option<&str> {
         return None;
     }
     str::from_utf8(name).ok()
-}
-
-/// Chooses the version of HTTP among those that the client has `offered`.
-pub(super) fn choose_protocol<'a>(ssl: &mut SslRef, offered: &'a [u8]) -> Result<&'a [u8], AlpnError> {
-    // The most preferred protocol is first. Each follows a byte that gives its length.
-    let protocols: &'static [u8] = match Hello::of(ssl).map(|hello| hello.versions) {
-        Some(HttpVersions::Http1AndHttp2) => b"\x02h2\x08http/1.1\x08http/1.0",
-        _ => b"\x08http/1.1\x08http/1.0",
-    };
-    select_next_proto(protocols, offered).ok_or(AlpnError::ALERT_FATAL)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! handshake, acceptor   the handshake with a client, and the servers of a listening address
-//! hello, facts          what a client asks for, and what its handshake has agreed on
+//! hello, alpn, facts    what a client asks for, and what its handshake has agreed on
 //! settings              a server's `ssl_*` directives
 //! negotiation           the directives for versions and ciphers
 //! verification          the directives for clients' certificates
@@ -12,6 +12,7 @@
 //! ```
 
 mod acceptor;
+mod alpn;
 mod context;
 mod facts;
 mod handshake;

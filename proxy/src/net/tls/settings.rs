@@ -18,8 +18,8 @@ use shmeter_pingora::syntax::{
     Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word, values,
 };
 
+use super::alpn::choose_protocol;
 use super::context::{context_builder, reason_of};
-use super::hello::choose_protocol;
 use super::identity::Identity;
 use super::negotiation::Negotiation;
 use super::pem::Passwords;

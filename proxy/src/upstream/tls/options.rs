@@ -4,7 +4,7 @@ use shmeter_pingora::config::tls::IdentityFiles;
 use shmeter_pingora::syntax::{ConfigSnapshot, Result, Word};
 use shmeter_pingora::vars::Template;
 
-use super::connector::TrustedRoots;
+use super::roots::TrustedRoots;
 use crate::net::tls::{Identity, Negotiation, Passwords, RevocationLists};
 
 /// The `proxy_ssl_*` directives of one block.
