@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU16};
+use std::sync::atomic::{AtomicU16, AtomicU32};
 
 const FIRST_PORT: u16 = 10_000;
 const PORT_COUNT: u16 = 10_000;
@@ -36,13 +36,18 @@ fn can_listen_on(port: u16) -> bool {
 
 /// Returns a loopback address for one test alone, on which the test can use fixed port numbers.
 ///
-/// Linux routes all of 127.0.0.0/8 to the loopback interface. The middle two bytes come from the
-/// process id, and the last byte counts the calls to this function, so a process has 256 addresses before
-/// they repeat.
+/// Linux routes all of 127.0.0.0/8 to the loopback interface. The last 11 bits count the calls to this
+/// function, so a process has 2,048 addresses. The 12 bits before those come from the process id.
 pub fn unique_loopback_ip() -> Ipv4Addr {
-    static NEXT_HOST: AtomicU8 = AtomicU8::new(1);
+    const CALL_BITS: u32 = 11;
+    const PROCESS_BITS: u32 = 12;
+    /// Starting here keeps clear of 127.0.x.x, where the machine's own services listen.
+    const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 0);
+    static CALLS: AtomicU32 = AtomicU32::new(1);
 
-    let [.., pid_high, pid_low] = std::process::id().to_be_bytes();
-    // Setting the top bit keeps clear of 127.0.x.x, where the machine's own services listen.
-    Ipv4Addr::new(127, pid_high | 0x80, pid_low, NEXT_HOST.fetch_add(1, Relaxed))
+    let call = CALLS.fetch_add(1, Relaxed);
+    // An address cannot be used again, because a finished test's mock servers may still listen on it.
+    assert!(call < 1 << CALL_BITS, "this test program has used up its loopback addresses");
+    let process = std::process::id() % (1 << PROCESS_BITS);
+    Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + (process << CALL_BITS) + call)
 }

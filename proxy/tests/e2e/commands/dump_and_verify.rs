@@ -14,7 +14,10 @@ fn dump_reads_the_zone_at_any_time_and_verify_only_once_the_instance_has_stopped
 
     let instance = sandbox.start(DEFAULT_CONF);
     sandbox.get("/");
-    let scrape = sandbox.wait_for_sum("shmeter_http_requests_total", 1);
+    // A request leaves this gauge only after all of its other metrics have been written.
+    sandbox.wait_for_sum("shmeter_http_requests_total", 1);
+    sandbox.wait_for_in_flight(0);
+    let scrape = sandbox.scrape();
     let dump = sandbox.dump();
     // The prefix selects the request durations and request bytes, which do not change between the two reads.
     assert_eq!(dump.with_prefix("shmeter_http_request_"), scrape.with_prefix("shmeter_http_request_"));
