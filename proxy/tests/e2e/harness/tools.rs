@@ -1,6 +1,7 @@
 //! Running OpenSSL, curl and Python in a sandbox, which is one test's own temporary folder and loopback
 //! address.
 
+use std::path::Path;
 use std::process::Command;
 
 use shmeter_test_kit::{required_program, stdout_of};
@@ -54,12 +55,24 @@ impl Sandbox {
     /// system's own Python is sure to see Debian's packages.
     #[track_caller]
     pub fn python(&self, script: &str, module: &str, debian_package: &str) -> Command {
-        let mut python = required_program("/usr/bin/python3", debian_package);
+        let python = required_program("/usr/bin/python3", debian_package);
         let import = Command::new(python.get_program()).args(["-c", &format!("import {module}")]).status();
         assert!(
             import.unwrap().success(),
             "this test needs {module}: run scripts/test, or apt-get install {debian_package}"
         );
+        self.with_script(python, script)
+    }
+
+    /// Like [`Sandbox::python`], for a script that needs the packages of `tests/requirements.txt`.
+    #[track_caller]
+    pub fn python_with_requirements(&self, script: &str) -> Command {
+        let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/python/bin/python");
+        assert!(Path::new(program).exists(), "this test needs packages from PyPI: run scripts/test");
+        self.with_script(Command::new(program), script)
+    }
+
+    fn with_script(&self, mut python: Command, script: &str) -> Command {
         python.arg(format!("{}/tests/e2e/fixtures/{script}", env!("CARGO_MANIFEST_DIR")));
         python.arg(self.ip.to_string());
         python.env_clear().current_dir(self.folder());
