@@ -18,6 +18,7 @@ use crate::ship::state::ShipperState;
 use crate::store::ledger::Day;
 use crate::store::{Millis, Store, StoreError};
 use crate::usage::page::{Page, Tenant, UsageQuery};
+use crate::usage::period::Period;
 use crate::usage::read::LedgerReader;
 use crate::usage::state::{LedgerState, invalid_usage};
 use crate::util::watchdog::{ThreadFault, Watchdog};
@@ -137,10 +138,16 @@ impl FlushHandle {
     /// If the ledger has a [callback to measure stocks](crate::usage::LedgerConfig::measure), each of the
     /// tenant's resources is measured first.
     pub fn tenant(&self, tenant: &str, day: Option<Day>) -> Result<Option<Tenant>, Error> {
-        self.ledger_reader()?.tenant(tenant, day)
+        self.ledger_reader()?.tenant(tenant, day.map(Period::Day))
     }
 
-    /// Removes a tenant from the usage ledger, with its usage on every day, and returns whether the ledger
+    /// Like [`FlushHandle::tenant`], but with the flows of a day, a month or a range of days. A tenant that
+    /// has been forgotten for being idle is still found in its months.
+    pub fn tenant_in(&self, tenant: &str, period: Period) -> Result<Option<Tenant>, Error> {
+        self.ledger_reader()?.tenant(tenant, Some(period))
+    }
+
+    /// Removes a tenant from the usage ledger, with all its days and months, and returns whether the ledger
     /// had it. A later query for changed tenants does not report the removal.
     pub fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
         self.ledger_reader()?.remove_tenant(tenant)

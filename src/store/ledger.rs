@@ -4,7 +4,8 @@
 //!
 //! - A **tenant** is a customer, and a **resource** is a subdivision of a tenant, such as a project.
 //! - A **meter** is something that is measured. It is a flow or a stock.
-//! - A **flow** adds up over a UTC day, as requests or bytes sent do.
+//! - A **flow** adds up over a UTC day, as requests or bytes sent do. It also adds up over the calendar month,
+//!   which is kept for longer than the days, and than the tenant itself.
 //! - A **stock** is an amount held, such as bytes on disk. A *report* gives the whole amount, and the
 //!   newest report replaces the one before.
 //!
@@ -12,7 +13,7 @@
 //! to the sum of the resources' rows. Each change to a tenant takes the next number of one ledger-wide
 //! sequence, so a poller can ask for just the tenants that have changed since its last poll.
 //!
-//! The module `usage` exports `Day` and `OVERFLOW` to users. The trait and the other types defined here are
+//! The module `usage` exports `Day`, `Month` and `OVERFLOW` to users. The trait and the other types here are
 //! `pub` only because a hidden method of `Store` returns the trait. This module is private to the crate, so
 //! users cannot name them.
 
@@ -22,6 +23,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use super::calendar::DAY;
+pub use super::calendar::{Day, Month};
 use super::data::MAX_SAFE_INTEGER;
 use super::result::Result;
 use super::writes::BatchId;
@@ -34,18 +37,6 @@ pub const OVERFLOW: &str = "_overflow";
 pub(crate) const MAX_AMOUNT: u64 = MAX_SAFE_INTEGER;
 /// The maximum number of tenants that one call of [`Ledger::changed_tenants`] returns.
 pub(crate) const CHANGES_PAGE_SIZE: usize = 1000;
-pub(crate) const DAY: Duration = Duration::from_secs(86_400);
-
-/// A UTC day, as the number of days since 1970-01-01.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Day(pub i64);
-
-impl From<Millis> for Day {
-    /// Returns the day in which `time` falls.
-    fn from(time: Millis) -> Day {
-        Day(time.0.div_euclid(DAY.as_millis() as i64))
-    }
-}
 
 /// Amounts by the name of their meter.
 pub(crate) type Amounts = BTreeMap<String, u64>;
@@ -110,9 +101,73 @@ pub struct Totals {
     /// For a tenant, the number of its resources. For a resource this is 1, or 0 if the resource has been
     /// removed and only its flows are left.
     pub(crate) resources: u64,
-    /// The flows of the `day` that was passed to `Ledger::totals` or `Ledger::breakdown`.
+    /// The flows of the `Spans` that were passed to `Ledger::totals` or `Ledger::breakdown`.
     pub(crate) flows: Amounts,
     pub(crate) stocks: Amounts,
+}
+
+impl Totals {
+    /// Adds to a flow. The sum stops at [`MAX_AMOUNT`].
+    pub(crate) fn add_flow(&mut self, meter: &str, amount: u64) {
+        add_amount(&mut self.flows, meter, amount);
+    }
+}
+
+/// Adds to a meter in `amounts`. The sum stops at [`MAX_AMOUNT`].
+pub(crate) fn add_amount(amounts: &mut Amounts, meter: &str, amount: u64) {
+    let sum = amounts.entry(meter.into()).or_default();
+    *sum = sum.saturating_add(amount).min(MAX_AMOUNT);
+}
+
+/// The days and the whole months over which a read adds up the flows. No two of them should overlap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spans {
+    pub(crate) days: Vec<Day>,
+    pub(crate) months: Vec<Month>,
+}
+
+/// What a tenant has used of one flow on a day, and in the month of that day.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FlowTotals {
+    pub(crate) day: u64,
+    pub(crate) month: u64,
+}
+
+/// Days whose usage the ledger may lack, even in its months. The first release kept no months, and may have
+/// dropped these days before a later release could add them up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub(crate) first: Day,
+    pub(crate) last: Day,
+}
+
+impl Gap {
+    /// Returns the gap of a ledger that had no day before `oldest_day` when its months were begun.
+    ///
+    /// `origin` is the UUIDv7 that was made with the ledger. If that was on `oldest_day`, nothing is missing.
+    pub(super) fn before(oldest_day: Day, origin: Uuid) -> Option<Gap> {
+        let begun_at = origin.get_timestamp().map_or(0, |time| time.to_unix().0 as i64);
+        let begun_on = Day::from(Millis(begun_at * 1000));
+        // A ledger with days from before its origin was begun again at some time, so its true age is unknown.
+        let first = if begun_on <= oldest_day { begun_on } else { Day(0) };
+        (first < oldest_day).then_some(Gap { first, last: oldest_day.previous() })
+    }
+}
+
+/// The answer of [`Ledger::update_months`].
+pub struct MonthsStatus {
+    /// Whether the months have all that the days have. If not, another call is needed, and `gaps` may shrink.
+    pub(crate) is_up_to_date: bool,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// Returns the first `limit` of the names in both lists, in byte order and without repeats.
+pub(crate) fn merge_names(mut names: Vec<String>, more_names: Vec<String>, limit: usize) -> Vec<String> {
+    names.extend(more_names);
+    names.sort();
+    names.dedup();
+    names.truncate(limit);
+    names
 }
 
 /// The storage of the usage ledger.
@@ -141,30 +196,49 @@ pub trait Ledger {
     /// Returns the names of the first `limit` tenants that come after `after` in byte order.
     fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>>;
 
+    /// Like [`Ledger::tenant_names`], but includes the tenants that had flows in `month` and have since been
+    /// forgotten.
+    fn month_tenant_names(&self, month: Month, after: &str, limit: usize) -> Result<Vec<String>>;
+
     /// Returns up to [`CHANGES_PAGE_SIZE`] tenants whose last change came after `sequence`, oldest change
     /// first. Each name comes with the sequence number of that change.
     fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>>;
 
-    /// Returns the totals of each of `tenants`, in the same order, with `None` for an unknown tenant.
+    /// Returns the totals of each of `tenants`, in the same order, with `None` for a tenant that is unknown
+    /// and had no flows in the months of `spans`.
     ///
-    /// A meter with no stored amount is left out. Meters that are not in `meters` may be included too.
-    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Totals>>>;
+    /// A meter with no stored amount may be left out. Meters that are not in `meters` may be included too.
+    fn totals(&self, tenants: &[String], spans: &Spans, meters: &[String]) -> Result<Vec<Option<Totals>>>;
 
-    /// Returns a tenant's rows by resource, all as of the same moment, or `None` for an unknown tenant.
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>>;
+    /// Returns what each of `tenants` has used of each of `flows`, on `day` and in its month. The result is
+    /// indexed by tenant and then by flow, and has zeros for an unknown tenant.
+    fn flow_totals(&self, tenants: &[String], day: Day, flows: &[String]) -> Result<Vec<Vec<FlowTotals>>>;
+
+    /// Returns a tenant's rows by resource, or `None` where [`Ledger::totals`] would. The rows of one day or
+    /// one month are all as of the same moment.
+    fn breakdown(&self, tenant: &str, spans: &Spans) -> Result<Option<BTreeMap<String, Totals>>>;
+
+    /// Does one short step of adding to the months what the first release has added to the days alone.
+    ///
+    /// Reads include those amounts anyway, but only until the first release drops their days. So this must be
+    /// called often. `first_kept_day` is the oldest day that the hosts keep.
+    fn update_months(&self, today: Day, first_kept_day: Day) -> Result<MonthsStatus>;
+
+    /// Does one short step of deleting the months before `first_kept`. Returns whether they are all gone.
+    fn expire_months(&self, first_kept: Month) -> Result<bool>;
 
     /// Recomputes the totals of `tenants` from their resources' rows, corrects the stored totals that differ,
     /// and deletes expired data. Returns how many tenants had a wrong total.
     ///
     /// The expired data is the days that ended before `keep_from`, and the resources and tenants that hold no
-    /// stock and have been idle since before `keep_from`.
+    /// stock and have been idle since before `keep_from`. Their months stay.
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64>;
 
     /// Records the last tenant that a reconcile pass has checked, so that the next pass can continue there. A
     /// *reconcile pass* is the periodic check of the totals. It calls `audit` for a few tenants each time.
     fn set_last_reconciled(&self, tenant: &str) -> Result<()>;
 
-    /// Removes a whole tenant, or one of its resources. Returns whether the tenant or resource existed.
+    /// Removes a whole tenant with its months, or one of its resources. Returns whether either existed.
     ///
     /// A removed resource takes its stocks with it. Its flows stay, because that usage has happened.
     fn remove(&self, tenant: &str, resource: Option<&str>) -> Result<bool>;
@@ -176,4 +250,18 @@ pub trait Ledger {
     /// `subject` names one resource of one tenant. To measure it is to ask the application for its stocks,
     /// which two hosts must not do at once.
     fn lease(&self, subject: &str, holder: Uuid, duration: Duration) -> Result<bool>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gap_runs_from_the_ledgers_first_day_to_the_oldest_day_that_it_still_had() {
+        let noon_of_day_100 = uuid::Timestamp::from_unix(uuid::NoContext, 100 * 86_400 + 43_200, 0);
+        let origin = Uuid::new_v7(noon_of_day_100);
+        assert_eq!(Gap::before(Day(100), origin), None);
+        assert_eq!(Gap::before(Day(140), origin), Some(Gap { first: Day(100), last: Day(139) }));
+        assert_eq!(Gap::before(Day(90), origin), Some(Gap { first: Day(0), last: Day(89) }));
+    }
 }

@@ -33,6 +33,7 @@
 //!   that comes too soon after the previous one, so a fleet ships a metric no more often than one host would.
 
 mod batch;
+mod calendar;
 #[cfg(feature = "contract")]
 pub mod contract;
 mod data;

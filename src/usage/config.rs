@@ -12,6 +12,7 @@ pub struct LedgerConfig {
     pub(super) limits: LedgerLimits,
     pub(super) reconcile: ReconcileSchedule,
     pub(super) keep: Duration,
+    pub(super) keep_months: u32,
     pub(super) expected_instances: BTreeSet<String>,
     pub(super) measure: Option<MeasureConfig>,
 }
@@ -32,6 +33,7 @@ impl Default for LedgerConfig {
             limits: LedgerLimits { tenants: 100_000, resources: 1000 },
             reconcile: ReconcileSchedule { tick: Duration::from_secs(60), cycle: Duration::from_secs(1800) },
             keep: 35 * DAY,
+            keep_months: 25,
             expected_instances: BTreeSet::new(),
             measure: None,
         }
@@ -72,6 +74,12 @@ impl LedgerConfig {
     /// default is 35 days.
     pub fn keep(self, keep: Duration) -> LedgerConfig {
         LedgerConfig { keep, ..self }
+    }
+
+    /// Sets how many past calendar months the ledger keeps, besides the current one. They stay however short
+    /// [`keep`](LedgerConfig::keep) is. The default is 25.
+    pub fn keep_months(self, count: u32) -> LedgerConfig {
+        LedgerConfig { keep_months: count, ..self }
     }
 
     /// Lists the hosts that meter usage, by their [instance names](crate::Flush::instance).

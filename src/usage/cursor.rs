@@ -11,19 +11,20 @@
 //!
 //! The day is that of the flows that were polled, in days since 1970. A poller that moves on to another day
 //! has seen none of that day's flows, and needs every tenant. So a cursor is valid only for its own epoch and
-//! day.
+//! day. A cursor for a month or a range has the first and the last day, as in `01a3f0c2.20788-20818.4711`.
 
-use crate::store::ledger::{Day, LedgerHead};
+use super::period::Period;
+use crate::store::ledger::LedgerHead;
 
-/// Returns the cursor for a poll of `day` that began when the ledger stood at `head`.
-pub(super) fn encode(head: &LedgerHead, day: Day) -> String {
-    format!("{}{}", prefix(head, day), head.sequence)
+/// Returns the cursor for a poll of `period` that began when the ledger stood at `head`.
+pub(super) fn encode(head: &LedgerHead, period: Period) -> String {
+    format!("{}{}", prefix(head, period), head.sequence)
 }
 
 /// Returns the sequence number in `cursor`, or `None` if the cursor is not valid for this ledger and this
-/// day.
-pub(super) fn decode(cursor: &str, head: &LedgerHead, day: Day) -> Option<u64> {
-    let digits = cursor.strip_prefix(&prefix(head, day))?;
+/// period.
+pub(super) fn decode(cursor: &str, head: &LedgerHead, period: Period) -> Option<u64> {
+    let digits = cursor.strip_prefix(&prefix(head, period))?;
     // A number beyond the ledger's latest change is refused, because a poll from there would skip changes.
     match digits.parse() {
         Ok(sequence) if sequence <= head.sequence => Some(sequence),
@@ -31,6 +32,9 @@ pub(super) fn decode(cursor: &str, head: &LedgerHead, day: Day) -> Option<u64> {
     }
 }
 
-fn prefix(head: &LedgerHead, day: Day) -> String {
-    format!("{:08x}.{}.", head.epoch, day.0)
+fn prefix(head: &LedgerHead, period: Period) -> String {
+    match period {
+        Period::Day(day) => format!("{:08x}.{}.", head.epoch, day.0),
+        _ => format!("{:08x}.{}-{}.", head.epoch, period.first_day().0, period.last_day().0),
+    }
 }

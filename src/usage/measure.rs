@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::meters::Stock;
 use crate::flush::context::FlushContext;
 use crate::flush::marks::Marks;
-use crate::store::ledger::{Day, Ledger, MAX_AMOUNT, OVERFLOW, Totals};
+use crate::store::ledger::{Ledger, MAX_AMOUNT, OVERFLOW, Spans, Totals};
 use crate::util::watchdog;
 use crate::{Error, Metrics};
 
@@ -168,8 +168,8 @@ impl Measurer {
 /// anything called [`OVERFLOW`], the name under which tenants or resources are metered together when there
 /// are too many or their names are invalid. The application does not know that name.
 pub(super) fn measurable_resources(ledger: &dyn Ledger, tenant: &str) -> Result<Vec<KnownResource>, Error> {
-    // The day selects only the flows, which are not needed here, so any day will do.
-    let rows = ledger.breakdown(tenant, Day(0))?.unwrap_or_default();
+    // The spans select the flows, which are not needed here.
+    let rows = ledger.breakdown(tenant, &Spans::default())?.unwrap_or_default();
     let mut resources = Vec::new();
     for (name, amounts) in rows {
         let is_removed = amounts.resources == 0;

@@ -4,7 +4,7 @@
 //! - A **meter** is a named quantity, of one of two kinds. A [`Flow`] adds up over each UTC day, as requests
 //!   do. A [`Stock`] is an amount that is held, such as stored bytes, and each report replaces the last.
 //! - The **ledger** is the part of the store that has these amounts for each resource, with totals for each
-//!   tenant.
+//!   tenant. It keeps flows by day and by calendar month, and a query can ask for any [`Period`].
 //!
 //! Any process can write to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes
 //! to the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger. A
@@ -38,7 +38,9 @@ mod cursor;
 mod marked;
 mod measure;
 mod meters;
+mod months;
 pub(crate) mod page;
+pub(crate) mod period;
 pub(crate) mod read;
 mod reconcile;
 pub(crate) mod state;
@@ -48,8 +50,9 @@ pub use self::config::LedgerConfig;
 pub use self::measure::MeasureError;
 pub use self::meters::{Flow, Stock, check_meter_name};
 pub use self::page::{Instance, MAX_PAGE_SIZE, Page, Resource, Tenant, UsageQuery};
+pub use self::period::{Coverage, Period};
 pub use crate::flush::marks::Marks;
-pub use crate::store::ledger::{Day, OVERFLOW};
+pub use crate::store::ledger::{Day, Month, OVERFLOW};
 
 /// The former name of [`LedgerConfig`].
 #[deprecated(note = "renamed to `LedgerConfig`")]

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::period::{Coverage, Period};
 use crate::store::Millis;
 use crate::store::ledger::Day;
 
@@ -27,12 +28,19 @@ pub struct UsageQuery {
     /// The cursor of an earlier poll, or `None` to list every tenant.
     pub(super) changed_since: Option<String>,
     /// `None` means today.
-    pub(super) day: Option<Day>,
+    pub(super) period: Option<Period>,
+    pub(super) by_resource: bool,
 }
 
 impl Default for UsageQuery {
     fn default() -> UsageQuery {
-        UsageQuery { after: String::new(), page_size: DEFAULT_PAGE_SIZE, changed_since: None, day: None }
+        UsageQuery {
+            after: String::new(),
+            page_size: DEFAULT_PAGE_SIZE,
+            changed_since: None,
+            period: None,
+            by_resource: false,
+        }
     }
 }
 
@@ -66,7 +74,20 @@ impl UsageQuery {
     /// Asks for the flows of another day than today. Stocks are always given as they stand now.
     #[must_use]
     pub fn day(self, day: Day) -> UsageQuery {
-        UsageQuery { day: Some(day), ..self }
+        self.period(Period::Day(day))
+    }
+
+    /// Asks for the flows of a day, a month or a range of days. Stocks are always given as they stand now.
+    #[must_use]
+    pub fn period(self, period: Period) -> UsageQuery {
+        UsageQuery { period: Some(period), ..self }
+    }
+
+    /// Asks for each tenant's [breakdown](Tenant::breakdown) by resource. If the tenants have very many
+    /// resources, a page may then end before it has [`page_size`](UsageQuery::page_size) tenants.
+    #[must_use]
+    pub fn by_resource(self) -> UsageQuery {
+        UsageQuery { by_resource: true, ..self }
     }
 }
 
@@ -74,15 +95,17 @@ impl UsageQuery {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Page {
-    /// The day that the tenants' flows belong to.
+    /// The day that the tenants' flows belong to, or the first day of a longer period.
     pub day: Day,
+    /// The period that the flows belong to, and whether they can be invoiced.
+    pub coverage: Coverage,
     /// Whether another page follows.
     pub more: bool,
     /// The position in the ledger's sequence of changes just before this page was read. Keep the cursor of a
     /// poll's first page, and pass it to [`UsageQuery::changed_since`] in the next poll.
     pub cursor: String,
     /// Whether only changed tenants are listed. If this is `false`, every tenant is listed. That happens if
-    /// the request had no cursor, if its cursor came from a poll of another day's flows, or if the ledger may
+    /// the request had no cursor, if its cursor came from a poll of another period, or if the ledger may
     /// have lost changes since that cursor, as when Redis has restarted or a replica has been promoted.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger or are expected to, in order of name.
@@ -113,17 +136,20 @@ pub struct Instance {
 pub struct Tenant {
     /// The tenant's name.
     pub tenant: String,
-    /// The day that the flows belong to.
+    /// The day that the flows belong to, or the first day of a longer period.
     #[serde(skip)]
     pub day: Day,
+    /// The period that the flows belong to, and whether they can be invoiced.
+    #[serde(skip)]
+    pub coverage: Coverage,
     /// How many resources the tenant has.
     pub resources: u64,
     /// What the tenant's resources hold together, by meter.
     pub stocks: BTreeMap<String, u64>,
-    /// What the tenant's resources have used together on that day, by meter.
+    /// What the tenant's resources have used together in the period, by meter.
     pub flows: BTreeMap<String, u64>,
-    /// The tenant's resources, in order of name. Only [`FlushHandle::tenant`](crate::FlushHandle::tenant)
-    /// fills this in.
+    /// The tenant's resources, in order of name. This is filled in for a query
+    /// [by resource](UsageQuery::by_resource), and by [`FlushHandle::tenant`](crate::FlushHandle::tenant).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub breakdown: Option<Vec<Resource>>,
 }
@@ -134,7 +160,7 @@ pub struct Tenant {
 pub struct Resource {
     /// The resource's name, which may be empty.
     pub resource: String,
-    /// What the resource has used on the [day that was asked for](Tenant::day), by meter.
+    /// What the resource has used in the [period that was asked for](Tenant::coverage), by meter.
     pub flows: BTreeMap<String, u64>,
     /// What the resource holds, by meter.
     pub stocks: BTreeMap<String, u64>,

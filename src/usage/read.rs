@@ -12,17 +12,20 @@
 //! - A *mark* is what the application writes to the zone to have a resource measured again.
 
 use std::collections::BTreeMap;
+use std::slice::Iter;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::cursor;
 use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
+use super::months::update_months;
 use super::page::{Instance, Page, Resource, Tenant, UsageQuery};
+use super::period::{Coverage, Period};
 use super::state::{LedgerState, invalid_usage, require_ledger};
 use crate::flush::context::FlushContext;
 use crate::format::meter::Meter;
 use crate::format::table_kind::TableKind;
-use crate::store::ledger::{Amounts, Day, Ledger, Totals};
+use crate::store::ledger::{Amounts, Ledger, LedgerHead, Spans, Totals, add_amount, merge_names};
 use crate::store::{Millis, Store, StoreError};
 use crate::{Error, Metrics};
 
@@ -31,6 +34,18 @@ use crate::{Error, Metrics};
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a call tries again to measure a resource that somebody else is measuring.
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// A page by resource takes no more tenants once it has this many resources, which bounds the page's memory.
+const MAX_RESOURCES_PER_PAGE: usize = 20_000;
+
+/// What all the tenants of one answer have in common.
+struct Reading {
+    /// The days and months whose flows are added up.
+    spans: Spans,
+    head: LedgerHead,
+    instances: Vec<Instance>,
+    coverage: Coverage,
+    meters: DeclaredMeters,
+}
 
 /// Access to the ledger for the length of one call.
 pub(crate) struct LedgerReader<'a> {
@@ -50,18 +65,14 @@ impl<'a> LedgerReader<'a> {
 
     /// Returns one page of tenants.
     pub(crate) fn page(&self, query: &UsageQuery) -> Result<Page, Error> {
-        let day = self.resolve_day(query.day)?;
         let is_first_page = query.after.is_empty();
+        let (period, spans) = self.resolve_period(query.period)?;
         if is_first_page {
             self.catch_up();
         }
-        // The ledger's head has the sequence number of its latest change, and its list of hosts. The new
-        // cursor is made from the head, which is read before the tenants. So a change that races with this
-        // call comes after the cursor, and the next poll reports it even if this one does not.
-        let head = self.ledger.head()?;
-        let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, &head, day));
-        let meters = DeclaredMeters::read(&self.context.metrics)?;
-        let meter_names = meters.all_names();
+        let reading = self.begin_reading(period, spans)?;
+        let head = &reading.head;
+        let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, head, period));
 
         // Asking for one name more than a page holds shows whether another page follows.
         let limit = query.page_size + 1;
@@ -73,51 +84,45 @@ impl<'a> LedgerReader<'a> {
         // empty page. In that case the loop reads the next tenants instead.
         while more && tenants.is_empty() {
             let mut names = match changed_since {
-                Some(since) => self.state.changed_tenants.page(self.ledger, &head, since, &after, limit)?,
-                None => self.ledger.tenant_names(&after, limit)?,
+                Some(since) => self.state.changed_tenants.page(self.ledger, head, since, &after, limit)?,
+                None => self.tenant_names(&reading.spans, &after, limit)?,
             };
             more = names.len() > query.page_size;
             names.truncate(query.page_size);
             after = names.last().cloned().unwrap_or_default();
 
-            let all_totals = self.ledger.totals(&names, day, &meter_names)?;
-            for (name, totals) in names.into_iter().zip(all_totals) {
-                if let Some(totals) = totals {
-                    tenants.push(meters.tenant(name, day, &totals));
-                }
+            if query.by_resource {
+                let mut unread_names = names.iter();
+                tenants = self.read_breakdowns(&reading, &mut unread_names)?;
+                more |= unread_names.next().is_some();
+            } else {
+                tenants = self.read_totals(&reading, names)?;
             }
         }
 
-        let cursor = cursor::encode(&head, day);
-        let instances = list_instances(head.instances, &self.state.expected_instances);
-        Ok(Page { day, more, cursor, changed_since_honoured: changed_since.is_some(), instances, tenants })
+        Ok(Page {
+            day: period.first_day(),
+            coverage: reading.coverage,
+            more,
+            cursor: cursor::encode(head, period),
+            changed_since_honoured: changed_since.is_some(),
+            instances: reading.instances,
+            tenants,
+        })
     }
 
-    /// Returns one tenant with its resources, after measuring them if the application has a callback. The
-    /// tenant's totals are the sums over the returned resources.
-    pub(crate) fn tenant(&self, name: &str, day: Option<Day>) -> Result<Option<Tenant>, Error> {
-        let day = self.resolve_day(day)?;
+    /// Returns one tenant with its resources, after measuring them if the application has a callback.
+    pub(crate) fn tenant(&self, name: &str, period: Option<Period>) -> Result<Option<Tenant>, Error> {
+        let (period, spans) = self.resolve_period(period)?;
         self.catch_up();
         if let Some(measurer) = &self.state.measurer {
             self.measure_tenant(measurer, name)?;
         }
-        let Some(rows) = self.ledger.breakdown(name, day)? else { return Ok(None) };
-        let meters = DeclaredMeters::read(&self.context.metrics)?;
-
-        let mut totals = Totals::default();
-        let mut resources = Vec::with_capacity(rows.len());
-        for (resource, row) in rows {
-            totals.resources += row.resources;
-            add_amounts(&mut totals.flows, &row.flows);
-            add_amounts(&mut totals.stocks, &row.stocks);
-            resources.push(meters.resource(resource, &row));
-        }
-        let mut tenant = meters.tenant(name.into(), day, &totals);
-        tenant.breakdown = Some(resources);
-        Ok(Some(tenant))
+        let reading = self.begin_reading(period, spans)?;
+        self.read_breakdown(&reading, name)
     }
 
-    /// Removes a tenant with all its days, and returns whether the ledger had it.
+    /// Removes a tenant with all its days and months, and returns whether the ledger had it.
     pub(crate) fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
         // Usage that was still pending would bring the tenant back.
         self.catch_up();
@@ -132,20 +137,85 @@ impl<'a> LedgerReader<'a> {
         Ok(self.ledger.remove(tenant, Some(resource))?)
     }
 
-    /// Returns the day that was asked for, or else today. Fails for a day that the ledger cannot have.
-    fn resolve_day(&self, requested: Option<Day>) -> Result<Day, Error> {
-        let now = self.context.settings.clock.now();
-        let today = Day::from(now);
-        let Some(day) = requested else { return Ok(today) };
-        // `keep` is how long the ledger keeps past days.
-        if day < Day::from(now.minus(self.state.keep)) {
-            return Err(invalid_usage("that day is past the limit of keep"));
+    /// Returns the period that was asked for, or else today, with the days and months that make it up.
+    fn resolve_period(&self, requested: Option<Period>) -> Result<(Period, Spans), Error> {
+        let retention = self.state.retention(self.context.settings.clock.now());
+        let period = requested.unwrap_or(Period::Day(retention.today));
+        let spans = retention.spans(period).map_err(|error| invalid_usage(&error.to_string()))?;
+        Ok((period, spans))
+    }
+
+    /// Reads all that an answer has besides its tenants.
+    ///
+    /// The ledger's head has the sequence number of its latest change, and how far each host has flushed. It
+    /// must be read before the tenants. A change that races with the call then comes after the new cursor, so
+    /// the next poll reports it, and flows that are said to be final cannot grow.
+    fn begin_reading(&self, period: Period, spans: Spans) -> Result<Reading, Error> {
+        let gaps = match period {
+            Period::Day(_) => Vec::new(),
+            _ => update_months(self.context, self.state, self.ledger, TIMEOUT)?,
+        };
+        let head = self.ledger.head()?;
+        let instances = list_instances(head.instances.clone(), &self.state.expected_instances);
+        let flush_times = instances.iter().map(|instance| instance.flushed_through);
+        let coverage = Coverage::new(period, self.context.settings.clock.now(), flush_times, &gaps);
+        Ok(Reading { spans, head, instances, coverage, meters: DeclaredMeters::read(&self.context.metrics)? })
+    }
+
+    /// Returns the first `limit` names after `after`, among the tenants that are known or had flows in
+    /// `spans`.
+    fn tenant_names(&self, spans: &Spans, after: &str, limit: usize) -> Result<Vec<String>, Error> {
+        if spans.months.is_empty() {
+            return Ok(self.ledger.tenant_names(after, limit)?);
         }
-        // Tomorrow is allowed, because the poller's clock may be a little ahead.
-        if day.0 > today.0 + 1 {
-            return Err(invalid_usage("that day is in the future"));
+        let mut names = Vec::new();
+        for &month in &spans.months {
+            names = merge_names(names, self.ledger.month_tenant_names(month, after, limit)?, limit);
         }
-        Ok(day)
+        Ok(names)
+    }
+
+    /// Reads the totals of those of `names` that still exist.
+    fn read_totals(&self, reading: &Reading, names: Vec<String>) -> Result<Vec<Tenant>, Error> {
+        let all_totals = self.ledger.totals(&names, &reading.spans, &reading.meters.all_names())?;
+        let mut tenants = Vec::with_capacity(names.len());
+        for (name, totals) in names.into_iter().zip(all_totals) {
+            if let Some(totals) = totals {
+                tenants.push(reading.meters.tenant(name, reading.coverage, &totals));
+            }
+        }
+        Ok(tenants)
+    }
+
+    /// Reads tenants with their resources, until `names` ends or the page has enough resources.
+    fn read_breakdowns(&self, reading: &Reading, names: &mut Iter<'_, String>) -> Result<Vec<Tenant>, Error> {
+        let mut tenants = Vec::new();
+        let mut resource_count = 0;
+        while resource_count < MAX_RESOURCES_PER_PAGE
+            && let Some(name) = names.next()
+        {
+            if let Some(tenant) = self.read_breakdown(reading, name)? {
+                resource_count += tenant.breakdown.as_ref().map_or(0, Vec::len);
+                tenants.push(tenant);
+            }
+        }
+        Ok(tenants)
+    }
+
+    /// Reads one tenant with its resources. The tenant's totals are the sums over those resources.
+    fn read_breakdown(&self, reading: &Reading, name: &str) -> Result<Option<Tenant>, Error> {
+        let Some(rows) = self.ledger.breakdown(name, &reading.spans)? else { return Ok(None) };
+        let mut totals = Totals::default();
+        let mut resources = Vec::with_capacity(rows.len());
+        for (resource, row) in rows {
+            totals.resources += row.resources;
+            add_amounts(&mut totals.flows, &row.flows);
+            add_amounts(&mut totals.stocks, &row.stocks);
+            resources.push(reading.meters.resource(resource, &row));
+        }
+        let mut tenant = reading.meters.tenant(name.into(), reading.coverage, &totals);
+        tenant.breakdown = Some(resources);
+        Ok(Some(tenant))
     }
 
     /// Takes this host's pending usage to the ledger, including the measurements that marks have asked for.
@@ -213,10 +283,11 @@ impl DeclaredMeters {
         self.flows.iter().chain(&self.stocks).cloned().collect()
     }
 
-    fn tenant(&self, name: String, day: Day, totals: &Totals) -> Tenant {
+    fn tenant(&self, name: String, coverage: Coverage, totals: &Totals) -> Tenant {
         Tenant {
             tenant: name,
-            day,
+            day: coverage.period.first_day(),
+            coverage,
             resources: totals.resources,
             stocks: select_amounts(&self.stocks, &totals.stocks),
             flows: select_amounts(&self.flows, &totals.flows),
@@ -262,7 +333,6 @@ fn select_amounts(meters: &[String], amounts: &Amounts) -> Amounts {
 
 fn add_amounts(sums: &mut Amounts, amounts: &Amounts) {
     for (meter, &amount) in amounts {
-        let sum = sums.entry(meter.clone()).or_default();
-        *sum = sum.saturating_add(amount);
+        add_amount(sums, meter, amount);
     }
 }

@@ -8,7 +8,7 @@
 //! - measures the stocks of those resources (a tenant's subdivisions, such as projects) again, if the
 //!   application has supplied a callback for that;
 //! - forgets the days, tenants and hosts that are older than the `keep` setting, which is how long the ledger
-//!   keeps history.
+//!   keeps history, and the months that are older than `keep_months`.
 //!
 //! An error that is found is called drift, and is counted in a built-in metric. One more kind of drift, a
 //! change in the zone that the flush was never told of, is caught by
@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use super::config::ReconcileSchedule;
 use super::measure::{MeasureOutcome, Measurer, ResourceId, measurable_resources};
+use super::months::update_months;
 use super::state::LedgerState;
 use crate::Error;
 use crate::flush::context::FlushContext;
@@ -30,6 +31,9 @@ use crate::util::throttle::Throttle;
 const TENANTS_PER_CALL: usize = 250;
 /// How long a pass waits for this host's pending usage to reach the ledger.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a pass spends on bringing the months up to date. Only the takeover of a large ledger from the
+/// first release takes this long.
+const MONTHS_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Makes the passes, on the usage thread.
 pub(super) struct Reconciler<'a> {
@@ -69,7 +73,9 @@ impl<'a> Reconciler<'a> {
         let now = self.context.settings.clock.now();
         // The earlier of the two clocks is used, so that a host whose clock is fast cannot delete data that
         // is not yet too old by the store's clock.
-        let keep_from = retention_start(now.min(self.store.now()?), self.state.keep);
+        let earlier_now = now.min(self.store.now()?);
+        let keep_from = retention_start(earlier_now, self.state.keep);
+        self.maintain_months(earlier_now)?;
         for (instance, &flushed_through) in &head.instances {
             if flushed_through < keep_from {
                 // `None` takes the host off the ledger's list of hosts.
@@ -103,6 +109,17 @@ impl<'a> Reconciler<'a> {
             self.ledger.set_last_reconciled(&position)?;
         }
         first_error.map_or(Ok(()), Err)
+    }
+
+    /// Brings the months up to date before any day is forgotten, and forgets the months that are too old.
+    fn maintain_months(&self, now: Millis) -> Result<(), Error> {
+        update_months(self.context, self.state, self.ledger, MONTHS_TIMEOUT)?;
+        let first_kept = self.state.retention(now).first_month;
+        let mut is_finished = false;
+        while !is_finished && self.context.lifecycle.is_running() {
+            is_finished = self.ledger.expire_months(first_kept)?;
+        }
+        Ok(())
     }
 
     /// Returns whether this host is the one to make the pass of this tick.

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::changed_tenants::ChangedTenantsCache;
 use super::config::{LedgerConfig, ReconcileSchedule};
 use super::measure::Measurer;
+use super::period::Retention;
 use crate::flush::settings::UsageSettings;
 use crate::format::meter::USAGE_METRIC_LABEL;
-use crate::store::Store;
 use crate::store::ledger::{Ledger, LedgerLimits};
+use crate::store::{Millis, Store};
 use crate::{Error, Metrics};
 
 /// A [`LedgerConfig`] that has been checked, with the state that the reader needs to apply it.
@@ -23,6 +24,8 @@ pub(crate) struct LedgerState {
     pub(super) reconcile: ReconcileSchedule,
     /// How long past days and idle tenants are kept.
     pub(super) keep: Duration,
+    /// How many past months are kept, besides the current one.
+    keep_months: u32,
     /// The names of the hosts that should be in the ledger, in order.
     pub(crate) expected_instances: Vec<String>,
     /// `None` if the application has supplied no callback to measure stocks.
@@ -45,10 +48,16 @@ impl LedgerState {
             limits: config.limits,
             reconcile: config.reconcile,
             keep: config.keep,
+            keep_months: config.keep_months,
             expected_instances: config.expected_instances.into_iter().collect(),
             measurer,
             changed_tenants: ChangedTenantsCache::default(),
         })
+    }
+
+    /// Returns which days and months the ledger keeps at the time `now`.
+    pub(super) fn retention(&self, now: Millis) -> Retention {
+        Retention::new(now, self.keep, self.keep_months)
     }
 
     /// Returns what the flush needs in order to take usage from the zone to the ledger.

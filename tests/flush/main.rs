@@ -15,4 +15,6 @@ mod sinks;
 mod threads;
 mod usage;
 mod usage_harness;
+mod usage_months;
+mod usage_upgrade;
 mod usage_upkeep;

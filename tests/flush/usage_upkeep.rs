@@ -357,7 +357,7 @@ fn what_is_idle_for_keep_and_holds_no_stock_is_forgotten() {
         assert_eq!(metered.drift(), 0.0);
         running_hosts.push(metered);
     }
-    wait_until("Redis has no key of the idle tenant or of the first day", || {
+    wait_until("Redis has no key of the first day, and only the month of the idle tenant", || {
         let keys: Vec<String> = redis.query("KEYS *");
         !keys.iter().any(|key| key.ends_with(":idle") || key.contains(":20000:"))
     });

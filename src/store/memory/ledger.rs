@@ -16,7 +16,10 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::store::MemoryStore;
-use crate::store::ledger::{Day, Ledger, LedgerHead, LedgerLimits, Posting, PostingOutcome, Totals};
+use crate::store::ledger::{
+    Day, FlowTotals, Ledger, LedgerHead, LedgerLimits, Month, MonthsStatus, Posting, PostingOutcome, Spans,
+    Totals, merge_names,
+};
 use crate::store::result::Result;
 use crate::store::writes::BatchId;
 use crate::util::millis::Millis;
@@ -54,18 +57,46 @@ impl Ledger for MemoryStore {
         Ok(self.contents.lock().ledger.tenant_names(after, limit))
     }
 
+    fn month_tenant_names(&self, month: Month, after: &str, limit: usize) -> Result<Vec<String>> {
+        let ledger = &self.contents.lock().ledger;
+        let in_month = ledger.months.tenant_names(month, after, limit);
+        Ok(merge_names(ledger.tenant_names(after, limit), in_month, limit))
+    }
+
     fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
         Ok(self.contents.lock().ledger.changed_tenants(sequence))
     }
 
     /// Returns every stored meter, because selecting `_meters` would save nothing here.
-    fn totals(&self, tenants: &[String], day: Day, _meters: &[String]) -> Result<Vec<Option<Totals>>> {
+    fn totals(&self, tenants: &[String], spans: &Spans, _meters: &[String]) -> Result<Vec<Option<Totals>>> {
         let ledger = &self.contents.lock().ledger;
-        Ok(tenants.iter().map(|name| ledger.tenant(name).map(|tenant| tenant.totals(day))).collect())
+        Ok(tenants.iter().map(|name| ledger.totals(name, spans)).collect())
     }
 
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>> {
-        Ok(self.contents.lock().ledger.tenant(tenant).map(|tenant| tenant.breakdown(day)))
+    fn flow_totals(&self, tenants: &[String], day: Day, flows: &[String]) -> Result<Vec<Vec<FlowTotals>>> {
+        let ledger = &self.contents.lock().ledger;
+        let mut all_totals = Vec::with_capacity(tenants.len());
+        for name in tenants {
+            all_totals.push(flows.iter().map(|flow| ledger.flow_totals(name, day, flow)).collect());
+        }
+        Ok(all_totals)
+    }
+
+    fn breakdown(&self, tenant: &str, spans: &Spans) -> Result<Option<BTreeMap<String, Totals>>> {
+        Ok(self.contents.lock().ledger.breakdown(tenant, spans))
+    }
+
+    /// No other release can share this store, so its months are always up to date.
+    fn update_months(&self, today: Day, first_kept_day: Day) -> Result<MonthsStatus> {
+        let mut contents = self.contents.lock();
+        let origin = contents.epoch;
+        let gap = contents.ledger.gap(today, first_kept_day, origin);
+        Ok(MonthsStatus { is_up_to_date: true, gaps: Vec::from_iter(gap) })
+    }
+
+    fn expire_months(&self, first_kept: Month) -> Result<bool> {
+        self.contents.lock().ledger.months.remove_before(first_kept);
+        Ok(true)
     }
 
     /// Audits every stored day. Only the Redis store needs `_today`. It finds a tenant's days from the
@@ -90,7 +121,10 @@ impl Ledger for MemoryStore {
         let ledger = &mut self.contents.lock().ledger;
         match resource {
             Some(resource) => Ok(ledger.remove_resource(tenant, resource)),
-            None => Ok(ledger.remove_tenant(tenant)),
+            None => {
+                let had_months = ledger.months.remove_tenant(tenant);
+                Ok(ledger.remove_tenant(tenant) || had_months)
+            }
         }
     }
 

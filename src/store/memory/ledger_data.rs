@@ -17,8 +17,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::ledger_tenant::{PostingEffect, TenantUsage};
-use crate::store::ledger::{CHANGES_PAGE_SIZE, LedgerHead, LedgerLimits, OVERFLOW, Posting, PostingOutcome};
+use super::ledger_months::Months;
+use super::ledger_tenant::{Flows, PostingEffect, TenantUsage};
+use crate::store::ledger::{
+    CHANGES_PAGE_SIZE, Day, FlowTotals, Gap, LedgerHead, LedgerLimits, Month, OVERFLOW, Posting,
+    PostingOutcome, Spans, Totals,
+};
 use crate::store::writes::BatchId;
 use crate::util::millis::Millis;
 
@@ -42,6 +46,9 @@ pub(super) struct LedgerData {
     /// resource. That right is called a *lease*. The holders are in this process, so leases are not saved.
     #[serde(skip)]
     pub(super) leases: HashMap<String, Uuid>,
+    /// The store saves the months after everything else, where the first release does not look.
+    #[serde(skip)]
+    pub(super) months: Months,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,8 +72,51 @@ impl LedgerData {
         }
     }
 
-    pub(super) fn tenant(&self, name: &str) -> Option<&TenantUsage> {
-        self.tenants.get(name)
+    /// Returns a tenant's stocks, and its flows added up over `spans`.
+    pub(super) fn totals(&self, name: &str, spans: &Spans) -> Option<Totals> {
+        let mut totals = self.tenants.get(name).map(TenantUsage::stock_totals);
+        for flows in self.flows_in(name, spans) {
+            let totals = totals.get_or_insert_default();
+            for (meter, &amount) in &flows.totals {
+                totals.add_flow(meter, amount);
+            }
+        }
+        totals
+    }
+
+    /// Returns each of a tenant's resources by name, with its stocks and with its flows added up over
+    /// `spans`.
+    pub(super) fn breakdown(&self, name: &str, spans: &Spans) -> Option<BTreeMap<String, Totals>> {
+        let mut rows = self.tenants.get(name).map(TenantUsage::stock_rows);
+        for flows in self.flows_in(name, spans) {
+            let rows = rows.get_or_insert_default();
+            for (resource, meter, amount) in flows.rows() {
+                // A resource that has been removed gets a row here, with `resources` at 0.
+                rows.entry(resource.into()).or_default().add_flow(meter, amount);
+            }
+        }
+        rows
+    }
+
+    /// Returns what a tenant has used of `flow` on `day`, and in the month of that day.
+    pub(super) fn flow_totals(&self, name: &str, day: Day, flow: &str) -> FlowTotals {
+        let total =
+            |flows: Option<&Flows>| flows.and_then(|flows| flows.totals.get(flow)).copied().unwrap_or(0);
+        FlowTotals {
+            day: total(self.day_flows(name, day)),
+            month: total(self.months.flows(name, Month::from(day))),
+        }
+    }
+
+    /// Returns a tenant's flows on each of the days, and in each of the months, in which the tenant had any.
+    fn flows_in<'a>(&'a self, name: &'a str, spans: &'a Spans) -> impl Iterator<Item = &'a Flows> {
+        let on_days = spans.days.iter().filter_map(move |&day| self.day_flows(name, day));
+        let in_months = spans.months.iter().filter_map(move |&month| self.months.flows(name, month));
+        on_days.chain(in_months)
+    }
+
+    fn day_flows(&self, name: &str, day: Day) -> Option<&Flows> {
+        self.tenants.get(name)?.flows_by_day.get(&day)
     }
 
     /// Returns the names of the first `limit` tenants that come after `after` in byte order.
@@ -122,6 +172,9 @@ impl LedgerData {
         let is_new_resource = !tenant.resources.contains_key(resource_name);
 
         let effect = tenant.apply(resource_name, posting);
+        if !posting.is_stock && effect == PostingEffect::Changed {
+            self.months.add(tenant_name, resource_name, posting.meter, Day::from(posting.at), posting.amount);
+        }
         if is_new_resource || effect == PostingEffect::Changed {
             self.mark_changed(tenant_name);
         }
@@ -156,7 +209,30 @@ impl LedgerData {
         has_drifted
     }
 
-    /// Returns whether the tenant existed.
+    /// Builds the months from the days, after loading what a release without months has saved.
+    pub(super) fn build_months(&mut self) {
+        for (name, tenant) in &self.tenants {
+            for (&day, flows) in &tenant.flows_by_day {
+                for (resource, meter, amount) in flows.rows() {
+                    self.months.add(name, resource, meter, day, amount);
+                }
+            }
+        }
+        self.months.is_newly_built = self.sequence > 0;
+    }
+
+    /// Returns the days that were dropped before the months were built. `origin` was made with the store.
+    pub(super) fn gap(&mut self, today: Day, first_kept_day: Day, origin: Uuid) -> Option<Gap> {
+        if std::mem::take(&mut self.months.is_newly_built) {
+            let days = self.tenants.values().flat_map(|tenant| tenant.flows_by_day.keys().copied());
+            // The day that expired at midnight does not count, because some tenants may have lost it already.
+            let oldest_day = days.filter(|&day| day != first_kept_day.previous()).min().unwrap_or(today);
+            self.months.gap = Gap::before(oldest_day, origin);
+        }
+        self.months.gap
+    }
+
+    /// Removes a tenant, except for its months. Returns whether the tenant existed.
     pub(super) fn remove_tenant(&mut self, name: &str) -> bool {
         let Some(tenant) = self.tenants.remove(name) else {
             return false;

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::ledger::{Amounts, Day, MAX_AMOUNT, Posting, Totals};
+use crate::store::ledger::{Amounts, Day, MAX_AMOUNT, Posting, Totals, add_amount};
 use crate::util::millis::Millis;
 
 /// Everything that the ledger holds for one tenant.
@@ -30,7 +30,7 @@ pub(super) struct TenantUsage {
     /// The resources, by name.
     pub(super) resources: BTreeMap<String, Resource>,
     /// Flows are kept apart from `resources`, because they stay when a resource is removed.
-    flows_by_day: BTreeMap<Day, DailyFlows>,
+    pub(super) flows_by_day: BTreeMap<Day, Flows>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,12 +47,12 @@ struct StockReport {
     reported_at: Millis,
 }
 
-/// A tenant's flows on one day.
+/// A tenant's flows on one day, or in one month.
 #[derive(Default, Serialize, Deserialize)]
-struct DailyFlows {
+pub(super) struct Flows {
     /// The sum of each flow over all resources.
-    totals: Amounts,
-    by_resource: BTreeMap<String, Amounts>,
+    pub(super) totals: Amounts,
+    pub(super) by_resource: BTreeMap<String, Amounts>,
 }
 
 /// What a posting did to a tenant's meters.
@@ -66,28 +66,22 @@ pub(super) enum PostingEffect {
 }
 
 impl TenantUsage {
-    /// Returns the tenant's stocks, and its flows on `day`.
-    pub(super) fn totals(&self, day: Day) -> Totals {
+    /// Returns the tenant's number of resources and its stocks, without any flows.
+    pub(super) fn stock_totals(&self) -> Totals {
         Totals {
             resources: self.resources.len() as u64,
-            flows: self.flows_by_day.get(&day).map(|flows| flows.totals.clone()).unwrap_or_default(),
+            flows: Amounts::new(),
             stocks: self.stock_totals.clone(),
         }
     }
 
-    /// Returns each resource's stocks, and its flows on `day`, by the resource's name.
-    pub(super) fn breakdown(&self, day: Day) -> BTreeMap<String, Totals> {
+    /// Returns each resource's stocks, without any flows, by the resource's name.
+    pub(super) fn stock_rows(&self) -> BTreeMap<String, Totals> {
         let mut rows = BTreeMap::new();
         for (name, resource) in &self.resources {
             let stocks =
                 resource.stocks.iter().map(|(meter, report)| (meter.clone(), report.amount)).collect();
             rows.insert(name.clone(), Totals { resources: 1, flows: Amounts::new(), stocks });
-        }
-        if let Some(flows) = self.flows_by_day.get(&day) {
-            for (name, amounts) in &flows.by_resource {
-                // A resource that has been removed gets a row here, with `resources` at 0.
-                rows.entry(name.clone()).or_default().flows = amounts.clone();
-            }
         }
         rows
     }
@@ -167,7 +161,20 @@ impl Resource {
     }
 }
 
-impl DailyFlows {
+impl Flows {
+    /// Returns the resource, the meter and the amount of each row.
+    pub(super) fn rows(&self) -> impl Iterator<Item = (&str, &str, u64)> {
+        self.by_resource.iter().flat_map(|(resource, amounts)| {
+            amounts.iter().map(move |(meter, &amount)| (resource.as_str(), meter.as_str(), amount))
+        })
+    }
+
+    /// Like [`Flows::add`], but an amount that would exceed [`MAX_AMOUNT`] stops there.
+    pub(super) fn saturating_add(&mut self, resource_name: &str, meter: &str, amount: u64) {
+        add_amount(&mut self.totals, meter, amount);
+        add_amount(self.by_resource.entry(resource_name.into()).or_default(), meter, amount);
+    }
+
     /// Adds to a flow, both for one resource and in the tenant's total.
     fn add(&mut self, resource_name: &str, posting: &Posting<'_>) -> PostingEffect {
         let total = self.totals.entry(posting.meter.into()).or_default();

@@ -12,13 +12,14 @@
 //! - `draft` applies a group of writes so that it can be undone. `cells` and `levels` work out what each
 //!   write changes.
 //! - `claims` takes windows and records out for shipping, and puts them back if shipping fails.
-//! - `ledger` implements the usage ledger, on top of `ledger_data` and `ledger_tenant`.
+//! - `ledger` implements the usage ledger, on top of `ledger_data`, `ledger_tenant` and `ledger_months`.
 
 mod cells;
 mod claims;
 mod draft;
 mod ledger;
 mod ledger_data;
+mod ledger_months;
 mod ledger_tenant;
 mod levels;
 mod metric;

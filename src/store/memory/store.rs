@@ -97,13 +97,21 @@ impl MemoryStore {
                 claims::release(state, &Ticket { metric: metric.clone(), id }).map_err(io::Error::other)?;
             }
         }
-        let mut out = postcard::to_io(&*contents, out).map_err(io::Error::other)?;
+        let out = postcard::to_io(&*contents, out).map_err(io::Error::other)?;
+        let mut out = postcard::to_io(&contents.ledger.months, out).map_err(io::Error::other)?;
         out.flush()
     }
 
     /// Replaces the contents with what [`save`](Self::save) wrote.
     pub(crate) fn load(&self, saved: &[u8]) -> io::Result<()> {
-        let contents = postcard::from_bytes(saved).map_err(io::Error::other)?;
+        let (mut contents, months): (Contents, _) =
+            postcard::take_from_bytes(saved).map_err(io::Error::other)?;
+        // The first release saves no months.
+        if months.is_empty() {
+            contents.ledger.build_months();
+        } else {
+            contents.ledger.months = postcard::from_bytes(months).map_err(io::Error::other)?;
+        }
         *self.contents.lock() = contents;
         Ok(())
     }
@@ -342,6 +350,7 @@ impl Store for MemoryStore {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::ledger::{Day, Month, Spans};
 
     /// `saved-v1.bin` is a store that a reader saved, with every kind of metric, events and usage. Every later
     /// version must load that file, so it must never change.
@@ -354,5 +363,30 @@ mod tests {
         let store = MemoryStore::new();
         store.load(saved).unwrap();
         assert_eq!(store.announcements().unwrap().len(), 5);
+    }
+
+    #[test]
+    fn a_store_that_an_earlier_version_saved_gets_months_from_its_days_and_passes_them_on() {
+        let upgraded = MemoryStore::new();
+        upgraded.load(include_bytes!("saved-v1.bin")).unwrap();
+        let mut saved = Vec::new();
+        upgraded.save(&mut saved).unwrap();
+        let store = MemoryStore::new();
+        store.load(&saved).unwrap();
+
+        let tenants = store.tenant_names("", 10).unwrap();
+        let flows = |spans: &Spans| -> Vec<_> {
+            store
+                .totals(&tenants, spans, &[])
+                .unwrap()
+                .into_iter()
+                .map(|totals| totals.unwrap().flows)
+                .collect()
+        };
+        let by_day = flows(&Spans { days: (0..30_000).map(Day).collect(), months: Vec::new() });
+        assert!(by_day.iter().any(|flows| !flows.is_empty()));
+        assert_eq!(flows(&Spans { days: Vec::new(), months: (0..1000).map(Month).collect() }), by_day);
+        // The earlier version can still load what this one saves.
+        assert!(postcard::from_bytes::<Contents>(&saved).is_ok());
     }
 }

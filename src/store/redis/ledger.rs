@@ -23,13 +23,15 @@ use std::time::Duration;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::call::Call;
 use super::codec::clamp_time;
 use super::errors::unexpected_data;
 use super::script;
 use super::session::BatchPart;
 use super::store::RedisStore;
 use crate::store::ledger::{
-    CHANGES_PAGE_SIZE, Day, Ledger, LedgerHead, LedgerLimits, MAX_AMOUNT, Posting, PostingOutcome, Totals,
+    CHANGES_PAGE_SIZE, Day, FlowTotals, Gap, Ledger, LedgerHead, LedgerLimits, MAX_AMOUNT, Month,
+    MonthsStatus, Posting, PostingOutcome, Spans, Totals, merge_names,
 };
 use crate::store::result::Result;
 use crate::store::writes::BatchId;
@@ -47,8 +49,12 @@ const NAMES_PER_CALL: usize = 1000;
 type Bytes = Vec<u8>;
 /// The fields of a Redis hash, each with its value.
 type HashEntries = Vec<(Bytes, Bytes)>;
-/// What `totals.lua` returns for a known tenant: its number of resources, and each requested field's value.
-type TotalsReply = (u64, Vec<Option<Bytes>>);
+/// What `totals.lua` returns for a known tenant: its number of resources, each requested field's value, and
+/// each meter's sum over the requested months.
+type TotalsReply = (u64, Vec<Option<Bytes>>, Vec<Bytes>);
+/// What `breakdown.lua` returns: whether the tenant is known, its resources, its stocks, and the flows of
+/// each day and each month that was read.
+type BreakdownReply = (bool, Vec<Bytes>, HashEntries, Vec<HashEntries>, Vec<HashEntries>);
 
 impl Ledger for RedisStore {
     fn post(
@@ -110,20 +116,14 @@ impl Ledger for RedisStore {
     }
 
     fn tenant_names(&self, after: &str, limit: usize) -> Result<Vec<String>> {
-        let mut names: Vec<String> = Vec::new();
-        loop {
-            let page_after = names.last().map_or(after, String::as_str);
-            let page_limit = (limit - names.len()).min(NAMES_PER_CALL);
-            let mut session = self.session.lock();
-            let call = session.ledger_call(&script::LEDGER_TENANT_NAMES).arg(page_after).arg(page_limit);
-            let page: Vec<String> = session.run(call)?;
+        self.list_names(None, after, limit)
+    }
 
-            let is_last_page = page.len() < NAMES_PER_CALL;
-            names.extend(page);
-            if is_last_page || names.len() >= limit {
-                return Ok(names);
-            }
-        }
+    fn month_tenant_names(&self, month: Month, after: &str, limit: usize) -> Result<Vec<String>> {
+        // A tenant is put in its months before it is forgotten, so reading in this order cannot miss one.
+        let known = self.list_names(None, after, limit)?;
+        let in_month = self.list_names(Some(month), after, limit)?;
+        Ok(merge_names(known, in_month, limit))
     }
 
     fn changed_tenants(&self, sequence: u64) -> Result<Vec<(String, u64)>> {
@@ -134,48 +134,85 @@ impl Ledger for RedisStore {
         Ok(page.into_iter().map(|(name, score)| (name, score as u64)).collect())
     }
 
-    fn totals(&self, tenants: &[String], day: Day, meters: &[String]) -> Result<Vec<Option<Totals>>> {
+    fn totals(&self, tenants: &[String], spans: &Spans, meters: &[String]) -> Result<Vec<Option<Totals>>> {
         // The names do not say which meters are flows and which are stocks, so ask for both fields of each.
-        let mut fields = Vec::new();
-        for meter in meters {
-            fields.push(format!("flow:{}:{meter}", day.0));
-            fields.push(format!("stock:{meter}"));
+        let mut fields: Vec<String> = meters.iter().map(|meter| format!("stock:{meter}")).collect();
+        for &day in &spans.days {
+            fields.extend(flow_fields(day, meters));
         }
-        // Counting a tenant's resources costs about as much as one more field.
-        let tenants_per_call = (FIELDS_PER_CALL / (fields.len() + 1)).clamp(1, TENANTS_PER_CALL);
+        let replies = self.read_totals(tenants, &fields, &spans.months, meters)?;
+        Ok(replies.into_iter().map(|reply| reply.map(|reply| parse_totals(reply, meters))).collect())
+    }
 
-        let mut all_totals = Vec::with_capacity(tenants.len());
-        for chunk in tenants.chunks(tenants_per_call) {
-            let mut session = self.session.lock();
-            let call = session.ledger_call(&script::LEDGER_TOTALS).arg(fields.len()).arg(&fields).arg(chunk);
-            let replies: Vec<Option<TotalsReply>> = session.run(call)?;
-            for reply in replies {
-                all_totals.push(reply.map(|reply| parse_totals(reply, meters)));
+    fn flow_totals(&self, tenants: &[String], day: Day, flows: &[String]) -> Result<Vec<Vec<FlowTotals>>> {
+        let replies = self.read_totals(tenants, &flow_fields(day, flows), &[Month::from(day)], flows)?;
+        let mut all_totals = Vec::with_capacity(replies.len());
+        for reply in replies {
+            let (_resources, on_day, in_month) = reply.unwrap_or_default();
+            let mut totals = vec![FlowTotals::default(); flows.len()];
+            for (total, (on_day, in_month)) in totals.iter_mut().zip(on_day.iter().zip(&in_month)) {
+                total.day = on_day.as_deref().map_or(0, parse_amount);
+                total.month = parse_amount(in_month);
             }
+            all_totals.push(totals);
         }
         Ok(all_totals)
     }
 
-    fn breakdown(&self, tenant: &str, day: Day) -> Result<Option<BTreeMap<String, Totals>>> {
-        let mut session = self.session.lock();
-        let call = session.ledger_call(&script::LEDGER_BREAKDOWN).arg(tenant).arg(day.0);
-        let reply: Option<(Vec<Bytes>, HashEntries, HashEntries)> = session.run(call)?;
-        let Some((resources, flows, stocks)) = reply else {
-            return Ok(None);
-        };
+    fn breakdown(&self, tenant: &str, spans: &Spans) -> Result<Option<BTreeMap<String, Totals>>> {
+        let mut days: Vec<i64> = spans.days.iter().map(|day| day.0).collect();
+        let mut months: Vec<i64> = spans.months.iter().map(|month| month.0).collect();
+        let mut rows: BTreeMap<String, Totals> = BTreeMap::new();
+        let mut had_months = false;
+        loop {
+            let mut session = self.session.lock();
+            let call = session.ledger_call(&script::LEDGER_BREAKDOWN).arg(tenant).arg(FIELDS_PER_CALL);
+            let reply: BreakdownReply = session.run(with_list(with_list(call, &days), &months))?;
+            let (is_known, resources, stocks, flows_by_day, flows_by_month) = reply;
+            days.drain(..flows_by_day.len().min(days.len()));
+            months.drain(..flows_by_month.len().min(months.len()));
+            had_months |= flows_by_month.iter().any(|flows| !flows.is_empty());
 
-        let mut rows = BTreeMap::new();
-        for resource in resources {
-            rows.insert(to_text(&resource), Totals { resources: 1, ..Totals::default() });
+            // A resource that has been removed can still have flows. It gets a row with `resources` at 0.
+            for flow in flows_by_day.into_iter().chain(flows_by_month).flat_map(parse_meter_entries) {
+                rows.entry(flow.resource).or_default().add_flow(&flow.meter, flow.amount);
+            }
+            if !days.is_empty() || !months.is_empty() {
+                continue;
+            }
+
+            for resource in resources {
+                rows.entry(to_text(&resource)).or_default().resources = 1;
+            }
+            for stock in parse_meter_entries(stocks) {
+                rows.entry(stock.resource).or_default().stocks.insert(stock.meter, stock.amount);
+            }
+            return Ok((is_known || had_months).then_some(rows));
         }
-        // A resource that has been removed can still have flows. It gets a row with `resources` at 0.
-        for flow in parse_meter_entries(flows) {
-            rows.entry(flow.resource).or_default().flows.insert(flow.meter, flow.amount);
+    }
+
+    fn update_months(&self, today: Day, first_kept_day: Day) -> Result<MonthsStatus> {
+        let mut session = self.session.lock();
+        let call = session.ledger_call(&script::LEDGER_UPDATE_MONTHS);
+        let call = call.arg(today.0).arg(first_kept_day.0).arg(FIELDS_PER_CALL);
+        let reply: (bool, Bytes, Option<i64>, Vec<(i64, i64)>) = session.run(call)?;
+        let (is_up_to_date, origin, oldest_day, later_gaps) = reply;
+
+        let mut gaps: Vec<Gap> =
+            later_gaps.into_iter().map(|(first, last)| Gap { first: Day(first), last: Day(last) }).collect();
+        if let Some(oldest_day) = oldest_day {
+            // A ledger gets its origin at the end of the first flush, so one that has none has just been
+            // begun.
+            let origin = Uuid::try_parse_ascii(&origin).unwrap_or_else(|_| Uuid::now_v7());
+            gaps.extend(Gap::before(Day(oldest_day), origin));
         }
-        for stock in parse_meter_entries(stocks) {
-            rows.entry(stock.resource).or_default().stocks.insert(stock.meter, stock.amount);
-        }
-        Ok(Some(rows))
+        Ok(MonthsStatus { is_up_to_date, gaps })
+    }
+
+    fn expire_months(&self, first_kept: Month) -> Result<bool> {
+        let mut session = self.session.lock();
+        let call = session.ledger_call(&script::LEDGER_EXPIRE_MONTHS).arg(first_kept.0);
+        session.run(call)
     }
 
     fn audit(&self, tenants: &[String], today: Day, keep_from: Millis) -> Result<u64> {
@@ -230,6 +267,63 @@ impl Ledger for RedisStore {
     }
 }
 
+/// Reads that take several calls.
+impl RedisStore {
+    /// Returns the first `limit` names after `after`, among all tenants or among those with flows in `month`.
+    fn list_names(&self, month: Option<Month>, after: &str, limit: usize) -> Result<Vec<String>> {
+        let mut names: Vec<String> = Vec::new();
+        loop {
+            let page_after = names.last().map_or(after, String::as_str);
+            let page_limit = (limit - names.len()).min(NAMES_PER_CALL);
+            let mut session = self.session.lock();
+            let call = session.ledger_call(&script::LEDGER_TENANT_NAMES).arg(page_after).arg(page_limit);
+            let page: Vec<String> = session.run(call.arg(month.map(|month| month.0)))?;
+
+            let is_last_page = page.len() < NAMES_PER_CALL;
+            names.extend(page);
+            if is_last_page || names.len() >= limit {
+                return Ok(names);
+            }
+        }
+    }
+
+    /// Reads `fields` of each tenant's totals, and the tenant's sums of `meters` over `months`.
+    fn read_totals(
+        &self,
+        tenants: &[String],
+        fields: &[String],
+        months: &[Month],
+        meters: &[String],
+    ) -> Result<Vec<Option<TotalsReply>>> {
+        let months: Vec<i64> = months.iter().map(|month| month.0).collect();
+        // Counting a tenant's resources, or finding one of its months, costs about as much as one more field.
+        let fields_per_tenant = fields.len() + 1 + months.len() * (meters.len() + 1);
+        let tenants_per_call = (FIELDS_PER_CALL / fields_per_tenant).clamp(1, TENANTS_PER_CALL);
+
+        let mut replies = Vec::with_capacity(tenants.len());
+        for chunk in tenants.chunks(tenants_per_call) {
+            let mut session = self.session.lock();
+            let mut call = session.ledger_call(&script::LEDGER_TOTALS);
+            call = with_list(call, fields);
+            call = with_list(call, &months);
+            call = with_list(call, meters);
+            call = with_list(call, chunk);
+            replies.extend(session.run::<Vec<Option<TotalsReply>>>(call)?);
+        }
+        Ok(replies)
+    }
+}
+
+/// Appends a list to a call's arguments, in the form that `argument_lists` in `lib/ledger.lua` reads.
+fn with_list<T: redis::ToRedisArgs>(call: Call, list: &[T]) -> Call {
+    call.arg(list.len()).arg(list)
+}
+
+/// Returns the fields of a tenant's totals that hold `flows` on `day`.
+fn flow_fields(day: Day, flows: &[String]) -> Vec<String> {
+    flows.iter().map(|flow| format!("flow:{}:{flow}", day.0)).collect()
+}
+
 /// Decodes one of the outcome codes that `post.lua` defines.
 fn decode_outcome(code: usize) -> Result<PostingOutcome> {
     match code {
@@ -240,18 +334,21 @@ fn decode_outcome(code: usize) -> Result<PostingOutcome> {
     }
 }
 
-/// Converts one tenant's reply, which has a flow's value and then a stock's value for each of `meters`.
+/// Converts one tenant's reply. Its fields are the stock of each of `meters`, and then their flows on each
+/// day.
 fn parse_totals(reply: TotalsReply, meters: &[String]) -> Totals {
-    let (resources, values) = reply;
+    let (resources, values, month_sums) = reply;
     let mut totals = Totals { resources, ..Totals::default() };
-    let (value_pairs, _) = values.as_chunks::<2>();
-    for (meter, [flow, stock]) in meters.iter().zip(value_pairs) {
-        if let Some(flow) = flow {
-            totals.flows.insert(meter.clone(), parse_amount(flow));
+    for (index, (meter, value)) in meters.iter().cycle().zip(values).enumerate() {
+        let Some(value) = value else { continue };
+        if index < meters.len() {
+            totals.stocks.insert(meter.clone(), parse_amount(&value));
+        } else {
+            totals.add_flow(meter, parse_amount(&value));
         }
-        if let Some(stock) = stock {
-            totals.stocks.insert(meter.clone(), parse_amount(stock));
-        }
+    }
+    for (meter, sum) in meters.iter().zip(month_sums) {
+        totals.add_flow(meter, parse_amount(&sum));
     }
     totals
 }

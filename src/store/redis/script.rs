@@ -107,17 +107,23 @@ scripts! {
 
 // The usage ledger.
 scripts! {
-    LEDGER_POST: writes ["lib/common", "lib/once", "lib/ledger", "ledger/post"];
+    LEDGER_POST: writes ["lib/common", "lib/once", "lib/ledger", "lib/months", "ledger/post"];
     LEDGER_SET_INSTANCE: writes_even_when_full
         ["lib/common", "lib/once", "lib/ledger", "ledger/set_instance"];
-    LEDGER_AUDIT: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/audit"];
+    LEDGER_AUDIT: writes_even_when_full
+        ["lib/common", "lib/once", "lib/ledger", "lib/months", "ledger/audit"];
+    LEDGER_UPDATE_MONTHS: writes_even_when_full
+        ["lib/common", "lib/ledger", "lib/months", "ledger/update_months"];
+    LEDGER_EXPIRE_MONTHS: writes_even_when_full
+        ["lib/common", "lib/ledger", "lib/months", "ledger/expire_months"];
     LEDGER_SET_LAST_RECONCILED: writes_even_when_full
         ["lib/common", "lib/ledger", "ledger/set_last_reconciled"];
-    LEDGER_REMOVE: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/remove"];
+    LEDGER_REMOVE: writes_even_when_full
+        ["lib/common", "lib/once", "lib/ledger", "lib/months", "ledger/remove"];
     LEDGER_LEASE: writes_even_when_full ["lib/common", "lib/once", "lib/ledger", "ledger/lease"];
     LEDGER_HEAD: read_only ["lib/common", "lib/ledger", "ledger/head"];
-    LEDGER_TENANT_NAMES: read_only ["lib/common", "lib/ledger", "ledger/tenant_names"];
+    LEDGER_TENANT_NAMES: read_only ["lib/common", "lib/ledger", "lib/months", "ledger/tenant_names"];
     LEDGER_CHANGED_TENANTS: read_only ["lib/common", "lib/ledger", "ledger/changed_tenants"];
-    LEDGER_TOTALS: read_only ["lib/common", "lib/ledger", "ledger/totals"];
-    LEDGER_BREAKDOWN: read_only ["lib/common", "lib/ledger", "ledger/breakdown"];
+    LEDGER_TOTALS: read_only ["lib/common", "lib/ledger", "lib/months", "ledger/totals"];
+    LEDGER_BREAKDOWN: read_only ["lib/common", "lib/ledger", "lib/months", "ledger/breakdown"];
 }

@@ -7,13 +7,14 @@
 --
 -- The audit recomputes a tenant's totals from its resources' rows, and corrects any total that differs.
 -- Such a tenant is said to have drifted. The audit also deletes what has expired: old days, idle resources
--- that hold no stock, and idle tenants that have no resources left.
+-- that hold no stock, and idle tenants that have no resources left. It deletes no day that has not been
+-- added to its month, and it leaves a deleted tenant's months.
 --
 -- The files under "Uses" are prepended to this script. lib/common.lua defines `call`, which is `redis.call`,
 -- and builds the key names from KEYS[1]. `run_once`, from lib/once.lua, keeps a call that is sent twice from
 -- taking effect twice.
 --
--- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua, lib/months.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1    today, in days since 1970-01-01
@@ -29,11 +30,9 @@
 local today = tonumber(ARGV[ONCE_ARGS + 1])
 local keep_from = tonumber(ARGV[ONCE_ARGS + 2])
 local first_tenant_resume_day = tonumber(ARGV[ONCE_ARGS + 3])
-local budget = tonumber(ARGV[ONCE_ARGS + 4])
+budget = tonumber(ARGV[ONCE_ARGS + 4])
 local FIRST_TENANT_ARG = ONCE_ARGS + 5
 
--- Reading a hash costs this much of the budget, plus 1 for each of its fields.
-local HASH_COST = 10
 -- Looking whether a key exists costs this much of the budget.
 local LOOKUP_COST = 0.25
 
@@ -42,22 +41,11 @@ local first_kept_day = math.floor(keep_from / MILLIS_PER_DAY)
 -- How many days back to look for rows that have no totals, however long days are kept.
 local MAX_DAYS_SEARCHED = 400
 
--- Reads a whole hash into a table, and charges the budget for it.
-local function read_hash(key)
-  local fields_and_values = call('HGETALL', key)
-  local hash = {}
-  for index = 1, #fields_and_values, 2 do
-    hash[fields_and_values[index]] = fields_and_values[index + 1]
-  end
-  budget = budget - HASH_COST - #fields_and_values / 2
-  return hash
-end
-
 -- Makes one group of a tenant's totals equal to the sums of its rows. Returns whether any total was wrong.
 --
--- `stored_totals` maps each meter to its total, which is stored in the field `field_prefix .. meter`.
--- `rows` maps `METER:RESOURCE` to a value that starts with an amount.
-local function correct_totals(tenant, field_prefix, stored_totals, rows)
+-- `stored_totals` maps each meter to its total, which is stored at `key` in the field `field_prefix ..
+-- meter`. `rows` maps `METER:RESOURCE` to a value that starts with an amount.
+local function correct_totals(key, field_prefix, stored_totals, rows)
   local sums = {}
   for meter in pairs(stored_totals) do
     sums[meter] = 0
@@ -70,11 +58,41 @@ local function correct_totals(tenant, field_prefix, stored_totals, rows)
   local has_drifted = false
   for meter, sum in pairs(sums) do
     if (stored_totals[meter] or '0') ~= format_integer(sum) then
-      call('HSET', totals_key(tenant), field_prefix .. meter, format_integer(sum))
+      call('HSET', key, field_prefix .. meter, format_integer(sum))
       has_drifted = true
     end
   end
   return has_drifted
+end
+
+-- Makes a tenant's totals equal to the sums of its rows, in this month and the last, which are the months
+-- that quotas and invoices read. Returns whether any total was wrong.
+local function correct_month_totals(tenant)
+  local this_month = tonumber(month_of_day(today))
+  local has_drifted = false
+  for month = this_month - 1, this_month do
+    local key = month_key(tenant, format_integer(month))
+    local stored_totals = {}
+    local rows = {}
+    for field, value in pairs(read_hash(key)) do
+      local group = field:find(':', 1, true) and rows or stored_totals
+      group[field] = value
+    end
+    if correct_totals(key, '', stored_totals, rows) then
+      has_drifted = true
+    end
+  end
+  return has_drifted
+end
+
+-- Adds to a tenant's months whatever they lack of its days. `totals` is the hash at `totals_key(tenant)`.
+-- Returns whether they lacked anything, which is rare, because update_months.lua has just run.
+local function count_days(tenant, totals)
+  local uncounted = uncounted_totals(totals)
+  for day, meters in pairs(uncounted) do
+    count_day(tenant, day, meters)
+  end
+  return next(uncounted) ~= nil
 end
 
 -- Deletes a tenant's resources that are idle and hold no stock. Returns whether there were any.
@@ -128,14 +146,14 @@ local function days_without_totals(tenant, flows)
   return days
 end
 
--- Reads a tenant's totals, and deletes the flows of expired days on the way. Returns a table with:
+-- Sorts the `fields` of a tenant's totals, and deletes the flows of expired days on the way. Returns a table
+-- with:
 --   last_seen  the time of the tenant's latest activity, or nil if it is unknown
 --   stocks     the total of each stock, by meter
 --   flows      the total of each flow, by day and then by meter
 --   days       the days in `flows`, oldest first. They include today and every day that has rows, so that
 --              rows are audited even if their totals are missing.
-local function read_totals_and_expire_days(tenant)
-  local fields = read_hash(totals_key(tenant))
+local function sort_totals_and_expire_days(tenant, fields)
   local stocks = {}
   local flows = { [today] = {} }
   local days = { today }
@@ -165,18 +183,26 @@ local function read_totals_and_expire_days(tenant)
   return { last_seen = tonumber(fields.seen), stocks = stocks, flows = flows, days = days }
 end
 
--- Audits one tenant: first its stocks and resources, and then its flows day by day. With a `resume_day`, an
--- earlier step has done everything before that day.
+-- Audits one tenant: first its stocks, months and resources, and then its flows day by day. With a
+-- `resume_day`, an earlier step has done everything before that day.
 --
 -- Returns whether the tenant had drifted, and the day at which to resume if the budget ran out.
 local function audit_tenant(tenant, resume_day)
-  local totals = read_totals_and_expire_days(tenant)
+  local fields = read_hash(totals_key(tenant))
+  local has_changed_months = count_days(tenant, fields)
+  if has_changed_months then
+    fields = read_hash(totals_key(tenant))
+  end
+  local totals = sort_totals_and_expire_days(tenant, fields)
   local has_drifted = false
   local has_lost_resources = false
 
   if not resume_day then
     local stock_rows = read_hash(stocks_key(tenant))
-    has_drifted = correct_totals(tenant, 'stock:', totals.stocks, stock_rows)
+    has_drifted = correct_totals(totals_key(tenant), 'stock:', totals.stocks, stock_rows)
+    if correct_month_totals(tenant) then
+      has_drifted = true
+    end
     has_lost_resources = remove_idle_resources(tenant, stock_rows)
     local is_idle = totals.last_seen and totals.last_seen < keep_from
     if is_idle and call('EXISTS', resources_key(tenant)) == 0 then
@@ -195,14 +221,18 @@ local function audit_tenant(tenant, resume_day)
     elseif day >= first_day then
       local day_text = format_integer(day)
       local flow_rows = read_hash(flows_key(tenant, day_text))
-      if correct_totals(tenant, 'flow:' .. day_text .. ':', totals.flows[day], flow_rows) then
+      if correct_totals(totals_key(tenant), 'flow:' .. day_text .. ':', totals.flows[day], flow_rows) then
         has_drifted = true
       end
     end
   end
 
+  if has_drifted then
+    -- A total that has just been restored may be of a day that the months lack.
+    count_days(tenant, read_hash(totals_key(tenant)))
+  end
   -- Clients that poll the ledger for changes must be given this tenant again.
-  if has_drifted or has_lost_resources then
+  if has_drifted or has_lost_resources or has_changed_months then
     mark_changed(tenant)
   end
   return has_drifted, next_resume_day

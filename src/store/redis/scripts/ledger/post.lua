@@ -8,7 +8,7 @@
 -- The files under "Uses" are prepended to this script, and define every name that it does not. `call` is
 -- `redis.call`. `run_once` keeps a resent call from running twice, and reads the first ONCE_ARGS of ARGV.
 --
--- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua, lib/months.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1    the maximum number of tenants
@@ -61,20 +61,34 @@ local function raise_last_seen(key, field, time)
   end
 end
 
--- Adds to a flow, in the resource's row and in the tenant's total for the day.
--- Returns true, or nil if the total would be too large.
+-- Adds `amount` to two fields of the hash at `key`: a day's flow, and the part of it that is counted in the
+-- month. `stored` and `stored_counted` are the fields' present values.
+local function add_to_day(key, field, stored, counted_field, stored_counted, amount)
+  local sum = add_within_limits(stored, amount)
+  local counted_sum = stored_counted == stored and sum or add_within_limits(stored_counted, amount)
+  call('HSET', key, field, sum, counted_field, counted_sum)
+end
+
+-- The month of each day in the batch. A batch seldom has more than one day.
+local month_by_day = {}
+
+-- Adds to a flow, in the resource's row and in the tenant's total, both for the day and for its month.
+-- Returns true, or nil if the day's total would be too large.
 local function add_to_flow(tenant, row_field, meter, amount, time)
   local day = format_integer(math.floor(time / MILLIS_PER_DAY))
   local total_field = 'flow:' .. day .. ':' .. meter
-  local total = parse_amount(call('HGET', totals_key(tenant), total_field)) + amount
-  if total > MAX_SAFE_INTEGER then
+  local counted_total_field = 'flow:' .. day .. ':' .. COUNTED .. meter
+  local total, counted_total = unpack(call('HMGET', totals_key(tenant), total_field, counted_total_field))
+  if parse_amount(total) + amount > MAX_SAFE_INTEGER then
     return nil
   end
-  call('HSET', totals_key(tenant), total_field, format_integer(total))
-
   local rows_key = flows_key(tenant, day)
-  local row_amount = parse_amount(call('HGET', rows_key, row_field)) + amount
-  call('HSET', rows_key, row_field, format_integer(row_amount))
+  local row, counted_row = unpack(call('HMGET', rows_key, row_field, COUNTED .. row_field))
+
+  month_by_day[day] = month_by_day[day] or month_of_day(day)
+  add_to_month(tenant, month_by_day[day], meter, row_field, amount)
+  add_to_day(totals_key(tenant), total_field, total, counted_total_field, counted_total, amount)
+  add_to_day(rows_key, row_field, row, COUNTED .. row_field, counted_row, amount)
   return true
 end
 

@@ -8,7 +8,7 @@
 -- and reads KEYS[1], from which all key names are built. `run_once`, from lib/once.lua, keeps a call that is
 -- sent twice from taking effect twice.
 --
--- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua
+-- Uses:    lib/common.lua, lib/once.lua, lib/ledger.lua, lib/months.lua
 -- KEYS[1]: the ledger's key prefix
 -- ARGV, after the values that lib/once.lua reads:
 --   1  the tenant
@@ -20,7 +20,9 @@ local resource = ARGV[ONCE_ARGS + 2]
 return run_once(function()
   local total_fields = call('HKEYS', totals_key(tenant))
   if not resource then
-    return remove_tenant(tenant, total_fields)
+    local had_months = remove_tenant_months(tenant)
+    local was_known = remove_tenant(tenant, total_fields) == 1
+    return (was_known or had_months) and 1 or 0
   end
   if call('HDEL', resources_key(tenant), resource) == 0 then
     return 0

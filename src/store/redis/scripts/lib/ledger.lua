@@ -54,14 +54,52 @@ local function parse_amount(value)
   return 0
 end
 
+-- How much more work the script may do before it leaves the rest to the next call, in hash fields read. Redis
+-- serves no other client while a script runs, so a script whose work has no other limit sets this.
+local budget = INFINITY
+-- Reading a hash costs this much of the budget, plus 1 for each of its fields.
+local HASH_COST = 10
+
+-- Reads a whole hash into a table, and charges the budget for it.
+local function read_hash(key)
+  local fields_and_values = call('HGETALL', key)
+  local hash = {}
+  for index = 1, #fields_and_values, 2 do
+    hash[fields_and_values[index]] = fields_and_values[index + 1]
+  end
+  budget = budget - HASH_COST - #fields_and_values / 2
+  return hash
+end
+
+-- Splits ARGV, from the index `first` on, into lists. In ARGV, each list starts with its length.
+local function argument_lists(first)
+  local lists = {}
+  while first <= #ARGV do
+    local list = {}
+    for index = 1, tonumber(ARGV[first]) do
+      list[index] = ARGV[first + index]
+    end
+    lists[#lists + 1] = list
+    first = first + #list + 1
+  end
+  return lists
+end
+
 -- Gives a tenant the ledger's next sequence number, so that a poll for changes reports the tenant.
 local function mark_changed(tenant)
-  local sequence = format_integer(parse_amount(call('HGET', STATE_KEY, 'sequence')) + 1)
-  call('HSET', STATE_KEY, 'sequence', sequence)
+  local previous, counted = unpack(call('HMGET', STATE_KEY, 'sequence', 'months_sequence'))
+  local sequence = format_integer(parse_amount(previous) + 1)
+  -- Every change through `months_sequence` is in the months. Only the first release makes changes that are
+  -- not, so without it that number keeps up, and update_months.lua has nothing to do.
+  if parse_amount(counted) == parse_amount(previous) then
+    call('HSET', STATE_KEY, 'sequence', sequence, 'months_sequence', sequence)
+  else
+    call('HSET', STATE_KEY, 'sequence', sequence)
+  end
   call('ZADD', CHANGED_KEY, sequence, tenant)
 end
 
--- Deletes all that the ledger has on a tenant. Returns 1 if the tenant existed, and otherwise 0.
+-- Deletes a tenant, except for its months. Returns 1 if the tenant existed, and otherwise 0.
 --
 -- `total_fields` lists the field names of the hash at `totals_key(tenant)`. Its `flow:DAY:METER` fields show
 -- which days' flows there are to delete.
