@@ -19,8 +19,7 @@ use super::phases::Routing;
 use super::request::{Request, ThreadContext};
 use super::server::PortTable;
 use super::writer;
-use crate::net::Address;
-use crate::net::KeepAlive;
+use crate::net::{Address, KeepAlive, put_back};
 
 /// The reverse proxy of one thread. The network layer hands it each request.
 pub(crate) struct Pipeline {
@@ -47,6 +46,8 @@ impl HttpServerApp for Pipeline {
         if !read_head(&mut session).await {
             return None;
         }
+        // A session can read past the end of a body in chunks. This has it keep those bytes for `reuse`.
+        session.set_pipelining_enabled(true);
         if *draining.borrow() {
             session.set_keepalive(None);
         }
@@ -78,10 +79,12 @@ impl HttpServerApp for Pipeline {
         let settings = connection_settings(&request);
         // An HTTP/2 request is only a stream, so it has no connection to return.
         let ServerSession::H1(session) = request.session else { return None };
-        match session.reuse().await {
-            Ok(Some(stream)) => Some(ReusedHttpStream::from_reusable_stream(stream, settings)),
-            Ok(None) | Err(_) => None,
+        let Ok(Some(reusable)) = session.reuse().await else { return None };
+        let (mut stream, next_request) = reusable.into_parts();
+        if let Some(bytes) = next_request {
+            stream = put_back(stream, bytes)?;
         }
+        Some(ReusedHttpStream::new(stream, Some(settings)))
     }
 }
 

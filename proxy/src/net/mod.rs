@@ -49,5 +49,5 @@ pub(crate) use self::keep_alive::KeepAlive;
 pub(crate) use self::listener::ListenerConfig;
 pub(crate) use self::proxy_protocol::ProxyHeader;
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};
-pub(crate) use self::stream::replace_last_chunk;
+pub(crate) use self::stream::{put_back, replace_last_chunk};
 pub(crate) use self::versions::HttpVersions;

@@ -253,6 +253,15 @@ pub(crate) fn replace_last_chunk(stream: &Stream, last_chunk: Bytes) {
     }
 }
 
+/// Gives `stream` back the `bytes` that a session has read beyond its request, so that they are read again as the
+/// start of the next request. Returns `None` if `stream` is not a client's connection.
+pub(crate) fn put_back(stream: Stream, mut bytes: BytesMut) -> Option<Stream> {
+    let mut stream = stream.into_any().downcast::<DownstreamStream>().ok()?;
+    bytes.extend_from_slice(&stream.read_buffer);
+    stream.read_buffer = bytes;
+    Some(stream)
+}
+
 /// Returns the socket unless the stream is aborted. This is not a method, so that callers can also borrow a
 /// buffer.
 fn usable_socket<'a>(inner: &'a mut Option<Inner>, is_aborted: &AtomicBool) -> io::Result<&'a mut Stream> {

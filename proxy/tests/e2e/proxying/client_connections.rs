@@ -76,6 +76,27 @@ fn pipelined_requests_are_answered_in_order_whenever_they_arrive() {
 }
 
 #[test]
+fn requests_that_are_pipelined_behind_bodies_in_chunks_are_answered() {
+    let sandbox = Sandbox::new();
+    // The mock upstream cannot read chunks, and a buffered body is sent with its length.
+    let server = "proxy_request_buffering on; location /own { return 202; }";
+    let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
+    let post = |path: &str, body: &str| {
+        let head = format!("POST {path} HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n");
+        format!("{head}{:x}\r\n{body}\r\n0\r\n\r\n", body.len())
+    };
+    let bodies = ["a".to_owned(), "b".repeat(5000), "c".to_owned()];
+    let mut client = sandbox.client();
+    for body in &bodies {
+        client.send(post("/echo", body) + &post("/own", body));
+    }
+    for body in &bodies {
+        assert!(client.receive().text().ends_with(&format!("\n{body}")));
+        assert_eq!(client.receive().status, 202);
+    }
+}
+
+#[test]
 fn a_client_that_expects_100_continue_gets_it_and_keeps_its_connection() {
     let sandbox = Sandbox::new();
     let _instance = sandbox.start(DEFAULT_CONF);
