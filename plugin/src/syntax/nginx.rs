@@ -35,15 +35,11 @@ const DIRECTIVES: AdviceTable = &[
     // Protection.
     ("auth_jwt* limit_* modsecurity* secure_link*", MISSING_PROTECTION),
     // Other content.
-    (
-        "add_after_body add_before_body dav_* empty_gif flv gunzip http3* image_filter* mp4*",
-        MISSING_BEHAVIOUR,
-    ),
-    ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* sub_filter* userid*", MISSING_BEHAVIOUR),
+    ("add_after_body add_before_body dav_* flv gunzip http3* image_filter* mp4*", MISSING_BEHAVIOUR),
+    ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* userid*", MISSING_BEHAVIOUR),
     // Balancing.
     ("least_time sticky", MISSING_BEHAVIOUR),
     // TLS and the clients' connections.
-    ("ssl", "add \"ssl\" to \"listen\" instead"),
     (
         "ssl_session_ticket_key",
         "the workers share a key of their own; without this, no other host resumes a session",
@@ -51,7 +47,7 @@ const DIRECTIVES: AdviceTable = &[
     ("ssl_ocsp*", MISSING_PROTECTION),
     ("grpc_ssl_* proxy_ssl_* ssl_*", MISSING_BEHAVIOUR),
     // Proxying.
-    ("grpc_* proxy_force_ranges proxy_limit_rate", MISSING_BEHAVIOUR),
+    ("grpc_* proxy_limit_rate", MISSING_BEHAVIOUR),
 ];
 
 /// The variables of nginx that shmeter lacks. Many resemble an unrelated variable that shmeter has, so

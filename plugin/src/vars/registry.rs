@@ -59,6 +59,8 @@ pub struct VariableRegistry<'conf> {
     maps_in_progress: usize,
     /// The headers that the templates so far read through `$upstream_http_NAME`.
     upstream_headers: Vec<HeaderName>,
+    /// The warnings of [`VariableRegistry::compile_or_warn`] so far.
+    warnings: BTreeSet<String>,
 }
 
 /// A map is compiled when it is first used, so that the maps which it uses are compiled before it.
@@ -78,6 +80,7 @@ impl Default for VariableRegistry<'_> {
             maps: BTreeMap::new(),
             maps_in_progress: 0,
             upstream_headers: Vec::new(),
+            warnings: BTreeSet::new(),
         }
     }
 }
@@ -193,6 +196,22 @@ impl<'conf> VariableRegistry<'conf> {
     /// stage is an error.
     pub fn compile(&mut self, word: &Word, stage: Stage) -> Result<Template> {
         self.compile_with_captures(word, stage, None)
+    }
+
+    /// Like [`VariableRegistry::compile`], but a variable that has no final value by `stage` only causes a
+    /// warning. As in nginx, the template then reads the value that the variable has so far.
+    pub fn compile_or_warn(&mut self, word: &Word, stage: Stage) -> Result<Template> {
+        let template = self.compile(word, Stage::End)?;
+        if template.requirements().stage > stage {
+            self.warnings
+                .insert(format!("{word} is used before its value is final, so it may be empty or 0"));
+        }
+        Ok(template)
+    }
+
+    /// Lists the warnings of [`VariableRegistry::compile_or_warn`].
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.warnings.iter().map(String::as_str)
     }
 
     /// Like [`VariableRegistry::compile`], for a value of a map, which may also use the groups of

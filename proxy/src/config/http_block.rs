@@ -28,6 +28,7 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("server", &[Context::Http]),
     DirectiveSpec::new("listen", &[Context::Server]),
     DirectiveSpec::new("server_name", &[Context::Server]),
+    DirectiveSpec::new("ssl", &[Context::Server]),
     DirectiveSpec::new("ssl_certificate", &[Context::Http, Context::Server]),
     DirectiveSpec::new("ssl_certificate_key", &[Context::Http, Context::Server]),
     DirectiveSpec::new("http2", &[Context::Http, Context::Server]),
@@ -102,6 +103,11 @@ impl HttpConf {
             identities.extend(server.tls.identity.clone());
             for (address, listen) in read_listens(directive, block, context.snapshot)? {
                 ports.add(address, listen, &server, &names, context.snapshot)?;
+            }
+        }
+        if context.snapshot.is_live() {
+            for warning in context.variables.warnings() {
+                log::warn!("{warning}");
             }
         }
         Ok(HttpConf {

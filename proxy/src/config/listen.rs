@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use shmeter_pingora::syntax::{Block, ConfigSnapshot, Directive, Result, Span, Word, address};
+use shmeter_pingora::syntax::{Block, ConfigSnapshot, Directive, Result, Span, Word, address, values};
 use shmeter_pingora::vars::Matcher;
 
 use super::listen_options::Listen;
@@ -43,6 +43,10 @@ pub(super) fn read_listens(
             Listen { span: server.name.span(), ..Listen::default() },
         );
     }
+    let has_ssl_on = block.value("ssl", values::switch)?.unwrap_or(false);
+    for listen in listens.values_mut() {
+        listen.is_tls_if_default = has_ssl_on;
+    }
     Ok(listens)
 }
 
@@ -70,6 +74,8 @@ struct PendingPort {
     first_listen: Span,
     /// Whether a `listen` has said `default_server`. Until one does, the first server is the default.
     has_explicit_default: bool,
+    /// Whether the default server so far has `ssl on`.
+    default_has_ssl_on: bool,
     /// The names of the servers so far, in lower case.
     names: BTreeSet<String>,
 }
@@ -97,6 +103,7 @@ impl PortTableBuilder {
             },
             first_listen: listen.span,
             has_explicit_default: false,
+            default_has_ssl_on: listen.is_tls_if_default,
             names: BTreeSet::new(),
         });
         pending.port.servers.push(server.clone());
@@ -117,6 +124,7 @@ impl PortTableBuilder {
                 return Err(listen.span.error(format!("{address} already has a default_server")));
             }
             pending.has_explicit_default = true;
+            pending.default_has_ssl_on = listen.is_tls_if_default;
             pending.port.default_server = server.clone();
         }
         for name in names {
@@ -150,7 +158,8 @@ impl PortTableBuilder {
 
     pub(super) fn finish(self) -> Result<PortTable> {
         let mut ports = Vec::new();
-        for PendingPort { port, first_listen, .. } in self.ports.into_values() {
+        for PendingPort { mut port, first_listen, default_has_ssl_on, .. } in self.ports.into_values() {
+            port.is_tls |= default_has_ssl_on;
             // A client that asks for no known name gets the default server's `identity`, which is its
             // certificate and private key.
             let has_default_identity = port.default_server.tls.identity.is_some();

@@ -17,6 +17,8 @@ pub(super) struct Listen {
     pub(super) span: Span,
     pub(super) is_default_server: bool,
     pub(super) is_tls: bool,
+    /// Whether the server has the older `ssl on`, which applies to the addresses whose default server it is.
+    pub(super) is_tls_if_default: bool,
     pub(super) has_http2: bool,
     pub(super) has_proxy_protocol: bool,
     pub(super) socket: SocketOptions,

@@ -236,10 +236,10 @@ fn mistakes_in_http_name_their_cause_and_line() {
         resolver valid=1s; => needs the address
         server { location ~ a { proxy_pass http://app/; } } => cannot have a URI
         server { return 99; } => not a status
-        server { return 200 $status; } => is not known
+        sub_filter "" a; => the text to replace is empty
         route $uri; => literal
         add_header "a b" c; => not a header's name
-        add_header a $bytes_sent; => is not known
+        server { ssl on; } => needs "ssl_certificate"
         more_set_headers "Content-Length: 1"; => cannot be set
         more_clear_input_headers Transfer-Encoding; => cannot be set
         expires modified max; => a time such as
@@ -252,7 +252,7 @@ fn mistakes_in_http_name_their_cause_and_line() {
         map $uri $a { x 1; X 2; } => given twice
         map $uri $a { x; } => takes 1 argument
         map $b $a { } map $a $b { } => depends on itself
-        map $uri $a { x $status; } proxy_set_header A $a; => "$a" is not known
+        map $uri $a { x $status; } proxy_ssl_name $a; => "$a" is not known
         "#,
     );
 }

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, ETAG, TRANSFER_ENCODING};
 use http::{HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, percent_encode};
+use pingora::http::ResponseHeader;
 use shmeter_pingora::syntax::{Result, Word, values};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
 
@@ -19,7 +20,7 @@ pub(crate) struct HeaderTemplate {
 
 impl HeaderTemplate {
     /// Compiles a directive's `NAME VALUE`. `stage` is the point in a request at which the value will be
-    /// rendered. A variable that is not known by then is an error.
+    /// rendered. A variable that is not known by then gets a warning.
     pub(crate) fn compile(
         name: &Word,
         value: &Word,
@@ -27,7 +28,7 @@ impl HeaderTemplate {
         stage: Stage,
     ) -> Result<HeaderTemplate> {
         let header = HeaderTemplate {
-            value: variables.compile(value, stage)?,
+            value: variables.compile_or_warn(value, stage)?,
             name: values::header_name(name)?,
             spelling: Bytes::copy_from_slice(name.text().as_bytes()),
         };
@@ -69,4 +70,17 @@ pub(crate) fn parse_date(value: &HeaderValue) -> Option<SystemTime> {
 /// Returns whether `status` is one of those for which nginx applies `expires` and a plain `add_header`.
 pub(crate) fn is_success_or_redirect(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308)
+}
+
+/// Makes the `ETag` weak, because a strong one promises the original bytes. A malformed one is removed.
+pub(crate) fn weaken_etag(head: &mut ResponseHeader) -> pingora::Result<()> {
+    let Some(etag) = head.headers.get(ETAG).cloned() else { return Ok(()) };
+    match etag.as_bytes() {
+        [b'W', b'/', _, ..] => {}
+        strong @ [b'"', ..] => head.insert_header("ETag", header_value(&[&b"W/"[..], strong].concat()))?,
+        _ => {
+            head.remove_header(&ETAG);
+        }
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ mod charset;
 mod chunked;
 mod client_limits;
 mod connection;
+mod empty_gif;
 mod error_log;
 mod error_page;
 mod expires;
@@ -32,6 +33,7 @@ mod satisfy;
 mod server_tokens;
 mod ssl_variables;
 mod stub_status;
+mod sub_filter;
 
 use crate::http::DynModule;
 use crate::net::ClientLimits;
@@ -63,6 +65,7 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(routing::RoutingRules::default()),
         Box::new(error_page::ErrorPageSettings::default()),
         Box::new(stub_status::StubStatus::default()),
+        Box::new(empty_gif::EmptyGif::default()),
         Box::new(proxy::Proxy::default()),
         Box::new(files::Files::default()),
         // This comes before `add_header`, so that `$sent_http_location` is the whole URL.
@@ -72,6 +75,7 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(more_headers::MoreHeaders::default()),
         Box::new(expires::Expires::default()),
         Box::new(headers::AddHeaders::default()),
+        Box::new(sub_filter::SubFilter::default()),
         Box::new(charset::Charset::default()),
         Box::new(gzip::Gzip::default()),
         Box::new(chunked::Chunked::default()),

@@ -170,7 +170,8 @@ impl Edit {
         if is_framing(&name) && (!value_text.is_empty() || stage == Stage::Start) {
             return Err(word.error(format!("\"{name_text}\" says where the body ends, so it cannot be set")));
         }
-        let value = variables.compile(&word.skip_bytes(word.text().len() - value_text.len()), stage)?;
+        let value =
+            variables.compile_or_warn(&word.skip_bytes(word.text().len() - value_text.len()), stage)?;
         Ok(Edit::Set { name, spelling: Bytes::copy_from_slice(name_text.as_bytes()), value })
     }
 }

@@ -81,6 +81,8 @@ pub(super) const TUNING: &[Row] = &[
     row(INHERITED, Size, "proxy_max_temp_file_size proxy_temp_file_write_size"),
     row(INHERITED, Switch, "client_body_in_single_buffer gzip_no_buffer proxy_buffering"),
     row(INHERITED, TempPath, "proxy_temp_path"),
+    // Ranges of proxied responses. Without this, a client gets the whole body, which HTTP allows.
+    row(INHERITED, Switch, "proxy_force_ranges"),
     // HTTP/2's buffers.
     row(HTTP, Size, "http2_recv_buffer_size"),
     row(HTTP_OR_SERVER, Number, "http2_streams_index_size"),
@@ -117,7 +119,7 @@ pub(super) const TUNING: &[Row] = &[
     row(HTTP_OR_SERVER, Words(1, 1), "ssl_stapling_file ssl_stapling_responder"),
     // Features that shmeter lacks, when they are turned off.
     row(HTTP_OR_SERVER, OnlyOff, "http3 ssl_early_data ssl_ocsp"),
-    row(INHERITED, OnlyOff, "mirror msie_refresh ssi userid"),
+    row(INHERITED, OnlyOff, "gunzip log_subrequest mirror msie_refresh ssi userid"),
     // The padding of error pages for old browsers.
     row(INHERITED, Switch, "msie_padding"),
 ];

@@ -8,14 +8,14 @@ mod encoder;
 use std::sync::Arc;
 
 use http::StatusCode;
-use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
+use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH};
 use pingora::http::ResponseHeader;
 use shmeter_pingora::syntax::values::{self, Case};
 use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
 use shmeter_pingora::vars::{Scope, Stage, VariableSpec};
 
 use self::encoder::{Encoder, append_ratio};
-use crate::http::header::header_value;
+use crate::http::header::weaken_etag;
 use crate::http::{
     AgentPattern, BodyFilter, GzipRules, LoadContext, Location, MediaTypes, Module, ProxiedCase,
     ResponseFilter,
@@ -166,17 +166,4 @@ impl ResponseFilter for Gzip {
     fn changes_length(&self, scope: Scope<'_>, head: &ResponseHeader) -> bool {
         self.applies_to(head) && self.rules.allow(scope.request(), &head.headers)
     }
-}
-
-/// Makes the `ETag` weak, because a strong one promises the original bytes. A malformed one is removed.
-fn weaken_etag(head: &mut ResponseHeader) -> pingora::Result<()> {
-    let Some(etag) = head.headers.get(ETAG).cloned() else { return Ok(()) };
-    match etag.as_bytes() {
-        [b'W', b'/', _, ..] => {}
-        strong @ [b'"', ..] => head.insert_header("ETag", header_value(&[&b"W/"[..], strong].concat()))?,
-        _ => {
-            head.remove_header(&ETAG);
-        }
-    }
-    Ok(())
 }

@@ -20,7 +20,7 @@ pub(super) fn is_url(word: &Word) -> bool {
 }
 
 impl Reply {
-    /// Reads a `return`, whose text may use the variables that are known at `stage`.
+    /// Reads a `return`, whose text is rendered at `stage`.
     pub(super) fn read(
         directive: &Directive,
         variables: &mut VariableRegistry<'_>,
@@ -33,7 +33,7 @@ impl Reply {
             _ if is_url(first) && rest.is_empty() => (StatusCode::FOUND, Some(first)),
             _ => return Err(first.expected("a status from 200 to 999, or a URL")),
         };
-        let text = text.map(|text| variables.compile(text, stage)).transpose()?;
+        let text = text.map(|text| variables.compile_or_warn(text, stage)).transpose()?;
         Ok(Reply { status, text })
     }
 

@@ -1,6 +1,7 @@
 //! What the proxy does to responses on their way to the client: compression, headers, trailers, charsets and
 //! pacing. Most tests send the same requests to nginx and to shmeter.
 
+mod bodies;
 mod compression;
 mod headers;
 mod logs;

@@ -90,7 +90,7 @@ fn merge_set_headers(
         }
         // A request always says where its body really ends. With any other length, the upstream would take
         // part of one request for another. So the value is only checked.
-        context.variables.compile(value, Stage::Start)?;
+        context.variables.compile(value, Stage::End)?;
         options.omits_zero_length |= header_name == CONTENT_LENGTH && value.text().is_empty();
     }
     options.set_headers = Arc::from(headers);
