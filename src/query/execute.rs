@@ -15,7 +15,7 @@ use crate::format::store_schema::StoreSchema;
 use crate::ship::paging::{FIRST_PAGE_WINDOWS, next_page_windows};
 use crate::ship::row::Row;
 use crate::ship::row_builder::RowBuilder;
-use crate::store::{Millis, Store};
+use crate::store::{Field, Millis, Record, Store};
 use crate::{Error, Kind};
 
 /// The answer of [`FlushHandle::events`](crate::FlushHandle::events).
@@ -79,12 +79,14 @@ pub(crate) fn check_event_limit(metric: &str, limit: usize) -> Result<(), Error>
     if limit > MAX_ROWS { Err(too_many_rows(metric)) } else { Ok(()) }
 }
 
-/// Returns up to `limit` of the unshipped events of `metric` that happened within `times`.
+/// Returns up to `limit` of the unshipped events of `metric` that happened within `times`, and that have
+/// all of `fields`, which are names and values.
 pub(crate) fn read_events(
     context: &FlushContext,
     store: &dyn Store,
     metric: &str,
     times: Range<Millis>,
+    fields: &[(String, String)],
     limit: usize,
 ) -> Result<PendingEvents, Error> {
     let mut schemas = find_schemas(context, store, metric)?;
@@ -92,16 +94,35 @@ pub(crate) fn read_events(
     if schemas.is_empty() {
         return Err(invalid(metric, "it is not an event; query it instead"));
     }
+    for (name, _) in fields {
+        if !schemas.iter().any(|schema| schema.shape.labels.contains(name)) {
+            return Err(invalid(metric, &format!("it has no field {name:?}")));
+        }
+    }
+    let has_fields = |record: &Record| fields.iter().all(|(name, value)| has_field(record, name, value));
 
     let mut answer = PendingEvents::default();
     for schema in &schemas {
         let builder = RowBuilder::new(schema, store.identity());
         answer.pending += store.count_pending(&builder.store_name)?;
         let room = limit.saturating_sub(answer.events.len());
-        let records = store.read_pending(&builder.store_name, times.clone(), Some(room))?;
+        let records = if fields.is_empty() {
+            store.read_pending(&builder.store_name, times.clone(), Some(room))?
+        } else {
+            store.find_pending(&builder.store_name, times.clone(), room, &has_fields)?
+        };
         answer.events.extend(records.into_iter().map(|record| builder.event_row(record)));
     }
     Ok(answer)
+}
+
+/// Returns whether an event's field has the text `value`. A field that the event lacks counts as empty.
+fn has_field(record: &Record, name: &str, value: &str) -> bool {
+    match record.fields.get(name) {
+        Some(Field::Text(text)) => text == value,
+        Some(_) => false,
+        None => value.is_empty(),
+    }
 }
 
 /// Returns every shape of `metric`, each once. Fails if there is none.

@@ -122,8 +122,20 @@ impl FlushHandle {
     /// Returns up to `limit` events of `metric` that happened within `times` and have not been shipped.
     /// `limit` may be at most [`MAX_ROWS`](crate::query::MAX_ROWS).
     pub fn events(&self, metric: &str, times: Range<Millis>, limit: usize) -> Result<PendingEvents, Error> {
+        self.events_with_fields(metric, times, &[], limit)
+    }
+
+    /// Like [`FlushHandle::events`], but returns only the events that have all of `fields`, which are names
+    /// and values. There is no index, so this reads the events of `times` until it has found `limit`.
+    pub fn events_with_fields(
+        &self,
+        metric: &str,
+        times: Range<Millis>,
+        fields: &[(String, String)],
+        limit: usize,
+    ) -> Result<PendingEvents, Error> {
         execute::check_event_limit(metric, limit)?;
-        execute::read_events(&self.context, self.readable_store()?, metric, times, limit)
+        execute::read_events(&self.context, self.readable_store()?, metric, times, fields, limit)
     }
 
     /// Returns one page of the usage ledger's tenants. If `query` asks for the first page, this host first

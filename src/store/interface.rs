@@ -216,6 +216,21 @@ pub trait Store: Any + Send + Sync {
         Ok(window)
     }
 
+    /// Like [`Store::read_pending`], but only the records that pass `filter` count towards `limit`.
+    ///
+    /// The default implementation holds all the records of `times` in memory at once.
+    #[doc(hidden)]
+    fn find_pending(
+        &self,
+        metric: &str,
+        times: Range<Millis>,
+        limit: usize,
+        filter: &dyn Fn(&Record) -> bool,
+    ) -> Result<Vec<Record>> {
+        let records = self.read_pending(metric, times, None)?;
+        Ok(records.into_iter().filter(|record| filter(record)).take(limit).collect())
+    }
+
     /// Returns the store's usage ledger. Only this crate's stores keep one, so others leave the default.
     #[doc(hidden)]
     fn usage_ledger(&self) -> Option<&dyn Ledger> {

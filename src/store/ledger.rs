@@ -4,8 +4,8 @@
 //!
 //! - A **tenant** is a customer, and a **resource** is a subdivision of a tenant, such as a project.
 //! - A **meter** is something that is measured. It is a flow or a stock.
-//! - A **flow** adds up over a UTC day, as requests or bytes sent do. It also adds up over the calendar month,
-//!   which is kept for longer than the days, and than the tenant itself.
+//! - A **flow** adds up over a UTC day, as requests or bytes sent do. It also adds up over the calendar
+//!   month, which is kept for longer than the days, and than the tenant itself.
 //! - A **stock** is an amount held, such as bytes on disk. A *report* gives the whole amount, and the
 //!   newest report replaces the one before.
 //!

@@ -71,11 +71,21 @@ impl IntoResponses for ZoneUnreadable {
     }
 }
 
-/// Describes the `label.NAME=VALUE` query parameters. OpenAPI has no way to name a family of parameters,
-/// so they are described as one object. By OpenAPI's default for a query parameter, the properties of an
-/// object are spread over the query string.
+/// Describes the `label.NAME=VALUE` query parameters.
 pub(in crate::admin) fn label_filter_schema() -> Object {
-    let parameter_name = ObjectBuilder::new().schema_type(Type::String).pattern(Some(r"^label\."));
+    parameter_family_schema(r"^label\.")
+}
+
+/// Describes the `field.NAME=VALUE` query parameters.
+pub(in crate::admin) fn field_filter_schema() -> Object {
+    parameter_family_schema(r"^field\.")
+}
+
+/// Describes the query parameters whose names match `name_pattern`. OpenAPI has no way to name a family of
+/// parameters, so they are described as one object. By OpenAPI's default for a query parameter, the
+/// properties of an object are spread over the query string.
+fn parameter_family_schema(name_pattern: &str) -> Object {
+    let parameter_name = ObjectBuilder::new().schema_type(Type::String).pattern(Some(name_pattern));
     let parameter_value = ObjectBuilder::new().schema_type(Type::String);
     ObjectBuilder::new()
         .schema_type(Type::Object)

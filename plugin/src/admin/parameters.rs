@@ -17,6 +17,8 @@ pub(super) const MAX_TOP: usize = 100;
 
 /// A parameter `label.NAME=VALUE` selects the series whose label `NAME` has the value `VALUE`.
 const LABEL_PREFIX: &str = "label.";
+/// A parameter `field.NAME=VALUE` selects the events whose field `NAME` has the value `VALUE`.
+const FIELD_PREFIX: &str = "field.";
 
 /// What is wrong with a query string. The client gets the message with the status 400.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +37,9 @@ pub(super) enum ParameterError {
 
     #[error("\"from\" is after \"to\"")]
     ReversedTimeRange,
+
+    #[error("give only one period: day, month, or from with to")]
+    SeveralPeriods,
 }
 
 /// The decoded parameters of a query string that have not been taken yet.
@@ -57,8 +62,17 @@ impl QueryParameters {
 
     /// Takes every `label.NAME=VALUE` parameter, and returns the pairs of `NAME` and `VALUE`.
     pub(super) fn take_labels(&mut self) -> Vec<(String, String)> {
-        let taken = self.pairs.extract_if(.., |(key, _)| key.starts_with(LABEL_PREFIX));
-        taken.map(|(key, value)| (key[LABEL_PREFIX.len()..].to_owned(), value)).collect()
+        self.take_prefixed(LABEL_PREFIX)
+    }
+
+    /// Takes every `field.NAME=VALUE` parameter, and returns the pairs of `NAME` and `VALUE`.
+    pub(super) fn take_fields(&mut self) -> Vec<(String, String)> {
+        self.take_prefixed(FIELD_PREFIX)
+    }
+
+    fn take_prefixed(&mut self, prefix: &str) -> Vec<(String, String)> {
+        let taken = self.pairs.extract_if(.., |(key, _)| key.starts_with(prefix));
+        taken.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
     }
 
     /// Takes a parameter that may be given at most once.

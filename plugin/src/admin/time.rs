@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::{Span, Timestamp};
 use shmeter::store::Millis;
-use shmeter::usage::Day;
+use shmeter::usage::{Day, Month};
 
 /// The date from which a [`Day`] counts.
 const EPOCH_DATE: Date = Date::constant(1970, 1, 1);
@@ -36,8 +36,7 @@ pub(super) fn parse_day(text: &str) -> Option<Day> {
     }
 }
 
-/// Formats `day` as `YYYY-MM-DD`. Returns an empty string if the day is outside the years that jiff supports.
-pub(super) fn format_day(day: Day) -> String {
-    let date = Span::new().try_days(day.0).and_then(|days| EPOCH_DATE.checked_add(days));
-    date.map(|date| date.to_string()).unwrap_or_default()
+/// Parses a month that is written exactly as `YYYY-MM`.
+pub(super) fn parse_month(text: &str) -> Option<Month> {
+    parse_day(&format!("{text}-01")).map(Month::from)
 }

@@ -10,21 +10,27 @@
 use std::collections::BTreeMap;
 
 use http::HeaderName;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use shmeter::usage::{Day, Page, Tenant};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use shmeter::usage::{Coverage, Page, Tenant};
 
+use super::api_types::usage::PeriodFields;
 use super::reply::Reply;
-use super::time::format_day;
 use crate::config::UsageConf;
 
 // CSV has no place for the fields that the JSON response has beside its rows, so these headers carry them.
-// They give the day of the flows, whether another page follows, the cursor that the next poll can pass as
-// `changed_since`, and whether this page lists only the tenants that changed since the request's cursor. A
-// cursor that cannot be used, such as one from another day, gets every tenant instead.
+// Each is named after its field, which `api_types::usage::UsagePage` describes.
 const DAY_HEADER: HeaderName = HeaderName::from_static("x-usage-day");
+const MONTH_HEADER: HeaderName = HeaderName::from_static("x-usage-month");
+const FROM_HEADER: HeaderName = HeaderName::from_static("x-usage-from");
+const TO_HEADER: HeaderName = HeaderName::from_static("x-usage-to");
+const FINAL_HEADER: HeaderName = HeaderName::from_static("x-usage-final");
+const INCOMPLETE_BEFORE_HEADER: HeaderName = HeaderName::from_static("x-usage-incomplete-before");
 const MORE_HEADER: HeaderName = HeaderName::from_static("x-usage-more");
 const CURSOR_HEADER: HeaderName = HeaderName::from_static("x-usage-cursor");
 const CHANGED_SINCE_HONOURED_HEADER: HeaderName = HeaderName::from_static("x-usage-changed-since-honoured");
+/// Names the page's last tenant, percent-encoded, for the next page's `after`. The table does not show that
+/// tenant if it is listed by resource and has none.
+const LAST_TENANT_HEADER: HeaderName = HeaderName::from_static("x-usage-last-tenant");
 /// Lists the hosts that the conf expects and the ledger lacks. It is empty if there are none.
 const MISSING_INSTANCES_HEADER: HeaderName = HeaderName::from_static("x-usage-missing-instances");
 /// The ASCII characters that are percent-encoded in the names of that list.
@@ -33,15 +39,21 @@ const ESCAPED_IN_LIST: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 /// The characters with which a spreadsheet formula can start, in their ASCII and full-width forms.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// Renders a page of the usage ledger, with one row for each tenant. The second column is the number of the
-/// tenant's resources.
-pub(super) fn page_reply(conf: &UsageConf, page: &Page) -> Reply {
-    let mut table = UsageTable::new(conf, "resources");
+/// Renders a page of the usage ledger, with one row for each tenant, or with `by_resource` for each resource.
+/// The second column is the number of the tenant's resources, or the resource's name.
+pub(super) fn page_reply(conf: &UsageConf, page: &Page, by_resource: bool) -> Reply {
+    let mut table = UsageTable::new(conf, if by_resource { "resource" } else { "resources" });
     for tenant in &page.tenants {
-        table.write_row(&tenant.tenant, tenant.resources.to_string(), &tenant.stocks, &tenant.flows);
+        if by_resource {
+            table.write_resources(tenant);
+        } else {
+            table.write_row(&tenant.tenant, tenant.resources.to_string(), &tenant.stocks, &tenant.flows);
+        }
     }
+    let last_tenant = page.tenants.last().map_or("", |tenant| tenant.tenant.as_str());
     let reply = table
-        .into_reply(page.day)
+        .into_reply(page.coverage)
+        .with_header(LAST_TENANT_HEADER, utf8_percent_encode(last_tenant, NON_ALPHANUMERIC))
         .with_header(MORE_HEADER, page.more)
         .with_header(CURSOR_HEADER, &page.cursor)
         .with_header(CHANGED_SINCE_HONOURED_HEADER, page.changed_since_honoured);
@@ -55,15 +67,8 @@ pub(super) fn page_reply(conf: &UsageConf, page: &Page) -> Reply {
 /// Renders one tenant's usage, with one row for each of its resources.
 pub(super) fn tenant_reply(conf: &UsageConf, tenant: &Tenant) -> Reply {
     let mut table = UsageTable::new(conf, "resource");
-    for resource in tenant.breakdown.as_deref().unwrap_or_default() {
-        table.write_row(
-            &tenant.tenant,
-            escape_formula(&resource.resource),
-            &resource.stocks,
-            &resource.flows,
-        );
-    }
-    table.into_reply(tenant.day)
+    table.write_resources(tenant);
+    table.into_reply(tenant.coverage)
 }
 
 /// A CSV table that is being written. Its columns are the tenant, a second column that the caller chooses,
@@ -90,6 +95,18 @@ impl UsageTable {
         table
     }
 
+    /// Writes one row for each of a tenant's resources.
+    fn write_resources(&mut self, tenant: &Tenant) {
+        for resource in tenant.breakdown.as_deref().unwrap_or_default() {
+            self.write_row(
+                &tenant.tenant,
+                escape_formula(&resource.resource),
+                &resource.stocks,
+                &resource.flows,
+            );
+        }
+    }
+
     /// Writes one row. `stocks` and `flows` hold amounts by name, and a missing amount is written as 0.
     fn write_row(
         &mut self,
@@ -113,11 +130,24 @@ impl UsageTable {
         let _ = self.writer.write_record(cells);
     }
 
-    /// Finishes the table. `day` is the day that its flows belong to.
-    fn into_reply(self, day: Day) -> Reply {
+    /// Finishes the table. `coverage` describes the period that its flows belong to.
+    fn into_reply(self, coverage: Coverage) -> Reply {
         // This fails only if flushing the writer does, and flushing to memory cannot fail.
         let body = self.writer.into_inner().unwrap_or_default();
-        Reply::new("text/csv; charset=utf-8", body).with_header(DAY_HEADER, format_day(day))
+        let incomplete_before = coverage.incomplete_before.map(|day| day.to_string());
+        let mut reply = Reply::new("text/csv; charset=utf-8", body)
+            .with_header(FINAL_HEADER, coverage.is_final)
+            .with_header(INCOMPLETE_BEFORE_HEADER, incomplete_before.unwrap_or_default());
+
+        let PeriodFields { day, month, from, to } = coverage.period.into();
+        for (header, value) in
+            [(DAY_HEADER, day), (MONTH_HEADER, month), (FROM_HEADER, from), (TO_HEADER, to)]
+        {
+            if let Some(value) = value {
+                reply = reply.with_header(header, value);
+            }
+        }
+        reply
     }
 }
 

@@ -145,6 +145,13 @@ impl MetricConf {
         if let Some(flush) = block.argument("flush")? {
             self.flush = Some(values::positive_time(flush)?);
             self.validate(flush)?;
+            if flush.text().contains('M') {
+                log::warn!(
+                    "in \"flush\", the M of {flush} means 30 days, so the windows are not calendar months; \
+                    for those, meter a flow in the \"usage\" block, and read the ledger with \
+                    \"shmeter usage --month\""
+                );
+            }
         }
         if let Some(directive) = block.single("buckets")? {
             let bounds = directive.args_between(1, Directive::ANY_NUMBER)?;

@@ -13,7 +13,7 @@ use shmeter::usage::{LedgerConfig, check_meter_name};
 
 use super::store::parse_name;
 use super::value::ValueRule;
-use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, values};
+use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word, values};
 use crate::vars::{Condition, Stage, Template, VariableRegistry};
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
@@ -26,6 +26,7 @@ pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("max_resources", &[Context::Usage]),
     DirectiveSpec::new("reconcile", &[Context::Usage]),
     DirectiveSpec::new("keep", &[Context::Usage]),
+    DirectiveSpec::new("keep_months", &[Context::Usage]),
     DirectiveSpec::new("expect_instances", &[Context::Usage]),
     DirectiveSpec::new("value", &[Context::Meter]),
     DirectiveSpec::new("when", &[Context::Meter]),
@@ -37,6 +38,8 @@ const MAX_METERS: usize = 64;
 /// The limit on `max_resources`. Redis reads all of a tenant's resources in one call, and serves no other
 /// client during that call.
 const MAX_RESOURCES: u32 = 100_000;
+/// The limit on `keep_months`, which is a hundred years.
+const MAX_KEPT_MONTHS: u32 = 1200;
 /// The largest amount that the ledger takes.
 const MAX_AMOUNT: f64 = ((1_u64 << 53) - 1) as f64;
 const DEFAULT_RECONCILE_TICK: Duration = Duration::from_secs(60);
@@ -57,6 +60,8 @@ pub struct UsageConf {
     reconcile: Option<ReconcileSchedule>,
     /// How long the ledger keeps past days, and idle tenants that hold no stock.
     keep: Option<Duration>,
+    /// How many past months the ledger keeps.
+    keep_months: Option<u32>,
     /// The `instance` names of the hosts that should be in the ledger.
     expected_instances: Vec<String>,
 }
@@ -120,6 +125,7 @@ impl UsageConf {
             max_resources: block.value("max_resources", |word| values::integer(word, 1..=MAX_RESOURCES))?,
             reconcile: block.single("reconcile")?.map(ReconcileSchedule::read).transpose()?,
             keep: block.value("keep", values::positive_time)?,
+            keep_months: block.value("keep_months", |word| values::integer(word, 1..=MAX_KEPT_MONTHS))?,
             expected_instances: read_expected_instances(block)?,
         }))
     }
@@ -138,6 +144,9 @@ impl UsageConf {
         }
         if let Some(age) = self.keep {
             ledger = ledger.keep(age);
+        }
+        if let Some(count) = self.keep_months {
+            ledger = ledger.keep_months(count);
         }
         ledger
     }
@@ -193,7 +202,8 @@ impl MeterRule {
         if earlier.len() == MAX_METERS {
             return Err(name.error(format!("there are more than the limit of {MAX_METERS} flows and stocks")));
         }
-        let value = block.single("value")?.map(|value| read_whole_value(value, variables)).transpose()?;
+        let value =
+            block.single("value")?.map(|value| read_whole_value(name, value, variables)).transpose()?;
         if value.is_none() && kind == MeterKind::Stock {
             return Err(name.error("a stock needs \"value\"").for_lack_of(&["value"]));
         }
@@ -213,9 +223,20 @@ fn read_expected_instances(usage: Block<'_>) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Reads a meter's `value`, and refuses a constant that the ledger would refuse for every request.
-fn read_whole_value(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<ValueRule> {
+/// Reads the `value` of the meter `name`. Refuses a constant that the ledger would refuse for every request,
+/// and warns of a value that the ledger would refuse for most.
+fn read_whole_value(
+    name: &Word,
+    directive: &Directive,
+    variables: &mut VariableRegistry<'_>,
+) -> Result<ValueRule> {
     let (rule, constant) = ValueRule::read(directive, variables)?;
+    if directive.arguments.first().is_some_and(|word| rule.gives_fractions(word)) {
+        log::warn!(
+            "the value of the meter {name} is seldom a whole number, and any other amount is dropped; \
+            add round=up, round=down or round=nearest"
+        );
+    }
     let Some(constant) = constant else {
         return Ok(rule);
     };

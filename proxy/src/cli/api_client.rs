@@ -129,18 +129,23 @@ impl ApiClient {
 
     /// Sends `request`, and returns the response's body if its status is a success.
     fn get_body(&self, request: &ApiRequest) -> Result<String, ApiClientError> {
+        self.get_response(request).map(Response::into_body)
+    }
+
+    /// Sends `request`, and returns the whole response if its status is a success. Nothing in it is
+    /// sanitized.
+    pub(super) fn get_response(&self, request: &ApiRequest) -> Result<Response<String>, ApiClientError> {
         let response = self
             .send(request)
             .map_err(|cause| ApiClientError::Unreachable { address: self.address, cause })?;
         let status = response.status();
-        let body = response.into_body();
         if status.is_success() {
-            return Ok(body);
+            return Ok(response);
         }
         if status == StatusCode::UNAUTHORIZED {
             return Err(ApiClientError::Unauthorized);
         }
-        let message = match serde_json::from_str::<ErrorResponse>(&body) {
+        let message = match serde_json::from_str::<ErrorResponse>(response.body()) {
             Ok(response) => response.error,
             Err(_) => status.to_string(),
         };

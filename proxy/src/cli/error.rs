@@ -27,6 +27,14 @@ pub(super) enum CommandError {
     #[error("the label {0:?} is not NAME=VALUE")]
     MalformedLabel(String),
 
+    /// An argument of `query --field` has no `=`.
+    #[error("the field {0:?} is not NAME=VALUE")]
+    MalformedField(String),
+
+    /// The pages of `usage --csv` have different columns.
+    #[error("a reload changed the meters while the usage was being read; try again")]
+    MetersChanged,
+
     /// `top` could not switch the terminal to full-screen mode.
     #[error("cannot use the terminal; try --once: {0}")]
     Terminal(io::Error),

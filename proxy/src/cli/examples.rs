@@ -38,6 +38,7 @@ const COMMAND_EXAMPLES: &[Example] = &[
     Example { arguments: "query logins --events --limit 20", purpose: "Events that wait to be shipped" },
     Example { arguments: "usage", purpose: "What every tenant has used today" },
     Example { arguments: "usage acme --day 2026-01-31", purpose: "One tenant's day, by resource" },
+    Example { arguments: "usage --month 2026-01 --csv", purpose: "A month's totals, to invoice" },
     Example { arguments: "dump | grep ^api_", purpose: "Some metrics, even after a crash" },
     Example { arguments: "verify -c shop.conf", purpose: "Check the zone of an instance that has stopped" },
     Example {

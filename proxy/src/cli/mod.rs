@@ -29,6 +29,7 @@ mod table;
 mod top;
 mod units;
 mod usage;
+mod usage_notes;
 mod warnings;
 mod zone;
 

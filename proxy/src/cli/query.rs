@@ -48,6 +48,10 @@ pub(super) struct QueryArgs {
     #[arg(long, conflicts_with_all = ["label", "by", "step", "top"])]
     events: bool,
 
+    /// Only the events with this field
+    #[arg(long, value_name = "NAME=VALUE", requires = "events")]
+    field: Vec<String>,
+
     /// At most N events [default: 100]
     #[arg(long, value_name = "N", requires = "events")]
     limit: Option<String>,
@@ -91,6 +95,12 @@ impl QueryArgs {
                 return Err(CommandError::MalformedLabel(label.clone()));
             };
             request = request.parameter(&format!("label.{name}"), value);
+        }
+        for field in &self.field {
+            let Some((name, value)) = field.split_once('=') else {
+                return Err(CommandError::MalformedField(field.clone()));
+            };
+            request = request.parameter(&format!("field.{name}"), value);
         }
         Ok(request)
     }

@@ -38,6 +38,9 @@ use crate::store::writes::{Append, BatchId, Increment, LevelWrite, Observation, 
 use crate::util::clock::Clock;
 use crate::util::millis::{Millis, duration_to_millis};
 
+/// How many records a search looks at before it lets other calls have the store.
+const RECORDS_PER_PAGE: usize = 250;
+
 /// A [`Store`] in this process's memory. It is neither durable nor shared with other processes.
 ///
 /// A clone is another handle on the same contents.
@@ -226,6 +229,31 @@ impl Store for MemoryStore {
             let in_range = state.queue.values().filter(|record| times.contains(&record.ts));
             in_range.take(limit).map(QueuedRecord::to_record).collect()
         }))
+    }
+
+    /// Takes the lock anew for each page of the queue, so that a long search does not hold up the flush.
+    fn find_pending(
+        &self,
+        metric: &str,
+        times: Range<Millis>,
+        limit: usize,
+        filter: &dyn Fn(&Record) -> bool,
+    ) -> Result<Vec<Record>> {
+        let newest = self.read_metric(metric, |state| state.queue.keys().next_back().copied());
+        let Some(last_serial) = newest else { return Ok(Vec::new()) };
+        let mut found = Vec::new();
+        let mut next_serial = 0;
+        while found.len() < limit && next_serial <= last_serial {
+            let page: Vec<Record> = self.read_metric(metric, |state| {
+                let page: Vec<_> = state.queue.range(next_serial..).take(RECORDS_PER_PAGE).collect();
+                next_serial = page.last().map_or(last_serial, |&(&serial, _)| serial) + 1;
+                let in_range = page.into_iter().filter(|(_, record)| times.contains(&record.ts));
+                in_range.map(|(_, record)| record.to_record()).collect()
+            });
+            found.extend(page.into_iter().filter(|record| filter(record)));
+        }
+        found.truncate(limit);
+        Ok(found)
     }
 
     /// Unlike `read_pending`, this includes the records in unsettled claims, as they have not been acked.

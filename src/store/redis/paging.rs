@@ -201,38 +201,54 @@ fn sort_and_deduplicate(rows: &mut Vec<Row>) {
 }
 
 /// Reads up to `limit` records whose times are in `times`, in queue order.
-///
-/// Pages are delimited by the records' serial numbers, which stay valid whatever happens in between, so this
-/// read never has to start over.
 pub(super) fn read_records(
     session: &mut Session,
     source: Source<'_>,
     times: Range<Millis>,
     limit: Option<usize>,
 ) -> Result<Vec<Record>> {
-    let limit = limit.unwrap_or(usize::MAX);
+    find_records(session, source, times, limit.unwrap_or(usize::MAX), None)
+}
+
+/// Like [`read_records`], but leaves out the records that do not pass `filter`.
+///
+/// Pages are delimited by the records' serial numbers, which stay valid whatever happens in between, so this
+/// read never has to start over.
+pub(super) fn find_records(
+    session: &mut Session,
+    source: Source<'_>,
+    times: Range<Millis>,
+    limit: usize,
+    filter: Option<&dyn Fn(&Record) -> bool>,
+) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     let mut after_serial: u64 = 0;
     // The first page sets this to the newest serial number so far, so that later appends are left out.
     let mut last_serial: u64 = 0;
     loop {
+        // The script cannot tell which records will pass a filter, so with one it must return whole pages.
+        let page_limit = if filter.is_some() { usize::MAX } else { limit - records.len() };
         let call = source
             .start_call(session, &script::READ_RECORDS)
             .arg(after_serial)
             .arg(last_serial)
             .arg(clamp_time(times.start))
             .arg(clamp_time(times.end))
-            .arg(limit - records.len());
+            .arg(page_limit);
         let reply: Option<(u64, u64, Vec<Vec<u8>>)> = session.run(call)?;
         let Some((next_after_serial, next_last_serial, encoded_records)) = reply else {
             return Err(source.nil_reply_error());
         };
         for encoded_record in encoded_records {
-            records.push(decode_record(&encoded_record).ok_or_else(unexpected_data)?);
+            let record = decode_record(&encoded_record).ok_or_else(unexpected_data)?;
+            if filter.is_none_or(|filter| filter(&record)) {
+                records.push(record);
+            }
         }
 
         let is_last_page = next_after_serial == 0;
-        if is_last_page {
+        if is_last_page || records.len() >= limit {
+            records.truncate(limit);
             return Ok(records);
         }
         after_serial = next_after_serial;

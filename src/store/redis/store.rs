@@ -146,6 +146,16 @@ impl Store for RedisStore {
         paging::read_records(&mut self.session.lock(), Source::Unclaimed(metric), times, limit)
     }
 
+    fn find_pending(
+        &self,
+        metric: &str,
+        times: Range<Millis>,
+        limit: usize,
+        filter: &dyn Fn(&Record) -> bool,
+    ) -> Result<Vec<Record>> {
+        paging::find_records(&mut self.session.lock(), Source::Unclaimed(metric), times, limit, Some(filter))
+    }
+
     fn count_pending(&self, metric: &str) -> Result<u64> {
         let mut session = self.session.lock();
         let call = session.metric_call(&script::COUNT_PENDING, metric);

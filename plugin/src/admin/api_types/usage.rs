@@ -8,24 +8,44 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use shmeter::usage;
+use shmeter::usage::{self, Period};
 use utoipa::ToSchema;
-
-use crate::admin::time::format_day;
 
 /// One page of the usage ledger.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct UsagePage {
-    /// The UTC day that the flows belong to.
-    #[schema(format = Date)]
-    pub day: String,
+    /// The UTC day that the flows belong to. It is absent for a month or a range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    /// The month that the flows belong to, as `YYYY-MM`, if the request named one.
+    #[schema(nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub month: Option<String>,
+    /// The first day of the month or of the range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The last day of the month or of the range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// Whether the flows have stopped growing: the period is over, and every instance has flushed past its
+    /// end.
+    #[serde(rename = "final", default)]
+    pub is_final: bool,
+    /// Present if the flows may lack usage from before this day, because a release of shmeter that kept no
+    /// months had already dropped those days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete_before: Option<String>,
     /// Whether another page follows.
     pub more: bool,
     /// The ledger's position. A poll is one pass through all the pages. Pass the cursor of its first page as
     /// `changed_since` in the next poll. A later page's cursor would skip changes made during the paging.
     pub cursor: String,
     /// If this is false, unchanged tenants are listed too. That happens if `changed_since` is missing,
-    /// invalid or from another day, or if the ledger may have lost data since that cursor was made.
+    /// invalid or from another period, or if the ledger may have lost data since that cursor was made.
     pub changed_since_honoured: bool,
     /// The hosts that write to the ledger, and those that the conf's `expect_instances` lists.
     pub instances: Vec<Instance>,
@@ -55,24 +75,50 @@ pub struct TenantTotals {
     pub resources: u64,
     /// The current level of each stock, by name.
     pub stocks: BTreeMap<String, u64>,
-    /// The day's total of each flow, by name.
+    /// The period's total of each flow, by name.
     pub flows: BTreeMap<String, u64>,
+    /// The usage of each resource, in order of name, if the request has `by=resource`.
+    #[schema(nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breakdown: Option<Vec<ResourceUsage>>,
 }
 
 /// The usage of one tenant, in total and by resource.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Tenant)]
 pub struct TenantUsage {
-    /// The UTC day that the flows belong to.
-    #[schema(format = Date)]
-    pub day: String,
+    /// The UTC day that the flows belong to. It is absent for a month or a range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    /// The month that the flows belong to, as `YYYY-MM`, if the request named one.
+    #[schema(nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub month: Option<String>,
+    /// The first day of the month or of the range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The last day of the month or of the range of days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// Whether the flows have stopped growing: the period is over, and every instance has flushed past its
+    /// end.
+    #[serde(rename = "final", default)]
+    pub is_final: bool,
+    /// Present if the flows may lack usage from before this day, because a release of shmeter that kept no
+    /// months had already dropped those days.
+    #[schema(format = Date, nullable = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete_before: Option<String>,
     /// The tenant's name.
     pub tenant: String,
     /// The number of resources that the tenant has.
     pub resources: u64,
     /// The current level of each stock, by name.
     pub stocks: BTreeMap<String, u64>,
-    /// The day's total of each flow, by name.
+    /// The period's total of each flow, by name.
     pub flows: BTreeMap<String, u64>,
     /// The usage of each resource, in order of name.
     pub breakdown: Vec<ResourceUsage>,
@@ -83,7 +129,7 @@ pub struct TenantUsage {
 pub struct ResourceUsage {
     /// The resource's name, which may be empty.
     pub resource: String,
-    /// The day's total of each flow, by name.
+    /// The period's total of each flow, by name.
     pub flows: BTreeMap<String, u64>,
     /// The current level of each stock, by name.
     pub stocks: BTreeMap<String, u64>,
@@ -137,10 +183,38 @@ pub struct RankedTenant {
     pub tenant: String,
 }
 
+/// A period, as the fields in which a response names it.
+pub(in crate::admin) struct PeriodFields {
+    pub(in crate::admin) day: Option<String>,
+    pub(in crate::admin) month: Option<String>,
+    pub(in crate::admin) from: Option<String>,
+    pub(in crate::admin) to: Option<String>,
+}
+
+impl From<Period> for PeriodFields {
+    fn from(period: Period) -> PeriodFields {
+        let from = Some(period.first_day().to_string());
+        let to = Some(period.last_day().to_string());
+        match period {
+            Period::Day(day) => {
+                PeriodFields { day: Some(day.to_string()), month: None, from: None, to: None }
+            }
+            Period::Month(month) => PeriodFields { day: None, month: Some(month.to_string()), from, to },
+            _ => PeriodFields { day: None, month: None, from, to },
+        }
+    }
+}
+
 impl From<usage::Page> for UsagePage {
     fn from(page: usage::Page) -> UsagePage {
+        let PeriodFields { day, month, from, to } = page.coverage.period.into();
         UsagePage {
-            day: format_day(page.day),
+            day,
+            month,
+            from,
+            to,
+            is_final: page.coverage.is_final,
+            incomplete_before: page.coverage.incomplete_before.map(|day| day.to_string()),
             more: page.more,
             cursor: page.cursor,
             changed_since_honoured: page.changed_since_honoured,
@@ -167,16 +241,23 @@ impl From<usage::Tenant> for TenantTotals {
             resources: tenant.resources,
             stocks: tenant.stocks,
             flows: tenant.flows,
+            breakdown: tenant.breakdown.map(|rows| rows.into_iter().map(ResourceUsage::from).collect()),
         }
     }
 }
 
 impl From<usage::Tenant> for TenantUsage {
     fn from(tenant: usage::Tenant) -> TenantUsage {
-        // Only a lookup of one tenant has a breakdown by resource. The tenants of a page have `None`.
+        // A lookup of one tenant always has a breakdown by resource.
         let breakdown = tenant.breakdown.unwrap_or_default();
+        let PeriodFields { day, month, from, to } = tenant.coverage.period.into();
         TenantUsage {
-            day: format_day(tenant.day),
+            day,
+            month,
+            from,
+            to,
+            is_final: tenant.coverage.is_final,
+            incomplete_before: tenant.coverage.incomplete_before.map(|day| day.to_string()),
             tenant: tenant.tenant,
             resources: tenant.resources,
             stocks: tenant.stocks,

@@ -13,7 +13,9 @@ use utoipa::IntoParams;
 
 use crate::admin::api_types::rows::{EventRow, EventsResponse, QueryResponse, SeriesRow};
 use crate::admin::error::ApiError;
-use crate::admin::openapi_components::{AccessErrors, BadParameter, StoreDown, label_filter_schema};
+use crate::admin::openapi_components::{
+    AccessErrors, BadParameter, StoreDown, field_filter_schema, label_filter_schema,
+};
 use crate::admin::parameters::{ParameterError, QueryParameters};
 use crate::admin::reply::Reply;
 use crate::admin::state::AdminState;
@@ -126,6 +128,9 @@ struct ListEventsParams {
     /// The end of the time range, which is exclusive, in Unix milliseconds or RFC 3339.
     #[param(value_type = Option<String>)]
     to: Millis,
+    /// Each parameter of the form `field.NAME=VALUE` selects the events whose field has that value.
+    #[param(schema_with = field_filter_schema)]
+    fields: Vec<(String, String)>,
     /// The greatest number of events to list.
     #[param(minimum = 0, maximum = 100000, default = 100)]
     limit: Option<usize>,
@@ -135,10 +140,11 @@ impl ListEventsParams {
     fn parse(mut query: QueryParameters) -> Result<ListEventsParams, ParameterError> {
         let metric = query.take_required("metric")?;
         let range = query.take_time_range()?;
+        let fields = query.take_fields();
         // A limit of 0 is allowed. The response then has only `pending`, the number of waiting events.
         let limit = query.take_count("limit", 0..=MAX_ROWS)?;
-        query.reject_remaining("metric, from, to or limit")?;
-        Ok(ListEventsParams { metric, from: range.start, to: range.end, limit })
+        query.reject_remaining("metric, from, to, field.NAME or limit")?;
+        Ok(ListEventsParams { metric, from: range.start, to: range.end, fields, limit })
     }
 }
 
@@ -167,7 +173,8 @@ pub(in crate::admin) async fn list_events(
     let params = ListEventsParams::parse(query)?;
     let limit = params.limit.unwrap_or(DEFAULT_EVENT_LIMIT);
     let read = move |store: &FlushHandle| {
-        let found = store.events(&params.metric, params.from..params.to, limit)?;
+        let found =
+            store.events_with_fields(&params.metric, params.from..params.to, &params.fields, limit)?;
         Ok(Reply::json(&EventsResponse { pending: found.pending, events: found.events }))
     };
     state.store.run(read).await

@@ -15,7 +15,6 @@ use crate::admin::parameters::{DEFAULT_TOP, MAX_TOP, ParameterError, QueryParame
 use crate::admin::ranking::Ranking;
 use crate::admin::reply::Reply;
 use crate::admin::state::AdminState;
-use crate::admin::time::format_day;
 use crate::config::UsageConf;
 
 /// The query parameters of [`top_tenants`].
@@ -77,7 +76,7 @@ pub(in crate::admin) async fn top_tenants(
     let top = params.top.unwrap_or(DEFAULT_TOP);
     Ok(Reply::json(&TopTenants {
         time_ms: ranking.time_ms,
-        day: format_day(ranking.day),
+        day: ranking.day.to_string(),
         count: ranking.tenant_count,
         meters: ranking.meters.iter().map(|ranked| ranked.meter.clone()).collect(),
         by: chosen.meter.name.clone(),

@@ -1,14 +1,14 @@
 //! `/api/v1/usage` and `/api/v1/usage/{tenant}`: reading the usage ledger, and removing a tenant from it.
 //!
 //! The *ledger* is the part of the store that holds usage by *tenant* (a customer) and by *resource* (one
-//! of a tenant's things, such as a bucket). It has *flows*, which add up over a UTC day, and *stocks*,
-//! which are current levels.
+//! of a tenant's things, such as a bucket). It has *flows*, which add up over a UTC day or month, and
+//! *stocks*, which are current levels.
 //!
 //! The doc comments on the handlers and on their parameters are published in the OpenAPI description.
 
 use serde::Serialize;
 use shmeter::FlushHandle;
-use shmeter::usage::{Day, MAX_PAGE_SIZE, UsageQuery};
+use shmeter::usage::{Day, MAX_PAGE_SIZE, Month, Period, UsageQuery};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::api_types::common::Deleted;
@@ -18,7 +18,7 @@ use crate::admin::openapi_components::{AccessErrors, BadParameter, StoreDown, Us
 use crate::admin::parameters::{ParameterError, QueryParameters};
 use crate::admin::reply::Reply;
 use crate::admin::state::AdminState;
-use crate::admin::time::parse_day;
+use crate::admin::time::{parse_day, parse_month};
 use crate::admin::usage_csv;
 
 /// The format of a usage report.
@@ -41,6 +41,19 @@ impl ReportFormat {
     }
 }
 
+/// What a listing breaks each tenant's usage down by.
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Breakdown {
+    Resource,
+}
+
+impl Breakdown {
+    fn parse(text: &str) -> Option<Breakdown> {
+        (text == "resource").then_some(Breakdown::Resource)
+    }
+}
+
 /// The query parameters that [`usage_page`] and [`tenant_usage`] share.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -48,6 +61,15 @@ struct ReportParams {
     /// The UTC day whose flows to report. The default is today.
     #[param(value_type = Option<String>, format = Date)]
     day: Option<Day>,
+    /// The calendar month whose flows to report, as `YYYY-MM`.
+    #[param(value_type = Option<String>)]
+    month: Option<Month>,
+    /// The first of a range of UTC days whose flows to report. It needs `to`.
+    #[param(value_type = Option<String>, format = Date)]
+    from: Option<Day>,
+    /// The last day of that range, which is included.
+    #[param(value_type = Option<String>, format = Date)]
+    to: Option<Day>,
     /// The format of the response.
     #[param(inline)]
     format: Option<ReportFormat>,
@@ -56,12 +78,32 @@ struct ReportParams {
 impl ReportParams {
     fn take_from(query: &mut QueryParameters) -> Result<ReportParams, ParameterError> {
         let format = query.take_parsed("format", "\"json\" or \"csv\"", ReportFormat::parse)?;
-        let day = query.take_parsed("day", "a date, such as 2026-12-25", parse_day)?;
-        Ok(ReportParams { day, format })
+        let date = "a date, such as 2026-12-25";
+        Ok(ReportParams {
+            day: query.take_parsed("day", date, parse_day)?,
+            month: query.take_parsed("month", "a month, such as 2026-11", parse_month)?,
+            from: query.take_parsed("from", date, parse_day)?,
+            to: query.take_parsed("to", date, parse_day)?,
+            format,
+        })
+    }
+
+    /// Returns the period that the parameters name, or `None` for today.
+    fn period(&self) -> Result<Option<Period>, ParameterError> {
+        match (self.day, self.month, self.from, self.to) {
+            (None, None, None, None) => Ok(None),
+            (Some(day), None, None, None) => Ok(Some(Period::Day(day))),
+            (None, Some(month), None, None) => Ok(Some(Period::Month(month))),
+            (None, None, Some(from), Some(to)) if from > to => Err(ParameterError::ReversedTimeRange),
+            (None, None, Some(from), Some(to)) => Ok(Some(Period::Days { from, to })),
+            (None, None, Some(_), None) => Err(ParameterError::Missing { name: "to" }),
+            (None, None, None, Some(_)) => Err(ParameterError::Missing { name: "from" }),
+            _ => Err(ParameterError::SeveralPeriods),
+        }
     }
 }
 
-/// The query parameters that choose which tenants [`usage_page`] lists.
+/// The query parameters that choose what [`usage_page`] lists.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 struct PagingParams {
@@ -72,6 +114,9 @@ struct PagingParams {
     page_size: Option<usize>,
     /// Lists only the tenants that have changed since this cursor, which an earlier response gave.
     changed_since: Option<String>,
+    /// Adds each tenant's usage by resource.
+    #[param(inline)]
+    by: Option<Breakdown>,
 }
 
 impl PagingParams {
@@ -79,13 +124,17 @@ impl PagingParams {
         let after = query.take_optional("after")?;
         let changed_since = query.take_optional("changed_since")?;
         let page_size = query.take_count("page_size", 1..=MAX_PAGE_SIZE)?;
-        Ok(PagingParams { after, page_size, changed_since })
+        let by = query.take_parsed("by", "\"resource\"", Breakdown::parse)?;
+        Ok(PagingParams { after, page_size, changed_since, by })
     }
 
-    fn into_ledger_query(self, day: Option<Day>) -> UsageQuery {
+    fn into_ledger_query(self, period: Option<Period>) -> UsageQuery {
         let mut query = UsageQuery::new();
-        if let Some(day) = day {
-            query = query.day(day);
+        if let Some(period) = period {
+            query = query.period(period);
+        }
+        if self.by.is_some() {
+            query = query.by_resource();
         }
         if let Some(tenant) = self.after {
             query = query.after(tenant);
@@ -114,6 +163,15 @@ impl PagingParams {
             content((UsagePage = "application/json"), ("text/csv")),
             headers(
                 ("X-Usage-Day" = String, description = "Sent with CSV, in place of the field `day`."),
+                ("X-Usage-Month" = String, description = "Sent with CSV, in place of the field `month`."),
+                ("X-Usage-From" = String, description = "Sent with CSV, in place of the field `from`."),
+                ("X-Usage-To" = String, description = "Sent with CSV, in place of the field `to`."),
+                ("X-Usage-Final" = String, description = "Sent with CSV, in place of the field `final`."),
+                (
+                    "X-Usage-Incomplete-Before" = String,
+                    description = "Sent with CSV, in place of the field `incomplete_before`. It may be empty."
+                ),
+                ("X-Usage-Last-Tenant" = String, description = "Sent with CSV, for the next `after`."),
                 ("X-Usage-More" = String, description = "Sent with CSV, in place of the field `more`."),
                 ("X-Usage-Cursor" = String, description = "Sent with CSV, in place of the field `cursor`."),
                 (
@@ -139,14 +197,15 @@ pub(in crate::admin) async fn usage_page(
     let conf = state.usage_conf()?;
     let report = ReportParams::take_from(&mut query)?;
     let paging = PagingParams::take_from(&mut query)?;
-    query.reject_remaining("after, page_size, changed_since, day or format")?;
+    query.reject_remaining("after, page_size, changed_since, day, month, from, to, by or format")?;
 
-    let ledger_query = paging.into_ledger_query(report.day);
+    let by_resource = paging.by.is_some();
+    let ledger_query = paging.into_ledger_query(report.period()?);
     let read = move |store: &FlushHandle| {
         let page = store.usage(&ledger_query)?;
         Ok(match report.format.unwrap_or_default() {
             ReportFormat::Json => Reply::json(&UsagePage::from(page)),
-            ReportFormat::Csv => usage_csv::page_reply(conf, &page),
+            ReportFormat::Csv => usage_csv::page_reply(conf, &page, by_resource),
         })
     };
     state.store.run(read).await
@@ -164,7 +223,17 @@ pub(in crate::admin) async fn usage_page(
             status = 200,
             description = "The usage of each resource, and the tenant's totals, newly added up from them.",
             content((TenantUsage = "application/json"), ("text/csv")),
-            headers(("X-Usage-Day" = String, description = "Sent with CSV, in place of the field `day`.")),
+            headers(
+                ("X-Usage-Day" = String, description = "Sent with CSV, in place of the field `day`."),
+                ("X-Usage-Month" = String, description = "Sent with CSV, in place of the field `month`."),
+                ("X-Usage-From" = String, description = "Sent with CSV, in place of the field `from`."),
+                ("X-Usage-To" = String, description = "Sent with CSV, in place of the field `to`."),
+                ("X-Usage-Final" = String, description = "Sent with CSV, in place of the field `final`."),
+                (
+                    "X-Usage-Incomplete-Before" = String,
+                    description = "Sent with CSV, in place of the field `incomplete_before`. It may be empty."
+                ),
+            ),
         ),
         BadParameter,
         AccessErrors,
@@ -180,10 +249,15 @@ pub(in crate::admin) async fn tenant_usage(
     let conf = state.usage_conf()?;
     let name = decode_tenant_name(encoded_name)?;
     let report = ReportParams::take_from(&mut query)?;
-    query.reject_remaining("day or format")?;
+    query.reject_remaining("day, month, from, to or format")?;
+    let period = report.period()?;
 
     let read = move |store: &FlushHandle| {
-        let Some(tenant) = store.tenant(&name, report.day)? else {
+        let found = match period {
+            Some(period) => store.tenant_in(&name, period)?,
+            None => store.tenant(&name, None)?,
+        };
+        let Some(tenant) = found else {
             return Ok(None);
         };
         let reply = match report.format.unwrap_or_default() {
@@ -198,7 +272,7 @@ pub(in crate::admin) async fn tenant_usage(
 
 /// Remove a tenant from the usage ledger
 ///
-/// This removes the tenant's usage for all days. The conf must have `admin on`.
+/// This removes the tenant's usage for all days and months. The conf must have `admin on`.
 #[utoipa::path(
     delete,
     path = "/api/v1/usage/{tenant}",

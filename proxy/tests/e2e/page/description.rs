@@ -36,11 +36,11 @@ const ZONE_REQUESTS: [&str; 4] = [
 /// Requests for the rows and events in the store, which here is Redis.
 const STORE_REQUESTS: [&str; 2] = [
     "GET /api/v1/query?metric=hits_total&from=0&to=2100-01-01T00:00:00Z&label.id=acme&by=id&step=all&top=1",
-    "GET /api/v1/events?metric=seen&from=0&to=2100-01-01T00:00:00Z&limit=5",
+    "GET /api/v1/events?metric=seen&from=0&to=2100-01-01T00:00:00Z&field.uri=/&limit=5",
 ];
 /// Requests for the usage ledger, which is in the store too, and exists only if the conf has a `usage` block.
 const USAGE_REQUESTS: [&str; 4] = [
-    "GET /api/v1/usage?after=a&page_size=5&changed_since=none",
+    "GET /api/v1/usage?after=a&page_size=5&changed_since=none&by=resource",
     "GET /api/v1/usage/acme?format=json",
     "GET /api/v1/tenants?by=requests&top=3",
     "DELETE /api/v1/usage/acme?",
@@ -188,11 +188,16 @@ fn record_an_item_of_every_list(recorder: &mut Recorder<'_>) {
     }
 }
 
-/// Asks for usage as CSV, and for scrapes in the formats other than plain text.
+/// Asks for usage over each kind of period and as CSV, and for scrapes in the formats other than plain text.
 fn record_other_media_types(recorder: &mut Recorder<'_>) {
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
+    let month = &today[.."YYYY-MM".len()];
     for route in ["usage", "usage/acme"] {
-        recorder.assert_status(200, &[&format!("GET /api/v1/{route}?format=csv&day={today}")]);
+        for period in [format!("day={today}"), format!("month={month}"), format!("from={today}&to={today}")] {
+            for format in ["csv", "json"] {
+                recorder.assert_status(200, &[&format!("GET /api/v1/{route}?format={format}&{period}")]);
+            }
+        }
     }
     for media_type in [
         "application/openmetrics-text",

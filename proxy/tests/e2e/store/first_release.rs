@@ -29,7 +29,7 @@ use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 use shmeter_test_kit::{Redis, wait_until};
 
-use crate::harness::{Instance, MockSink, Sandbox};
+use crate::harness::{Instance, MockSink, Sandbox, assert_contains};
 
 /// The number of requests that each of `edge-1` and `edge-2` got, and what they cost together.
 const REQUESTS_PER_HOST: u32 = 10 + 5 + 7 + 1;
@@ -37,6 +37,8 @@ const COST_PER_HOST: u32 = 10 + 5 * 2 + 7 * 3 + 4;
 
 /// The route for the usage of the day on which the fixtures were made.
 const USAGE_ROUTE: &str = "usage?day=2024-05-01";
+/// The route for the usage of that day's month.
+const MONTH_ROUTE: &str = "usage?month=2024-05";
 
 fn fixture_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/fixtures/first-release").join(name)
@@ -46,6 +48,12 @@ fn unzip_fixture(name: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     GzDecoder::new(File::open(fixture_path(name)).unwrap()).read_to_end(&mut bytes).unwrap();
     bytes
+}
+
+/// Returns the hosts' conf, with a `keep_months` that reaches back to the fixtures' month.
+fn host_conf() -> String {
+    let conf = std::fs::read_to_string(fixture_path("host.conf")).unwrap();
+    conf.replace("usage {", "usage { keep_months 1200;")
 }
 
 /// Starts a Redis that holds the namespace in the fixture `name`.
@@ -58,7 +66,7 @@ fn start_redis_with(name: &str) -> Redis {
 /// Starts this version as the host `name`, on the zone that the first release left. Waits until it has flushed.
 fn start_host<'a>(sandbox: &'a Sandbox, name: &str, redis: &Redis, sink: Option<&MockSink>) -> Instance<'a> {
     std::fs::write(sandbox.path("test.zone"), unzip_fixture(&format!("{name}.zone.gz"))).unwrap();
-    let conf = std::fs::read_to_string(fixture_path("host.conf")).unwrap();
+    let conf = host_conf();
     let url = redis.url();
     let sink = sink.map(|sink| format!("sink http {} every=100ms;", sink.url)).unwrap_or_default();
     let store = format!("store {{ url {url}; instance {name}; interval 100ms; keep 36500d; {sink} }}");
@@ -116,6 +124,10 @@ fn the_zones_and_the_namespace_of_the_first_release_deliver_exact_totals() {
     ]);
     for sandbox in &sandboxes {
         assert_eq!(sandbox.api(USAGE_ROUTE)["tenants"], expected_usage);
+        // The ledger still has the day on which it was begun, so its first month lacks nothing.
+        let month = sandbox.api(MONTH_ROUTE);
+        assert_eq!(month["tenants"], expected_usage);
+        assert_eq!(month.get("incomplete_before"), None);
         let scrape = sandbox.scrape();
         assert_eq!(scrape.sum("spent_total{"), f64::from(COST_PER_HOST));
         assert_eq!(scrape.get("last_cost"), 4.0);
@@ -124,15 +136,53 @@ fn the_zones_and_the_namespace_of_the_first_release_deliver_exact_totals() {
     }
 }
 
+#[test]
+fn a_month_from_which_the_first_release_had_dropped_days_is_said_to_be_incomplete() {
+    let redis = start_redis_with("namespace-flushed.redis");
+    // These edits leave the ledger as if its first day had expired, and only the next day were left.
+    for tenant in ["acme", "initech"] {
+        let prefix = "shmeter:{usage}:";
+        redis.execute(&format!("RENAME {prefix}flows:19844:{tenant} {prefix}flows:19845:{tenant}"));
+        for meter in ["requests", "spent"] {
+            let total: u32 = redis.query(&format!("HGET {prefix}totals:{tenant} flow:19844:{meter}"));
+            redis.execute(&format!("HDEL {prefix}totals:{tenant} flow:19844:{meter}"));
+            redis.execute(&format!("HSET {prefix}totals:{tenant} flow:19845:{meter} {total}"));
+        }
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("test.conf", &format!("{}store {{ url {}; }}", host_conf(), redis.url()));
+    let _instance = sandbox.start_configured();
+
+    let month = sandbox.api(MONTH_ROUTE);
+    assert_eq!(month["tenants"][0]["flows"]["requests"], 36);
+    assert_eq!(month["incomplete_before"], "2024-05-02");
+    assert_eq!(sandbox.api("usage/acme?month=2024-05")["incomplete_before"], "2024-05-02");
+    assert_eq!(sandbox.api("usage?month=2024-06").get("incomplete_before"), None);
+
+    let warning = "INCOMPLETE, an earlier release may have dropped usage from before 2024-05-02";
+    assert_contains(&sandbox.run(&["usage", "--month", "2024-05"]), warning);
+    let with_csv = sandbox.command(&["usage", "--month", "2024-05", "--csv"]).output().unwrap();
+    assert_contains(&String::from_utf8_lossy(&with_csv.stderr), warning);
+}
+
 /// Returns a hash of the contents of each key that holds counts, by the key's name. The gauge and the stock of
 /// `initech` are left out, because their last values are dated by when the host starts.
+///
+/// Beside each flow `METER` of a day, this version keeps a flow `+METER` for the sake of the months. The
+/// first release takes it for a flow that its conf does not declare, so it is left out too.
 fn digests_of_counts(redis: &Redis) -> BTreeMap<String, Vec<String>> {
     let kinds_of_key =
         [":window", ":records", ":claim", ":names", ":tenants", ":totals:acme", ":flows:", ":stocks:acme"];
     let mut digests = BTreeMap::new();
     for key in redis.query::<Vec<String>>("KEYS *") {
         if kinds_of_key.iter().any(|kind| key.contains(kind)) && !key.contains("last_cost") {
-            let digest = redis.query(&format!("DEBUG DIGEST-VALUE {key}"));
+            let digest = if key.contains(":totals:") || key.contains(":flows:") {
+                let fields: BTreeMap<String, String> = redis.query(&format!("HGETALL {key}"));
+                let released_fields = fields.into_iter().filter(|(name, _)| !name.contains('+'));
+                released_fields.map(|(name, value)| format!("{name}={value}")).collect()
+            } else {
+                redis.query(&format!("DEBUG DIGEST-VALUE {key}"))
+            };
             digests.insert(key, digest);
         }
     }
@@ -157,7 +207,7 @@ fn a_host_of_the_first_release_can_flush_and_resend_to_keys_that_this_version_ha
     let redis = Redis::start("");
     let sink = MockSink::start();
     let sandbox = Sandbox::new();
-    let conf = std::fs::read_to_string(fixture_path("host.conf")).unwrap();
+    let conf = host_conf();
     let store = format!("url {}; interval 100ms; grace 0; sink http {} every=100ms;", redis.url(), sink.url);
     sandbox.write("test.conf", &format!("{conf}store {{ {store} }}"));
     let _instance = sandbox.start_configured();
@@ -176,5 +226,6 @@ fn a_host_of_the_first_release_can_flush_and_resend_to_keys_that_this_version_ha
     let flows: Vec<&Value> =
         usage["tenants"].as_array().unwrap().iter().map(|tenant| &tenant["flows"]).collect();
     assert_eq!(flows, [&json!({"requests": 3, "spent": 15}), &json!({"requests": 1, "spent": 5})]);
+    assert_eq!(sandbox.api(MONTH_ROUTE)["tenants"], usage["tenants"]);
     assert_eq!(sandbox.api("status")["store"]["warnings"], json!([]));
 }

@@ -7,6 +7,7 @@
 mod expected_instances;
 mod first_release;
 mod full_redis;
+mod invoices;
 mod memory_store;
 mod poller;
 mod queries;

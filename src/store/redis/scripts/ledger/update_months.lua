@@ -7,7 +7,7 @@
 --
 -- The script also notes *gaps*: days that the first release may have deleted before they could be counted.
 --
--- Uses:    lib/common.lua, lib/ledger.lua, lib/months.lua. They are prepended, and define `call` (redis.call).
+-- Uses:    lib/common.lua, lib/ledger.lua, lib/months.lua. They are prepended, and define `call`.
 -- KEYS[1]: the ledger's key prefix
 -- ARGV[1]: today, in days since 1970-01-01
 -- ARGV[2]: the oldest day that the hosts keep
