@@ -1,9 +1,10 @@
 //! The formats of the password hashes in an htpasswd file.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use crypt3_rs::crypt;
 use sha1::{Digest, Sha1};
 use subtle::ConstantTimeEq;
+
+use super::apr1;
 
 /// The longest password that is checked, as in the C library's `crypt`. The time that a SHA-crypt hash takes
 /// grows with the password's length, which the client chooses.
@@ -12,7 +13,7 @@ const MAX_PASSWORD_BYTES: usize = 512;
 const SHA1_BYTES: usize = 20;
 
 /// Returns whether `hash` was made from `password`. This blocks for as long as the hash takes. A hash that is
-/// malformed, or has an unknown format, matches no password.
+/// malformed, or has an unknown format, matches no password. Every comparison takes constant time.
 pub(super) fn verify(password: &[u8], hash: &str) -> bool {
     if password.len() > MAX_PASSWORD_BYTES {
         return false;
@@ -26,19 +27,12 @@ pub(super) fn verify(password: &[u8], hash: &str) -> bool {
     if hash.starts_with("$2") {
         return bcrypt::verify(password, hash).unwrap_or(false);
     }
-    // The library panics on a control character, which no real hash has.
-    if !hash.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return false;
-    }
-    match hash.split('$').nth(1) {
-        Some("apr1") => crypt::apr1::verify(password, hash),
-        Some("1") => crypt::md5::verify(password, hash),
-        Some("5") => crypt::sha256::verify(password, hash),
-        Some("6") => crypt::sha512::verify(password, hash),
-        Some(_) => false,
-        // A DES hash has no prefix.
-        None => crypt::unix::verify(password, hash),
-    }
+    let computed = if hash.starts_with(apr1::PREFIX) {
+        apr1::crypt(password, hash)
+    } else {
+        shmeter_crypt::crypt(password, hash)
+    };
+    computed.is_some_and(|computed| computed.ct_eq(hash.as_bytes()).into())
 }
 
 /// `encoded` is the Base64 of a SHA-1 digest and then the salt, of which `{SHA}` has none.
@@ -78,8 +72,28 @@ mod tests {
     }
 
     #[test]
+    fn a_password_does_not_end_at_a_nul() {
+        for hash in HASHES {
+            assert!(!verify(b"sesame\0more", hash), "{hash}");
+        }
+    }
+
+    #[test]
     fn a_hash_of_no_known_format_matches_nothing() {
-        for hash in ["", "*", "!", "sesame", "$1$", "$apr1$", "{SHA}", "{MD5}sesame"] {
+        for hash in [
+            "",
+            "*",
+            "*0",
+            "*1",
+            "!",
+            "!pe8PBXNhIou2g",
+            "pe",
+            "sesame",
+            "$1$",
+            "$apr1$",
+            "{SHA}",
+            "{MD5}sesame",
+        ] {
             assert!(!verify(b"sesame", hash), "{hash}");
             assert!(!verify(b"", hash), "{hash}");
         }

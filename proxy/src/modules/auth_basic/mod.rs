@@ -2,6 +2,7 @@
 //!
 //! As in nginx, the file is read for each request that has a password, so a change takes effect at once.
 
+mod apr1;
 mod hash;
 mod user_file;
 
