@@ -22,8 +22,6 @@ const KEPT_HEADERS: [&str; 5] = ["Allow", "Content-Range", "Location", "Retry-Af
 pub(super) struct ErrorHandling {
     /// Whether any further error is sent as it is.
     pub(super) is_finished: bool,
-    /// The status of the last error that a page has replaced.
-    pub(super) replaced_status: Option<StatusCode>,
     kept_headers: Vec<(&'static str, HeaderValue)>,
     /// The settings of the location that failed, under whose route the request is to be counted.
     failed_location: Option<&'static RequestSettings>,
@@ -51,7 +49,7 @@ impl ErrorHandling {
         }
 
         self.is_finished = !settings.error_pages.is_recursive;
-        self.replaced_status = Some(status);
+        request.replaced_status = Some(status);
         match result {
             Ok(response) => self.keep_headers(&response),
             Err(error) => abandon(&error, status, request)?,

@@ -38,8 +38,6 @@ pub(super) struct Routing {
     is_internal: bool,
     /// How many internal redirects the request has followed, counting each location that a `rewrite` has left.
     redirects: usize,
-    /// The status of the error whose page the request is fetching, if any.
-    replaced_status: Option<StatusCode>,
 }
 
 impl Routing {
@@ -62,14 +60,7 @@ impl Routing {
         request.info.set_server_name(server.name.clone());
         request.info.set_slashes(server.fallback.settings.slashes);
         request.apply_settings(&server.fallback.settings);
-        Routing {
-            server,
-            location: &server.fallback,
-            host_error,
-            is_internal: false,
-            redirects: 0,
-            replaced_status: None,
-        }
+        Routing { server, location: &server.fallback, host_error, is_internal: false, redirects: 0 }
     }
 
     /// Runs the phases, and follows internal redirects and error pages, until there is a response to send.
@@ -129,7 +120,6 @@ impl Routing {
                 Ok(Outcome::Respond(response)) => errors.apply(Ok(response), request),
                 Err(error) => errors.apply(Err(error), request),
             };
-            self.replaced_status = errors.replaced_status;
             outcome = match next {
                 Ok(Outcome::Redirect(mut redirect)) => {
                     carried_headers.append(&mut redirect.response_headers);
@@ -259,7 +249,9 @@ impl Routing {
 
         // The in-flight gauges go up only now, because their labels may use what the script has set.
         request.thread.recorder.start_request(&request.session, &mut request.info);
-        if request.announces_oversized_body() && self.replaced_status != Some(StatusCode::PAYLOAD_TOO_LARGE) {
+        if request.announces_oversized_body()
+            && request.replaced_status != Some(StatusCode::PAYLOAD_TOO_LARGE)
+        {
             return Err(status_error(StatusCode::PAYLOAD_TOO_LARGE));
         }
         if let Some(response) = returned {
@@ -291,7 +283,7 @@ impl Routing {
     /// Answers with the `response` of a `return`, unless the location refuses the client.
     async fn answer_if_allowed(&self, response: Result<Response>, request: &mut Request) -> Result<Outcome> {
         // The page for a 403 is meant for the very clients that the rules, which it may inherit, refuse.
-        let is_page_for_refusal = self.replaced_status == Some(StatusCode::FORBIDDEN);
+        let is_page_for_refusal = request.replaced_status == Some(StatusCode::FORBIDDEN);
         if !is_page_for_refusal
             && let Some(outcome) = run_phases(self.location, &[Phase::ReturnAccess], request).await?
         {

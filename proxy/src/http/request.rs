@@ -83,6 +83,8 @@ pub(crate) struct Request {
     pub(super) server: Option<&'static (dyn Any + Send + Sync)>,
     /// The status with which the response will be sent, if the response is to be an error page.
     pub(super) error_page_status: Option<StatusCode>,
+    /// The status of the last error that an `error_page` has replaced.
+    pub(super) replaced_status: Option<StatusCode>,
 }
 
 impl Request {
@@ -101,6 +103,7 @@ impl Request {
             thread,
             server: None,
             error_page_status: None,
+            replaced_status: None,
         }
     }
 
@@ -166,6 +169,11 @@ impl Request {
     /// Returns the status that will replace the response's own, if the request is fetching an error page.
     pub(crate) fn error_page_status(&self) -> Option<StatusCode> {
         self.error_page_status
+    }
+
+    /// Returns the status of the error whose page the request is fetching, whatever status will be sent.
+    pub(crate) fn replaced_status(&self) -> Option<StatusCode> {
+        self.replaced_status
     }
 
     /// Returns the size of the body, if `Content-Length` gives it as one number.

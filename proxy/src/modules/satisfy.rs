@@ -22,8 +22,8 @@ pub(super) struct Satisfy {
 struct GuardChain {
     settings: Satisfy,
     guards: Vec<Arc<dyn Guard>>,
-    /// Whether a request that has been sent to an error page is let through.
-    admits_error_pages: bool,
+    /// Whether a request that has been sent to the `error_page` for a 401 is let through.
+    admits_login_page: bool,
 }
 
 impl Module for Satisfy {
@@ -45,8 +45,7 @@ impl Module for Satisfy {
         if let Some(chain) = self.chain_before_return(&guards) {
             location.add_handler(Phase::ReturnAccess, chain);
         }
-        location
-            .add_handler(Phase::Access, GuardChain { settings: *self, guards, admits_error_pages: false });
+        location.add_handler(Phase::Access, GuardChain { settings: *self, guards, admits_login_page: false });
     }
 }
 
@@ -58,11 +57,11 @@ impl Satisfy {
             return None;
         }
         if !self.is_any || selected.len() == guards.len() {
-            return Some(GuardChain { settings: self, guards: selected, admits_error_pages: false });
+            return Some(GuardChain { settings: self, guards: selected, admits_login_page: false });
         }
         // Under `satisfy any`, a client whom `deny` refuses can still log in, so every guard must be asked.
         // The error page that redirects to the login must stay open to a client whom all of them refuse.
-        Some(GuardChain { settings: self, guards: guards.to_vec(), admits_error_pages: true })
+        Some(GuardChain { settings: self, guards: guards.to_vec(), admits_login_page: true })
     }
 }
 
@@ -82,7 +81,7 @@ impl Handler for GuardChain {
         if request.session.is_subrequest() {
             return Ok(Action::Continue);
         }
-        if self.admits_error_pages && request.error_page_status().is_some() {
+        if self.admits_login_page && request.replaced_status() == Some(StatusCode::UNAUTHORIZED) {
             return Ok(Action::Continue);
         }
         let Some(refusal) = self.find_refusal(request).await? else {

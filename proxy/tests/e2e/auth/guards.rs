@@ -150,6 +150,31 @@ fn a_guard_beside_a_return_applies_and_an_inherited_one_is_warned_of() {
 }
 
 #[test]
+fn under_satisfy_any_only_the_page_for_a_refusal_is_open_to_a_refused_client() {
+    let sandbox = Sandbox::new();
+    let server = "
+        satisfy any;
+        deny all;
+        auth_request /no;
+        location = /no { return 401; }
+        location /named { error_page 401 = (at)login; proxy_pass http://app; }
+        location /path { error_page 401 /login; proxy_pass http://app; }
+        location (at)login { return 302 /sign-in; }
+        location = /login { return 302 /sign-in; }
+        location /open { allow all; error_page 404 /private; return 404; }
+        location = /private { return 200 secret; }";
+    let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
+
+    for target in ["/named", "/path"] {
+        let response = sandbox.get(target);
+        assert_eq!((response.status, response.header("location")), (302, Some("/sign-in")), "{target}");
+    }
+    for target in ["/login", "/private", "/open"] {
+        assert_eq!(sandbox.get(target).status, 401, "{target}");
+    }
+}
+
+#[test]
 fn a_conf_for_a_users_own_proxy_cannot_have_a_guard_that_it_would_ignore() {
     let sandbox = Sandbox::new();
     let load = |directives: &str| {
