@@ -105,16 +105,7 @@ impl Template {
         output: &mut Text,
         append_escaped: impl Fn(&[u8], &mut Text),
     ) {
-        for piece in &self.pieces {
-            match piece {
-                Piece::Literal(text) => output.extend_from_slice(text.as_bytes()),
-                Piece::Variable(variable) => {
-                    let mut value = Text::new();
-                    variable.append(scope, None, &mut value);
-                    append_escaped(&value, output);
-                }
-            }
-        }
+        self.append_escaping_where(|_| true, scope, output, append_escaped);
     }
 
     /// Like [`Template::append_escaping`], but only the values of `$1` to `$9` are escaped.
@@ -124,10 +115,20 @@ impl Template {
         output: &mut Text,
         append_escaped: impl Fn(&[u8], &mut Text),
     ) {
+        self.append_escaping_where(Variable::is_numbered_group, scope, output, append_escaped);
+    }
+
+    fn append_escaping_where(
+        &self,
+        is_escaped: impl Fn(&Variable) -> bool,
+        scope: &Scope<'_>,
+        output: &mut Text,
+        append_escaped: impl Fn(&[u8], &mut Text),
+    ) {
         for piece in &self.pieces {
             match piece {
                 Piece::Literal(text) => output.extend_from_slice(text.as_bytes()),
-                Piece::Variable(variable) if variable.is_numbered_group() => {
+                Piece::Variable(variable) if is_escaped(variable) => {
                     let mut value = Text::new();
                     variable.append(scope, None, &mut value);
                     append_escaped(&value, output);

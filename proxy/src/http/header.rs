@@ -64,7 +64,9 @@ pub(crate) fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Parses the value of a header such as `Last-Modified`.
 pub(crate) fn parse_date(value: &HeaderValue) -> Option<SystemTime> {
-    httpdate::parse_http_date(value.to_str().ok()?).ok()
+    // Some old browsers add `; length=123`.
+    let date = value.to_str().ok()?.split(';').next()?;
+    httpdate::parse_http_date(date).ok()
 }
 
 /// Returns whether `status` is one of those for which nginx applies `expires` and a plain `add_header`.

@@ -36,6 +36,7 @@ mod redirect;
 mod request;
 mod response;
 mod router;
+mod safe_path;
 mod script;
 mod server;
 mod service;
@@ -64,6 +65,7 @@ pub(crate) use self::response::{
     BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Response, has_own_location, is_redirect, mark_own_location,
 };
 pub(crate) use self::router::{LocationKind, LocationTree};
+pub(crate) use self::safe_path::{is_safe_path, render_safe_path};
 pub(crate) use self::script::{AfterScript, Script, ScriptOutcome};
 pub(crate) use self::server::{Port, PortTable, VirtualServer};
 pub(crate) use self::service::{Service, ServiceContext, ServiceError};

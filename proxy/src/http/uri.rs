@@ -5,6 +5,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode, percent_encode_byte};
 use pingora::http::RequestHeader;
 use shmeter_pingora::request::target::Target;
 
+use super::safe_path::is_safe_path;
+
 /// The limit on a path and query that the conf builds. A loop of rewrites could otherwise multiply their
 /// length at each turn.
 const MAX_TARGET_BYTES: usize = 128 << 10;
@@ -12,7 +14,7 @@ const MAX_TARGET_BYTES: usize = 128 << 10;
 const MAX_LOGGED_BYTES: usize = 256;
 
 /// The ASCII characters that must be escaped in a path. Bytes outside ASCII are always escaped.
-const ESCAPED_IN_PATH: &AsciiSet = &CONTROLS
+pub(crate) const ESCAPED_IN_PATH: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'"')
     .add(b'#')
@@ -74,7 +76,7 @@ pub(super) fn build_target(path: &[u8], query: Option<&[u8]>) -> Result<Box<[u8]
     if path.len() + query.len() > MAX_TARGET_BYTES {
         return Err(TargetError::TooLong);
     }
-    if path.contains(&0) || path.split(|&byte| byte == b'/').any(|segment| segment == b"..") {
+    if !is_safe_path(path) {
         return Err(TargetError::Unsafe);
     }
 

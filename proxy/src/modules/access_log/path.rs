@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use shmeter_pingora::syntax::{Directive, Result, Word, values};
-use shmeter_pingora::vars::{Scope, Stage, Template, Text};
+use shmeter_pingora::vars::{Scope, Stage, Template};
 
-use crate::http::LoadContext;
+use crate::http::{LoadContext, render_safe_path};
 use crate::logs::{FileCacheLimits, LinePath, Log};
 
 /// The most files that one log keeps open in one writer, whatever `max=` says.
@@ -18,8 +18,6 @@ pub(super) struct PathTemplate {
     /// The folder at which a relative path starts, with a final slash. It is empty for an absolute path.
     base: Box<[u8]>,
     template: Template,
-    /// How many `..` segments the conf itself has put in the path.
-    own_parent_segments: usize,
     /// As in nginx, a request whose root is missing is not logged. With `$host` in both the root and the
     /// log's path, that keeps clients from creating files without end.
     document_root: Template,
@@ -37,27 +35,20 @@ impl PathTemplate {
         Ok(PathTemplate {
             base: base.into(),
             template: context.variables.compile(word, Stage::End)?,
-            own_parent_segments: count_parent_segments(word.text().as_bytes()),
             document_root: context.variables.compile(&Word::builtin("$document_root"), Stage::End)?,
         })
     }
 
     /// Logs a request's `line` to the file that the request's variables name.
     pub(super) fn write_line(&self, log: &Log, scope: &Scope<'_>, line: &[u8]) {
-        let mut file = Text::from_slice(&self.base);
-        self.template.append(scope, &mut file);
-        let root = self.document_root.render(scope);
-        let leaves_folder = count_parent_segments(&file[self.base.len()..]) > self.own_parent_segments;
-        if leaves_folder || file.contains(&0) || root.contains(&0) {
+        let Some(mut file) = render_safe_path(&self.template, scope) else {
             log.drop_line("a variable has put \"..\" or a NUL in its path");
             return;
-        }
+        };
+        file.insert_from_slice(0, &self.base);
+        let root = self.document_root.render(scope);
         log.write_to(LinePath { file: &file, required_folder: &root }, line);
     }
-}
-
-fn count_parent_segments(path: &[u8]) -> usize {
-    path.split(|&byte| byte == b'/').filter(|segment| *segment == b"..").count()
 }
 
 /// Reads `open_log_file_cache max=N [inactive=TIME] [min_uses=N] [valid=TIME]`. Returns `None` for `off`.

@@ -9,7 +9,7 @@ mod user_file;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
@@ -17,11 +17,13 @@ use http::StatusCode;
 use shmeter_pingora::request::head::basic_login;
 use shmeter_pingora::request::login::{Login, PasswordChecker};
 use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result, Word};
-use shmeter_pingora::vars::{Scope, Stage, Template};
+use shmeter_pingora::vars::{Scope, Stage, Template, Text};
 
 use self::user_file::{Entry, read_entry};
 use crate::http::header::header_value;
-use crate::http::{Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return};
+use crate::http::{
+    Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return, render_safe_path,
+};
 
 const CONTEXTS: &[Context] = &[Context::Http, Context::Server, Context::Location, Context::LimitExcept];
 
@@ -41,8 +43,6 @@ struct UserFile {
     path: Template,
     /// The folder of the conf, where a relative path starts.
     base: PathBuf,
-    /// Whether the conf itself has `..` in the path. Otherwise a `..` came from the client, and is refused.
-    allows_parent: bool,
 }
 
 impl Module for AuthBasic {
@@ -73,15 +73,13 @@ impl UserFile {
         Ok(UserFile {
             path: context.variables.compile(word, Stage::Start)?,
             base: context.snapshot.path().parent().unwrap_or(Path::new("/")).into(),
-            allows_parent: has_parent_component(Path::new(word.text())),
         })
     }
 
-    /// Returns the file's path for a request, or `None` if a variable has put `..` in it.
+    /// Returns the file's path for a request, or `None` if a variable has put `..` or a NUL in it.
     fn render(&self, scope: &Scope<'_>) -> Option<PathBuf> {
-        let text = self.path.render(scope);
-        let path = Path::new(OsStr::from_bytes(&text));
-        (self.allows_parent || !has_parent_component(path)).then(|| self.base.join(path))
+        let path = render_safe_path(&self.path, scope)?;
+        Some(self.base.join(OsStr::from_bytes(&path)))
     }
 }
 
@@ -89,7 +87,7 @@ impl UserFile {
 impl Guard for AuthBasic {
     async fn check(&'static self, request: &mut Request) -> pingora::Result<Verdict> {
         let Some(realm) = &self.realm else { return Ok(Verdict::Abstain) };
-        let realm = realm.render(&request.scope());
+        let realm = render_realm(realm, &request.scope());
         // A map that has given up on a costly match has taken its default, which may be `off`.
         if request.info.take_abandoned_match() {
             return Verdict::refuse(StatusCode::INTERNAL_SERVER_ERROR);
@@ -111,6 +109,10 @@ impl Guard for AuthBasic {
         let Some(path) = user_file.render(&request.scope()) else {
             return Verdict::refuse(StatusCode::FORBIDDEN);
         };
+        // A map's default may also be a file of other users.
+        if request.info.take_abandoned_match() {
+            return Verdict::refuse(StatusCode::INTERNAL_SERVER_ERROR);
+        }
         let entry = match find_user(&path, login.name).await {
             Ok(entry) => entry,
             Err(error) => {
@@ -141,6 +143,20 @@ async fn find_user(path: &Path, name: &[u8]) -> io::Result<Entry> {
     tokio::task::spawn_blocking(move || read_entry(&path, &name)).await?
 }
 
+/// Renders `realm` for use between quotes, which the value of a variable must not be able to close.
+fn render_realm(realm: &Template, scope: &Scope<'_>) -> Text {
+    let mut text = Text::new();
+    realm.append_escaping(scope, &mut text, |value, output| {
+        for &byte in value {
+            if matches!(byte, b'"' | b'\\') {
+                output.push(b'\\');
+            }
+            output.push(byte);
+        }
+    });
+    text
+}
+
 fn ask_for_password(realm: &[u8]) -> pingora::Result<Verdict> {
     let mut response = Response::for_status(StatusCode::UNAUTHORIZED)?;
     let challenge = [b"Basic realm=\"", realm, b"\""].concat();
@@ -156,8 +172,4 @@ fn log_refusal(request: &Request, login: &Login<'_>, entry: &Entry) {
     } else {
         log::error!("client {client} gave the name of no user");
     }
-}
-
-fn has_parent_component(path: &Path) -> bool {
-    path.components().any(|component| component == Component::ParentDir)
 }

@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-/// How much of a file is searched. A path with variables could name a file of any size.
+/// The size of the largest file that is searched. A path with variables could name a file of any size.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// What some editors put at the start of a UTF-8 file.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The hash against which a login is checked.
 #[derive(Debug, PartialEq)]
@@ -18,14 +21,22 @@ pub(super) struct Entry {
 
 /// Reads the file at `path`, and returns the entry for the user `name`. This blocks.
 pub(super) fn read_entry(path: &Path, name: &[u8]) -> io::Result<Entry> {
+    let metadata = path.metadata()?;
     // Opening a named pipe would wait for a writer.
-    if !path.metadata()?.is_file() {
+    if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
+    }
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
     find_entry(BufReader::new(File::open(path)?.take(MAX_FILE_BYTES)), name)
 }
 
-fn find_entry(file: impl BufRead, name: &[u8]) -> io::Result<Entry> {
+/// Returns the entry for the user `name` in the text of a `file`.
+pub(super) fn find_entry(mut file: impl BufRead, name: &[u8]) -> io::Result<Entry> {
+    if file.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        file.consume(BYTE_ORDER_MARK.len());
+    }
     let mut first_hash = None;
     for line in file.split(b'\n') {
         let line = line?;
@@ -59,6 +70,20 @@ mod tests {
         for name in ["#eve", "eve", "an", "Ann", ""] {
             assert_eq!(find(name), Entry { hash: "one".into(), is_own: false });
         }
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_not_part_of_the_first_name() {
+        let entry = find_entry("\u{feff}ann:one\r\n".as_bytes(), b"ann").unwrap();
+        assert_eq!(entry, Entry { hash: "one".into(), is_own: true });
+    }
+
+    #[test]
+    fn a_file_that_is_too_large_is_an_error_and_is_not_cut_short() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
+        let error = read_entry(file.path(), b"ann").unwrap_err();
+        assert_eq!(error.to_string(), "larger than the limit of 64 MiB");
     }
 
     #[test]

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use shmeter_pingora::syntax::{Result, Word};
 use shmeter_pingora::vars::{Text, append_display};
 
-use crate::http::header::{header_value, list_items};
+use crate::http::header::{header_value, list_items, parse_date};
 
 /// The last second of the year 9999, after which HTTP has no dates.
 const LATEST_TIME: i64 = 253_402_300_799;
@@ -117,12 +117,6 @@ pub(super) fn http_time(seconds: i64) -> SystemTime {
 
 fn without_weak_mark(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
-}
-
-fn parse_date(value: &HeaderValue) -> Option<SystemTime> {
-    // Some old browsers add `; length=123`.
-    let date = value.to_str().ok()?.split(';').next()?;
-    httpdate::parse_http_date(date).ok()
 }
 
 #[cfg(test)]

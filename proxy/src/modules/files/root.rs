@@ -10,7 +10,7 @@ use shmeter_pingora::syntax::{Block, Result, Word};
 use shmeter_pingora::vars::{Scope, Stage, Template, Text};
 
 use super::disk::Disk;
-use crate::http::LoadContext;
+use crate::http::{LoadContext, is_safe_path, render_safe_path};
 
 thread_local! {
     /// Whether this thread is rendering a root. A root could otherwise recurse for ever, through a `map` that
@@ -63,7 +63,7 @@ impl Root {
     }
 
     /// Returns `$document_root`, which is an absolute path. The result is `None` if the root's variables leave
-    /// it empty, or add a `..` to it.
+    /// nothing of it but slashes, or add a `..` to it.
     pub(super) fn render(&self, scope: &Scope<'_>) -> Option<Text> {
         let mut root = match self.path.literal() {
             Some(literal) => Text::from_slice(literal.as_bytes()),
@@ -82,17 +82,10 @@ impl Root {
         if IS_RENDERING.replace(true) {
             return None;
         }
-        let root = self.path.render(scope);
-        let parents = count_parent_segments(&root);
-        // The conf itself may write `..`. Rendering each variable as a plain name leaves only those.
-        let mut written = Text::new();
-        if parents > 0 {
-            self.path.append_escaping(scope, &mut written, |_, output| output.push(b'x'));
-        }
+        let root = render_safe_path(&self.path, scope);
         IS_RENDERING.set(false);
-
-        let is_safe = !root.is_empty() && !root.contains(&0) && parents == count_parent_segments(&written);
-        is_safe.then_some(root)
+        // With an empty variable, `$folder/` would be the root of the whole file system.
+        root.filter(|root| root.iter().any(|&byte| byte != b'/'))
     }
 
     /// Returns `$request_filename`, the file for the request's current path. The result is `None` if that
@@ -122,7 +115,7 @@ fn check_variables(word: &Word) -> Result<()> {
 
 /// Refuses a name in `index` or `try_files` that could never match, because it has `..`.
 pub(super) fn check_written_name(word: &Word) -> Result<()> {
-    if is_safe_name(word.text().as_bytes()) {
+    if is_safe_path(word.text().as_bytes()) {
         return Ok(());
     }
     Err(word.error("files are served only from inside the root, so a name cannot have \"..\""))
@@ -133,20 +126,11 @@ pub(super) fn check_written_name(word: &Word) -> Result<()> {
 pub(super) fn join(mut folder: Text, name: &[u8]) -> Option<Text> {
     // With no slash between them, `/srv/www` and `-private/key` would name a file beside the folder.
     let stays_inside = name.is_empty() || name.starts_with(b"/") || folder.ends_with(b"/");
-    if !stays_inside || !is_safe_name(name) {
+    if !stays_inside || !is_safe_path(name) {
         return None;
     }
     folder.extend_from_slice(name);
     Some(folder)
-}
-
-/// Returns whether `name` has neither a `..` segment nor a NUL.
-pub(super) fn is_safe_name(name: &[u8]) -> bool {
-    count_parent_segments(name) == 0 && !name.contains(&0)
-}
-
-fn count_parent_segments(path: &[u8]) -> usize {
-    path.split(|&byte| byte == b'/').filter(|segment| *segment == b"..").count()
 }
 
 #[cfg(test)]

@@ -10,9 +10,9 @@ use shmeter_pingora::vars::Text;
 
 use super::disk::{OpenFile, Purpose};
 use super::response::{Coding, respond_with_file};
-use super::root::{Mapping, is_safe_name, join};
+use super::root::{Mapping, join};
 use super::server::{FileServer, GzipStatic};
-use crate::http::{Action, Handler, Redirect, Request, Response, uri};
+use crate::http::{Action, Handler, Redirect, Request, Response, is_safe_path, uri};
 
 #[async_trait]
 impl Handler for FileServer {
@@ -94,7 +94,7 @@ impl FileServer {
             None => vec![Text::from_slice(b"index.html")],
         };
         for (position, name) in names.iter().enumerate() {
-            if name.is_empty() || !is_safe_name(name) {
+            if name.is_empty() || !is_safe_path(name) {
                 continue;
             }
             // A name that starts with a slash is a path to redirect to, whether or not it has a file. As in

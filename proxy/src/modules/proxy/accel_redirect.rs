@@ -5,7 +5,7 @@ use percent_encoding::percent_decode;
 use pingora::Result;
 use pingora::http::ResponseHeader;
 
-use crate::http::{Action, Redirect, Response};
+use crate::http::{Action, Redirect, Response, is_safe_path};
 
 pub(super) const X_ACCEL_REDIRECT: HeaderName = HeaderName::from_static("x-accel-redirect");
 
@@ -27,13 +27,12 @@ pub(super) fn follow(target: &HeaderValue, head: &ResponseHeader) -> Result<Acti
 }
 
 /// Parses `@NAME`, or an encoded path with an optional query.
-fn parse(target: &[u8]) -> Option<Redirect> {
+pub(super) fn parse(target: &[u8]) -> Option<Redirect> {
     if target.starts_with(b"@") {
         return Some(Redirect::parse(target));
     }
     let mut parts = target.splitn(2, |&byte| byte == b'?');
     let path: Vec<u8> = percent_decode(parts.next()?).collect();
-    let leaves_its_folder = path.split(|&byte| byte == b'/').any(|segment| segment == b"..");
-    let is_safe = path.starts_with(b"/") && !leaves_its_folder && !path.contains(&0);
+    let is_safe = path.starts_with(b"/") && is_safe_path(&path);
     is_safe.then(|| Redirect::to_uri(&path, parts.next()).as_get())
 }

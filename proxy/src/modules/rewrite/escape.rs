@@ -1,27 +1,13 @@
 //! The percent-encoding that nginx applies to, and removes from, the text that a script builds.
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, percent_decode, percent_encode};
 use shmeter_pingora::request::target::Target;
 use shmeter_pingora::vars::{Scope, Template, Text};
 
+use crate::http::uri::ESCAPED_IN_PATH;
+
 /// The ASCII characters that must be escaped in a query's argument. Bytes outside ASCII are always escaped.
-const ESCAPED_IN_ARGUMENT: &AsciiSet = &CONTROLS
-    .add(b' ')
-    .add(b'"')
-    .add(b'#')
-    .add(b'%')
-    .add(b'&')
-    .add(b'+')
-    .add(b';')
-    .add(b'<')
-    .add(b'>')
-    .add(b'?')
-    .add(b'\\')
-    .add(b'^')
-    .add(b'`')
-    .add(b'{')
-    .add(b'|')
-    .add(b'}');
+const ESCAPED_IN_ARGUMENT: &AsciiSet = &ESCAPED_IN_PATH.add(b'&').add(b'+').add(b';');
 
 /// Renders `template` for use in a URL. `$1` to `$9` usually hold parts of the decoded path, so they are
 /// encoded again. As in nginx, that is done only if the client's path has a `%` or a `+`.

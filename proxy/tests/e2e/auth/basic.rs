@@ -78,6 +78,32 @@ fn a_password_that_cannot_be_checked_admits_nobody() {
 }
 
 #[test]
+fn a_variable_cannot_choose_another_file_of_users_or_close_the_realm() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("sites")).unwrap();
+    sandbox.write("sites/shop", USERS);
+    sandbox.write("users", USERS);
+    let http = r"map $arg_key $users { default users; ~^(a|aa)+\1(?=b) sites/none; }";
+    let server = "
+        auth_basic $http_realm;
+        location /file { auth_basic_user_file sites/../sites/$arg_file; proxy_pass http://app; }
+        location /map { auth_basic_user_file $users; proxy_pass http://app; }";
+    let _instance = sandbox.start(TestConf { server, http, ..DEFAULT_CONF });
+    let login = basic("plain:sesame");
+    let status = |target: &str| {
+        sandbox.client().get_with_headers(target, &[("Authorization", login.as_bytes())]).status
+    };
+
+    assert_eq!(status("/file?file=shop"), 200);
+    assert_eq!(status("/file?file=../users"), 403);
+    assert_eq!(status("/map?key=c"), 200);
+    assert_eq!(status(&format!("/map?key={}", "a".repeat(2000))), 500);
+    let response =
+        sandbox.client().get_with_headers("/file", &[("Realm", br#"a\", Bearer b="c"#.as_slice())]);
+    assert_eq!(response.header("www-authenticate"), Some(r#"Basic realm="a\\\", Bearer b=\"c""#));
+}
+
+#[test]
 fn a_slow_hash_holds_up_no_other_request() {
     let sandbox = Sandbox::new();
     // At this cost, bcrypt takes a minute or so.

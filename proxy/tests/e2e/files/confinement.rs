@@ -20,6 +20,7 @@ fn no_path_variable_or_capture_leads_out_of_the_root() {
         location ~ ^/joined/(.*)-(.*)$ { alias www/$1$2; }
         location /variable/ { alias www/$http_name/; }
         location /empty/ { alias $http_name; }
+        location /slash/ { alias $http_name/; }
         location /try/ { root www; try_files /$http_name $http_name =404; }
         location /fallback/ { root www; try_files /none /root/$http_name; }
         location /index/ { alias www/; index $http_name; }
@@ -39,6 +40,7 @@ fn no_path_variable_or_capture_leads_out_of_the_root() {
         ("/capture/public", ""),
         ("/joined/pub-lic", ""),
         ("/variable/public", "sub"),
+        ("/slash/public", "www"),
         ("/try/", "public"),
         ("/fallback/", "public"),
         ("/index/", "public"),
@@ -48,7 +50,9 @@ fn no_path_variable_or_capture_leads_out_of_the_root() {
     for (target, name) in allowed {
         assert!(get(target, name).text().ends_with("/public"), "{target} with {name}");
     }
+    let absolute_path = format!("/slash{}", sandbox.path("secret").display());
     let refused = [
+        (absolute_path.as_str(), ""),
         ("/root/../../secret", ""),
         ("/root/%2e%2e/%2e%2e/secret", ""),
         ("/root/..%2f..%2fsecret", ""),

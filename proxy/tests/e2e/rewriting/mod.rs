@@ -3,6 +3,7 @@
 mod counting;
 mod error_pages;
 mod limits;
+mod redirects;
 mod regexes;
 mod scripts;
 
