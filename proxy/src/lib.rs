@@ -22,6 +22,8 @@
 //     program      the public entry points
 mod cli;
 mod config;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod http;
 mod logs;
 mod modules;

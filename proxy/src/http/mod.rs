@@ -22,6 +22,8 @@ mod error_page;
 mod failure;
 mod filter;
 mod filtered_body;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod guard;
 mod gzip_rules;
 mod handler;

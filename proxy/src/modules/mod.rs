@@ -18,6 +18,8 @@ mod error_log;
 mod error_page;
 mod expires;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod gzip;
 mod headers;
 mod limit_rate;

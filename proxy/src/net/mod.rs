@@ -24,6 +24,8 @@ mod bind;
 mod client_limits;
 mod connection;
 mod connection_facts;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod head;
 mod http1;
 mod http2;

@@ -39,7 +39,7 @@ pub(crate) struct ProxyHeader {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum HeaderError {
+pub(super) enum HeaderError {
     #[error("is missing")]
     Missing,
     #[error("is malformed")]
@@ -95,7 +95,9 @@ pub(super) async fn accept<A>(
 
 /// Reads exactly one header. Returns `None` for a valid header that names no TCP client, such as that of a load
 /// balancer's own health check.
-async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<ProxyHeader>, HeaderError> {
+pub(super) async fn read_header(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<Option<ProxyHeader>, HeaderError> {
     let mut bytes = vec![0; START_BYTES];
     stream.read_exact(&mut bytes).await?;
     if bytes == v1::PROTOCOL_PREFIX.as_bytes() {

@@ -68,6 +68,8 @@ pub(crate) use self::conf::{
     BalancingMethod, HashConf, HealthCheckConf, MAX_PEERS, PeerPolicy, ServerConf, UpstreamConf,
 };
 pub(crate) use self::connect::{ConnectOptions, Protocol, parse_source_address};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::dns::fuzzing as dns_fuzzing;
 pub(crate) use self::dns::{NameServers, Resolver};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;

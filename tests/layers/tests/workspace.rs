@@ -29,7 +29,10 @@ const LAYERS: &[(&str, &[&str])] = &[
         ],
     ),
     ("plugin/src", &["syntax < request < vars < config < plugin < admin < embedded", "builtin < config"]),
-    ("proxy/src", &["logs, net < http < upstream < modules < config < supervisor < cli < program"]),
+    (
+        "proxy/src",
+        &["logs, net < http < upstream < modules < config < supervisor < cli < program", "modules < fuzzing"],
+    ),
 ];
 
 #[test]

@@ -3,6 +3,8 @@
 //! As in nginx, the file is read for each request that has a password, so a change takes effect at once.
 
 mod apr1;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod hash;
 mod user_file;
 

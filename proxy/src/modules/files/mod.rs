@@ -10,6 +10,8 @@ mod autoindex;
 mod body;
 mod conditions;
 mod disk;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod precompressed;
 mod ranges;
 mod response;

@@ -109,7 +109,7 @@ impl CookieRules {
 }
 
 /// The value of a `Set-Cookie`, taken apart.
-struct Cookie<'a> {
+pub(super) struct Cookie<'a> {
     /// The cookie's own name and value.
     pair: Pair<'a>,
     attributes: Vec<Pair<'a>>,
@@ -142,14 +142,14 @@ impl<'a> Pair<'a> {
 
 impl<'a> Cookie<'a> {
     /// Returns `None` if `header` does not start with `NAME=VALUE`.
-    fn parse(header: &'a [u8]) -> Option<Cookie<'a>> {
+    pub(super) fn parse(header: &'a [u8]) -> Option<Cookie<'a>> {
         let mut pairs = header.split(|&byte| byte == b';').map(Pair::parse);
         let pair = pairs.next().filter(|pair| pair.value.is_some())?;
         Some(Cookie { pair, attributes: pairs.collect() })
     }
 
     /// Applies those of `flags` that are in [`FLAGS`], and returns whether there were any.
-    fn apply_flags(&mut self, flags: &[impl AsRef<[u8]>]) -> bool {
+    pub(super) fn apply_flags(&mut self, flags: &[impl AsRef<[u8]>]) -> bool {
         let mut changed_attributes = Vec::new();
         for (flag, attribute, change) in FLAGS {
             let is_given = flags.iter().any(|given| given.as_ref().eq_ignore_ascii_case(flag.as_bytes()));
@@ -177,7 +177,7 @@ impl<'a> Cookie<'a> {
         }
     }
 
-    fn to_bytes(&self) -> Vec<u8> {
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
         let mut output = Vec::new();
         self.pair.append_to(&mut output);
         for attribute in &self.attributes {

@@ -7,6 +7,8 @@
 mod accel_redirect;
 mod cookies;
 mod dynamic_url;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod handler;
 mod pass;
 mod redirects;

@@ -63,7 +63,7 @@ pub(super) fn rewrite(
 }
 
 /// Returns where the URL starts in a `Refresh`, which has the form `5; url=URL`.
-fn find_refresh_url(value: &[u8]) -> Option<usize> {
+pub(super) fn find_refresh_url(value: &[u8]) -> Option<usize> {
     let position = value.windows("url=".len()).position(|text| text.eq_ignore_ascii_case(b"url="))?;
     Some(position + "url=".len())
 }

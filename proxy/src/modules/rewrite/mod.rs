@@ -5,6 +5,8 @@
 
 mod condition;
 mod escape;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod options;
 mod pattern;
 mod reply;

@@ -3,6 +3,8 @@
 //! A client may be able to choose the names, so the cache has a fixed size. No lookup blocks its thread.
 
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod lookup;
 mod message;
 
