@@ -69,6 +69,8 @@ pub use metrics::in_flight::{InFlight, InFlightGuard};
 pub use metrics::labels::Labels;
 #[doc(hidden)]
 pub use metrics::overridable::Overridable;
+#[doc(hidden)]
+pub use metrics::replaced::ReplacedTables;
 pub use metrics::schema::Schema;
 pub use metrics::spec::Spec;
 pub use metrics::summary::{Summary, SummarySeries};
@@ -78,6 +80,10 @@ pub use reader::flush::Flush;
 pub use reader::handle::{FlushHandle, FlushStatus};
 pub use reader::reclaim::{Reclaim, ReclaimHandle};
 pub use reader::removed::Removed;
+#[doc(hidden)]
+pub use reader::stepped::SteppedReclaim;
+#[doc(hidden)]
+pub use scrape::SteppedScrape;
 pub use scrape::{Format, Scrape, Scraper};
 /// The crate `shmeter-shm`, which implements the zone as a general shared dictionary.
 pub use shmeter_shm as shm;

@@ -6,7 +6,7 @@
 //! | At the path | If no process has it open | If it is in use |
 //! |---|---|---|
 //! | A zone of the right size | It is checked, and then used. | It is shared with its other users. |
-//! | A zone of another size | It is checked, and copied into a new zone. | It is refused. |
+//! | A zone of another size | It is checked, and copied into a new zone. | It is refused, or adopted. |
 //! | A damaged zone | It is renamed, and a new zone is created. | Damage to its header is an error. |
 //!
 //! A new zone is built under a temporary name and then moved into place, so no process ever opens a
@@ -82,6 +82,8 @@ pub struct OpenOptions {
     size: u64,
     /// Whether to take the instance lock, a file lock that keeps out a second instance of the program.
     instance: bool,
+    /// Whether to accept a zone that is in use at another size.
+    adopts_size: bool,
 }
 
 /// The outcome of one attempt to open a zone.
@@ -109,7 +111,7 @@ struct NewZone {
 impl OpenOptions {
     /// Returns the options for a zone of `size` bytes.
     pub fn new(size: u64) -> Self {
-        OpenOptions { size, instance: false }
+        OpenOptions { size, instance: false, adopts_size: false }
     }
 
     /// Claims to be the only instance of a program that is running on the zone, as a pid file would.
@@ -119,6 +121,14 @@ impl OpenOptions {
     #[must_use]
     pub fn instance(mut self, instance: bool) -> Self {
         self.instance = instance;
+        self
+    }
+
+    /// Shares a zone that is in use at another size, where the default is to fail with
+    /// [`Error::InUseAtSize`]. A zone that is not in use is still resized.
+    #[must_use]
+    pub fn adopt_size(mut self, adopts_size: bool) -> Self {
+        self.adopts_size = adopts_size;
         self
     }
 
@@ -173,7 +183,8 @@ impl OpenOptions {
         };
 
         let actual_size = mapping.preamble.size;
-        if actual_size != self.size {
+        let is_size_adopted = self.adopts_size && access == Access::Shared;
+        if actual_size != self.size && !is_size_adopted {
             if access == Access::Shared {
                 return Err(Error::InUseAtSize { path: path.into(), actual: actual_size, size: self.size });
             }

@@ -10,11 +10,13 @@
 use std::time::Duration;
 
 use crate::entry::Entry;
+use crate::file::locks::LockProber;
 use crate::raw::catalogue::CatalogueEntry;
 use crate::raw::descriptor::Descriptor;
 use crate::raw::heap::Priority;
 use crate::raw::insert::{InsertError, NO_LIMIT, RecordSpec, Upserted};
 use crate::raw::key::BorrowedKey;
+use crate::raw::owner::Liveness;
 use crate::raw::record::{MAX_WORDS, TableId};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, pause, prefetch};
@@ -167,6 +169,15 @@ impl Zone {
         let _pin = self.pin();
         let record = self.memory().find_table(&table.name, table.words as u32)?;
         Some(Table { zone: self.clone(), id: TableId(record.location), words: table.words })
+    }
+
+    /// Returns whether the newest of the attachments (openings of the zone) that have declared `table` still
+    /// exists.
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    pub fn is_declarer_alive(&self, table: &TableInfo) -> bool {
+        LockProber(&self.attachment.file).is_alive(table.newest_declarer)
     }
 
     /// Removes a table, which is called *retiring* it, unless it has been declared again since `table`

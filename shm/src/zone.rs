@@ -63,6 +63,14 @@ impl Zone {
         Ok(Some(copy.into()))
     }
 
+    /// Returns whether any process has the zone open with [`OpenOptions::instance`](crate::OpenOptions::instance).
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    pub fn has_instance(&self) -> Result<bool, Error> {
+        locks::is_instance_locked(&self.attachment.file).map_err(Error::io(self.path()))
+    }
+
     /// Makes a new attachment to the same zone. If `self` was opened with
     /// [`OpenOptions::instance`](crate::OpenOptions::instance), the new attachment shares the lock that
     /// keeps a second instance of the program from opening the zone.

@@ -328,6 +328,8 @@ fn basic_config(spec: &Spec, flush_words: usize) -> FamilyConfig {
         exemplars: None,
         overflow: None,
         errors: None,
+        error_total: None,
+        is_lazy: spec.is_lazy,
     }
 }
 

@@ -29,6 +29,8 @@ use crate::format::value::CounterValue;
 
 /// Once a metric has this many overflow series, further overflow goes to the one with no label values.
 const MAX_LABELLED_OVERFLOW_SERIES: u32 = 100;
+/// The key of the only series of a metric without labels.
+const EMPTY_KEY: &[&[u8]] = &[];
 
 /// All the series of one metric.
 #[derive(Clone, Debug)]
@@ -64,6 +66,10 @@ pub(super) struct FamilyConfig {
     /// The table of `shmeter_metric_errors_total`. It is `None` if the family's errors are not counted,
     /// as for that counter itself and for a shadow family.
     pub(super) errors: Option<Table>,
+    /// The table of a counter without labels, in which the family's errors are counted as well.
+    pub(super) error_total: Option<Table>,
+    /// Whether a metric without labels has no series until it is written.
+    pub(super) is_lazy: bool,
 }
 
 impl FamilyConfig {
@@ -203,6 +209,9 @@ impl Family {
     #[cold]
     pub(super) fn count_error(&self, reason: ErrorReason) {
         self.add_to_error_series(reason, 1);
+        if let Some(total) = &self.config.error_total {
+            total.update(EMPTY_KEY, |words| CounterValue::from_u64(1).add_to(words));
+        }
     }
 
     /// Makes the count of this metric's errors for `reason` appear in scrapes, at 0 if it is new.
@@ -247,9 +256,9 @@ impl Family {
         deleted
     }
 
-    /// Calls [`ensure_unlabelled_series`] for this metric, unless the metric has labels.
+    /// Calls [`ensure_unlabelled_series`] for this metric, unless the metric has labels or is lazy.
     pub(super) fn ensure_unlabelled_series(&self) -> Result<(), InsertError> {
-        if self.config.label_count() > 0 {
+        if self.config.label_count() > 0 || self.config.is_lazy {
             return Ok(());
         }
         ensure_unlabelled_series(&self.series, self.config.flush_words)
@@ -269,8 +278,6 @@ pub(super) fn returning_word_count(update: impl Fn(&[AtomicU64])) -> impl Fn(&[A
 /// Creates the only series of a metric without labels, unless it exists. Such a metric is thus in
 /// scrapes, at 0, before its first write and after it has been reset.
 pub(super) fn ensure_unlabelled_series(table: &Table, flush_words: usize) -> Result<(), InsertError> {
-    const EMPTY_KEY: &[&[u8]] = &[];
-
     // An upsert counts as a write, so it would postpone the expiry of a series that exists.
     let exists = table.read(EMPTY_KEY, |_words| ()).is_some();
     if exists {

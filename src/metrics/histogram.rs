@@ -121,7 +121,7 @@ impl Buckets {
         let first_native_word = classic_histogram_words(bounds.len());
         Buckets {
             bounds: bounds.into(),
-            min_value: if has_negative_bound { f64::MIN } else { 0.0 },
+            min_value: if has_negative_bound || spec.allows_negative_values { f64::MIN } else { 0.0 },
             native: spec.native_schema().map(|schema| NativeWriter::new(schema, first_native_word)),
         }
     }

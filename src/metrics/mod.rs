@@ -13,6 +13,7 @@
 //! | [`labels`], [`exemplar`] | Label values, and writing exemplars |
 //! | [`self_metrics`] | The metrics that this crate keeps about itself |
 //! | [`overridable`] | Built-in metrics that give up their name to a user's metric |
+//! | [`replaced`] | Deciding between two declarations of a metric, where no master process does |
 //! | [`survey`], [`cardinality`], [`manage`] | Reading, listing and deleting metrics by name |
 
 pub(crate) mod cardinality;
@@ -29,6 +30,7 @@ pub(crate) mod labels;
 mod manage;
 pub(crate) mod overridable;
 mod registry;
+pub(crate) mod replaced;
 pub(crate) mod schema;
 pub(crate) mod self_metrics;
 mod series_handle;

@@ -46,6 +46,8 @@ pub struct Metrics {
     pub(crate) errors: Counter,
     /// The built-in counter [`self_metrics::RECLAIMED`].
     pub(crate) reclaimed: Counter,
+    /// The table of the counter that was given to [`Metrics::counting_errors_in`].
+    error_total: Option<Table>,
 }
 
 impl Metrics {
@@ -84,7 +86,17 @@ impl Metrics {
             prefix: prefix.into(),
             errors: Counter::new(errors),
             reclaimed: Counter::new(reclaimed),
+            error_total: None,
         })
+    }
+
+    /// Returns a clone whose metrics count each failed write in `total` too, which is a counter without labels.
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn counting_errors_in(&self, total: &Counter) -> Metrics {
+        Metrics { error_total: Some(total.family.series.clone()), ..self.clone() }
     }
 
     /// Returns the zone that the metrics are in.
@@ -137,7 +149,12 @@ impl Metrics {
     /// metric wraps.
     fn declare_family(&self, kind: Kind, spec: &Spec) -> Result<Family, Error> {
         let error_table = self.errors.family.series.clone();
-        self.declarations.lock().declare(kind, spec, Some(error_table))
+        let mut family = self.declarations.lock().declare(kind, spec, Some(error_table))?;
+        // The family is new, so nothing shares its settings yet.
+        if let Some(config) = Arc::get_mut(&mut family.config) {
+            config.error_total = self.error_total.clone();
+        }
+        Ok(family)
     }
 
     /// Declares a table that is not a metric's but is flushed like one, in windows of the length

@@ -9,6 +9,7 @@
 //! |---|---|
 //! | The public API | [`reclaim`], [`flush`], [`handle`] |
 //! | The reclaim thread | [`reclaim_loop`], [`removed`], [`error_log`] |
+//! | Reclaiming without a thread | [`stepped`] |
 //! | Starting and stopping the flush's threads | [`pipeline`], [`shutdown`], [`deadline`], [`handover`] |
 //! | Noticing lost data and missing hosts | [`watch`] |
 
@@ -22,4 +23,5 @@ pub(crate) mod reclaim;
 mod reclaim_loop;
 pub(crate) mod removed;
 mod shutdown;
+pub(crate) mod stepped;
 mod watch;

@@ -47,8 +47,8 @@ pub(super) struct FamilyBuffer {
     header: Family,
     text_formatter: SeriesFormatter,
     message_builder: MessageBuilder,
-    /// Whether the metric is a histogram with a negative bound, or a summary that has had a negative sum.
-    /// OpenMetrics allows neither.
+    /// Whether the metric is a histogram with a negative bound, or has had a negative sum. OpenMetrics allows
+    /// neither.
     has_negative_values: bool,
 
     // The remaining fields are for the current scrape.
@@ -242,7 +242,11 @@ impl FamilyBuffer {
             }
             Kind::Gauge => text::end_line_with_float(out, first_float(entry.value())),
             Kind::InFlight => text::end_line_with_integer(out, holds.on(entry)),
-            Kind::Histogram => formatter.write_histogram(out, &self.scratch, entry.value(), exemplars),
+            Kind::Histogram => {
+                // The Lua module's histograms take negative values, whatever their bounds.
+                self.has_negative_values |= forbids_negative_values && first_float(entry.value()) < 0.0;
+                formatter.write_histogram(out, &self.scratch, entry.value(), exemplars);
+            }
             Kind::Summary => {
                 let sum = first_float(entry.value());
                 let is_forbidden = forbids_negative_values && is_forbidden_total(sum);

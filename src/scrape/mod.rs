@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`options`], [`mod@format`] | What a scrape asks for |
 //! | [`scraper`] | Walking the zone, and deciding when each metric is written |
+//! | [`pause`], [`stepped`] | Making a scrape a step at a time, inside an event loop |
 //! | [`buffer`] | One metric's part of the output, while the walk collects it |
 //! | [`text`], [`escape`] | A series of the zone as lines of text |
 //! | [`protobuf`] | A series of the zone as a protobuf message |
@@ -22,8 +23,10 @@ mod family;
 mod format;
 mod model;
 mod options;
+mod pause;
 mod protobuf;
 mod scraper;
+mod stepped;
 mod text;
 mod typing;
 mod zone_gauges;
@@ -31,3 +34,4 @@ mod zone_gauges;
 pub use format::Format;
 pub use options::Scrape;
 pub use scraper::Scraper;
+pub use stepped::SteppedScrape;

@@ -10,7 +10,8 @@
 //!
 //! A walk reads the zone in short *strides*. While a stride runs, the space of deleted and expired series
 //! cannot be freed, because the stride may be reading them. Output is written only between strides, so a slow
-//! client never holds up the reclaiming of space.
+//! client never holds up the reclaiming of space. The walk's functions are `async` only so that a caller can
+//! [pause](super::pause) the scrape between strides.
 //!
 //! The *catalogue* is the list of the metrics in the zone. A *family* is Prometheus's term for one metric
 //! with all its series.
@@ -30,13 +31,14 @@ use super::family::write_family;
 use super::format::Format;
 use super::model::Family;
 use super::options::Scrape;
+use super::pause::{pause, run_without_pausing};
 use super::typing::{NameSet, Typing, families_with_name_clashes, has_forbidden_value};
 use super::zone_gauges::zone_gauges;
 use crate::error::Error;
 use crate::format::catalogue::Catalogue;
 use crate::metrics::{Metrics, self_metrics};
 
-/// How many bytes of output the buffers of one walk may hold together.
+/// The default for [`Scraper::budget`].
 const BUFFER_BUDGET: usize = 16 << 20;
 /// The budget doubles with each walk after the one with this index, so that even a huge zone takes few walks.
 const LAST_WALK_WITH_BASE_BUDGET: u32 = 8;
@@ -67,8 +69,8 @@ pub struct Scraper {
     buffers: Vec<FamilyBuffer>,
     /// All the names that the zone's metrics and the built-in gauges use.
     names: NameSet,
-    /// [`BUFFER_BUDGET`], except in tests.
-    budget: usize,
+    /// How many bytes of output the buffers of one walk may hold together.
+    pub(super) budget: usize,
     /// The sources of further metrics. `Scraper::include` adds one for each registry of the `prometheus`
     /// crate.
     pub(super) extra_sources: Vec<ExtraSource>,
@@ -117,15 +119,19 @@ impl Scraper {
     /// After an error, `out` may have received part of a scrape.
     pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
         if !scrape.gzip {
-            return self.write_uncompressed(scrape, &mut out);
+            return run_without_pausing(self.write_uncompressed(scrape, &mut out));
         }
         let mut encoder = GzEncoder::new(out, Compression::fast());
-        self.write_uncompressed(scrape, &mut encoder)?;
+        run_without_pausing(self.write_uncompressed(scrape, &mut encoder))?;
         encoder.try_finish()?;
         Ok(())
     }
 
-    fn write_uncompressed(&mut self, scrape: &Scrape, out: &mut dyn Write) -> Result<(), Error> {
+    pub(super) async fn write_uncompressed(
+        &mut self,
+        scrape: &Scrape,
+        out: &mut dyn Write,
+    ) -> Result<(), Error> {
         self.refresh_catalogue()?;
         // The extra sources run a user's code. They come first, so that nothing has been written if one panics.
         let extra_families = self.gather_extra_families();
@@ -141,7 +147,7 @@ impl Scraper {
 
         for walk_index in 0_u32.. {
             let doublings = walk_index.saturating_sub(LAST_WALK_WITH_BASE_BUDGET);
-            self.walk(self.budget << doublings, &holds, out)?;
+            self.walk(self.budget << doublings, &holds, out).await?;
             for buffer in &mut self.buffers {
                 buffer.finish_walk();
             }
@@ -215,7 +221,7 @@ impl Scraper {
 
     /// Walks the zone once, and writes as many of the remaining metrics as fit in `budget`. It writes at
     /// least one if any remain, or finds that one needs another type, so that every walk makes progress.
-    fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
+    async fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
         let Scraper { view, catalogue, buffers, .. } = self;
 
         // Both of these refer to metrics by their index in the catalogue.
@@ -250,6 +256,7 @@ impl Scraper {
             while buffered.len() > min_buffered && total_size(&buffered, buffers) > allowance {
                 defer_largest(&mut buffered, buffers);
             }
+            pause().await;
         }
 
         // A streamed metric cannot start again. If it has the wrong type, only the next scrape can correct that.
@@ -271,6 +278,7 @@ impl Scraper {
                 buffer.add_zero_counter_sample();
             }
             buffer.write_all(out)?;
+            pause().await;
         }
         Ok(())
     }

@@ -120,6 +120,11 @@ pub(crate) fn try_lock_instance(file: &File) -> io::Result<InstanceLock> {
     }
 }
 
+/// Returns whether another open file has the instance lock.
+pub(crate) fn is_instance_locked(file: &File) -> io::Result<bool> {
+    Ok(find_other_lock(file, ByteRange::single(INSTANCE))?.is_some())
+}
+
 /// Shows that `owner` is alive, for as long as `file` is open.
 pub(crate) fn mark_owner_alive(file: &File, owner: OwnerId) -> io::Result<()> {
     fcntl(file, F_OFD_SETLK, F_WRLCK, ByteRange::for_owner(OWNERS, owner))?;

@@ -45,6 +45,12 @@ pub struct Spec {
     pub(super) native_factor: Option<f64>,
     /// The name of the exemplars' label, if there are to be exemplars.
     pub(crate) exemplar_label: Option<String>,
+    /// How each of `buckets` is spelled in its `le` label, or `None` for the usual spelling.
+    pub(super) bound_labels: Option<Vec<String>>,
+    /// Whether a histogram records negative values even if it has no negative bound.
+    pub(crate) allows_negative_values: bool,
+    /// Whether a metric without labels has no series until it is written.
+    pub(crate) is_lazy: bool,
 }
 
 impl Spec {
@@ -62,6 +68,9 @@ impl Spec {
             flush: None,
             native_factor: None,
             exemplar_label: None,
+            bound_labels: None,
+            allows_negative_values: false,
+            is_lazy: false,
         }
     }
 
@@ -175,5 +184,33 @@ impl Spec {
     /// Returns the resolution of the native buckets, or `None` if there are to be none.
     pub(crate) fn native_schema(&self) -> Option<NativeSchema> {
         self.native_factor.map(NativeSchema::from_factor)
+    }
+}
+
+/// These methods let the Lua module behave as the library that it replaces does. They are not part of the
+/// public API.
+#[doc(hidden)]
+impl Spec {
+    /// Like [`Spec::buckets`], but each bound comes with the text of its `le` label.
+    #[must_use]
+    pub fn labelled_buckets(mut self, buckets: impl IntoIterator<Item = (f64, String)>) -> Spec {
+        let (bounds, labels): (Vec<f64>, Vec<String>) = buckets.into_iter().unzip();
+        self.bound_labels = Some(labels);
+        self.buckets(bounds)
+    }
+
+    /// Lets a histogram record negative values, even if it has no negative bound.
+    #[must_use]
+    pub fn allow_negative_values(mut self) -> Spec {
+        self.allows_negative_values = true;
+        self
+    }
+
+    /// Leaves a metric without labels out of scrapes until it is written, and again once it has been deleted.
+    /// By default such a metric is shown at 0.
+    #[must_use]
+    pub fn lazy(mut self) -> Spec {
+        self.is_lazy = true;
+        self
     }
 }

@@ -44,6 +44,8 @@ pub(crate) enum SpecError {
     BoundNotFinite,
     #[error("the buckets must ascend, but {next} follows {previous}")]
     BoundsNotAscending { previous: f64, next: f64 },
+    #[error("the buckets' labels must be finite numbers that ascend")]
+    InvalidBoundLabels,
 
     #[error("only a histogram has native buckets")]
     NativeOnOtherKind,
@@ -103,9 +105,24 @@ impl Spec {
             name: self.name.clone(),
             kind,
             labels: self.labels.clone(),
-            bounds: self.bounds(kind).iter().copied().map(float_to_string).collect(),
+            bounds: self.spell_bounds(kind)?,
             native: self.native_schema(),
         })
+    }
+
+    /// Returns the `le` label of each finite bound.
+    fn spell_bounds(&self, kind: Kind) -> Result<Vec<String>, SpecError> {
+        let bounds = self.bounds(kind);
+        let Some(labels) = &self.bound_labels else {
+            return Ok(bounds.iter().copied().map(float_to_string).collect());
+        };
+        let parsed = labels.iter().filter_map(|label| label.parse::<f64>().ok());
+        let numbers: Vec<f64> = parsed.filter(|number| number.is_finite()).collect();
+        let has_one_for_each_bound = labels.len() == bounds.len() && numbers.len() == bounds.len();
+        if !has_one_for_each_bound || !numbers.is_sorted_by(|previous, next| previous < next) {
+            return Err(SpecError::InvalidBoundLabels);
+        }
+        Ok(labels.clone())
     }
 
     fn check_labels(&self, kind: Kind) -> Result<(), SpecError> {
