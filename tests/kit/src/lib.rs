@@ -11,6 +11,7 @@
 //! | Signal or inspect a process | [`send_signal`], [`is_alive`], [`private_memory`] |
 //! | Start Redis | [`Redis`], [`RedisCluster`], [`SentinelGroup`], [`Certificates`] |
 //! | Break the network in front of Redis | [`FaultyRelay`] |
+//! | Run nginx with the Lua module | [`LuaNginx`] |
 //! | Send HTTP requests | [`Client`], [`Load`] |
 //! | Have a server to proxy to | [`MockUpstream`] |
 //! | Check and read a Prometheus scrape | [`ParsedScrape`] |
@@ -20,6 +21,7 @@ mod addresses;
 mod allocations;
 mod commands;
 mod http;
+mod nginx_lua;
 mod processes;
 mod redis_servers;
 mod scrape;
@@ -29,6 +31,7 @@ pub use addresses::{free_port, unique_loopback_ip};
 pub use allocations::{CountingAllocator, allocation_count};
 pub use commands::{KillOnDrop, required_program, stderr_of_failure, stdout_of};
 pub use http::{Client, Headers, Load, LoadTotals, MockUpstream, Response, read_head};
+pub use nginx_lua::{LuaConf, LuaNginx};
 pub use processes::{children_of, is_alive, is_stopped, private_memory, send_signal, try_private_memory};
 pub use redis_servers::{Certificates, Delivery, FaultyRelay, Redis, RedisCluster, SentinelGroup};
 pub use rustix::process::Signal;

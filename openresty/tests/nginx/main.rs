@@ -1,0 +1,10 @@
+//! Tests of the Lua module inside a real nginx.
+//!
+//! The tests that also need the `shmeter` program are in `proxy/tests/e2e/openresty.rs`.
+
+mod api;
+mod apisix;
+mod errors;
+mod processes;
+mod reading;
+mod support;
