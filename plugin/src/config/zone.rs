@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use shmeter::shm::{self, OpenOptions, Origin, Zone};
+use shmeter::shm::{self, OpenOptions, Origin, View, Zone};
 
 use crate::syntax::{Block, ConfigSnapshot, Context, DirectiveSpec, Result, Span, values};
 
@@ -24,6 +24,11 @@ pub struct ZoneConf {
     pub path_span: Option<Span>,
     /// Where the `shm_zone` directive is, or the start of the conf if there is none.
     pub span: Span,
+    /// Whether the conf gives the size.
+    has_size: bool,
+    /// Whether the zone's writers belong to another program, such as nginx with the Lua module. shmeter then runs
+    /// only readers, and leaves that program's metrics and the zone's size as they are.
+    pub has_outside_writers: bool,
 }
 
 impl ZoneConf {
@@ -34,17 +39,18 @@ impl ZoneConf {
             size: DEFAULT_SIZE,
             path_span: None,
             span: Span::default(),
+            has_size: false,
+            has_outside_writers: false,
         };
         let Some(directive) = top.single("shm_zone")? else {
             return Ok(zone);
         };
         zone.span = directive.name.span();
-        let mut has_size = false;
         for option in directive.args_between(1, 2)? {
             if let Some(size) = option.parameter("size")
-                && !has_size
+                && !zone.has_size
             {
-                has_size = true;
+                zone.has_size = true;
                 zone.size = values::size(&size)?;
                 // `Zone::slots` is called only for its error. It works out the zone's layout, and so rejects
                 // a size that is too small or too large.
@@ -67,7 +73,28 @@ impl ZoneConf {
     pub fn open_as_master(&self) -> Result<Zone, shm::Error> {
         // While the zone is open with `instance(true)`, another open with that option fails, as with a pid
         // file.
-        self.open_with(OpenOptions::new(self.size).instance(true))
+        if !self.has_outside_writers {
+            return self.open_with(OpenOptions::new(self.size).instance(true));
+        }
+        let zone =
+            self.open_with(OpenOptions::new(self.size_beside_writers()).instance(true).adopt_size(true))?;
+        let actual_size = zone.usage().size;
+        if self.has_size && actual_size != self.size {
+            log::warn!(
+                "the zone {} is in use, and so keeps its size of {actual_size} bytes",
+                self.path.display()
+            );
+        }
+        Ok(zone)
+    }
+
+    /// Returns the size at which to open a zone that another program writes to. Unless the conf gives a size, a
+    /// zone that exists keeps the size that the other program has chosen, even while that program is stopped.
+    fn size_beside_writers(&self) -> u64 {
+        match View::open(&self.path) {
+            Ok(existing) if !self.has_size => existing.usage().size,
+            _ => self.size,
+        }
     }
 
     /// Opens the zone for a process that may share it with others, as the old and the new process do during

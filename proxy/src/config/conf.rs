@@ -51,10 +51,11 @@ pub struct Conf {
     pub(super) guards: GuardReport,
 }
 
-/// Whether a conf must have an `http` block.
+/// What it means for a conf to have no `http` block.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum HttpBlock {
-    /// The master takes the addresses to listen on from the block.
+    /// The master takes the addresses to listen on from the block. Without the block, the conf must have a
+    /// `metrics` block, and the master runs only readers.
     Required,
     /// The conf is for the user's own Pingora server, which sets up its listeners in code.
     Optional,
@@ -140,7 +141,9 @@ impl Conf {
         let grammar = grammar();
         let top = Block::top(directives, &grammar)?;
         let tuning = tuning::check(top)?;
-        let files = RuntimeFiles::read(top, snapshot)?;
+        let mut files = RuntimeFiles::read(top, snapshot)?;
+        let lacks_http = http_block == HttpBlock::Required && top.single("http")?.is_none();
+        files.zone.has_outside_writers = lacks_http;
         let processes = ProcessesConf::read(top, &files, snapshot)?;
 
         let mut variables = fixed_variables();
@@ -163,8 +166,9 @@ impl Conf {
 
         // A missing `http` block was read as an empty one above. This error has no directive to point at, and
         // is reported only if the other blocks have been read without an error.
-        if http_block == HttpBlock::Required && top.single("http")?.is_none() {
-            return Err(Span::default().error("there is no \"http\" block").for_lack_of(&["http"]));
+        if lacks_http && top.single("metrics")?.is_none() {
+            let message = "there is no \"http\" block, nor a \"metrics\" block for running readers only";
+            return Err(Span::default().error(message).for_lack_of(&["http", "metrics"]));
         }
         // Only a master can give up root for its workers, and a conf must not seem to do so when it does not.
         if let Some(directive) = top.single("user")?

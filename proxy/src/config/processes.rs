@@ -62,6 +62,7 @@ impl ProcessesConf {
         let max_writers_by_threads = MAX_THREADS / threads_per_writer;
         let max_writers_by_slots = writers_that_fit_zone(files.zone.size, threads_per_writer, readers);
         let writers = match top.argument("worker_processes")? {
+            _ if files.zone.has_outside_writers => 0,
             Some(word) if word.text() != "auto" => parse_count(word)?,
             // `auto`, which is the default, means a writer for each CPU, as far as the limits allow.
             _ => (snapshot.cpus() as u32).min(max_writers_by_threads).min(max_writers_by_slots).max(1),

@@ -17,6 +17,7 @@ mod harness;
 mod lifecycle;
 mod logs;
 mod nginx;
+mod openresty;
 mod page;
 mod plugin;
 mod proxying;

@@ -129,6 +129,10 @@ impl<'a> Generation<'a> {
             }
         }
         self.log_losses.create_series();
+        // The metrics of outside writers are in no conf, and cannot be told from those of an earlier conf.
+        if self.conf.zone.has_outside_writers {
+            return;
+        }
         if let Err(error) = self.remove_metrics_of_other_generations() {
             log::error!("{error}");
         }

@@ -241,7 +241,11 @@ impl<'a> Master<'a> {
         }
 
         let wants_traffic = !matches!(self.phase, Phase::Starting) && !self.is_shutting_down();
-        let worker_list = self.pool.worker_list(wants_traffic);
+        let mut worker_list = self.pool.worker_list(wants_traffic);
+        if self.current.conf.zone.has_outside_writers {
+            // The instance has no writers to wait for.
+            worker_list.ready = wants_traffic;
+        }
         self.pool.publish_worker_list(&worker_list);
     }
 
@@ -294,7 +298,11 @@ impl Master<'_> {
     fn begin_serving(&mut self) {
         let proxy_urls = sockets::urls(&self.current.conf, Role::Writer);
         let metrics_urls = sockets::urls(&self.current.conf, Role::Reader);
-        log::info!("ready: proxying on {proxy_urls} with metrics at {metrics_urls}");
+        if self.current.conf.zone.has_outside_writers {
+            log::info!("ready: running readers only, with metrics at {metrics_urls}");
+        } else {
+            log::info!("ready: proxying on {proxy_urls} with metrics at {metrics_urls}");
+        }
         systemd::notify_ready();
         daemon::report_start(Ok(()));
         self.phase = Phase::Serving;

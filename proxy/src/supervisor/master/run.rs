@@ -84,5 +84,10 @@ fn find_undelivered_data(generation: &Generation<'_>) -> Result<Option<MasterErr
             return Ok(Some(MasterError::MemoryStoreLost));
         }
     }
+    // Outside writers go on counting after the last flush, so changes that wait are no sign of a failure.
+    if has_unflushed_changes && generation.conf.zone.has_outside_writers {
+        log::warn!("{}", MasterError::UnflushedChanges);
+        return Ok(None);
+    }
     Ok(has_unflushed_changes.then_some(MasterError::UnflushedChanges))
 }
