@@ -32,6 +32,7 @@
 //! - [`Reclaim`] frees the space of expired and deleted series. Writers never free space, so a reader must
 //!   run a `Reclaim`.
 //! - A [`Scraper`] renders the zone for Prometheus.
+//! - [`limits`] caps the rate of requests, and how many are open, across all of the zone's processes.
 //!
 //! # Adding up many hosts
 //!
@@ -47,6 +48,7 @@
 mod error;
 mod flush;
 mod format;
+pub mod limits;
 mod metrics;
 pub mod query;
 mod reader;

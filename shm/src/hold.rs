@@ -61,7 +61,7 @@ impl Table {
 
     /// Counts a hold on `key`. The caller must be pinned, and must have touched the key's record.
     #[inline]
-    fn add_hold(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
+    pub(crate) fn add_hold(&self, key: &[impl AsRef<[u8]>], priority: Priority) -> Result<Hold, InsertError> {
         let memory = self.zone.memory();
         let key_hash = memory.seed.hash(self.id, &BorrowedKey(key));
         // A process's first hold on a record creates a hold counter, which needs space even if ordinary

@@ -53,6 +53,14 @@ pub(crate) const RECLAIMED: SelfMetric = SelfMetric {
     help: "Expired and deleted series whose space in the zone has been freed.",
 };
 
+/// Only a process that has a limiter declares this, and a user's metric may take its name.
+pub(crate) const LIMIT_OVERFLOWS: SelfMetric = SelfMetric {
+    name: "limit_overflows_total",
+    kind: Kind::Counter,
+    labels: &["zone"],
+    help: "Requests whose key found no room in a limit, and which were limited together as one key.",
+};
+
 pub(crate) const SERIES: SelfMetric =
     SelfMetric { name: "series", kind: Kind::Gauge, labels: &["metric"], help: "Live series." };
 

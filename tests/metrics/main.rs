@@ -3,6 +3,7 @@
 
 mod declare;
 mod helpers;
+mod limiters;
 mod limits;
 mod overridable;
 mod processes;

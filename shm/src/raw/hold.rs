@@ -40,6 +40,12 @@ pub(crate) struct HoldCounter {
 }
 
 impl HoldCounter {
+    /// Returns the key of the counter for the holds that `owner` has on a record of `table`.
+    #[inline]
+    pub(crate) fn key(owner: OwnerId, table: TableId, key_hash: KeyHash) -> [u64; 3] {
+        [owner.0, table.to_word(), key_hash.0]
+    }
+
     /// Reads a record of [`TableId::HOLDS`]. Returns `None` if its key or its value has the wrong number of
     /// words, which only damage can cause.
     pub(crate) fn read(record: Record<'_>) -> Option<HoldCounter> {
@@ -70,7 +76,7 @@ impl Memory<'_> {
         key_hash: KeyHash,
         priority: Priority,
     ) -> Result<RecordRef, InsertError> {
-        let key = [owner.0, table.to_word(), key_hash.0];
+        let key = HoldCounter::key(owner, table, key_hash);
         let spec = RecordSpec { value_words: 1, initial: &[], limit: NO_LIMIT, priority };
         let counter = self.upsert(TableId::HOLDS, key.as_slice(), spec)?.record;
         // Only damage can leave the value empty. `InsertError` has no variant for that, so `Full` stands

@@ -17,6 +17,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "limits, slot_cache, sync < error, fork, raw < entry, file, shared_slot, table_info < attachment",
             "file < read_only, usage",
             "attachment, usage < thread_slot, zone < open, pin < table < dict, hold, record_handle",
+            "hold < semaphore",
             "pin, read_only < reclaimer, view",
         ],
     ),
@@ -24,6 +25,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         "src",
         &[
             "util < error < format < metrics < scrape",
+            "metrics < limits",
             "error < store",
             "metrics, store < flush < ship < usage < query < reader",
         ],
