@@ -92,6 +92,21 @@ pub const TLS_HANDSHAKE_FAILURES: BuiltinMetric = BuiltinMetric {
     help: "Clients whose TLS handshake failed.",
 };
 
+pub const LIMITED_REQUESTS: BuiltinMetric = BuiltinMetric {
+    name: "limited_requests_total",
+    kind: Kind::Counter,
+    labels: &["zone", "status"],
+    help: "Requests that limit_req or limit_conn has delayed or refused, or would have but for a dry run.",
+};
+
+/// The `shmeter` library declares and writes this counter.
+pub const LIMIT_OVERFLOWS: BuiltinMetric = BuiltinMetric {
+    name: "limit_overflows_total",
+    kind: Kind::Counter,
+    labels: &["zone"],
+    help: "Requests whose key found no room in a limit, and which were limited together as one key.",
+};
+
 pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
     name: "http_requests_in_flight",
     kind: Kind::InFlight,
@@ -193,10 +208,11 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 
 /// The overridable metrics that exist even with `builtin off`.
 const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] =
-    &[LOG_LINES_DROPPED, MISSING_INSTANCES, STUB_STATUS, WORKER_FAULTS];
+    &[LIMIT_OVERFLOWS, LOG_LINES_DROPPED, MISSING_INSTANCES, STUB_STATUS, WORKER_FAULTS];
 
 /// The overridable metrics that `builtin off` turns off.
-const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, TLS_HANDSHAKE_FAILURES];
+const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] =
+    &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, LIMITED_REQUESTS, TLS_HANDSHAKE_FAILURES];
 
 /// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
 /// that has `builtin off`.

@@ -17,7 +17,9 @@ use super::failure::{Blame, describe, gateway_status, has_client_left};
 use super::head::{is_interim, response_head_length};
 use super::header_names::HeaderNames;
 use super::id::RequestId;
+use super::limits::Limits;
 use super::target::Slashes;
+use super::token::VerifiedToken;
 use crate::syntax::{Captures, Regex};
 
 mod subrequest;
@@ -42,6 +44,12 @@ pub struct RequestInfo {
     pub(crate) client: Option<IpAddr>,
     /// The port that the load balancer has named along with `client`.
     pub(crate) client_port: Option<u16>,
+    /// What `limit_req` and `limit_conn` have decided. This field is not part of the public API.
+    #[doc(hidden)]
+    pub limits: Limits,
+    /// The token that `auth_jwt` has accepted. This field is not part of the public API.
+    #[doc(hidden)]
+    pub token: Option<Arc<VerifiedToken>>,
     /// Whether the request has left a location for another.
     has_moved: bool,
     server_name: Option<Arc<str>>,
@@ -148,6 +156,8 @@ impl Default for RequestInfo {
             main_head: None,
             client: None,
             client_port: None,
+            limits: Limits::default(),
+            token: None,
             has_moved: false,
             server_name: None,
             route: None,

@@ -10,8 +10,10 @@ pub mod head;
 pub mod header_names;
 mod id;
 mod info;
+pub mod limits;
 pub mod login;
 pub mod prepared;
 pub mod target;
+pub mod token;
 
 pub use self::info::{Attempt, RequestInfo};

@@ -33,7 +33,7 @@ const DIRECTIVES: AdviceTable = &[
     ("lua_shared_dict", "metrics live in the zone, which \"shm_zone size=SIZE\" sets at the top level"),
     ("lua_*", NO_LUA),
     // Protection.
-    ("auth_jwt* limit_* modsecurity* secure_link*", MISSING_PROTECTION),
+    ("auth_jwt_key_request auth_jwt_type modsecurity* secure_link*", MISSING_PROTECTION),
     // Other content.
     ("add_after_body add_before_body dav_* flv gunzip http3* image_filter* mp4*", MISSING_BEHAVIOUR),
     ("geoip* js_* mirror* msie_refresh perl* quic_* slice ssi ssi_* userid*", MISSING_BEHAVIOUR),
@@ -58,7 +58,7 @@ const VARIABLES: AdviceTable = &[
     // TLS and HTTP/2.
     ("ssl_client_sigalg ssl_ech_* ssl_sigalg", NO_VARIABLE),
     // Other modules.
-    ("fastcgi_* geoip_* limit_* upstream_queue_time", NO_VARIABLE),
+    ("fastcgi_* geoip_* jwt_payload upstream_queue_time", NO_VARIABLE),
     ("invalid_referer", "it is defined only in a conf that has \"valid_referers\""),
 ];
 

@@ -70,9 +70,11 @@ impl Map {
             stage: of_source.stage.max(of_values.stage),
             variable_reads: of_source.variable_reads + of_values.variable_reads,
             map_depth: 1 + of_source.map_depth.max(of_values.map_depth),
+            reads_token: of_source.reads_token || of_values.reads_token,
         };
         let is_volatile = lines.iter().any(|line| is_flag(line, "volatile"));
-        let may_be_remembered = !is_volatile && requirements.stage == Stage::Start;
+        let may_be_remembered =
+            !is_volatile && requirements.stage == Stage::Start && !requirements.reads_token;
         let default = default.unwrap_or_default();
         Ok(Map { source, entries, default, has_host_names, may_be_remembered, requirements })
     }
@@ -129,5 +131,6 @@ fn greater_of(left: Requirements, right: Requirements) -> Requirements {
         stage: left.stage.max(right.stage),
         variable_reads: left.variable_reads.max(right.variable_reads),
         map_depth: left.map_depth.max(right.map_depth),
+        reads_token: left.reads_token || right.reads_token,
     }
 }

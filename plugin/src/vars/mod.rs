@@ -19,6 +19,7 @@ mod settable;
 mod split_clients;
 mod standard;
 mod template;
+mod token;
 mod variable;
 
 pub(crate) use self::condition::Condition;
@@ -29,5 +30,6 @@ pub(crate) use self::render_cache::{RenderCache, TemplateId, TemplateSet};
 pub use self::scope::Scope;
 pub use self::settable::NoUninitializedWarning;
 pub use self::template::Template;
+pub use self::token::TokenField;
 pub(crate) use self::variable::seconds;
 pub use self::variable::{Stage, Text, VariableSpec, append_display, append_header_values};

@@ -16,6 +16,7 @@ use super::reserved::is_reserved;
 use super::settable::Settable;
 use super::split_clients::SplitClients;
 use super::template::Template;
+use super::token::TokenField;
 use super::variable::{DerivedVariable, Stage, Variable, VariableSpec};
 use super::{compatible, standard};
 use crate::syntax::{
@@ -31,8 +32,19 @@ pub const MAP_DIRECTIVES: &[DirectiveSpec] = &[
 ];
 
 /// The directives that can define a variable.
-const DEFINING_DIRECTIVES: &[&str] =
-    &["map", "set", "geo", "split_clients", "auth_request_set", "location", "server_name", "rewrite", "if"];
+const DEFINING_DIRECTIVES: &[&str] = &[
+    "map",
+    "set",
+    "geo",
+    "split_clients",
+    "auth_request_set",
+    "auth_jwt_claim_set",
+    "auth_jwt_header_set",
+    "location",
+    "server_name",
+    "rewrite",
+    "if",
+];
 
 /// The limit on a chain of maps in which each uses the next. Evaluating a chain recurses.
 const MAX_MAP_DEPTH: usize = 16;
@@ -54,6 +66,8 @@ pub struct VariableRegistry<'conf> {
     assigned: BTreeSet<String>,
     /// The variables that directives such as `set` assign, by their names in lower case.
     settable: BTreeMap<String, Settable>,
+    /// The variables of `auth_jwt_claim_set` and `auth_jwt_header_set`.
+    token_fields: BTreeMap<String, Arc<TokenField>>,
     maps: BTreeMap<&'conf str, MapState<'conf>>,
     /// How many maps are being compiled now, each because the previous one uses it.
     maps_in_progress: usize,
@@ -77,6 +91,7 @@ impl Default for VariableRegistry<'_> {
             fixed: standard::VARIABLES.iter().chain(compatible::VARIABLES).collect(),
             assigned: BTreeSet::new(),
             settable: BTreeMap::new(),
+            token_fields: BTreeMap::new(),
             maps: BTreeMap::new(),
             maps_in_progress: 0,
             upstream_headers: Vec::new(),
@@ -86,9 +101,9 @@ impl Default for VariableRegistry<'_> {
 }
 
 impl<'conf> VariableRegistry<'conf> {
-    /// The prefixes of the variables that stand for a header, a query argument or a cookie. All the variables
-    /// with one prefix are a *family*.
-    pub const FAMILIES: [&'static str; 8] = [
+    /// The prefixes of the variables that stand for a header, a query argument, a cookie or a claim. All the
+    /// variables with one prefix are a *family*.
+    pub const FAMILIES: [&'static str; 10] = [
         "http_",
         "sent_http_",
         "sent_trailer_",
@@ -97,6 +112,8 @@ impl<'conf> VariableRegistry<'conf> {
         "upstream_cookie_",
         "arg_",
         "cookie_",
+        "jwt_claim_",
+        "jwt_header_",
     ];
 
     /// Adds the variables of one of the proxy's modules.
@@ -156,6 +173,16 @@ impl<'conf> VariableRegistry<'conf> {
         }
     }
 
+    /// Adds the variable `word`, which reads `field` of the request's verified token.
+    pub fn define_token_field(&mut self, word: &Word, field: TokenField) -> Result<()> {
+        let name = settable_name(word)?;
+        if self.is_taken_by_built_in(name) || self.token_fields.insert(name.into(), Arc::new(field)).is_some()
+        {
+            return Err(word.error(format!("the variable {word} is already defined")));
+        }
+        Ok(())
+    }
+
     /// Adds and compiles each `map`, `geo` and `split_clients` of the `http` block.
     pub fn define_maps(&mut self, http: Block<'conf>) -> Result<()> {
         let mut defined = Vec::new();
@@ -167,6 +194,7 @@ impl<'conf> VariableRegistry<'conf> {
             let name = settable_name(word)?;
             let is_taken = self.is_taken_by_built_in(name)
                 || self.assigned.contains(name)
+                || self.token_fields.contains_key(name)
                 || self.maps.contains_key(name);
             if is_taken {
                 return Err(word.error(format!("the variable {word} is already defined")));
@@ -266,6 +294,9 @@ impl<'conf> VariableRegistry<'conf> {
         if let Some(map) = self.find_map(name, word)? {
             return Ok(Some(Variable::Derived(map)));
         }
+        if let Some(field) = self.token_fields.get(name) {
+            return Ok(Some(Variable::Derived(field.clone())));
+        }
         if self.assigned.contains(name) {
             return Ok(Some(Variable::Assigned(name.into())));
         }
@@ -336,6 +367,7 @@ impl<'conf> VariableRegistry<'conf> {
         let mut known: Vec<&str> = self.fixed_names().collect();
         known.extend(self.maps.keys());
         known.extend(self.settable.keys().map(String::as_str));
+        known.extend(self.token_fields.keys().map(String::as_str));
         known.extend(self.assigned.iter().map(String::as_str));
         match closest_name(name, known) {
             Some(closest) => format!("unknown variable \"${name}\"; did you mean \"${closest}\"?"),
@@ -374,6 +406,8 @@ fn parse_family_member(name: &str) -> Option<Variable> {
         "upstream_cookie_" => Some(Variable::UpstreamCookie(member.into())),
         "arg_" => Some(Variable::QueryArgument(member.into())),
         "cookie_" => Some(Variable::Cookie(member.into())),
+        "jwt_claim_" => Some(Variable::Derived(Arc::new(TokenField::Claim(vec![member.into()])))),
+        "jwt_header_" => Some(Variable::Derived(Arc::new(TokenField::Header(member.into())))),
         _ => None,
     }
 }

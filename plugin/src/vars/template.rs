@@ -43,6 +43,7 @@ impl Template {
         self.requirements.stage = self.requirements.stage.max(added.stage);
         self.requirements.variable_reads += added.variable_reads;
         self.requirements.map_depth = self.requirements.map_depth.max(added.map_depth);
+        self.requirements.reads_token |= added.reads_token;
         self.pieces.push(Piece::Variable(variable));
     }
 
@@ -53,6 +54,11 @@ impl Template {
     /// Returns whether the template has no variables.
     pub fn is_literal(&self) -> bool {
         self.requirements.variable_reads == 0
+    }
+
+    /// Returns whether the template may read a JSON Web Token, which has no value until authentication.
+    pub fn reads_token(&self) -> bool {
+        self.requirements.reads_token
     }
 
     /// Returns the template's text, if the template is not empty and has no variables.

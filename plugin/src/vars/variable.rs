@@ -107,6 +107,8 @@ pub(super) struct Requirements {
     pub(super) variable_reads: u32,
     /// The length of the longest chain of maps in which each uses the next.
     pub(super) map_depth: usize,
+    /// Whether any variable that may be read is part of a JSON Web Token, and so is empty until authentication.
+    pub(super) reads_token: bool,
 }
 
 /// A variable that the conf defines in terms of other variables, as `map` does.

@@ -4,8 +4,17 @@
 use shmeter_pingora::syntax::{Block, Context, Directive, Result, Word};
 
 /// The guards that a conf for a user's own proxy may not have.
-const REFUSED_GUARDS: [&str; 5] =
-    ["auth_basic", "auth_request", "internal", "limit_except", "ssl_verify_client"];
+const REFUSED_GUARDS: [&str; 9] = [
+    "auth_basic",
+    "auth_jwt",
+    "auth_request",
+    "enforce_quota",
+    "internal",
+    "limit_conn",
+    "limit_except",
+    "limit_req",
+    "ssl_verify_client",
+];
 
 /// Which proxy will serve the requests of a conf.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +81,7 @@ fn is_off(directive: &Directive) -> bool {
 struct Authentication {
     has_basic: bool,
     has_user_file: bool,
+    has_jwt: bool,
     has_request: bool,
     /// Whether the block is, or is an `if` in, a location that has both a guard and a `return`. That guard
     /// runs first.
@@ -84,10 +94,13 @@ fn find_gaps(block: Block<'_>, inherited: Authentication, gaps: &mut Vec<String>
     let has = |name: &str| block.all(name).next().is_some();
     let is_on = |name: &str| block.all(name).next().map(|directive| !is_off(directive));
     let is_location = block.context() == Context::Location;
-    let has_own_guard = is_on("auth_basic") == Some(true) || is_on("auth_request") == Some(true);
+    let has_own_guard =
+        ["auth_basic", "auth_jwt", "auth_request"].into_iter().any(|name| is_on(name) == Some(true))
+            || has("auth_jwt_require");
     let here = Authentication {
         has_basic: is_on("auth_basic").unwrap_or(inherited.has_basic),
         has_user_file: has("auth_basic_user_file") || inherited.has_user_file,
+        has_jwt: is_on("auth_jwt").unwrap_or(inherited.has_jwt),
         has_request: is_on("auth_request").unwrap_or(inherited.has_request),
         guards_return: if is_location { has_own_guard && has("return") } else { inherited.guards_return },
         is_internal: has("internal") || inherited.is_internal,
@@ -96,7 +109,7 @@ fn find_gaps(block: Block<'_>, inherited: Authentication, gaps: &mut Vec<String>
     if is_location && here.has_basic && !here.has_user_file && !has("return") {
         gaps.push("a location has \"auth_basic\" and no \"auth_basic_user_file\", so it answers 500".into());
     }
-    let skips_authentication = (here.has_basic || here.has_request) && !here.guards_return;
+    let skips_authentication = (here.has_basic || here.has_jwt || here.has_request) && !here.guards_return;
     if skips_authentication && !here.is_internal {
         for directive in block.all("return") {
             // A redirect, a refusal or an empty reply gives nothing away.
@@ -104,8 +117,8 @@ fn find_gaps(block: Block<'_>, inherited: Authentication, gaps: &mut Vec<String>
                 && status.text().starts_with('2')
             {
                 gaps.push(format!(
-                    "\"return {}\" sends {text} to anyone, because it comes before \"auth_basic\" and \
-                    \"auth_request\"; put it in a location that repeats that directive, or turns it off",
+                    "\"return {}\" sends {text} to anyone, because it comes before \"auth_basic\", \"auth_jwt\" \
+                    and \"auth_request\"; put it in a location that repeats that directive, or turns it off",
                     status.text()
                 ));
             }

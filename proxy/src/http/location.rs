@@ -69,6 +69,11 @@ impl Location {
         self.handlers[phase as usize].push(Box::new(handler));
     }
 
+    /// Adds a handler, which runs before the handlers that `phase` already has.
+    pub(crate) fn add_first_handler(&mut self, phase: Phase, handler: impl Handler + 'static) {
+        self.handlers[phase as usize].insert(0, Box::new(handler));
+    }
+
     /// Adds a guard, which is asked after the guards that the location already has.
     pub(crate) fn add_guard(&mut self, guard: impl Guard + 'static) {
         self.guards.push(Arc::new(guard));

@@ -258,6 +258,20 @@ impl Request {
         read.map_err(|_| status_error(StatusCode::REQUEST_TIMEOUT))?
     }
 
+    /// Waits until the client leaves, as far as that can be seen without reading more of the request's body.
+    pub(crate) async fn client_left(&mut self) -> Box<Error> {
+        // A stream that an HTTP/2 client has reset holds part of its connection's flow-control window until the
+        // request ends, so the request must not go on waiting.
+        if let Some(reset) = self.session.watch_h2_stream_close() {
+            let _ = reset.await;
+            return Error::new_down(ErrorType::H2Error);
+        }
+        if self.session.is_body_done() && !self.session.was_upgraded() {
+            return self.client_disconnected().await;
+        }
+        std::future::pending().await
+    }
+
     /// Waits until the client closes its connection or resets its stream, and returns that as an error. The
     /// body must have been read to its end.
     pub(crate) async fn client_disconnected(&mut self) -> Box<Error> {

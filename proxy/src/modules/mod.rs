@@ -8,6 +8,7 @@ mod absolute_redirect;
 mod access;
 mod access_log;
 mod auth_basic;
+mod auth_jwt;
 mod auth_request;
 mod charset;
 mod chunked;
@@ -23,6 +24,7 @@ pub(crate) mod fuzzing;
 mod gzip;
 mod headers;
 mod limit_rate;
+mod limits;
 mod more_headers;
 mod proxy;
 mod proxy_protocol;
@@ -58,9 +60,13 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(referer::ValidReferers::default()),
         Box::new(access::Access::default()),
         Box::new(auth_basic::AuthBasic::default()),
+        // This comes before `auth_request`, whose subrequest may read the token's claims.
+        Box::new(auth_jwt::AuthJwt::default()),
         Box::new(auth_request::AuthRequest::default()),
         // This runs the guards that the modules above have added, so it must come after every one of them.
         Box::new(satisfy::Satisfy::default()),
+        // This puts its handlers on both sides of the guards, so it must come after `satisfy`.
+        Box::new(limits::Limits::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.
         Box::new(rewrite::Rewrite::default()),

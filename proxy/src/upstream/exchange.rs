@@ -14,7 +14,7 @@
 //! A *peer* is one IP address and port of one of an upstream's servers. The *upload* is the passing on of the
 //! request's body. A *frame* is a piece of the response's body, or its trailers.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -302,7 +302,7 @@ impl Exchange {
         tokio::select! {
             biased;
             read = write_or_read => Ok(read),
-            error = client_left_during_write(request), if watches_client => Err(error),
+            error = request.client_left(), if watches_client => Err(error),
             // The block puts off starting a timer until the write has had to wait.
             () = async { sleep(send_timeout).await } => Err(Error::new_up(ErrorType::WriteTimedout)),
         }
@@ -337,18 +337,4 @@ fn excuse_expired_call(request: &Request, error: Box<Error>) -> Box<Error> {
         return Error::new_down(ErrorType::H2Error);
     }
     error
-}
-
-/// Waits until the client leaves, as far as that can be seen without reading more of the request's body.
-async fn client_left_during_write(request: &mut Request) -> Box<Error> {
-    // A stream that an HTTP/2 client has reset holds part of its connection's flow-control window until the
-    // request ends, so the request must not wait for the peer.
-    if let Some(reset) = request.session.watch_h2_stream_close() {
-        let _ = reset.await;
-        return Error::new_down(ErrorType::H2Error);
-    }
-    if request.session.is_body_done() && !request.session.was_upgraded() {
-        return request.client_disconnected().await;
-    }
-    pending().await
 }

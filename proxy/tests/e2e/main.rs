@@ -15,6 +15,7 @@ mod filtering;
 mod fleet;
 mod harness;
 mod lifecycle;
+mod limits;
 mod logs;
 mod nginx;
 mod openresty;

@@ -17,6 +17,8 @@ impl RequestInfo {
             main_head: Some(Box::new(head.clone())),
             client: self.client,
             client_port: self.client_port,
+            limits: self.limits,
+            token: self.token.clone(),
             server_name: self.server_name.clone(),
             header_names: self.header_names,
             variables: self.variables.clone(),

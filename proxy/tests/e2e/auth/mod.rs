@@ -5,6 +5,8 @@
 mod basic;
 mod geo;
 mod guards;
+mod jwt;
+mod jwt_signing;
 mod subrequests;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -35,6 +35,9 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
         // Any text will do as a token, so each file holds its own name.
         sandbox.write(name, name);
     }
+    for name in first_captures(r"([\w-]+\.jwks);", conf) {
+        sandbox.write(name, r#"{"keys":[{"kty":"oct","k":"c2VjcmV0"}]}"#);
+    }
     for name in first_captures(r"([\w-]+\.htpasswd);", conf) {
         // 4 is bcrypt's lowest cost, and so the fastest.
         let hash = bcrypt::hash("secret", 4).unwrap();

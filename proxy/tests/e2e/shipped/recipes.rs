@@ -102,6 +102,19 @@ fn the_guides_to_declaring_and_limiting_metrics_show_what_their_commands_print()
 }
 
 #[test]
+fn the_guides_to_limits_and_tokens_show_what_their_commands_print() {
+    for name in ["limit-requests", "verify-tokens"] {
+        let sandbox = Sandbox::new();
+        let guide = Guide::read(&sandbox, name);
+        if let Some(key_set) = guide.blocks("json").first() {
+            sandbox.write("issuer.jwks", key_set);
+        }
+        let _instance = guide.start();
+        guide.check_transcripts();
+    }
+}
+
+#[test]
 fn the_guide_to_securing_the_listener_shows_what_its_commands_print() {
     let sandbox = Sandbox::new();
     let guide = Guide::read(&sandbox, "secure-the-metrics-listener");
