@@ -14,8 +14,11 @@ use crate::store::ledger::{Gap, Ledger};
 use crate::store::{Result, StoreError};
 use crate::util::throttle::Throttle;
 
-/// The time from the start of one update to the start of the next, which is also the most that one may take.
+/// The time from the start of one regular update to the start of the next.
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+/// The most that a regular update may take, which bounds its share of Redis's time. Falling behind does no
+/// harm for as long as days are kept, because reads include what the months still lack.
+const UPDATE_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Brings the months up to date, or as near as `timeout` allows. Returns the days that the months may lack.
 pub(super) fn update_months(
@@ -52,7 +55,7 @@ impl<'a> MonthUpdater<'a> {
     pub(super) fn run_if_due(&mut self) -> Duration {
         if Instant::now() >= self.next_update {
             self.next_update = Instant::now() + UPDATE_INTERVAL;
-            match update_months(self.context, self.state, self.ledger, UPDATE_INTERVAL) {
+            match update_months(self.context, self.state, self.ledger, UPDATE_TIMEOUT) {
                 // The flush reports a store that is down.
                 Ok(_) | Err(StoreError::Unavailable(_)) => {}
                 Err(error) => {

@@ -70,7 +70,7 @@ impl<'a> LedgerReader<'a> {
         if is_first_page {
             self.catch_up();
         }
-        let reading = self.begin_reading(period, spans)?;
+        let reading = self.begin_reading(period, spans, is_first_page)?;
         let head = &reading.head;
         let changed_since = query.changed_since.as_ref().and_then(|text| cursor::decode(text, head, period));
 
@@ -118,7 +118,7 @@ impl<'a> LedgerReader<'a> {
         if let Some(measurer) = &self.state.measurer {
             self.measure_tenant(measurer, name)?;
         }
-        let reading = self.begin_reading(period, spans)?;
+        let reading = self.begin_reading(period, spans, true)?;
         self.read_breakdown(&reading, name)
     }
 
@@ -150,10 +150,12 @@ impl<'a> LedgerReader<'a> {
     /// The ledger's head has the sequence number of its latest change, and how far each host has flushed. It
     /// must be read before the tenants. A change that races with the call then comes after the new cursor, so
     /// the next poll reports it, and flows that are said to be final cannot grow.
-    fn begin_reading(&self, period: Period, spans: Spans) -> Result<Reading, Error> {
+    fn begin_reading(&self, period: Period, spans: Spans, is_first_page: bool) -> Result<Reading, Error> {
+        // Until the months of an older ledger have all been built, its gap looks longer than it is.
+        let timeout = if is_first_page { TIMEOUT } else { Duration::ZERO };
         let gaps = match period {
             Period::Day(_) => Vec::new(),
-            _ => update_months(self.context, self.state, self.ledger, TIMEOUT)?,
+            _ => update_months(self.context, self.state, self.ledger, timeout)?,
         };
         let head = self.ledger.head()?;
         let instances = list_instances(head.instances.clone(), &self.state.expected_instances);

@@ -135,6 +135,10 @@ fn months_stay_exact_while_the_first_release_adds_to_their_days_and_deletes_them
     });
     old.forget("a", today);
     assert_eq!(list_resources(&metered, month(OCTOBER)), "a/x:8042 a/y:600");
+
+    // A host whose clock jumps has missed nothing.
+    set_day(&fleet, DECEMBER.last_day());
+    old.post("b", "x", [DECEMBER.last_day().0], 1);
     assert_eq!(incomplete_before(&metered, OCTOBER), None);
 }
 
@@ -142,17 +146,18 @@ fn months_stay_exact_while_the_first_release_adds_to_their_days_and_deletes_them
 fn a_rollback_that_lasts_longer_than_keep_leaves_only_its_own_months_incomplete() {
     let fleet = Fleet::default();
     let redis = Redis::start("");
-    set_day(&fleet, NOVEMBER.first_day());
     let mut before_rollback = start(&fleet, &redis, keeping_days(10));
     before_rollback.add_requests(["a"]);
-    assert_eq!(before_rollback.list(month(NOVEMBER)), "a:1/0");
+    assert_eq!(before_rollback.list(month(OCTOBER)), "a:1/0");
     before_rollback.host.finish();
 
+    // A rollback is timed by Redis's own clock, which is past all of these months. So this one began on the
+    // first of November, and has lasted until now.
+    redis.execute(&format!("HSET {PREFIX}state months_day {}", NOVEMBER.first_day().0));
     FirstRelease(&redis).post("a", "x", [NOVEMBER.last_day().0], 20);
     set_day(&fleet, DECEMBER.first_day());
     let metered = start(&fleet, &redis, keeping_days(10));
-    assert_eq!(metered.list(month(NOVEMBER)), "a:21/0");
-    assert_eq!(incomplete_before(&metered, NOVEMBER), Some(Day(DECEMBER.first_day().0 - 10)));
+    assert_eq!(metered.list(month(NOVEMBER)), "a:20/0");
+    assert!(incomplete_before(&metered, NOVEMBER) > Some(DECEMBER.last_day()));
     assert_eq!(incomplete_before(&metered, OCTOBER), None);
-    assert_eq!(incomplete_before(&metered, DECEMBER), None);
 }

@@ -301,9 +301,12 @@ impl RedisStore {
         let tenants_per_call = (FIELDS_PER_CALL / fields_per_tenant).clamp(1, TENANTS_PER_CALL);
 
         let mut replies = Vec::with_capacity(tenants.len());
-        for chunk in tenants.chunks(tenants_per_call) {
+        // The script may answer for only some of a chunk, and always answers for at least one tenant.
+        while replies.len() < tenants.len() {
+            let remaining = &tenants[replies.len()..];
+            let chunk = &remaining[..remaining.len().min(tenants_per_call)];
             let mut session = self.session.lock();
-            let mut call = session.ledger_call(&script::LEDGER_TOTALS);
+            let mut call = session.ledger_call(&script::LEDGER_TOTALS).arg(FIELDS_PER_CALL);
             call = with_list(call, fields);
             call = with_list(call, &months);
             call = with_list(call, meters);

@@ -233,7 +233,7 @@ local function audit_tenant(tenant, resume_day)
   end
   -- Clients that poll the ledger for changes must be given this tenant again.
   if has_drifted or has_lost_resources or has_changed_months then
-    mark_changed(tenant)
+    mark_changed({ tenant })
   end
   return has_drifted, next_resume_day
 end

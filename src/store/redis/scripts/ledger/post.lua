@@ -78,7 +78,8 @@ local function add_to_flow(tenant, row_field, meter, amount, time)
   local day = format_integer(math.floor(time / MILLIS_PER_DAY))
   local total_field = 'flow:' .. day .. ':' .. meter
   local counted_total_field = 'flow:' .. day .. ':' .. COUNTED .. meter
-  local total, counted_total = unpack(call('HMGET', totals_key(tenant), total_field, counted_total_field))
+  local key = totals_key(tenant)
+  local total, counted_total = unpack(call('HMGET', key, total_field, counted_total_field))
   if parse_amount(total) + amount > MAX_SAFE_INTEGER then
     return nil
   end
@@ -87,7 +88,7 @@ local function add_to_flow(tenant, row_field, meter, amount, time)
 
   month_by_day[day] = month_by_day[day] or month_of_day(day)
   add_to_month(tenant, month_by_day[day], meter, row_field, amount)
-  add_to_day(totals_key(tenant), total_field, total, counted_total_field, counted_total, amount)
+  add_to_day(key, total_field, total, counted_total_field, counted_total, amount)
   add_to_day(rows_key, row_field, row, COUNTED .. row_field, counted_row, amount)
   return true
 end
@@ -114,6 +115,10 @@ local function set_stock(tenant, row_field, meter, amount, time)
   return amount ~= old_amount
 end
 
+-- The tenants that the batch has changed, as a list and as a set. The next poll for changes will report them.
+local changed_tenants = {}
+local is_changed = {}
+
 -- Applies the posting whose values start at ARGV[first_arg]. Returns an outcome code, or nothing.
 local function apply_posting(first_arg)
   local posted_tenant = ARGV[first_arg]
@@ -136,9 +141,9 @@ local function apply_posting(first_arg)
 
   local apply = is_stock and set_stock or add_to_flow
   local has_changed = apply(tenant, meter .. ':' .. resource, meter, amount, time)
-  if has_changed or is_new_resource then
-    -- The next poll for changed tenants will list this one.
-    mark_changed(tenant)
+  if (has_changed or is_new_resource) and not is_changed[tenant] then
+    is_changed[tenant] = true
+    changed_tenants[#changed_tenants + 1] = tenant
   end
 
   if has_changed == nil then
@@ -164,5 +169,7 @@ return run_once(function()
       reply[#reply + 1] = outcome
     end
   end
+  -- This must not make the script fail either. If these keys are damaged, every poll fails and says so.
+  pcall(mark_changed, changed_tenants)
   return reply
 end)

@@ -40,6 +40,6 @@ return run_once(function()
     end
   end
   -- This puts the tenant in the list that changed_tenants.lua reads.
-  mark_changed(tenant)
+  mark_changed({ tenant })
   return 1
 end)

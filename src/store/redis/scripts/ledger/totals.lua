@@ -9,21 +9,26 @@
 --
 -- Uses:    lib/common.lua, lib/ledger.lua, lib/months.lua
 -- KEYS[1]: the ledger's key prefix
--- ARGV:    four lists, each of which starts with its length:
+-- ARGV[1]: the budget: about how many hash fields this call may read in order to find uncounted days
+-- ARGV[2]: and the rest are four lists, each of which starts with its length:
 --   1  the fields to read, each `stock:METER` or `flow:DAY:METER`
 --   2  the months to read
 --   3  the meters to read in those months
 --   4  the tenants
--- Returns: a list with one item for each tenant. The item is nil if the tenant is unknown and had no flows in
---   the months. Otherwise it is a list of three items:
+-- Returns: a list with one item for each tenant, which ends early if the budget is spent. The item is nil if
+--   the tenant is unknown and had no flows in the months. Otherwise it is a list of three items:
 --   1  the number of the tenant's resources
 --   2  a list of the fields' values, with nil for a missing field
 --   3  a list of each meter's sum over the months
-local fields, months, meters, tenants = unpack(argument_lists(1))
+budget = tonumber(ARGV[1])
+local fields, months, meters, tenants = unpack(argument_lists(2))
 local counted, is_behind = counted_sequence()
 
 -- Returns the values of `names` in the hash at `key`. Lua's `unpack` cannot take a list of any length.
 local function read_fields(key, names)
+  if 0 < #names and #names <= PAGE_SIZE then
+    return call('HMGET', key, unpack(names))
+  end
   local values = {}
   for first = 1, #names, PAGE_SIZE do
     local page = call('HMGET', key, unpack(names, first, math.min(first + PAGE_SIZE - 1, #names)))
@@ -76,6 +81,9 @@ for index, tenant in ipairs(tenants) do
   else
     -- Redis turns false into nil in the reply. A Lua nil would end the list.
     reply[index] = false
+  end
+  if budget <= 0 then
+    break
   end
 end
 return reply

@@ -27,8 +27,10 @@ local GAPS_KEY = PREFIX .. 'month_gaps'
 local state = read_hash(STATE_KEY)
 local sequence = parse_amount(state.sequence)
 local counted, is_behind = counted_sequence()
--- The day on which the months were last up to date, or nil if they never have been.
+-- The day on which the months were last up to date, or nil if they never have been. It is by the server's
+-- clock, so that one host whose clock is wrong cannot make it look as if many days had passed.
 local updated_on = tonumber(state.months_day)
+local server_today = math.floor(now_millis() / MILLIS_PER_DAY)
 local oldest_day = tonumber(state.oldest_day)
 if is_behind and not state.months_sequence then
   oldest_day = today
@@ -81,14 +83,15 @@ local function store_in_state(field, number)
 end
 
 -- After a rollback, the first release may have run alone for longer than it keeps days.
-if is_behind and updated_on and updated_on < math.min(first_kept_day, today - 1) then
-  call('HSET', GAPS_KEY, format_integer(updated_on), format_integer(first_kept_day - 1))
+local last_dropped_day = server_today - math.max(today - first_kept_day, 1) - 1
+if is_behind and updated_on and updated_on <= last_dropped_day then
+  call('HSET', GAPS_KEY, format_integer(updated_on), format_integer(last_dropped_day))
 end
 
 local is_up_to_date = not is_behind or count_changed_tenants()
 if is_up_to_date then
   counted = sequence
-  store_in_state('months_day', today)
+  store_in_state('months_day', server_today)
 end
 store_in_state('months_sequence', counted)
 store_in_state('oldest_day', oldest_day)

@@ -85,18 +85,21 @@ local function argument_lists(first)
   return lists
 end
 
--- Gives a tenant the ledger's next sequence number, so that a poll for changes reports the tenant.
-local function mark_changed(tenant)
+-- Gives each of `tenants` the ledger's next sequence number, so that a poll for changes reports them.
+local function mark_changed(tenants)
   local previous, counted = unpack(call('HMGET', STATE_KEY, 'sequence', 'months_sequence'))
-  local sequence = format_integer(parse_amount(previous) + 1)
+  previous = parse_amount(previous)
+  for index, tenant in ipairs(tenants) do
+    call('ZADD', CHANGED_KEY, format_integer(previous + index), tenant)
+  end
+
+  local sequence = format_integer(previous + #tenants)
+  call('HSET', STATE_KEY, 'sequence', sequence)
   -- Every change through `months_sequence` is in the months. Only the first release makes changes that are
   -- not, so without it that number keeps up, and update_months.lua has nothing to do.
-  if parse_amount(counted) == parse_amount(previous) then
-    call('HSET', STATE_KEY, 'sequence', sequence, 'months_sequence', sequence)
-  else
-    call('HSET', STATE_KEY, 'sequence', sequence)
+  if parse_amount(counted) == previous then
+    call('HSET', STATE_KEY, 'months_sequence', sequence)
   end
-  call('ZADD', CHANGED_KEY, sequence, tenant)
 end
 
 -- Deletes a tenant, except for its months. Returns 1 if the tenant existed, and otherwise 0.

@@ -47,7 +47,10 @@ end
 
 -- Returns the number from 0 to MAX_SAFE_INTEGER that is nearest to `amount`, as text.
 local function within_limits(amount)
-  return format_integer(math.max(math.min(amount, MAX_SAFE_INTEGER), 0))
+  if amount < 0 then
+    return '0'
+  end
+  return format_integer(amount < MAX_SAFE_INTEGER and amount or MAX_SAFE_INTEGER)
 end
 
 -- Returns a stored amount plus `change`, as text.
@@ -63,7 +66,9 @@ local function add_to_month(tenant, month, meter, row_field, change)
     call('ZADD', month_tenants_key(month), 0, tenant)
     call('ZADD', MONTHS_KEY, month, month)
   end
-  call('HSET', key, meter, add_within_limits(total, change), row_field, add_within_limits(row, change))
+  local new_total = add_within_limits(total, change)
+  local new_row = row == total and new_total or add_within_limits(row, change)
+  call('HSET', key, meter, new_total, row_field, new_row)
 end
 
 -- Returns the ledger's sequence number through which every change is counted in the months, and whether any
@@ -81,15 +86,28 @@ local function uncounted_part(amount, counted)
   end
 end
 
+-- Describes a field of a tenant's totals that holds a flow or its counted part. Returns false for any other.
+local function parse_total_field(field)
+  local prefix, day, meter = field:match('^(flow:(-?%d+):)%+?(.*)')
+  if not prefix then
+    return false
+  end
+  return { day = day, meter = meter, field = prefix .. meter, counted_field = prefix .. COUNTED .. meter }
+end
+
+-- The results of `parse_total_field`. Most tenants have the same fields, and parsing them is slow.
+local parsed_total_fields = {}
+
 -- Returns the uncounted amounts by day (as text) and then by meter. `totals` is the hash at `totals_key`.
 local function uncounted_totals(totals)
   local by_day = {}
   for field in pairs(totals) do
-    local prefix, day, meter = field:match('^(flow:(-?%d+):)%+?(.*)')
-    local amount = prefix and uncounted_part(totals[prefix .. meter], totals[prefix .. COUNTED .. meter])
+    local flow = parsed_total_fields[field] or parse_total_field(field)
+    parsed_total_fields[field] = flow
+    local amount = flow and uncounted_part(totals[flow.field], totals[flow.counted_field])
     if amount then
-      by_day[day] = by_day[day] or {}
-      by_day[day][meter] = amount
+      by_day[flow.day] = by_day[flow.day] or {}
+      by_day[flow.day][flow.meter] = amount
     end
   end
   return by_day
