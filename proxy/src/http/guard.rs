@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use http::StatusCode;
 use pingora::Result;
 use shmeter_pingora::syntax::{Block, Context};
+use shmeter_pingora::vars::{Scope, Template, Text};
 
 use super::request::Request;
 use super::response::Response;
@@ -49,4 +50,18 @@ pub(crate) fn guards_return(block: Block<'_>, directive: &str, inherited: bool) 
         Context::Location => has(directive) && has("return"),
         _ => inherited,
     }
+}
+
+/// Renders `realm` for use between quotes, which the value of a variable must not be able to close.
+pub(crate) fn render_realm(realm: &Template, scope: &Scope<'_>) -> Text {
+    let mut text = Text::new();
+    realm.append_escaping(scope, &mut text, |value, output| {
+        for &byte in value {
+            if matches!(byte, b'"' | b'\\') {
+                output.push(b'\\');
+            }
+            output.push(byte);
+        }
+    });
+    text
 }

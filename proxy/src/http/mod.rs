@@ -53,7 +53,7 @@ pub(crate) use self::conf_search::has_directive;
 pub(crate) use self::content_types::{ContentTypes, TypeTable};
 pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};
 pub(crate) use self::filter::{BodyFilter, ResponseFilter, Trailer};
-pub(crate) use self::guard::{Guard, Verdict, guards_return};
+pub(crate) use self::guard::{Guard, Verdict, guards_return, render_realm};
 pub(crate) use self::gzip_rules::{AgentPattern, GzipRules, ProxiedCase};
 pub(crate) use self::handler::{Action, Handler, Logger, Phase};
 pub(crate) use self::location::{LimitExcept, Location};
@@ -68,7 +68,7 @@ pub(crate) use self::response::{
 };
 pub(crate) use self::router::{LocationKind, LocationTree};
 pub(crate) use self::safe_path::{is_safe_path, render_safe_path};
-pub(crate) use self::script::{AfterScript, Script, ScriptOutcome};
+pub(crate) use self::script::{AfterScript, Answer, Script, ScriptOutcome};
 pub(crate) use self::server::{Port, PortTable, VirtualServer};
 pub(crate) use self::service::{Service, ServiceContext, ServiceError};
 pub(crate) use self::subrequest::Subrequest;

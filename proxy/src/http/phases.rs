@@ -15,7 +15,7 @@ use super::location::Location;
 use super::redirect::{Redirect, RedirectTarget, add_carried_headers};
 use super::request::{Request, status_error, too_costly};
 use super::response::Response;
-use super::script::AfterScript;
+use super::script::{AfterScript, Answer};
 use super::server::{Port, VirtualServer};
 use super::uri;
 use crate::net::ConnectionFacts;
@@ -189,9 +189,9 @@ impl Routing {
             match outcome.next {
                 AfterScript::Continue | AfterScript::FindLocation => {}
                 // As in nginx, a `return` in the `server` block answers whatever the size of the body.
-                AfterScript::Return(response) => {
+                AfterScript::Return(answer) => {
                     request.thread.recorder.start_request(&request.session, &mut request.info);
-                    return self.answer_if_allowed(response, request).await;
+                    return self.answer_if_allowed(answer, request).await;
                 }
                 AfterScript::Respond(response) => return response.map(Outcome::Respond),
             }
@@ -242,7 +242,7 @@ impl Routing {
             match outcome.next {
                 AfterScript::Continue => break None,
                 AfterScript::FindLocation => self.leave_location(request)?,
-                AfterScript::Return(response) => break Some(response),
+                AfterScript::Return(answer) => break Some(answer),
                 AfterScript::Respond(response) => return response.map(Outcome::Respond),
             }
         };
@@ -254,8 +254,8 @@ impl Routing {
         {
             return Err(status_error(StatusCode::PAYLOAD_TOO_LARGE));
         }
-        if let Some(response) = returned {
-            return self.answer_if_allowed(response, request).await;
+        if let Some(answer) = returned {
+            return self.answer_if_allowed(answer, request).await;
         }
         if let Some(outcome) = run_phases(self.location, &[Phase::PreAccess, Phase::Access], request).await? {
             return Ok(outcome);
@@ -280,14 +280,19 @@ impl Routing {
         is_limited
     }
 
-    /// Answers with the `response` of a `return`, unless the location refuses the client.
-    async fn answer_if_allowed(&self, response: Result<Response>, request: &mut Request) -> Result<Outcome> {
+    /// Answers as a `return` says, unless the location refuses the client.
+    async fn answer_if_allowed(&self, answer: &dyn Answer, request: &mut Request) -> Result<Outcome> {
         // The page for a 403 is meant for the very clients that the rules, which it may inherit, refuse.
         let is_page_for_refusal = request.replaced_status == Some(StatusCode::FORBIDDEN);
         if !is_page_for_refusal
             && let Some(outcome) = run_phases(self.location, &[Phase::ReturnAccess], request).await?
         {
             return Ok(outcome);
+        }
+        let response = answer.respond(request);
+        // A map that has given up on a costly match has put its default into the response.
+        if request.info.take_abandoned_match() {
+            return Err(status_error(StatusCode::INTERNAL_SERVER_ERROR));
         }
         response.map(Outcome::Respond)
     }

@@ -16,6 +16,13 @@ pub(crate) trait Script: Send + Sync {
     async fn run(&'static self, request: &mut Request) -> Result<ScriptOutcome>;
 }
 
+/// A compiled `return`. Its response is made only after the location's checks, so that its text can use what
+/// they have found, such as a token's claims.
+pub(crate) trait Answer: Send + Sync {
+    /// Creates the response. An error is for `return 444`, which closes the connection.
+    fn respond(&self, request: &Request) -> Result<Response>;
+}
+
 /// What a script has decided for a request.
 #[derive(Default)]
 pub(crate) struct ScriptOutcome {
@@ -34,9 +41,8 @@ pub(crate) enum AfterScript {
     Continue,
     /// Choose a location again, because the path has changed.
     FindLocation,
-    /// Answer with this, if the handlers of [`Phase::ReturnAccess`](super::Phase::ReturnAccess) allow it. An
-    /// error is for `return 444`, which closes the connection.
-    Return(Result<Response>),
+    /// Answer with this, if the handlers of [`Phase::ReturnAccess`](super::Phase::ReturnAccess) allow it.
+    Return(&'static dyn Answer),
     /// Answer with this, with no further checks.
     Respond(Result<Response>),
 }

@@ -19,12 +19,13 @@ use http::StatusCode;
 use shmeter_pingora::request::head::basic_login;
 use shmeter_pingora::request::login::{Login, PasswordChecker};
 use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result, Word};
-use shmeter_pingora::vars::{Scope, Stage, Template, Text};
+use shmeter_pingora::vars::{Scope, Stage, Template};
 
 use self::user_file::{Entry, read_entry};
 use crate::http::header::header_value;
 use crate::http::{
-    Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return, render_safe_path,
+    Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return, render_realm,
+    render_safe_path,
 };
 
 const CONTEXTS: &[Context] = &[Context::Http, Context::Server, Context::Location, Context::LimitExcept];
@@ -143,20 +144,6 @@ async fn find_user(path: &Path, name: &[u8]) -> io::Result<Entry> {
     let path = path.to_owned();
     let name = name.to_vec();
     tokio::task::spawn_blocking(move || read_entry(&path, &name)).await?
-}
-
-/// Renders `realm` for use between quotes, which the value of a variable must not be able to close.
-fn render_realm(realm: &Template, scope: &Scope<'_>) -> Text {
-    let mut text = Text::new();
-    realm.append_escaping(scope, &mut text, |value, output| {
-        for &byte in value {
-            if matches!(byte, b'"' | b'\\') {
-                output.push(b'\\');
-            }
-            output.push(byte);
-        }
-    });
-    text
 }
 
 fn ask_for_password(realm: &[u8]) -> pingora::Result<Verdict> {

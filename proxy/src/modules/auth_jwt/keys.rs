@@ -133,21 +133,17 @@ pub(super) fn verify(
 #[cfg(test)]
 mod tests {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-    use ring::hmac;
     use serde_json::json;
 
+    use super::super::fuzzing::{self, SECRET};
     use super::*;
-
-    const SECRET: &[u8] = b"a secret of thirty-two bytes....";
 
     fn encode(bytes: impl AsRef<[u8]>) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(bytes)
     }
 
     fn sign(header: Value, claims: Value) -> String {
-        let message = format!("{}.{}", encode(header.to_string()), encode(claims.to_string()));
-        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET), message.as_bytes());
-        format!("{message}.{}", encode(signature))
+        fuzzing::sign(header.to_string().as_bytes(), claims.to_string().as_bytes())
     }
 
     fn key_set(keys: Value) -> Result<KeySet, KeySetError> {

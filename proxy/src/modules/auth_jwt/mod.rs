@@ -3,6 +3,8 @@
 //! A request keeps its token only if the token has passed every check, `auth_jwt_require` included. Variables
 //! such as `$jwt_claim_sub` are empty for any other request, so they are safe to use as a tenant or a label.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod key_file;
 mod keys;
 mod signature;
@@ -20,7 +22,8 @@ use self::key_file::KeyFile;
 use self::keys::KeySet;
 use crate::http::header::header_value;
 use crate::http::{
-    Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return, has_directive, uri,
+    Guard, LoadContext, Location, Module, Request, Response, Verdict, guards_return, has_directive,
+    render_realm, uri,
 };
 
 const CONTEXTS: &[Context] = &[Context::Http, Context::Server, Context::Location, Context::LimitExcept];
@@ -213,7 +216,7 @@ impl Requirement {
 impl Guard for AuthJwt {
     async fn check(&'static self, request: &mut Request) -> pingora::Result<Verdict> {
         let Some(source) = &self.source else { return Ok(Verdict::Abstain) };
-        let realm = source.realm.render(&request.scope());
+        let realm = render_realm(&source.realm, &request.scope());
         // A map that has given up on a costly match has taken its default, which may be `off`.
         if request.info.take_abandoned_match() {
             return Verdict::refuse(StatusCode::INTERNAL_SERVER_ERROR);

@@ -6,7 +6,7 @@ use shmeter_pingora::syntax::{Directive, Result, Word};
 use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
 
 use super::escape::keep_on_site;
-use crate::http::{CLOSE_WITHOUT_RESPONSE, Request, Response, is_redirect, status_error};
+use crate::http::{Answer, CLOSE_WITHOUT_RESPONSE, Request, Response, is_redirect, status_error};
 
 /// A compiled `return STATUS [TEXT]` or `return URL`.
 pub(super) struct Reply {
@@ -51,9 +51,11 @@ impl Reply {
         let text = text.map(|text| variables.compile_or_warn(text, stage)).transpose()?;
         Ok(Reply { status, text, is_path })
     }
+}
 
-    /// Creates the response. As in nginx, an `error_page` can replace it unless it has a body from the conf.
-    pub(super) fn respond(&self, request: &Request) -> pingora::Result<Response> {
+impl Answer for Reply {
+    /// As in nginx, an `error_page` can replace the response unless it has a body from the conf.
+    fn respond(&self, request: &Request) -> pingora::Result<Response> {
         match self.text.as_ref().map(|text| text.render(&request.scope())) {
             // As in nginx, `return 444` closes the connection with no response. Failing the request with that
             // status has this effect.

@@ -11,7 +11,7 @@ use shmeter_pingora::vars::{RememberedMaps, Template};
 use super::options::StepOptions;
 use super::rule::{Applied, Flag, Rule};
 use super::step::Step;
-use crate::http::{AfterScript, Request, Script, ScriptOutcome, status_error, uri};
+use crate::http::{AfterScript, Answer, Request, Script, ScriptOutcome, status_error, uri};
 
 /// The limit on a value that `set` assigns. A loop of rewrites could otherwise multiply its length at each
 /// turn.
@@ -48,7 +48,7 @@ impl Script for CompiledScript {
 }
 
 impl CompiledScript {
-    async fn run_steps(&self, request: &mut Request) -> Result<ScriptOutcome> {
+    async fn run_steps(&'static self, request: &mut Request) -> Result<ScriptOutcome> {
         let mut run = Run { is_logged: self.is_logged, outcome: ScriptOutcome::default() };
         let mut position = 0;
         while let Some(step) = self.steps.get(position) {
@@ -74,11 +74,10 @@ impl CompiledScript {
                     flow = ControlFlow::Break(());
                 }
                 Step::Return { reply, is_guarded } => {
-                    let response = reply.respond(request);
                     run.outcome.next = if *is_guarded {
-                        AfterScript::Return(response)
+                        AfterScript::Return(reply)
                     } else {
-                        AfterScript::Respond(response)
+                        AfterScript::Respond(reply.respond(request))
                     };
                     flow = ControlFlow::Break(());
                 }

@@ -58,7 +58,7 @@ fn every_algorithm_admits_a_signed_token_and_refuses_one_with_changed_claims() {
 }
 
 #[test]
-fn claims_reach_headers_subrequests_and_requirements() {
+fn claims_reach_replies_subrequests_and_requirements() {
     let sandbox = Sandbox::new();
     let issuer = trusted_issuer(&sandbox);
     let http = "
@@ -68,8 +68,8 @@ fn claims_reach_headers_subrequests_and_requirements() {
     let server = &format!(
         "{GUARDED}
         location /show {{
-            add_header X-Seen $jwt_claim_sub|$jwt_claim_teamId|$jwt_claim_roles|$plan|$algorithm|$jwt_header_typ;
-            proxy_pass http://app;
+            auth_jwt for-$http_x_realm;
+            return 200 $jwt_claim_sub|$jwt_claim_teamId|$jwt_claim_roles|$plan|$algorithm|$jwt_header_typ;
         }}
         location /query {{ auth_jwt api token=$arg_token; proxy_pass http://app; }}
         location /public {{ auth_jwt off; proxy_pass http://app; }}
@@ -86,8 +86,9 @@ fn claims_reach_headers_subrequests_and_requirements() {
 
     let claims = json!({ "sub": "ann", "teamId": 7, "roles": ["a", "b"], "https://shop.example/account": { "plan": "gold" } });
     let token = issuer.sign("HS256", &claims);
-    assert_eq!(get_with_token(&sandbox, "/show", &token).header("x-seen"), Some("ann|7|a,b|gold|HS256|JWT"));
-    assert_eq!(sandbox.get("/show").status, 401);
+    assert_eq!(get_with_token(&sandbox, "/show", &token).text(), "ann|7|a,b|gold|HS256|JWT");
+    let refusal = sandbox.client().get_with_headers("/show", &[("X-Realm", b"a\"b")]);
+    assert_eq!(refusal.header("www-authenticate"), Some(r#"Bearer realm="for-a\"b""#));
     assert_eq!(sandbox.get(&format!("/query?token={token}")).status, 200);
     assert_eq!(get_with_token(&sandbox, "/query", &token).status, 401);
     assert_eq!(sandbox.get("/public").status, 200);
