@@ -20,6 +20,7 @@
 //! - A [`Zone`] is the file, mapped into this process. It contains any number of tables.
 //! - A [`Table`] contains *records*. Each record has a key, which is a list of byte strings, and a
 //!   value, which is an array of atomic 64-bit words. [`Dict`] is a simple table of integers.
+//! - [`Semaphores`] is a table that caps how many things each key has in progress.
 //! - A [`Reclaimer`] expires records and frees the space of deleted ones. Writing to a table never does
 //!   that, so one of the zone's processes must run a reclaimer.
 //! - A [`View`] lists the contents of a zone, and can do so without write access.
