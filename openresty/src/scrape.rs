@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 
 use shmeter::SteppedScrape;
 
-use crate::failure::{free, guard};
+use crate::failure::{Failure, free, guard};
 use crate::text::ShmeterText;
 use crate::zone::ShmeterZone;
 
-/// A part is returned once it has this many bytes, so that Lua and nginx copy it while it is in the CPU's cache.
-const PART_BYTES: usize = 64 << 10;
+/// Every part but the last has at least this many bytes. LuaJIT gives a string of this size a mapping of its own,
+/// which goes back to the system when the string is freed. Smaller strings would leave the worker's heap larger.
+const PART_BYTES: usize = 128 << 10;
 /// How long a scrape may keep the thread before it pauses. The time that Lua spends on the parts is included.
 const TURN: Duration = Duration::from_micros(2500);
 
 /// A scrape in progress.
 pub struct ShmeterScrape {
     scrape: SteppedScrape,
-    /// The text that the latest call has returned.
+    /// The part that is being rendered, or that the latest call has returned.
     part: Vec<u8>,
     /// When the scrape started, or went on after its latest pause. It is `None` during a pause.
     turn_began: Option<Instant>,
@@ -54,25 +55,32 @@ pub extern "C" fn shmeter_scrape_next(
     scrape: &mut ShmeterScrape,
     part: &mut ShmeterText,
 ) -> ShmeterScrapeStatus {
-    scrape.part.clear();
-    let status = guard(ShmeterScrapeStatus::Failed, || {
-        let turn_began = *scrape.turn_began.get_or_insert_with(Instant::now);
-        loop {
-            if turn_began.elapsed() >= TURN {
-                scrape.turn_began = None;
-                return Ok(ShmeterScrapeStatus::Pause);
-            }
-            if scrape.part.len() >= PART_BYTES {
-                return Ok(ShmeterScrapeStatus::More);
-            }
-            let has_ended = scrape.scrape.step(&mut scrape.part)?;
+    let status = guard(ShmeterScrapeStatus::Failed, || scrape.render());
+    let is_part_ready = matches!(status, ShmeterScrapeStatus::More | ShmeterScrapeStatus::Done);
+    *part = ShmeterText::borrowing(if is_part_ready { &scrape.part } else { b"" });
+    status
+}
+
+impl ShmeterScrape {
+    /// Renders until the part is large enough, the turn is over or the scrape has ended.
+    fn render(&mut self) -> Result<ShmeterScrapeStatus, Failure> {
+        // A part that has reached its size has been returned. A smaller one was interrupted by a pause.
+        if self.part.len() >= PART_BYTES {
+            self.part.clear();
+        }
+        let turn_began = *self.turn_began.get_or_insert_with(Instant::now);
+        while turn_began.elapsed() < TURN {
+            let has_ended = self.scrape.step(&mut self.part)?;
             if has_ended {
                 return Ok(ShmeterScrapeStatus::Done);
             }
+            if self.part.len() >= PART_BYTES {
+                return Ok(ShmeterScrapeStatus::More);
+            }
         }
-    });
-    *part = ShmeterText::borrowing(&scrape.part);
-    status
+        self.turn_began = None;
+        Ok(ShmeterScrapeStatus::Pause)
+    }
 }
 
 /// Frees a scrape, whether or not it is complete.

@@ -40,6 +40,7 @@ fn a_write_with_wrong_types_or_labels_is_logged_and_counted_and_changes_nothing(
             ("c:inc({'x', 'y'})", "not a value of the type table"),
             ("c:inc(-1, {'x', 'y'})", "not negative, not -1"),
             ("c:inc(0 / 0, {'x', 'y'})", "not nan"),
+            ("c:inc(1, {'x', setmetatable({}, {__tostring = os.clock})})", "cannot be converted"),
             ("c:del({'x'})", r#"the label "b" is nil"#),
             ("g:set()", "not a value of the type nil"),
             ("g:set('-')", "not a value of the type string"),

@@ -19,7 +19,9 @@ local function to_string(value)
     if type(value) == "nil" then
         return nil
     end
-    return tostring(value)
+    -- A `__tostring` method can return anything.
+    local text = tostring(value)
+    return type(text) == "string" and text or nil
 end
 
 -- A loader is generated for each number of labels, so that it has no loop. LuaJIT often gives up on compiling a

@@ -11,6 +11,7 @@ local C = library.C
 
 -- nginx has no shorter timer. Without OpenResty's patches, a sleep of 0 does not let nginx poll its sockets.
 local PAUSE_SECONDS = 0.001
+local GARBAGE_STEP_KILOBYTES = 512
 
 -- The phases in which Lua code may sleep. In any other, a scrape runs without a pause.
 local PHASES_THAT_YIELD = {
@@ -60,6 +61,14 @@ local function for_each_part(zone, consume)
     return true
 end
 
+-- Frees the strings that a large scrape has left, which an idle worker would otherwise keep for a long time. Each
+-- step ends after a bounded amount of work, or else at the end of a cycle. The second step frees what the cycle that
+-- was under way had already kept.
+local function free_parts()
+    collectgarbage("step", GARBAGE_STEP_KILOBYTES)
+    collectgarbage("step", GARBAGE_STEP_KILOBYTES)
+end
+
 -- Sends `text` to the client, and returns whether the client still wants the response.
 local function send(text)
     if not ngx.print(text) then
@@ -78,7 +87,14 @@ function scrape.respond(zone)
     if not ngx.headers_sent then
         ngx.header.content_type = "text/plain"
     end
-    local is_complete, cause = for_each_part(zone, send)
+    local part_count = 0
+    local is_complete, cause = for_each_part(zone, function(text)
+        part_count = part_count + 1
+        return send(text)
+    end)
+    if part_count > 1 then
+        free_parts()
+    end
     if not is_complete then
         ngx.log(ngx.ERR, "shmeter: cannot scrape: ", cause)
         -- Once the status has been sent, only a broken connection can tell Prometheus that the scrape has failed.
