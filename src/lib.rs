@@ -31,7 +31,8 @@
 //!   `shmeter_metric_errors_total`, and a reader logs the problem.
 //! - [`Reclaim`] frees the space of expired and deleted series. Writers never free space, so a reader must
 //!   run a `Reclaim`.
-//! - A [`Scraper`] renders the zone for Prometheus.
+//! - A [`Scraper`] renders the zone for Prometheus. The module `push` sends the same metrics by OTLP or by
+//!   remote write.
 //! - [`limits`] caps the rate of requests, and how many are open, across all of the zone's processes.
 //!
 //! # Adding up many hosts
@@ -48,8 +49,12 @@
 mod error;
 mod flush;
 mod format;
+#[cfg(feature = "http")]
+mod http_client;
 pub mod limits;
 mod metrics;
+#[cfg(feature = "http")]
+pub mod push;
 pub mod query;
 mod reader;
 mod scrape;

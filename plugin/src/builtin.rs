@@ -191,6 +191,43 @@ const MISSING_INSTANCES: BuiltinMetric = BuiltinMetric {
     help: "Other hosts that are expected in the usage ledger, and are not there.",
 };
 
+// The `shmeter` library declares and writes the metrics about push targets, if the conf has any.
+
+pub const PUSH_UP: BuiltinMetric = BuiltinMetric {
+    name: "push_up",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "0 from a failed request to the target until a whole push has been accepted, and then 1.",
+};
+
+pub const PUSH_LAST_SUCCESS: BuiltinMetric = BuiltinMetric {
+    name: "push_last_success_timestamp_seconds",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "When the values of the last wholly accepted push were read.",
+};
+
+pub const PUSH_BACKLOG: BuiltinMetric = BuiltinMetric {
+    name: "push_backlog_bytes",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "Bytes of requests that wait to be pushed.",
+};
+
+pub const PUSH_SAMPLES: BuiltinMetric = BuiltinMetric {
+    name: "push_samples_total",
+    kind: Kind::Counter,
+    labels: &["target", "outcome"],
+    help: "Pushed samples, by whether they were sent, rejected by the target, or dropped.",
+};
+
+pub const PUSH_ERRORS: BuiltinMetric = BuiltinMetric {
+    name: "push_errors_total",
+    kind: Kind::Counter,
+    labels: &["target", "reason"],
+    help: "Failed requests to a push target, and pushes that fell behind.",
+};
+
 /// The metrics about shmeter's own processes and connections, which exist even with `builtin off`.
 const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 
@@ -207,8 +244,18 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 ];
 
 /// The overridable metrics that exist even with `builtin off`.
-const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] =
-    &[LIMIT_OVERFLOWS, LOG_LINES_DROPPED, MISSING_INSTANCES, STUB_STATUS, WORKER_FAULTS];
+const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[
+    LIMIT_OVERFLOWS,
+    LOG_LINES_DROPPED,
+    MISSING_INSTANCES,
+    PUSH_BACKLOG,
+    PUSH_ERRORS,
+    PUSH_LAST_SUCCESS,
+    PUSH_SAMPLES,
+    PUSH_UP,
+    STUB_STATUS,
+    WORKER_FAULTS,
+];
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] =

@@ -98,7 +98,7 @@ impl Embedded {
             conf: self.conf,
             metrics: self.metrics.clone(),
             faults: self.faults.clone(),
-            scraper: Mutex::new(Some(scraper)),
+            scraper: Mutex::new(scraper),
         }
     }
 }
@@ -121,8 +121,8 @@ struct ReaderService {
     conf: &'static Conf,
     metrics: Metrics,
     faults: Overridable<Counter>,
-    /// Taken when the service starts. The lock makes the service `Sync`, as Pingora requires.
-    scraper: Mutex<Option<Scraper>>,
+    /// Cloned for scrapes and for pushes. The lock makes the service `Sync`, as Pingora requires.
+    scraper: Mutex<Scraper>,
 }
 
 /// The *reclaim loop*, which is the threads that reclaim and flush, with what is needed to replace it.
@@ -151,7 +151,7 @@ impl ReaderService {
         let workers = vec![this_process_as(Role::Writer), this_process_as(Role::Reader)];
         // The list never changes, so the sending half of the channel is dropped.
         let (_, worker_list) = watch::channel(WorkerList { ready: true, workers, draining: Vec::new() });
-        let scraper = self.scraper.lock().take().unwrap_or_else(|| self.metrics.scraper());
+        let scraper = self.scraper.lock().clone();
         let admin = AdminServer::new(self.conf, self.metrics.clone(), scraper, &reclaim, worker_list)?;
 
         let reclaim =
@@ -166,6 +166,8 @@ impl ReaderService {
     fn spawn_reclaim(&self, handover_file: Option<&File>) -> Result<ReclaimHandle, ReaderError> {
         let handover_file = handover_file.map(File::try_clone).transpose()?;
         let reclaim = self.conf.build_reclaim(&self.metrics, handover_file).map_err(Error::from)?;
+        #[cfg(feature = "push")]
+        let reclaim = reclaim.push_from(self.scraper.lock().clone());
         Ok(reclaim.spawn()?)
     }
 

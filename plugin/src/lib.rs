@@ -39,6 +39,7 @@
 //! |---|---|
 //! | `redis` | A Redis `url` in the `store` block |
 //! | `http-sink` | `sink http` in the `store` block |
+//! | `push` | `push` in the `metrics` block |
 //! | `tls` | `listen ... ssl` in the `metrics` block. This turns on Pingora's rustls back end. |
 
 #![forbid(unsafe_code)]

@@ -64,6 +64,13 @@ fn an_http_sink_needs_its_feature() {
 }
 
 #[test]
+#[cfg(not(feature = "push"))]
+fn a_push_needs_its_feature() {
+    let error = error_of("metrics { push otlp http://127.0.0.1:1/; }");
+    assert!(error.contains("\"push\" feature"), "{error}");
+}
+
+#[test]
 #[cfg(not(feature = "tls"))]
 fn a_certificate_needs_its_feature() {
     let error = error_of("metrics { ssl_certificate a.pem; ssl_certificate_key a.key; }");

@@ -12,7 +12,7 @@ use super::family::ensure_unlabelled_series;
 use super::labels::with_sanitized;
 use super::registry::Metrics;
 use super::schema::Schema;
-use super::self_metrics::{FLUSH_METRICS, MISSING_INSTANCES, STORE_METRIC_LABEL};
+use super::self_metrics::{FLUSH_METRICS, MISSING_INSTANCES, PUSH_METRICS, STORE_METRIC_LABEL};
 use crate::error::Error;
 use crate::format::catalogue::Catalogue;
 use crate::format::kind::Kind;
@@ -102,12 +102,12 @@ impl Metrics {
     /// without its former `flush` setting is flushed one last time.
     pub fn retain_declared(&self) -> Result<(), Error> {
         let declarations = self.declarations.lock();
-        let flush_metrics = FLUSH_METRICS.iter().chain([&MISSING_INSTANCES]);
-        let flush_metric_names: Vec<String> =
-            flush_metrics.map(|metric| metric.name(self.prefix())).collect();
+        let reader_metrics = FLUSH_METRICS.iter().chain([&MISSING_INSTANCES]).chain(&PUSH_METRICS);
+        let reader_metric_names: Vec<String> =
+            reader_metrics.map(|metric| metric.name(self.prefix())).collect();
 
         for table in &self.zone().view().tables()? {
-            if table.retired || !is_removable(table, &flush_metric_names) {
+            if table.retired || !is_removable(table, &reader_metric_names) {
                 continue;
             }
             if !declarations.tables.contains(&table.id) {
@@ -149,8 +149,8 @@ impl Metrics {
 /// - the journal, which is the queue of changes for the store;
 /// - the descriptions of the metrics that have changes in the journal;
 /// - the marks, which ask the reader to measure a tenant's resource again for the usage ledger;
-/// - the flush's own metrics.
-fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
+/// - the metrics of the flush and of the push.
+fn is_removable(table: &TableInfo, reader_metric_names: &[String]) -> bool {
     let Some(kind) = TableKind::from_table(table) else {
         return false;
     };
@@ -162,7 +162,7 @@ fn is_removable(table: &TableInfo, flush_metric_names: &[String]) -> bool {
         | TableKind::Meter(Meter::Marks) => false,
         TableKind::Series(Shape { name, .. })
         | TableKind::Overflow(Shape { name, .. })
-        | TableKind::Help { name, .. } => !flush_metric_names.contains(&name),
+        | TableKind::Help { name, .. } => !reader_metric_names.contains(&name),
         _ => true,
     }
 }

@@ -141,6 +141,46 @@ pub(crate) const MISSING_INSTANCES: SelfMetric = SelfMetric {
 /// The `metric` label under which [`ERRORS`] counts data that the store has lost, whichever metric it was of.
 pub(crate) const STORE_METRIC_LABEL: &str = "store";
 
+/// The built-in metrics about each target of a push. A reader declares them only if it pushes, and a user's metric
+/// may take their names.
+pub(crate) const PUSH_METRICS: [SelfMetric; 5] =
+    [PUSH_UP, PUSH_LAST_SUCCESS, PUSH_BACKLOG, PUSH_SAMPLES, PUSH_ERRORS];
+
+pub(crate) const PUSH_UP: SelfMetric = SelfMetric {
+    name: "push_up",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "0 from a failed request to the target until a whole push has been accepted, and then 1.",
+};
+
+pub(crate) const PUSH_LAST_SUCCESS: SelfMetric = SelfMetric {
+    name: "push_last_success_timestamp_seconds",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "When the values of the last wholly accepted push were read.",
+};
+
+pub(crate) const PUSH_BACKLOG: SelfMetric = SelfMetric {
+    name: "push_backlog_bytes",
+    kind: Kind::Gauge,
+    labels: &["target"],
+    help: "Bytes of requests that wait to be pushed.",
+};
+
+pub(crate) const PUSH_SAMPLES: SelfMetric = SelfMetric {
+    name: "push_samples_total",
+    kind: Kind::Counter,
+    labels: &["target", "outcome"],
+    help: "Pushed samples, by whether they were sent, rejected by the target, or dropped.",
+};
+
+pub(crate) const PUSH_ERRORS: SelfMetric = SelfMetric {
+    name: "push_errors_total",
+    kind: Kind::Counter,
+    labels: &["target", "reason"],
+    help: "Failed requests to a push target, and pushes that fell behind.",
+};
+
 /// Why a write could not be made as asked. This is the `reason` label of [`ERRORS`].
 #[derive(Clone, Copy)]
 pub(crate) enum ErrorReason {

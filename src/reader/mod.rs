@@ -11,6 +11,7 @@
 //! | The reclaim thread | [`reclaim_loop`], [`removed`], [`error_log`] |
 //! | Reclaiming without a thread | [`stepped`] |
 //! | Starting and stopping the flush's threads | [`pipeline`], [`shutdown`], [`deadline`], [`handover`] |
+//! | Starting and stopping the push | [`push`] |
 //! | Noticing lost data and missing hosts | [`watch`] |
 
 mod deadline;
@@ -19,6 +20,7 @@ pub(crate) mod flush;
 pub(crate) mod handle;
 mod handover;
 mod pipeline;
+mod push;
 pub(crate) mod reclaim;
 mod reclaim_loop;
 pub(crate) mod removed;

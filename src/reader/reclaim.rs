@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::flush::Flush;
 use super::handle::FlushHandle;
 use super::pipeline::FlushPipeline;
+use super::push::{PushSettings, Pushers};
 use super::reclaim_loop::{LoopSignals, ReclaimLoop, THREAD_NAME};
 use super::removed::{Removed, RemovedCallback};
 use super::shutdown::StopMode;
@@ -30,6 +31,7 @@ pub struct Reclaim {
     hang_timeout: Duration,
     on_removed: Option<RemovedCallback>,
     flush: Option<Flush>,
+    push: PushSettings,
 }
 
 impl Reclaim {
@@ -41,6 +43,7 @@ impl Reclaim {
             hang_timeout: DEFAULT_HANG_TIMEOUT,
             on_removed: None,
             flush: None,
+            push: PushSettings::default(),
         }
     }
 
@@ -84,7 +87,25 @@ impl Reclaim {
         self
     }
 
-    /// Starts the loop on a thread of its own. A flush starts further threads.
+    /// Also [pushes](crate::push) the zone's metrics to `target`, whenever this loop is the active one. Call this
+    /// once for each target.
+    #[cfg(feature = "http")]
+    #[must_use]
+    pub fn push(mut self, target: crate::push::PushTarget) -> Reclaim {
+        self.push.targets.push(target);
+        self
+    }
+
+    /// Pushes what `scraper` would write, which matters if the scraper includes a `prometheus` registry. It must
+    /// be a scraper of this loop's zone.
+    #[cfg(feature = "http")]
+    #[must_use]
+    pub fn push_from(mut self, scraper: crate::Scraper) -> Reclaim {
+        self.push.scraper = Some(scraper);
+        self
+    }
+
+    /// Starts the loop on a thread of its own. A flush and a push start further threads.
     ///
     /// This fails if the flush's settings are invalid, or if the zone has [usage](crate::usage) and the flush
     /// has a store of the application's own, which keeps no ledger.
@@ -93,12 +114,14 @@ impl Reclaim {
         let pipeline =
             self.flush.map(|flush| FlushPipeline::new(flush, &self.metrics, watchdog.clone())).transpose()?;
         let flush_handle = pipeline.as_ref().map(FlushPipeline::handle);
+        let pushers = Pushers::spawn(self.push, &self.metrics, &watchdog)?;
         let signals = Arc::new(LoopSignals::default());
         let reclaim_loop = ReclaimLoop::new(
             self.metrics,
             self.interval,
             self.on_removed,
             pipeline,
+            pushers,
             signals.clone(),
             watchdog.clone(),
         )?;
@@ -141,7 +164,7 @@ impl ReclaimHandle {
         self.flush_handle.as_ref()
     }
 
-    /// Stops the loop after a final flush. If the store is not durable, everything in it is then shipped.
+    /// Stops the loop after a final flush and a final push. If the store is not durable, everything in it is then shipped.
     ///
     /// This gives up once the store fails, or once the store or the sink has stalled for some seconds.
     /// Changes that have not been flushed by then stay in the zone: see [`Metrics::has_unflushed_changes`].

@@ -16,6 +16,7 @@ use shmeter_shm::{Entry, Progress, Reclaimer};
 
 use super::error_log::ErrorLogger;
 use super::pipeline::FlushPipeline;
+use super::push::{self, Pushers};
 use super::removed::{RemovalReporter, RemovedCallback};
 use super::shutdown::{self, StopMode};
 use crate::flush::checkpoint::Checkpointer;
@@ -75,6 +76,7 @@ pub(super) struct ReclaimLoop {
     error_logger: ErrorLogger,
     /// `None` if this reader does not flush.
     pipeline: Option<FlushPipeline>,
+    pushers: Pushers,
     /// The time from the start of one pass to the start of the next.
     pass_period: Duration,
     signals: Arc<LoopSignals>,
@@ -89,15 +91,20 @@ impl ReclaimLoop {
         interval: Duration,
         on_removed: Option<RemovedCallback>,
         pipeline: Option<FlushPipeline>,
+        pushers: Pushers,
         signals: Arc<LoopSignals>,
         watchdog: Arc<Watchdog>,
     ) -> Result<ReclaimLoop, Error> {
         let catalogue = Catalogue::read(&metrics.zone().view())?;
+        let error_logger = ErrorLogger::new(&metrics.errors, &catalogue);
+        let mut removals = RemovalReporter::new(metrics.clone(), catalogue, on_removed);
+        removals.push_recorder = pushers.removal_recorder();
         Ok(ReclaimLoop {
-            error_logger: ErrorLogger::new(&metrics.errors, &catalogue),
-            removals: RemovalReporter::new(metrics.clone(), catalogue, on_removed),
+            error_logger,
+            removals,
             metrics,
             pipeline,
+            pushers,
             // An expired series must be removed within two intervals of its expiry. It can take two passes:
             // one that notices that writes have stopped and starts the time to live, and one that finds that
             // time over. Taking a tenth off the period leaves time for the passes themselves.
@@ -125,6 +132,7 @@ impl ReclaimLoop {
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.start(reclaimer, || self.signals.record_heartbeat());
         }
+        self.pushers.start();
         loop {
             let began = Instant::now();
             self.run_pass(reclaimer);
@@ -143,11 +151,14 @@ impl ReclaimLoop {
         let mut stop_seen_at = None;
         loop {
             // After a request to stop, this reader goes on trying for the lock only if it has to make a final
-            // flush. Otherwise one of the two `?`s returns `None`.
+            // flush or a final push. Otherwise this returns `None`.
             let mut takeover_timeout = None;
             if let Some(mode) = self.signals.stop_mode() {
-                let pipeline = self.pipeline.as_ref()?;
-                takeover_timeout = Some(shutdown::takeover_timeout(pipeline, mode)?);
+                takeover_timeout = Some(match &self.pipeline {
+                    Some(pipeline) => shutdown::takeover_timeout(pipeline, mode)?,
+                    None if mode == StopMode::Finish && !self.pushers.is_empty() => Duration::ZERO,
+                    None => return None,
+                });
             }
 
             match self.metrics.zone().reclaimer() {
@@ -263,7 +274,8 @@ impl ReclaimLoop {
         }
     }
 
-    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin.
+    /// Stops the flush, and then gives up the reclaimer lock, which lets the next reader begin. The last
+    /// requests of the push come after that.
     fn shut_down(mut self, mut reclaimer: Reclaimer, mode: StopMode) -> Result<(), Error> {
         let removals = &mut self.removals;
         let mut result = Ok(());
@@ -284,11 +296,13 @@ impl ReclaimLoop {
                 return result;
             }
         }
+        self.pushers.mute();
         reclaimer.finish(STALLED_WRITER_TIMEOUT, |removed| {
             let checkpointer = self.pipeline.as_mut().map(|pipeline| &mut pipeline.scheduler.checkpointer);
             handle_removal(checkpointer, removals, removed);
         });
         removals.publish_counts();
+        push::stop(&self.pushers, mode);
         result
     }
 }

@@ -1,11 +1,12 @@
 //! Reporting the series that the reclaim loop removes.
 //!
 //! The loop sees each expired or deleted series once, after the last write to it and before its memory is
-//! reused. The series is then counted in `shmeter_series_reclaimed_total`, and shown to the application's
-//! callback if there is one.
+//! reused. The series is then counted in `shmeter_series_reclaimed_total`, and shown to the push and to
+//! the application's callback, if there are any.
 
 use shmeter_shm::Entry;
 
+use super::push::RemovalRecorder;
 use crate::format::catalogue::{Catalogue, TableLocation};
 use crate::format::shape::Shape;
 use crate::metrics::labels::label_values;
@@ -48,6 +49,8 @@ pub(super) struct RemovalReporter {
     /// its table, and this list gives the table's metric.
     catalogue: Catalogue,
     callback: Option<RemovedCallback>,
+    /// `None` if this reader does not push.
+    pub(super) push_recorder: Option<RemovalRecorder>,
     /// For each metric in the catalogue, the removals that have not yet been added to
     /// `shmeter_series_reclaimed_total`. Adding them up here first saves a write to the zone for each series.
     unpublished_counts: Vec<u64>,
@@ -59,7 +62,13 @@ impl RemovalReporter {
         catalogue: Catalogue,
         callback: Option<RemovedCallback>,
     ) -> RemovalReporter {
-        RemovalReporter { unpublished_counts: vec![0; catalogue.metrics.len()], metrics, catalogue, callback }
+        RemovalReporter {
+            unpublished_counts: vec![0; catalogue.metrics.len()],
+            metrics,
+            catalogue,
+            callback,
+            push_recorder: None,
+        }
     }
 
     pub(super) fn catalogue(&self) -> &Catalogue {
@@ -78,6 +87,10 @@ impl RemovalReporter {
     /// Reports a record that is being removed from the zone, if it is a series of a current metric.
     #[inline]
     pub(super) fn report(&mut self, entry: Entry<'_>) {
+        // The push also wants the series of a metric that has been removed.
+        if let Some(recorder) = &mut self.push_recorder {
+            recorder.record(entry, &self.catalogue);
+        }
         let Some(location) = self.catalogue.locate(entry.table()).or_else(|| self.locate_new_table(entry))
         else {
             return;

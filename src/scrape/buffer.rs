@@ -15,6 +15,7 @@ use super::family::{write_family, write_unknown_header};
 use super::format::Format;
 use super::model::{FAMILY_METRICS_TAG, Family, Metric, MetricType, Scalar};
 use super::protobuf::MessageBuilder;
+use super::protobuf_stream::ProtobufStream;
 use super::text::{self, SeriesFormatter};
 use super::typing::{Typing, is_forbidden_total};
 use crate::format::catalogue::{CatalogueEntry, SeriesKind};
@@ -35,6 +36,8 @@ enum State {
     Collecting,
     /// It ignores them, and will collect them in the next walk.
     Deferred,
+    /// It adds up their size in protobuf, and will collect them in the next walk.
+    Measuring,
     /// It ignores them, because an earlier walk has dealt with the metric.
     Done,
 }
@@ -57,6 +60,10 @@ pub(super) struct FamilyBuffer {
     exemplars: MetricExemplars,
     state: State,
     series_count: u64,
+    /// The size of all the series in protobuf, once the metric has been deferred.
+    measured_bytes: Option<usize>,
+    /// This is set while the metric is streamed as protobuf.
+    protobuf_stream: Option<ProtobufStream>,
     /// The rendered series that have not been written yet.
     output: Vec<u8>,
     /// The `_sum` lines of a histogram or a summary of the type `unknown`. They form a metric of their own, so
@@ -84,6 +91,8 @@ impl FamilyBuffer {
             exemplars: MetricExemplars::default(),
             state: State::Done,
             series_count: 0,
+            measured_bytes: None,
+            protobuf_stream: None,
             output: Vec::new(),
             sum_lines: Vec::new(),
             count_lines: Vec::new(),
@@ -99,6 +108,10 @@ impl FamilyBuffer {
     /// Returns the metric's name, help text and type.
     pub(super) fn header(&self) -> &Family {
         &self.header
+    }
+
+    pub(super) fn format(&self) -> Format {
+        self.format
     }
 
     /// Returns how many series the buffer has been handed in this scrape.
@@ -119,7 +132,10 @@ impl FamilyBuffer {
     /// Returns whether the series may be written as the walk finds them, given about how many there are.
     /// A small metric must be sorted first, and in protobuf a metric starts with its total length.
     pub(super) fn can_stream(&self, expected_series: u32) -> bool {
-        u64::from(expected_series) > MAX_SORTED_SERIES && self.format != Format::Protobuf
+        match self.format {
+            Format::Protobuf => self.measured_bytes.is_some(),
+            Format::Text | Format::OpenMetrics => u64::from(expected_series) > MAX_SORTED_SERIES,
+        }
     }
 
     /// Starts a scrape that does not show the metric.
@@ -127,6 +143,7 @@ impl FamilyBuffer {
         self.header.metrics.clear();
         self.exemplars = MetricExemplars::default();
         self.series_count = 0;
+        self.measured_bytes = None;
         self.clear_and_enter(State::Counting);
     }
 
@@ -168,12 +185,17 @@ impl FamilyBuffer {
             self.typing = Typing::Unknown;
         }
         self.series_count = 0;
-        self.clear_and_enter(State::Deferred);
+        if self.format == Format::Protobuf && self.measured_bytes.is_none() {
+            self.measured_bytes = Some(self.output.len());
+            self.clear_and_enter(State::Measuring);
+        } else {
+            self.clear_and_enter(State::Deferred);
+        }
     }
 
     /// Ends a walk. Afterwards the buffer [is collecting](Self::is_collecting) only if it was deferred.
     pub(super) fn finish_walk(&mut self) {
-        if self.state == State::Deferred {
+        if matches!(self.state, State::Deferred | State::Measuring) {
             self.clear_and_enter(State::Collecting);
         } else {
             self.clear_and_enter(State::Done);
@@ -188,6 +210,7 @@ impl FamilyBuffer {
         self.count_lines = Vec::new();
         self.series_ranges = Vec::new();
         self.scratch = Vec::new();
+        self.protobuf_stream = None;
         self.state = state;
     }
 
@@ -201,6 +224,9 @@ impl FamilyBuffer {
         let is_counted = matches!(self.state, State::Counting | State::Collecting);
         self.series_count += u64::from(is_counted);
         if !self.is_collecting() {
+            if self.state == State::Measuring {
+                self.measure_protobuf(entry, series_kind, holds);
+            }
             return;
         }
         match self.format {
@@ -215,6 +241,13 @@ impl FamilyBuffer {
         let exemplars = self.exemplars.of_series(entry, series_kind);
         let message = self.message_builder.build(entry, series_kind, holds, exemplars);
         prost::encoding::message::encode(FAMILY_METRICS_TAG, &message, &mut self.output);
+    }
+
+    fn measure_protobuf(&mut self, entry: Entry<'_>, series_kind: SeriesKind, holds: &Holds) {
+        let exemplars = self.exemplars.of_series(entry, series_kind);
+        let message = self.message_builder.build(entry, series_kind, holds, exemplars);
+        *self.measured_bytes.get_or_insert(0) +=
+            prost::encoding::message::encoded_len(FAMILY_METRICS_TAG, &message);
     }
 
     #[inline(always)]
@@ -272,9 +305,26 @@ impl FamilyBuffer {
         self.header.metrics.push(Metric { counter: Some(Scalar::new(0.0)), ..Metric::default() });
     }
 
+    /// Starts to write a metric that [can be streamed](Self::can_stream). Follow this with calls of
+    /// [`FamilyBuffer::drain`], and then with [`FamilyBuffer::end_stream`].
+    pub(super) fn begin_stream(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(measured_bytes) = self.measured_bytes else {
+            return self.write_header(out);
+        };
+        self.protobuf_stream = Some(ProtobufStream::NotBegun { measured_bytes });
+        Ok(())
+    }
+
+    pub(super) fn end_stream(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        match &mut self.protobuf_stream {
+            Some(stream) => stream.close(out),
+            None => self.write_sums_and_counts(out),
+        }
+    }
+
     /// Writes what comes before the series, such as the `# HELP` and `# TYPE` lines. In protobuf that
     /// includes the metric's length, so the buffer must already hold all the series.
-    pub(super) fn write_header(&mut self, out: &mut dyn Write) -> io::Result<()> {
+    fn write_header(&mut self, out: &mut dyn Write) -> io::Result<()> {
         let header = &mut self.scratch;
         header.clear();
         match (self.typing, self.kind) {
@@ -291,7 +341,7 @@ impl FamilyBuffer {
 
     /// Writes the `_sum` and `_count` lines that have been held back, if there are any. This must follow the
     /// metric's last [`FamilyBuffer::drain`].
-    pub(super) fn write_sums_and_counts(&mut self, out: &mut dyn Write) -> io::Result<()> {
+    fn write_sums_and_counts(&mut self, out: &mut dyn Write) -> io::Result<()> {
         for (suffix, lines) in [("_sum", &self.sum_lines), ("_count", &self.count_lines)] {
             if lines.is_empty() {
                 continue;
@@ -306,7 +356,10 @@ impl FamilyBuffer {
 
     /// Writes the series that the buffer holds, in their present order, and empties it.
     pub(super) fn drain(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(&self.output)?;
+        match &mut self.protobuf_stream {
+            Some(stream) => stream.write(&self.header, &self.output, out)?,
+            None => out.write_all(&self.output)?,
+        }
         self.output.clear();
         self.series_ranges.clear();
         Ok(())

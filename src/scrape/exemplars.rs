@@ -18,9 +18,18 @@ use crate::format::exemplar::Exemplar;
 type SeriesKey = Vec<Vec<u8>>;
 
 /// The exemplar of one bucket of a histogram. A counter's exemplar is that of bucket 0.
-struct BucketExemplar {
+pub(super) struct BucketExemplar {
     bucket: u8,
     exemplar: model::Exemplar,
+}
+
+impl BucketExemplar {
+    /// Converts an exemplar from the zone, whose label is called `label_name`.
+    pub(super) fn new(bucket: u8, label_name: &str, stored: Exemplar) -> BucketExemplar {
+        let label = Label::new(label_name, stored.text);
+        let exemplar = model::Exemplar { label, value: stored.value, time: Timestamp::from(stored.time) };
+        BucketExemplar { bucket, exemplar }
+    }
 }
 
 /// All the exemplars of one metric.
@@ -52,19 +61,17 @@ impl MetricExemplars {
         let Some(&[bucket, ..]) = key.pop().as_deref() else {
             return;
         };
-        let Some(Exemplar { value, time, text }) = Exemplar::read(record.value()) else {
+        let Some(stored) = Exemplar::read(record.value()) else {
             return;
         };
-        let label = Label::new(label_name, text);
-        let exemplar = model::Exemplar { label, value, time: Timestamp::from(time) };
-        self.by_series.entry(key).or_default().push(BucketExemplar { bucket, exemplar });
+        self.by_series.entry(key).or_default().push(BucketExemplar::new(bucket, label_name, stored));
     }
 }
 
 /// The exemplars of one series.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SeriesExemplars<'a> {
-    exemplars: &'a [BucketExemplar],
+    pub(super) exemplars: &'a [BucketExemplar],
 }
 
 impl<'a> SeriesExemplars<'a> {

@@ -8,6 +8,8 @@
 //! | [`buffer`] | One metric's part of the output, while the walk collects it |
 //! | [`text`], [`escape`] | A series of the zone as lines of text |
 //! | [`protobuf`] | A series of the zone as a protobuf message |
+//! | [`protobuf_stream`] | Writing a protobuf metric that is too large to hold |
+//! | `series` | The series of a scrape one by one, for the push |
 //! | [`exemplars`] | Finding the exemplars of each series |
 //! | [`model`], [`family`] | Prometheus's data model, and writing a metric that is held in that form |
 //! | [`typing`] | Which metrics OpenMetrics allows to have their own type |
@@ -21,11 +23,14 @@ mod escape;
 mod exemplars;
 mod family;
 mod format;
-mod model;
+pub(crate) mod model;
 mod options;
 mod pause;
 mod protobuf;
+mod protobuf_stream;
 mod scraper;
+#[cfg(feature = "http")]
+pub(crate) mod series;
 mod stepped;
 mod text;
 mod typing;

@@ -40,8 +40,21 @@ impl MessageBuilder {
         holds: &Holds,
         exemplars: SeriesExemplars<'_>,
     ) -> Metric {
-        let mut message = Metric { labels: self.labels(entry, series_kind), ..Metric::default() };
-        let words = entry.value();
+        let mut message = self.value(entry.value(), || holds.on(entry), exemplars);
+        message.labels = self.labels(label_values(entry), series_kind);
+        message
+    }
+
+    /// Returns the message for a series whose value is `words`, without its labels. `count_holds` gives the value
+    /// of an in-flight gauge.
+    #[inline]
+    pub(super) fn value(
+        &self,
+        words: &[AtomicU64],
+        count_holds: impl FnOnce() -> u64,
+        exemplars: SeriesExemplars<'_>,
+    ) -> Metric {
+        let mut message = Metric::default();
         // Scrapes never show events, so `Kind::Event` is here only to make the match exhaustive.
         match self.shape.kind {
             Kind::Counter => {
@@ -50,7 +63,7 @@ impl MessageBuilder {
                 message.counter = Some(Scalar { value, exemplar: exemplars.of_bucket(0).cloned() });
             }
             Kind::Gauge | Kind::Event => message.gauge = Some(Scalar::new(first_float(words))),
-            Kind::InFlight => message.gauge = Some(Scalar::new(holds.on(entry) as f64)),
+            Kind::InFlight => message.gauge = Some(Scalar::new(count_holds() as f64)),
             Kind::Histogram => message.histogram = Some(self.histogram(words, exemplars)),
             Kind::Summary => {
                 let count = summary_count(words);
@@ -61,9 +74,9 @@ impl MessageBuilder {
     }
 
     /// Returns the labels of a series. To Prometheus an empty label is the same as none, so it is left out.
-    fn labels(&self, entry: Entry<'_>, series_kind: SeriesKind) -> Vec<Label> {
+    pub(super) fn labels(&self, values: impl Iterator<Item = String>, series_kind: SeriesKind) -> Vec<Label> {
         let mut labels = Vec::new();
-        for (name, value) in self.shape.labels.iter().zip(label_values(entry)) {
+        for (name, value) in self.shape.labels.iter().zip(values) {
             if !value.is_empty() {
                 labels.push(Label::new(name, value));
             }

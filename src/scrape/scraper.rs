@@ -3,8 +3,9 @@
 //! A scrape must list all the series of one metric together, but the zone has the series of all metrics
 //! mixed up in hash order. So a *walk* over the zone treats each metric in one of three ways:
 //!
-//! - The largest metric is *streamed*: its series go to the output as the walk finds them. No metric is
-//!   streamed in protobuf, or if the largest has at most 1,000 series, which are sorted for people to read.
+//! - The largest metric is *streamed*: its series go to the output as the walk finds them. Text is not
+//!   streamed if the largest has at most 1,000 series, which are sorted for people to read. Protobuf starts a
+//!   metric with its length, so it streams only a metric that an earlier walk has measured.
 //! - The others are *buffered*, each in its own [`FamilyBuffer`], and are written when the walk ends.
 //! - If the buffers would exceed the memory budget, the largest are *deferred* to another walk.
 //!
@@ -41,7 +42,7 @@ use crate::metrics::{Metrics, self_metrics};
 /// The default for [`Scraper::budget`].
 const BUFFER_BUDGET: usize = 16 << 20;
 /// The budget doubles with each walk after the one with this index, so that even a huge zone takes few walks.
-const LAST_WALK_WITH_BASE_BUDGET: u32 = 8;
+const LAST_WALK_WITH_BASE_BUDGET: u32 = 16;
 
 /// A function that returns metrics from outside the zone, to be added to a scrape.
 type ExtraSource = Arc<dyn Fn() -> Vec<Family> + Send + Sync>;
@@ -64,7 +65,7 @@ type ExtraSource = Arc<dyn Fn() -> Vec<Family> + Send + Sync>;
 pub struct Scraper {
     view: View,
     /// The zone's metrics, as of the start of the latest scrape.
-    catalogue: Catalogue,
+    pub(super) catalogue: Catalogue,
     /// A buffer for each metric of the catalogue, at the same index.
     buffers: Vec<FamilyBuffer>,
     /// All the names that the zone's metrics and the built-in gauges use.
@@ -112,9 +113,8 @@ impl Scraper {
     /// Writes one scrape to `out`. The scrape includes every write that finished before this call.
     ///
     /// The output is written as it is produced, and only about 16 MiB of it is held in memory at a time.
-    /// There are three exceptions. Protobuf starts each metric with its length, so at least one whole metric
-    /// is held. All exemplars are read before the first series. And if OpenMetrics gives a histogram or a summary
-    /// the type `unknown`, all of that metric's sums and counts are held.
+    /// There are two exceptions. All exemplars are read before the first series. And if OpenMetrics gives a
+    /// histogram or a summary the type `unknown`, all of that metric's sums and counts are held.
     ///
     /// After an error, `out` may have received part of a scrape.
     pub fn write(&mut self, scrape: &Scrape, mut out: impl Write) -> Result<(), Error> {
@@ -162,7 +162,7 @@ impl Scraper {
     }
 
     /// Catches up with the metrics that have been declared or removed since the last scrape.
-    fn refresh_catalogue(&mut self) -> Result<(), Error> {
+    pub(super) fn refresh_catalogue(&mut self) -> Result<(), Error> {
         let has_changed = self.catalogue.refresh(&self.view)?;
         if !has_changed {
             return Ok(());
@@ -178,7 +178,7 @@ impl Scraper {
 
     /// Returns the metrics of the extra sources. A scrape must not use a name twice, so a metric is left out if
     /// the zone or an earlier metric has its name, or the name of one of its samples.
-    fn gather_extra_families(&self) -> Vec<Family> {
+    pub(super) fn gather_extra_families(&self) -> Vec<Family> {
         let mut families = Vec::new();
         let mut extra_names = NameSet::default();
         for family in self.extra_sources.iter().flat_map(|source| source()) {
@@ -220,7 +220,8 @@ impl Scraper {
     }
 
     /// Walks the zone once, and writes as many of the remaining metrics as fit in `budget`. It writes at
-    /// least one if any remain, or finds that one needs another type, so that every walk makes progress.
+    /// least one if any remain, or measures one, or finds that one needs another type, so that every walk
+    /// makes progress.
     async fn walk(&mut self, budget: usize, holds: &Holds, out: &mut dyn Write) -> Result<(), Error> {
         let Scraper { view, catalogue, buffers, .. } = self;
 
@@ -230,11 +231,12 @@ impl Scraper {
         let streamed = choose_metric_to_stream(&buffered, catalogue, buffers);
         if let Some(index) = streamed {
             buffered.retain(|&other| other != index);
-            buffers[index].write_header(out)?;
+            buffers[index].begin_stream(out)?;
         }
         // If no metric is streamed, one must stay buffered whatever its size, or the walk would write
-        // nothing.
-        let min_buffered = if streamed.is_some() { 0 } else { 1 };
+        // nothing. In protobuf, the walk measures that metric instead, and the next walk streams it.
+        let is_protobuf = buffered.first().is_some_and(|&index| buffers[index].format() == Format::Protobuf);
+        let min_buffered = if streamed.is_some() || is_protobuf { 0 } else { 1 };
 
         let strides = view.strides();
         let stride_count = strides.len();
@@ -261,7 +263,7 @@ impl Scraper {
 
         // A streamed metric cannot start again. If it has the wrong type, only the next scrape can correct that.
         if let Some(index) = streamed {
-            buffers[index].write_sums_and_counts(out)?;
+            buffers[index].end_stream(out)?;
         }
 
         // The catalogue is sorted by name, so this puts the metrics in that order.
@@ -291,7 +293,8 @@ impl Scraper {
         clashing: &NameSet,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let gauges = zone_gauges(&self.catalogue.prefix, &self.buffers, self.view.usage());
+        let series_counts = self.buffers.iter().map(|buffer| (buffer.name(), buffer.series_count()));
+        let gauges = zone_gauges(&self.catalogue.prefix, series_counts, self.view.usage());
         let mut output = Vec::new();
         for family in gauges.into_iter().chain(extra_families) {
             if !scrape.selects(family.names()) {
@@ -367,6 +370,37 @@ mod tests {
         pieces
     }
 
+    /// An output that remembers the size of its largest write.
+    struct LargestWrite(usize);
+
+    impl Write for LargestWrite {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 = self.0.max(bytes.len());
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_protobuf_metric_that_is_over_the_budget_is_never_held_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let metrics = Metrics::open(folder.path().join("zone"), 8 << 20).unwrap();
+        let counter = metrics.counter(Spec::new("c_total").labels(["n"])).unwrap();
+        for number in 0..5000 {
+            counter.inc([number.to_string()]);
+        }
+        let whole_size = scrape_with_budget(&metrics, Format::Protobuf, BUFFER_BUDGET).len();
+
+        let mut scraper = metrics.scraper();
+        scraper.budget = whole_size / 10;
+        let mut largest = LargestWrite(0);
+        scraper.write(&Scrape::default().format(Format::Protobuf), &mut largest).unwrap();
+        assert!(largest.0 <= scraper.budget, "{} of {whole_size} bytes", largest.0);
+    }
+
     #[test]
     fn a_scrape_over_its_budget_has_the_same_metrics_each_in_one_piece() {
         let folder = tempfile::tempdir().unwrap();
@@ -384,7 +418,6 @@ mod tests {
             let in_many_walks = scrape_with_budget(&metrics, format, 1000);
             // These use `assert!`, because `assert_eq!` would print both scrapes in full.
             assert!(in_one_walk != in_many_walks, "{format:?}: no metric was deferred");
-            assert_eq!(in_one_walk.len(), in_many_walks.len(), "{format:?}");
             let has_same_metrics =
                 sorted_metrics(&in_one_walk, format) == sorted_metrics(&in_many_walks, format);
             assert!(has_same_metrics, "{format:?}: the metrics differ");

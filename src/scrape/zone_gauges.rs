@@ -3,19 +3,22 @@
 
 use shmeter_shm::Usage;
 
-use super::buffer::FamilyBuffer;
 use super::model::{Family, Label, Metric, MetricType, Scalar};
 use crate::metrics::self_metrics::{SERIES, SelfMetric, ZONE_SIZE, ZONE_STALLED, ZONE_USED};
 
-/// Returns the gauges, whose names start with `prefix`. `buffers` has one buffer for each metric in the zone,
-/// which knows the metric's number of series. `usage` describes the zone's space, and is unrelated to
+/// Returns the gauges, whose names start with `prefix`. `series_counts` has the name of each metric in the
+/// zone, and its number of series. `usage` describes the zone's space, and is unrelated to
 /// tenants' usage.
-pub(super) fn zone_gauges(prefix: &str, buffers: &[FamilyBuffer], usage: Usage) -> [Family; 4] {
+pub(super) fn zone_gauges<'a>(
+    prefix: &str,
+    series_counts: impl Iterator<Item = (&'a str, u64)>,
+    usage: Usage,
+) -> [Family; 4] {
     let family = |gauge: SelfMetric, samples: Vec<Metric>| {
         Family::new(gauge.name(prefix), gauge.help, MetricType::Gauge, samples)
     };
     let series_counts =
-        buffers.iter().map(|buffer| sample(vec![Label::new("metric", buffer.name())], buffer.series_count()));
+        series_counts.map(|(metric, count)| sample(vec![Label::new("metric", metric)], count));
     [
         family(SERIES, series_counts.collect()),
         family(ZONE_SIZE, vec![sample(Vec::new(), usage.size)]),

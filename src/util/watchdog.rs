@@ -23,7 +23,7 @@ pub(crate) const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What is wrong with one of the background threads of a [`Reclaim`](crate::Reclaim) loop.
 ///
-/// The threads are called `reclaim`, `flush`, `ship`, `collect`, `usage` and `watch`.
+/// The threads are called `reclaim`, `flush`, `ship`, `collect`, `usage`, `watch` and `push`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ThreadFault {

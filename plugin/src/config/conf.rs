@@ -16,11 +16,13 @@ use super::credentials;
 use super::listener::{self, ListenerConf};
 use super::metric::{self, MetricConf};
 use super::metrics::{self, MetricsConf};
+use super::push::{self, PushConf};
 use super::store::{self, StoreConf};
 use super::usage::{self, UsageConf};
 use super::zone::{self, ZoneConf};
 use crate::syntax::{
     Block, ConfError, ConfigSnapshot, Context, Directive, DirectiveSpec, Grammar, ParsedConf, Result, Span,
+    Word,
 };
 use crate::vars::{MAP_DIRECTIVES, VariableRegistry};
 
@@ -39,6 +41,7 @@ pub struct Conf {
     pub listener: ListenerConf,
     #[doc(hidden)]
     pub metrics: MetricsConf,
+    push: PushConf,
     #[doc(hidden)]
     pub store: StoreConf,
     pub(crate) usage: Option<UsageConf>,
@@ -107,6 +110,7 @@ impl Conf {
             zone::DIRECTIVES,
             metrics::DIRECTIVES,
             metric::DIRECTIVES,
+            push::DIRECTIVES,
             listener::DIRECTIVES,
             credentials::DIRECTIVES,
             store::DIRECTIVES,
@@ -139,12 +143,16 @@ impl Conf {
         let conf_path = snapshot.path().to_owned();
         let mut files_in_use = vec![conf_path.as_path(), &zone.path];
         files_in_use.extend(&proxy.files);
-        let store = StoreConf::read(top.enter_optional("store", Context::Store)?, &files_in_use, snapshot)?;
+        let store_block = top.enter_optional("store", Context::Store)?;
+        let store = StoreConf::read(store_block, &files_in_use, snapshot)?;
+        let instance = store_block.argument("instance")?.map(Word::text);
+        let push = PushConf::read(metrics_block, instance, snapshot)?;
 
         Ok(Conf {
             zone,
             listener,
             metrics,
+            push,
             store,
             usage,
             upstream_headers: variables.into_upstream_headers(),
@@ -157,7 +165,7 @@ impl Conf {
         flushes && self.store.is_in_memory()
     }
 
-    /// Builds the reader's background loop, which reclaims expired series, flushes and ships.
+    /// Builds the reader's background loop, which reclaims expired series, flushes, ships and pushes.
     ///
     /// `handover_file` is the file through which one reader process passes a memory store to the next.
     pub fn build_reclaim(
@@ -172,6 +180,7 @@ impl Conf {
         if let Some(usage) = &self.usage {
             flush = flush.usage(usage.ledger_config());
         }
-        Ok(Reclaim::new(metrics).interval(self.metrics.reclaim_interval).flush(flush))
+        let reclaim = Reclaim::new(metrics).interval(self.metrics.reclaim_interval).flush(flush);
+        Ok(self.push.add_to(reclaim))
     }
 }

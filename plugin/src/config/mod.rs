@@ -10,6 +10,7 @@ mod credentials;
 mod listener;
 mod metric;
 mod metrics;
+mod push;
 mod sink;
 mod store;
 pub mod tls;

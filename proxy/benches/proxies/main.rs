@@ -70,6 +70,7 @@ fn main() -> ExitCode {
     rows::static_file::run(&report, &testbed);
     rows::gzip::run(&report, &testbed);
     rows::scrape_memory::run(&report, &testbed);
+    rows::push_memory::run(&report, &testbed);
     rows::tail_latency::run(&report, &testbed);
     ExitCode::SUCCESS
 }

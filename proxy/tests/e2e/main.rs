@@ -22,6 +22,7 @@ mod openresty;
 mod page;
 mod plugin;
 mod proxying;
+mod push;
 mod reader;
 mod rewriting;
 mod shipped;

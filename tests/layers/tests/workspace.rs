@@ -24,7 +24,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "src",
         &[
-            "util < error < format < metrics < scrape",
+            "util < error < format < metrics < scrape < push < reader",
+            "error < http_client < push, ship",
             "metrics < limits",
             "error < store",
             "metrics, store < flush < ship < usage < query < reader",

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use ureq::http::StatusCode;
 use uuid::Uuid;
 
-use super::failure::{PostError, Refusal};
+use crate::http_client::failure::{PostError, Refusal};
 use crate::ship::row::Row;
 use crate::ship::sink::json_lines::write_json_line;
 

@@ -1,4 +1,4 @@
-//! Why a request to an HTTP sink's receiver failed, and what the receiver's reply says about it.
+//! Why a request failed, and what the receiver's reply says about it.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
@@ -9,16 +9,16 @@ use ureq::http::{HeaderMap, StatusCode};
 
 use super::secrets::Secrets;
 
-/// A longer `Retry-After` is reduced to this, so that one mistaken reply cannot stop shipping for days.
+/// A longer `Retry-After` is reduced to this, so that one mistaken reply cannot stop all requests for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// How much of a reply's body is searched for its first line. This is far more than is logged, so that a long
 /// secret is read whole and can be recognised.
 const MAX_BODY_BYTES_READ: u64 = 16 << 10;
 const MAX_LOGGED_CHARACTERS: usize = 300;
 
-/// Why one request failed. The message follows "cannot post to HOST: ".
+/// Why one request failed. The message follows words such as "cannot post to HOST: ".
 #[derive(Debug, thiserror::Error)]
-pub(super) enum PostError {
+pub(crate) enum PostError {
     #[error("{0}")]
     Refused(Refusal),
     /// The receiver closed the connection without an answer, or before it had read the request.
@@ -50,25 +50,24 @@ fn is_closed_connection(error: &io::Error) -> bool {
 
 /// A reply whose status is not 2xx.
 #[derive(Clone, Debug)]
-pub(super) struct Refusal {
-    pub(super) status: StatusCode,
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
     /// How long the receiver wants to get no request. It is zero if the reply has no valid `Retry-After`.
-    pub(super) retry_after: Duration,
+    pub(crate) retry_after: Duration,
     /// The first line of the body, in a form that is safe to log. It is empty if the body is.
-    pub(super) first_line: String,
+    pub(crate) first_line: String,
 }
 
 impl Refusal {
     /// Reads a reply. `secrets` are those of the request that it answers.
-    pub(super) fn read(
+    pub(crate) fn read(
         status: StatusCode,
         headers: &HeaderMap,
         body: impl Read,
         secrets: &Secrets,
     ) -> Refusal {
         let retry_after = retry_after(headers, SystemTime::now()).unwrap_or_default();
-        let first_line = secrets.hide_in(&first_line(body));
-        Refusal { status, retry_after: retry_after.min(MAX_RETRY_AFTER), first_line: printable(&first_line) }
+        Refusal { status, retry_after: retry_after.min(MAX_RETRY_AFTER), first_line: loggable(body, secrets) }
     }
 }
 
@@ -105,6 +104,11 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 fn reply_date(headers: &HeaderMap) -> Option<SystemTime> {
     let value = headers.get(DATE)?.to_str().ok()?;
     httpdate::parse_http_date(value).ok()
+}
+
+/// Returns the first line of `text`, which comes from a receiver, in a form that is safe to log.
+pub(crate) fn loggable(text: impl Read, secrets: &Secrets) -> String {
+    printable(&secrets.hide_in(&first_line(text)))
 }
 
 /// Returns the first line of `body` that is not blank. If the body breaks off, this returns what has arrived.

@@ -1,7 +1,7 @@
-//! The secrets that an HTTP sink sends: the login in its URL, the rest of that URL, and its headers.
+//! The secrets that a request carries: the login in its URL, the rest of that URL, and its headers.
 //!
 //! A receiver that refuses a request may quote the request in its reply, and part of the reply is logged.
-//! [`Secrets`] removes whatever the sink itself has sent from such text.
+//! [`Secrets`] removes whatever the request itself has carried from such text.
 
 use std::cmp::Reverse;
 
@@ -33,7 +33,7 @@ fn url_login(url: &Uri) -> Option<&str> {
 }
 
 /// The texts that must not be logged.
-pub(super) struct Secrets {
+pub(crate) struct Secrets {
     /// The longest come first, so that a secret which contains another is hidden whole.
     texts: Vec<String>,
 }
