@@ -228,6 +228,21 @@ pub const PUSH_ERRORS: BuiltinMetric = BuiltinMetric {
     help: "Failed requests to a push target, and pushes that fell behind.",
 };
 
+pub const QUOTA_REJECTIONS: BuiltinMetric = BuiltinMetric {
+    name: "quota_rejections_total",
+    kind: Kind::Counter,
+    labels: &["quota"],
+    help: "Requests that were refused because their tenant had used up a quota.",
+};
+
+/// The `shmeter` library declares and writes this gauge too.
+pub const QUOTA_FAULTS: BuiltinMetric = BuiltinMetric {
+    name: "quota_faults",
+    kind: Kind::Gauge,
+    labels: &["quota", "fault"],
+    help: "1 while a quota's totals cannot be read from the ledger, or do not fit in the zone.",
+};
+
 /// The metrics about shmeter's own processes and connections, which exist even with `builtin off`.
 const BOOKKEEPING: [BuiltinMetric; 4] = [CONNECTIONS, RESTARTS, RELOAD_SUCCESSFUL, BUILD_INFO];
 
@@ -253,6 +268,8 @@ const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[
     PUSH_LAST_SUCCESS,
     PUSH_SAMPLES,
     PUSH_UP,
+    QUOTA_FAULTS,
+    QUOTA_REJECTIONS,
     STUB_STATUS,
     WORKER_FAULTS,
 ];

@@ -69,6 +69,7 @@ impl Embedded {
         let conf: Conf = conf.into();
         let metrics = Metrics::with_prefix(conf.zone.open_shared()?, &conf.metrics.prefix)?;
         let plugin = Plugin::from_conf(&metrics, &conf)?;
+        conf.expect_quota_totals(&metrics);
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
         builtin::publish_version(&build_info);
         let faults = metrics.overridable_counter(builtin::WORKER_FAULTS.spec(&metrics))?;
@@ -145,6 +146,8 @@ impl ReaderService {
             handover_file = Some(File::from(file));
         }
         let reclaim = self.spawn_reclaim(handover_file.as_ref())?;
+        // The listener answers `/-/ready`, so it starts only after this.
+        self.conf.wait_for_quota_totals(&self.metrics);
 
         // The status API lists workers, and this one process is both the writer and the reader.
         let this_process_as = |role| WorkerInfo { pid: std::process::id(), role };

@@ -27,6 +27,7 @@ pub(crate) mod kind;
 pub(crate) mod limits;
 pub(crate) mod meter;
 pub(crate) mod native;
+pub(crate) mod quota;
 pub(crate) mod shape;
 pub(crate) mod store_schema;
 pub(crate) mod table_kind;

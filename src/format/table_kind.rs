@@ -13,6 +13,7 @@ use shmeter_shm::TableInfo;
 
 use super::description::Description;
 use super::meter::Meter;
+use super::quota::{self, QuotaDeclaration};
 use super::shape::Shape;
 use super::{exemplar, journal};
 
@@ -53,6 +54,8 @@ pub(crate) enum TableKind {
     /// the exception. It lists the tenants' resources that the application has asked the reader to measure
     /// again.
     Meter(Meter),
+    /// Each tenant's total under one quota.
+    Quota(QuotaDeclaration),
 }
 
 impl TableKind {
@@ -94,6 +97,18 @@ impl TableKind {
         }
     }
 
+    /// Returns the quota whose totals `table` holds, if it is a table of that kind.
+    pub(crate) fn quota_of(table: &TableInfo) -> Option<QuotaDeclaration> {
+        // Checking the start of the name saves parsing the JSON of all the other tables.
+        if !table.name.starts_with(b"{\"quota\"") {
+            return None;
+        }
+        match TableKind::from_table(table) {
+            Some(TableKind::Quota(declaration)) => Some(declaration),
+            _ => None,
+        }
+    }
+
     /// Returns how many words the value of every record in the table has, at the least. A series that is
     /// flushed may have more, in which the flush notes its progress.
     pub(crate) fn words(&self) -> usize {
@@ -107,6 +122,7 @@ impl TableKind {
             TableKind::JournalQueues => journal::QUEUE_WORDS,
             TableKind::JournalPages => journal::PAGE_WORDS,
             TableKind::Meter(meter) => meter.words(),
+            TableKind::Quota(_) => quota::WORDS,
             TableKind::Help { .. } | TableKind::Prefix(_) | TableKind::Description(_) => 0,
         }
     }

@@ -171,6 +171,11 @@ impl Metrics {
         Ok(table)
     }
 
+    /// Declares a table that is not a metric's, and whose records neither expire nor are flushed.
+    pub(crate) fn lasting_table(&self, kind: &TableKind) -> Result<Table, InsertError> {
+        self.declarations.lock().declare_table(kind, None)
+    }
+
     /// Calls `writes`, and makes each write to a metric inside it a little cheaper, because the writes share
     /// one memory fence.
     ///

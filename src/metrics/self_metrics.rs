@@ -138,6 +138,14 @@ pub(crate) const MISSING_INSTANCES: SelfMetric = SelfMetric {
     help: "Other hosts that are expected in the usage ledger, and are not there.",
 };
 
+/// This metric too is newer than the first release.
+pub(crate) const QUOTA_FAULTS: SelfMetric = SelfMetric {
+    name: "quota_faults",
+    kind: Kind::Gauge,
+    labels: &["quota", "fault"],
+    help: "1 while a quota's totals cannot be read from the ledger, or do not fit in the zone.",
+};
+
 /// The `metric` label under which [`ERRORS`] counts data that the store has lost, whichever metric it was of.
 pub(crate) const STORE_METRIC_LABEL: &str = "store";
 

@@ -19,6 +19,7 @@ use crate::store::ledger::Day;
 use crate::store::{Millis, Store, StoreError};
 use crate::usage::page::{Page, Tenant, UsageQuery};
 use crate::usage::period::Period;
+use crate::usage::quota::handle::forget_tenant;
 use crate::usage::read::LedgerReader;
 use crate::usage::state::{LedgerState, invalid_usage};
 use crate::util::watchdog::{ThreadFault, Watchdog};
@@ -162,7 +163,11 @@ impl FlushHandle {
     /// Removes a tenant from the usage ledger, with all its days and months, and returns whether the ledger
     /// had it. A later query for changed tenants does not report the removal.
     pub fn remove_tenant(&self, tenant: &str) -> Result<bool, Error> {
-        self.ledger_reader()?.remove_tenant(tenant)
+        let existed = self.ledger_reader()?.remove_tenant(tenant)?;
+        if existed {
+            forget_tenant(self.context.metrics.zone(), tenant);
+        }
+        Ok(existed)
     }
 
     /// Removes a resource from the usage ledger, with its stocks, and returns whether the ledger had it. The

@@ -7,6 +7,7 @@
 //! | `ship` | Ships finished windows from the store to the sink, or with no sink deletes old ones |
 //! | `collect` | Runs the callback of one collected gauge. Each such gauge has a thread. |
 //! | `usage` | Maintains the usage ledger, if there is one |
+//! | `quota` | Keeps the fleet's totals under each quota in the zone, if there is a ledger |
 //! | `watch` | Notices that the store has lost data, or that a host is missing from the usage ledger |
 //!
 //! The `flush` and `ship` threads call the store through [pools](crate::flush::pool) of further threads of the
@@ -43,6 +44,7 @@ use crate::ship::error::ShipError;
 use crate::ship::shipper::{Shipper, SinkConfig};
 use crate::ship::state::ShipperState;
 use crate::store::Store;
+use crate::usage::quota::poller;
 use crate::usage::state::{LedgerState, invalid_usage};
 use crate::usage::upkeep;
 use crate::util::watchdog::{self, Watchdog};
@@ -142,6 +144,11 @@ impl FlushPipeline {
             let thread =
                 self.watchdog.spawn("usage", move || upkeep::run(&context, &ledger_state, &*store))?;
             self.callback_threads.push(thread);
+
+            // Like the `watch` thread, this one is never joined.
+            let context = self.context.clone();
+            let store = self.store.handle();
+            self.watchdog.spawn("quota", move || poller::run(&context, &*store))?;
         }
         Ok(())
     }

@@ -11,12 +11,15 @@
 //! stock  | level | number of reports | number of reports when last flushed |
 //! ```
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use shmeter_shm::{Create, Priority, Table};
 
+use super::quota::handle::{Quota, meter};
+use super::quota::reservation::Reservation;
 use crate::flush::marks::{Marks, is_valid_name};
 use crate::format::meter::{Meter, USAGE_METRIC_LABEL};
 use crate::format::table_kind::TableKind;
@@ -50,7 +53,7 @@ impl Metrics {
     pub fn flow(&self, name: &str) -> Result<Flow, Error> {
         check_meter_name(name)?;
         let writer = MeterWriter::declare(self, Meter::Flow(name.into()), name)?;
-        Ok(Flow(writer))
+        Ok(Flow { writer, name: name.into(), quotas: Vec::new() })
     }
 
     /// Declares a meter of an amount that is held, such as bytes stored.
@@ -92,7 +95,7 @@ impl MeterWriter {
 
     /// Calls `apply` with the words of a series and with `amount` as an integer, unless the write is invalid.
     #[inline]
-    fn write(&self, tenant: &[u8], resource: &[u8], amount: f64, apply: impl Fn(&[AtomicU64], u64)) {
+    fn write(&self, tenant: &[u8], resource: &[u8], amount: f64, mut apply: impl FnMut(&[AtomicU64], u64)) {
         if tenant.is_empty() {
             return;
         }
@@ -135,16 +138,53 @@ impl MeterWriter {
 ///
 /// Each such name or amount counts as a `bad_value` error of the metric `usage`.
 #[derive(Clone, Debug)]
-pub struct Flow(MeterWriter);
+pub struct Flow {
+    writer: MeterWriter,
+    name: Arc<str>,
+    /// The quotas towards which each write counts.
+    quotas: Vec<Quota>,
+}
 
 impl Flow {
     /// Adds `amount` to what a tenant's resource has used today.
     pub fn add(&self, tenant: impl AsRef<[u8]>, resource: impl AsRef<[u8]>, amount: f64) {
-        self.0.write(tenant.as_ref(), resource.as_ref(), amount, |words, amount| {
-            if let [total, _flushed] = words {
+        self.write(tenant.as_ref(), resource.as_ref(), amount, &mut []);
+    }
+
+    /// Adds 1 for a request that has [reserved](Quota::reserve) it. The 1 takes the place of each of `reservations`
+    /// that is under a quota on this flow. The others are left as they are.
+    pub fn redeem(
+        &self,
+        tenant: impl AsRef<[u8]>,
+        resource: impl AsRef<[u8]>,
+        reservations: &mut [Reservation],
+    ) {
+        self.write(tenant.as_ref(), resource.as_ref(), 1.0, reservations);
+    }
+
+    #[inline]
+    fn write(&self, tenant: &[u8], resource: &[u8], amount: f64, reservations: &mut [Reservation]) {
+        self.writer.write(tenant, resource, amount, |words, amount| {
+            let [total, _flushed] = words else { return };
+            let add = || {
                 total.fetch_add(amount, Relaxed);
+            };
+            if self.quotas.is_empty() {
+                add();
+            } else {
+                meter(&self.quotas, tenant, amount, reservations, &add);
             }
         });
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn count_towards(&mut self, quota: Quota) {
+        if !self.quotas.iter().any(|known| known.is_same_as(&quota)) {
+            self.quotas.push(quota);
+        }
     }
 }
 

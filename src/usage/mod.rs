@@ -5,6 +5,7 @@
 //!   do. A [`Stock`] is an amount that is held, such as stored bytes, and each report replaces the last.
 //! - The **ledger** is the part of the store that has these amounts for each resource, with totals for each
 //!   tenant. It keeps flows by day and by calendar month, and a query can ask for any [`Period`].
+//! - A [`Quota`] caps what a tenant may use of a flow in a day or a month.
 //!
 //! Any process can write to a meter. A [`Flush`](crate::Flush) that has a [`LedgerConfig`] takes those writes
 //! to the ledger, exactly once, and [`FlushHandle::usage`](crate::FlushHandle::usage) reads the ledger. A
@@ -41,6 +42,8 @@ mod meters;
 mod months;
 pub(crate) mod page;
 pub(crate) mod period;
+pub(crate) mod quota;
+mod quota_lookup;
 pub(crate) mod read;
 mod reconcile;
 pub(crate) mod state;
@@ -51,7 +54,11 @@ pub use self::measure::MeasureError;
 pub use self::meters::{Flow, Stock, check_meter_name};
 pub use self::page::{Instance, MAX_PAGE_SIZE, Page, Resource, Tenant, UsageQuery};
 pub use self::period::{Coverage, Period};
+pub use self::quota::handle::{Allowance, Quota, QuotaUsage};
+pub use self::quota::reservation::Reservation;
+pub use self::quota_lookup::check_quota_name;
 pub use crate::flush::marks::Marks;
+pub use crate::format::quota::QuotaPeriod;
 pub use crate::store::ledger::{Day, Month, OVERFLOW};
 
 /// The former name of [`LedgerConfig`].

@@ -10,6 +10,7 @@ mod kinds;
 mod outages;
 mod own_store;
 mod queries;
+mod quotas;
 mod shapes;
 mod sinks;
 mod threads;

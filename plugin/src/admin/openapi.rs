@@ -12,7 +12,7 @@ use utoipa::{Modify, OpenApi};
 
 use crate::admin::api_types::common::ErrorResponse;
 use crate::admin::api_types::rows::{EventRow, SeriesRow};
-use crate::admin::handlers::{health, overview, rows, scrape, series, status, tenants, usage};
+use crate::admin::handlers::{health, overview, quotas, rows, scrape, series, status, tenants, usage};
 use crate::admin::openapi_components::AccessErrors;
 use crate::admin::page;
 use crate::admin::reply::Reply;
@@ -53,6 +53,7 @@ use crate::admin::reply::Reply;
         usage::tenant_usage,
         usage::delete_tenant,
         tenants::top_tenants,
+        quotas::near_quotas,
         description,
     ),
     // utoipa finds by itself each schema that a route names as its `body`. Only the remaining schemas are

@@ -20,6 +20,7 @@ pub(super) enum Route {
     Usage,
     Tenant,
     TopTenants,
+    Quotas,
     OpenApi,
 }
 
@@ -53,6 +54,7 @@ pub(super) const ROUTES: &[RouteEntry] = &[
         route: Route::Tenant,
     },
     RouteEntry { pattern: "/api/v1/tenants", methods: READ_METHODS, route: Route::TopTenants },
+    RouteEntry { pattern: "/api/v1/quotas", methods: READ_METHODS, route: Route::Quotas },
     RouteEntry { pattern: "/api/v1/openapi.json", methods: READ_METHODS, route: Route::OpenApi },
 ];
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::auth::Authenticator;
 use super::error::{ApiError, StartError};
-use super::handlers::{health, overview, rows, scrape, series, status, tenants, usage};
+use super::handlers::{health, overview, quotas, rows, scrape, series, status, tenants, usage};
 use super::openapi;
 use super::page;
 use super::parameters::QueryParameters;
@@ -84,6 +84,7 @@ impl AdminServer {
             Route::Query => rows::query_rows(state, query).await,
             Route::Events => rows::list_events(state, query).await,
             Route::TopTenants => tenants::top_tenants(state, query).await,
+            Route::Quotas => quotas::near_quotas(state, query).await,
             Route::Usage => usage::usage_page(state, query).await,
             Route::Tenant if request.method == Method::DELETE => {
                 usage::delete_tenant(state, matched.path_parameter, query).await

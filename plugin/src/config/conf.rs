@@ -10,6 +10,7 @@ use std::path::Path;
 
 use http::HeaderName;
 use shmeter::store::StoreError;
+use shmeter::usage::Quota;
 use shmeter::{Metrics, Reclaim};
 
 use super::credentials;
@@ -17,6 +18,7 @@ use super::listener::{self, ListenerConf};
 use super::metric::{self, MetricConf};
 use super::metrics::{self, MetricsConf};
 use super::push::{self, PushConf};
+use super::quota::{self, QuotaConf};
 use super::store::{self, StoreConf};
 use super::usage::{self, UsageConf};
 use super::zone::{self, ZoneConf};
@@ -115,6 +117,7 @@ impl Conf {
             credentials::DIRECTIVES,
             store::DIRECTIVES,
             usage::DIRECTIVES,
+            quota::DIRECTIVES,
             HTTP_DIRECTIVES,
             MAP_DIRECTIVES,
         ] {
@@ -148,6 +151,14 @@ impl Conf {
         let instance = store_block.argument("instance")?.map(Word::text);
         let push = PushConf::read(metrics_block, instance, snapshot)?;
 
+        let has_quotas = usage.as_ref().is_some_and(|usage| !usage.quotas.is_empty());
+        if has_quotas && store.is_in_memory() && snapshot.is_live() {
+            log::warn!(
+                "the store is in memory, so a restart forgets what each tenant has used of its quotas; give \
+                 \"store\" a Redis \"url\""
+            );
+        }
+
         Ok(Conf {
             zone,
             listener,
@@ -157,6 +168,27 @@ impl Conf {
             usage,
             upstream_headers: variables.into_upstream_headers(),
         })
+    }
+
+    pub(crate) fn quotas(&self) -> &[QuotaConf] {
+        self.usage.as_ref().map_or(&[], |usage| &usage.quotas)
+    }
+
+    /// Notes in the zone that its totals under the conf's quotas are from before this start.
+    pub fn expect_quota_totals(&self, metrics: &Metrics) {
+        for quota in self.quotas_in(metrics) {
+            quota.expect_load();
+        }
+    }
+
+    /// Blocks until a reader has loaded the totals under the conf's quotas, or has had its time to try.
+    pub fn wait_for_quota_totals(&self, metrics: &Metrics) {
+        Quota::wait_until_loaded(&self.quotas_in(metrics));
+    }
+
+    fn quotas_in(&self, metrics: &Metrics) -> Vec<Quota> {
+        // Only an invalid name is an error, and the conf has none.
+        self.quotas().iter().filter_map(|quota| metrics.find_quota(&quota.name).ok().flatten()).collect()
     }
 
     /// Returns whether anything is flushed to a store that lives only in the reader's memory.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use shmeter::usage::{LedgerConfig, check_meter_name};
 
+use super::quota::{QuotaConf, check_enforcement};
 use super::store::parse_name;
 use super::value::ValueRule;
 use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word, values};
@@ -53,6 +54,7 @@ pub struct UsageConf {
     pub(crate) resource: Template,
     /// One rule for each `flow` and `stock`. Rules that have the same name write to the same meter.
     pub(crate) rules: Vec<MeterRule>,
+    pub(crate) quotas: Vec<QuotaConf>,
     /// The limit on the ledger's tenants. Further tenants are metered together as `_overflow`.
     max_tenants: Option<u32>,
     /// The limit on each tenant's resources. Further resources are metered together as `_overflow`.
@@ -96,6 +98,7 @@ impl UsageConf {
     /// Reads the `usage` block, if the top level of the conf has one.
     pub(super) fn read(top: Block<'_>, variables: &mut VariableRegistry<'_>) -> Result<Option<UsageConf>> {
         let Some(directive) = top.single("usage")? else {
+            check_enforcement(top, &[], None, variables)?;
             return Ok(None);
         };
         let [] = directive.block_args()?;
@@ -115,12 +118,18 @@ impl UsageConf {
                 .for_lack_of(&["flow", "stock"]));
         }
 
+        let flows = rules.iter().filter(|rule| rule.kind == MeterKind::Flow);
+        let flow_names: Vec<&str> = flows.map(|rule| rule.name.as_str()).collect();
+        let quotas = QuotaConf::read_all(top, block, &flow_names, variables)?;
+        check_enforcement(top, &quotas, Some(tenant), variables)?;
+
         Ok(Some(UsageConf {
             tenant: variables.compile(tenant, Stage::End)?,
             resource: block
                 .value("resource", |word| variables.compile(word, Stage::End))?
                 .unwrap_or_default(),
             rules,
+            quotas,
             max_tenants: block.value("max_tenants", |word| values::integer(word, 1..=u32::MAX))?,
             max_resources: block.value("max_resources", |word| values::integer(word, 1..=MAX_RESOURCES))?,
             reconcile: block.single("reconcile")?.map(ReconcileSchedule::read).transpose()?,
@@ -161,6 +170,15 @@ impl UsageConf {
         self.meter_names(MeterKind::Stock)
     }
 
+    /// Returns whether the flow called `name` adds exactly 1 for every request that has a tenant.
+    pub(crate) fn counts_every_request(&self, name: &str) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.name == name);
+        match (rules.next(), rules.next()) {
+            (Some(rule), None) => rule.conditions.is_empty() && rule.adds_one(),
+            _ => false,
+        }
+    }
+
     fn meter_names(&self, kind: MeterKind) -> Vec<String> {
         let mut names = Vec::new();
         for rule in &self.rules {
@@ -173,6 +191,11 @@ impl UsageConf {
 }
 
 impl MeterRule {
+    /// Returns whether the rule's amount is always 1.
+    pub(crate) fn adds_one(&self) -> bool {
+        self.value.as_ref().is_none_or(ValueRule::is_one)
+    }
+
     /// Reads `flow NAME;`, `flow NAME { ... }` or `stock NAME { ... }`. `earlier` are the rules above this
     /// one.
     fn read<'a>(

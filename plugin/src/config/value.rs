@@ -100,6 +100,11 @@ impl ValueRule {
         (self.scale / steps_per_unit).fract() != 0.0
     }
 
+    /// Returns whether this is a plain `value 1`.
+    pub(super) fn is_one(&self) -> bool {
+        self.template.literal() == Some("1") && self.scale == 1.0
+    }
+
     /// Returns the scaled value for a request. The result is `None` if the text is empty, and NaN if the text
     /// is not a number.
     pub(crate) fn evaluate(&self, scope: &Scope<'_>) -> Option<f64> {

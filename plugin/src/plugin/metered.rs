@@ -399,6 +399,11 @@ where
             response: &'b mut ResponseHeader,
             ctx: &'c mut Self::CTX,
         ) -> Result<()> {
+            if let Some(outcome) = self.info(ctx).quota_outcome()
+                && let Err(error) = outcome.add_headers(response)
+            {
+                return Box::pin(std::future::ready(Err(error)));
+            }
             self.inner.response_filter(session, response, &mut ctx.inner)
         }
     }

@@ -9,10 +9,12 @@ mod declared;
 mod faults;
 mod handle;
 mod metered;
+mod quotas;
 mod recorder;
 mod traffic;
 mod usage;
 
 pub use self::handle::Plugin;
 pub use self::metered::{Metered, MeteredCtx};
+pub use self::quotas::QuotaRefusal;
 pub use self::recorder::{ConnectionState, Recorder};

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::declared::DeclaredMetrics;
 use super::faults::FaultMetrics;
+use super::quotas::{QuotaRefusal, Quotas};
 use super::traffic::TrafficMetrics;
 use super::usage::UsageMeters;
 use crate::builtin;
@@ -44,6 +45,7 @@ pub struct Recorder {
     declared: DeclaredMetrics,
     /// The flows and stocks, or `None` if the conf has no `usage` block.
     usage: Option<UsageMeters>,
+    quotas: Quotas,
     upstream_headers: Vec<HeaderName>,
 }
 
@@ -59,13 +61,15 @@ impl Recorder {
     /// Declares the metrics, flows and stocks that `conf` asks for.
     pub(super) fn from_conf(metrics: &Metrics, conf: &Conf) -> Result<Recorder, Error> {
         let usage = conf.usage.as_ref().map(|usage| UsageMeters::declare(metrics, usage)).transpose()?;
+        let (usage, quotas) = usage.unzip();
+        let quotas = quotas.unwrap_or_default();
         let declared = DeclaredMetrics::declare(metrics, &conf.metrics.declared)?;
         let builtin = if conf.metrics.builtin {
             Recorder::builtin_only(metrics)?
         } else {
             Recorder::connections_only(metrics)?
         };
-        Ok(Recorder { declared, usage, upstream_headers: conf.upstream_headers.clone(), ..builtin })
+        Ok(Recorder { declared, usage, quotas, upstream_headers: conf.upstream_headers.clone(), ..builtin })
     }
 
     /// Declares only the gauge of connections, which exists even under `builtin off`.
@@ -77,6 +81,7 @@ impl Recorder {
             faults: None,
             declared: DeclaredMetrics::default(),
             usage: None,
+            quotas: Quotas::default(),
             upstream_headers: Vec::new(),
         };
         // Entering and leaving each state creates its series, so that the first scrape already shows all
@@ -124,6 +129,17 @@ impl Recorder {
             self.declared.start_request(&Scope::new(session, info), |guard| guards.push(guard));
             guards
         });
+    }
+
+    /// Checks a request against the conf's quotas called `names`. With `is_dry_run`, no request is refused.
+    pub fn enforce_quotas(
+        &self,
+        session: &ServerSession,
+        info: &mut RequestInfo,
+        names: &[impl AsRef<str>],
+        is_dry_run: bool,
+    ) -> Result<(), QuotaRefusal> {
+        self.metrics.batch(|| self.quotas.enforce(session, info, names, is_dry_run))
     }
 
     /// Counts the request's response as incomplete, if `error` has cut it short. Call this before sending an
@@ -179,6 +195,8 @@ impl Recorder {
 
     /// Writes the metrics of a request that has ended, and lowers the request's in-flight gauges.
     pub fn end_request(&self, session: &ServerSession, info: &mut RequestInfo) {
+        // The reservations that metering does not redeem are given back when this function returns.
+        let mut reservations = info.quotas.as_mut().map(|outcome| std::mem::take(&mut outcome.reservations));
         if info.record {
             let now = Instant::now();
             info.ended = Some(now);
@@ -189,7 +207,7 @@ impl Recorder {
                 }
                 self.declared.end_request(&scope);
                 if let Some(usage) = &self.usage {
-                    usage.end_request(&scope);
+                    usage.end_request(&scope, reservations.as_deref_mut().unwrap_or_default());
                 }
             });
         }

@@ -4,11 +4,13 @@
 //! *template* is an argument that may hold variables, such as `$host$uri`. A `Scope` is the view of one
 //! request from which variables are read.
 
-use shmeter::usage::{Flow, Stock};
+use shmeter::usage::{Flow, Reservation, Stock};
 use shmeter::{Error, Metrics};
 
-use crate::config::{MeterKind, MeterRule, UsageConf};
-use crate::vars::{Condition, Scope, Template};
+use super::quotas::Quotas;
+use crate::config::{MeterRule, UsageConf};
+use crate::request::quota::QuotaStatus;
+use crate::vars::{Condition, Scope, Template, Text};
 
 /// The meters of a `usage` block, and the templates that give a request's tenant and resource.
 pub(super) struct UsageMeters {
@@ -25,22 +27,34 @@ enum Meter {
 }
 
 impl UsageMeters {
-    pub(super) fn declare(metrics: &Metrics, conf: &UsageConf) -> Result<UsageMeters, Error> {
+    /// Declares the meters, and the quotas on them.
+    pub(super) fn declare(metrics: &Metrics, conf: &UsageConf) -> Result<(UsageMeters, Quotas), Error> {
+        let mut flows = Vec::new();
+        for name in conf.flow_names() {
+            let flow = metrics.flow(&name)?;
+            flows.push((name, flow));
+        }
+        let quotas = Quotas::declare(metrics, conf, &mut flows)?;
+
         let mut rules = Vec::new();
         for rule in &conf.rules {
-            let meter = match rule.kind {
-                MeterKind::Flow => Meter::Flow(metrics.flow(&rule.name)?),
-                MeterKind::Stock => Meter::Stock(metrics.stock(&rule.name)?),
+            let meter = match flows.iter().find(|(name, _)| *name == rule.name) {
+                Some((_, flow)) => Meter::Flow(flow.clone()),
+                None => Meter::Stock(metrics.stock(&rule.name)?),
             };
             rules.push((rule.clone(), meter));
         }
-        Ok(UsageMeters { tenant: conf.tenant.clone(), resource: conf.resource.clone(), rules })
+        Ok((UsageMeters { tenant: conf.tenant.clone(), resource: conf.resource.clone(), rules }, quotas))
     }
 
     /// Meters a request that has ended. A request with no tenant is not metered, and a rule whose value is
-    /// empty is skipped.
-    pub(super) fn end_request(&self, scope: &Scope<'_>) {
-        let tenant = self.tenant.render(scope);
+    /// empty is skipped. `reservations` are the places that the request holds under quotas.
+    pub(super) fn end_request(&self, scope: &Scope<'_>, reservations: &mut [Reservation]) {
+        let tenant = match scope.info.quota_outcome() {
+            Some(outcome) if outcome.status == QuotaStatus::Rejected => return,
+            Some(outcome) if !outcome.tenant.is_empty() => Text::from_slice(&outcome.tenant),
+            _ => self.tenant.render(scope),
+        };
         if tenant.is_empty() {
             return;
         }
@@ -56,6 +70,7 @@ impl UsageMeters {
             };
             let Some(amount) = amount else { continue };
             match meter {
+                Meter::Flow(flow) if rule.adds_one() => flow.redeem(&tenant, &resource, reservations),
                 Meter::Flow(flow) => flow.add(&tenant, &resource, amount),
                 Meter::Stock(stock) => stock.report(&tenant, &resource, amount),
             }

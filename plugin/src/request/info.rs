@@ -18,6 +18,7 @@ use super::head::{is_interim, response_head_length};
 use super::header_names::HeaderNames;
 use super::id::RequestId;
 use super::limits::Limits;
+use super::quota::QuotaOutcome;
 use super::target::Slashes;
 use super::token::VerifiedToken;
 use crate::syntax::{Captures, Regex};
@@ -100,6 +101,8 @@ pub struct RequestInfo {
     is_complete: bool,
     /// The status with which the proxy gave up on the request, whether or not the status could be sent.
     pub(crate) failure_status: Option<u16>,
+    /// What the quotas have decided, if the request has been checked against any.
+    pub(crate) quotas: Option<Box<QuotaOutcome>>,
     /// The request counts in its in-flight gauges until these guards are dropped.
     pub(crate) in_flight_guards: SmallVec<[InFlightGuard; 2]>,
 }
@@ -183,6 +186,7 @@ impl Default for RequestInfo {
             found_no_server: false,
             is_complete: false,
             failure_status: None,
+            quotas: None,
             in_flight_guards: SmallVec::new(),
         }
     }
@@ -346,6 +350,17 @@ impl RequestInfo {
     /// Makes `status` the value of `$status` while an error page is being prepared.
     pub fn record_replaced_status(&mut self, status: u16) {
         self.failure_status = Some(status);
+    }
+
+    /// Returns whether the request has been sent on by `error_page`.
+    pub fn has_replaced_status(&self) -> bool {
+        self.failure_status.is_some()
+    }
+
+    /// Returns what the quotas have decided, if the request has been checked against any.
+    #[inline]
+    pub fn quota_outcome(&self) -> Option<&QuotaOutcome> {
+        self.quotas.as_deref()
     }
 
     /// Sets a variable for each group of a match of `regex`. Each is set by number, and by name if it has one.

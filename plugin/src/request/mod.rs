@@ -13,6 +13,7 @@ mod info;
 pub mod limits;
 pub mod login;
 pub mod prepared;
+pub mod quota;
 pub mod target;
 pub mod token;
 

@@ -32,6 +32,7 @@ pub enum Context {
     Usage,
     /// A `flow` or a `stock`.
     Meter,
+    Quota,
     Http,
     Upstream,
     Server,
@@ -63,6 +64,7 @@ impl Context {
             (Context::Metrics, "summary") => Context::Summary,
             (Context::Metrics, "event") => Context::Event,
             (Context::Usage, "flow" | "stock") => Context::Meter,
+            (Context::Usage, "quota") => Context::Quota,
             (Context::Http, "upstream") => Context::Upstream,
             (Context::Http, "server") => Context::Server,
             (Context::Server | Context::Location, "location") => Context::Location,
@@ -88,6 +90,7 @@ impl Context {
             Context::Store => "in \"store\"",
             Context::Usage => "in \"usage\"",
             Context::Meter => "in \"flow\" or \"stock\"",
+            Context::Quota => "in \"quota\"",
             Context::Http => "in \"http\"",
             Context::Upstream => "in \"upstream\"",
             Context::Server => "in \"server\"",

@@ -37,6 +37,7 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
     VariableSpec::number("body_bytes_received", End, body_bytes_received),
     VariableSpec::text("host", Start, host),
     VariableSpec::text("is_args", Start, is_args),
+    VariableSpec::text("quota_status", Start, quota_status),
     VariableSpec::text("request", Start, request_line),
     VariableSpec::text("request_id", Start, request_id),
     VariableSpec::number("request_length", End, request_length),
@@ -132,6 +133,12 @@ fn host(scope: &Scope<'_>, output: &mut Text) {
         _ => scope.info.server_name().as_bytes(),
     };
     output.extend(host.iter().map(u8::to_ascii_lowercase));
+}
+
+fn quota_status(scope: &Scope<'_>, output: &mut Text) {
+    if let Some(outcome) = scope.info.quota_outcome() {
+        output.extend_from_slice(outcome.status.as_str().as_bytes());
+    }
 }
 
 fn is_args(scope: &Scope<'_>, output: &mut Text) {

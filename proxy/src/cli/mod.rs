@@ -22,6 +22,7 @@ mod json_table;
 mod manual;
 mod output;
 mod query;
+mod quotas;
 mod run;
 mod sanitize;
 mod status;

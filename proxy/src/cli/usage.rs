@@ -15,12 +15,14 @@ use std::io::{self, IsTerminal, Write};
 use http::Response;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
+use shmeter::store::Clock;
+use shmeter::usage::{Day, Month};
 
 use super::api_client::{ApiClient, ApiRequest};
 use super::error::CommandError;
 use super::json_table::{self, JsonRow};
-use super::sanitize;
 use super::usage_notes::{UsageNotes, usage_header};
+use super::{quotas, sanitize};
 use shmeter_pingora::admin::api_types::usage::{ResourceUsage, TenantTotals, TenantUsage, UsagePage};
 
 /// The arguments of `shmeter usage`. The fields' doc comments are the text of `--help`.
@@ -83,10 +85,20 @@ impl UsageArgs {
             let usage: TenantUsage = api.get(&first_request)?;
             let notes = UsageNotes::of_tenant(&usage);
             let rows = usage.breakdown.into_iter().map(|row| resource_row(JsonRow::default(), row));
-            Ok(render_report(rows.collect(), &notes))
+            Ok(render_report(rows.collect(), &notes) + &self.quota_section(api))
         } else {
-            self.table_of_tenants(api, &first_request)
+            Ok(self.table_of_tenants(api, &first_request)? + &self.quota_section(api))
         }
+    }
+
+    /// Returns the text about quotas, if the report is of today or of this month.
+    fn quota_section(&self, api: &ApiClient) -> String {
+        let this_month = Month::from(Day::from(Clock::default().now())).to_string();
+        let is_other_month = self.month.as_ref().is_some_and(|month| *month != this_month);
+        if is_other_month || self.day.is_some() || self.from.is_some() {
+            return String::new();
+        }
+        quotas::section(api, self.tenant.as_deref())
     }
 
     /// Lists the tenants on all pages, or only on the first page if `--page-size` is given.

@@ -21,7 +21,7 @@ fn heading_for(context: Context) -> &'static str {
         Metrics => "The `metrics` block",
         Counter | Gauge | Histogram | Summary | Event => "A metric's block",
         Store => "The `store` block",
-        Usage | Meter => "The `usage` block",
+        Usage | Meter | Quota => "The `usage` block",
         Http | Upstream | Server | Location | ServerIf | LocationIf | LimitExcept => "The `http` block",
     }
 }

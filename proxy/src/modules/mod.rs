@@ -15,6 +15,7 @@ mod chunked;
 mod client_limits;
 mod connection;
 mod empty_gif;
+mod enforce_quota;
 mod error_log;
 mod error_page;
 mod expires;
@@ -67,6 +68,8 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(satisfy::Satisfy::default()),
         // This puts its handlers on both sides of the guards, so it must come after `satisfy`.
         Box::new(limits::Limits::default()),
+        // This comes after the guards and the limits, so that only a request which they admit takes from a quota.
+        Box::new(enforce_quota::EnforceQuota::default()),
         // This comes before the proxy, so `return` wins in a location that also has `proxy_pass`, as in
         // nginx.
         Box::new(rewrite::Rewrite::default()),

@@ -39,6 +39,27 @@ fn start_embed_example(sandbox: &Sandbox, extra_args: &[&str]) -> KillOnDrop {
 }
 
 #[test]
+fn the_quota_example_refuses_a_tenant_that_is_over_its_quota() {
+    let sandbox = Sandbox::new();
+    write_example_conf(&sandbox, include_str!("../../../plugin/examples/quota.conf"));
+    let addresses = [PROXY_PORT, UPSTREAM_PORT].map(|port| sandbox.address(port).to_string());
+    let _process = KillOnDrop::spawn(example_command(&sandbox, "quota").arg("test.conf").args(addresses));
+    for port in [PROXY_PORT, METRICS_PORT] {
+        wait_until("the example listens", || TcpStream::connect(sandbox.address(port)).is_ok());
+    }
+
+    let mut client = sandbox.client();
+    for (status, left) in [(200, 2), (200, 1), (200, 0), (429, 0)] {
+        let response = client.get_with_headers("/", &[("X-Api-Key", b"key-of-acme")]);
+        assert_eq!(response.status, status);
+        assert!(response.header("ratelimit").unwrap().starts_with(&format!("\"calls\";r={left};t=")));
+        assert_eq!(response.header("retry-after").is_some(), status == 429);
+    }
+    assert_eq!(client.get("/").status, 403);
+    assert_eq!(sandbox.api("usage/acme")["flows"]["requests"], 3);
+}
+
+#[test]
 fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     let sandbox = Sandbox::new();
     write_example_conf(&sandbox, include_str!("../../../plugin/examples/embed.conf"));

@@ -23,6 +23,7 @@ mod page;
 mod plugin;
 mod proxying;
 mod push;
+mod quotas;
 mod reader;
 mod rewriting;
 mod shipped;

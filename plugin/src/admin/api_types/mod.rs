@@ -10,6 +10,7 @@
 pub mod common;
 pub mod labels;
 pub mod overview;
+pub mod quotas;
 pub mod rows;
 pub mod status;
 pub mod usage;

@@ -10,6 +10,7 @@
 
 pub(super) mod health;
 pub(super) mod overview;
+pub(super) mod quotas;
 pub(super) mod rows;
 pub(super) mod scrape;
 pub(super) mod series;

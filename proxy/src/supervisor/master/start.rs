@@ -53,6 +53,7 @@ pub(super) fn open_instance<'a>(
     let instance = InstanceResources { proxy, handover_file: Arc::new(handover_file), events };
     // A generation is one loading of the conf, with its sockets and metrics. Each reload makes another.
     let generation = Generation::new(GenerationId::FIRST, conf, sockets, zone, instance)?;
+    generation.conf.expect_quota_totals(&generation.metrics);
 
     let beginning = Beginning { generation, pool: WorkerPool::new(), upgrade: None };
     Ok((MasterResources { invocation, pid_file, zone_lock }, beginning))

@@ -39,6 +39,7 @@ pub(super) async fn serve(context: WorkerContext<'_>, handover_file: File) -> Re
     let WorkerContext { conf, metrics, sockets, accept_guard, to_master, commands } = context;
     vital_signs::count_panics();
     let reclaim = conf.build_reclaim(&metrics, Some(handover_file))?.spawn()?;
+    conf.wait_for_quota_totals(&metrics);
     let find_listener = listener_lookup(conf);
     let scraper = metrics.scraper();
     let admin_server = AdminServer::new(conf, metrics, scraper, &reclaim, commands.worker_list.subscribe())?;

@@ -31,6 +31,7 @@ const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
     vital_signs::count_panics();
     let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
+    context.conf.wait_for_quota_totals(&context.metrics);
     // A program that is built on this crate may supply a Pingora proxy of its own, in place of shmeter's.
     match &proxy.custom {
         Some(custom) => {
