@@ -17,12 +17,14 @@ fn in_crate(path: &str) -> PathBuf {
 
 /// Returns the declarations of the ABI in C. `adjust` changes the settings that both files share.
 fn generate(adjust: impl FnOnce(&mut Config)) -> String {
-    let mut config = Config::default();
-    config.language = Language::C;
-    config.style = Style::Both;
-    config.usize_is_size_t = true;
-    config.line_length = 110;
-    config.documentation_style = DocumentationStyle::C99;
+    let mut config = Config {
+        language: Language::C,
+        style: Style::Both,
+        usize_is_size_t: true,
+        line_length: 110,
+        documentation_style: DocumentationStyle::C99,
+        ..Config::default()
+    };
     config.enumeration.rename_variants = RenameRule::QualifiedScreamingSnakeCase;
     config.export.item_types =
         vec![ItemType::Enums, ItemType::Structs, ItemType::OpaqueItems, ItemType::Functions];
