@@ -5,6 +5,7 @@ const BROWSER_GLOBALS = [
   "AbortSignal",
   "Text",
   "URLSearchParams",
+  "clearTimeout",
   "document",
   "fetch",
   "location",

@@ -145,6 +145,13 @@ pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
     help: "0 if the server is marked down, is out of use, or has just failed. Otherwise 1.",
 };
 
+pub const UPSTREAM_DISABLED: BuiltinMetric = BuiltinMetric {
+    name: "upstream_server_disabled",
+    kind: Kind::Gauge,
+    labels: &["upstream", "server"],
+    help: "1 for each server that the conf marks down.",
+};
+
 pub const RESTARTS: BuiltinMetric = BuiltinMetric {
     name: "worker_restarts_total",
     kind: Kind::Counter,
@@ -276,7 +283,7 @@ const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[
 
 /// The overridable metrics that `builtin off` turns off.
 const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] =
-    &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, LIMITED_REQUESTS, TLS_HANDSHAKE_FAILURES];
+    &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, LIMITED_REQUESTS, TLS_HANDSHAKE_FAILURES, UPSTREAM_DISABLED];
 
 /// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
 /// that has `builtin off`.

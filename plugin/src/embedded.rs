@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,7 +14,10 @@ use rustix::fs::MemfdFlags;
 use shmeter::{Counter, Error, Metrics, Overridable, ReclaimHandle, Scraper, ThreadFault};
 use tokio::sync::watch;
 
-use crate::admin::{AdminServer, CurrentFlush, Fault, Role, StartError, WorkerInfo, WorkerList};
+use crate::admin::api_types::history::EventKind;
+use crate::admin::{
+    AdminServer, CurrentFlush, Fault, HistoryFile, Role, ScrapeFaults, StartError, WorkerInfo, WorkerList,
+};
 use crate::builtin;
 use crate::config::Conf;
 use crate::plugin::Plugin;
@@ -134,6 +138,8 @@ struct SupervisedReclaim {
     handover_file: Option<File>,
     /// The flush through which the admin server reads the store.
     current_flush: CurrentFlush,
+    /// The admin server's panics and hangs, which are counted along with those of the loop.
+    scrape_faults: Arc<ScrapeFaults>,
 }
 
 impl ReaderService {
@@ -153,12 +159,20 @@ impl ReaderService {
         let this_process_as = |role| WorkerInfo { pid: std::process::id(), role };
         let workers = vec![this_process_as(Role::Writer), this_process_as(Role::Reader)];
         // The list never changes, so the sending half of the channel is dropped.
-        let (_, worker_list) = watch::channel(WorkerList { ready: true, workers, draining: Vec::new() });
+        let (_, worker_list) = watch::channel(WorkerList { ready: true, workers, ..WorkerList::default() });
         let scraper = self.scraper.lock().clone();
+        // If the file cannot be opened, the admin server reports that.
+        if let Ok(history) = HistoryFile::open(&self.conf.zone.path) {
+            history.record_event(EventKind::Start);
+        }
         let admin = AdminServer::new(self.conf, self.metrics.clone(), scraper, &reclaim, worker_list)?;
 
-        let reclaim =
-            SupervisedReclaim { handle: Some(reclaim), handover_file, current_flush: admin.current_flush() };
+        let reclaim = SupervisedReclaim {
+            handle: Some(reclaim),
+            handover_file,
+            current_flush: admin.current_flush(),
+            scrape_faults: admin.scrape_faults(),
+        };
         let mut listener = listening::Service::new(READER_SERVICE_NAME.into(), admin);
         for &address in &self.conf.listener.addresses {
             self.listen_on(&mut listener, address)?;
@@ -183,6 +197,9 @@ impl ReaderService {
         let mut is_hanging = false;
         while tokio::time::timeout(FAULT_CHECK_INTERVAL, shutdown.wait_for(|&is_over| is_over)).await.is_err()
         {
+            for fault in Fault::ALL {
+                self.count(fault, reclaim.scrape_faults.take(fault));
+            }
             match reclaim.handle.as_ref().and_then(ReclaimHandle::fault) {
                 Some(ThreadFault::Hung { .. }) if is_hanging => {}
                 Some(hang @ ThreadFault::Hung { .. }) => {
@@ -240,7 +257,7 @@ impl ReaderService {
             // Pingora asks for the paths of a certificate and a key. They are empty, because the resolver
             // supplies both.
             let mut settings = pingora::listeners::tls::TlsSettings::intermediate("", "")?;
-            settings.set_cert_resolver(std::sync::Arc::new(resolver));
+            settings.set_cert_resolver(Arc::new(resolver));
             let socket_options = None;
             listener.add_tls_with_settings(&address.to_string(), socket_options, settings);
             return Ok(());

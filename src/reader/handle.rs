@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::handover::as_memory_store;
 use super::watch::StoreWatch;
 use crate::Error;
 use crate::flush::context::FlushContext;
@@ -84,6 +85,18 @@ impl FlushHandle {
     /// of the reader's background threads.
     pub fn fault(&self) -> Option<ThreadFault> {
         self.watchdog.fault()
+    }
+
+    /// Returns whether this reader is the one that flushes the zone. This is for shmeter's own crates.
+    #[doc(hidden)]
+    pub fn is_active(&self) -> bool {
+        self.context.lifecycle.stage() == Stage::Running
+    }
+
+    /// Returns when the store began to count, if it is a memory store. This is for shmeter's own crates.
+    #[doc(hidden)]
+    pub fn counting_since(&self) -> Option<Millis> {
+        as_memory_store(&*self.store)?.created_at()
     }
 
     /// Returns the flush's health and progress. This does not call the store.

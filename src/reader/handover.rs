@@ -47,7 +47,7 @@ fn load(saved: &[u8], store: &dyn Store, shipper: &ShipperState) -> io::Result<(
     }
 }
 
-fn as_memory_store(store: &dyn Store) -> Option<&MemoryStore> {
+pub(super) fn as_memory_store(store: &dyn Store) -> Option<&MemoryStore> {
     let store: &dyn Any = store;
     store.downcast_ref()
 }

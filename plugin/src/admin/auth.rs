@@ -101,6 +101,12 @@ impl Authenticator {
     }
 }
 
+/// Returns whether all that a browser can sign in to the status page with is good for `/metrics` too.
+pub(super) fn sign_in_allows_scrapes(credentials: &Credentials) -> bool {
+    // `/metrics` never takes a token as a password, and never takes an API token.
+    credentials.tokens.is_empty() && (credentials.users.is_empty() || credentials.api_tokens.is_empty())
+}
+
 /// A hash that bcrypt cannot use matches no password.
 fn verify_with_bcrypt(password: &[u8], hash: &str) -> bool {
     bcrypt::verify(password, hash).unwrap_or(false)

@@ -50,6 +50,11 @@ impl<T> TtlCache<T> {
         Ok(value)
     }
 
+    /// Discards the cached value if `is_outdated` holds for it.
+    pub(super) fn clear_if(&self, is_outdated: impl FnOnce(&T) -> bool) {
+        self.entry.lock().take_if(|cached| is_outdated(&cached.value));
+    }
+
     /// Discards the cached value.
     pub(super) fn clear(&self) {
         *self.entry.lock() = None;

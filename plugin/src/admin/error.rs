@@ -25,6 +25,10 @@ pub enum StartError {
     /// The thread that walks the zone could not be started.
     #[error(transparent)]
     SpawnThread(#[from] io::Error),
+
+    /// The first walk of the zone failed.
+    #[error(transparent)]
+    Zone(#[from] shmeter::Error),
 }
 
 /// Why a request failed. The client gets the message as JSON: `{"error": "..."}`.
@@ -77,6 +81,10 @@ pub(super) enum ApiError {
     #[error("reading the metrics takes too long")]
     ZoneWorkerHung,
 
+    /// The file that keeps the history could not be opened when the reader started.
+    #[error("no history is kept: {cause}")]
+    NoHistory { cause: String },
+
     /// The request timed out in the queue of calls to the store.
     #[error("too many requests wait for the store")]
     StoreBusy,
@@ -124,6 +132,7 @@ impl ApiError {
             ApiError::ZoneUnreadable
             | ApiError::ZoneJobFailed
             | ApiError::ZoneWorkerHung
+            | ApiError::NoHistory { .. }
             | ApiError::StoreBusy
             | ApiError::Store(_)
             | ApiError::StoreTask(_) => StatusCode::SERVICE_UNAVAILABLE,

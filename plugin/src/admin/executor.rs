@@ -18,7 +18,8 @@ use tokio::sync::oneshot;
 
 use super::body::{BodyReceiver, Chunk};
 use super::error::ApiError;
-use super::scrape_worker::{Activity, Job, WorkerHandle};
+use super::scrape_worker::{Activity, Job, ScrapeFaults, WorkerHandle};
+use super::workers::Fault;
 
 /// A worker counts as hung once it has spent this long on one job.
 const HANG_TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,6 +38,7 @@ struct Workers {
     metrics: Metrics,
     /// Each worker gets a clone of this scraper.
     scraper: Scraper,
+    faults: Arc<ScrapeFaults>,
     current: WorkerHandle,
     /// The threads of the workers that have been replaced. Each exits if its job ever ends.
     abandoned: Vec<std::thread::JoinHandle<()>>,
@@ -47,8 +49,10 @@ struct Workers {
 impl ScrapeExecutor {
     /// Starts the worker thread.
     pub(super) fn spawn(metrics: Metrics, scraper: Scraper) -> io::Result<ScrapeExecutor> {
-        let current = WorkerHandle::spawn(metrics.clone(), scraper.clone())?;
-        let workers = Workers { metrics, scraper, current, abandoned: Vec::new(), has_logged_hang: false };
+        let faults = Arc::new(ScrapeFaults::default());
+        let current = WorkerHandle::spawn(metrics.clone(), scraper.clone(), faults.clone())?;
+        let workers =
+            Workers { metrics, scraper, faults, current, abandoned: Vec::new(), has_logged_hang: false };
         Ok(ScrapeExecutor { hang_timeout: HANG_TIMEOUT, workers: Mutex::new(workers) })
     }
 
@@ -77,6 +81,11 @@ impl ScrapeExecutor {
             }
         }));
         self.submit(job, async { receiver.await.ok() }).await
+    }
+
+    /// Returns the counts of the jobs that have panicked or hung.
+    pub(super) fn faults(&self) -> Arc<ScrapeFaults> {
+        self.workers.lock().faults.clone()
     }
 
     /// Returns whether the worker hangs and cannot be replaced, so that every job fails.
@@ -115,11 +124,13 @@ impl Workers {
         }
         self.abandoned.retain(|thread| !thread.is_finished());
         if self.abandoned.len() < MAX_ABANDONED_WORKERS
-            && let Ok(replacement) = WorkerHandle::spawn(self.metrics.clone(), self.scraper.clone())
+            && let Ok(replacement) =
+                WorkerHandle::spawn(self.metrics.clone(), self.scraper.clone(), self.faults.clone())
         {
             log::error!(
                 "the scrape thread has hung for {timeout:?}, perhaps in a collector, and is replaced"
             );
+            self.faults.count(Fault::Hang);
             let hung = std::mem::replace(&mut self.current, replacement);
             self.abandoned.push(hung.thread);
             return Ok(());
@@ -168,6 +179,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut executor = executor(&folder);
         let _release = hang(&mut executor).await;
+        assert_eq!(executor.faults().take(Fault::Hang), 1);
         executor.hang_timeout = HANG_TIMEOUT;
         assert!(executor.render(Scrape::default()).await.is_ok());
     }

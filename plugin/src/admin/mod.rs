@@ -15,6 +15,9 @@
 //!
 //! The thread that serves HTTP never does slow work itself. `executor` has `scrape_worker` walk the zone on
 //! a dedicated thread, and `store_reader` calls the store on Tokio's blocking threads.
+//!
+//! Between requests, `monitor` samples the instance. It has `faults` work out what is wrong, and keeps the
+//! `history`.
 
 pub mod api_types;
 mod auth;
@@ -22,7 +25,10 @@ mod body;
 mod cache;
 mod error;
 mod executor;
+mod faults;
 mod handlers;
+mod history;
+mod monitor;
 mod openapi;
 mod openapi_components;
 mod page;
@@ -40,6 +46,8 @@ mod usage_csv;
 mod workers;
 
 pub use self::error::StartError;
+pub use self::history::{HistoryError, HistoryFile};
+pub(crate) use self::scrape_worker::ScrapeFaults;
 pub use self::server::AdminServer;
 pub(crate) use self::store_reader::CurrentFlush;
 pub use self::workers::{Fault, Role, WorkerInfo, WorkerList};

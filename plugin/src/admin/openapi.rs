@@ -12,7 +12,9 @@ use utoipa::{Modify, OpenApi};
 
 use crate::admin::api_types::common::ErrorResponse;
 use crate::admin::api_types::rows::{EventRow, SeriesRow};
-use crate::admin::handlers::{health, overview, quotas, rows, scrape, series, status, tenants, usage};
+use crate::admin::handlers::{
+    health, history, overview, quotas, rows, scrape, series, status, tenants, usage,
+};
 use crate::admin::openapi_components::AccessErrors;
 use crate::admin::page;
 use crate::admin::reply::Reply;
@@ -45,6 +47,7 @@ use crate::admin::reply::Reply;
         health::ready,
         status::status,
         overview::overview,
+        history::history,
         series::labels,
         series::delete_series,
         rows::query_rows,

@@ -11,6 +11,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ use shmeter::{Metrics, Scrape, Scraper};
 use tokio::sync::oneshot;
 
 use super::body::{Backlog, BodyReceiver, BodySender};
+use super::workers::Fault;
 
 /// The memory budget for unsent scrapes is at least this many bytes.
 const MIN_BUDGET_BYTES: usize = 32 << 20;
@@ -46,12 +48,42 @@ type WaitingClient = oneshot::Sender<BodyReceiver>;
 
 impl WorkerHandle {
     /// Starts a worker's thread.
-    pub(super) fn spawn(metrics: Metrics, scraper: Scraper) -> io::Result<WorkerHandle> {
+    pub(super) fn spawn(
+        metrics: Metrics,
+        scraper: Scraper,
+        faults: Arc<ScrapeFaults>,
+    ) -> io::Result<WorkerHandle> {
         let (jobs, queue) = mpsc::channel();
         let activity = Arc::new(Activity::default());
-        let worker = ScrapeWorker { metrics, scraper, activity: activity.clone(), backlogs: Vec::new() };
+        let worker =
+            ScrapeWorker { metrics, scraper, activity: activity.clone(), faults, backlogs: Vec::new() };
         let thread = std::thread::Builder::new().name("scrape".into()).spawn(move || worker.run(&queue))?;
         Ok(WorkerHandle { jobs, activity, thread })
+    }
+}
+
+/// Counts the jobs that have panicked or hung.
+#[derive(Default)]
+pub(crate) struct ScrapeFaults {
+    panics: AtomicU64,
+    hangs: AtomicU64,
+}
+
+impl ScrapeFaults {
+    pub(super) fn count(&self, fault: Fault) {
+        self.counter(fault).fetch_add(1, Relaxed);
+    }
+
+    /// Returns how often `fault` has happened since the last call.
+    pub(crate) fn take(&self, fault: Fault) -> u64 {
+        self.counter(fault).swap(0, Relaxed)
+    }
+
+    fn counter(&self, fault: Fault) -> &AtomicU64 {
+        match fault {
+            Fault::Panic => &self.panics,
+            Fault::Hang => &self.hangs,
+        }
     }
 }
 
@@ -81,6 +113,7 @@ struct ScrapeWorker {
     metrics: Metrics,
     scraper: Scraper,
     activity: Arc<Activity>,
+    faults: Arc<ScrapeFaults>,
     /// One backlog for each rendered scrape that clients may still be reading, oldest first. A backlog counts
     /// the scrape's unsent bytes, and is dropped when the last of its clients is done.
     backlogs: Vec<Weak<Backlog>>,
@@ -135,6 +168,7 @@ impl ScrapeWorker {
             let formatted_message = panic.downcast_ref::<String>().map(String::as_str);
             let message = formatted_message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
             log::error!("a scrape or a request about the zone has failed, because it panicked: {message}");
+            self.faults.count(Fault::Panic);
             // The panic may have left the scraper's caches half updated, and a clone starts without them.
             self.scraper = self.scraper.clone();
         }

@@ -14,12 +14,13 @@ use tokio::sync::watch;
 
 use super::auth::Authenticator;
 use super::error::{ApiError, StartError};
-use super::handlers::{health, overview, quotas, rows, scrape, series, status, tenants, usage};
+use super::handlers::{health, history, overview, quotas, rows, scrape, series, status, tenants, usage};
 use super::openapi;
 use super::page;
 use super::parameters::QueryParameters;
 use super::reply::Reply;
 use super::routes::{self, Route, RouteMatch};
+use super::scrape_worker::ScrapeFaults;
 use super::state::AdminState;
 use super::store_reader::CurrentFlush;
 use super::workers::WorkerList;
@@ -29,13 +30,14 @@ use crate::request::target::Target;
 
 /// Serves scrapes, health checks, the JSON API and the status page.
 pub struct AdminServer {
-    state: AdminState,
+    state: Arc<AdminState>,
     authenticator: Authenticator,
 }
 
 impl AdminServer {
     /// Creates the server, and starts the thread on which it reads through the zone (the shared-memory file
-    /// that holds the metrics).
+    /// that holds the metrics). This must be called within a Tokio runtime, on which a task then samples the
+    /// instance until the server is dropped.
     ///
     /// `reclaim` is this process's background loop, which reclaims series and flushes. The server calls the
     /// store through the connection that the loop's flush owns. `workers` supplies the current list of worker
@@ -48,7 +50,8 @@ impl AdminServer {
         workers: watch::Receiver<WorkerList>,
     ) -> Result<AdminServer, StartError> {
         let flush = reclaim.flushing().ok_or(StartError::NoFlush)?;
-        let state = AdminState::new(conf, metrics, scraper, flush.clone(), workers)?;
+        let state = Arc::new(AdminState::new(conf, metrics, scraper, flush.clone(), workers.clone())?);
+        tokio::spawn(AdminState::keep_sampling(Arc::downgrade(&state), workers));
         let authenticator = Authenticator::new(&conf.listener.credentials);
         Ok(AdminServer { state, authenticator })
     }
@@ -56,6 +59,11 @@ impl AdminServer {
     /// Returns the flush through which the server reads the store, so that the caller can replace that flush.
     pub(crate) fn current_flush(&self) -> CurrentFlush {
         self.state.store.flush.clone()
+    }
+
+    /// Returns the counts of the panics and hangs in scrapes, for a caller that has no other way to see them.
+    pub(crate) fn scrape_faults(&self) -> Arc<ScrapeFaults> {
+        self.state.executor.faults()
     }
 
     /// Builds the reply to the request whose head `session` has read.
@@ -69,7 +77,7 @@ impl AdminServer {
         let matched = matched.ok_or(ApiError::NoSuchRoute)?;
         self.check_method(&request.method, matched)?;
 
-        let state = &self.state;
+        let state = &*self.state;
         let query = QueryParameters::parse(query.unwrap_or_default());
         match matched.route {
             Route::Page => Ok(page::status_page()),
@@ -79,6 +87,7 @@ impl AdminServer {
             Route::Ready => Ok(health::ready(state)),
             Route::Status => status::status(state, query).await,
             Route::Overview => overview::overview(state, query).await,
+            Route::History => history::history(state, query).await,
             Route::Labels => series::labels(state, query).await,
             Route::Series => series::delete_series(state, query).await,
             Route::Query => rows::query_rows(state, query).await,

@@ -4,7 +4,8 @@
 //! can share one walk between them. A snapshot has the number of series of every metric. It has the series
 //! themselves only for the built-in metrics, because a conf's own metrics can be of any size.
 
-use std::time::Duration;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use shmeter::shm::Usage;
 use shmeter::{MetricSnapshot, Metrics, Schema, SeriesSnapshot, Value};
@@ -22,6 +23,10 @@ pub(super) const MAX_TTL: Duration = Duration::from_millis(900);
 ///
 /// An overflow series collects the writes for which a metric could not create a new series.
 pub(super) const METRIC_ERRORS: &str = "metric_errors_total";
+/// The library's counter of the corrections that the usage ledger's self-check has made.
+pub(super) const USAGE_DRIFT: &str = "usage_drift_corrections_total";
+/// The library's counter of the times that the self-check could not run.
+pub(super) const RECONCILE_MISSED: &str = "usage_reconcile_missed_total";
 
 /// The state of the zone at one time.
 ///
@@ -30,6 +35,10 @@ pub(super) const METRIC_ERRORS: &str = "metric_errors_total";
 pub(super) struct ZoneSnapshot {
     /// When the walk started, in Unix milliseconds.
     pub(super) time_ms: u64,
+    /// When the walk started, on a clock that is never set.
+    pub(super) taken_at: Instant,
+    /// How long the walk took.
+    pub(super) walk_time: Duration,
     /// Every metric in the zone.
     pub(super) metrics: Vec<MetricSnapshot>,
     /// The path of the zone's file.
@@ -47,6 +56,7 @@ impl ZoneSnapshot {
     /// Walks the zone.
     pub(super) fn take(metrics: &Metrics, conf: &MetricsConf) -> Result<ZoneSnapshot, shmeter::Error> {
         let time_ms = now_unix_millis();
+        let taken_at = Instant::now();
         let prefix = metrics.prefix();
         let path = metrics.zone().path().to_string_lossy().into_owned();
         let space = metrics.zone().usage();
@@ -57,7 +67,7 @@ impl ZoneSnapshot {
         let builtin_names: Vec<String> = builtin::reserved(conf.builtin)
             .chain(builtin::overridable(conf.builtin).filter(is_still_built_in))
             .map(|metric| metric.name)
-            .chain([METRIC_ERRORS])
+            .chain([METRIC_ERRORS, USAGE_DRIFT, RECONCILE_MISSED])
             .map(|name| format!("{prefix}{name}"))
             .collect();
         let builtin_names: Vec<&str> = builtin_names.iter().map(String::as_str).collect();
@@ -71,12 +81,21 @@ impl ZoneSnapshot {
         }
         Ok(ZoneSnapshot {
             time_ms,
+            taken_at,
+            walk_time: taken_at.elapsed(),
             metrics: metric_snapshots,
             path,
             space,
             bookkeeping_metrics,
             prefix: prefix.to_owned(),
         })
+    }
+
+    /// Lists the built-in metrics that have series, each with its name.
+    pub(super) fn builtin_metrics(&self) -> impl Iterator<Item = (&str, &MetricSnapshot)> {
+        // Only the built-in metrics' series have been copied.
+        let with_series = self.metrics.iter().filter(|snapshot| !snapshot.series.is_empty());
+        with_series.filter_map(|snapshot| Some((snapshot.metric.name.strip_prefix(&self.prefix)?, snapshot)))
     }
 
     /// Finds the built-in metric called `name`.
@@ -122,10 +141,51 @@ impl ZoneSnapshot {
     pub(super) fn total(&self, name: &str) -> u64 {
         self.counts(name, []).into_iter().map(|(_, count)| count).fold(0, u64::saturating_add)
     }
+
+    /// Reads the gauge that the master process sets after a reload of the conf: 0 for failure, 1 for success.
+    /// A user's own Pingora server that embeds shmeter has no master, and so no such gauge. A missing gauge
+    /// counts as success.
+    pub(super) fn last_reload_successful(&self) -> bool {
+        // The gauge has no labels, so this list has one series at most.
+        let series = self.counts(builtin::RELOAD_SUCCESSFUL.name, []);
+        series.iter().all(|&(_, value)| value != 0)
+    }
+
+    /// Returns the upstream and the address of each server that the conf marks `down`.
+    pub(super) fn disabled_servers(&self) -> HashSet<[&str; 2]> {
+        let series = self.counts(builtin::UPSTREAM_DISABLED.name, ["upstream", "server"]);
+        series.into_iter().map(|(labels, _)| labels).collect()
+    }
 }
 
 /// Returns the value of the label at `index`. As in Prometheus, a missing label reads as empty.
 fn label_value(series: &SeriesSnapshot, index: Option<usize>) -> &str {
     let value = index.and_then(|index| series.labels.get(index));
     value.map_or("", String::as_str)
+}
+
+/// An empty zone with a default conf, for the tests of code that reads snapshots.
+#[cfg(test)]
+pub(super) struct TestZone {
+    pub(super) metrics: Metrics,
+    conf: crate::config::Conf,
+    _folder: tempfile::TempDir,
+}
+
+#[cfg(test)]
+impl TestZone {
+    pub(super) fn new() -> TestZone {
+        let folder = tempfile::tempdir().unwrap();
+        let conf_path = folder.path().join("test.conf");
+        std::fs::write(&conf_path, "metrics { }").unwrap();
+        TestZone {
+            metrics: Metrics::open(folder.path().join("zone"), 1 << 20).unwrap(),
+            conf: crate::config::Conf::load(conf_path).unwrap(),
+            _folder: folder,
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> ZoneSnapshot {
+        ZoneSnapshot::take(&self.metrics, &self.conf.metrics).unwrap()
+    }
 }

@@ -1,14 +1,14 @@
 //! The state that all of the admin server's handlers share.
 
-use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use shmeter::{FlushHandle, Metrics, Scraper};
 use tokio::sync::watch;
 
 use super::cache::TtlCache;
-use super::error::ApiError;
+use super::error::{ApiError, StartError};
 use super::executor::ScrapeExecutor;
+use super::monitor::Monitor;
 use super::ranking::{self, Ranking};
 use super::snapshot::{self, ZoneSnapshot};
 use super::store_reader::StoreReader;
@@ -26,6 +26,8 @@ pub(super) struct AdminState {
     pub(super) executor: ScrapeExecutor,
     /// Runs all work that calls the store (memory or Redis, to which the zone is flushed).
     pub(super) store: StoreReader,
+    /// Works out the current faults, and keeps the history.
+    pub(super) monitor: Arc<Monitor>,
     /// The latest ranking of tenants by usage.
     pub(super) ranking_cache: Arc<TtlCache<Ranking>>,
     /// The latest snapshot of the zone, which has every metric's number of series and the values of the
@@ -43,19 +45,25 @@ pub(super) enum Freshness {
 }
 
 impl AdminState {
-    /// Creates the state. Fails if the executor's thread cannot be started.
+    /// Creates the state, which takes one walk of the zone.
     pub(super) fn new(
         conf: &'static Conf,
         metrics: Metrics,
         scraper: Scraper,
         flush: FlushHandle,
         workers: watch::Receiver<WorkerList>,
-    ) -> io::Result<AdminState> {
+    ) -> Result<AdminState, StartError> {
+        let store = StoreReader::new(flush);
+        // This snapshot is taken before the reader reports that it is ready, so that the monitor misses nothing
+        // that happens afterwards.
+        let first_snapshot = ZoneSnapshot::take(&metrics, &conf.metrics)?;
+        let monitor = Arc::new(Monitor::new(conf, workers.clone(), store.flush.clone(), first_snapshot));
         Ok(AdminState {
             conf,
             workers,
             executor: ScrapeExecutor::spawn(metrics, scraper)?,
-            store: StoreReader::new(flush),
+            store,
+            monitor,
             ranking_cache: Arc::new(TtlCache::new(ranking::MAX_TTL)),
             snapshot_cache: Arc::new(TtlCache::new(snapshot::MAX_TTL)),
         })
@@ -73,6 +81,25 @@ impl AdminState {
         };
         let snapshot = self.executor.run(job).await?;
         snapshot.map_err(|_| ApiError::ZoneUnreadable)
+    }
+
+    /// Gives the monitor a snapshot at each of its intervals, until the state has been dropped.
+    ///
+    /// A change of the workers also causes a sample. The history then has the last requests before a shutdown,
+    /// and little is left out when one reader takes over from another.
+    pub(super) async fn keep_sampling(state: Weak<AdminState>, mut workers: watch::Receiver<WorkerList>) {
+        while let Some(interval) = state.upgrade().map(|state| state.monitor.interval()) {
+            tokio::select! {
+                () = tokio::time::sleep(interval) => {}
+                Ok(()) = workers.changed() => {}
+            }
+            let Some(state) = state.upgrade() else { return };
+            // The executor logs why a job fails. A failed sample shows as a gap in the history.
+            if let Ok(snapshot) = state.snapshot(Freshness::Current).await {
+                let monitor = state.monitor.clone();
+                let _ = state.executor.run(move |_| monitor.sample(snapshot)).await;
+            }
+        }
     }
 
     /// Returns the conf's `usage` block, without which the usage endpoints answer 404.

@@ -72,6 +72,9 @@ pub struct WorkerList {
     /// The answer to `/-/ready`: the instance has started, is not shutting down, and has at least one writer
     /// running.
     pub ready: bool,
+    /// Whether the lack of a running writer is all that keeps the instance from being ready.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_writers: bool,
     /// The workers that have not been told to exit.
     pub workers: Vec<WorkerInfo>,
     /// The workers that have been told to exit, and are finishing their open requests.

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use shmeter::Schema;
+use shmeter::{Kind, Schema};
 
 use super::metric::{MetricConf, same_label_names};
 use crate::builtin;
@@ -56,6 +56,16 @@ impl MetricsConf {
     /// Returns whether one of the conf's own metrics is called `name`.
     pub(crate) fn declares(&self, name: &str) -> bool {
         self.declared.iter().any(|metric| metric.name == name)
+    }
+
+    /// Returns the limit on the series of the conf's own metric `name`, if there is such a limit.
+    pub(crate) fn series_limit(&self, name: &str) -> Option<u32> {
+        let metric = self.declared.iter().find(|metric| metric.name == name)?;
+        // Only a metric with labels can have more than one series.
+        if metric.labels.is_empty() || metric.kind == Kind::Event {
+            return None;
+        }
+        metric.spec().series_limit()
     }
 
     /// Reads the blocks that declare metrics. `schema` is the set of metrics declared so far, which starts

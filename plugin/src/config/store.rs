@@ -43,7 +43,7 @@ pub struct StoreConf {
     /// This host's name among the hosts that share the store.
     instance: Option<String>,
     /// How often changes are flushed.
-    interval: Option<Duration>,
+    pub(crate) interval: Option<Duration>,
     /// How long a window waits after its end before it ships, so that other hosts can flush their part of it.
     grace: Option<Duration>,
     /// How long one shipment may stay unfinished before the host that began it is presumed dead, and its data

@@ -1,7 +1,8 @@
 //! `shmeter status`: a summary of the running instance, or the cardinality of one metric's labels.
 //!
 //! The summary covers the worker processes, the *zone* (the shared-memory file that holds the metrics) and
-//! the *store* (memory or Redis, to which the zone is flushed). A table of the metrics follows it.
+//! the *store* (memory or Redis, to which the zone is flushed). The current faults and a table of
+//! the metrics follow it.
 
 use std::cmp::Reverse;
 
@@ -9,6 +10,7 @@ use super::api_client::{ApiClient, ApiRequest};
 use super::error::CommandError;
 use super::table::{self, Column};
 use super::{sanitize, units};
+use shmeter_pingora::admin::api_types::faults::{CurrentFault, Severity};
 use shmeter_pingora::admin::api_types::labels::{Label, Labels};
 use shmeter_pingora::admin::api_types::overview::{Overview, WriteErrors};
 use shmeter_pingora::admin::api_types::status::{MetricStatus, Status, StoreStatus};
@@ -47,8 +49,9 @@ impl StatusArgs {
         // Only the API's `overview` endpoint says which metrics have had write errors.
         let overview: Overview = api.get(&ApiRequest::new("overview"))?;
         let summary = summary(&status);
+        let faults = faults_report(&status.faults);
         let metrics = metrics_table(status.metrics, &overview.errors);
-        Ok(format!("{summary}\n\n{metrics}"))
+        Ok(format!("{summary}\n\n{faults}{metrics}"))
     }
 
     fn show_labels(&self, api: &ApiClient, metric: &str) -> Result<String, CommandError> {
@@ -96,6 +99,24 @@ fn summary(status: &Status) -> String {
         lines.push(summary_line("usage", &format!("INCOMPLETE, missing instances: {names}")));
     }
     lines.join("\n")
+}
+
+/// Renders each fault with what to do about it, followed by a blank line.
+fn faults_report(faults: &[CurrentFault]) -> String {
+    let mut report = String::new();
+    for fault in faults {
+        let severity = match fault.severity {
+            Severity::Error => "FAULT",
+            Severity::Warning => "WARNING",
+        };
+        report +=
+            &format!("{}\n{}\n", summary_line(severity, &fault.summary), summary_line("", &fault.advice));
+        if let Ok(since) = jiff::Timestamp::from_millisecond(fault.since_ms as i64) {
+            report += &summary_line("", &format!("Since {since:.0}."));
+        }
+        report += "\n\n";
+    }
+    report
 }
 
 fn summary_line(name: &str, value: &str) -> String {

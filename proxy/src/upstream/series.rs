@@ -26,6 +26,7 @@ pub(super) fn remove_unconfigured(
     }
     let mut upstreams = HashSet::new();
     let mut peers = HashSet::new();
+    let mut disabled = HashSet::new();
     // Only the writers know the current addresses of an upstream that has host names, so the writers remove
     // the series of its old addresses, in `remove_departed_peers`.
     let mut upstreams_with_host_names = HashSet::new();
@@ -37,6 +38,10 @@ pub(super) fn remove_unconfigured(
         }
         for server in &balancer.conf.servers {
             peers.extend(server.addresses.iter().map(|address| (name, address.to_string())));
+            if server.policy.is_down {
+                disabled
+                    .extend(server.addresses.iter().map(|address| [name.to_owned(), address.to_string()]));
+            }
         }
     }
 
@@ -50,6 +55,30 @@ pub(super) fn remove_unconfigured(
     })?;
     let durations = context.metrics.histogram(builtin::UPSTREAM_DURATION.spec(&context.metrics))?;
     durations.retain(|labels| matches!(labels, [upstream] if upstreams.contains(upstream.as_str())));
+    publish_disabled_peers(context, &disabled, |_| true)
+}
+
+/// Gives each of the `disabled` peers its series of `upstream_server_disabled`, and removes the other series of
+/// the upstreams for which `is_affected` holds. A conf without such peers does not declare the metric.
+fn publish_disabled_peers(
+    context: &ServiceContext,
+    disabled: &HashSet<[String; 2]>,
+    is_affected: impl Fn(&str) -> bool,
+) -> Result<(), Error> {
+    if disabled.is_empty() {
+        return Ok(());
+    }
+    let gauge = context.metrics.overridable_gauge(builtin::UPSTREAM_DISABLED.spec(&context.metrics))?;
+    let Some(gauge) = gauge.get() else { return Ok(()) };
+    gauge.retain(|labels| match labels {
+        [upstream, address] => {
+            !is_affected(upstream) || disabled.contains(&[upstream.clone(), address.clone()])
+        }
+        _ => false,
+    });
+    for [upstream, address] in disabled {
+        gauge.set([upstream.as_str(), address.as_str()], 1.0);
+    }
     Ok(())
 }
 
@@ -67,9 +96,16 @@ pub(super) fn remove_departed_peers(
     // `upstream` label. A series must stay if either of them still has the peer.
     let with_this_name = balancers.iter().filter(|balancer| &*balancer.conf.name == name);
     let mut addresses = HashSet::new();
+    let mut disabled = HashSet::new();
     for balancer in with_this_name {
-        addresses.extend(balancer.peers().all().iter().map(|peer| peer.address.to_string()));
+        for peer in balancer.peers().all() {
+            addresses.insert(peer.address.to_string());
+            if peer.policy.is_down {
+                disabled.insert([name.to_owned(), peer.address.to_string()]);
+            }
+        }
     }
+    publish_disabled_peers(context, &disabled, |upstream| upstream == name)?;
     retain_peers(context, |upstream, address| upstream != name || addresses.contains(address))
 }
 

@@ -89,6 +89,13 @@ impl MemoryStore {
         MemoryStore { clock, ..MemoryStore::default() }
     }
 
+    /// Returns when the contents were first created, perhaps in a process that has since handed them over.
+    pub(crate) fn created_at(&self) -> Option<Millis> {
+        // A UUID of version 7 starts with the time of its creation.
+        let (seconds, nanoseconds) = self.contents.lock().epoch.get_timestamp()?.to_unix();
+        i64::try_from(Duration::new(seconds, nanoseconds).as_millis()).ok().map(Millis)
+    }
+
     /// Writes the contents to `out`, for another process to [`load`](Self::load).
     ///
     /// Every claim is released first, because the other process would have no ticket with which to settle it.

@@ -8,6 +8,8 @@
 //!   the bytes of a response.
 
 pub mod common;
+pub mod faults;
+pub mod history;
 pub mod labels;
 pub mod overview;
 pub mod quotas;

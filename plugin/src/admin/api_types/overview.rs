@@ -101,6 +101,9 @@ pub struct ServerTotals {
     pub server: String,
     /// False if the server's `upstream_server_up` gauge is 0.
     pub up: bool,
+    /// True if the conf marks the server `down`, so that it is out of use on purpose. It is otherwise left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disabled: bool,
     /// The number of attempts.
     pub requests: u64,
     /// The number of attempts that got a 5xx status or no response.

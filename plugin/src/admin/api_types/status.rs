@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
 
+use super::faults::CurrentFault;
 use crate::admin::workers::WorkerInfo;
 
 /// The state of one running instance of shmeter.
@@ -13,12 +14,21 @@ use crate::admin::workers::WorkerInfo;
 pub struct Status {
     /// The workers that have been told to exit, and are finishing their open requests.
     pub draining: Vec<WorkerInfo>,
+    /// What is wrong now, errors before warnings. A fault leaves the list when it is over.
+    // The commands also read the status of an older instance, which lacks the fields that have a default.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub faults: Vec<CurrentFault>,
     /// False if the last reload failed, in which case the previous conf is still in use.
     pub last_reload_successful: bool,
     /// Every metric in the zone.
     pub metrics: Vec<MetricStatus>,
     /// The number of workers that exited unexpectedly and were replaced.
     pub restarts: u64,
+    /// Whether a browser that has signed in to the status page is sure to be allowed `/metrics` too.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub sign_in_allows_scrapes: bool,
     /// The state of the store.
     pub store: StoreStatus,
     /// The version of shmeter.
@@ -50,6 +60,14 @@ pub struct MetricStatus {
     /// The metric's type, as [`shmeter::Kind::as_str`] names it.
     #[schema(schema_with = metric_kind_schema)]
     pub kind: String,
+    /// The names of the metric's labels.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub labels: Vec<String>,
+    /// The most series that the conf lets the metric have, not counting overflow series. It is null if there
+    /// is no limit, or if the conf does not declare the metric.
+    #[schema(required = true)]
+    pub max_series: Option<u32>,
     /// The metric's name.
     pub name: String,
     /// The number of series that the metric has.

@@ -142,9 +142,15 @@ pub struct TopTenants {
     pub by: String,
     /// The number of tenants in the ledger.
     pub count: usize,
+    /// When the store began to count, in Unix milliseconds. A memory store begins again at each start, and
+    /// when a reader crashes. It is null for Redis.
+    #[schema(required = true)]
+    pub counted_since_ms: Option<i64>,
     /// The UTC day that the flows belong to.
     #[schema(format = Date)]
     pub day: String,
+    /// The hosts that are behind with their flush, so that the amounts lack their latest usage.
+    pub lagging: Vec<LaggingInstance>,
     /// The meters that the `by` parameter can name.
     pub meters: Vec<Meter>,
     /// The top tenants, greatest amount first. Tenants whose amount is 0 are left out.
@@ -153,6 +159,15 @@ pub struct TopTenants {
     pub time_ms: u64,
     /// The sum of the meter over all tenants, including those that are not listed.
     pub total: u64,
+}
+
+/// A host whose latest usage is not in the ledger.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct LaggingInstance {
+    /// The host's usage before this time, in Unix milliseconds, is in the ledger. It is 0 if none is.
+    pub flushed_through: u64,
+    /// The host's name.
+    pub name: String,
 }
 
 /// A quantity that is measured for each tenant.

@@ -9,6 +9,7 @@
 //! describe its parameters. Those comments are therefore written for the API's users.
 
 pub(super) mod health;
+pub(super) mod history;
 pub(super) mod overview;
 pub(super) mod quotas;
 pub(super) mod rows;

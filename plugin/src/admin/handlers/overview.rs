@@ -173,9 +173,12 @@ fn upstream_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<Upstream
 
 /// Returns the totals of every upstream server, keyed by the upstream's name and the server's address.
 fn server_totals(snapshot: &ZoneSnapshot) -> BTreeMap<[&str; 2], ServerTotals> {
+    let disabled_servers = snapshot.disabled_servers();
     let mut by_server = BTreeMap::new();
     for ([upstream, server], gauge) in snapshot.counts(builtin::UPSTREAM_UP.name, ["upstream", "server"]) {
-        let totals = ServerTotals { server: server.to_owned(), up: gauge > 0, requests: 0, errors: 0 };
+        let disabled = disabled_servers.contains(&[upstream, server]);
+        let totals =
+            ServerTotals { server: server.to_owned(), up: gauge > 0, disabled, ..ServerTotals::default() };
         by_server.insert([upstream, server], totals);
     }
 
@@ -185,8 +188,7 @@ fn server_totals(snapshot: &ZoneSnapshot) -> BTreeMap<[&str; 2], ServerTotals> {
         let totals = by_server.entry([upstream, server]).or_insert_with(|| ServerTotals {
             server: server.to_owned(),
             up: true,
-            requests: 0,
-            errors: 0,
+            ..ServerTotals::default()
         });
         add_saturating(&mut totals.requests, count);
         // The status `error` marks an attempt that got no response.

@@ -9,6 +9,7 @@
 use utoipa::IntoParams;
 
 use crate::admin::api_types::status::{MetricStatus, Status, StoreKind, StoreStatus, ZoneStatus};
+use crate::admin::auth;
 use crate::admin::error::ApiError;
 use crate::admin::openapi_components::{AccessErrors, BadParameter, ZoneUnreadable};
 use crate::admin::parameters::{ParameterError, QueryParameters};
@@ -16,6 +17,7 @@ use crate::admin::reply::Reply;
 use crate::admin::snapshot::ZoneSnapshot;
 use crate::admin::state::{AdminState, Freshness};
 use crate::builtin;
+use crate::config::MetricsConf;
 
 /// The query parameters of [`status`]. Unlike most routes, it ignores parameters that it does not know.
 #[derive(IntoParams)]
@@ -59,20 +61,13 @@ pub(in crate::admin) async fn status(state: &AdminState, query: QueryParameters)
         workers: worker_list.workers,
         draining: worker_list.draining,
         restarts: snapshot.total(builtin::RESTARTS.name),
-        last_reload_successful: last_reload_successful(&snapshot),
+        last_reload_successful: snapshot.last_reload_successful(),
+        faults: state.monitor.faults(&snapshot),
+        sign_in_allows_scrapes: auth::sign_in_allows_scrapes(&state.conf.listener.credentials),
         zone: zone_status(&snapshot),
-        metrics: metric_statuses(&snapshot),
+        metrics: metric_statuses(&snapshot, &state.conf.metrics),
         store: store_status(state),
     }))
-}
-
-/// Reads the gauge that the master process sets after a reload of the conf: 0 for failure, 1 for success.
-/// A user's own Pingora server that embeds shmeter has no master, and so no such gauge. A missing gauge
-/// counts as success.
-fn last_reload_successful(snapshot: &ZoneSnapshot) -> bool {
-    // The gauge has no labels, so this list has one series at most.
-    let series = snapshot.counts(builtin::RELOAD_SUCCESSFUL.name, []);
-    series.iter().all(|&(_, value)| value != 0)
 }
 
 fn zone_status(snapshot: &ZoneSnapshot) -> ZoneStatus {
@@ -83,14 +78,16 @@ fn zone_status(snapshot: &ZoneSnapshot) -> ZoneStatus {
     }
 }
 
-fn metric_statuses(snapshot: &ZoneSnapshot) -> Vec<MetricStatus> {
+fn metric_statuses(snapshot: &ZoneSnapshot, conf: &MetricsConf) -> Vec<MetricStatus> {
     let mut statuses = Vec::new();
     for metric_snapshot in &snapshot.metrics {
         let metric = &metric_snapshot.metric;
         statuses.push(MetricStatus {
             name: metric.name.clone(),
             kind: metric.kind.as_str().to_owned(),
+            labels: metric.labels.clone(),
             series: metric_snapshot.count,
+            max_series: conf.series_limit(&metric.name),
             bookkeeping: snapshot.bookkeeping_metrics.has(&metric.name),
         });
     }

@@ -68,7 +68,11 @@ pub(in crate::admin) async fn top_tenants(
 
     // One cached ranking covers every meter, so it serves any `by` and `top`.
     let cache = state.ranking_cache.clone();
-    let read = move |store: &FlushHandle| cache.get_or_compute(|| Ranking::read(store, meters));
+    let flush_interval = state.conf.store.interval;
+    let read = move |store: &FlushHandle| {
+        cache.clear_if(Ranking::is_outdated);
+        cache.get_or_compute(|| Ranking::read(store, meters, flush_interval))
+    };
     let ranking = state.store.run(read).await?;
 
     // Without `by`, the tenants are ranked by the first meter.
@@ -78,6 +82,8 @@ pub(in crate::admin) async fn top_tenants(
         time_ms: ranking.time_ms,
         day: ranking.day.to_string(),
         count: ranking.tenant_count,
+        counted_since_ms: ranking.counted_since_ms,
+        lagging: ranking.lagging.clone(),
         meters: ranking.meters.iter().map(|ranked| ranked.meter.clone()).collect(),
         by: chosen.meter.name.clone(),
         total: chosen.total,

@@ -34,12 +34,22 @@ function formatPercent(ratio) {
   return `${precision.format(ratio * 100)}%`;
 }
 
-/** Formats a duration as "12.3 ms" or "1.23 s". */
+/** Formats a duration as "0.123 ms", "12.3 ms" or "1.23 s". */
 function formatDuration(seconds) {
   if (!Number.isFinite(seconds)) return UNKNOWN_VALUE;
   // From 0.9995 s on, the milliseconds would round to "1,000 ms".
-  if (seconds < 0.9995) return `${formatNumber(seconds * 1000)} ms`;
+  if (seconds < 0.9995) return `${THREE_DIGITS.format(seconds * 1000)} ms`;
   return `${THREE_DIGITS.format(seconds)} s`;
+}
+
+/**
+ * Formats a quantile from `histogramQuantile`. A histogram gives only a bound or an estimate, so the text is
+ * "≤5 ms", "≈12 ms" or ">10 s".
+ */
+function formatQuantile({ seconds, relation }) {
+  if (!Number.isFinite(seconds)) return UNKNOWN_VALUE;
+  // A third digit would claim more than an estimate knows.
+  return relation + formatDuration(relation === "≈" ? Number(seconds.toPrecision(2)) : seconds);
 }
 
 /** Formats a size in the largest binary unit that fits: "1.5 MiB". */
@@ -55,15 +65,28 @@ function formatTimeOfDay(timeMs) {
   return new Date(timeMs).toLocaleTimeString("en-GB");
 }
 
+/** Like `formatTimeOfDay`, with the date if that is not today's: "30 Dec 14:05:09". */
+function formatTime(timeMs) {
+  const date = new Date(timeMs);
+  if (date.toDateString() === new Date().toDateString()) return formatTimeOfDay(timeMs);
+  return `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${formatTimeOfDay(timeMs)}`;
+}
+
 /** Formats a count with its noun: "1 tenant" or "2 tenants". */
 function formatCount(count, noun) {
   const suffix = count === 1 ? "" : "s";
   return `${formatInteger(count)} ${noun}${suffix}`;
 }
 
-/** Formats how long ago something happened: "90 s ago", "5 min ago" or "3 h ago". */
+/** Formats a length of time roughly: "90 s", "5 min", "3 h" or "12 days". */
+function formatSpan(seconds) {
+  if (seconds < 120) return `${formatInteger(Math.max(seconds, 0))} s`;
+  if (seconds < 7200) return `${formatInteger(seconds / 60)} min`;
+  if (seconds < 172_800) return `${formatInteger(seconds / 3600)} h`;
+  return `${formatInteger(seconds / 86_400)} days`;
+}
+
+/** Formats how long ago something happened: "90 s ago". */
 function formatAge(seconds) {
-  if (seconds < 120) return `${formatInteger(Math.max(seconds, 0))} s ago`;
-  if (seconds < 7200) return `${formatInteger(seconds / 60)} min ago`;
-  return `${formatInteger(seconds / 3600)} h ago`;
+  return `${formatSpan(seconds)} ago`;
 }

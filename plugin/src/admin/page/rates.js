@@ -1,5 +1,6 @@
 // Turns the running totals of /api/v1/overview into rates, error ratios and latency quantiles, in the way
-// that Prometheus's rate() and histogram_quantile() would.
+// that Prometheus's rate() and histogram_quantile() would. These are the live figures. The charts are drawn
+// from the reader's own history.
 //
 // Terms used here:
 // - A "row" is a route, an upstream, one server of an upstream, or all routes together. Each has a key.
@@ -15,8 +16,8 @@ const RATE_WINDOW_MS = 10_000;
  * the window in some updates, and just outside it in others.
  */
 const WINDOW_TOLERANCE_MS = 500;
-/** The charts show at most this much history. */
-const HISTORY_MS = 300_000;
+/** No rate is taken between two overviews that are further apart than this. */
+const MAX_INTERVAL_MS = 30_000;
 /** The number of request rates in a route's sparkline. */
 const SPARKLINE_POINTS = 60;
 /**
@@ -45,6 +46,27 @@ function sum(numbers) {
   return numbers.reduce((total, number) => total + number, 0);
 }
 
+/**
+ * Returns the increase from the totals `previous` to `current`. `previous` is undefined for a new row.
+ *
+ * A row adds up several series, and its totals fall when some of those series are removed. What the other
+ * series gained meanwhile cannot be known, so the result is then null.
+ */
+function increaseBetween(previous, current) {
+  const increase = {};
+  for (const field of COUNTER_FIELDS) {
+    increase[field] = (current[field] ?? 0) - (previous?.[field] ?? 0);
+  }
+  increase.buckets = (current.buckets ?? []).map((count, index) => count - (previous?.buckets[index] ?? 0));
+
+  // Buckets are cumulative, so valid differences start at 0 or above and never go down.
+  const hasBucketFallen = increase.buckets.some((count, index) => count < (increase.buckets[index - 1] ?? 0));
+  // `seconds` is a sum of floats, which rounding alone can make fall.
+  increase.seconds = Math.max(increase.seconds, 0);
+  const hasCounterFallen = COUNTER_FIELDS.some((field) => increase[field] < 0);
+  return hasBucketFallen || hasCounterFallen ? null : increase;
+}
+
 /** Returns a map from the key of each route, upstream and server in `traffic` to its running totals. */
 function totalsByKey(traffic) {
   const totals = new Map();
@@ -52,7 +74,8 @@ function totalsByKey(traffic) {
     totals.set(routeKey(route), route);
   }
   for (const upstream of traffic.upstreams) {
-    totals.set(upstreamKey(upstream), upstream);
+    // An upstream's counts fall when a reload removes a server, so `increasesByKey` takes them from the servers.
+    totals.set(upstreamKey(upstream), { seconds: upstream.seconds, buckets: upstream.buckets });
     for (const server of upstream.servers) {
       totals.set(serverKey(upstream, server), server);
     }
@@ -60,24 +83,26 @@ function totalsByKey(traffic) {
   return totals;
 }
 
-/**
- * Returns the increase from the totals `previous` to `current`. `previous` is undefined for a new row.
- *
- * A row adds up several series, and its totals fall when some of those series are removed. What the other
- * series gained meanwhile cannot be known, so a total that has fallen counts as having gained nothing.
- */
-function increaseBetween(previous, current) {
-  const increase = {};
-  for (const field of COUNTER_FIELDS) {
-    const difference = (current[field] ?? 0) - (previous?.[field] ?? 0);
-    increase[field] = Math.max(difference, 0);
+/** Returns each row's increase from one overview's `traffic` to the next, by key. An unknown one is null. */
+function increasesByKey(previous, current) {
+  const previousTotals = totalsByKey(previous);
+  const increases = new Map();
+  for (const [key, totals] of totalsByKey(current)) {
+    increases.set(key, increaseBetween(previousTotals.get(key), totals));
   }
 
-  // Buckets are cumulative, so valid differences start at 0 or above and never go down.
-  const buckets = (current.buckets ?? []).map((count, index) => count - (previous?.buckets[index] ?? 0));
-  const hasFallen = buckets.some((count, index) => count < (buckets[index - 1] ?? 0));
-  increase.buckets = hasFallen ? [] : buckets;
-  return increase;
+  const addUp = (keys) => {
+    const parts = keys.map((key) => increases.get(key));
+    return parts.includes(null) ? null : sumIncreases(parts);
+  };
+  for (const upstream of current.upstreams) {
+    const latency = increases.get(upstreamKey(upstream));
+    const servers = addUp(upstream.servers.map((server) => serverKey(upstream, server)));
+    const increase = latency && servers && { ...servers, seconds: latency.seconds, buckets: latency.buckets };
+    increases.set(upstreamKey(upstream), increase);
+  }
+  increases.set(ALL_ROUTES_KEY, addUp(current.routes.map(routeKey)));
+  return increases;
 }
 
 /** Adds up a list of increases, counter by counter and bucket by bucket. */
@@ -95,39 +120,57 @@ function sumIncreases(increases) {
 }
 
 /**
- * Estimates a quantile, such as 0.99, by linear interpolation within its bucket.
+ * Finds a quantile, such as 0.99. `buckets` has a cumulative count for each of the upper `bounds`, and then the
+ * total.
  *
- * `buckets` has a cumulative count for each of the upper `bounds`, and then the total. A quantile above the
- * last bound is reported as that bound. The result is NaN if there are no observations.
+ * The result is `{seconds, relation}`. The first and the last bucket have only one bound, which is too little to
+ * estimate from. A quantile in one of those is that bound, with the relation "≤" or ">". Any other is
+ * interpolated within its bucket, and has the relation "≈". `seconds` is NaN if there are no observations.
  */
 function histogramQuantile(quantile, bounds, buckets) {
   const observations = buckets.at(-1) ?? 0;
-  if (observations <= 0) return NaN;
+  if (observations <= 0 || bounds.length === 0) return { seconds: NaN, relation: "≈" };
 
   const rank = quantile * observations;
   const index = buckets.findIndex((count) => count >= rank);
-  const lowerBound = bounds[index - 1] ?? 0;
-  const upperBound = bounds[index] ?? lowerBound;
-  const countBelow = buckets[index - 1] ?? 0;
-  const countInBucket = buckets[index] - countBelow;
-  return lowerBound + ((upperBound - lowerBound) * (rank - countBelow)) / countInBucket;
+  if (index === 0) return { seconds: bounds[0], relation: "≤" };
+  if (index >= bounds.length) return { seconds: bounds.at(-1), relation: ">" };
+  const fraction = (rank - buckets[index - 1]) / (buckets[index] - buckets[index - 1]);
+  return { seconds: bounds[index - 1] + (bounds[index] - bounds[index - 1]) * fraction, relation: "≈" };
 }
 
-/** Takes each overview in turn, and keeps what is needed to show current stats and their history. */
+/**
+ * Returns the stats of an increase that took `seconds`. Rates are per second, latencies are in seconds, and a
+ * stat that cannot be computed is NaN.
+ */
+function statsOf(increase, seconds, bounds) {
+  // A route counts its failures in `server_errors`, and an upstream or a server counts them in `errors`.
+  const failures = increase.server_errors + (increase.errors ?? 0);
+  return {
+    requestRate: increase.requests / seconds,
+    sentBytesRate: increase.sent_bytes / seconds,
+    clientErrorRatio: increase.client_errors / increase.requests,
+    serverErrorRatio: failures / increase.requests,
+    meanLatency: increase.seconds / increase.buckets.at(-1),
+    p50: histogramQuantile(0.5, bounds, increase.buckets),
+    p90: histogramQuantile(0.9, bounds, increase.buckets),
+    p99: histogramQuantile(0.99, bounds, increase.buckets),
+  };
+}
+
+/** The stats of a time about which nothing is known. */
+const UNKNOWN_STATS = statsOf(sumIncreases([]), 0, []);
+
+/** Takes each overview in turn, and keeps what is needed to show current stats. */
 class RateTracker {
-  /**
-   * The stats of all routes together at each overview, with its `time`, oldest first. An entry whose stats
-   * are all NaN leaves a gap in the charts.
-   */
-  history = [];
-  /** The upper bounds of the latency buckets, in seconds. */
-  #bounds = [];
-  /** The `time` and the `totals` by key of the latest overview, or null after a reset. */
+  /** The latest overview, or null after a reset. */
   #previous = null;
   /**
    * The intervals between overviews that lie in the window: `{from, to, increases}`, with increases by key.
    */
   #intervals = [];
+  /** The upper bounds of the latency buckets in `#intervals`, in seconds. */
+  #bounds = [];
   /** The recent request rates of each route, by key, oldest first. */
   #sparklines = new Map();
 
@@ -138,30 +181,27 @@ class RateTracker {
 
   /** Takes in a response of /api/v1/overview. */
   add(overview) {
-    const { time_ms: time, traffic } = overview;
-    if (!traffic) {
-      this.reset();
-      return;
-    }
     const previous = this.#previous;
     // The server caches overviews, so the same one can arrive twice.
-    if (time === previous?.time) return;
-
-    const totals = totalsByKey(traffic);
-    this.#previous = { time, totals };
-    this.#bounds = traffic.bounds;
+    if (overview.time_ms === previous?.time_ms) return;
+    this.#previous = overview.traffic ? overview : null;
 
     // Time can jump either way, if the server's clock is set or the browser's machine sleeps.
-    const isContinuous = previous !== null && time > previous.time && time < previous.time + HISTORY_MS;
-    if (isContinuous) {
-      this.#addInterval(previous, this.#previous, traffic.routes);
-      this.#extendSparklines(traffic.routes);
-    } else {
+    const elapsedMs = overview.time_ms - previous?.time_ms;
+    const isContinuous = elapsedMs > 0 && elapsedMs <= MAX_INTERVAL_MS;
+    const hasSameBounds = String(overview.traffic?.bounds) === String(previous?.traffic.bounds);
+    if (!isContinuous || !hasSameBounds) {
       this.#intervals = [];
+      this.#sparklines.clear();
+      return;
     }
 
-    this.history = this.history.filter((point) => point.time < time && point.time >= time - HISTORY_MS);
-    this.history.push({ time, ...this.stats(ALL_ROUTES_KEY) });
+    const windowStart = overview.time_ms - RATE_WINDOW_MS + WINDOW_TOLERANCE_MS;
+    this.#intervals = this.#intervals.filter((interval) => interval.to > windowStart);
+    const increases = increasesByKey(previous.traffic, overview.traffic);
+    this.#intervals.push({ from: previous.time_ms, to: overview.time_ms, increases });
+    this.#bounds = overview.traffic.bounds;
+    this.#extendSparklines(overview.traffic.routes);
   }
 
   /** Returns the recent request rates of the route `key`, oldest first. */
@@ -169,39 +209,13 @@ class RateTracker {
     return this.#sparklines.get(key) ?? [];
   }
 
-  /**
-   * Returns the stats of the row `key`. Rates are per second, latencies are in seconds, and a stat that
-   * cannot be computed is NaN.
-   */
+  /** Returns the stats of the row `key`, over the parts of the window for which its increase is known. */
   stats(key) {
-    const seconds = sum(this.#intervals.map((interval) => interval.to - interval.from)) / 1000;
-    const increase = sumIncreases(this.#intervals.flatMap((interval) => interval.increases.get(key) ?? []));
-    // A route counts its failures in `server_errors`, and an upstream or a server counts them in `errors`.
-    const failures = increase.server_errors + increase.errors;
-    return {
-      requestRate: increase.requests / seconds,
-      sentBytesRate: increase.sent_bytes / seconds,
-      clientErrorRatio: increase.client_errors / increase.requests,
-      serverErrorRatio: failures / increase.requests,
-      meanLatency: increase.seconds / increase.buckets.at(-1),
-      p50: histogramQuantile(0.5, this.#bounds, increase.buckets),
-      p90: histogramQuantile(0.9, this.#bounds, increase.buckets),
-      p99: histogramQuantile(0.99, this.#bounds, increase.buckets),
-    };
-  }
-
-  /** Records the increases between two overviews, and drops the intervals that have left the window. */
-  #addInterval(previous, current, routes) {
-    const increases = new Map();
-    for (const [key, totals] of current.totals) {
-      increases.set(key, increaseBetween(previous.totals.get(key), totals));
-    }
-    const routeIncreases = routes.map((route) => increases.get(routeKey(route)));
-    increases.set(ALL_ROUTES_KEY, sumIncreases(routeIncreases));
-
-    const windowStart = current.time - RATE_WINDOW_MS + WINDOW_TOLERANCE_MS;
-    this.#intervals = this.#intervals.filter((interval) => interval.to > windowStart);
-    this.#intervals.push({ from: previous.time, to: current.time, increases });
+    const known = this.#intervals.filter((interval) => interval.increases.get(key) !== null);
+    const seconds = sum(known.map((interval) => interval.to - interval.from)) / 1000;
+    // A row that did not exist yet in an interval gained nothing in that interval.
+    const increase = sumIncreases(known.flatMap((interval) => interval.increases.get(key) ?? []));
+    return statsOf(increase, seconds, this.#bounds);
   }
 
   /** Appends each route's current request rate to its sparkline, and forgets the routes that have gone. */

@@ -3,7 +3,12 @@
 // Its left half lists the metrics by their number of series. Its right half shows, for the selected metric,
 // how many values each label has. `state` is the page's state, which main.js defines.
 
-const METRIC_COLUMNS = [{ title: "Metric" }, { title: "Share", className: "graphic" }, { title: "Series" }];
+const METRIC_COLUMNS = [
+  { title: "Metric", sortKey: (metric) => metric.name },
+  { title: "Share", className: "graphic optional" },
+  { title: "Series", sortKey: (metric) => metric.series },
+  { title: "Limit", sortKey: (metric) => metric.max_series ?? NaN },
+];
 
 /** Lists the metrics of a status response, most series first. Events are left out, as they have no series. */
 function metricsBySeriesCount(status) {
@@ -23,13 +28,22 @@ function defaultMetric(status) {
   return metrics.find((metric) => !metric.bookkeeping) ?? metrics[0];
 }
 
+function findMetric(status, name) {
+  return status.metrics.find((metric) => metric.name === name);
+}
+
+function isAtLimit(metric) {
+  return metric.max_series !== null && metric.series >= metric.max_series;
+}
+
 function renderMetrics(state) {
   const metrics = metricsBySeriesCount(state.status);
-  setContent("metrics", collapsibleTable({
+  setContent("metrics", dataTable({
     id: "metrics",
-    expandedTables: state.expandedTables,
+    views: state.tableViews,
     columns: METRIC_COLUMNS,
     items: metrics,
+    staysInView: (metric) => isAtLimit(metric) || metric.name === state.selectedMetric,
     renderItem: (metric) => metricRow(metric, metrics[0].series, state.selectedMetric),
   }));
 }
@@ -38,24 +52,29 @@ function renderMetrics(state) {
 function metricRow(metric, maxSeries, selectedMetric) {
   const isSelected = metric.name === selectedMetric;
   const button = html("button",
-    { type: "button", class: "truncate", "data-metric": metric.name, "aria-pressed": `${isSelected}` },
+    { type: "button", title: metric.kind, "data-metric": metric.name, "aria-pressed": `${isSelected}` },
     metric.name,
   );
   return html("tr", {},
-    rowHeader(`${metric.name} (${metric.kind})`, button),
-    tableCell(bar(metric.series / maxSeries), "graphic"),
+    rowHeader(button),
+    tableCell(bar(metric.series / maxSeries), "graphic optional"),
     tableCell(formatNumber(metric.series)),
+    tableCell(formatNumber(metric.max_series ?? NaN), isAtLimit(metric) ? "amber" : "muted"),
   );
 }
 
 /** Draws the card's right half. "Count again" selects the same metric anew, which reloads its labels. */
 function renderLabels(state) {
-  const metric = state.selectedMetric;
+  const name = state.selectedMetric;
+  const metric = findMetric(state.status, name);
+  const limitNote = metric && isAtLimit(metric) &&
+    `It has reached its max_series of ${formatInteger(metric.max_series)}, so new label values overflow.`;
   setContent("labels",
     html("header", {},
-      html("h3", { class: "truncate" }, metric),
-      html("button", { type: "button", class: "link-button", "data-metric": metric }, "Count again"),
+      html("h3", { class: "name" }, name),
+      html("button", { type: "button", class: "link-button", "data-metric": name }, "Count again"),
     ),
+    limitNote && html("p", { class: "amber" }, limitNote),
     labelsBody(state.labels),
   );
 }
@@ -68,7 +87,7 @@ function labelsBody(response) {
 
   // The API lists the label with the most values first.
   const maxValues = response.labels[0].values;
-  const footnote = `${formatInteger(response.series)} series, as of ${formatTimeOfDay(response.receivedAt)}`;
+  const footnote = `${formatInteger(response.series)} series, as of ${formatTime(response.receivedAt)}`;
   return [
     response.labels.map((label) => labelSection(label, maxValues)),
     html("p", { class: "footnote" }, footnote),
@@ -91,7 +110,7 @@ function labelSection(label, maxValues) {
 
 function labelValueItem({ value, series }) {
   return html("li", { title: `${formatInteger(series)} series` },
-    html("span", { class: "truncate", title: value }, value || html("i", {}, "empty")),
+    html("span", { class: "name" }, value || html("i", {}, "empty")),
     mutedText(`×${formatInteger(series)}`),
   );
 }

@@ -1,12 +1,9 @@
-// The small building blocks that several of the status page's cards use: figures, lists and tables.
+// The small building blocks that several of the status page's cards use: figures and lists.
 //
 // `html(tag, attributes, ...children)`, from another of the page's scripts, creates an element. It leaves out
 // an attribute or a child that is `false`, `null` or `undefined`.
 //
 // A "color" is the name of one of the colour classes in style.css, such as "red".
-
-/** A collapsible table shows this many rows until it is expanded. */
-const COLLAPSED_ROWS = 10;
 
 function coloredDot(color) {
   return html("span", { class: `dot ${color}` });
@@ -26,13 +23,9 @@ function screenReaderText(text) {
   return html("span", { class: "visually-hidden" }, text);
 }
 
-function tableCell(content, className) {
-  return html("td", { class: className }, content);
-}
-
-/** Creates the first cell of a table row. Long content is cut short, so `tooltip` should give it in full. */
-function rowHeader(tooltip, ...content) {
-  return html("th", { scope: "row", class: "truncate", title: tooltip }, content);
+/** Creates a route's name, followed by its host if `showHost` is true. */
+function routeName({ host, route }, showHost) {
+  return [route || html("i", {}, "no route"), showHost && host !== "" && [" ", mutedText(host)]];
 }
 
 /**
@@ -58,38 +51,4 @@ function detailList(details) {
     html("div", {}, html("dt", {}, name), html("dd", { class: color }, text)),
   );
   return html("dl", { class: "details" }, items);
-}
-
-/**
- * Creates a table from its `tr` elements. Each column is `{title, className}`, where `className` is
- * optional. A column of the class "graphic" holds drawings, and its title is only for screen readers.
- */
-function table(columns, rows) {
-  const headers = columns.map(({ title, className }) => {
-    const isGraphic = className?.includes("graphic");
-    return html("th", { scope: "col", class: className }, isGraphic ? screenReaderText(title) : title);
-  });
-  return html("table", {},
-    html("thead", {}, html("tr", {}, headers)),
-    html("tbody", {}, rows),
-  );
-}
-
-/**
- * Creates a table that shows only the first `COLLAPSED_ROWS` of its `items`, unless `id` is in the set
- * `expandedTables`. `renderItem` turns an item into one or more rows.
- *
- * A long table gets a button, whose clicks main.js handles by adding `id` to the set or removing it.
- */
-function collapsibleTable({ id, expandedTables, columns, items, renderItem }) {
-  const isExpanded = expandedTables.has(id);
-  const shownItems = isExpanded ? items : items.slice(0, COLLAPSED_ROWS);
-  const button = html("button",
-    { type: "button", class: "link-button", "data-toggle-table": id, "aria-expanded": `${isExpanded}` },
-    isExpanded ? "Show fewer" : `Show all ${formatInteger(items.length)}`,
-  );
-  return [
-    table(columns, shownItems.map((item) => renderItem(item))),
-    items.length > COLLAPSED_ROWS && html("p", { class: "footnote" }, button),
-  ];
 }

@@ -141,7 +141,7 @@ fn route_table(routes: &[Row<'_, RouteTotals>], size: Size) -> Vec<Line> {
 /// Lays out the upstreams. An upstream that had errors, or has a server that is down, is highlighted.
 fn upstream_table(upstreams: &[Row<'_, UpstreamTotals>], size: Size) -> Vec<Line> {
     let row_styles = upstreams.iter().map(|row| {
-        let has_server_down = row.totals.servers.iter().any(|server| !server.up);
+        let has_server_down = row.totals.servers.iter().any(|server| !server.up && !server.disabled);
         if has_server_down { LineStyle::Alert } else { error_style(row) }
     });
     table_lines(upstream_columns(upstreams), row_styles, size)

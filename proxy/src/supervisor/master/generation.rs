@@ -10,12 +10,14 @@ use std::sync::Arc;
 
 use shmeter::shm::Zone;
 use shmeter::{Counter, Gauge, Metrics, Overridable};
+use shmeter_pingora::admin::api_types::history::EventKind;
 use shmeter_pingora::admin::{Fault, Role};
 use shmeter_pingora::{Plugin, builtin};
 use tokio::sync::mpsc;
 
 use super::child::{ChildProcess, WorkerInit};
 use super::error::SetupError;
+use super::history::EventRecorder;
 use super::sockets::ListeningSockets;
 use crate::config::Conf;
 use crate::http::ServiceContext;
@@ -51,6 +53,7 @@ pub(super) struct Generation<'a> {
     reload_successful: Gauge,
     build_info: Gauge,
     pub(super) log_losses: LossReporter,
+    pub(super) history: EventRecorder,
 }
 
 impl<'a> Generation<'a> {
@@ -102,6 +105,7 @@ impl<'a> Generation<'a> {
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
         let log_losses = LossReporter::new(&metrics)?;
         let zone_descriptor = Arc::new(metrics.zone().share()?);
+        let history = EventRecorder::open(&conf);
         Ok(Generation {
             id,
             conf,
@@ -114,6 +118,7 @@ impl<'a> Generation<'a> {
             reload_successful,
             build_info,
             log_losses,
+            history,
         })
     }
 
@@ -200,5 +205,9 @@ impl Spawner for Generation<'_> {
 
     fn count_restart(&self, role: Role) {
         self.restarts.inc([role.as_str()]);
+        self.history.record(match role {
+            Role::Writer => EventKind::WriterRestart,
+            Role::Reader => EventKind::ReaderRestart,
+        });
     }
 }

@@ -27,6 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shmeter_pingora::admin::Role;
+use shmeter_pingora::admin::api_types::history::EventKind;
 use shmeter_pingora::builtin;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
@@ -245,6 +246,7 @@ impl<'a> Master<'a> {
         if self.current.conf.zone.has_outside_writers {
             // The instance has no writers to wait for.
             worker_list.ready = wants_traffic;
+            worker_list.lacks_writers = false;
         }
         self.pool.publish_worker_list(&worker_list);
     }
@@ -289,6 +291,7 @@ impl<'a> Master<'a> {
 impl Master<'_> {
     fn start_first_workers(&mut self) {
         self.current.set_reload_successful(true);
+        self.current.history.record(EventKind::Start);
         self.current.claim_zone();
         if let Err(error) = self.pool.spawn_generation(&self.current, Instant::now()) {
             self.fail_to_start(error.into());
@@ -385,6 +388,7 @@ impl Master<'_> {
         }
         self.phase = Phase::Serving;
         self.current.set_reload_successful(result.is_ok());
+        self.current.history.record_change(change, result.is_ok());
         self.resources.pid_file.publish(change, Outcome { began, result });
         systemd::notify_ready();
     }

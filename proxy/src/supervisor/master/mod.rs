@@ -11,6 +11,7 @@ mod child;
 mod daemon;
 mod error;
 mod generation;
+mod history;
 mod lifecycle;
 mod phase;
 mod reload;

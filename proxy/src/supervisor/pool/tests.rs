@@ -479,6 +479,7 @@ fn the_worker_list_is_ready_only_with_a_ready_writer_and_a_wish_for_traffic() {
     fixture.retire(Role::Writer, ExitMode::Drain, DRAIN_TIMEOUT);
     let expected = WorkerList {
         ready: false,
+        lacks_writers: true,
         workers: vec![WorkerInfo { pid: READER, role: Role::Reader }],
         draining: vec![WorkerInfo { pid: WRITER, role: Role::Writer }],
     };

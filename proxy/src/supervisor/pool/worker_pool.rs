@@ -188,6 +188,7 @@ impl<P: WorkerProcess> WorkerPool<P> {
         let has_ready_writer =
             self.workers.iter().any(|worker| worker.role == Role::Writer && worker.is_ready());
         let mut list = WorkerList { ready: wants_traffic && has_ready_writer, ..WorkerList::default() };
+        list.lacks_writers = wants_traffic && !list.ready;
         for worker in &self.workers {
             if worker.is_retiring() {
                 list.draining.push(worker.info());

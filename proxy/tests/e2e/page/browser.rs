@@ -11,6 +11,7 @@ use rustix::process::{Pid, geteuid, kill_process_group};
 use serde_json::{Value, json};
 use shmeter_test_kit::{KillOnDrop, Signal, required_program, wait_for, wait_until};
 
+use super::viewer::Viewer;
 use crate::harness::Sandbox;
 
 /// These flags run Chromium without a display, and keep it from using the network by itself.
@@ -32,11 +33,15 @@ const CHROMIUM_FLAGS: [&str; 11] = [
 /// tests load the machine.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// An extra pause between readings of the page, each of which costs the browser some work.
-const READ_INTERVAL: Duration = Duration::from_millis(50);
-
 /// Only one browser runs at a time, since several would starve the other tests.
 static ONE_BROWSER_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// The kinds of screen on which the page is tested.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Screen {
+    Desktop,
+    Phone,
+}
 
 /// A browser that can reach only the sandbox's address. Dropping it ends all of its processes.
 pub struct Browser<'a> {
@@ -79,41 +84,64 @@ impl<'a> Browser<'a> {
         self.command("/url", json!({"url": url}));
     }
 
-    /// Runs `script` in the page, as the body of a JavaScript function, and returns its result.
+    /// Runs `check` at a phone's width and then at a desktop's, which the page keeps. It also asserts that
+    /// the page does not scroll sideways at either.
     #[track_caller]
-    pub fn run_script(&self, script: &str) -> Value {
-        self.command("/execute/sync", json!({"script": script, "args": []}))
+    pub fn at_both_widths(&self, check: impl Fn()) {
+        for screen in [Screen::Phone, Screen::Desktop] {
+            self.use_screen(screen);
+            check();
+            let excess = self.run_script("return document.documentElement.scrollWidth - screen.width");
+            assert!(excess.as_i64().unwrap() <= 0, "the page is {excess} pixels too wide for a {screen:?}");
+        }
     }
 
-    /// Clicks the first element that matches a CSS selector.
-    ///
-    /// A script finds and clicks the element in one step. WebDriver's own click takes two commands,
-    /// and the page could redraw the element between them.
+    /// Waits until the visible text of `selector` contains `part`, at both widths.
     #[track_caller]
-    pub fn click(&self, selector: &str) {
-        self.run_script(&format!("document.querySelector({selector:?}).click()"));
+    pub fn wait_for_text_at_both_widths(&self, selector: &str, part: &str) {
+        self.at_both_widths(|| self.wait_for_text(selector, part));
     }
 
-    /// Waits until the visible text of `selector` contains `part`.
-    #[track_caller]
-    pub fn wait_for_text(&self, selector: &str, part: &str) {
-        self.wait_until_text(selector, |text| text.contains(part));
-    }
-
-    /// Waits until the visible text of `selector` meets `condition`. Each new text is printed, so
-    /// that a failed test shows what the page said.
-    #[track_caller]
-    pub fn wait_until_text(&self, selector: &str, mut condition: impl FnMut(&str) -> bool) {
-        let mut latest_text = String::new();
-        wait_until(&format!("{selector} reads as expected"), || {
-            let text = self.visible_text(selector);
-            if text != latest_text {
-                println!("{selector} reads {text:?}");
-                latest_text = text;
-            }
-            std::thread::sleep(READ_INTERVAL);
-            condition(&latest_text)
+    pub fn use_screen(&self, screen: Screen) {
+        println!("the screen is that of a {screen:?}");
+        let (width, height) = match screen {
+            Screen::Desktop => (1280, 900),
+            Screen::Phone => (360, 740),
+        };
+        let metrics = json!({
+            "width": width,
+            "height": height,
+            "screenWidth": width,
+            "screenHeight": height,
+            "deviceScaleFactor": 1,
+            "mobile": screen == Screen::Phone,
         });
+        self.command(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}),
+        );
+    }
+
+    /// Taps the element that matches `selector` with a finger, at `fraction` of its width from the left.
+    #[track_caller]
+    pub fn tap(&self, selector: &str, fraction: f64) {
+        let place = self.run_script(&format!(
+            "const element = document.querySelector({selector:?});
+            element.scrollIntoView({{block: 'center'}});
+            const box = element.getBoundingClientRect();
+            return [box.left + box.width * {fraction}, box.top + box.height / 2].map(Math.floor)"
+        ));
+        let finger = json!({
+            "type": "pointer",
+            "id": "finger",
+            "parameters": {"pointerType": "touch"},
+            "actions": [
+                {"type": "pointerMove", "x": place[0], "y": place[1]},
+                {"type": "pointerDown", "button": 0},
+                {"type": "pointerUp", "button": 0},
+            ],
+        });
+        self.command("/actions", json!({"actions": [finger]}));
     }
 
     /// Asserts that the browser's console has no warning or error, other than about failed requests.
@@ -121,16 +149,6 @@ impl<'a> Browser<'a> {
     pub fn assert_console_is_clean(&self) {
         let entries = self.command("/se/log", json!({"type": "browser"}));
         assert!(entries.as_array().unwrap().iter().all(|entry| entry["source"] == "network"), "{entries:#}");
-    }
-
-    /// Returns the text of all visible elements that match `selector`, with one space between words.
-    fn visible_text(&self, selector: &str) -> String {
-        let text = self.run_script(&format!(
-            "const elements = [...document.querySelectorAll({selector:?})];
-            const visible = elements.filter(element => element.checkVisibility());
-            return visible.map(element => element.innerText).join(' ')"
-        ));
-        text.as_str().unwrap().split_whitespace().collect::<Vec<&str>>().join(" ")
     }
 
     /// Sends a WebDriver command, asserts that it succeeds, and returns its result.
@@ -146,6 +164,13 @@ impl<'a> Browser<'a> {
         let mut answer: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
         assert!(response.status().is_success(), "{path}: {answer}");
         answer["value"].take()
+    }
+}
+
+impl Viewer for Browser<'_> {
+    #[track_caller]
+    fn run_script(&self, script: &str) -> Value {
+        self.command("/execute/sync", json!({"script": script, "args": []}))
     }
 }
 

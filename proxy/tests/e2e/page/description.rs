@@ -27,8 +27,9 @@ const METRICS_BLOCK: &str = "admin on; auth_token_file token;
 // that takes parameters has a `?`, so that one more parameter can be appended to it.
 
 /// Requests that are answered from the zone, which is the instance's shared memory.
-const ZONE_REQUESTS: [&str; 4] = [
+const ZONE_REQUESTS: [&str; 5] = [
     "GET /api/v1/status?recent=true",
+    "GET /api/v1/history?range=5m",
     "GET /api/v1/overview?",
     "GET /api/v1/labels?metric=hits_total&top=3",
     "DELETE /api/v1/series?metric=hits_total&label.id=acme",
@@ -49,7 +50,10 @@ const USAGE_REQUESTS: [&str; 4] = [
 const OTHER_REQUESTS: [&str; 3] = ["GET /", "GET /metrics?name[]=sizes", "GET /api/v1/openapi.json"];
 
 /// Routes under `/api/v1`, each with a JSON pointer to the first item of a list in its response.
-const LIST_ITEMS: [(&str, &str); 13] = [
+const LIST_ITEMS: [(&str, &str); 16] = [
+    ("status", "/faults/0"),
+    ("history", "/points/0"),
+    ("history", "/events/1/fault/kind"),
     ("query?metric=hits_total", "/rows/0"),
     ("query?metric=level", "/rows/0"),
     ("query?metric=sizes", "/rows/0"),

@@ -2,12 +2,23 @@
 
 mod browser;
 mod description;
-mod dropped_log_lines;
+mod faults;
+mod firefox;
+mod history;
+mod in_firefox;
+mod incidents;
 mod routes;
-mod store_alerts;
+mod trouble;
+mod viewer;
 mod viewing;
+
+use crate::harness::{METRICS_PORT, Sandbox};
 
 /// A `usage` block for these tests. A request names its tenant in the query argument `tenant` or in the
 /// header `X-Tenant`. The flow `requests` counts requests, and the query argument `held` sets the stock.
 const USAGE_BLOCK: &str =
     "usage { tenant $arg_tenant$http_x_tenant; stock held { value $arg_held; } flow requests; }";
+
+fn page_url(sandbox: &Sandbox) -> String {
+    format!("http://{}/", sandbox.address(METRICS_PORT))
+}

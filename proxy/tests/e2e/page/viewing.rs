@@ -8,54 +8,15 @@
 
 use serde_json::json;
 
-use super::USAGE_BLOCK;
 use super::browser::Browser;
+use super::viewer::Viewer;
+use super::{USAGE_BLOCK, page_url};
 use crate::harness::{
     DEFAULT_CONF, METRICS_PORT, PROXY_PORT, Sandbox, TestConf, UPSTREAM_PORT, avoid_midnight,
 };
 
 /// A tenant's name that would set `window.ran`, if the page ever treated it as HTML.
 const HOSTILE_MARKUP: &str = "<script>window.ran=1</script><img/src=x/onerror=window.ran=1>";
-
-/// A script that replaces the page's `fetch`, so that the page gets made-up overviews. An overview is the API
-/// response from which the page takes its traffic figures.
-///
-/// Each overview is 20 seconds after the last, so that a single step fills the period over which the
-/// page takes a rate. In each step, the one route gains `window.step` times these amounts:
-///
-/// - 2000 requests, of which 100 have a 4xx status and 20 a 5xx, with 40 KiB of responses.
-/// - Latencies of which 1000 are under 0.1 s, 900 between that and 1 s, and 100 above.
-const FAKE_OVERVIEWS: &str = "
-    const realFetch = fetch;
-    let time = 0;
-    let steps = 1000;
-    window.step = 1;
-    window.fetch = async (url, options) => {
-        if (!url.includes('overview')) return realFetch(url, options);
-        steps += window.step;
-        time += 20000;
-        const total = (perStep) => perStep * steps;
-        const route = {
-            host: '',
-            route: 'made-up',
-            requests: total(2000),
-            client_errors: total(100),
-            server_errors: total(20),
-            sent_bytes: total(40960),
-            seconds: total(300),
-            buckets: [1000, 1900, 2000].map(total),
-        };
-        return Response.json({
-            time_ms: time,
-            connections: {},
-            errors: [],
-            traffic: {in_flight: 0, bounds: [0.1, 1], routes: [route], upstreams: []},
-        });
-    };";
-
-fn page_url(sandbox: &Sandbox) -> String {
-    format!("http://{}/", sandbox.address(METRICS_PORT))
-}
 
 #[test]
 fn the_page_loads_nothing_from_elsewhere_and_may_run_only_its_own_script() {
@@ -102,7 +63,7 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     browser.wait_for_text("#labels", &format!("tenant 2 values {HOSTILE_MARKUP} ×20 hoarder ×1"));
     browser.wait_for_text("#tenants", &format!("{HOSTILE_MARKUP} 20 95.2% hoarder 1 4.8%"));
 
-    // Each reading of the page now comes with a request that fails, and that exceeds `max_series`.
+    // Each reading of the page now comes with a request that fails.
     let mut send_failing_request = || client.get("/status/503?id=late").status == 503;
     let mut first_rate = None;
     browser.wait_until_text("#rate dl div:first-child dd", |text| {
@@ -116,9 +77,6 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
         }
     });
     browser.wait_until_text("#errors dl", |text| send_failing_request() && text == "5xx 100% 4xx 0%");
-    browser.wait_until_text("#alerts", |text| {
-        send_failing_request() && text.contains("few_total (series_limit)")
-    });
 
     browser.wait_for_text("#upstreams", &sandbox.address(UPSTREAM_PORT).to_string());
     browser.wait_for_text("#workers", "writers 2 readers 1");
@@ -128,7 +86,7 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     // The user picks another metric, and ranks the tenants by the stock `held`. `meter` is the id of the
     // page's menu of flows and stocks.
     browser.click("[data-metric=few_total]");
-    browser.wait_for_text("#labels", "few_total Count again id 2 values");
+    browser.wait_for_text("#labels", "max_series of 2, so new label values overflow. id 2 values");
     browser.run_script("meter.value = 'held'; meter.dispatchEvent(new Event('change'))");
     browser.wait_for_text("#tenants", "hoarder 77 100%");
 
@@ -172,26 +130,6 @@ fn the_page_opens_on_a_bookkeeping_metric_only_if_there_is_no_other() {
 }
 
 #[test]
-fn rates_and_quantiles_are_exact_and_a_counter_that_falls_has_no_rate() {
-    let sandbox = Sandbox::new();
-    let browser = Browser::start(&sandbox);
-    let _instance = sandbox.start(DEFAULT_CONF);
-    browser.open(&page_url(&sandbox));
-    browser.wait_for_text("#routes", "No request has ended yet.");
-
-    // The route's row has its requests a second, its shares of 4xx and 5xx, its median and 99th
-    // percentile, and its bytes a second.
-    browser.run_script(FAKE_OVERVIEWS);
-    browser.wait_for_text("#routes tbody", "made-up 100 5% 1% 100 ms 1 s 2 KiB");
-    browser.wait_for_text("#latency dl", "p50 100ms p90 900ms p99 1s");
-
-    // Every counter now falls at each step.
-    browser.run_script("window.step = -1");
-    browser.wait_for_text("#routes tbody", "made-up 0 – – – – 0 B");
-    browser.assert_console_is_clean();
-}
-
-#[test]
 fn a_page_with_a_password_under_a_path_prefix_survives_a_restart_with_fewer_features() {
     let sandbox = Sandbox::new();
     let browser = Browser::start(&sandbox);
@@ -204,6 +142,7 @@ fn a_page_with_a_password_under_a_path_prefix_survives_a_restart_with_fewer_feat
     browser.open(&format!("http://anyone:s3cret@{}/ops/status/", sandbox.address(PROXY_PORT)));
     browser.wait_for_text("#routes", "/ops/status/");
     browser.wait_for_text("#usage", "There are none yet.");
+    browser.wait_for_text("#footer", "Metrics API");
 
     instance.crash();
     // `#link` shows the state of the page's connection to the reader.

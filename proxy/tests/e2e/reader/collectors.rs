@@ -50,7 +50,7 @@ impl Collector for PanicsOnce {
 }
 
 #[test]
-fn a_collector_that_panics_fails_one_scrape_and_the_next_works() {
+fn a_collector_that_panics_fails_one_scrape_and_is_a_fault() {
     let sandbox = Sandbox::new();
     let registry = Registry::new();
     let counter = IntCounter::new("own_total", "Help.").unwrap();
@@ -59,7 +59,8 @@ fn a_collector_that_panics_fails_one_scrape_and_the_next_works() {
 
     assert_eq!(sandbox.reader_get("/metrics").status, 503);
     assert_eq!(sandbox.scrape().get("own_total"), 0.0);
-    assert_eq!(sandbox.reader_get("/api/v1/status").status, 200);
+    sandbox.wait_for_sum("shmeter_worker_faults_total{role=\"reader\",fault=\"panic\"}", 1);
+    assert_eq!(sandbox.api("status")["faults"][0]["kind"], "worker_panicked");
     assert_eq!(sandbox.reader_get("/-/healthy").status, 200);
 }
 
