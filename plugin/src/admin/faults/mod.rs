@@ -8,6 +8,7 @@
 
 mod evidence;
 mod increases;
+mod push;
 mod store;
 mod traffic;
 mod workers;
@@ -29,6 +30,7 @@ const CHECKS: &[Check] = &[
     store::check_flush,
     store::check_data,
     store::check_ledger,
+    push::check_targets,
     zone::check_space,
     zone::check_writes,
     traffic::check_upstreams,

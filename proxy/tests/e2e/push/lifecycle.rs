@@ -49,6 +49,9 @@ fn a_target_that_hangs_holds_up_nothing_else_and_is_forgotten_when_it_is_removed
     );
     let _instance = sandbox.start(TestConf { top, metrics: &metrics, ..DEFAULT_CONF });
     wait_for_push_up(&sandbox, 1, 0.0);
+    let has_fault = |summary: &str| sandbox.api("status")["faults"].to_string().contains(summary);
+    let dead_target_fault = format!("Pushes to {} are failing.", sandbox.address(1));
+    wait_until("the dead target is a fault", || has_fault(&dead_target_fault));
     let timeouts = format!(
         "shmeter_push_errors_total{{target=\"{}#2\",reason=\"timeout\"}}",
         sandbox.address(UPSTREAM_PORT)
@@ -69,6 +72,7 @@ fn a_target_that_hangs_holds_up_nothing_else_and_is_forgotten_when_it_is_removed
         sandbox.scrape().with_prefix("shmeter_push_up").len() == 1
     });
     wait_for_push_up(&sandbox, RECEIVER_PORT, 1.0);
+    wait_until("the fault clears", || !has_fault("push_failing"));
     sandbox.reload(TestConf { top, ..DEFAULT_CONF });
     wait_until("no target is left", || sandbox.scrape().with_prefix("shmeter_push_").is_empty());
 }
