@@ -95,6 +95,7 @@ spec:
           volumeMounts:
             - {name: conf, mountPath: /etc/shmeter, readOnly: true}
             - {name: zone, mountPath: /run/shmeter}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: conf
           configMap: {name: shmeter}
@@ -102,6 +103,9 @@ spec:
         # shmeter keeps a damaged zone beside the new one.
         - name: zone
           emptyDir: {medium: Memory, sizeLimit: 80Mi}
+        # A long request's body waits here if the conf has it read first, as `llm_usage` does.
+        - name: tmp
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

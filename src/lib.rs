@@ -94,6 +94,8 @@ pub use scrape::SteppedScrape;
 pub use scrape::{Format, Scrape, Scraper};
 /// The crate `shmeter-shm`, which implements the zone as a general shared dictionary.
 pub use shmeter_shm as shm;
+#[doc(hidden)]
+pub use util::throttle::Throttle;
 pub use util::watchdog::ThreadFault;
 
 /// The former name of [`InFlightGuard`].

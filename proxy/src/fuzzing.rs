@@ -1,8 +1,8 @@
-//! The entry point of the fuzz target `parsers`. This module exists only in tests and in builds for fuzzing.
+//! The entry points of the fuzz targets `parsers` and `bodies`. This module exists only in tests and in builds for fuzzing.
 //!
 //! Each layer keeps its checks in a `fuzzing.rs` of its own, from which its private parsers can be reached.
 
-use crate::{http, modules, net, upstream};
+use crate::{http, json, modules, net, upstream};
 
 /// Gives `input` to each parser that sees bytes from the network or from an htpasswd file.
 ///
@@ -14,6 +14,16 @@ pub fn check_parsers(input: &[u8]) {
     http::fuzzing::check(input);
     upstream::dns_fuzzing::check(input);
     modules::fuzzing::check(input);
+}
+
+/// Has `body` read for `json_value` and `llm_usage`, whole and in chunks of `chunk_length`.
+///
+/// # Panics
+///
+/// Panics if the reading does, or if its result breaks one of its promises.
+pub fn check_body(body: &[u8], chunk_length: usize) {
+    json::fuzzing::check(body, chunk_length);
+    modules::fuzzing::check_llm_body(body, chunk_length);
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@
 
 // The modules are layers, and each may use only those that come before it in this list:
 //
+//     json         picking values out of JSON as it streams
 //     logs         writing logs without waiting for them
 //     net          connections, TLS and HTTP/2
 //     http         the request pipeline
@@ -25,6 +26,7 @@ mod config;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod http;
+mod json;
 mod logs;
 mod modules;
 mod net;

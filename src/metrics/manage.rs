@@ -10,6 +10,7 @@ use shmeter_shm::{Entry, TableInfo};
 
 use super::family::ensure_unlabelled_series;
 use super::labels::with_sanitized;
+use super::llm_usage_errors::LLM_USAGE_METRIC_LABEL;
 use super::registry::Metrics;
 use super::schema::Schema;
 use super::self_metrics::{FLUSH_METRICS, MISSING_INSTANCES, PUSH_METRICS, STORE_METRIC_LABEL};
@@ -125,11 +126,12 @@ impl Metrics {
     fn delete_built_in_series_of_removed_metrics(&self, schema: &Schema) -> Result<(), Error> {
         // Errors in writing a meter (a flow or a stock) are counted under `USAGE_METRIC_LABEL`, which is not
         // a metric's name. Those series stay for as long as the zone has any meter. Those under
-        // `STORE_METRIC_LABEL` always stay.
+        // `STORE_METRIC_LABEL` and `LLM_USAGE_METRIC_LABEL` always stay.
         let tables = self.zone().view().tables()?;
         let has_meters = tables.iter().any(|table| !table.retired && TableKind::meter_of(table).is_some());
         let still_exists = |metric: &String| {
-            schema.has(metric) || metric == STORE_METRIC_LABEL || (has_meters && metric == USAGE_METRIC_LABEL)
+            let always_stays = metric == STORE_METRIC_LABEL || metric == LLM_USAGE_METRIC_LABEL;
+            schema.has(metric) || always_stays || (has_meters && metric == USAGE_METRIC_LABEL)
         };
 
         for counter in [&self.errors, &self.reclaimed] {

@@ -27,6 +27,7 @@ pub(crate) mod gauge;
 pub(crate) mod histogram;
 pub(crate) mod in_flight;
 pub(crate) mod labels;
+mod llm_usage_errors;
 mod manage;
 pub(crate) mod overridable;
 mod registry;

@@ -374,6 +374,20 @@ impl RequestInfo {
         }
     }
 
+    /// Like `set_variable`, but takes no more memory however often it is called with one name.
+    pub fn replace_variable(&mut self, name: &str, value: &[u8]) {
+        match self.variables.iter_mut().rfind(|(candidate, _)| candidate.eq_ignore_ascii_case(name)) {
+            Some((_, old_value)) => value.clone_into(old_value),
+            None => self.set_variable(name, value),
+        }
+    }
+
+    /// Returns when the request started.
+    #[inline]
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
     /// Makes `$1` to `$9` empty.
     pub fn clear_numbered_groups(&mut self) {
         self.variables.retain(|(name, _)| !name.starts_with(|c: char| c.is_ascii_digit()));

@@ -32,4 +32,4 @@ pub use self::settable::NoUninitializedWarning;
 pub use self::template::Template;
 pub use self::token::TokenField;
 pub(crate) use self::variable::seconds;
-pub use self::variable::{Stage, Text, VariableSpec, append_display, append_header_values};
+pub use self::variable::{Number, Stage, Text, VariableSpec, append_display, append_header_values};

@@ -40,6 +40,7 @@ const DEFINING_DIRECTIVES: &[&str] = &[
     "auth_request_set",
     "auth_jwt_claim_set",
     "auth_jwt_header_set",
+    "json_value",
     "location",
     "server_name",
     "rewrite",
@@ -75,6 +76,8 @@ pub struct VariableRegistry<'conf> {
     upstream_headers: Vec<HeaderName>,
     /// The warnings of [`VariableRegistry::compile_or_warn`] so far.
     warnings: BTreeSet<String>,
+    /// Whether a template so far reads a value from the request's body before the request is proxied.
+    needs_request_body_early: Arc<AtomicBool>,
 }
 
 /// A map is compiled when it is first used, so that the maps which it uses are compiled before it.
@@ -96,6 +99,7 @@ impl Default for VariableRegistry<'_> {
             maps_in_progress: 0,
             upstream_headers: Vec::new(),
             warnings: BTreeSet::new(),
+            needs_request_body_early: Arc::default(),
         }
     }
 }
@@ -156,14 +160,39 @@ impl<'conf> VariableRegistry<'conf> {
     /// Adds the variable `word`, such as `$tenant`, to which a directive gives a value with
     /// `RequestInfo::set_variable`. Returns the name without its `$`. Many directives may set one variable.
     pub fn define_settable<'word>(&mut self, word: &'word Word) -> Result<&'word str> {
+        self.define_settable_at(word, Stage::Start)
+    }
+
+    /// Like [`VariableRegistry::define_settable`], for a variable that gets its value only at `known_at`.
+    pub fn define_settable_at<'word>(&mut self, word: &'word Word, known_at: Stage) -> Result<&'word str> {
         let name = settable_name(word)?;
         if self.is_taken_by_built_in(name) {
             return Err(word.error(format!("the variable {word} is built in, and cannot be set")));
         }
-        let variable =
-            Settable { name: name.into(), fallback: None, should_warn: Arc::new(AtomicBool::new(false)) };
-        self.settable.entry(name.to_ascii_lowercase()).or_insert(variable);
+        let variable = Settable {
+            name: name.into(),
+            known_at,
+            fallback: None,
+            should_warn: Arc::new(AtomicBool::new(false)),
+        };
+        let variable = self.settable.entry(name.to_ascii_lowercase()).or_insert(variable);
+        variable.known_at = variable.known_at.max(known_at);
         Ok(name)
+    }
+
+    /// Returns a flag that is set if any template needs a value of [`Stage::RequestBody`] at [`Stage::Start`]. The
+    /// module that defines such values must then read the body first. The flag is final once the conf has loaded.
+    pub fn needs_request_body_early(&self) -> Arc<AtomicBool> {
+        self.needs_request_body_early.clone()
+    }
+
+    /// Returns whether a value that is known at `known_at` can be had at `stage`, and arranges for that.
+    fn make_known(&self, known_at: Stage, stage: Stage) -> bool {
+        if known_at == Stage::RequestBody && stage == Stage::Start {
+            self.needs_request_body_early.store(true, Ordering::Relaxed);
+            return true;
+        }
+        known_at <= stage
     }
 
     /// Has a warning logged if a request reads the settable variable `name` before it has set it.
@@ -230,10 +259,18 @@ impl<'conf> VariableRegistry<'conf> {
     /// warning. As in nginx, the template then reads the value that the variable has so far.
     pub fn compile_or_warn(&mut self, word: &Word, stage: Stage) -> Result<Template> {
         let template = self.compile(word, Stage::End)?;
-        if template.requirements().stage > stage {
+        if !self.make_known(template.requirements().stage, stage) {
             self.warnings
                 .insert(format!("{word} is used before its value is final, so it may be empty or 0"));
         }
+        Ok(template)
+    }
+
+    /// Compiles an argument of `set`, `if` or `rewrite`. Those run when a request starts, but may read any variable,
+    /// and get the value that it has so far.
+    pub fn compile_for_script(&mut self, word: &Word) -> Result<Template> {
+        let template = self.compile(word, Stage::End)?;
+        self.make_known(template.requirements().stage, Stage::Start);
         Ok(template)
     }
 
@@ -260,9 +297,9 @@ impl<'conf> VariableRegistry<'conf> {
                 SourcePiece::Variable(name) => name,
             };
             let variable = self.resolve(name, word, map_regex)?;
-            if variable.requirements().stage > stage {
+            if !self.make_known(variable.requirements().stage, stage) {
                 let reason = match stage {
-                    Stage::Start => "when a request starts, which is when this is used",
+                    Stage::Start | Stage::RequestBody => "when a request starts, which is when this is used",
                     Stage::Response | Stage::End => "until a request ends, which is after this is used",
                 };
                 return Err(word.error(format!("\"${name}\" is not known {reason}")));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::scope::Scope;
-use super::variable::{DerivedVariable, Requirements, Text, Variable};
+use super::variable::{DerivedVariable, Requirements, Stage, Text, Variable};
 
 /// The setting of a location that has `uninitialized_variable_warn off`.
 #[derive(Clone)]
@@ -16,6 +16,8 @@ pub struct NoUninitializedWarning;
 #[derive(Clone)]
 pub(super) struct Settable {
     pub(super) name: Box<str>,
+    /// The latest stage at which any directive sets the variable.
+    pub(super) known_at: Stage,
     /// What the name means until the request sets it, if the name is also that of a map, a header or a group
     /// of a regular expression.
     pub(super) fallback: Option<Variable>,
@@ -26,10 +28,11 @@ pub(super) struct Settable {
 
 impl DerivedVariable for Settable {
     fn requirements(&self) -> Requirements {
-        match &self.fallback {
+        let of_fallback = match &self.fallback {
             Some(Variable::Derived(derived)) => derived.requirements(),
             _ => Requirements::default(),
-        }
+        };
+        Requirements { stage: of_fallback.stage.max(self.known_at), ..of_fallback }
     }
 
     fn append(&self, scope: &Scope<'_>, output: &mut Text) {

@@ -25,6 +25,8 @@ pub enum Stage {
     /// The request's head has been read, and its location has been chosen.
     #[default]
     Start,
+    /// The request's body has been read. A value of this stage may be used sooner, which has the body read sooner.
+    RequestBody,
     /// The head of the response is about to be sent.
     Response,
     /// The request is over.
@@ -54,18 +56,15 @@ impl VariableSpec {
     }
 
     /// Declares a variable whose value is a number.
-    pub(super) const fn number(
-        name: &'static str,
-        known_at: Stage,
-        get: fn(&Scope<'_>) -> Option<Number>,
-    ) -> Self {
+    pub const fn number(name: &'static str, known_at: Stage, get: fn(&Scope<'_>) -> Option<Number>) -> Self {
         VariableSpec { name, known_at, getter: Getter::Number(get) }
     }
 }
 
 /// The value of a numeric variable.
 #[derive(Clone, Copy)]
-pub(super) enum Number {
+pub enum Number {
+    /// A count, or any other whole number.
     Integer(u64),
     /// A length of time, which is shown in seconds with six decimals.
     Time(Duration),

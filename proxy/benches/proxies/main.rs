@@ -69,6 +69,7 @@ fn main() -> ExitCode {
     rows::cpu_of_metrics::run(&report, &testbed, options.lua.as_deref());
     rows::static_file::run(&report, &testbed);
     rows::gzip::run(&report, &testbed);
+    rows::llm_usage::run(&report, &testbed);
     rows::scrape_memory::run(&report, &testbed);
     rows::push_memory::run(&report, &testbed);
     rows::tail_latency::run(&report, &testbed);

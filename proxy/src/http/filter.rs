@@ -47,10 +47,21 @@ pub(crate) trait BodyFilter: Send {
     /// it has been holding back.
     fn filter_chunk(&mut self, info: &mut RequestInfo, chunk: Bytes, is_last: bool) -> Result<Bytes>;
 
-    /// Returns the bytes that the filter has been holding back. This is called whenever an upstream has sent
-    /// nothing more for now, so that the events of a stream reach the client at once.
+    /// Returns whether [`BodyFilter::flush`] would return any bytes now.
+    fn needs_flush(&self) -> bool {
+        false
+    }
+
+    /// Returns the bytes that the filter has been holding back. This is called if the filter needs a flush and an
+    /// upstream has sent nothing more for now, so that the events of a stream reach the client at once.
     fn flush(&mut self) -> Result<Bytes> {
         Ok(Bytes::new())
+    }
+
+    /// Returns whether the filter should see the rest of the body even if the client leaves. It does so only if the
+    /// body's source allows that, as under `proxy_ignore_client_abort on`.
+    fn needs_whole_body(&self) -> bool {
+        false
     }
 
     /// Returns whether [`BodyFilter::trailers`] may return any. HTTP/1.1 then sends the body in chunks.

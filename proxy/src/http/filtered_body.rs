@@ -3,7 +3,12 @@
 //! A filter may hold bytes back, as compression does. Whenever an upstream has nothing more ready, the filters
 //! are flushed, so the client never waits for bytes that the proxy already has.
 //!
+//! A filter that meters the body may need its end even if the client has left. The rest of the body then still
+//! passes through the filters, and is dropped.
+//!
 //! A *frame* is a piece of the body, or its trailers.
+
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
@@ -20,12 +25,32 @@ use super::request::Request;
 use super::response::{BodySource, Frame, Origin};
 use crate::net::replace_last_chunk;
 
+/// For how long a body is read after its client has left. Without a limit, an endless body would never be let go.
+const MAX_TIME_WITHOUT_CLIENT: Duration = Duration::from_secs(3600);
+
 /// A response's body on its way through the filters to the client.
 pub(super) struct FilteredBody<'a> {
     request: &'a mut Request,
     filters: Vec<Box<dyn BodyFilter>>,
     /// Set if a filter limits the rate.
     pacer: Option<Pacer>,
+    /// Whether the body is read to its end even if the client leaves.
+    outlives_client: bool,
+    /// Set once a write has failed, after which nothing more is written.
+    departure: Option<Departure>,
+}
+
+/// How and when the client was found to have left.
+struct Departure {
+    error: Box<Error>,
+    time: Instant,
+}
+
+impl Departure {
+    /// Returns the departure that the outcome of a write shows, if the write has failed.
+    fn after(written: Result<()>) -> Option<Departure> {
+        written.err().map(|error| Departure { error, time: Instant::now() })
+    }
 }
 
 impl Request {
@@ -37,15 +62,42 @@ impl Request {
 }
 
 impl<'a> FilteredBody<'a> {
-    pub(super) fn new(request: &'a mut Request, filters: Vec<Box<dyn BodyFilter>>) -> FilteredBody<'a> {
+    /// Prepares to send a body. `head_sent` is the outcome of writing the response's head.
+    pub(super) fn new(
+        request: &'a mut Request,
+        filters: Vec<Box<dyn BodyFilter>>,
+        head_sent: Result<()>,
+    ) -> FilteredBody<'a> {
         let limit = filters.iter().find_map(|filter| filter.rate_limit());
         let pacer = limit.map(|limit| Pacer::new(limit, head_length(&request.session)));
-        FilteredBody { request, filters, pacer }
+        FilteredBody {
+            request,
+            filters,
+            pacer,
+            outlives_client: false,
+            departure: Departure::after(head_sent),
+        }
     }
 
     /// Sends the body, which starts with `frame`. Unless that frame ends the body, `source` has the rest.
     pub(super) async fn send(
         mut self,
+        frame: Frame,
+        source: &mut Option<Box<dyn BodySource>>,
+        origin: Origin,
+    ) -> Result<()> {
+        self.outlives_client = self.filters.iter().any(|filter| filter.needs_whole_body())
+            && source.as_ref().is_some_and(|source| source.outlives_client());
+        let outcome = self.send_frames(frame, source, origin).await;
+        match self.departure {
+            Some(departure) => Err(departure.error),
+            None => outcome,
+        }
+    }
+
+    /// Filters and writes frames, until the body ends or is abandoned.
+    async fn send_frames(
+        &mut self,
         mut frame: Frame,
         source: &mut Option<Box<dyn BodySource>>,
         origin: Origin,
@@ -57,11 +109,14 @@ impl<'a> FilteredBody<'a> {
                 Frame::Trailers(trailers) => return self.finish(Bytes::new(), Some(trailers)).await,
             };
             let data = self.filter(0, data, false)?;
-            self.write(data, false).await?;
+            self.write(data, false).await;
+            if self.is_abandoned() {
+                return Ok(());
+            }
 
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
             // A file has no events to hurry, so waiting for the disk is no reason to flush.
-            if origin == Origin::Upstream {
+            if origin == Origin::Upstream && self.filters.iter().any(|filter| filter.needs_flush()) {
                 match source.next_frame(self.request).now_or_never() {
                     Some(Ok(ready)) => {
                         frame = ready;
@@ -71,9 +126,18 @@ impl<'a> FilteredBody<'a> {
                     Some(Err(error)) => return self.flush().await.and(Err(error)),
                     None => self.flush().await?,
                 }
+                if self.is_abandoned() {
+                    return Ok(());
+                }
             }
             frame = source.next_frame(self.request).await?;
         }
+    }
+
+    /// Returns whether the client has left, and the rest of the body is not to be read.
+    fn is_abandoned(&self) -> bool {
+        let Some(departure) = &self.departure else { return false };
+        !self.outlives_client || departure.time.elapsed() > MAX_TIME_WITHOUT_CLIENT
     }
 
     /// Passes `data` through the filters, starting with the one at index `first`.
@@ -90,20 +154,21 @@ impl<'a> FilteredBody<'a> {
             let held = self.filters[index].flush()?;
             if !held.is_empty() {
                 let data = self.filter(index + 1, held, false)?;
-                self.write(data, false).await?;
+                self.write(data, false).await;
             }
         }
         Ok(())
     }
 
     /// Sends the last of the data, and then the upstream's trailers and the filters'.
-    async fn finish(mut self, data: Bytes, upstream_trailers: Option<Box<HeaderMap>>) -> Result<()> {
+    async fn finish(&mut self, data: Bytes, upstream_trailers: Option<Box<HeaderMap>>) -> Result<()> {
         let data = self.filter(0, data, true)?;
         let added = self.added_trailers();
-        if added.is_empty() && upstream_trailers.is_none() {
-            return self.write(data, true).await;
+        let has_trailers = !added.is_empty() || upstream_trailers.is_some();
+        self.write(data, !has_trailers).await;
+        if !has_trailers || self.departure.is_some() {
+            return Ok(());
         }
-        self.write(data, false).await?;
 
         let mut trailers = upstream_trailers.unwrap_or_default();
         match &self.request.session {
@@ -134,8 +199,15 @@ impl<'a> FilteredBody<'a> {
         trailers
     }
 
-    /// Writes filtered data, no faster than the limit on the rate allows.
-    async fn write(&mut self, mut data: Bytes, is_last: bool) -> Result<()> {
+    /// Writes filtered data, unless the client has left. A failure is kept in `departure`.
+    async fn write(&mut self, data: Bytes, is_last: bool) {
+        if self.departure.is_none() {
+            self.departure = Departure::after(self.write_at_pace(data, is_last).await);
+        }
+    }
+
+    /// Writes data, no faster than the limit on the rate allows.
+    async fn write_at_pace(&mut self, mut data: Bytes, is_last: bool) -> Result<()> {
         loop {
             let mut length = data.len();
             if let Some(pacer) = &mut self.pacer {

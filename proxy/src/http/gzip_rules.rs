@@ -118,7 +118,7 @@ impl AgentPattern {
 }
 
 /// Returns whether an `Accept-Encoding` names gzip with a weight above zero. As in nginx, `*` is not enough.
-pub(super) fn accepts_gzip(accept_encoding: &[u8]) -> bool {
+pub(crate) fn accepts_gzip(accept_encoding: &[u8]) -> bool {
     for item in list_items(accept_encoding) {
         let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
         if parts.next().is_some_and(|coding| coding.eq_ignore_ascii_case(b"gzip")) {

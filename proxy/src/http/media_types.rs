@@ -32,8 +32,13 @@ impl MediaTypes {
     /// Returns whether the list has the type in the `Content-Type` of `headers`. Parameters such as `charset`
     /// are ignored.
     pub(crate) fn matches(&self, headers: &HeaderMap) -> bool {
-        let value = headers.get(CONTENT_TYPE).map(|value| value.as_bytes()).unwrap_or_default();
-        let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+        let media_type = media_type(headers);
         self.0.iter().any(|listed| &**listed == "*" || listed.as_bytes().eq_ignore_ascii_case(media_type))
     }
+}
+
+/// Returns the `Content-Type` of `headers` without its parameters. The result is empty if there is none.
+pub(crate) fn media_type(headers: &HeaderMap) -> &[u8] {
+    let value = headers.get(CONTENT_TYPE).map(|value| value.as_bytes()).unwrap_or_default();
+    value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
 }

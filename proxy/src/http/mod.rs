@@ -14,9 +14,11 @@
 //!
 //! Start with `pipeline.rs`, which runs a request, and `module.rs`, which says what a module is.
 
+mod body_scanner;
 mod client_certificate;
 mod conf_search;
 mod content_types;
+mod decoder;
 mod error_handling;
 mod error_page;
 mod failure;
@@ -48,21 +50,23 @@ mod tests;
 pub(crate) mod uri;
 mod writer;
 
+pub(crate) use self::body_scanner::{BodyScanner, is_event_stream};
 pub(crate) use self::client_certificate::CheckClientCertificate;
 pub(crate) use self::conf_search::has_directive;
 pub(crate) use self::content_types::{ContentTypes, TypeTable};
+pub(crate) use self::decoder::Decoder;
 pub(crate) use self::error_page::{ErrorPage, ErrorPages, SentStatus};
 pub(crate) use self::filter::{BodyFilter, ResponseFilter, Trailer};
 pub(crate) use self::guard::{Guard, Verdict, guards_return, render_realm};
-pub(crate) use self::gzip_rules::{AgentPattern, GzipRules, ProxiedCase};
+pub(crate) use self::gzip_rules::{AgentPattern, GzipRules, ProxiedCase, accepts_gzip};
 pub(crate) use self::handler::{Action, Handler, Logger, Phase};
 pub(crate) use self::location::{LimitExcept, Location};
-pub(crate) use self::media_types::MediaTypes;
+pub(crate) use self::media_types::{MediaTypes, media_type};
 pub(crate) use self::module::{DynModule, LoadContext, LocationPattern, Module};
 pub(crate) use self::pacer::RateLimit;
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::redirect::Redirect;
-pub(crate) use self::request::{Request, RequestSettings, ThreadContext, status_error};
+pub(crate) use self::request::{BodyWatcher, Request, RequestSettings, ThreadContext, status_error};
 pub(crate) use self::response::{
     BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Response, has_own_location, is_redirect, mark_own_location,
 };

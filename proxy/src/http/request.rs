@@ -65,6 +65,12 @@ pub(crate) struct ThreadContext {
     pub(crate) state: Extensions,
 }
 
+/// Looks at a request's body as it is read, by whichever handler reads it.
+pub(crate) trait BodyWatcher: Send + Sync {
+    /// Looks at the next `chunk`, and can report what it saw by setting a variable in `info`.
+    fn watch(&mut self, info: &mut RequestInfo, chunk: &[u8]);
+}
+
 /// A client's request, from when its head has been read until it has been logged.
 ///
 /// A worker keeps its conf and its thread contexts until it exits. So a request holds `'static` references to
@@ -83,6 +89,7 @@ pub(crate) struct Request {
     pub(super) server: Option<&'static (dyn Any + Send + Sync)>,
     /// The status with which the response will be sent, if the response is to be an error page.
     pub(super) error_page_status: Option<StatusCode>,
+    body_watchers: Vec<Box<dyn BodyWatcher>>,
     /// The status of the last error that an `error_page` has replaced.
     pub(super) replaced_status: Option<StatusCode>,
 }
@@ -103,6 +110,7 @@ impl Request {
             thread,
             server: None,
             error_page_status: None,
+            body_watchers: Vec::new(),
             replaced_status: None,
         }
     }
@@ -189,9 +197,19 @@ impl Request {
 
     /// Returns whether `Content-Length` is over `client_max_body_size`. A body of unknown length is checked as
     /// it is read.
-    pub(super) fn announces_oversized_body(&mut self) -> bool {
+    pub(crate) fn announces_oversized_body(&mut self) -> bool {
         !self.session.is_body_empty()
             && self.content_length().is_some_and(|length| self.check_body_size(length).is_err())
+    }
+
+    /// Returns `client_max_body_size`, or `None` if there is no limit.
+    pub(crate) fn max_body_size(&self) -> Option<u64> {
+        self.settings.max_body_size
+    }
+
+    /// Shows `watcher` each chunk of the body that is read from now on.
+    pub(crate) fn watch_body(&mut self, watcher: Box<dyn BodyWatcher>) {
+        self.body_watchers.push(watcher);
     }
 
     /// Fails with 413 if a body of `size` bytes is over `client_max_body_size`.
@@ -234,6 +252,9 @@ impl Request {
         let chunk = read.map_err(|error| error.into_down())?;
         if !self.session.was_upgraded() {
             self.check_body_size(self.session.body_bytes_read() as u64)?;
+            for watcher in &mut self.body_watchers {
+                watcher.watch(&mut self.info, chunk.as_deref().unwrap_or_default());
+            }
         }
         Ok(chunk)
     }

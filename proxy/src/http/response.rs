@@ -42,6 +42,11 @@ pub(crate) trait BodySource: Send {
     /// Waits for the next frame. The pipeline does not call this after the frame that ends the body.
     async fn next_frame(&mut self, request: &mut Request) -> Result<Frame>;
 
+    /// Returns whether the source can go on producing frames after the client has left.
+    fn outlives_client(&self) -> bool {
+        false
+    }
+
     /// Does any remaining work, once the whole body has been sent to the client.
     async fn finish(self: Box<Self>, request: &mut Request) -> Result<()>;
 }

@@ -110,12 +110,17 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
         body_filters.clear();
     }
     let has_no_body = body_filters.is_empty() && matches!(&frame, Frame::Last(data) if data.is_empty());
-    write_head(&mut request.session, head, has_no_body).await.map_err(|error| error.into_down())?;
+    let head_sent =
+        write_head(&mut request.session, head, has_no_body).await.map_err(|error| error.into_down());
 
     if !body_filters.is_empty() {
         // Boxing keeps the filters' state out of the future of a response that has none.
-        Box::pin(FilteredBody::new(request, body_filters).send(frame, &mut source, origin)).await?;
-    } else if !has_no_body {
+        Box::pin(FilteredBody::new(request, body_filters, head_sent).send(frame, &mut source, origin))
+            .await?;
+    } else if has_no_body {
+        head_sent?;
+    } else {
+        head_sent?;
         while !frame.is_end() {
             write_frame(&mut request.session, frame).await?;
             // The source supplies the frames after the first. A response whose first frame does not end the

@@ -24,8 +24,10 @@ mod files;
 pub(crate) mod fuzzing;
 mod gzip;
 mod headers;
+mod json_value;
 mod limit_rate;
 mod limits;
+mod llm_usage;
 mod more_headers;
 mod proxy;
 mod proxy_protocol;
@@ -79,6 +81,10 @@ pub(crate) fn all() -> Vec<Box<dyn DynModule>> {
         Box::new(empty_gif::EmptyGif::default()),
         Box::new(proxy::Proxy::default()),
         Box::new(files::Files::default()),
+        // These two read a response before any filter has changed it. `llm_usage` may remove an event, so it
+        // is the second.
+        Box::new(json_value::JsonValues::default()),
+        Box::new(llm_usage::LlmUsage::default()),
         // This comes before `add_header`, so that `$sent_http_location` is the whole URL.
         Box::new(absolute_redirect::AbsoluteRedirect::default()),
         // From here on the filters are in nginx's order, so `gzip` sees the final type and body.

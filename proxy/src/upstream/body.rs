@@ -100,6 +100,10 @@ impl BodySource for UpstreamBody {
         result
     }
 
+    fn outlives_client(&self) -> bool {
+        self.exchange.ignores_client_abort
+    }
+
     async fn finish(mut self: Box<Self>, request: &mut Request) -> Result<()> {
         if !self.has_ended {
             return Ok(());

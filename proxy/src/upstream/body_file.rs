@@ -78,7 +78,7 @@ impl BodyFile {
     }
 }
 
-pub(super) struct BodyFileReader {
+pub(crate) struct BodyFileReader {
     file: Arc<File>,
     offset: u64,
     length: u64,

@@ -32,7 +32,8 @@ use super::connect::Timeouts;
 use super::http1::Http1Connection;
 use super::http2::Http2Stream;
 use super::options::ForwardOptions;
-use super::request_body::{BodyStart, file_error};
+use super::request_body::BodyStart;
+use super::whole_body::file_error;
 use crate::http::{Frame, Request};
 
 /// The peer's end of an exchange.
@@ -93,7 +94,7 @@ pub(super) struct Exchange {
     /// The rest of a body that is sent from a file, and not from the client.
     file: Option<Box<BodyFileReader>>,
     /// Whether the exchange goes on if the client leaves after it has sent its body.
-    ignores_client_abort: bool,
+    pub(super) ignores_client_abort: bool,
 }
 
 /// A part of a response that an exchange can wait for: a head, or a frame of the body.

@@ -13,6 +13,7 @@ use super::blame;
 use super::client::UpstreamClient;
 use super::options::{ForwardOptions, HeadEditor, Route};
 use super::request_body::RequestBody;
+use super::request_editor::{SharedRequestEditor, prepare_edited};
 use super::request_shape::RequestShape;
 use super::retry::{Progress, RetryState};
 use crate::http::{Request, Response, status_error};
@@ -33,7 +34,13 @@ pub(crate) async fn forward(
     let client = client.ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
     // The shape is the facts about the request that every attempt needs, such as whether it has a body.
     let mut shape = RequestShape::of(request, &options.request)?;
-    let body = RequestBody::prepare(request, options, &mut shape, route.connect.protocol).await?;
+    let body = match request.info.location_setting::<SharedRequestEditor>() {
+        None => RequestBody::prepare(request, options, &mut shape, route.connect.protocol).await?,
+        // This future is boxed, so that its state does not enlarge every request's future.
+        Some(request_editor) => {
+            Box::pin(prepare_edited(request, &options.request, &mut shape, editor, &**request_editor)).await?
+        }
+    };
 
     let peers = route.balancer.peers();
     let mut retries = RetryState::new(route.balancer, &peers, &options.retry);

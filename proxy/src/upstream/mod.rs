@@ -8,6 +8,7 @@
 //! ```text
 //! forward, retry   trying peers in turn
 //! request_body     streaming, buffering or replacing the request's body
+//! request_editor   letting a module change the whole request first
 //! blame            deciding whether a failure is the peer's fault
 //! balancer, peer   choosing a peer that is available, by `round_robin`, `hash` or another of the `methods`
 //! health           when a peer is out of use, which all writers share through `health_table`
@@ -35,6 +36,7 @@ mod dns;
 mod exchange;
 mod forward;
 mod hash;
+mod header_edits;
 mod health;
 mod health_check;
 mod health_table;
@@ -48,6 +50,7 @@ mod peer;
 mod pool;
 mod probe;
 mod request_body;
+mod request_editor;
 mod request_framing;
 mod request_head;
 mod request_shape;
@@ -61,6 +64,7 @@ mod series;
 mod service;
 mod stream;
 mod tls;
+mod whole_body;
 
 pub(crate) use self::balancer::LoadBalancer;
 pub(crate) use self::body_file::{BodyFile, BodyFileMode};
@@ -74,7 +78,10 @@ pub(crate) use self::dns::{NameServers, Resolver};
 pub(crate) use self::forward::forward;
 pub(crate) use self::health_check::HealthCheck;
 pub(crate) use self::options::{Buffering, ForwardOptions, HeadEditor, RequestOptions, Route};
+pub(crate) use self::request_body::{MAX_READ_AHEAD_IN_MEMORY, kept_body, read_ahead};
+pub(crate) use self::request_editor::{RequestEdit, RequestEditor, SharedRequestEditor};
 pub(crate) use self::retry_policy::RetryConditions;
 pub(crate) use self::reuse::ReuseLimits;
 pub(crate) use self::service::UpstreamService;
 pub(crate) use self::tls::{TlsConnector, TlsOptions, TrustedRoots};
+pub(crate) use self::whole_body::{WholeBody, WholeBodyReader, WholeBodyWriter};

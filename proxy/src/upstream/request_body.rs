@@ -5,7 +5,6 @@
 //! can be sent again after an internal redirect. A request's *shape* is the facts about it that every attempt at
 //! a server needs, such as whether it has a body.
 
-use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,6 +16,7 @@ use super::body_file::{BodyFile, BodyFileMode};
 use super::connect::Protocol;
 use super::options::{Buffering, ForwardOptions, RequestOptions};
 use super::request_shape::RequestShape;
+use super::whole_body::{WholeBody, WholeBodyWriter};
 use crate::http::{Request, status_error};
 
 /// A body of up to this size is read into memory by default, and sent with its head. A socket accepts this much at
@@ -24,6 +24,8 @@ use crate::http::{Request, status_error};
 const MAX_SHORT_BODY: u64 = 16 << 10;
 /// With `proxy_request_buffering on`, a longer body than this goes to a file.
 const MAX_BODY_IN_MEMORY: usize = 64 << 10;
+/// The same for a body that a module looks into. Such a body is read several times, so a file costs more.
+pub(crate) const MAX_READ_AHEAD_IN_MEMORY: usize = 1 << 20;
 
 /// The body of the request to an upstream.
 pub(super) enum RequestBody {
@@ -140,7 +142,7 @@ async fn prepare_without_waiting(request: &mut Request, shape: &mut RequestShape
 }
 
 /// Prepares a body that is buffered or replaced, or that an earlier location has already read.
-async fn prepare_whole(
+pub(super) async fn prepare_whole(
     request: &mut Request,
     options: &RequestOptions,
     shape: &mut RequestShape,
@@ -149,7 +151,7 @@ async fn prepare_whole(
     if !shape.is_empty && request.session.body_bytes_read() == 0 {
         request.send_continue().await?;
         if wants_body {
-            store(request, options).await?;
+            store(request, options, MAX_BODY_IN_MEMORY).await?;
         }
     }
 
@@ -180,54 +182,55 @@ async fn prepare_whole(
         shape.set_length(0);
         return Ok(RequestBody::Replaced(Vec::new()));
     }
+    Err(already_streamed())
+}
+
+/// Logs that a body is needed which has not been kept, and returns the error that ends the request with 502.
+pub(super) fn already_streamed() -> Box<Error> {
     log::error!(
         "cannot proxy a request again, because its body has been streamed to another upstream; \
         use \"proxy_request_buffering on\""
     );
-    Err(status_error(StatusCode::BAD_GATEWAY))
+    status_error(StatusCode::BAD_GATEWAY)
 }
 
 async fn discard_rest(request: &mut Request, shape: &RequestShape) -> Result<()> {
     if shape.is_empty { Ok(()) } else { request.read_whole_body(drop).await }
 }
 
-/// Reads the client's whole body into the request's memory, or into a file.
-async fn store(request: &mut Request, options: &RequestOptions) -> Result<()> {
-    let mut file: Option<BodyFile> = None;
-    let mut unwritten = Vec::new();
-    loop {
-        let chunk = request.read_awaited_body_chunk().await?;
-        unwritten.extend_from_slice(chunk.as_deref().unwrap_or_default());
-        let is_end = chunk.is_none();
-        let needs_file = file.is_some() || options.body_file != BodyFileMode::Unnamed;
-        if unwritten.len() > MAX_BODY_IN_MEMORY || (is_end && needs_file) {
-            let mut open_file = match file {
-                Some(file) => file,
-                None => BodyFile::create(options.body_file, options.body_folder.as_deref())
-                    .await
-                    .map_err(file_error)?,
-            };
-            open_file.append(std::mem::take(&mut unwritten)).await.map_err(file_error)?;
-            file = Some(open_file);
-        }
-        if is_end {
-            break;
-        }
-    }
-
-    let Some(mut file) = file else {
-        request.info.set_request_body(unwritten);
+/// Reads the client's whole body before the request is proxied, and keeps the body with the request. This does
+/// nothing if reading has already begun.
+pub(crate) async fn read_ahead(request: &mut Request, options: &RequestOptions) -> Result<()> {
+    if request.session.is_body_empty() || request.session.body_bytes_read() > 0 {
         return Ok(());
-    };
-    if options.body_file == BodyFileMode::Kept {
-        file.keep();
     }
-    request.info.state_mut().insert(Arc::new(file));
-    Ok(())
+    if request.announces_oversized_body() {
+        return Err(status_error(StatusCode::PAYLOAD_TOO_LARGE));
+    }
+    request.send_continue().await?;
+    store(request, options, MAX_READ_AHEAD_IN_MEMORY).await
 }
 
-/// Logs a failure of a body's file, and returns the error that ends the request with 500.
-pub(super) fn file_error(cause: io::Error) -> Box<Error> {
-    log::error!("cannot keep a request's body in a temporary file: {cause}");
-    status_error(StatusCode::INTERNAL_SERVER_ERROR)
+/// Returns the client's body, if it has been read to its end and kept.
+pub(crate) fn kept_body(request: &Request) -> Option<WholeBody> {
+    if let Some(file) = request.info.state().get::<Arc<BodyFile>>() {
+        return Some(WholeBody::InFile(file.clone()));
+    }
+    let in_memory = request.info.request_body();
+    (!in_memory.is_empty()).then(|| WholeBody::InMemory(Bytes::copy_from_slice(in_memory)))
+}
+
+/// Reads the client's whole body into the request's memory, or into a file if it is over `max_in_memory`.
+async fn store(request: &mut Request, options: &RequestOptions, max_in_memory: usize) -> Result<()> {
+    let mut writer = WholeBodyWriter::new(max_in_memory, options.body_file, options.body_folder.as_deref());
+    while let Some(chunk) = request.read_awaited_body_chunk().await? {
+        writer.append(&chunk).await?;
+    }
+    match writer.finish().await? {
+        WholeBody::InMemory(data) => request.info.set_request_body(data.into()),
+        WholeBody::InFile(file) => {
+            request.info.state_mut().insert(file);
+        }
+    }
+    Ok(())
 }

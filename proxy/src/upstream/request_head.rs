@@ -75,6 +75,14 @@ impl<'a> RequestHead<'a> {
 
     /// Calls `emit` with the name and the value of each header to send.
     fn for_each_header(&self, mut emit: impl FnMut(&[u8], &[u8])) {
+        match self.shape.header_edits {
+            None => self.for_each_unedited_header(emit),
+            Some(edits) => edits.apply(|emit| self.for_each_unedited_header(emit), &mut emit),
+        }
+    }
+
+    /// Calls `emit` with each header, as it is before the changes of `header_edits.rs`.
+    fn for_each_unedited_header(&self, mut emit: impl FnMut(&[u8], &[u8])) {
         self.for_each_generated_header(|name, value| {
             let is_set_by_conf = self
                 .options

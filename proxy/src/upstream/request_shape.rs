@@ -7,6 +7,7 @@ use http::{HeaderName, Method, StatusCode};
 use pingora::Result;
 use pingora::http::RequestHeader;
 
+use super::header_edits::HeaderEdits;
 use super::options::RequestOptions;
 use crate::http::header::{is_framing, list_items};
 use crate::http::{Request, status_error};
@@ -31,6 +32,8 @@ pub(super) struct RequestShape {
     pub(super) asks_for_upgrade: bool,
     /// The headers that the client's `Connection` header marks as hop-by-hop.
     pub(super) connection_headers: Vec<HeaderName>,
+    /// Set if the proxy must be able to read the whole response.
+    pub(super) header_edits: Option<HeaderEdits>,
 }
 
 impl RequestShape {
@@ -66,6 +69,7 @@ impl RequestShape {
             // Only a request of HTTP/1.1 can be upgraded, which Pingora checks.
             asks_for_upgrade: has_upgrade && request.session.is_upgrade_req(),
             connection_headers,
+            header_edits: None,
         })
     }
 

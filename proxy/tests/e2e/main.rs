@@ -7,6 +7,7 @@
 //! Start with [`harness`], which every test is built on.
 
 mod auth;
+mod bodies;
 mod commands;
 mod counting;
 mod examples;

@@ -34,7 +34,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("plugin/src", &["syntax < request < vars < config < plugin < admin < embedded", "builtin < config"]),
     (
         "proxy/src",
-        &["logs, net < http < upstream < modules < config < supervisor < cli < program", "modules < fuzzing"],
+        &[
+            "json, logs, net < http < upstream < modules < config < supervisor < cli < program",
+            "modules < fuzzing",
+        ],
     ),
 ];
 

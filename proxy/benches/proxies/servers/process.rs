@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use shmeter_test_kit::{Signal, free_port, send_signal, wait_until};
+use shmeter_test_kit::{Signal, children_of, free_port, send_signal, try_private_memory, wait_until};
 use tempfile::TempDir;
 
 use crate::procfs::Thread;
@@ -112,6 +112,12 @@ impl Server {
     /// Returns the private memory of whichever of the server's processes has the most.
     pub fn largest_private_bytes(&self) -> u64 {
         self.threads().into_iter().filter_map(Thread::private_bytes).max().unwrap()
+    }
+
+    /// Returns the private memory of all the server's processes together.
+    pub fn total_private_bytes(&self) -> u64 {
+        let master = self.process.id();
+        children_of(master).into_iter().chain([master]).filter_map(try_private_memory).sum()
     }
 
     /// Confines all the server's processes to one core.

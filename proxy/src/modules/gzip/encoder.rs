@@ -81,6 +81,10 @@ impl BodyFilter for Encoder {
         self.compress(&chunk, FlushCompress::None)
     }
 
+    fn needs_flush(&self) -> bool {
+        self.is_holding_input
+    }
+
     fn flush(&mut self) -> Result<Bytes> {
         if !self.is_holding_input {
             return Ok(Bytes::new());

@@ -9,7 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use http::StatusCode;
 use shmeter_pingora::syntax::values::Case;
 use shmeter_pingora::syntax::{Diagnostic, Directive, Result, Word};
-use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
+use shmeter_pingora::vars::{Template, VariableRegistry};
 
 use super::options::StepOptions;
 use super::pattern::Pattern;
@@ -39,7 +39,7 @@ impl Condition {
     pub(super) fn read(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<Condition> {
         let words = words_in_parentheses(directive)?;
         // As in nginx, any variable may be read, with whatever value it has so far.
-        let mut compile = |word: &Word| variables.compile(word, Stage::End);
+        let mut compile = |word: &Word| variables.compile_for_script(word);
         let (subject, test, operator) = match &words[..] {
             [operator, path] if !operator.has_variable() => {
                 (path, Test::File(parse_file_test(operator)?), operator.text())

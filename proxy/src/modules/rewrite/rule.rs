@@ -3,7 +3,7 @@
 use http::StatusCode;
 use shmeter_pingora::syntax::values::Case;
 use shmeter_pingora::syntax::{Directive, Result};
-use shmeter_pingora::vars::{Stage, Template, Text, VariableRegistry};
+use shmeter_pingora::vars::{Template, Text, VariableRegistry};
 
 use super::escape::{decode_redirect, keep_on_site, render_for_url};
 use super::pattern::Pattern;
@@ -81,17 +81,17 @@ impl Rule {
         let replacement = match (status, question_mark) {
             (Some(status), _) => Replacement::Redirect {
                 status,
-                url: variables.compile(&word, Stage::End)?,
+                url: variables.compile_for_script(&word)?,
                 has_query: question_mark.is_some(),
                 names_host: word.text().starts_with("//"),
             },
             (None, Some(mark)) => Replacement::Internal {
-                path: variables.compile(&word.first_bytes(mark), Stage::End)?,
-                query: Some(variables.compile(&word.skip_bytes(mark + 1), Stage::End)?),
+                path: variables.compile_for_script(&word.first_bytes(mark))?,
+                query: Some(variables.compile_for_script(&word.skip_bytes(mark + 1))?),
                 flag,
             },
             (None, None) => {
-                Replacement::Internal { path: variables.compile(&word, Stage::End)?, query: None, flag }
+                Replacement::Internal { path: variables.compile_for_script(&word)?, query: None, flag }
             }
         };
         Ok(Rule { pattern: Rule::read_pattern(directive)?, replacement, keeps_query })

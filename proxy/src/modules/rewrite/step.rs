@@ -96,7 +96,7 @@ impl Reader<'_, '_> {
     fn read_set(&mut self, directive: &Directive) -> Result<Step> {
         let [variable, value] = directive.args()?;
         // As in nginx, any variable may be read, with whatever value it has so far.
-        let value = self.variables.compile(value, Stage::End)?;
+        let value = self.variables.compile_for_script(value)?;
         if is_query(variable) {
             return Ok(Step::SetQuery(value));
         }
