@@ -94,11 +94,14 @@ impl AdminState {
                 Ok(()) = workers.changed() => {}
             }
             let Some(state) = state.upgrade() else { return };
+            let monitor = state.monitor.clone();
+            let conf = &state.conf.metrics;
+            // This snapshot is kept out of the cache, so that a client that does not poll gets current figures.
+            let sample = move |metrics: &Metrics| {
+                ZoneSnapshot::take(metrics, conf).map(|snapshot| monitor.sample(Arc::new(snapshot)))
+            };
             // The executor logs why a job fails. A failed sample shows as a gap in the history.
-            if let Ok(snapshot) = state.snapshot(Freshness::Current).await {
-                let monitor = state.monitor.clone();
-                let _ = state.executor.run(move |_| monitor.sample(snapshot)).await;
-            }
+            let _ = state.executor.run(sample).await;
         }
     }
 

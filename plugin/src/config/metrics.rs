@@ -58,14 +58,12 @@ impl MetricsConf {
         self.declared.iter().any(|metric| metric.name == name)
     }
 
-    /// Returns the limit on the series of the conf's own metric `name`, if there is such a limit.
-    pub(crate) fn series_limit(&self, name: &str) -> Option<u32> {
-        let metric = self.declared.iter().find(|metric| metric.name == name)?;
+    /// Lists the conf's own metrics that have a limit on their series, each with its name and that limit.
+    pub(crate) fn series_limits(&self) -> impl Iterator<Item = (&str, u32)> {
         // Only a metric with labels can have more than one series.
-        if metric.labels.is_empty() || metric.kind == Kind::Event {
-            return None;
-        }
-        metric.spec().series_limit()
+        let with_series =
+            self.declared.iter().filter(|metric| !metric.labels.is_empty() && metric.kind != Kind::Event);
+        with_series.filter_map(|metric| Some((metric.name.as_str(), metric.spec().series_limit()?)))
     }
 
     /// Reads the blocks that declare metrics. `schema` is the set of metrics declared so far, which starts

@@ -2,6 +2,8 @@
 //!
 //! The doc comments on these types are published in the OpenAPI description.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
@@ -25,6 +27,11 @@ pub struct Status {
     pub metrics: Vec<MetricStatus>,
     /// The number of workers that exited unexpectedly and were replaced.
     pub restarts: u64,
+    /// The `max_series` of each of the conf's metrics that has such a limit, by the metric's name. Overflow
+    /// series do not count towards the limit.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub series_limits: BTreeMap<String, u32>,
     /// Whether a browser that has signed in to the status page is sure to be allowed `/metrics` too.
     #[serde(default)]
     #[schema(required = true)]
@@ -60,14 +67,6 @@ pub struct MetricStatus {
     /// The metric's type, as [`shmeter::Kind::as_str`] names it.
     #[schema(schema_with = metric_kind_schema)]
     pub kind: String,
-    /// The names of the metric's labels.
-    #[serde(default)]
-    #[schema(required = true)]
-    pub labels: Vec<String>,
-    /// The most series that the conf lets the metric have, not counting overflow series. It is null if there
-    /// is no limit, or if the conf does not declare the metric.
-    #[schema(required = true)]
-    pub max_series: Option<u32>,
     /// The metric's name.
     pub name: String,
     /// The number of series that the metric has.

@@ -36,13 +36,13 @@ pub(super) fn check_writes(evidence: &Evidence<'_>, faults: &mut Vec<CurrentFaul
             faults.extend(llm_usage_fault(reason));
             continue;
         }
-        let limit = evidence.conf.metrics.series_limit(metric);
         let (outcome, advice) = match reason {
             "series_limit" if metric == USAGE_LABEL => {
                 ("go to _overflow".to_owned(), "Raise max_tenants or max_resources.")
             }
             "series_limit" => {
-                let limit = limit.map_or(String::new(), |limit| format!(" of {limit}"));
+                let limit = evidence.conf.metrics.series_limits().find(|&(name, _)| name == metric);
+                let limit = limit.map_or(String::new(), |(_, limit)| format!(" of {limit}"));
                 (format!("overflow its max_series{limit}"), "Raise max_series, set expire, or drop a label.")
             }
             "zone_full" => {

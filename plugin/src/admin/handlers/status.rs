@@ -17,7 +17,6 @@ use crate::admin::reply::Reply;
 use crate::admin::snapshot::ZoneSnapshot;
 use crate::admin::state::{AdminState, Freshness};
 use crate::builtin;
-use crate::config::MetricsConf;
 
 /// The query parameters of [`status`]. Unlike most routes, it ignores parameters that it does not know.
 #[derive(IntoParams)]
@@ -65,7 +64,13 @@ pub(in crate::admin) async fn status(state: &AdminState, query: QueryParameters)
         faults: state.monitor.faults(&snapshot),
         sign_in_allows_scrapes: auth::sign_in_allows_scrapes(&state.conf.listener.credentials),
         zone: zone_status(&snapshot),
-        metrics: metric_statuses(&snapshot, &state.conf.metrics),
+        metrics: metric_statuses(&snapshot),
+        series_limits: state
+            .conf
+            .metrics
+            .series_limits()
+            .map(|(name, limit)| (name.to_owned(), limit))
+            .collect(),
         store: store_status(state),
     }))
 }
@@ -78,16 +83,14 @@ fn zone_status(snapshot: &ZoneSnapshot) -> ZoneStatus {
     }
 }
 
-fn metric_statuses(snapshot: &ZoneSnapshot, conf: &MetricsConf) -> Vec<MetricStatus> {
+fn metric_statuses(snapshot: &ZoneSnapshot) -> Vec<MetricStatus> {
     let mut statuses = Vec::new();
     for metric_snapshot in &snapshot.metrics {
         let metric = &metric_snapshot.metric;
         statuses.push(MetricStatus {
             name: metric.name.clone(),
             kind: metric.kind.as_str().to_owned(),
-            labels: metric.labels.clone(),
             series: metric_snapshot.count,
-            max_series: conf.series_limit(&metric.name),
             bookkeeping: snapshot.bookkeeping_metrics.has(&metric.name),
         });
     }

@@ -138,14 +138,13 @@ function keepLabelsCurrent(hasInstanceChanged) {
     selectMetric(defaultMetric(state.status)?.name ?? null);
     return;
   }
-  if (state.isCountingLabels) return;
+  // A count that is in progress may have begun before the change.
+  if (state.isCountingLabels && !hasInstanceChanged) return;
 
   const counted = state.labels;
   const delayMs = RECOUNT_DELAY_MS + metric.series * RECOUNT_DELAY_PER_SERIES_MS;
   const isDue = counted?.series !== metric.series && Date.now() - counted?.receivedAt > delayMs;
-  const countedNames = counted?.labels?.map((label) => label.name) ?? metric.labels;
-  const hasOtherLabels = String(countedNames.toSorted()) !== String(metric.labels.toSorted());
-  if (hasInstanceChanged || hasOtherLabels || isDue) countLabels();
+  if (hasInstanceChanged || isDue) countLabels();
 }
 
 function selectMetric(name) {

@@ -7,12 +7,17 @@ const METRIC_COLUMNS = [
   { title: "Metric", sortKey: (metric) => metric.name },
   { title: "Share", className: "graphic optional" },
   { title: "Series", sortKey: (metric) => metric.series },
-  { title: "Limit", sortKey: (metric) => metric.max_series ?? NaN },
+  { title: "Limit", sortKey: (metric) => metric.limit },
 ];
 
-/** Lists the metrics of a status response, most series first. Events are left out, as they have no series. */
+/**
+ * Lists the metrics of a status response, most series first, each with its `limit` or NaN. Events are left out, as
+ * they have no series.
+ */
 function metricsBySeriesCount(status) {
-  const metrics = status.metrics.filter((metric) => metric.kind !== "event");
+  const limits = new Map(Object.entries(status.series_limits));
+  const withSeries = status.metrics.filter((metric) => metric.kind !== "event");
+  const metrics = withSeries.map((metric) => ({ ...metric, limit: limits.get(metric.name) ?? NaN }));
   return metrics.sort((a, b) => b.series - a.series);
 }
 
@@ -29,11 +34,11 @@ function defaultMetric(status) {
 }
 
 function findMetric(status, name) {
-  return status.metrics.find((metric) => metric.name === name);
+  return metricsBySeriesCount(status).find((metric) => metric.name === name);
 }
 
 function isAtLimit(metric) {
-  return metric.max_series !== null && metric.series >= metric.max_series;
+  return metric.series >= metric.limit;
 }
 
 function renderMetrics(state) {
@@ -59,7 +64,7 @@ function metricRow(metric, maxSeries, selectedMetric) {
     rowHeader(button),
     tableCell(bar(metric.series / maxSeries), "graphic optional"),
     tableCell(formatNumber(metric.series)),
-    tableCell(formatNumber(metric.max_series ?? NaN), isAtLimit(metric) ? "amber" : "muted"),
+    tableCell(formatNumber(metric.limit), isAtLimit(metric) ? "amber" : "muted"),
   );
 }
 
@@ -68,7 +73,7 @@ function renderLabels(state) {
   const name = state.selectedMetric;
   const metric = findMetric(state.status, name);
   const limitNote = metric && isAtLimit(metric) &&
-    `It has reached its max_series of ${formatInteger(metric.max_series)}, so new label values overflow.`;
+    `It has reached its max_series of ${formatInteger(metric.limit)}, so new label values overflow.`;
   setContent("labels",
     html("header", {},
       html("h3", { class: "name" }, name),
