@@ -1,5 +1,5 @@
-//! Measures the CPU time that metrics add to a small proxied request. It also compares other proxies to
-//! shmeter with three declared metrics: a counter, a histogram and a gauge, each by tenant.
+//! Measures the CPU time that metrics and limits add to a small proxied request. It also compares other proxies
+//! to shmeter with three declared metrics: a counter, a histogram and a gauge, each by tenant.
 //!
 //! The proxies that one row of the report compares are its *contenders*. They take turns to serve a short
 //! *slice* of requests. A *round* of slices gives one sample for each contender, and each *launch* starts all
@@ -28,6 +28,8 @@ enum Peer<'a> {
     /// The same shmeter process, through a server block with `record off`, which turns its metrics off. A
     /// second process could differ from the first by more than the metrics cost.
     RecordOff,
+    /// The same shmeter process, through a server block that has no limit and no quota.
+    NoLimits,
     /// nginx with the same three metrics, and the path of the Lua library that keeps them.
     NginxWithLua(&'a Path),
     BarePingora,
@@ -39,6 +41,7 @@ impl Peer<'_> {
     fn name(self) -> &'static str {
         match self {
             Peer::RecordOff => "record off",
+            Peer::NoLimits => "neither",
             Peer::NginxWithLua(_) => "nginx with Lua",
             Peer::BarePingora => "Pingora",
             Peer::BareNginx => "nginx",
@@ -50,7 +53,7 @@ impl Peer<'_> {
     fn start(self, testbed: &Testbed, upstream: &Upstream) -> Option<Server> {
         let upstream = upstream.address();
         match self {
-            Peer::RecordOff => None,
+            Peer::RecordOff | Peer::NoLimits => None,
             Peer::NginxWithLua(library) => Some(nginx::start_with_lua(testbed, upstream, library)),
             Peer::BarePingora => Some(pingora::start(upstream)),
             Peer::BareNginx => Some(nginx::start_bare(testbed, upstream)),
@@ -90,6 +93,9 @@ pub fn run(report: &Report, testbed: &Testbed, lua_library: Option<&Path>) {
 
     let row = "CPU with metrics: three, against a bare Pingora";
     run_row(row, Target::None, &three_metrics, &[Peer::BarePingora]);
+
+    let row = "CPU with limits: limit_req and a quota, against neither";
+    run_row(row, Target::RatioAtMost(1.03), &Settings::limit_and_quota(), &[Peer::NoLimits]);
 }
 
 /// Returns the microseconds of CPU time per request for shmeter, and then for each of `peers`.
@@ -119,7 +125,8 @@ fn compare(testbed: &Testbed, settings: &Settings, peers: &[Peer<'_>]) -> Vec<Sa
         // Every contender was sent the same number of requests, and shmeter must not count those that went to
         // its `record off` server. For a peer with no metrics, `assert_counted` checks nothing.
         let requests_each = contenders[0].client.requests_sent();
-        shmeter.assert_counted(requests_each);
+        let counted_servers = if settings.records_both_servers { 2 } else { 1 };
+        shmeter.assert_counted(counted_servers * requests_each);
         for server in peer_servers.iter().flatten() {
             server.assert_counted(requests_each);
         }

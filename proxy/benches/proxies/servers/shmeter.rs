@@ -18,8 +18,14 @@ pub struct Settings {
     pub zone_mebibytes: u64,
     /// The directives of the `metrics` block.
     pub metrics: String,
-    /// Further locations for the server whose requests are counted.
+    /// Further directives for the top level.
+    pub top: &'static str,
+    /// Further directives for the `http` block.
+    pub http: &'static str,
+    /// Further locations, or other directives, for the server whose requests are counted.
     pub locations: String,
+    /// Whether the second server lacks `record off`, so that its requests are counted too.
+    pub records_both_servers: bool,
     /// The name of the counter that counts every request, except those to the server with `record off`.
     pub request_counter: &'static str,
 }
@@ -31,7 +37,10 @@ impl Settings {
             writers: 1,
             zone_mebibytes: 32,
             metrics: String::new(),
+            top: "",
+            http: "",
             locations: String::new(),
+            records_both_servers: false,
             request_counter: "shmeter_http_requests_total",
         }
     }
@@ -44,6 +53,22 @@ impl Settings {
             histogram latency_seconds { label tenant $http_x_tenant; value $request_time; }
             gauge response_bytes { label tenant $http_x_tenant; value $body_bytes_sent; }";
         Settings { metrics: metrics.into(), request_counter: "requests_total", ..Settings::builtin_metrics() }
+    }
+
+    /// One writer that meters every request by tenant. Only the first server has a rate limit and a quota, which
+    /// are both too high to refuse anything.
+    pub fn limit_and_quota() -> Settings {
+        Settings {
+            top: "usage {
+                tenant $http_x_tenant;
+                flow requests;
+                quota calls { flow requests; limit 1000000000; period month; }
+            }",
+            http: "limit_req_zone $http_x_tenant zone=api:1m rate=100000r/s;",
+            locations: "limit_req zone=api burst=100000 nodelay; enforce_quota calls;".into(),
+            records_both_servers: true,
+            ..Settings::builtin_metrics()
+        }
     }
 }
 
@@ -61,18 +86,21 @@ pub fn start_with(
 ) -> Server {
     let addresses = Addresses::free();
     let Addresses { plain, tls, unrecorded, metrics: metrics_address } = addresses;
-    let Settings { writers, zone_mebibytes, metrics, locations, request_counter } = settings;
+    let Settings { writers, zone_mebibytes, metrics, top, http, locations, request_counter, .. } = settings;
+    let record = if settings.records_both_servers { "on" } else { "off" };
     // The relative paths `pid`, `zone` and `conf` name files in the server's own temporary folder.
     let conf = format!(
         "pid pid;
         shm_zone size={zone_mebibytes}m path=zone;
         worker_processes {writers};
+        {top}
         metrics {{
             listen {metrics_address};
             {metrics}
         }}
         http {{
             keepalive_timeout 1h;
+            {http}
             server {{
                 listen {plain};
                 listen {tls} ssl http2;
@@ -83,7 +111,7 @@ pub fn start_with(
             }}
             server {{
                 listen {unrecorded};
-                record off;
+                record {record};
                 location / {{ proxy_pass http://{upstream}; }}
             }}
         }}",
