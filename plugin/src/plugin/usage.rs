@@ -53,6 +53,8 @@ impl UsageMeters {
         let tenant = match scope.info.quota_outcome() {
             Some(outcome) if outcome.status == QuotaStatus::Rejected => return,
             Some(outcome) if !outcome.tenant.is_empty() => Text::from_slice(&outcome.tenant),
+            // Otherwise a client that retries against a limit would be billed, even beyond its quota.
+            _ if scope.info.limits.has_refused() => return,
             _ => self.tenant.render(scope),
         };
         if tenant.is_empty() {

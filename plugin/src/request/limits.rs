@@ -53,3 +53,11 @@ pub struct Limits {
     /// Those of `limit_conn`.
     pub connections: LimitStatuses,
 }
+
+impl Limits {
+    /// Returns whether either directive has refused the request.
+    #[inline]
+    pub(crate) fn has_refused(self) -> bool {
+        self.requests.overall().max(self.connections.overall()) == Some(LimitStatus::Rejected)
+    }
+}

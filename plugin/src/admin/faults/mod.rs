@@ -8,6 +8,7 @@
 
 mod evidence;
 mod increases;
+mod limits;
 mod push;
 mod store;
 mod traffic;
@@ -33,6 +34,7 @@ const CHECKS: &[Check] = &[
     push::check_targets,
     zone::check_space,
     zone::check_writes,
+    limits::check_room,
     traffic::check_upstreams,
     traffic::check_handshakes,
 ];

@@ -165,6 +165,31 @@ fn a_limit_by_claim_applies_after_authentication_and_one_by_address_before() {
 }
 
 #[test]
+fn claims_give_a_quota_its_tenant_and_its_limit_and_a_limited_request_takes_none_of_it() {
+    avoid_midnight();
+    let sandbox = Sandbox::new();
+    let issuer = trusted_issuer(&sandbox);
+    let conf = TestConf {
+        top: "usage {
+            tenant $jwt_claim_sub;
+            flow requests;
+            quota calls { flow requests; limit $jwt_claim_calls; period day; }
+        }",
+        http: "limit_req_zone $jwt_claim_sub$uri zone=pages:1m rate=1r/m;",
+        server: &format!("{GUARDED} limit_req zone=pages; enforce_quota calls;"),
+        ..DEFAULT_CONF
+    };
+    let _instance = sandbox.start(conf);
+    let token = issuer.sign("HS256", &json!({ "sub": "ann", "calls": 2 }));
+    // On one connection, each request has been metered before the next is read.
+    let mut client = sandbox.client();
+    let authorization = format!("Bearer {token}");
+    let statuses = ["/a", "/a", "/b", "/c"]
+        .map(|target| client.get_with_headers(target, &[("Authorization", authorization.as_bytes())]).status);
+    assert_eq!(statuses, [200, 503, 200, 429]);
+}
+
+#[test]
 fn a_changed_key_file_takes_effect_without_a_reload_and_a_broken_one_admits_nobody() {
     let sandbox = Sandbox::new();
     let old_issuer = trusted_issuer(&sandbox);

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use shmeter_test_kit::wait_until;
+
 use crate::harness::{DEFAULT_CONF, Sandbox, TestConf, assert_contains};
 
 const ZONES: &str = "
@@ -81,4 +83,8 @@ fn the_keys_that_a_full_limit_zone_has_no_room_for_share_one_limit() {
     assert_eq!(admitted, 512 + 1);
     sandbox.wait_for_sum(r#"shmeter_limit_overflows_total{zone="small"}"#, 8);
     sandbox.wait_for_log("the limit \"small\" has all the 512 keys that its size allows");
+    wait_until("the status lists the fault", || {
+        client.get("/?key=new");
+        sandbox.api("status")["faults"][0]["kind"] == "limit_zone_full"
+    });
 }
