@@ -9,6 +9,7 @@ use std::process::Command;
 use shmeter_test_kit::{KillOnDrop, ParsedScrape, Signal, is_alive, send_signal, stdout_of, wait_until};
 
 use crate::harness::{Instance, METRICS_PORT, PROXY_PORT, Sandbox, UPSTREAM_PORT};
+use crate::push::receiver::Receiver;
 
 /// Returns a command that runs the example `name` in the sandbox's folder.
 fn example_command(sandbox: &Sandbox, name: &str) -> Command {
@@ -102,6 +103,27 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     });
     sandbox.wait_for_sum("requests_by_plan_total", requests_sent);
     sandbox.wait_for_sum("orders_total", 1);
+}
+
+#[test]
+fn an_embedded_proxy_pushes_its_zone_and_the_registry_that_its_scrapes_include() {
+    let sandbox = Sandbox::new();
+    let receiver = Receiver::start(&sandbox);
+    let conf = include_str!("../../../plugin/examples/embed.conf");
+    write_example_conf(
+        &sandbox,
+        &conf.replace("metrics {", "metrics { push otlp http://@:18090/ every=100ms;"),
+    );
+    sandbox.write("pingora.yml", "upgrade_sock: upgrade.sock\n");
+    let _process = start_embed_example(&sandbox, &[]);
+    wait_until("the example listens", || TcpStream::connect(sandbox.address(PROXY_PORT)).is_ok());
+
+    sandbox.get("/order");
+    for metric in ["orders_total", "passed_total"] {
+        wait_until(&format!("{metric} is pushed"), || {
+            receiver.points("/", metric).last().is_some_and(|point| point["as_double"] == 1.0)
+        });
+    }
 }
 
 /// Returns a command for the `supervised` example, a custom proxy that runs under shmeter's master

@@ -5,5 +5,6 @@ mod api;
 mod awkward_metrics;
 mod collectors;
 mod formats;
+mod large_protobuf;
 mod overload;
 mod scrapes;
