@@ -85,11 +85,6 @@ impl Allowance {
             period_length: span.length(),
         }
     }
-
-    /// Returns the answer for a tenant whose usage cannot be counted, and who must not be served without limit.
-    fn uncountable(span: PeriodSpan, now: Millis) -> Allowance {
-        Allowance::new(0, Some(0), span, now)
-    }
 }
 
 impl Quota {
@@ -157,7 +152,7 @@ impl Quota {
         let now = Clock::default().now();
         let span = self.0.span(now);
         if tenant.is_empty() {
-            return Allowance::uncountable(span, now);
+            return Allowance::new(0, Some(0), span, now);
         }
         let mut decide_by = |record: TenantRecord<'_>, name: &[u8]| {
             record.set_limit(limit);
@@ -175,7 +170,8 @@ impl Quota {
         } else {
             self.0.with_record_for(tenant, span.number, decide_by)
         };
-        allowance.unwrap_or(Allowance::uncountable(span, now))
+        // A tenant whose usage cannot be counted is refused, unless it has no limit.
+        allowance.unwrap_or_else(|| Allowance::new(0, limit.and(Some(0)), span, now))
     }
 
     /// Calls `visit` for each tenant that has used anything in this period, in no particular order. This walks the

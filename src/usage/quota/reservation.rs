@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::Release, fence};
 
 use shmeter_shm::Hold;
 use smallvec::SmallVec;
@@ -35,11 +34,9 @@ impl Reservation {
         &self.record_name
     }
 
-    /// Ends the hold. The record must already show the reservation as redeemed or cancelled.
+    /// Ends the hold. The record must already show the reservation as redeemed or cancelled. A reader that finds the
+    /// hold gone would otherwise take the reservation for a dead process's.
     pub(super) fn close(&mut self) {
-        // This pairs with the fence in the reader's review. A reader that finds the hold gone then finds the
-        // reservation closed, and does not take it for a dead process's.
-        fence(Release);
         self.hold = None;
     }
 }

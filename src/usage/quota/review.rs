@@ -5,7 +5,6 @@
 //! - A tenant has a record of its own, but the ledger is full and meters the tenant as `_overflow`.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{Ordering::Acquire, fence};
 
 use shmeter_shm::{Entry, Zone};
 
@@ -58,8 +57,6 @@ fn cancel_abandoned_reservations(zone: &Zone, quotas: &[TrackedQuota], open: &[O
     }
     // Each open reservation has a hold on its record, and only the holds of living processes are counted.
     let Ok(holds) = zone.view().holds() else { return };
-    // This pairs with the fence in `Reservation::close`.
-    fence(Acquire);
     for OpenReservations { quota, tenant, reserved } in open {
         let table = &quotas[*quota].table;
         let alive = holds.on_key(table.records.id(), &[tenant]);

@@ -10,6 +10,7 @@ mod evidence;
 mod increases;
 mod limits;
 mod push;
+mod quotas;
 mod store;
 mod traffic;
 mod workers;
@@ -31,6 +32,7 @@ const CHECKS: &[Check] = &[
     store::check_flush,
     store::check_data,
     store::check_ledger,
+    quotas::check,
     push::check_targets,
     zone::check_space,
     zone::check_writes,

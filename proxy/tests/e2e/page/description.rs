@@ -27,11 +27,12 @@ const METRICS_BLOCK: &str = "admin on; auth_token_file token;
 // that takes parameters has a `?`, so that one more parameter can be appended to it.
 
 /// Requests that are answered from the zone, which is the instance's shared memory.
-const ZONE_REQUESTS: [&str; 5] = [
+const ZONE_REQUESTS: [&str; 6] = [
     "GET /api/v1/status?recent=true",
     "GET /api/v1/history?range=5m",
     "GET /api/v1/overview?",
     "GET /api/v1/labels?metric=hits_total&top=3",
+    "GET /api/v1/quotas?near=50&limit=5&tenant=acme",
     "DELETE /api/v1/series?metric=hits_total&label.id=acme",
 ];
 /// Requests for the rows and events in the store, which here is Redis.

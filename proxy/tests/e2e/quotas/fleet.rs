@@ -72,6 +72,9 @@ fn three_hosts_share_a_quota_through_an_outage_and_the_turn_of_a_month() {
     redis.kill();
     assert_eq!(race_everywhere(&hosts, "acme", 20), [10; 3]);
     hosts[0].wait_for_sum(STALE_GAUGE, 1);
+    wait_until("the status shows the fault", || {
+        hosts[0].api("status")["faults"].to_string().contains("quota_stale")
+    });
     redis.restart();
     wait_for_used_everywhere(&hosts, "acme", 120);
     wait_for_billed(&hosts[0], "acme", 120);
