@@ -9,7 +9,7 @@
 //!
 //! The names of the first release's metrics are reserved: a conf that uses one is refused. Every metric added
 //! since is *overridable*, so that a conf that already used its name keeps working. Declare such a metric with
-//! `Metrics::overridable_counter` or `Metrics::overridable_gauge`.
+//! `Metrics::overridable_counter`, or its like for a gauge or a histogram.
 
 use shmeter::{Error, Gauge, Kind, Metrics, Schema, Spec};
 
@@ -29,6 +29,15 @@ impl BuiltinMetric {
     /// Returns the spec with which to declare this metric in `metrics`.
     pub fn spec(&self, metrics: &Metrics) -> Spec {
         self.spec_with_prefix(metrics.prefix())
+    }
+
+    /// Like [`BuiltinMetric::spec`], for a histogram. `buckets` is the conf's `builtin_buckets`, if it has that.
+    /// Declaring a histogram with other buckets than it has in the zone replaces the histogram.
+    pub fn histogram_spec(&self, metrics: &Metrics, buckets: Option<&[f64]>) -> Spec {
+        match buckets {
+            Some(bounds) => self.spec(metrics).buckets(bounds.iter().copied()),
+            None => self.spec(metrics),
+        }
     }
 
     /// Adds this metric to `schema`, whose built-in metrics have names that start with `prefix`.
@@ -107,6 +116,27 @@ pub const LIMIT_OVERFLOWS: BuiltinMetric = BuiltinMetric {
     help: "Requests whose key found no room in a limit, and which were limited together as one key.",
 };
 
+pub const CERTIFICATE_EXPIRY: BuiltinMetric = BuiltinMetric {
+    name: "tls_certificate_expiry_timestamp_seconds",
+    kind: Kind::Gauge,
+    labels: &["file", "subject"],
+    help: "When each certificate that shmeter presents expires, in Unix time.",
+};
+
+pub const ROUTE_OVERFLOWS: BuiltinMetric = BuiltinMetric {
+    name: "http_route_overflows_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Requests whose route became other, because max_routes was reached.",
+};
+
+pub const CONNECTIONS_ACCEPTED: BuiltinMetric = BuiltinMetric {
+    name: "connections_accepted_total",
+    kind: Kind::Counter,
+    labels: &[],
+    help: "Client connections that have been accepted.",
+};
+
 pub const IN_FLIGHT: BuiltinMetric = BuiltinMetric {
     name: "http_requests_in_flight",
     kind: Kind::InFlight,
@@ -138,6 +168,13 @@ pub const UPSTREAM_DURATION: BuiltinMetric = BuiltinMetric {
     help: "Time from the start of an attempt at an upstream server to its end.",
 };
 
+pub const UPSTREAM_SERVER_DURATION: BuiltinMetric = BuiltinMetric {
+    name: "upstream_server_duration_seconds",
+    kind: Kind::Histogram,
+    labels: &["upstream", "server"],
+    help: "Time from the start of an attempt to its end, by server.",
+};
+
 pub const UPSTREAM_UP: BuiltinMetric = BuiltinMetric {
     name: "upstream_server_up",
     kind: Kind::Gauge,
@@ -166,6 +203,69 @@ pub const WORKER_FAULTS: BuiltinMetric = BuiltinMetric {
     help: "Panics and hangs in the workers' threads.",
 };
 
+pub const PROCESSES: BuiltinMetric = BuiltinMetric {
+    name: "processes",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "Processes that are running.",
+};
+
+pub const PROCESS_CPU: BuiltinMetric = BuiltinMetric {
+    name: "process_cpu_seconds_total",
+    kind: Kind::Counter,
+    labels: &["role"],
+    help: "User and system CPU time, including that of processes that have exited.",
+};
+
+pub const PROCESS_RESIDENT_MEMORY: BuiltinMetric = BuiltinMetric {
+    name: "process_resident_memory_bytes",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "Resident memory. Shared pages count once for each process.",
+};
+
+pub const PROCESS_PRIVATE_MEMORY: BuiltinMetric = BuiltinMetric {
+    name: "process_private_memory_bytes",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "Resident memory, without the zone and other mapped files.",
+};
+
+pub const PROCESS_VIRTUAL_MEMORY: BuiltinMetric = BuiltinMetric {
+    name: "process_virtual_memory_bytes",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "Virtual memory.",
+};
+
+pub const PROCESS_OPEN_FDS: BuiltinMetric = BuiltinMetric {
+    name: "process_open_fds",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "Open file descriptors.",
+};
+
+pub const PROCESS_MAX_FDS: BuiltinMetric = BuiltinMetric {
+    name: "process_max_fds",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "The sum of the processes' limits on open file descriptors.",
+};
+
+pub const PROCESS_FD_USAGE: BuiltinMetric = BuiltinMetric {
+    name: "process_fd_usage_ratio",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "The highest share of its limit on file descriptors that any one process uses.",
+};
+
+pub const PROCESS_START_TIME: BuiltinMetric = BuiltinMetric {
+    name: "process_start_time_seconds",
+    kind: Kind::Gauge,
+    labels: &["role"],
+    help: "When the newest process started, in Unix time.",
+};
+
 pub const RELOAD_SUCCESSFUL: BuiltinMetric = BuiltinMetric {
     name: "config_last_reload_successful",
     kind: Kind::Gauge,
@@ -184,10 +284,10 @@ pub const LOG_LINES_DROPPED: BuiltinMetric = BuiltinMetric {
 };
 
 pub const STUB_STATUS: BuiltinMetric = BuiltinMetric {
-    name: "stub_status_total",
+    name: "stub_status_requests_total",
     kind: Kind::Counter,
-    labels: &["event"],
-    help: "Accepted connections and begun requests, for the stub_status page.",
+    labels: &[],
+    help: "Requests that have begun, for the stub_status page.",
 };
 
 /// The `shmeter` library declares and writes this gauge. It is listed here because a conf may take its name.
@@ -267,9 +367,20 @@ const TRAFFIC: [BuiltinMetric; 8] = [
 
 /// The overridable metrics that exist even with `builtin off`.
 const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[
+    CERTIFICATE_EXPIRY,
+    CONNECTIONS_ACCEPTED,
     LIMIT_OVERFLOWS,
     LOG_LINES_DROPPED,
     MISSING_INSTANCES,
+    PROCESSES,
+    PROCESS_CPU,
+    PROCESS_FD_USAGE,
+    PROCESS_MAX_FDS,
+    PROCESS_OPEN_FDS,
+    PROCESS_PRIVATE_MEMORY,
+    PROCESS_RESIDENT_MEMORY,
+    PROCESS_START_TIME,
+    PROCESS_VIRTUAL_MEMORY,
     PUSH_BACKLOG,
     PUSH_ERRORS,
     PUSH_LAST_SUCCESS,
@@ -277,13 +388,20 @@ const OVERRIDABLE_BOOKKEEPING: &[BuiltinMetric] = &[
     PUSH_UP,
     QUOTA_FAULTS,
     QUOTA_REJECTIONS,
+    ROUTE_OVERFLOWS,
     STUB_STATUS,
     WORKER_FAULTS,
 ];
 
 /// The overridable metrics that `builtin off` turns off.
-const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] =
-    &[INCOMPLETE_RESPONSES, HTTP2_ERRORS, LIMITED_REQUESTS, TLS_HANDSHAKE_FAILURES, UPSTREAM_DISABLED];
+const OVERRIDABLE_TRAFFIC: &[BuiltinMetric] = &[
+    INCOMPLETE_RESPONSES,
+    HTTP2_ERRORS,
+    LIMITED_REQUESTS,
+    TLS_HANDSHAKE_FAILURES,
+    UPSTREAM_DISABLED,
+    UPSTREAM_SERVER_DURATION,
+];
 
 /// Lists the built-in metrics whose names a conf's own metrics may take. `with_traffic` is false for a conf
 /// that has `builtin off`.
@@ -307,6 +425,12 @@ pub(crate) fn schema(prefix: &str, with_traffic: bool) -> Result<Schema, Error> 
         metric.add_to_schema(&mut schema, prefix)?;
     }
     Ok(schema)
+}
+
+/// Checks that the built-in histograms can have the upper bounds `buckets`.
+pub(crate) fn check_buckets(buckets: &[f64]) -> Result<(), Error> {
+    let spec = REQUEST_DURATION.spec_with_prefix("").buckets(buckets.iter().copied());
+    Schema::new("shmeter_")?.add(Kind::Histogram, &spec)
 }
 
 /// Returns whether a conf's metric clashes with a built-in metric, but would not under `builtin off`.

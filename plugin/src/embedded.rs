@@ -20,10 +20,12 @@ use crate::admin::{
 };
 use crate::builtin;
 use crate::config::Conf;
-use crate::plugin::Plugin;
+use crate::plugin::{Plugin, ProcessMetrics, ProcessSampler};
 
 /// The name under which Pingora lists the reader.
 const READER_SERVICE_NAME: &str = "shmeter reader";
+/// The value of the label `role` in the metrics about this process, which is both a writer and the reader.
+const PROCESS_ROLE: &str = "embedded";
 /// How often the reader checks the threads that reclaim and flush.
 const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -194,11 +196,16 @@ impl ReaderService {
             // Adding zero creates the series, so that a query can see the first fault as an increase.
             self.count(fault, 0);
         }
+        let process_metrics = self.declare_process_metrics();
+        let mut sampler = ProcessSampler::new(vec![PROCESS_ROLE], false);
         let mut is_hanging = false;
         while tokio::time::timeout(FAULT_CHECK_INTERVAL, shutdown.wait_for(|&is_over| is_over)).await.is_err()
         {
             for fault in Fault::ALL {
                 self.count(fault, reclaim.scrape_faults.take(fault));
+            }
+            if let Some(metrics) = &process_metrics {
+                sampler.sample_if_due(metrics, &[(std::process::id(), PROCESS_ROLE)]);
             }
             match reclaim.handle.as_ref().and_then(ReclaimHandle::fault) {
                 Some(ThreadFault::Hung { .. }) if is_hanging => {}
@@ -219,6 +226,16 @@ impl ReaderService {
                 self.restart(reclaim);
             }
         }
+    }
+
+    /// Declares the metrics about this process, unless the prefix is empty. They would then have the names of a
+    /// `prometheus` registry's own metrics, which the scraper may include.
+    fn declare_process_metrics(&self) -> Option<ProcessMetrics> {
+        if self.metrics.prefix().is_empty() {
+            return None;
+        }
+        let declared = ProcessMetrics::declare(&self.metrics);
+        declared.inspect_err(|error| log::error!("cannot measure this process: {error}")).ok()
     }
 
     fn restart(&self, reclaim: &mut SupervisedReclaim) {

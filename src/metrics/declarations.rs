@@ -153,6 +153,10 @@ impl Declarations {
             return;
         };
         for name in shape.names() {
+            // The name may be that of one of a built-in histogram's samples.
+            let Some(name) = self.schema.owner_of(&name).map(String::from) else {
+                continue;
+            };
             let Some(built_in) = self.overridable.remove(&name) else {
                 continue;
             };

@@ -13,6 +13,7 @@ use super::counter::Counter;
 use super::declarations::warn_of_override;
 use super::family::Family;
 use super::gauge::Gauge;
+use super::histogram::Histogram;
 use super::registry::Metrics;
 use super::spec::Spec;
 use crate::error::Error;
@@ -51,6 +52,11 @@ impl Metrics {
     pub fn overridable_gauge(&self, spec: Spec) -> Result<Overridable<Gauge>, Error> {
         self.declare_overridable(Kind::Gauge, &spec, Gauge::new)
     }
+
+    /// Declares a built-in histogram whose name a user's metric may take.
+    pub fn overridable_histogram(&self, spec: Spec) -> Result<Overridable<Histogram>, Error> {
+        self.declare_overridable(Kind::Histogram, &spec, |family| Histogram::new(family, &spec))
+    }
 }
 
 impl Metrics {
@@ -58,7 +64,7 @@ impl Metrics {
         &self,
         kind: Kind,
         spec: &Spec,
-        wrap: fn(Family) -> M,
+        wrap: impl FnOnce(Family) -> M,
     ) -> Result<Overridable<M>, Error> {
         // The user's metric may have been declared by another process, which only the zone can tell.
         let in_zone = self.list()?.into_iter().find(|metric| metric.name == spec.name);
@@ -67,7 +73,11 @@ impl Metrics {
 
         let mut declarations = self.declarations.lock();
         let is_declared_as_built_in = declarations.overridable.contains_key(&spec.name);
-        let is_taken_here = declarations.schema.uses_name(&spec.name) && !is_declared_as_built_in;
+        // A histogram also needs the names of its samples, such as the one that ends in `_count`.
+        let is_any_name_used = spec
+            .shape(kind)
+            .is_ok_and(|shape| shape.names().any(|name| declarations.schema.uses_name(&name)));
+        let is_taken_here = is_any_name_used && !is_declared_as_built_in;
         if is_taken_in_zone || is_taken_here {
             warn_of_override(&spec.name);
             return Ok(Overridable { metric: None, is_overridden: Arc::default() });

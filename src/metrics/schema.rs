@@ -85,6 +85,11 @@ impl Schema {
         self.owners.contains_key(name)
     }
 
+    /// Returns the metric for which a scrape would use `name`.
+    pub(super) fn owner_of(&self, name: &str) -> Option<&str> {
+        self.owners.get(name).map(|owner| owner.shape.name.as_str())
+    }
+
     /// Removes the metric called `metric`, and so frees its names.
     pub(super) fn remove(&mut self, metric: &str) {
         let owner = self.owners.get(metric).filter(|owner| owner.shape.name == metric);

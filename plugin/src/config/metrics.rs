@@ -8,14 +8,17 @@ use std::time::Duration;
 use shmeter::{Kind, Schema};
 
 use super::metric::{MetricConf, same_label_names};
+use super::routes::RouteLimit;
 use crate::builtin;
-use crate::syntax::{Block, Context, DirectiveSpec, Result, Span, Word, values};
+use crate::syntax::{Block, Context, Directive, DirectiveSpec, Result, Span, Word, values};
 use crate::vars::VariableRegistry;
 
 pub(super) const DIRECTIVES: &[DirectiveSpec] = &[
     DirectiveSpec::new("metrics", &[Context::Top]),
     DirectiveSpec::new("prefix", &[Context::Metrics]),
     DirectiveSpec::new("builtin", &[Context::Metrics]),
+    DirectiveSpec::new("builtin_buckets", &[Context::Metrics]),
+    DirectiveSpec::new("max_routes", &[Context::Metrics]),
     DirectiveSpec::new("reclaim_interval", &[Context::Metrics]),
 ];
 
@@ -28,10 +31,22 @@ pub struct MetricsConf {
     pub prefix: String,
     /// Whether the built-in metrics about traffic are on.
     pub builtin: bool,
+    /// The upper bounds of the built-in histograms, or `None` for the default.
+    pub builtin_buckets: Option<Vec<f64>>,
+    /// The cap on the routes that variables produce.
+    pub route_limit: RouteLimit,
     /// How often a reader looks for expired series.
     pub(super) reclaim_interval: Duration,
     /// The conf's own metrics, in the order in which each first appears.
     pub(crate) declared: Vec<MetricConf>,
+}
+
+/// Reads `builtin_buckets BOUND...`, whose bounds follow the same rules as those of any histogram.
+fn read_builtin_buckets(directive: &Directive) -> Result<Vec<f64>> {
+    let words = directive.args_between(1, Directive::ANY_NUMBER)?;
+    let bounds: Vec<f64> = words.iter().map(values::number).collect::<Result<_>>()?;
+    builtin::check_buckets(&bounds).map_err(|error| directive.error(error))?;
+    Ok(bounds)
 }
 
 impl MetricsConf {
@@ -40,6 +55,8 @@ impl MetricsConf {
         let mut conf = MetricsConf {
             prefix: prefix.map_or(DEFAULT_PREFIX, Word::text).into(),
             builtin: block.value("builtin", values::switch)?.unwrap_or(true),
+            builtin_buckets: block.single("builtin_buckets")?.map(read_builtin_buckets).transpose()?,
+            route_limit: RouteLimit::read(block)?,
             reclaim_interval: block
                 .value("reclaim_interval", values::positive_time)?
                 .unwrap_or(DEFAULT_RECLAIM_INTERVAL),

@@ -40,6 +40,7 @@ pub(super) struct ConnectionCounter<A> {
 #[async_trait]
 impl<A: ServerApp + Send + Sync> ServerApp for ConnectionCounter<A> {
     async fn process_new(self: &Arc<Self>, stream: Stream, shutdown: &ShutdownWatch) -> Option<Stream> {
+        self.recorder.count_accepted_connection();
         let guard = self.recorder.count_connection(ConnectionState::Waiting);
         CONNECTION_GUARD.scope(Cell::new(guard), self.app.process_new(stream, shutdown)).await
     }

@@ -3,6 +3,7 @@
 use pingora::Error;
 use shmeter::{Counter, Metrics, Overridable};
 
+use super::route_cap::{RouteSet, is_series_of};
 use crate::builtin;
 use crate::request::RequestInfo;
 use crate::request::failure::Blame;
@@ -31,6 +32,13 @@ impl FaultMetrics {
         };
         if let Some(counter) = self.incomplete_responses.get() {
             counter.inc([info.server_name(), info.route(), cause]);
+        }
+    }
+
+    /// Removes the series of `routes`.
+    pub(super) fn remove_routes(&self, routes: &RouteSet) {
+        if let Some(counter) = self.incomplete_responses.get() {
+            counter.retain(|labels| !is_series_of(routes, labels));
         }
     }
 

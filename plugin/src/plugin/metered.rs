@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::HeaderMap;
+use http::header::CONTENT_LENGTH;
 use pingora::apps::ServerApp;
 use pingora::cache::key::HashBinary;
 use pingora::cache::{CacheKey, CacheMeta, ForcedFreshness, HitHandler, PurgeAction, RespCacheable};
@@ -73,6 +74,20 @@ impl<P: ProxyHttp> Metered<P> {
     pub fn traced_in(mut self, find_info: fn(&mut P::CTX) -> &mut RequestInfo) -> Self {
         self.info_in_context = Some(find_info);
         self
+    }
+
+    /// Counts the bytes so far of a response that has no stated length, such as a WebSocket or an event stream.
+    fn record_progress_of_stream(&self, session: &Session, is_ending: bool, ctx: &mut MeteredCtx<P::CTX>) {
+        let is_stream =
+            |head: &ResponseHeader| !is_interim(head) && !head.headers.contains_key(CONTENT_LENGTH);
+        if is_ending || !session.response_written().is_some_and(is_stream) {
+            return;
+        }
+        // A proxy that keeps the info itself may name the route as late as in `logging`.
+        let info = self.info(ctx);
+        if self.info_in_context.is_none() || !info.route().is_empty() {
+            self.recorder.record_progress(session, info);
+        }
     }
 
     fn info<'a>(&self, ctx: &'a mut MeteredCtx<P::CTX>) -> &'a mut RequestInfo {
@@ -284,7 +299,7 @@ where
             || self.inner.suppress_error_log(session, &ctx.inner, error)
     }
 
-    // The remaining hooks only call the wrapped proxy's hooks.
+    // The remaining hooks only call the wrapped proxy's hooks, except that the two body filters also count bytes.
 
     fn init_downstream_modules(&self, modules: &mut HttpModules) {
         self.inner.init_downstream_modules(modules);
@@ -308,6 +323,7 @@ where
             end: bool,
             ctx: &'c mut Self::CTX,
         ) -> Result<()> {
+            self.record_progress_of_stream(session, end, ctx);
             self.inner.request_body_filter(session, body, end, &mut ctx.inner)
         }
     }
@@ -445,6 +461,7 @@ where
         end: bool,
         ctx: &mut Self::CTX,
     ) -> Result<Option<Duration>> {
+        self.record_progress_of_stream(session, end, ctx);
         self.inner.response_body_filter(session, body, end, &mut ctx.inner)
     }
 

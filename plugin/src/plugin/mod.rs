@@ -9,12 +9,15 @@ mod declared;
 mod faults;
 mod handle;
 mod metered;
+mod processes;
 mod quotas;
 mod recorder;
+mod route_cap;
 mod traffic;
 mod usage;
 
 pub use self::handle::Plugin;
 pub use self::metered::{Metered, MeteredCtx};
+pub use self::processes::{ProcessMetrics, ProcessSampler};
 pub use self::quotas::QuotaRefusal;
 pub use self::recorder::{ConnectionState, Recorder};

@@ -7,18 +7,19 @@ use std::time::Instant;
 
 use http::HeaderName;
 use pingora::protocols::http::ServerSession;
-use shmeter::{Error, InFlight, InFlightGuard, Metrics};
+use shmeter::{Counter, Error, InFlight, InFlightGuard, Metrics, Overridable};
 use smallvec::SmallVec;
 
 use super::declared::DeclaredMetrics;
 use super::faults::FaultMetrics;
 use super::quotas::{QuotaRefusal, Quotas};
+use super::route_cap::RouteCap;
 use super::traffic::TrafficMetrics;
 use super::usage::UsageMeters;
 use crate::builtin;
-use crate::config::Conf;
-use crate::request::RequestInfo;
+use crate::config::{Conf, RouteLimit};
 use crate::request::head::promised_body_length;
+use crate::request::{BodyBytes, RequestInfo};
 use crate::vars::Scope;
 
 /// What a client's connection is doing. These are the states that nginx's `stub_status` counts.
@@ -37,6 +38,8 @@ pub enum ConnectionState {
 pub struct Recorder {
     metrics: Metrics,
     connections: InFlight,
+    accepted_connections: Overridable<Counter>,
+    routes: RouteCap,
     /// `None` under `builtin off`.
     traffic: Option<TrafficMetrics>,
     /// `None` under `builtin off`.
@@ -52,10 +55,16 @@ pub struct Recorder {
 impl Recorder {
     /// Declares the built-in metrics and no others.
     pub(super) fn builtin_only(metrics: &Metrics) -> Result<Recorder, Error> {
-        let mut recorder = Recorder::connections_only(metrics)?;
-        recorder.traffic = Some(TrafficMetrics::declare(metrics)?);
-        recorder.faults = Some(FaultMetrics::declare(metrics)?);
+        let mut recorder = Recorder::without_traffic(metrics, RouteLimit::default())?;
+        recorder.declare_traffic(None)?;
         Ok(recorder)
+    }
+
+    /// Declares the metrics that `builtin off` turns off. `buckets` is the conf's `builtin_buckets`, if any.
+    fn declare_traffic(&mut self, buckets: Option<&[f64]>) -> Result<(), Error> {
+        self.traffic = Some(TrafficMetrics::declare(&self.metrics, buckets)?);
+        self.faults = Some(FaultMetrics::declare(&self.metrics)?);
+        Ok(())
     }
 
     /// Declares the metrics, flows and stocks that `conf` asks for.
@@ -64,19 +73,20 @@ impl Recorder {
         let (usage, quotas) = usage.unzip();
         let quotas = quotas.unwrap_or_default();
         let declared = DeclaredMetrics::declare(metrics, &conf.metrics.declared)?;
-        let builtin = if conf.metrics.builtin {
-            Recorder::builtin_only(metrics)?
-        } else {
-            Recorder::connections_only(metrics)?
-        };
+        let mut builtin = Recorder::without_traffic(metrics, conf.metrics.route_limit)?;
+        if conf.metrics.builtin {
+            builtin.declare_traffic(conf.metrics.builtin_buckets.as_deref())?;
+        }
         Ok(Recorder { declared, usage, quotas, upstream_headers: conf.upstream_headers.clone(), ..builtin })
     }
 
-    /// Declares only the gauge of connections, which exists even under `builtin off`.
-    fn connections_only(metrics: &Metrics) -> Result<Recorder, Error> {
+    /// Declares only the built-in metrics that exist even under `builtin off`.
+    fn without_traffic(metrics: &Metrics, route_limit: RouteLimit) -> Result<Recorder, Error> {
         let recorder = Recorder {
             metrics: metrics.clone(),
             connections: metrics.in_flight(builtin::CONNECTIONS.spec(metrics))?,
+            accepted_connections: metrics.overridable_counter(builtin::CONNECTIONS_ACCEPTED.spec(metrics))?,
+            routes: RouteCap::declare(metrics, route_limit)?,
             traffic: None,
             faults: None,
             declared: DeclaredMetrics::default(),
@@ -90,6 +100,13 @@ impl Recorder {
             let _guard = recorder.count_connection(state);
         }
         Ok(recorder)
+    }
+
+    /// Counts a client's connection that has just been accepted.
+    pub fn count_accepted_connection(&self) {
+        if let Some(accepted) = self.accepted_connections.get() {
+            accepted.inc(());
+        }
     }
 
     /// Counts a connection in the `http_connections` gauge, until the result is dropped.
@@ -140,6 +157,20 @@ impl Recorder {
         is_dry_run: bool,
     ) -> Result<(), QuotaRefusal> {
         self.metrics.batch(|| self.quotas.enforce(session, info, names, is_dry_run))
+    }
+
+    /// Adds to the byte counters what an open request's bodies have gained since the last call, so that a long
+    /// stream shows before it ends. [`Recorder::end_request`] adds the rest, and the heads.
+    pub fn record_progress(&self, session: &ServerSession, info: &mut RequestInfo) {
+        let Some(traffic) = &self.traffic else { return };
+        if !info.is_counted() {
+            return;
+        }
+        self.routes.enforce(info);
+        let totals =
+            BodyBytes { received: session.body_bytes_read() as u64, sent: session.body_bytes_sent() as u64 };
+        let gained = info.counted_bytes.advance_to(totals);
+        traffic.record_progress(info, gained);
     }
 
     /// Counts the request's response as incomplete, if `error` has cut it short. Call this before sending an
@@ -198,6 +229,7 @@ impl Recorder {
         // The reservations that metering does not redeem are given back when this function returns.
         let mut reservations = info.quotas.as_mut().map(|outcome| std::mem::take(&mut outcome.reservations));
         if info.record {
+            self.routes.enforce(info);
             let now = Instant::now();
             info.ended = Some(now);
             let scope = Scope::new(session, info);
@@ -212,5 +244,37 @@ impl Recorder {
             });
         }
         info.in_flight_guards.clear();
+    }
+}
+
+/// Routes that variables produce.
+impl Recorder {
+    /// Makes `text` the request's route for now, or `other` if `max_routes` leaves no room for it.
+    pub fn set_provisional_route(&self, info: &mut RequestInfo, text: &[u8]) {
+        info.set_variable_route(text);
+        self.routes.replace_if_over_cap(info);
+    }
+
+    /// Like [`Recorder::set_provisional_route`], but also counts the request if its route has found no room.
+    pub fn set_final_route(&self, info: &mut RequestInfo, text: &[u8]) {
+        info.set_variable_route(text);
+        self.routes.enforce(info);
+    }
+
+    /// Returns how many requests have found no room for their route, unless a user's metric has that counter's name.
+    pub fn route_overflow_count(&self) -> Option<f64> {
+        self.routes.overflow_count()
+    }
+
+    /// Removes the idle routes and their series, and returns how many routes that was. This walks the whole zone.
+    pub fn remove_idle_routes(&self) -> usize {
+        let removed = self.routes.remove_idle();
+        if let (Some(traffic), Some(faults)) = (&self.traffic, &self.faults)
+            && !removed.is_empty()
+        {
+            traffic.remove_routes(&removed);
+            faults.remove_routes(&removed);
+        }
+        removed.len()
     }
 }

@@ -13,6 +13,7 @@ use pingora::protocols::l4::socket::SocketAddr;
 use shmeter::InFlightGuard;
 use smallvec::SmallVec;
 
+use super::body_bytes::BodyBytes;
 use super::failure::{Blame, describe, gateway_status, has_client_left};
 use super::head::{is_interim, response_head_length};
 use super::header_names::HeaderNames;
@@ -25,6 +26,8 @@ use crate::syntax::{Captures, Regex};
 
 mod subrequest;
 
+/// A variable route is cut to this length, which is less than what a label can hold.
+const MAX_ROUTE_BYTES: usize = 200;
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// One request's timings, and the names that its proxy gives it.
@@ -55,6 +58,10 @@ pub struct RequestInfo {
     has_moved: bool,
     server_name: Option<Arc<str>>,
     route: Option<Arc<str>>,
+    /// Whether variables have produced `route`, which is then subject to `max_routes`.
+    pub(crate) is_route_variable: bool,
+    /// The bytes that were added to the built-in counters while the request was open.
+    pub(crate) counted_bytes: BodyBytes,
     upstream: Option<Arc<str>>,
     /// Whether the upstream's servers may be the client's choice, and so must not become labels.
     is_upstream_dynamic: bool,
@@ -164,6 +171,8 @@ impl Default for RequestInfo {
             has_moved: false,
             server_name: None,
             route: None,
+            is_route_variable: false,
+            counted_bytes: BodyBytes::default(),
             upstream: None,
             is_upstream_dynamic: false,
             request_body: Vec::new(),
@@ -201,6 +210,7 @@ impl RequestInfo {
     /// Sets `$route`, which is the `route` label of the built-in metrics.
     pub fn set_route(&mut self, route: impl Into<Arc<str>>) {
         self.route = Some(route.into());
+        self.is_route_variable = false;
     }
 
     /// Sets `$upstream_name`, which is the `upstream` label of the built-in metrics.
@@ -227,6 +237,20 @@ impl RequestInfo {
     /// stays the same for the rest of the request.
     pub fn request_id(&self) -> &str {
         self.id.as_str()
+    }
+
+    /// Sets a route that variables have produced. An empty `text` leaves the route as it is.
+    pub(crate) fn set_variable_route(&mut self, text: &[u8]) {
+        if !text.is_empty() {
+            let text = &text[..text.len().min(MAX_ROUTE_BYTES)];
+            self.set_route(String::from_utf8_lossy(text));
+            self.is_route_variable = true;
+        }
+    }
+
+    /// Returns whether the request is counted under its route, which a subrequest never is.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.record && self.main_head.is_none()
     }
 
     pub(crate) fn route(&self) -> &str {

@@ -3,6 +3,7 @@
 //! Variables and metrics are computed from this layer. The proxy and the reader's HTTP server also use the
 //! layer to take requests apart.
 
+mod body_bytes;
 pub mod failure;
 pub mod forwarded;
 pub mod grpc;
@@ -17,4 +18,5 @@ pub mod quota;
 pub mod target;
 pub mod token;
 
+pub(crate) use self::body_bytes::BodyBytes;
 pub use self::info::{Attempt, RequestInfo};

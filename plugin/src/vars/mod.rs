@@ -20,6 +20,7 @@ mod split_clients;
 mod standard;
 mod template;
 mod token;
+mod uri_template;
 mod variable;
 
 pub(crate) use self::condition::Condition;

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use pingora::protocols::tls::SslDigest;
 
 use super::scope::Scope;
+use super::uri_template::uri_template;
 use super::variable::Number::{self, Integer, Time};
 use super::variable::Stage::{End, Response, Start};
 use super::variable::{Text, VariableSpec, append_display};
@@ -46,6 +47,7 @@ pub(super) static VARIABLES: &[VariableSpec] = &[
     VariableSpec::text("server_protocol", Start, server_protocol),
     VariableSpec::text("trace_id", Start, trace_id),
     VariableSpec::text("uri", Start, uri),
+    VariableSpec::text("uri_template", Start, uri_template),
     // The names that the proxy gives the request.
     VariableSpec::text("route", Start, route),
     VariableSpec::text("server_name", Start, server_name),

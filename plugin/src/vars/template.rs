@@ -3,7 +3,7 @@
 //! A `Scope` is the view of one request from which variables are read.
 
 use super::scope::Scope;
-use super::variable::{Requirements, Text, Variable};
+use super::variable::{Requirements, Stage, Text, Variable};
 use crate::syntax::Captures;
 
 #[derive(Clone, PartialEq)]
@@ -49,6 +49,11 @@ impl Template {
 
     pub(super) fn requirements(&self) -> Requirements {
         self.requirements
+    }
+
+    /// Returns the first stage of a request at which all of the template's variables have values.
+    pub fn stage(&self) -> Stage {
+        self.requirements.stage
     }
 
     /// Returns whether the template has no variables.

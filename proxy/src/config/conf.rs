@@ -25,7 +25,7 @@ use super::worker_settings::{self, WorkerUser};
 use super::{limit_except, locations, settings};
 use crate::logs::Destination;
 use crate::modules;
-use crate::net::tls::{Identity, TicketKeys};
+use crate::net::tls::{Expiry, Identity, TicketKeys};
 
 /// A conf file that has been read and checked.
 ///
@@ -209,6 +209,12 @@ impl Conf {
             destinations.extend(self.http.log_files.iter().map(|(destination, _)| destination.clone()));
         }
         destinations
+    }
+
+    /// Lists when each certificate expires that the conf presents, to clients or to upstream servers.
+    pub(crate) fn certificate_expiries(&self) -> impl Iterator<Item = &Expiry> {
+        let identities = self.http.identities.iter().chain(&self.http.client_identities);
+        identities.chain(&self.metrics_identity).flat_map(Identity::expiries)
     }
 
     /// Returns the text of this conf's files, with any secrets masked.

@@ -47,6 +47,8 @@ pub(crate) struct HttpConf {
     pub(crate) services: Vec<Box<dyn Service>>,
     /// The certificates of each server that has any.
     pub(super) identities: Vec<Identity>,
+    /// The certificates that the proxy presents to upstream servers.
+    pub(super) client_identities: Vec<Identity>,
     /// Each address that servers listen on, with the first `listen` that names it.
     pub(super) addresses: Vec<(SocketAddr, Span)>,
     /// Each destination that modules log to, with where the conf first names it.
@@ -82,8 +84,13 @@ impl HttpConf {
         define_variables(http.directives(), &modules::all(), variables)?;
         variables.define_maps(http)?;
 
-        let mut context =
-            LoadContext { variables, snapshot, location: LocationPattern::default(), log_files: Vec::new() };
+        let mut context = LoadContext {
+            variables,
+            snapshot,
+            location: LocationPattern::default(),
+            log_files: Vec::new(),
+            client_identities: Vec::new(),
+        };
         let settings = BlockSettings::defaults().merged(http, &mut context)?;
         let mut connection = ConnectionSettings {
             header_timeout: DEFAULT_HEADER_TIMEOUT,
@@ -112,6 +119,7 @@ impl HttpConf {
         }
         Ok(HttpConf {
             identities,
+            client_identities: context.client_identities,
             addresses: ports.addresses(),
             ports: ports.finish()?,
             services: settings.into_services(),
@@ -183,6 +191,7 @@ fn read_server(
     // a `route` directive for its locations to inherit.
     if !fallback.has_content_handler() && !fallback.serves_files() {
         fallback.settings.route = "".into();
+        fallback.settings.variable_route = None;
     }
     let tls = Arc::new(connection.tls);
     if tls.verify_client() != VerifyClient::Off {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result, Word, values};
+use shmeter_pingora::vars::{Stage, Template, VariableRegistry};
 
 use crate::http::{DynModule, LoadContext, Location, RequestSettings, Service};
 use crate::modules;
@@ -33,12 +34,19 @@ pub(super) struct BlockSettings {
 struct CoreSettings {
     /// The value of `$route`, a short name for the location that metrics use as a label in place of the URL.
     /// `None` if neither this block nor one around it has the `route` directive.
-    route: Option<Arc<str>>,
+    route: Option<Route>,
     /// Whether requests are counted in metrics, events and usage. `record off` makes this false.
     record: bool,
     /// `None` means no limit.
     max_body_size: Option<u64>,
     keepalive_timeout: Duration,
+}
+
+/// The argument of a `route` directive.
+#[derive(Clone)]
+enum Route {
+    Literal(Arc<str>),
+    Variable(Template),
 }
 
 impl BlockSettings {
@@ -60,7 +68,7 @@ impl BlockSettings {
         context: &mut LoadContext<'_, '_>,
     ) -> Result<BlockSettings> {
         let mut core = self.core.clone();
-        block.merge_value("route", &mut core.route, parse_route)?;
+        block.merge_value("route", &mut core.route, |word| parse_route(word, context.variables))?;
         block.merge_value("record", &mut core.record, values::switch)?;
         block.merge_value("client_max_body_size", &mut core.max_body_size, parse_max_body_size)?;
         if let Some(directive) = block.single("keepalive_timeout")? {
@@ -79,8 +87,14 @@ impl BlockSettings {
     /// Compiles these settings into a location. `default_route` is the location's `$route` if no `route`
     /// applies.
     pub(super) fn build_location(&self, default_route: &str) -> Location {
+        let (route, variable_route) = match self.core.route.clone() {
+            Some(Route::Literal(name)) => (name, None),
+            Some(Route::Variable(template)) => (default_route.into(), Some(template)),
+            None => (default_route.into(), None),
+        };
         let mut location = Location::new(RequestSettings {
-            route: self.core.route.clone().unwrap_or_else(|| default_route.into()),
+            route,
+            variable_route,
             record: self.core.record,
             max_body_size: self.core.max_body_size,
             keepalive_timeout: self.core.keepalive_timeout,
@@ -99,11 +113,11 @@ impl BlockSettings {
     }
 }
 
-fn parse_route(word: &Word) -> Result<Option<Arc<str>>> {
+fn parse_route(word: &Word, variables: &mut VariableRegistry<'_>) -> Result<Option<Route>> {
     if word.has_variable() {
-        return Err(word.error("a route is a literal name, as a variable would let clients add series"));
+        return Ok(Some(Route::Variable(variables.compile(word, Stage::Response)?)));
     }
-    Ok(Some(word.text().into()))
+    Ok(Some(Route::Literal(word.text().into())))
 }
 
 /// As in nginx, 0 means no limit.

@@ -237,7 +237,7 @@ fn mistakes_in_http_name_their_cause_and_line() {
         server { location ~ a { proxy_pass http://app/; } } => cannot have a URI
         server { return 99; } => not a status
         sub_filter "" a; => the text to replace is empty
-        route $uri; => literal
+        route $bytes_sent; => is not known until a request ends
         add_header "a b" c; => not a header's name
         server { ssl on; } => needs "ssl_certificate"
         more_set_headers "Content-Length: 1"; => cannot be set

@@ -6,6 +6,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode};
 use pingora::{Error, Result};
 use shmeter_pingora::request::prepared::Refusal;
+use shmeter_pingora::vars::Text;
 
 use super::error_page::{ErrorPage, SentStatus};
 use super::failure::{log_if_unexpected, status_for_error, status_on_the_wire};
@@ -25,6 +26,8 @@ pub(super) struct ErrorHandling {
     kept_headers: Vec<(&'static str, HeaderValue)>,
     /// The settings of the location that failed, under whose route the request is to be counted.
     failed_location: Option<&'static RequestSettings>,
+    /// The text of that location's route at the time of the failure, if the route has variables.
+    failed_route: Option<Text>,
 }
 
 impl ErrorHandling {
@@ -74,12 +77,13 @@ impl ErrorHandling {
             SentStatus::OfPage => None,
             SentStatus::Fixed(status) => Some(status),
         };
+        request.info.record_replaced_status(request.error_page_status.unwrap_or(status).as_u16());
         // With a bare `=`, the other location takes the request over. Otherwise it only supplies a body, and
         // a dashboard should show the error under the route that had it.
-        if page.sent_status != SentStatus::OfPage {
-            self.failed_location.get_or_insert(request.settings);
+        if page.sent_status != SentStatus::OfPage && self.failed_location.is_none() {
+            self.failed_location = Some(request.settings);
+            self.failed_route = request.render_route(None);
         }
-        request.info.record_replaced_status(request.error_page_status.unwrap_or(status).as_u16());
 
         let target = page.target.render(&request.scope());
         match target.first() {
@@ -100,6 +104,10 @@ impl ErrorHandling {
         if let Some(settings) = self.failed_location {
             request.info.set_route(settings.route.clone());
             request.info.set_record(settings.record);
+            request.unsettled_route = None;
+            if let Some(text) = &self.failed_route {
+                request.thread.recorder.set_final_route(&mut request.info, text);
+            }
         }
         let mut response = result?;
         // If the page is missing, or redirects the client, that status is the one to send.

@@ -222,6 +222,9 @@ impl<'a> FilteredBody<'a> {
                 .write_response_body(part, ends_body)
                 .await
                 .map_err(|error| error.into_down())?;
+            if !ends_body {
+                self.request.record_progress();
+            }
             if data.is_empty() {
                 return Ok(());
             }

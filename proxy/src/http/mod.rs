@@ -39,6 +39,7 @@ mod pipeline;
 mod redirect;
 mod request;
 mod response;
+mod route;
 mod router;
 mod safe_path;
 mod script;

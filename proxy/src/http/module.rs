@@ -17,6 +17,7 @@ use shmeter_pingora::vars::{VariableRegistry, VariableSpec};
 use super::location::Location;
 use super::service::Service;
 use crate::logs::Destination;
+use crate::net::tls::Identity;
 
 /// A feature of the `http` block. A value of the implementing type is the feature's settings for one block,
 /// and the default value is the settings of a conf that has none of the feature's directives.
@@ -69,6 +70,8 @@ pub(crate) struct LoadContext<'a, 'conf> {
     /// The logs that modules will write, each with where the conf first names it. The loader checks that
     /// none is also the conf, the zone, the pid file or the sink's file.
     pub(crate) log_files: Vec<(Destination, Span)>,
+    /// The certificates that modules present to other servers. A built-in metric shows when they expire.
+    pub(crate) client_identities: Vec<Identity>,
 }
 
 /// What a `location` matches.

@@ -190,7 +190,7 @@ impl Routing {
                 AfterScript::Continue | AfterScript::FindLocation => {}
                 // As in nginx, a `return` in the `server` block answers whatever the size of the body.
                 AfterScript::Return(answer) => {
-                    request.thread.recorder.start_request(&request.session, &mut request.info);
+                    request.start_counting();
                     return self.answer_if_allowed(answer, request).await;
                 }
                 AfterScript::Respond(response) => return response.map(Outcome::Respond),
@@ -248,7 +248,7 @@ impl Routing {
         };
 
         // The in-flight gauges go up only now, because their labels may use what the script has set.
-        request.thread.recorder.start_request(&request.session, &mut request.info);
+        request.start_counting();
         if request.announces_oversized_body()
             && request.replaced_status != Some(StatusCode::PAYLOAD_TOO_LARGE)
         {

@@ -98,6 +98,8 @@ async fn report_failure(request: &mut Request, error: &Error) {
         writer::send_error(request, status).await;
     }
     request.info.record_failure(error, status);
+    // Sending a response settles the route, but a request that has failed may have been sent none.
+    request.settle_route(None);
 }
 
 /// Returns what the network layer needs to know while it waits for the connection's next request.

@@ -14,7 +14,7 @@ use shmeter_pingora::RequestInfo;
 use shmeter_pingora::plugin::Recorder;
 use shmeter_pingora::request::target::Slashes;
 use shmeter_pingora::syntax::{Regex, TooCostly};
-use shmeter_pingora::vars::Scope;
+use shmeter_pingora::vars::{Scope, Stage, Template};
 
 use super::error_page::ErrorPages;
 use super::filter::ResponseFilter;
@@ -35,8 +35,10 @@ pub(super) fn too_costly(_: TooCostly) -> Box<Error> {
 /// by the code that takes a request through its phases and sends the response.
 #[derive(Default)]
 pub(crate) struct RequestSettings {
-    /// The value of `$route`.
+    /// The value of `$route`, until `variable_route` replaces it.
     pub(crate) route: Arc<str>,
+    /// The argument of the `route` directive, if that has variables.
+    pub(crate) variable_route: Option<Template>,
     /// The value of `$upstream_name`, if the location proxies.
     pub(crate) upstream_name: Option<Arc<str>>,
     /// Whether requests are counted in metrics, which `record off` turns off.
@@ -83,6 +85,8 @@ pub(crate) struct Request {
     pub(crate) info: RequestInfo,
     /// The settings of the location that is handling the request.
     pub(super) settings: &'static RequestSettings,
+    /// The location's `variable_route`, until the request has its final route.
+    pub(super) unsettled_route: Option<&'static Template>,
     pub(crate) thread: &'static ThreadContext,
     /// The request's `VirtualServer`, once that has been chosen, for its subrequests. The type is erased because
     /// a server holds handlers, which depend on this file.
@@ -107,6 +111,7 @@ impl Request {
             session,
             info: RequestInfo::default(),
             settings,
+            unsettled_route: None,
             thread,
             server: None,
             error_page_status: None,
@@ -120,6 +125,7 @@ impl Request {
         self.settings = settings;
         settings.client_limits.set_timeouts(&mut self.session);
         self.info.set_route(settings.route.clone());
+        self.unsettled_route = settings.variable_route.as_ref();
         self.info.set_record(settings.record);
         self.info.set_location_settings(&settings.by_type);
         if let Some(name) = &settings.upstream_name {
@@ -256,7 +262,18 @@ impl Request {
                 watcher.watch(&mut self.info, chunk.as_deref().unwrap_or_default());
             }
         }
+        // A body that arrives in one piece is counted when the request ends.
+        if !self.session.is_body_done() {
+            self.record_progress();
+        }
         Ok(chunk)
+    }
+
+    /// Adds the bodies' bytes so far to the built-in counters, unless the route waits for the response.
+    pub(super) fn record_progress(&mut self) {
+        if self.unsettled_route.is_none_or(|route| route.stage() == Stage::Start) {
+            self.thread.recorder.record_progress(&self.session, &mut self.info);
+        }
     }
 
     /// Reads the body to its end, and passes each chunk to `consume`. A client that pauses for too long gets

@@ -4,6 +4,7 @@
 use async_trait::async_trait;
 use http::Extensions;
 use shmeter::Metrics;
+use shmeter_pingora::config::MetricsConf;
 
 use crate::logs::OpenLogError;
 
@@ -13,6 +14,18 @@ pub(crate) struct ServiceContext {
     pub(crate) metrics: Metrics,
     /// Whether the built-in metrics about traffic are on. `builtin off` turns them off.
     pub(crate) has_builtin_metrics: bool,
+    /// The conf's `builtin_buckets`, without which a built-in histogram must not be declared.
+    pub(crate) builtin_buckets: Option<Vec<f64>>,
+}
+
+impl ServiceContext {
+    pub(crate) fn new(metrics: &Metrics, conf: &MetricsConf) -> ServiceContext {
+        ServiceContext {
+            metrics: metrics.clone(),
+            has_builtin_metrics: conf.builtin,
+            builtin_buckets: conf.builtin_buckets.clone(),
+        }
+    }
 }
 
 /// Why a service cannot work with a conf.

@@ -100,6 +100,7 @@ pub(crate) async fn send_interim(request: &mut Request, mut head: Box<ResponseHe
 
 async fn write_response(request: &mut Request, response: Response) -> Result<()> {
     let Response { mut head, first_frame, mut source, origin, .. } = response;
+    request.settle_route(Some(&head));
     let mut body_filters = run_header_filters(request, &mut head, origin)?;
     let has_trailers = body_filters.iter().any(|filter| filter.has_trailers());
     finish_head(request, &mut head, has_trailers)?;
@@ -123,6 +124,7 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
         head_sent?;
         while !frame.is_end() {
             write_frame(&mut request.session, frame).await?;
+            request.record_progress();
             // The source supplies the frames after the first. A response whose first frame does not end the
             // body always has a source.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;

@@ -1,14 +1,14 @@
 //! `stub_status`, which is nginx's page of connection and request counts, and the `$connections_*` variables.
 //!
 //! The numbers are those of all the writers (the processes that proxy requests), read from the shared zone.
-//! Open connections are always counted there. Accepted connections and requests are counted only for a conf
-//! that has `stub_status`.
+//! Open and accepted connections are always counted there. Requests are counted as they begin, and only for a
+//! conf that has `stub_status`.
 
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use http::{Method, StatusCode};
-use shmeter::{Counter, CounterSeries, InFlight};
+use shmeter::{Counter, InFlight};
 use shmeter_pingora::builtin;
 use shmeter_pingora::syntax::{Block, Context, DirectiveSpec, Result};
 use shmeter_pingora::vars::{Scope, Stage, Text, VariableSpec, append_display};
@@ -17,7 +17,6 @@ use crate::http::{
     Action, Handler, LoadContext, Location, Module, Phase, Request, Response, Service, ServiceContext,
     ServiceError, has_directive,
 };
-use crate::net::count_accepted_connections;
 
 /// The values of the label `state` of the gauge of connections.
 const STATES: [&str; 3] = ["reading", "writing", "waiting"];
@@ -40,15 +39,10 @@ struct Counts {
 
 struct StatusMetrics {
     connections: InFlight,
-    /// `None` if the conf has no `stub_status`, or if a user's metric has taken the name.
-    totals: Option<Totals>,
-}
-
-/// The counter of accepted connections and of requests.
-struct Totals {
-    counter: Counter,
-    /// The counter's series for requests.
-    requests: CounterSeries,
+    /// `None` if a user's metric has taken the name.
+    accepted: Option<Counter>,
+    /// `None` also if the conf has no `stub_status`.
+    requests: Option<Counter>,
 }
 
 impl Module for StubStatus {
@@ -99,8 +93,11 @@ impl Module for StubStatus {
 }
 
 impl Counts {
-    /// Declares the counter of accepted connections and of requests, if the conf needs it.
-    fn declare_totals(&self, context: &ServiceContext) -> std::result::Result<Option<Counter>, ServiceError> {
+    /// Declares the counter of requests, if the conf needs it.
+    fn declare_requests(
+        &self,
+        context: &ServiceContext,
+    ) -> std::result::Result<Option<Counter>, ServiceError> {
         if !self.has_totals {
             return Ok(None);
         }
@@ -113,31 +110,36 @@ impl Counts {
         self.metrics.get().and_then(|metrics| metrics.connections.get([state]).ok()).unwrap_or(0)
     }
 
-    fn totals(&self) -> Option<&Totals> {
-        self.metrics.get()?.totals.as_ref()
+    fn accepted(&self) -> Option<&Counter> {
+        self.metrics.get()?.accepted.as_ref()
     }
 
-    fn total(&self, event: &str) -> u64 {
-        self.totals().and_then(|totals| totals.counter.get([event])).unwrap_or(0.0) as u64
+    fn requests(&self) -> Option<&Counter> {
+        self.metrics.get()?.requests.as_ref()
     }
 }
 
+fn total_of(counter: Option<&Counter>) -> u64 {
+    counter.and_then(|counter| counter.get(())).unwrap_or(0.0) as u64
+}
+
 impl Service for Counts {
-    /// The master removes the metrics that it has not declared, so it declares the totals to keep them.
+    /// The master removes the metrics that it has not declared, so it declares the counter to keep it.
     fn remove_stale_series(&self, context: &ServiceContext) -> std::result::Result<(), ServiceError> {
-        self.declare_totals(context)?;
+        self.declare_requests(context)?;
         Ok(())
     }
 
     fn start(&self, context: &ServiceContext) -> std::result::Result<(), ServiceError> {
         let connections = context.metrics.in_flight(builtin::CONNECTIONS.spec(&context.metrics))?;
-        let mut totals = None;
-        if let Some(counter) = self.declare_totals(context)? {
-            count_accepted_connections(counter.series(["accept"]));
-            let requests = counter.series(["request"]);
-            totals = Some(Totals { counter, requests });
-        }
-        self.metrics.get_or_init(|| StatusMetrics { connections, totals });
+        let accepted =
+            context.metrics.overridable_counter(builtin::CONNECTIONS_ACCEPTED.spec(&context.metrics))?;
+        let requests = self.declare_requests(context)?;
+        self.metrics.get_or_init(|| StatusMetrics {
+            connections,
+            accepted: accepted.get().cloned(),
+            requests,
+        });
         Ok(())
     }
 }
@@ -156,8 +158,8 @@ struct RequestCounter(Counts);
 #[async_trait]
 impl Handler for RequestCounter {
     async fn handle(&'static self, _request: &mut Request) -> pingora::Result<Action> {
-        if let Some(totals) = self.0.totals() {
-            totals.requests.inc();
+        if let Some(requests) = self.0.requests() {
+            requests.inc(());
         }
         Ok(Action::Continue)
     }
@@ -173,8 +175,8 @@ impl Handler for StatusPage {
         }
         let [reading, writing, waiting] = STATES.map(|state| self.0.open_connections(state));
         let active = reading + writing + waiting;
-        let accepted = self.0.total("accept");
-        let requests = self.0.total("request");
+        let accepted = total_of(self.0.accepted());
+        let requests = total_of(self.0.requests());
         // Monitoring tools parse this page, so even the spaces at the ends of its lines are nginx's. Every
         // accepted connection is handled.
         let page = format!(

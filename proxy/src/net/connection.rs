@@ -13,7 +13,6 @@ use shmeter_pingora::ConnectionState;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use super::accepted;
 use super::address::Address;
 use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
@@ -32,7 +31,9 @@ pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, mut tcp: l4::str
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
-    accepted::count_one();
+    if let Some(plugin) = &server.plugin {
+        plugin.recorder().count_accepted_connection();
+    }
     // The address that the client connected to decides which listener's settings apply. If no listener has
     // that address, the connection is closed.
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {

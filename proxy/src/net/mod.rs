@@ -18,7 +18,6 @@
 //! 4. `http2` takes over if the client starts with HTTP/2's preface.
 
 mod accept;
-mod accepted;
 mod address;
 mod bind;
 mod client_limits;
@@ -41,7 +40,6 @@ pub(crate) mod tls;
 mod versions;
 
 pub(crate) use self::accept::serve;
-pub(crate) use self::accepted::count_accepted_connections;
 pub(crate) use self::address::Address;
 pub(crate) use self::bind::{KeepAliveProbes, SocketOptions, listen, set_options};
 pub(crate) use self::client_limits::{ClientLimits, Http2Limits};

@@ -53,7 +53,9 @@ pub(super) fn remove_unconfigured(
     retain_peers(context, |upstream, address| {
         upstreams_with_host_names.contains(upstream) || peers.contains(&(upstream, address.into()))
     })?;
-    let durations = context.metrics.histogram(builtin::UPSTREAM_DURATION.spec(&context.metrics))?;
+    let buckets = context.builtin_buckets.as_deref();
+    let durations =
+        context.metrics.histogram(builtin::UPSTREAM_DURATION.histogram_spec(&context.metrics, buckets))?;
     durations.retain(|labels| matches!(labels, [upstream] if upstreams.contains(upstream.as_str())));
     publish_disabled_peers(context, &disabled, |_| true)
 }
@@ -117,5 +119,9 @@ fn retain_peers(context: &ServiceContext, keep: impl Fn(&str, &str) -> bool) -> 
         |labels: &[String]| matches!(labels, [upstream, address, ..] if keep(upstream, address));
     metrics.gauge(builtin::UPSTREAM_UP.spec(metrics))?.retain(keep_series);
     metrics.counter(builtin::UPSTREAM_REQUESTS.spec(metrics))?.retain(keep_series);
+    let spec = builtin::UPSTREAM_SERVER_DURATION.histogram_spec(metrics, context.builtin_buckets.as_deref());
+    if let Some(durations) = metrics.overridable_histogram(spec)?.get() {
+        durations.retain(keep_series);
+    }
     Ok(())
 }

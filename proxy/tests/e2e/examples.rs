@@ -86,6 +86,7 @@ fn an_embedded_proxy_keeps_its_counts_across_a_graceful_upgrade() {
     assert_eq!(scrape.get("passed_total"), 1.0);
     scrape.assert_promtool_accepts();
     drop(member);
+    sandbox.wait_for_sum("shmeter_processes{role=\"embedded\"}", 1);
 
     // In Pingora's graceful upgrade, SIGQUIT makes the old process hand its sockets to the new one.
     let _new_process = start_embed_example(&sandbox, &["--upgrade"]);
@@ -124,6 +125,25 @@ fn an_embedded_proxy_pushes_its_zone_and_the_registry_that_its_scrapes_include()
             receiver.points("/", metric).last().is_some_and(|point| point["as_double"] == 1.0)
         });
     }
+}
+
+#[test]
+fn an_embedded_proxy_counts_its_connections_and_the_bytes_of_an_open_websocket() {
+    let sandbox = Sandbox::new();
+    write_example_conf(&sandbox, include_str!("../../../plugin/examples/embed.conf"));
+    sandbox.write("pingora.yml", "upgrade_sock: upgrade.sock\n");
+    let _process = start_embed_example(&sandbox, &[]);
+    wait_until("the reader listens", || TcpStream::connect(sandbox.address(METRICS_PORT)).is_ok());
+    let mut client = sandbox.client();
+    let head = "GET /order/upgrade HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
+    wait_until("the proxy listens", || client.try_send(head.as_bytes()).is_ok());
+    assert_eq!(client.try_receive_head().unwrap().status, 101);
+
+    client.send([b'x'; 1000]);
+    let scrape = sandbox.wait_for_sum("shmeter_http_request_bytes_total", 1000);
+    assert_eq!(scrape.get("shmeter_connections_accepted_total"), 1.0);
+    drop(client);
+    sandbox.wait_for_sum("shmeter_http_request_bytes_total", 1000 + head.len() as u32);
 }
 
 /// Returns a command for the `supervised` example, a custom proxy that runs under shmeter's master

@@ -11,6 +11,7 @@ mod bodies;
 mod commands;
 mod counting;
 mod examples;
+mod figures;
 mod files;
 mod filtering;
 mod fleet;

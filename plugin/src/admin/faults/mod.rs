@@ -6,6 +6,7 @@
 //! To add a kind of fault, write a check, add it to [`CHECKS`], and describe the kind in
 //! `docs/reference/faults.md`.
 
+mod capacity;
 mod evidence;
 mod increases;
 mod limits;
@@ -29,6 +30,9 @@ const CHECKS: &[Check] = &[
     workers::check_threads,
     workers::check_reload,
     workers::check_logs,
+    capacity::check_certificates,
+    capacity::check_descriptors,
+    capacity::check_routes,
     store::check_flush,
     store::check_data,
     store::check_ledger,

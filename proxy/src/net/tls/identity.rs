@@ -15,6 +15,7 @@ use shmeter_pingora::config::tls::{Identity as RustlsIdentity, IdentityFiles, cr
 use shmeter_pingora::syntax::{Block, ConfigSnapshot, Result};
 
 use super::context::{context_builder, reason_of};
+use super::expiry::Expiry;
 use super::pem::{Passwords, read_chain, read_private_key};
 
 /// The strength of a 2048-bit RSA key, in bits of security.
@@ -38,6 +39,8 @@ struct CertifiedKey {
     /// with SHA-1. Whether to trust such a signature is the client's decision.
     needs_lowest_security_level: bool,
     fingerprint: Vec<u8>,
+    /// When the certificate and each of the intermediates expire.
+    expiries: Vec<Expiry>,
     /// The same certificates and key for rustls, or `None` if it cannot use them.
     for_rustls: OnceLock<Option<RustlsIdentity>>,
 }
@@ -84,6 +87,11 @@ impl Identity {
         Ok(())
     }
 
+    /// Returns when each certificate expires, the intermediates included.
+    pub(crate) fn expiries(&self) -> impl Iterator<Item = &Expiry> {
+        self.0.iter().flat_map(|key| &key.expiries)
+    }
+
     /// Returns a hash of each certificate.
     pub(crate) fn fingerprints(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|key| key.fingerprint.as_slice())
@@ -106,12 +114,18 @@ impl CertifiedKey {
         }
 
         let fingerprint = certificate.digest(MessageDigest::sha256()).map_err(unusable)?.to_vec();
+        let mut expiries = Vec::new();
+        for link in std::iter::once(&certificate).chain(&intermediates) {
+            // A date that cannot be read is for the peer to judge, and must not stop the conf from loading.
+            expiries.extend(Expiry::of(link, files.chain.text()).ok());
+        }
         let mut certified = CertifiedKey {
             certificate,
             intermediates,
             key,
             needs_lowest_security_level: false,
             fingerprint,
+            expiries,
             for_rustls: OnceLock::new(),
         };
         if let Err(errors) = certified.try_out() {

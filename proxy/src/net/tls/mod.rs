@@ -7,6 +7,7 @@
 //! negotiation           the directives for versions and ciphers
 //! verification          the directives for clients' certificates
 //! identity, tickets     a server's certificates, and the keys with which its sessions are resumed
+//! expiry                when a certificate expires
 //! stream, socket        an encrypted connection, to a client or to an upstream server
 //! context, pem          the settings that both sides share, and reading certificates and keys
 //! ```
@@ -14,6 +15,7 @@
 mod acceptor;
 mod alpn;
 mod context;
+mod expiry;
 mod facts;
 mod handshake;
 mod hello;
@@ -28,6 +30,7 @@ mod verification;
 
 pub(crate) use self::acceptor::{Acceptor, TlsServers};
 pub(crate) use self::context::{context_builder, reason_of};
+pub(crate) use self::expiry::Expiry;
 pub(crate) use self::facts::{ClientRefusal, TlsFacts};
 pub(super) use self::handshake::{Handshake, accept};
 pub(crate) use self::identity::Identity;

@@ -12,9 +12,11 @@ use shmeter::shm::Zone;
 use shmeter::{Counter, Gauge, Metrics, Overridable};
 use shmeter_pingora::admin::api_types::history::EventKind;
 use shmeter_pingora::admin::{Fault, Role};
+use shmeter_pingora::plugin::ProcessMetrics;
 use shmeter_pingora::{Plugin, builtin};
 use tokio::sync::mpsc;
 
+use super::certificates;
 use super::child::{ChildProcess, WorkerInit};
 use super::error::SetupError;
 use super::history::EventRecorder;
@@ -52,6 +54,9 @@ pub(super) struct Generation<'a> {
     faults: Overridable<Counter>,
     reload_successful: Gauge,
     build_info: Gauge,
+    certificate_expiry: Overridable<Gauge>,
+    pub(super) process_metrics: ProcessMetrics,
+    pub(super) plugin: Plugin,
     pub(super) log_losses: LossReporter,
     pub(super) history: EventRecorder,
 }
@@ -103,6 +108,8 @@ impl<'a> Generation<'a> {
         let faults = metrics.overridable_counter(builtin::WORKER_FAULTS.spec(&metrics))?;
         let reload_successful = metrics.gauge(builtin::RELOAD_SUCCESSFUL.spec(&metrics))?;
         let build_info = metrics.gauge(builtin::BUILD_INFO.spec(&metrics))?;
+        let certificate_expiry = metrics.overridable_gauge(builtin::CERTIFICATE_EXPIRY.spec(&metrics))?;
+        let process_metrics = ProcessMetrics::declare(&metrics)?;
         let log_losses = LossReporter::new(&metrics)?;
         let zone_descriptor = Arc::new(metrics.zone().share()?);
         let history = EventRecorder::open(&conf);
@@ -117,6 +124,9 @@ impl<'a> Generation<'a> {
             faults,
             reload_successful,
             build_info,
+            certificate_expiry,
+            process_metrics,
+            plugin,
             log_losses,
             history,
         })
@@ -134,6 +144,9 @@ impl<'a> Generation<'a> {
             }
         }
         self.log_losses.create_series();
+        if let Some(gauge) = self.certificate_expiry.get() {
+            certificates::publish_expiries(&self.conf, gauge);
+        }
         // The metrics of outside writers are in no conf, and cannot be told from those of an earlier conf.
         if self.conf.zone.has_outside_writers {
             return;
@@ -145,10 +158,7 @@ impl<'a> Generation<'a> {
 
     fn remove_metrics_of_other_generations(&self) -> Result<(), SetupError> {
         if self.instance.proxy.custom.is_none() {
-            let context = ServiceContext {
-                metrics: self.metrics.clone(),
-                has_builtin_metrics: self.conf.metrics.builtin,
-            };
+            let context = ServiceContext::new(&self.metrics, &self.conf.metrics);
             for service in &self.conf.http.services {
                 service.remove_stale_series(&context)?;
             }

@@ -38,6 +38,7 @@ use super::generation::Generation;
 use super::phase::Phase;
 use super::reload::{self, PreparedReload};
 use super::upgrade::{Invocation, ReceivedHandoff};
+use super::upkeep::MetricsUpkeep;
 use super::{daemon, sockets, systemd};
 use crate::supervisor::control::Command;
 use crate::supervisor::logger;
@@ -86,6 +87,7 @@ pub(super) struct Master<'a> {
     /// conf does not want.
     pub(super) needs_zone_cleanup: bool,
     pub(super) startup_failure: Option<MasterError>,
+    upkeep: MetricsUpkeep,
 }
 
 /// What is left of an instance once its last worker has exited.
@@ -110,6 +112,7 @@ impl<'a> Master<'a> {
             is_upgrade_requested: false,
             needs_zone_cleanup: false,
             startup_failure: None,
+            upkeep: MetricsUpkeep::new(upgrade.is_some()),
         };
         if let Err(error) = resources.pid_file.answer_commands() {
             log::error!("cannot answer `shmeter -s`: {error}");
@@ -249,6 +252,7 @@ impl<'a> Master<'a> {
             worker_list.lacks_writers = false;
         }
         self.pool.publish_worker_list(&worker_list);
+        self.upkeep.run(&self.current, &worker_list);
     }
 
     /// Takes the step that ends the current phase, if that step is due. Returns whether a step was taken.

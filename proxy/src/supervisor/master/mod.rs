@@ -7,6 +7,7 @@
 //! `start.rs` opens a new instance. In an upgrade (`upgrade/`), the master executes another program, and
 //! `resume.rs` takes up the running instance instead. `upgrading.rs` is the state machine's part in that.
 
+mod certificates;
 mod child;
 mod daemon;
 mod error;
@@ -23,6 +24,7 @@ mod start;
 mod systemd;
 mod upgrade;
 mod upgrading;
+mod upkeep;
 
 pub(crate) use self::error::MasterError;
 pub(crate) use self::run::run;

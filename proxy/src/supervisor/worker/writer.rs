@@ -73,8 +73,7 @@ async fn serve_reverse_proxy(context: WorkerContext<'_>, plugin: &Plugin) -> Res
 /// Starts each service, and runs its background work on this thread until the writer begins to drain.
 fn start_services(context: &WorkerContext<'_>) -> Result<(), WorkerError> {
     let conf = context.conf;
-    let service_context =
-        ServiceContext { metrics: context.metrics.clone(), has_builtin_metrics: conf.metrics.builtin };
+    let service_context = ServiceContext::new(&context.metrics, &conf.metrics);
     for service in &conf.http.services {
         service.start(&service_context)?;
         let background_work = service.run(service_context.clone());

@@ -31,7 +31,7 @@ pub(crate) struct TlsConnector {
     pub(crate) options: TlsOptions,
     context: SslContext,
     /// The certificate that the proxy presents.
-    identity: Option<Identity>,
+    pub(crate) identity: Option<Identity>,
     /// A hash of all that decides whether a server is accepted, and whom the server takes the proxy for.
     rules_hash: u64,
 }

@@ -13,7 +13,7 @@ mod tls;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use shmeter_pingora::syntax::{Block, ConfigSnapshot, Context, Directive, DirectiveSpec, Result, Word};
+use shmeter_pingora::syntax::{Block, Context, Directive, DirectiveSpec, Result, Word};
 use shmeter_pingora::vars::{Stage, VariableRegistry, VariableSpec};
 
 use self::family::{FamilyBlock, GrpcNames};
@@ -111,9 +111,11 @@ impl FamilySettings {
         &self,
         pass: Pass<'_>,
         is_tls: bool,
-        snapshot: &mut ConfigSnapshot,
+        context: &mut LoadContext<'_, '_>,
     ) -> Result<ConnectOptions> {
-        let tls = is_tls.then(|| TlsConnector::new(self.tls.clone(), pass.word, snapshot)).transpose()?;
+        let tls =
+            is_tls.then(|| TlsConnector::new(self.tls.clone(), pass.word, context.snapshot)).transpose()?;
+        context.client_identities.extend(tls.as_ref().and_then(|tls| tls.identity.clone()));
         Ok(ConnectOptions { protocol: if pass.is_grpc { Protocol::Http2 } else { self.protocol }, tls })
     }
 }
@@ -149,7 +151,7 @@ impl Proxy {
         context: &mut LoadContext<'_, '_>,
     ) -> Result<FixedUrl> {
         let url = PassUrl::parse(pass, &context.location, block.context())?;
-        let connect = settings.connect_options(pass, url.is_tls, context.snapshot)?;
+        let connect = settings.connect_options(pass, url.is_tls, context)?;
 
         let mut upstreams = self.upstreams.borrow_mut();
         let upstream = upstreams.find_or_add(pass.word, url.host, url.default_port(), context.snapshot)?;
@@ -191,8 +193,8 @@ impl Proxy {
             template,
             is_grpc: pass.is_grpc,
             label: upstreams.add_dynamic_label(dynamic_url::label(text)),
-            plain: settings.connect_options(pass, false, context.snapshot)?,
-            tls: settings.connect_options(pass, may_be_tls, context.snapshot)?,
+            plain: settings.connect_options(pass, false, context)?,
+            tls: settings.connect_options(pass, may_be_tls, context)?,
             upstreams: upstreams.directory(),
             resolver: self.resolver.clone(),
         })
