@@ -318,3 +318,221 @@ tests:
                 b corrected the usage ledger.
                 Poll again before you invoice, and check whether Redis has lost or evicted keys.
       - {alertname: ShmeterUsageDrift, eval_time: 26m, exp_alerts: []}
+
+  - name: of four servers, one is slow, one is a little slower than the best, and one is slow but hardly used
+    interval: 1m
+    input_series:
+      - series: shmeter_upstream_server_duration_seconds_count{instance="a", upstream="app", server="fast"}
+        values: 0+100x20
+      - series: shmeter_upstream_server_duration_seconds_sum{instance="a", upstream="app", server="fast"}
+        values: 0+10x20
+      - series: shmeter_upstream_server_duration_seconds_count{instance="a", upstream="app", server="fair"}
+        values: 0+100x20
+      - series: shmeter_upstream_server_duration_seconds_sum{instance="a", upstream="app", server="fair"}
+        values: 0+20x20
+      - series: shmeter_upstream_server_duration_seconds_count{instance="a", upstream="app", server="slow"}
+        values: 0+100x20
+      - series: shmeter_upstream_server_duration_seconds_sum{instance="a", upstream="app", server="slow"}
+        values: 0+90x20
+      - series: shmeter_upstream_server_duration_seconds_count{instance="a", upstream="app", server="rare"}
+        values: 0+1x20
+      - series: shmeter_upstream_server_duration_seconds_sum{instance="a", upstream="app", server="rare"}
+        values: 0+5x20
+    alert_rule_test:
+      - {alertname: ShmeterUpstreamServerSlow, eval_time: 5m, exp_alerts: []}
+      - alertname: ShmeterUpstreamServerSlow
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, upstream: app, server: slow}
+            exp_annotations:
+              summary: >-
+                slow is over three times as slow as another server of app.
+                Check its load, or lower its weight.
+
+  - name: responses that the upstream cuts short, and others whose clients leave
+    interval: 1m
+    input_series:
+      - series: shmeter_http_requests_total{host="shop", route="chat"}
+        values: 0+100x20
+      - series: shmeter_http_incomplete_responses_total{host="shop", route="chat", cause="upstream"}
+        values: 0+5x20
+      - series: shmeter_http_requests_total{host="shop", route="video"}
+        values: 0+100x20
+      - series: shmeter_http_incomplete_responses_total{host="shop", route="video", cause="client"}
+        values: 0+50x20
+    alert_rule_test:
+      - {alertname: ShmeterIncompleteResponses, eval_time: 5m, exp_alerts: []}
+      - alertname: ShmeterIncompleteResponses
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: shop, route: chat}
+            exp_annotations:
+              summary: >-
+                Over 1% of the responses from shop chat are cut short.
+                Check its upstream, and proxy_read_timeout.
+
+  - name: routes that overflow once, and later all the time
+    interval: 1m
+    input_series:
+      - series: shmeter_http_route_overflows_total{instance="a"}
+        values: 0 5x40 6+1x40
+    alert_rule_test:
+      - {alertname: ShmeterRoutesOverflow, eval_time: 35m, exp_alerts: []}
+      - alertname: ShmeterRoutesOverflow
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: >-
+                a counts requests under the route "other".
+                Give the routes fewer values, or raise max_routes.
+
+  - name: a certificate that comes within 14 days of its end, and is renewed
+    interval: 1m
+    input_series:
+      - series: shmeter_tls_certificate_expiry_timestamp_seconds{instance="a", file="shop.pem", subject="shop"}
+        values: 1209900x10 7776000x10
+    alert_rule_test:
+      - {alertname: ShmeterCertificateExpiring, eval_time: 4m, exp_alerts: []}
+      - {alertname: ShmeterCertificateExpiring, eval_time: 15m, exp_alerts: []}
+      - alertname: ShmeterCertificateExpiring
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, file: shop.pem, subject: shop}
+            exp_annotations:
+              summary: >-
+                The certificate of shop in shop.pem has under 14 days left.
+                Renew it, and reload.
+
+  - name: a certificate that comes within 2 days of its end
+    interval: 1m
+    input_series:
+      - series: shmeter_tls_certificate_expiry_timestamp_seconds{instance="a", file="shop.pem", subject="shop"}
+        values: 173100x10
+    alert_rule_test:
+      - {alertname: ShmeterCertificateCritical, eval_time: 4m, exp_alerts: []}
+      - alertname: ShmeterCertificateCritical
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, file: shop.pem, subject: shop}
+            exp_annotations:
+              summary: >-
+                The certificate of shop in shop.pem has under 2 days left, or has expired.
+                Renew it, and reload.
+
+  - name: a writer whose descriptors peak, and later stay high
+    interval: 1m
+    input_series:
+      - series: shmeter_process_fd_usage_ratio{instance="a", role="writer"}
+        values: 0.1 0.9 0.1 0.5x5 0.85x10
+    alert_rule_test:
+      - {alertname: ShmeterDescriptorsRunningOut, eval_time: 7m, exp_alerts: []}
+      - alertname: ShmeterDescriptorsRunningOut
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, role: writer}
+            exp_annotations:
+              summary: >-
+                A writer of a uses over 80% of its file descriptors.
+                Raise worker_rlimit_nofile, or add writers.
+
+  - name: a limit zone that is full for a moment
+    interval: 1m
+    input_series:
+      - series: shmeter_limit_overflows_total{instance="a", zone="clients"}
+        values: 0x15 3x20
+    alert_rule_test:
+      - {alertname: ShmeterLimitZoneFull, eval_time: 10m, exp_alerts: []}
+      - {alertname: ShmeterLimitZoneFull, eval_time: 30m, exp_alerts: []}
+      - alertname: ShmeterLimitZoneFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: clients}
+            exp_annotations:
+              summary: >-
+                The limit zone clients of a is full, so new clients share one limit.
+                Raise its size, or that of shm_zone.
+
+  - name: a quota whose totals are stale for a moment, and later for long
+    interval: 1m
+    input_series:
+      - series: shmeter_quota_faults{instance="a", quota="calls", fault="stale"}
+        values: 0 1 0x5 1x10
+    alert_rule_test:
+      - {alertname: ShmeterQuotaFault, eval_time: 6m, exp_alerts: []}
+      - alertname: ShmeterQuotaFault
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, quota: calls, fault: stale}
+            exp_annotations:
+              summary: >-
+                a cannot keep the quota calls exact (stale).
+                Bring Redis back, or enlarge the zone.
+
+  - name: LLM replies that clients cut short, and later replies without usage
+    interval: 1m
+    input_series:
+      - series: shmeter_metric_errors_total{instance="a", metric="llm_usage", reason="cut_short"}
+        values: 0+1x30
+      - series: shmeter_metric_errors_total{instance="a", metric="llm_usage", reason="no_usage"}
+        values: 0x15 1+1x14
+    alert_rule_test:
+      - {alertname: ShmeterTokensNotMetered, eval_time: 14m, exp_alerts: []}
+      - alertname: ShmeterTokensNotMetered
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, metric: llm_usage, reason: no_usage}
+            exp_annotations:
+              summary: >-
+                a could not meter the tokens of some LLM requests (no_usage).
+                Read its log, because those tokens are not billed.
+
+  - name: a push target that fails once, and later stays down
+    interval: 1m
+    input_series:
+      - series: shmeter_push_up{instance="a", target="collector:4318"}
+        values: 1 0 1x5 0x10
+    alert_rule_test:
+      - {alertname: ShmeterPushFailing, eval_time: 6m, exp_alerts: []}
+      - alertname: ShmeterPushFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, target: "collector:4318"}
+            exp_annotations:
+              summary: >-
+                a cannot push to collector:4318.
+                Check that target, and read its answer in shmeter's log.
+
+  - name: an expected host that never comes
+    interval: 1m
+    input_series:
+      - series: shmeter_usage_missing_instances{instance="a"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: ShmeterInstancesMissing, eval_time: 10m, exp_alerts: []}
+      - alertname: ShmeterInstancesMissing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: >-
+                a expects a host that is not in the usage ledger.
+                Start that host, or take it out of expect_instances.
+
+  - name: a server that the conf marks down
+    interval: 1m
+    input_series:
+      - series: shmeter_upstream_server_up{instance="a", upstream="app", server="one"}
+        values: 0x10
+      - series: shmeter_upstream_server_disabled{instance="a", upstream="app", server="one"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: ShmeterUpstreamServerDown, eval_time: 10m, exp_alerts: []}
+
+  - name: LLM requests that are not metered, which have an alert of their own
+    interval: 1m
+    input_series:
+      - series: shmeter_metric_errors_total{instance="a", metric="llm_usage", reason="cut_short"}
+        values: 0+1x10
+    alert_rule_test:
+      - {alertname: ShmeterWritesDropped, eval_time: 10m, exp_alerts: []}

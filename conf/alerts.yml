@@ -30,13 +30,98 @@ groups:
 
       - alert: ShmeterUpstreamServerDown
         # A dead server shows 1 from the end of its fail_timeout until the next request is sent to it.
-        expr: min_over_time(shmeter_upstream_server_up[1m]) == 0
+        expr: min_over_time(shmeter_upstream_server_up[1m]) == 0 unless shmeter_upstream_server_disabled
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: >-
             {{ $labels.instance }} cannot use {{ $labels.server }} of {{ $labels.upstream }}.
             Mend that server, or take it out of the conf.
+
+      - alert: ShmeterUpstreamServerSlow
+        # This compares mean latencies above 0.1 s, among the servers that get over 0.1 requests a second.
+        expr: |
+          rate(shmeter_upstream_server_duration_seconds_sum[10m])
+          / (rate(shmeter_upstream_server_duration_seconds_count[10m]) > 0.1) > 0.1
+          > ignoring (server) group_left 3 * min without (server) (
+            rate(shmeter_upstream_server_duration_seconds_sum[10m])
+            / (rate(shmeter_upstream_server_duration_seconds_count[10m]) > 0.1)
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.server }} is over three times as slow as another server of {{ $labels.upstream }}.
+            Check its load, or lower its weight.
+
+      - alert: ShmeterIncompleteResponses
+        expr: |
+          sum by (job, host, route) (rate(shmeter_http_incomplete_responses_total{cause!="client"}[5m]))
+          / sum by (job, host, route) (rate(shmeter_http_requests_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Over 1% of the responses from {{ $labels.host }} {{ $labels.route }} are cut short.
+            Check its upstream, and proxy_read_timeout.
+
+      - alert: ShmeterRoutesOverflow
+        expr: increase(shmeter_http_route_overflows_total[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} counts requests under the route "other".
+            Give the routes fewer values, or raise max_routes.
+
+  - name: shmeter-certificates
+    rules:
+      - alert: ShmeterCertificateExpiring
+        expr: shmeter_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The certificate of {{ $labels.subject }} in {{ $labels.file }} has under 14 days left.
+            Renew it, and reload.
+
+      - alert: ShmeterCertificateCritical
+        expr: shmeter_tls_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The certificate of {{ $labels.subject }} in {{ $labels.file }} has under 2 days left, or has expired.
+            Renew it, and reload.
+
+  - name: shmeter-limits
+    rules:
+      - alert: ShmeterLimitZoneFull
+        expr: |
+          shmeter_limit_overflows_total > 0
+          unless shmeter_limit_overflows_total == last_over_time(shmeter_limit_overflows_total[1h] offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The limit zone {{ $labels.zone }} of {{ $labels.instance }} is full, so new clients share one limit.
+            Raise its size, or that of shm_zone.
+
+      - alert: ShmeterQuotaFault
+        expr: shmeter_quota_faults == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot keep the quota {{ $labels.quota }} exact ({{ $labels.fault }}).
+            Bring Redis back, or enlarge the zone.
+
+      - alert: ShmeterTokensNotMetered
+        # Clients that leave cut some replies short on any service, so that reason is left to the dashboard.
+        expr: increase(shmeter_metric_errors_total{metric="llm_usage", reason!="cut_short"}[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} could not meter the tokens of some LLM requests ({{ $labels.reason }}).
+            Read its log, because those tokens are not billed.
 
   - name: shmeter-processes
     rules:
@@ -78,6 +163,15 @@ groups:
             A stopped writer keeps {{ $labels.instance }} from reusing space.
             Continue or kill the pid that its log names.
 
+      - alert: ShmeterDescriptorsRunningOut
+        expr: shmeter_process_fd_usage_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A {{ $labels.role }} of {{ $labels.instance }} uses over 80% of its file descriptors.
+            Raise worker_rlimit_nofile, or add writers.
+
   - name: shmeter-zone
     rules:
       - alert: ShmeterZoneFilling
@@ -101,7 +195,7 @@ groups:
 
       - alert: ShmeterWritesDropped
         expr: |
-          shmeter_metric_errors_total{reason!~"series_limit|zone_full"} > 0
+          shmeter_metric_errors_total{reason!~"series_limit|zone_full", metric!="llm_usage"} > 0
           unless shmeter_metric_errors_total == last_over_time(shmeter_metric_errors_total[1h] offset 10m)
         labels: {severity: warning}
         annotations:
@@ -140,3 +234,21 @@ groups:
           summary: >-
             {{ $labels.instance }} corrected the usage ledger.
             Poll again before you invoice, and check whether Redis has lost or evicted keys.
+
+      - alert: ShmeterPushFailing
+        expr: shmeter_push_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot push to {{ $labels.target }}.
+            Check that target, and read its answer in shmeter's log.
+
+      - alert: ShmeterInstancesMissing
+        expr: shmeter_usage_missing_instances > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} expects a host that is not in the usage ledger.
+            Start that host, or take it out of expect_instances.

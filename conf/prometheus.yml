@@ -1,4 +1,4 @@
-# Prometheus settings that scrape the demo in shmeter.conf, and load the alerts. To use them:
+# Prometheus settings that scrape the demo in shmeter.conf, and load the alerts and the SLO rules. To use them:
 #
 #   prometheus --config.file=conf/prometheus.yml --storage.tsdb.path=/tmp/prometheus
 
@@ -8,6 +8,7 @@ global:
 
 rule_files:
   - alerts.yml
+  - slo.yml
 
 scrape_configs:
   # Keep this job name, because the ShmeterDown alert looks for it.
