@@ -19,6 +19,8 @@ pub(super) enum Field {
     Document,
     Model,
     Count(Count),
+    /// A count that only the completions APIs have. No other API's event is there because the proxy asked for it.
+    CompletionsUsage,
     /// The counts with which Anthropic opens a stream, which leave out the output.
     OpeningUsage,
     /// One of the alternative answers, which every part of an answer in a stream is inside.
@@ -34,10 +36,11 @@ pub(super) enum Field {
     IterationCount(Count),
 }
 
-const FIELDS: [(&str, Field); 24] = [
+const FIELDS: [(&str, Field); 25] = [
     // OpenAI's chat and completions.
     ("", Field::Document),
     ("model", Field::Model),
+    ("usage.prompt_tokens", Field::CompletionsUsage),
     ("choices.*", Field::Choice),
     ("choices.*.finish_reason", Field::FinishReason),
     ("choices.*.text", Field::Text),
@@ -136,6 +139,7 @@ pub(super) struct Reply {
 #[derive(Clone, Copy, Default)]
 struct Document {
     has_counts: bool,
+    has_completions_usage: bool,
     has_opening_usage: bool,
     has_choice: bool,
     has_finish_reason: bool,
@@ -185,7 +189,7 @@ impl Reply {
         self.had_output = self.has_output;
 
         self.event.has_counts |= document.has_counts;
-        self.event.has_more |= !document.has_counts || document.has_opening_usage;
+        self.event.has_more |= !document.has_counts || !document.has_completions_usage;
         if !document.has_counts {
             return;
         }
@@ -219,6 +223,7 @@ impl Visitor for Reply {
                 self.next_model.extend_from_slice(&value.text().unwrap_or_default());
             }
             Field::Count(count) => self.document.has_counts |= self.counts.report(count, value.number()),
+            Field::CompletionsUsage => self.document.has_completions_usage = true,
             Field::OpeningUsage => self.document.has_opening_usage = true,
             Field::Choice => {
                 self.document.has_choice = true;

@@ -122,6 +122,14 @@ fn only_the_event_with_nothing_but_counts_is_removed() {
     }
 }
 
+#[test]
+fn no_event_of_another_api_is_removed() {
+    // A request for an unknown path is taken for a completion, whatever API the path turns out to be.
+    for reply in replies().into_iter().filter(|reply| !reply.contains("prompt_tokens")) {
+        assert_eq!(read_reply([reply.as_bytes()], "identity", true).sent, reply);
+    }
+}
+
 /// Returns a reader that removes the event with the counts, and the request in which it keeps its findings.
 fn start_reply() -> (ReplyReader, RequestInfo) {
     (ReplyReader::new(&mut ResponseHeader::build(200, None).unwrap(), true), RequestInfo::default())
