@@ -15,6 +15,10 @@ pub struct Overview {
     pub time_ms: u64,
     /// The client connections that are open.
     pub connections: Connections,
+    /// The running total of the client connections that have been accepted.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub accepted_connections: u64,
     /// The totals by route and by upstream. It is null with `builtin off`.
     #[schema(required = true)]
     pub traffic: Option<Traffic>,
@@ -25,6 +29,44 @@ pub struct Overview {
     #[serde(default)]
     #[schema(required = true)]
     pub dropped_log_lines: u64,
+    /// What the processes of each role use, sorted by role.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub processes: Vec<ProcessTotals>,
+    /// The certificates that the instance presents, starting with the first to expire.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub certificates: Vec<Certificate>,
+}
+
+/// What the processes of one role use together.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ProcessTotals {
+    /// `master`, `writer` or `reader`, or `embedded` for a Pingora server of your own.
+    pub role: String,
+    /// The number of processes.
+    pub count: u64,
+    /// The running total of CPU time, including that of processes that have exited.
+    pub cpu_seconds: f64,
+    /// The resident memory, without the zone and other mapped files.
+    pub private_memory_bytes: u64,
+    /// The number of open file descriptors.
+    pub open_fds: u64,
+    /// The highest share of its limit on file descriptors that any one process uses, from 0 to 1.
+    pub fd_usage: f64,
+    /// When the newest process started, in Unix milliseconds.
+    pub started_ms: u64,
+}
+
+/// A certificate that the instance presents.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Certificate {
+    /// When the certificate expires, in Unix milliseconds.
+    pub expires_ms: u64,
+    /// The file that the certificate is from.
+    pub file: String,
+    /// The certificate's subject.
+    pub subject: String,
 }
 
 /// The number of open client connections in each state.
@@ -91,6 +133,21 @@ pub struct UpstreamTotals {
     pub buckets: Vec<u64>,
     /// The totals of each of the upstream's servers.
     pub servers: Vec<ServerTotals>,
+    /// The durations of the attempts at each server that has had any.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub server_durations: Vec<ServerDurations>,
+}
+
+/// The durations of the attempts at one server of an upstream.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ServerDurations {
+    /// The server's address.
+    pub server: String,
+    /// The sum of the attempts' durations.
+    pub seconds: f64,
+    /// Cumulative counts of the durations: one count for each of `bounds`, and then the total.
+    pub buckets: Vec<u64>,
 }
 
 /// The totals of one server of an upstream.

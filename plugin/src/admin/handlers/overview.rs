@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use shmeter::Value;
 
 use crate::admin::api_types::overview::{
-    Connections, Overview, RouteTotals, ServerTotals, Traffic, UpstreamTotals, WriteErrors,
+    Certificate, Connections, Overview, ProcessTotals, RouteTotals, ServerDurations, ServerTotals, Traffic,
+    UpstreamTotals, WriteErrors,
 };
 use crate::admin::error::ApiError;
 use crate::admin::openapi_components::{AccessErrors, BadParameter, ZoneUnreadable};
@@ -22,7 +23,7 @@ use crate::admin::parameters::QueryParameters;
 use crate::admin::reply::Reply;
 use crate::admin::snapshot::{METRIC_ERRORS, ZoneSnapshot};
 use crate::admin::state::{AdminState, Freshness};
-use crate::builtin;
+use crate::builtin::{self, BuiltinMetric};
 
 /// The labels that identify a route.
 const ROUTE_LABELS: [&str; 2] = ["host", "route"];
@@ -57,10 +58,50 @@ pub(in crate::admin) async fn overview(
     Ok(Reply::json(&Overview {
         time_ms: snapshot.time_ms,
         connections: connections(&snapshot),
+        accepted_connections: snapshot.total(builtin::CONNECTIONS_ACCEPTED.name),
         traffic: has_traffic_metrics.then(|| traffic(&snapshot)),
         errors: write_errors(&snapshot),
         dropped_log_lines: snapshot.total(builtin::LOG_LINES_DROPPED.name),
+        processes: process_totals(&snapshot),
+        certificates: certificates(&snapshot),
     }))
+}
+
+fn process_totals(snapshot: &ZoneSnapshot) -> Vec<ProcessTotals> {
+    let mut processes = Vec::new();
+    for ([role], count) in snapshot.counts(builtin::PROCESSES.name, ["role"]) {
+        let value_of = |metric: &BuiltinMetric| {
+            let series = snapshot.series(metric.name, ["role"]);
+            match series.into_iter().find(|(labels, _)| *labels == [role]) {
+                Some((_, &(Value::Counter(number) | Value::Gauge(number)))) => number,
+                _ => 0.0,
+            }
+        };
+        if count > 0 {
+            processes.push(ProcessTotals {
+                role: role.to_owned(),
+                count,
+                cpu_seconds: value_of(&builtin::PROCESS_CPU),
+                private_memory_bytes: value_of(&builtin::PROCESS_PRIVATE_MEMORY) as u64,
+                open_fds: value_of(&builtin::PROCESS_OPEN_FDS) as u64,
+                fd_usage: value_of(&builtin::PROCESS_FD_USAGE),
+                started_ms: (value_of(&builtin::PROCESS_START_TIME) * 1000.0) as u64,
+            });
+        }
+    }
+    processes.sort_unstable_by(|a, b| a.role.cmp(&b.role));
+    processes
+}
+
+fn certificates(snapshot: &ZoneSnapshot) -> Vec<Certificate> {
+    let mut expiries = snapshot.counts(builtin::CERTIFICATE_EXPIRY.name, ["file", "subject"]);
+    expiries.sort_unstable_by_key(|&(labels, seconds)| (seconds, labels));
+    let mut certificates = Vec::new();
+    for ([file, subject], seconds) in expiries {
+        let expires_ms = seconds.saturating_mul(1000);
+        certificates.push(Certificate { expires_ms, file: file.to_owned(), subject: subject.to_owned() });
+    }
+    certificates
 }
 
 fn connections(snapshot: &ZoneSnapshot) -> Connections {
@@ -160,12 +201,23 @@ fn upstream_totals(snapshot: &ZoneSnapshot, bucket_count: usize) -> Vec<Upstream
             add_cumulative(&mut totals.buckets, counts);
         }
     }
+    for ([upstream, server], value) in
+        snapshot.series(builtin::UPSTREAM_SERVER_DURATION.name, ["upstream", "server"])
+    {
+        if let Value::Histogram { sum, counts, .. } = value {
+            let mut durations =
+                ServerDurations { server: server.to_owned(), seconds: *sum, buckets: Vec::new() };
+            add_cumulative(&mut durations.buckets, counts);
+            by_upstream.entry(upstream).or_default().server_durations.push(durations);
+        }
+    }
 
     let mut upstreams = Vec::new();
     for (upstream, mut totals) in by_upstream {
         totals.upstream = upstream.to_owned();
         // An upstream that has no histogram series yet gets buckets of zeros.
         totals.buckets.resize(bucket_count, 0);
+        totals.server_durations.sort_unstable_by(|a, b| a.server.cmp(&b.server));
         upstreams.push(totals);
     }
     upstreams

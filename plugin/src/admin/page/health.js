@@ -59,6 +59,7 @@ function renderWorkers(state) {
     `${formatInteger(reading)} reading, ${formatInteger(writing)} writing, ${formatInteger(waiting)} waiting`;
   const details = [
     { name: "Connections", text: connectionStates },
+    { name: "Accepted, ever", text: formatInteger(state.overview.accepted_connections) },
     { name: "Writers", text: listPids(writers) },
     { name: "Readers", text: listPids(readers) },
   ];

@@ -17,6 +17,8 @@ const state = {
   isPaused: false,
   /** The live rates, worked out from the overviews. */
   rates: new RateTracker(),
+  /** The processes' use of the CPU, worked out from the overviews. */
+  cpu: new CpuTracker(),
 
   /** The chosen one of `RANGES`. Unless the address names one, it is null until the first history arrives. */
   range: RANGES.find((range) => location.hash === `#${range.name}`) ?? null,
@@ -63,6 +65,8 @@ function render() {
   renderLabels(state);
   renderTenants(state);
   renderQuotas(state);
+  renderProcesses(state);
+  renderCertificates(state);
   renderZone(state);
   renderWorkers(state);
   renderStore(state);

@@ -35,6 +35,7 @@ const SCRIPT: &str = concat!(
     include_str!("tenants.js"),
     include_str!("quotas.js"),
     include_str!("health.js"),
+    include_str!("processes.js"),
     include_str!("faults.js"),
     include_str!("api.js"),
     include_str!("polling.js"),

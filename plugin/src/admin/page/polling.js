@@ -103,6 +103,7 @@ async function pollInstance() {
   const wasKnown = state.status !== null;
   if (overview.time_ms !== state.overview?.time_ms) markFresh();
   state.rates.add(overview);
+  state.cpu.add(overview);
   state.overview = overview;
   state.status = status;
   keepLabelsCurrent(hasChanged);

@@ -57,7 +57,7 @@ function increaseBetween(previous, current) {
   for (const field of COUNTER_FIELDS) {
     increase[field] = (current[field] ?? 0) - (previous?.[field] ?? 0);
   }
-  increase.buckets = (current.buckets ?? []).map((count, index) => count - (previous?.buckets[index] ?? 0));
+  increase.buckets = (current.buckets ?? []).map((count, index) => count - (previous?.buckets?.[index] ?? 0));
 
   // Buckets are cumulative, so valid differences start at 0 or above and never go down.
   const hasBucketFallen = increase.buckets.some((count, index) => count < (increase.buckets[index - 1] ?? 0));
@@ -76,8 +76,9 @@ function totalsByKey(traffic) {
   for (const upstream of traffic.upstreams) {
     // An upstream's counts fall when a reload removes a server, so `increasesByKey` takes them from the servers.
     totals.set(upstreamKey(upstream), { seconds: upstream.seconds, buckets: upstream.buckets });
+    const durations = new Map(upstream.server_durations.map((entry) => [entry.server, entry]));
     for (const server of upstream.servers) {
-      totals.set(serverKey(upstream, server), server);
+      totals.set(serverKey(upstream, server), { ...server, ...durations.get(server.server) });
     }
   }
   return totals;

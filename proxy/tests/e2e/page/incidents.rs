@@ -50,10 +50,10 @@ const FAKE_OVERVIEWS: &str = "
             route('middling', 0.25, [0, 1800, 2000, 2000]),
             route('slow', 15, [0, 0, 0, 2000]),
         ];
-        const server = (name, requests) => ({server: name, up: true, requests, errors: 0, seconds: 0, buckets: []});
+        const server = (name, requests) => ({server: name, up: true, requests, errors: 0});
         const servers = [server('new', total(2000)), ...(window.removeServer ? [] : [server('old', 5e6)])];
         const requests = servers.reduce((sum, {requests}) => sum + requests, 0);
-        const upstreams = [{upstream: 'pool', requests, errors: 0, seconds: 0, buckets: [], servers}];
+        const upstreams = [{upstream: 'pool', requests, errors: 0, seconds: 0, buckets: [], servers, server_durations: []}];
         return {...real, time_ms: steps * 20000, traffic: {in_flight: 0, bounds: [0.005, 0.905, 10], routes, upstreams}};
     };";
 

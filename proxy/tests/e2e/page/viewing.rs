@@ -39,17 +39,21 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     let browser = Browser::start(&sandbox);
     // The tenants' request counts start again from zero at midnight UTC.
     avoid_midnight();
+    sandbox.create_certificate("site", "site.test");
     let _instance = sandbox.start(TestConf {
-        top: USAGE_BLOCK,
+        top: &USAGE_BLOCK
+            .replace("flow requests;", "flow requests; quota calls { flow requests; limit 24; period day; }"),
         metrics: "
+            builtin_buckets 30 60;
             counter ids_total { label id $arg_id; label tenant $arg_tenant$http_x_tenant; }
             counter few_total { label id $arg_id; max_series 2; }",
-        server: "route shop;",
+        server: "route shop; listen @:18082 ssl; ssl_certificate site.pem; ssl_certificate_key site.key;
+            location /paid { enforce_quota calls; proxy_pass http://app; }",
         ..DEFAULT_CONF
     });
     let mut client = sandbox.client();
     for id in 0..20 {
-        client.get_with_headers(&format!("/?id={id}"), &[("X-Tenant", HOSTILE_MARKUP.as_bytes())]);
+        client.get_with_headers(&format!("/paid?id={id}"), &[("X-Tenant", HOSTILE_MARKUP.as_bytes())]);
     }
     // `USAGE_BLOCK` takes the tenant from `tenant=` or `X-Tenant`, and the stock `held` from `held=`.
     client.get("/?tenant=hoarder&held=77");
@@ -78,7 +82,19 @@ fn the_numbers_move_with_traffic_and_what_clients_send_stays_text() {
     });
     browser.wait_until_text("#errors dl", |text| send_failing_request() && text == "5xx 100% 4xx 0%");
 
-    browser.wait_for_text("#upstreams", &sandbox.address(UPSTREAM_PORT).to_string());
+    browser.wait_until_text("#latency dl", |text| send_failing_request() && text.contains("p50 ≤30s"));
+    browser.at_both_widths(|| {
+        browser.wait_for_text("#quotas", &format!("{HOSTILE_MARKUP} calls a day 20 24 83.3%"));
+        browser.wait_for_text("#certificates", "site.test");
+        browser.wait_until_text("#processes tbody tr:last-child", |row| {
+            row.starts_with("writer ×2") && row.contains("iB")
+        });
+    });
+    // The server's row has its own latency.
+    let server = sandbox.address(UPSTREAM_PORT).to_string();
+    browser.wait_until_text("#upstreams .server", |row| {
+        send_failing_request() && row.starts_with(&server) && row.ends_with('s')
+    });
     browser.wait_for_text("#workers", "writers 2 readers 1");
     browser.wait_for_text("#store", "in memory Up");
     browser.wait_for_text("#zone", "of 8 MiB");
