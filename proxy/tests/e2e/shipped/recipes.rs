@@ -5,12 +5,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use regex::Regex;
-use shmeter_test_kit::{WAIT_TIMEOUT, stdout_of, wait_until};
+use shmeter_test_kit::{Redis, WAIT_TIMEOUT, stdout_of, wait_until};
 
 use super::{first_captures, read_repo_file};
 use crate::harness::{
     DEFAULT_CONF, Instance, METRICS_PORT, MockSink, PROXY_PORT, Prometheus, Sandbox, TestConf,
-    assert_contains,
+    assert_contains, avoid_midnight,
 };
 
 /// One page of `docs/guides/`, with its addresses replaced by those of a sandbox.
@@ -112,6 +112,37 @@ fn the_guides_to_limits_and_tokens_show_what_their_commands_print() {
         let _instance = guide.start();
         guide.check_transcripts();
     }
+}
+
+#[test]
+fn the_guide_to_invoices_leads_from_the_shipped_conf_to_an_invoice_and_to_the_calls_behind_it() {
+    avoid_midnight();
+    let shipped_conf = read_repo_file("conf/llm-api.conf");
+    let (_comment, directives) = shipped_conf.split_once("\n\n").unwrap();
+    assert_contains(&read_repo_file("docs/guides/invoice-an-api.md"), directives);
+
+    let sandbox = Sandbox::new();
+    let redis = Redis::start("");
+    let guide = Guide::read(&sandbox, "invoice-an-api");
+    let conf = [guide.blocks("nginx")[0], guide.block_with("text", "event calls")].concat();
+    let conf = conf.replace(&format!("redis://{}:6379", sandbox.ip), &redis.url());
+    let conf = conf.replace("metrics {", &format!("metrics {{ listen @:{METRICS_PORT};"));
+    sandbox.write("test.conf", &format!("{conf} pid test.pid; shm_zone path=test.zone;"));
+    let _instance = sandbox.start_configured();
+    guide.check_transcripts();
+
+    sandbox.write("invoice.sh", guide.block_with("sh", "last_month"));
+    let run = |script: &str| stdout_of(&mut guide.shell(script));
+    let draft = run("sh invoice.sh $(date -u +%Y-%m)");
+    assert_contains(&draft, "DRAFT");
+    let shown_lines: Vec<&str> = guide.block_with("text", "Invoice for").lines().skip(2).collect();
+    assert_contains(&draft, &shown_lines.join("\n"));
+    wait_until("last month is final", || run("sh invoice.sh").starts_with("Invoice for"));
+
+    wait_until("the calls that were billed are listed", || {
+        let events = run("shmeter -c test.conf query calls --events --field tenant=initech");
+        events.matches("initech").count() == 3 && events.contains("5 pending")
+    });
 }
 
 #[test]
