@@ -6,11 +6,13 @@
 //! 3. Unless the prefix was written with `^~`, the regular expressions are tried in the conf's order. The
 //!    first that matches wins over the prefix.
 
-use std::cmp::Reverse;
+mod prefix_map;
+
 use std::collections::HashMap;
 
 use shmeter_pingora::syntax::{Regex, TooCostly};
 
+use self::prefix_map::PrefixMap;
 use super::location::Location;
 
 /// How a location's pattern is compared with a path.
@@ -31,18 +33,16 @@ pub(crate) enum LocationKind {
 #[derive(Default)]
 pub(crate) struct LocationTree {
     exact: HashMap<Box<[u8]>, Location>,
-    /// Sorted from the longest prefix to the shortest, and alphabetically among prefixes of one length.
-    prefixes: Vec<PrefixNode>,
+    prefixes: PrefixMap<PrefixNode>,
     regexes: Vec<RegexNode>,
     /// Only a server has named locations. The keys start with `@`.
     named: HashMap<Box<[u8]>, Location>,
 }
 
 struct PrefixNode {
-    prefix: Box<str>,
     /// Whether the prefix was written with `^~`, so that this level's regular expressions are not tried.
     is_preferred: bool,
-    /// Boxing the location keeps the nodes small, and a search scans through many nodes.
+    /// Boxing the location keeps the nodes small, so that a search touches less memory.
     location: Box<Location>,
     nested: Box<LocationTree>,
 }
@@ -96,20 +96,8 @@ impl LocationTree {
             LocationKind::Prefix => false,
             LocationKind::PreferredPrefix => true,
         };
-        let sort_key = (Reverse(pattern.len()), pattern);
-        let position =
-            self.prefixes.binary_search_by_key(&sort_key, |node| (Reverse(node.prefix.len()), &node.prefix));
-        let Err(index) = position else {
-            return false;
-        };
-        let node = PrefixNode {
-            prefix: pattern.into(),
-            is_preferred,
-            location: Box::new(location),
-            nested: Box::new(nested),
-        };
-        self.prefixes.insert(index, node);
-        true
+        let node = PrefixNode { is_preferred, location: Box::new(location), nested: Box::new(nested) };
+        self.prefixes.insert(pattern, node)
     }
 
     /// Finds the location for a normalized `path`.
@@ -131,17 +119,20 @@ impl LocationTree {
             return Ok(Outcome::Final);
         }
 
-        let longest = self.prefixes.iter().find(|node| path.starts_with(node.prefix.as_bytes()));
-        let is_whole_path = longest.is_some_and(|node| node.prefix.len() == path.len());
-        // A request for `/app` is redirected to a location `/app/`, unless a location has the prefix `/app`
-        // itself.
-        if !is_whole_path && let Some(node) = self.find_prefix_lacking_slash(path) {
+        let longest = self.prefixes.longest_prefix(path);
+        let is_whole_path = longest.is_some_and(|(prefix, _)| prefix.len() == path.len());
+        // As in nginx, a request for `/app` is redirected to a location `/app/` that has `proxy_pass`, unless a
+        // location has the prefix `/app` itself.
+        if !is_whole_path
+            && let Some((prefix, node)) = self.prefixes.with_slash_added(path)
+            && node.location.redirects_to_slash
+        {
             found.location = Some(&node.location);
-            found.path_with_slash = Some(&node.prefix);
+            found.path_with_slash = Some(prefix);
             return Ok(Outcome::Final);
         }
 
-        if let Some(node) = longest {
+        if let Some((_, node)) = longest {
             found.location = Some(&node.location);
             let outcome = node.nested.search(path, found)?;
             if outcome == Outcome::Final || node.is_preferred {
@@ -161,13 +152,5 @@ impl LocationTree {
             return Ok(Outcome::Final);
         }
         Ok(Outcome::MayBeOverridden)
-    }
-
-    /// Finds a location whose prefix is `path` plus a slash, and that redirects `path` to that prefix. As in
-    /// nginx, a location with `proxy_pass` redirects in this way.
-    fn find_prefix_lacking_slash(&self, path: &[u8]) -> Option<&PrefixNode> {
-        self.prefixes.iter().find(|node| {
-            node.prefix.as_bytes().strip_suffix(b"/") == Some(path) && node.location.redirects_to_slash
-        })
     }
 }
