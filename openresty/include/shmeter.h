@@ -43,11 +43,20 @@ typedef enum ShmeterReclaimStatus {
   SHMETER_RECLAIM_STATUS_FAILED,
 } ShmeterReclaimStatus;
 
+// A flow in a zone.
+typedef struct ShmeterFlow ShmeterFlow;
+
 // A declared metric.
 typedef struct ShmeterMetric ShmeterMetric;
 
+// A quota, which need not be in the zone yet.
+typedef struct ShmeterQuota ShmeterQuota;
+
 // A scrape in progress.
 typedef struct ShmeterScrape ShmeterScrape;
+
+// The built-in metrics about traffic, declared in a zone.
+typedef struct ShmeterTraffic ShmeterTraffic;
 
 // An open zone.
 typedef struct ShmeterZone ShmeterZone;
@@ -99,6 +108,45 @@ typedef struct ShmeterSpec {
   // Whether a metric without labels is left out of scrapes until it is written.
   bool is_lazy;
 } ShmeterSpec;
+
+// The label values of a request that has ended.
+typedef struct ShmeterRequest {
+  struct ShmeterText host;
+  struct ShmeterText route;
+  struct ShmeterText method;
+  struct ShmeterText status;
+} ShmeterRequest;
+
+// What nginx knows of a request's attempts at upstream servers.
+typedef struct ShmeterAttempts {
+  // The name of the request's last upstream, which is empty if it is not known.
+  struct ShmeterText upstream;
+  // `$upstream_addr`
+  struct ShmeterText addresses;
+  // `$upstream_status`
+  struct ShmeterText statuses;
+  // `$upstream_header_time`
+  struct ShmeterText header_times;
+  // `$upstream_response_time`
+  struct ShmeterText response_times;
+} ShmeterAttempts;
+
+// Whose usage a call is about.
+typedef struct ShmeterAccount {
+  struct ShmeterText tenant;
+  struct ShmeterText resource;
+} ShmeterAccount;
+
+// Where a tenant stands under a quota.
+typedef struct ShmeterAllowance {
+  bool is_allowed;
+  // What is left of the limit, which is infinite if there is no limit.
+  double remaining;
+  // The time until the quota's day or month ends.
+  double seconds_left;
+  // The length of that day or month.
+  double period_seconds;
+} ShmeterAllowance;
 
 // Returns the version of the ABI, so that the Lua module can refuse a library that it was not written for.
 uint32_t shmeter_abi_version(void);
@@ -175,6 +223,70 @@ enum ShmeterScrapeStatus shmeter_scrape_next(struct ShmeterScrape *scrape,
 
 // Frees a scrape, whether or not it is complete.
 void shmeter_scrape_free(struct ShmeterScrape *scrape);
+
+// Declares the built-in metrics about traffic in `zone`. Returns null on failure.
+struct ShmeterTraffic *shmeter_traffic_declare(const struct ShmeterZone *zone);
+
+// Declares the metrics again if another process has changed their buckets. Returns `false` on failure.
+bool shmeter_traffic_refresh(struct ShmeterTraffic *traffic);
+
+// Frees the handle of the metrics, which stay in the zone.
+void shmeter_traffic_free(struct ShmeterTraffic *traffic);
+
+// Records a request that has ended.
+void shmeter_traffic_record_request(const struct ShmeterTraffic *traffic,
+                                    const struct ShmeterRequest *request,
+                                    double seconds,
+                                    uint64_t bytes_received,
+                                    uint64_t bytes_sent);
+
+// Records a request's attempts at upstream servers.
+void shmeter_traffic_record_attempts(const struct ShmeterTraffic *traffic,
+                                     const struct ShmeterAttempts *attempts);
+
+// Returns whether `name` may be the name of a flow. This needs no zone.
+bool shmeter_flow_check_name(struct ShmeterText name);
+
+// Opens the flow called `name`. Returns null on failure.
+//
+// If the zone does not have the flow, this declares it, so that usage waits in the zone until `shmeter` starts.
+struct ShmeterFlow *shmeter_flow_open(const struct ShmeterZone *zone,
+                                      struct ShmeterText name);
+
+// Has a flow count towards the quotas that the zone now has on it. Returns `false` on failure.
+bool shmeter_flow_refresh(struct ShmeterFlow *flow);
+
+// Frees the handle of a flow. The flow stays in the zone.
+void shmeter_flow_free(struct ShmeterFlow *flow);
+
+// Adds `amount`, which is a whole number, to what `account` has used today.
+void shmeter_flow_add(const struct ShmeterFlow *flow, const struct ShmeterAccount *account, double amount);
+
+// Returns whether `name` may be the name of a quota. This needs no zone.
+bool shmeter_quota_check_name(struct ShmeterText name);
+
+// Opens the quota called `name`, whether or not the zone has it yet. Returns null on failure.
+struct ShmeterQuota *shmeter_quota_open(const struct ShmeterZone *zone, struct ShmeterText name);
+
+// Looks a quota up again, in case its flow or its period has changed. Returns `false` on failure.
+bool shmeter_quota_refresh(struct ShmeterQuota *quota);
+
+// Frees the handle of a quota.
+void shmeter_quota_free(struct ShmeterQuota *quota);
+
+// Sets `result` to whether the tenant of `account` has used less than `limit`, which may be infinite. This uses
+// nothing up. Returns `false` on failure.
+bool shmeter_quota_check(struct ShmeterQuota *quota,
+                         const struct ShmeterAccount *account,
+                         double limit,
+                         struct ShmeterAllowance *result);
+
+// Like `shmeter_quota_check`, but also adds 1 to the quota's flow if the tenant is allowed. However many workers
+// race, exactly `limit` calls in a period are allowed.
+bool shmeter_quota_consume(struct ShmeterQuota *quota,
+                           const struct ShmeterAccount *account,
+                           double limit,
+                           struct ShmeterAllowance *result);
 
 // Returns the effective user id of this process.
 uint32_t shmeter_user_id(void);

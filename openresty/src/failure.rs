@@ -25,6 +25,8 @@ pub(crate) enum Failure {
     ZoneOwner(io::Error),
     #[error("this kind of metric has no such operation")]
     WrongKind,
+    #[error("the zone has no such quota; run shmeter on this zone, with the quota in its conf")]
+    UnknownQuota,
     #[error("a bug in shmeter caused a panic: {0}")]
     Panic(String),
 }

@@ -12,6 +12,9 @@
 //! | `zone` | Opening a zone, and reclaiming it |
 //! | `metric` | Declaring and writing metrics |
 //! | `scrape` | Rendering a scrape, a part at a time |
+//! | `usage` | Metering flows, and checking quotas |
+//! | `attempts` | Reading nginx's lists of attempts at upstream servers |
+//! | `traffic` | Writing the built-in metrics about requests |
 //!
 //! # Rules for every function
 //!
@@ -23,11 +26,14 @@
 //! - No function calls back into Lua, because LuaJIT cannot compile such a call.
 
 // The modules are private, because the functions trust their pointers, and so are not for safe Rust to call.
+mod attempts;
 mod failure;
 mod logger;
 mod metric;
 mod scrape;
 mod text;
+mod traffic;
+mod usage;
 mod zone;
 
 /// The version of the ABI. Raise it with any change to a signature or a struct.

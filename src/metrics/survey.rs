@@ -88,6 +88,17 @@ impl Metrics {
         })?;
         Ok(snapshots)
     }
+
+    /// Returns the upper bounds of the histogram called `name`, without `+Inf`, or `None` if the zone has no such
+    /// histogram. This does not walk the zone.
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    pub fn histogram_bounds(&self, name: &str) -> Result<Option<Vec<f64>>, Error> {
+        let catalogue = Catalogue::read(&self.zone().view())?;
+        let histogram = catalogue.find(name).filter(|metric| metric.shape.kind == Kind::Histogram);
+        Ok(histogram.map(|metric| metric.shape.finite_bounds().collect()))
+    }
 }
 
 /// Reads `entry`, which is a series of the metric in `snapshot`. The value of an in-flight gauge is not in

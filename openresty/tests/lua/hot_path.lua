@@ -63,14 +63,18 @@ local function count_garbage(log_phase)
 end
 
 -- Returns the counts of interpreted instructions without the compiler and with it, and the bytes of garbage.
-function hot_path.measure(prometheus)
-    local log_phase = make_log_phase(prometheus)
+function hot_path.measure_calls(log_phase)
     jit.off()
     local without_compiler = count_interpreted_instructions(log_phase)
     jit.on()
     serve(log_phase, WARM_UP_REQUESTS)
     local garbage = count_garbage(log_phase)
     return without_compiler, count_interpreted_instructions(log_phase), garbage
+end
+
+-- Like `measure_calls`, for writes to metrics.
+function hot_path.measure(prometheus)
+    return hot_path.measure_calls(make_log_phase(prometheus))
 end
 
 return hot_path

@@ -21,9 +21,15 @@ typedef enum ShmeterReclaimStatus {
   SHMETER_RECLAIM_STATUS_FAILED,
 } ShmeterReclaimStatus;
 
+typedef struct ShmeterFlow ShmeterFlow;
+
 typedef struct ShmeterMetric ShmeterMetric;
 
+typedef struct ShmeterQuota ShmeterQuota;
+
 typedef struct ShmeterScrape ShmeterScrape;
+
+typedef struct ShmeterTraffic ShmeterTraffic;
 
 typedef struct ShmeterZone ShmeterZone;
 
@@ -57,6 +63,33 @@ typedef struct ShmeterSpec {
   uint32_t max_series;
   bool is_lazy;
 } ShmeterSpec;
+
+typedef struct ShmeterRequest {
+  struct ShmeterText host;
+  struct ShmeterText route;
+  struct ShmeterText method;
+  struct ShmeterText status;
+} ShmeterRequest;
+
+typedef struct ShmeterAttempts {
+  struct ShmeterText upstream;
+  struct ShmeterText addresses;
+  struct ShmeterText statuses;
+  struct ShmeterText header_times;
+  struct ShmeterText response_times;
+} ShmeterAttempts;
+
+typedef struct ShmeterAccount {
+  struct ShmeterText tenant;
+  struct ShmeterText resource;
+} ShmeterAccount;
+
+typedef struct ShmeterAllowance {
+  bool is_allowed;
+  double remaining;
+  double seconds_left;
+  double period_seconds;
+} ShmeterAllowance;
 
 uint32_t shmeter_abi_version(void);
 
@@ -98,6 +131,49 @@ struct ShmeterScrape *shmeter_scrape_new(const struct ShmeterZone *zone);
 enum ShmeterScrapeStatus shmeter_scrape_next(struct ShmeterScrape *scrape, struct ShmeterText *part);
 
 void shmeter_scrape_free(struct ShmeterScrape *scrape);
+
+struct ShmeterTraffic *shmeter_traffic_declare(const struct ShmeterZone *zone);
+
+bool shmeter_traffic_refresh(struct ShmeterTraffic *traffic);
+
+void shmeter_traffic_free(struct ShmeterTraffic *traffic);
+
+void shmeter_traffic_record_request(const struct ShmeterTraffic *traffic,
+                                    const struct ShmeterRequest *request,
+                                    double seconds,
+                                    uint64_t bytes_received,
+                                    uint64_t bytes_sent);
+
+void shmeter_traffic_record_attempts(const struct ShmeterTraffic *traffic,
+                                     const struct ShmeterAttempts *attempts);
+
+bool shmeter_flow_check_name(struct ShmeterText name);
+
+struct ShmeterFlow *shmeter_flow_open(const struct ShmeterZone *zone, struct ShmeterText name);
+
+bool shmeter_flow_refresh(struct ShmeterFlow *flow);
+
+void shmeter_flow_free(struct ShmeterFlow *flow);
+
+void shmeter_flow_add(const struct ShmeterFlow *flow, const struct ShmeterAccount *account, double amount);
+
+bool shmeter_quota_check_name(struct ShmeterText name);
+
+struct ShmeterQuota *shmeter_quota_open(const struct ShmeterZone *zone, struct ShmeterText name);
+
+bool shmeter_quota_refresh(struct ShmeterQuota *quota);
+
+void shmeter_quota_free(struct ShmeterQuota *quota);
+
+bool shmeter_quota_check(struct ShmeterQuota *quota,
+                         const struct ShmeterAccount *account,
+                         double limit,
+                         struct ShmeterAllowance *result);
+
+bool shmeter_quota_consume(struct ShmeterQuota *quota,
+                           const struct ShmeterAccount *account,
+                           double limit,
+                           struct ShmeterAllowance *result);
 
 uint32_t shmeter_user_id(void);
 

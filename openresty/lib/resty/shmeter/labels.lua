@@ -4,6 +4,8 @@
 -- table. The caller then passes the array to the library at once, with nothing in between that could write a metric.
 
 local ffi = require("ffi")
+-- Loading the library declares the type ShmeterText.
+require("resty.shmeter.library")
 
 -- The most labels that a metric may have.
 local MAX_LABELS = 32

@@ -85,6 +85,25 @@ function Registry:declare(kind, name, settings)
     return new_metric
 end
 
+-- Gives `target` a `handle` to something that `shmeter` may declare too, such as a flow, once the zone is open.
+--
+-- `open` takes the pointer to the ShmeterZone, and returns the handle. `refresh` and `free` are the library's
+-- functions for such a handle. The zone's timer calls `refresh`.
+function Registry:attach(target, open, refresh, free)
+    target.handle = false
+    self.zone:when_open(function(zone_handle)
+        local handle, problem = library.own(open(zone_handle), free)
+        if not handle then
+            self:log_error(problem)
+            return
+        end
+        target.handle = handle
+        table.insert(self.zone.refreshers, function()
+            return refresh(handle)
+        end)
+    end)
+end
+
 -- Logs an error, whose text is all the arguments joined together, and counts the error.
 function Registry:log_error(...)
     ngx.log(ngx.ERR, ...)
@@ -93,8 +112,8 @@ function Registry:log_error(...)
     end
 end
 
--- Calls `write` once `target`, a metric of this registry, is in the zone. If the zone cannot be opened or has
--- refused the metric, the write is dropped and counted as an error. That cause has been logged already.
+-- Calls `write` once `target`, such as a metric of this registry, is in the zone. If the zone cannot be opened or has
+-- refused `target`, the write is dropped and counted as an error. That cause has been logged already.
 function Registry:write_when_open(target, write)
     if ngx.get_phase() == "init" then
         self.zone:run_in_one_worker(function()

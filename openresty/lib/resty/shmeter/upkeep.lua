@@ -1,9 +1,9 @@
 -- The timer that each worker runs for each of its zones, once a second.
 --
 -- The timer tries again to open a zone that could not be opened, tidies up after a reload that has changed a metric,
--- and forwards the shared library's log lines. In a worker that has served a scrape, the timer also *reclaims*: it
--- frees the space of expired and deleted series. The library lets only one process at a time do that, and no worker
--- at all while `shmeter` runs on the zone.
+-- follows changes to the conf of `shmeter`, and forwards the shared library's log lines. In a worker that has served
+-- a scrape, the timer also *reclaims*: it frees the space of expired and deleted series. The library lets only one
+-- process at a time do that, and no worker at all while `shmeter` runs on the zone.
 
 local library = require("resty.shmeter.library")
 
@@ -45,6 +45,11 @@ local function maintain(zone)
     end
     if not C.shmeter_zone_settle_declarations(zone.handle) then
         log_failure(zone, "list the metrics")
+    end
+    for _, refresh in ipairs(zone.refreshers) do
+        if not refresh() then
+            log_failure(zone, "look up what shmeter has declared")
+        end
     end
     if zone.serves_scrapes then
         reclaim(zone)

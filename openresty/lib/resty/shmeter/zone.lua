@@ -62,6 +62,8 @@ function Zone.at(path, size, dict)
         -- The functions that wait for the zone to open.
         on_open = {},
         startup_writes = {},
+        -- The functions that the timer calls while the zone is open. Each returns false if the library has failed.
+        refreshers = {},
         -- Whether this process has served a scrape, and so may reclaim.
         serves_scrapes = false,
     }, Zone)

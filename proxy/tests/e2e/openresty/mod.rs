@@ -2,6 +2,8 @@
 //!
 //! The tests of the Lua module that need no `shmeter` program are in `openresty/tests/nginx/`.
 
+mod resty_shmeter;
+
 use std::os::unix::fs::MetadataExt;
 
 use shmeter_test_kit::{
@@ -45,16 +47,28 @@ const NGINX_CONF: LuaConf = LuaConf {
 
 /// Starts `shmeter` with no `http` block on the zone of `nginx`. `zone_options` are further options of `shm_zone`.
 fn start_readers<'a>(sandbox: &'a Sandbox, nginx: &LuaNginx, zone_options: &str) -> Instance<'a> {
+    configure_readers(sandbox, nginx, zone_options, "", "");
+    sandbox.start_configured()
+}
+
+/// Writes the conf of [`start_readers`], with further directives in its `metrics` block and at its top level.
+fn configure_readers(
+    sandbox: &Sandbox,
+    nginx: &LuaNginx,
+    zone_options: &str,
+    metrics: &str,
+    top_level: &str,
+) {
     let zone = nginx.zone_path();
     let zone = zone.display();
     // If the tests run as root, nginx's workers run as `nobody`.
     let is_root = sandbox.folder().metadata().unwrap().uid() == 0;
     let user = if is_root { "user nobody nogroup;" } else { "" };
     let conf = format!(
-        "{user} pid test.pid; shm_zone path={zone} {zone_options}; metrics {{ listen @:{METRICS_PORT}; }}"
+        "{user} pid test.pid; shm_zone path={zone} {zone_options}; {top_level}
+        metrics {{ listen @:{METRICS_PORT}; {metrics} }}"
     );
     sandbox.write("test.conf", &conf);
-    sandbox.start_configured()
 }
 
 fn wait_for_workers(nginx: &LuaNginx) {
