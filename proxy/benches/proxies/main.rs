@@ -41,6 +41,10 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     lua: Option<PathBuf>,
 
+    /// The Lua module's libshmeter_ffi.so to measure, in place of the one that is built with this program.
+    #[arg(long, value_name = "PATH")]
+    shmeter_ffi: Option<PathBuf>,
+
     /// Count instructions instead of measuring time.
     #[arg(long)]
     instructions: bool,
@@ -73,5 +77,8 @@ fn main() -> ExitCode {
     rows::scrape_memory::run(&report, &testbed);
     rows::push_memory::run(&report, &testbed);
     rows::tail_latency::run(&report, &testbed);
+
+    let built_library = std::env::current_exe().unwrap().with_file_name("libshmeter_ffi.so");
+    rows::lua_module::run(&report, &options.shmeter_ffi.unwrap_or(built_library), options.lua.as_deref());
     ExitCode::SUCCESS
 }

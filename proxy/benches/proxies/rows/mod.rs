@@ -6,6 +6,7 @@ pub mod cpu_of_metrics;
 mod fixed_load;
 pub mod gzip;
 pub mod llm_usage;
+pub mod lua_module;
 pub mod push_memory;
 pub mod scrape_memory;
 mod slices;

@@ -3,6 +3,7 @@
 
 pub mod haproxy;
 pub mod nginx;
+pub mod openresty;
 pub mod pingora;
 mod process;
 pub mod shmeter;
