@@ -196,7 +196,10 @@ impl Conf {
             metrics_identity,
             ticket_keys,
             tuning,
-            guards: GuardReport::of(top.enter_optional("http", Context::Http)?),
+            guards: GuardReport::of(
+                top.enter_optional("http", Context::Http)?,
+                top.enter_optional("usage", Context::Usage)?,
+            ),
         })
     }
 

@@ -3,6 +3,8 @@
 
 use shmeter_pingora::syntax::{Block, Context, Directive, Result, Word};
 
+use super::billing_mistakes;
+
 /// The guards that a conf for a user's own proxy may not have.
 const REFUSED_GUARDS: [&str; 9] = [
     "auth_basic",
@@ -35,9 +37,9 @@ pub(super) struct GuardReport {
 }
 
 impl GuardReport {
-    /// Examines the guards of the `http` block.
-    pub(super) fn of(http: Block<'_>) -> GuardReport {
-        let mut gaps = Vec::new();
+    /// Examines the guards of the `http` block, and whether that block serves the flows and quotas of `usage`.
+    pub(super) fn of(http: Block<'_>, usage: Block<'_>) -> GuardReport {
+        let mut gaps = billing_mistakes::find(usage, http);
         find_gaps(http, Authentication::default(), &mut gaps);
         GuardReport {
             refused: find_guard(http, REFUSED_GUARDS).map(|guard| guard.name.clone()),

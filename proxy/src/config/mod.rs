@@ -4,6 +4,7 @@
 //! The code here reads only the structure of `http`, which is its servers, locations and `listen`s. The
 //! directives of each feature, such as the access log, are read by that feature's code in `modules/`.
 
+mod billing_mistakes;
 mod command_line;
 mod conf;
 mod dry_run;

@@ -57,3 +57,22 @@ fn a_proxy_of_the_users_own_may_have_quotas_but_not_the_directive_that_it_would_
     let error = shmeter_proxy::Conf::load(sandbox.path("test.conf")).err().unwrap();
     assert_contains(&error.to_string(), "\"enforce_quota\" would protect nothing");
 }
+
+#[test]
+fn mistakes_that_would_lose_money_get_warnings() {
+    let sandbox = Sandbox::new();
+    let warnings = |limit: &str, server: &str| {
+        let top = "usage { tenant $host; flow f { value $llm_total_tokens; } quota q { flow f; limit $most; period day; } }";
+        let http = format!("map $host $most {{ a off; b $arg_limit; default {limit}; }}");
+        sandbox.configure(TestConf { top, http: &http, server, ..DEFAULT_CONF });
+        let output = sandbox.command(&["-t"]).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let with_mistakes = warnings("1,000", "");
+    let without_mistakes = warnings("1000", "llm_usage on; enforce_quota q;");
+    for warning in ["is always empty", "so it refuses nobody", "neither plain digits nor"] {
+        assert_contains(&with_mistakes, warning);
+        assert!(!without_mistakes.contains(warning), "{without_mistakes}");
+    }
+}
