@@ -6,6 +6,19 @@ local exporter = require("resty.shmeter.exporter")
 
 local DEFAULT_DICT_NAME = "prometheus_metrics"
 
+-- The options of `init`. The last three are those of nginx-lua-prometheus that have no effect here.
+local IS_OPTION = {
+    prefix = true,
+    error_metric_name = true,
+    zone_path = true,
+    zone_size = true,
+    max_series = true,
+    flush = true,
+    sync_interval = true,
+    lookup_max_size = true,
+    remove_expired_keys_interval = true,
+}
+
 local Prometheus = exporter.new_methods()
 local METATABLE = { __index = Prometheus }
 
@@ -17,7 +30,14 @@ local function read_options(options)
     if options and type(options) ~= "table" then
         error("the options of prometheus.init must be a table or a prefix, not a " .. type(options), 3)
     end
-    return options or {}
+    options = options or {}
+    for name in pairs(options) do
+        -- nginx-lua-prometheus ignores an unknown option, so it cannot be an error here.
+        if not IS_OPTION[name] then
+            ngx.log(ngx.WARN, string.format("shmeter: prometheus.init ignores the unknown option %q", tostring(name)))
+        end
+    end
+    return options
 end
 
 -- Returns the object through which metrics are declared and scraped. The shared dict `dict_name` gives the zone its

@@ -186,3 +186,15 @@ fn a_full_zone_keeps_the_totals_and_is_logged_and_counted() {
     nginx.eval("hits:inc(1, {'new'})");
     assert_eq!(lines(&nginx.scrape(), "hits_total"), [r#"hits_total{id="new"} 1"#]);
 }
+
+#[test]
+fn a_misspelt_option_and_a_removed_zone_are_logged() {
+    let init_worker = LuaConf::DEFAULT.init_worker.replace("zone_path", "prefx = 'a_', zone_path");
+    let nginx = LuaNginx::start(LuaConf { init_worker: &init_worker, ..LuaConf::DEFAULT });
+    nginx.wait_for_log(r#"ignores the unknown option "prefx""#);
+
+    nginx.scrape();
+    assert!(!nginx.log().contains("has been removed"));
+    fs::remove_file(nginx.zone_path()).unwrap();
+    nginx.wait_for_log("has been removed, so its counts will be lost");
+}

@@ -5,9 +5,12 @@
 -- a scrape, the timer also *reclaims*: it frees the space of expired and deleted series. The library lets only one
 -- process at a time do that, and no worker at all while `shmeter` runs on the zone.
 
+local ffi = require("ffi")
 local library = require("resty.shmeter.library")
 
 local C = library.C
+
+ffi.cdef("int access(const char *path, int mode);")
 
 local INTERVAL_SECONDS = 1
 -- The pause between two steps of reclaim, in which the worker serves requests. nginx has no shorter timer.
@@ -15,12 +18,19 @@ local PAUSE_SECONDS = 0.001
 -- If a pass has to wait this many times in a row for another process, the rest is left for the next interval.
 local MAX_WAITS = 20
 local ERROR_LOG_SECONDS = 10
+-- The mode in which `access` only checks that a file exists.
+local F_OK = 0
 
-local function log_failure(zone, task)
+-- Logs an error, unless one has been logged lately for `zone`.
+local function log_error(zone, ...)
     if ngx.now() >= zone.next_log then
         zone.next_log = ngx.now() + ERROR_LOG_SECONDS
-        ngx.log(ngx.ERR, "shmeter: cannot ", task, ": ", library.last_error())
+        ngx.log(ngx.ERR, "shmeter: ", ...)
     end
+end
+
+local function log_failure(zone, task)
+    log_error(zone, "cannot ", task, ": ", library.last_error())
 end
 
 -- Makes one pass over the zone, in short steps.
@@ -42,6 +52,9 @@ end
 local function maintain(zone)
     if not zone:open() then
         return
+    end
+    if ffi.C.access(zone.path, F_OK) ~= 0 then
+        log_error(zone, "the zone ", zone.path, " has been removed, so its counts will be lost at the next reload")
     end
     if not C.shmeter_zone_settle_declarations(zone.handle) then
         log_failure(zone, "list the metrics")
