@@ -38,7 +38,7 @@ fn alert_names(rule_file: &str) -> BTreeSet<String> {
 
 /// Returns how many alerts and recording rules a file has.
 fn rule_count(rule_file: &str) -> usize {
-    first_captures(r"- (alert|record): ", &read_repo_file(&format!("conf/{rule_file}"))).len()
+    first_captures(r"- (alert|record): ", &read_repo_file(format!("conf/{rule_file}"))).len()
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn start_demo_with_every_feature(sandbox: &Sandbox) -> Instance<'_> {
 /// it writes the settings to a file.
 fn start_prometheus(sandbox: &Sandbox) -> Prometheus<'_> {
     for (rule_file, _) in RULE_FILES {
-        std::fs::copy(repo_path(&format!("conf/{rule_file}")), sandbox.path(rule_file)).unwrap();
+        std::fs::copy(repo_path(format!("conf/{rule_file}")), sandbox.path(rule_file)).unwrap();
     }
     let settings = read_repo_file("conf/prometheus.yml")
         .replace("127.0.0.1:9145", &format!("@:{METRICS_PORT}"))
