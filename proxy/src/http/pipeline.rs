@@ -79,6 +79,10 @@ impl HttpServerApp for Pipeline {
         let settings = connection_settings(&request);
         // An HTTP/2 request is only a stream, so it has no connection to return.
         let ServerSession::H1(session) = request.session else { return None };
+        // Closing a connection ends it as well as a shutdown would. Only TLS has more to send first.
+        if !session.will_keepalive() && session.digest().ssl_digest.is_none() {
+            return None;
+        }
         let Ok(Some(reusable)) = session.reuse().await else { return None };
         let (mut stream, next_request) = reusable.into_parts();
         if let Some(bytes) = next_request {

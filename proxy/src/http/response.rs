@@ -13,6 +13,7 @@ use pingora::http::ResponseHeader;
 
 use super::header::header_value;
 use super::request::Request;
+use crate::net::Pipe;
 
 /// nginx's status for closing the connection with no response. Only logs and metrics ever show this status.
 pub(crate) const CLOSE_WITHOUT_RESPONSE: u16 = 444;
@@ -41,6 +42,17 @@ impl Frame {
 pub(crate) trait BodySource: Send {
     /// Waits for the next frame. The pipeline does not call this after the frame that ends the body.
     async fn next_frame(&mut self, request: &mut Request) -> Result<Frame>;
+
+    /// Returns whether `next_spliced` is worth calling now.
+    fn can_splice(&self) -> bool {
+        false
+    }
+
+    /// Waits for the next bytes of the body, and returns them in a pipe, so that they are never copied. Returns
+    /// `None` if those bytes must come from `next_frame`, which is also what ends the body.
+    async fn next_spliced(&mut self, _request: &mut Request) -> Result<Option<Pipe>> {
+        Ok(None)
+    }
 
     /// Returns whether the source can go on producing frames after the client has left.
     fn outlives_client(&self) -> bool {

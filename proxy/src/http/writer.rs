@@ -17,7 +17,8 @@ use shmeter_pingora::request::prepared::Refusal;
 use super::filter::BodyFilter;
 use super::filtered_body::FilteredBody;
 use super::request::Request;
-use super::response::{CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
+use super::response::{BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
+use crate::net::{can_splice_to, write_spliced};
 
 type BodyFilters = Vec<Box<dyn BodyFilter>>;
 
@@ -128,6 +129,9 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
             // The source supplies the frames after the first. A response whose first frame does not end the
             // body always has a source.
             let source = source.as_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
+            if source.can_splice() && can_splice_to(&request.session) {
+                Box::pin(splice_body(request, &mut **source)).await?;
+            }
             frame = source.next_frame(request).await?;
         }
         write_frame(&mut request.session, frame).await?;
@@ -137,6 +141,17 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
         Some(source) => source.finish(request).await,
         None => Ok(()),
     }
+}
+
+/// Sends the body from `source` without copying it, for as long as the source can supply it in that way.
+async fn splice_body(request: &mut Request, source: &mut dyn BodySource) -> Result<()> {
+    while source.can_splice()
+        && let Some(pipe) = source.next_spliced(request).await?
+    {
+        write_spliced(&mut request.session, pipe).await?;
+        request.record_progress();
+    }
+    Ok(())
 }
 
 /// Passes `head` through the location's filters, and returns the body filters that those filters ask for.

@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::protocols::l4;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::bind::DEFAULT_BACKLOG;
 use super::connection::serve_connection;
 use super::listening_socket::ListeningSocket;
 use super::server::{AcceptGuard, Server};
+use super::socket::Socket;
 
 /// How long a stopping server waits for the requests that it has cut off to reach the logs and the metrics.
 const STOP_GRACE: Duration = Duration::from_millis(250);
@@ -109,7 +109,7 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
     }
 
     /// Starts a task that serves a newly accepted connection.
-    fn spawn(&mut self, stream: l4::stream::Stream) {
+    fn spawn(&mut self, stream: Socket) {
         // A finished task holds its memory until it is joined.
         while self.tasks.try_join_next().is_some() {}
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
-use pingora::protocols::{GetSocketDigest, Stream, l4};
+use pingora::protocols::{GetSocketDigest, Stream};
 use shmeter_pingora::ConnectionState;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
@@ -18,6 +18,7 @@ use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
 use super::proxy_protocol;
 use super::server::Server;
+use super::socket::Socket;
 use super::stream::DownstreamStream;
 use super::tls::{self, Acceptor, Handshake, TlsFacts};
 
@@ -27,7 +28,7 @@ const LINGER_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves every request on a newly accepted connection, and then closes the connection.
-pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, mut tcp: l4::stream::Stream)
+pub(super) async fn serve_connection<A>(server: Arc<Server<A>>, mut tcp: Socket)
 where
     A: HttpServerApp + Send + Sync + 'static,
 {
@@ -78,7 +79,7 @@ where
 }
 
 /// Returns the address that the client has connected to.
-fn local_address(tcp: &l4::stream::Stream) -> Option<Address> {
+fn local_address(tcp: &Socket) -> Option<Address> {
     let digest = tcp.get_socket_digest()?;
     Address::of_listener(digest.local_addr()?)
 }
@@ -90,7 +91,7 @@ fn local_address(tcp: &l4::stream::Stream) -> Option<Address> {
 async fn tls_handshake<A>(
     server: &Server<A>,
     acceptor: &Acceptor,
-    tcp: l4::stream::Stream,
+    tcp: Socket,
     time_limit: Duration,
 ) -> Option<(Stream, Option<Arc<TlsFacts>>)> {
     let _reading = server.count_connection(ConnectionState::Reading);

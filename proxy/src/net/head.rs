@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use http::StatusCode;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// How many bytes of buffer space to reserve for one read from a client.
+/// The most bytes that one read of a head takes from a client.
 pub(super) const READ_SIZE: usize = 4096;
 /// A head of more bytes than this is refused.
 pub(super) const MAX_HEAD_SIZE: usize = 64 << 10;

@@ -13,16 +13,16 @@
 //!
 //! Every connection starts here. One that opens with HTTP/2's preface is passed on to `http2.rs`.
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use futures_util::future::{FusedFuture, FutureExt};
 use pingora::apps::{HttpPersistentSettings, HttpServerApp, ReusedHttpStream};
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::{Ssl, Stream};
 use shmeter_pingora::ConnectionState;
-use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
@@ -31,6 +31,7 @@ use super::http2;
 use super::inspect;
 use super::keep_alive::KeepAlive;
 use super::listener::ListenerConfig;
+use super::read::poll_read_up_to;
 use super::server::Server;
 use super::stream::DownstreamStream;
 use super::versions::HttpVersions;
@@ -177,14 +178,14 @@ async fn wait_for_request(
             idle_timer.as_mut().reset(deadline);
         }
 
-        buffer.reserve(READ_SIZE);
+        // The buffer is empty, and replacing it frees its memory, which an idle connection should not keep.
+        *buffer = BytesMut::new();
         tokio::select! {
             biased;
-            read = socket.read_buf(buffer) => {
-                if matches!(read, Ok(0) | Err(_)) {
-                    return WaitOutcome::Close;
-                }
-            }
+            read = poll_fn(|context| poll_read_up_to::<READ_SIZE>(socket, context)) => match read {
+                Ok(received) if !received.is_empty() => *buffer = received,
+                _ => return WaitOutcome::Close,
+            },
             // The next iteration of the loop shortens the deadline.
             () = &mut drain_began => {}
             () = &mut idle_timer => {
@@ -197,14 +198,10 @@ async fn wait_for_request(
     }
 }
 
-/// Removes the first `length` bytes from `buffer`, and returns a copy of them.
-///
-/// The request's parsed headers will refer to the returned bytes. If those bytes shared `buffer`'s
-/// allocation, the next read could not reuse their space.
+/// Removes the first `length` bytes from `buffer`, and returns them.
 fn take_head(buffer: &mut BytesMut, length: usize) -> BytesMut {
-    let head = BytesMut::from(&buffer[..length]);
-    buffer.advance(length);
-    head
+    // Most reads bring a head and nothing else, and taking the whole buffer costs less than splitting it.
+    if length == buffer.len() { std::mem::take(buffer) } else { buffer.split_to(length) }
 }
 
 /// Creates the Pingora session for one request, which reads the body from `stream`. `head` is the request's

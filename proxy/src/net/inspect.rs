@@ -229,7 +229,7 @@ fn check_headers<'a>(
 }
 
 /// Parses a number that has no sign.
-fn parse_digits(text: &[u8]) -> Option<u64> {
+pub(crate) fn parse_digits(text: &[u8]) -> Option<u64> {
     if text.starts_with(b"+") {
         return None;
     }

@@ -2,14 +2,20 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use pingora::protocols::{GetSocketDigest, SocketDigest, l4};
+use pingora::protocols::{GetSocketDigest, SocketDigest, UniqueID};
 use socket2::{Domain, SockRef};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
+use super::socket::Socket;
+
 pub(super) enum ListeningSocket {
-    Tcp(TcpListener),
+    Tcp {
+        listener: TcpListener,
+        /// The local address of every connection, unless the socket listens on all of the host's addresses.
+        local_address: Option<SocketAddr>,
+    },
     Unix(UnixListener),
 }
 
@@ -19,45 +25,52 @@ impl ListeningSocket {
         if SockRef::from(&socket).domain()? == Domain::UNIX {
             UnixListener::from_std(socket.into()).map(ListeningSocket::Unix)
         } else {
-            TcpListener::from_std(socket.into()).map(ListeningSocket::Tcp)
+            let listener = TcpListener::from_std(socket.into())?;
+            let bound_address = listener.local_addr()?;
+            let is_wildcard = bound_address.ip().to_canonical().is_unspecified();
+            Ok(ListeningSocket::Tcp { listener, local_address: (!is_wildcard).then_some(bound_address) })
         }
     }
 
     /// Waits for a connection. Cancelling the call loses none.
-    pub(super) async fn accept(&self) -> io::Result<l4::stream::Stream> {
+    pub(super) async fn accept(&self) -> io::Result<Socket> {
         match self {
-            ListeningSocket::Tcp(listener) => {
+            ListeningSocket::Tcp { listener, .. } => {
                 let (stream, client) = listener.accept().await?;
-                Ok(with_digest(stream.into(), Some(client)))
+                Ok(self.with_digest(stream.into(), Some(client)))
             }
             ListeningSocket::Unix(listener) => {
                 let (stream, _) = listener.accept().await?;
-                Ok(with_digest(stream.into(), None))
+                Ok(self.with_digest(stream.into(), None))
             }
         }
     }
 
     /// Takes a connection that is already in the queue, even if the runtime has not noticed it yet.
-    pub(super) fn accept_queued(&self) -> io::Result<l4::stream::Stream> {
+    pub(super) fn accept_queued(&self) -> io::Result<Socket> {
         let (socket, client) = match self {
-            ListeningSocket::Tcp(listener) => SockRef::from(listener).accept()?,
+            ListeningSocket::Tcp { listener, .. } => SockRef::from(listener).accept()?,
             ListeningSocket::Unix(listener) => SockRef::from(listener).accept()?,
         };
         socket.set_nonblocking(true)?;
         let stream = match self {
-            ListeningSocket::Tcp(_) => TcpStream::from_std(socket.into())?.into(),
+            ListeningSocket::Tcp { .. } => TcpStream::from_std(socket.into())?.into(),
             ListeningSocket::Unix(_) => UnixStream::from_std(socket.into())?.into(),
         };
-        Ok(with_digest(stream, client.as_socket()))
+        Ok(self.with_digest(stream, client.as_socket()))
     }
-}
 
-/// Gives a connection its *digest*, which is Pingora's record of facts about a socket, such as its addresses. A
-/// client of a Unix socket has no address.
-fn with_digest(mut stream: l4::stream::Stream, client: Option<SocketAddr>) -> l4::stream::Stream {
-    let digest = SocketDigest::from_raw_fd(stream.as_raw_fd());
-    // Asking the socket for the address later would fail if the client had reset the connection by then.
-    let _ = digest.peer_addr.set(client.map(Into::into));
-    stream.set_socket_digest(digest);
-    stream
+    /// Gives a connection its *digest*, which is Pingora's record of facts about a socket, such as its addresses. A
+    /// client of a Unix socket has no address.
+    fn with_digest(&self, mut socket: Socket, client: Option<SocketAddr>) -> Socket {
+        let digest = SocketDigest::from_raw_fd(socket.id());
+        // Asking the socket for the address later would fail if the client had reset the connection by then.
+        let _ = digest.peer_addr.set(client.map(Into::into));
+        if let ListeningSocket::Tcp { local_address: Some(address), .. } = self {
+            // This saves the system call with which the digest would find the address.
+            let _ = digest.local_addr.set(Some((*address).into()));
+        }
+        socket.set_socket_digest(digest);
+        socket
+    }
 }

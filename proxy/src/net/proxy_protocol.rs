@@ -11,13 +11,14 @@ use std::time::Duration;
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::raw_connect::ProxyDigest;
-use pingora::protocols::{GetProxyDigest, GetSocketDigest, l4};
+use pingora::protocols::{GetProxyDigest, GetSocketDigest};
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{sleep, timeout};
 
 use super::http1::FIRST_REQUEST_GRACE;
 use super::server::Server;
+use super::socket::Socket;
 
 /// How many bytes it takes to tell the two versions from each other, and from HTTP.
 const START_BYTES: usize = 5;
@@ -59,11 +60,7 @@ impl ProxyHeader {
 
 /// Reads the header of a new connection, which may take up to `time_limit`. Returns `false` if the connection
 /// must be closed.
-pub(super) async fn accept<A>(
-    server: &Server<A>,
-    stream: &mut l4::stream::Stream,
-    time_limit: Duration,
-) -> bool {
+pub(super) async fn accept<A>(server: &Server<A>, stream: &mut Socket, time_limit: Duration) -> bool {
     let mut draining = server.draining.clone();
     let drain_grace_over = async {
         let _ = draining.wait_for(|&draining| draining).await;
@@ -101,7 +98,7 @@ pub(super) async fn read_header(
     let mut bytes = vec![0; START_BYTES];
     stream.read_exact(&mut bytes).await?;
     if bytes == v1::PROTOCOL_PREFIX.as_bytes() {
-        // The stream is buffered, so these reads are not system calls.
+        // Reading one byte at a time leaves whatever follows the header in the socket.
         while !bytes.ends_with(b"\n") {
             if bytes.len() == MAX_TEXT_BYTES {
                 return Err(HeaderError::TooLong);

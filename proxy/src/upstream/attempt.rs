@@ -22,13 +22,16 @@ use super::body;
 use super::client::UpstreamClient;
 use super::conf::UpstreamConf;
 use super::connect::{Connected, Destination, Protocol, SocketOptions, parse_source_address};
+use super::direct::DirectConnection;
 use super::exchange::{Exchange, Transport};
-use super::http1::{Http1Connection, PoolPlace, write_whole_request};
+use super::http1::{Http1Connection, PoolPlace};
 use super::http2::Http2Stream;
 use super::http2_pool::{ClientId, Http2Connection, Lease};
 use super::options::{ForwardOptions, HeadEditor, Route};
+use super::ordinary_head::Spelling;
 use super::peer::Peer;
 use super::request_body::RequestBody;
+use super::request_framing::RequestFraming;
 use super::request_head::RequestHead;
 use super::request_shape::RequestShape;
 use super::response_head::remove_hop_by_hop;
@@ -148,7 +151,7 @@ impl<E: HeadEditor> Attempt<'_, E> {
     async fn send_buffered(
         &self,
         request: &mut Request,
-        mut stream: Stream,
+        stream: Stream,
         pool_place: PoolPlace,
     ) -> Result<Exchange> {
         let body_length = self.body.in_memory(request).unwrap_or_default().len();
@@ -157,13 +160,22 @@ impl<E: HeadEditor> Attempt<'_, E> {
         request.info.record_upstream_request_head(message.len());
         message.extend_from_slice(self.body.in_memory(request).unwrap_or_default());
 
-        let timeouts = &self.options.timeouts;
-        write_whole_request(&mut stream, &message, timeouts.send).await.map_err(|error| error.into_up())?;
-        let connection = Http1Connection::new(stream, allows_reuse.then_some(pool_place), timeouts);
-        Ok(Exchange::new(Transport::Http1(connection), self.options))
+        let mut connection = self.direct_connection(request, stream, allows_reuse.then_some(pool_place));
+        connection.write_whole_request(&message).await.map_err(|error| error.into_up())?;
+        Ok(Exchange::new(Transport::Direct(connection), self.options))
     }
 
-    /// Sends the head over HTTP/1. The returned exchange streams the body. `pool_place` is where the
+    fn direct_connection(
+        &self,
+        request: &Request,
+        stream: Stream,
+        pool_place: Option<PoolPlace>,
+    ) -> Box<DirectConnection> {
+        let spelling = if request.session.is_http2() { Spelling::Dropped } else { Spelling::Kept };
+        DirectConnection::new(stream, pool_place, &self.options.timeouts, spelling)
+    }
+
+    /// Starts the request over HTTP/1. The returned exchange streams the body. `pool_place` is where the
     /// connection is kept for reuse afterwards, or `None` if it is to be closed.
     async fn start_streamed_http1(
         &self,
@@ -176,11 +188,30 @@ impl<E: HeadEditor> Attempt<'_, E> {
             Protocol::Http10 => Protocol::Http10,
             Protocol::Http11 | Protocol::Http2 => Protocol::Http11,
         };
+        if !self.shape.changes_response_framing(request.head()) {
+            let mut head = Vec::with_capacity(TYPICAL_HEAD_BYTES);
+            let allows_reuse = self.request_head(request, protocol).write_http1(&mut head);
+            request.info.record_upstream_request_head(head.len());
+            let mut connection = self.direct_connection(request, stream, pool_place.filter(|_| allows_reuse));
+            connection.request_framing = self.request_framing(request);
+            let mut exchange = self.start_upload(request, Transport::Direct(connection))?;
+            exchange.send_head_first(request, head)?;
+            return Ok(exchange);
+        }
+
         let head = self.request_head(request, protocol).to_http1()?;
         request.info.record_upstream_request_head(request_head_length(&head.for_session));
         let mut connection = Http1Connection::new(stream, pool_place, &self.options.timeouts);
         connection.write_head(head).await.map_err(|error| error.into_up())?;
         self.start_upload(request, Transport::Http1(connection))
+    }
+
+    /// Returns how the head that goes to an HTTP/1 peer delimits the body.
+    fn request_framing(&self, request: &Request) -> RequestFraming {
+        if self.shape.has_unknown_length() {
+            return RequestFraming::Chunked;
+        }
+        RequestFraming::Length(self.shape.own_length.or_else(|| request.content_length()).unwrap_or(0))
     }
 
     /// Finds or opens an HTTP/2 connection, and sends the head. The returned exchange streams the body.

@@ -19,7 +19,7 @@ use super::exchange::Exchange;
 use super::load::LoadGuard;
 use super::retry::log_failure;
 use crate::http::{BodySource, Frame, Request, Response};
-use crate::net::Address;
+use crate::net::{Address, Pipe};
 
 /// Creates the response for a final (not interim 1xx) `head`, which arrived at `now` from the peer at
 /// `address`.
@@ -73,6 +73,16 @@ struct UpstreamBody {
     has_ended: bool,
 }
 
+impl UpstreamBody {
+    fn record_failure(&self, request: &mut Request, error: &Error) {
+        request.info.end_attempt(Some(error), Instant::now());
+        // Only a failure that the peer caused has a gateway status (502 or 504).
+        if gateway_status(error).is_some() {
+            log_failure(request.info.upstream(), self.address, request, error);
+        }
+    }
+}
+
 #[async_trait]
 impl BodySource for UpstreamBody {
     async fn next_frame(&mut self, request: &mut Request) -> Result<Frame> {
@@ -89,13 +99,21 @@ impl BodySource for UpstreamBody {
                 record_end(request, frame, Instant::now());
             }
             Ok(_) => {}
-            Err(error) => {
-                request.info.end_attempt(Some(error), Instant::now());
-                // Only a failure that the peer caused has a gateway status (502 or 504).
-                if gateway_status(error).is_some() {
-                    log_failure(request.info.upstream(), self.address, request, error);
-                }
-            }
+            Err(error) => self.record_failure(request, error),
+        }
+        result
+    }
+
+    fn can_splice(&self) -> bool {
+        self.early_error.is_none() && self.exchange.can_splice()
+    }
+
+    async fn next_spliced(&mut self, request: &mut Request) -> Result<Option<Pipe>> {
+        let result: Result<Option<Pipe>> = self.exchange.read(request).await;
+        match &result {
+            Ok(Some(pipe)) => request.info.record_upstream_data(pipe.length()),
+            Ok(None) => {}
+            Err(error) => self.record_failure(request, error),
         }
         result
     }

@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use pingora::protocols::{Stream, l4};
+use pingora::protocols::Stream;
 use pingora::{Error, ErrorType, Result};
 use shmeter_pingora::request::failure::explained;
 use tokio::net::{TcpSocket, UnixStream};
@@ -18,7 +18,7 @@ use tokio::net::{TcpSocket, UnixStream};
 use super::pool::PoolKey;
 use super::reuse::ReuseLimits;
 use super::tls::{ServerName, SessionCache, TlsConnector};
-use crate::net::Address;
+use crate::net::{Address, Socket};
 
 /// Hashes the TLS and socket settings of a connection. Its key is secret, because a client may be able to choose the
 /// name for the handshake, and must not be able to find two names that share their connections.
@@ -164,7 +164,7 @@ impl Destination<'_> {
     }
 }
 
-async fn open_socket(address: Address, options: SocketOptions) -> Result<l4::stream::Stream> {
+async fn open_socket(address: Address, options: SocketOptions) -> Result<Socket> {
     let address = match address {
         Address::Ip(address) => address,
         Address::Unix(path) => return Ok(UnixStream::connect(path).await.map_err(connect_error)?.into()),

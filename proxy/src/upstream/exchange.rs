@@ -16,10 +16,10 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use pingora::http::ResponseHeader;
 use pingora::{Error, ErrorType, Result};
@@ -29,15 +29,21 @@ use tokio::time::{sleep, timeout};
 
 use super::body_file::{BodyFile, BodyFileReader};
 use super::connect::Timeouts;
+use super::direct::{DirectConnection, FirstRead};
 use super::http1::Http1Connection;
 use super::http2::Http2Stream;
 use super::options::ForwardOptions;
 use super::request_body::BodyStart;
 use super::whole_body::file_error;
 use crate::http::{Frame, Request};
+use crate::net::Pipe;
+
+/// The most bytes that are copied in order to be sent with the chunk that follows them.
+const MAX_PREFIX_BYTES: usize = 32 << 10;
 
 /// The peer's end of an exchange.
 pub(super) enum Transport {
+    Direct(Box<DirectConnection>),
     Http1(Box<Http1Connection>),
     Http2(Box<Http2Stream>),
 }
@@ -46,6 +52,7 @@ impl Transport {
     /// Returns the bytes to write for the next `chunk` of the request's body.
     fn encode_body(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes> {
         match self {
+            Transport::Direct(connection) => connection.request_framing.encode(chunk, is_last),
             Transport::Http1(connection) => connection.encode_body(chunk, is_last),
             Transport::Http2(_) => Ok(chunk),
         }
@@ -53,15 +60,23 @@ impl Transport {
 
     /// Writes as much of `write` as the peer takes, and is ready once nothing is left of it.
     fn poll_write(&mut self, context: &mut Context<'_>, write: &mut PendingWrite) -> Poll<Result<()>> {
-        let PendingWrite { data, is_last } = write;
+        let PendingWrite { prefix, data, is_last } = write;
         match self {
-            Transport::Http1(connection) => connection.poll_write_body(context, data, *is_last),
+            Transport::Direct(connection) => connection.poll_write(context, &mut prefix.chain(data)),
+            Transport::Http1(connection) => {
+                // A prefix is left only if a direct connection was handed over in the middle of a write.
+                if !prefix.is_empty() {
+                    ready!(connection.poll_write_body(context, prefix, false))?;
+                }
+                connection.poll_write_body(context, data, *is_last)
+            }
             Transport::Http2(stream) => stream.poll_write_body(context, data, *is_last),
         }
     }
 
     fn timeouts(&self) -> &'static Timeouts {
         match self {
+            Transport::Direct(connection) => connection.timeouts,
             Transport::Http1(connection) => connection.timeouts,
             Transport::Http2(stream) => stream.timeouts,
         }
@@ -82,9 +97,19 @@ enum Upload {
 }
 
 /// What is left to write of one chunk of the request's body.
+#[derive(Default)]
 struct PendingWrite {
+    /// What goes before `data` in the same write: the request's head and earlier chunks. See
+    /// [`Exchange::send_head_first`].
+    prefix: Bytes,
     data: Bytes,
     is_last: bool,
+}
+
+impl PendingWrite {
+    fn length(&self) -> usize {
+        self.prefix.len() + self.data.len()
+    }
 }
 
 /// A request in progress at one peer.
@@ -97,7 +122,8 @@ pub(super) struct Exchange {
     pub(super) ignores_client_abort: bool,
 }
 
-/// A part of a response that an exchange can wait for: a head, or a frame of the body.
+/// A part of a response that an exchange can wait for: a head, a frame of the body, or a pipe that holds some
+/// of the body.
 pub(super) trait ResponsePart: Sized + Send {
     /// Reads the part from the peer. Cancelling the future loses no data.
     fn read_from(transport: &mut Transport) -> impl Future<Output = Result<Self>> + Send;
@@ -105,7 +131,14 @@ pub(super) trait ResponsePart: Sized + Send {
 
 impl ResponsePart for Box<ResponseHeader> {
     async fn read_from(transport: &mut Transport) -> Result<Self> {
+        if let Transport::Direct(connection) = transport {
+            match connection.read_head().await.map_err(|error| error.into_up())? {
+                FirstRead::Ordinary(head) => return Ok(head),
+                FirstRead::HandedOver(connection) => *transport = Transport::Http1(connection),
+            }
+        }
         let head = match transport {
+            Transport::Direct(_) => return Err(Error::new_in(ErrorType::InternalError)),
             Transport::Http1(connection) => connection.read_head().await,
             Transport::Http2(stream) => stream.read_head().await,
         };
@@ -116,10 +149,20 @@ impl ResponsePart for Box<ResponseHeader> {
 impl ResponsePart for Frame {
     async fn read_from(transport: &mut Transport) -> Result<Self> {
         let frame = match transport {
+            Transport::Direct(connection) => connection.read_frame().await,
             Transport::Http1(connection) => connection.read_frame().await,
             Transport::Http2(stream) => stream.read_frame().await,
         };
         frame.map_err(|error| error.into_up())
+    }
+}
+
+impl ResponsePart for Option<Pipe> {
+    async fn read_from(transport: &mut Transport) -> Result<Self> {
+        match transport {
+            Transport::Direct(connection) => connection.splice().await.map_err(|error| error.into_up()),
+            Transport::Http1(_) | Transport::Http2(_) => Ok(None),
+        }
     }
 }
 
@@ -189,6 +232,34 @@ impl Exchange {
     /// Returns the next frame of the response's body if that has already arrived.
     pub(super) fn try_read_frame(&mut self) -> Option<Result<Frame>> {
         Frame::read_from(&mut self.transport).now_or_never()
+    }
+
+    /// Returns whether the next bytes of the response's body are worth reading into a pipe.
+    pub(super) fn can_splice(&self) -> bool {
+        matches!(&self.transport, Transport::Direct(connection) if connection.can_splice())
+    }
+
+    /// Puts `head` before the upload that has been started, and adds the chunks that the client has already sent.
+    /// One write then carries all of that, which saves system calls and packets.
+    pub(super) fn send_head_first(&mut self, request: &mut Request, head: Vec<u8>) -> Result<()> {
+        let mut prefix = head;
+        let mut write = match std::mem::replace(&mut self.upload, Upload::Finished) {
+            Upload::Writing(write) => write,
+            Upload::InProgress => PendingWrite::default(),
+            Upload::Finished | Upload::Refused => PendingWrite { is_last: true, ..PendingWrite::default() },
+        };
+        while !write.is_last
+            && prefix.len() + write.data.len() <= MAX_PREFIX_BYTES
+            && let Some(chunk) = next_chunk(&mut self.file, request).now_or_never()
+        {
+            let Chunk { data, is_last } = chunk?;
+            prefix.extend_from_slice(&write.data);
+            write.data = self.transport.encode_body(data, is_last)?;
+            write.is_last = is_last;
+        }
+        write.prefix = prefix.into();
+        self.upload = Upload::Writing(write);
+        Ok(())
     }
 
     /// Sends the client's body as it arrives. If the start of that body has already been read, the start is sent
@@ -264,15 +335,21 @@ impl Exchange {
     /// Ends an exchange whose response was read to its end at `now`, and keeps the connection if it can be
     /// used again.
     pub(super) async fn release(self, now: Instant) {
-        // An HTTP/2 stream gives its connection back when it is dropped.
-        if let (Transport::Http1(connection), Upload::Finished) = (self.transport, self.upload) {
-            connection.release(now).await;
+        if !matches!(self.upload, Upload::Finished) {
+            return;
+        }
+        match self.transport {
+            Transport::Direct(connection) => connection.release(now),
+            // Boxing keeps the session, which this future owns, out of the future of every request.
+            Transport::Http1(connection) => Box::pin(connection.release(now)).await,
+            // An HTTP/2 stream gives its connection back when it is dropped.
+            Transport::Http2(_) => {}
         }
     }
 
     fn queue_write(&mut self, Chunk { data, is_last }: Chunk) -> Result<()> {
         let data = self.transport.encode_body(data, is_last)?;
-        self.upload = Upload::Writing(PendingWrite { data, is_last });
+        self.upload = Upload::Writing(PendingWrite { prefix: Bytes::new(), data, is_last });
         Ok(())
     }
 
@@ -290,12 +367,12 @@ impl Exchange {
         let send_timeout = transport.timeouts().send;
         let write_or_read = poll_fn(|context| {
             let Upload::Writing(write) = upload else { return Poll::Ready(None) };
-            let length_before = write.data.len();
+            let length_before = write.length();
             match transport.poll_write(context, write) {
                 Poll::Ready(Ok(())) if write.is_last => *upload = Upload::Finished,
                 Poll::Ready(Ok(())) => *upload = Upload::InProgress,
                 Poll::Ready(Err(_)) => *upload = Upload::Refused,
-                Poll::Pending if write.data.len() < length_before => {}
+                Poll::Pending if write.length() < length_before => {}
                 Poll::Pending => return poll_read(transport, context).map(Some),
             }
             Poll::Ready(None)

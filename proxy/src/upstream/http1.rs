@@ -1,19 +1,16 @@
-//! One request to a peer over HTTP/1.
+//! One request to a peer over HTTP/1, with Pingora's session parsing the response.
 //!
-//! There are two ways to send a request. A request that is already complete in memory goes out in a single
-//! write, with no header map built for it. Any other request has its head written by Pingora's session, and
-//! its body is then streamed. Either way, the session parses the response.
+//! A `HEAD` request and a request to upgrade start here, because both change where the response ends, so the
+//! session must see them. Any other request starts in `direct.rs`, which hands the connection over if the response
+//! needs the session, as a body in chunks does.
 //!
 //! A streamed body does not go through the session, which cannot read while one of its writes is blocked.
-//!
-//! A `HEAD` request and a request to upgrade never take the single write. Both change where the response
-//! ends, so the session must see them.
 //!
 //! A *peer* is one IP address and port of one of an upstream's servers. A *frame* is a piece of the
 //! response's body.
 
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
@@ -21,7 +18,6 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::Stream;
 use pingora::protocols::http::v1::client::HttpSession;
 use pingora::{Error, ErrorType, Result};
-use tokio::io::AsyncWriteExt;
 
 use super::connect::Timeouts;
 use super::pool::{ConnectionPool, PoolKey};
@@ -59,13 +55,13 @@ pub(super) struct Http1Connection {
     /// error.
     deferred_error: Option<Box<Error>>,
     pub(super) timeouts: &'static Timeouts,
-    request_framing: RequestFraming,
+    pub(super) request_framing: RequestFraming,
     /// Whether the client has closed its side of an upgraded connection. As in nginx, that ends both sides.
     is_tunnel_closed: bool,
 }
 
 impl Http1Connection {
-    /// Creates the connection for a request that `write_whole_request` has already written to `stream`, or
+    /// Creates the connection for a request whose head has already been written to `stream`, or
     /// that [`Http1Connection::write_head`] will start.
     ///
     /// The connection is boxed because Pingora's session is large, and would be copied at every move.
@@ -182,25 +178,4 @@ impl Http1Connection {
             pool.put(key, stream, allowance, now);
         }
     }
-}
-
-/// Writes a whole request, head and body, straight to `stream`.
-pub(super) async fn write_whole_request(
-    stream: &mut Stream,
-    request: &[u8],
-    timeout: Duration,
-) -> Result<()> {
-    let mut write = std::pin::pin!(async {
-        stream.write_all(request).await?;
-        stream.flush().await
-    });
-    // The write seldom has to wait, so it is tried first without a timer, which would cost a reading of the
-    // clock.
-    let result = match write.as_mut().now_or_never() {
-        Some(result) => result,
-        None => {
-            tokio::time::timeout(timeout, write).await.map_err(|_| Error::new(ErrorType::WriteTimedout))?
-        }
-    };
-    result.map_err(|_| Error::new(ErrorType::WriteError))
 }

@@ -14,7 +14,8 @@
 //! health           when a peer is out of use, which all writers share through `health_table`
 //! attempt          connecting to one peer, and sending the request
 //! exchange, body   relaying both bodies at once
-//! http1, http2     one request on one connection
+//! direct           one request on one HTTP/1 connection, if its response has an `ordinary_head`
+//! http1, http2     any other request on one connection
 //! connect, tls     opening a connection
 //! client, pool     a thread's idle connections
 //! dns              looking up a host that a request has named
@@ -32,6 +33,7 @@ mod body_file;
 mod client;
 mod conf;
 mod connect;
+mod direct;
 mod dns;
 mod exchange;
 mod forward;
@@ -46,6 +48,7 @@ mod http2_pool;
 mod load;
 mod methods;
 mod options;
+mod ordinary_head;
 mod peer;
 mod pool;
 mod probe;

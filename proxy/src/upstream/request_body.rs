@@ -100,11 +100,8 @@ impl RequestBody {
 }
 
 /// Returns whether a short request can be written straight to the socket.
-///
-/// Pingora's upstream session, which parses the response, does not see such a request. The session must see
-/// `HEAD` and upgrades, because both change where the response ends.
 fn allows_single_write(request: &Request, shape: &RequestShape, protocol: Protocol) -> bool {
-    protocol != Protocol::Http2 && !shape.asks_for_upgrade && shape.method(request.head()) != Method::HEAD
+    protocol != Protocol::Http2 && !shape.changes_response_framing(request.head())
 }
 
 /// Prepares the client's session for streaming. This must precede any read, or the copy for retries would have a gap.

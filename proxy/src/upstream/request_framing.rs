@@ -6,6 +6,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use pingora::{Error, ErrorType, Result};
 
 /// How the rest of a request's body is delimited.
+#[derive(Clone, Copy)]
 pub(super) enum RequestFraming {
     /// The head has a `Content-Length`, of which this many bytes are still to come.
     Length(u64),

@@ -78,6 +78,12 @@ impl RequestShape {
         !self.is_empty && !self.has_content_length && self.own_length.is_none()
     }
 
+    /// Returns whether the request is `HEAD` or asks to upgrade. Both change where the response ends, so Pingora's
+    /// upstream session must see such a request.
+    pub(super) fn changes_response_framing(&self, head: &RequestHeader) -> bool {
+        self.asks_for_upgrade || self.method(head) == Method::HEAD
+    }
+
     /// Returns the method to send for a client's request that has `head`.
     pub(super) fn method<'a>(&'a self, head: &'a RequestHeader) -> &'a Method {
         self.own_method.as_ref().unwrap_or(&head.method)

@@ -96,6 +96,20 @@ impl UpstreamStream {
         wrapped
     }
 
+    /// Wraps a connection from which the start of a response, `received`, has already been read.
+    pub(super) fn with_received(socket: Stream, received: Bytes) -> Stream {
+        Box::new(UpstreamStream { held: received.into(), ..UpstreamStream::new(socket) })
+    }
+
+    /// Returns an idle connection without its wrapper, if it has one.
+    pub(super) fn unwrap(stream: Stream) -> Stream {
+        if UpstreamStream::behind(&stream).is_none() {
+            return stream;
+        }
+        let wrapped = stream.into_any().downcast::<UpstreamStream>().expect("the type has just been checked");
+        wrapped.socket.into_inner()
+    }
+
     fn new(socket: Stream) -> UpstreamStream {
         UpstreamStream {
             id: socket.id(),

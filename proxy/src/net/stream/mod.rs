@@ -2,7 +2,7 @@
 //!
 //! A *session* is Pingora's object for reading one request and writing its response. Every app that answers
 //! requests uses sessions: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy` around
-//! a user's own proxy. The wrapper changes five things about how an HTTP/1 session treats its connection.
+//! a user's own proxy. The wrapper changes six things about how an HTTP/1 session treats its connection.
 //!
 //! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
 //!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
@@ -18,6 +18,8 @@
 //!   the connection is idle.
 //! - **A body in chunks can end with trailers.** A session cannot send any, so the wrapper can be given bytes to
 //!   write in place of the session's last chunk.
+//! - **A body can come from a pipe.** The wrapper then sends the pipe's bytes in place of those that the session
+//!   writes. See `splice.rs`.
 //! - **The connection can be aborted from outside**, after which reads and writes fail. A server does this to
 //!   cut its open requests off.
 //!
@@ -49,6 +51,8 @@ use tokio::sync::oneshot;
 use super::connection_facts::{ConnectionFacts, OF_TASK, SharedFacts};
 use super::http2_refusals::ErrorCounter;
 use super::inspect::BodyLength;
+use super::pipe::Pipe;
+use super::socket::Socket;
 use super::tls::TlsFacts;
 
 /// How many bytes are read beyond the current request, in order to notice a client that leaves.
@@ -77,6 +81,9 @@ pub(super) struct DownstreamStream {
     write_buffer: BytesMut,
     /// What is written in place of the session's next write. The mutex is locked only to set this.
     last_chunk: Mutex<Option<Bytes>>,
+    /// While this is set, the session's writes are placeholders for the pipe's bytes. The mutex is locked only to
+    /// change this.
+    pipe: Mutex<Option<Pipe>>,
     /// Once this is set, every use of the socket fails.
     is_aborted: Arc<AtomicBool>,
     /// Set for an HTTP/2 connection whose errors are counted.
@@ -99,7 +106,7 @@ impl ConnectionFacts {
     /// Returns the facts for `session`, which must be the request of the current task.
     pub(crate) fn of(session: &ServerSession) -> Option<ConnectionFacts> {
         match session.stream() {
-            Some(stream) => Some((**stream).as_any().downcast_ref::<DownstreamStream>()?.facts),
+            Some(stream) => Some(DownstreamStream::of(stream)?.facts),
             None => OF_TASK.try_with(|facts| facts.connection).ok(),
         }
     }
@@ -115,7 +122,7 @@ impl TlsFacts {
     /// Returns the facts for `session`, which must be the request of the current task.
     pub(crate) fn of(session: &ServerSession) -> Option<Arc<TlsFacts>> {
         match session.stream() {
-            Some(stream) => (**stream).as_any().downcast_ref::<DownstreamStream>()?.tls.clone(),
+            Some(stream) => DownstreamStream::of(stream)?.tls.clone(),
             None => OF_TASK.try_with(|facts| facts.tls.clone()).ok()?,
         }
     }
@@ -135,12 +142,28 @@ impl DownstreamStream {
             next_write_is_head: false,
             write_buffer: BytesMut::new(),
             last_chunk: Mutex::new(None),
+            pipe: Mutex::new(None),
             is_aborted,
             http2_errors: None,
             facts: ConnectionFacts::new(),
             tls: None,
         });
         (stream, returned_socket)
+    }
+
+    /// Returns the wrapper that `stream` is, or `None` if `stream` is not a client's connection.
+    pub(super) fn of(stream: &Stream) -> Option<&DownstreamStream> {
+        (**stream).as_any().downcast_ref()
+    }
+
+    /// Returns whether the connection has no TLS.
+    pub(super) fn is_plain_socket(&self) -> bool {
+        self.inner.as_ref().is_some_and(|inner| Socket::of(&inner.socket).is_some())
+    }
+
+    /// Has the bytes of `pipe` sent in place of those that the session writes, until this is called with `None`.
+    pub(super) fn write_from(&self, pipe: Option<Pipe>) {
+        *self.pipe.lock() = pipe;
     }
 
     /// Returns the socket and the bytes that have been read ahead from it, or an error if the stream is
@@ -215,6 +238,16 @@ impl DownstreamStream {
         Poll::Ready(Ok(()))
     }
 
+    /// Sends up to `limit` bytes from the pipe, after whatever is in the write buffer.
+    fn poll_write_pipe(&mut self, context: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
+        ready!(self.poll_write_buffer(context))?;
+        let socket = Socket::of(usable_socket(&mut self.inner, &self.is_aborted)?);
+        match (self.pipe.get_mut(), socket) {
+            (Some(pipe), Some(socket)) => pipe.poll_drain_to(socket, context, limit),
+            _ => Poll::Ready(Err(io::ErrorKind::Unsupported.into())),
+        }
+    }
+
     /// Is ready only when the client has closed the connection. Whatever the client sends meanwhile is
     /// buffered.
     ///
@@ -248,7 +281,7 @@ impl DownstreamStream {
 /// Has `last_chunk`, which may have trailers, written in place of the last chunk of a session's body. `stream` is
 /// that session's, and the session's next write must be the one that ends the body.
 pub(crate) fn replace_last_chunk(stream: &Stream, last_chunk: Bytes) {
-    if let Some(stream) = stream.as_any().downcast_ref::<DownstreamStream>() {
+    if let Some(stream) = DownstreamStream::of(stream) {
         *stream.last_chunk.lock() = Some(last_chunk);
     }
 }
@@ -335,6 +368,10 @@ impl AsyncWrite for DownstreamStream {
                 let _ = self.poll_write_buffer(context)?;
             }
             return Poll::Ready(Ok(bytes.len()));
+        }
+
+        if self.pipe.get_mut().is_some() {
+            return self.poll_write_pipe(context, bytes.len());
         }
 
         if let Some(last_chunk) = self.last_chunk.get_mut().take() {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openssl::ssl;
-use pingora::protocols::{Peek, Stream, l4};
+use pingora::protocols::Stream;
 use tokio::time::{Instant, timeout_at};
 
 use super::acceptor::Acceptor;
 use super::context::reason_of;
 use super::facts::TlsFacts;
 use super::stream::TlsStream;
+use crate::net::Socket;
 
 /// The type of the TLS record that starts every handshake.
 const HANDSHAKE_RECORD: u8 = 22;
@@ -81,17 +82,12 @@ impl From<ssl::Error> for HandshakeError {
 }
 
 /// Does the handshake on a new connection, which may take up to `time_limit`.
-pub(crate) async fn accept(
-    acceptor: &Acceptor,
-    mut socket: l4::stream::Stream,
-    time_limit: Duration,
-) -> Handshake {
+pub(crate) async fn accept(acceptor: &Acceptor, socket: Socket, time_limit: Duration) -> Handshake {
     let deadline = Instant::now() + time_limit;
-    let mut first_byte = [0];
-    let Ok(Ok(_)) = timeout_at(deadline, socket.try_peek(&mut first_byte)).await else {
+    let Ok(Some(first_byte)) = timeout_at(deadline, socket.peek_byte()).await else {
         return Handshake::NeverBegan;
     };
-    if first_byte[0] != HANDSHAKE_RECORD && first_byte[0] & SSL2_HELLO_BIT == 0 {
+    if first_byte != HANDSHAKE_RECORD && first_byte & SSL2_HELLO_BIT == 0 {
         return Handshake::NotTls(Box::new(socket));
     }
 

@@ -9,8 +9,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use pingora::protocols::l4;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::net::Socket;
 
 /// The most bytes that may be queued. Data never comes near this, but OpenSSL also answers some of the peer's
 /// messages by itself, and the peer may not be reading those answers.
@@ -19,7 +20,7 @@ const MAX_QUEUED_BYTES: usize = 1 << 20;
 /// A socket, with a queue of encrypted bytes to send.
 #[derive(Debug)]
 pub(super) struct QueuedSocket {
-    pub(super) inner: l4::stream::Stream,
+    pub(super) inner: Socket,
     /// This holds no memory while it is empty.
     queue: BytesMut,
     /// Whether writes are only queued, so that several records can be sent in one system call.
@@ -27,7 +28,7 @@ pub(super) struct QueuedSocket {
 }
 
 impl QueuedSocket {
-    pub(super) fn new(inner: l4::stream::Stream) -> QueuedSocket {
+    pub(super) fn new(inner: Socket) -> QueuedSocket {
         QueuedSocket { inner, queue: BytesMut::new(), is_batching: false }
     }
 

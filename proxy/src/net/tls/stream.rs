@@ -12,12 +12,13 @@ use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::tls::SslDigest;
 use pingora::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, TimingDigest, UniqueID,
-    UniqueIDType, l4,
+    UniqueIDType,
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_openssl::SslStream;
 
 use super::socket::QueuedSocket;
+use crate::net::Socket;
 
 /// The most data that one TLS record holds.
 const RECORD_SIZE: usize = 16 << 10;
@@ -38,7 +39,7 @@ pub(crate) struct TlsStream {
 
 impl TlsStream {
     /// Wraps `socket`. `ssl` must have been told which side of the handshake it is.
-    pub(crate) fn new(ssl: Ssl, socket: l4::stream::Stream) -> Result<Box<TlsStream>, ErrorStack> {
+    pub(crate) fn new(ssl: Ssl, socket: Socket) -> Result<Box<TlsStream>, ErrorStack> {
         let inner = SslStream::new(ssl, QueuedSocket::new(socket))?;
         Ok(Box::new(TlsStream { inner, digest: None, is_open: false }))
     }
@@ -59,7 +60,7 @@ impl TlsStream {
         self.inner.ssl()
     }
 
-    fn socket(&self) -> &l4::stream::Stream {
+    fn socket(&self) -> &Socket {
         &self.inner.get_ref().inner
     }
 

@@ -9,7 +9,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use openssl::error::ErrorStack;
 use openssl::ssl::{self, Ssl, SslContext, SslVerifyMode};
 use openssl::x509::{X509StoreContextRef, X509VerifyResult};
-use pingora::protocols::l4;
 use pingora::{Error, ErrorType};
 use shmeter_openssl::Side;
 use shmeter_pingora::request::failure::explained;
@@ -19,6 +18,7 @@ use super::name::ServerName;
 use super::options::TlsOptions;
 use super::roots::{NO_ROOTS, SYSTEM_ROOTS, context_trusting};
 use super::sessions::SessionSlot;
+use crate::net::Socket;
 use crate::net::tls::{Identity, TlsStream, reason_of};
 
 /// `X509_V_ERR_HOSTNAME_MISMATCH` and `X509_V_ERR_IP_ADDRESS_MISMATCH`, which the `openssl` crate does not
@@ -74,7 +74,7 @@ impl TlsConnector {
     /// Encrypts `socket`. `alpn` lists the protocols to offer, each after a byte that gives its length.
     pub(crate) async fn handshake(
         &self,
-        socket: l4::stream::Stream,
+        socket: Socket,
         name: &ServerName,
         alpn: &[u8],
         session: Option<SessionSlot>,

@@ -25,6 +25,7 @@ mod scripted_upstream;
 mod server_health;
 mod short_and_streamed;
 mod slow_streams;
+mod splicing;
 mod streaming;
 mod tls;
 mod tls_server;

@@ -10,6 +10,7 @@ mod recipes;
 mod reference;
 mod repository;
 mod running;
+mod training;
 
 use repository::{RepoFile, first_captures, markdown_pages, read_repo_file, repo_files, repo_path};
 use running::start_demo;
