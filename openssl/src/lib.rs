@@ -4,6 +4,7 @@
 
 mod certificates;
 mod handshake;
+mod records;
 mod sessions;
 
 use openssl::error::ErrorStack;
@@ -12,6 +13,7 @@ pub use self::certificates::{add_crl, name_in_legacy_form, name_in_rfc2253_form}
 pub use self::handshake::{
     CommandError, Side, client_hello_extension, negotiated_group, run_command, set_groups, switch_context,
 };
+pub use self::records::has_unread_input;
 pub use self::sessions::{
     TicketKey, offer_session, set_session_id_context, set_session_timeout, set_ticket_key,
 };

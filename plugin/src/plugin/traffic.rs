@@ -132,10 +132,10 @@ fn append_address(address: &SocketAddr, output: &mut Text) {
     };
     let mut digits = itoa::Buffer::new();
     for (octet, separator) in address.ip().octets().into_iter().zip(*b"...:") {
-        output.extend_from_slice(digits.format(octet).as_bytes());
+        output.extend(digits.format(octet).bytes());
         output.push(separator);
     }
-    output.extend_from_slice(digits.format(address.port()).as_bytes());
+    output.extend(digits.format(address.port()).bytes());
 }
 
 /// Returns the value of the `status` label for an attempt that got no response. Dashboards and alerts take

@@ -134,6 +134,11 @@ impl<T> Matcher<T> {
         Ok(None)
     }
 
+    /// Returns whether any of the patterns is a regular expression.
+    pub fn has_regexes(&self) -> bool {
+        !self.regexes.is_empty()
+    }
+
     fn find_wildcard(&self, host: &[u8]) -> Option<&T> {
         if !self.allows_wildcards || host.len() > MAX_HOST_NAME_BYTES {
             return None;

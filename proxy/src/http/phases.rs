@@ -324,6 +324,9 @@ fn find_server(
     request: &mut Request,
 ) -> std::result::Result<&'static VirtualServer, StatusCode> {
     let host = lowercase_host(request.head()).ok_or(StatusCode::BAD_REQUEST)?;
+    if port.servers.len() == 1 && !port.servers_by_name.has_regexes() {
+        return Ok(&port.default_server);
+    }
     let found = port.servers_by_name.try_find(&host).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     let Some((server, regex)) = found else {
         return Ok(&port.default_server);

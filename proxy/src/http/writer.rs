@@ -18,7 +18,7 @@ use super::filter::BodyFilter;
 use super::filtered_body::FilteredBody;
 use super::request::Request;
 use super::response::{BodySource, CLOSE_WITHOUT_RESPONSE, Frame, Origin, Response, status_allows_body};
-use crate::net::{can_splice_to, write_spliced};
+use crate::net::{announce_close, can_splice_to, write_spliced};
 
 type BodyFilters = Vec<Box<dyn BodyFilter>>;
 
@@ -110,6 +110,13 @@ async fn write_response(request: &mut Request, response: Response) -> Result<()>
     if request.head().method == Method::HEAD {
         frame = Frame::Last(Bytes::new());
         body_filters.clear();
+    }
+    let is_sent_at_once = source.is_none() && body_filters.is_empty();
+    if is_sent_at_once
+        && let Some(session) = request.session.as_http1()
+        && !session.will_keepalive()
+    {
+        announce_close(session.stream());
     }
     let has_no_body = body_filters.is_empty() && matches!(&frame, Frame::Last(data) if data.is_empty());
     let head_sent =

@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
+use super::flag::wait_until_set;
 use super::head::READ_SIZE;
 use super::http1::{self, FIRST_REQUEST_GRACE};
 use super::proxy_protocol;
@@ -40,17 +41,19 @@ where
     let Some(listener) = local_address(&tcp).and_then(&*server.find_listener) else {
         return;
     };
-    // Boxing keeps this step's state out of the futures of the connections that do not take it.
+    // The steps that not every connection takes are boxed, which keeps their state out of every connection's future.
     if listener.has_proxy_protocol
         && !Box::pin(proxy_protocol::accept(&server, &mut tcp, listener.header_timeout)).await
     {
         return;
     }
     let (socket, tls_facts): (Stream, _) = match &listener.tls {
-        Some(acceptor) => match tls_handshake(&server, acceptor, tcp, listener.header_timeout).await {
-            Some(outcome) => outcome,
-            None => return,
-        },
+        Some(acceptor) => {
+            match Box::pin(tls_handshake(&server, acceptor, tcp, listener.header_timeout)).await {
+                Some(outcome) => outcome,
+                None => return,
+            }
+        }
         None => (Box::new(tcp), None),
     };
 
@@ -62,15 +65,14 @@ where
     let mut serve_and_close = pin!(async {
         http1::serve_requests(&server, stream, &listener).await;
         if let Ok(socket) = socket_with_unread_input.try_recv() {
-            lingering_close(socket).await;
+            Box::pin(lingering_close(socket)).await;
         }
     });
 
-    let mut stopping = server.stopping.clone();
     tokio::select! {
         biased;
         () = &mut serve_and_close => return,
-        _ = stopping.wait_for(|&stopping| stopping) => {}
+        () = wait_until_set(&server.stopping) => {}
     }
     // Dropping an open request would leave it out of the logs and the metrics. Failing its reads and writes
     // instead lets it end like any other failed request.
@@ -95,15 +97,13 @@ async fn tls_handshake<A>(
     time_limit: Duration,
 ) -> Option<(Stream, Option<Arc<TlsFacts>>)> {
     let _reading = server.count_connection(ConnectionState::Reading);
-    let mut draining = server.draining.clone();
     let drain_grace_over = async {
-        let _ = draining.wait_for(|&draining| draining).await;
+        wait_until_set(&server.draining).await;
         sleep(FIRST_REQUEST_GRACE).await;
     };
     let client = tcp.get_socket_digest();
     let handshake = tokio::select! {
-        // The handshake's future is large. Boxing it keeps it out of every connection's future.
-        handshake = Box::pin(tls::accept(acceptor, tcp, time_limit)) => handshake,
+        handshake = tls::accept(acceptor, tcp, time_limit) => handshake,
         () = drain_grace_over => return None,
     };
 

@@ -26,6 +26,7 @@ use shmeter_pingora::ConnectionState;
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
+use super::flag::wait_until_set;
 use super::head::{self, HeadError, READ_SIZE};
 use super::http2;
 use super::inspect;
@@ -71,11 +72,7 @@ pub(super) async fn serve_requests<A>(
     let mut limits = IdleLimits { timeout: listener.header_timeout, drain_grace: FIRST_REQUEST_GRACE };
     // `drain_began` and `idle_timer` are made once for the connection, because making them for each request
     // would cost more.
-    let mut draining = server.draining.clone();
-    let wait_for_drain = async {
-        let _ = draining.wait_for(|&draining| draining).await;
-    };
-    let mut drain_began = pin!(wait_for_drain.fuse());
+    let mut drain_began = pin!(wait_until_set(&server.draining).fuse());
     let mut idle_timer = pin!(sleep(limits.timeout));
     // As in nginx, a client that has skipped the handshake at a TLS address has its request read and refused.
     let lacks_tls = listener.tls.is_some() && stream.get_ssl_digest().is_none();

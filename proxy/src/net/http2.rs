@@ -4,9 +4,11 @@
 //! long, when it reaches `keepalive_requests` or `keepalive_time`, or when the server drains before it exits.
 //! The client is then sent a `GOAWAY` frame, and its open requests may finish.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use pingora::apps::HttpServerApp;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
@@ -16,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection_facts::{ConnectionFacts, SharedFacts};
+use super::flag::wait_until_set;
 use super::http2_refusals::{self, MAX_DECODED_HEAD_SIZE};
 use super::inspect;
 use super::listener::ListenerConfig;
@@ -77,7 +80,7 @@ pub(super) async fn serve_requests<A>(
     };
 
     let mut requests = JoinSet::new();
-    let mut draining = server.draining.clone();
+    let mut drain_began = pin!(wait_until_set(&server.draining).fuse());
     let mut deadlines = Deadlines::new(Instant::now(), listener.header_timeout);
     let mut is_closing = false;
     let mut malformed_requests = 0;
@@ -87,7 +90,7 @@ pub(super) async fn serve_requests<A>(
         tokio::select! {
             biased;
             Some(_) = requests.join_next() => {}
-            _ = draining.wait_for(|&draining| draining), if !is_closing => is_closing = true,
+            () = &mut drain_began, if !is_closing => is_closing = true,
             // Waiting for the next request also drives the reads and writes of the open requests.
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => match accepted {
                 Ok(Some(H2Accept::Session(mut session))) => {
@@ -154,8 +157,10 @@ fn spawn_request<A>(
     let draining = server.draining.clone();
     facts.request_count += 1;
     let shared = SharedFacts { connection: *facts, tls: tls.clone() };
+    // The session is large, and spawning copies the task's state several times.
+    let session = Box::new(session);
     requests.spawn(shared.lend_to(async move {
-        app.process_new_http(session, &draining).await;
+        app.process_new_http(*session, &draining).await;
     }));
 }
 

@@ -23,6 +23,7 @@ mod bind;
 mod client_limits;
 mod connection;
 mod connection_facts;
+mod flag;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod head;
@@ -58,5 +59,5 @@ pub(crate) use self::read::poll_read_up_to;
 pub(crate) use self::server::{AcceptGuard, ListenerLookup, Server};
 pub(crate) use self::socket::Socket;
 pub(crate) use self::splice::{can_splice_to, write_spliced};
-pub(crate) use self::stream::{put_back, replace_last_chunk};
+pub(crate) use self::stream::{announce_close, put_back, replace_last_chunk};
 pub(crate) use self::versions::HttpVersions;

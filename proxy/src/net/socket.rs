@@ -15,7 +15,7 @@ use pingora::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
     TimingDigest, UniqueID, UniqueIDType,
 };
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
@@ -63,6 +63,11 @@ impl Socket {
         (**stream).as_any().downcast_ref()
     }
 
+    /// Is ready if a read might not have to wait.
+    pub(super) fn poll_read_ready(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        with_stream!(&self.kind, stream => stream.poll_read_ready(context))
+    }
+
     /// Waits until the socket is readable, and calls `read`, which must fail with `WouldBlock` if it has to wait.
     pub(super) fn poll_read_with<T>(
         &self,
@@ -70,7 +75,7 @@ impl Socket {
         mut read: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         loop {
-            ready!(with_stream!(&self.kind, stream => stream.poll_read_ready(context)))?;
+            ready!(self.poll_read_ready(context))?;
             if let Some(outcome) = self.try_io(Interest::READABLE, &mut read) {
                 return Poll::Ready(outcome);
             }
@@ -89,6 +94,17 @@ impl Socket {
                 return Poll::Ready(outcome);
             }
         }
+    }
+
+    /// Writes `bytes`, and lets the kernel hold them until the socket is closed, for up to 200 ms.
+    pub(super) fn poll_write_before_close(
+        &self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_with(context, |socket| {
+            Ok(rustix::net::send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?)
+        })
     }
 
     /// Calls `operation`. If that would block, this tells Tokio that the socket is not ready, and returns `None`.

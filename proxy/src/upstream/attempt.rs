@@ -28,7 +28,7 @@ use super::http1::{Http1Connection, PoolPlace};
 use super::http2::Http2Stream;
 use super::http2_pool::{ClientId, Http2Connection, Lease};
 use super::options::{ForwardOptions, HeadEditor, Route};
-use super::ordinary_head::Spelling;
+use super::ordinary_head::Details;
 use super::peer::Peer;
 use super::request_body::RequestBody;
 use super::request_framing::RequestFraming;
@@ -171,8 +171,11 @@ impl<E: HeadEditor> Attempt<'_, E> {
         stream: Stream,
         pool_place: Option<PoolPlace>,
     ) -> Box<DirectConnection> {
-        let spelling = if request.session.is_http2() { Spelling::Dropped } else { Spelling::Kept };
-        DirectConnection::new(stream, pool_place, &self.options.timeouts, spelling)
+        let details = Details {
+            has_spelling: !request.session.is_http2(),
+            has_replaced_headers: !request.thread.recorder.upstream_headers().is_empty(),
+        };
+        DirectConnection::new(stream, pool_place, &self.options.timeouts, details)
     }
 
     /// Starts the request over HTTP/1. The returned exchange streams the body. `pool_place` is where the

@@ -26,7 +26,7 @@ use tokio::time::timeout;
 
 use super::connect::Timeouts;
 use super::http1::{Http1Connection, PoolPlace};
-use super::ordinary_head::{OrdinaryHead, Spelling};
+use super::ordinary_head::{Details, OrdinaryHead};
 use super::request_framing::RequestFraming;
 use super::stream::UpstreamStream;
 use crate::http::Frame;
@@ -48,7 +48,7 @@ pub(super) struct DirectConnection {
     pub(super) timeouts: &'static Timeouts,
     /// How a streamed body of the request is delimited.
     pub(super) request_framing: RequestFraming,
-    spelling: Spelling,
+    details: Details,
     /// The part of the body that arrived with the head, until it has been returned as a frame.
     body_start: Bytes,
     /// How many bytes of the body are still to be read from the stream.
@@ -68,14 +68,14 @@ impl DirectConnection {
         stream: Stream,
         pool_place: Option<PoolPlace>,
         timeouts: &'static Timeouts,
-        spelling: Spelling,
+        details: Details,
     ) -> Box<DirectConnection> {
         Box::new(DirectConnection {
             stream: Some(UpstreamStream::unwrap(stream)),
             pool_place,
             timeouts,
             request_framing: RequestFraming::Length(0),
-            spelling,
+            details,
             body_start: Bytes::new(),
             unread_length: 0,
         })
@@ -106,7 +106,7 @@ impl DirectConnection {
             return Err(Error::new(ErrorType::ConnectionClosed));
         }
         let mut received = received.freeze();
-        let Some(ordinary) = OrdinaryHead::parse(&received, self.spelling) else {
+        let Some(ordinary) = OrdinaryHead::parse(&received, self.details) else {
             return self.hand_over(received).map(FirstRead::HandedOver);
         };
         if ordinary.closes_connection {

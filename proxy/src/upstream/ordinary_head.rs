@@ -16,11 +16,16 @@ use crate::net::{PINGORA_MAX_HEADERS, parse_digits};
 /// Room for the headers that the proxy adds, so that adding them seldom makes the head's maps grow.
 const ADDED_HEADERS: usize = 2;
 
-/// Whether a head remembers the letter case of its headers' names, which only an HTTP/1 client can see.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Spelling {
-    Kept,
-    Dropped,
+/// The headers that the client's session sets in every response, whatever the upstream has sent.
+const REPLACED_HEADERS: [&str; 2] = ["connection", "date"];
+
+/// The details of a head that are costly to keep, and that some requests have no use for.
+#[derive(Clone, Copy)]
+pub(super) struct Details {
+    /// The letter case of the headers' names, which only an HTTP/1 client can see.
+    pub(super) has_spelling: bool,
+    /// The [`REPLACED_HEADERS`], which only a variable such as `$upstream_http_date` can see.
+    pub(super) has_replaced_headers: bool,
 }
 
 /// The head of an ordinary response.
@@ -36,7 +41,7 @@ pub(super) struct OrdinaryHead {
 impl OrdinaryHead {
     /// Returns the head that `bytes` start with, or `None` if that head is incomplete or is not ordinary. The request
     /// must not have been `HEAD`.
-    pub(super) fn parse(bytes: &Bytes, spelling: Spelling) -> Option<OrdinaryHead> {
+    pub(super) fn parse(bytes: &Bytes, details: Details) -> Option<OrdinaryHead> {
         let mut slots = [const { MaybeUninit::uninit() }; PINGORA_MAX_HEADERS];
         let mut response = httparse::Response::new(&mut []);
         let parsed =
@@ -53,13 +58,18 @@ impl OrdinaryHead {
         let body_length = if has_no_body { 0 } else { framing.content_length? };
 
         let capacity = Some(response.headers.len() + ADDED_HEADERS);
-        let head = match spelling {
-            Spelling::Kept => ResponseHeader::build(status, capacity),
-            Spelling::Dropped => ResponseHeader::build_no_case(status, capacity),
+        let head = if details.has_spelling {
+            ResponseHeader::build(status, capacity)
+        } else {
+            ResponseHeader::build_no_case(status, capacity)
         };
         let mut head = Box::new(head.ok()?);
         head.set_reason_phrase(response.reason).ok()?;
         for header in response.headers.iter() {
+            let is_replaced = REPLACED_HEADERS.iter().any(|name| name.eq_ignore_ascii_case(header.name));
+            if is_replaced && !details.has_replaced_headers {
+                continue;
+            }
             let name = bytes.slice_ref(header.name.as_bytes());
             let value = HeaderValue::from_maybe_shared(bytes.slice_ref(header.value)).ok()?;
             head.append_header(name, value).ok()?;
@@ -105,8 +115,10 @@ mod tests {
 
     use super::*;
 
+    const ALL_DETAILS: Details = Details { has_spelling: true, has_replaced_headers: true };
+
     fn parse(text: &str) -> Option<OrdinaryHead> {
-        OrdinaryHead::parse(&Bytes::copy_from_slice(text.as_bytes()), Spelling::Kept)
+        OrdinaryHead::parse(&Bytes::copy_from_slice(text.as_bytes()), ALL_DETAILS)
     }
 
     fn wire_format(head: &ResponseHeader) -> Vec<u8> {
@@ -142,14 +154,15 @@ mod tests {
 
     #[tokio::test]
     async fn pingora_reads_every_ordinary_response_in_the_same_way() {
-        let valid =
-            b"HTTP/1.1 200 OK\r\ncontent-LENGTH: 4\r\nX-a: b\r\nConnection: keep-alive\r\n\r\n123456789";
+        let valid = b"HTTP/1.1 200 OK\r\ncontent-LENGTH: 4\r\nX-a: b\r\nConnection: keep-alive\r\n\r\n";
         let mut ordinary_count = 0;
         for position in 0..valid.len() {
             for byte in 0..=u8::MAX {
                 let mut response = valid.to_vec();
                 response[position] = byte;
-                let Some(ordinary) = OrdinaryHead::parse(&response.clone().into(), Spelling::Kept) else {
+                // No change of one byte announces a longer body than this.
+                response.extend(0..100);
+                let Some(ordinary) = OrdinaryHead::parse(&response.clone().into(), ALL_DETAILS) else {
                     continue;
                 };
                 ordinary_count += 1;

@@ -2,7 +2,7 @@
 //!
 //! A *session* is Pingora's object for reading one request and writing its response. Every app that answers
 //! requests uses sessions: the reverse proxy's pipeline, the admin server, and the Pingora `HttpProxy` around
-//! a user's own proxy. The wrapper changes six things about how an HTTP/1 session treats its connection.
+//! a user's own proxy. The wrapper changes seven things about how an HTTP/1 session treats its connection.
 //!
 //! - **The session sees one request at a time.** While a proxy waits for the upstream, it has the session
 //!   watch for the client leaving, and the session fails the request if more bytes arrive instead. So the
@@ -16,6 +16,7 @@
 //!   the other. The head (the status line and the headers) waits here for the next write, read or flush of
 //!   the stream. That saves a system call and a packet, and unlike a buffered writer it needs no memory while
 //!   the connection is idle.
+//! - **The last response can share its packet with the connection's close.** See [`announce_close`].
 //! - **A body in chunks can end with trailers.** A session cannot send any, so the wrapper can be given bytes to
 //!   write in place of the session's last chunk.
 //! - **A body can come from a pipe.** The wrapper then sends the pipe's bytes in place of those that the session
@@ -84,6 +85,8 @@ pub(super) struct DownstreamStream {
     /// While this is set, the session's writes are placeholders for the pipe's bytes. The mutex is locked only to
     /// change this.
     pipe: Mutex<Option<Pipe>>,
+    /// Whether the connection will be closed as soon as the current response has been written.
+    is_closing: AtomicBool,
     /// Once this is set, every use of the socket fails.
     is_aborted: Arc<AtomicBool>,
     /// Set for an HTTP/2 connection whose errors are counted.
@@ -143,6 +146,7 @@ impl DownstreamStream {
             write_buffer: BytesMut::new(),
             last_chunk: Mutex::new(None),
             pipe: Mutex::new(None),
+            is_closing: AtomicBool::new(false),
             is_aborted,
             http2_errors: None,
             facts: ConnectionFacts::new(),
@@ -224,7 +228,13 @@ impl DownstreamStream {
     fn poll_write_buffer(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.write_buffer.is_empty() {
             let socket = usable_socket(&mut self.inner, &self.is_aborted)?;
-            let written = ready!(Pin::new(socket).poll_write(context, &self.write_buffer))?;
+            let written = if self.is_closing.load(Relaxed)
+                && let Some(socket) = Socket::of(socket)
+            {
+                ready!(socket.poll_write_before_close(context, &self.write_buffer))?
+            } else {
+                ready!(Pin::new(socket).poll_write(context, &self.write_buffer))?
+            };
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
@@ -283,6 +293,14 @@ impl DownstreamStream {
 pub(crate) fn replace_last_chunk(stream: &Stream, last_chunk: Bytes) {
     if let Some(stream) = DownstreamStream::of(stream) {
         *stream.last_chunk.lock() = Some(last_chunk);
+    }
+}
+
+/// Tells `stream`, which is a session's, that it will be closed right after the response that is about to be
+/// written. The kernel then sends a short response and the close in one packet.
+pub(crate) fn announce_close(stream: &Stream) {
+    if let Some(stream) = DownstreamStream::of(stream) {
+        stream.is_closing.store(true, Relaxed);
     }
 }
 

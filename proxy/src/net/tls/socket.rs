@@ -38,6 +38,12 @@ impl QueuedSocket {
         self.is_batching = true;
     }
 
+    /// Is ready if a read might not have to wait. Like a read, this sends the queued bytes.
+    pub(super) fn poll_read_ready(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let _ = self.poll_send_queue(context);
+        self.inner.poll_read_ready(context)
+    }
+
     /// Sends the queued bytes, and is ready once none are left.
     pub(super) fn poll_send_queue(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.is_batching = false;

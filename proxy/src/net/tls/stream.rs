@@ -14,6 +14,7 @@ use pingora::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, TimingDigest, UniqueID,
     UniqueIDType,
 };
+use shmeter_openssl::has_unread_input;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio_openssl::SslStream;
 
@@ -35,13 +36,15 @@ pub(crate) struct TlsStream {
     digest: Option<Arc<SslDigest>>,
     /// Whether the handshake has succeeded, and the `close_notify` alert has not yet been written.
     is_open: bool,
+    /// Whether a read has met the end of the connection, or an error.
+    has_input_ended: bool,
 }
 
 impl TlsStream {
     /// Wraps `socket`. `ssl` must have been told which side of the handshake it is.
     pub(crate) fn new(ssl: Ssl, socket: Socket) -> Result<Box<TlsStream>, ErrorStack> {
         let inner = SslStream::new(ssl, QueuedSocket::new(socket))?;
-        Ok(Box::new(TlsStream { inner, digest: None, is_open: false }))
+        Ok(Box::new(TlsStream { inner, digest: None, is_open: false, has_input_ended: false }))
     }
 
     /// Does the handshake, which must come before any read or write.
@@ -116,7 +119,15 @@ impl AsyncRead for TlsStream {
         context: &mut Context<'_>,
         output: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_read(context, output)
+        // A proxy often reads only to notice if its peer leaves. Finding nothing to read costs OpenSSL about as much
+        // as decrypting a short record, so the socket is asked first.
+        if !self.has_input_ended && !has_unread_input(self.ssl()) {
+            ready!(self.inner.get_mut().poll_read_ready(context))?;
+        }
+        let room = output.remaining();
+        let outcome = ready!(Pin::new(&mut self.inner).poll_read(context, output));
+        self.has_input_ended = output.remaining() == room;
+        Poll::Ready(outcome)
     }
 }
 
