@@ -30,6 +30,9 @@ pub(super) struct Size {
 pub(super) struct Body {
     pub(super) compressed: Vec<u8>,
     pub(super) size: Size,
+    /// Whether this is a remote write request of nothing but native histograms, which are not in version 1.0 of
+    /// that protocol.
+    pub(super) is_extension: bool,
 }
 
 /// Builds the bodies of one protocol's requests.

@@ -192,7 +192,7 @@ mod tests {
     use crate::push::encoder::Size;
 
     fn request(bytes: usize) -> Request {
-        let body = Body { compressed: vec![0; bytes], size: Size::default() };
+        let body = Body { compressed: vec![0; bytes], size: Size::default(), is_extension: false };
         Request { body, queued_at: Instant::now(), ends_push_of: None }
     }
 

@@ -124,12 +124,14 @@ impl Encoder for RemoteWriteEncoder {
     }
 
     fn finish(&mut self) -> io::Result<Vec<Body>> {
-        let requests = [std::mem::take(&mut self.floats), std::mem::take(&mut self.native_histograms)];
+        let floats = std::mem::take(&mut self.floats);
+        let native_histograms = std::mem::take(&mut self.native_histograms);
         let mut bodies = Vec::new();
-        for Request { bytes, samples } in requests {
+        for (Request { bytes, samples }, is_extension) in [(floats, false), (native_histograms, true)] {
             if samples > 0 {
                 let compressed = snap::raw::Encoder::new().compress_vec(&bytes)?;
-                bodies.push(Body { compressed, size: Size { samples, bytes: bytes.len() } });
+                let size = Size { samples, bytes: bytes.len() };
+                bodies.push(Body { compressed, size, is_extension });
             }
         }
         Ok(bodies)

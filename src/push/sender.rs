@@ -22,8 +22,8 @@ const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A request that has waited this long is dropped. Prometheus refuses samples that are about an hour old.
 const MAX_REQUEST_AGE: Duration = Duration::from_secs(30 * 60);
-/// How many times one request may be answered with 500. That status can mean that the receiver will never take
-/// this request, as when Prometheus gets a native histogram that it does not store.
+/// How many times a request of native histograms may be answered with 500. A Prometheus that does not store them
+/// gives that answer for ever, and the requests behind this one must not wait for that.
 const MAX_INTERNAL_ERRORS: u32 = 4;
 /// How much of a reply's body is read.
 const MAX_REPLY_BYTES: u64 = 64 << 10;
@@ -100,7 +100,7 @@ impl Sender {
                 break;
             }
             internal_errors += u32::from(status_of(&error) == Some(StatusCode::INTERNAL_SERVER_ERROR));
-            if internal_errors == MAX_INTERNAL_ERRORS {
+            if request.body.is_extension && internal_errors == MAX_INTERNAL_ERRORS {
                 break;
             }
             self.back_off();

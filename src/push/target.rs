@@ -118,6 +118,10 @@ impl PushTarget {
         {
             return Err(TargetError::ReservedHeader(reserved));
         }
+        // Remote write's specification reserves this header too, and OTLP's does not.
+        if self.protocol == Protocol::RemoteWrite && name.eq_ignore_ascii_case("user-agent") {
+            return Err(TargetError::ReservedHeader("user-agent"));
+        }
         self.endpoint.add_header(name, value)?;
         Ok(self)
     }
@@ -186,5 +190,18 @@ fn check_label_name(name: &str, protocol: Protocol) -> Result<(), TargetError> {
         Protocol::RemoteWrite => {
             check_name(name, "the label's name", "_").map_err(|error| TargetError::Label(error.to_string()))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_otlp_lets_the_user_agent_be_chosen() {
+        let set =
+            |protocol| PushTarget::new(protocol, "http://a.test/").unwrap().header("User-Agent", "edge");
+        assert!(set(Protocol::Otlp).is_ok());
+        assert!(matches!(set(Protocol::RemoteWrite), Err(TargetError::ReservedHeader("user-agent"))));
     }
 }

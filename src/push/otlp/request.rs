@@ -109,7 +109,7 @@ impl Encoder for OtlpEncoder {
         }
         let request = self.take_request();
         let compressed = if self.is_gzipped { gzip(&request)? } else { request };
-        Ok(vec![Body { compressed, size }])
+        Ok(vec![Body { compressed, size, is_extension: false }])
     }
 }
 

@@ -83,6 +83,16 @@ fn remote_write_repeats_a_request_after_5xx_and_429_but_not_after_400() {
 }
 
 #[test]
+fn remote_write_goes_on_repeating_a_request_that_gets_500() {
+    let sandbox = Sandbox::new();
+    let receiver = Receiver::start(&sandbox);
+    let path = "/500,500,500,500";
+    let metrics = format!("push remote_write http://@:18090{path} every=200ms;");
+    let _instance = sandbox.start(TestConf { metrics: &metrics, ..DEFAULT_CONF });
+    assert_eq!(repeats(&receiver.wait_for_requests(path, 6), 5), [true, true, true, true, false]);
+}
+
+#[test]
 fn requests_get_smaller_after_a_413() {
     let sandbox = Sandbox::new();
     let receiver = Receiver::start(&sandbox);
