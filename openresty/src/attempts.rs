@@ -1,7 +1,8 @@
 //! Reading a request's attempts at upstream servers from nginx's variables.
 //!
 //! Each variable has one entry for each attempt. A comma separates the attempts at one upstream, and a colon between
-//! spaces comes where an internal redirect has moved the request to another upstream. `-` is a missing value.
+//! spaces comes where an internal redirect has moved the request to another upstream. `-` is a missing value, except
+//! that a missing address is empty. nginx has no address if it could not resolve a name, or could not choose a server.
 //!
 //! ```text
 //! $upstream_addr           10.0.0.1:80, 10.0.0.2:80 : unix:/run/errors.sock
@@ -79,9 +80,10 @@ impl ShmeterAttempts {
     }
 }
 
-/// Splits one of nginx's lists into its entries.
+/// Splits one of nginx's lists into its entries. An empty entry keeps its place, so that the lists stay in step.
 fn entries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|&byte| byte == b',' || byte == b' ').filter(|&word| !word.is_empty() && word != b":")
+    let words = list.split(|&byte| byte == b' ').filter(|&word| word != b":");
+    words.map(|word| word.strip_suffix(b",").unwrap_or(word))
 }
 
 fn outcome<'a>(status: &'a [u8], header_time: &[u8]) -> Outcome<'a> {
@@ -135,6 +137,22 @@ mod tests {
             },
         ];
         assert_eq!(lists.iter().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn an_attempt_keeps_its_own_status_and_time_after_an_entry_with_no_address() {
+        for variables in [
+            ["spare", ", 10.0.0.1:80", "-, 200", "0.000, 0.020", "0.000, 0.020"],
+            ["spare", " : 10.0.0.1:80", "- : 200", "- : 0.020", "0.000 : 0.020"],
+        ] {
+            let expected = Attempt {
+                upstream: Some(b"spare"),
+                server: b"10.0.0.1:80",
+                outcome: Outcome::Answered(b"200"),
+                seconds: Some(0.02),
+            };
+            assert_eq!(attempts(variables).iter().collect::<Vec<_>>(), [expected]);
+        }
     }
 
     #[test]
