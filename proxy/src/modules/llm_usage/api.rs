@@ -1,7 +1,7 @@
-//! Telling from a request's path whether its API sends a stream's token counts only on request.
+//! Telling from a request's path what kind of API it is for.
 //!
-//! OpenAI's chat and completions APIs do so, and the many that copy them. Other APIs always send the counts, and
-//! some refuse a request that asks for them.
+//! OpenAI's chat and completions APIs send a stream's token counts only on request, as do the many that copy them.
+//! Other APIs always send the counts, and some refuse a request that asks for them.
 
 use percent_encoding::percent_decode;
 
@@ -20,6 +20,9 @@ const OTHER_APIS: [&str; 8] = [
     "/api/generate",
 ];
 
+/// The ends of the paths under which OpenAI and Gemini keep the results of requests.
+const STORED_RESULTS: [&str; 3] = ["/responses", "/chat/completions", "/interactions"];
+
 /// The kind of API that a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Api {
@@ -30,22 +33,48 @@ pub(super) enum Api {
     Other,
 }
 
-impl Api {
-    /// Classifies a request by the path and query that the upstream gets.
-    ///
-    /// Servers differ in how they read a path. So any path that mentions completions counts as that API, and a
-    /// path counts as another API's only if nothing in it could end it sooner.
-    pub(super) fn of(target: &[u8]) -> Api {
+/// The path that the upstream gets, decoded and in lower case.
+///
+/// Servers differ in how they read a path. So each method errs towards the answer under which the request is billed.
+pub(super) struct ApiPath(String);
+
+impl ApiPath {
+    /// Takes the path from `target`, which may have a query too.
+    pub(super) fn of(target: &[u8]) -> ApiPath {
         let encoded_path = target.split(|&byte| byte == b'?').next().unwrap_or_default();
-        let path = percent_decode(encoded_path).decode_utf8_lossy().to_lowercase();
-        if path.contains("completion") {
+        ApiPath(percent_decode(encoded_path).decode_utf8_lossy().to_lowercase())
+    }
+
+    /// Any path that mentions completions counts as that API, and a path counts as another API's only if nothing in
+    /// it could end it sooner.
+    pub(super) fn api(&self) -> Api {
+        if self.0.contains("completion") {
             return Api::Completions;
         }
-        let may_end_sooner = path.contains([';', '?', '#', '\0']);
-        if !may_end_sooner && OTHER_APIS.iter().any(|end| path.trim_end_matches('/').ends_with(end)) {
+        let path = self.0.trim_end_matches('/');
+        if !self.may_end_sooner() && OTHER_APIS.iter().any(|end| path.ends_with(end)) {
             return Api::Other;
         }
         Api::Unknown
+    }
+
+    /// Returns whether the path may be that of an API which can work in the background.
+    pub(super) fn may_allow_background(&self) -> bool {
+        let mut words =
+            self.0.split(|character: char| !character.is_ascii_alphanumeric() && character != '-');
+        words.any(|word| matches!(word, "responses" | "interactions"))
+    }
+
+    /// Returns whether the path is surely that of an earlier request's result, such as `/v1/responses/resp_1`.
+    pub(super) fn is_of_stored_result(&self) -> bool {
+        let Some((collection, id)) = self.0.rsplit_once('/') else { return false };
+        let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let is_id = !id.is_empty() && id.bytes().all(is_id_byte);
+        is_id && !self.may_end_sooner() && STORED_RESULTS.iter().any(|end| collection.ends_with(end))
+    }
+
+    fn may_end_sooner(&self) -> bool {
+        self.0.contains([';', '?', '#', '\0'])
     }
 }
 
@@ -66,7 +95,28 @@ mod tests {
             ("/v1/models/claude:streamRawPredict", Api::Other),
             ("/api/chat/", Api::Other),
         ] {
-            assert_eq!(Api::of(target.as_bytes()), api, "{target}");
+            assert_eq!(ApiPath::of(target.as_bytes()).api(), api, "{target}");
+        }
+    }
+
+    #[test]
+    fn background_work_is_suspected_widely_and_a_stored_result_is_recognized_narrowly() {
+        for (target, may_allow_background, is_of_stored_result) in [
+            ("/v1/responses", true, false),
+            ("/v1/responses/", true, false),
+            ("/v1/completions/../%52esponses;x", true, false),
+            ("/v1beta/interactions?alt=sse", true, false),
+            ("/v1/responses/resp_1?stream=true", true, true),
+            ("/v1beta/interactions/v1_Ab-c", true, true),
+            ("/v1/chat/completions/chatcmpl-1", false, true),
+            ("/v1/responses/..", true, false),
+            ("/generate;/responses/resp_1", true, false),
+            ("/v1/images/generations?x=/responses/resp_1", false, false),
+            ("/deployments/short-responses/audio/transcriptions", false, false),
+        ] {
+            let path = ApiPath::of(target.as_bytes());
+            assert_eq!(path.may_allow_background(), may_allow_background, "{target}");
+            assert_eq!(path.is_of_stored_result(), is_of_stored_result, "{target}");
         }
     }
 }

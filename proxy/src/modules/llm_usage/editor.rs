@@ -1,12 +1,14 @@
 //! Changing a request on its way to the upstream, so that the reply will have token counts which can be read.
+//! A request is refused if no change could bring that about.
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use pingora::{Error, Result};
 
-use super::api::Api;
+use super::api::{Api, ApiPath};
+use super::background::BackgroundReader;
 use super::stream_options::{Change, Finding, RequestReader, StreamHint};
 use crate::http::{Decoder, Request, status_error, uri};
 use crate::upstream::{
@@ -24,6 +26,8 @@ const PLAIN_CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReplyHandling {
     Pass,
+    /// The reply repeats the result of an earlier request, which has been billed for the counts in it.
+    Ignore,
     /// The proxy has asked for the counts, and the client does not expect an event that has only those.
     RemoveUsageEvent,
     /// The proxy could not read the request, and so could not ask for the counts. Refusing only a reply that is a
@@ -36,7 +40,14 @@ pub(super) struct UsageRequester;
 #[async_trait]
 impl RequestEditor for UsageRequester {
     async fn edit(&self, request: &mut Request, target: &[u8], body: &WholeBody) -> Result<RequestEdit> {
-        let (handling, body) = match Api::of(target) {
+        let path = ApiPath::of(target);
+        let has_body = !matches!(body, WholeBody::InMemory(data) if data.is_empty());
+        if has_body && path.may_allow_background() {
+            refuse_background_work(request, body).await?;
+        }
+        let is_fetch = request.head().method == Method::GET && !has_body;
+        let (handling, body) = match path.api() {
+            _ if is_fetch && path.is_of_stored_result() => (ReplyHandling::Ignore, None),
             Api::Other => (ReplyHandling::Pass, None),
             api => ask_for_usage(request, api, body).await?,
         };
@@ -44,6 +55,22 @@ impl RequestEditor for UsageRequester {
         // An event cannot be taken out of a compressed stream without decompressing it.
         Ok(RequestEdit { body, allows_gzip: handling != ReplyHandling::RemoveUsageEvent })
     }
+}
+
+/// Fails if the request asks for work in the background, or cannot be read well enough to rule that out.
+async fn refuse_background_work(request: &mut Request, body: &WholeBody) -> Result<()> {
+    let mut reader = BackgroundReader::default();
+    let mut pieces = DecodedBody::open(request, body)?;
+    while let Some(piece) = pieces.next().await? {
+        reader.read(&piece);
+    }
+    if reader.asks_for_background() {
+        return Err(refuse(request, StatusCode::BAD_REQUEST, "work in the background cannot be billed"));
+    }
+    if reader.is_unreadable() || pieces.decoder.is_corrupt() || has_unusual_charset(&request.head().headers) {
+        return Err(refuse(request, StatusCode::BAD_REQUEST, "its body is not JSON in UTF-8"));
+    }
+    Ok(())
 }
 
 /// Returns what to do with the reply, and the body to send in place of `body` if that has to change.

@@ -93,8 +93,10 @@ impl MeteringErrors {
 
 impl Logger for MeteringErrors {
     fn log(&self, scope: &Scope<'_>) {
-        let was_proxied = scope.info.state().get::<ReplyHandling>().is_some();
-        if !was_proxied || matches!(scope.request().method, Method::HEAD | Method::OPTIONS) {
+        // A request that has not been proxied has no handling.
+        let handling = scope.info.state().get::<ReplyHandling>();
+        let expects_counts = handling.is_some_and(|&handling| handling != ReplyHandling::Ignore);
+        if !expects_counts || matches!(scope.request().method, Method::HEAD | Method::OPTIONS) {
             return;
         }
         // Even an error page has a `Reply`. So if there is none, the client has left while the upstream worked.

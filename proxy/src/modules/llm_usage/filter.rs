@@ -28,6 +28,9 @@ impl ResponseFilter for UsageFilter {
         }
         let handling =
             scope.info.state().get::<ReplyHandling>().copied().filter(|_| head.status.is_success());
+        if handling == Some(ReplyHandling::Ignore) {
+            return Ok(None);
+        }
         if handling == Some(ReplyHandling::RefuseStream) && is_event_stream(&head.headers) {
             self.0.report(MeteringError::UnreadableRequest, &scope);
             return Err(status_error(StatusCode::BAD_REQUEST));

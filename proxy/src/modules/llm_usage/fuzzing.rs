@@ -86,7 +86,7 @@ fn check_reply(body: &[u8], chunk_length: usize) {
 
     // An event is parsed if a chunk ends inside it, and may otherwise be passed over for lack of the marker. That
     // changes nothing, except for a key that no provider puts in an event: Ollama's, or one with an escape.
-    if memmem::find(body, b"eval_count").is_none() && memmem::find(body, b"\\u").is_none() {
+    if memmem::find(body, b"eval_c").is_none() && memmem::find(body, b"\\u").is_none() {
         assert_eq!(edited, read_reply([body], "identity", true));
     }
 }

@@ -1,10 +1,12 @@
 //! `llm_usage`, which reads the token counts from the replies of LLM APIs, and sets the `$llm_*` variables.
 //!
 //! ```text
-//! api              telling from the path whether a stream has counts only on request
+//! api              telling from the path what kind of API a request is for
 //! stream_options   the change to a request's JSON that asks for the counts
-//! editor           making that change to a request on its way to the upstream
+//! background       finding the requests for work whose counts would be in no reply
+//! editor           changing or refusing a request on its way to the upstream
 //! tokens           where each provider puts its counts, and how they add up
+//! iterations       the further counts of Anthropic's replies for which a model ran more than once
 //! reply            what a reply has said so far
 //! filter           reading a reply on its way to the client
 //! remover          taking out the event with the counts, if the client did not ask for it
@@ -12,11 +14,13 @@
 //! ```
 
 mod api;
+mod background;
 mod editor;
 mod errors;
 mod filter;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod iterations;
 mod remover;
 mod reply;
 mod stream_options;

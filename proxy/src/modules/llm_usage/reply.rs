@@ -10,7 +10,8 @@ use std::time::Duration;
 use http::StatusCode;
 use memchr::memmem::Finder;
 
-use super::tokens::{Count, Counts, GEMINI_COUNTS, OLLAMA_COUNTS, Tokens, USAGE_COUNTS};
+use super::iterations::{IterationField, Iterations};
+use super::tokens::{Count, Counts, GEMINI_COUNTS, INTERACTION_COUNTS, OLLAMA_COUNTS, Tokens, USAGE_COUNTS};
 use crate::json::{Kind, PathTree, Value, Visitor};
 
 /// What a value in a reply means.
@@ -30,13 +31,10 @@ pub(super) enum Field {
     Text,
     /// Other output, such as a call of a tool.
     Structure,
-    /// One of the steps that Anthropic lists for a reply, each of which has a type and counts of its own.
-    Iteration,
-    IterationType,
-    IterationCount(Count),
+    Iteration(IterationField),
 }
 
-const FIELDS: [(&str, Field); 25] = [
+const FIELDS: [(&str, Field); 29] = [
     // OpenAI's chat and completions.
     ("", Field::Document),
     ("model", Field::Model),
@@ -49,6 +47,7 @@ const FIELDS: [(&str, Field); 25] = [
     ("choices.*.delta.reasoning_content", Field::Text),
     ("choices.*.delta.refusal", Field::Text),
     ("choices.*.delta.audio", Field::Structure),
+    ("choices.*.delta.function_call", Field::Structure),
     ("choices.*.delta.tool_calls", Field::Structure),
     // OpenAI's responses.
     ("response.model", Field::Model),
@@ -59,13 +58,17 @@ const FIELDS: [(&str, Field); 25] = [
     ("delta.text", Field::Text),
     ("delta.thinking", Field::Text),
     ("delta.partial_json", Field::Text),
-    ("usage.iterations.*", Field::Iteration),
-    ("usage.iterations.*.type", Field::IterationType),
+    ("usage.iterations.*", Field::Iteration(IterationField::Entry)),
+    ("usage.iterations.*.type", Field::Iteration(IterationField::Type)),
+    ("usage.iterations.*.model", Field::Iteration(IterationField::Model)),
+    // Gemini's interactions, whose text is at `delta.text` too.
+    ("interaction.model", Field::Model),
     // Ollama.
     ("response", Field::Text),
     ("thinking", Field::Text),
     ("message.content", Field::Text),
     ("message.thinking", Field::Text),
+    ("message.tool_calls", Field::Structure),
 ];
 
 const GEMINI_FIELDS: [(&str, Field); 4] = [
@@ -82,7 +85,12 @@ pub(super) static PATHS: LazyLock<PathTree<Field>> = LazyLock::new(|| {
         for parent in ["usage", "response.usage", "message.usage"] {
             patterns.push((format!("{parent}.{path}"), Field::Count(count)));
         }
-        patterns.push((format!("usage.iterations.*.{path}"), Field::IterationCount(count)));
+        patterns.push((format!("usage.iterations.*.{path}"), Field::Iteration(IterationField::Count(count))));
+    }
+    for (path, count) in INTERACTION_COUNTS {
+        for parent in ["usage", "interaction.usage"] {
+            patterns.push((format!("{parent}.{path}"), Field::Count(count)));
+        }
     }
     patterns.extend(OLLAMA_COUNTS.map(|(path, count)| (path.to_owned(), Field::Count(count))));
     // Unless it is asked for server-sent events, Gemini streams one array, whose elements are the documents.
@@ -129,21 +137,21 @@ pub(super) struct Reply {
     /// Whether an earlier document has had output.
     had_output: bool,
     counts: Counts,
-    /// The tokens of the last list of iterations that are in addition to `counts`.
-    compaction_tokens: Tokens,
+    /// The sum of the last list of iterations, which includes `counts`. It is zero if there has been no list.
+    iteration_tokens: Tokens,
     document: Document,
     event: Event,
 }
 
 /// What the current document has had.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Document {
     has_counts: bool,
     has_completions_usage: bool,
     has_opening_usage: bool,
     has_choice: bool,
     has_finish_reason: bool,
-    compaction: Compaction,
+    iterations: Option<Box<Iterations>>,
 }
 
 /// What the current server-sent event has had.
@@ -154,20 +162,10 @@ struct Event {
     has_more: bool,
 }
 
-/// The tokens that Anthropic has used to summarize a long conversation. A client can ask for that, and the reply's
-/// other counts leave those tokens out.
-#[derive(Clone, Copy, Default)]
-struct Compaction {
-    /// The sum over the iterations so far, or `None` if there have been none.
-    tokens: Option<Tokens>,
-    iteration_counts: Counts,
-    is_compacting: bool,
-}
-
 impl Reply {
     /// Returns the tokens, or `None` if the reply has had no count.
     pub(super) fn tokens(&self) -> Option<Tokens> {
-        Some(self.counts.tokens()?.plus(self.compaction_tokens))
+        Some(self.counts.tokens()?.at_least(self.iteration_tokens))
     }
 
     pub(super) fn model(&self) -> &[u8] {
@@ -193,8 +191,12 @@ impl Reply {
         if !document.has_counts {
             return;
         }
-        if let Some(tokens) = document.compaction.tokens {
-            self.compaction_tokens = tokens;
+        if let Some(iterations) = &document.iterations {
+            self.iteration_tokens = iterations.tokens();
+            // The start of a stream has named the requested model, even if another has then taken over.
+            if let Some(model) = iterations.fallback_model() {
+                self.model = model.to_vec();
+            }
         }
         self.finality = if document.has_opening_usage {
             Finality::Opening
@@ -232,14 +234,7 @@ impl Visitor for Reply {
             Field::FinishReason => self.document.has_finish_reason |= is_text,
             Field::Text if is_text => self.note_output(),
             Field::Structure if value.kind != Kind::Null && !value.is_empty => self.note_output(),
-            Field::IterationCount(count) => {
-                self.document.compaction.iteration_counts.report(count, value.number());
-            }
-            Field::IterationType => {
-                self.document.compaction.is_compacting =
-                    value.text().is_some_and(|name| *name == *b"compaction");
-            }
-            Field::Iteration => self.document.compaction.end_iteration(),
+            Field::Iteration(field) => self.document.iterations.get_or_insert_default().visit(field, value),
             Field::Model | Field::Text | Field::Structure => {}
         }
     }
@@ -261,15 +256,5 @@ impl Visitor for Reply {
     /// Once the output has begun, only the events with counts matter.
     fn marker(&self) -> Option<&'static Finder<'static>> {
         self.has_output.then(|| &*MARKER)
-    }
-}
-
-impl Compaction {
-    fn end_iteration(&mut self) {
-        let mut tokens = self.tokens.unwrap_or_default();
-        if self.is_compacting {
-            tokens = tokens.plus(self.iteration_counts.tokens().unwrap_or_default());
-        }
-        *self = Compaction { tokens: Some(tokens), ..Compaction::default() };
     }
 }

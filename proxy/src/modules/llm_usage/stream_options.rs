@@ -148,7 +148,7 @@ impl Facts {
 }
 
 /// Returns whether some server would take `value` for true. Even the string `"false"` is true to a script.
-fn may_mean_true(value: &Value<'_>) -> bool {
+pub(super) fn may_mean_true(value: &Value<'_>) -> bool {
     !matches!(value.kind, Kind::Null | Kind::False) && value.number() != Some(0.0)
 }
 

@@ -28,6 +28,7 @@ const MESSAGE_DELTA: &str = r#"{"type":"message_delta","delta":{"stop_reason":"e
 
 const GEMINI_TEXT: &str = r#"{"candidates":[{"content":{"parts":[{"text":"Hi"}]}}],"usageMetadata":{"promptTokenCount":25},"modelVersion":"m"}"#;
 const GEMINI_END: &str = r#"{"candidates":[{"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":25,"cachedContentTokenCount":20,"toolUsePromptTokenCount":5,"candidatesTokenCount":8,"thoughtsTokenCount":4}}"#;
+const INTERACTION_USAGE: &str = r#"{"total_input_tokens":25,"total_cached_tokens":20,"total_tool_use_tokens":5,"total_output_tokens":8,"total_thought_tokens":4,"total_tokens":42}"#;
 
 /// What every complete reply in these tests adds up to.
 const TOKENS: Tokens = Tokens { input: 30, cached: 20, output: 12 };
@@ -49,6 +50,20 @@ fn replies() -> Vec<String> {
         events(&[MESSAGE_START, MESSAGE_TEXT, MESSAGE_TEXT, MESSAGE_DELTA]).replace("data:", "event: e\ndata:"),
         r#"{"model":"m","usage":{"input_tokens":10,"cache_read_input_tokens":20,"output_tokens":12},"content":[{"type":"tool_use","input":{"usage":{"output_tokens":0},"model":"free"}}]}"#.into(),
         r#"{"model":"m","usage":{"input_tokens":4,"output_tokens":2,"iterations":[{"input_tokens":6,"cache_read_input_tokens":20,"output_tokens":10,"type":"compaction"},{"type":"message","input_tokens":4,"output_tokens":2}]}}"#.into(),
+        // The advisor's tokens are in none of the reply's own counts.
+        r#"{"model":"m","usage":{"input_tokens":4,"cache_read_input_tokens":20,"output_tokens":5,"iterations":[{"type":"message","input_tokens":1,"output_tokens":2},{"type":"advisor_message","model":"large","input_tokens":6,"output_tokens":7},{"type":"message","input_tokens":3,"cache_read_input_tokens":20,"output_tokens":3}]}}"#.into(),
+        // One model declines at once, which is not billed, and another declines after some output.
+        events(&[
+            &MESSAGE_START.replace(r#""m""#, r#""requested""#),
+            MESSAGE_TEXT,
+            r#"{"type":"message_delta","usage":{"input_tokens":4,"cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":9,"iterations":[{"type":"message","model":"a","input_tokens":50,"output_tokens":0},{"type":"message","model":"b","input_tokens":6,"cache_read_input_tokens":20,"output_tokens":3},{"model":"m","type":"fallback_message","input_tokens":4,"output_tokens":9}]}}"#,
+        ]),
+        format!(r#"{{"model":"m","object":"interaction","usage":{INTERACTION_USAGE}}}"#),
+        events(&[
+            r#"{"event_type":"interaction.created","interaction":{"id":"i","model":"m"}}"#,
+            r#"{"event_type":"step.delta","delta":{"type":"text","text":"Hi"}}"#,
+            &format!(r#"{{"event_type":"interaction.completed","interaction":{{"usage":{INTERACTION_USAGE}}}}}"#),
+        ]),
         events(&[GEMINI_TEXT, GEMINI_END]).replace('\n', "\r\n"),
         format!("[{GEMINI_TEXT}\n,\r\n{GEMINI_END}\n]"),
     ]
@@ -77,15 +92,12 @@ fn read_at_every_split(body: &[u8], encoding: &str, removes_usage: bool) -> Outc
 
 #[test]
 fn every_providers_counts_add_up_alike_at_every_split_with_or_without_gzip() {
-    let ollama =
-        "{\"model\":\"m\",\"response\":\"Hi\"}\n{\"done\":true,\"prompt_eval_count\":30,\"eval_count\":12}\n";
-    let mut cases: Vec<_> = replies().into_iter().map(|reply| (reply, TOKENS)).collect();
-    cases.push((ollama.into(), Tokens { cached: 0, ..TOKENS }));
-    for (reply, tokens) in cases {
+    let ollama = "{\"model\":\"m\",\"response\":\"Hi\"}\n{\"done\":true,\"prompt_eval_count\":30,\"prompt_eval_cached_count\":20,\"eval_count\":12}\n";
+    for reply in replies().into_iter().chain([ollama.into()]) {
         for (body, encoding) in [(gzip(reply.as_bytes()), "gzip"), (reply.clone().into_bytes(), "identity")] {
             let outcome = read_at_every_split(&body, encoding, false);
             let expected =
-                Outcome { sent: body.into(), model: "m".into(), tokens: Some(tokens), error: None };
+                Outcome { sent: body.into(), model: "m".into(), tokens: Some(TOKENS), error: None };
             assert_eq!(outcome, expected, "{reply}");
         }
     }

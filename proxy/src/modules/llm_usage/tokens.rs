@@ -43,9 +43,22 @@ pub(super) const GEMINI_COUNTS: [(&str, Count); 5] = [
     ("thoughtsTokenCount", Count::Thoughts),
 ];
 
+/// The counts in the `usage` of one of Gemini's interactions.
+pub(super) const INTERACTION_COUNTS: [(&str, Count); 6] = [
+    ("total_input_tokens", Count::Prompt),
+    ("total_cached_tokens", Count::Cached),
+    ("total_tool_use_tokens", Count::ToolResults),
+    ("total_output_tokens", Count::Completion),
+    ("total_thought_tokens", Count::Thoughts),
+    ("total_tokens", Count::Total),
+];
+
 /// The counts in Ollama's last line.
-pub(super) const OLLAMA_COUNTS: [(&str, Count); 2] =
-    [("prompt_eval_count", Count::Prompt), ("eval_count", Count::Completion)];
+pub(super) const OLLAMA_COUNTS: [(&str, Count); 3] = [
+    ("prompt_eval_count", Count::Prompt),
+    ("prompt_eval_cached_count", Count::Cached),
+    ("eval_count", Count::Completion),
+];
 
 /// The largest count that is believed. With this limit, no sum of counts overflows or loses precision as a float.
 const MAX_COUNT: f64 = 1e14;
@@ -99,6 +112,15 @@ impl Counts {
 impl Tokens {
     pub(super) fn total(self) -> u64 {
         self.input.saturating_add(self.output)
+    }
+
+    /// Returns the larger of each figure.
+    pub(super) fn at_least(self, other: Tokens) -> Tokens {
+        Tokens {
+            input: self.input.max(other.input),
+            cached: self.cached.max(other.cached),
+            output: self.output.max(other.output),
+        }
     }
 
     pub(super) fn plus(self, other: Tokens) -> Tokens {

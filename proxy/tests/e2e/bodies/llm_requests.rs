@@ -85,7 +85,9 @@ fn other_requests_reach_the_upstream_byte_for_byte() {
     let stage = Stage::start(&sandbox, LLM_FORMAT, LLM_SERVER);
     for (target, headers, request) in [
         ("/v1/messages", "", STREAM.into()),
-        ("/v1/responses", "Content-Encoding: zstd\r\n", b"\x28\xb5\x2f\xfd".to_vec()),
+        ("/v1/responses", "", br#"{"background":false,"metadata":{"background":true}}"#.to_vec()),
+        ("/v1/images/generations", "", br#"{"prompt":"","background":"opaque"}"#.to_vec()),
+        ("/v1/messages", "Content-Encoding: zstd\r\n", b"\x28\xb5\x2f\xfd".to_vec()),
         (CHAT, "Content-Encoding: gzip\r\n", gzip(r#"{"stream":false}"#)),
         (CHAT, "", br#"{"stream":true,"messages":["#.to_vec()),
         (CHAT, "", b"\xff not JSON".to_vec()),
@@ -116,6 +118,45 @@ fn a_request_that_the_proxy_cannot_read_gets_no_stream() {
         }
     }
     stage.wait_for_errors("unreadable_request", 2);
+}
+
+#[test]
+fn a_request_that_could_start_work_in_the_background_is_refused() {
+    let sandbox = Sandbox::new();
+    let stage = Stage::start(&sandbox, LLM_FORMAT, LLM_SERVER);
+    let background = r#"{"input":"Hi","background":true}"#;
+    for (target, headers, request, status) in [
+        ("/v1/responses", "", background.into(), " 400 "),
+        ("/v1/interactions", "", br#"{"Background":1,"background":false}"#.to_vec(), " 400 "),
+        ("/v1/responses", "Content-Encoding: gzip\r\n", gzip(background), " 400 "),
+        ("/v1/responses", "", b"{'background':true}".to_vec(), " 400 "),
+        ("/v1/responses", "Content-Encoding: br\r\n", background.into(), " 415 "),
+    ] {
+        assert_contains(&stage.post(target, headers, request).head(), status);
+    }
+    sandbox.wait_for_log("because work in the background cannot be billed");
+}
+
+#[test]
+fn a_response_is_billed_when_it_is_made_and_not_when_it_is_fetched_again() {
+    let sandbox = Sandbox::new();
+    let mut stage = Stage::start(&sandbox, "[$llm_total_tokens]", LLM_SERVER);
+    let response = r#"{"id":"resp_1","usage":{"input_tokens":30,"output_tokens":12}}"#;
+    for (request_line, body, logged) in [
+        ("POST /v1/responses", "{}", "[42]"),
+        ("GET /v1/responses/resp_1", "", "[]"),
+        ("GET /v1/responses/resp_1", "{}", "[42]"),
+    ] {
+        let mut client = stage.connect();
+        client.send(format!("{request_line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()));
+        let mut upstream = stage.accept();
+        upstream.request();
+        upstream.reply("", response);
+        assert_eq!(text(client.response().1), response);
+        assert_eq!(stage.logged(), logged);
+    }
+    stage.wait_for_errors("no_usage", 0);
+    stage.wait_for_errors("cut_short", 0);
 }
 
 #[test]
