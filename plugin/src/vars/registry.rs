@@ -444,7 +444,7 @@ fn parse_family_member(name: &str) -> Option<Variable> {
         "arg_" => Some(Variable::QueryArgument(member.into())),
         "cookie_" => Some(Variable::Cookie(member.into())),
         "jwt_claim_" => Some(Variable::Derived(Arc::new(TokenField::Claim(vec![member.into()])))),
-        "jwt_header_" => Some(Variable::Derived(Arc::new(TokenField::Header(member.into())))),
+        "jwt_header_" => Some(Variable::Derived(Arc::new(TokenField::Header(vec![member.into()])))),
         _ => None,
     }
 }

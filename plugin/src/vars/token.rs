@@ -9,8 +9,8 @@ use super::variable::{DerivedVariable, Requirements, Text, append_display};
 
 /// A value inside a token. It is empty until the request's token has been verified.
 pub enum TokenField {
-    /// The member of the header that has this name.
-    Header(Box<str>),
+    /// The member of the header that these names lead to, through nested objects.
+    Header(Vec<Box<str>>),
     /// The claim that these names lead to, through nested objects.
     Claim(Vec<Box<str>>),
 }
@@ -22,13 +22,11 @@ impl DerivedVariable for TokenField {
 
     fn append(&self, scope: &Scope<'_>, output: &mut Text) {
         let Some(token) = &scope.info.token else { return };
-        let value = match self {
-            TokenField::Header(name) => token.header.get(&**name),
-            TokenField::Claim(path) => {
-                path.iter().try_fold(&token.claims, |object, name| object.get(&**name))
-            }
+        let (root, path) = match self {
+            TokenField::Header(path) => (&token.header, path),
+            TokenField::Claim(path) => (&token.claims, path),
         };
-        if let Some(value) = value {
+        if let Some(value) = path.iter().try_fold(root, |object, name| object.get(&**name)) {
             append_value(value, output);
         }
     }

@@ -42,8 +42,14 @@ impl KeyFile {
         }
         let path = snapshot.path_beside_conf(word.text());
         if snapshot.is_live() {
-            read_keys(&path)
+            let keys = read_keys(&path)
                 .map_err(|error| word.error(format!("cannot use the key file {word}: {error}")))?;
+            if keys.has_short_secret() {
+                log::warn!(
+                    "the key file {word} has a secret of under 32 bytes, which anyone who has a token may be able \
+                    to guess; replace it with 32 or more random bytes"
+                );
+            }
         }
         Ok(KeyFile { path, latest: Mutex::new(None) })
     }

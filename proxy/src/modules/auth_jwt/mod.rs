@@ -8,9 +8,12 @@ pub(super) mod fuzzing;
 mod key_file;
 mod keys;
 mod signature;
+#[cfg(test)]
+mod tests;
+mod token;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use http::StatusCode;
@@ -68,23 +71,17 @@ impl Module for AuthJwt {
     ];
 
     fn define_variables(directive: &Directive, variables: &mut VariableRegistry<'_>) -> Result<()> {
-        match directive.name.text() {
-            "auth_jwt_claim_set" => {
-                let (variable, names) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
-                if names.is_empty() {
-                    return Err(
-                        directive.error("\"auth_jwt_claim_set\" needs a claim's name after the variable")
-                    );
-                }
-                let path = names.iter().map(|name| name.text().into()).collect();
-                variables.define_token_field(variable, TokenField::Claim(path))
-            }
-            "auth_jwt_header_set" => {
-                let [variable, name] = directive.args()?;
-                variables.define_token_field(variable, TokenField::Header(name.text().into()))
-            }
-            _ => Ok(()),
+        let field_at = match directive.name.text() {
+            "auth_jwt_claim_set" => TokenField::Claim,
+            "auth_jwt_header_set" => TokenField::Header,
+            _ => return Ok(()),
+        };
+        let (variable, names) = directive.first_arg_and_rest(Directive::ANY_NUMBER)?;
+        if names.is_empty() {
+            return Err(directive.error(format!("{} needs a name after the variable", directive.name)));
         }
+        let path = names.iter().map(|name| name.text().into()).collect();
+        variables.define_token_field(variable, field_at(path))
     }
 
     fn merge(&mut self, block: Block<'_>, context: &mut LoadContext<'_, '_>) -> Result<()> {
@@ -234,7 +231,7 @@ impl Guard for AuthJwt {
         let Some(sets) = self.key_sets().await else {
             return Verdict::refuse(StatusCode::INTERNAL_SERVER_ERROR);
         };
-        match keys::verify(&token, &sets, self.leeway) {
+        match token::verify(&token, &sets, SystemTime::now(), self.leeway) {
             Ok(verified) => request.info.token = Some(Arc::new(verified)),
             Err(error) => {
                 log::info!("the token of a request for {} is refused: {error}", uri::for_log(request.head()));

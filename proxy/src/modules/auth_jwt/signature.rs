@@ -1,93 +1,125 @@
-//! The cryptography with which the `jsonwebtoken` crate verifies signatures.
+//! The algorithms with which a token can be signed, and checking a signature with one key.
 //!
-//! That crate's own back ends would each add a large library to the build. This one calls `ring`, which the
-//! proxy links already. It cannot sign.
+//! RFC 7518 defines most of the algorithms, and RFC 8037 and RFC 9864 define those on Edwards curves. OpenSSL
+//! verifies with public keys. `ring` verifies with secrets, because it needs no allocation to do so.
 
-use jsonwebtoken::crypto::{CryptoProvider, JwtVerifier, KeyUtils};
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::signature::{Error, Verifier};
-use jsonwebtoken::{Algorithm, DecodingKey, DecodingKeyKind};
+use openssl::bn::BigNum;
+use openssl::ecdsa::EcdsaSig;
+use openssl::error::ErrorStack;
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{Id, PKey, Public};
+use openssl::rsa::Padding;
+use openssl::sign::{RsaPssSaltlen, Verifier};
 use ring::hmac;
-use ring::signature::{
-    self, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
-};
 
-static PROVIDER: CryptoProvider = CryptoProvider {
-    signer_factory: |_, _| Err(ErrorKind::UnsupportedAlgorithm.into()),
-    verifier_factory: |algorithm, key| Ok(Box::new(RingVerifier { algorithm: *algorithm, key: key.clone() })),
-    // Only the functions that write keys use these.
-    key_utils: KeyUtils::new_unimplemented(),
-};
-
-/// Makes this the process's back end. Call it before decoding any token.
-pub(super) fn install_provider() {
-    // An error means that a back end is installed already.
-    let _ = PROVIDER.install_default();
-}
-
-struct RingVerifier {
-    algorithm: Algorithm,
-    key: DecodingKey,
-}
-
-/// The three ways in which `ring` verifies.
-enum Scheme {
+/// What the `alg` of a token's header stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Algorithm {
     Hmac(hmac::Algorithm),
-    Rsa(&'static RsaParameters),
-    Curve(&'static dyn VerificationAlgorithm),
+    Rsa(MessageDigest),
+    RsaPss(MessageDigest),
+    Ecdsa(Curve, MessageDigest),
+    /// `None` leaves the choice of the curve to the key.
+    EdDsa(Option<Id>),
 }
 
-impl Scheme {
-    fn of(algorithm: Algorithm) -> Option<Scheme> {
-        Some(match algorithm {
-            Algorithm::HS256 => Scheme::Hmac(hmac::HMAC_SHA256),
-            Algorithm::HS384 => Scheme::Hmac(hmac::HMAC_SHA384),
-            Algorithm::HS512 => Scheme::Hmac(hmac::HMAC_SHA512),
-            Algorithm::RS256 => Scheme::Rsa(&signature::RSA_PKCS1_2048_8192_SHA256),
-            Algorithm::RS384 => Scheme::Rsa(&signature::RSA_PKCS1_2048_8192_SHA384),
-            Algorithm::RS512 => Scheme::Rsa(&signature::RSA_PKCS1_2048_8192_SHA512),
-            Algorithm::PS256 => Scheme::Rsa(&signature::RSA_PSS_2048_8192_SHA256),
-            Algorithm::PS384 => Scheme::Rsa(&signature::RSA_PSS_2048_8192_SHA384),
-            Algorithm::PS512 => Scheme::Rsa(&signature::RSA_PSS_2048_8192_SHA512),
-            Algorithm::ES256 => Scheme::Curve(&signature::ECDSA_P256_SHA256_FIXED),
-            Algorithm::ES384 => Scheme::Curve(&signature::ECDSA_P384_SHA384_FIXED),
-            Algorithm::EdDSA => Scheme::Curve(&signature::ED25519),
+impl Algorithm {
+    /// Returns `None` for an unknown algorithm, and for `none`, which marks an unsigned token.
+    pub(super) fn from_name(name: &str) -> Option<Algorithm> {
+        Some(match name {
+            "HS256" => Algorithm::Hmac(hmac::HMAC_SHA256),
+            "HS384" => Algorithm::Hmac(hmac::HMAC_SHA384),
+            "HS512" => Algorithm::Hmac(hmac::HMAC_SHA512),
+            "RS256" => Algorithm::Rsa(MessageDigest::sha256()),
+            "RS384" => Algorithm::Rsa(MessageDigest::sha384()),
+            "RS512" => Algorithm::Rsa(MessageDigest::sha512()),
+            "PS256" => Algorithm::RsaPss(MessageDigest::sha256()),
+            "PS384" => Algorithm::RsaPss(MessageDigest::sha384()),
+            "PS512" => Algorithm::RsaPss(MessageDigest::sha512()),
+            "ES256" => Algorithm::Ecdsa(Curve::P256, MessageDigest::sha256()),
+            "ES384" => Algorithm::Ecdsa(Curve::P384, MessageDigest::sha384()),
+            "ES512" => Algorithm::Ecdsa(Curve::P521, MessageDigest::sha512()),
+            "EdDSA" => Algorithm::EdDsa(None),
+            "Ed25519" => Algorithm::EdDsa(Some(Id::ED25519)),
+            "Ed448" => Algorithm::EdDsa(Some(Id::ED448)),
             _ => return None,
         })
     }
 }
 
-impl Verifier<Vec<u8>> for RingVerifier {
-    fn verify(&self, message: &[u8], signature: &Vec<u8>) -> Result<(), Error> {
-        // Otherwise the bytes of a public key, which anyone may know, could serve as an HMAC's secret.
-        if self.key.family() != self.algorithm.family() {
-            return Err(Error::new());
-        }
-        let outcome = match (Scheme::of(self.algorithm), self.key.kind()) {
-            (Some(Scheme::Hmac(hash)), DecodingKeyKind::SecretOrDer(secret)) => {
-                hmac::verify(&hmac::Key::new(hash, secret), message, signature)
+/// A curve for ECDSA.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Curve {
+    pub(super) id: Nid,
+    /// The length of each of the two numbers in a signature.
+    number_bytes: usize,
+}
+
+impl Curve {
+    pub(super) const P256: Curve = Curve { id: Nid::X9_62_PRIME256V1, number_bytes: 32 };
+    pub(super) const P384: Curve = Curve { id: Nid::SECP384R1, number_bytes: 48 };
+    pub(super) const P521: Curve = Curve { id: Nid::SECP521R1, number_bytes: 66 };
+}
+
+/// The secret or the public key with which signatures are checked.
+pub(super) enum KeyMaterial {
+    Secret(Vec<u8>),
+    Rsa(PKey<Public>),
+    Ecdsa(Curve, PKey<Public>),
+    EdDsa(PKey<Public>),
+}
+
+impl KeyMaterial {
+    /// Returns whether `signature` is this key's signature of `message`, or `None` if the key is not of the kind
+    /// that `algorithm` needs. So a token cannot have a public key, which anyone may know, taken for a secret.
+    pub(super) fn verify(&self, algorithm: Algorithm, message: &[u8], signature: &[u8]) -> Option<bool> {
+        let outcome = match (self, algorithm) {
+            (KeyMaterial::Secret(secret), Algorithm::Hmac(hash)) => {
+                Ok(hmac::verify(&hmac::Key::new(hash, secret), message, signature).is_ok())
             }
-            (Some(Scheme::Rsa(parameters)), DecodingKeyKind::RsaModulusExponent { n, e }) => {
-                let key = RsaPublicKeyComponents { n: without_leading_zeros(n), e: without_leading_zeros(e) };
-                key.verify(parameters, message, signature)
+            (KeyMaterial::Rsa(key), Algorithm::Rsa(hash)) => {
+                Verifier::new(hash, key).and_then(|mut verifier| verifier.verify_oneshot(signature, message))
             }
-            (Some(Scheme::Curve(curve)), DecodingKeyKind::SecretOrDer(point)) => {
-                UnparsedPublicKey::new(curve, point).verify(message, signature)
+            (KeyMaterial::Rsa(key), Algorithm::RsaPss(hash)) => verify_rsa_pss(key, hash, message, signature),
+            (KeyMaterial::Ecdsa(curve, key), Algorithm::Ecdsa(needed, hash)) if *curve == needed => {
+                verify_ecdsa(key, *curve, hash, message, signature)
             }
-            _ => return Err(Error::new()),
+            (KeyMaterial::EdDsa(key), Algorithm::EdDsa(needed)) if needed.is_none_or(|id| id == key.id()) => {
+                let verifier = Verifier::new_without_digest(key);
+                verifier.and_then(|mut verifier| verifier.verify_oneshot(signature, message))
+            }
+            _ => return None,
         };
-        outcome.map_err(|_| Error::new())
+        // OpenSSL reports some wrong signatures as errors.
+        Some(outcome.unwrap_or(false))
     }
 }
 
-impl JwtVerifier for RingVerifier {
-    fn algorithm(&self) -> Algorithm {
-        self.algorithm
-    }
+fn verify_rsa_pss(
+    key: &PKey<Public>,
+    hash: MessageDigest,
+    message: &[u8],
+    signature: &[u8],
+) -> Result<bool, ErrorStack> {
+    let mut verifier = Verifier::new(hash, key)?;
+    verifier.set_rsa_padding(Padding::PKCS1_PSS)?;
+    verifier.set_rsa_pss_saltlen(RsaPssSaltlen::DIGEST_LENGTH)?;
+    verifier.verify_oneshot(signature, message)
 }
 
-/// Some programs write a key's number with a zero in front for its sign, which `ring` refuses.
-pub(super) fn without_leading_zeros(number: &[u8]) -> &[u8] {
-    let zeros = number.iter().take_while(|&&byte| byte == 0).count();
-    &number[zeros..]
+fn verify_ecdsa(
+    key: &PKey<Public>,
+    curve: Curve,
+    hash: MessageDigest,
+    message: &[u8],
+    signature: &[u8],
+) -> Result<bool, ErrorStack> {
+    if signature.len() != 2 * curve.number_bytes {
+        return Ok(false);
+    }
+    // A token has the two numbers side by side, and OpenSSL takes them in DER.
+    let (r, s) = signature.split_at(curve.number_bytes);
+    let numbers = EcdsaSig::from_private_components(BigNum::from_slice(r)?, BigNum::from_slice(s)?)?;
+    Verifier::new(hash, key)?.verify_oneshot(&numbers.to_der()?, message)
 }

@@ -22,15 +22,17 @@ fn trusted_issuer(sandbox: &Sandbox) -> Issuer {
 #[test]
 fn every_algorithm_admits_a_signed_token_and_refuses_one_with_changed_claims() {
     let sandbox = Sandbox::new();
-    let [secret, rsa, p256, p384, ed25519] = [
+    let [secret, rsa, p256, p384, p521, ed25519, ed448] = [
         Issuer::with_secret("a secret"),
         Issuer::rsa(),
         Issuer::ecdsa(256),
         Issuer::ecdsa(384),
+        Issuer::ecdsa(521),
         Issuer::ed25519(),
+        Issuer::ed448(),
     ];
     sandbox.write("keys.json", &key_set(&[&secret, &rsa]));
-    sandbox.write("curves.json", &key_set(&[&p256, &p384, &ed25519]));
+    sandbox.write("curves.json", &key_set(&[&p256, &p384, &p521, &ed25519, &ed448]));
     let server = &format!("{GUARDED} auth_jwt_key_file curves.json;");
     let _instance = sandbox.start(TestConf { server, ..DEFAULT_CONF });
 
@@ -40,7 +42,9 @@ fn every_algorithm_admits_a_signed_token_and_refuses_one_with_changed_claims() {
         (&rsa, "RS256 RS384 RS512 PS256 PS384 PS512"),
         (&p256, "ES256"),
         (&p384, "ES384"),
-        (&ed25519, "EdDSA"),
+        (&p521, "ES512"),
+        (&ed25519, "EdDSA Ed25519"),
+        (&ed448, "EdDSA Ed448"),
     ] {
         for algorithm in algorithms.split(' ') {
             let token = issuer.sign(algorithm, &claims);
@@ -55,6 +59,16 @@ fn every_algorithm_admits_a_signed_token_and_refuses_one_with_changed_claims() {
         }
     }
     assert_eq!(sandbox.get("/").header("www-authenticate"), Some(r#"Bearer realm="api""#));
+
+    // Each of these algorithms names another curve than that of the key.
+    for (issuer, algorithm) in [(&p256, "ES384"), (&p521, "ES256"), (&ed25519, "Ed448")] {
+        assert_eq!(
+            get_with_token(&sandbox, "/", &issuer.sign(algorithm, &claims)).status,
+            401,
+            "{algorithm}"
+        );
+    }
+    assert_contains(&sandbox.log(), "has a secret of under 32 bytes");
 }
 
 #[test]
@@ -64,12 +78,13 @@ fn claims_reach_replies_subrequests_and_requirements() {
     let http = "
         auth_jwt_claim_set $plan https://shop.example/account plan;
         auth_jwt_header_set $algorithm alg;
+        auth_jwt_header_set $version app version;
         map $jwt_claim_iss $is_our_issuer { shop 1; }";
     let server = &format!(
         "{GUARDED}
         location /show {{
             auth_jwt for-$http_x_realm;
-            return 200 $jwt_claim_sub|$jwt_claim_teamId|$jwt_claim_roles|$plan|$algorithm|$jwt_header_typ;
+            return 200 $jwt_claim_sub|$jwt_claim_teamId|$jwt_claim_roles|$plan|$algorithm|$version|$jwt_header_typ;
         }}
         location /query {{ auth_jwt api token=$arg_token; proxy_pass http://app; }}
         location /public {{ auth_jwt off; proxy_pass http://app; }}
@@ -86,7 +101,7 @@ fn claims_reach_replies_subrequests_and_requirements() {
 
     let claims = json!({ "sub": "ann", "teamId": 7, "roles": ["a", "b"], "https://shop.example/account": { "plan": "gold" } });
     let token = issuer.sign("HS256", &claims);
-    assert_eq!(get_with_token(&sandbox, "/show", &token).text(), "ann|7|a,b|gold|HS256|JWT");
+    assert_eq!(get_with_token(&sandbox, "/show", &token).text(), "ann|7|a,b|gold|HS256|2|JWT");
     let refusal = sandbox.client().get_with_headers("/show", &[("X-Realm", b"a\"b")]);
     assert_eq!(refusal.header("www-authenticate"), Some(r#"Bearer realm="for-a\"b""#));
     assert_eq!(sandbox.get(&format!("/query?token={token}")).status, 200);

@@ -1,4 +1,4 @@
-//! Making keys and JSON Web Tokens with OpenSSL, which shares no code with what the proxy verifies them with.
+//! Making keys and JSON Web Tokens.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use openssl::bn::{BigNum, BigNumContext};
@@ -38,29 +38,40 @@ impl Issuer {
         Issuer { key: PKey::from_rsa(key).unwrap(), jwk }
     }
 
-    /// `bits` is 256 or 384.
+    /// `bits` is 256, 384 or 521.
     pub fn ecdsa(bits: i32) -> Issuer {
-        let curve = if bits == 256 { Nid::X9_62_PRIME256V1 } else { Nid::SECP384R1 };
+        let curve = match bits {
+            256 => Nid::X9_62_PRIME256V1,
+            384 => Nid::SECP384R1,
+            _ => Nid::SECP521R1,
+        };
         let group = EcGroup::from_curve_name(curve).unwrap();
         let key = EcKey::generate(&group).unwrap();
         let [mut x, mut y] = [(); 2].map(|()| BigNum::new().unwrap());
         key.public_key()
             .affine_coordinates(&group, &mut x, &mut y, &mut BigNumContext::new().unwrap())
             .unwrap();
-        let [x, y] = [x, y].map(|number| base64url(number.to_vec_padded(bits / 8).unwrap()));
+        let [x, y] = [x, y].map(|number| base64url(number.to_vec_padded((bits + 7) / 8).unwrap()));
         let jwk = json!({ "kty": "EC", "crv": format!("P-{bits}"), "x": x, "y": y });
         Issuer { key: PKey::from_ec_key(key).unwrap(), jwk }
     }
 
     pub fn ed25519() -> Issuer {
-        let key = PKey::generate_ed25519().unwrap();
-        let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "x": base64url(key.raw_public_key().unwrap()) });
+        Issuer::eddsa("Ed25519", PKey::generate_ed25519().unwrap())
+    }
+
+    pub fn ed448() -> Issuer {
+        Issuer::eddsa("Ed448", PKey::generate_ed448().unwrap())
+    }
+
+    fn eddsa(curve: &str, key: PKey<Private>) -> Issuer {
+        let jwk = json!({ "kty": "OKP", "crv": curve, "x": base64url(key.raw_public_key().unwrap()) });
         Issuer { key, jwk }
     }
 
     /// Returns a token with `claims`, signed by an `algorithm` such as `RS256`.
     pub fn sign(&self, algorithm: &str, claims: &Value) -> String {
-        let header = json!({ "alg": algorithm, "typ": "JWT" });
+        let header = json!({ "alg": algorithm, "typ": "JWT", "app": { "version": 2 } });
         let message = format!("{}.{}", base64url(header.to_string()), base64url(claims.to_string()));
         let (family, bits) = algorithm.split_at(2);
         let mut signer = match MessageDigest::from_name(&format!("SHA{bits}")) {
@@ -75,7 +86,7 @@ impl Issuer {
         if family == "ES" {
             // A token has the two numbers side by side, and OpenSSL gives them in DER.
             let numbers = EcdsaSig::from_der(&signature).unwrap();
-            let length = bits.parse::<i32>().unwrap() / 8;
+            let length = self.key.bits().div_ceil(8) as i32;
             signature =
                 [numbers.r(), numbers.s()].map(|number| number.to_vec_padded(length).unwrap()).concat();
         }

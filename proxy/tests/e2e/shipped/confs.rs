@@ -36,7 +36,7 @@ fn create_named_files(sandbox: &Sandbox, conf: &str) {
         sandbox.write(name, name);
     }
     for name in first_captures(r"([\w-]+\.jwks);", conf) {
-        sandbox.write(name, r#"{"keys":[{"kty":"oct","k":"c2VjcmV0"}]}"#);
+        sandbox.write(name, r#"{"keys":[{"kty":"oct","k":"dGhpcnR5LXR3byBieXRlcyBvZiByYW5kb20gZGF0YSE"}]}"#);
     }
     for name in first_captures(r"([\w-]+\.htpasswd);", conf) {
         // 4 is bcrypt's lowest cost, and so the fastest.
