@@ -71,9 +71,11 @@ fn main() -> ExitCode {
 
     rows::cpu_by_traffic::run(&report, &testbed);
     rows::cpu_of_metrics::run(&report, &testbed, options.lua.as_deref());
+    rows::many_locations::run(&report, &testbed);
     rows::static_file::run(&report, &testbed);
     rows::gzip::run(&report, &testbed);
     rows::llm_usage::run(&report, &testbed);
+    rows::connection_memory::run(&report, &testbed);
     rows::scrape_memory::run(&report, &testbed);
     rows::push_memory::run(&report, &testbed);
     rows::tail_latency::run(&report, &testbed);

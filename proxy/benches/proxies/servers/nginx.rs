@@ -22,7 +22,7 @@ pub fn start(main_directives: &str, http_directives: &str, addresses: Addresses)
         daemon off;
         pid pid;
         error_log stderr;
-        events {{ worker_connections 2048; }}
+        events {{ worker_connections 16384; }}
         http {{
             client_body_temp_path temp;
             proxy_temp_path temp;
