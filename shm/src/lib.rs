@@ -63,6 +63,7 @@ mod fork;
 mod hold;
 mod limits;
 mod open;
+mod pages;
 mod pin;
 mod raw;
 mod read_only;
@@ -86,6 +87,8 @@ pub use file::fs::trust_zones_of;
 pub use file::verify::{Report, verify};
 pub use hold::Hold;
 pub use open::{OpenOptions, Origin};
+#[doc(hidden)]
+pub use pages::discard_pages;
 pub use raw::heap::Priority;
 pub use raw::insert::InsertError;
 pub use raw::key::{KeyPart, KeyParts};

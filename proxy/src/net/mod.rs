@@ -20,6 +20,7 @@
 mod accept;
 mod address;
 mod bind;
+mod buffer_trimmer;
 mod client_limits;
 mod connection;
 mod connection_facts;
@@ -47,6 +48,7 @@ mod versions;
 pub(crate) use self::accept::serve;
 pub(crate) use self::address::Address;
 pub(crate) use self::bind::{KeepAliveProbes, SocketOptions, listen, set_options};
+pub(crate) use self::buffer_trimmer::BufferTrimmer;
 pub(crate) use self::client_limits::{ClientLimits, Http2Limits};
 pub(crate) use self::connection_facts::ConnectionFacts;
 pub(crate) use self::head::{PINGORA_MAX_HEADERS, head_length};

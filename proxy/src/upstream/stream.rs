@@ -1,6 +1,6 @@
 //! The wrapper through which Pingora's HTTP/1 session reads and writes a connection to an upstream server.
 //!
-//! The wrapper gets round four limits of that session, and passes all other bytes through untouched.
+//! The wrapper gets round five limits of that session, and passes all other bytes through untouched.
 //!
 //! - **The session parses at most 256 headers.** Of a longer head, it gets only the headers that say where
 //!   the response ends and whether the connection stays open. The others wait in the wrapper for
@@ -11,6 +11,8 @@
 //!   wrapper can send another head in place of the one that the session writes.
 //! - **The session cannot read while it waits to write.** The wrapper lets a request's body be written without
 //!   the session.
+//! - **The session keeps a buffer of 64 KiB for as long as a body lasts.** The wrapper frees that buffer's memory
+//!   if the body arrives slowly.
 
 use std::io;
 use std::pin::Pin;
@@ -29,7 +31,7 @@ use pingora::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::net::{PINGORA_MAX_HEADERS, head_length};
+use crate::net::{BufferTrimmer, PINGORA_MAX_HEADERS, head_length};
 
 /// A head that is still incomplete at this size goes to the session as it is.
 const MAX_HELD_BYTES: usize = 256 << 10;
@@ -59,6 +61,7 @@ pub(super) struct UpstreamStream {
     withheld_headers: Slot<Vec<Header>>,
     /// What is left to send in place of the session's next write.
     replacement_head: Slot<Bytes>,
+    trimmer: BufferTrimmer,
 }
 
 /// A place for a value that is rarely there. The session lends out its stream only as a shared reference, so
@@ -93,6 +96,7 @@ impl UpstreamStream {
             Box::new(UpstreamStream::new(stream))
         };
         wrapped.expects_head = true;
+        wrapped.trimmer = BufferTrimmer::new();
         wrapped
     }
 
@@ -122,6 +126,7 @@ impl UpstreamStream {
             released: Bytes::new(),
             withheld_headers: Slot::default(),
             replacement_head: Slot::default(),
+            trimmer: BufferTrimmer::new(),
         }
     }
 
@@ -258,7 +263,7 @@ impl AsyncRead for UpstreamStream {
                 return Poll::Ready(Ok(()));
             }
             if !this.expects_head {
-                return Pin::new(this.socket.get_mut()).poll_read(context, output);
+                return this.trimmer.poll_read(this.socket.get_mut(), context, output);
             }
 
             let start = output.filled().len();
@@ -407,6 +412,27 @@ mod tests {
             }
             assert_eq!(received, body.as_bytes());
         }
+    }
+
+    #[tokio::test]
+    async fn a_chunk_arrives_whole_if_the_buffer_is_trimmed_within_its_size_line() {
+        let (mut server, socket) = tokio::io::duplex(100_000);
+        let mut session = HttpSession::new(UpstreamStream::for_request(Box::new(socket)));
+        // The session keeps an unfinished size line in its buffer. This one is longer than a page.
+        let extension = "x".repeat(6000);
+        let start = format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5;{extension}");
+        tokio::spawn(async move {
+            server.write_all(start.as_bytes()).await.unwrap();
+            tokio::time::sleep(BufferTrimmer::DELAY.mul_f32(1.2)).await;
+            server.write_all(b"\r\nhello\r\n0\r\n\r\n").await.unwrap();
+        });
+
+        session.read_resp_header_parts().await.unwrap();
+        let mut received = Vec::new();
+        while let Some(chunk) = session.read_body_bytes().await.unwrap() {
+            received.extend_from_slice(&chunk);
+        }
+        assert_eq!(received, b"hello");
     }
 
     #[tokio::test]

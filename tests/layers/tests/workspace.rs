@@ -14,7 +14,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "shm/src",
         &[
-            "limits, slot_cache, sync < error, fork, raw < entry, file, shared_slot, table_info < attachment",
+            "limits, pages, slot_cache, sync < error, fork, raw < entry, file, shared_slot, table_info < attachment",
             "file < read_only, usage",
             "attachment, usage < thread_slot, zone < open, pin < table < dict, hold, record_handle",
             "hold < semaphore",

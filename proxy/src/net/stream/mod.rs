@@ -49,6 +49,7 @@ use shmeter_pingora::plugin::Recorder;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::oneshot;
 
+use super::buffer_trimmer::BufferTrimmer;
 use super::connection_facts::{ConnectionFacts, OF_TASK, SharedFacts};
 use super::http2_refusals::ErrorCounter;
 use super::inspect::BodyLength;
@@ -91,6 +92,8 @@ pub(super) struct DownstreamStream {
     is_aborted: Arc<AtomicBool>,
     /// Set for an HTTP/2 connection whose errors are counted.
     http2_errors: Option<Box<ErrorCounter>>,
+    /// Set for an upgraded connection, whose session keeps a large buffer for as long as the connection lasts.
+    trimmer: Option<Box<BufferTrimmer>>,
     pub(super) facts: ConnectionFacts,
     /// Set if OpenSSL has done a handshake on the connection.
     pub(super) tls: Option<Arc<TlsFacts>>,
@@ -149,6 +152,7 @@ impl DownstreamStream {
             is_closing: AtomicBool::new(false),
             is_aborted,
             http2_errors: None,
+            trimmer: None,
             facts: ConnectionFacts::new(),
             tls: None,
         });
@@ -213,6 +217,7 @@ impl DownstreamStream {
         if is_upgrade {
             // Whatever the client sends from now on, or has sent early, belongs to the new protocol.
             self.read_limit = None;
+            self.trimmer = Some(Box::new(BufferTrimmer::new()));
         }
         // Any other 1xx response is followed by another head.
         self.next_write_is_head = !is_upgrade && head.starts_with(b"HTTP/1.1 1");
@@ -359,6 +364,11 @@ impl AsyncRead for DownstreamStream {
             output.put_slice(&self.read_buffer[..length]);
             self.read_buffer.advance(length);
             return Poll::Ready(Ok(()));
+        }
+
+        let this = &mut *self;
+        if let Some(trimmer) = &mut this.trimmer {
+            return trimmer.poll_read(usable_socket(&mut this.inner, &this.is_aborted)?, context, output);
         }
 
         let start = output.filled().len();

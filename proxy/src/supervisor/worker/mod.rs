@@ -7,6 +7,7 @@
 mod context;
 mod error;
 mod last_lines;
+mod memory;
 mod reader;
 mod run;
 mod setup;

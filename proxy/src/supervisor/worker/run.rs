@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::context::{CommandState, StatusSender, WorkerContext};
 use super::error::WorkerError;
-use super::{last_lines, reader, setup, writer};
+use super::{last_lines, memory, reader, setup, writer};
 use crate::config::Conf;
 use crate::logs::{self, LossReporter};
 use crate::supervisor::control::{Command, MessageReader, Status, receive_descriptors, send_message};
@@ -37,6 +37,7 @@ pub(crate) fn run(role: Role, proxy: &ProxyDefinition) -> Result<(), WorkerError
     let descriptors = receive_descriptors(&control_socket).map_err(WorkerError::NotStartedByMaster)?;
     control_socket.set_nonblocking(true)?;
 
+    runtime.spawn(memory::keep_returning_free_memory());
     let worker = Worker { role, proxy, descriptors, signals };
     let outcome = runtime.block_on(worker.work_and_report(control_socket));
     // Dropping the runtime would wait for its blocking tasks, such as a query that is waiting for the store.

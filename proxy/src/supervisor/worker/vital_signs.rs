@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::context::StatusSender;
+use super::memory;
 use crate::supervisor::control::Status;
 use crate::supervisor::runtime;
 
@@ -55,6 +56,7 @@ impl ServingThread {
         let runtime = runtime::single_threaded()?;
         let has_run = Arc::new(AtomicBool::new(false));
         runtime.spawn(keep_setting(has_run.clone()));
+        runtime.spawn(memory::keep_returning_free_memory());
         let handle = thread::Builder::new().spawn(move || {
             if let Err(error) = runtime.block_on(serve) {
                 log::error!("a thread has stopped serving: {error}");

@@ -15,6 +15,7 @@ use shmeter_pingora::Plugin;
 
 use super::context::WorkerContext;
 use super::error::WorkerError;
+use super::memory;
 use super::vital_signs::{self, ServingThread};
 use crate::http::{Pipeline, Port, PortTable, ServiceContext, ThreadContext};
 use crate::net::tls::{Acceptor, TicketKeys};
@@ -30,6 +31,7 @@ const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// (cut them off).
 pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -> Result<(), WorkerError> {
     vital_signs::count_panics();
+    memory::stop_taking_huge_pages();
     let plugin = Plugin::from_conf(&context.metrics, context.conf)?;
     context.conf.wait_for_quota_totals(&context.metrics);
     // A program that is built on this crate may supply a Pingora proxy of its own, in place of shmeter's.

@@ -4,6 +4,7 @@
 
 use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
 
 use shmeter_test_kit::{Client, Headers, WAIT_TIMEOUT, read_head};
 
@@ -72,6 +73,28 @@ fn bytes_that_follow_a_request_to_upgrade_reach_the_upstream_after_its_101() {
             }
             assert_tunnel(proxies.shmeter_address(), "/plain", protocol, "HTTP/1.1", early);
         }
+    }
+}
+
+#[test]
+fn large_messages_cross_an_upgraded_connection_whole_before_and_after_a_pause() {
+    let sandbox = Sandbox::new();
+    let proxies = start(&sandbox);
+    let response = "HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
+    let mut stream = TcpStream::connect(proxies.shmeter_address()).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+    write!(stream, "{}\r\n", upgrade_request("/plain", "websocket", response)).unwrap();
+    let mut reader = BufReader::new(stream.try_clone().unwrap());
+    read_head(&mut reader).unwrap();
+
+    let message: Vec<u8> = (1..=251).cycle().take(60_000).collect();
+    // The proxy frees the memory of its buffers when they have been quiet for a second.
+    for pause in [Duration::ZERO, Duration::from_millis(1300)] {
+        std::thread::sleep(pause);
+        stream.write_all(&message).unwrap();
+        let mut echoed = vec![0; message.len()];
+        reader.read_exact(&mut echoed).unwrap();
+        assert!(echoed == message, "the message has changed after a pause of {pause:?}");
     }
 }
 
