@@ -23,6 +23,8 @@ use super::socket::Socket;
 const STOP_GRACE: Duration = Duration::from_millis(250);
 /// How long to pause after `accept` fails. A cause such as a lack of file descriptors would recur at once.
 const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(100);
+/// How often the tasks of closed connections are freed while no connection arrives.
+const JOIN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Serves the connections that arrive on `sockets`, and returns once `server` has drained or stopped.
 ///
@@ -70,11 +72,16 @@ where
 {
     let mut draining = server.draining.clone();
     let mut connections = Connections::new(server);
+    let mut join_timer = tokio::time::interval(JOIN_INTERVAL);
     loop {
         let accepted = tokio::select! {
             biased;
             _ = draining.wait_for(|&draining| draining) => break,
             accepted = listener.accept() => accepted,
+            _ = join_timer.tick() => {
+                connections.join_finished();
+                continue;
+            }
         };
         match accepted {
             Ok(stream) => connections.spawn(stream),
@@ -108,11 +115,14 @@ impl<A: HttpServerApp + Send + Sync + 'static> Connections<A> {
         Connections { server, tasks: JoinSet::new(), oldest_first: VecDeque::new() }
     }
 
+    /// Frees the tasks of the connections that have closed. A finished task holds its memory until it is joined.
+    fn join_finished(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
+    }
+
     /// Starts a task that serves a newly accepted connection.
     fn spawn(&mut self, stream: Socket) {
-        // A finished task holds its memory until it is joined.
-        while self.tasks.try_join_next().is_some() {}
-
+        self.join_finished();
         let task = self.tasks.spawn(serve_connection(self.server.clone(), stream));
         if let Some(max_connections) = self.server.max_connections {
             self.oldest_first.retain(|task| !task.is_finished());
