@@ -30,6 +30,7 @@ use crate::file::fs::{create_temporary_beside, is_still_at, open_private_file, r
 use crate::file::layout::Layout;
 use crate::file::locks::{self, InstanceLock};
 use crate::file::mapping::Mapping;
+use crate::file::pages::request_huge_pages;
 use crate::file::preamble::Preamble;
 use crate::file::{resize, resume, verify};
 use crate::sync::Ordering::Relaxed;
@@ -197,6 +198,7 @@ impl OpenOptions {
         file.set_permissions(Permissions::from_mode(0o600)).map_err(Error::io(path))?;
         if access == Access::Exclusive {
             resume::prepare_for_reuse(mapping.memory());
+            request_huge_pages(&file, actual_size);
         }
         *origin = Origin::Existing;
         let zone = Zone::attach(file, path, instance_lock)?;
@@ -223,6 +225,7 @@ impl OpenOptions {
         let temporary_file = create_temporary_beside(path).map_err(Error::io(path))?;
         let file = temporary_file.as_file();
         reserve_space(file, path, self.size)?;
+        request_huge_pages(file, self.size);
         preamble.write(file).map_err(Error::io(path))?;
         // The preamble is the header at the start of the file. Everything after it starts as 0, except for
         // the *epoch*, a counter that a thread copies into the zone while it is using records. A copy of 0

@@ -11,6 +11,7 @@ use std::path::Path;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::layout::{BLOCK_BYTES, CONTROL_OFFSET, Layout};
+use super::pages::FileMap;
 use super::preamble::Preamble;
 use crate::error::Error;
 use crate::raw::control::Control;
@@ -43,13 +44,13 @@ pub(crate) struct Mapping {
     /// The fields of the file's header.
     pub(crate) preamble: Preamble,
     /// Unmaps the file when it is dropped.
-    _map: MmapRaw,
+    _map: FileMap,
 }
 
 impl Mapping {
     /// Maps `file` for reading and writing. `path` is for error messages.
     pub(crate) fn shared(file: &File, path: &Path) -> Result<Mapping, Error> {
-        Self::new(file, path, |options| options.map_raw(file))
+        Self::new(file, path, |len| FileMap::aligned(file, len))
     }
 
     /// Maps `file` so that the mapping shows what other processes write, but can never change the file.
@@ -57,25 +58,23 @@ impl Mapping {
         // Rust allows only relaxed loads on atomics in read-only memory, and the code that reads a zone is
         // not limited to those. So this mapping is writable but private (copy-on-write). On Linux a private
         // page keeps following the file until this process writes to it, which it never does.
-        Self::new(file, path, |mut options| {
+        Self::new(file, path, |len| {
             // SAFETY: the danger is a byte slice of memory that others change. The map is converted
             // to a raw map at once, so no such slice ever exists.
-            let map = unsafe { options.no_reserve_swap().map_copy(file) }?;
-            Ok(MmapRaw::from(map))
+            let map = unsafe { MmapOptions::new().len(len).no_reserve_swap().map_copy(file) }?;
+            Ok(FileMap::from(MmapRaw::from(map)))
         })
     }
 
-    /// Checks the header of `file`, maps the file by calling `map_file`, and divides it into regions.
+    /// Checks the header of `file`, maps the file by calling `map_file` with its length, and divides it into regions.
     fn new(
         file: &File,
         path: &Path,
-        map_file: impl FnOnce(MmapOptions) -> io::Result<MmapRaw>,
+        map_file: impl FnOnce(usize) -> io::Result<FileMap>,
     ) -> Result<Mapping, Error> {
         let preamble = Preamble::read(file, path)?;
         let layout = Layout::for_size(preamble.size)?;
-        let mut options = MmapOptions::new();
-        options.len(preamble.size as usize);
-        let map = map_file(options).map_err(Error::io(path))?;
+        let map = map_file(preamble.size as usize).map_err(Error::io(path))?;
 
         // The heads are the hash buckets. The buckets of the catalogue (the zone's list of tables) come last,
         // so the end of their range is the total number of heads.
@@ -111,9 +110,9 @@ impl Mapping {
 /// # Safety
 ///
 /// The slice must not be used after `map` is dropped, and must not overlap a slice of another type.
-unsafe fn region<T: Shareable>(map: &MmapRaw, offset: usize, count: usize) -> &'static [T] {
-    let start = map.as_mut_ptr().wrapping_add(offset).cast::<T>();
-    let is_within_map = offset + count * size_of::<T>() <= map.len();
+unsafe fn region<T: Shareable>(map: &FileMap, offset: usize, count: usize) -> &'static [T] {
+    let start = map.start().wrapping_add(offset).cast::<T>();
+    let is_within_map = offset + count * size_of::<T>() <= map.len;
     assert!(is_within_map && start.is_aligned(), "the layout fits the size that it was made for");
     // SAFETY: the range is aligned and within the map, as just checked, and `T` is `Shareable`.
     unsafe { std::slice::from_raw_parts(start, count) }

@@ -11,6 +11,7 @@
 //! | [`preamble`] | The header that identifies a file as a zone |
 //! | [`fs`] | Opening and creating files safely |
 //! | [`locks`] | The file locks that show who is using the zone |
+//! | [`pages`] | Keeping the file in huge pages |
 //! | [`mapping`] | Mapping the file as slices of atomics |
 //! | [`verify`] | Checking a zone that no process has open |
 //! | [`resume`] | Preparing a zone that no process has open to be used again |
@@ -21,6 +22,7 @@ pub(crate) mod fs;
 pub(crate) mod layout;
 pub(crate) mod locks;
 pub(crate) mod mapping;
+pub(crate) mod pages;
 pub(crate) mod preamble;
 pub(crate) mod resize;
 pub(crate) mod resume;
