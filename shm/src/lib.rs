@@ -51,6 +51,7 @@
 compile_error!("shmeter-shm needs 64-bit Linux");
 
 mod attachment;
+mod chain_index;
 #[cfg(test)]
 mod crash_points;
 #[cfg(test)]
@@ -80,6 +81,8 @@ mod usage;
 mod view;
 mod zone;
 
+#[doc(hidden)]
+pub use chain_index::ChainIndex;
 pub use dict::Dict;
 pub use entry::Entry;
 pub use error::Error;

@@ -1,7 +1,7 @@
 //! [`Reclaimer`], the one party per zone that expires records and frees their space.
 //!
-//! The reclaimer works in *passes*. Each pass visits every record, unlinks the expired and deleted
-//! ones, waits until no thread can still be using them, and frees them. `raw/sweep.rs` has those steps.
+//! The reclaimer works in *passes*. Each pass finds the expired and deleted records, unlinks
+//! them, waits until no thread can still be using them, and frees them. `raw/sweep.rs` has those steps.
 //! This file adds what they need from the operating system: a file lock that makes the reclaimer
 //! unique, a clock, and a way to tell whether other processes are alive.
 
@@ -29,7 +29,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// The right to expire records and free their space. A zone has at most one reclaimer at a time.
 ///
 /// Get one from [`Zone::reclaimer`], and call [`pass`](Reclaimer::pass) or [`slice`](Reclaimer::slice)
-/// on a timer. A *pass* visits every record of the zone once.
+/// on a timer. A *pass* visits each record that may need it once. While nothing is deleted, a pass spends next to
+/// no time on the tables that have no time to live and no [tracked](crate::Table::track) changes.
 ///
 /// The first pass after a record's last write notes the time. The record is removed by the first pass
 /// that comes at least the table's [`expire`](crate::TableOptions::expire) after that. Time counts only

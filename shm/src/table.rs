@@ -300,6 +300,7 @@ impl Table {
         pause("delete.found");
         let was_alive = record.delete();
         pause("delete.marked");
+        self.zone.memory().control.post_deletion_notice();
         was_alive
     }
 
@@ -309,6 +310,7 @@ impl Table {
         let mut deleted = 0;
         self.for_each(|entry| {
             if should_delete(entry) && entry.record.delete() {
+                self.zone.memory().control.post_deletion_notice();
                 deleted += 1;
             }
         });

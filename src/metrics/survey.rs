@@ -1,7 +1,9 @@
 //! Reads the zone's metrics as Rust values, for a program that shows them itself and does not want to
 //! parse a scrape. It works on the metrics of any process, and not only on those that this one declared.
 
-use shmeter_shm::{Entry, Holds};
+use std::iter;
+
+use shmeter_shm::{ChainIndex, Entry, Holds, View};
 
 use super::labels::label_values;
 use super::manage::MetricInfo;
@@ -56,10 +58,62 @@ impl Metrics {
     /// ```
     pub fn survey(&self, names: &[&str]) -> Result<Vec<MetricSnapshot>, Error> {
         let view = self.zone().view();
-        let catalogue = Catalogue::read(&view)?;
+        let mut survey = Survey::new(&view, names)?;
+        view.for_each(|entry| survey.add(entry))?;
+        Ok(survey.snapshots)
+    }
 
-        // Both lists have an element for each metric of the catalogue (the zone's list of metrics), at the
-        // same index.
+    /// Like [`Metrics::survey`], for a caller that reads the same small metrics again and again, with the same
+    /// `index`. This walks the whole zone only if those metrics have new series. The [counts](MetricSnapshot::count)
+    /// of the other metrics include the series that have expired or been deleted, until those are reclaimed.
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    pub fn survey_with_index(
+        &self,
+        names: &[&str],
+        index: &mut ChainIndex,
+    ) -> Result<Vec<MetricSnapshot>, Error> {
+        let mut survey = Survey::new(&self.zone().view(), names)?;
+        let mut tables_to_read = Vec::new();
+        for (position, metric) in survey.catalogue.metrics.iter().enumerate() {
+            for table in iter::once(&metric.series).chain(&metric.overflow) {
+                if survey.should_read[position] {
+                    tables_to_read.push(table.id);
+                } else {
+                    survey.snapshots[position].count += u64::from(table.records);
+                }
+            }
+        }
+        self.zone().for_each_in(&tables_to_read, index, |entry| survey.add(entry));
+        Ok(survey.snapshots)
+    }
+
+    /// Returns the upper bounds of the histogram called `name`, without `+Inf`, or `None` if the zone has no such
+    /// histogram. This does not walk the zone.
+    ///
+    /// This method is for shmeter's own crates, and is not part of the public API.
+    #[doc(hidden)]
+    pub fn histogram_bounds(&self, name: &str) -> Result<Option<Vec<f64>>, Error> {
+        let catalogue = Catalogue::read(&self.zone().view())?;
+        let histogram = catalogue.find(name).filter(|metric| metric.shape.kind == Kind::Histogram);
+        Ok(histogram.map(|metric| metric.shape.finite_bounds().collect()))
+    }
+}
+
+/// A survey that is under way.
+struct Survey {
+    /// The zone's list of metrics. Each of the two vectors has an element for each metric, at the same index.
+    catalogue: Catalogue,
+    snapshots: Vec<MetricSnapshot>,
+    should_read: Vec<bool>,
+    holds: Holds,
+}
+
+impl Survey {
+    /// Starts a survey that reads the series of the metrics in `names`.
+    fn new(view: &View, names: &[&str]) -> Result<Survey, Error> {
+        let catalogue = Catalogue::read(view)?;
         let mut snapshots = Vec::with_capacity(catalogue.metrics.len());
         let mut should_read = Vec::with_capacity(catalogue.metrics.len());
         for metric in &catalogue.metrics {
@@ -72,32 +126,21 @@ impl Metrics {
                 series: Vec::new(),
             });
         }
-
-        let holds = view.holds()?;
-        view.for_each(|entry| {
-            // An entry is one record of the zone. A record whose table belongs to no metric is skipped.
-            let Some(location) = catalogue.locate(entry.table()) else {
-                return;
-            };
-            let snapshot = &mut snapshots[location.metric];
-            snapshot.count += 1;
-            if should_read[location.metric] {
-                let series = read_series(snapshot, entry, location, &holds);
-                snapshot.series.push(series);
-            }
-        })?;
-        Ok(snapshots)
+        Ok(Survey { catalogue, snapshots, should_read, holds: view.holds()? })
     }
 
-    /// Returns the upper bounds of the histogram called `name`, without `+Inf`, or `None` if the zone has no such
-    /// histogram. This does not walk the zone.
-    ///
-    /// This method is for shmeter's own crates, and is not part of the public API.
-    #[doc(hidden)]
-    pub fn histogram_bounds(&self, name: &str) -> Result<Option<Vec<f64>>, Error> {
-        let catalogue = Catalogue::read(&self.zone().view())?;
-        let histogram = catalogue.find(name).filter(|metric| metric.shape.kind == Kind::Histogram);
-        Ok(histogram.map(|metric| metric.shape.finite_bounds().collect()))
+    /// Takes in one record of the zone. A record whose table belongs to no metric is skipped.
+    #[inline]
+    fn add(&mut self, entry: Entry<'_>) {
+        let Some(location) = self.catalogue.locate(entry.table()) else {
+            return;
+        };
+        let snapshot = &mut self.snapshots[location.metric];
+        snapshot.count += 1;
+        if self.should_read[location.metric] {
+            let series = read_series(snapshot, entry, location, &self.holds);
+            snapshot.series.push(series);
+        }
     }
 }
 

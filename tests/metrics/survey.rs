@@ -95,3 +95,25 @@ fn cardinality_breaks_ties_between_values_by_byte_order() {
     assert_eq!(metrics.cardinality("c", 3).unwrap(), report);
     assert_eq!(metrics.cardinality("c", 0).unwrap().labels[0].top, []);
 }
+
+#[test]
+fn surveys_that_share_an_index_follow_the_series_as_they_change() {
+    let zone = TempZone::new(MB);
+    let metrics = &zone.metrics;
+    let [read, counted] = ["read", "counted"]
+        .map(|name| metrics.counter(Spec::new(name).labels(["user"]).max_series(2)).unwrap());
+    let mut index = shmeter::shm::ChainIndex::default();
+    let sorted = |mut survey: Vec<MetricSnapshot>| {
+        for metric in &mut survey {
+            metric.series.sort_by(|left, right| left.labels.cmp(&right.labels));
+        }
+        survey
+    };
+
+    for user in ["a", "a", "b", "over the limit", "b"] {
+        read.inc([user]);
+        counted.inc([user]);
+        let with_index = metrics.survey_with_index(&["read"], &mut index).unwrap();
+        assert_eq!(sorted(with_index), sorted(metrics.survey(&["read"]).unwrap()));
+    }
+}

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use shmeter::Metrics;
+use shmeter::shm::ChainIndex;
 use tokio::sync::watch;
 
 use super::api_types::faults::CurrentFault;
@@ -39,6 +41,8 @@ pub(super) struct Monitor {
     recent_increases: Mutex<RecentIncreases>,
     /// The snapshot from which the next point of the history is measured.
     previous: Mutex<Arc<ZoneSnapshot>>,
+    /// Where in the zone the built-in metrics' series are, which saves most samples a walk of the whole zone.
+    builtin_index: Mutex<ChainIndex>,
 }
 
 impl Monitor {
@@ -62,6 +66,7 @@ impl Monitor {
             history,
             recent_increases: Mutex::new(recent_increases),
             previous: Mutex::new(Arc::new(first_snapshot)),
+            builtin_index: Mutex::default(),
         }
     }
 
@@ -70,8 +75,15 @@ impl Monitor {
         (self.previous.lock().walk_time * INTERVAL_PER_WALK_TIME).clamp(MIN_INTERVAL, MAX_INTERVAL)
     }
 
-    /// Takes in a new snapshot, and adds to the history if this is the active reader.
-    pub(super) fn sample(&self, snapshot: Arc<ZoneSnapshot>) {
+    /// Takes a snapshot of the zone, and adds to the history if this is the active reader.
+    pub(super) fn sample(&self, metrics: &Metrics) -> Result<(), shmeter::Error> {
+        let snapshot =
+            ZoneSnapshot::take_with_index(metrics, &self.conf.metrics, &mut self.builtin_index.lock())?;
+        self.record(Arc::new(snapshot));
+        Ok(())
+    }
+
+    fn record(&self, snapshot: Arc<ZoneSnapshot>) {
         let faults = self.own_faults(&snapshot);
         let Ok(history) = &self.history else { return };
         let previous = self.previous.lock().clone();

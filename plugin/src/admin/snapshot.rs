@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use shmeter::shm::Usage;
+use shmeter::shm::{ChainIndex, Usage};
 use shmeter::{MetricSnapshot, Metrics, Schema, SeriesSnapshot, Value};
 
 use super::time::now_unix_millis;
@@ -55,6 +55,25 @@ pub(super) struct ZoneSnapshot {
 impl ZoneSnapshot {
     /// Walks the zone.
     pub(super) fn take(metrics: &Metrics, conf: &MetricsConf) -> Result<ZoneSnapshot, shmeter::Error> {
+        ZoneSnapshot::from_survey(metrics, conf, |names| metrics.survey(names))
+    }
+
+    /// Takes one of a sequence of snapshots that share `index`. This walks the whole zone only if the built-in
+    /// metrics have new series. The other metrics' numbers of series include those that await reclaim.
+    pub(super) fn take_with_index(
+        metrics: &Metrics,
+        conf: &MetricsConf,
+        index: &mut ChainIndex,
+    ) -> Result<ZoneSnapshot, shmeter::Error> {
+        ZoneSnapshot::from_survey(metrics, conf, |names| metrics.survey_with_index(names, index))
+    }
+
+    /// `survey` counts the series of every metric, and copies the series of the metrics whose names it is given.
+    fn from_survey(
+        metrics: &Metrics,
+        conf: &MetricsConf,
+        survey: impl FnOnce(&[&str]) -> Result<Vec<MetricSnapshot>, shmeter::Error>,
+    ) -> Result<ZoneSnapshot, shmeter::Error> {
         let time_ms = now_unix_millis();
         let taken_at = Instant::now();
         let prefix = metrics.prefix();
@@ -71,8 +90,7 @@ impl ZoneSnapshot {
             .map(|name| format!("{prefix}{name}"))
             .collect();
         let builtin_names: Vec<&str> = builtin_names.iter().map(String::as_str).collect();
-        // The survey counts the series of every metric, and copies the series of the named metrics.
-        let metric_snapshots = metrics.survey(&builtin_names)?;
+        let metric_snapshots = survey(&builtin_names)?;
 
         let include_traffic_metrics = false;
         let mut bookkeeping_metrics = builtin::schema(prefix, include_traffic_metrics)?;

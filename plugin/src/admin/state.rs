@@ -83,7 +83,7 @@ impl AdminState {
         snapshot.map_err(|_| ApiError::ZoneUnreadable)
     }
 
-    /// Gives the monitor a snapshot at each of its intervals, until the state has been dropped.
+    /// Has the monitor take a sample at each of its intervals, until the state has been dropped.
     ///
     /// A change of the workers also causes a sample. The history then has the last requests before a shutdown,
     /// and little is left out when one reader takes over from another.
@@ -95,11 +95,7 @@ impl AdminState {
             }
             let Some(state) = state.upgrade() else { return };
             let monitor = state.monitor.clone();
-            let conf = &state.conf.metrics;
-            // This snapshot is kept out of the cache, so that a client that does not poll gets current figures.
-            let sample = move |metrics: &Metrics| {
-                ZoneSnapshot::take(metrics, conf).map(|snapshot| monitor.sample(Arc::new(snapshot)))
-            };
+            let sample = move |metrics: &Metrics| monitor.sample(metrics);
             // The executor logs why a job fails. A failed sample shows as a gap in the history.
             let _ = state.executor.run(sample).await;
         }

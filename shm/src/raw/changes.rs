@@ -50,6 +50,10 @@ impl<'a> Memory<'a> {
         self.changed_map.get(bit.block).is_some_and(|marks| marks.load(Relaxed) & bit.mask != 0)
     }
 
+    pub(crate) fn is_any_marked_changed(&self) -> bool {
+        self.changed_map.iter().any(|marks| marks.load(Relaxed) != 0)
+    }
+
     /// Passes each marked record to `take`, starting at `first_block` and wrapping around the heap.
     /// Only the reclaimer may call this.
     ///

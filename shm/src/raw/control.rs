@@ -1,9 +1,9 @@
 //! The control block: the zone's global variables, which lie in the first page of its file.
 //!
 //! ```text
-//! offset   0 | epoch, alone in its cache line                                                 |
-//!         64 | last owner id, declarations, clock, stalled threads, two audit flags, checksum |
-//!        128 | the allocator's cursors: 4 areas, each with 64 cursors of 32 bits              |
+//! offset   0 | epoch, alone in its cache line                                                                  |
+//!         64 | last owner id, declarations, clock, stalled threads, two audit flags, checksum, deletion notice |
+//!        128 | the allocator's cursors: 4 areas, each with 64 cursors of 32 bits                               |
 //! ```
 //!
 //! The order and sizes of the fields are part of the file format. Their comments use these terms:
@@ -12,7 +12,7 @@
 //! - The *heap* is the part of the file in which records are allocated.
 //! - The *reclaimer* expires records and frees their space. A zone has at most one at a time.
 
-use crate::sync::Ordering::Relaxed;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64};
 
 /// The number of granules (32-byte units of allocation) in a *block* of the heap. The allocator's bitmap has
@@ -55,6 +55,9 @@ pub(crate) struct Control {
     /// The checksum of the contents, from when the zone was closed. It is 0 while the zone is open, and
     /// stays 0 if the last user does not close the zone cleanly.
     pub(crate) close_checksum: AtomicU64,
+    /// Nonzero if a record has been deleted since the reclaimer last looked. This is only a hint (see `plan.rs`),
+    /// because to shmeter 0.1.0 the word is padding.
+    deletion_notice: AtomicU64,
     /// Where the search for free space starts, in each area of the heap.
     pub(crate) cursors: CacheAligned<[Cursors; AREA_COUNT]>,
 }
@@ -65,6 +68,10 @@ impl Control {
     /// Asks the reclaimer to look for leaked space.
     pub(crate) fn request_audit(&self) {
         self.audit_requested.store(1, Relaxed);
+    }
+
+    pub(crate) fn is_audit_requested(&self) -> bool {
+        self.audit_requested.load(Relaxed) != 0
     }
 
     pub(crate) fn clear_audit_request(&self) {
@@ -82,6 +89,18 @@ impl Control {
 
     pub(crate) fn set_audit_running(&self, is_running: bool) {
         self.audit_running.store(is_running.into(), Relaxed);
+    }
+
+    /// Tells the reclaimer that the caller has deleted a record. The caller must be pinned since before the
+    /// deletion, so that the reclaimer notices if the caller dies before this call.
+    pub(crate) fn post_deletion_notice(&self) {
+        // Release pairs with the Acquire in `take_deletion_notice`, so that the sweep finds the record dead.
+        self.deletion_notice.fetch_or(1, Release);
+    }
+
+    /// Returns whether a record has been deleted since the previous call.
+    pub(crate) fn take_deletion_notice(&self) -> bool {
+        self.deletion_notice.swap(0, Acquire) != 0
     }
 }
 

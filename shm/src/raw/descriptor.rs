@@ -38,7 +38,7 @@ const ONE_ATTEMPT_AND_RECORD: u64 = (1 << ATTEMPTS_SHIFT) | 1;
 const RETIRING: u64 = u64::MAX;
 
 /// A copy of a descriptor's first word.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TableCounts {
     /// How many times a thread has begun to create a record, modulo 2^32. Nothing subtracts from this, so if
     /// two of the reclaimer's passes see the same number, no thread has begun a record between them.

@@ -35,6 +35,7 @@
 //! | [`catalogue`] | Declaring and finding tables |
 //! | [`hold`] | Counts on a record, such as of open requests, that end when their process dies |
 //! | [`audit`] | Finding space that a dead process leaked |
+//! | [`plan`] | Choosing the chains that the reclaimer visits |
 //! | [`retention`] | Deciding which records the reclaimer removes |
 //! | [`sweep`] | The reclaimer's pass over all records, step by step |
 
@@ -53,6 +54,7 @@ pub(crate) mod insert;
 pub(crate) mod key;
 pub(crate) mod memory;
 pub(crate) mod owner;
+pub(crate) mod plan;
 pub(crate) mod record;
 pub(crate) mod retention;
 pub(crate) mod slot;

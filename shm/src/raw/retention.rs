@@ -9,8 +9,9 @@
 //! In a *tracked* table, a changed record is also *marked*, until a consumer such as a flush has taken its
 //! value. A marked record is never removed, or its last writes would be lost.
 //!
-//! A sweep visits every record of the zone once (see `sweep.rs`). It meets the three kinds of record in the
-//! order below, so what it learns from one kind is complete before it reaches the next.
+//! A *full* sweep visits every record of the zone once, and a *partial* sweep leaves out records that need no
+//! decision (see `plan.rs`). A sweep meets the three kinds of record in the order below, so what it learns from
+//! one kind is complete before it reaches the next.
 //!
 //! 1. A **hold counter** counts the *holds* that one *owner* (one opening of the zone by a process) has on a
 //!    record. An in-flight gauge takes a hold for each open request, so that the requests of a dead process
@@ -29,6 +30,7 @@ use super::hash::KeyHash;
 use super::hold::HoldCounter;
 use super::memory::Memory;
 use super::owner::{Liveness, OwnerId};
+use super::plan::Extent;
 use super::record::{DeadStage, Millis, Record, State, TableId};
 use crate::sync::Ordering::{AcqRel, Relaxed};
 use crate::sync::pause;
@@ -37,6 +39,8 @@ use crate::sync::pause;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Decision {
     Keep,
+    /// Keep the record, and visit it in the next sweep too, because it is dead or can expire.
+    Revisit,
     /// Unlink the record from its chain, and free it once no thread can be using it.
     Remove,
 }
@@ -49,13 +53,24 @@ pub(crate) struct Retention {
     owner_is_alive: FxHashMap<OwnerId, bool>,
     /// The hashes of the keys on which this sweep has found a living owner's hold.
     held_keys: FxHashSet<KeyHash>,
+    /// How much of the zone this sweep visits.
+    extent: Extent,
+    /// Whether this sweep has found work that only a full sweep can do.
+    needs_full_sweep: bool,
 }
 
 impl Retention {
     /// Forgets what the previous sweep found out about owners and holds.
-    pub(crate) fn start_pass(&mut self) {
+    pub(crate) fn start_sweep(&mut self, extent: Extent) {
         self.owner_is_alive.clear();
         self.held_keys.clear();
+        self.extent = extent;
+        self.needs_full_sweep = false;
+    }
+
+    /// Returns whether the latest sweep has found work that only a full sweep can do.
+    pub(crate) fn needs_full_sweep(&self) -> bool {
+        self.needs_full_sweep
     }
 
     /// Decides whether `record` stays, and updates its state as of the time `now`.
@@ -120,6 +135,8 @@ impl Retention {
 
         let state = record.state();
         let decision = if state.is_dead() {
+            // A process that deletes one record without notice may have deleted many.
+            self.needs_full_sweep |= self.extent == Extent::Partial && !state.is_dead_at(DeadStage::Marked);
             table.decide_dead_record(memory, record, state)
         } else if table.has_holds && self.held_keys.contains(&memory.seed.hash(table_id, record.key)) {
             // A held record is kept touched, so that its time to live starts only after the last
@@ -134,8 +151,11 @@ impl Retention {
             table.set_idle_if_needed(memory, record, state, now);
             Decision::Keep
         };
-        table.records_kept += u32::from(decision == Decision::Keep);
-        decision
+        if decision == Decision::Remove {
+            return Decision::Remove;
+        }
+        table.records_kept += 1;
+        if table.ttl_millis != 0 || state.is_dead() { Decision::Revisit } else { Decision::Keep }
     }
 
     /// Decides about the record that describes a table. All the table's own records have been swept
@@ -156,22 +176,28 @@ impl Retention {
 
         let table_id = TableId(record.location);
         let table = self.tables.remove(&table_id).unwrap_or_default();
-        if table.is_unreachable && table.records_seen == 0 {
+        let is_full_sweep = self.extent == Extent::Full;
+        if is_full_sweep && table.is_unreachable && table.records_seen == 0 {
             return Decision::Remove;
         }
 
         // A process that is killed while it creates or unlinks a record leaves the descriptor's count of the
         // table's records too high. If no attempt to create has begun since the previous sweep, then every
-        // attempt ended before this sweep started. This sweep then met every record, and its count is the
+        // attempt ended before this sweep started. A full sweep then met every record, and its count is the
         // true one.
         let counts = descriptor.counts();
-        let no_new_attempts = table.previous_attempts == Some(counts.attempts);
-        if no_new_attempts && counts.records != table.records_kept {
-            descriptor.try_correct_record_count(counts, table.records_kept);
+        if is_full_sweep && counts.records != table.records_kept {
+            if table.previous_attempts == Some(counts.attempts) {
+                descriptor.try_correct_record_count(counts, table.records_kept);
+            } else {
+                // Either the count is wrong, or this sweep has missed a new record.
+                self.needs_full_sweep = true;
+            }
         }
 
         let is_unreachable =
             record.state().is_dead() && have_all_users_detached(memory, liveness, descriptor);
+        self.needs_full_sweep |= is_unreachable;
         let for_next_sweep =
             TableState { previous_attempts: Some(counts.attempts), is_unreachable, ..TableState::default() };
         self.tables.insert(table_id, for_next_sweep);

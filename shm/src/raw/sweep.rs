@@ -15,8 +15,8 @@
 //!
 //! 1. **Release dead slots.** Each thread has a *slot* in the zone, where it shows that it is using
 //!    records. The slots of dead processes are made free for others.
-//! 2. **Sweep.** Every record is visited, and `retention.rs` decides about it. Recently written records
-//!    become *idle*, which starts their time to live. Expired or deleted records are unlinked from their
+//! 2. **Sweep.** `plan.rs` chooses the records to visit, and `retention.rs` decides about each. Recently written
+//!    records become *idle*, which starts their time to live. Expired or deleted records are unlinked from their
 //!    *chains*, the linked lists that start at the hash table's *heads*.
 //! 3. **Wait for pins.** The *epoch*, a counter that threads copy into their slots, is advanced, and the pass
 //!    waits for every thread that was *pinned* (using records) before that. See `epoch.rs`. Every pass waits
@@ -46,6 +46,7 @@ use super::control::BLOCK_GRANULES;
 use super::heap::{BlockBits, allocated_bits};
 use super::memory::Memory;
 use super::owner::{Liveness, OwnerId};
+use super::plan::SweepPlan;
 use super::record::{DeadStage, Millis, Record, RecordRef, TableId};
 use super::retention::{Decision, Retention};
 use super::slot::Epoch;
@@ -54,8 +55,6 @@ use crate::sync::pause;
 
 /// How many slots one step checks, or how many records it frees.
 const ITEMS_PER_STEP: usize = 256;
-/// How many chains one step sweeps. Most chains are empty, so this is more than [`ITEMS_PER_STEP`].
-const HEADS_PER_STEP: usize = 4 * ITEMS_PER_STEP;
 /// How many words of the used map an audit copies, or checks for leaks, in one step.
 const AUDIT_BLOCKS_PER_STEP: usize = ITEMS_PER_STEP * BLOCK_GRANULES;
 /// The sweep pauses to free its unlinked records once it has this many. That bounds the reclaimer's
@@ -114,6 +113,7 @@ pub(crate) struct Sweeper {
     /// Whether this sweeper is still finishing its predecessor's last pass. The end of that work is
     /// not reported as [`Progress::Done`], because no record has been swept by then.
     is_taking_over: bool,
+    plan: SweepPlan,
     retention: Retention,
     walk_queue: WalkQueue,
     /// The records that have been unlinked and are waiting to be freed.
@@ -139,6 +139,7 @@ impl Sweeper {
             phase: Phase::WaitForPins(memory.advance_epoch()),
             audit: Audit::Announced,
             is_taking_over: true,
+            plan: SweepPlan::new(memory),
             retention: Retention::default(),
             walk_queue: WalkQueue::default(),
             unlinked: Vec::new(),
@@ -176,7 +177,7 @@ impl Sweeper {
     /// Does a bounded amount of work, at the time `now` on the zone's clock.
     ///
     /// `on_removed` is called with each record just before its space is freed, except for the zone's own hold
-    /// counters and catalogue records (see `end_of_sweep_step`).
+    /// counters and catalogue records (see `retention.rs`).
     pub(crate) fn step<'a>(
         &mut self,
         memory: &Memory<'a>,
@@ -203,33 +204,41 @@ impl Sweeper {
     }
 
     fn release_dead_slots(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, first_slot: usize) {
-        if first_slot == 0 {
-            self.retention.start_pass();
-        }
         for slot in memory.slots.iter().skip(first_slot).take(ITEMS_PER_STEP) {
             if memory.take_over_dead_slot(slot, self.owner, liveness) {
                 slot.release();
             }
         }
         let next_slot = first_slot + ITEMS_PER_STEP;
-        self.phase = if next_slot < memory.slots.len() {
-            Phase::ReleaseDeadSlots { first_slot: next_slot }
+        if next_slot < memory.slots.len() {
+            self.phase = Phase::ReleaseDeadSlots { first_slot: next_slot };
         } else {
-            Phase::Sweep { first_head: 0 }
-        };
+            self.start_sweep(memory);
+        }
+    }
+
+    fn start_sweep(&mut self, memory: &Memory<'_>) {
+        // An audit would take the space of any record that the sweep leaves out for a leak.
+        let is_auditing = !matches!(self.audit, Audit::Off);
+        let extent = self.plan.start_sweep(memory, is_auditing || self.retention.needs_full_sweep());
+        self.retention.start_sweep(extent);
+        self.phase = Phase::Sweep { first_head: 0 };
     }
 
     /// Sweeps one step's worth of chains, and unlinks the records that are to be removed.
     fn sweep(&mut self, memory: &Memory<'_>, liveness: &impl Liveness, now: Millis, first_head: usize) {
-        let end_head = end_of_sweep_step(memory, first_head);
+        let heads = self.plan.take_step(memory, first_head);
+        let end_head = heads.end;
         // The queue is moved out of `self` during the walk, so that the closure can borrow all of `self`.
         let mut queue = mem::take(&mut self.walk_queue);
-        memory.walk(first_head..end_head, &mut queue, |head_index, record| {
+        memory.walk(heads, &mut queue, |head_index, record| {
             if let Audit::Matching(unaccounted) = &mut self.audit {
                 unaccounted.account_for(record);
             }
-            if self.retention.decide(memory, liveness, record, now) == Decision::Remove {
-                self.unlink(memory, head_index, record);
+            match self.retention.decide(memory, liveness, record, now) {
+                Decision::Keep => {}
+                Decision::Revisit => self.plan.revisit(head_index),
+                Decision::Remove => self.unlink(memory, head_index, record),
             }
         });
         self.walk_queue = queue;
@@ -256,7 +265,7 @@ impl Sweeper {
         }
     }
 
-    /// Moves the audit on, or starts one if it was requested, now that every record has been visited.
+    /// Moves the audit on, or starts one if it was requested, now that the sweep has ended.
     fn finish_sweep(&mut self, memory: &Memory<'_>) {
         if let Audit::Matching(unaccounted) = mem::replace(&mut self.audit, Audit::Off) {
             self.audit = Audit::Freeing(unaccounted);
@@ -383,20 +392,5 @@ impl Sweeper {
             self.start_waiting_for_pins(memory);
             pause("reclaim.copied");
         }
-    }
-}
-
-/// Returns the index after the last head that a step starting at `first_head` sweeps.
-///
-/// A step visits its chains in no fixed order, so it never crosses from one section of the heads into the
-/// next. That way the three kinds of record are swept in the order that `retention.rs` requires: first the
-/// hold counters, which keep a record from expiring while a process has, say, a request in flight on it, then
-/// the records of users' tables, and last the catalogue records, which describe the tables.
-fn end_of_sweep_step(memory: &Memory<'_>, first_head: usize) -> usize {
-    let section_ends = [memory.sections.holds().end, memory.sections.records().end, memory.heads.len()];
-    let full_step_end = first_head + HEADS_PER_STEP;
-    match section_ends.into_iter().find(|&section_end| section_end > first_head) {
-        Some(section_end) => section_end.min(full_step_end),
-        None => full_step_end,
     }
 }

@@ -4,6 +4,7 @@
 
 mod dict;
 mod files;
+mod idle;
 mod reclaim;
 mod support;
 mod tracking;

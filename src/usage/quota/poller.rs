@@ -10,6 +10,8 @@
 
 use std::time::{Duration, Instant};
 
+use shmeter_shm::ChainIndex;
+
 use super::review;
 use super::totals::{QuotaTotals, Reason, TrackedQuota};
 use crate::flush::context::FlushContext;
@@ -93,6 +95,8 @@ struct Poller<'a> {
     /// Whether the ledger meters every new tenant as `OVERFLOW`.
     is_ledger_full: bool,
     next_review: Instant,
+    /// Where in the zone the quotas' records are, which saves most reviews a walk of the whole zone.
+    record_index: ChainIndex,
     has_failed: bool,
     faults_gauge: Option<Overridable<Gauge>>,
     failure_log: Throttle,
@@ -108,6 +112,7 @@ impl<'a> Poller<'a> {
             load: None,
             is_ledger_full: false,
             next_review: Instant::now(),
+            record_index: ChainIndex::default(),
             has_failed: false,
             faults_gauge: None,
             failure_log: Throttle::default(),
@@ -205,7 +210,11 @@ impl<'a> Poller<'a> {
         let is_outdated =
             |load: &Load| load.day != today || (lacks_tenants && load.began.elapsed() > RELOAD_INTERVAL);
         if self.load.as_ref().is_none_or(is_outdated) {
-            review::doubt_all_records(self.context.metrics.zone(), &self.totals.quotas);
+            review::doubt_all_records(
+                self.context.metrics.zone(),
+                &mut self.record_index,
+                &self.totals.quotas,
+            );
             self.load = Some(Load { began: Instant::now(), day: today, after: Some(String::new()) });
         }
     }
@@ -275,8 +284,9 @@ impl<'a> Poller<'a> {
         if began < self.next_review {
             return Vec::new();
         }
+        let zone = self.context.metrics.zone();
         let tenants =
-            review::walk_records(self.context.metrics.zone(), &mut self.totals.quotas, self.is_ledger_full);
+            review::walk_records(zone, &mut self.record_index, &mut self.totals.quotas, self.is_ledger_full);
         let pause = (began.elapsed() * REVIEW_PAUSE_FACTOR).max(self.context.settings.interval);
         self.next_review = began + pause.min(MAX_REVIEW_PAUSE);
         tenants

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use shmeter_shm::{Entry, Zone};
+use shmeter_shm::{ChainIndex, Entry, TableId, Zone};
 
 use super::record::TenantRecord;
 use super::table::{QuotaTable, tenant_name};
@@ -24,17 +24,22 @@ struct OpenReservations {
 }
 
 /// Has the next review check every record, except those whose tenants the ledger lists before then.
-pub(super) fn doubt_all_records(zone: &Zone, quotas: &[TrackedQuota]) {
-    for_each_record(zone, quotas, |_, _, record| record.request_check());
+pub(super) fn doubt_all_records(zone: &Zone, index: &mut ChainIndex, quotas: &[TrackedQuota]) {
+    for_each_record(zone, index, quotas, |_, _, record| record.request_check());
 }
 
 /// Walks the records, and cancels the reservations of dead processes. Returns the tenants to pass to
 /// [`check_tenants`]. This does not call the store, so it works during an outage.
-pub(super) fn walk_records(zone: &Zone, quotas: &mut [TrackedQuota], is_ledger_full: bool) -> Vec<String> {
+pub(super) fn walk_records(
+    zone: &Zone,
+    index: &mut ChainIndex,
+    quotas: &mut [TrackedQuota],
+    is_ledger_full: bool,
+) -> Vec<String> {
     let mut to_check = BTreeSet::new();
     let mut open = Vec::new();
     let mut record_counts = vec![0_u32; quotas.len()];
-    for_each_record(zone, quotas, |quota, entry, record| {
+    for_each_record(zone, index, quotas, |quota, entry, record| {
         record_counts[quota] += 1;
         if record.needs_check() || (is_ledger_full && !record.is_in_ledger()) {
             to_check.insert(tenant_name(entry));
@@ -95,17 +100,18 @@ fn is_unused(table: &QuotaTable, tenant: &str, now: Millis) -> bool {
     table.with_existing(tenant.as_bytes(), |record| record.used(period)) == Some(0)
 }
 
-/// Calls `visit` with each tenant's record under each quota, and with the index of that quota.
+/// Calls `visit` with each tenant's record under each quota, and with that quota's position in `quotas`.
 fn for_each_record(
     zone: &Zone,
+    index: &mut ChainIndex,
     quotas: &[TrackedQuota],
     mut visit: impl FnMut(usize, Entry<'_>, TenantRecord<'_>),
 ) {
-    // A walk can fail only in a zone that was opened read-only, and a `Zone` never is.
-    let _ = zone.view().for_each(|entry| {
-        for (index, quota) in quotas.iter().enumerate() {
+    let tables: Vec<TableId> = quotas.iter().map(|quota| quota.table.records.id()).collect();
+    zone.for_each_in(&tables, index, |entry| {
+        for (position, quota) in quotas.iter().enumerate() {
             if let Some(record) = quota.table.record_of(entry) {
-                visit(index, entry, record);
+                visit(position, entry, record);
             }
         }
     });

@@ -18,7 +18,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "file < read_only, usage",
             "attachment, usage < thread_slot, zone < open, pin < table < dict, hold, record_handle",
             "hold < semaphore",
-            "pin, read_only < reclaimer, view",
+            "pin, read_only < chain_index, reclaimer, view",
         ],
     ),
     (
