@@ -1,10 +1,12 @@
-//! Measures the speed and memory of the `shmeter` crate, beside `prometheus` and `prometheus-client`.
+//! Measures the speed and memory of the `shmeter` crate, beside `prometheus`, `prometheus-client` and `measured`.
 //!
 //! `scripts/bench` runs this program, and `docs/benchmarks.md` describes the method and the results. An
 //! argument that is not an option selects the measurements whose names contain it.
 
 mod fixtures;
 mod flushing;
+mod idle;
+mod measured_labels;
 mod memory;
 mod memory_probe;
 mod reading;
@@ -29,6 +31,7 @@ fn main() {
     let report = Report::new(filter);
     writing::run(&report);
     reading::run(&report);
+    idle::run(&report);
     memory::run(&report);
     flushing::run(&report);
     usage::run(&report);

@@ -31,6 +31,7 @@ fn memory_per_series(report: &Report) {
         Contender::new("shmeter", || smallest_zone_bytes(LARGE) / series_count),
         Contender::new("prometheus", || writer_growth_bytes(Library::Prometheus) / series_count),
         Contender::new("prometheus-client", || writer_growth_bytes(Library::PrometheusClient) / series_count),
+        Contender::new("measured", || writer_growth_bytes(Library::Measured) / series_count),
     ];
     report.compare(&row, "bytes", Target::AtMost(96.0), contenders);
 }
@@ -44,6 +45,7 @@ fn writer_private_memory(report: &Report) {
         Contender::new("shmeter", || writer_growth_bytes(Library::Shmeter) / BYTES_PER_MB),
         Contender::new("prometheus", || writer_growth_bytes(Library::Prometheus) / BYTES_PER_MB),
         Contender::new("prometheus-client", || writer_growth_bytes(Library::PrometheusClient) / BYTES_PER_MB),
+        Contender::new("measured", || writer_growth_bytes(Library::Measured) / BYTES_PER_MB),
     ];
     report.compare(&row, "MB", Target::AtMost(1.0), contenders);
 }

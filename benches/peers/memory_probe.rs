@@ -21,6 +21,7 @@ use crate::fixtures::{
     ClientLabels, METRIC_NAME, increment_series, labels_of, lines_starting_with, new_zone, new_zone_for,
     prometheus_counter, spec,
 };
+use crate::measured_labels::{Interned, MeasuredLabels};
 
 const PROBE_VARIABLE: &str = "PEERS_MEMORY_PROBE";
 
@@ -35,6 +36,7 @@ pub enum Library {
     Shmeter,
     Prometheus,
     PrometheusClient,
+    Measured,
 }
 
 /// A measurement to take.
@@ -90,12 +92,13 @@ fn private_bytes() -> u64 {
 }
 
 fn private_bytes_of_writer(library: Library, series_count: usize) -> u64 {
-    // All three counters are created whichever one is measured. The zone has 32 MiB.
+    // All four counters are created whichever one is measured. The zone has 32 MiB.
     let shmeter = new_zone(32).counter(spec()).unwrap();
     let prometheus = prometheus_counter();
     // A real program's label values come from requests, so the keys of prometheus-client's `Family` are owned
-    // `String`s here.
+    // `String`s here, and `measured` interns its values.
     let client = Family::<ClientLabels<String>, Counter>::default();
+    let measured = measured::CounterVec::<Interned>::sparse();
 
     for series_number in 0..series_count {
         let (tenant, status) = labels_of(series_number);
@@ -105,6 +108,7 @@ fn private_bytes_of_writer(library: Library, series_count: usize) -> u64 {
             Library::PrometheusClient => {
                 client.get_or_create(&ClientLabels { tenant, status: status.into() }).inc();
             }
+            Library::Measured => measured.inc(MeasuredLabels { tenant: &tenant, status }),
         }
     }
     private_bytes()

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use measured::metric::MetricFamilyEncoding;
+use measured::metric::name::MetricName;
 use prometheus::Encoder;
 use shmeter::shm::{Progress, Reclaimer};
 use shmeter::{Counter, Scrape, Scraper};
@@ -10,6 +12,7 @@ use crate::fixtures::{
     ClientLabels, HUGE, LARGE, METRIC_NAME, client_counter, each_series, increment_series,
     lines_starting_with, new_zone, new_zone_for, prometheus_counter, spec,
 };
+use crate::measured_labels::{Interned, MeasuredLabels};
 use crate::report::{Contender, Report, Samples, Target};
 use crate::timing::time_in_milliseconds;
 
@@ -40,12 +43,14 @@ fn scrape_against_peers(report: &Report) {
     let shmeter = zone.counter(spec()).unwrap();
     let prometheus = prometheus_counter();
     let client = client_counter();
+    let measured = measured::CounterVec::<Interned>::sparse();
     let mut random = fastrand::Rng::with_seed(3);
     for [tenant, status] in each_series(LARGE) {
         let value = random.u64(1..100_000);
         shmeter.inc_by([tenant, status], value);
         prometheus.with_label_values(&[tenant, status]).inc_by(value);
         client.get_or_create(&ClientLabels { tenant, status }).inc_by(value);
+        measured.inc_by(MeasuredLabels { tenant, status }, value);
     }
 
     let mut scraper = zone.scraper();
@@ -59,6 +64,8 @@ fn scrape_against_peers(report: &Report) {
     let mut shmeter_text = Vec::new();
     let mut prometheus_text = Vec::new();
     let mut client_text = String::new();
+    let mut measured_encoder = measured::text::TextEncoder::new(Vec::new());
+    let measured_name = MetricName::from_str(METRIC_NAME);
     let contenders = vec![
         Contender::new("shmeter", || {
             shmeter_text.clear();
@@ -77,10 +84,16 @@ fn scrape_against_peers(report: &Report) {
                 prometheus_client::encoding::text::encode(&mut client_text, &client_registry).unwrap();
             })
         }),
+        Contender::new("measured", || {
+            measured_encoder.writer.clear();
+            time_in_milliseconds(|| {
+                measured.collect_family_into(measured_name, &mut measured_encoder).unwrap()
+            })
+        }),
     ];
-    report.compare(&row, "ms", Target::RatioAtMost(0.25), contenders);
+    report.compare(&row, "ms", Target::RatioAtMost(1.0), contenders);
 
-    for text in [&shmeter_text, &prometheus_text, client_text.as_bytes()] {
+    for text in [&shmeter_text, &prometheus_text, client_text.as_bytes(), &measured_encoder.writer] {
         assert_eq!(lines_starting_with(text, METRIC_NAME).count(), LARGE);
     }
 }

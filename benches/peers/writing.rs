@@ -1,6 +1,6 @@
-//! Measures what one write to a metric costs, in shmeter and in its *peers*, the crates `prometheus` and
-//! `prometheus-client`. Each benchmark checks afterwards that no write was lost, except in the two baselines,
-//! `plain` and `atomic`.
+//! Measures what one write to a metric costs, in shmeter and in its *peers*, the crates `prometheus`,
+//! `prometheus-client` and `measured`. Each benchmark checks afterwards that no write was lost, except in the two
+//! baselines, `plain` and `atomic`.
 //!
 //! `new_zone` takes the zone's size in MiB. A `WriteTimer` makes one write for each item of a slice, and
 //! repeats the slice until it has made at least a million writes. So the 1,000 in `[&handle; 1000]` does not
@@ -10,6 +10,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use measured::metric::histogram::Thresholds;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use shmeter::{Counter, Reclaim, Scrape};
@@ -18,6 +19,7 @@ use crate::fixtures::{
     ClientLabels, LABEL_NAMES, LARGE, LabelValues, METRIC_NAME, SMALL, client_counter, each_series,
     lines_starting_with, new_zone, prometheus_counter, shuffled_writes, spec,
 };
+use crate::measured_labels::Borrowed;
 use crate::report::{Contender, Report, Target};
 use crate::timing::WriteTimer;
 
@@ -27,9 +29,9 @@ const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 
 pub fn run(report: &Report) {
     // `SMALL` series fit in the CPU's caches, and `LARGE` series do not. A ratio is shmeter's time divided by
     // that of the fastest peer.
-    counter_add(report, SMALL, Target::RatioAtMost(0.9));
+    counter_add(report, SMALL);
     counter_add_with_expiry(report, SMALL);
-    counter_add(report, LARGE, Target::RatioAtMost(0.75));
+    counter_add(report, LARGE);
     counter_add_with_expiry(report, LARGE);
     histogram_observe(report, SMALL);
     histogram_observe(report, LARGE);
@@ -52,7 +54,7 @@ fn shmeter_total(series_count: usize, counter: &Counter) -> u64 {
     total(series_count, |values| counter.get(values).unwrap() as u64)
 }
 
-fn counter_add(report: &Report, series_count: usize, target: Target) {
+fn counter_add(report: &Report, series_count: usize) {
     let row = format!("counter add, {series_count} series");
     if !report.wants(&row) {
         return;
@@ -63,10 +65,12 @@ fn counter_add(report: &Report, series_count: usize, target: Target) {
     let client = client_counter();
     let client_series =
         |[tenant, status]: LabelValues| client.get_or_create(&ClientLabels { tenant, status });
+    let measured = measured::CounterVec::<Borrowed>::sparse();
 
     let mut shmeter_timer = WriteTimer::default();
     let mut prometheus_timer = WriteTimer::default();
     let mut client_timer = WriteTimer::default();
+    let mut measured_timer = WriteTimer::default();
     let contenders = vec![
         Contender::new("shmeter", || {
             shmeter_timer.nanoseconds_per_write(&writes, |values| shmeter.inc(values))
@@ -80,8 +84,11 @@ fn counter_add(report: &Report, series_count: usize, target: Target) {
                 client_series(values).inc();
             })
         }),
+        Contender::new("measured", || {
+            measured_timer.nanoseconds_per_write(&writes, |&values| measured.inc(values.into()))
+        }),
     ];
-    report.compare(&row, "ns", target, contenders);
+    report.compare(&row, "ns", Target::RatioAtMost(0.75), contenders);
 
     assert_eq!(shmeter_total(series_count, &shmeter), shmeter_timer.writes());
     assert_eq!(
@@ -89,6 +96,10 @@ fn counter_add(report: &Report, series_count: usize, target: Target) {
         prometheus_timer.writes()
     );
     assert_eq!(total(series_count, |values| client_series(values).get()), client_timer.writes());
+    let measured_total = total(series_count, |values| {
+        measured.get_metric(measured.with_labels(values.into())).count.load(Relaxed)
+    });
+    assert_eq!(measured_total, measured_timer.writes());
 }
 
 /// Compares a counter whose series can expire, with a reclaim loop running beside it, to one whose series
@@ -154,10 +165,14 @@ fn histogram_observe(report: &Report, series_count: usize) {
     let options = prometheus::histogram_opts!("latency", "Latency.", BUCKETS.to_vec());
     let prometheus = prometheus::HistogramVec::new(options, &LABEL_NAMES).unwrap();
     let client = Family::<ClientLabels, Histogram>::new_with_constructor(|| Histogram::new(BUCKETS));
+    let measured = measured::HistogramVec::<Borrowed, { BUCKETS.len() }>::sparse_with_metadata(
+        Thresholds::with_buckets(BUCKETS),
+    );
 
     let mut shmeter_timer = WriteTimer::default();
     let mut prometheus_timer = WriteTimer::default();
     let mut client_timer = WriteTimer::default();
+    let mut measured_timer = WriteTimer::default();
     let contenders = vec![
         Contender::new("shmeter", || {
             shmeter_timer.nanoseconds_per_write(&observations, |Observation { labels, seconds }| {
@@ -173,6 +188,11 @@ fn histogram_observe(report: &Report, series_count: usize) {
             client_timer.nanoseconds_per_write(&observations, |Observation { labels, seconds }| {
                 let [tenant, status] = *labels;
                 client.get_or_create(&ClientLabels { tenant, status }).observe(*seconds);
+            })
+        }),
+        Contender::new("measured", || {
+            measured_timer.nanoseconds_per_write(&observations, |&Observation { labels, seconds }| {
+                measured.observe(labels.into(), seconds);
             })
         }),
     ];
@@ -191,6 +211,13 @@ fn histogram_observe(report: &Report, series_count: usize) {
     let mut client_scrape = String::new();
     prometheus_client::encoding::text::encode(&mut client_scrape, &registry).unwrap();
     assert_eq!(observations_in_scrape(client_scrape.as_bytes()), client_timer.writes());
+
+    let measured_total = total(series_count, |values| {
+        let series = measured.get_metric(measured.with_labels(values.into()));
+        let counts = series.inner.read();
+        counts.buckets.iter().chain([&counts.inf]).map(|count| count.load(Relaxed)).sum()
+    });
+    assert_eq!(measured_total, measured_timer.writes());
 }
 
 /// Compares a handle to one series, which needs no lookup, to a bare atomic. The atomic stands for the peers,

@@ -34,7 +34,7 @@ struct Bar<'a> {
 /// Writes `library.svg` and `proxies.svg` into `folder`. The first charts the rows that have the `prometheus`
 /// crate as a peer, and the second the rows of the proxy's CPU time for each kind of traffic.
 pub fn draw_all(rows: &[Row], folder: &Path) -> Result<(), Box<dyn Error>> {
-    let mut library_bars = vec![Bar { label: "the better of the two crates", value: 1.0, color: PEER_GREY }];
+    let mut library_bars = vec![Bar { label: "the best of the three crates", value: 1.0, color: PEER_GREY }];
     let mut proxy_bars = vec![Bar { label: "the better of the two proxies", value: 1.0, color: PEER_GREY }];
     for row in rows {
         let Some(ratios) = row.ratios() else { continue };
@@ -47,7 +47,7 @@ pub fn draw_all(rows: &[Row], folder: &Path) -> Result<(), Box<dyn Error>> {
         }
     }
 
-    let library_title = "Cost against prometheus and prometheus-client (less is better)";
+    let library_title = "Cost against prometheus, prometheus-client and measured (less is better)";
     draw(&folder.join("library.svg"), library_title, &library_bars)?;
     let proxy_title = "CPU per request against nginx and HAProxy with no metrics (less is better)";
     draw(&folder.join("proxies.svg"), proxy_title, &proxy_bars)

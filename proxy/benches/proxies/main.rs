@@ -78,6 +78,7 @@ fn main() -> ExitCode {
     rows::connection_memory::run(&report, &testbed);
     rows::scrape_memory::run(&report, &testbed);
     rows::push_memory::run(&report, &testbed);
+    rows::idle_cpu::run(&report, &testbed);
     rows::tail_latency::run(&report, &testbed);
 
     let built_library = std::env::current_exe().unwrap().with_file_name("libshmeter_ffi.so");

@@ -6,6 +6,7 @@ pub mod cpu_by_traffic;
 pub mod cpu_of_metrics;
 mod fixed_load;
 pub mod gzip;
+pub mod idle_cpu;
 pub mod llm_usage;
 pub mod lua_module;
 pub mod many_locations;

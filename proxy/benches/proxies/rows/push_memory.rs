@@ -13,7 +13,7 @@ use crate::report::{Contender, Report, Target};
 use crate::servers::shmeter::{Settings, open_zone, start};
 use crate::servers::{Server, Testbed};
 
-const SERIES_COUNT: usize = 4_000_000;
+pub(super) const SERIES_COUNT: usize = 4_000_000;
 const ZONE_MEBIBYTES: u64 = 384;
 const TARGET: Target = Target::AtMost(64.0);
 
@@ -57,7 +57,7 @@ pub fn run(report: &Report, testbed: &Testbed) {
 }
 
 /// Starts shmeter with `directives` in its `metrics` block, and fills one counter with series.
-fn start_with_series(testbed: &Testbed, upstream: &MockUpstream, directives: &str) -> Server {
+pub(super) fn start_with_series(testbed: &Testbed, upstream: &MockUpstream, directives: &str) -> Server {
     let settings = Settings {
         zone_mebibytes: ZONE_MEBIBYTES,
         metrics: format!(
