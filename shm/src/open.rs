@@ -254,7 +254,9 @@ impl OpenOptions {
 
 /// Locks the zone exclusively if it has no users, and otherwise takes a lock that is shared with them.
 fn lock_for_opening(file: &File) -> std::io::Result<Access> {
-    if locks::try_attach_exclusively(file)? {
+    // Trying for the exclusive lock waits for any other process that is trying, even one that has been stopped. So it
+    // is not tried if the zone is known to be in use.
+    if !locks::has_attachment(file)? && locks::try_attach_exclusively(file)? {
         return Ok(Access::Exclusive);
     }
     locks::attach(file)?;
@@ -279,4 +281,26 @@ fn rename_damaged_zone(path: &Path) -> Result<PathBuf, Error> {
     new_path.push(".damaged");
     std::fs::rename(path, &new_path).map_err(Error::io(path))?;
     Ok(new_path.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_is_stopped_while_it_opens_a_zone_in_use_holds_up_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("zone");
+        let zone = Zone::open(&path, 1 << 20).unwrap();
+        // This file has the locks of a process that has just found the zone in use, and has got no further.
+        let stopped = zone.reopen_file().unwrap();
+        assert!(!locks::try_attach_exclusively(&stopped).unwrap());
+
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || sender.send(Zone::open(path, 1 << 20).unwrap().uuid()));
+        assert_eq!(receiver.recv_timeout(Duration::from_secs(60)), Ok(zone.uuid()));
+    }
 }

@@ -93,6 +93,12 @@ pub(crate) fn try_attach_exclusively(file: &File) -> io::Result<bool> {
     try_lock_exclusively(file, ByteRange::single(IN_USE))
 }
 
+/// Returns whether the zone has an attachment. Unlike a lock on `IN_USE`, an attachment shows that the zone has been
+/// checked.
+pub(crate) fn has_attachment(file: &File) -> io::Result<bool> {
+    Ok(find_other_lock(file, ByteRange { start: ATTACHMENTS, length: MAX_OWNERS })?.is_some())
+}
+
 /// Takes the reclaimer's lock, unless it is taken already. Returns whether it did.
 pub(crate) fn try_lock_reclaimer(file: &File) -> io::Result<bool> {
     try_lock_exclusively(file, ByteRange::single(RECLAIMER))
