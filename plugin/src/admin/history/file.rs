@@ -1,11 +1,12 @@
 //! The file that keeps the history, which is `PATH.history` for a zone at `PATH`.
 //!
 //! The file is a small zone of its own. So it is private to its user, is checked before use, and holds no lock.
-//! It has four tables:
+//! It has these tables:
 //!
 //! ```text
 //! fine     a ring of points, one for every 10 seconds of the last hour
 //! coarse   a ring of points, one for every 5 minutes of the last 24 hours
+//! backups  for each of those two rings, a copy of the point that was written last
 //! events   a ring of the latest events
 //! header   one record: how many events there have been, and when traffic and faults were last recorded
 //! ```
@@ -67,24 +68,47 @@ pub struct HistoryFile {
 }
 
 /// A ring of points. A point's number is its start divided by `step_ms`.
+///
+/// A point is rewritten for each sample, and a kill during that would lose all of the point's earlier samples. So
+/// each point is written to `backup` first. At any moment, at least one of the two copies is whole.
 struct Steps {
     step_ms: u64,
     ring: Ring<Point>,
+    /// A ring of one slot.
+    backup: Ring<Point>,
 }
 
 impl Steps {
     fn open(zone: &Zone, name: &str, step_ms: u64, range: Duration) -> Result<Steps, InsertError> {
         // The extra slot is for the step that is in progress.
         let slot_count = range.as_millis() as u64 / step_ms + 1;
-        Ok(Steps { step_ms, ring: Ring::open(zone, name, slot_count, POINT_WORDS)? })
+        let ring = Ring::open(zone, name, slot_count, POINT_WORDS)?;
+        let backup = Ring::open(zone, &format!("backup of {name}"), 1, POINT_WORDS)?;
+        Ok(Steps { step_ms, ring, backup })
+    }
+
+    fn read(&self, number: u64) -> Option<Point> {
+        self.ring.read(number).or_else(|| self.backup.read(number))
     }
 
     fn add(&self, part: &Point) {
+        self.restore_backup();
         let number = part.time_ms / self.step_ms;
         let mut total = self.ring.read(number).unwrap_or_default();
         total.time_ms = number * self.step_ms;
         points::add(&mut total, part);
+        self.backup.write(number, total.clone());
         self.ring.write(number, total);
+    }
+
+    /// Finishes the write of a killed process, if that has left the backup as the only whole copy of its point.
+    fn restore_backup(&self) {
+        if let Some(number) = self.backup.number_in_first_slot()
+            && self.ring.read(number).is_none()
+            && let Some(point) = self.backup.read(number)
+        {
+            self.ring.write(number, point);
+        }
     }
 }
 
@@ -169,7 +193,7 @@ impl HistoryFile {
             from_ms,
             time_ms,
             step_ms: steps.step_ms,
-            points: numbers.filter_map(|number| steps.ring.read(number)).collect(),
+            points: numbers.filter_map(|number| steps.read(number)).collect(),
             events,
         }
     }
@@ -312,6 +336,23 @@ mod tests {
         let events = file.read(100_000, FINE_RANGE).events;
         let spans: Vec<_> = events.iter().map(|event| (event.time_ms / 1000, event.end_ms / 1000)).collect();
         assert_eq!(spans, [(1, 2), (60, 60), (61, 61), (62, 62), (70, 90)]);
+    }
+
+    #[test]
+    fn a_point_that_a_killed_reader_left_half_written_keeps_its_samples() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = open(&folder);
+        record_requests(&file, START_MS, 7);
+        let fine_ring = file.zone.table("fine 1", POINT_WORDS, TableOptions::default()).unwrap();
+        fine_ring.for_each(|slot| slot.value()[POINT_WORDS - 1].store(1, Relaxed));
+
+        let requests = || {
+            let points = file.read(START_MS + FINE_STEP_MS, FINE_RANGE).points;
+            points.iter().map(|point| point.requests).collect::<Vec<_>>()
+        };
+        assert_eq!(requests(), [7]);
+        record_requests(&file, START_MS + FINE_STEP_MS, 1);
+        assert_eq!(requests(), [7, 1]);
     }
 
     /// The file outlives an upgrade, and postcard stores no field names.

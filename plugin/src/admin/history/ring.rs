@@ -89,6 +89,11 @@ impl<T: Serialize + DeserializeOwned + Shrink> Ring<T> {
         None
     }
 
+    /// Returns the number of the entry that was last written to the first slot, even if that entry is half written.
+    pub(super) fn number_in_first_slot(&self) -> Option<u64> {
+        self.table.read(&self.key(0), |slot| slot.first().map(|number| number.load(Relaxed)))?
+    }
+
     fn key(&self, number: u64) -> [[u8; WORD_BYTES]; 1] {
         [(number % self.slot_count).to_le_bytes()]
     }
