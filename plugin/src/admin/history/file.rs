@@ -256,6 +256,9 @@ impl Shrink for Event {
 }
 
 #[cfg(test)]
+mod campaign;
+
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::admin::api_types::history::FailingRoute;
