@@ -30,7 +30,7 @@ mod waiting;
 pub use addresses::{free_port, unique_loopback_ip};
 pub use allocations::{CountingAllocator, allocation_count};
 pub use commands::{KillOnDrop, required_program, stderr_of_failure, stdout_of};
-pub use http::{Client, Headers, Load, LoadTotals, MockUpstream, Response, read_head};
+pub use http::{Client, Headers, Load, LoadTotals, MOCK_LLM_TOKENS, MockUpstream, Response, read_head};
 pub use nginx_lua::{LuaConf, LuaNginx};
 pub use processes::{children_of, is_alive, is_stopped, private_memory, send_signal, try_private_memory};
 pub use redis_servers::{Certificates, Delivery, FaultyRelay, Redis, RedisCluster, SentinelGroup};

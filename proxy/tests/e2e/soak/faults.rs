@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use shmeter_test_kit::{Load, Signal, send_signal, wait_for};
 
+use super::nginx::LuaWriters;
 use super::testbed::{Outage, Testbed};
 use crate::harness::Instance;
 
@@ -16,23 +17,39 @@ pub(super) enum Fault {
     StopWorker,
     Reload,
     Upgrade,
+    KillNginxWorker,
+    StopNginxWorker,
+    ReloadNginx,
     /// Starts the outage, or ends it if it has been started. Other faults happen while it lasts.
     Toggle(Outage),
 }
 
-/// Causes faults in one instance, and counts them.
+/// Causes faults in one instance and in the nginx beside it, and counts them.
 pub(super) struct FaultInjector<'a> {
     testbed: &'a Testbed,
     instance: &'a Instance<'a>,
+    lua_writers: &'a LuaWriters,
     random: fastrand::Rng,
     outages: BTreeSet<Outage>,
     pub(super) counts: BTreeMap<Fault, u32>,
 }
 
 impl<'a> FaultInjector<'a> {
-    pub(super) fn new(testbed: &'a Testbed, instance: &'a Instance<'a>, seed: u64) -> FaultInjector<'a> {
+    pub(super) fn new(
+        testbed: &'a Testbed,
+        instance: &'a Instance<'a>,
+        lua_writers: &'a LuaWriters,
+        seed: u64,
+    ) -> FaultInjector<'a> {
         let random = fastrand::Rng::with_seed(seed);
-        FaultInjector { testbed, instance, random, outages: BTreeSet::new(), counts: BTreeMap::new() }
+        FaultInjector {
+            testbed,
+            instance,
+            lua_writers,
+            random,
+            outages: BTreeSet::new(),
+            counts: BTreeMap::new(),
+        }
     }
 
     /// Returns how often `fault` has been caused.
@@ -41,11 +58,13 @@ impl<'a> FaultInjector<'a> {
     }
 
     /// Causes each of `faults` once, in a random order. Before each, checks that requests are being answered.
-    pub(super) fn run_round(&mut self, faults: &[Fault], load: &Load) {
+    pub(super) fn run_round(&mut self, faults: &[Fault], loads: [&Load; 2]) {
         let mut faults = faults.to_vec();
         self.random.shuffle(&mut faults);
         for fault in faults {
-            load.wait_for_progress();
+            for load in loads {
+                load.wait_for_progress();
+            }
             self.sleep_up_to_millis(300);
             *self.counts.entry(fault).or_default() += 1;
             self.cause(fault);
@@ -65,9 +84,7 @@ impl<'a> FaultInjector<'a> {
             Fault::StopWorker => {
                 let role = if self.random.bool() { "writer" } else { "reader" };
                 let worker = self.choose_worker(role);
-                send_signal(worker, Signal::STOP);
-                self.sleep_up_to_millis(400);
-                send_signal(worker, Signal::CONT);
+                self.stop_for_a_moment(worker);
             }
             Fault::Reload => {
                 self.testbed.configure(self.count(Fault::Reload));
@@ -76,6 +93,12 @@ impl<'a> FaultInjector<'a> {
             Fault::Upgrade => {
                 self.testbed.sandbox.run(&["-s", "upgrade"]);
             }
+            Fault::KillNginxWorker => send_signal(self.choose_nginx_worker(), Signal::KILL),
+            Fault::StopNginxWorker => {
+                let worker = self.choose_nginx_worker();
+                self.stop_for_a_moment(worker);
+            }
+            Fault::ReloadNginx => self.lua_writers.reload(),
             Fault::Toggle(outage) => {
                 let was_out = self.outages.remove(&outage);
                 if !was_out {
@@ -93,6 +116,16 @@ impl<'a> FaultInjector<'a> {
             workers.retain(|&pid| has_role(pid, role));
             self.random.choice(workers)
         })
+    }
+
+    fn choose_nginx_worker(&mut self) -> u32 {
+        wait_for("nginx has a worker", || self.random.choice(self.lua_writers.nginx.workers()))
+    }
+
+    fn stop_for_a_moment(&mut self, pid: u32) {
+        send_signal(pid, Signal::STOP);
+        self.sleep_up_to_millis(400);
+        send_signal(pid, Signal::CONT);
     }
 
     fn sleep_up_to_millis(&mut self, limit: u64) {

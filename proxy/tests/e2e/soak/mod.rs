@@ -1,17 +1,19 @@
 //! Soak tests: constant requests and scrapes, through a random mix of faults.
 //!
-//! Workers are killed and stopped, the instance is reloaded and upgraded, Redis is full, the sink fails and the
-//! access log is blocked. In the end, every answered request must be in the zone, in the rows that the sink has
-//! received and in the usage ledger, exactly once.
+//! The proxy runs with limits, a quota, LLM metering, a push and its history. An nginx beside it writes to the same
+//! zone from Lua. The workers of both are killed and stopped, both are reloaded, the instance is upgraded, Redis is
+//! full, the sink fails and the access log is blocked. In the end, every answered request must be in the zone, in
+//! the sink's rows, in Prometheus, in the usage ledger and under the quota, exactly once.
 //!
 //! The environment variable `SOAK_SECONDS` sets how long each test runs, and `SOAK_SEED` seeds its faults.
 
 mod faults;
 mod log_pipe;
+mod nginx;
 mod scrapes;
 mod testbed;
+mod totals;
 
-use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -19,18 +21,22 @@ use std::time::{Duration, Instant};
 use shmeter_test_kit::{LoadTotals, wait_until};
 
 use self::faults::{Fault, FaultInjector};
+use self::nginx::LuaWriters;
 use self::testbed::{Outage, Testbed, request_target};
+use self::totals::Totals;
 use crate::harness::{Sandbox, assert_contains};
 
 const CLIENTS: u32 = 8;
 
 /// The faults that may lose no request and no count.
-const LOSSLESS_FAULTS: [Fault; 8] = [
+const LOSSLESS_FAULTS: [Fault; 10] = [
     Fault::KillReader,
     Fault::StopWorker,
     Fault::StopWorker,
     Fault::Reload,
     Fault::Upgrade,
+    Fault::StopNginxWorker,
+    Fault::ReloadNginx,
     Fault::Toggle(Outage::FullRedis),
     Fault::Toggle(Outage::FailingSink),
     Fault::Toggle(Outage::BlockedLog),
@@ -38,82 +44,88 @@ const LOSSLESS_FAULTS: [Fault; 8] = [
 
 /// What a soak has left behind, once the instance has shut down.
 struct Outcome {
-    requests: LoadTotals,
+    proxy_requests: LoadTotals,
+    /// The requests that the proxy and nginx have answered. nginx fails some others whenever it reloads.
+    answered: u32,
     writer_kills: u32,
-    /// The number of requests according to a counter, a histogram, a built-in metric and the usage ledger.
-    counts: [u32; 4],
+    nginx_worker_kills: u32,
+    totals: Totals,
     dropped_log_lines: u32,
 }
 
 #[test]
 fn totals_are_exact_under_random_faults() {
     let testbed = Testbed::new();
-    let outcome = soak(&testbed, &LOSSLESS_FAULTS);
-    let answered = outcome.requests.succeeded;
+    let Outcome { proxy_requests, answered, totals, dropped_log_lines, .. } =
+        soak(&testbed, &LOSSLESS_FAULTS);
 
-    assert_eq!(outcome.requests.failed, 0);
-    assert_eq!(outcome.counts, [answered; 4]);
-    let log_lines = || testbed.log.lines_read() + outcome.dropped_log_lines;
-    wait_until("each request's line has been read or counted as dropped", || log_lines() >= answered);
-    assert_eq!(log_lines(), answered);
+    assert_eq!(proxy_requests.failed, 0);
+    assert_eq!(totals.requests, [answered; 4]);
+    assert!(totals.quota_used.is_none_or(|used| used == answered));
+    let [llm_requests, billed_llm_requests] = totals.llm_requests;
+    assert_eq!(billed_llm_requests, llm_requests);
+
+    let proxied = proxy_requests.succeeded;
+    let log_lines = || testbed.log.lines_read() + dropped_log_lines;
+    wait_until("each request's line has been read or counted as dropped", || log_lines() >= proxied);
+    assert_eq!(log_lines(), proxied);
 }
 
 #[test]
 fn a_killed_writer_loses_only_its_last_requests_under_random_faults() {
-    let faults = [LOSSLESS_FAULTS.as_slice(), &[Fault::KillWriter; 2]].concat();
-    let Outcome { requests, writer_kills, counts, .. } = soak(&Testbed::new(), &faults);
+    let kills = [Fault::KillWriter, Fault::KillWriter, Fault::KillNginxWorker];
+    let faults = [LOSSLESS_FAULTS.as_slice(), &kills].concat();
+    let Outcome { proxy_requests, answered, writer_kills, nginx_worker_kills, totals, .. } =
+        soak(&Testbed::new(), &faults);
 
     // Killing a writer can cut off one request of every client.
-    assert!(requests.failed <= writer_kills * CLIENTS);
+    assert!(proxy_requests.failed <= writer_kills * CLIENTS);
     // A killed writer may have sent a response and not yet counted it. A writer has one thread here,
-    // so that is at most one request for each kill.
-    let allowed_counts = requests.succeeded - writer_kills..=requests.succeeded;
-    assert!(counts.iter().all(|count| allowed_counts.contains(count)));
+    // so that is at most one request for each kill. The same goes for a worker of nginx.
+    let least = answered - writer_kills - nginx_worker_kills;
+    assert!(totals.requests.iter().all(|count| (least..=answered).contains(count)));
+    // The quota may still count the open requests of a writer that has just been killed.
+    assert!(totals.quota_used.is_none_or(|used| (least..=answered + proxy_requests.failed).contains(&used)));
+    let [llm_requests, billed_llm_requests] = totals.llm_requests;
+    assert!(billed_llm_requests.abs_diff(llm_requests) <= writer_kills);
 }
 
-/// Runs an instance through rounds of `faults`. Asserts that the sink receives exactly what the zone has
-/// counted, and that the zone leaks no space.
+/// Runs an instance and an nginx through rounds of `faults`. Asserts that the zone leaks no space.
 fn soak(testbed: &Testbed, faults: &[Fault]) -> Outcome {
     let seed = number_from_env("SOAK_SEED", 1);
     let duration = Duration::from_secs(number_from_env("SOAK_SECONDS", 12));
     let sandbox = &testbed.sandbox;
-    let first_day = today();
+    let first_day = totals::today();
+    let prometheus = testbed.start_prometheus();
     let instance = sandbox.start_configured();
-    let load = sandbox.start_load(CLIENTS, request_target);
+    let lua_writers = LuaWriters::start(&sandbox.path("test.zone"));
+    let proxy_load = sandbox.start_load(CLIENTS, request_target);
+    let nginx_load = lua_writers.start_load();
 
-    let mut injector = FaultInjector::new(testbed, &instance, seed);
+    let mut injector = FaultInjector::new(testbed, &instance, &lua_writers, seed);
     let started = Instant::now();
     let scrape_count = scrape_while_repeating(sandbox, || {
-        injector.run_round(faults, &load);
+        injector.run_round(faults, [&proxy_load, &nginx_load]);
         started.elapsed() < duration
     });
     injector.end_outages();
-    let requests = load.finish();
+    let proxy_requests = proxy_load.finish();
+    let nginx_requests = nginx_load.finish();
     let writer_kills = injector.count(Fault::KillWriter);
-    println!("seed {seed}: {:?}, {scrape_count} scrapes, {requests:?}", injector.counts);
+    let nginx_worker_kills = injector.count(Fault::KillNginxWorker);
+    println!("seed {seed}: {:?}, {scrape_count} scrapes", injector.counts);
+    println!("the proxy: {proxy_requests:?}, nginx: {nginx_requests:?}");
 
-    // A dump has the metrics as `shmeter dump` reads them from the zone's file, so it needs no reader.
-    wait_until("the expiring series are reclaimed, and no connection is left", || {
-        let dump = sandbox.dump();
-        dump.with_prefix("brief_total").is_empty()
-            && dump.with_prefix("open").is_empty()
-            && dump.sum("shmeter_http_connections") == 0.0
-    });
-    let dump = sandbox.dump();
-    let counter = dump.sum("lasting_total") as u32;
-    let histogram = dump.sum("sizes_count") as u32;
-    let built_in = dump.sum("shmeter_http_requests_total") as u32;
-    testbed.sink.wait_for_exactly("the counter's rows", counter, |rows| rows.sum("lasting_total", "value"));
-    testbed.sink.wait_for_exactly("the histogram's rows", histogram, |rows| rows.sum("sizes", "count"));
-    let days = BTreeSet::from([first_day, today()]);
-    let ledger = days.iter().map(|day| requests_in_ledger(sandbox, day)).sum();
+    lua_writers.nginx.quit();
+    let totals = totals::collect(testbed, &prometheus, &first_day);
     instance.quit();
 
     assert_contains(&sandbox.run(&["verify"]), " 0 bytes leaked");
-    let counts = [counter, histogram, built_in, ledger];
     let dropped_log_lines = sandbox.dump().sum("shmeter_log_lines_dropped_total{log=\"access\"}") as u32;
-    println!("counted {counts:?}, and dropped {dropped_log_lines} lines of the access log");
-    Outcome { requests, writer_kills, counts, dropped_log_lines }
+    println!("counted {totals:?}, and dropped {dropped_log_lines} lines of the access log");
+    assert!(totals.llm_requests[0] > 0);
+    let answered = proxy_requests.succeeded + nginx_requests.succeeded;
+    Outcome { proxy_requests, answered, writer_kills, nginx_worker_kills, totals, dropped_log_lines }
 }
 
 /// Calls `step` until it returns false, while another thread checks scrapes. Returns the number of scrapes.
@@ -127,18 +139,6 @@ fn scrape_while_repeating(sandbox: &Sandbox, mut step: impl FnMut() -> bool) -> 
         outcome.unwrap();
         scraper.join().unwrap()
     })
-}
-
-/// Adds up all tenants' requests on `day`. The instance flushes its pending usage before it answers.
-fn requests_in_ledger(sandbox: &Sandbox, day: &str) -> u32 {
-    let page = sandbox.api(&format!("usage?day={day}"));
-    let tenants = page["tenants"].as_array().unwrap_or_else(|| panic!("{page}"));
-    tenants.iter().map(|tenant| tenant["flows"]["requests"].as_u64().unwrap() as u32).sum()
-}
-
-/// Returns the UTC day, as `YYYY-MM-DD`.
-fn today() -> String {
-    jiff::Timestamp::now().strftime("%Y-%m-%d").to_string()
 }
 
 fn number_from_env(name: &str, default: u64) -> u64 {

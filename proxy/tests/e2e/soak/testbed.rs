@@ -1,9 +1,21 @@
-//! What the soak test's instance runs against: its conf, a Redis, a sink and a pipe for its access log.
+//! What the soak test's instance runs against: its conf, a Redis, a sink, a Prometheus and a pipe for its access log.
 
 use shmeter_test_kit::Redis;
 
 use super::log_pipe::LogPipe;
-use crate::harness::{DEFAULT_CONF, MockSink, Sandbox, SinkReply, TestConf};
+use crate::harness::{MockSink, Prometheus, Sandbox, SinkReply, TestConf};
+
+const HTTP: &str = "
+    access_log access.pipe;
+    limit_req_zone $arg_tenant zone=rate:1m rate=10000r/s;
+    limit_conn_zone $arg_tenant zone=connections:1m;";
+
+/// The limits and the quota refuse no request, unless they fail to forget the requests that have ended.
+const SERVER: &str = "
+    limit_req zone=rate burst=1000 nodelay;
+    limit_conn connections 16;
+    enforce_quota calls;
+    location /v1/ { route llm; llm_usage on; proxy_ignore_client_abort on; proxy_pass http://app; }";
 
 pub(super) struct Testbed {
     pub(super) sandbox: Sandbox,
@@ -46,12 +58,18 @@ impl Testbed {
                 recover_after 2s;
                 sink http {sink_url} every=200ms;
             }}
-            usage {{ tenant $arg_tenant; flow requests; }}"
+            usage {{
+                tenant $arg_tenant;
+                flow requests;
+                flow tokens {{ value $llm_total_tokens; }}
+                quota calls {{ flow requests; limit 1000000000000; period month; }}
+            }}"
         );
         let metrics = format!(
             "reclaim_interval 50ms;
+            push remote_write http://@:19090/api/v1/write every=1s;
             counter lasting_total {{ label tenant $arg_tenant; flush 1s; }}
-            histogram sizes {{ value $arg_tenant; label tenant $arg_tenant; flush 1s; }}
+            histogram sizes {{ value $arg_tenant; label tenant $arg_tenant; buckets 10 20; flush 1s; }}
             counter brief_total {{ label id $arg_id; expire 200ms; }}
             gauge open {{ in_flight; label id $arg_id; expire 100ms; }}
             histogram shifting {{ value 1; label tenant $arg_tenant; buckets {reload_count}; }}"
@@ -61,9 +79,14 @@ impl Testbed {
             writers: 2 + reload_count % 3,
             top: &top,
             metrics: &metrics,
-            http: "access_log access.pipe;",
-            ..DEFAULT_CONF
+            http: HTTP,
+            server: SERVER,
         });
+    }
+
+    /// Starts the Prometheus to which the instance pushes.
+    pub(super) fn start_prometheus(&self) -> Prometheus<'_> {
+        Prometheus::with_settings(&self.sandbox, "", &["--web.enable-remote-write-receiver"])
     }
 
     /// Starts or ends an outage.
@@ -80,9 +103,10 @@ impl Testbed {
 }
 
 /// Returns a target with one of 50 tenants, and a new id. The ids are padded to varying lengths, so
-/// that their series take blocks of many sizes in the zone.
+/// that their series take blocks of many sizes in the zone. One request in three is for the LLM API.
 pub(super) fn request_target(number: u32) -> String {
     let tenant = number % 50;
     let id_width = (number % 150) as usize;
-    format!("/?tenant={tenant}&id={number:0id_width$}")
+    let path = if number.is_multiple_of(3) { "/v1/messages" } else { "/" };
+    format!("{path}?tenant={tenant}&id={number:0id_width$}")
 }

@@ -11,4 +11,4 @@ mod upstream;
 pub use client::{Client, Headers};
 pub use load::{Load, LoadTotals};
 pub use message::{Response, read_head};
-pub use upstream::MockUpstream;
+pub use upstream::{MOCK_LLM_TOKENS, MockUpstream};

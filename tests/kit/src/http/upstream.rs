@@ -12,6 +12,10 @@ const CHUNKED_RESPONSE: &[u8] =
     b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n";
 const UPGRADE_RESPONSE: &[u8] =
     b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
+const LLM_REPLY: &[u8] = br#"{"type":"message","model":"mock","usage":{"input_tokens":3,"output_tokens":4}}"#;
+
+/// The total number of tokens in each of a [`MockUpstream`]'s replies to `/messages`.
+pub const MOCK_LLM_TOKENS: u32 = 7;
 
 /// A running server, which stops accepting connections when this value is dropped.
 ///
@@ -23,6 +27,7 @@ const UPGRADE_RESPONSE: &[u8] =
 /// | `/gate` | Replies once any client has requested `/open` |
 /// | `/open` | Replies `ok`, and lets all requests for `/gate` be answered, present and future |
 /// | `/chunked` | Replies `hello` in chunked encoding |
+/// | `/messages` | Replies as an LLM API does, with a usage of [`MOCK_LLM_TOKENS`] |
 /// | `/hang` | Never replies |
 /// | `/drop` | Closes the connection without replying |
 /// | `/upgrade` | Replies with status 101, and then echoes the bytes that it receives |
@@ -91,6 +96,7 @@ fn serve_connection(mut stream: BufReader<TcpStream>, gate: &OnceLock<()>) -> io
         let segments: Vec<&str> = request.path.split('/').collect();
         match segments[..] {
             [.., "echo"] => body = &request.bytes,
+            [.., "messages"] => body = LLM_REPLY,
             [.., "status", code] => status = code,
             [.., "slow", millis] => std::thread::sleep(Duration::from_millis(millis.parse().unwrap())),
             [.., "gate"] => {
