@@ -62,6 +62,7 @@ mod error;
 mod file;
 mod fork;
 mod hold;
+mod key_buffer;
 mod limits;
 mod open;
 mod pages;

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use crate::entry::Entry;
 use crate::file::locks::LockProber;
+use crate::key_buffer::KeyBuffer;
 use crate::raw::catalogue::CatalogueEntry;
 use crate::raw::descriptor::Descriptor;
+use crate::raw::hash::KeyHasher;
 use crate::raw::heap::Priority;
 use crate::raw::insert::{InsertError, NO_LIMIT, RecordSpec, Upserted};
 use crate::raw::key::BorrowedKey;
@@ -118,6 +120,8 @@ pub struct Table {
     pub(crate) id: TableId,
     /// The declared length of a value, in words.
     words: usize,
+    /// The start of the hash, which is the same for all of the table's keys.
+    hasher: KeyHasher,
 }
 
 impl Zone {
@@ -140,7 +144,7 @@ impl Zone {
         // declared the table, `Reclaimer::is_established` tells when all older openings have ended, as when
         // the workers from before a reload have exited.
         descriptor.newest_declarer.fetch_max(self.attachment.owner_id().0, Relaxed);
-        Ok(Table { zone: self.clone(), id, words })
+        Ok(Table::new(self, id, words))
     }
 
     /// Finds or creates a table's record in the catalogue (the zone's list of tables), and stamps it with the
@@ -168,7 +172,7 @@ impl Zone {
     pub fn open_table(&self, table: &TableInfo) -> Option<Table> {
         let _pin = self.pin();
         let record = self.memory().find_table(&table.name, table.words as u32)?;
-        Some(Table { zone: self.clone(), id: TableId(record.location), words: table.words })
+        Some(Table::new(self, TableId(record.location), table.words))
     }
 
     /// Returns whether the newest of the attachments (openings of the zone) that have declared `table` still
@@ -198,6 +202,10 @@ impl Zone {
 }
 
 impl Table {
+    fn new(zone: &Zone, id: TableId, words: usize) -> Table {
+        Table { zone: zone.clone(), id, words, hasher: zone.memory().seed.hasher(id) }
+    }
+
     /// Returns the id that [`Entry::table`] returns for this table's records.
     pub fn id(&self) -> TableId {
         self.id
@@ -241,11 +249,17 @@ impl Table {
     pub fn update<R>(&self, key: &[impl AsRef<[u8]>], write: impl FnOnce(&[AtomicU64]) -> R) -> Option<R> {
         let memory = self.zone.memory();
         // The key is hashed before pinning, so that the CPU can overlap that with the pin's fence.
-        let head = memory.head(self.id, &BorrowedKey(key))?;
+        let mut hasher = self.hasher;
+        let mut buffer = KeyBuffer::new();
+        let encoded_key = buffer.encode(&BorrowedKey(key), &mut hasher);
+        let head = memory.user_head(hasher.finish())?;
+
         let _pin = self.zone.pin();
-        let record = memory.find_at_head(head, self.id, &BorrowedKey(key))?;
-        let record = memory.touch(record)?;
-        Some(write(record.value))
+        let value = match encoded_key {
+            Some(encoded_key) => memory.value_to_write(head, self.id, encoded_key)?,
+            None => memory.search_for_value_to_write(head, self.id, &BorrowedKey(key))?,
+        };
+        Some(write(value))
     }
 
     /// Starts loading the hash bucket of `key` into the CPU's cache.

@@ -185,11 +185,16 @@ impl Stride<'_> {
     /// Visits the records in this part of the zone, except deleted and expired records.
     #[inline]
     pub fn for_each(self, mut visit: impl FnMut(Entry<'_>)) -> Result<(), Error> {
-        self.view.walk(self.head_range, |record| {
-            if !record.state().is_dead() {
-                visit(Entry { record });
-            }
-        })
+        self.view.walk(
+            self.head_range,
+            // Inlining this closure saves copying each record through memory.
+            #[inline(always)]
+            |record| {
+                if !record.state().is_dead() {
+                    visit(Entry { record });
+                }
+            },
+        )
     }
 }
 

@@ -5,6 +5,8 @@
 //! straight from the several byte strings that make up the key. A general-purpose hash would need them copied
 //! into one string first.
 
+use std::fmt;
+
 use super::key::Key;
 use super::record::TableId;
 
@@ -28,17 +30,50 @@ pub(crate) struct Seed {
 }
 
 impl Seed {
-    /// Hashes `key` within `table`, with one multiplication for each word.
+    /// Hashes `key` within `table`.
     #[inline(always)]
     pub(crate) fn hash<K: Key + ?Sized>(self, table: TableId, key: &K) -> KeyHash {
-        let Seed { initial, multiplier } = self;
-        let mut hash = folded_multiply(initial ^ table.to_word(), multiplier);
+        let mut hasher = self.hasher(table);
         key.for_each_word(
             #[inline(always)]
-            |word| hash = folded_multiply(hash ^ word, multiplier),
+            |word| hasher.add(word),
         );
+        hasher.finish()
+    }
+
+    /// Starts the hash of a key within `table`.
+    #[inline(always)]
+    pub(crate) fn hasher(self, table: TableId) -> KeyHasher {
+        let mut hasher = KeyHasher { state: self.initial, multiplier: self.multiplier };
+        hasher.add(table.to_word());
+        hasher
+    }
+}
+
+/// A hash that is being computed, with one multiplication for each word of the key.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyHasher {
+    state: u64,
+    multiplier: u64,
+}
+
+impl KeyHasher {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, word: u64) {
+        self.state = folded_multiply(self.state ^ word, self.multiplier);
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(self) -> KeyHash {
         // The top bits choose the chain. This multiplication makes them depend on all the lower bits.
-        KeyHash(hash.wrapping_mul(GOLDEN_RATIO))
+        KeyHash(self.state.wrapping_mul(GOLDEN_RATIO))
+    }
+}
+
+impl fmt::Debug for KeyHasher {
+    /// Leaves out the fields, which would reveal the zone's secret seed.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("KeyHasher").finish_non_exhaustive()
     }
 }
 

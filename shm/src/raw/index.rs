@@ -18,22 +18,26 @@
 //! A record is *dead* once it has been deleted or has expired, and *live* until then. A dead record stays
 //! in its chain until the reclaimer unlinks it.
 
+use std::ops::Range;
+
 use super::hash::KeyHash;
 use super::key::Key;
 use super::memory::Memory;
 use super::record::{Record, RecordRef, TableId, Touch};
 use crate::sync::Ordering::{AcqRel, Acquire};
-use crate::sync::{AtomicU32, pause};
+use crate::sync::{AtomicU32, AtomicU64, pause};
 
 impl<'a> Memory<'a> {
     /// Returns the index of the head for a key of `table` that has the given hash.
     #[inline(always)]
     pub(crate) fn head_index(&self, table: TableId, hash: KeyHash) -> usize {
-        let section = self.sections.for_table(table);
-        let head_count = (section.end - section.start) as u128;
-        // This scales the hash from 0..2^64 down to 0..head_count, which is cheaper than a division.
-        let offset = (u128::from(hash.0) * head_count) >> 64;
-        section.start + offset as usize
+        head_index_in(self.sections.for_table(table), hash)
+    }
+
+    /// Returns the head for a key that has the given hash, and belongs to one of the users' tables.
+    #[inline(always)]
+    pub(crate) fn user_head(&self, hash: KeyHash) -> Option<&'a AtomicU32> {
+        self.heads.get(head_index_in(self.sections.records(), hash))
     }
 
     /// Returns the head of the chain that `key` belongs in. The caller need not be pinned.
@@ -46,21 +50,45 @@ impl<'a> Memory<'a> {
     /// Finds the live record of `key`. To write to the record, pass it to [`Memory::touch`] first.
     #[inline(always)]
     pub(crate) fn find<K: Key + ?Sized>(&self, table: TableId, key: &K) -> Option<Record<'a>> {
-        let head = self.head(table, key)?;
-        self.find_at_head(head, table, key)
+        // Acquire pairs with the compare-and-swap that last changed the head, in `upsert` or `unlink`.
+        let first = RecordRef(self.head(table, key)?.load(Acquire));
+        self.search_chain(first, table, key)
     }
 
-    /// Like [`Memory::find`], for a caller that already has the key's [`head`](Memory::head).
+    /// Finds the live record of the encoded `key` in the chain at `head`, [touches](Memory::touch) the record, and
+    /// returns its value.
+    ///
+    /// Most writes are to the first record of a chain, and find that record touched already. Only that case is
+    /// inlined.
     #[inline(always)]
-    pub(crate) fn find_at_head<K: Key + ?Sized>(
+    pub(crate) fn value_to_write(
+        &self,
+        head: &AtomicU32,
+        table: TableId,
+        key: &[u64],
+    ) -> Option<&'a [AtomicU64]> {
+        // Acquire is as in `find`.
+        let first = self.record(RecordRef(head.load(Acquire)))?;
+        if has_key(first, table, key) && first.state().is_touched() {
+            pause("write.touched");
+            return Some(first.value);
+        }
+        self.search_for_value_to_write(head, table, key)
+    }
+
+    /// Does what [`Memory::value_to_write`] does, for any record of the chain and a key in any form.
+    #[inline(never)]
+    pub(crate) fn search_for_value_to_write<K: Key + ?Sized>(
         &self,
         head: &AtomicU32,
         table: TableId,
         key: &K,
-    ) -> Option<Record<'a>> {
-        // Acquire pairs with the compare-and-swap that last changed the head, in `upsert` or `unlink`.
+    ) -> Option<&'a [AtomicU64]> {
+        // Acquire is as in `find`.
         let first = RecordRef(head.load(Acquire));
-        self.search_chain(first, table, key)
+        // Only the newest record of a key can be alive (see `search_chain`), and `touch` refuses a dead record.
+        let newest = self.chain(first).find(|&record| has_key(record, table, key))?;
+        Some(self.touch(newest)?.value)
     }
 
     /// Finds the live record of `key` in the chain that starts at `first`.
@@ -139,6 +167,14 @@ impl<'a> Memory<'a> {
         predecessor.set_next(record.next());
         true
     }
+}
+
+#[inline(always)]
+fn head_index_in(section: Range<usize>, hash: KeyHash) -> usize {
+    let head_count = (section.end - section.start) as u128;
+    // This scales the hash from 0..2^64 down to 0..head_count, which is cheaper than a division.
+    let offset = (u128::from(hash.0) * head_count) >> 64;
+    section.start + offset as usize
 }
 
 /// Returns whether `record` has `key` in `table`. One chain can hold records of several tables.

@@ -114,6 +114,12 @@ impl Key for [u64] {
     fn for_each_word(&self, visit: impl FnMut(u64)) {
         self.iter().copied().for_each(visit);
     }
+
+    #[inline(always)]
+    fn matches(&self, stored: &[AtomicU64]) -> bool {
+        stored.len() == self.len()
+            && stored.iter().zip(self).all(|(stored, &word)| stored.load(Relaxed) == word)
+    }
 }
 
 /// A key that is stored in a record.

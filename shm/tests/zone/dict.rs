@@ -68,6 +68,31 @@ fn a_dict_behaves_like_a_map_under_random_operations() {
 }
 
 #[test]
+fn an_update_finds_its_own_key_whatever_the_length_and_the_place_in_the_chain() {
+    let (_folder, zone) = new_zone();
+    let table = zone.table("table", 1, TableOptions::default()).unwrap();
+    // Keys of one length differ only in their first or their last byte. The longest have 300 bytes, and with
+    // 4,000 keys, many share a chain.
+    let key_of = |number: u64| {
+        let mut key = vec![b'k'; 2 + number as usize / 20 * 3 / 2];
+        key[0] = (number % 4) as u8;
+        *key.last_mut().unwrap() = (number % 5) as u8;
+        [key]
+    };
+    for number in 0..4000 {
+        table.upsert(&key_of(number), Create::default().initial(&[number]), |_, _| ()).unwrap();
+    }
+    for number in (0..4000).step_by(3) {
+        table.delete(&key_of(number));
+    }
+
+    for number in 0..4000 {
+        let found = table.update(&key_of(number), |value| value[0].load(Relaxed));
+        assert_eq!(found, (number % 3 != 0).then_some(number));
+    }
+}
+
+#[test]
 fn keys_that_differ_only_in_where_their_parts_end_are_different() {
     let (_folder, zone) = new_zone();
     let table = zone.table("table", 1, TableOptions::default()).unwrap();

@@ -17,6 +17,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "limits, pages, slot_cache, sync < error, fork, raw < entry, file, shared_slot, table_info < attachment",
             "file < read_only, usage",
             "attachment, usage < thread_slot, zone < open, pin < table < dict, hold, record_handle",
+            "raw < key_buffer < table",
             "hold < semaphore",
             "pin, read_only < chain_index, reclaimer, view",
         ],
