@@ -1,10 +1,11 @@
 //! Measures the memory that an open connection takes in shmeter and in nginx, and how much of that shmeter
 //! still holds after the connections have closed.
 //!
-//! The memory is the growth of the private memory of all a proxy's processes. That leaves out the kernel's
-//! socket buffers, and nginx's table of connections, which it allocates when it starts. Memory that a process
-//! has freed would be used again, so each round starts the proxies afresh.
+//! The memory is the private memory of all a proxy's processes. That leaves out the kernel's socket buffers, and
+//! nginx's table of connections, which it allocates when it starts. Memory that a process has freed would be
+//! used again, so each round starts the proxies afresh.
 
+use std::slice;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -14,14 +15,14 @@ use crate::servers::shmeter::{self, Settings};
 use crate::servers::{Addresses, Server, Testbed, nginx};
 
 const ROUNDS: usize = 5;
-const STREAMS: usize = 2000;
-/// An idle connection is so small that it takes more of them to show above the steps in which a heap grows.
-const IDLE_CONNECTIONS: usize = 10_000;
-/// These connections are opened before the first reading, so that what is allocated only once is left out.
-const WARM_UP_CONNECTIONS: usize = 10;
+/// In a row that compares shmeter with nginx, the connections open in two *batches* of this many.
+const STREAMS_PER_BATCH: usize = 1000;
+/// Idle connections are so small that it takes more of them to use up the room that a new heap has.
+const IDLE_CONNECTIONS_PER_BATCH: usize = 3000;
+const CLOSED_WEBSOCKETS: usize = 2000;
 /// How long the connections stay quiet after they have opened. Each then passes one more short message, so the
 /// memory is that of connections which are in use.
-const QUIET_TIME: Duration = Duration::from_secs(2);
+const QUIET_TIME: Duration = Duration::from_millis(1500);
 /// How long after the connections have closed the memory is read again.
 const TIME_AFTER_CLOSING: Duration = Duration::from_secs(30);
 
@@ -55,73 +56,77 @@ pub fn run(report: &Report, testbed: &Testbed) {
 }
 
 /// Returns the KiB per open connection for shmeter, and then for nginx.
+///
+/// Only the second batch is measured. The first pays for what is allocated once, and fills the part of the heap
+/// that was resident but free.
 fn compare_open(testbed: &Testbed, transport: Transport, usage: Use) -> Vec<Samples> {
     let endpoints = Endpoints::new();
-    let count = if matches!(usage, Use::Request) { IDLE_CONNECTIONS } else { STREAMS };
-    let kibibytes_each = |proxy: Server| {
-        let loaded = LoadedProxy::new(proxy, &endpoints, transport, usage, count);
-        loaded.growth() / 1024.0 / count as f64
-    };
+    let count = if matches!(usage, Use::Request) { IDLE_CONNECTIONS_PER_BATCH } else { STREAMS_PER_BATCH };
+    let batch = Batch { endpoints: &endpoints, transport, usage, count };
 
-    let mut ours = Samples::new("shmeter", Vec::new());
-    let mut theirs = Samples::new("nginx", Vec::new());
+    let mut samples = vec![Samples::new("shmeter", Vec::new()), Samples::new("nginx", Vec::new())];
     for _ in 0..ROUNDS {
-        ours.values.push(kibibytes_each(start_shmeter(testbed, &endpoints)));
-        theirs.values.push(kibibytes_each(start_nginx(testbed, &endpoints)));
+        let proxies = [start_shmeter(testbed, &endpoints), start_nginx(testbed, &endpoints)];
+        let _first_batch = batch.open_through(&proxies);
+        let bytes_before = proxies.each_ref().map(Server::total_private_bytes);
+        let _second_batch = batch.open_through(&proxies);
+        for (index, proxy) in proxies.iter().enumerate() {
+            samples[index].values.push(growth(proxy, bytes_before[index]) / 1024.0 / count as f64);
+        }
     }
-    vec![ours, theirs]
+    samples
 }
 
 /// Returns the percentage of its growth that shmeter keeps. The rounds overlap, so that they share one wait.
 fn percent_kept(testbed: &Testbed, transport: Transport) -> Samples {
     let endpoints = Endpoints::new();
+    let batch = Batch { endpoints: &endpoints, transport, usage: WEBSOCKET, count: CLOSED_WEBSOCKETS };
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let proxy = start_shmeter(testbed, &endpoints);
-        let mut loaded = LoadedProxy::new(proxy, &endpoints, transport, WEBSOCKET, STREAMS);
-        let growth_while_open = loaded.growth();
-        loaded.connections.clear();
-        rounds.push((loaded, growth_while_open, Instant::now()));
+        let bytes_before = proxy.total_private_bytes();
+        let connections = batch.open_through(slice::from_ref(&proxy));
+        let growth_while_open = growth(&proxy, bytes_before);
+        drop(connections);
+        rounds.push((proxy, bytes_before, growth_while_open, Instant::now()));
     }
 
     let mut percentages = Samples::new("shmeter", Vec::new());
-    for (loaded, growth_while_open, closed_at) in rounds {
+    for (proxy, bytes_before, growth_while_open, closed_at) in rounds {
         sleep(TIME_AFTER_CLOSING.saturating_sub(closed_at.elapsed()));
-        percentages.values.push(100.0 * loaded.growth() / growth_while_open);
-        loaded.proxy.assert_counted(WARM_UP_CONNECTIONS + STREAMS);
+        percentages.values.push(100.0 * growth(&proxy, bytes_before) / growth_while_open);
+        proxy.assert_counted(CLOSED_WEBSOCKETS);
     }
     percentages
 }
 
-/// A proxy, and the connections that are open through it.
-struct LoadedProxy {
-    connections: Vec<OpenConnection>,
-    proxy: Server,
-    bytes_before: u64,
+/// Returns by how many bytes the private memory of `proxy` has grown from `bytes_before`.
+fn growth(proxy: &Server, bytes_before: u64) -> f64 {
+    proxy.total_private_bytes().saturating_sub(bytes_before) as f64
 }
 
-impl LoadedProxy {
-    fn new(
-        proxy: Server,
-        endpoints: &Endpoints,
-        transport: Transport,
-        usage: Use,
-        count: usize,
-    ) -> LoadedProxy {
-        let open = |_| endpoints.open(&proxy, transport, usage);
-        let mut connections: Vec<OpenConnection> = (0..WARM_UP_CONNECTIONS).map(open).collect();
-        let bytes_before = proxy.total_private_bytes();
-        connections.extend((0..count).map(open));
+/// Some connections of one kind.
+struct Batch<'a> {
+    endpoints: &'a Endpoints,
+    transport: Transport,
+    usage: Use,
+    count: usize,
+}
+
+impl Batch<'_> {
+    /// Opens the connections through each of `proxies`, leaves them quiet for a while, and uses them once more.
+    fn open_through(&self, proxies: &[Server]) -> Vec<OpenConnection> {
+        let mut connections = Vec::new();
+        for proxy in proxies {
+            for _ in 0..self.count {
+                connections.push(self.endpoints.open(proxy, self.transport, self.usage));
+            }
+        }
         sleep(QUIET_TIME);
         for connection in &mut connections {
             connection.pass_short_message();
         }
-        LoadedProxy { connections, proxy, bytes_before }
-    }
-
-    /// Returns by how many bytes the proxy has grown since the warm-up.
-    fn growth(&self) -> f64 {
-        self.proxy.total_private_bytes().saturating_sub(self.bytes_before) as f64
+        connections
     }
 }
 
