@@ -108,6 +108,10 @@ fn allows_single_write(request: &Request, shape: &RequestShape, protocol: Protoc
 async fn start_streaming(request: &mut Request, options: &ForwardOptions, protocol: Protocol) -> Result<()> {
     // The proxy answers `Expect` itself, because a peer might never do so.
     request.send_continue().await?;
+    // With no body to keep, Pingora would keep what the client sends after an upgrade.
+    if request.session.is_body_empty() {
+        return Ok(());
+    }
     // With retry buffering, Pingora keeps the first 64 KiB of the body. That copy is of use only if the request
     // may be sent twice: if its method allows that, if an HTTP/2 peer refuses it without starting on it, or if
     // an error page passes it to another upstream.
