@@ -52,7 +52,20 @@ impl FileMap {
         if mapped == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
+        if is_in_memory(file) {
+            map.fault_in_huge_pages();
+        }
         Ok(map)
+    }
+
+    /// Has the kernel map each of the file's huge pages now. A process may turn huge pages off later for the sake
+    /// of its heap, as the proxy's writers do, and whatever it touched first after that would be mapped in small
+    /// pages.
+    fn fault_in_huge_pages(&self) {
+        for offset in (0..self.len.min(MAX_COLLAPSED_BYTES)).step_by(HUGE_PAGE_BYTES) {
+            // SAFETY: the byte is within the mapping, and this advice does not change the contents of memory.
+            unsafe { libc::madvise(self.start().wrapping_add(offset).cast(), 1, libc::MADV_POPULATE_READ) };
+        }
     }
 
     /// Returns the address of the file's first byte.
@@ -68,15 +81,18 @@ impl FileMap {
 /// has no huge page to spare, or if its setting `transparent_hugepage/shmem_enabled` is `deny`.
 pub(crate) fn request_huge_pages(file: &File, size: u64) {
     // On a disk, one changed word would have a whole huge page written back.
-    let is_in_memory = rustix::fs::fstatfs(file)
-        .is_ok_and(|file_system| file_system.f_type == libc::TMPFS_MAGIC as rustix::fs::FsWord);
-    if !is_in_memory {
+    if !is_in_memory(file) {
         return;
     }
     let len = MAX_COLLAPSED_BYTES.min(size as usize);
     let Ok(map) = FileMap::aligned(file, len) else { return };
     // SAFETY: the range is within the mapping, and this advice does not change the contents of memory.
     unsafe { libc::madvise(map.start().cast(), len, MADV_COLLAPSE) };
+}
+
+fn is_in_memory(file: &File) -> bool {
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|file_system| file_system.f_type == libc::TMPFS_MAGIC as rustix::fs::FsWord)
 }
 
 #[cfg(test)]
