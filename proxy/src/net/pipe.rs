@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
-use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 use super::socket::Socket;
 
@@ -13,7 +13,10 @@ use super::socket::Socket;
 pub(super) const MAX_PIPED_BYTES: usize = 1 << 20;
 /// The most pipes that a process has. A pipe takes two descriptors, and a slow client keeps its pipe for long, so
 /// without a limit many slow downloads would leave no descriptors for connections.
-const MAX_PIPES: usize = 16;
+const MAX_PIPES: usize = 8;
+/// The capacity of a pipe, which is four times Linux's default, so that a body takes fewer system calls. By default,
+/// all of a user's pipes together may have 64 MiB.
+const PIPE_CAPACITY: usize = 256 << 10;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { empty: Vec::new(), open_count: 0 });
 
@@ -80,6 +83,8 @@ impl Pipe {
         let mut pool = POOL.lock();
         if pool.empty.is_empty() && pool.open_count < MAX_PIPES {
             let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+            // This fails if the user has used up that allowance. A smaller pipe would be slower than copying.
+            fcntl_setpipe_size(&writer, PIPE_CAPACITY).ok()?;
             pool.empty.push(Ends { reader, writer });
             pool.open_count += 1;
         }

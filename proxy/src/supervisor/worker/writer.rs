@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pingora::apps::HttpServerApp;
+use pingora::prelude::fast_timeout::set_fast_timeout_to_tokio_threshold;
 use shmeter_pingora::Plugin;
 
 use super::context::WorkerContext;
@@ -49,6 +50,9 @@ pub(super) async fn serve(context: WorkerContext<'_>, proxy: &ProxyDefinition) -
 /// no request, such as opening access logs or running health checks.
 async fn serve_reverse_proxy(context: WorkerContext<'_>, plugin: &Plugin) -> Result<(), WorkerError> {
     start_services(&context)?;
+    // Pingora's own timers need a thread that wakes a hundred times a second, and read the clock even for a write
+    // that does not wait. This makes Pingora use Tokio's timers for every timeout of a second or more.
+    set_fast_timeout_to_tokio_threshold(Some(Duration::ZERO));
 
     let http = &context.conf.http;
     let commands = context.commands;
