@@ -130,12 +130,16 @@ fn redis_faults_clear_and_the_tenants_figures_are_whole_as_soon_as_redis_is_back
     redis.execute(&format!("HSET shmeter:{{usage}}:instances edge-2 {}", i64::MAX));
     redis.execute("SAVE");
     redis.kill();
+    let outage_began = std::time::Instant::now();
     for _ in 0..20 {
         sandbox.get("/");
     }
     browser.wait_for_text_at_both_widths("[data-fault=store_down]", "Check Redis");
     browser.wait_for_text_at_both_widths("#tenants", "The reader says");
 
+    // The page says that a host's usage is missing only once that host has not flushed for 5 seconds.
+    let shortest_outage = std::time::Duration::from_secs(10);
+    std::thread::sleep(shortest_outage.saturating_sub(outage_began.elapsed()));
     redis.restart();
     redis.execute("CONFIG SET maxmemory-policy noeviction");
     browser.wait_until_text("#tenants", |text| {
